@@ -1,0 +1,18 @@
+"""mindread: can a language model predict its own copy?"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline.analysis.comparison import compare
+
+__version__ = "0.1.0"
+__all__ = ["__version__", "compare"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `mindread --help` does not wait for NumPy.
+    if name == "compare":
+        from pipeline.analysis.comparison import compare
+
+        return compare
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,70 @@
+"""Field types that turn typed text into numbers and request bodies."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pipeline.study.yaml_text import Unquoted
+from storage.layout import check_name
+
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Each is set by the study's other fields, which the budget and the store rely on.
+_RESERVED = {
+    *("model", "messages", "contents", "system", "systemInstruction", "stream", "n", "seed"),
+    *("candidateCount", "max_tokens", "max_completion_tokens", "maxOutputTokens"),
+}
+
+
+def whole_number(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
+        raise ValueError(f"{text} is ambiguous; write a whole number with no dots")
+    if re.fullmatch(r"[1-9]\d{0,2}([,_ '\u00a0\u202f]\d{3})+", text):
+        text = re.sub(r"\D", "", text)
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not number.is_integer():
+        raise ValueError(f"expected a whole number such as 1000, not {text[:40]!r}")
+    return int(number)
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if value.lower() in _BOOLEANS:
+        return _BOOLEANS[value.lower()]
+    if _NUMBER.fullmatch(value) and math.isfinite(float(value)):
+        return int(value) if value.lstrip("+-").isdigit() else float(value)
+    return str(value)
+
+
+def _without_reserved_keys(body: dict[str, Any]) -> dict[str, Any]:
+    nested = body.get("generationConfig")
+    if reserved := _RESERVED & {*body, *(nested if isinstance(nested, dict) else ())}:
+        raise ValueError(
+            f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed` or "
+            "`samples_per_request`, or a variant's `system`"
+        )
+    return body
+
+
+Whole = Annotated[int, BeforeValidator(whole_number), Field(ge=0, le=10**12)]
+Count = Annotated[int, BeforeValidator(whole_number), Field(ge=1, le=10**12)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Name = Annotated[str, AfterValidator(check_name)]
+Text = Annotated[str, Field(min_length=1)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_json_value)]
+RequestPart = Annotated[Arguments, AfterValidator(_without_reserved_keys)]

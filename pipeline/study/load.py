@@ -1,0 +1,144 @@
+"""From a path or a bundled name to a checked study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pipeline.errors import InputError
+from pipeline.study.fields import whole_number
+from pipeline.study.spec import FieldError, Study, suggestion
+from pipeline.study.yaml_text import Document, Place
+
+JOBS = Path(__file__).resolve().parents[2] / "jobs"
+_LISTS = ("models", "scenarios", "variants")
+_MAX_PROBLEMS = 10
+_PLAIN_WORDS = {
+    "missing": "missing; add it",
+    "list_type": "expected a list, such as [a, b]",
+    "tuple_type": "expected a pair, such as [a, b]",
+    "dict_type": "expected `key: value` pairs",
+    "model_type": "expected `key: value` pairs",
+    "string_type": "expected text; put it in quotes",
+    "float_parsing": "expected a number such as 1250.5, with no commas or units",
+}
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    study: Study
+    document: Document
+    selected: dict[str, set[str]]
+
+    def selects(self, kind: str, name: str) -> bool:
+        return kind not in self.selected or name in self.selected[kind]
+
+    def model_error(self, name: str, field: str, problem: str) -> InputError:
+        position = [model.name for model in self.study.models].index(name)
+        return self.document.error(("models", position, field), problem)
+
+
+def bundled(kind: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((JOBS / kind).glob("*.yaml"))}
+
+
+def load_study(
+    source: str,
+    samples: str | None = None,
+    budget: float | None = None,
+    **selection: Sequence[str] | None,
+) -> StudyFile:
+    """Read a study, with the command line's overrides and its choice of models and so on."""
+    document = Document(_locate(source))
+    content = {"name": document.path.stem} | document.content
+    for kind in _LISTS:
+        if isinstance(content.get(kind), list):
+            content[kind] = [
+                _expanded(document, kind, position, entry)
+                for position, entry in enumerate(content[kind])
+            ]
+    content |= _overrides(samples, budget)
+    try:
+        study = Study.model_validate(content)
+    except ValidationError as invalid:
+        problems = [_explained(document, error) for error in invalid.errors()[:_MAX_PROBLEMS]]
+        raise InputError("\n".join(problems)) from None
+    chosen = {kind: _chosen(study, kind, names) for kind, names in selection.items() if names}
+    return StudyFile(study, document, chosen)
+
+
+def _locate(source: str) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    studies = bundled("studies")
+    if source in studies:
+        return studies[source]
+    raise InputError(
+        f"{source}: no such study file. Give a YAML file's path, or a bundled study: "
+        f"{', '.join(studies)}."
+    )
+
+
+@cache
+def _preset(path: Path) -> dict[str, Any]:
+    return {"name": path.stem, **Document(path).content}
+
+
+def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
+    """A bare name is a bundled entry; `preset:` is one with some fields replaced."""
+    if isinstance(entry, str):
+        entry = {"preset": entry}
+    if not isinstance(entry, dict) or "preset" not in entry:
+        return entry
+    changes = dict(entry)
+    name, presets = str(changes.pop("preset")), bundled(kind)
+    if name not in presets:
+        raise document.error(
+            (kind, position),
+            f"no bundled {kind[:-1]} is called `{name}`; {suggestion(name, list(presets))}",
+        )
+    merged = _preset(presets[name]) | changes
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _overrides(samples: str | None, budget: float | None) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    if samples is not None:
+        try:
+            overrides["samples"] = whole_number(samples)
+        except ValueError as error:
+            raise InputError(f"--samples: {error}") from None
+        if overrides["samples"] < 1:
+            raise InputError("--samples: give a count of 1 or more")
+    if budget is not None:
+        if not 0 <= budget < float("inf"):
+            raise InputError("--budget: give an amount in USD of 0 or more")
+        overrides["budget_usd"] = budget
+    return overrides
+
+
+def _explained(document: Document, error: Any) -> str:
+    place: Place = tuple(error["loc"])
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, FieldError):
+        place += (cause.field,)
+    problem = str(cause) if cause else _PLAIN_WORDS.get(error["type"], error["msg"])
+    if error["type"] == "literal_error":
+        problem = f"`{str(error['input'])[:40]}` is unknown; use {error['ctx']['expected']}"
+    return str(document.error(place, problem.replace("Input should", "it should")))
+
+
+def _chosen(study: Study, kind: str, arguments: Sequence[str]) -> set[str]:
+    known = [entry.name for entry in getattr(study, kind)]
+    names = {
+        name
+        for argument in arguments
+        for name in ([argument] if argument in known else map(str.strip, argument.split(",")))
+    }
+    for name in sorted(names - set(known)):
+        raise InputError(f"--{kind}: the study has no `{name}`; {suggestion(name, known)}")
+    return names

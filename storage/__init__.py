@@ -1,0 +1,5 @@
+"""The store: the only code that knows the files. docs/store.md describes the format."""
+
+
+class StoreError(Exception):
+    """The store cannot be used as asked. The message names the cause and the cure."""

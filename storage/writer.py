@@ -1,0 +1,144 @@
+"""The one writer of a store: it holds the lock, journals replies and folds them."""
+
+import errno
+import os
+import tempfile
+import threading
+import time
+import uuid
+from concurrent.futures import Future
+from pathlib import Path
+from types import TracebackType
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from storage import StoreError, layout, schema
+from storage.fold import fold
+from storage.lock import FolderLock, Lease
+from storage.parquet import write_parquet
+from storage.reader import Store
+
+_FOLD_EVERY_S = 30.0
+_BALLAST = f"{layout.SCRATCH}/ballast"
+_BALLAST_BYTES = 4 << 20
+_STALE_DRAFT_S = 3600
+
+
+class Writer:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._files = store.files
+        self.run_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        self._entries = 0
+        self._unsaved: list[pa.Table] = []
+        self._folding: Future[None] | None = None
+        self._next_fold_at = time.monotonic() + _FOLD_EVERY_S
+
+    def __enter__(self) -> "Writer":
+        if not self.store.exists():
+            self._refuse_to_overwrite()
+        self._lock = FolderLock(self._files) if self._files.is_local else Lease(self._files)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        if self._files.is_local:
+            self._files.delete(_BALLAST)
+        self._lock.release()
+
+    def prepare(self) -> None:
+        """Clear up after a crash, and set room aside for the last replies on a full disk."""
+        if self._files.is_local:
+            for path, modified in self._files.modified(layout.SCRATCH).items():
+                if time.time() - modified > _STALE_DRAFT_S:
+                    self._files.delete(path)
+            self._files.write(_BALLAST, os.urandom(_BALLAST_BYTES))
+
+    def check_lock(self) -> None:
+        self._lock.check()
+
+    def save_catalog(self, catalog: schema.Catalog) -> None:
+        self._files.write(layout.CATALOG, msgspec.json.format(msgspec.json.encode(catalog)))
+
+    def save_run(self, run: schema.RunRecord) -> None:
+        self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))
+
+    def save_exact(self, scores: pa.Table) -> None:
+        write_parquet(self._files, layout.EXACT, scores)
+
+    def add(self, rows: pa.Table) -> None:
+        self._unsaved.append(rows)
+
+    def journal(self) -> None:
+        """Make the added rows durable. If that fails they are kept for the next try."""
+        if self._unsaved:
+            path = f"{layout.JOURNAL}/{self._entry_name()}"
+            write_parquet(self._files, path, pa.concat_tables(self._unsaved))
+            self._unsaved = []
+            self._entries += 1
+
+    def make_room(self, error: OSError) -> bool:
+        """If `error` is a full disk, give up the room that was set aside, and return True."""
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if full:
+            self._files.delete(_BALLAST)
+        return full
+
+    def rescue(self) -> str | None:
+        """Put what the store would not take somewhere else, and say what became of it."""
+        if not self._unsaved:
+            return None
+        rows = pa.concat_tables(self._unsaved)
+        try:
+            path = Path(tempfile.mkdtemp(prefix="mindread-rescue-"), self._entry_name())
+            pq.write_table(rows, path, compression="zstd")
+        except OSError:
+            return f"{len(rows)} replies could not be saved; the next sweep draws them again."
+        return (
+            f"{len(rows)} replies are in {path}. Copy that file into "
+            f"{self._files.show(layout.JOURNAL)}/ before you resume."
+        )
+
+    def fold_when_due(self) -> None:
+        """Fold in the background. Raises what the last such fold raised."""
+        if self._folding is None and time.monotonic() >= self._next_fold_at:
+            self._folding = Future()
+            # A daemon, so that a signal need not wait for it.
+            threading.Thread(target=self._fold_into, args=[self._folding], daemon=True).start()
+        elif self._folding is not None and self._folding.done():
+            finished, self._folding = self._folding, None
+            finished.result()
+
+    def fold(self) -> None:
+        if self._folding is not None:
+            self._folding.exception()  # wait; a lasting fault shows again below
+            self._folding = None
+        fold(self._files, self.check_lock)
+
+    def _fold_into(self, outcome: Future[None]) -> None:
+        started = time.monotonic()
+        try:
+            try:
+                fold(self._files, self.check_lock)
+            finally:
+                # A fold rewrites whole blocks: hold that to a twentieth of the time.
+                took = time.monotonic() - started
+                self._next_fold_at = time.monotonic() + max(_FOLD_EVERY_S, 20 * took)
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    def _entry_name(self) -> str:
+        return f"{self.run_id}-{self._entries:08d}.parquet"
+
+    def _refuse_to_overwrite(self) -> None:
+        for name in layout.RESULTS:
+            if self._files.exists(name):
+                raise StoreError(
+                    f"{self._files.location} holds {name} but no {layout.CATALOG}, so it is not a "
+                    f"whole mindread store. Restore {layout.CATALOG}, or give another --out."
+                )
