@@ -16,9 +16,11 @@ class InputError(Exception):
 
 
 @contextmanager
-def exit_on_error(status: int = BAD_INPUT) -> Iterator[None]:
+def exit_on_error(status: int = BAD_INPUT, last_words: str = "") -> Iterator[None]:
     try:
         yield
     except (InputError, StoreError, OSError) as error:
         warn(f"error: {error}")
+        if last_words:
+            warn(last_words)
         sys.exit(status)

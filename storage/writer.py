@@ -45,6 +45,9 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._files.is_local:
             self._files.delete(_BALLAST)
         self._lock.release()

@@ -106,6 +106,17 @@ def make_plan(source: StudyFile) -> Plan:
     return Plan(source, cells, skipped)
 
 
+def describe_skipped(skipped: list[tuple[CellKey, str]]) -> list[str]:
+    groups: dict[tuple[str, str], list[CellKey]] = {}
+    for key, reason in skipped:
+        groups.setdefault((key.variant, reason), []).append(key)
+    return [
+        f"Skipped {variant} for {', '.join(dict.fromkeys(key.model for key in keys))} in "
+        f"{', '.join(dict.fromkeys(key.scenario for key in keys))}: {reason}"
+        for (variant, reason), keys in groups.items()
+    ]
+
+
 def _answer_prefix(scenario: Scenario) -> str:
     # Tokenisers join a space to the word after it, so a trailing one would distort that word.
     return (scenario.answer_prefix or "").rstrip(" ")

@@ -1,0 +1,39 @@
+"""Where a local model's weights come from, and what its engine needs installed."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+from pipeline.study.spec import Model
+
+_EXTRAS = {"transformers": ("local", ("torch", "transformers")), "vllm": ("vllm", ("vllm",))}
+
+
+def missing_extra(backend: str) -> str | None:
+    extra, modules = _EXTRAS[backend]
+    if all(importlib.util.find_spec(module) for module in modules):
+        return None
+    return (
+        f"the {backend} backend needs the `{extra}` extra; in a mindread checkout, run: "
+        f'pip install ".[{extra}]"'
+    )
+
+
+def weights_source(model: Model, study_folder: Path) -> str:
+    """A folder by its full path, since workers run elsewhere; otherwise the hub name."""
+    for base in (study_folder, Path.cwd()):
+        folder = base / os.path.expanduser(model.model)
+        if os.path.isdir(folder):
+            return str(folder.resolve())
+    return model.model
+
+
+def versioned_name(model: Model, source: str) -> str:
+    """The name with the hub's commit, so that new weights under an old name show."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not os.path.isdir(source):
+        config = try_to_load_from_cache(source, "config.json", revision=model.revision)
+        if isinstance(config, str):
+            return f"{model.model}@{Path(config).parent.name[:12]}"
+    return model.model

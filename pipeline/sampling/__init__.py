@@ -1,0 +1,1 @@
+"""Drawing what the store lacks. The only package that imports Ray."""
