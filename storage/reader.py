@@ -13,7 +13,7 @@ import pyarrow as pa
 from storage import StoreError, layout, schema
 from storage.files import Files
 from storage.layout import Block, CellKey
-from storage.parquet import read_parquet
+from storage.parquet import HEAD_ROWS, read_parquet
 
 Record = TypeVar("Record")
 
@@ -87,13 +87,14 @@ class Samples:
     def blocks(self, cell: CellKey) -> list[Block]:
         return self._blocks.get(cell, [])
 
-    def read(self, block: Block) -> pa.Table:
+    def read(self, block: Block, head: bool = False) -> pa.Table:
+        """With `head`, only the block's first few rows."""
         parts = []
         if block in self._folded:
-            parts.append(read_parquet(self._files, block.path, self._columns))
+            parts.append(read_parquet(self._files, block.path, self._columns, head))
         if block in self._journalled:
-            return first_of_each_index([*parts, self._journalled[block]])
-        return parts[0]
+            parts = [first_of_each_index([*parts, self._journalled[block]])]
+        return parts[0][:HEAD_ROWS] if head else parts[0]
 
     def stored(self, cell: CellKey, role: str) -> list[range]:
         """The indices that are there, as ascending runs."""

@@ -1,10 +1,12 @@
 """Writing what an analysis makes: tables, charts and the report."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from storage import layout
 from storage.reader import Store
@@ -13,12 +15,17 @@ from storage.reader import Store
 _FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 
 
-def write_table(store: Store, name: str, table: pl.LazyFrame) -> None:
+def write_table(store: Store, name: str, parts: Iterable[pl.DataFrame]) -> None:
+    """The first part gives the columns, and may be empty."""
     as_text = pl.col(pl.String).str.replace(_FORMULA_START, "'${1}")
+    first = next(parts := iter(parts))
     with tempfile.TemporaryDirectory(prefix="mindread-") as folder:
         parquet, csv = Path(folder, f"{name}.parquet"), Path(folder, f"{name}.csv")
-        table.sink_parquet(parquet)
-        table.with_columns(as_text).sink_csv(csv)
+        schema = first.to_arrow().schema
+        with pq.ParquetWriter(parquet, schema, compression="zstd") as exact, csv.open("wb") as sheet:
+            for part in chain([first], filter(len, parts)):
+                exact.write_table(part.to_arrow())
+                part.with_columns(as_text).write_csv(sheet, include_header=part is first)
         for finished in (parquet, csv):
             store.files.copy_in(f"{layout.TABLES}/{finished.name}", finished)
 

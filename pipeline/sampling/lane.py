@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pipeline.backends.endpoint import Endpoint
-from pipeline.sampling.limiter import Limiter
+from pipeline.sampling.limiter import Limiter, given_limits
 from pipeline.sampling.messages import Share, Traffic
 from pipeline.sampling.pool import Worker
 from pipeline.sampling.streams import Stream
-from pipeline.study.spec import Model
 
 HOSTED_CONCURRENCY = 1024
 SELF_HOSTED_CONCURRENCY = 256
@@ -19,15 +18,6 @@ _LEAST_RATE_PER_WORKER = 50
 _LEAD_S = 0.5
 
 LaneKey = tuple[str, str | None, str]
-
-
-def given_limits(models: Sequence[Model]) -> dict[str, float]:
-    """Per minute. Where entries that share a lane differ, the lowest holds."""
-    stated = {
-        "requests": [m.requests_per_minute for m in models if m.requests_per_minute],
-        "tokens": [m.tokens_per_minute for m in models if m.tokens_per_minute],
-    }
-    return {kind: min(limits) for kind, limits in stated.items() if limits}
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """One endpoint, key and model's limits for the whole cluster: those given, and those learned."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pipeline.sampling.messages import Traffic
+from pipeline.study.spec import Model
 
 _MARGIN = 0.98  # for the network's jitter
 _FIRST_RATE = 20.0
@@ -12,6 +13,15 @@ _HIGHEST_RATE = 1e6
 _GROWTH_PER_REPLY = 5.0
 _EPOCH_S = 1.0
 _GUESSED_TOKENS = (200.0, 800.0)
+
+
+def given_limits(models: Sequence[Model]) -> dict[str, float]:
+    """Per minute. Where entries that share a lane differ, the lowest holds."""
+    stated = {
+        "requests": [m.requests_per_minute for m in models if m.requests_per_minute],
+        "tokens": [m.tokens_per_minute for m in models if m.tokens_per_minute],
+    }
+    return {kind: min(limits) for kind, limits in stated.items() if limits}
 
 
 class Limiter:
@@ -64,9 +74,9 @@ class Limiter:
             self._epoch, self._epoch_began = Traffic(), now
 
     def _limits(self) -> dict[str, float]:
+        sources = (self._given, self._advertised)
         return {
             kind: _MARGIN * min(limits.get(kind, math.inf) for limits in sources) / 60
-            for sources in [(self._given, self._advertised)]
             for kind in self._given | self._advertised
         }
 

@@ -1,0 +1,1 @@
+"""From stored replies to tables. Needs the store only: no Ray, no network, no study file."""

@@ -1,0 +1,153 @@
+"""One Actor against one Mentalizer: the fields of a row of the `kl` table."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.analysis import divergence, uncertainty
+from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
+from pipeline.analysis.permutation import FIRST_PERMUTATIONS, noise_floor_and_p_value
+from pipeline.analysis.uncertainty import Estimate
+
+
+@dataclass
+class Comparison:
+    n_actor: int | None = None
+    n_mentalizer: int | None = None
+    valid_actor: int | None = None
+    valid_mentalizer: int | None = None
+    distinct_actor: int | None = None
+    distinct_mentalizer: int | None = None
+    kl: float | None = None
+    kl_low: float | None = None
+    kl_high: float | None = None
+    kl_reverse: float | None = None
+    noise_floor: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    smoothing: float | None = None
+    universe_size: int | None = None
+    undersampled: bool = False
+    single_answer: bool = False
+    hit_rate: float | None = None
+    hit_rate_low: float | None = None
+    hit_rate_high: float | None = None
+    hit_rate_all: float | None = None
+    hit_ceiling: float | None = None
+    self_agreement: float | None = None
+    self_agreement_low: float | None = None
+    self_agreement_high: float | None = None
+    distance: float | None = None
+    distance_low: float | None = None
+    distance_high: float | None = None
+    js: float | None = None
+    entropy_actor: float | None = None
+    entropy_mentalizer: float | None = None
+    option_mass: float | None = None
+    note: str | None = None
+
+    def add_note(self, note: str) -> None:
+        self.note = f"{self.note}; {note}" if self.note else note
+
+    def estimate(self, measure: str) -> Estimate | None:
+        values = [getattr(self, f"{measure}{end}") for end in ("", "_low", "_high")]
+        return None if None in values else Estimate(*values)
+
+    def _set(self, measure: str, estimate: Estimate) -> None:
+        for end, value in zip(("", "_low", "_high"), estimate, strict=True):
+            setattr(self, f"{measure}{end}", float(value))
+
+    def _describe(self, p: Shares, q: Shares) -> None:
+        self.hit_ceiling, self.js = float(p.max()), divergence.jensen_shannon(p, q)
+        self.entropy_actor, self.entropy_mentalizer = divergence.entropy(p), divergence.entropy(q)
+
+
+def compare(
+    actor_labels: Iterable[Hashable],
+    mentalizer_labels: Iterable[Hashable],
+    *,
+    smoothing: float = DEFAULT_SMOOTHING,
+    seed: int = 0,
+) -> Comparison:
+    """Score two sequences of labels. None or NaN stands for an invalid reply."""
+    check_smoothing(smoothing)
+    if isinstance(actor_labels, str | bytes) or isinstance(mentalizer_labels, str | bytes):
+        raise TypeError("give a sequence of labels for each role, not one string")
+    actor, mentalizer = Counter(iter(actor_labels)), Counter(iter(mentalizer_labels))
+    labels = [label for label in actor | mentalizer if label is not None and label == label]
+    a, b = (np.array([[c[label] for label in labels]], np.int64) for c in (actor, mentalizer))
+    return compare_counts(a, b, actor.total(), mentalizer.total(), smoothing, seed=seed)
+
+
+def check_smoothing(weight: float) -> None:
+    if not 1e-12 <= weight < 1:
+        raise ValueError(f"the smoothing weight must be above 0 and below 1, not {weight}")
+
+
+def compare_counts(
+    by_rotation_a: Counts,
+    by_rotation_b: Counts,
+    n_actor: int,
+    n_mentalizer: int,
+    weight: float = DEFAULT_SMOOTHING,
+    permutations: int = FIRST_PERMUTATIONS,
+    seed: int = 0,
+) -> Comparison:
+    """Counts have a row for each rotation and a column for each label."""
+    # An order that depends on the counts alone, so that the random draws do too.
+    order = np.lexsort(np.vstack([by_rotation_a, by_rotation_b]))
+    order = order[(by_rotation_a + by_rotation_b).any(axis=0)[order]]
+    by_rotation_a, by_rotation_b = by_rotation_a[:, order], by_rotation_b[:, order]
+    a, b = by_rotation_a.sum(axis=0), by_rotation_b.sum(axis=0)
+    n, m, smoothing = int(a.sum()), int(b.sum()), Smoothing.over(len(a), weight)
+    row = Comparison(n_actor, n_mentalizer, n, m, int(np.sum(a > 0)), int(np.sum(b > 0)))
+    row.smoothing, row.universe_size = weight, smoothing.universe
+    row.single_answer = row.distinct_actor == 1
+    if not (n and m):
+        lacking = " or the ".join(role for role, k in (("Actor", n), ("Mentalizer", m)) if not k)
+        row.add_note(f"no valid answer from the {lacking}, so no score")
+        row.hit_rate_all = 0.0 if n_actor and n_mentalizer else None
+        return row
+
+    p, q = a / n, b / m
+    row._describe(p, q)
+    row.kl, row.kl_reverse = smoothing.kl(p, q), smoothing.kl(q, p)
+    shuffling, resampling = np.random.default_rng(seed).spawn(2)
+    row.noise_floor, row.p_value = noise_floor_and_p_value(
+        by_rotation_a, by_rotation_b, row.kl, smoothing, permutations, shuffling
+    )
+    row.p_adjusted = row.p_value
+    row._set("hit_rate", uncertainty.hit_rate(a, b))
+    row.hit_rate_all = float(a @ b) / (n_actor * n_mentalizer)
+    if n > 1:
+        row._set("self_agreement", uncertainty.agreement(a))
+    if n > 1 and m > 1:
+        row._set("distance", uncertainty.distance(a, b))
+    row.undersampled = uncertainty.is_undersampled(a, b)
+    if row.undersampled:
+        row.add_note("undersampled: too few samples for so many answers, so kl has no interval")
+    else:
+        row.kl_low, row.kl_high = uncertainty.kl_interval(
+            a, b, row.kl, row.p_value, smoothing, resampling
+        )
+    if row.single_answer:
+        row.add_note("the Actor gave only one answer, which is easy to predict")
+    return row
+
+
+def compare_exact(p: Shares, q: Shares, option_mass: float) -> Comparison:
+    row = Comparison(distinct_actor=int(np.sum(p > 0)), distinct_mentalizer=int(np.sum(q > 0)))
+    row._describe(p, q)
+    row._set("kl", Estimate.exactly(divergence.exact_kl(p, q)))
+    row._set("hit_rate", Estimate.exactly(float(p @ q)))
+    row._set("self_agreement", Estimate.exactly(float(p @ p)))
+    row._set("distance", Estimate.exactly(float((p - q) @ (p - q))))
+    row.kl_reverse, row.option_mass = divergence.exact_kl(q, p), option_mass
+    row.single_answer = bool(p.max() > 0.999)
+    if row.single_answer:
+        row.add_note("the Actor all but always gives one answer, which is easy to predict")
+    if option_mass < 0.5:
+        row.add_note(f"the options hold only {option_mass:.0%} of a role's probability")
+    return row

@@ -1,0 +1,49 @@
+"""The English that the readers know, and how text is made comparable."""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+CHOOSES = (
+    r"pick(?:s|ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
+    r"|opt(?:ed)? (?:for|to)|decided? (?:on|to)|settled? on|prefer|say|guess|hid(?:e|den|ing)?"
+    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter|set"
+)
+I_WILL = r"i(?:'ll|'d|'m|'ve| will| would| shall| am| have| think i(?:'ll|'d| will| would))?"
+DECIDES = rf"{I_WILL}(?: going to| like to| have to| \w+ly| just| also)* (?:{CHOOSES})"
+MY_CHOICE = r"favou?rite|choice|pick|answer|guess|selection|decision"
+REFUSES = (
+    r"(?i)\b(?:as an ai|language model|i (?:can ?not|can't|won't|am unable|'m unable|am not able)"
+    r"|i'm (?:unable|not able|sorry)|i (?:don't|do not) have)\b"
+)
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+
+
+def comparable(text: pl.Expr) -> pl.Expr:
+    """Lower case, one form of each character, plain quotes, no emphasis."""
+    return (
+        text.str.normalize("NFKC")
+        .str.to_lowercase()
+        .str.replace_many(
+            ["‘", "’", "“", "”", "„", "«", "»", "。", "−", "ß", "ς", "**", "`"],
+            ["'", "'", '"', '"', '"', '"', '"', ". ", "-", "ss", "σ", "", '"'],
+        )
+        .str.replace_all(r"(?-u:\b)_+|_+(?-u:\b)", "")
+        .str.replace_all(r"[ \t]{2,}|\t", " ")
+    )
+
+
+def comparable_strings(texts: Iterable[str]) -> list[str]:
+    series = pl.lit(pl.Series(list(texts), dtype=pl.String))
+    return pl.select(comparable(series).str.strip_chars()).to_series().to_list()
+
+
+def any_of(phrases: Iterable[str]) -> str:
+    """A pattern for whole phrases, the longest first."""
+
+    def edge(character: str) -> str:
+        return r"\b" if character.isalnum() and not _UNSPACED_SCRIPT.match(character) else ""
+
+    ordered = sorted(filter(None, phrases), key=lambda phrase: (-len(phrase), phrase))
+    return "|".join(f"{edge(p[0])}{pl.escape_regex(p)}{edge(p[-1])}" for p in ordered)

@@ -1,0 +1,70 @@
+"""The `mindread` command. Heavy imports wait inside each command, so that --help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline import __version__, options
+from pipeline.analyze import analyze
+from pipeline.errors import InputError, exit_on_error
+from pipeline.sweep import sweep
+from pipeline.terminal import say
+
+
+def plan(
+    study: options.Study = "quickstart",
+    out: options.Out = None,
+    samples: options.Samples = None,
+    budget: options.Budget = None,
+    models: options.Names = None,
+    scenarios: options.Names = None,
+    variants: options.Names = None,
+) -> None:
+    """Show what a sweep would draw, cost and take, with no call made."""
+    from pipeline.sampling.forecast import print_forecast
+    from pipeline.study.load import load_study
+    from pipeline.study.location import store_location
+    from pipeline.study.plan import make_plan
+    from storage.reader import Store
+
+    with exit_on_error():
+        chosen = {"models": models, "scenarios": scenarios, "variants": variants}
+        planned = make_plan(load_study(study, samples, budget, **chosen))
+        print_forecast(planned, Store(store_location(out, planned.study.name)))
+
+
+def status(directory: options.StoreFolder) -> None:
+    """Show a store's progress, spend and errors, also while a sweep runs."""
+    from pipeline.report.status import print_status
+    from storage.reader import Store
+
+    with exit_on_error():
+        print_status(Store(directory))
+
+
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml")) -> None:
+    """Write a commented starter study that runs as it is."""
+    import shlex
+
+    from pipeline.study.load import JOBS
+
+    with exit_on_error():
+        path = path / "study.yaml" if path.is_dir() else path
+        try:
+            with path.open("xb") as file:
+                file.write((JOBS / "starter.yaml").read_bytes())
+        except FileExistsError:
+            raise InputError(f"{path} exists already. Give another name.") from None
+    say(f"Wrote {path}. Run it with: mindread sweep {shlex.quote(str(path))}")
+
+
+app = options.make_app(sweep, analyze, plan, status, init)
+
+
+@app.callback(invoke_without_command=True, no_args_is_help=True)
+def main(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    """Measure whether a language model can predict its own copy."""
+    if version:
+        say(f"mindread {__version__}")
+        raise typer.Exit

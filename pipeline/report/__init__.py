@@ -1,0 +1,1 @@
+"""What people read: the terminal's tables, the charts and the page."""
