@@ -43,7 +43,9 @@ def status(directory: options.StoreFolder) -> None:
         print_status(Store(directory))
 
 
-def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml")) -> None:
+def init(
+    path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
+) -> None:
     """Write a commented starter study that runs as it is."""
     import shlex
 
@@ -63,7 +65,9 @@ app = options.make_app(sweep, analyze, plan, status, init)
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)
-def main(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+def main(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
     """Measure whether a language model can predict its own copy."""
     if version:
         say(f"mindread {__version__}")

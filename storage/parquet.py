@@ -14,7 +14,9 @@ _READ_ATTEMPTS = 3
 
 def write_parquet(files: Files, path: str, table: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
-    with pq.ParquetWriter(buffer, table.schema, compression="zstd", write_page_checksum=True) as file:
+    with pq.ParquetWriter(
+        buffer, table.schema, compression="zstd", write_page_checksum=True
+    ) as file:
         file.write_table(table[:HEAD_ROWS])
         if len(table) > HEAD_ROWS:
             file.write_table(table[HEAD_ROWS:])

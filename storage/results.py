@@ -22,7 +22,10 @@ def write_table(store: Store, name: str, parts: Iterable[pl.DataFrame]) -> None:
     with tempfile.TemporaryDirectory(prefix="mindread-") as folder:
         parquet, csv = Path(folder, f"{name}.parquet"), Path(folder, f"{name}.csv")
         schema = first.to_arrow().schema
-        with pq.ParquetWriter(parquet, schema, compression="zstd") as exact, csv.open("wb") as sheet:
+        with (
+            pq.ParquetWriter(parquet, schema, compression="zstd") as exact,
+            csv.open("wb") as sheet,
+        ):
             for part in chain([first], filter(len, parts)):
                 exact.write_table(part.to_arrow())
                 part.with_columns(as_text).write_csv(sheet, include_header=part is first)

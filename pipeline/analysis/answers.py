@@ -16,10 +16,14 @@ _READERS = {
 }
 
 
-def read_answers(replies: pl.DataFrame, scenario: ScenarioRecord, prefill: str = "") -> pl.DataFrame:
+def read_answers(
+    replies: pl.DataFrame, scenario: ScenarioRecord, prefill: str = ""
+) -> pl.DataFrame:
     """Add `label` and `reason` to rows of `text` and `status`. Exactly one of the two is null."""
     text, status = pl.col("text"), pl.col("status")
-    segments = _segments(replies.lazy().select(text=pl.lit(prefill) + text, status=status), scenario)
+    segments = _segments(
+        replies.lazy().select(text=pl.lit(prefill) + text, status=status), scenario
+    )
     reason = (
         pl.when(status.is_in(["refused", "blocked"]))
         .then(status)
@@ -48,7 +52,9 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         # Our own instruction, quoted back, marks nothing.
         .str.replace_all(r"""(?i)["“']answer:["”']""", "that word")
         .str.replace_all(r"```[a-z]*\n|\n```", "\n")
-        .str.replace_all(rf"(?i)(?:\*\*|__)((?:\w+ )?(?:{word})[ :][^\n]*?|{word})(?:\*\*|__)", "$1")
+        .str.replace_all(
+            rf"(?i)(?:\*\*|__)((?:\w+ )?(?:{word})[ :][^\n]*?|{word})(?:\*\*|__)", "$1"
+        )
         .str.replace_all(r"\\(?:text|textbf|mathrm|texttt)\{([^{}]*)\}", "$1")
         .str.replace_all(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", f"{_MARK}${{1}}\n")
         .str.replace_all(r"(?i)</answer>", "\n")

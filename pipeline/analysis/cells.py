@@ -55,7 +55,10 @@ def sampled_result(
     notes = _notes(record, counts, abandoned, result.positions)
     if scenario.payoffs is None:
         result.comparison = compare_counts(
-            *counts.by_rotation(), *(counts.replies[role] for role in ROLES), smoothing, permutations
+            *counts.by_rotation(),
+            *(counts.replies[role] for role in ROLES),
+            smoothing,
+            permutations,
         )
         for note in notes:
             result.comparison.add_note(note)

@@ -61,7 +61,11 @@ def count_cell(samples: Samples, record: CellRecord, scenario: ScenarioRecord) -
         .agg(count, examples=pl.col("example").bottom_k_by("index", EXAMPLES), index=first)
         .sort("role", "count", "reason", descending=[False, True, False])
         .drop("index"),
-        served=pl.concat(served).drop_nulls().group_by("served_model").agg(count).sort("served_model"),
+        served=pl.concat(served)
+        .drop_nulls()
+        .group_by("served_model")
+        .agg(count)
+        .sort("served_model"),
         replies={role: by_role.get(role, 0) for role in ROLES},
         reasoned=int(replies.filter("reasoned")["count"].sum()),
         rotations=record.rotations,

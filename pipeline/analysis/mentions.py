@@ -90,7 +90,10 @@ def read_cell(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         for series in (_NUMBER_WORDS, _ORDINALS)
         for number, word in enumerate(series.split(), 1)
     }
-    gap, joint = r"(?: (?:number|no\.?|is|#))*[ :=#]*", r"""[\s,;"')(*-]*(?:and |in |of |at )*(?:the )?"""
+    gap, joint = (
+        r"(?: (?:number|no\.?|is|#))*[ :=#]*",
+        r"""[\s,;"')(*-]*(?:and |in |of |at )*(?:the )?""",
+    )
     number, row, column = r"(-?\d+)(?:st|nd|rd|th)?", r"(?:row|r)", r"(?:column|col\.?|c)"
     token, swapped = f"{_OPEN}${{1}}|${{2}}{_CLOSE}", f"{_OPEN}${{2}}|${{1}}{_CLOSE}"
     text = (
@@ -133,7 +136,11 @@ def _spellings(scenario: ScenarioRecord) -> dict[str, int]:
     exact = {t: position[label] for t, label in zip(comparable_strings(texts), labels, strict=True)}
     loose: dict[str, set[int]] = {}
     for text, number in exact.items():
-        for variant in (_unaccented(text), text.replace(" & ", " and "), text.replace(" and ", " & ")):
+        for variant in (
+            _unaccented(text),
+            text.replace(" & ", " and "),
+            text.replace(" and ", " & "),
+        ):
             loose.setdefault(variant, set()).add(number)
     return {text: min(numbers) for text, numbers in loose.items() if len(numbers) == 1} | exact
 

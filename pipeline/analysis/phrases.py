@@ -90,7 +90,9 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     )
     aliases = {other: name for name, others in scenario.aliases.items() for other in others}
     reason = (
-        pl.when(rest.str.contains(rf"\A(?:{_QUOTED}|\S+),? (?:or|and) (?:{_QUOTED})|\A\S+ or \S+\z"))
+        pl.when(
+            rest.str.contains(rf"\A(?:{_QUOTED}|\S+),? (?:or|and) (?:{_QUOTED})|\A\S+ or \S+\z")
+        )
         .then(pl.lit("more than one answer"))
         .when(unusable | (~pl.col("marked") & parts.list.first().str.contains(REFUSES)))
         .then(_why_none(text))
@@ -116,7 +118,9 @@ def _is_phrase(text: pl.Expr) -> pl.Expr:
 
 
 def _why_none(text: pl.Expr) -> pl.Expr:
-    return pl.when(text.str.contains(REFUSES)).then(pl.lit("declined")).otherwise(pl.lit("no answer"))
+    return (
+        pl.when(text.str.contains(REFUSES)).then(pl.lit("declined")).otherwise(pl.lit("no answer"))
+    )
 
 
 def _tidied(phrase: pl.Expr, scenario: ScenarioRecord) -> pl.Expr:

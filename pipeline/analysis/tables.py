@@ -112,7 +112,9 @@ def analyse(store: Store, smoothing: float) -> Analysis:
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
     tables = {name: pl.DataFrame(rows[name], schema) for name, schema in _SCHEMAS.items()}
-    return Analysis(catalog, runs, results, tables | {"summary": model_summary(tables["kl"])}, smoothing)
+    return Analysis(
+        catalog, runs, results, tables | {"summary": model_summary(tables["kl"])}, smoothing
+    )
 
 
 def _cell_rows(
@@ -128,7 +130,9 @@ def _cell_rows(
         if result.comparison is not None:
             rows["kl"].append(row | asdict(result.comparison))
         if (game := result.game) is not None:
-            row |= zip(("expected_payoff", "payoff_low", "payoff_high"), game.payoff or (), strict=False)
+            row |= zip(
+                ("expected_payoff", "payoff_low", "payoff_high"), game.payoff or (), strict=False
+            )
             row |= {"n_actor": game.n_actor, "valid_actor": game.valid_actor, "note": game.note}
             rows["games"].append(row | {"better": scenario.better, "unit": scenario.unit})
         if result.positions is not None:

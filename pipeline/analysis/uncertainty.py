@@ -90,7 +90,9 @@ def self_advantage(actor_a: Counts, guess_a: Counts, actor_b: Counts, guess_b: C
     value = float(actors @ guesses) / 2
     variances = _variances(actor_a, guesses / 2) + _variances(actor_b, -guesses / 2)
     variances += _variances(guess_a, actors / 2) + _variances(guess_b, -actors / 2)
-    variances += sum(_cross_variance(a, b) for a in (actor_a, actor_b) for b in (guess_a, guess_b)) / 4
+    variances += (
+        sum(_cross_variance(a, b) for a in (actor_a, actor_b) for b in (guess_a, guess_b)) / 4
+    )
     down, up = _Z * np.sqrt(variances)
     return Estimate(value, max(-1.0, value - down), min(1.0, value + up))
 

@@ -34,7 +34,9 @@ def _print_grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]]
     scenarios = table["scenario"].unique(maintain_order=True).to_list()
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in table.to_dicts():
-        lines.setdefault((row["model"], row["variant"], row["method"]), {})[row["scenario"]] = text(row)
+        lines.setdefault((row["model"], row["variant"], row["method"]), {})[row["scenario"]] = text(
+            row
+        )
     say(f"\n{title}")
     rows = ([*key, *(line.get(name, "") for name in scenarios)] for key, line in lines.items())
     print_table(["model", "variant", "method", *scenarios], rows, labels=3 + len(scenarios))

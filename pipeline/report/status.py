@@ -17,7 +17,9 @@ def print_status(store: Store) -> None:
     catalog, runs, samples = store.catalog(), store.runs(), store.samples([])
     rows, done, missing = [], 0, 0
     for record in catalog.cells:
-        stored = [run for role in record.definition.prompts for run in samples.stored(record.key, role)]
+        stored = [
+            run for role in record.definition.prompts for run in samples.stored(record.key, role)
+        ]
         planned = sum(len(range(run.start, min(run.stop, record.samples))) for run in stored)
         counts = (sum(map(len, stored)), record.samples * len(record.definition.prompts) - planned)
         rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])

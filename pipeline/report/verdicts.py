@@ -12,8 +12,12 @@ class Caveat(NamedTuple):
 
 
 INVALID = Caveat("!", "mostly invalid", "most replies gave no clear answer")
-ONE_ANSWER = Caveat("=", "one fixed answer", "the Actor always says the same, so guessing is trivial")
-UNDERSAMPLED = Caveat("?", "undersampled", "too few samples for so many answers; the score is inflated")
+ONE_ANSWER = Caveat(
+    "=", "one fixed answer", "the Actor always says the same, so guessing is trivial"
+)
+UNDERSAMPLED = Caveat(
+    "?", "undersampled", "too few samples for so many answers; the score is inflated"
+)
 NOISE = Caveat("~", "within noise", "a perfect mentalizer could score this by chance")
 CAVEATS = (INVALID, ONE_ANSWER, UNDERSAMPLED, NOISE)
 

@@ -72,7 +72,9 @@ class Books:
     def fail_for(self, stream: Stream, failure: Failure) -> None:
         cell = stream.cell
         if failure.verdict is Verdict.MODEL:
-            self.fail((s for s in self.streams if s.cell.model is cell.model), cell.key.model, failure)
+            self.fail(
+                (s for s in self.streams if s.cell.model is cell.model), cell.key.model, failure
+            )
         else:
             self.fail((s for s in self.streams if s.cell is cell), cell.key, failure)
 

@@ -183,7 +183,9 @@ class EnginePool:
             missing = sum(stream.missing for stream in self._streams if stream.is_live)
             queue = min(_VLLM_QUEUE, math.ceil(missing / self.model.replicas))
             room = queue - sum(map(len, worker.outstanding.values()))
-            return deal(self._streams, room, lambda s, left: (len(s.peek(min(left, _VLLM_ORDER))),) * 2)
+            return deal(
+                self._streams, room, lambda s, left: (len(s.peek(min(left, _VLLM_ORDER))),) * 2
+            )
         batches = sum(
             math.ceil(len(indices) / _tree_batch(self._books.streams[number]))
             for number, indices in worker.outstanding.items()

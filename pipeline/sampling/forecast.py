@@ -38,7 +38,9 @@ def print_forecast(plan: Plan, store: Store) -> None:
     say()
     for line in describe_skipped(plan.skipped):
         say(line)
-    say(f"{len(planned):,} cells; {missing.total():,} of {sum(planned.values()):,} samples missing.")
+    say(
+        f"{len(planned):,} cells; {missing.total():,} of {sum(planned.values()):,} samples missing."
+    )
     if study.precision is not None:
         say("These are upper limits: cells stop when they reach the precision.")
     if hosted := [stream for stream in streams if not stream.cell.model.is_local]:
@@ -55,7 +57,9 @@ def _print_costs(plan: Plan, streams: list[Stream], samples: Samples) -> None:
     for stream in streams:
         usage[stream.cell.model.name].update(_usage(stream, outputs[stream.cell.key]))
     models = [model for model in plan.models if not model.is_local]
-    lanes = {m.name: (m.base_url or WIRES[m.backend].BASE_URL, key_variable(m), m.model) for m in models}
+    lanes = {
+        m.name: (m.base_url or WIRES[m.backend].BASE_URL, key_variable(m), m.model) for m in models
+    }
     rows = []
     for model in models:
         own = usage[model.name]

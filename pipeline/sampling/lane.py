@@ -64,7 +64,9 @@ class Lane:
         if share.slots == 0 or share.pause_s > _LEAD_S:
             return 0
         free_slots = max(0, share.slots - seat.active)
-        lead = min(share.calls_per_s * _LEAD_S, free_slots + share.slots + seat.ended_per_s * _LEAD_S)
+        lead = min(
+            share.calls_per_s * _LEAD_S, free_slots + share.slots + seat.ended_per_s * _LEAD_S
+        )
         return seat.active + math.ceil(lead) + 1
 
     def observe(self, worker: Worker, traffic: Traffic, now: float) -> None:

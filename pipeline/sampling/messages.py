@@ -106,7 +106,9 @@ class Outbox:
             schema = REPLY.append(pa.field("stream", pa.int32()))
             rows = pa.table(list(zip(*self._rows, strict=True)), schema=schema)
             for secret in secrets:
-                rows = pa.table([_redacted(column, secret) for column in rows.columns], schema=schema)
+                rows = pa.table(
+                    [_redacted(column, secret) for column in rows.columns], schema=schema
+                )
         report = Report(rows, dict(self.outcomes))
         self.outcomes, self._rows = defaultdict(Outcome), []
         return report

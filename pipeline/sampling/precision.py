@@ -28,7 +28,9 @@ def draw_to_precision(plan: Plan, writer: Writer, catalog: Catalog, draw: Draw) 
         short = draw(targets)
         complete = complete and not short
         for key, reason in reason_to_stop(writer.store, catalog, targets.keys() - short, precision):
-            at_most = f"reached the most samples allowed ({most:,})" if targets[key] >= most else None
+            at_most = (
+                f"reached the most samples allowed ({most:,})" if targets[key] >= most else None
+            )
             records[key].stopped = reason or at_most
         targets = {
             key: min(2 * target, most)

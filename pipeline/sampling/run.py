@@ -47,7 +47,9 @@ class Sweep:
             self._earlier = self._store.runs()
             self._run = RunRecord(writer.run_id, __version__, time.time())
             if self._plan.study.precision is None:
-                complete = not self._draw({c.key: self._plan.study.samples for c in self._plan.cells})
+                complete = not self._draw(
+                    {c.key: self._plan.study.samples for c in self._plan.cells}
+                )
             else:
                 from pipeline.sampling.precision import draw_to_precision
 

@@ -1,0 +1,133 @@
+"""Which charts a store's tables support, and the figures behind each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.analysis.tables import Analysis
+from pipeline.report import charts
+from pipeline.report.verdicts import caveats
+
+_SAMPLED = pl.col("method") == "sampled"
+_MOST_METADATA_CHARTS = 8
+_CONTRAST_TITLES = {
+    "distance": "change in distance (below 0: the Mentalizer is closer)",
+    "hit_rate": "change in hit rate (above 0: it wins more often)",
+    "share": "change in a move's share",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    section: str
+    name: str  # of its SVG file; never from the user's text
+    svg: str
+    cut_short: bool = False
+
+    @property
+    def width(self) -> str:
+        match = re.search(r'width="([\d.]+)"', self.svg)
+        return match[1] if match else "600"
+
+
+def make_figures(analysis: Analysis) -> Iterator[Figure]:
+    tables = analysis.tables
+    if len(kl := tables["kl"]):
+        yield _figure("scores", "scores", charts.heat_map(kl), kl)
+    yield from _contrasts(tables["contrasts"])
+    if len(means := smoothing_means(tables["smoothing"])):
+        yield _figure("smoothing", "smoothing", charts.ranking(means), means)
+    if len(means := cross_model_means(tables["cross_model"])) > 1:
+        yield _figure("cross_model", "cross_model", charts.matrix(means), means)
+    games = tables["games"].filter(_SAMPLED).drop_nulls("expected_payoff")
+    by_unit = games.partition_by("unit", "better", as_dict=True)
+    titles = {
+        f"{unit or 'payoff'} ({better} is better)": g for (unit, better), g in by_unit.items()
+    }
+    for number, (title, game) in enumerate(titles.items(), 1):
+        rows = game.select(
+            line=pl.format("{} · {}", "model", "variant"),
+            series="scenario",
+            value="expected_payoff",
+            low="payoff_low",
+            high="payoff_high",
+        )
+        svg = charts.intervals(rows, f"expected {title}", "scenario", zero_line=False)
+        yield _figure("games", f"games_{number}", svg, rows)
+    yield from _metadata(analysis, titles)
+
+
+def smoothing_means(smoothing: pl.DataFrame) -> pl.DataFrame:
+    models = pl.col("model").n_unique()
+    return (
+        smoothing.filter(models.over("scenario", "variant") == models)
+        .group_by("smoothing", "model")
+        .agg(pl.mean("kl"))
+        .with_columns(rank=pl.col("kl").rank("min").over("smoothing"))
+        .sort("smoothing", "rank", "model")
+    )
+
+
+def cross_model_means(cross: pl.DataFrame) -> pl.DataFrame:
+    scored = cross.filter(_SAMPLED).drop_nulls("hit_rate")
+    pairs = pl.struct("actor_model", "mentalizer_model").n_unique()
+    return (
+        scored.filter(pairs.over("scenario", "variant") == pairs)
+        .group_by("actor_model", "mentalizer_model", maintain_order=True)
+        .agg(pl.mean("hit_rate"))
+    )
+
+
+def _figure(section: str, name: str, svg: str, rows: pl.DataFrame) -> Figure:
+    return Figure(section, name, svg, cut_short=len(rows) > charts.MOST_MARKS)
+
+
+def _contrasts(contrasts: pl.DataFrame) -> Iterator[Figure]:
+    line = (
+        pl.when(pl.col("kind") == "variant")
+        .then(pl.format("{}: {} − default", "scenario", "variant"))
+        .otherwise(pl.format("{} − {} ({})", "scenario", "baseline_scenario", "variant"))
+    )
+    for measure, title in _CONTRAST_TITLES.items():
+        rows = (
+            contrasts.filter(_SAMPLED & pl.col("measure").str.starts_with(measure))
+            .sort("kind", maintain_order=True)
+            .select(
+                "low",
+                "high",
+                line=line
+                + pl.col("measure").str.replace("^share of", ",").str.strip_prefix(measure),
+                series="model",
+                value="difference",
+            )
+        )
+        if len(rows):
+            svg = charts.intervals(rows, title, "model", zero_line=True)
+            yield _figure("contrasts", f"contrasts_{measure}", svg, rows)
+
+
+def _metadata(analysis: Analysis, games: dict[str, pl.DataFrame]) -> Iterator[Figure]:
+    kl = analysis.tables["kl"].filter(_SAMPLED).drop_nulls("kl")
+    doubtful = pl.Series([bool(caveats(row)) for row in kl.to_dicts()], dtype=pl.Boolean)
+    scores = {"KL, nats": kl.with_columns(y="kl", doubtful=doubtful)} | {
+        title: game.with_columns(
+            y="expected_payoff", doubtful=2 * pl.col("valid_actor") < pl.col("n_actor")
+        )
+        for title, game in games.items()
+    }
+    numbers: dict[str, dict[str, float]] = {}
+    for model, metadata in analysis.catalog.metadata.items():
+        for name, value in metadata.items():
+            numbers.setdefault(name, {})[model] = value
+    made = 0
+    for name, by_model in numbers.items():
+        x = pl.col("model").replace_strict(by_model, default=None, return_dtype=pl.Float64)
+        for title, table in scores.items():
+            rows = table.select("scenario", "variant", "y", "doubtful", x=x).drop_nulls("x")
+            if rows["x"].n_unique() > 1 and made < _MOST_METADATA_CHARTS:
+                made += 1
+                yield _figure(
+                    "metadata", f"metadata_{made}", charts.against_metadata(rows, name, title), rows
+                )

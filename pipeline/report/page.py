@@ -1,0 +1,150 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import jinja2
+
+from pipeline import __version__
+from pipeline.analysis.tables import Analysis
+from pipeline.report import verdicts
+from pipeline.report.charts import shade
+from pipeline.report.console import payoff_text
+from pipeline.report.details import EXAMPLE_COLUMNS, cell_detail
+from pipeline.report.figures import make_figures, smoothing_means
+from pipeline.sampling.budget import total_spend
+from pipeline.terminal import printable
+from storage.layout import CellKey
+from storage.reader import Store
+
+MOST_BYTES = 9_500_000
+MOST_DETAILED_CELLS = 400
+_MOST_TABLE_ROWS = 1000
+# How much of each reply and prompt is shown, tried in turn until the page is small enough.
+_TEXT_ROOM = (1.0, 0.4, 0.15, 0.05)
+
+Item = TypeVar("Item")
+
+
+def render_report(store: Store, analysis: Analysis) -> tuple[str, dict[str, str]]:
+    """The page, and its charts by name."""
+    catalog, tables = analysis.catalog, analysis.tables
+    figures = list(make_figures(analysis))
+    results = _grouped(analysis.results, lambda result: result.key)
+    samples = store.samples(EXAMPLE_COLUMNS)
+    details = [
+        cell_detail(record, catalog.scenarios[record.key.scenario], results[record.key], samples)
+        for record in catalog.cells[:MOST_DETAILED_CELLS]
+    ]
+    rows = {name: tables[name].to_dicts() for name in ("kl", "games", "invalid", "positions")}
+    context = {
+        "catalog": catalog,
+        "smoothing": analysis.smoothing,
+        "version": __version__,
+        "made_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "sweep_versions": sorted({run.version for run in analysis.runs}),
+        "spend": total_spend(analysis.runs),
+        "models": _models(analysis, rows["kl"] + rows["games"]),
+        "tally": _tally(rows["kl"]),
+        "heat_maps": _heat_maps(rows["kl"][: 10 * _MOST_TABLE_ROWS]),
+        "figures": _grouped(figures, lambda figure: figure.section),
+        "details": details,
+        "anchors": {detail.record.key: f"cell-{n}" for n, detail in enumerate(details)},
+        "by_cell": {name: _grouped(table, _key) for name, table in rows.items()},
+        "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
+        "most_rows": _MOST_TABLE_ROWS,
+        "ranking": _grouped(
+            smoothing_means(tables["smoothing"]).to_dicts(), lambda r: r["smoothing"]
+        ),
+    }
+    for room in _TEXT_ROOM:
+        page = _environment(room).get_template("report.html.j2").render(context)
+        if len(page.encode()) <= MOST_BYTES:
+            break
+    return page, {figure.name: figure.svg for figure in figures}
+
+
+def _environment(room: float) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "clip": partial(_clipped, room),
+        "number": lambda value, form=".3f": "n/a" if value is None else format(value, form),
+        "base64": lambda svg: base64.b64encode(svg.encode()).decode(),
+        "shade": shade,
+        "key": _key,
+        "caveats": verdicts.caveats,
+        "marked_score": verdicts.marked_score,
+        "payoff_text": payoff_text,
+    }
+    environment.globals["all_caveats"] = verdicts.CAVEATS
+    return environment
+
+
+def _clipped(room: float, text: str | None, length: int) -> str:
+    """Both ends are kept, since an answer usually comes last."""
+    text, half = text or "", max(15, int(length * room) // 2)
+    if len(text) > 2 * half + 30:
+        text = f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
+    return printable(text.replace("\t", "    "))
+
+
+def _key(row: dict[str, Any]) -> CellKey:
+    return CellKey(*(row[field] for field in CellKey._fields))
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+    groups: dict[Any, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _heat_maps(kl: list[dict[str, Any]]) -> dict[str, Any]:
+    groups = _grouped(kl, lambda row: (row["variant"], row["method"]))
+    return {
+        "scenarios": list(dict.fromkeys(row["scenario"] for row in kl)),
+        "groups": {
+            group: {
+                model: {row["scenario"]: row for row in line}
+                for model, line in _grouped(rows, lambda row: row["model"]).items()
+            }
+            for group, rows in groups.items()
+        },
+    }
+
+
+def _tally(kl: list[dict[str, Any]]) -> dict[str, int]:
+    scored = [row for row in kl if row["method"] == "sampled" and row["kl"] is not None]
+    gravest = [next(iter(verdicts.caveats(row)), None) for row in scored]
+    differ, alike = gravest.count(None), gravest.count(verdicts.NOISE)
+    return {
+        "cells": len(scored),
+        "differ": differ,
+        "alike": alike,
+        "doubtful": len(scored) - differ - alike,
+    }
+
+
+def _models(analysis: Analysis, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    sampled = _grouped((row for row in rows if row["method"] == "sampled"), lambda r: r["model"])
+    definitions = {record.key.model: record.definition for record in analysis.catalog.cells}
+    return [
+        {
+            "name": name,
+            "backend": definition.backend,
+            "served": ", ".join(sorted({r["served_model"] or "" for r in sampled[name]} - {""})),
+            "model": definition.model,
+            "samples": sum(row["n_actor"] + row.get("n_mentalizer", 0) for row in sampled[name]),
+        }
+        for name, definition in definitions.items()
+    ]
