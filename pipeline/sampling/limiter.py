@@ -12,6 +12,7 @@ _LOWEST_RATE = 1 / 60
 _HIGHEST_RATE = 1e6
 _GROWTH_PER_REPLY = 5.0
 _EPOCH_S = 1.0
+_STRAY_REFUSALS = 3  # the first few are not taken for a limit
 _GUESSED_TOKENS = (200.0, 800.0)
 
 
@@ -37,7 +38,7 @@ class Limiter:
         self._token_debt = {"tokens": 0.0, "input_tokens": 0.0, "output_tokens": 0.0}
         self._observed_at = self._epoch_began = now
         self._epoch = Traffic()
-        self._calm_epochs = 0
+        self._calm_epochs = self._refusals = 0
         self._last_cut_share = 0.0
         self._background_share = 0.0
 
@@ -114,6 +115,9 @@ class Limiter:
             growth = min(0.25, 0.001 * self._calm_epochs**1.5)
             self._learned = min(self._learned * (1 + growth), _HIGHEST_RATE)
             return
+        self._refusals += epoch.throttled
+        if self._refusals <= _STRAY_REFUSALS:
+            return
         share = epoch.throttled / max(epoch.sent, epoch.accepted + epoch.throttled)
         slowing_did_not_help = 0 < self._last_cut_share / 2 <= share and self._last_cut_share < 0.2
         if slowing_did_not_help and share < 0.2 and not self._background_share > share:
@@ -121,7 +125,8 @@ class Limiter:
             self._background_share, self._searching = share, True
             self._last_cut_share = 0.0
             return
-        sent_per_s = max(epoch.sent, epoch.throttled) / elapsed_s
+        # A handful of calls, sent between pauses, says little about the rate that was refused.
+        sent_per_s = max(epoch.sent / elapsed_s, _FIRST_RATE)
         cut = min(self.calls_per_s, sent_per_s) * max(0.5, 1 - share) * 0.97
         self._learned = max(cut, _LOWEST_RATE)
         self._searching, self._calm_epochs, self._last_cut_share = False, 0, share

@@ -1,0 +1,58 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cluster import ray_cluster
+from tests.support.server import Server
+from tests.support.sweeps import Project
+
+# Before anything imports Ray or the AWS SDK: loopback only, and no metadata look-ups.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "AWS_EC2_METADATA_DISABLED": "true"}
+for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"):
+    os.environ.pop(name, None)
+os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """The hub is asked only if the cache lacks it. Sweeps then run offline."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache(SMALL_MODEL, "model.safetensors"), str):
+        snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    return SMALL_MODEL
+
+
+@pytest.fixture
+def server():
+    yield (running := Server())
+    running.close()
+
+
+@pytest.fixture(scope="session")
+def nodes(tmp_path_factory):
+    """A head with no CPUs, and two workers. One has a logical GPU."""
+    with ray_cluster(tmp_path_factory.mktemp("home"), dashboard=True, num_cpus=0) as cluster:
+        cluster.add(num_cpus=1, num_gpus=1)
+        cluster.add(num_cpus=1)
+        yield cluster
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """A project whose sweeps start their own Ray."""
+    yield (made := Project(tmp_path, {"HF_HUB_OFFLINE": "1"}))
+    made.close()
+
+
+@pytest.fixture
+def project(tmp_path, nodes):
+    """A project whose sweeps join the shared cluster."""
+    yield (made := Project(tmp_path, nodes.environment | {"RAY_ADDRESS": nodes.address}))
+    made.close()

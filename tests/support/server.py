@@ -1,0 +1,146 @@
+"""A real HTTP server on loopback that speaks the three wire formats, with planted behaviour."""
+
+import asyncio
+import inspect
+import itertools
+import threading
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+
+INPUT_TOKENS, OUTPUT_TOKENS = 20, 10
+
+
+@dataclass
+class Call:
+    backend: str
+    model: str
+    number: int  # among this model's calls
+    body: dict
+    headers: dict
+    at: float
+    request: web.Request
+
+    @property
+    def prompt(self):
+        if self.backend == "gemini":
+            return self.body["contents"][-1]["parts"][0]["text"]
+        return self.body["messages"][-1]["content"]
+
+    @property
+    def count(self):
+        return self.body.get("n") or self.body.get("generationConfig", {}).get("candidateCount", 1)
+
+
+def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
+    output = output_tokens * len(texts)
+    if backend == "anthropic":
+        return {
+            **{"id": "msg_1", "type": "message", "role": "assistant", "model": model},
+            "content": [{"type": "text", "text": texts[0]}],
+            "stop_reason": "end_turn",
+            "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": output},
+        }
+    if backend == "gemini":
+        return {
+            "modelVersion": model,
+            "candidates": [
+                {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
+                for text in texts
+            ],
+            "usageMetadata": {
+                "promptTokenCount": INPUT_TOKENS,
+                "candidatesTokenCount": output,
+                "totalTokenCount": INPUT_TOKENS + output,
+            },
+        }
+    return {
+        **{"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": model},
+        "choices": [
+            {"index": n, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            for n, text in enumerate(texts)
+        ],
+        "usage": {
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": output,
+            "total_tokens": INPUT_TOKENS + output,
+        },
+    }
+
+
+def error(status, message, headers=None, **fields):
+    return web.json_response({"error": {"message": message, **fields}}, status=status, headers=headers)
+
+
+def planted(actor, mentalizer):
+    """Each role's answers in turn, so that the counts are known exactly."""
+    roles = {False: itertools.cycle(actor), True: itertools.cycle(mentalizer)}
+    return lambda call: f"Answer: {next(roles['clone' in call.prompt])}"
+
+
+def numbered(latency_s=0.0):
+    """Every reply different, so that one stored twice would show."""
+
+    async def answer(call):
+        await asyncio.sleep(latency_s)
+        return f"Answer: red\ncall {call.number}"
+
+    return answer
+
+
+class Server:
+    """`behaviours[model]` takes a Call and gives a text, texts, a JSON body or a response."""
+
+    def __init__(self):
+        self.behaviours, self.calls = {}, {}
+        self.in_flight, self.most_in_flight, self.answered = {}, {}, []
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._run(self._start())
+
+    def model(self, name, behaviour, backend="openai", **fields):
+        """Plant a model, and give its entry for a study."""
+        self.behaviours[name], self.calls[name] = behaviour, []
+        self.in_flight[name] = self.most_in_flight[name] = 0
+        base_url = f"{self.url}/v1" if backend == "openai" else self.url
+        return {"backend": backend, "model": name, "base_url": base_url, **fields}
+
+    def close(self):
+        self._run(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _start(self):
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/v1/messages", self._handle)
+        app.router.add_post("/v1beta/models/{model}:generateContent", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _handle(self, request):
+        body = await request.json()
+        model = request.match_info.get("model") or body["model"]
+        backend = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(request.path, "gemini")
+        calls = self.calls[model]
+        calls.append(call := Call(backend, model, len(calls), body, request.headers, time.time(), request))
+        self.in_flight[model] += 1
+        self.most_in_flight[model] = max(self.most_in_flight[model], self.in_flight[model])
+        try:
+            result = self.behaviours[model](call)
+            result = await result if inspect.isawaitable(result) else result
+        finally:
+            self.in_flight[model] -= 1
+        if isinstance(result, web.StreamResponse):
+            return result
+        self.answered.append(time.time())
+        if not isinstance(result, dict):
+            result = reply_body(backend, model, [result] if isinstance(result, str) else result)
+        return web.json_response(result)

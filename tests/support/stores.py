@@ -1,0 +1,41 @@
+"""Stores with planted replies, written by the real writer."""
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.study.catalog import catalog_for
+from pipeline.study.load import load_study
+from pipeline.study.plan import make_plan
+from storage import schema
+from storage.reader import Store
+from storage.writer import Writer
+
+
+def journal_rows(cell, role, indices, texts, **columns):
+    values = dict(zip(("model", "scenario", "variant"), cell, strict=True))
+    values |= {"role": role, "index": np.array(indices, np.int64), "text": texts, "status": "ok"}
+    values |= {"reasoned": False, "served_model": cell[0], **columns}
+
+    def column(field):
+        value = values.get(field.name)
+        if isinstance(value, list | np.ndarray | pa.Array):
+            return pa.array(value).cast(field.type)
+        return pa.repeat(pa.scalar(value, field.type), len(indices))
+
+    return pa.table([column(field) for field in schema.JOURNAL], schema=schema.JOURNAL)
+
+
+def plant_store(study_file, out, replies):
+    """`replies(cell, role)` gives a list of texts, or a dict of columns."""
+    plan, store = make_plan(load_study(str(study_file))), Store(out)
+    with Writer(store) as writer:
+        writer.save_catalog(catalog_for(plan, store))
+        for cell in plan.cells:
+            for role in cell.definition.prompts:
+                columns = replies(cell.key, role)
+                columns = dict(columns) if isinstance(columns, dict) else {"text": columns}
+                texts = columns.pop("text")
+                writer.add(journal_rows(cell.key, role, range(len(texts)), texts, **columns))
+            writer.journal()
+        writer.fold()
+    return store
