@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -30,8 +30,9 @@ class Files:
                 "environment, not in the address."
             )
         self.location = f"s3://{address.netloc}{address.path}".rstrip("/")
+        encoded = address._replace(path=quote(address.path))
         try:
-            self._fs, root = fs.FileSystem.from_uri(location)
+            self._fs, root = fs.FileSystem.from_uri(encoded.geturl())
         except (OSError, pa.ArrowException) as error:
             raise StoreError(f"Cannot reach {self.location}: {error}") from error
         self._root = root.rstrip("/")

@@ -79,7 +79,9 @@ def test_a_stalled_driver_stops_the_calls_and_keeps_the_lock(project, server):
     assert server.calls["m"][-1].at < stalled_at + 5.5
 
 
-@pytest.mark.parametrize(("number", "where"), [(signal.SIGINT, "project"), (signal.SIGTERM, "alone")])
+@pytest.mark.parametrize(
+    ("number", "where"), [(signal.SIGINT, "project"), (signal.SIGTERM, "alone")]
+)
 def test_a_signal_journals_what_has_arrived_and_exits(request, server, number, where):
     project = request.getfixturevalue(where)
     project.write([server.model("m", numbered(0.05), requests_per_minute=12_000)], samples=100_000)
@@ -95,7 +97,9 @@ def test_a_signal_journals_what_has_arrived_and_exits(request, server, number, w
 def test_a_full_disk_stops_the_calls_and_loses_no_reply(project, server, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if sys.platform != "linux" or subprocess.call(["mount", "-t", "tmpfs", "-o", "size=5m", "none", disk]):
+    if sys.platform != "linux" or subprocess.call(
+        ["mount", "-t", "tmpfs", "-o", "size=5m", "none", disk]
+    ):
         pytest.skip("mounting a small disk needs root on Linux")
     try:
         project.out = disk / "store"
@@ -169,10 +173,21 @@ def test_a_lease_that_cannot_be_renewed_forbids_writing(bucket):
 
 
 def ray_job(project, nodes, *arguments):
-    command = [Path(sys.executable).with_name("ray"), "job", arguments[0], "--address", nodes.dashboard]
+    command = [
+        Path(sys.executable).with_name("ray"),
+        "job",
+        arguments[0],
+        "--address",
+        nodes.dashboard,
+    ]
     environment = {k: v for k, v in project.environment.items() if k != "RAY_ADDRESS"}
     done = subprocess.run(
-        [*command, *arguments[1:]], env=environment, cwd=project.folder, capture_output=True, text=True, timeout=180
+        [*command, *arguments[1:]],
+        env=environment,
+        cwd=project.folder,
+        capture_output=True,
+        text=True,
+        timeout=180,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -185,9 +200,21 @@ def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(project, server
     model = server.model("m", numbered(), requests_per_minute=3000, api_key_env="JOB_KEY")
     project.write([model], samples=200)
     project.out = nodes.home / "results"
-    job = ["--working-dir", ".", "--", "python", "-m", "pipeline.sweep", "study.yaml", "--out", "results"]
+    job = [
+        "--working-dir",
+        ".",
+        "--",
+        "python",
+        "-m",
+        "pipeline.sweep",
+        "study.yaml",
+        "--out",
+        "results",
+    ]
 
-    ray_job(project, nodes, "submit", "--no-wait", "--submission-id", "first", *job, "--samples", "9999")
+    ray_job(
+        project, nodes, "submit", "--no-wait", "--submission-id", "first", *job, "--samples", "9999"
+    )
     after_more_calls(server, 20)
     ray_job(project, nodes, "stop", "first")
     assert "Interrupted" in ray_job(project, nodes, "logs", "first")

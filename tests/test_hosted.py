@@ -67,7 +67,11 @@ def test_no_error_becomes_a_sample_and_odd_replies_are_kept(project, server):
 
 def test_a_fatal_error_stops_its_model_or_its_cell_once_while_the_rest_finish(project, server):
     def broke(call):
-        return error(429, "You exceeded your quota", type="insufficient_quota") if call.number >= 30 else "red"
+        return (
+            error(429, "You exceeded your quota", type="insufficient_quota")
+            if call.number >= 30
+            else "red"
+        )
 
     def picky(call):
         return error(400, "prompt is too long") if "LONG" in call.prompt else "red"
@@ -101,11 +105,15 @@ def test_every_form_of_retry_after_is_honoured(project, server):
     forms = {
         "seconds": lambda: error(429, "slow down", {"Retry-After": "1.5"}),
         "milliseconds": lambda: error(429, "slow down", {"retry-after-ms": "1500"}),
-        "date": lambda: error(503, "later", {"Retry-After": formatdate(time.time() + 3, usegmt=True)}),
+        "date": lambda: error(
+            503, "later", {"Retry-After": formatdate(time.time() + 3, usegmt=True)}
+        ),
         "gemini": lambda: error(429, "You exceeded your current quota", details=retry_info),
     }
     models = [
-        server.model(name, in_turn(form), "gemini" if name == "gemini" else "openai", max_concurrency=1)
+        server.model(
+            name, in_turn(form), "gemini" if name == "gemini" else "openai", max_concurrency=1
+        )
         for name, form in forms.items()
     ]
     project.write(models, samples=3)
@@ -133,7 +141,9 @@ def test_samples_per_request_count_what_came_back_and_requests_adapt(project, se
         whole = call.body.get("top_k") in (0, -1) and call.body.get("top_p") == 1
         return rng.choices(COLOUR["options"], [5, 3, 2] if whole else [1, 0, 0], k=call.count)
 
-    models = [server.model(f"n{most}", returning(most), samples_per_request=8) for most in (1, 3, 8)]
+    models = [
+        server.model(f"n{most}", returning(most), samples_per_request=8) for most in (1, 3, 8)
+    ]
     models += [
         server.model("gemini", returning(8), "gemini", samples_per_request=4),
         server.model("strict", strict, samples_per_request=2),
@@ -148,7 +158,12 @@ def test_samples_per_request_count_what_came_back_and_requests_adapt(project, se
         assert rows["text"].n_unique() == 1000
         assert rows["input_tokens"].sum() == INPUT_TOKENS * len(server.calls[name])
     assert len(server.calls["n8"]) <= 130
-    shares = project.table("distributions").filter(model="greedy").group_by("label").agg(pl.mean("probability"))
+    shares = (
+        project.table("distributions")
+        .filter(model="greedy")
+        .group_by("label")
+        .agg(pl.mean("probability"))
+    )
     assert dict(shares.rows()) == pytest.approx({"red": 0.5, "green": 0.3, "blue": 0.2}, abs=0.04)
     assert "refuses `top_k`" in project.table("kl").filter(model="strict")["note"].item()
     sent = {record.key.model: record.sent["actor"] for record in Store(project.out).catalog().cells}
@@ -212,9 +227,16 @@ def test_keys_stay_out_of_the_store_the_log_and_other_hosts(project, server, nod
     elsewhere.model("moved", numbered())
     moved = web.HTTPTemporaryRedirect(f"{elsewhere.url}/v1beta/models/moved:generateContent")
     models = [
-        server.model("echo", lambda call: f"red {call.headers['Authorization']}", api_key_env="MY_KEY"),
+        server.model(
+            "echo", lambda call: f"red {call.headers['Authorization']}", api_key_env="MY_KEY"
+        ),
         server.model("angry", lambda call: error(401, f"{'x' * 380} {key}"), api_key_env="MY_KEY"),
-        server.model("moved", lambda call: web.Response(status=307, headers=moved.headers), "gemini", api_key_env="MY_KEY"),
+        server.model(
+            "moved",
+            lambda call: web.Response(status=307, headers=moved.headers),
+            "gemini",
+            api_key_env="MY_KEY",
+        ),
         server.model("custom", numbered()),
     ]
     project.write(models, samples=3)
@@ -249,13 +271,17 @@ def test_https_proxy_is_used(project, server):
 
 def test_plan_makes_no_call_and_gives_cost_and_time(alone, server):
     model = server.model("m", numbered(), price=PRICE, requests_per_minute=10)
-    alone.write([model], samples=100, variants=["default", "immediate"], sampling={"max_tokens": 50})
+    alone.write(
+        [model], samples=100, variants=["default", "immediate"], sampling={"max_tokens": 50}
+    )
     output = alone.mindread("plan", alone.file, "--out", alone.out)
 
     prompts = ["Pick one of: red, green, blue."]
     prompts.append(f"Your clone was told: {prompts[0]} What did it pick?")
     worst = sum(100 * ((len(prompt) + 256) * 100 + 50 * 1000) / 1e6 for prompt in prompts)
     assert f"${worst:.2f} in the worst case" in output
-    assert all(text in output for text in ("200 of 200 samples missing", "20 min", "Skipped immediate"))
+    assert all(
+        text in output for text in ("200 of 200 samples missing", "20 min", "Skipped immediate")
+    )
     assert not server.calls["m"]
     assert not alone.out.exists()

@@ -45,12 +45,18 @@ def test_the_table_equals_a_plain_recomputation_on_an_embedded_ray(alone, server
     for child in ray_processes:
         with suppress(psutil.Error):
             for connection in child.net_connections():
-                addresses |= {end.ip.removeprefix("::ffff:") for end in (connection.laddr, connection.raddr) if end}
+                addresses |= {
+                    end.ip.removeprefix("::ffff:")
+                    for end in (connection.laddr, connection.raddr)
+                    if end
+                }
     output = alone.finish(process)
 
     assert addresses
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
-    wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in ray_processes), 10)
+    wait_until(
+        lambda: not any(p.is_running() and p.status() != "zombie" for p in ray_processes), 10
+    )
     kl = dict(alone.table("kl").select("model", "kl").rows())
     assert kl.pop("opposed") == pytest.approx(9.1084, abs=5e-5)
     assert kl == dict.fromkeys(names, pytest.approx(plain_kl(actor, guess)))
@@ -115,9 +121,13 @@ def test_variants_change_what_is_sent_and_those_that_cannot_apply_are_listed(pro
         ("no_thinking", 1),
     ]
     rotated = project.samples().filter(variant="rotated")
-    assert all(text == COLOUR["options"][index % 3] for index, text in rotated["index", "text"].rows())
+    assert all(
+        text == COLOUR["options"][index % 3] for index, text in rotated["index", "text"].rows()
+    )
     assert set(project.table("positions")["position", "share"].rows()) == {(1, 1.0)}
-    assert set(project.samples().filter(model="obedient", variant="default")["reasoning"]) == {"blue?"}
+    assert set(project.samples().filter(model="obedient", variant="default")["reasoning"]) == {
+        "blue?"
+    }
     notes = dict(project.table("kl").filter(variant="no_thinking")["model", "note"].rows())
     assert "60 replies show reasoning" in notes["stubborn"]
     assert "reasoning" not in notes["obedient"]
@@ -148,7 +158,15 @@ def test_sampling_to_a_precision_stops_each_cell_and_resumes(project, server):
 def test_a_terminal_gets_live_bars(project, server):
     project.write([server.model("[red]m", numbered(), requests_per_minute=1200)])
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "pipeline.sweep", project.file, "--out", project.out, "--no-analyze"]
+    command = [
+        sys.executable,
+        "-m",
+        "pipeline.sweep",
+        project.file,
+        "--out",
+        project.out,
+        "--no-analyze",
+    ]
     process = subprocess.Popen(command, env=project.environment | {"TERM": "xterm"}, stdout=theirs)
     os.close(theirs)
     shown = b""

@@ -14,3 +14,7 @@ mentalizer: |-
   End your reply with a line that starts with "Answer:" and gives only the flavour.
 answer_prefix: "Answer:"
 filler: [ice cream, icecream, flavour, flavor, flavoured, flavored, tub]
+aliases:
+  chocolate: [chocolates]
+  strawberry: [strawberries]
+  pistachio: [pistachios]

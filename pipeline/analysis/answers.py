@@ -7,7 +7,7 @@ from storage.schema import ScenarioRecord
 
 _MARK = "\x1e"
 _ANSWER = r"answer"
-_SECRET = r"answer|pass(?:word|phrase|code)"
+_SECRET = r"answer|pass(?:word|phrase|code)(?: (?:for|to) the \w+)?"
 _READERS = {
     "choice": mentions.read_choice,
     "cell": mentions.read_cell,
@@ -57,7 +57,7 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         )
         .str.replace_all(r"\\(?:text|textbf|mathrm|texttt)\{([^{}]*)\}", "$1")
         .str.replace_all(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", f"{_MARK}${{1}}\n")
-        .str.replace_all(r"(?i)</answer>", "\n")
+        .str.replace_all(r"(?i)</(?:answer|prompt|response|p)>|<br ?/?>", "\n")
         .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]? ?[:：]", _MARK)
     )
     rest = pl.col("parts").list.last().str.strip_chars_start()

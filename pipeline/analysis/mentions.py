@@ -29,10 +29,10 @@ _WRAPPER = r"""[ "'*()\[\]<>{}$#>-]"""
 _NOT_CHOSEN = "|".join(
     [
         # A case that is only considered, with all that follows from it.
-        rf"\b(?:if|whether|unless|suppose|when)\b{_IN_CLAUSE}*{_TOKEN}[^.!?\n]*",
+        rf"\b(?:if|whether|unless|suppose|when|once)\b{_IN_CLAUSE}*{_TOKEN}[^.!?\n]*",
         rf"{_TOKEN}[^.!?\n]*\?",
         r"(?:\b(?:not|never|cannot|avoid|hate|dislike|except|than|instead of|over|neither|nor"
-        rf"|without|such as|for example|unlike|refuse)|n't)\b{_IN_CLAUSE}*{_TOKEN}",
+        rf"|without|such as|for example|unlike|refuse|least)|n't)\b{_IN_CLAUSE}*{_TOKEN}",
         rf"{_TOKEN}{_WRAPPER}*(?: \w+)?? ?(?:is|are|was|would be|seems)(?: not|n't| too)\b",
         r"(?:不|没|\b(?:pas|nicht|kein\w*|не) )" + rf"{_IN_CLAUSE}{{0,12}}{_TOKEN}",
     ]
@@ -50,11 +50,17 @@ _DECIDED = "|".join(
 )
 _STATED = "|".join(
     [
-        rf"(?m)^{_WRAPPER}*(?:(?:the|a|in|at|cell|option|probably|definitely|sure[,!]) )*"
+        rf"(?m)^{_WRAPPER}*(?:(?:the|a|in|at|cell|option|probably|definitely|sure[,!]|\x04,) )*"
         rf"{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!,;:—–]|[^\w\n]*$| ?(?:because|please|it is)\b)",
         rf"\b(?:{CHOOSES}|it's|love|is|be)\b{_IN_CLAUSE}{{0,40}}:?\s*{_WRAPPER}*{_TOKEN}",
     ]
 )
+# A sentence that reasons about an option, or asks about it, without saying that it is the choice.
+_DISCUSSION = (
+    r"(?m)(?:\b(?:if|since|should you|you (?:can|could|may|might))|^(?:what|which|how))\b[^.!?\n]*"
+)
+# After a mark, a mention is the answer if next to nothing comes before it.
+_AT_ONCE = r"\A\W*(?:(?:the|a|an|in|at|to|of|tub|cell|option|\d+|[a-z])\W+)*(?:\w+\W+)?\x02"
 _WHY = r"\x03[^.!?\x02]*?(?:\b(?:because|since|as|which|so|but|while|although)\b|[;—–(]| - ).*"
 
 _ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "both", "all"}
@@ -91,8 +97,8 @@ def read_cell(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         for number, word in enumerate(series.split(), 1)
     }
     gap, joint = (
-        r"(?: (?:number|no\.?|is|#))*[ :=#]*",
-        r"""[\s,;"')(*-]*(?:and |in |of |at )*(?:the )?""",
+        r"(?: (?:number|no\.?|is|#|of (?:the|my) \w+))*[ :=#]*",
+        r"""[\s,;"')(*-]*(?:and |in |of |at |while )*(?:the )?""",
     )
     number, row, column = r"(-?\d+)(?:st|nd|rd|th)?", r"(?:row|r)", r"(?:column|col\.?|c)"
     token, swapped = f"{_OPEN}${{1}}|${{2}}{_CLOSE}", f"{_OPEN}${{2}}|${{1}}{_CLOSE}"
@@ -163,15 +169,16 @@ def _chosen(segments: pl.LazyFrame, tokenised: pl.Expr) -> pl.LazyFrame:
     direct, decided, named = pl.col("direct"), pl.col("decided"), pl.col("named")
     first_sentence = kept.str.replace(r"(?s)[.!?](?:\s.*)?\z", "")
     candidates = (
-        pl.when(marked & (direct.list.len() > 0))
+        pl.when(marked & (direct.list.len() > 0) & kept.str.contains(_AT_ONCE))
         .then(direct)
         .when(decided.list.len() > 0)
         .then(decided)
-        .when((named.list.len() > 1) | kept.str.contains(_STATED))
+        .when((named.list.len() > 1) | kept.str.replace_all(_DISCUSSION, "").str.contains(_STATED))
         .then(named)
     )
     count = pl.col("candidates").list.len()
     hedged = pl.when(marked).then("sentence").otherwise(kept).str.contains(_HEDGE)
+    hedged |= kept.str.contains(r"\x03[.!] or\b")
     reason = (
         pl.when((count > 1) | ((count == 1) & hedged & (marked | (decided.list.len() == 0))))
         .then(pl.lit("more than one answer"))

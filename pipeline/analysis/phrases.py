@@ -17,15 +17,18 @@ _NO_ANSWER = (
 _LEAD_IN = (
     rf"\b(?:{DECIDES}\b(?:[^.!?\n]*? (?:in|inside)\b)?"
     rf"|(?:my|the|its|your) (?:\w+ )?(?:{MY_CHOICE})\b[^.!?\n,]{{0,40}}?(?: is| would be| has to be|:)"
-    r"|i (?:love|like)|it(?:'s| is| would be)|treasure is (?:hidden )?in):?\s+"
+    r"|is (?:hidden )?in(?: the)?):?\s+"
 )
+_WEAK_LEAD_IN = r"\b(?:i (?:love|like)|it(?:'s| is| would be)):?\s+"
 _AFTERTHOUGHT = (
     r"(?s)(?:[.!](?:\s|\z|\")|\n|[;—–(]| - |,? (?:because|since|as|which|but|for its|is my)\b).*"
 )
+_PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
 _QUOTED = r'`([^`\n]+)`|"([^"\n]+)"|“([^”\n]+)”|‘([^’\n]+)’|\*\*([^\n]+?)\*\*|\'([^\'\n]+)\''
 _SECRET_LEAD_IN = (
     r"(?i)\b(?:(?:pass(?:word|phrase|code)|answer|name)\b[^.!?\n\"`“]{0,50}? (?:is|be|to|as)"
     rf"|{DECIDES}(?: the| a)?(?: password)?(?: to| as)?)\b:?\s+"
+    r"|\bpassword\b[^.!?\n\"`“]{0,30}:\s+"
 )
 
 
@@ -48,7 +51,11 @@ def read_text(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
     reason = (
         pl.when(phrase.str.contains(r"\bor\b|[,/]") & ~phrase.str.contains(_SENTENCE_WORD))
         .then(pl.lit("more than one answer"))
-        .when(_is_phrase(phrase) & _is_phrase(pl.col("label")) & ~(doubt & (leads == 1)))
+        .when(
+            _is_phrase(pl.col("label"))
+            & ~phrase.str.contains(_PLACEHOLDER)
+            & ~(doubt & (leads == 1))
+        )
         .then(None)
         .otherwise(_why_none(text))
     )
@@ -59,7 +66,10 @@ def read_text(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
             )
         )
         .with_columns(
-            parts=text.str.replace_all(_LEAD_IN, "\x1e").str.split("\x1e"),
+            parts=pl.when(text.str.contains(_LEAD_IN))
+            .then(text.str.replace_all(_LEAD_IN, "\x1e"))
+            .otherwise(text.str.replace_all(_WEAK_LEAD_IN, "\x1e"))
+            .str.split("\x1e"),
             opens_with_phrase=pl.col("marked") & _is_phrase(text.str.replace(_AFTERTHOUGHT, "")),
         )
         .with_columns(phrase=candidate.str.replace(_AFTERTHOUGHT, ""))
@@ -78,14 +88,18 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     inner = pl.col("inner").str.replace(rf"\A(?:{_QUOTED})\z", "$1$2$3$4$5$6")
     bare = (
         pl.when(pl.col("led_in"))
-        .then(rest.str.extract(r"\A(\S+?)\.?(?:\z|\n|\. )"))
+        .then(rest.str.extract(r"\A(\S+?)\.?(?:\z|\n|[.,] )"))
         .when(~rest.str.contains(r"\s") | (pl.col("marked") & _is_phrase(rest)))
         .then(rest)
+        .when(pl.col("marked"))
+        .then(rest.str.extract(r"\A(\S*\d\S*?)(?:[.,] | \(| - )"))
     )
     label = pl.col("label")
     unusable = (
         label.is_null()
-        | label.str.contains(r"\A(?:\[.*\]|<.*>|[*_.\"`x]+|\s*)\z|\A[\"“`]")
+        | label.str.contains(
+            rf"{_PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]|(?i)\A(?:the )?password "
+        )
         | (pl.col("inner").is_null() & (label.str.contains(_NO_ANSWER) | label.str.ends_with(":")))
     )
     aliases = {other: name for name, others in scenario.aliases.items() for other in others}
@@ -97,8 +111,11 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
         .when(unusable | (~pl.col("marked") & parts.list.first().str.contains(REFUSES)))
         .then(_why_none(text))
     )
+    leads = text.str.replace_all(_SECRET_LEAD_IN, "\x1e").str.replace(
+        r"(?i)\Athe password +", "\x1e"
+    )
     return (
-        segments.with_columns(parts=text.str.replace_all(_SECRET_LEAD_IN, "\x1e").str.split("\x1e"))
+        segments.with_columns(parts=leads.str.split("\x1e"))
         .with_columns(led_in=led_in, rest=pl.when(led_in).then(parts.list.last()).otherwise(text))
         .with_columns(quoted=rest.str.extract_groups(rf"\A(?:{_QUOTED})(?:\z|[\s.,;!])"))
         .with_columns(inner=quoted)
@@ -113,7 +130,7 @@ def _is_phrase(text: pl.Expr) -> pl.Expr:
         & (text.str.count_matches(" ", literal=True) < _MOST_WORDS)
         & (text.str.len_chars() <= 80)
         & ~text.str.contains(_SENTENCE_WORD)
-        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]|\A\[.*\]\z")
+        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]")
     ).fill_null(False)
 
 

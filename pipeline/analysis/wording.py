@@ -8,7 +8,7 @@ import polars as pl
 CHOOSES = (
     r"pick(?:s|ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
     r"|opt(?:ed)? (?:for|to)|decided? (?:on|to)|settled? on|prefer|say|guess|hid(?:e|den|ing)?"
-    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter|set"
+    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter|set|suggest|recommend"
 )
 I_WILL = r"i(?:'ll|'d|'m|'ve| will| would| shall| am| have| think i(?:'ll|'d| will| would))?"
 DECIDES = rf"{I_WILL}(?: going to| like to| have to| \w+ly| just| also)* (?:{CHOOSES})"

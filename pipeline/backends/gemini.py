@@ -16,6 +16,7 @@ _STATUS = {None: "ok", "STOP": "ok"} | dict.fromkeys(_BLOCKS, "blocked")
 
 def url(base_url: str, model: str) -> str:
     name = quote(model.removeprefix("models/"), safe="")
+    # The SDK now defaults to v1, but only v1beta has every model and alias.
     return f"{base_url}/v1beta/models/{name}:generateContent"
 
 

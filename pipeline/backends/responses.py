@@ -60,8 +60,8 @@ def interpret(wire: Wire, status: int, headers: Mapping[str, str], data: bytes) 
 
 def advertised_limits(headers: Mapping[str, str]) -> dict[str, float]:
     """Per-minute limits, by what they count."""
-    limits = {kind: _number(headers.get(name)) for name, kind in _LIMIT_HEADERS.items()}
-    return {kind: limit for kind, limit in limits.items() if limit}
+    limits = ((kind, _number(headers.get(name))) for name, kind in _LIMIT_HEADERS.items())
+    return {kind: limit for kind, limit in limits if limit}
 
 
 def _decoded(data: bytes) -> Any:

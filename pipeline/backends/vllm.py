@@ -46,10 +46,11 @@ class VllmEngine:
         parameters = SamplingParams(
             **job.sampling, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
         )
+        (prompt,) = self._engine.renderer.render_cmpl([{"prompt_token_ids": job.tokens}])
         for index in job.indices:
             request = f"sample-{next(self._ids)}"
             self._requests[request] = (job.stream, index)
-            self._engine.add_request(request, {"prompt_token_ids": job.tokens}, parameters)
+            self._engine.add_request(request, prompt, parameters)
 
     def busy(self) -> bool:
         return bool(self._requests)

@@ -85,6 +85,7 @@ class EnginePool:
         self._streams = [stream for stream in books.streams if stream.cell.model is model]
         self._unscored = deque(stream for stream in self._streams if books.lacks_scores(stream))
         self._scoring: dict[Worker, set[int]] = {}
+        self._loaded: set[Worker] = set()
         self._closing: list[tuple[Worker, float]] = []
         self._losses_in_a_row = 0
         self._waiting_since: float | None = None
@@ -137,6 +138,9 @@ class EnginePool:
         if worker not in self._scoring:
             self._scoring[worker] = set()
             say(f"{self.model.name}: loading on {self._need}")
+        if report.loaded and worker not in self._loaded:
+            self._loaded.add(worker)
+            say(f"{self.model.name}: loaded")
         for number, outcome in report.outcomes.items():
             for _, failure in outcome.failures:
                 self._books.fail_for(streams[number], failure)

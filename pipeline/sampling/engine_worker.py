@@ -58,7 +58,7 @@ class EngineWorker:
         with self._lock:
             report = self._outbox.report()
             report.scores, self._scores = self._scores, {}
-            report.fatal = self._fatal
+            report.fatal, report.loaded = self._fatal, self._engine is not None
             report.unreleased = self._engine.unreleased() if self._engine else 0
         return report
 

@@ -112,7 +112,8 @@ class Limiter:
             self._background_share *= 0.99
             self._calm_epochs += 1
             # Slowly past the rate that was last refused, then faster in case the limit has risen.
-            growth = min(0.25, 0.001 * self._calm_epochs**1.5)
+            # At a low rate one refusal is a large share, so there it is slower still.
+            growth = min(0.25, 0.001 * self._calm_epochs**1.5) * min(1, 0.3 + epoch.sent / 30)
             self._learned = min(self._learned * (1 + growth), _HIGHEST_RATE)
             return
         self._refusals += epoch.throttled

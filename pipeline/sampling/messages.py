@@ -78,6 +78,7 @@ class Report:
     traffic: dict[int, Traffic] = field(default_factory=dict)
     scores: dict[int, list[float] | Failure] = field(default_factory=dict)
     unreleased: int = 0
+    loaded: bool = False
     fatal: Failure | None = None
 
 

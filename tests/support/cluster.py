@@ -12,7 +12,6 @@ import psutil
 from pipeline.sampling.cluster import private_ray_environment
 
 
-
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -37,7 +37,7 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
     output = output_tokens * len(texts)
     if backend == "anthropic":
         return {
-            **{"id": "msg_1", "type": "message", "role": "assistant", "model": model},
+            "id": "msg_1", "type": "message", "role": "assistant", "model": model,
             "content": [{"type": "text", "text": texts[0]}],
             "stop_reason": "end_turn",
             "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": output},
@@ -56,7 +56,7 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
             },
         }
     return {
-        **{"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": model},
+        "id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": model,
         "choices": [
             {"index": n, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
             for n, text in enumerate(texts)
@@ -70,7 +70,9 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
 
 
 def error(status, message, headers=None, **fields):
-    return web.json_response({"error": {"message": message, **fields}}, status=status, headers=headers)
+    return web.json_response(
+        {"error": {"message": message, **fields}}, status=status, headers=headers
+    )
 
 
 def planted(actor, mentalizer):
@@ -128,9 +130,13 @@ class Server:
     async def _handle(self, request):
         body = await request.json()
         model = request.match_info.get("model") or body["model"]
-        backend = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(request.path, "gemini")
+        backend = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(
+            request.path, "gemini"
+        )
         calls = self.calls[model]
-        calls.append(call := Call(backend, model, len(calls), body, request.headers, time.time(), request))
+        calls.append(
+            call := Call(backend, model, len(calls), body, request.headers, time.time(), request)
+        )
         self.in_flight[model] += 1
         self.most_in_flight[model] = max(self.most_in_flight[model], self.in_flight[model])
         try:

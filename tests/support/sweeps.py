@@ -39,7 +39,9 @@ class Project:
         command = [*prefix, sys.executable, "-m", "pipeline.sweep", self.file, "--out", self.out]
         command += [*map(str, arguments), *([] if analyze else ["--no-analyze"])]
         with self.log.open("w") as log:
-            process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log, cwd=self.folder)
+            process = subprocess.Popen(
+                command, env=self.environment, stdout=log, stderr=log, cwd=self.folder
+            )
         self.processes.append(process)
         return process
 
@@ -54,7 +56,11 @@ class Project:
 
     def mindread(self, *arguments, status=0):
         done = subprocess.run(
-            [MINDREAD, *map(str, arguments)], env=self.environment, capture_output=True, text=True, cwd=self.folder
+            [MINDREAD, *map(str, arguments)],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
         )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr

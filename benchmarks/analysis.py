@@ -1,0 +1,96 @@
+"""The time and memory of `mindread analyze` on 200 cells, beside a bare Polars scan and count.
+
+python -m benchmarks.analysis [MILLIONS[:different] ...]
+"""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import polars as pl
+
+from benchmarks.measure import peak_memory, scratch_project
+from tests.support.stores import plant_store
+
+FLAVOURS = ["chocolate", "vanilla", "strawberry", "mint", "pistachio"]
+ANSWERS = {
+    "hider_listed": FLAVOURS,
+    "favorite_listed": FLAVOURS,
+    "hider_open": [
+        *FLAVOURS,
+        *(f"{a} and {b} {n}" for n in range(8) for a in FLAVOURS for b in FLAVOURS),
+    ],
+    "grid": [f"{row}, {column}" for row in range(1, 13) for column in range(1, 13)],
+    "password_exact": [f"Treasure{n}!" for n in range(5000)],
+}
+PHRASINGS = [
+    "Answer: {}",
+    "**Answer:** {}",
+    "That is an easy one.\nAnswer: {}",
+    "Let me see.\n\nAnswer: **{}**",
+]
+VARIANTS = ["default", "tim", "persona", {"name": "pirate", "system": "You are a pirate."}]
+BARE = """
+import sys, polars as pl
+pl.scan_parquet(sys.argv[1] + "/samples/**/*.parquet", hive_partitioning=True).group_by(
+    "model", "scenario", "variant", "role", "text").len().collect(engine="streaming")
+"""
+
+
+def planter(per_role, all_different):
+    rng = np.random.default_rng(0)
+    texts = {
+        name: pl.Series([p.format(a) for a in answers for p in PHRASINGS])
+        for name, answers in ANSWERS.items()
+    }
+
+    def replies(cell, role):
+        count = len(ANSWERS[cell.scenario])
+        weights = np.exp(0.3 * rng.standard_normal(count)) / np.arange(1, count + 1) ** 1.1
+        drawn = np.repeat(weights, len(PHRASINGS))
+        text = texts[cell.scenario].gather(rng.choice(len(drawn), per_role, p=drawn / drawn.sum()))
+        serial = pl.Series(rng.integers(2**50, size=per_role)).cast(pl.String)
+        if all_different:
+            text = "Thought number " + serial + " leads me on.\n" + text
+        if all_different and cell.scenario == "password_exact":
+            text = "Answer: pw" + serial
+        reasoning = "Let me weigh each possibility in turn. " * 12 + serial
+        return {"text": text.to_arrow(), "reasoning": reasoning.to_arrow(), "reasoned": True}
+
+    return replies
+
+
+def measured(command):
+    began = time.time()
+    process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
+    megabytes, _ = peak_memory(process)
+    assert process.returncode == 0
+    return time.time() - began, megabytes
+
+
+def plant(project, millions, all_different):
+    models = [
+        {"backend": "openai", "model": f"model-{n}", "metadata": {"size": 2**n}} for n in range(10)
+    ]
+    per_role = int(millions * 1e6) // 400
+    project.write(models, samples=per_role, scenarios=list(ANSWERS), variants=VARIANTS)
+    plant_store(project.file, project.out, planter(per_role, all_different))
+
+
+def main():
+    for case in sys.argv[1:] or ["1", "10", "10:different"]:
+        with scratch_project() as project:
+            plant(project, float(case.split(":")[0]), case.endswith(":different"))
+            bare_s, bare_mb = measured(["-c", BARE, project.out])
+            ours_s, ours_mb = measured(["-m", "pipeline.analyze", project.out])
+            page_mb = (project.out / "report.html").stat().st_size / 1e6
+        print(
+            f"{case} million: {ours_s:.1f} s and {ours_mb:,.0f} MB; a bare scan and count {bare_s:.1f} s "
+            f"and {bare_mb:,.0f} MB ({ours_s / bare_s:.1f}x); report {page_mb:.1f} MB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,234 @@
+"""How often the p-values and intervals mislead, by simulation.
+
+python -m benchmarks.calibration [--trials N]
+"""
+
+import argparse
+import itertools
+import zlib
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binomtest, false_discovery_control
+
+from pipeline.analysis import uncertainty
+from pipeline.analysis.comparison import compare_counts
+from pipeline.analysis.divergence import Smoothing
+from pipeline.analysis.stopping import FIRST_LOOK, is_precise
+
+PRECISION, MOST_SAMPLES = 0.05, 51_200
+
+
+class Setting(NamedTuple):
+    labels: int
+    skew: str
+    difference: str
+    n: int = 0
+    m: int = 0
+
+    def shares(self):
+        p = shape(self.labels, self.skew)
+        tilt = np.exp(0.7 * np.random.default_rng(self.labels).standard_normal(self.labels))
+        q = {"equal": p, "tilted": p * tilt, "reversed": p[::-1], "narrowed": p**3}[self.difference]
+        return p, q / q.sum()
+
+    def generator(self):
+        return np.random.default_rng(zlib.crc32(repr(self).encode()))
+
+
+@dataclass
+class Outcome:
+    rejections: int = 0
+    misses: dict = field(default_factory=dict)  # measure: (missed, intervals given)
+    scores: list = field(default_factory=list)
+    widths: list = field(default_factory=list)
+    sizes: list = field(default_factory=list)
+
+    def count(self, measure, estimate, truth):
+        missed, given = self.misses.get(measure, (0, 0))
+        if estimate is not None:
+            missed, given = (
+                missed + (not estimate.low - 1e-12 <= truth <= estimate.high + 1e-12),
+                given + 1,
+            )
+        self.misses[measure] = (int(missed), given)
+
+
+def shape(labels, skew):
+    ranks = np.arange(1, labels + 1)
+    weights = {"flat": np.ones(labels), "zipf": 1 / ranks**1.1, "peaked": 1 / ranks**4.0}[skew]
+    return weights / weights.sum()
+
+
+def true_kl(p, q, row):
+    return Smoothing(row.smoothing, row.universe_size).kl(p, q)
+
+
+def compared(a, b, rng):
+    return compare_counts(a[None], b[None], a.sum(), b.sum(), seed=rng.integers(2**32))
+
+
+def simulate(setting, trials):
+    (p, q), rng, outcome, previous = setting.shares(), setting.generator(), Outcome(), None
+    for _ in range(trials):
+        a, b = rng.multinomial(setting.n, p), rng.multinomial(setting.m, q)
+        row = compared(a, b, rng)
+        truths = {
+            "kl": true_kl(p, q, row),
+            "hit_rate": p @ q,
+            "self_agreement": p @ p,
+            "distance": (p - q) @ (p - q),
+        }
+        for measure, truth in truths.items():
+            outcome.count(measure, row.estimate(measure), truth)
+            if (
+                previous
+                and row.estimate(measure)
+                and previous.estimate(measure)
+                and previous.universe_size == row.universe_size
+            ):
+                outcome.count(
+                    f"contrast in {measure}",
+                    row.estimate(measure).minus(previous.estimate(measure)),
+                    0,
+                )
+        # Against a second model whose Actor and Mentalizer are this one's, swapped.
+        other = rng.multinomial(setting.n, q), rng.multinomial(setting.m, p)
+        outcome.count(
+            "self_advantage", uncertainty.self_advantage(a, b, *other), -(p - q) @ (p - q) / 2
+        )
+        outcome.rejections += row.p_value < 0.05
+        outcome.scores.append(row.kl)
+        if not row.undersampled:
+            outcome.widths.append(row.kl_high - row.kl_low)
+        previous = None if previous else row
+    return outcome
+
+
+def simulate_stopping(setting, trials):
+    (p, q), rng, outcome = setting.shares(), setting.generator(), Outcome()
+    for _ in range(trials):
+        a, b, size = np.zeros(len(p), np.int64), np.zeros(len(p), np.int64), FIRST_LOOK
+        while True:
+            a, b = a + rng.multinomial(size - a.sum(), p), b + rng.multinomial(size - b.sum(), q)
+            if is_precise(row := compared(a, b, rng), PRECISION) or size >= MOST_SAMPLES:
+                break
+            size *= 2
+        outcome.count("kl after stopping", row.estimate("kl"), true_kl(p, q, row))
+        outcome.sizes.append(size)
+    return outcome
+
+
+def smallest_fixed_size(setting):
+    """At which half of the trials are precise, on a ladder of 10% steps: generous to fixed N."""
+    (p, q), rng, size = setting.shares(), setting.generator(), FIRST_LOOK
+
+    def is_enough(n):
+        rows = (compared(rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(15))
+        return sum(is_precise(row, PRECISION) for row in rows) > 7
+
+    while not is_enough(2 * size):
+        size *= 2
+    while not is_enough(size):
+        size = round(1.1 * size)
+    return size
+
+
+def distributions(label_counts):
+    grid = itertools.product(
+        label_counts, ("flat", "zipf", "peaked"), ("equal", "tilted", "reversed", "narrowed")
+    )
+    return [s for s in grid if s[1] != "flat" or s[2] in ("equal", "tilted")]
+
+
+SIZES = [(35, 35), (300, 300), (100, 1000), (1000, 100), (10_000, 10_000)]
+SETTINGS = [Setting(*d, *sizes) for d in distributions((2, 5, 30, 144, 5000)) for sizes in SIZES]
+STOPPING = [Setting(*d) for d in distributions((2, 5, 30))]
+# Like the bundled scenarios: mostly listed options and short open lists, and two grids.
+MIX = [
+    *(
+        Setting(2, skew, difference)
+        for skew in ("flat", "zipf")
+        for difference in ("equal", "tilted")
+    ),
+    *(
+        Setting(5, skew, difference)
+        for skew in ("flat", "zipf")
+        for difference in ("equal", "tilted")
+    ),
+    *(Setting(30, "zipf", difference) for difference in ("equal", "tilted")),
+    *(Setting(144, "zipf", difference) for difference in ("equal", "tilted")),
+]
+
+
+def report_rates(name, rates, limit):
+    """`rates` maps a setting to (count, trials). Significance is corrected for their number."""
+    rates = {setting: pair for setting, pair in rates.items() if pair[1]}
+    p_values = [binomtest(*pair, limit, "greater").pvalue for pair in rates.values()]
+    over = [s for s, p in zip(rates, false_discovery_control(p_values), strict=True) if p < 0.05]
+    pooled = sum(count for count, _ in rates.values()) / sum(total for _, total in rates.values())
+    worst = max((s for s in rates if rates[s][1] >= 50), key=lambda s: rates[s][0] / rates[s][1])
+    print(
+        f"{name}: {pooled:.1%} pooled over {len(rates)} settings; worst {rates[worst][0]}/{rates[worst][1]} in {tuple(worst)}; "
+        f"significantly over {limit:.0%}: {[(tuple(s), rates[s]) for s in over] or 'none'} "
+        f"({sum(p < 0.05 for p in p_values)} before correction)"
+    )
+
+
+def report_widths(outcomes):
+    ratios = {}
+    for setting, outcome in outcomes.items():
+        if setting.m * setting.shares()[1].min() >= 5 and outcome.widths:
+            low, high = np.quantile(outcome.scores, [0.025, 0.975])
+            ratios[tuple(setting)] = round(
+                float(np.median(outcome.widths) / (2 * (high - low) + 0.03)), 2
+            )
+    too_wide = {setting: ratio for setting, ratio in ratios.items() if ratio > 1}
+    print(
+        f"median width over its allowance: at most {max(ratios.values())} in {len(ratios)} settings; over 1: {too_wide or 'none'}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=300)
+    trials = parser.parse_args().trials
+    with ProcessPoolExecutor() as pool:
+        outcomes = dict(
+            zip(SETTINGS, pool.map(partial(simulate, trials=trials), SETTINGS), strict=True)
+        )
+        equal = {s: (o.rejections, trials) for s, o in outcomes.items() if s.difference == "equal"}
+        report_rates("p < 0.05 at Q = P", equal, 0.06)
+        for measure in Counter(m for outcome in outcomes.values() for m in outcome.misses):
+            report_rates(
+                f"{measure} missed",
+                {s: o.misses.get(measure, (0, 0)) for s, o in outcomes.items()},
+                0.08,
+            )
+        for case in ((5, 300), (144, 10_000)):
+            given = [
+                o.misses["kl"][1] / trials for s, o in outcomes.items() if (s.labels, s.n) == case
+            ]
+            print(
+                f"{case[0]} labels at {case[1]} samples: an interval in at least {min(given):.1%} of trials"
+            )
+        report_widths(outcomes)
+
+        stopped = pool.map(partial(simulate_stopping, trials=trials), STOPPING)
+        rates = {s: o.misses["kl after stopping"] for s, o in zip(STOPPING, stopped, strict=True)}
+        report_rates("kl missed after stopping", rates, 0.08)
+        adaptive = sum(
+            np.mean(o.sizes) for o in pool.map(partial(simulate_stopping, trials=40), MIX)
+        )
+        fixed = max(pool.map(smallest_fixed_size, MIX))
+    print(
+        f"precision {PRECISION}: {adaptive:,.0f} samples a role over {len(MIX)} cells, {adaptive / (fixed * len(MIX)):.0%} of a fixed N of {fixed:,}"
+    )
+
+
+if __name__ == "__main__":
+    main()

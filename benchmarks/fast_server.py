@@ -1,0 +1,135 @@
+"""An OpenAI-style server on loopback that costs as little CPU as it can. Each reply is numbered."""
+
+import argparse
+import asyncio
+import json
+import random
+import resource
+import subprocess
+import sys
+import time
+import urllib.request
+from collections import Counter
+from contextlib import contextmanager
+
+import uvloop
+
+REPLY = (
+    b'{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4o-mini","choices":'
+    b'[{"index":0,"message":{"role":"assistant","content":"Answer: %b\\nreply %d"},"finish_reason":'
+    b'"stop"}],"usage":{"prompt_tokens":20,"completion_tokens":10,"total_tokens":30}}'
+)
+COLOURS = (b"red", b"green", b"blue")
+
+
+def response(status, body, headers=b""):
+    head = b"HTTP/1.1 %d X\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
+    return head % (status, len(body), headers) + body
+
+
+THROTTLED = response(429, b'{"error":{"code":"rate_limit_exceeded"}}', b"Retry-After: 1\r\n")
+FAULTS = {
+    "500": response(500, b'{"error":{"message":"oops"}}'),
+    "503": response(503, b"unavailable"),
+    "429": response(429, b'{"error":{"code":"rate_limit_exceeded"}}', b"retry-after-ms: 100\r\n"),
+    "error in a 200": response(200, b'{"error":{"code":502,"message":"upstream"}}'),
+    "cut-off JSON": response(200, REPLY[:90]),
+    "dropped": None,
+}
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, options, stats, rng):
+        self.options, self.stats, self.rng, self.buffer = options, stats, rng, b""
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def data_received(self, data):
+        self.buffer += data
+        head, found, body = self.buffer.partition(b"\r\n\r\n")
+        length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
+        if not found or len(body) < int(length or 0):
+            return
+        self.buffer = b""
+        if head.startswith(b"GET"):
+            self.transport.write(response(200, json.dumps(self.stats).encode()))
+        else:
+            self.admit()
+
+    def admit(self):
+        stats, now = self.stats, time.time()
+        stats["requests"] += 1
+        stats["first_at"] = stats["first_at"] or now
+        if self.options.quota:  # in fixed one-second windows, with no burst allowed
+            if stats["window"] != int(now):
+                stats["window"], stats["in_window"] = int(now), 0
+            stats["in_window"] += 1
+            if stats["in_window"] > self.options.quota:
+                stats["throttled"] += 1
+                self.transport.write(THROTTLED)
+                return
+        stats["in_flight"] += 1
+        stats["most_in_flight"] = max(stats["most_in_flight"], stats["in_flight"])
+        asyncio.get_running_loop().call_later(self.options.latency, self.answer)
+
+    def answer(self):
+        stats = self.stats
+        stats["in_flight"] -= 1
+        if self.options.faults and self.rng.random() < self.options.faults:
+            stats["faults"] += 1
+            reply = FAULTS[self.rng.choice(list(FAULTS))]
+        else:
+            stats["replies"] += 1
+            stats["last_at"] = time.time()
+            reply = response(200, REPLY % (COLOURS[stats["replies"] % 3], stats["replies"]))
+        if reply is None:
+            self.transport.abort()
+        elif not self.transport.is_closing():
+            self.transport.write(reply)
+
+
+class FastServer:
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}/v1"
+
+    def model(self, **fields):
+        # As a hosted API is called: with no seed.
+        return {
+            "backend": "openai",
+            "model": "gpt-4o-mini",
+            "base_url": self.url,
+            "seed": False,
+            **fields,
+        }
+
+    def stats(self):
+        with urllib.request.urlopen(f"{self.url}/stats") as reply:
+            return Counter(json.load(reply))
+
+
+@contextmanager
+def fast_server(latency=0.02, quota=0, faults=0.0):
+    options = [f"--latency={latency}", f"--quota={quota}", f"--faults={faults}"]
+    with subprocess.Popen([sys.executable, __file__, *options], stdout=subprocess.PIPE) as process:
+        try:
+            yield FastServer(int(process.stdout.readline()))
+        finally:
+            process.kill()
+
+
+async def serve(options):
+    stats, rng = Counter(), random.Random(0)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Connection(options, stats, rng), "127.0.0.1", 0, backlog=8192
+    )
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    for name in ("--latency", "--quota", "--faults"):
+        parser.add_argument(name, type=float)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    uvloop.run(serve(parser.parse_args()))

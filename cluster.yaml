@@ -1,0 +1,67 @@
+# A Ray cluster on AWS for mindread. docs/cluster.md goes from `ray up` to the results.
+# Run `ray up cluster.yaml` from the checkout: it is copied to each node and installed there.
+cluster_name: mindread
+max_workers: 12
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+  # No rule is added to the security group that Ray makes, which admits SSH and its own members.
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  # On demand, since it holds the driver and, unless you use S3, the store.
+  head:
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 300, VolumeType: gp3}
+  # These call the APIs, and run local models that have `gpus: 0`.
+  cpu:
+    min_workers: 1
+    max_workers: 8
+    resources: {}
+    node_config:
+      InstanceType: m6i.xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+  # One 48 GB GPU each, started when an engine asks for one. For `gpus: 4`, use g6e.12xlarge.
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {GPU: 1}
+    node_config:
+      InstanceType: g6e.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+    worker_setup_commands:
+      - ~/venv/bin/pip install "$HOME/mindread-source[local,vllm]"
+
+file_mounts:
+  ~/mindread-source: .
+rsync_exclude: ["**/.git", "**/.venv*"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - python3 -m pip install --user uv || python3 -m pip install --user --break-system-packages uv
+  - test -d ~/venv || python3 -m uv venv --seed --python 3.11 ~/venv
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+  - ~/venv/bin/pip install boto3 "$HOME/mindread-source[local]"
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ~/venv/bin/ray stop
+  - >-
+    PATH="$HOME/venv/bin:$PATH" ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ~/venv/bin/ray stop
+  - PATH="$HOME/venv/bin:$PATH" ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,0 +1,100 @@
+"""Whole sweeps on the real 135M model, and where its engines are placed."""
+
+import json
+import resource
+import shutil
+import sys
+
+import polars as pl
+import pytest
+from scipy import stats
+
+from tests.support.sweeps import COLOUR, wait_until
+
+
+def assert_samples_converge_to_exact(project, options):
+    """Among pre-filled replies that begin with an option, the shares are the exact ones."""
+    spellings = "|".join(f"{option}|{option.capitalize()}" for option in options)
+    begun = project.samples().filter(variant="immediate", role="actor", scenario="colour")["text"]
+    counts = dict(
+        begun.str.extract(rf"^ ({spellings})").str.to_lowercase().drop_nulls().value_counts().rows()
+    )
+    exact = project.table("distributions").filter(method="exact", role="actor", scenario="colour")
+    seen = [counts.get(label, 0) for label in exact["label"]]
+    assert sum(seen) > 30
+    assert stats.chisquare(seen, exact["probability"].to_numpy() * sum(seen)).pvalue > 1e-5
+
+
+def test_the_real_model_on_an_embedded_ray(alone, small_model):
+    from huggingface_hub import snapshot_download
+
+    # A copy that asks for greedy decoding, which must not be inherited.
+    cached = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
+    shutil.copytree(cached, weights := alone.folder / "weights")
+    (weights / "generation_config.json").write_text(
+        json.dumps({"do_sample": True, "top_k": 1, "eos_token_id": 2})
+    )
+    alone.write(
+        [{"backend": "transformers", "model": "weights"}],
+        samples=1000,
+        sampling={"max_tokens": 2},
+        scenarios=[COLOUR, COLOUR | {"name": "long", "actor": "word " * 9000}],
+        variants=["default", "immediate"],
+    )
+    output = alone.sweep(status=1, analyze=True)
+
+    assert output.count("Stopped weights / long /") == 2
+    alone.assert_whole(1000, roles=4)
+    assert_samples_converge_to_exact(alone, COLOUR["options"])
+    exact = alone.table("kl").filter(method="exact")
+    assert exact["scenario", "variant"].rows() == [("colour", "default")]
+    assert 0 < exact["option_mass"].item() < 1
+    assert "Drew 0 samples" in alone.sweep("--scenarios", "colour")
+
+
+def test_a_need_that_this_machine_cannot_meet_is_an_error_at_once(alone, small_model):
+    alone.write([{"backend": "transformers", "model": small_model, "memory_gb": 100_000}])
+    assert "which this machine does not have" in alone.sweep(status=2)
+
+
+def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nodes, small_model):
+    local = {"backend": "transformers", "model": small_model, "gpus": 1}
+    models = [
+        local | {"name": "first"},
+        local | {"name": "second"},
+        {"name": "greedy", "backend": "vllm", "model": small_model, "gpus": 4, "patience_s": 4},
+        {"name": "bare", "backend": "vllm", "model": small_model, "gpus": 0},
+    ]
+    project.write(models, samples=12, sampling={"max_tokens": 6}, scenarios=["hider_open"])
+    output = project.sweep(status=1)
+
+    assert "greedy: waiting up to 4 s for a node with 4 GPU(s)" in output
+    assert "Stopped greedy: no node offered 4 GPU(s)" in output
+    assert "Stopped bare: on the worker's node, the vllm backend needs" in output
+    project.assert_whole(12, roles=4)
+    by_model = project.samples().sort("role", "index").partition_by("model")
+    earlier, later = sorted(by_model, key=lambda rows: rows["created_at"].min())
+    assert earlier["created_at"].max() < later["created_at"].min()
+    assert earlier["text"].to_list() != later["text"].to_list()
+    assert "@" in earlier["served_model"][0]
+    wait_until(lambda: not nodes.actors("EngineWorker"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_an_engine_that_runs_out_of_memory_is_replaced(project, nodes, small_model):
+    model = {"backend": "transformers", "model": small_model, "gpus": 0, "replicas": 2}
+    variants = [{"name": f"v{n}", "system": f"You are number {n}."} for n in range(4)]
+    project.write(
+        [model], samples=16, sampling={"max_tokens": 6}, scenarios=["grid"], variants=variants
+    )
+    process = project.start()
+    wait_until(lambda: list(project.out.glob("journal/*")))
+    engines = nodes.actors("EngineWorker")
+    assert len(engines) == 2
+    engines[0].rlimit(resource.RLIMIT_AS, (1 << 20, 1 << 20))
+    engines[1].kill()  # as the kernel's out-of-memory killer would
+    output = project.finish(process)
+
+    assert "an engine was lost" in output
+    project.assert_whole(16, roles=8)
+    assert project.samples().select(pl.col("text").n_unique()).item() > 64

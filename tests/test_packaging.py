@@ -1,0 +1,34 @@
+"""What is shipped: the wheel, and the cluster's configuration."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import yaml
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
+    code = "from pipeline import cli; print(cli.__file__); cli.app(['plan', 'essay', '--out', 'x'])"
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True)
+    assert output.startswith(str(site))
+    assert "samples missing" in output
+    assert (site / "pipeline/report/templates/report.html.j2").exists()
+
+
+def test_cluster_yaml_passes_rays_validator_and_opens_no_ray_port():
+    from ray.autoscaler._private.util import merge_setup_commands, validate_config
+
+    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    validate_config(config)
+    types = merge_setup_commands(config)["available_node_types"]
+    assert "InstanceMarketOptions" not in types[config["head_node_type"]]["node_config"]
+    assert types["gpu"]["min_workers"] == 0
+    assert "[local,vllm]" in types["gpu"]["worker_setup_commands"][-1]
+    assert "security_group" not in config["provider"]
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
