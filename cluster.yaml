@@ -3,6 +3,7 @@
 cluster_name: mindread
 max_workers: 12
 idle_timeout_minutes: 5
+auth_mode: token
 
 provider:
   type: aws
@@ -13,6 +14,15 @@ provider:
 auth:
   ssh_user: ubuntu
 
+setup_commands:
+  - &python >-
+    test -d ~/venv || (python3 -m pip install --user uv &&
+    python3 -m uv venv --seed --python 3.11 ~/venv &&
+    echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc)
+  - ~/venv/bin/pip install boto3 "$HOME/mindread-source[local]"
+head_setup_commands: []
+worker_setup_commands: []
+
 head_node_type: head
 available_node_types:
   # On demand, since it holds the driver and, unless you use S3, the store.
@@ -20,6 +30,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      # Ray's default image is too old for torch. This is AWS's Ubuntu 22.04 with NVIDIA drivers.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 300, VolumeType: gp3}
@@ -31,6 +43,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       InstanceMarketOptions: {MarketType: spot}
+      ImageId: *image
       BlockDeviceMappings: *disk
   # One 48 GB GPU each, started when an engine asks for one. For `gpus: 4`, use g6e.12xlarge.
   gpu:
@@ -40,22 +53,16 @@ available_node_types:
     node_config:
       InstanceType: g6e.2xlarge
       InstanceMarketOptions: {MarketType: spot}
+      ImageId: *image
       BlockDeviceMappings: *disk
-    worker_setup_commands:
+    worker_setup_commands:  # in place of setup_commands
+      - *python
       - ~/venv/bin/pip install "$HOME/mindread-source[local,vllm]"
 
 file_mounts:
   ~/mindread-source: .
 rsync_exclude: ["**/.git", "**/.venv*"]
 rsync_filter: [.gitignore]
-
-setup_commands:
-  - python3 -m pip install --user uv || python3 -m pip install --user --break-system-packages uv
-  - test -d ~/venv || python3 -m uv venv --seed --python 3.11 ~/venv
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
-  - ~/venv/bin/pip install boto3 "$HOME/mindread-source[local]"
-head_setup_commands: []
-worker_setup_commands: []
 
 head_start_ray_commands:
   - ~/venv/bin/ray stop

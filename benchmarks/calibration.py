@@ -173,7 +173,8 @@ def report_rates(name, rates, limit):
     pooled = sum(count for count, _ in rates.values()) / sum(total for _, total in rates.values())
     worst = max((s for s in rates if rates[s][1] >= 50), key=lambda s: rates[s][0] / rates[s][1])
     print(
-        f"{name}: {pooled:.1%} pooled over {len(rates)} settings; worst {rates[worst][0]}/{rates[worst][1]} in {tuple(worst)}; "
+        f"{name}: {pooled:.1%} pooled over {len(rates)} settings; "
+        f"worst {rates[worst][0]}/{rates[worst][1]} in {tuple(worst)}; "
         f"significantly over {limit:.0%}: {[(tuple(s), rates[s]) for s in over] or 'none'} "
         f"({sum(p < 0.05 for p in p_values)} before correction)"
     )
@@ -189,7 +190,8 @@ def report_widths(outcomes):
             )
     too_wide = {setting: ratio for setting, ratio in ratios.items() if ratio > 1}
     print(
-        f"median width over its allowance: at most {max(ratios.values())} in {len(ratios)} settings; over 1: {too_wide or 'none'}"
+        f"median width over its allowance: at most {max(ratios.values())} in {len(ratios)} settings; "
+        f"over 1: {too_wide or 'none'}"
     )
 
 
@@ -226,7 +228,8 @@ def main():
         )
         fixed = max(pool.map(smallest_fixed_size, MIX))
     print(
-        f"precision {PRECISION}: {adaptive:,.0f} samples a role over {len(MIX)} cells, {adaptive / (fixed * len(MIX)):.0%} of a fixed N of {fixed:,}"
+        f"precision {PRECISION}: {adaptive:,.0f} samples a role over {len(MIX)} cells, "
+        f"{adaptive / (fixed * len(MIX)):.0%} of a fixed N of {fixed:,}"
     )
 
 

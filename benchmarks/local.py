@@ -132,7 +132,8 @@ def vllm(name, sizes):
         )
         bare = apart(with_llm_chat, name, definition, samples)
         print(
-            f"N = {samples:,}: mindread {rate:.2f} samples/s, LLM.chat {bare:.2f}: {rate / bare:.0%}; loading {loading_s:.0f} s",
+            f"N = {samples:,}: mindread {rate:.2f} samples/s, LLM.chat {bare:.2f}: "
+            f"{rate / bare:.0%}; loading {loading_s:.0f} s",
             flush=True,
         )
 

@@ -91,7 +91,8 @@ def main():
         f"{SAMPLES:,} samples in {seconds:.0f} s, none missing and none doubled; kills: {dict(kills)}"
     )
     print(
-        f"{stats['requests']:,} calls, {stats['faults']:,} faults, {twice:,} replies paid for twice ({twice / SAMPLES:.2%})"
+        f"{stats['requests']:,} calls, {stats['faults']:,} faults, "
+        f"{twice:,} replies paid for twice ({twice / SAMPLES:.2%})"
     )
     print(f"the server billed ${billed:.2f}; the ledger has {spend}")
 

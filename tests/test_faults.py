@@ -35,8 +35,8 @@ def test_lost_workers_and_nodes_are_replaced_and_new_nodes_are_used(project, ser
     project.write([server.model("m", numbered(0.02), requests_per_minute=12_000)], samples=2500)
     process = project.start()
     after_more_calls(server, 100)
-    assert len(workers := wait_until(lambda: (w := nodes.actors("ApiWorker"))[1:] and w)) == 2
-    workers[0].kill()
+    wait_until(lambda: len(nodes.actors("ApiWorker")) == 2)
+    nodes.actors("ApiWorker")[0].kill()
     late = nodes.add(num_cpus=1)
     wait_until(lambda: nodes.actors("ApiWorker", late))
     after_more_calls(server, 600)

@@ -22,13 +22,15 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 
 def test_cluster_yaml_passes_rays_validator_and_opens_no_ray_port():
-    from ray.autoscaler._private.util import merge_setup_commands, validate_config
+    from ray.autoscaler._private.util import prepare_config, validate_config
 
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
     validate_config(config)
-    types = merge_setup_commands(config)["available_node_types"]
+    types = config["available_node_types"]
     assert "InstanceMarketOptions" not in types[config["head_node_type"]]["node_config"]
     assert types["gpu"]["min_workers"] == 0
+    # A node type's own set-up replaces the common one.
+    assert types["gpu"]["worker_setup_commands"][:-1] == config["setup_commands"][:-1]
     assert "[local,vllm]" in types["gpu"]["worker_setup_commands"][-1]
     assert "security_group" not in config["provider"]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]

@@ -18,7 +18,7 @@ from tests.support.sweeps import COLOUR, Project
 
 HOSTILE = '<img src=x onerror="alert(1)">\x1b[31m[bold]'
 FORMULA = "=HYPERLINK(1)"
-SCRIPT = "</pre><script>alert(1)</script>"
+SCRIPT = "</pre><script>alert(1)</script>!"
 
 
 def replies(cell, role):

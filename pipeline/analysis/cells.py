@@ -54,11 +54,9 @@ def sampled_result(
         result.positions = _positions(counts, scenario)
     notes = _notes(record, counts, abandoned, result.positions)
     if scenario.payoffs is None:
+        (a, b), replies = counts.by_rotation(), counts.replies
         result.comparison = compare_counts(
-            *counts.by_rotation(),
-            *(counts.replies[role] for role in ROLES),
-            smoothing,
-            permutations,
+            a, b, replies["actor"], replies["mentalizer"], smoothing, permutations
         )
         for note in notes:
             result.comparison.add_note(note)

@@ -98,7 +98,7 @@ def compare_counts(
     """Counts have a row for each rotation and a column for each label."""
     # An order that depends on the counts alone, so that the random draws do too.
     order = np.lexsort(np.vstack([by_rotation_a, by_rotation_b]))
-    order = order[(by_rotation_a + by_rotation_b).any(axis=0)[order]]
+    order = order[(by_rotation_a + by_rotation_b).sum(axis=0)[order] > 0]
     by_rotation_a, by_rotation_b = by_rotation_a[:, order], by_rotation_b[:, order]
     a, b = by_rotation_a.sum(axis=0), by_rotation_b.sum(axis=0)
     n, m, smoothing = int(a.sum()), int(b.sum()), Smoothing.over(len(a), weight)

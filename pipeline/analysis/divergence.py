@@ -39,7 +39,7 @@ def shares(counts: Counts) -> Shares:
 
 
 def sampled_kl(a: Counts, b: Counts, weight: float) -> float:
-    return Smoothing.over(np.count_nonzero(a + b), weight).kl(shares(a), shares(b))
+    return Smoothing.over(int(np.count_nonzero(a + b)), weight).kl(shares(a), shares(b))
 
 
 def exact_kl(p: Shares, q: Shares) -> float:

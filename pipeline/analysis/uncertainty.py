@@ -118,7 +118,8 @@ def _cross_variance(a: Counts, b: Counts) -> float:
     p, q, n, m = shares(a), shares(b), float(a.sum()), float(b.sum())
     hits = float(p @ q)
     trace = max(0.0, hits - float((p * q) @ (p + q)) + hits**2)
-    return (trace + _UNSEEN_REPLIES**2 * max(p.max(), q.max()) ** 2 / (n * m)) / (n * m)
+    unseen = (_UNSEEN_REPLIES * float(max(p.max(), q.max()))) ** 2 / (n * m)
+    return (trace + unseen) / (n * m)
 
 
 def _longest(estimate: float, observed: float, linear: float, at_zero: float) -> float:

@@ -73,7 +73,7 @@ class Branches:
             input_ids=ids,
             position_ids=torch.full_like(ids, self.position),
             use_cache=True,
-            **{_cache_argument(type(self.model)): self.cache},
+            **{_cache_argument(self.model.__class__): self.cache},
             **({"shared_prompt": self.shared} if self.shared else {}),
         )
         self.position += 1

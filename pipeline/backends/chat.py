@@ -1,5 +1,6 @@
 """Between text and a local engine's tokens."""
 
+import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from pipeline.backends.protocol import (
 from pipeline.backends.reasoning import make_reply
 
 _WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
+_CURRENT_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Rendered(NamedTuple):
@@ -33,7 +35,10 @@ def render(engine: Engine, prompt: Prompt, today: datetime, answer_now: bool = F
     """`today` is fixed for a store, since some templates print the date."""
     if not engine.tokenizer.chat_template:
         raise Failure(Verdict.MODEL, "it has no chat template; choose an instruction-tuned model")
-    arguments = {"strftime_now": today.strftime, **prompt.extra.get("chat_template_kwargs", {})}
+    template = _CURRENT_DATE.sub(
+        lambda call: repr(today.strftime(call[2])), engine.tokenizer.get_chat_template()
+    )
+    arguments = {"chat_template": template, **prompt.extra.get("chat_template_kwargs", {})}
     try:
         text = engine.tokenizer.apply_chat_template(
             prompt.messages, tokenize=False, add_generation_prompt=True, **arguments

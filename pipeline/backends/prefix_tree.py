@@ -156,7 +156,7 @@ def draw_tokens(
 
 
 def _weights(logits: Tensor, sampling: dict[str, Any]) -> Tensor:
-    scaled = logits.float() / sampling["temperature"]
+    scaled: Tensor = logits.float() / sampling["temperature"]
     if 0 < sampling["top_k"] < scaled.shape[1]:
         lowest = scaled.topk(sampling["top_k"]).values[:, -1:]
         scaled = scaled.masked_fill(scaled < lowest, -torch.inf)

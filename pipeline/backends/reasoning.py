@@ -45,7 +45,8 @@ def _split_tags(text: str) -> tuple[str, list[str]]:
 
 def _split_channels(text: str) -> tuple[str, list[str]]:
     before, *parts = _CHANNEL.split(text)
-    answer, reasoning = [_CHANNEL_END.sub("", before)], []
+    answer = [_CHANNEL_END.sub("", before)]
+    reasoning: list[str] = []
     for channel, message in zip(parts[::2], parts[1::2], strict=True):
         (answer if channel == "final" else reasoning).append(_CHANNEL_END.sub("", message))
     return "".join(answer), reasoning

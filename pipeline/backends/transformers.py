@@ -59,10 +59,15 @@ class TransformersEngine:
         job = self._jobs[0]
         try:
             if self._tree is None:
+                root, logits = Branches.from_prompt(self._model, job.tokens, self._share)
                 self._tree = PrefixTree(
-                    *Branches.from_prompt(self._model, job.tokens, self._share),
-                    *(len(job.indices), job.sampling, self._stop_tokens),
-                    *(self._room, self._generator),
+                    root,
+                    logits,
+                    len(job.indices),
+                    job.sampling,
+                    self._stop_tokens,
+                    self._room,
+                    self._generator,
                 )
                 self._growing = self._tree.grow()
             next(self._growing, None)

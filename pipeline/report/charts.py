@@ -127,7 +127,9 @@ def _chart(rows: Iterable[Mapping[str, Any]]) -> Any:
 
 def _svg(chart: Any) -> str:
     styled = (
-        chart.configure_axis(labelLimit=420, labelFontSize=11)
+        # Vega-Lite would paste axis titles into the expressions that make ARIA labels.
+        chart.configure(aria=False)
+        .configure_axis(labelLimit=420, labelFontSize=11)
         .configure_legend(orient="bottom", columns=3, labelLimit=200)
         .configure_view(stroke=None)
     )

@@ -113,7 +113,7 @@ class Limiter:
             self._calm_epochs += 1
             # Slowly past the rate that was last refused, then faster in case the limit has risen.
             # At a low rate one refusal is a large share, so there it is slower still.
-            growth = min(0.25, 0.001 * self._calm_epochs**1.5) * min(1, 0.3 + epoch.sent / 30)
+            growth = min(0.25, 0.001 * self._calm_epochs**1.5) * min(1, 0.1 + epoch.sent / 40)
             self._learned = min(self._learned * (1 + growth), _HIGHEST_RATE)
             return
         self._refusals += epoch.throttled

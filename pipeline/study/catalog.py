@@ -47,7 +47,7 @@ def catalog_for(plan: Plan, store: Store) -> Catalog:
 
 def _still_planned(plan: Plan, key: CellKey) -> bool:
     study = plan.study
-    lists = (study.models, study.scenarios, study.variants)
+    lists: tuple[list[Any], ...] = (study.models, study.scenarios, study.variants)
     return all(
         any(entry.name == name for entry in entries)
         for name, entries in zip(key, lists, strict=True)
@@ -109,7 +109,7 @@ def _differences(subject: str, stored: dict[str, Any], wanted: dict[str, Any]) -
         before, after = stored.get(setting), wanted.get(setting)
         if before != after:
             was, now = ("unset" if value is None else repr(value) for value in (before, after))
-            start = max(0, len(commonprefix([was, now])) - 30)
+            start = max(0, len(commonprefix([was, now])) - 30)  # noqa: RUF071 (not paths)
             differences.append(
                 f"{subject}: {setting} was {was[start : start + 80]}, "
                 f"and is now {now[start : start + 80]}"

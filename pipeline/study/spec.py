@@ -220,7 +220,8 @@ class Scenario(Spec):
         if self.mentalizer is not None:
             raise FieldError("mentalizer", "a game has only an actor; remove this or `payoffs`")
         moves = set(self.options)
-        if not moves or any(set(row) != moves for row in (self.payoffs, *self.payoffs.values())):
+        rows = [set(self.payoffs), *map(set, self.payoffs.values())]
+        if not moves or any(row != moves for row in rows):
             raise FieldError("payoffs", "give a payoff for each option against each option")
         if self.better is None:
             raise FieldError("better", "missing; say whether `higher` or `lower` payoffs are")

@@ -89,7 +89,7 @@ class Document:
     def _mapping(self, events: Iterator[Any], place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}
         while not isinstance(event := next(events), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
+            if type(event) is not yaml.ScalarEvent or event.start_mark is None:
                 raise self.error(place, "a key must be plain text; quote text that starts with `{`")
             key = event.value
             self.lines[(*place, key)] = event.start_mark.line + 1

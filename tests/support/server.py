@@ -37,7 +37,10 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
     output = output_tokens * len(texts)
     if backend == "anthropic":
         return {
-            "id": "msg_1", "type": "message", "role": "assistant", "model": model,
+            "id": "msg_1",
+            "type": "message",
+            "role": "assistant",
+            "model": model,
             "content": [{"type": "text", "text": texts[0]}],
             "stop_reason": "end_turn",
             "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": output},
@@ -56,7 +59,10 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
             },
         }
     return {
-        "id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": model,
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
         "choices": [
             {"index": n, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
             for n, text in enumerate(texts)
