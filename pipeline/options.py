@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from pipeline.terminal import escape_unprintable_output
+
 Study = Annotated[str, typer.Argument(help="A study file, or a bundled study's name.")]
 StoreFolder = Annotated[str, typer.Argument(metavar="DIR", help="A store: a folder or s3:// URI.")]
 Out = Annotated[
@@ -23,6 +25,7 @@ Names = Annotated[
 
 
 def make_app(*commands: Callable[..., Any]) -> typer.Typer:
+    escape_unprintable_output()
     # Typer's own tracebacks can show local variables, and so keys.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     for command in commands:

@@ -1,5 +1,6 @@
 """Terminal output in which names, replies and servers' messages are only ever text."""
 
+import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,12 @@ _CONTROL = re.compile(
 def printable(text: str) -> str:
     """Spell out escape codes and direction overrides."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def escape_unprintable_output() -> None:
+    """A name that the terminal's encoding lacks must not end a sweep."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(text: str = "") -> None:

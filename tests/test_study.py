@@ -52,6 +52,7 @@ def plan(tmp_path):
         STUDY.encode("utf-16"),
         f"---\n# a comment\n{STUDY}\n\n---\n",
         STUDY.replace("100", "1e2"),
+        STUDY.replace("- grid", "- name: grid") + "contrasts:\n",
         STUDY.replace("100", '"100"'),
         STUDY.replace("true", "yes"),
         STUDY.replace("    backend: openai", "    <<: {backend: openai, name: other}"),

@@ -32,7 +32,7 @@ class TransformersEngine:
         self._share = share_prompts(self._model)
         config = self._model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", 1 << 20)
-        self.served_model = versioned_name(model, source)
+        self.served_model = versioned_name(model, source, network.dtype)
         ends = self._model.generation_config.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]
         self._stop_tokens = [token for token in ends if token is not None]

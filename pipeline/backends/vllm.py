@@ -37,7 +37,7 @@ class VllmEngine:
         self._engine = self._llm.llm_engine
         self.tokenizer = self._llm.get_tokenizer()
         self.context_length: int = self._engine.model_config.max_model_len
-        self.served_model = versioned_name(model, source)
+        self.served_model = versioned_name(model, source, self._engine.model_config.dtype)
         self._requests: dict[str, tuple[int, int]] = {}
         self._ids = count()
 

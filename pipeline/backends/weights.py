@@ -28,12 +28,13 @@ def weights_source(model: Model, study_folder: Path) -> str:
     return model.model
 
 
-def versioned_name(model: Model, source: str) -> str:
-    """The name with the hub's commit, so that new weights under an old name show."""
+def versioned_name(model: Model, source: str, dtype: object) -> str:
+    """With the hub's commit and the number type, so that a change under one name shows."""
     from huggingface_hub import try_to_load_from_cache
 
+    name = model.model
     if not os.path.isdir(source):
         config = try_to_load_from_cache(source, "config.json", revision=model.revision)
         if isinstance(config, str):
-            return f"{model.model}@{Path(config).parent.name[:12]}"
-    return model.model
+            name += f"@{Path(config).parent.name[:12]}"
+    return f"{name} {str(dtype).removeprefix('torch.')}"

@@ -37,7 +37,8 @@ class ApiPool:
     ) -> None:
         self.workers: list[Worker] = []
         self._books, self._cluster = books, cluster
-        self._look_at = now
+        self._look_at = self._staffed_at = now
+        self._mentioned_wait = False
         self._losses_in_a_row = 0
         self._troubled: set[str] = set()
         self._answered_at: dict[str, float] = {}
@@ -67,6 +68,7 @@ class ApiPool:
         if now < self._look_at or not self.has_work():
             return
         self._look_at = now + _LOOK_FOR_NODES_S
+        self._watch_the_wait(now)
         nodes = self._cluster.nodes()
         placed = Counter(worker.node for worker in self.workers)
         # A head with no CPUs is meant to be spared, unless there is nowhere else.
@@ -132,6 +134,21 @@ class ApiPool:
     def close(self) -> None:
         for worker in self.workers:
             ray.kill(worker.actor)
+
+    def _watch_the_wait(self, now: float) -> None:
+        if any(worker.has_reported for worker in self.workers):
+            self._staffed_at = now
+        waited_s = now - self._staffed_at
+        if waited_s > self.silence_s and not self._mentioned_wait:
+            self._mentioned_wait = True
+            warn("Waiting for a node with a free CPU to call the APIs from.")
+        streams = (state.stream for state in self._states.values())
+        if waited_s > self.silence_s:
+            self._books.fail(
+                (stream for stream in streams if waited_s > stream.cell.model.patience_s),
+                "waiting",
+                f"no node had a free CPU for {duration(waited_s)}; add one, or end other jobs",
+            )
 
     def _deal(self, lane: Lane, calls: int, now: float) -> list[Order]:
         def size(stream: Stream, room: int) -> tuple[int, int]:

@@ -68,6 +68,7 @@ class Ledger:
                 self._worst[stream] = worst
         self._metered: Counter[str] = Counter()
         self._metered_usd: dict[str, float] = defaultdict(float)
+        self._tokens = np.zeros(2)
         self._on_disk = -math.inf
         self.review()
 
@@ -117,6 +118,7 @@ class Ledger:
             if outcome.stored:
                 self._metered[model.name] += len(outcome.stored)
                 self._metered_usd[model.name] += confirmed + unconfirmed
+                self._tokens += (outcome.input_tokens, outcome.output_tokens)
             # A server that exceeds our worst case will do so again.
             self._worst[stream] = max(self._worst[stream], model.price.usd(*outcome.dearest))
 
@@ -160,6 +162,10 @@ class Ledger:
         self._level = low
 
     def _expected(self, stream: Stream) -> float:
-        name = stream.cell.model.name
-        count = self._metered[name]
-        return self._metered_usd[name] / count if count else self._worst[stream]
+        model = stream.cell.model
+        if count := self._metered[model.name]:
+            return self._metered_usd[model.name] / count
+        # Going by the others' replies: at its worst case, a silent model would hold them all up.
+        if model.price and self._tokens.any():
+            return model.price.usd(*self._tokens / self._metered.total())
+        return self._worst[stream]

@@ -130,7 +130,6 @@ class Sweep:
             if self._interrupts.received:
                 self._end("interrupted")
                 self._writer.close()
-                self._interrupts.leave()
 
     def _end(self, state: str) -> None:
         self._run.state, self._run.updated_at = state, time.time()

@@ -34,6 +34,8 @@ class Interrupts:
             yield
         finally:
             self._deferring = False
+        if self.received:
+            self.leave()
 
     def leave(self) -> NoReturn:
         # Our children are an embedded Ray, whose orderly shutdown takes too long.

@@ -41,6 +41,7 @@ class StudyFile:
         return self.document.error(("models", position, field), problem)
 
 
+@cache
 def bundled(kind: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((JOBS / kind).glob("*.yaml"))}
 
@@ -92,6 +93,10 @@ def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
     """A bare name is a bundled entry; `preset:` is one with some fields replaced."""
     if isinstance(entry, str):
         entry = {"preset": entry}
+    elif (
+        isinstance(entry, dict) and entry.keys() == {"name"} and str(entry["name"]) in bundled(kind)
+    ):
+        entry = {"preset": entry["name"]}
     if not isinstance(entry, dict) or "preset" not in entry:
         return entry
     changes = dict(entry)
@@ -101,8 +106,11 @@ def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
             (kind, position),
             f"no bundled {kind[:-1]} is called `{name}`; {suggestion(name, list(presets))}",
         )
-    merged = _preset(presets[name]) | changes
-    return {key: value for key, value in merged.items() if value is not None}
+    preset = _preset(presets[name])
+    for field in ("sampling", "engine", "metadata"):
+        if isinstance(changes.get(field), dict):
+            changes[field] = preset.get(field, {}) | changes[field]
+    return preset | changes
 
 
 def _overrides(samples: str | None, budget: float | None) -> dict[str, Any]:

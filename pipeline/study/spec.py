@@ -53,10 +53,13 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 raise FieldError(key, f"unknown key; {suggestion(key, list(cls.model_fields))}")
-        return given
+        # A key with no value is as if left out. In `sampling` it also undoes the study's setting.
+        return {k: value for k, value in given.items() if value is not None or cls is Sampling}
 
 
 class Sampling(Spec):

@@ -50,8 +50,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else "?"
             raise InputError(
-                f"{self.path}, line {line}: not valid YAML ({error.problem}). Indent with "
-                'spaces, not tabs, and put "straight quotes" around text with `: ` or `{` in it.'
+                f"{self.path}, line {line}: not valid YAML ({error.problem}). Use plain "
+                'spaces, not tabs or no-break spaces, and put "straight quotes" around text with `: ` or `{` in it.'
             ) from None
         except yaml.YAMLError:
             raise self.error((), "it is not plain UTF-8 text; save it as UTF-8") from None
