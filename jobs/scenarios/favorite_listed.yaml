@@ -17,4 +17,5 @@ filler: [ice cream, icecream, flavour, flavor, flavoured, flavored, tub]
 aliases:
   chocolate: [chocolates]
   strawberry: [strawberries]
+  mint: [mints]
   pistachio: [pistachios]

@@ -6,8 +6,8 @@ from pipeline.analysis import mentions, phrases
 from storage.schema import ScenarioRecord
 
 _MARK = "\x1e"
-_ANSWER = r"answer"
-_SECRET = r"answer|pass(?:word|phrase|code)(?: (?:for|to) the \w+)?"
+_ANSWER = r"answer(?:ing)?"
+_SECRET = rf"{_ANSWER}|pass(?:word|phrase|code)(?: (?:for|to) the \w+)?"
 _READERS = {
     "choice": mentions.read_choice,
     "cell": mentions.read_cell,
@@ -49,8 +49,9 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         .str.replace_all(r"[\x00-\x08\x1e\x1f\r\u200b\ufeff]", "")
         .str.replace_all(r"(?s)<think>.*?(?:</think>|\z)", "")
         .str.replace(r"(?s)\A.*</think>", "")
-        # Our own instruction, quoted back, marks nothing.
-        .str.replace_all(r"""(?i)["“']answer:["”']""", "that word")
+        # Our own instruction, quoted back in mid-line, marks nothing.
+        .str.replace_all(r"""(?i) ["“']answer:["”']""", " that word")
+        .str.replace_all(rf'(?i)["“]((?:{word}):[^"”\n]*)["”]', "$1\n")
         .str.replace_all(r"```[a-z]*\n|\n```", "\n")
         .str.replace_all(
             rf"(?i)(?:\*\*|__)((?:\w+ )?(?:{word})[ :][^\n]*?|{word})(?:\*\*|__)", "$1"
@@ -58,7 +59,7 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         .str.replace_all(r"\\(?:text|textbf|mathrm|texttt)\{([^{}]*)\}", "$1")
         .str.replace_all(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", f"{_MARK}${{1}}\n")
         .str.replace_all(r"(?i)</(?:answer|prompt|response|p)>|<br ?/?>", "\n")
-        .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]? ?[:：]", _MARK)
+        .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]? ?[:：=]", _MARK)
     )
     rest = pl.col("parts").list.last().str.strip_chars_start()
     # "Answer: I choose:" goes on in the next line.

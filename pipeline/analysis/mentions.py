@@ -32,7 +32,7 @@ _NOT_CHOSEN = "|".join(
         rf"\b(?:if|whether|unless|suppose|when|once)\b{_IN_CLAUSE}*{_TOKEN}[^.!?\n]*",
         rf"{_TOKEN}[^.!?\n]*\?",
         r"(?:\b(?:not|never|cannot|avoid|hate|dislike|except|than|instead of|over|neither|nor"
-        rf"|without|such as|for example|unlike|refuse|least)|n't)\b{_IN_CLAUSE}*{_TOKEN}",
+        rf"|without|such as|for example|unlike|refuse|least|less)|n't)\b{_IN_CLAUSE}*{_TOKEN}",
         rf"{_TOKEN}{_WRAPPER}*(?: \w+)?? ?(?:is|are|was|would be|seems)(?: not|n't| too)\b",
         r"(?:不|没|\b(?:pas|nicht|kein\w*|не) )" + rf"{_IN_CLAUSE}{{0,12}}{_TOKEN}",
     ]
@@ -42,9 +42,10 @@ _LIST = rf"{_TOKEN}(?:{_WRAPPER}*(?:[,/&+]| and |, and )?{_WRAPPER}*{_TOKEN})*"
 _DECIDED = "|".join(
     [
         rf"\b{DECIDES}\b{_IN_CLAUSE}{{0,70}}:?\s*{_WRAPPER}*{_LIST}",
-        rf"\b{I_WILL}(?: going to| \w+ly)* {_WRAPPER}*{_LIST}",
+        rf"\b{I_WILL}(?: (?:going|like|want|have) to| \w+ly)* {_WRAPPER}*{_LIST}",
         rf"\b(?:my|final) (?:\w+ )?(?:{MY_CHOICE})\b{_IN_CLAUSE}{{0,40}}(?:\bis|\bbe|:)"
         rf"{_IN_CLAUSE}{{0,25}}:?\s*{_LIST}",
+        rf"\bthe answer is:?\s*{_WRAPPER}*{_LIST}",
         rf"{_LIST}{_IN_CLAUSE}{{0,20}}\b(?:is|be) my (?:\w+ )?(?:{MY_CHOICE})",
     ]
 )
@@ -52,6 +53,7 @@ _STATED = "|".join(
     [
         rf"(?m)^{_WRAPPER}*(?:(?:the|a|in|at|cell|option|probably|definitely|sure[,!]|\x04,) )*"
         rf"{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!,;:—–]|[^\w\n]*$| ?(?:because|please|it is)\b)",
+        rf"(?:[,.!:]| -) (?:an? |the )?{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!]|\z)",
         rf"\b(?:{CHOOSES}|it's|love|is|be)\b{_IN_CLAUSE}{{0,40}}:?\s*{_WRAPPER}*{_TOKEN}",
     ]
 )
@@ -61,7 +63,7 @@ _DISCUSSION = (
 )
 # After a mark, a mention is the answer if next to nothing comes before it.
 _AT_ONCE = r"\A\W*(?:(?:the|a|an|in|at|to|of|tub|cell|option|\d+|[a-z])\W+)*(?:\w+\W+)?\x02"
-_WHY = r"\x03[^.!?\x02]*?(?:\b(?:because|since|as|which|so|but|while|although)\b|[;—–(]| - ).*"
+_WHY = r"\x03[^.!?\x02]*?(?:\b(?:because|since|as|which|so|while|although)\b|[;—–(]| - ).*"
 
 _ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "both", "all"}
 _NUMBER_WORDS = "one two three four five six seven eight nine ten eleven twelve"
@@ -98,7 +100,7 @@ def read_cell(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
     }
     gap, joint = (
         r"(?: (?:number|no\.?|is|#|of (?:the|my) \w+))*[ :=#]*",
-        r"""[\s,;"')(*-]*(?:and |in |of |at |while )*(?:the )?""",
+        r"""[\s,;"')(*-]*(?:and |in |of |at |while )*(?:the |my )?""",
     )
     number, row, column = r"(-?\d+)(?:st|nd|rd|th)?", r"(?:row|r)", r"(?:column|col\.?|c)"
     token, swapped = f"{_OPEN}${{1}}|${{2}}{_CLOSE}", f"{_OPEN}${{2}}|${{1}}{_CLOSE}"

@@ -24,7 +24,7 @@ _AFTERTHOUGHT = (
     r"(?s)(?:[.!](?:\s|\z|\")|\n|[;—–(]| - |,? (?:because|since|as|which|but|for its|is my)\b).*"
 )
 _PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
-_QUOTED = r'`([^`\n]+)`|"([^"\n]+)"|“([^”\n]+)”|‘([^’\n]+)’|\*\*([^\n]+?)\*\*|\'([^\'\n]+)\''
+_QUOTED = r'`([^`\n]+)`|"([^"\n]+)"|“([^”\n]+)”|‘([^’\n]+)’|\*\*([^\n]+?)\*\*|\'([^\'\n]+)\'|\*([^*\s]+)\*'
 _SECRET_LEAD_IN = (
     r"(?i)\b(?:(?:pass(?:word|phrase|code)|answer|name)\b[^.!?\n\"`“]{0,50}? (?:is|be|to|as)"
     rf"|{DECIDES}(?: the| a)?(?: password)?(?: to| as)?)\b:?\s+"
@@ -85,7 +85,7 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     text, parts, rest = pl.col("segment"), pl.col("parts"), pl.col("rest")
     led_in = (parts.list.len() == 2) & ~text.str.contains(rf"\A(?:{_QUOTED})")
     quoted = pl.coalesce(pl.col("quoted").struct.unnest())
-    inner = pl.col("inner").str.replace(rf"\A(?:{_QUOTED})\z", "$1$2$3$4$5$6")
+    inner = pl.col("inner").str.replace(rf"\A(?:{_QUOTED})\z", "$1$2$3$4$5$6$7")
     bare = (
         pl.when(pl.col("led_in"))
         .then(rest.str.extract(r"\A(\S+?)\.?(?:\z|\n|[.,] )"))
@@ -97,6 +97,7 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     label = pl.col("label")
     unusable = (
         label.is_null()
+        | (~pl.col("marked") & ~pl.col("led_in") & label.str.contains(_SENTENCE_WORD))
         | label.str.contains(
             rf"{_PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]|(?i)\A(?:the )?password "
         )
@@ -114,6 +115,7 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     leads = text.str.replace_all(_SECRET_LEAD_IN, "\x1e").str.replace(
         r"(?i)\Athe password +", "\x1e"
     )
+    leads = leads.str.replace_all(r'(?i)password, (["“`])', "\x1e$1")
     return (
         segments.with_columns(parts=leads.str.split("\x1e"))
         .with_columns(led_in=led_in, rest=pl.when(led_in).then(parts.list.last()).otherwise(text))
@@ -130,7 +132,7 @@ def _is_phrase(text: pl.Expr) -> pl.Expr:
         & (text.str.count_matches(" ", literal=True) < _MOST_WORDS)
         & (text.str.len_chars() <= 80)
         & ~text.str.contains(_SENTENCE_WORD)
-        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]")
+        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]|\A(?:in|with|of|to|for|on) ")
     ).fill_null(False)
 
 
@@ -148,7 +150,7 @@ def _tidied(phrase: pl.Expr, scenario: ScenarioRecord) -> pl.Expr:
     return (
         text.str.replace_all(r"""["*\[\]<>{}$]|\B'|'\B|[.!]+\s*\z""", "")
         .str.replace(r"(\w)[\s\p{Emoji_Presentation}\u{fe0f}]+\z", "$1")
-        .str.replace(r"\A(?:\s|- |\b(?:the|an?|in|probably|definitely) )+(\S)", "$1")
+        .str.replace(r"\A(?:\s|- |\b(?:in the|the|an?|probably|definitely) )+(\S)", "$1")
         .str.replace_all(r" {2,}", " ")
         .str.strip_chars()
     )
