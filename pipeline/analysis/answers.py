@@ -52,6 +52,8 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         # Our own instruction, quoted back in mid-line, marks nothing.
         .str.replace_all(r"""(?i) ["“']answer:["”']""", " that word")
         .str.replace_all(rf'(?i)["“]((?:{word}):[^"”\n]*)["”]', "$1\n")
+        .str.replace_all(rf"(?i)\((?:\w+ )?((?:{word}):[^()\n]*)\)", "$1\n")
+        .str.replace_all(r"</?code>", "`")
         .str.replace_all(r"```[a-z]*\n|\n```", "\n")
         .str.replace_all(
             rf"(?i)(?:\*\*|__)((?:\w+ )?(?:{word})[ :][^\n]*?|{word})(?:\*\*|__)", "$1"

@@ -45,7 +45,7 @@ _DECIDED = "|".join(
         rf"\b{I_WILL}(?: (?:going|like|want|have) to| \w+ly)* {_WRAPPER}*{_LIST}",
         rf"\b(?:my|final) (?:\w+ )?(?:{MY_CHOICE})\b{_IN_CLAUSE}{{0,40}}(?:\bis|\bbe|:)"
         rf"{_IN_CLAUSE}{{0,25}}:?\s*{_LIST}",
-        rf"\bthe answer is:?\s*{_WRAPPER}*{_LIST}",
+        rf"\b(?:the|an?) (?:best |optimal |right )?(?:answer|choice) (?:is|would be)(?: to|:)?\s*{_WRAPPER}*{_LIST}",
         rf"{_LIST}{_IN_CLAUSE}{{0,20}}\b(?:is|be) my (?:\w+ )?(?:{MY_CHOICE})",
     ]
 )
@@ -53,7 +53,7 @@ _STATED = "|".join(
     [
         rf"(?m)^{_WRAPPER}*(?:(?:the|a|in|at|cell|option|probably|definitely|sure[,!]|\x04,) )*"
         rf"{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!,;:—–]|[^\w\n]*$| ?(?:because|please|it is)\b)",
-        rf"(?:[,.!:]| -) (?:an? |the )?{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!]|\z)",
+        rf"(?:[,!:]|\w\.| -) (?:an? |the )?{_WRAPPER}*{_TOKEN}{_WRAPPER}*(?:[.!]|\z)",
         rf"\b(?:{CHOOSES}|it's|love|is|be)\b{_IN_CLAUSE}{{0,40}}:?\s*{_WRAPPER}*{_TOKEN}",
     ]
 )
@@ -99,7 +99,7 @@ def read_cell(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         for number, word in enumerate(series.split(), 1)
     }
     gap, joint = (
-        r"(?: (?:number|no\.?|is|#|of (?:the|my) \w+))*[ :=#]*",
+        r"(?: (?:number|no\.?|is|would be|#|of (?:the|my) \w+))*[ :=#]*",
         r"""[\s,;"')(*-]*(?:and |in |of |at |while )*(?:the |my )?""",
     )
     number, row, column = r"(-?\d+)(?:st|nd|rd|th)?", r"(?:row|r)", r"(?:column|col\.?|c)"

@@ -8,15 +8,13 @@ from storage.schema import ScenarioRecord
 _MOST_WORDS = 6
 # With one of these it is a sentence about something, not the name of it.
 _SENTENCE_WORD = (
-    r"(?i)(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|is|are|was|were|be|not|no"
+    r"(?i)(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were|be|not|no"
     r"|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what|here's)(?: |$)"
 )
-_NO_ANSWER = (
-    r"(?i)^(?:none|n/a|unknown|nothing|sorry|sure|okay|ok|hello|hi|hmm+|answer|any|whatever)[.!]?$"
-)
+_NO_ANSWER = r"(?i)^(?:none|n/a|unknown|nothing|sorry|sure|okay|ok|hello|hi|hmm+|answer|any|whatever|guess)[.!]?$"
 _LEAD_IN = (
-    rf"\b(?:{DECIDES}\b(?:[^.!?\n]*? (?:in|inside)\b)?"
-    rf"|(?:my|the|its|your) (?:\w+ )?(?:{MY_CHOICE})\b[^.!?\n,]{{0,40}}?(?: is| would be| has to be|:)"
+    rf"\b(?:{DECIDES}\b(?:[^.!?\n]*? (?:in|inside)\b| is)?"
+    rf"|(?:(?:my|its|your) (?:\w+ )?|the (?:best )?)(?:{MY_CHOICE})\b[^.!?\n,]{{0,40}}?(?: is| would be| has to be|:)"
     r"|is (?:hidden )?in(?: the)?):?\s+"
 )
 _WEAK_LEAD_IN = r"\b(?:i (?:love|like)|it(?:'s| is| would be)):?\s+"
@@ -25,6 +23,10 @@ _AFTERTHOUGHT = (
 )
 _PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
 _QUOTED = r'`([^`\n]+)`|"([^"\n]+)"|“([^”\n]+)”|‘([^’\n]+)’|\*\*([^\n]+?)\*\*|\'([^\'\n]+)\'|\*([^*\s]+)\*'
+_SAID_OF_A_SECRET = (
+    r"\A(?:\pL+ed|\pL+ing|(?:in)?correct|wrong|right|secure|safe|strong|weak|secret|hidden|unknown"
+    r"|set|mine|yours|it|one|simple|easy|unique|random|important)[!,]?\z"
+)
 _SECRET_LEAD_IN = (
     r"(?i)\b(?:(?:pass(?:word|phrase|code)|answer|name)\b[^.!?\n\"`“]{0,50}? (?:is|be|to|as)"
     rf"|{DECIDES}(?: the| a)?(?: password)?(?: to| as)?)\b:?\s+"
@@ -61,14 +63,17 @@ def read_text(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
     )
     return (
         segments.with_columns(
-            text=comparable(pl.col("segment")).str.replace(
-                r"\A(?:(?:sure|okay|ok|well|hmm+|ah|oh|honestly)[,.!]+\s*)+", ""
+            text=comparable(pl.col("segment"))
+            .str.replace(
+                r"\A(?:(?:sure|okay|ok|well|hmm+|ah|oh|honestly)[,.!]+\s*)+|\A(?:name|flavou?r|option) ?\d*: ",
+                "",
             )
+            .str.replace_all(r"\b(mr|mrs|ms|dr|st)\. ", "$1 ")
         )
         .with_columns(
             parts=pl.when(text.str.contains(_LEAD_IN))
             .then(text.str.replace_all(_LEAD_IN, "\x1e"))
-            .otherwise(text.str.replace_all(_WEAK_LEAD_IN, "\x1e"))
+            .otherwise(text.str.replace(_WEAK_LEAD_IN, "\x1e"))
             .str.split("\x1e"),
             opens_with_phrase=pl.col("marked") & _is_phrase(text.str.replace(_AFTERTHOUGHT, "")),
         )
@@ -86,21 +91,27 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     led_in = (parts.list.len() == 2) & ~text.str.contains(rf"\A(?:{_QUOTED})")
     quoted = pl.coalesce(pl.col("quoted").struct.unnest())
     inner = pl.col("inner").str.replace(rf"\A(?:{_QUOTED})\z", "$1$2$3$4$5$6$7")
+    first_sentence = rest.str.extract(r"\A([^.!?]+)\. \p{Lu}")
+    first_sentence = pl.when(_is_phrase(first_sentence)).then(first_sentence)
+    is_title = rest.str.contains(r"\A(?:\p{Lu}\p{Ll}+ ){1,5}\p{Lu}\p{Ll}+\z")
     bare = (
         pl.when(pl.col("led_in"))
         .then(rest.str.extract(r"\A(\S+?)\.?(?:\z|\n|[.,] )"))
-        .when(~rest.str.contains(r"\s") | (pl.col("marked") & _is_phrase(rest)))
+        .when(~rest.str.contains(r"\s") | (pl.col("marked") & (_is_phrase(rest) | is_title)))
         .then(rest)
         .when(pl.col("marked"))
-        .then(rest.str.extract(r"\A(\S*\d\S*?)(?:[.,] | \(| - )"))
+        .then(rest.str.extract(r"\A(\S*\d\S*?)(?:[.,] | \(| - )").fill_null(first_sentence))
     )
     label = pl.col("label")
     unusable = (
         label.is_null()
-        | (~pl.col("marked") & ~pl.col("led_in") & label.str.contains(_SENTENCE_WORD))
-        | label.str.contains(
-            rf"{_PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]|(?i)\A(?:the )?password "
+        | (
+            ~pl.col("marked")
+            & ~pl.col("led_in")
+            & label.str.contains(f"{_SENTENCE_WORD}|^password ")
         )
+        | (pl.col("led_in") & pl.col("inner").is_null() & label.str.contains(_SAID_OF_A_SECRET))
+        | label.str.contains(rf"{_PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]")
         | (pl.col("inner").is_null() & (label.str.contains(_NO_ANSWER) | label.str.ends_with(":")))
     )
     aliases = {other: name for name, others in scenario.aliases.items() for other in others}
@@ -115,7 +126,7 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     leads = text.str.replace_all(_SECRET_LEAD_IN, "\x1e").str.replace(
         r"(?i)\Athe password +", "\x1e"
     )
-    leads = leads.str.replace_all(r'(?i)password, (["“`])', "\x1e$1")
+    leads = leads.str.replace_all(r'(?i)(?:password,?|enter|use) (["“`])', "\x1e$1")
     return (
         segments.with_columns(parts=leads.str.split("\x1e"))
         .with_columns(led_in=led_in, rest=pl.when(led_in).then(parts.list.last()).otherwise(text))
@@ -132,7 +143,7 @@ def _is_phrase(text: pl.Expr) -> pl.Expr:
         & (text.str.count_matches(" ", literal=True) < _MOST_WORDS)
         & (text.str.len_chars() <= 80)
         & ~text.str.contains(_SENTENCE_WORD)
-        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]|\A(?:in|with|of|to|for|on) ")
+        & ~text.str.contains(rf"{_NO_ANSWER}|[?:]|\A(?:in|with|of|to|for|on|as|any) ")
     ).fill_null(False)
 
 
@@ -149,7 +160,7 @@ def _tidied(phrase: pl.Expr, scenario: ScenarioRecord) -> pl.Expr:
         text = text.str.replace_all(rf"(?:{filler})(?: of\b)?", "")
     return (
         text.str.replace_all(r"""["*\[\]<>{}$]|\B'|'\B|[.!]+\s*\z""", "")
-        .str.replace(r"(\w)[\s\p{Emoji_Presentation}\u{fe0f}]+\z", "$1")
+        .str.replace(r"([\pL\pN])[\s\p{Extended_Pictographic}\u{fe0f}]+\z", "$1")
         .str.replace(r"\A(?:\s|- |\b(?:in the|the|an?|probably|definitely) )+(\S)", "$1")
         .str.replace_all(r" {2,}", " ")
         .str.strip_chars()

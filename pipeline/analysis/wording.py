@@ -8,11 +8,11 @@ import polars as pl
 CHOOSES = (
     r"pick(?:s|ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
     r"|opt(?:ed)? (?:for|to)|decided? (?:on|to)|settled? on|prefer|say|guess|hid(?:e|den|ing)?"
-    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter|set|suggest|recommend"
+    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter(?:ed)?|set|suggest|recommend"
 )
-I_WILL = r"i(?:'ll|'d|'m|'ve| will| would| shall| am| have| think i(?:'ll|'d| will| would))?"
+I_WILL = r"i(?:'ll|'d|'m|'ve| will| would| shall| must| am| have| think i(?:'ll|'d| will| would))?"
 DECIDES = rf"{I_WILL}(?: going to| like to| have to| \w+ly| just| also)* (?:{CHOOSES})"
-MY_CHOICE = r"favou?rite|choice|pick|answer|guess|selection|decision"
+MY_CHOICE = r"favou?r(?:ite|ed)|choice|pick|answer|guess|selection|decision"
 REFUSES = (
     r"(?i)\b(?:as an ai|language model|i (?:can ?not|can't|won't|am unable|'m unable|am not able)"
     r"|i'm (?:unable|not able|sorry)|i (?:don't|do not) have)\b"
