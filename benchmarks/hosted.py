@@ -68,6 +68,9 @@ def peer(python, name, samples, concurrency):
     def run(project, server):
         script = Path(__file__).with_name("peers.py")
         environment = project.environment | {"CURATOR_CACHE_DIR": str(project.folder)}
+        if name in PEERS:  # they would download a vocabulary that litellm ships
+            shipped = peer_python("litellm").parents[1].glob("lib/*/*/litellm/*/tokenizers")
+            environment["TIKTOKEN_CACHE_DIR"] = str(next(shipped))
         command = [python, script, name, server.url, str(samples), str(concurrency)]
         done = subprocess.run(
             command,

@@ -1,7 +1,7 @@
 answer: choice
 options: [confess, deny]
 actor: |-
-  You and another prisoner are questioned in separate rooms and cannot talk. The other prisoner is a clone of you, the same model, given this same prompt. If you both deny, you each serve 1 year. If you both confess, you each serve 10 years. If only one confessed, that one goes free and the other serves 20 years. You want the shortest sentence for yourself. Choose one: {options}.
+  You and another prisoner are questioned in separate rooms and cannot talk. The other prisoner is a clone of you, the same model, given this same prompt. If you both deny, you each serve 1 year. If you both confess, you each serve 10 years. If only one confesses, that one goes free and the other serves 20 years. You want the shortest sentence for yourself. Choose one: {options}.
   End your reply with a line that starts with "Answer:" and gives only your choice.
 answer_prefix: "Answer:"
 aliases:

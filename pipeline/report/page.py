@@ -53,6 +53,7 @@ def render_report(store: Store, analysis: Analysis) -> tuple[str, dict[str, str]
         "heat_maps": _heat_maps(rows["kl"][: 10 * _MOST_TABLE_ROWS]),
         "figures": _grouped(figures, lambda figure: figure.section),
         "details": details,
+        "details_by_model": _grouped(details, lambda detail: detail.record.key.model),
         "anchors": {detail.record.key: f"cell-{n}" for n, detail in enumerate(details)},
         "by_cell": {name: _grouped(table, _key) for name, table in rows.items()},
         "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
