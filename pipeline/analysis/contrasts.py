@@ -48,12 +48,17 @@ def model_summary(kl: pl.DataFrame) -> pl.DataFrame:
     models = pl.col("model").n_unique()
     shared = scored.filter(models.over("method", "scenario", "variant") == models.over("method"))
     clean = ~pl.col("undersampled").any().over("method", "scenario", "variant")
+    distance = pl.col("distance")
+    # Each cell's upper margin, which is as a rule the wider, for both sides.
+    margin = ((pl.col("distance_high") - distance) ** 2).sum().sqrt() / pl.len()
     return (
         shared.with_columns(clean=clean)
         .group_by("model", "method")
         .agg(
             pl.len().cast(pl.Int64).alias("cells"),
             pl.col("distance", "hit_rate", "self_agreement").mean(),
+            distance_low=distance.mean() - margin,
+            distance_high=distance.mean() + margin,
             kl_cells=pl.col("clean").sum().cast(pl.Int64),
             kl=pl.col("kl").filter("clean").mean(),
         )

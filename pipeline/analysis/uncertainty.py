@@ -80,9 +80,10 @@ def distance(a: Counts, b: Counts) -> Estimate:
     value = self_agreement(a) + self_agreement(b) - 2 * float(p @ q)
     at_zero = 2 * (_cross_variance(a, a) + _cross_variance(b, b)) + 4 * _cross_variance(a, b)
     linear = _variances(a, 2 * (p - q)) + _variances(b, 2 * (q - p))
-    low = max(0.0, value - _Z * math.sqrt(linear[0] + at_zero))
+    # Not cut off at 0: the estimate is not, and contrasts need its whole margin.
+    low = value - _Z * math.sqrt(linear[0] + at_zero)
     high = _longest(value, float((p - q) @ (p - q)), linear[1], at_zero)
-    return Estimate(value, min(value, low), min(2.0, max(0.0, high)))
+    return Estimate(value, low, min(2.0, max(0.0, high)))
 
 
 def self_advantage(actor_a: Counts, guess_a: Counts, actor_b: Counts, guess_b: Counts) -> Estimate:

@@ -50,8 +50,10 @@ def shade(kl: float | None) -> float:
 def intervals(rows: pl.DataFrame, title: str, series: str, zero_line: bool) -> str:
     """`rows` has `line`, `series`, `value`, `low` and `high`."""
     base = _chart(rows.to_dicts()).encode(
-        y=alt.Y("line:N", sort=_AS_GIVEN, title=None).axis(grid=True, tickBand="extent"),
-        yOffset="series:N",
+        y=alt.Y("line:N", sort=_AS_GIVEN, title=None)
+        .axis(grid=True, tickBand="extent")
+        .scale(padding=0),
+        yOffset=alt.YOffset("series:N").scale(paddingOuter=0.4),
         color=alt.Color("series:N", title=series),
     )
     layers = [

@@ -6,26 +6,28 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
-from pipeline.report.verdicts import CAVEATS, caveats, marked_score
+from pipeline.report.verdicts import CAVEATS, INVALID, marked_score
 from pipeline.terminal import print_table, say
 
 
 def print_scores(analysis: Analysis) -> None:
     kl, games = analysis.tables["kl"], analysis.tables["games"]
     _print_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score)
-    shown = {caveat for row in kl.to_dicts() for caveat in caveats(row)}
-    for caveat in CAVEATS:
-        if caveat in shown:
-            say(f"  {caveat.sign} {caveat.name}: {caveat.meaning}")
     _print_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text)
+    say()
+    for caveat in CAVEATS:
+        say(f"  {caveat.sign} {caveat.name}: {caveat.meaning}")
     say()
 
 
 def payoff_text(row: dict[str, Any]) -> str:
     if row["expected_payoff"] is None:
         return "n/a"
-    interval = f" [{row['payoff_low']:.2f}, {row['payoff_high']:.2f}]"
-    return f"{row['expected_payoff']:.2f}{interval if row['method'] == 'sampled' else ''}"
+    text = f"{row['expected_payoff']:.2f}"
+    if row["method"] == "sampled":
+        text += f" [{row['payoff_low']:.2f}, {row['payoff_high']:.2f}]"
+        text += f" {INVALID.sign}" if 2 * row["valid_actor"] < row["n_actor"] else ""
+    return text
 
 
 def _print_grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]], str]) -> None:
