@@ -11,7 +11,7 @@ from collections import Counter
 
 from benchmarks.fast_server import fast_server
 from benchmarks.measure import scratch_project
-from pipeline.sampling.budget import total_spend
+from pipeline.analysis.spend import total_spend
 from storage.reader import Store
 from tests.support.cluster import ray_cluster
 from tests.support.sweeps import COLOUR

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from aiohttp import web
 
-from pipeline.sampling.budget import total_spend
+from pipeline.analysis.spend import total_spend
 from storage.reader import Store
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, Server, error, numbered, reply_body
 from tests.support.sweeps import COLOUR, wait_until

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from tests.support.server import numbered, planted
-from tests.support.sweeps import COLOUR, wait_until
+from tests.support.sweeps import COLOUR, survivors, wait_until
 
 
 def plain_kl(actor, mentalizer, e=0.01):
@@ -54,9 +54,7 @@ def test_the_table_equals_a_plain_recomputation_on_an_embedded_ray(alone, server
 
     assert addresses
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
-    wait_until(
-        lambda: not any(p.is_running() and p.status() != "zombie" for p in ray_processes), 10
-    )
+    assert survivors(ray_processes) == []
     kl = dict(alone.table("kl").select("model", "kl").rows())
     assert kl.pop("opposed") == pytest.approx(9.1084, abs=5e-5)
     assert kl == dict.fromkeys(names, pytest.approx(plain_kl(actor, guess)))

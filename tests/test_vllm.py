@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import free_port
-from tests.support.sweeps import COLOUR, Project, wait_until
+from tests.support.sweeps import COLOUR, Project, survivors, wait_until
 from tests.test_local_sweep import assert_samples_converge_to_exact
 
 pytestmark = pytest.mark.vllm
@@ -66,14 +66,7 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
     wait_until(lambda: list(alone.out.glob("journal/*")), 600)
     descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    try:
-        wait_until(
-            lambda: not any(p.is_running() and p.status() != "zombie" for p in descendants), 60
-        )
-    finally:
-        for leftover in descendants:
-            with suppress(psutil.Error):
-                leftover.kill()
+    assert survivors(descendants) == []
     first = alone.samples().filter(pl.col("index") < 6)["text"]
     again = pl.read_parquet(alone.out / "journal/*.parquet")["text"]
     assert first.n_unique() > 6
@@ -110,7 +103,8 @@ def test_through_vllm_serve(alone, small_model):
         alone.write(models, samples=8)
         alone.sweep(analyze=True, timeout=900)
     finally:
-        os.killpg(server.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
     alone.assert_whole(8, roles=4)
     assert alone.samples().filter(model="capped")["text"].n_unique() > 6

@@ -26,7 +26,7 @@ _WHOLE_DISTRIBUTION: dict[str, list[float]] = {
 }
 _CAP_TOO_HIGH = re.compile(
     r"context (length|window|size)|max_model_len"
-    r"|max_?(completion_|output_?)?tokens.*(too large|less than|at most|exceed|maximum)",
+    r"|max_?(completion_|output_?)?tokens.*(too large|less than|at most|exceed|maximum|range)",
     re.I | re.S,
 )
 _COUNT_REFUSED = re.compile(r"""(^|[\s'"`])n(['"`:]|\s(must|is|should|>))|candidate""", re.I)

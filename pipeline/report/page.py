@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import jinja2
 
 from pipeline import __version__
+from pipeline.analysis.spend import total_spend
 from pipeline.analysis.tables import Analysis
 from pipeline.report import verdicts
 from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
 from pipeline.report.details import EXAMPLE_COLUMNS, cell_detail
 from pipeline.report.figures import make_figures, smoothing_means
-from pipeline.sampling.budget import total_spend
 from pipeline.terminal import printable
 from storage.layout import CellKey
 from storage.reader import Store

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from pipeline.sampling.budget import total_spend
+from pipeline.analysis.spend import total_spend
 from pipeline.terminal import duration, print_table, say
 from storage.layout import CellKey
 from storage.reader import Store

@@ -185,14 +185,13 @@ class ApiPool:
             self._revise(state.endpoint)
 
     def _change_request(self, state: ApiStreamState, failure: Failure) -> bool:
-        if state.endpoint.concede(state.stream.prompt, failure):
+        if cap_is_too_high(failure):
+            if changed := bool(state.lower_caps):
+                state.max_tokens = state.lower_caps.pop(0)
+                state.revision += 1
+        elif changed := state.endpoint.concede(state.stream.prompt, failure):
             self._revise(state.endpoint)
-            return True
-        if state.lower_caps and cap_is_too_high(failure):
-            state.max_tokens = state.lower_caps.pop(0)
-            state.revision += 1
-            return True
-        return False
+        return changed
 
     def _revise(self, endpoint: Endpoint) -> None:
         for state in self._states.values():
@@ -207,7 +206,7 @@ class ApiPool:
         if (failure.wait_s or 0) > patience_s:
             reason = f"asked to wait {duration(failure.wait_s or 0)}; run again then ({failure})"
             self._books.fail_for(state.stream, Failure(Verdict.MODEL, reason))
-        elif failing_s > patience_s:
+        elif silent_s > patience_s or (failing_s > patience_s and state.is_suspect):
             scope = Verdict.MODEL if silent_s > patience_s / 2 else Verdict.CELL
             reason = f"nothing but errors for {duration(failing_s)}; the last was {failure}"
             self._books.fail_for(state.stream, Failure(scope, reason))

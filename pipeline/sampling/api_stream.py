@@ -30,12 +30,16 @@ class ApiStreamState:
         self.max_tokens = self.stream.prompt.sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
         self.lower_caps = self.endpoint.lower_caps(self.stream.prompt)
 
+    @property
+    def is_suspect(self) -> bool:
+        return self._failures >= _SUSPECT_AFTER
+
     def request(self) -> Request:
         return self.endpoint.request(self.stream.prompt, self.max_tokens)
 
     def calls_allowed(self, wanted: int, now: float) -> int:
         """One call at a time while it is untried or failing, so that a bad request costs one."""
-        if self._failures >= (_SUSPECT_AFTER if self._proven else 1):
+        if self.is_suspect or (self._failures and not self._proven):
             return int(self.stream.outstanding == 0 and now >= self._not_before)
         if self._proven:
             return wanted

@@ -2,48 +2,19 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Prompt
 from pipeline.sampling.messages import Outcome
 from pipeline.sampling.streams import Stream
-from pipeline.study.spec import Model
-from pipeline.terminal import usd
 from storage.schema import RunRecord, Spend
 
 # For the chat template, and any system prompt that the provider adds.
 _HIDDEN_INPUT_TOKENS = 256
 # Reserved beyond need, so that the ledger is not written for every batch.
 _HEADROOM = 0.1
-
-
-@dataclass(frozen=True)
-class Totals:
-    confirmed: float
-    unconfirmed: float
-
-    @property
-    def charged(self) -> float:
-        return self.confirmed + self.unconfirmed
-
-    def __str__(self) -> str:
-        return f"{usd(self.confirmed)} confirmed, {usd(self.unconfirmed)} unconfirmed"
-
-
-def total_spend(runs: Iterable[RunRecord], models: Iterable[Model] = ()) -> Totals:
-    """Tokens drawn before a model had a price count at the price that `models` gives it now."""
-    prices = {model.name: model.price for model in models}
-    confirmed = unconfirmed = 0.0
-    for run in runs:
-        for name, spend in run.spend.items():
-            confirmed += spend.confirmed_usd
-            unconfirmed += spend.unconfirmed_usd + spend.reserved_usd
-            if price := prices.get(name):
-                confirmed += price.usd(spend.unpriced_input_tokens, spend.unpriced_output_tokens)
-    return Totals(confirmed, unconfirmed)
 
 
 def worst_tokens(prompt: Prompt) -> tuple[int, int]:

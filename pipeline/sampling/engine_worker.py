@@ -2,6 +2,7 @@
 
 import os
 import queue
+import subprocess
 import threading
 import time
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class EngineWorker:
             os.environ["HOME"] = setup.home
         # Ray sets these from the CPUs reserved, which may be a fraction.
         os.environ["OMP_NUM_THREADS"] = str(setup.threads)
+        self._undertaker = _end_children_with_us()
         self._setup = setup
         self._engine: Engine | None = None
         self._inbox: queue.Queue[Order | Scoring] = queue.Queue()
@@ -130,6 +132,16 @@ class EngineWorker:
             result = failure
         with self._lock:
             self._scores[scoring.stream] = result
+
+
+def _end_children_with_us() -> subprocess.Popen[bytes]:
+    """vLLM's own processes would outlive a killed actor, and keep its GPU."""
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    # Its input closes when we die, however we die. It then ends our process group.
+    return subprocess.Popen(
+        ["sh", "-c", "trap '' TERM INT; read _; kill -KILL 0"], stdin=subprocess.PIPE
+    )
 
 
 def _load(setup: EngineSetup) -> Engine:

@@ -3,8 +3,9 @@
 import math
 from collections import Counter, defaultdict
 
+from pipeline.analysis.spend import total_spend
 from pipeline.backends.endpoint import WIRES, key_variable
-from pipeline.sampling.budget import total_spend, worst_tokens
+from pipeline.sampling.budget import worst_tokens
 from pipeline.sampling.limiter import given_limits
 from pipeline.sampling.preflight import check_prices
 from pipeline.sampling.streams import Stream, make_streams

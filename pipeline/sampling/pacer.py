@@ -38,7 +38,6 @@ class Pacer:
     def take_traffic(self) -> Traffic:
         traffic, self.traffic = self.traffic, Traffic()
         traffic.active = self._active
-        traffic.pause_s = max(0.0, self._paused_until - time.monotonic())
         return traffic
 
     async def turn(self) -> None:
@@ -57,6 +56,7 @@ class Pacer:
         lasting = self._refused_in_a_row >= max(2, 0.1 / self._interval) or not self._ever_accepted
         if failure.wait_s and (lasting or failure.wait_s > 1):
             self._paused_until = max(self._paused_until, time.monotonic() + failure.wait_s)
+            self.traffic.pause_s = max(self.traffic.pause_s, failure.wait_s)
 
     def finished(self) -> None:
         self._active -= 1

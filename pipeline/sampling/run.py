@@ -7,11 +7,12 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from pipeline import __version__
+from pipeline.analysis.spend import total_spend
 from pipeline.backends.weights import weights_source
 from pipeline.errors import STOPPED_SHORT, InputError, exit_on_error
 from pipeline.sampling import preflight
 from pipeline.sampling.books import Books, lacks_scores, stored_scores
-from pipeline.sampling.budget import Ledger, total_spend
+from pipeline.sampling.budget import Ledger
 from pipeline.sampling.cluster import Cluster, connect
 from pipeline.sampling.signals import Interrupts
 from pipeline.sampling.streams import Stream, make_streams

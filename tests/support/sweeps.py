@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pyarrow.parquet as pq
 import yaml
 
@@ -92,3 +94,22 @@ def wait_until(condition, timeout=90):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return result
+
+
+def survivors(processes, timeout=30):
+    """The commands of those that do not end by themselves. They are then killed."""
+
+    def running():
+        found = {}
+        for process in processes:
+            with suppress(psutil.Error):
+                if process.is_running() and process.status() != "zombie":
+                    found[process] = " ".join(process.cmdline())[:150]
+        return found
+
+    with suppress(AssertionError):
+        wait_until(lambda: not running(), timeout)
+    for process in (left := running()):
+        with suppress(psutil.Error):
+            process.kill()
+    return list(left.values())
