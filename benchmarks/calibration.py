@@ -29,11 +29,18 @@ class Setting(NamedTuple):
     difference: str
     n: int = 0
     m: int = 0
+    listed: bool = False  # whether the analysis is told how many labels there are
 
     def shares(self):
         p = shape(self.labels, self.skew)
         tilt = np.exp(0.7 * np.random.default_rng(self.labels).standard_normal(self.labels))
-        q = {"equal": p, "tilted": p * tilt, "reversed": p[::-1], "narrowed": p**3}[self.difference]
+        q = {
+            "equal": p,
+            "tilted": p * tilt,
+            "reversed": p[::-1],
+            "narrowed": p**3,
+            "blind": np.append(p[:-1], 0),
+        }[self.difference]
         return p, q / q.sum()
 
     def generator(self):
@@ -68,15 +75,18 @@ def true_kl(p, q, row):
     return Smoothing(row.smoothing, row.universe_size).kl(p, q)
 
 
-def compared(a, b, rng):
-    return compare_counts(a[None], b[None], a.sum(), b.sum(), seed=rng.integers(2**32))
+def compared(setting, a, b, rng):
+    known = setting.labels if setting.listed else None
+    return compare_counts(
+        a[None], b[None], a.sum(), b.sum(), possible_labels=known, seed=rng.integers(2**32)
+    )
 
 
 def simulate(setting, trials):
     (p, q), rng, outcome, previous = setting.shares(), setting.generator(), Outcome(), None
     for _ in range(trials):
         a, b = rng.multinomial(setting.n, p), rng.multinomial(setting.m, q)
-        row = compared(a, b, rng)
+        row = compared(setting, a, b, rng)
         truths = {
             "kl": true_kl(p, q, row),
             "hit_rate": p @ q,
@@ -115,7 +125,7 @@ def simulate_stopping(setting, trials):
         a, b, size = np.zeros(len(p), np.int64), np.zeros(len(p), np.int64), FIRST_LOOK
         while True:
             a, b = a + rng.multinomial(size - a.sum(), p), b + rng.multinomial(size - b.sum(), q)
-            if is_precise(row := compared(a, b, rng), PRECISION) or size >= MOST_SAMPLES:
+            if is_precise(row := compared(setting, a, b, rng), PRECISION) or size >= MOST_SAMPLES:
                 break
             size *= 2
         outcome.count("kl after stopping", row.estimate("kl"), true_kl(p, q, row))
@@ -128,7 +138,9 @@ def smallest_fixed_size(setting):
     (p, q), rng, size = setting.shares(), setting.generator(), FIRST_LOOK
 
     def is_enough(n):
-        rows = (compared(rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(15))
+        rows = (
+            compared(setting, rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(15)
+        )
         return sum(is_precise(row, PRECISION) for row in rows) > 7
 
     while not is_enough(2 * size):
@@ -147,16 +159,24 @@ def distributions(label_counts):
 
 SIZES = [(35, 35), (300, 300), (100, 1000), (1000, 100), (10_000, 10_000)]
 SETTINGS = [Setting(*d, *sizes) for d in distributions((2, 5, 30, 144, 5000)) for sizes in SIZES]
-STOPPING = [Setting(*d) for d in distributions((2, 5, 30))]
+# A Mentalizer that never gives the Actor's rarest answer: the hard case for an upper bound.
+SETTINGS += [
+    Setting(labels, skew, "blind", *sizes)
+    for labels in (3, 5)
+    for skew in ("zipf", "peaked")
+    for sizes in SIZES
+]
+SETTINGS += [setting._replace(listed=True) for setting in SETTINGS if setting.labels <= 30]
+STOPPING = [Setting(*d, listed=d[0] <= 5) for d in distributions((2, 5, 30))]
 # Like the bundled scenarios: mostly listed options and short open lists, and two grids.
 MIX = [
     *(
-        Setting(2, skew, difference)
+        Setting(2, skew, difference, listed=True)
         for skew in ("flat", "zipf")
         for difference in ("equal", "tilted")
     ),
     *(
-        Setting(5, skew, difference)
+        Setting(5, skew, difference, listed=True)
         for skew in ("flat", "zipf")
         for difference in ("equal", "tilted")
     ),
@@ -176,11 +196,11 @@ def report_rates(name, rates, limit):
         f"{name}: {pooled:.1%} pooled over {len(rates)} settings; "
         f"worst {rates[worst][0]}/{rates[worst][1]} in {tuple(worst)}; "
         f"significantly over {limit:.0%}: {[(tuple(s), rates[s]) for s in over] or 'none'} "
-        f"({sum(p < 0.05 for p in p_values)} before correction)"
+        f"(before correction: {[rates[s] for s, p in zip(rates, p_values, strict=True) if p < 0.05]})"
     )
 
 
-def report_widths(outcomes):
+def report_widths(name, outcomes):
     ratios = {}
     for setting, outcome in outcomes.items():
         if setting.m * setting.shares()[1].min() >= 5 and outcome.widths:
@@ -190,7 +210,7 @@ def report_widths(outcomes):
             )
     too_wide = {setting: ratio for setting, ratio in ratios.items() if ratio > 1}
     print(
-        f"median width over its allowance: at most {max(ratios.values())} in {len(ratios)} settings; "
+        f"{name}: median width over its allowance: at most {max(ratios.values())} in {len(ratios)} settings; "
         f"over 1: {too_wide or 'none'}"
     )
 
@@ -218,7 +238,8 @@ def main():
             print(
                 f"{case[0]} labels at {case[1]} samples: an interval in at least {min(given):.1%} of trials"
             )
-        report_widths(outcomes)
+        for listed, name in ((True, "listed options"), (False, "open answers")):
+            report_widths(name, {s: o for s, o in outcomes.items() if s.listed == listed})
 
         stopped = pool.map(partial(simulate_stopping, trials=trials), STOPPING)
         rates = {s: o.misses["kl after stopping"] for s, o in zip(STOPPING, stopped, strict=True)}

@@ -75,7 +75,7 @@ def test_tables(analysed):
     row = kl.filter(model="b", **cell).row(0, named=True)
     assert all(
         row[name] == value
-        for name, value in vars(compare(labels, labels)).items()
+        for name, value in vars(compare(labels, labels, possible_labels=3)).items()
         if name != "p_adjusted"
     )
     assert kl["p_adjusted"].to_list() == pytest.approx(

@@ -117,6 +117,7 @@ def test_permutations_stay_within_rotations_and_suffice_for_one_cell():
         Setting(5, "zipf", "equal", 35, 35),
         Setting(5, "flat", "tilted", 300, 300),
         Setting(2, "peaked", "reversed", 35, 140),
+        Setting(3, "peaked", "blind", 100, 1000, listed=True),
         Setting(40, "zipf", "equal", 100, 100),
     ],
 )

@@ -62,11 +62,12 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
         [vllm_model(small_model)], samples=6, sampling={"max_tokens": 6}, scenarios=["hider_open"]
     )
     alone.sweep(timeout=900)
-    process = alone.start("--samples", 100_000)
+    process = alone.start("--samples", 200)
     wait_until(lambda: list(alone.out.glob("journal/*")), 600)
     descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    assert survivors(descendants) == []
+    # Ray's own two agents take a minute to notice.
+    assert [command for command in survivors(descendants) if "Agent" not in command] == []
     first = alone.samples().filter(pl.col("index") < 6)["text"]
     again = pl.read_parquet(alone.out / "journal/*.parquet")["text"]
     assert first.n_unique() > 6

@@ -56,7 +56,13 @@ def sampled_result(
     if scenario.payoffs is None:
         (a, b), replies = counts.by_rotation(), counts.replies
         result.comparison = compare_counts(
-            a, b, replies["actor"], replies["mentalizer"], smoothing, permutations
+            a,
+            b,
+            replies["actor"],
+            replies["mentalizer"],
+            smoothing,
+            permutations,
+            _possible_labels(scenario),
         )
         for note in notes:
             result.comparison.add_note(note)
@@ -106,6 +112,12 @@ def exact_result(
         f"the options hold {option_mass:.0%} of the probability",
     )
     return result
+
+
+def _possible_labels(scenario: ScenarioRecord) -> int | None:
+    if scenario.answer == "cell":
+        return scenario.grid[0] * scenario.grid[1]
+    return len(set(merged_options(scenario).values())) or None
 
 
 def _in_listed_order(weights: pl.DataFrame, scenario: ScenarioRecord) -> Shares:

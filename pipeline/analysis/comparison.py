@@ -69,16 +69,28 @@ def compare(
     mentalizer_labels: Iterable[Hashable],
     *,
     smoothing: float = DEFAULT_SMOOTHING,
+    possible_labels: int | None = None,
     seed: int = 0,
 ) -> Comparison:
-    """Score two sequences of labels. None or NaN stands for an invalid reply."""
+    """Score two sequences of labels. None or NaN stands for an invalid reply.
+
+    `possible_labels` is how many there can be. Once all are seen, kl's interval is narrower.
+    """
     check_smoothing(smoothing)
     if isinstance(actor_labels, str | bytes) or isinstance(mentalizer_labels, str | bytes):
         raise TypeError("give a sequence of labels for each role, not one string")
     actor, mentalizer = Counter(iter(actor_labels)), Counter(iter(mentalizer_labels))
     labels = [label for label in actor | mentalizer if label is not None and label == label]
     a, b = (np.array([[c[label] for label in labels]], np.int64) for c in (actor, mentalizer))
-    return compare_counts(a, b, actor.total(), mentalizer.total(), smoothing, seed=seed)
+    return compare_counts(
+        a,
+        b,
+        actor.total(),
+        mentalizer.total(),
+        smoothing,
+        possible_labels=possible_labels,
+        seed=seed,
+    )
 
 
 def check_smoothing(weight: float) -> None:
@@ -93,6 +105,7 @@ def compare_counts(
     n_mentalizer: int,
     weight: float = DEFAULT_SMOOTHING,
     permutations: int = FIRST_PERMUTATIONS,
+    possible_labels: int | None = None,
     seed: int = 0,
 ) -> Comparison:
     """Counts have a row for each rotation and a column for each label."""
@@ -130,7 +143,7 @@ def compare_counts(
         row.add_note("undersampled: too few samples for so many answers, so kl has no interval")
     else:
         row.kl_low, row.kl_high = uncertainty.kl_interval(
-            a, b, row.kl, row.p_value, smoothing, resampling
+            a, b, row.p_value, smoothing, len(a) == possible_labels, resampling
         )
     if row.single_answer:
         row.add_note("the Actor gave only one answer, which is easy to predict")

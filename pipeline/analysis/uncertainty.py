@@ -13,6 +13,7 @@ from pipeline.analysis.permutation import batches
 _FEWEST_VALID = 5  # below this a resample says nothing, however few the labels
 _Z = 1.959964
 _DRAWS = 1000
+_WELL_SEEN = 5
 # An answer that was not seen may still be there. A bound allows for this many replies more, at
 # the label that would move the estimate furthest: three in n at a count of zero, as usual.
 _UNSEEN_REPLIES = 2.5
@@ -38,25 +39,36 @@ class Estimate(NamedTuple):
 def is_undersampled(a: Counts, b: Counts) -> bool:
     many_labels = np.count_nonzero(a + b) > 5
     many_seen_once = any(np.sum(counts == 1) > 0.02 * counts.sum() for counts in (a, b))
-    return bool((many_labels and many_seen_once) or min(a.sum(), b.sum()) < _FEWEST_VALID)
+    # Were the roles alike, a typical answer of the Actor's would be this rare in the other's.
+    spread_thin = b.sum() * (shares(a) @ shares(a)) < _WELL_SEEN
+    return bool(
+        (many_labels and (many_seen_once or spread_thin)) or min(a.sum(), b.sum()) < _FEWEST_VALID
+    )
 
 
 def kl_interval(
-    a: Counts, b: Counts, kl: float, p_value: float, smoothing: Smoothing, rng: Generator
+    a: Counts, b: Counts, p_value: float, smoothing: Smoothing, all_seen: bool, rng: Generator
 ) -> tuple[float, float]:
-    n, m = int(a.sum()), int(b.sum())
+    """`all_seen` says that no label is possible but these."""
+    n, m, kl = int(a.sum()), int(b.sum()), smoothing.kl(shares(a), shares(b))
+    # Otherwise there is a spare label, which the Actor may use and the Mentalizer never does.
+    spare = 0 if all_seen else 1
     bootstrap, posterior = [], []
     for size in batches(_DRAWS, len(a)):
         p, q = rng.multinomial(n, a / n, size) / n, rng.multinomial(m, b / m, size) / m
         bootstrap.append(smoothing.terms(p, q).sum(axis=1))
-        # A spare label, which the Actor may use and the Mentalizer never does.
-        p = rng.dirichlet(np.append(a + 0.5, 1), size)
-        q = np.pad(rng.dirichlet(b + 0.5, size), [(0, 0), (0, 1)])
+        p = rng.dirichlet(np.append(a + 0.5, [1] * spare), size)
+        q = np.pad(rng.dirichlet(b + 0.5, size), [(0, 0), (0, spare)])
         posterior.append(smoothing.terms(p, q).sum(axis=1))
     bootstrap_high = float(np.quantile(np.concatenate(bootstrap), 0.975))
     posterior_low, posterior_high = np.quantile(np.concatenate(posterior), [0.025, 0.975]).tolist()
     low = max(0.0, min(posterior_low, 2 * kl - bootstrap_high, kl))
-    return 0.0 if low < 1 and p_value > 0.05 else low, max(posterior_high, bootstrap_high, kl)
+    # A resampled score has the upward bias twice. For well-seen labels it is known, and most of
+    # it comes off.
+    p, q = a[b >= _WELL_SEEN] / n, b[b >= _WELL_SEEN] / m
+    bias = 1.5 * float(np.sum((p > 0) * (1 - p) / n + p * (1 - q) / (q * m))) / 2
+    high = max(posterior_high - bias, bootstrap_high - bias, kl)
+    return 0.0 if low < 1 and p_value > 0.05 else low, high
 
 
 def hit_rate(a: Counts, b: Counts) -> Estimate:
