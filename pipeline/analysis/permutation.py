@@ -16,7 +16,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 def permutations_for(cells: int) -> int:
     """Enough that one cell alone can pass the correction for `cells` tests, with room to spare."""
-    return max(FIRST_PERMUTATIONS, 40 * cells)
+    return max(FIRST_PERMUTATIONS, 25 * cells)
 
 
 def noise_floor_and_p_value(
