@@ -6,7 +6,6 @@ The peers are installed into ~/.cache/mindread-peers on the first run (`install`
 Their telemetry is switched off, but to be sure, run the rest without a network.
 """
 
-import statistics
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 from benchmarks.fast_server import fast_server
 from benchmarks.measure import peak_memory, scratch_project
 
-SAMPLES, CONCURRENCY, REPEATS = 200_000, 512, 3
+SAMPLES, CONCURRENCY = 200_000, 512
 PEERS = {
     "curator": ("bespokelabs-curator==0.1.31", 6000),
     "litellm": ("litellm==1.115.1", 4000),
@@ -86,18 +85,16 @@ def peer(python, name, samples, concurrency):
 
 
 def throughput():
-    runs = {"bare loop": [], "mindread": []}
-    for _ in range(REPEATS):
-        runs["bare loop"].append(peer(sys.executable, "bare", SAMPLES, CONCURRENCY))
-        runs["mindread"].append(timed(ours, SAMPLES))
-    results = {name: statistics.median_low(found) for name, found in runs.items()}
+    results = {
+        "bare loop": peer(sys.executable, "bare", SAMPLES, CONCURRENCY),
+        "mindread": timed(ours, SAMPLES),
+    }
     for name, (_, samples) in PEERS.items():
         results[name] = max(peer(peer_python(name), name, samples, slots) for slots in (32, 256))
     for name, (rate, startup_s) in results.items():
         ratio = results["mindread"][0] / rate
-        each = [round(rate) for rate, _ in runs.get(name, [])] or ""
         print(
-            f"{name}: {rate:,.0f} samples/s {each}, start-up {startup_s:.1f} s; mindread is {ratio:.2f}x"
+            f"{name}: {rate:,.0f} samples/s, start-up {startup_s:.1f} s; mindread is {ratio:.2f}x"
         )
 
 

@@ -35,7 +35,7 @@ def plan(
 
 
 def status(directory: options.StoreFolder) -> None:
-    """Show a store's progress, spend and errors, also while a sweep runs."""
+    """Show a store's progress, spend and errors."""
     from pipeline.report.status import print_status
     from storage.reader import Store
 

@@ -13,9 +13,7 @@ Out = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="A folder or s3:// URI. Default: ~/mindread/<study name>."),
 ]
-Samples = Annotated[
-    str | None, typer.Option(metavar="N", help="Samples per role of each cell, for the study's.")
-]
+Samples = Annotated[str | None, typer.Option(metavar="N", help="Samples per role of each cell.")]
 Budget = Annotated[
     float | None, typer.Option(metavar="USD", help="A hard cap on the store's total spend.")
 ]
