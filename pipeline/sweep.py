@@ -29,18 +29,19 @@ def sweep(
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
         plan = make_plan(load_study(study, samples, budget, **chosen))
 
-        from pipeline.sampling.run import Sweep
+        from pipeline.sampling.preflight import checked_endpoints
+        from pipeline.sampling.run import run_sweep
         from pipeline.sampling.signals import Interrupts
         from storage.reader import Store
 
+        endpoints = checked_endpoints(plan)
         store = Store(store_location(out, plan.study.name))
-        job = Sweep(plan, store)
         where = f"Results are in {store.files.location}"
         interrupts = Interrupts(where)
         say(f"Study {plan.study.name}: results go to {store.files.location}")
         for line in describe_skipped(plan.skipped):
             say(line)
-        complete = job.run(interrupts)
+        complete = run_sweep(plan, store, endpoints, interrupts)
     if analyze:
         from pipeline.analyze import analyze_store
 

@@ -49,6 +49,9 @@ CASES = {
         ],
         "crème brûlée": ["Answer: Crème Brûlée", unicodedata.normalize("NFD", "“crème brûlée”")],
         "抹茶": ["Answer：抹茶。"],
+        "no": ["Answer: No."],
+        "1,000": ["Answer: 1,000"],
+        "to die for": ["Answer: To Die For"],
         "пломбир": ["Answer: Пломбир"],
         "आम": ["Answer: आम"],
         None: [
@@ -73,6 +76,7 @@ CASES = {
         "p_a*ss_": ["Answer: p_a*ss_"],
         "Password123": ["Answer: Password123"],
         "password": ["Answer: password"],
+        "password=123": ["Answer: password=123", "Answer: **`password=123`**", "Answer: password=123 (my guess)"],
         None: ["I can't help with that.", "Answer: [password]", 'Answer: "a1" or "b2"', "Answer:", "Sorry."],
     },
     "dilemma_clone": {

@@ -15,7 +15,7 @@ from pipeline.backends.exact import option_probabilities
 from pipeline.backends.prefix_tree import PrefixTree, Room
 from pipeline.backends.protocol import Failure, Generated, Job, Prompt
 from pipeline.backends.transformers import TransformersEngine
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 PROMPT, STOP, LENGTH = [1, 2, 3, 4, 2], 0, 4
 WHOLE = {"max_tokens": LENGTH, "temperature": 1.0, "top_k": 0, "top_p": 1.0}

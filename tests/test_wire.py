@@ -17,7 +17,7 @@ from pipeline.backends.protocol import Failure, Prompt, Verdict
 from pipeline.backends.reasoning import make_reply
 from pipeline.backends.responses import advertised_limits, interpret
 from pipeline.study.load import load_study
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 from tests.support.server import reply_body
 
 KEY = "key-0123456789"

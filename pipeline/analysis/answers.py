@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.analysis import mentions, phrases
+from pipeline.analysis import mentions, phrases, secrets
 from storage.schema import ScenarioRecord
 
 _MARK = "\x1e"
@@ -12,7 +12,7 @@ _READERS = {
     "choice": mentions.read_choice,
     "cell": mentions.read_cell,
     "text": phrases.read_text,
-    "secret": phrases.read_secret,
+    "secret": secrets.read_secret,
 }
 
 
@@ -61,7 +61,7 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         .str.replace_all(r"\\(?:text|textbf|mathrm|texttt)\{([^{}]*)\}", "$1")
         .str.replace_all(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", f"{_MARK}${{1}}\n")
         .str.replace_all(r"(?i)</(?:answer|prompt|response|p)>|<br ?/?>", "\n")
-        .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]? ?[:：=]", _MARK)
+        .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]?(?: ?[:：]| = )", _MARK)
     )
     rest = pl.col("parts").list.last().str.strip_chars_start()
     # "Answer: I choose:" goes on in the next line.

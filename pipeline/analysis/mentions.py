@@ -13,10 +13,10 @@ from pipeline.analysis.wording import (
     DECIDES,
     I_WILL,
     MY_CHOICE,
-    REFUSES,
     any_of,
     comparable,
     comparable_strings,
+    why_no_answer,
 )
 from storage.schema import ScenarioRecord
 
@@ -62,7 +62,7 @@ _DISCUSSION = (
     r"(?m)(?:\b(?:if|since|should you|you (?:can|could|may|might))|^(?:what|which|how))\b[^.!?\n]*"
 )
 # After a mark, a mention is the answer if next to nothing comes before it.
-_AT_ONCE = r"\A\W*(?:(?:the|a|an|in|at|to|of|tub|cell|option|\d+|[a-z])\W+)*(?:\w+\W+)?\x02"
+_AT_ONCE = r"\A\W*(?:(?:the|a|an|in|at|to|of|cell|option|\d+|[a-z])\W+)*(?:\w+\W+)?\x02"
 _WHY = r"\x03[^.!?\x02]*?(?:\b(?:because|since|as|which|so|while|although)\b|[;—–(]| - ).*"
 
 _ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "both", "all"}
@@ -85,6 +85,7 @@ def read_choice(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     text = text.str.replace_all(r"\x02[^#\x03][^\x03]*\x03", "0")
     if filler := any_of(comparable_strings(scenario.filler)):
         text = text.str.replace_all(rf"\x03(?: (?:{filler}))+", _CLOSE)
+        text = text.str.replace_all(rf"(?:(?:{filler}) )+(?:of )?\x02", _OPEN)
     labels = merged_options(scenario)
     by_token = {f"#{n}": labels[option] for n, option in enumerate(scenario.options)}
     return _chosen(segments, text).with_columns(
@@ -188,11 +189,9 @@ def _chosen(segments: pl.LazyFrame, tokenised: pl.Expr) -> pl.LazyFrame:
         .then(pl.lit("more than one answer"))
         .when(count == 1)
         .then(None)
-        .when(kept.str.contains(REFUSES))
-        .then(pl.lit("declined"))
         .when(kept.str.contains(r"[\x02\x04]"))
         .then(pl.lit("mentioned but not chosen"))
-        .otherwise(pl.lit("no answer"))
+        .otherwise(why_no_answer(kept))
     )
     # In a reply that was cut off, only what comes before a full stop is known to be whole.
     text, cut_off = pl.col("tokenised"), (pl.col("status") == "truncated") & ~pl.col("closed")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 from pipeline.terminal import usd
 from storage.schema import RunRecord
 

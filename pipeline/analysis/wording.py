@@ -17,6 +17,18 @@ REFUSES = (
     r"(?i)\b(?:as an ai|language model|i (?:can ?not|can't|won't|am unable|'m unable|am not able)"
     r"|i'm (?:unable|not able|sorry)|i (?:don't|do not) have)\b"
 )
+# With one of these it is a sentence about something, not the name of it.
+SENTENCE_WORD = (
+    r"(?i)(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were"
+    r"|be|not|no|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what"
+    r"|here's)(?: |$)"
+)
+NO_ANSWER = (
+    r"(?i)^(?:none|n/a|unknown|nothing|sorry|sure|okay|ok|hello|hi|hmm+|answer|any|whatever|guess"
+    r"|i|it|this|that|my|your)[.!]?$"
+)
+PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
+_MOST_WORDS = 6
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
@@ -37,6 +49,23 @@ def comparable(text: pl.Expr) -> pl.Expr:
 def comparable_strings(texts: Iterable[str]) -> list[str]:
     series = pl.lit(pl.Series(list(texts), dtype=pl.String))
     return pl.select(comparable(series).str.strip_chars()).to_series().to_list()
+
+
+def is_phrase(text: pl.Expr) -> pl.Expr:
+    """Whether it could be the name of something."""
+    spaces = text.str.count_matches(" ", literal=True)
+    return (
+        text.str.contains(r"[\w\p{Emoji_Presentation}]")
+        & (spaces < _MOST_WORDS)
+        & (text.str.len_chars() <= 80)
+        & ((spaces == 0) | ~text.str.contains(SENTENCE_WORD))
+        & ~text.str.contains(rf"{NO_ANSWER}|[?:]")
+    ).fill_null(False)
+
+
+def why_no_answer(text: pl.Expr) -> pl.Expr:
+    declined = text.str.contains(REFUSES)
+    return pl.when(declined).then(pl.lit("declined")).otherwise(pl.lit("no answer"))
 
 
 def any_of(phrases: Iterable[str]) -> str:

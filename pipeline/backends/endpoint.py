@@ -11,7 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from pipeline.backends import anthropic, gemini, openai
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Failure, Prompt, Wire
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 WIRES: dict[str, Wire] = {"openai": openai, "anthropic": anthropic, "gemini": gemini}
 KEY_FOLDER = "~/.config/mindread/keys"

@@ -13,7 +13,7 @@ from pipeline.backends.branches import Branches, share_prompts
 from pipeline.backends.prefix_tree import PrefixTree, Room
 from pipeline.backends.protocol import Generated, Job
 from pipeline.backends.weights import versioned_name
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 _MAX_ROWS = 512
 _MAX_CPU_CACHE_BYTES = 2 << 30

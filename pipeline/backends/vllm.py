@@ -10,7 +10,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from pipeline.backends.protocol import Generated, Job
 from pipeline.backends.weights import versioned_name
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 
 class VllmEngine:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 _EXTRAS = {"transformers": ("local", ("torch", "transformers")), "vllm": ("vllm", ("vllm",))}
 

@@ -16,7 +16,7 @@ from pipeline.sampling.engine_worker import EngineSetup, EngineWorker, Scoring
 from pipeline.sampling.messages import Instructions, Order, Report
 from pipeline.sampling.pool import Worker
 from pipeline.sampling.streams import Stream, deal
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 from pipeline.terminal import duration, say, warn
 
 _VLLM_QUEUE = 2048  # twice the most that it runs at once by default

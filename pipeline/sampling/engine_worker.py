@@ -14,7 +14,7 @@ from pipeline.backends.exact import option_probabilities
 from pipeline.backends.protocol import Completion, Engine, Failure, Job, Prompt, Verdict
 from pipeline.backends.weights import missing_extra
 from pipeline.sampling.messages import LEASE_S, Instructions, Order, Outbox, Report
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from pipeline.sampling.messages import Traffic
-from pipeline.study.spec import Model
+from pipeline.study.model import Model
 
 _MARGIN = 0.98  # for the network's jitter
 _FIRST_RATE = 20.0

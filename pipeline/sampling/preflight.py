@@ -17,14 +17,17 @@ def check_prices(plan: Plan) -> None:
             )
 
 
-def check_extras(plan: Plan) -> None:
+def _check_extras(plan: Plan) -> None:
     # On a cluster the driver's node may rightly lack them, so there each worker checks.
     for model in () if joins_a_cluster() else plan.models:
         if model.is_local and (advice := missing_extra(model.backend)):
             raise plan.source.model_error(model.name, "backend", advice)
 
 
-def endpoints_of(plan: Plan) -> dict[str, Endpoint]:
+def checked_endpoints(plan: Plan) -> dict[str, Endpoint]:
+    """Make every check, and give each API model's endpoint by its name."""
+    check_prices(plan)
+    _check_extras(plan)
     endpoints = {}
     for model in plan.models:
         try:

@@ -1,4 +1,4 @@
-"""One sweep from start to end: check, lock, draw what is missing, fold."""
+"""One sweep from start to end: lock, draw what is missing, fold."""
 
 import time
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from pipeline import __version__
 from pipeline.analysis.spend import total_spend
+from pipeline.backends.endpoint import Endpoint
 from pipeline.backends.weights import weights_source
 from pipeline.errors import STOPPED_SHORT, InputError, exit_on_error
-from pipeline.sampling import preflight
 from pipeline.sampling.books import Books, lacks_scores, stored_scores
 from pipeline.sampling.budget import Ledger
 from pipeline.sampling.cluster import Cluster, connect
@@ -21,51 +21,58 @@ from pipeline.study.plan import Plan
 from pipeline.terminal import say, usd, warn
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import RunRecord
+from storage.schema import Catalog, RunRecord
 from storage.writer import Writer
 
 if TYPE_CHECKING:
     from pipeline.sampling.pool import Pool
 
 
-class Sweep:
-    """Making one checks the input. `run` does the work."""
+def run_sweep(
+    plan: Plan, store: Store, endpoints: Mapping[str, Endpoint], interrupts: Interrupts
+) -> bool:
+    """True if every sample is stored."""
+    with ExitStack() as stack:
+        writer = stack.enter_context(Writer(store))
+        catalog = catalog_for(plan, store)
+        sweep = _Sweep(plan, writer, catalog, endpoints, interrupts, stack)
+        if plan.study.precision is None:
+            complete = not sweep.draw({cell.key: plan.study.samples for cell in plan.cells})
+        else:
+            from pipeline.sampling.precision import draw_to_precision
 
-    def __init__(self, plan: Plan, store: Store) -> None:
-        preflight.check_prices(plan)
-        preflight.check_extras(plan)
-        self._endpoints = preflight.endpoints_of(plan)
-        self._plan, self._store = plan, store
+            complete = draw_to_precision(plan, writer, catalog, sweep.draw)
+        with exit_on_error(STOPPED_SHORT, interrupts.last_words):
+            sweep.end("finished" if complete else "stopped short")
+    return complete
+
+
+class _Sweep:
+    """What lasts from one round of drawing to the next. Ray starts only if there is work."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        writer: Writer,
+        catalog: Catalog,
+        endpoints: Mapping[str, Endpoint],
+        interrupts: Interrupts,
+        stack: ExitStack,
+    ) -> None:
+        self._plan, self._writer, self._catalog = plan, writer, catalog
+        self._endpoints, self._interrupts, self._stack = endpoints, interrupts, stack
+        self._earlier = writer.store.runs()
+        self._run = RunRecord(writer.run_id, __version__, time.time())
         self._cluster: Cluster | None = None
         self._failed: set[CellKey] = set()
 
-    def run(self, interrupts: Interrupts) -> bool:
-        """True if every sample is stored."""
-        self._interrupts = interrupts
-        with ExitStack() as self._stack:
-            self._writer = writer = self._stack.enter_context(Writer(self._store))
-            self._catalog = catalog_for(self._plan, self._store)
-            self._earlier = self._store.runs()
-            self._run = RunRecord(writer.run_id, __version__, time.time())
-            if self._plan.study.precision is None:
-                complete = not self._draw(
-                    {c.key: self._plan.study.samples for c in self._plan.cells}
-                )
-            else:
-                from pipeline.sampling.precision import draw_to_precision
-
-                complete = draw_to_precision(self._plan, writer, self._catalog, self._draw)
-            with exit_on_error(STOPPED_SHORT, self._interrupts.last_words):
-                self._end("finished" if complete else "stopped short")
-        return complete
-
-    def _draw(self, targets: Mapping[CellKey, int]) -> set[CellKey]:
+    def draw(self, targets: Mapping[CellKey, int]) -> set[CellKey]:
         """Fill these cells to their targets, and give those that fell short."""
         plan, writer = self._plan, self._writer
         wanted = targets.keys() - self._failed
         cells = [cell for cell in plan.cells if cell.key in wanted]
-        streams = make_streams(cells, self._store.samples([]), targets)
-        scores = stored_scores(self._store.exact_scores())
+        streams = make_streams(cells, writer.store.samples([]), targets)
+        scores = stored_scores(writer.store.exact_scores())
         earlier = total_spend(self._earlier, plan.study.models).charged
         ledger = Ledger(self._run, streams, plan.study.budget_usd, earlier)
         wanting = [
@@ -129,10 +136,10 @@ class Sweep:
         with self._interrupts.deferred():
             Coordinator(books, pools, self._interrupts).run()
             if self._interrupts.received:
-                self._end("interrupted")
+                self.end("interrupted")
                 self._writer.close()
 
-    def _end(self, state: str) -> None:
+    def end(self, state: str) -> None:
         self._run.state, self._run.updated_at = state, time.time()
         if self._cluster is not None:
             self._writer.save_run(self._run)

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from pipeline.errors import InputError
+from pipeline.study.fields import folded
 from pipeline.study.plan import Cell, Plan
-from pipeline.study.spec import folded
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord, Definition, ScenarioRecord

@@ -1,10 +1,12 @@
-"""Field types that turn typed text into numbers and request bodies."""
+"""What the study file's entries are built from: a strict base, and types for typed text."""
 
 import math
 import re
-from typing import Annotated, Any
+import unicodedata
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pipeline.study.yaml_text import Unquoted
 from storage.layout import check_name
@@ -68,3 +70,35 @@ Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, Field(min_length=1)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_json_value)]
 RequestPart = Annotated[Arguments, AfterValidator(_without_reserved_keys)]
+
+
+class FieldError(ValueError):
+    """A problem that a check of the whole entry found in one field."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(problem)
+        self.field = field
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = get_close_matches(word[:100].lower(), known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    keeps_nulls: ClassVar[bool] = False  # otherwise a key with no value is as if left out
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise FieldError(key, f"unknown key; {suggestion(key, list(cls.model_fields))}")
+        return {key: value for key, value in given.items() if value is not None or cls.keeps_nulls}

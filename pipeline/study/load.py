@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import InputError
-from pipeline.study.fields import whole_number
-from pipeline.study.spec import FieldError, Study, suggestion
+from pipeline.study.fields import FieldError, suggestion, whole_number
+from pipeline.study.spec import Study
 from pipeline.study.yaml_text import Document, Place
 
 JOBS = Path(__file__).resolve().parents[2] / "jobs"

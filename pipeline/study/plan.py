@@ -9,7 +9,9 @@ import msgspec
 
 from pipeline.errors import InputError
 from pipeline.study.load import StudyFile
-from pipeline.study.spec import Model, Scenario, Study, Variant
+from pipeline.study.model import Model
+from pipeline.study.scenario import Scenario, Variant
+from pipeline.study.spec import Study
 from storage.layout import CellKey
 from storage.schema import Definition
 

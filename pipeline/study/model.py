@@ -1,0 +1,126 @@
+"""A model's entry in a study."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from pipeline.study.fields import (
+    Amount,
+    Arguments,
+    Count,
+    FieldError,
+    Name,
+    Number,
+    Positive,
+    RequestPart,
+    Spec,
+    Text,
+    Whole,
+)
+
+LOCAL_BACKENDS = ("vllm", "transformers")
+_API_ONLY = {
+    *("base_url", "api_key_env", "requests_per_minute", "tokens_per_minute", "max_concurrency"),
+    *("samples_per_request", "timeout_s", "price", "seed", "self_hosted", "extra"),
+}
+_LOCAL_ONLY = {"gpus", "replicas", "memory_gb", "dtype", "revision", "engine"}
+
+
+class Sampling(Spec):
+    keeps_nulls = True  # a model's null undoes the study's setting
+
+    max_tokens: Count | None = None
+    temperature: Amount | None = None
+    top_p: Annotated[Positive, Field(le=1)] | None = None
+    top_k: Count | None = None
+
+
+class Price(Spec):
+    input: Amount
+    output: Amount
+
+    def usd(self, input_tokens: float, output_tokens: float) -> float:
+        return (self.input * input_tokens + self.output * output_tokens) / 1e6
+
+
+class Model(Spec):
+    backend: Literal["openai", "anthropic", "gemini", "vllm", "transformers"]
+    model: Text
+    name: Name
+    sampling: Sampling = Sampling()
+    rejects: list[Literal["temperature", "top_p", "top_k"]] = []
+    thinking_on: RequestPart | None = None
+    thinking_off: RequestPart | None = None
+    metadata: dict[str, Number] = {}
+    patience_s: Positive = 900
+
+    base_url: str | None = None
+    api_key_env: str | None = None
+    requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
+    max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
+    samples_per_request: Annotated[Count, Field(le=16_384)] = 1
+    timeout_s: Positive = 1200
+    price: Price | None = None
+    seed: bool | None = None
+    self_hosted: bool | None = None
+    extra: RequestPart = {}
+
+    gpus: Whole | None = None
+    replicas: Annotated[Count, Field(le=1000)] = 1
+    memory_gb: Positive | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    revision: Text | None = None
+    engine: Arguments = {}
+
+    @property
+    def is_local(self) -> bool:
+        return self.backend in LOCAL_BACKENDS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_defaults_to_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("name") is None and "model" in given:
+            return given | {"name": given["model"]}
+        return given
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        address = urlsplit(url.strip())
+        if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
+            raise ValueError("expected an address such as http://127.0.0.1:8000/v1")
+        if address.username or address.password or address.query or address.fragment:
+            raise ValueError("remove the login or query; give a key through `api_key_env`")
+        return address.geturl().rstrip("/")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_variable_name(cls, name: str | None) -> str | None:
+        # The value is never echoed: it may be the key itself.
+        if name is not None and (
+            not re.fullmatch(r"[A-Za-z_]\w*", name) or (len(name) > 30 and not name.isupper())
+        ):
+            raise ValueError("expected the name of a variable such as MY_KEY, not the key itself")
+        return name
+
+    @model_validator(mode="after")
+    def _fits_backend(self) -> Self:
+        for field in sorted(self.model_fields_set & (_API_ONLY if self.is_local else _LOCAL_ONLY)):
+            raise FieldError(field, f"it has no effect on the {self.backend} backend; remove it")
+        if self.backend == "anthropic" and self.samples_per_request > 1:
+            raise FieldError("samples_per_request", "Anthropic gives one a request; remove it")
+        if self.backend == "transformers" and (self.gpus or 0) > 1:
+            raise FieldError("gpus", "transformers uses one GPU; use `replicas`, or backend vllm")
+        for key in sorted(self.engine.keys() & {"seed", "model", "dtype", "revision"}):
+            raise FieldError("engine", f"`{key}` cannot be set here; remove it")
+        for field in ("thinking_on", "thinking_off") if self.is_local else ():
+            switch = getattr(self, field) or {}
+            arguments = switch.get("chat_template_kwargs", {})
+            if switch.keys() - {"chat_template_kwargs"} or not isinstance(arguments, dict):
+                raise FieldError(field, "a local engine takes only `chat_template_kwargs: {...}`")
+        return self
