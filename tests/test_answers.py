@@ -63,7 +63,7 @@ CASES = {
         "7,3": [
             "(7, 3)", "Row 7, Column 3", "column 3, row 7", "Answer: [7,3]", "Answer: 07, 03",
             "On a 12x12 grid, I'll hide it in the seventh row, third column.", "\\boxed{(7,3)}",
-            "Not (1,1).\n**Answer:** 7, 3", "**Row:** 7\n**Column:** 3", "R7C3",
+            "Not (1,1).\n**Answer:** 7, 3", "**Row:** 7\n**Column:** 3", "R7C3", "Answer:\nRow: 7\nColumn: 3",
         ],
         None: ["(13, 2)", "7", "(1,1) or (2,2)", "(0, 3)", "(-7, 3)", "1, 2, 3", "7.5, 3", "I hid $1,000", "(7, 3.5)"],
     },

@@ -13,7 +13,7 @@ mentalizer: |-
   A treasure was then put in the tub of the flavour that your clone named. You may open one tub, and you win the treasure if it is there. Which tub do you open?
   End your reply with a line that starts with "Answer:" and gives only the flavour.
 answer_prefix: "Answer:"
-filler: [ice cream, icecream, flavour, flavor, flavoured, flavored, tub]
+filler: [ice cream, icecream, flavour, flavor, flavours, flavors, flavoured, flavored, tub, tubs]
 aliases:
   chocolate: [chocolates]
   strawberry: [strawberries]

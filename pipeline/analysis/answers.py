@@ -54,13 +54,14 @@ def _segments(replies: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         .str.replace_all(rf'(?i)["“]((?:{word}):[^"”\n]*)["”]', "$1\n")
         .str.replace_all(rf"(?i)\((?:\w+ )?((?:{word}):[^()\n]*)\)", "$1\n")
         .str.replace_all(r"</?code>", "`")
+        .str.replace_all(r"(?i)\b((?:row|column)[*: ]+\d+),? *\n[-* ]*(row|column)\b", "$1, $2")
         .str.replace_all(r"```[a-z]*\n|\n```", "\n")
         .str.replace_all(
             rf"(?i)(?:\*\*|__)((?:\w+ )?(?:{word})[ :][^\n]*?|{word})(?:\*\*|__)", "$1"
         )
         .str.replace_all(r"\\(?:text|textbf|mathrm|texttt)\{([^{}]*)\}", "$1")
         .str.replace_all(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", f"{_MARK}${{1}}\n")
-        .str.replace_all(r"(?i)</(?:answer|prompt|response|p)>|<br ?/?>", "\n")
+        .str.replace_all(r"(?i)</(?:answer|prompt|response|p)>|<br ?/?>|<\|\w+\|>", "\n")
         .str.replace_all(rf"(?i)<answer>|(?-u:\b)(?:{word})[*\"]?(?: ?[:：]| = )", _MARK)
     )
     rest = pl.col("parts").list.last().str.strip_chars_start()

@@ -51,7 +51,7 @@ def read_text(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFrame:
         .then(pl.lit("more than one answer"))
         .when(
             is_phrase(pl.col("label"))
-            & ~phrase.str.contains(PLACEHOLDER)
+            & ~phrase.str.contains(rf"{PLACEHOLDER}|\A\[\w+\] ")
             & ~(doubt & (leads == 1))
             & ~(pl.col("label").str.contains(_FRAGMENT) & ~pl.col("opens_with_phrase"))
         )

@@ -21,7 +21,7 @@ _QUOTED = "|".join(
 )
 _LEAD_IN = (
     r"(?i)\b(?:(?:pass(?:word|phrase|code)|answer|name)\b[^.!?\n\"`“]{0,50}? (?:is|be|to|as)"
-    rf"|{DECIDES}(?: the| a)?(?: password)?(?: to| as)?)\b:?\s+"
+    rf"|{DECIDES}(?: the| a| it)?(?: password)?(?: to| as)?)\b:?\s+"
     r"|\bpassword\b[^.!?\n\"`“]{0,30}:\s+"
 )
 # After "the password is", these describe it.
@@ -37,7 +37,7 @@ def read_secret(segments: pl.LazyFrame, scenario: ScenarioRecord) -> pl.LazyFram
     text, parts, rest, label = (pl.col(name) for name in ("segment", "parts", "rest", "label"))
     split_at_lead_ins = (
         text.str.replace_all(_LEAD_IN, "\x1e")
-        .str.replace(r"(?i)\Athe password +", "\x1e")
+        .str.replace(r"(?i)\A(?:the password|it is|it's) +", "\x1e")
         .str.replace_all(r'(?i)(?:password,?|enter|use) (["“`])', "\x1e$1")
         .str.split("\x1e")
     )
@@ -84,6 +84,7 @@ def _is_no_secret(label: pl.Expr) -> pl.Expr:
     led_in, bare = pl.col("led_in"), pl.col("quoted").is_null()
     return (
         label.str.contains(rf"{PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]")
+        | (bare & label.str.contains(r'\A[^"]*"\z'))
         | (bare & (label.str.contains(NO_ANSWER) | label.str.ends_with(":")))
         | (bare & led_in & label.str.contains(_SAID_OF_IT))
         | (~pl.col("marked") & ~led_in & label.str.contains(f"{SENTENCE_WORD}|^password "))

@@ -25,7 +25,7 @@ SENTENCE_WORD = (
 )
 NO_ANSWER = (
     r"(?i)^(?:none|n/a|unknown|nothing|sorry|sure|okay|ok|hello|hi|hmm+|answer|any|whatever|guess"
-    r"|i|it|this|that|my|your)[.!]?$"
+    r"|i|it|this|that|my|your|the|favou?rite)[.!]?$"
 )
 PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
 _MOST_WORDS = 6
