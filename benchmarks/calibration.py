@@ -111,7 +111,7 @@ def simulate(setting, trials):
         outcome.count(
             "self_advantage", uncertainty.self_advantage(a, b, *other), -(p - q) @ (p - q) / 2
         )
-        outcome.rejections += row.p_value < 0.05
+        outcome.rejections += int(row.p_value < 0.05)
         outcome.scores.append(row.kl)
         if not row.undersampled:
             outcome.widths.append(row.kl_high - row.kl_low)
@@ -133,15 +133,15 @@ def simulate_stopping(setting, trials):
     return outcome
 
 
-def smallest_fixed_size(setting):
-    """At which half of the trials are precise, on a ladder of 10% steps: generous to fixed N."""
+def smallest_fixed_size(setting, share):
+    """At which this share of 20 trials is precise, on a ladder of 10% steps."""
     (p, q), rng, size = setting.shares(), setting.generator(), FIRST_LOOK
 
     def is_enough(n):
         rows = (
-            compared(setting, rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(15)
+            compared(setting, rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(20)
         )
-        return sum(is_precise(row, PRECISION) for row in rows) > 7
+        return sum(is_precise(row, PRECISION) for row in rows) >= 20 * share
 
     while not is_enough(2 * size):
         size *= 2
@@ -215,6 +215,17 @@ def report_widths(name, outcomes):
     )
 
 
+def report_savings(pool):
+    adaptive = sum(np.mean(o.sizes) for o in pool.map(partial(simulate_stopping, trials=40), MIX))
+    print(f"precision {PRECISION}: {adaptive:,.0f} samples a role over {len(MIX)} cells")
+    for share in (0.5, 0.9):
+        fixed = max(pool.map(partial(smallest_fixed_size, share=share), MIX))
+        ratio = adaptive / (fixed * len(MIX))
+        print(
+            f"  {ratio:.0%} of a fixed N of {fixed:,}, at which each cell is precise in {share:.0%} of trials"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=300)
@@ -244,14 +255,7 @@ def main():
         stopped = pool.map(partial(simulate_stopping, trials=trials), STOPPING)
         rates = {s: o.misses["kl after stopping"] for s, o in zip(STOPPING, stopped, strict=True)}
         report_rates("kl missed after stopping", rates, 0.08)
-        adaptive = sum(
-            np.mean(o.sizes) for o in pool.map(partial(simulate_stopping, trials=40), MIX)
-        )
-        fixed = max(pool.map(smallest_fixed_size, MIX))
-    print(
-        f"precision {PRECISION}: {adaptive:,.0f} samples a role over {len(MIX)} cells, "
-        f"{adaptive / (fixed * len(MIX)):.0%} of a fixed N of {fixed:,}"
-    )
+        report_savings(pool)
 
 
 if __name__ == "__main__":

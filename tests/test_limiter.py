@@ -7,22 +7,28 @@ from pipeline.sampling.limiter import Limiter
 from pipeline.sampling.messages import Traffic
 
 
-def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 10)):
-    """Gives the accepted calls a second and the share refused. `quota(t)` holds for each second."""
-    rng, credit, accepted, refused = np.random.default_rng(0), 0.0, 0, 0
+def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 10), phase=3):
+    """Gives the accepted calls a second and the share refused.
+
+    `quota(t)` holds for each second. As in a sweep, a new rate takes two ticks to act, and a run
+    of refusals pauses the lane for their Retry-After.
+    """
+    rng, rates = np.random.default_rng(0), [limiter.calls_per_s] * 2
+    credit = accepted = refused = in_a_row = 0
     for tick in range(10 * seconds):
-        if tick % 10 == 0:
+        if tick == 0 or tick % 10 == phase:
             left = quota(tick / 10)
-        credit += min(limiter.calls_per_s, 5000) / 10
-        sent = int(credit)
-        credit -= sent
+        rate = min(rates.pop(0), 5000)
+        credit += rate / 10 * (tick / 10 >= limiter.paused_until)
+        sent, credit = int(credit), credit % 1
         good = min(left, sent - rng.binomial(sent, stray))
         left, accepted, refused = left - good, accepted + good, refused + sent - good
-        used = (good * tokens[0], good * tokens[1])
-        limiter.observe(
-            Traffic(sent, good, sent - good, tokens=used, advertised=advertised or {}),
-            (tick + 1) / 10,
-        )
+        in_a_row = (0 if good else in_a_row) + (0 if left else sent - good)
+        traffic = Traffic(sent, good, sent - good, advertised=advertised or {})
+        traffic.tokens = (good * tokens[0], good * tokens[1])
+        traffic.pause_s = float(sent > good and in_a_row >= max(2, rate / 10))
+        limiter.observe(traffic, (tick + 1) / 10)
+        rates.append(limiter.calls_per_s)
     return accepted / seconds, refused / (accepted + refused)
 
 
