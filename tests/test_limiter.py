@@ -50,6 +50,12 @@ def test_it_follows_a_quota_that_changes():
     assert limiter.calls_per_s > 340
 
 
+def test_it_recovers_from_minutes_of_refusing_everything():
+    limiter = Limiter({}, 100, 0)
+    drive(limiter, lambda t: 0 if 30 < t < 330 else 200, seconds=600)
+    assert limiter.calls_per_s > 170
+
+
 def test_stray_refusals_do_not_choke_it():
     assert drive(Limiter({}, 100, 0), lambda t: 1000, stray=0.05)[0] > 700
 

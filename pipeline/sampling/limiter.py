@@ -42,7 +42,7 @@ class Limiter:
         self._observed_at = self._epoch_begins_at = now
         self._epoch, self._unpaused_s = Traffic(), 0.0
         self._calm_epochs = self._cuts_in_a_row = self._refusals = 0
-        self._background_share = self._scattered_since_rate = 0.0
+        self._background_share = self._scattered_since_rate = self._last_working_rate = 0.0
         self._last_second: deque[tuple[float, int]] = deque()  # calls admitted, by when
 
     @property
@@ -154,10 +154,14 @@ class Limiter:
         # At a low rate one refusal is a large share, so there it is slower still.
         caution = min(1, 0.1 + self._epoch.sent / 100)
         growth = min(0.25, 0.001 * self._calm_epochs**1.5) * caution
+        if self._learned < 0.4 * self._last_working_rate:  # after a spell of refusing everything
+            growth = 1
         self._learned = min(self._learned * (1 + growth), _HIGHEST_RATE)
 
     def _slow_down(self, share_refused: float) -> None:
         tried = self._rate_tried()
+        if self._cuts_in_a_row == 1 or self._epoch.accepted:
+            self._last_working_rate = tried
         admitted = sum(count for _, count in self._last_second)
         guess = max(tried / 2, min(tried * (1 - share_refused), admitted))
         # Cuts in a row go deeper, in case a burst allowance hid the true limit.
