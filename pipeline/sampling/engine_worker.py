@@ -50,13 +50,16 @@ class EngineWorker:
         self._scores: dict[int, list[float] | Failure] = {}
         self._fatal: Failure | None = None
         self._polled_at = time.monotonic()
-        threading.Thread(target=self._run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     async def poll(self, instructions: Instructions) -> Report:
         self._polled_at = time.monotonic()
         self._prompts |= instructions.streams
         for work in (*instructions.scorings, *instructions.orders):
             self._inbox.put(work)
+        if not self._thread.is_alive() and self._fatal is None:  # too short of memory to say why
+            self._fatal = Failure(Verdict.TRANSIENT, "its engine's thread ended")
         with self._lock:
             report = self._outbox.report()
             report.scores, self._scores = self._scores, {}
