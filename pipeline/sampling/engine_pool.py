@@ -97,7 +97,8 @@ class EnginePool:
         return bool(self._closing) or any(worker.has_reported for worker in self.workers)
 
     def has_work(self) -> bool:
-        return bool(self._closing or self.workers) or self._unfinished()
+        # An orderly close is for the next model's sake, so the sweep's end does not wait for one.
+        return self._unfinished()
 
     def tend(self, now: float) -> None:
         for worker, deadline in list(self._closing):
