@@ -195,8 +195,6 @@ class Coordinator:
             self._store_error = self._store_error or OSError("the last write failed")
             if message := self._books.writer.rescue():
                 warn(message)
-        for pool in self._pools:
-            pool.close()
 
 
 def _cause(error: Exception) -> str:

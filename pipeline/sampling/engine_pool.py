@@ -1,6 +1,7 @@
 """The driver's side of one local model: its replicas, and its turn on the devices."""
 
 import math
+import time
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime
@@ -97,7 +98,6 @@ class EnginePool:
         return bool(self._closing) or any(worker.has_reported for worker in self.workers)
 
     def has_work(self) -> bool:
-        # An orderly close is for the next model's sake, so the sweep's end does not wait for one.
         return self._unfinished()
 
     def tend(self, now: float) -> None:
@@ -173,7 +173,11 @@ class EnginePool:
             warn(f"{self.model.name}: an engine was lost ({reason}); another takes its place.")
 
     def close(self) -> None:
-        for worker in (*self.workers, *(worker for worker, _ in self._closing)):
+        now = time.monotonic()
+        while self.workers:
+            self._retire(self.workers.pop(), now)
+        for worker, deadline in self._closing:
+            ray.wait([worker.pending], timeout=max(0.0, deadline - time.monotonic()))
             ray.kill(worker.actor)
 
     def _unfinished(self) -> bool:
@@ -200,7 +204,7 @@ class EnginePool:
         return deal(self._streams, room, lambda stream, left: (_tree_batch(stream), 1))
 
     def _retire(self, worker: Worker, now: float) -> None:
-        if worker.has_reported:  # closed first, so that the next model finds the device free
+        if worker.has_reported:  # closed first, so that it frees its device and shared memory
             worker.pending = worker.actor.close.remote()
             self._closing.append((worker, now + _CLOSE_WITHIN_S))
         else:

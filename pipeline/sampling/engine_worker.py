@@ -141,9 +141,8 @@ def _end_children_with_us() -> subprocess.Popen[bytes]:
     """vLLM's own processes would outlive a killed actor, and keep its GPU."""
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
-    # Its input closes when we die, however we die. It then ends our process group: gently first,
-    # so that shared memory is given back.
-    script = "trap '' TERM INT; read _; kill -TERM 0; sleep 5; kill -KILL 0"
+    # Its input closes when we die, however we die. It then ends our process group.
+    script = "trap '' TERM INT; read _; kill -KILL 0"
     return subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE)
 
 

@@ -65,10 +65,12 @@ class _Sweep:
         self._run = RunRecord(writer.run_id, __version__, time.time())
         self._cluster: Cluster | None = None
         self._failed: set[CellKey] = set()
+        self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
 
     def draw(self, targets: Mapping[CellKey, int]) -> set[CellKey]:
         """Fill these cells to their targets, and give those that fell short."""
         plan, writer = self._plan, self._writer
+        self._open_pools.close()
         wanted = targets.keys() - self._failed
         cells = [cell for cell in plan.cells if cell.key in wanted]
         streams = make_streams(cells, writer.store.samples([]), targets)
@@ -108,6 +110,7 @@ class _Sweep:
             except SystemExit:  # Ray's own SIGTERM handler
                 self._interrupts.leave()
             self._interrupts.install()
+            self._stack.enter_context(self._open_pools)
 
     def _pools(self, books: Books, wanting: list[Stream]) -> "list[Pool]":
         # Imported once Ray's environment is set.
@@ -133,6 +136,8 @@ class _Sweep:
     def _coordinate(self, books: Books, pools: "list[Pool]") -> None:
         from pipeline.sampling.coordinator import Coordinator
 
+        for pool in pools:
+            self._open_pools.callback(pool.close)
         with self._interrupts.deferred():
             Coordinator(books, pools, self._interrupts).run()
             if self._interrupts.received:
