@@ -75,10 +75,10 @@ class Analysis:
 
 
 def analyse(store: Store, smoothing: float) -> Analysis:
-    # Samples before the catalog: a running sweep lists a cell before it stores any.
-    samples = store.samples(COLUMNS) if store.exists() else None
+    store.catalog()  # refuses what is no store, or one of a newer format, before its files are read
+    # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
+    samples = store.samples(COLUMNS)
     catalog, runs = store.catalog(), store.runs()
-    assert samples is not None
     for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
         raise StoreError(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
