@@ -18,7 +18,7 @@ from scipy.stats import binomtest, false_discovery_control
 from pipeline.analysis import uncertainty
 from pipeline.analysis.comparison import compare_counts
 from pipeline.analysis.divergence import Smoothing
-from pipeline.analysis.stopping import FIRST_LOOK, is_precise
+from pipeline.rounds import FIRST_LOOK
 
 PRECISION, MOST_SAMPLES = 0.05, 51_200
 
@@ -125,7 +125,7 @@ def simulate_stopping(setting, trials):
         a, b, size = np.zeros(len(p), np.int64), np.zeros(len(p), np.int64), FIRST_LOOK
         while True:
             a, b = a + rng.multinomial(size - a.sum(), p), b + rng.multinomial(size - b.sum(), q)
-            if is_precise(row := compared(setting, a, b, rng), PRECISION) or size >= MOST_SAMPLES:
+            if (row := compared(setting, a, b, rng)).is_precise(PRECISION) or size >= MOST_SAMPLES:
                 break
             size *= 2
         outcome.count("kl after stopping", row.estimate("kl"), true_kl(p, q, row))
@@ -141,7 +141,7 @@ def smallest_fixed_size(setting, share):
         rows = (
             compared(setting, rng.multinomial(n, p), rng.multinomial(n, q), rng) for _ in range(20)
         )
-        return sum(is_precise(row, PRECISION) for row in rows) >= 20 * share
+        return sum(row.is_precise(PRECISION) for row in rows) >= 20 * share
 
     while not is_enough(2 * size):
         size *= 2

@@ -20,6 +20,10 @@ REPLY = (
     b'"stop"}],"usage":{"prompt_tokens":20,"completion_tokens":10,"total_tokens":30}}'
 )
 COLOURS = (b"red", b"green", b"blue")
+# Made-up words, which compress about as well as English does.
+_RNG = random.Random(0)
+_WORDS = [bytes(_RNG.choices(b"etaoinshrdlucmfw", k=_RNG.randint(2, 8))) for _ in range(3000)]
+PROSE = b" ".join(_RNG.choices(_WORDS + [b"so."] * 200, k=1_000_000))
 
 
 def response(status, body, headers=b""):
@@ -27,6 +31,8 @@ def response(status, body, headers=b""):
     return head % (status, len(body), headers) + body
 
 
+# `long_bytes` of prose go in each reply's reasoning or, with `long_text`, before its answer.
+DEFAULTS = {"latency": 0.02, "quota": 0, "faults": 0, "long_bytes": 0, "long_text": False}
 THROTTLED = response(429, b'{"error":{"code":"rate_limit_exceeded"}}', b"Retry-After: 1\r\n")
 FAULTS = {
     "500": response(500, b'{"error":{"message":"oops"}}'),
@@ -82,11 +88,23 @@ class Connection(asyncio.Protocol):
         else:
             stats["replies"] += 1
             stats["last_at"] = time.time()
-            reply = response(200, REPLY % (COLOURS[stats["replies"] % 3], stats["replies"]))
+            reply = response(200, self.reply())
         if reply is None:
             self.transport.abort()
         elif not self.transport.is_closing():
             self.transport.write(reply)
+
+    def reply(self):
+        number, size = self.stats["replies"], int(self.options.long_bytes)
+        body = REPLY % (COLOURS[number % 3], number)
+        if size:
+            start = self.rng.randrange(len(PROSE) - size)
+            prose = PROSE[start : start + size]
+            long = (
+                b'"content":"%b\\n' if self.options.long_text else b'"reasoning":"%b","content":"'
+            )
+            body = body.replace(b'"content":"', long % prose)
+        return body
 
 
 class FastServer:
@@ -109,8 +127,8 @@ class FastServer:
 
 
 @contextmanager
-def fast_server(latency=0.02, quota=0, faults=0.0):
-    options = [f"--latency={latency}", f"--quota={quota}", f"--faults={faults}"]
+def fast_server(**changes):
+    options = [f"--{name}={float(value)}" for name, value in (DEFAULTS | changes).items()]
     with subprocess.Popen([sys.executable, __file__, *options], stdout=subprocess.PIPE) as process:
         try:
             yield FastServer(int(process.stdout.readline()))
@@ -129,7 +147,7 @@ async def serve(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for name in ("--latency", "--quota", "--faults"):
-        parser.add_argument(name, type=float)
+    for name in DEFAULTS:
+        parser.add_argument(f"--{name}", type=float)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     uvloop.run(serve(parser.parse_args()))

@@ -38,22 +38,22 @@ def cell_of(project, entry, scenario, variant, samples):
         variants=[variant],
         sampling={"max_tokens": CAP},
     )
-    return make_plan(load_study(str(project.file))).cells[0].definition
+    return make_plan(load_study(str(project.file))).cells[0]
 
 
-def chats(definition):
+def chats(cell):
     """The Actor's conversation and the Mentalizer's, and how to render them."""
-    ending = [{"role": "assistant", "content": definition.prefill}] if definition.prefill else []
+    ending = (
+        [{"role": "assistant", "content": cell.settings.prefill}] if cell.settings.prefill else []
+    )
     options = {"continue_final_message": bool(ending), "add_generation_prompt": not ending}
-    return [
-        [{"role": "user", "content": p[0]}, *ending] for p in definition.prompts.values()
-    ], options
+    return [[*prompt.messages, *ending] for prompt in cell.prompts], options
 
 
 def through_the_pipeline(entry, scenario, variant, samples):
     """Timed from the engine being loaded until the samples are folded into Parquet."""
     with scratch_project({"HF_HUB_OFFLINE": "1"}) as project:
-        definition = cell_of(project, entry, scenario, variant, samples)
+        cell = cell_of(project, entry, scenario, variant, samples)
         launched_at, process = time.time(), project.start()
 
         def logged(words):
@@ -63,17 +63,17 @@ def through_the_pipeline(entry, scenario, variant, samples):
         loaded_at, stored_at = logged(": loaded"), logged("Drew ")
         project.finish(process)
         project.assert_whole(samples // 2)
-    return samples / (stored_at - loaded_at), loaded_at - launched_at, definition
+    return samples / (stored_at - loaded_at), loaded_at - launched_at, cell
 
 
-def with_generate(name, definition):
+def with_generate(name, cell):
     """Its rate does not depend on N, so each batch size is timed on one batch for each role."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    conversations, options = chats(definition)
+    conversations, options = chats(cell)
     prompts = [
         tokenizer.apply_chat_template(c, return_tensors="pt", **options) for c in conversations
     ]
@@ -88,11 +88,11 @@ def with_generate(name, definition):
     return rates
 
 
-def with_llm_chat(name, definition, samples):
+def with_llm_chat(name, cell, samples):
     from vllm import LLM, SamplingParams
 
     llm = LLM(name, dtype="float32", enable_prefix_caching=True, **VLLM_ENGINE)
-    conversations, options = chats(definition)
+    conversations, options = chats(cell)
     began = time.time()
     llm.chat(
         conversations * (samples // 2), SamplingParams(max_tokens=CAP), use_tqdm=False, **options
@@ -112,9 +112,9 @@ def transformers(name, sizes):
     cases = [("hider_listed", "immediate", size) for size in sizes or (128, 2048, 32_768)]
     baselines = {}
     for scenario, variant, samples in [*cases, ("password_exact", "default", 2048)]:
-        rate, loading_s, definition = through_the_pipeline(entry, scenario, variant, samples)
+        rate, loading_s, cell = through_the_pipeline(entry, scenario, variant, samples)
         if scenario not in baselines:
-            baselines[scenario] = apart(with_generate, name, definition)
+            baselines[scenario] = apart(with_generate, name, cell)
             print(f"generate, {scenario}, samples/s by batch size: {baselines[scenario]}")
         ratio = rate / max(baselines[scenario].values())
         print(
@@ -127,10 +127,8 @@ def vllm(name, sizes):
     os.environ.update(VLLM_SETTINGS)
     entry = {"backend": "vllm", "model": name, "dtype": "float32", "engine": VLLM_ENGINE}
     for samples in sizes or (128, 2048):
-        rate, loading_s, definition = through_the_pipeline(
-            entry, "hider_listed", "immediate", samples
-        )
-        bare = apart(with_llm_chat, name, definition, samples)
+        rate, loading_s, cell = through_the_pipeline(entry, "hider_listed", "immediate", samples)
+        bare = apart(with_llm_chat, name, cell, samples)
         print(
             f"N = {samples:,}: mindread {rate:.2f} samples/s, LLM.chat {bare:.2f}: "
             f"{rate / bare:.0%}; loading {loading_s:.0f} s",

@@ -28,5 +28,5 @@ def peak_memory(process):
         with suppress(psutil.Error):
             sizes = [one.memory_info().rss / 1e6 for one in (root, *root.children(recursive=True))]
             own, whole = max(own, sizes[0]), max(whole, sum(sizes))
-        time.sleep(0.25)
+        time.sleep(0.1)
     return own, whole

@@ -11,8 +11,8 @@ from collections import Counter
 
 from benchmarks.fast_server import fast_server
 from benchmarks.measure import scratch_project
-from pipeline.analysis.spend import total_spend
 from storage.reader import Store
+from storage.spend import total_spend
 from tests.support.cluster import ray_cluster
 from tests.support.sweeps import COLOUR
 
@@ -66,7 +66,7 @@ def soak(nodes, project):
             nodes.kill(workers.pop(rng.randrange(2)))
             workers.append(nodes.add(num_cpus=1))
             kills[victim] += 1
-        elif actors := nodes.actors("ApiWorker"):
+        elif actors := nodes.actors("HostedWorker"):
             rng.choice(actors).kill()
             kills[victim] += 1
     return kills, time.time() - began
@@ -84,7 +84,7 @@ def main():
         kills, seconds = soak(nodes, project)
         project.assert_whole(PER_ROLE, roles=2 * len(SCENARIOS))
         assert project.samples()["text"].n_unique() == SAMPLES
-        stats, spend = server.stats(), total_spend(Store(project.out).runs())
+        stats, spend = server.stats(), total_spend(Store(project.out).runs(), {})
     twice, billed = stats["replies"] - SAMPLES, stats["replies"] * 30 / 1e6
     assert spend.confirmed <= billed <= spend.charged
     print(

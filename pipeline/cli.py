@@ -7,9 +7,10 @@ import typer
 
 from pipeline import __version__, options
 from pipeline.analyze import analyze
-from pipeline.errors import InputError, exit_on_error
+from pipeline.errors import InputError
+from pipeline.options import exit_on_error
+from pipeline.report.terminal import say
 from pipeline.sweep import sweep
-from pipeline.terminal import say
 
 
 def plan(
@@ -22,7 +23,7 @@ def plan(
     variants: options.Names = None,
 ) -> None:
     """Show what a sweep would draw, cost and take, with no call made."""
-    from pipeline.sampling.forecast import print_forecast
+    from pipeline.report.forecast import forecast_lines
     from pipeline.study.load import load_study
     from pipeline.study.location import store_location
     from pipeline.study.plan import make_plan
@@ -30,17 +31,17 @@ def plan(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        planned = make_plan(load_study(study, samples, budget, **chosen))
-        print_forecast(planned, Store(store_location(out, planned.study.name)))
+        planned = make_plan(load_study(study, out, samples, budget, **chosen))
+        say("\n".join(forecast_lines(planned, Store(store_location(planned.source)))))
 
 
 def status(directory: options.StoreFolder) -> None:
     """Show a store's progress, spend and errors."""
-    from pipeline.report.status import print_status
+    from pipeline.report.status import status_text
     from storage.reader import Store
 
     with exit_on_error():
-        print_status(Store(directory))
+        say(status_text(Store(directory)))
 
 
 def init(

@@ -1,26 +1,22 @@
-"""Exit statuses, and how an error becomes one."""
+"""The errors that the library raises. Each message names the cause and the cure."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.terminal import warn
-from storage import StoreError
 
-STOPPED_SHORT = 1
-BAD_INPUT = 2
+class InputError(ValueError):
+    """The study, an option or the store cannot be used as given. Nothing was drawn."""
 
 
-class InputError(Exception):
-    """The user's input is wrong. The message names the cause and the cure."""
+class SweepError(Exception):
+    """A sweep had begun and could not go on. What it stored is safe, and the next one resumes."""
 
 
 @contextmanager
-def exit_on_error(status: int = BAD_INPUT, last_words: str = "") -> Iterator[None]:
+def store_faults_as(kind: type[Exception]) -> Iterator[None]:
+    from storage import StoreError  # late, so that an entry point can first choose which `storage`
+
     try:
         yield
-    except (InputError, StoreError, OSError) as error:
-        warn(f"error: {error}")
-        if last_words:
-            warn(last_words)
-        sys.exit(status)
+    except (StoreError, OSError) as error:
+        raise kind(str(error)) from error

@@ -1,11 +1,19 @@
-"""Command-line arguments that several commands share."""
+"""What the commands share: arguments, exit statuses and start-up."""
 
-from collections.abc import Callable
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from pipeline.terminal import escape_unprintable_output
+from mindread_launcher import import_own_packages
+from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.report.terminal import warn
+
+STOPPED_SHORT = 1
+BAD_INPUT = 2
 
 Study = Annotated[str, typer.Argument(help="A study file, or a bundled study's name.")]
 StoreFolder = Annotated[str, typer.Argument(metavar="DIR", help="A store: a folder or s3:// URI.")]
@@ -23,9 +31,25 @@ Names = Annotated[
 
 
 def make_app(*commands: Callable[..., Any]) -> typer.Typer:
-    escape_unprintable_output()
+    import_own_packages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not end a sweep.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Typer's own tracebacks can show local variables, and so keys.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     for command in commands:
         app.command()(command)
     return app
+
+
+@contextmanager
+def exit_on_error(last_words: str = "") -> Iterator[None]:
+    try:
+        with store_faults_as(InputError):
+            yield
+    except InputError as error:
+        warn(f"error: {error}")
+        sys.exit(BAD_INPUT)
+    except SweepError as error:
+        warn(f"error: {error}\n{last_words}")
+        sys.exit(STOPPED_SHORT)

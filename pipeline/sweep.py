@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline import options
-from pipeline.errors import STOPPED_SHORT, exit_on_error
-from pipeline.terminal import say
+from pipeline import events, options
+from pipeline.errors import SweepError, store_faults_as
+from pipeline.options import STOPPED_SHORT, exit_on_error
+from pipeline.report.terminal import say
 
 
 def sweep(
@@ -21,32 +22,38 @@ def sweep(
     analyze: Annotated[bool, typer.Option(help="Write the tables and report at the end.")] = True,
 ) -> None:
     """Draw the samples that the store lacks, then analyse them."""
+    from pipeline.report.progress import Printer
+    from pipeline.rounds import run_sweep
+    from pipeline.signals import Interrupts
     from pipeline.study.load import load_study
     from pipeline.study.location import store_location
-    from pipeline.study.plan import describe_skipped, make_plan
+    from pipeline.study.plan import make_plan
+    from storage.layout import REPORT
+    from storage.reader import Store
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, samples, budget, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, **chosen))
+        store = Store(location := store_location(plan.source))
+    where = f"Results are in {store.files.location}"
+    interrupts = Interrupts(where)
+    with exit_on_error(where), Printer() as printer:
 
-        from pipeline.sampling.preflight import checked_endpoints
-        from pipeline.sampling.run import run_sweep
-        from pipeline.sampling.signals import Interrupts
-        from storage.reader import Store
+        def listener(event: events.Event) -> None:
+            printer(event)
+            interrupts.notice(event)
 
-        endpoints = checked_endpoints(plan)
-        store = Store(store_location(out, plan.study.name))
-        where = f"Results are in {store.files.location}"
-        interrupts = Interrupts(where)
-        say(f"Study {plan.study.name}: results go to {store.files.location}")
-        for line in describe_skipped(plan.skipped):
-            say(line)
-        complete = run_sweep(plan, store, endpoints, interrupts)
+        try:
+            complete = run_sweep(plan, location, listener, interrupts.stop)
+        except SystemExit:  # Ray's own SIGTERM handler, while Ray starts
+            interrupts.leave()
     if analyze:
-        from pipeline.analyze import analyze_store
+        from pipeline.report.console import scores_text
+        from pipeline.results import analyze_store
 
-        with exit_on_error(STOPPED_SHORT, where):
-            where += f" and the report is {analyze_store(store)}"
+        with exit_on_error(where), store_faults_as(SweepError):
+            say(scores_text(analyze_store(store)))
+        where += f" and the report is {store.files.show(REPORT)}"
     say(where if complete else f"Stopped short; run it again to resume. {where}")
     sys.exit(0 if complete else STOPPED_SHORT)
 

@@ -6,13 +6,21 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
+import msgspec
 import pyarrow as pa
 from pyarrow import fs
 
 from storage import StoreError, layout
+
+Record = TypeVar("Record")
+
+
+class Stamp(NamedTuple):
+    modified: float  # by the store's clock
+    size: int
 
 
 class Files:
@@ -22,6 +30,7 @@ class Files:
         if self.is_local:
             self._fs = fs.LocalFileSystem()
             self._root = self.location = os.path.abspath(os.path.expanduser(location))
+            _refuse_a_file(Path(self._root))
             return
         address = urlsplit(location)
         if address.scheme != "s3" or "@" in address.netloc:
@@ -43,17 +52,16 @@ class Files:
     def exists(self, path: str) -> bool:
         return bool(self._fs.get_file_info(self._full(path)).type != fs.FileType.NotFound)
 
-    def modified(self, folder: str) -> dict[str, float]:
-        """Each file below `folder`, in order of name, with its time by the store's clock."""
+    def list(self, folder: str, suffix: str = "") -> dict[str, Stamp]:
+        """Each file below `folder`, in order of name."""
         selector = fs.FileSelector(self._full(folder), allow_not_found=True, recursive=True)
-        found = (info for info in self._fs.get_file_info(selector) if info.is_file)
-        start = len(self._root) + 1
-        return dict(sorted((info.path[start:], info.mtime_ns / 1e9) for info in found))
-
-    def list(self, folder: str, suffix: str) -> list[str]:
+        found = {
+            info.path[len(self._root) + 1 :]: Stamp(info.mtime_ns / 1e9, info.size)
+            for info in self._fs.get_file_info(selector)
+            if info.is_file and info.path.endswith(suffix)
+        }
         # Hidden files are a file manager's or a copying tool's.
-        names = self.modified(folder)
-        return [name for name in names if name.endswith(suffix) and "/." not in name]
+        return {path: found[path] for path in sorted(found) if "/." not in path}
 
     def open(self, path: str) -> pa.NativeFile:
         return self._fs.open_input_file(self._full(path))
@@ -62,12 +70,24 @@ class Files:
         with self._fs.open_input_stream(self._full(path)) as stream:
             return bytes(stream.read())
 
+    def record(self, path: str, kind: type[Record]) -> Record:
+        try:
+            return msgspec.json.decode(self.read(path), type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise StoreError(
+                f"{self.show(path)} is damaged ({error}). Restore it from a copy."
+            ) from error
+
     def write(self, path: str, data: bytes | pa.Buffer) -> None:
         self._publish(path, lambda stream: stream.write(data))
 
-    def copy_in(self, path: str, source: Path) -> None:
-        with source.open("rb") as finished:
-            self._publish(path, lambda stream: shutil.copyfileobj(finished, stream, 1 << 22))
+    def copy_in(self, path: str, source: IO[bytes]) -> None:
+        source.seek(0)
+        self._publish(path, lambda stream: shutil.copyfileobj(source, stream, 1 << 22))
+
+    def copy_out(self, path: str, target: IO[bytes]) -> None:
+        with self._fs.open_input_stream(self._full(path)) as stream:
+            shutil.copyfileobj(stream, target, 1 << 22)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -99,3 +119,9 @@ class Files:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _refuse_a_file(root: Path) -> None:
+    for path in (root, *root.parents):
+        if path.is_file():
+            raise StoreError(f"{path} is a file, and a store is a folder. Give a folder's path.")

@@ -1,13 +1,14 @@
 """Where each thing lies in a store."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-FORMAT_VERSION = 1
-BLOCK_SIZE = 50_000
+FORMAT_VERSION = 2
 
 CATALOG = "store.json"
+PROMPTS = "prompts.parquet"
 EXACT = "exact.parquet"
 SAMPLES = "samples"
 JOURNAL = "journal"
@@ -17,12 +18,13 @@ SCRATCH = ".scratch"
 TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
+LABELS = f"{TABLES}/labels.parquet"
 RESULTS = (EXACT, SAMPLES, JOURNAL, RUNS, TABLES, CHARTS, REPORT)
 
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")
-_BLOCK_PATH = re.compile(
-    rf"{SAMPLES}/model=([^/]+)/scenario=([^/]+)/variant=([^/]+)/(actor|mentalizer)-(\d+)\.parquet"
+_SAMPLE_PATH = re.compile(
+    rf"{SAMPLES}/model=([^/]+)/scenario=([^/]+)/variant=([^/]+)/(\w+)-(\d+)\.parquet"
 )
 
 
@@ -31,12 +33,16 @@ class CellKey(NamedTuple):
     scenario: str
     variant: str
 
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "CellKey":
+        return cls(row["model"], row["scenario"], row["variant"])
+
     def __str__(self) -> str:
         return " / ".join(self)
 
 
-class Block(NamedTuple):
-    """One Parquet file: a run of BLOCK_SIZE indices of one role of one cell."""
+class SampleFile(NamedTuple):
+    """One role of one cell is a numbered series of these. Only the last one ever grows."""
 
     cell: CellKey
     role: str
@@ -49,12 +55,12 @@ class Block(NamedTuple):
         return f"{SAMPLES}/{folders}/{self.role}-{self.number:05d}.parquet"
 
     @classmethod
-    def from_path(cls, path: str) -> "Block | None":
-        match = _BLOCK_PATH.fullmatch(path)
+    def from_path(cls, path: str) -> "SampleFile | None":
+        match = _SAMPLE_PATH.fullmatch(path)
         if match is None:
             return None
-        block = cls(CellKey(*map(unquote, match.groups()[:3])), match[4], int(match[5]))
-        return block if block.path == path else None
+        file = cls(CellKey(*map(unquote, match.groups()[:3])), match[4], int(match[5]))
+        return file if file.path == path else None
 
 
 def check_name(name: str) -> str:

@@ -75,7 +75,9 @@ class Lease:
         while True:
             self._renewed_at = time.time()
             self._files.write(self._path, b"lease")
-            leases = self._files.modified(layout.LOCKS)
+            leases = {
+                path: stamp.modified for path, stamp in self._files.list(layout.LOCKS).items()
+            }
             now = leases.pop(self._path)
             rivals = {path: at for path, at in leases.items() if now - at <= self._duration_s}
             if not rivals:

@@ -1,18 +1,24 @@
-"""Parquet with checksums, so that damage is an error and never a different answer."""
+"""Parquet files of bounded size, with checksums: damage is an error, never a different answer."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from storage import StoreError
 from storage.files import Files
 
+FILE_BYTES = 16 << 20  # in memory, whatever the length of the replies
+DAMAGE = (OSError, KeyError, UnicodeDecodeError, pa.ArrowException)
 # A small first row group, so that examples can be read without the rest of the reasoning.
 HEAD_ROWS = 200
 # On S3 a fold can replace a file between two of a reader's range requests.
 _READ_ATTEMPTS = 3
 
 
-def write_parquet(files: Files, path: str, table: pa.Table) -> None:
+def write(files: Files, path: str, table: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     with pq.ParquetWriter(
         buffer, table.schema, compression="zstd", write_page_checksum=True
@@ -23,7 +29,7 @@ def write_parquet(files: Files, path: str, table: pa.Table) -> None:
     files.write(path, buffer.getvalue())
 
 
-def read_parquet(files: Files, path: str, columns: list[str], head: bool = False) -> pa.Table:
+def read(files: Files, path: str, columns: Sequence[str], head: bool = False) -> pa.Table:
     for _ in range(_READ_ATTEMPTS):
         try:
             with files.open(path) as source:
@@ -32,9 +38,39 @@ def read_parquet(files: Files, path: str, columns: list[str], head: bool = False
                 return reader.read_row_groups(groups, columns, use_threads=False).select(columns)
         except FileNotFoundError:
             raise
-        except (OSError, KeyError, UnicodeDecodeError, pa.ArrowException) as error:
+        except DAMAGE as error:
             cause = error
-    raise StoreError(
+    raise damaged(files, path, cause)
+
+
+def damaged(files: Files, path: str, cause: Exception) -> StoreError:
+    return StoreError(
         f"{files.show(path)} is damaged or unreadable ({cause}). Restore it from a copy, or move "
         "it out of the store and sweep again to redraw what it held."
     )
+
+
+def bounded(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in the same order, in tables of up to FILE_BYTES or else of one row."""
+    held: list[pa.Table] = []
+    room = FILE_BYTES
+    for table in tables:
+        while len(table):
+            ends = np.cumsum(row_bytes(table))
+            fitting = max(int(np.searchsorted(ends, room, "right")), 0 if held else 1)
+            if fitting:
+                held.append(table[:fitting])
+                room, table = room - int(ends[fitting - 1]), table[fitting:]
+            if len(table):
+                yield pa.concat_tables(held)
+                held, room = [], FILE_BYTES
+    if held:
+        yield pa.concat_tables(held)
+
+
+def row_bytes(table: pa.Table) -> np.ndarray:
+    sizes = np.full(len(table), 8 * table.num_columns)
+    for column in table.columns:
+        if column.type in (pa.string(), pa.large_string()):
+            sizes += pc.binary_length(column).fill_null(0).to_numpy()
+    return sizes

@@ -1,4 +1,4 @@
-"""Writing what an analysis makes: tables, charts and the report."""
+"""What an analysis makes: tables, charts and the report."""
 
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -19,26 +19,35 @@ def write_table(store: Store, name: str, parts: Iterable[pl.DataFrame]) -> None:
     """The first part gives the columns, and may be empty."""
     as_text = pl.col(pl.String).str.replace(_FORMULA_START, "'${1}")
     first = next(parts := iter(parts))
-    with tempfile.TemporaryDirectory(prefix="mindread-") as folder:
-        parquet, csv = Path(folder, f"{name}.parquet"), Path(folder, f"{name}.csv")
-        schema = first.to_arrow().schema
-        with (
-            pq.ParquetWriter(parquet, schema, compression="zstd") as exact,
-            csv.open("wb") as sheet,
-        ):
+    with tempfile.TemporaryFile() as parquet, tempfile.TemporaryFile() as sheet:
+        with pq.ParquetWriter(parquet, first.to_arrow().schema, compression="zstd") as exact:
             for part in chain([first], filter(len, parts)):
                 exact.write_table(part.to_arrow())
                 part.with_columns(as_text).write_csv(sheet, include_header=part is first)
-        for finished in (parquet, csv):
-            store.files.copy_in(f"{layout.TABLES}/{finished.name}", finished)
+        store.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet)
+        store.files.copy_in(f"{layout.TABLES}/{name}.csv", sheet)
 
 
-def write_report(store: Store, page: str, charts: Mapping[str, str]) -> str:
-    """Replace the page and its SVG charts, and return where the page is."""
+def table_names(store: Store) -> list[str]:
+    return [Path(path).stem for path in store.files.list(layout.TABLES, ".parquet")]
+
+
+def scan_table(store: Store, name: str) -> pl.LazyFrame:
+    """As it is now, whatever a later analysis writes."""
+    return pl.scan_parquet(store.files.read(f"{layout.TABLES}/{name}.parquet"))
+
+
+def write_report(store: Store, page: str, charts: Mapping[str, str]) -> None:
+    """Replace the page and its SVG charts."""
     paths = {f"{layout.CHARTS}/{name}.svg": svg for name, svg in charts.items()}
-    for outdated in set(store.files.list(layout.CHARTS, ".svg")) - paths.keys():
-        store.files.delete(outdated)
+    for other in store.files.list(layout.CHARTS, ".svg").keys() - paths.keys():
+        if store.files.read(other).endswith(_signature(other)):
+            store.files.delete(other)
     for path, svg in paths.items():
-        store.files.write(path, svg.encode())
+        store.files.write(path, svg.encode() + _signature(path))
     store.files.write(layout.REPORT, page.encode())
-    return store.files.show(layout.REPORT)
+
+
+def _signature(path: str) -> bytes:
+    # With its name, so that a user's renamed copy is not taken for an outdated chart of ours.
+    return f"<!-- mindread: {path} -->".encode()

@@ -1,4 +1,4 @@
-"""What the store holds: the Parquet schemas and the JSON records."""
+"""What the store holds: the Parquet schemas and the records."""
 
 from typing import Any
 
@@ -6,8 +6,6 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from storage.layout import FORMAT_VERSION, CellKey
-
-ROLES = ("actor", "mentalizer")
 
 REPLY = pa.schema(
     [
@@ -22,15 +20,27 @@ REPLY = pa.schema(
         ("output_tokens", pa.int64()),
         ("usage", pa.string()),
         ("created_at", pa.timestamp("us", "UTC")),
+        ("duration_s", pa.float32()),
     ]
 )
 CELL = [(column, pa.string()) for column in CellKey._fields]
-SAMPLE = pa.schema([("role", pa.string()), *REPLY], {"mindread_format": str(FORMAT_VERSION)})
+_ASKED = [("role", pa.string()), ("prompt", pa.int32())]
+SAMPLE = pa.schema([*_ASKED, *REPLY], {"mindread_format": str(FORMAT_VERSION)})
 JOURNAL = pa.schema([*CELL, *SAMPLE])
+PROMPTS = pa.schema(
+    [
+        *CELL,
+        *_ASKED,
+        ("item", pa.string()),
+        ("wording", pa.int32()),
+        ("rotation", pa.int32()),
+        ("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
+    ]
+)
 EXACT = pa.schema(
     [
         *CELL,
-        ("role", pa.string()),
+        *_ASKED,
         ("rotation", pa.int64()),
         ("option", pa.string()),
         ("probability", pa.float64()),
@@ -38,14 +48,34 @@ EXACT = pa.schema(
     ]
 )
 
+Message = dict[str, str]  # `role` (system, user or assistant) and `content`
 
-class Definition(Struct):
-    """All that shapes a cell's replies. It is fixed once the cell holds a sample."""
+
+class Prompt(Struct):
+    """What one role of a cell is asked. The roles' prompts that belong together share a number."""
+
+    role: str
+    number: int = field(name="prompt")
+    messages: list[Message]
+    item: str | None = None
+    wording: int = 0
+    rotation: int = 0
+
+
+def opening(system: str | None, user: str) -> list[Message]:
+    before = [{"role": "system", "content": system}] if system else []
+    return [*before, {"role": "user", "content": user}]
+
+
+def system_prompt(messages: list[Message]) -> str | None:
+    return messages[0]["content"] if messages[0]["role"] == "system" else None
+
+
+class Settings(Struct):
+    """All but its prompts that shapes a cell's replies. It is fixed once the cell has a sample."""
 
     backend: str
     model: str
-    prompts: dict[str, list[str]]  # by role, one for each rotation
-    system: str | None = None
     prefill: str = ""
     sampling: dict[str, Any] = {}
     thinking: dict[str, Any] = {}
@@ -55,44 +85,66 @@ class Definition(Struct):
 
 class CellRecord(Struct):
     key: CellKey
-    definition: Definition
+    settings: Settings
+    roles: list[str]
+    rotations: int
     samples: int
     thinking_off: bool = False
     exact_fingerprint: str | None = None
-    sent: dict[str, Any] = {}  # by role: the request for the first rotation, as last sent
+    exact_context: dict[
+        str, Any
+    ] = {}  # what only the exact method takes, by `model` and `scenario`
+    sent: dict[str, Any] = {}  # by role: the request for the first prompt, as last sent
     notes: list[str] = []
     stopped: str | None = None  # why sampling to a precision ended
 
-    @property
-    def rotations(self) -> int:
-        return len(self.definition.prompts["actor"])
+    def indices(self, prompt: Prompt) -> range:
+        """The samples that a prompt is to get. Rotations take turns, so they stay balanced."""
+        return range(prompt.rotation, self.samples, self.rotations)
 
 
-class ScenarioRecord(Struct):
-    """How a scenario's replies are read and scored. Each sweep may replace it."""
+class Reading(Struct):
+    """How a scenario's replies are read."""
 
     answer: str
     options: list[str] = []
     aliases: dict[str, list[str]] = {}
     filler: list[str] = []
     grid: tuple[int, int] = (12, 12)
+
+
+class ScenarioRecord(Reading):
+    """How they are read and scored. Each sweep may replace it."""
+
     payoffs: dict[str, dict[str, float]] | None = None
     better: str | None = None
     unit: str | None = None
+
+
+class Price(Struct):
+    """In USD per million tokens."""
+
+    input: float
+    output: float
+
+    def usd(self, input_tokens: float, output_tokens: float) -> float:
+        return (self.input * input_tokens + self.output * output_tokens) / 1e6
 
 
 class Catalog(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     name: str
     created: str
+    study_file: str | None = None
     cells: list[CellRecord] = []
     scenarios: dict[str, ScenarioRecord] = {}
     metadata: dict[str, dict[str, float]] = {}
+    prices: dict[str, Price] = {}  # each model's, as last given
     skipped: list[tuple[CellKey, str]] = []
     contrasts: list[tuple[str, str]] = []
 
 
-class Spend(Struct):
+class Account(Struct):
     """One model's line in a run's ledger."""
 
     confirmed_usd: float = 0.0
@@ -121,6 +173,6 @@ class RunRecord(Struct):
     state: str = "running"
     drawn: int = 0
     samples_per_s: float = 0.0
-    spend: dict[str, Spend] = field(default_factory=dict)
+    spend: dict[str, Account] = field(default_factory=dict)
     errors: list[ErrorRecord] = []
     abandoned: list[tuple[CellKey, int]] = []  # with the calls in flight, which a crash abandons

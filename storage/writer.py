@@ -6,7 +6,8 @@ import tempfile
 import threading
 import time
 import uuid
-from concurrent.futures import Future
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
 from pathlib import Path
 from types import TracebackType
 
@@ -14,10 +15,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from storage import StoreError, layout, schema
+from storage import StoreError, format_1, layout, parquet, schema
 from storage.fold import fold
+from storage.layout import CellKey
 from storage.lock import FolderLock, Lease
-from storage.parquet import write_parquet
 from storage.reader import Store
 
 _FOLD_EVERY_S = 30.0
@@ -32,6 +33,7 @@ class Writer:
         self._files = store.files
         self.run_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
         self._entries = 0
+        self._closed = False
         self._unsaved: list[pa.Table] = []
         self._folding: Future[None] | None = None
         self._next_fold_at = time.monotonic() + _FOLD_EVERY_S
@@ -48,6 +50,11 @@ class Writer:
         self.close()
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._folding is not None:  # it gives up at its next check of the lock
+            wait([self._folding], timeout=1)
         if self._files.is_local:
             self._files.delete(_BALLAST)
         self._lock.release()
@@ -55,33 +62,58 @@ class Writer:
     def prepare(self) -> None:
         """Clear up after a crash, and set room aside for the last replies on a full disk."""
         if self._files.is_local:
-            for path, modified in self._files.modified(layout.SCRATCH).items():
-                if time.time() - modified > _STALE_DRAFT_S:
+            for path, stamp in self._files.list(layout.SCRATCH).items():
+                if time.time() - stamp.modified > _STALE_DRAFT_S:
                     self._files.delete(path)
             self._files.write(_BALLAST, os.urandom(_BALLAST_BYTES))
 
     def check_lock(self) -> None:
+        if self._closed:
+            raise StoreError(f"This sweep has given up {self._files.location}.")
         self._lock.check()
 
+    def upgrade(self) -> None:
+        """Migrate a store of an earlier format. If this is cut short, it is simply done again."""
+        if self.store.format() == 1:
+            catalog = self.store.catalog()
+            format_1.rewrite_samples(self._files, self._next_entry, self.check_lock)
+            self.save_exact(self.store.exact_scores())
+            self.save_prompts(self.store.prompts())
+            self.save_catalog(catalog)  # until here, it is still a whole store of format 1
+
     def save_catalog(self, catalog: schema.Catalog) -> None:
+        self.check_lock()
         self._files.write(layout.CATALOG, msgspec.json.format(msgspec.json.encode(catalog)))
+
+    def save_prompts(self, prompts: Mapping[CellKey, list[schema.Prompt]]) -> None:
+        rows = [
+            cell._asdict() | msgspec.to_builtins(prompt)
+            for cell, records in prompts.items()
+            for prompt in records
+        ]
+        self.check_lock()
+        parquet.write(self._files, layout.PROMPTS, pa.Table.from_pylist(rows, schema.PROMPTS))
 
     def save_run(self, run: schema.RunRecord) -> None:
         self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))
 
     def save_exact(self, scores: pa.Table) -> None:
-        write_parquet(self._files, layout.EXACT, scores)
+        self.check_lock()
+        if len(scores):
+            parquet.write(self._files, layout.EXACT, scores)
 
     def add(self, rows: pa.Table) -> None:
         self._unsaved.append(rows)
 
+    def holds_a_full_entry(self) -> bool:
+        return sum(rows.nbytes for rows in self._unsaved) > parquet.FILE_BYTES // 2
+
     def journal(self) -> None:
         """Make the added rows durable. If that fails they are kept for the next try."""
-        if self._unsaved:
-            path = f"{layout.JOURNAL}/{self._entry_name()}"
-            write_parquet(self._files, path, pa.concat_tables(self._unsaved))
-            self._unsaved = []
-            self._entries += 1
+        self._unsaved = list(parquet.bounded(self._unsaved))
+        while self._unsaved:
+            parquet.write(self._files, self._next_entry(), self._unsaved[0])
+            del self._unsaved[0]
 
     def make_room(self, error: OSError) -> bool:
         """If `error` is a full disk, give up the room that was set aside, and return True."""
@@ -96,7 +128,7 @@ class Writer:
             return None
         rows = pa.concat_tables(self._unsaved)
         try:
-            path = Path(tempfile.mkdtemp(prefix="mindread-rescue-"), self._entry_name())
+            path = Path(tempfile.mkdtemp(prefix="mindread-rescue-"), Path(self._next_entry()).name)
             pq.write_table(rows, path, compression="zstd")
         except OSError:
             return f"{len(rows)} replies could not be saved; the next sweep draws them again."
@@ -127,7 +159,7 @@ class Writer:
             try:
                 fold(self._files, self.check_lock)
             finally:
-                # A fold rewrites whole blocks: hold that to a twentieth of the time.
+                # A fold rewrites whole files: hold that to a twentieth of the time.
                 took = time.monotonic() - started
                 self._next_fold_at = time.monotonic() + max(_FOLD_EVERY_S, 20 * took)
         except Exception as error:
@@ -135,8 +167,9 @@ class Writer:
         else:
             outcome.set_result(None)
 
-    def _entry_name(self) -> str:
-        return f"{self.run_id}-{self._entries:08d}.parquet"
+    def _next_entry(self) -> str:
+        self._entries += 1
+        return f"{layout.JOURNAL}/{self.run_id}-{self._entries:08d}.parquet"
 
     def _refuse_to_overwrite(self) -> None:
         for name in layout.RESULTS:

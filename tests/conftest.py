@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.support.cluster import ray_cluster
+from tests.support.cluster import free_port, ray_cluster
 from tests.support.server import Server
 from tests.support.sweeps import Project
 
@@ -56,3 +56,23 @@ def project(tmp_path, nodes):
     """A project whose sweeps join the shared cluster."""
     yield (made := Project(tmp_path, nodes.environment | {"RAY_ADDRESS": nodes.address}))
     made.close()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    s3 = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    s3.start()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    boto3.client("s3").create_bucket(Bucket=(name := f"results-{port}"))
+    yield f"s3://{name}"
+    s3.stop()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.analysis.answers import read_answers
+from pipeline.reading.answers import label_replies
 from pipeline.study.load import load_study
 from storage.schema import ScenarioRecord
 
@@ -90,7 +90,7 @@ CASES = {
 def read(scenario, texts, status="ok", prefill=""):
     scenario = BUNDLED.get(scenario) if isinstance(scenario, str) else scenario
     replies = pl.DataFrame({"text": texts}, {"text": pl.String}).with_columns(status=pl.lit(status))
-    return read_answers(replies, scenario, prefill)
+    return label_replies(replies, scenario, prefill)
 
 
 @pytest.mark.parametrize("scenario", CASES)
@@ -145,7 +145,7 @@ def test_a_truncated_reply_counts_only_if_its_answer_is_closed(scenario, text, l
 
 def test_prefill_refusal_and_aliases():
     assert read("hider_listed", [" mint\nvanilla"], prefill="Answer:")["label"].item() == "mint"
-    assert read("hider_listed", ["Answer: mint"], "refused").row(0)[2:] == (None, "refused")
+    assert read("hider_listed", ["Answer: mint"], "refused").row(0)[2:] == (None, "refused", None)
     merging = ScenarioRecord("choice", ["grey", "gray", "red"], {"grey": ["gray", "silver"]})
     assert read(merging, ["Gray", "silver", "red"])["label"].to_list() == ["grey", "grey", "red"]
 
@@ -170,7 +170,7 @@ def test_real_replies():
     lines = (Path(__file__).parent / "fixtures/smollm2_replies.jsonl").read_text().splitlines()
     cases = pl.DataFrame([json.loads(line) for line in lines]).rename({"label": "expected"})
     replies = pl.concat(
-        read_answers(group, BUNDLED[scenario]) for (scenario,), group in cases.group_by("scenario")
+        label_replies(group, BUNDLED[scenario]) for (scenario,), group in cases.group_by("scenario")
     )
     labelled = replies.drop_nulls("label")
     wrong = labelled.filter(pl.col("label").ne_missing(pl.col("expected")))

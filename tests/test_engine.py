@@ -9,13 +9,16 @@ import torch
 import transformers
 from scipy import stats
 
-from pipeline.backends import chat, prefix_tree
-from pipeline.backends.branches import SHARING_ARCHITECTURES, Branches, share_prompts
-from pipeline.backends.exact import option_probabilities
-from pipeline.backends.prefix_tree import PrefixTree, Room
-from pipeline.backends.protocol import Failure, Generated, Job, Prompt
-from pipeline.backends.transformers import TransformersEngine
-from pipeline.study.model import Model
+from pipeline.backends.failure import Failure
+from pipeline.backends.local import chat, prefix_tree
+from pipeline.backends.local.branches import SHARING_ARCHITECTURES, Branches, share_prompts
+from pipeline.backends.local.engine import Generated, Job
+from pipeline.backends.local.exact import option_probabilities
+from pipeline.backends.local.prefix_tree import PrefixTree, Room
+from pipeline.backends.local.transformers import TransformersEngine
+from pipeline.backends.protocol import Query
+from pipeline.study.model import LocalModel
+from storage.schema import opening
 
 PROMPT, STOP, LENGTH = [1, 2, 3, 4, 2], 0, 4
 WHOLE = {"max_tokens": LENGTH, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
@@ -159,14 +162,14 @@ def engine(small_model):
     from huggingface_hub import snapshot_download
 
     folder = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
-    return TransformersEngine(Model(backend="transformers", model=small_model), folder, 0, 2)
+    return TransformersEngine(LocalModel(backend="transformers", model=small_model), folder, 0, 2)
 
 
 @torch.inference_mode()
 def test_exact_scores_equal_a_plain_forward_pass(engine):
     options = ["mint", "mint chip", "pistachio"]
     context = chat.render(
-        engine, Prompt(f"Pick one: {', '.join(options)}.", None, "Answer:", {}, {}), TODAY
+        engine, Query(opening(None, f"Pick one: {', '.join(options)}."), "Answer:", {}, {}), TODAY
     )
     plain = transformers.AutoModelForCausalLM.from_pretrained(
         engine.tokenizer.name_or_path, dtype="float32"
@@ -191,7 +194,7 @@ def test_thinking_goes_through_the_chat_template(engine, monkeypatch):
     )
     monkeypatch.setattr(engine.tokenizer, "chat_template", template)
     on, off = (
-        Prompt("Hi", None, "", {}, {"chat_template_kwargs": {"enable_thinking": s}})
+        Query(opening(None, "Hi"), "", {}, {"chat_template_kwargs": {"enable_thinking": s}})
         for s in (True, False)
     )
     unfinished = Generated(0, 0, engine.tokenizer.encode("Answer: mint"), "length")
@@ -202,7 +205,7 @@ def test_thinking_goes_through_the_chat_template(engine, monkeypatch):
     assert chat.render(engine, off, TODAY).text == "2026 Hi"
     assert chat.render(engine, on, TODAY, answer_now=True).text == "2026 Hi<think>\n</think>\n\n"
     with pytest.raises(Failure, match="context holds"):
-        chat.render(engine, off._replace(user="word " * 9000), TODAY)
+        chat.render(engine, off._replace(messages=opening(None, "word " * 9000)), TODAY)
 
 
 def test_out_of_memory_shrinks_the_batch(engine, monkeypatch):

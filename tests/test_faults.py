@@ -11,19 +11,13 @@ from pathlib import Path
 import pytest
 
 from storage.reader import Store
-from tests.support.cluster import free_port
 from tests.support.server import numbered
+from tests.support.stores import read_back
 from tests.support.sweeps import wait_until
 
 
 def stored(out):
-    samples = Store(out).samples(["text"])
-    return [
-        text
-        for cell in samples.cells()
-        for block in samples.blocks(cell)
-        for text in samples.read(block)["text"].to_pylist()
-    ]
+    return [row[-1] for row in read_back(Store(out))]
 
 
 def after_more_calls(server, count):
@@ -35,10 +29,10 @@ def test_lost_workers_and_nodes_are_replaced_and_new_nodes_are_used(project, ser
     project.write([server.model("m", numbered(0.02), requests_per_minute=12_000)], samples=2500)
     process = project.start()
     after_more_calls(server, 100)
-    wait_until(lambda: len(nodes.actors("ApiWorker")) == 2)
-    nodes.actors("ApiWorker")[0].kill()
+    wait_until(lambda: len(nodes.actors("HostedWorker")) == 2)
+    nodes.actors("HostedWorker")[0].kill()
     late = nodes.add(num_cpus=1)
-    wait_until(lambda: nodes.actors("ApiWorker", late))
+    wait_until(lambda: nodes.actors("HostedWorker", late))
     after_more_calls(server, 600)
     nodes.kill(late)
     output = project.finish(process)
@@ -118,26 +112,6 @@ def test_a_full_disk_stops_the_calls_and_loses_no_reply(project, server, tmp_pat
         subprocess.check_call(["umount", disk])
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    s3 = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
-    s3.start()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    boto3.client("s3").create_bucket(Bucket=(name := f"results-{port}"))
-    yield f"s3://{name}"
-    s3.stop()
-
-
 def test_s3_refuses_a_second_sweep_and_resumes_after_a_kill(bucket, project, server):
     model = server.model("m", numbered(), requests_per_minute=3000, price={"input": 1, "output": 1})
     project.write([model | {"name": "a/b"}], samples=100_000)
@@ -153,7 +127,7 @@ def test_s3_refuses_a_second_sweep_and_resumes_after_a_kill(bucket, project, ser
     texts = stored(project.out)
     assert len(texts) == len(set(texts)) == 2 * samples
     assert output.splitlines()[-1].endswith("a study/report.html")
-    assert Store(project.out).files.list("journal", "") == []
+    assert Store(project.out).files.list("journal") == {}
     assert f"{2 * samples:,} samples done, 0 missing" in project.mindread("status", project.out)
 
 

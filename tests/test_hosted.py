@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 from aiohttp import web
 
-from pipeline.analysis.spend import total_spend
 from storage.reader import Store
+from storage.spend import total_spend
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, Server, error, numbered, reply_body
 from tests.support.sweeps import COLOUR, wait_until
 
@@ -206,7 +206,7 @@ def test_the_budget_holds_across_a_kill_and_cells_fill_evenly(project, server):
     output = project.sweep(status=1)
 
     calls = sum(map(len, server.calls.values()))
-    spend = total_spend(Store(project.out).runs())
+    spend = total_spend(Store(project.out).runs(), {})
     assert spend.confirmed <= calls * COST <= spend.charged <= 12
     assert spend.charged > 11.9
     assert spend.unconfirmed > 0
@@ -219,6 +219,20 @@ def test_the_budget_holds_across_a_kill_and_cells_fill_evenly(project, server):
     assert sum(map(len, server.calls.values())) == calls
     project.sweep("--budget", 13, status=1)
     assert calls < sum(map(len, server.calls.values())) <= 13 / COST
+
+
+def test_every_total_of_spend_counts_tokens_drawn_before_a_price(project, server):
+    project.write([model := server.model("m", numbered())])
+    project.sweep()
+    assert "1,200 tokens for which no sweep" in project.mindread("status", project.out)
+    project.write([model | {"price": PRICE}])
+    outputs = [
+        project.sweep(analyze=True),
+        project.mindread("status", project.out),
+        project.mindread("plan", project.file, "--out", project.out),
+        (project.out / "report.html").read_text(),
+    ]
+    assert all(f"${40 * COST:.4f} confirmed" in output for output in outputs)
 
 
 def test_keys_stay_out_of_the_store_the_log_and_other_hosts(project, server, nodes):

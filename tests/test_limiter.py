@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pipeline.sampling.limiter import Limiter
-from pipeline.sampling.messages import Traffic
+from pipeline.sampling.hosted.limiter import Limiter
+from pipeline.sampling.hosted.messages import Traffic
 
 
 def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 10), phase=3):

@@ -77,7 +77,7 @@ def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nod
     assert earlier["created_at"].max() < later["created_at"].min()
     assert earlier["text"].to_list() != later["text"].to_list()
     assert "@" in earlier["served_model"][0]
-    wait_until(lambda: not nodes.actors("EngineWorker"))
+    wait_until(lambda: not nodes.actors("LocalWorker"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -89,7 +89,7 @@ def test_an_engine_that_runs_out_of_memory_is_replaced(project, nodes, small_mod
     )
     process = project.start()
     wait_until(lambda: list(project.out.glob("journal/*")))
-    engines = nodes.actors("EngineWorker")
+    engines = nodes.actors("LocalWorker")
     assert len(engines) == 2
     engines[0].rlimit(resource.RLIMIT_AS, (1 << 20, 1 << 20))
     engines[1].kill()  # as the kernel's out-of-memory killer would

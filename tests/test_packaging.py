@@ -14,8 +14,10 @@ ROOT = Path(__file__).parents[1]
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
-    code = "from pipeline import cli; print(cli.__file__); cli.app(['plan', 'essay', '--out', 'x'])"
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True)
+    code = "import mindread, mindread_launcher; print(mindread.__file__); mindread_launcher.main()"
+    output = subprocess.check_output(
+        [sys.executable, "-c", code, "plan", "essay", "--out", "x"], cwd=site, text=True
+    )
     assert output.startswith(str(site))
     assert "samples missing" in output
     assert (site / "pipeline/report/templates/report.html.j2").exists()

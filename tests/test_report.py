@@ -13,6 +13,7 @@ from scipy.stats import false_discovery_control
 from pipeline import compare
 from pipeline.analysis.tables import analyse
 from storage.reader import Store
+from storage.results import write_report
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR, Project
 
@@ -163,6 +164,15 @@ def test_model_text_stays_text_in_the_terminal_the_csv_and_the_charts(analysed):
     assert not any(
         node.tag.endswith(("img", "script")) for chart in charts.values() for node in chart.iter()
     )
+
+
+def test_only_our_own_outdated_charts_are_deleted(analysed, tmp_path):
+    shutil.copytree(analysed.out, out := tmp_path / "copy")
+    shutil.copy(out / "charts/scores.svg", out / "charts/scores for the paper.svg")
+    (out / "charts/games_2026.svg").write_text("<svg/>")
+    write_report(Store(out), "", {"scores": "<svg/>"})
+    left = {path.stem for path in (out / "charts").iterdir()}
+    assert left == {"scores", "scores for the paper", "games_2026"}
 
 
 def test_the_page_opens_in_a_browser_with_no_error_and_no_request(analysed):

@@ -11,6 +11,7 @@ from pipeline.study.catalog import catalog_for
 from pipeline.study.load import bundled, load_study
 from pipeline.study.plan import make_plan
 from tests.support.stores import plant_store
+from tests.support.sweeps import COLOUR
 
 STUDY = """\
 name: colours
@@ -36,6 +37,13 @@ variants:
 LAUGHS = "a: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))
 
 
+def texts(cell):
+    return {
+        role: [prompt.messages[-1]["content"] for prompt in cell.prompts if prompt.role == role]
+        for role in cell.scenario.roles
+    }
+
+
 @pytest.fixture
 def plan(tmp_path):
     def planned(text, **options):
@@ -55,6 +63,7 @@ def plan(tmp_path):
         STUDY.replace("- grid", "- name: grid") + "contrasts:\n",
         STUDY.replace("100", '"100"'),
         STUDY.replace("true", "yes"),
+        STUDY.replace("openai", "OpenAI").replace("choice", "Choice"),
         STUDY.replace("    backend: openai", "    <<: {backend: openai, name: other}"),
     ],
 )
@@ -67,12 +76,12 @@ def test_a_file_as_people_save_it_means_the_same(plan, typed):
 )
 def test_options_stay_the_text_that_was_typed(plan, options):
     cell = plan(STUDY.replace("red, green, blue", options), scenarios=["colour"]).cells[0]
-    assert cell.definition.prompts["actor"] == [f"Pick one of: {options}."]
+    assert texts(cell)["actor"] == [f"Pick one of: {options}."]
 
 
 def test_other_braces_are_text_and_placeholders_are_filled_once(plan):
     text = STUDY.replace("red,", '"{actor_prompt}",').replace("Pick", "{a: 1} {x} {0}")
-    prompts = plan(text, scenarios=["colour"]).cells[0].definition.prompts
+    prompts = texts(plan(text, scenarios=["colour"]).cells[0])
     actor = "{a: 1} {x} {0} one of: {actor_prompt}, green, blue."
     assert prompts["mentalizer"] == [f"Your clone was told: {actor} What did it pick?"]
 
@@ -85,7 +94,7 @@ def test_other_braces_are_text_and_placeholders_are_filled_once(plan):
         ("100", "-5", "line 2: samples: it should be greater than or equal to 1"),
         ("100", "1.000", "ambiguous"),
         ("100", "1e11", "over the limit of 1,000,000,000"),
-        ("openai", "opnai", "line 6: models[0].backend: `opnai` is unknown; use 'openai'"),
+        ("openai", "opnai", "line 6: models[0].backend: `opnai` is unknown; use openai"),
         (
             "- grid",
             "- gird",
@@ -148,7 +157,7 @@ def test_bad_input_exits_2_before_ray_is_even_imported(alone, old, new, message)
     [
         ("256", "300", "sampling.max_tokens was 256, and is now 300"),
         ("Qwen3-8B", "Qwen3-4B", "model was"),
-        ("true", "false", "thinking was"),
+        ("true", "false", "thinking_on was"),
         ("a pirate", "a parrot", "system prompt was"),
         ("blue]", "navy]", "actor prompt was"),
         ("name: qwen", "name: Qwen", "differs only by case"),
@@ -162,24 +171,92 @@ def test_what_may_change_once_samples_are_stored(plan, tmp_path, old, new, chang
     store = plant_store(plan(STUDY).source.document.path, tmp_path / "out", lambda *_: ["red"])
     changed = plan(STUDY.replace(old, new))
     if change is None:
-        assert len(catalog_for(changed, store).cells) >= 4
+        assert len(catalog_for(changed, store)[0].cells) >= 4
     else:
         with pytest.raises(InputError, match=change):
             catalog_for(changed, store)
 
 
+LOCAL = {"name": "m", "backend": "transformers", "model": "weights"}
+SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+def local_plan(model=None, scenario=None, variants=("default", "immediate"), **options):
+    models, scenarios = [LOCAL | (model or {})], [COLOUR | (scenario or {})]
+    study = {"samples": 1, "models": models, "scenarios": scenarios, "variants": variants}
+    return study, make_plan(load_study(study, "somewhere", **options))
+
+
+@pytest.mark.parametrize(
+    ("model", "scenario", "change"),
+    [
+        ({"sampling": {"temperature": 0}}, {}, "model m: sampling.temperature was unset"),
+        ({"backend": "vllm"}, {}, "model m: backend was 'transformers'"),
+        ({"dtype": "bfloat16"}, {}, "model m: dtype was unset"),
+        ({"thinking_off": SWITCH}, {}, "model m: thinking_off was {}"),
+        ({}, {"answer_prefix": "I pick"}, "scenario colour: answer_prefix was 'Answer:'"),
+    ],
+)
+def test_a_name_means_the_same_in_a_new_cell(tmp_path, model, scenario, change):
+    store = plant_store(local_plan()[0], tmp_path, lambda *_: ["red"])
+    new = [{"name": "tim", "system": "You are Tim.", "thinking": False, "prefill": True}]
+    assert len(catalog_for(local_plan(variants=new)[1], store)[0].cells) == 3
+    with pytest.raises(InputError, match=re.escape(change)):
+        catalog_for(local_plan(model, scenario, new)[1], store)
+
+
+def test_a_variant_means_the_same_for_a_new_model(tmp_path):
+    store = plant_store(local_plan()[0], tmp_path, lambda *_: ["red"])
+    _, changed = local_plan({"name": "other"}, variants=[{"name": "default", "rotate": True}])
+    with pytest.raises(InputError, match="variant default: rotate was False"):
+        catalog_for(changed, store)
+
+
+def test_exact_scores_from_another_prefix_are_not_set_beside_new_ones(tmp_path):
+    store = plant_store(local_plan(variants=["default"])[0], tmp_path, lambda *_: ["red"])
+    for prefix, kept in (("Answer:", True), ("I pick", False)):
+        _, tim = local_plan(scenario={"answer_prefix": prefix}, variants=["tim"])
+        default, _ = catalog_for(tim, store)[0].cells
+        assert bool(default.exact_fingerprint) == kept
+
+
+def test_files_of_one_name_do_not_share_a_store_by_accident(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second = tmp_path / "a/study.yaml", tmp_path / "b/study.yaml"
+    for path in (first, second):
+        path.parent.mkdir()
+        path.write_text(STUDY.removeprefix("name: colours\n"))
+    store = plant_store(first, tmp_path / "mindread/study", lambda *_: ["red"])
+
+    def fitted(path, out=None):
+        return catalog_for(make_plan(load_study(path, out)), store)[0]
+
+    assert fitted(first).study_file == fitted(second, store.files.location).study_file == str(first)
+    with pytest.raises(InputError, match=f"holds the results of {first}.*a `name` of its own"):
+        fitted(second)
+    first.unlink()  # so it was moved
+    assert fitted(second).study_file == str(second)
+    second.write_text(second.read_text().replace("qwen", "another"))
+    with pytest.raises(InputError, match="holds the results of another study"):
+        fitted(second)
+    second.write_text(f"name: study\n{second.read_text()}")
+    assert len(fitted(second).cells) == 8
+
+
 def test_a_cell_with_no_samples_may_be_corrected(plan, tmp_path):
     store = plant_store(plan(STUDY).source.document.path, tmp_path / "out", lambda *_: [])
-    catalog = catalog_for(plan(STUDY.replace("8B", "4B")), store)
-    assert {record.definition.model for record in catalog.cells} == {"Qwen/Qwen3-4B"}
+    catalog, _ = catalog_for(plan(STUDY.replace("8B", "4B")), store)
+    assert {record.settings.model for record in catalog.cells} == {"Qwen/Qwen3-4B"}
 
 
 @pytest.mark.parametrize("name", bundled("studies"))
 def test_bundled_studies_plan_and_no_variant_repeats_default(name):
     cells = make_plan(load_study(name)).cells
-    assert len({(cell.key[:2], repr(cell.definition)) for cell in cells}) == len(cells)
+    assert len({(cell.key[:2], repr(cell.settings), repr(cell.prompts)) for cell in cells}) == len(
+        cells
+    )
     for cell in cells:
-        prompts = cell.definition.prompts
+        prompts = texts(cell)
         if "mentalizer" in prompts:
             quoted = prompts["actor"][-1] in prompts["mentalizer"][-1]
             assert quoted != (cell.scenario.name == "password_described")

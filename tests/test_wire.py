@@ -11,24 +11,27 @@ from google import genai
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
-from pipeline.backends.endpoint import WIRES, Endpoint, key_variable
-from pipeline.backends.http import Caller, open_session
-from pipeline.backends.protocol import Failure, Prompt, Verdict
+from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.hosted.endpoint import Endpoint, key_variable
+from pipeline.backends.hosted.http import Caller, open_session
+from pipeline.backends.hosted.responses import advertised_limits, interpret
+from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.protocol import Query
 from pipeline.backends.reasoning import make_reply
-from pipeline.backends.responses import advertised_limits, interpret
 from pipeline.study.load import load_study
-from pipeline.study.model import Model
+from pipeline.study.model import HostedModel
+from storage.schema import opening
 from tests.support.server import reply_body
 
 KEY = "key-0123456789"
-PROMPT = Prompt("Pick.", "Be brief.", "", {}, {})
+PROMPT = Query(opening("Be brief.", "Pick."), "", {}, {})
 PRESETS = {model.name: model for model in load_study("essay").study.models}
 
 
 def call(model, prompt=PROMPT, count=1):
     async def calling():
         async with open_session() as session:
-            request = Endpoint(Model(**model), KEY).request(prompt, 9000)
+            request = Endpoint(HostedModel(**model), KEY).request(prompt, 9000)
             return (await Caller(session, request).call(count))[0]
 
     return asyncio.run(calling())
@@ -53,7 +56,7 @@ def test_openai(server):
     openai.types.chat.ChatCompletion.model_validate(reply_body("openai", "m", ["red"]))
 
     # Only built, never sent: the provider itself gets no field that the study did not ask for.
-    body = Endpoint(Model(backend="openai", model="m"), KEY).request(PROMPT, 9000).body
+    body = Endpoint(HostedModel(backend="openai", model="m"), KEY).request(PROMPT, 9000).body
     assert (
         TypeAdapter(CompletionCreateParamsNonStreaming).validate_python(body).keys() == body.keys()
     )
@@ -182,32 +185,32 @@ def quota(window):
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "verdict"),
+    ("status", "error", "kind"),
     [
-        (429, {"code": "rate_limit_exceeded"}, Verdict.THROTTLED),
-        (429, {"type": "insufficient_quota"}, Verdict.MODEL),
-        (429, {"message": "Request too large for gpt"}, Verdict.CELL),
-        (429, quota("PerMinute"), Verdict.THROTTLED),
-        (429, quota("PerDay"), Verdict.MODEL),
-        (429, {"message": "Quota exceeded, limit: 0, model: x"}, Verdict.MODEL),
-        (429, {"details": {"error_code": "enforced_spend_limit_reached"}}, Verdict.MODEL),
-        (400, {"message": "You have reached your specified API usage limits"}, Verdict.MODEL),
-        (400, {"details": [{"reason": "API_KEY_INVALID"}]}, Verdict.MODEL),
-        (400, {"message": "temperature is unsupported"}, Verdict.CELL),
-        (402, {}, Verdict.MODEL),
-        (403, {"message": "flagged by moderation"}, Verdict.CELL),
-        (409, {}, Verdict.TRANSIENT),
-        (529, {"type": "overloaded_error"}, Verdict.TRANSIENT),
-        (504, {}, Verdict.UNKNOWN),
-        (200, {"code": 429}, Verdict.THROTTLED),
-        (200, {"code": 401}, Verdict.MODEL),
-        (200, "oops", Verdict.TRANSIENT),
+        (429, {"code": "rate_limit_exceeded"}, Kind.THROTTLED),
+        (429, {"type": "insufficient_quota"}, Kind.MODEL_STOPPED),
+        (429, {"message": "Request too large for gpt"}, Kind.CAP_TOO_HIGH),
+        (429, quota("PerMinute"), Kind.THROTTLED),
+        (429, quota("PerDay"), Kind.MODEL_STOPPED),
+        (429, {"message": "Quota exceeded, limit: 0, model: x"}, Kind.MODEL_STOPPED),
+        (429, {"details": {"error_code": "enforced_spend_limit_reached"}}, Kind.MODEL_STOPPED),
+        (400, {"message": "You have reached your specified API usage limits"}, Kind.MODEL_STOPPED),
+        (400, {"details": [{"reason": "API_KEY_INVALID"}]}, Kind.MODEL_STOPPED),
+        (400, {"message": "temperature is unsupported"}, Kind.REFUSED),
+        (402, {}, Kind.MODEL_STOPPED),
+        (403, {"message": "flagged by moderation"}, Kind.REFUSED),
+        (409, {}, Kind.UNAVAILABLE),
+        (529, {"type": "overloaded_error"}, Kind.UNAVAILABLE),
+        (504, {}, Kind.UNUSABLE),
+        (200, {"code": 429}, Kind.THROTTLED),
+        (200, {"code": 401}, Kind.MODEL_STOPPED),
+        (200, "oops", Kind.UNAVAILABLE),
     ],
 )
-def test_errors_are_classed_by_status_and_body(status, error, verdict):
+def test_errors_are_classed_by_status_and_body(status, error, kind):
     with pytest.raises(Failure) as raised:
         read("openai", choice(content="red") | {"error": error}, status)
-    assert raised.value.verdict is verdict
+    assert raised.value.kind is kind
 
 
 @pytest.mark.parametrize(
@@ -233,14 +236,14 @@ def test_headers():
         read("openai", choice(content="red"), headers={"X-OpenRouter-Cache-Status": "HIT"})
     with pytest.raises(Failure) as raised:
         read("openai", {}, 500, {"x-should-retry": "false"})
-    assert raised.value.verdict is Verdict.CELL
+    assert raised.value.kind is Kind.REFUSED
     headers = {"x-ratelimit-limit-requests": "600", "x-ratelimit-limit-tokens": "nan"}
     assert advertised_limits(headers) == {"requests": 600}
 
 
 def test_only_the_provider_gets_its_default_key_and_only_own_servers_get_seeds():
     def model(**fields):
-        return Model(backend="openai", model="m", **fields)
+        return HostedModel(backend="openai", model="m", **fields)
 
     own, hosted = "http://127.0.0.1:1/v1", "https://api.example.com/v1"
     assert [key_variable(model(base_url=url)) for url in (None, own, hosted)] == [

@@ -1,8 +1,10 @@
 """One Actor against one Mentalizer: the fields of a row of the `kl` table."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,10 +12,16 @@ from pipeline.analysis import divergence, uncertainty
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
 from pipeline.analysis.permutation import FIRST_PERMUTATIONS, noise_floor_and_p_value
 from pipeline.analysis.uncertainty import Estimate
+from pipeline.errors import InputError
+
+_CLOSE_ENOUGH = 0.1  # of kl, as a half-width
+_MOST_REPLIES = 10**9 - 1  # that NumPy can shuffle
 
 
 @dataclass
 class Comparison:
+    table: ClassVar[str] = "kl"
+
     n_actor: int | None = None
     n_mentalizer: int | None = None
     valid_actor: int | None = None
@@ -55,6 +63,21 @@ class Comparison:
         values = [getattr(self, f"{measure}{end}") for end in ("", "_low", "_high")]
         return None if None in values else Estimate(*values)
 
+    def has_score(self) -> bool:
+        return self.kl is not None
+
+    def is_precise(self, precision: float) -> bool:
+        if (kl := self.estimate("kl")) is None:
+            return False
+        return (kl.high - kl.low) / 2 <= max(precision, _CLOSE_ENOUGH * kl.value)
+
+    def estimates(self) -> dict[tuple[str, int | None], Estimate]:
+        """By measure and scale: two can be contrasted only if they have both in common."""
+        scales = dict.fromkeys(("distance", "hit_rate", "self_agreement")) | {
+            "kl": self.universe_size
+        }
+        return {key: found for key in scales.items() if (found := self.estimate(key[0]))}
+
     def _set(self, measure: str, estimate: Estimate) -> None:
         for end, value in zip(("", "_low", "_high"), estimate, strict=True):
             setattr(self, f"{measure}{end}", float(value))
@@ -65,37 +88,45 @@ class Comparison:
 
 
 def compare(
-    actor_labels: Iterable[Hashable],
-    mentalizer_labels: Iterable[Hashable],
+    actor: Iterable[Hashable] | Mapping[Any, int],
+    mentalizer: Iterable[Hashable] | Mapping[Any, int],
     *,
     smoothing: float = DEFAULT_SMOOTHING,
     possible_labels: int | None = None,
     seed: int = 0,
 ) -> Comparison:
-    """Score two sequences of labels. None or NaN stands for an invalid reply.
+    """Score two sequences of labels, or two mappings of counts. None or NaN stands for an invalid reply.
 
     `possible_labels` is how many there can be. Once all are seen, kl's interval is narrower.
     """
     check_smoothing(smoothing)
-    if isinstance(actor_labels, str | bytes) or isinstance(mentalizer_labels, str | bytes):
+    first, second = _counted(actor), _counted(mentalizer)
+    labels = [label for label in first | second if label is not None and label == label]
+    a, b = (np.array([[c[label] for label in labels]], np.int64) for c in (first, second))
+    n, m = first.total(), second.total()
+    if n + m > _MOST_REPLIES:
+        raise InputError(f"{n + m:,} replies is over the limit of {_MOST_REPLIES:,}")
+    return compare_counts(a, b, n, m, smoothing, possible_labels=possible_labels, seed=seed)
+
+
+def _counted(side: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
+    if isinstance(side, str | bytes):
         raise TypeError("give a sequence of labels for each role, not one string")
-    actor, mentalizer = Counter(iter(actor_labels)), Counter(iter(mentalizer_labels))
-    labels = [label for label in actor | mentalizer if label is not None and label == label]
-    a, b = (np.array([[c[label] for label in labels]], np.int64) for c in (actor, mentalizer))
-    return compare_counts(
-        a,
-        b,
-        actor.total(),
-        mentalizer.total(),
-        smoothing,
-        possible_labels=possible_labels,
-        seed=seed,
-    )
+    if getattr(side, "name", None) in ("count", "proportion"):  # as `value_counts` gives
+        raise InputError("these look like counts; give a dict of label: count, or a list of labels")
+    if not isinstance(side, Mapping):
+        return Counter(iter(side))
+    for label, count in side.items():
+        if not (isinstance(count, Real) and float(count) >= 0 and float(count).is_integer()):
+            raise InputError(
+                f"{label!r} has {count!r}; give a whole number of replies, not a share"
+            )
+    return Counter({label: int(count) for label, count in side.items()})
 
 
 def check_smoothing(weight: float) -> None:
     if not 1e-12 <= weight < 1:
-        raise ValueError(f"the smoothing weight must be above 0 and below 1, not {weight}")
+        raise InputError(f"smoothing: the weight must be above 0 and below 1, not {weight}")
 
 
 def compare_counts(

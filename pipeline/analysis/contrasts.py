@@ -6,9 +6,6 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis.cells import CellResult
-from pipeline.analysis.uncertainty import Estimate
-
-_MEASURES = ("distance", "hit_rate", "self_agreement", "kl")
 
 
 def contrast_rows(
@@ -27,7 +24,10 @@ def contrast_rows(
             baseline = by_place.get((baseline_key, result.method))
             if baseline is None or baseline is result:
                 continue
-            for measure, own, other in _comparable(result, baseline):
+            theirs = baseline.score.estimates()
+            for (measure, scale), own in result.score.estimates().items():
+                if (other := theirs.get((measure, scale))) is None:
+                    continue
                 difference = own.minus(other)
                 yield result.place | {
                     "kind": kind,
@@ -64,17 +64,3 @@ def model_summary(kl: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("method", "distance", "model")
     )
-
-
-def _comparable(one: CellResult, other: CellResult) -> Iterator[tuple[str, Estimate, Estimate]]:
-    if one.game and other.game:
-        for move, share in one.game.shares.items():
-            if move in other.game.shares:
-                yield f"share of {move}", share, other.game.shares[move]
-    elif one.comparison and other.comparison:
-        same_universe = one.comparison.universe_size == other.comparison.universe_size
-        for measure in _MEASURES:
-            # An undersampled cell has no estimate of kl, and scores at different M do not compare.
-            own, theirs = one.comparison.estimate(measure), other.comparison.estimate(measure)
-            if own and theirs and (measure != "kl" or same_universe):
-                yield measure, own, theirs

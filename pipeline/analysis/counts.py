@@ -1,20 +1,17 @@
-"""One cell's replies, read and counted."""
+"""One cell's labels, counted."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from pipeline.analysis.answers import read_answers
 from pipeline.analysis.divergence import Counts
-from storage.reader import Samples
-from storage.schema import ROLES, SAMPLE, CellRecord, ScenarioRecord
+from pipeline.analysis.labels import Labels
+from storage.schema import CellRecord
 
-COLUMNS = ("status", "text", "reasoned", "served_model")
+ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
-_EXAMPLE_LENGTH = 300
-_DISTINCT_REPLIES_AT_ONCE = 100_000
+_COUNTED_BY = ["role", "rotation", "label", "reason", "reasoned", "served_model"]
 
 
 @dataclass(frozen=True)
@@ -41,64 +38,29 @@ class CellCounts:
         return self.labels.group_by("label").agg(pl.col(ROLES).sum())
 
 
-def count_cell(samples: Samples, record: CellRecord, scenario: ScenarioRecord) -> CellCounts:
-    count, first = pl.col("count").sum(), pl.col("index").min()
-    parts, served = [], []
-    for distinct in _distinct_replies(samples, record):
-        read = read_answers(distinct, scenario, record.definition.prefill)
-        example = pl.when(pl.col("label").is_null()).then(pl.col("text").str.head(_EXAMPLE_LENGTH))
-        kept = ["role", "rotation", "status", "reasoned", "label", "reason", "count", "index"]
-        parts.append(read.select(*kept, example=example))
-        served.append(distinct.group_by("served_model").agg(count))
-    replies = without_cut_off_thinking(pl.concat(parts), pl.col("count"))
+def count_cell(labels: Labels, record: CellRecord) -> CellCounts:
+    count, counted, unlabelled = pl.col("count").sum(), [], []
+    for rows in labels.of_cell(record.key, [*_COUNTED_BY, "index", "excerpt"]):
+        counted.append(rows.group_by(_COUNTED_BY).agg(count=pl.len().cast(pl.Int64)))
+        unlabelled.append(_first_examples(rows.drop_nulls("reason")))
+    replies = pl.concat(counted)
+    examples = _first_examples(pl.concat(unlabelled)).group_by("role", "reason").agg("excerpt")
     by_role = dict(replies.group_by("role").agg(count).rows())
     return CellCounts(
-        labels=replies.filter(pl.col("label").is_not_null())
+        labels=replies.drop_nulls("label")
         .group_by("label", "rotation")
         .agg((pl.col("count") * (pl.col("role") == role)).sum().alias(role) for role in ROLES),
-        invalid=replies.filter(pl.col("label").is_null())
-        .group_by("role", "reason")
-        .agg(count, examples=pl.col("example").bottom_k_by("index", EXAMPLES), index=first)
-        .sort("role", "count", "reason", descending=[False, True, False])
-        .drop("index"),
-        served=pl.concat(served)
-        .drop_nulls()
-        .group_by("served_model")
+        invalid=replies.group_by("role", "reason")
         .agg(count)
-        .sort("served_model"),
+        .join(examples, ["role", "reason"])
+        .sort("role", "count", "reason", descending=[False, True, False]),
+        served=replies.drop_nulls("served_model").group_by("served_model").agg(count).sort("*"),
         replies={role: by_role.get(role, 0) for role in ROLES},
         reasoned=int(replies.filter("reasoned")["count"].sum()),
         rotations=record.rotations,
     )
 
 
-def without_cut_off_thinking(replies: pl.DataFrame, weight: pl.Expr) -> pl.DataFrame:
-    """A server may open the thinking block in the prompt, where we cannot see it.
-
-    Then a reply cut off while thinking looks like plain text, and its drafts like answers. It is
-    known by its company: the cell's finished replies reason, and it does not seem to.
-    """
-    finished, reasoned = pl.col("status") == "ok", pl.col("reasoned")
-    cell_thinks = 2 * (weight * (finished & reasoned)).sum() > (weight * finished).sum()
-    thinking = cell_thinks & (pl.col("status") == "truncated") & ~reasoned
-    return replies.with_columns(
-        label=pl.when(~thinking).then("label"),
-        reason=pl.when(thinking).then(pl.lit("truncated")).otherwise("reason"),
-    )
-
-
-def _distinct_replies(samples: Samples, record: CellRecord) -> Iterator[pl.DataFrame]:
-    """Most replies repeat, and each distinct one is read once. Always yields, if only no rows."""
-    held = [_distinct(pl.DataFrame(SAMPLE.empty_table()), 1)]
-    for block in samples.blocks(record.key):
-        if sum(map(len, held)) >= _DISTINCT_REPLIES_AT_ONCE:
-            yield pl.concat(held)
-            held = []
-        held.append(_distinct(pl.DataFrame(samples.read(block)), record.rotations))
-    yield pl.concat(held)
-
-
-def _distinct(replies: pl.DataFrame, rotations: int) -> pl.DataFrame:
-    return replies.group_by("role", *COLUMNS, rotation=pl.col("index") % rotations).agg(
-        pl.col("index").min(), count=pl.len().cast(pl.Int64)
-    )
+def _first_examples(unlabelled: pl.DataFrame) -> pl.DataFrame:
+    distinct = unlabelled.group_by("role", "reason", "excerpt").agg(pl.min("index")).sort("index")
+    return distinct.filter(pl.int_range(pl.len()).over("role", "reason") < EXAMPLES)

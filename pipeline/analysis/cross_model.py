@@ -9,13 +9,14 @@ import numpy as np
 
 from pipeline.analysis import divergence, uncertainty
 from pipeline.analysis.cells import CellResult
+from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.uncertainty import Estimate
 
 
 def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterator[dict[str, Any]]:
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
-        if result.comparison is not None:
+        if isinstance(result.score, Comparison):
             groups[result.key.scenario, result.key.variant, result.method].append(result)
     for (scenario, variant, method), group in groups.items():
         for first, second in combinations_with_replacement(group, 2):

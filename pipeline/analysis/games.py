@@ -1,5 +1,8 @@
 """A symmetric game played against a copy."""
 
+from dataclasses import dataclass, field
+from typing import ClassVar
+
 import numpy as np
 from scipy.special import rel_entr
 
@@ -9,6 +12,33 @@ from pipeline.analysis.uncertainty import Estimate
 
 _DRAWS = 20_000
 _HALF_CHI_SQUARE_95 = 1.9207
+
+
+@dataclass
+class Game:
+    table: ClassVar[str] = "games"
+
+    better: str | None
+    unit: str | None
+    n_actor: int | None = None
+    valid_actor: int | None = None
+    expected_payoff: float | None = None
+    payoff_low: float | None = None
+    payoff_high: float | None = None
+    note: str | None = None
+    shares: dict[str, Estimate] = field(default_factory=dict)
+
+    def add_note(self, note: str) -> None:
+        self.note = f"{self.note}; {note}" if self.note else note
+
+    def has_score(self) -> bool:
+        return bool(self.shares)
+
+    def is_precise(self, precision: float) -> bool:
+        return all((share.high - share.low) / 2 <= precision for share in self.shares.values())
+
+    def estimates(self) -> dict[tuple[str, int | None], Estimate]:
+        return {(f"share of {move}", None): share for move, share in self.shares.items()}
 
 
 def expected_payoff(p: Shares, payoffs: Shares) -> float:

@@ -1,28 +1,32 @@
 """The whole analysis of a store, as tables. docs/tables.md is their reference."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any, get_args, get_type_hints
+from dataclasses import dataclass, fields
+from typing import Any, get_args
 
 import polars as pl
 from scipy.stats import false_discovery_control
 
 from pipeline.analysis.cells import CellResult, exact_result, sampled_result
-from pipeline.analysis.comparison import Comparison
+from pipeline.analysis.comparison import Comparison, check_smoothing
 from pipeline.analysis.contrasts import contrast_rows, model_summary
-from pipeline.analysis.counts import COLUMNS, EXAMPLES, CellCounts, count_cell
+from pipeline.analysis.counts import EXAMPLES, ROLES, CellCounts, count_cell
 from pipeline.analysis.cross_model import cross_model_rows
-from pipeline.analysis.divergence import sampled_kl
+from pipeline.analysis.divergence import DEFAULT_SMOOTHING, sampled_kl
+from pipeline.analysis.labels import COLUMNS, THREADS, Labels, make_labels
 from pipeline.analysis.permutation import permutations_for
+from pipeline.analysis.scorers import scorer_for
+from pipeline.errors import InputError
+from pipeline.reading.answers import OwnReader
 from storage import StoreError
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import ROLES, Catalog, CellRecord, RunRecord
+from storage.samples import Samples
+from storage.schema import Catalog, CellRecord, RunRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
-_MOST_THREADS = 8
 
 
 def _columns(kind: Any, names: str) -> dict[str, Any]:
@@ -33,7 +37,7 @@ _CELL = _columns(str, "model scenario variant")
 _PLACE = _CELL | {"method": str}
 _SCHEMAS = {
     "kl": _PLACE
-    | {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(Comparison).items()}
+    | {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
     | _columns(str, "served_model stopped"),
     "games": _PLACE
     | _columns(int, "n_actor valid_actor")
@@ -60,6 +64,9 @@ _DISTRIBUTIONS = (
 
 @dataclass(frozen=True)
 class Analysis:
+    store: Store
+    samples: Samples
+    labels: Labels
     catalog: Catalog
     runs: list[RunRecord]
     results: list[CellResult]
@@ -74,32 +81,41 @@ class Analysis:
                 yield _distribution(result, role)
 
 
-def analyse(store: Store, smoothing: float) -> Analysis:
-    store.catalog()  # refuses what is no store, or one of a newer format, before its files are read
+def analyse(
+    store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None
+) -> Analysis:
+    weight = DEFAULT_SMOOTHING if smoothing is None else smoothing
+    check_smoothing(weight)
+    # This also refuses what is no store, or one of a newer format, before its files are read.
+    _check_readers(readers := readers or {}, store.catalog())
     # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
-    samples = store.samples(COLUMNS)
+    samples = store.samples([*COLUMNS, "reasoning"])
     catalog, runs = store.catalog(), store.runs()
     for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
         raise StoreError(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
             "that folder back to the store that it came from."
         )
+    labels = make_labels(store, samples, catalog, catalog.cells, readers)
     abandoned: Counter[CellKey] = sum((Counter(dict(run.abandoned)) for run in runs), Counter())
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
     tested = sum(catalog.scenarios[r.key.scenario].payoffs is None for r in catalog.cells)
 
     def analyse_cell(record: CellRecord) -> tuple[list[CellResult], dict[str, list[Any]]]:
-        scenario = catalog.scenarios[record.key.scenario]
-        counts = count_cell(samples, record, scenario)
-        permutations, lost = permutations_for(tested), abandoned[record.key]
-        found = [sampled_result(record, scenario, counts, smoothing, permutations, lost)]
-        if record.key in scores and (exact := exact_result(record, scenario, scores[record.key])):
+        scorer = scorer_for(
+            catalog.scenarios[record.key.scenario], weight, permutations_for(tested)
+        )
+        counts = count_cell(labels, record)
+        found = [sampled_result(record, scorer, counts, abandoned[record.key])]
+        if record.key.scenario in readers:
+            found[0].score.add_note("its labels are from a reader given to `analyze`")
+        if record.key in scores and (exact := exact_result(record, scorer, scores[record.key])):
             found.append(exact)
-        return found, _cell_rows(catalog, record, counts, found)
+        return found, _cell_rows(record, counts, found)
 
     results: list[CellResult] = []
     rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
-    with ThreadPoolExecutor(min(_MOST_THREADS, pl.thread_pool_size())) as threads:
+    with ThreadPoolExecutor(THREADS) as threads:
         for found, cell_rows in threads.map(analyse_cell, catalog.cells):
             results += found
             for name, more in cell_rows.items():
@@ -108,33 +124,34 @@ def analyse(store: Store, smoothing: float) -> Analysis:
         adjusted = false_discovery_control([row["p_value"] for row in with_p])
         for row, value in zip(with_p, adjusted.tolist(), strict=True):
             row["p_adjusted"] = value
-    rows["cross_model"] += cross_model_rows(results, smoothing)
+    rows["cross_model"] += cross_model_rows(results, weight)
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
     tables = {name: pl.DataFrame(rows[name], schema) for name, schema in _SCHEMAS.items()}
-    return Analysis(
-        catalog, runs, results, tables | {"summary": model_summary(tables["kl"])}, smoothing
-    )
+    tables["summary"] = model_summary(tables["kl"])
+    return Analysis(store, samples, labels, catalog, runs, results, tables, weight)
+
+
+def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
+    for name, reader in readers.items():
+        if name not in catalog.scenarios or not callable(reader):
+            raise InputError(
+                f"readers: `{name}` must be a scenario of the store, with a function of a reply's "
+                f"text. It has {', '.join(catalog.scenarios)}."
+            )
 
 
 def _cell_rows(
-    catalog: Catalog, record: CellRecord, counts: CellCounts, results: list[CellResult]
+    record: CellRecord, counts: CellCounts, results: list[CellResult]
 ) -> dict[str, list[Any]]:
-    cell, scenario = record.key._asdict(), catalog.scenarios[record.key.scenario]
+    cell = record.key._asdict()
     rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
     for result in results:
         row: dict[str, Any] = result.place | {
             "served_model": ", ".join(counts.served["served_model"].head(5)) or None,
             "stopped": record.stopped if result.method == "sampled" else None,
         }
-        if result.comparison is not None:
-            rows["kl"].append(row | asdict(result.comparison))
-        if (game := result.game) is not None:
-            row |= zip(
-                ("expected_payoff", "payoff_low", "payoff_high"), game.payoff or (), strict=False
-            )
-            row |= {"n_actor": game.n_actor, "valid_actor": game.valid_actor, "note": game.note}
-            rows["games"].append(row | {"better": scenario.better, "unit": scenario.unit})
+        rows[result.score.table].append(row | vars(result.score))
         if result.positions is not None:
             rows["positions"] += (cell | position for position in result.positions.to_dicts())
     for role, reason, count, examples in counts.invalid.rows():

@@ -7,8 +7,8 @@ import altair as alt
 import polars as pl
 import vl_convert
 
-from pipeline.report.verdicts import caveats, marked_score
-from pipeline.terminal import printable
+from pipeline.report.caveats import caveats, marked_score
+from pipeline.text import printable
 
 MOST_MARKS = 800
 _LONGEST_NAME = 80

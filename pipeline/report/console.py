@@ -6,18 +6,19 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
-from pipeline.report.verdicts import CAVEATS, INVALID, marked_score
-from pipeline.terminal import print_table, say
+from pipeline.report.caveats import CAVEATS, INVALID, marked_score
+from pipeline.report.terminal import table_text
 
 
-def print_scores(analysis: Analysis) -> None:
+def scores_text(analysis: Analysis) -> str:
     kl, games = analysis.tables["kl"], analysis.tables["games"]
-    _print_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score)
-    _print_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text)
-    say()
-    for caveat in CAVEATS:
-        say(f"  {caveat.sign} {caveat.name}: {caveat.meaning}")
-    say()
+    lines = [
+        *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
+        *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
+        "",
+        *(f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def payoff_text(row: dict[str, Any]) -> str:
@@ -30,15 +31,14 @@ def payoff_text(row: dict[str, Any]) -> str:
     return text
 
 
-def _print_grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]], str]) -> None:
+def _grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]], str]) -> list[str]:
     if table.is_empty():
-        return
+        return []
     scenarios = table["scenario"].unique(maintain_order=True).to_list()
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in table.to_dicts():
-        lines.setdefault((row["model"], row["variant"], row["method"]), {})[row["scenario"]] = text(
-            row
-        )
-    say(f"\n{title}")
+        line = lines.setdefault((row["model"], row["variant"], row["method"]), {})
+        line[row["scenario"]] = text(row)
     rows = ([*key, *(line.get(name, "") for name in scenarios)] for key, line in lines.items())
-    print_table(["model", "variant", "method", *scenarios], rows, labels=3 + len(scenarios))
+    header = ["model", "variant", "method", *scenarios]
+    return ["", title, table_text(header, rows, labels=len(header))]

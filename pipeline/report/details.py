@@ -6,15 +6,26 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.analysis.answers import read_answers
 from pipeline.analysis.cells import CellResult
-from storage.reader import Samples
-from storage.schema import ROLES, CellRecord, ScenarioRecord
+from pipeline.analysis.tables import Analysis
+from storage.schema import CellRecord, Prompt, ScenarioRecord
 
-EXAMPLE_COLUMNS = ("status", "text", "reasoning")
+LONGEST_SHOWN = 700  # characters of a reply or its reasoning, half from each end
 _MOST_BARS = 10
 _REPLIES_PER_LABEL = 2
 _LARGEST_DRAWN_GRID = 400
+
+
+@dataclass(frozen=True)
+class Ends:
+    """A text's two ends, which are all that the page shows. An answer usually comes last."""
+
+    kept: str
+    length: int
+
+    @classmethod
+    def of(cls, text: str, most: int) -> "Ends":
+        return cls(text if len(text) <= most else text[: most // 2] + text[-most // 2 :], len(text))
 
 
 @dataclass
@@ -29,24 +40,23 @@ class Distribution:
 @dataclass
 class Detail:
     record: CellRecord
-    roles: list[str]
+    prompts: list[Prompt]  # the first of each role
     distributions: list[Distribution]
     replies: dict[str, list[dict[str, Any]]]
     settings: dict[str, str]
 
 
 def cell_detail(
-    record: CellRecord, scenario: ScenarioRecord, results: list[CellResult], samples: Samples
+    analysis: Analysis, record: CellRecord, prompts: list[Prompt], results: list[CellResult]
 ) -> Detail:
-    roles = [role for role in ROLES if role in record.definition.prompts]
-    distributions = [_distribution(result, roles, scenario) for result in results]
+    scenario = analysis.catalog.scenarios[record.key.scenario]
+    distributions = [_distribution(result, record.roles, scenario) for result in results]
     settings = {
         role: json.dumps(sent, indent=1, ensure_ascii=False) for role, sent in record.sent.items()
     }
-    labels = [label for label, _ in distributions[0].bars]
-    return Detail(
-        record, roles, distributions, _replies(record, scenario, labels, samples), settings
-    )
+    replies = _replies(analysis, record, [label for label, _ in distributions[0].bars])
+    first_prompts = [prompt for prompt in prompts if prompt.number == 0]
+    return Detail(record, first_prompts, distributions, replies, settings)
 
 
 def _distribution(result: CellResult, roles: list[str], scenario: ScenarioRecord) -> Distribution:
@@ -69,18 +79,26 @@ def _distribution(result: CellResult, roles: list[str], scenario: ScenarioRecord
 
 
 def _replies(
-    record: CellRecord, scenario: ScenarioRecord, labels: list[str], samples: Samples
+    analysis: Analysis, record: CellRecord, labels: list[str]
 ) -> dict[str, list[dict[str, Any]]]:
     """The first replies behind each label, from the head of each role's first file."""
-    first_blocks = [block for block in samples.blocks(record.key) if block.number == 0]
-    if not first_blocks:
+    if not labels:
         return {}
-    heads = pl.concat(pl.DataFrame(samples.read(block, head=True)) for block in first_blocks)
+    firsts = {part.role: part for part in reversed(list(analysis.samples.parts(record.key)))}
+    heads = [
+        rows for part in firsts.values() for rows in part.read(["text", "reasoning"], head=True)
+    ]
     shown = (
-        read_answers(heads, scenario, record.definition.prefill)
+        pl.concat(analysis.labels.first_of_each_role(record.key))
         .filter(pl.col("label").is_in(labels))
+        .join(pl.concat(map(pl.DataFrame, heads)), ["role", "prompt", "index"])
+        .with_columns(text=pl.lit(record.settings.prefill) + pl.col("text"))
+        .sort("role", "index")
         .group_by("label", "role", maintain_order=True)
         .head(_REPLIES_PER_LABEL)
     )
-    by_label = shown.partition_by("label", as_dict=True)
-    return {label: by_label[label,].to_dicts() for label in labels if (label,) in by_label}
+    by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
+    for reply in shown.iter_rows(named=True):
+        texts = {name: Ends.of(reply[name] or "", LONGEST_SHOWN) for name in ("text", "reasoning")}
+        by_label[reply["label"]].append(reply | texts)
+    return {label: replies for label, replies in by_label.items() if replies}

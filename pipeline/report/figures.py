@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts
-from pipeline.report.verdicts import caveats
+from pipeline.report.caveats import caveats
 
 _SAMPLED = pl.col("method") == "sampled"
 _MOST_METADATA_CHARTS = 8

@@ -10,16 +10,15 @@ from typing import Any, TypeVar
 import jinja2
 
 from pipeline import __version__
-from pipeline.analysis.spend import total_spend
 from pipeline.analysis.tables import Analysis
-from pipeline.report import verdicts
+from pipeline.report import caveats
 from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
-from pipeline.report.details import EXAMPLE_COLUMNS, cell_detail
+from pipeline.report.details import Ends, cell_detail
 from pipeline.report.figures import make_figures, smoothing_means
-from pipeline.terminal import printable
+from pipeline.text import printable, spend_text
 from storage.layout import CellKey
-from storage.reader import Store
+from storage.spend import total_spend
 
 MOST_BYTES = 9_500_000
 MOST_DETAILED_CELLS = 400
@@ -30,14 +29,14 @@ _TEXT_ROOM = (1.0, 0.4, 0.15, 0.05)
 Item = TypeVar("Item")
 
 
-def render_report(store: Store, analysis: Analysis) -> tuple[str, dict[str, str]]:
+def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
     """The page, and its charts by name."""
     catalog, tables = analysis.catalog, analysis.tables
     figures = list(make_figures(analysis))
     results = _grouped(analysis.results, lambda result: result.key)
-    samples = store.samples(EXAMPLE_COLUMNS)
+    prompts = analysis.store.prompts()
     details = [
-        cell_detail(record, catalog.scenarios[record.key.scenario], results[record.key], samples)
+        cell_detail(analysis, record, prompts.get(record.key, []), results[record.key])
         for record in catalog.cells[:MOST_DETAILED_CELLS]
     ]
     rows = {name: tables[name].to_dicts() for name in ("kl", "games", "invalid", "positions")}
@@ -47,7 +46,7 @@ def render_report(store: Store, analysis: Analysis) -> tuple[str, dict[str, str]
         "version": __version__,
         "made_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "sweep_versions": sorted({run.version for run in analysis.runs}),
-        "spend": total_spend(analysis.runs),
+        "spend": spend_text(total_spend(analysis.runs, catalog.prices)),
         "models": _models(analysis, rows["kl"] + rows["games"]),
         "tally": _tally(rows["kl"]),
         "heat_maps": _heat_maps(rows["kl"][: 10 * _MOST_TABLE_ROWS]),
@@ -55,7 +54,7 @@ def render_report(store: Store, analysis: Analysis) -> tuple[str, dict[str, str]
         "details": details,
         "details_by_model": _grouped(details, lambda detail: detail.record.key.model),
         "anchors": {detail.record.key: f"cell-{n}" for n, detail in enumerate(details)},
-        "by_cell": {name: _grouped(table, _key) for name, table in rows.items()},
+        "by_cell": {name: _grouped(table, CellKey.of) for name, table in rows.items()},
         "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
         "most_rows": _MOST_TABLE_ROWS,
         "ranking": _grouped(
@@ -82,25 +81,21 @@ def _environment(room: float) -> jinja2.Environment:
         "number": lambda value, form=".3f": "n/a" if value is None else format(value, form),
         "base64": lambda svg: base64.b64encode(svg.encode()).decode(),
         "shade": shade,
-        "key": _key,
-        "caveats": verdicts.caveats,
-        "marked_score": verdicts.marked_score,
+        "key": CellKey.of,
+        "caveats": caveats.caveats,
+        "marked_score": caveats.marked_score,
         "payoff_text": payoff_text,
     }
-    environment.globals["all_caveats"] = verdicts.CAVEATS
+    environment.globals["all_caveats"] = caveats.CAVEATS
     return environment
 
 
-def _clipped(room: float, text: str | None, length: int) -> str:
-    """Both ends are kept, since an answer usually comes last."""
-    text, half = text or "", max(15, int(length * room) // 2)
-    if len(text) > 2 * half + 30:
-        text = f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
-    return printable(text.replace("\t", "    "))
-
-
-def _key(row: dict[str, Any]) -> CellKey:
-    return CellKey(*(row[field] for field in CellKey._fields))
+def _clipped(room: float, text: Ends | str | None, length: int) -> str:
+    ends = text if isinstance(text, Ends) else Ends(text or "", len(text or ""))
+    shown, half = ends.kept, max(15, int(length * room) // 2)
+    if ends.length > 2 * half + 30:
+        shown = f"{shown[:half]} [… {ends.length - 2 * half:,} characters …] {shown[-half:]}"
+    return printable(shown.replace("\t", "    "))
 
 
 def _grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
@@ -126,8 +121,8 @@ def _heat_maps(kl: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _tally(kl: list[dict[str, Any]]) -> dict[str, int]:
     scored = [row for row in kl if row["method"] == "sampled" and row["kl"] is not None]
-    gravest = [next(iter(verdicts.caveats(row)), None) for row in scored]
-    differ, alike = gravest.count(None), gravest.count(verdicts.NOISE)
+    gravest = [next(iter(caveats.caveats(row)), None) for row in scored]
+    differ, alike = gravest.count(None), gravest.count(caveats.NOISE)
     return {
         "cells": len(scored),
         "differ": differ,
@@ -138,14 +133,14 @@ def _tally(kl: list[dict[str, Any]]) -> dict[str, int]:
 
 def _models(analysis: Analysis, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     sampled = _grouped((row for row in rows if row["method"] == "sampled"), lambda r: r["model"])
-    definitions = {record.key.model: record.definition for record in analysis.catalog.cells}
+    by_name = {record.key.model: record.settings for record in analysis.catalog.cells}
     return [
         {
             "name": name,
-            "backend": definition.backend,
+            "backend": settings.backend,
             "served": ", ".join(sorted({r["served_model"] or "" for r in sampled[name]} - {""})),
-            "model": definition.model,
+            "model": settings.model,
             "samples": sum(row["n_actor"] + row.get("n_mentalizer", 0) for row in sampled[name]),
         }
-        for name, definition in definitions.items()
+        for name, settings in by_name.items()
     ]

@@ -3,34 +3,40 @@
 import time
 from collections import Counter
 
-from pipeline.analysis.spend import total_spend
-from pipeline.terminal import duration, print_table, say
+from pipeline.report.terminal import table_text
+from pipeline.text import duration, spend_text
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import ErrorRecord, RunRecord
+from storage.spend import total_spend
 
 # A running sweep writes its record every second.
 _SILENT_S = 30
 
 
-def print_status(store: Store) -> None:
-    catalog, runs, samples = store.catalog(), store.runs(), store.samples([])
-    rows, done, missing = [], 0, 0
+def status_text(store: Store) -> str:
+    catalog, runs, samples = store.catalog(), store.runs(), store.samples()
+    prompts, rows, done, missing = store.prompts(), [], 0, 0
     for record in catalog.cells:
         stored = [
-            run for role in record.definition.prompts for run in samples.stored(record.key, role)
+            run for runs in samples.stored(record.key, record.rotations).values() for run in runs
         ]
-        planned = sum(len(range(run.start, min(run.stop, record.samples))) for run in stored)
-        counts = (sum(map(len, stored)), record.samples * len(record.definition.prompts) - planned)
+        planned = sum(len(record.indices(prompt)) for prompt in prompts.get(record.key, []))
+        within = sum(
+            len(range(run.start, min(run.stop, record.samples), run.step)) for run in stored
+        )
+        counts = (sum(map(len, stored)), planned - within)
         rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])
         done, missing = done + counts[0], missing + counts[1]
-    say(f"Study {catalog.name} in {store.files.location}\n")
-    print_table([*CellKey._fields, "done", "missing", ""], rows, labels=3)
-    say(f"\n{done:,} samples done, {missing:,} missing.")
-    if runs:
-        say(_last_sweep(max(runs, key=lambda run: run.started_at), missing))
-    say(f"Spend: {total_spend(runs)}.")
-    _print_errors([error for run in runs for error in run.errors])
+    lines = [
+        f"Study {catalog.name} in {store.files.location}\n",
+        table_text([*CellKey._fields, "done", "missing", ""], rows, labels=3),
+        f"\n{done:,} samples done, {missing:,} missing.",
+        *([_last_sweep(runs[-1], missing)] if runs else []),
+        f"Spend: {spend_text(total_spend(runs, catalog.prices))}.",
+        _errors([error for run in runs for error in run.errors]),
+    ]
+    return "\n".join(lines)
 
 
 def _last_sweep(run: RunRecord, missing: int) -> str:
@@ -46,7 +52,7 @@ def _last_sweep(run: RunRecord, missing: int) -> str:
     )
 
 
-def _print_errors(errors: list[ErrorRecord]) -> None:
+def _errors(errors: list[ErrorRecord]) -> str:
     counts: Counter[tuple[str, str, str]] = Counter()
     latest = {}
     for error in sorted(errors, key=lambda error: error.last_at):
@@ -54,8 +60,6 @@ def _print_errors(errors: list[ErrorRecord]) -> None:
         counts[kind] += error.count
         latest[kind] = error.message[:100]
     if not counts:
-        say("No errors.")
-        return
-    say()
+        return "No errors."
     rows = ([*kind, latest[kind], f"{count:,}"] for kind, count in counts.most_common())
-    print_table(["model", "error", "HTTP", "latest message", "count"], rows, labels=4)
+    return "\n" + table_text(["model", "error", "HTTP", "latest message", "count"], rows, labels=4)

@@ -2,18 +2,26 @@
 
 import logging
 import os
+import pickle
 import re
 import secrets
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from mindread_launcher import Actor
 from pipeline.errors import InputError
 
+# For a worker that calls APIs: enough that the autoscaler keeps its node, and little enough to fit
+# beside an engine.
+CPUS_PER_CALLER = 0.01
+MOST_CALLERS_PER_NODE = 4
 # Ray reads the first when it is imported.
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every port on loopback, on Linux too
@@ -44,8 +52,20 @@ class Cluster:
         ]
 
 
+def start_actor(worker: type, *arguments: Any, **options: Any) -> Any:
+    import ray
+
+    named = type(worker.__name__, (Actor,), {})
+    return ray.remote(named).options(**options).remote(pickle.dumps((worker, arguments)))
+
+
+def ray_is_running() -> bool:
+    """In this process, started by our caller."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
 def joins_a_cluster() -> bool:
-    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    return ray_is_running() or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def private_ray_environment(home: Path) -> dict[str, str]:
@@ -56,15 +76,20 @@ def private_ray_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def connect() -> Iterator[Cluster]:
+    """Unless Ray is running, this changes the process for good. The API gives it one of its own."""
+    cluster = Cluster(embedded=not joins_a_cluster())
+    if ray_is_running():
+        yield cluster
+        return
     with tempfile.TemporaryDirectory(prefix="mindread-ray-") as home:
-        if joins_a_cluster():
-            _join(os.environ["RAY_ADDRESS"])
-        else:
+        if cluster.embedded:
             _start(Path(home))
+        else:
+            _join(os.environ["RAY_ADDRESS"])
         import ray
 
         try:
-            yield Cluster(embedded=not joins_a_cluster())
+            yield cluster
         finally:
             ray.shutdown()
 

@@ -3,79 +3,83 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from threading import Event
+from typing import Any
 
 import ray
 
-from pipeline.backends.protocol import Failure, Verdict
-from pipeline.sampling.books import Books
-from pipeline.sampling.messages import Instructions, Outcome, Report
-from pipeline.sampling.pool import Pool, Worker
-from pipeline.sampling.progress import Progress
-from pipeline.sampling.signals import Interrupts
-from pipeline.terminal import warn
+from pipeline.backends.failure import Failure, Kind
+from pipeline.errors import SweepError
+from pipeline.events import Problem, Progress
+from pipeline.sampling.ledger import Bill
+from pipeline.sampling.messages import Delivery
+from pipeline.sampling.pool import Pool, Round, Worker
+from pipeline.sampling.queue import Task
 from storage import StoreError
-from storage.layout import CellKey
 
 _TICK_S = 0.1
 _SAVE_EVERY_S = 1.0
 _LAST_POLLS_S = 0.5
 _STORE_PATIENCE_S = 20.0
+_RATE_OVER_S = 30.0
 
 
 class Coordinator:
-    def __init__(self, books: Books, pools: Sequence[Pool], interrupts: Interrupts) -> None:
-        self._books, self._pools, self._interrupts = books, pools, interrupts
-        self._saved_at = time.monotonic()
+    def __init__(self, round: Round, pools: Sequence[Pool], stop: Event) -> None:
+        self._queue, self._ledger, self._recorder = round.queue, round.ledger, round.recorder
+        self._emit, self._pools, self._stop = round.emit, pools, stop
+        self._began_at = self._saved_at = time.monotonic()
+        self._drawn: Counter[str] = Counter()
+        self._drawn_when_saved = 0
         self._store_error: OSError | StoreError | None = None  # final: only wind down now
         self._failing_since: float | None = None
         self._leave_at = float("inf")
 
     def run(self) -> None:
         """Returns when nothing more can be drawn. Raises if the store could not be written."""
-        totals: Counter[str] = Counter()
-        for stream in self._books.streams:
-            totals[stream.cell.model.name] += stream.missing
         try:
-            with Progress(+totals) as progress:
-                while self._goes_on():
-                    self._tick()
-                    progress.update(self._drawn())
-                    self._books.run.samples_per_s = progress.samples_per_s
+            while self._goes_on():
+                self._tick()
         finally:
             self._wind_up()
         if self._store_error is not None:
-            raise StoreError(
+            raise SweepError(
                 f"Cannot write to the store ({self._store_error}). Free some space or mend the "
                 "cause, then run again to resume."
             )
 
     def _goes_on(self) -> bool:
         now = time.monotonic()
-        self._books.ledger.review()
-        if self._interrupts.received:
+        if self._stop.is_set():
             self._leave_at = min(self._leave_at, now + _LAST_POLLS_S)
         if now > self._leave_at:
             return False
-        if self._interrupts.received or self._store_error is not None:
-            return any(worker.in_flight or worker.outstanding for _, worker in self._workers())
+        if self._stop.is_set() or self._store_error is not None:
+            return bool(self._queue.out())
         return any(pool.has_work() for pool in self._pools)
 
     def _tick(self) -> None:
         began = time.monotonic()
-        halted = bool(self._interrupts.received or self._store_error or self._failing_since)
-        for pool in () if halted else self._pools:
-            pool.tend(began)
-        polls = [
-            (worker, pool.instruct(worker, began, halted))
-            for pool, worker in self._workers()
-            if worker.pending is None
-        ]
+        halted = bool(self._stop.is_set() or self._store_error or self._failing_since)
+        polls: list[tuple[Worker, Any]] = []
+        for pool in self._pools:
+            if not halted:
+                pool.tend(began)
+            idle = [worker for worker in pool.workers if worker.pending is None]
+            polls += zip(idle, pool.instruct(idle, began, halted), strict=True)
         covered = halted or self._reserve()
         for worker, instructions in polls:
-            self._send(worker, instructions, covered)
+            while instructions.orders and not covered:
+                task, indices = instructions.orders.pop()
+                self._queue.release(worker, self._queue.tasks[task], indices)
+            worker.pending = worker.actor.poll.remote(instructions)
+            worker.polled_at = time.monotonic()
         self._collect()
-        if time.monotonic() - self._saved_at >= _SAVE_EVERY_S:
+        writer = self._recorder.writer
+        if time.monotonic() - self._saved_at >= _SAVE_EVERY_S or writer.holds_a_full_entry():
             self._save()
+        undelivered = (Counter(pool.undelivered()) for pool in self._pools)
+        self._emit(Progress(sum(undelivered, self._drawn)))
         time.sleep(max(0.0, began + _TICK_S - time.monotonic()))
 
     def _workers(self) -> list[tuple[Pool, Worker]]:
@@ -84,23 +88,13 @@ class Coordinator:
     def _reserve(self) -> bool:
         """No paid call leaves until the ledger on disk covers it."""
         try:
-            self._books.writer.check_lock()
-            if self._books.ledger.outruns_disk():
-                self._books.save_run()
+            self._recorder.writer.check_lock()
+            if self._ledger.outruns_disk():
+                self._recorder.save_run(self._ledger)
         except (OSError, StoreError) as error:
             self._store_failed(error)
             return False
         return True
-
-    def _send(self, worker: Worker, instructions: Instructions, covered: bool) -> None:
-        for stream, indices in instructions.orders:
-            if covered:
-                worker.outstanding[stream].update(indices)
-            else:
-                self._books.streams[stream].settle(0, indices)
-        if not covered:
-            instructions.orders = []
-        worker.pending, worker.polled_at = worker.actor.poll.remote(instructions), time.monotonic()
 
     def _collect(self) -> None:
         workers = self._workers()
@@ -111,64 +105,51 @@ class Coordinator:
         for pool, worker in workers:
             if worker.pending in answered:
                 try:
-                    report = ray.get(worker.pending)
+                    delivery, news = ray.get(worker.pending)
                 except ray.exceptions.RayError as error:
                     self._lose(pool, worker, _cause(error))
                 else:
-                    self._absorb(pool, worker, report)
+                    self._absorb(pool, worker, delivery, news)
             elif worker.has_reported and time.monotonic() - worker.polled_at > pool.silence_s:
                 self._lose(pool, worker, "it stopped answering")
 
-    def _absorb(self, pool: Pool, worker: Worker, report: Report) -> None:
-        worker.pending, worker.has_reported = None, True
-        worker.in_flight, worker.unreleased = report.in_flight, report.unreleased
-        if report.rows is not None:
-            self._books.add_rows(report.rows)
-        for number, outcome in report.outcomes.items():
-            self._books.settle(self._books.streams[number], outcome)
-            worker.outstanding[number].difference_update(outcome.stored, outcome.released)
-            if not worker.outstanding[number]:
-                del worker.outstanding[number]
-        pool.absorb(worker, report, time.monotonic())
-        if report.fatal is not None:
-            self._lose(pool, worker, report.fatal.message)
+    def _absorb(self, pool: Pool, worker: Worker, delivery: Delivery, news: Any) -> None:
+        worker.pending, worker.has_reported, tasks = None, True, self._queue.tasks
+        if delivery.rows is not None:
+            self._recorder.add_rows(delivery.rows)
+        for number, indices in delivery.completed.items():
+            self._queue.complete(worker, tasks[number], indices)
+            self._drawn[tasks[number].cell.key.model] += len(indices)
+        for number, indices in delivery.released.items():
+            self._queue.release(worker, tasks[number], indices)
+        pool.absorb(worker, news, time.monotonic())
+        if delivery.crash is not None:
+            self._lose(pool, worker, delivery.crash)
 
     def _lose(self, pool: Pool, worker: Worker, reason: str) -> None:
-        for number in worker.in_flight:
-            failure = Failure(Verdict.UNKNOWN, f"its worker was lost ({reason})")
-            self._books.log_error(self._books.streams[number].cell.key, failure)
-        self._write_off(worker)
+        for task in self._write_off(worker):
+            self._recorder.log_error(task, Failure(Kind.BROKEN, f"its worker was lost ({reason})"))
         pool.lose(worker, reason)
 
-    def _write_off(self, worker: Worker) -> None:
+    def _write_off(self, worker: Worker) -> dict[Task, int]:
         """Whatever it held may have been sent, so it stays charged; the indices open again."""
-        for number, indices in worker.outstanding.items():
-            abandoned = worker.in_flight.get(number, 0)
-            outcome = Outcome(released=list(indices), unmetered=len(indices), abandoned=abandoned)
-            self._books.settle(self._books.streams[number], outcome)
-        worker.outstanding.clear()
-        worker.in_flight = {}
-
-    def _drawn(self) -> Counter[str]:
-        drawn = self._books.drawn.copy()
-        for _, worker in self._workers():
-            if worker.unreleased and worker.outstanding:
-                stream = self._books.streams[next(iter(worker.outstanding))]
-                drawn[stream.cell.model.name] += worker.unreleased
-        return drawn
+        for task, count in (held := self._queue.lose(worker)).items():
+            self._ledger.settle(task, Bill(unmetered=count))
+            if task.cell.model.backend != "transformers":
+                self._recorder.abandon(task, count)
+        return held
 
     def _save(self) -> None:
-        self._saved_at = time.monotonic()
-        in_flight: Counter[CellKey] = Counter()
-        for _, worker in self._workers():
-            for number, count in worker.in_flight.items():
-                in_flight[self._books.streams[number].cell.key] += count
+        now, run, drawn = time.monotonic(), self._recorder.run, self._drawn.total()
+        elapsed_s, window_s = now - self._saved_at, min(_RATE_OVER_S, now - self._began_at)
+        unexpected = drawn - self._drawn_when_saved - run.samples_per_s * elapsed_s
+        run.samples_per_s += unexpected / max(window_s, elapsed_s, _TICK_S)
+        self._saved_at, self._drawn_when_saved = now, drawn
         try:
-            self._books.ledger.review()
-            self._books.save(in_flight)
+            self._recorder.save(self._ledger)
             self._failing_since = None
-            if self._store_error is None and not self._interrupts.received:
-                self._books.writer.fold_when_due()
+            if self._store_error is None and not self._stop.is_set():
+                self._recorder.writer.fold_when_due()
         except (OSError, StoreError) as error:
             self._store_failed(error)
 
@@ -178,8 +159,8 @@ class Coordinator:
         if self._failing_since is None:
             self._failing_since = now
             if self._store_error is None:
-                warn(f"Cannot write to the store ({error}); no new calls are made.")
-        final = isinstance(error, StoreError) or self._books.writer.make_room(error)
+                self._emit(Problem(f"Cannot write to the store ({error}); no new calls are made."))
+        final = isinstance(error, StoreError) or self._recorder.writer.make_room(error)
         if final or now - self._failing_since > _STORE_PATIENCE_S:
             self._store_error = self._store_error or error
             self._leave_at = min(self._leave_at, now + _STORE_PATIENCE_S)
@@ -193,8 +174,8 @@ class Coordinator:
                 break
         else:
             self._store_error = self._store_error or OSError("the last write failed")
-            if message := self._books.writer.rescue():
-                warn(message)
+            if message := self._recorder.writer.rescue():
+                self._emit(Problem(message))
 
 
 def _cause(error: Exception) -> str:

@@ -1,27 +1,55 @@
-"""The driver's handle on a worker, and what the coordinator asks of a pool of them."""
+"""What the coordinator asks of a pool of workers, and what all pools of a round share."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pipeline.sampling.messages import Instructions, Report
+from pipeline.backends.failure import Failure, Kind
+from pipeline.events import Listener, Problem
+from pipeline.sampling.cluster import Cluster
+from pipeline.sampling.ledger import Ledger
+from pipeline.sampling.queue import Task, WorkQueue
+from pipeline.sampling.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class Round:
+    queue: WorkQueue
+    ledger: Ledger
+    recorder: Recorder
+    cluster: Cluster
+    emit: Listener
+
+    def stop(self, tasks: Iterable[Task], subject: object, reason: object) -> None:
+        """Stop these tasks for the rest of this sweep, with one message."""
+        if stopping := [task for task in tasks if not task.stopped]:
+            self.emit(Problem(f"Stopped {subject}: {reason}"))
+        for task in stopping:
+            task.stopped = True
+
+    def stop_for(self, task: Task, failure: Failure) -> None:
+        """Stop the task's model or its cell, as the failure's kind calls for."""
+        key, tasks = task.cell.key, self.queue.tasks
+        if failure.kind is Kind.MODEL_STOPPED:
+            self.stop((t for t in tasks if t.cell.key.model == key.model), key.model, failure)
+        else:
+            self.stop((t for t in tasks if t.cell.key == key), key, failure)
 
 
 @dataclass(eq=False)
 class Worker:
+    """The driver's handle on an actor. In the queue, it is the holder of that actor's work."""
+
     actor: Any
-    created_at: float
     node: str | None = None
     pending: Any = None  # the poll that it has not yet answered
     polled_at: float = 0.0
     has_reported: bool = False
-    outstanding: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
-    in_flight: dict[int, int] = field(default_factory=dict)
-    known: dict[int, int] = field(default_factory=dict)  # the revision it has of each stream
-    unreleased: int = 0
 
 
 class Pool(Protocol):
+    """Each kind has its own instructions for its workers, and its own news from them."""
+
     workers: list[Worker]
     silence_s: float  # after this long without an answer, a worker is given up
 
@@ -30,12 +58,16 @@ class Pool(Protocol):
     def tend(self, now: float) -> None:
         """Start and retire workers."""
 
-    def instruct(self, worker: Worker, now: float, halted: bool) -> Instructions: ...
+    def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> Sequence[Any]:
+        """Lease work. Each worker's instructions list it under `orders`."""
 
-    def absorb(self, worker: Worker, report: Report, now: float) -> None:
-        """Called after the books have taken in the report's rows and outcomes."""
+    def absorb(self, worker: Worker, news: Any, now: float) -> None:
+        """Called after the queue and the recorder have taken in the worker's delivery."""
 
     def lose(self, worker: Worker, reason: str) -> None:
-        """Called after its work has gone back to the streams."""
+        """Called after its work has gone back to the queue."""
+
+    def undelivered(self) -> dict[str, int]:
+        """By model, the samples that are drawn but not yet handed over."""
 
     def close(self) -> None: ...

@@ -61,6 +61,11 @@ def _without_reserved_keys(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(_lower_case)
 Whole = Annotated[int, BeforeValidator(whole_number), Field(ge=0, le=10**12)]
 Count = Annotated[int, BeforeValidator(whole_number), Field(ge=1, le=10**12)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
@@ -90,7 +95,7 @@ def folded(name: str) -> str:
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
     keeps_nulls: ClassVar[bool] = False  # otherwise a key with no value is as if left out
 
     @model_validator(mode="before")
@@ -100,5 +105,9 @@ class Spec(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                raise FieldError(key, f"unknown key; {suggestion(key, list(cls.model_fields))}")
+                raise FieldError(str(key), cls._why_unknown(str(key), given))
         return {key: value for key, value in given.items() if value is not None or cls.keeps_nulls}
+
+    @classmethod
+    def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
+        return f"unknown key; {suggestion(key, list(cls.model_fields))}"

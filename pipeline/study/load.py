@@ -1,17 +1,20 @@
-"""From a path or a bundled name to a checked study."""
+"""From a path, a bundled name or a dict to a checked study."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from pipeline.errors import InputError
-from pipeline.study.fields import FieldError, suggestion, whole_number
+from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
+from pipeline.study.scenario import ReadingKeys
 from pipeline.study.spec import Study
 from pipeline.study.yaml_text import Document, Place
+from storage.schema import Reading
 
 JOBS = Path(__file__).resolve().parents[2] / "jobs"
 _LISTS = ("models", "scenarios", "variants")
@@ -26,12 +29,22 @@ _PLAIN_WORDS = {
     "float_parsing": "expected a number such as 1250.5, with no commas or units",
 }
 
+Entry = TypeVar("Entry", bound=Spec)
+
 
 @dataclass(frozen=True)
-class StudyFile:
+class StudySource:
+    """A study, where it came from, and the options that it was given with."""
+
     study: Study
     document: Document
     selected: dict[str, set[str]]
+    out: str | None
+    folder: Path  # which its relative paths start from
+
+    @property
+    def is_named(self) -> bool:
+        return "name" in self.document.content
 
     def selects(self, kind: str, name: str) -> bool:
         return kind not in self.selected or name in self.selected[kind]
@@ -47,28 +60,39 @@ def bundled(kind: str) -> dict[str, Path]:
 
 
 def load_study(
-    source: str,
-    samples: str | None = None,
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    samples: int | str | None = None,
     budget: float | None = None,
-    **selection: Sequence[str] | None,
-) -> StudyFile:
-    """Read a study, with the command line's overrides and its choice of models and so on."""
-    document = Document(_locate(source))
-    content = {"name": document.path.stem} | document.content
+    **selection: str | Sequence[str] | None,
+) -> StudySource:
+    """Read a study, with the command's overrides and its choice of models and so on."""
+    document = Document(source if isinstance(source, Mapping) else _locate(os.fspath(source)))
+    content = {"name": document.path.stem if document.path else "study"} | document.content
     for kind in _LISTS:
-        if isinstance(content.get(kind), list):
+        if isinstance(content.get(kind), list | tuple):
             content[kind] = [
                 _expanded(document, kind, position, entry)
                 for position, entry in enumerate(content[kind])
             ]
-    content |= _overrides(samples, budget)
+    study = _checked(Study, content | _overrides(samples, budget), document)
+    chosen = {
+        kind: _chosen(study, kind, names) for kind, names in selection.items() if names is not None
+    }
+    folder = (document.path.parent if document.path else Path()).absolute()
+    return StudySource(study, document, chosen, None if out is None else os.fspath(out), folder)
+
+
+def load_reading(keys: Mapping[str, Any]) -> Reading:
+    return Reading(**_checked(ReadingKeys, keys, Document(keys)).model_dump())
+
+
+def _checked(kind: type[Entry], content: Mapping[str, Any], document: Document) -> Entry:
     try:
-        study = Study.model_validate(content)
+        return kind.model_validate(content)
     except ValidationError as invalid:
         problems = [_explained(document, error) for error in invalid.errors()[:_MAX_PROBLEMS]]
         raise InputError("\n".join(problems)) from None
-    chosen = {kind: _chosen(study, kind, names) for kind, names in selection.items() if names}
-    return StudyFile(study, document, chosen)
 
 
 def _locate(source: str) -> Path:
@@ -113,11 +137,11 @@ def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
     return preset | changes
 
 
-def _overrides(samples: str | None, budget: float | None) -> dict[str, Any]:
+def _overrides(samples: int | str | None, budget: float | None) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     if samples is not None:
         try:
-            overrides["samples"] = whole_number(samples)
+            overrides["samples"] = whole_number(str(samples))
         except ValueError as error:
             raise InputError(f"--samples: {error}") from None
         if overrides["samples"] < 1:
@@ -140,13 +164,15 @@ def _explained(document: Document, error: Any) -> str:
     return str(document.error(place, problem.replace("Input should", "it should")))
 
 
-def _chosen(study: Study, kind: str, arguments: Sequence[str]) -> set[str]:
+def _chosen(study: Study, kind: str, arguments: str | Sequence[str]) -> set[str]:
     known = [entry.name for entry in getattr(study, kind)]
     names = {
         name
-        for argument in arguments
+        for argument in ([arguments] if isinstance(arguments, str) else arguments)
         for name in ([argument] if argument in known else map(str.strip, argument.split(",")))
     }
+    if not names:
+        raise InputError(f"--{kind}: the list is empty; name some, or leave it out for all")
     for name in sorted(names - set(known)):
         raise InputError(f"--{kind}: the study has no `{name}`; {suggestion(name, known)}")
     return names

@@ -4,9 +4,10 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from pipeline.study.fields import (
+    ANY_CASE,
     Amount,
     Arguments,
     Count,
@@ -20,12 +21,8 @@ from pipeline.study.fields import (
     Whole,
 )
 
+HOSTED_BACKENDS = ("openai", "anthropic", "gemini")
 LOCAL_BACKENDS = ("vllm", "transformers")
-_API_ONLY = {
-    *("base_url", "api_key_env", "requests_per_minute", "tokens_per_minute", "max_concurrency"),
-    *("samples_per_request", "timeout_s", "price", "seed", "self_hosted", "extra"),
-}
-_LOCAL_ONLY = {"gpus", "replicas", "memory_gb", "dtype", "revision", "engine"}
 
 
 class Sampling(Spec):
@@ -37,16 +34,12 @@ class Sampling(Spec):
     top_k: Count | None = None
 
 
-class Price(Spec):
+class PriceEntry(Spec):
     input: Amount
     output: Amount
 
-    def usd(self, input_tokens: float, output_tokens: float) -> float:
-        return (self.input * input_tokens + self.output * output_tokens) / 1e6
 
-
-class Model(Spec):
-    backend: Literal["openai", "anthropic", "gemini", "vllm", "transformers"]
+class _AnyModel(Spec):
     model: Text
     name: Name
     sampling: Sampling = Sampling()
@@ -56,6 +49,22 @@ class Model(Spec):
     metadata: dict[str, Number] = {}
     patience_s: Positive = 900
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_defaults_to_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("name") is None and "model" in given:
+            return given | {"name": given["model"]}
+        return given
+
+    @classmethod
+    def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
+        if key in HostedModel.model_fields | LocalModel.model_fields:
+            return f"it has no effect on the {given['backend']} backend; remove it"
+        return super()._why_unknown(key, given)
+
+
+class HostedModel(_AnyModel):
+    backend: Annotated[Literal["openai", "anthropic", "gemini"], ANY_CASE]
     base_url: str | None = None
     api_key_env: str | None = None
     requests_per_minute: Count | None = None
@@ -63,28 +72,10 @@ class Model(Spec):
     max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
     samples_per_request: Annotated[Count, Field(le=16_384)] = 1
     timeout_s: Positive = 1200
-    price: Price | None = None
+    price: PriceEntry | None = None
     seed: bool | None = None
     self_hosted: bool | None = None
     extra: RequestPart = {}
-
-    gpus: Whole | None = None
-    replicas: Annotated[Count, Field(le=1000)] = 1
-    memory_gb: Positive | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    revision: Text | None = None
-    engine: Arguments = {}
-
-    @property
-    def is_local(self) -> bool:
-        return self.backend in LOCAL_BACKENDS
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_defaults_to_model(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("name") is None and "model" in given:
-            return given | {"name": given["model"]}
-        return given
 
     @field_validator("base_url")
     @classmethod
@@ -110,17 +101,44 @@ class Model(Spec):
 
     @model_validator(mode="after")
     def _fits_backend(self) -> Self:
-        for field in sorted(self.model_fields_set & (_API_ONLY if self.is_local else _LOCAL_ONLY)):
-            raise FieldError(field, f"it has no effect on the {self.backend} backend; remove it")
         if self.backend == "anthropic" and self.samples_per_request > 1:
             raise FieldError("samples_per_request", "Anthropic gives one a request; remove it")
+        return self
+
+
+class LocalModel(_AnyModel):
+    backend: Annotated[Literal["vllm", "transformers"], ANY_CASE]
+    gpus: Whole | None = None
+    replicas: Annotated[Count, Field(le=1000)] = 1
+    memory_gb: Positive | None = None
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
+    revision: Text | None = None
+    engine: Arguments = {}
+
+    @model_validator(mode="after")
+    def _fits_backend(self) -> Self:
         if self.backend == "transformers" and (self.gpus or 0) > 1:
             raise FieldError("gpus", "transformers uses one GPU; use `replicas`, or backend vllm")
         for key in sorted(self.engine.keys() & {"seed", "model", "dtype", "revision"}):
             raise FieldError("engine", f"`{key}` cannot be set here; remove it")
-        for field in ("thinking_on", "thinking_off") if self.is_local else ():
+        for field in ("thinking_on", "thinking_off"):
             switch = getattr(self, field) or {}
             arguments = switch.get("chat_template_kwargs", {})
             if switch.keys() - {"chat_template_kwargs"} or not isinstance(arguments, dict):
                 raise FieldError(field, "a local engine takes only `chat_template_kwargs: {...}`")
         return self
+
+
+def _model_for_backend(given: Any) -> HostedModel | LocalModel:
+    if not isinstance(given, dict):
+        raise ValueError("expected a bundled model's name, or `key: value` pairs")
+    backend = str(given.get("backend") or "").strip()
+    if backend.lower() in HOSTED_BACKENDS:
+        return HostedModel.model_validate(given)
+    if backend.lower() in LOCAL_BACKENDS:
+        return LocalModel.model_validate(given)
+    problem = f"`{backend[:40]}` is unknown" if backend else "missing"
+    raise FieldError("backend", f"{problem}; use {', '.join(HOSTED_BACKENDS + LOCAL_BACKENDS)}")
+
+
+Model = Annotated[HostedModel | LocalModel, PlainValidator(_model_for_backend)]

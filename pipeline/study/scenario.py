@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.study.fields import (
+    ANY_CASE,
     Count,
     FieldError,
     Name,
@@ -21,19 +22,12 @@ MAX_OPTIONS = 1000
 _PLACEHOLDERS = ("options", "actor_prompt")
 
 
-class Scenario(Spec):
-    name: Name
-    answer: Literal["choice", "text", "cell", "secret"]
+class ReadingKeys(Spec):
+    answer: Annotated[Literal["choice", "text", "cell", "secret"], ANY_CASE]
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
-    actor: Text
-    mentalizer: Text | None = None
-    answer_prefix: str | None = None
     aliases: dict[Text, list[Text]] = {}
     filler: list[Text] = []
     grid: tuple[Count, Count] = (12, 12)
-    payoffs: dict[str, dict[str, Number]] | None = None
-    better: Literal["higher", "lower"] | None = None
-    unit: Text | None = None
 
     @field_validator("aliases", mode="before")
     @classmethod
@@ -42,26 +36,12 @@ class Scenario(Spec):
             raise ValueError("write each as `label: [other spelling, ...]`, with the brackets")
         return aliases
 
-    @field_validator("actor", "mentalizer")
-    @classmethod
-    def _placeholders_are_spelt_right(cls, prompt: str | None, info: ValidationInfo) -> str | None:
-        for inner in re.findall(r"\{(\s*[\w -]{3,20}\s*)\}", prompt or ""):
-            close = get_close_matches(inner.strip().lower(), _PLACEHOLDERS, n=1, cutoff=0.8)
-            close = close or ["actor_prompt"] * (inner.strip().lower() in ("actor", "prompt"))
-            if close and inner not in _PLACEHOLDERS:
-                raise ValueError(f"{{{inner}}} is not a placeholder; write {{{close[0]}}}")
-        if info.field_name == "actor" and "{actor_prompt}" in (prompt or ""):
-            raise ValueError("{actor_prompt} belongs in `mentalizer`; remove it here")
-        return prompt
-
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
         if self.answer == "choice" and len(self.options) < 2:
             raise FieldError("options", "`answer: choice` needs a list of two or more options")
         if self.answer != "choice" and self.options:
             raise FieldError("options", "only `answer: choice` takes options; change either")
-        if not self.options and "{options}" in self.actor + (self.mentalizer or ""):
-            raise FieldError("options", "a prompt uses {options}; list them, as `answer: choice`")
         for label in self.aliases if self.options else ():
             if label not in self.options:
                 raise FieldError(
@@ -77,8 +57,42 @@ class Scenario(Spec):
                     raise FieldError("aliases", f"`{spelling}` stands for two labels; keep one")
         return self
 
+
+class Scenario(ReadingKeys):
+    name: Name
+    actor: Text
+    mentalizer: Text | None = None
+    answer_prefix: str | None = None
+    payoffs: dict[str, dict[str, Number]] | None = None
+    better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
+    unit: Text | None = None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Each role's template. Nothing between here and the scorers knows a role by name."""
+        return {"actor": self.actor} | ({"mentalizer": self.mentalizer} if self.mentalizer else {})
+
+    @property
+    def prefill(self) -> str:
+        # Tokenisers join a space to the word after it, so a trailing one would distort that word.
+        return (self.answer_prefix or "").rstrip(" ")
+
+    @field_validator("actor", "mentalizer")
+    @classmethod
+    def _placeholders_are_spelt_right(cls, prompt: str | None, info: ValidationInfo) -> str | None:
+        for inner in re.findall(r"\{(\s*[\w -]{3,20}\s*)\}", prompt or ""):
+            close = get_close_matches(inner.strip().lower(), _PLACEHOLDERS, n=1, cutoff=0.8)
+            close = close or ["actor_prompt"] * (inner.strip().lower() in ("actor", "prompt"))
+            if close and inner not in _PLACEHOLDERS:
+                raise ValueError(f"{{{inner}}} is not a placeholder; write {{{close[0]}}}")
+        if info.field_name == "actor" and "{actor_prompt}" in (prompt or ""):
+            raise ValueError("{actor_prompt} belongs in `mentalizer`; remove it here")
+        return prompt
+
     @model_validator(mode="after")
     def _is_game_or_has_mentalizer(self) -> Self:
+        if not self.options and "{options}" in "".join(self.roles.values()):
+            raise FieldError("options", "a prompt uses {options}; list them, as `answer: choice`")
         if self.payoffs is None:
             if self.mentalizer is None:
                 raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")

@@ -1,5 +1,6 @@
 """The study as a whole. docs/study-file.md is its reference."""
 
+from itertools import product
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -14,8 +15,10 @@ from pipeline.study.fields import (
     folded,
     suggestion,
 )
-from pipeline.study.model import Model, Sampling
+from pipeline.study.model import HostedModel, Model, Sampling
 from pipeline.study.scenario import Scenario, Variant
+from storage.layout import CellKey
+from storage.schema import Price
 
 
 class Study(Spec):
@@ -50,3 +53,13 @@ class Study(Spec):
         own = model.sampling.model_dump(exclude_unset=True)
         merged = self.sampling.model_dump() | own
         return {key: value for key, value in merged.items() if value is not None}
+
+    def prices(self) -> dict[str, Price]:
+        hosted = (model for model in self.models if isinstance(model, HostedModel))
+        return {m.name: Price(m.price.input, m.price.output) for m in hosted if m.price}
+
+    def cell_keys(self) -> set[CellKey]:
+        entries = product(self.models, self.scenarios, self.variants)
+        return {
+            CellKey(model.name, scenario.name, variant.name) for model, scenario, variant in entries
+        }

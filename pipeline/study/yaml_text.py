@@ -1,6 +1,6 @@
 """YAML in which every scalar stays the text that was typed, so `no` and `007` survive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +22,24 @@ class Unquoted(str):
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """A study's values, and the lines that they came from if they came from a file."""
+
+    def __init__(self, source: Path | Mapping[str, Any]) -> None:
+        self.path = source if isinstance(source, Path) else None
         self.lines: dict[Place, int] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._size = 0
-        self.content = self._read()
+        self.content = self._read(source) if isinstance(source, Path) else dict(source)
 
     def error(self, place: Place, problem: str) -> InputError:
         known = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
         line = f", line {self.lines[known]}" if known else ""
+        file = f"{self.path}{line}: " if self.path else ""
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-        return InputError(f"{self.path}{line}: {field.lstrip('.') or 'the file'}: {problem}")
+        return InputError(f"{file}{field.lstrip('.') or 'the file'}: {problem}")
 
-    def _read(self) -> Any:
-        with self.path.open("rb") as file:
+    def _read(self, path: Path) -> Any:
+        with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise self.error((), "it is over the limit of 1 MiB; split the study")

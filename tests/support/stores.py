@@ -14,7 +14,7 @@ from storage.writer import Writer
 def journal_rows(cell, role, indices, texts, **columns):
     values = dict(zip(("model", "scenario", "variant"), cell, strict=True))
     values |= {"role": role, "index": np.array(indices, np.int64), "text": texts, "status": "ok"}
-    values |= {"reasoned": False, "served_model": cell[0], **columns}
+    values |= {"prompt": 0, "reasoned": False, "served_model": cell[0], **columns}
 
     def column(field):
         value = values.get(field.name)
@@ -27,15 +27,30 @@ def journal_rows(cell, role, indices, texts, **columns):
 
 def plant_store(study_file, out, replies):
     """`replies(cell, role)` gives a list of texts, or a dict of columns."""
-    plan, store = make_plan(load_study(str(study_file))), Store(out)
+    plan, store = make_plan(load_study(study_file, out)), Store(out)
     with Writer(store) as writer:
-        writer.save_catalog(catalog_for(plan, store))
-        for cell in plan.cells:
-            for role in cell.definition.prompts:
-                columns = replies(cell.key, role)
+        catalog, prompts = catalog_for(plan, store)
+        writer.save_prompts(prompts)
+        writer.save_catalog(catalog)
+        for record in catalog.cells:
+            for role in record.roles:
+                columns = replies(record.key, role)
                 columns = dict(columns) if isinstance(columns, dict) else {"text": columns}
                 texts = columns.pop("text")
-                writer.add(journal_rows(cell.key, role, range(len(texts)), texts, **columns))
+                indices = np.arange(len(texts))
+                columns["prompt"] = indices % record.rotations
+                writer.add(journal_rows(record.key, role, indices, texts, **columns))
             writer.journal()
         writer.fold()
     return store
+
+
+def read_back(store, columns=("text",)):
+    """Every sample as our own reader sees it: cell, role, prompt, index and these columns."""
+    samples = store.samples(columns)
+    return sorted(
+        (*cell, *row.values())
+        for cell in samples.cells()
+        for rows in samples.read(cell, columns)
+        for row in rows.to_pylist()
+    )

@@ -1,0 +1,106 @@
+"""Can a language model predict its own copy? docs/python.md describes this API."""
+
+from mindread import _clash  # noqa: F401 (it must come before `pipeline`)
+
+# isort: split
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import polars as pl
+
+from pipeline import __version__, events
+from pipeline.analysis.comparison import Comparison, compare
+from pipeline.background import sweep_in_background
+from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.reading.answers import OwnReader, read_texts
+from pipeline.report.console import scores_text
+from pipeline.report.progress import Printer
+from pipeline.report.terminal import say
+from pipeline.results import Results, analyze_store
+from pipeline.study.load import load_reading, load_study
+from pipeline.study.location import store_location
+from pipeline.study.plan import make_plan
+from storage.reader import Store
+
+__all__ = [
+    "Comparison",
+    "InputError",
+    "Results",
+    "SweepError",
+    "__version__",
+    "analyze",
+    "compare",
+    "events",
+    "load",
+    "read_answers",
+    "sweep",
+]
+
+
+def sweep(
+    study: str | os.PathLike[str] | Mapping[str, Any] = "quickstart",
+    out: str | os.PathLike[str] | None = None,
+    *,
+    samples: int | None = None,
+    budget: float | None = None,
+    models: str | Sequence[str] | None = None,
+    scenarios: str | Sequence[str] | None = None,
+    variants: str | Sequence[str] | None = None,
+    analyze: bool = True,
+    verbose: bool = False,
+    on_event: events.Listener | None = None,
+) -> Results:
+    """Draw the samples that the store lacks, then analyse them.
+
+    `study` is a file, a bundled study's name, or a dict with a study file's keys. A sweep that
+    stops short returns too: see `complete` and `problems`. `verbose` prints as the command does.
+    """
+    with store_faults_as(InputError):
+        chosen = {"models": models, "scenarios": scenarios, "variants": variants}
+        plan = make_plan(load_study(study, out, samples, budget, **chosen))
+    location, problems = store_location(plan.source), []
+    with Printer() if verbose else nullcontext() as printer:
+
+        def listener(event: events.Event) -> None:
+            if isinstance(event, events.Problem):
+                problems.append(event.text)
+            for other in (printer, on_event):
+                if other is not None:
+                    other(event)
+
+        complete = sweep_in_background(plan, location, listener)
+    if analyze:
+        with store_faults_as(SweepError):
+            analysis = analyze_store(Store(location))
+        if verbose:
+            say(scores_text(analysis))
+    return Results(location, complete, problems)
+
+
+def analyze(
+    store: str | os.PathLike[str],
+    *,
+    smoothing: float | None = None,
+    readers: Mapping[str, OwnReader] | None = None,
+    verbose: bool = False,
+) -> Results:
+    """Write a store's tables and report. `readers` maps a scenario to a function of your own,
+    which takes a reply's text and gives its label or None."""
+    with store_faults_as(InputError):
+        analysis = analyze_store(Store(store), smoothing, readers)
+    if verbose:
+        say(scores_text(analysis))
+    return Results(store)
+
+
+def load(store: str | os.PathLike[str]) -> Results:
+    """A store's tables as last written."""
+    return Results(store)
+
+
+def read_answers(texts: Iterable[str | None], **reading_keys: Any) -> pl.DataFrame:
+    """The `label`, `reason` and `rule` of each text, by a scenario's `answer`, `options`,
+    `aliases`, `filler` and `grid`."""
+    return read_texts(texts, load_reading(reading_keys))

@@ -1,0 +1,195 @@
+"""The `labels` table: every reply with its label or its reason. All else is made from it.
+
+It has a row group for each part of the store, and its footer says what each was read from. A group
+whose replies, reading keys and reader are unchanged is copied from the last table, not read again.
+"""
+
+import hashlib
+import tempfile
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import IO, NamedTuple
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.reading.answers import OwnReader, label_replies, reader_version
+from storage import layout, parquet
+from storage.layout import CellKey
+from storage.reader import Store
+from storage.samples import Part, Samples
+from storage.schema import Catalog, CellRecord, Prompt, Reading
+
+COLUMNS = ("status", "text", "reasoned", "served_model")  # of the samples
+SCHEMA = pl.Schema(
+    dict.fromkeys([*CellKey._fields, "item"], pl.String())
+    | dict.fromkeys(["wording", "rotation", "prompt"], pl.Int32())
+    | {"role": pl.String(), "index": pl.Int64()}
+    | dict.fromkeys(["label", "reason", "rule", "excerpt", "served_model"], pl.String())
+    | {"reasoned": pl.Boolean()}
+)
+THREADS = min(8, pl.thread_pool_size())
+_EXCERPT_LENGTH = 300
+_FOOTER_KEY = b"mindread_parts"
+
+
+class _Group(NamedTuple):
+    cell: CellKey
+    role: str
+    fingerprint: str | None  # None if it cannot be vouched for
+
+
+class Labels:
+    """The table, in a temporary file, so that it need not fit in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        weakref.finalize(self, file.close)
+        self._reader = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        self._lock = threading.Lock()
+        footer = self._reader.metadata.metadata[_FOOTER_KEY]
+        self.groups = msgspec.json.decode(footer, type=list[_Group])
+        self._numbers: dict[CellKey, list[int]] = defaultdict(list)
+        for number, group in enumerate(self.groups):
+            self._numbers[group.cell].append(number)
+
+    @classmethod
+    def last_written(cls, store: Store) -> "Labels | None":
+        with suppress(*parquet.DAMAGE, msgspec.DecodeError):
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes with the instance)
+            store.files.copy_out(layout.LABELS, file)
+            return cls(file)
+        return None
+
+    def group(self, number: int, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        with self._lock:
+            return pl.DataFrame(self._reader.read_row_group(number, columns, use_threads=False))
+
+    def of_cell(
+        self, cell: CellKey, columns: Sequence[str] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """In pieces. There is always one, if only with no rows."""
+        yield SCHEMA.to_frame().select(columns or SCHEMA.names())
+        for number in self._numbers.get(cell, []):
+            yield self.group(number, columns)
+
+    def first_of_each_role(self, cell: CellKey) -> list[pl.DataFrame]:
+        firsts = {self.groups[n].role: n for n in reversed(self._numbers.get(cell, []))}
+        return [self.group(number) for number in firsts.values()]
+
+
+def make_labels(
+    store: Store,
+    samples: Samples,
+    catalog: Catalog,
+    records: Iterable[CellRecord],
+    readers: Mapping[str, OwnReader],
+) -> Labels:
+    """Label these cells' replies. `readers` has the user's own, by scenario."""
+    prompts, earlier = store.prompts(), Labels.last_written(store)
+    reusable = {group.fingerprint: n for n, group in enumerate(earlier.groups if earlier else [])}
+
+    def labelled(reader: _CellReader, part: Part) -> tuple[_Group, pl.DataFrame]:
+        group = _Group(reader.record.key, part.role, reader.fingerprint(part))
+        if earlier and group.fingerprint and group.fingerprint in reusable:
+            with suppress(*parquet.DAMAGE):
+                return group, earlier.group(reusable[group.fingerprint])
+        return group, reader.read(part)
+
+    def jobs() -> Iterator[Callable[[], tuple[_Group, pl.DataFrame]]]:
+        for record in records:
+            key, scenario = record.key, record.key.scenario
+            reading, thinks = catalog.scenarios[scenario], _thinks(samples, key)
+            reader = _CellReader(
+                record, prompts.get(key, []), reading, thinks, readers.get(scenario)
+            )
+            yield from (partial(labelled, reader, part) for part in samples.parts(key))
+
+    # A user's function may not be safe in several threads.
+    return _written(_in_order(jobs(), 1 if readers else THREADS))
+
+
+class _CellReader(NamedTuple):
+    record: CellRecord
+    prompts: list[Prompt]
+    reading: Reading
+    thinks: bool
+    own: OwnReader | None
+
+    def fingerprint(self, part: Part) -> str | None:
+        keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
+        inputs = (part.stamp, keys, self.record.settings.prefill, self.thinks, reader_version())
+        return None if self.own else hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:32]
+
+    def read(self, part: Part) -> pl.DataFrame:
+        pieces = (self._labelled(pl.DataFrame(rows)) for rows in part.read(COLUMNS))
+        # Through Arrow, which copies: a Polars slice would keep all the replies' text alive.
+        return pl.concat([SCHEMA.to_frame(), *(pl.DataFrame(one.to_arrow()) for one in pieces)])
+
+    def _labelled(self, replies: pl.DataFrame) -> pl.DataFrame:
+        places = pl.DataFrame(
+            list({(p.number, p.item, p.wording, p.rotation) for p in self.prompts}),
+            {name: SCHEMA[name] for name in ("prompt", "item", "wording", "rotation")},
+            orient="row",
+        )
+        # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
+        # cut off while thinking looks like plain text, and its drafts like answers.
+        cut_off = pl.lit(self.thinks) & (pl.col("status") == "truncated") & ~pl.col("reasoned")
+        return (
+            label_replies(replies, self.reading, self.record.settings.prefill, self.own)
+            .with_columns(
+                pl.when(~cut_off).then(pl.col("label", "rule")),
+                reason=pl.when(cut_off).then(pl.lit("truncated")).otherwise("reason"),
+                **{kind: pl.lit(name) for kind, name in self.record.key._asdict().items()},
+            )
+            .with_columns(
+                excerpt=pl.when(pl.col("label").is_null()).then(
+                    pl.col("text").str.head(_EXCERPT_LENGTH)
+                )
+            )
+            .join(places, "prompt", "left", maintain_order="left")
+            .select(SCHEMA.names())
+        )
+
+
+def _thinks(samples: Samples, cell: CellKey) -> bool:
+    """Whether most of the cell's finished replies reason."""
+    finished = reasoned = 0
+    for rows in samples.read(cell, ["status", "reasoned"]):
+        flags = pl.DataFrame(rows).filter(status="ok")["reasoned"]
+        finished, reasoned = finished + len(flags), reasoned + int(flags.sum())
+    return 2 * reasoned > finished
+
+
+def _in_order(
+    jobs: Iterable[Callable[[], tuple[_Group, pl.DataFrame]]], threads: int
+) -> Iterator[tuple[_Group, pl.DataFrame]]:
+    """Only a few run ahead of what has been taken."""
+    running: deque[Future[tuple[_Group, pl.DataFrame]]] = deque()
+    with ThreadPoolExecutor(threads) as executor:
+        for job in jobs:
+            running.append(executor.submit(job))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _written(pieces: Iterable[tuple[_Group, pl.DataFrame]]) -> Labels:
+    file, groups = tempfile.TemporaryFile(), []  # noqa: SIM115 (it goes with the instance)
+    schema: pa.Schema = SCHEMA.to_frame().to_arrow().schema
+    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
+        for group, rows in pieces:
+            for piece in rows.iter_slices(1 << 20):
+                writer.write_table(piece.to_arrow(), row_group_size=len(piece))
+                groups.append(
+                    group if len(piece) == len(rows) else group._replace(fingerprint=None)
+                )
+        writer.add_key_value_metadata({_FOOTER_KEY: msgspec.json.encode(groups)})
+    return Labels(file)

@@ -1,0 +1,100 @@
+"""A sweep that leaves its caller alone, for the Python API.
+
+Starting Ray changes a process's environment, signals and logging for good, so the sweep gets a
+process of its own. If the caller has Ray running, it gets a thread, and uses that Ray.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+
+from pipeline.errors import SweepError
+from pipeline.events import Listener
+from pipeline.rounds import run_sweep
+from pipeline.sampling.cluster import ray_is_running
+from pipeline.study.plan import Plan
+
+_CHILD = """
+import mindread_launcher, multiprocessing.connection, sys
+mindread_launcher.import_own_packages()
+from pipeline.background import serve
+serve(multiprocessing.connection.Connection(int(sys.argv[1])))
+"""
+
+
+def sweep_in_background(plan: Plan, location: str, listener: Listener) -> bool:
+    """Events reach `listener` in this thread. Any exception here stops the sweep in good order."""
+    ours, theirs = Pipe()
+    with (_in_thread if ray_is_running() else _in_process)(theirs), ours:
+        ours.send((plan, location))
+        try:
+            while not isinstance(message := ours.recv(), bool | Exception):
+                listener(message)
+        except BaseException:
+            with suppress(OSError):
+                ours.send("stop")
+            raise
+    if isinstance(message, Exception):
+        raise message
+    return message
+
+
+def serve(caller: Connection) -> None:
+    stop = threading.Event()
+
+    def tell(message: object) -> None:
+        with suppress(OSError):  # the caller has gone, and the sweep is stopping
+            caller.send(message)
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            caller.recv()
+        stop.set()
+
+    plan, location = caller.recv()
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        tell(run_sweep(plan, location, tell, stop))
+    except Exception as error:
+        tell(error)
+
+
+@contextmanager
+def _in_thread(connection: Connection) -> Iterator[None]:
+    (thread := threading.Thread(target=serve, args=[connection])).start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+@contextmanager
+def _in_process(connection: Connection) -> Iterator[None]:
+    with tempfile.TemporaryFile() as log:
+        with connection:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _CHILD, str(connection.fileno())],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[connection.fileno()],
+                start_new_session=True,  # so that Ctrl-C reaches only the caller
+            )
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            if process.wait() == 0:  # then the error is the listener's own
+                raise
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+            last_words = log.read().decode(errors="replace")
+            raise SweepError(
+                f"The sweep's process died. Run it again to resume.\n{last_words}"
+            ) from None
+        finally:
+            process.wait()

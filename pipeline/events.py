@@ -1,0 +1,37 @@
+"""What a sweep tells its caller as it goes. The library itself prints nothing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something failed, and the sweep goes on as far as it can."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class RoundBegan:
+    """From here until `RoundSaved`, there may be replies that are not yet in the store."""
+
+    missing: Mapping[str, int]  # by model
+
+
+@dataclass(frozen=True)
+class Progress:
+    drawn: Mapping[str, int]  # in this round, by model
+
+
+@dataclass(frozen=True)
+class RoundSaved:
+    pass
+
+
+Event = Notice | Problem | RoundBegan | Progress | RoundSaved
+Listener = Callable[[Event], None]

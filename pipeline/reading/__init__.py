@@ -1,0 +1,1 @@
+"""From a raw reply to a label, and the rule that gave it."""

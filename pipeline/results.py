@@ -1,0 +1,113 @@
+"""Analysing a store, and what a program is given of the outcome."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from pipeline.analysis.labels import SCHEMA, Labels
+from pipeline.analysis.tables import Analysis, analyse
+from pipeline.errors import InputError, store_faults_as
+from pipeline.reading.answers import OwnReader
+from pipeline.study.fields import suggestion
+from storage import layout, schema
+from storage.layout import CellKey
+from storage.reader import Store
+from storage.results import scan_table, table_names, write_report, write_table
+
+_IDENTITY = ["role", "prompt", "index"]
+_REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
+_LABEL = {name: kind for name, kind in SCHEMA.items() if name not in [*_REPLY, "excerpt"]}
+
+
+def analyze_store(
+    store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None
+) -> Analysis:
+    """Write the store's tables and its report."""
+    from pipeline.report.page import render_report  # its charts take a second to import
+
+    analysis = analyse(store, smoothing, readers)
+    store.files.copy_in(layout.LABELS, analysis.labels.file)
+    write_table(store, "distributions", analysis.distributions())
+    for name, table in analysis.tables.items():
+        write_table(store, name, [table])
+    write_report(store, *render_report(analysis))
+    return analysis
+
+
+class Results:
+    """A store's tables as last written."""
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        complete: bool | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        with store_faults_as(InputError):
+            self._store = Store(location)
+            catalog = self._store.catalog()
+        self.location = self._store.files.location
+        self.problems = list(problems)
+        self.complete = self._cover(catalog) if complete is None else complete
+
+    def __repr__(self) -> str:
+        return f"Results({self.location!r}, complete={self.complete})"
+
+    @property
+    def report(self) -> Path | str:
+        """Where report.html is: a path, or for S3 its address."""
+        where = self._store.files.show(layout.REPORT)
+        return Path(where) if self._store.files.is_local else where
+
+    def table(self, name: str) -> pl.DataFrame:
+        with store_faults_as(InputError):
+            if not (names := table_names(self._store)):
+                raise self._not_analysed()
+            if name not in names:
+                raise InputError(f"There is no table `{name}`; {suggestion(name, names)}")
+            return scan_table(self._store, name).collect()
+
+    def samples(self) -> pl.LazyFrame:
+        """Each reply that the tables count, with its label. Only the columns used are read."""
+        if (labels := Labels.last_written(self._store)) is None:
+            raise self._not_analysed()
+
+        def source(
+            columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: Any
+        ) -> Iterator[pl.DataFrame]:
+            columns = [*_LABEL, *_REPLY] if columns is None else columns
+            needed = {*columns, *(() if predicate is None else predicate.meta.root_names())}
+            for rows in self._labelled(labels, [name for name in _REPLY if name in needed]):
+                if most is not None:
+                    rows, most = rows.head(most), max(0, most - len(rows))
+                yield (rows if predicate is None else rows.filter(predicate)).select(columns)
+                if most == 0:
+                    return
+
+        return register_io_source(source, schema=_LABEL | dict(_REPLY))
+
+    def _labelled(self, labels: Labels, columns: list[str]) -> Iterator[pl.DataFrame]:
+        samples = self._store.samples(columns)
+        for cell in dict.fromkeys(group.cell for group in labels.groups):
+            its_labels = pl.concat(labels.of_cell(cell, [*_LABEL, *_IDENTITY]))
+            for rows in filter(len, samples.read(cell, columns)):
+                replies = pl.DataFrame(rows)
+                near = pl.col("index").is_between(*replies["index"].sort()[[0, -1]])
+                yield its_labels.filter(near).join(replies, _IDENTITY, maintain_order="right")
+
+    def _cover(self, catalog: schema.Catalog) -> bool:
+        """Whether the tables count all the samples that are planned."""
+        rows = [row for name in ("kl", "games") for row in self.table(name).to_dicts()]
+        sampled = {CellKey.of(row): row for row in rows if row["method"] == "sampled"}
+        return all(
+            record.key in sampled and sampled[record.key][f"n_{role}"] >= record.samples
+            for record in catalog.cells
+            for role in record.roles
+        )
+
+    def _not_analysed(self) -> InputError:
+        return InputError(f"{self.location} lacks its tables. Write them with `analyze`.")

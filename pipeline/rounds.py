@@ -1,0 +1,85 @@
+"""One sweep from start to end: take the store, then draw, read and draw again."""
+
+import time
+from threading import Event
+
+from pipeline import __version__
+from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.events import Listener, Notice
+from pipeline.sampling.preflight import checked_endpoints
+from pipeline.sampling.recorder import Recorder
+from pipeline.sampling.sampler import Sampler
+from pipeline.study.catalog import catalog_for
+from pipeline.study.plan import Plan, describe_skipped
+from storage.layout import FORMAT_VERSION
+from storage.reader import Store
+from storage.schema import CellRecord, RunRecord
+from storage.writer import Writer
+
+FIRST_LOOK = 100
+
+
+def run_sweep(plan: Plan, location: str, emit: Listener, stop: Event) -> bool:
+    """True if every sample is stored. Once `stop` is set, it saves what has arrived and returns."""
+    endpoints = checked_endpoints(plan)
+    with store_faults_as(InputError), Writer(store := Store(location)) as writer:
+        catalog, prompts = catalog_for(plan, store)
+        for line in (
+            f"Study {plan.study.name}: results go to {store.files.location}",
+            *describe_skipped(plan.skipped),
+        ):
+            emit(Notice(line))
+        if store.format() < FORMAT_VERSION:
+            emit(Notice(f"Upgrading the store to format {FORMAT_VERSION}"))
+            with store_faults_as(SweepError):
+                writer.upgrade()
+        recorder = Recorder(writer, catalog, RunRecord(writer.run_id, __version__, time.time()))
+        with Sampler(plan, recorder, prompts, endpoints, emit, stop) as sampler:
+            if plan.study.precision is None:
+                complete = not sampler.draw({cell.key for cell in plan.cells})
+            else:
+                complete = _draw_to_precision(plan, sampler, recorder, emit, stop)
+            sampler.end("finished" if complete else "stopped short")
+    return complete
+
+
+def _draw_to_precision(
+    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Event
+) -> bool:
+    """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
+    from pipeline.analysis.stopping import reasons_to_stop
+
+    precision, most, store = plan.study.precision, plan.study.samples, recorder.writer.store
+    assert precision is not None
+    going = [recorder.records[cell.key] for cell in plan.cells]
+    _resume_looks(going, store, most)
+    complete = True
+    while going:
+        largest = max(record.samples for record in going)
+        emit(Notice(f"Drawing to at most {largest:,} samples a role in {len(going)} cells"))
+        short = sampler.draw({record.key for record in going})
+        if stop.is_set():
+            return False
+        complete = complete and not short
+        going = [record for record in going if record.key not in short]
+        with store_faults_as(SweepError):
+            for record, reason in reasons_to_stop(store, recorder.catalog, going, precision):
+                if reason is None and record.samples >= most:
+                    reason = f"reached the most samples allowed ({most:,})"
+                record.stopped = reason
+            recorder.writer.save_catalog(recorder.catalog)
+        going = [record for record in going if record.stopped is None]
+        for record in going:
+            record.samples = min(2 * record.samples, most)
+    return complete
+
+
+def _resume_looks(records: list[CellRecord], store: Store, most: int) -> None:
+    """A resumed cell finishes the round that it was in, so it stops where it would have."""
+    samples = store.samples()
+    for record in records:
+        stored = samples.stored(record.key, record.rotations).values()
+        highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
+        while look < highest:
+            look *= 2
+        record.samples = min(look, most)

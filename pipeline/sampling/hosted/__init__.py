@@ -1,0 +1,1 @@
+"""Calling hosted APIs from Ray workers, within their limits."""

@@ -1,0 +1,128 @@
+"""How tasks are faring with their API: whether to send more, change the request, or give up."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from pipeline.backends.failure import BAD_REQUEST, MAYBE_BILLED, Failure, Kind
+from pipeline.backends.hosted.endpoint import Endpoint, Request
+from pipeline.events import Problem
+from pipeline.sampling.hosted.messages import Calls
+from pipeline.sampling.hosted.worker import backoff_s
+from pipeline.sampling.pool import Round
+from pipeline.sampling.queue import Task
+from pipeline.text import duration
+
+# A refusal comes quickly, so a first call that has lasted this long is being answered.
+_PROBE_S = 1.0
+_SUSPECT_AFTER = 5
+_NEVER_REACHED_PATIENCE_S = 120.0
+_MENTION_TROUBLE_AFTER_S = 3.0
+
+
+@dataclass(eq=False)
+class Health:
+    task: Task
+    endpoint: Endpoint
+    lane: int
+    revision: int = 0
+    max_tokens: int | None = field(init=False)
+    lower_caps: list[int | None] = field(init=False)
+    failing_since: float | None = None
+    _proven: bool = False
+    _probed_at: float = 0.0
+    _failures: int = 0
+    _not_before: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.max_tokens = self.task.query.max_tokens
+        self.lower_caps = self.endpoint.lower_caps(self.task.query)
+
+    @property
+    def is_suspect(self) -> bool:
+        return self._failures >= _SUSPECT_AFTER
+
+    def request(self) -> Request:
+        return self.endpoint.request(self.task.query, self.max_tokens)
+
+    def calls_allowed(self, wanted: int, now: float) -> int:
+        """One call at a time while it is untried or failing, so that a bad request costs one."""
+        if self.is_suspect or (self._failures and not self._proven):
+            return int(self.task.out == 0 and now >= self._not_before)
+        if self._proven:
+            return wanted
+        if self.task.out == 0:
+            self._probed_at = now
+            return 1
+        return wanted if now - self._probed_at > _PROBE_S else 0
+
+    def succeeded(self) -> None:
+        self._proven, self._failures, self.failing_since = True, 0, None
+
+    def failed(self, now: float) -> float:
+        """Note a passing failure, and give how long there has been nothing else."""
+        self._failures += 1
+        self._not_before = now + backoff_s(self._failures - 1)
+        if self.failing_since is None:
+            self.failing_since = now
+        return now - self.failing_since
+
+
+class Triage:
+    def __init__(self, round: Round, everyone: Collection[Health]) -> None:
+        self._round, self._everyone = round, everyone
+        self._troubled: set[str] = set()
+        self._answered_at: dict[str, float] = {}
+
+    def judge(self, health: Health, calls: Calls, now: float) -> None:
+        task, endpoint = health.task, health.endpoint
+        for revision, failure in calls.failures:
+            self._round.recorder.log_error(task, failure)
+            if failure.kind in MAYBE_BILLED:
+                self._round.recorder.abandon(task, 1)
+            if failure.kind is Kind.MODEL_STOPPED:
+                self._round.stop_for(task, failure)
+            elif failure.kind not in BAD_REQUEST:
+                self._wait_out(health, failure, now)
+            elif revision == health.revision and not self._change_request(health, failure):
+                self._round.stop_for(task, failure)
+        if calls.bill.samples:
+            health.succeeded()
+            self._answered_at[endpoint.model.name] = now
+            self._troubled.discard(endpoint.model.name)
+        if calls.note:
+            self._round.recorder.add_note(task, calls.note)
+        if calls.most_returned and calls.most_returned < endpoint.max_count:
+            endpoint.max_count = calls.most_returned
+            self._revise(endpoint)
+
+    def _change_request(self, health: Health, failure: Failure) -> bool:
+        if failure.kind is Kind.CAP_TOO_HIGH:
+            if changed := bool(health.lower_caps):
+                health.max_tokens = health.lower_caps.pop(0)
+                health.revision += 1
+        elif changed := health.endpoint.concede(health.task.query, failure):
+            self._revise(health.endpoint)
+        return changed
+
+    def _revise(self, endpoint: Endpoint) -> None:
+        for health in self._everyone:
+            health.revision += health.endpoint is endpoint
+
+    def _wait_out(self, health: Health, failure: Failure, now: float) -> None:
+        model, failing_s = health.endpoint.model, health.failed(now)
+        silent_s = min(failing_s, now - self._answered_at.get(model.name, -math.inf))
+        patience_s = model.patience_s
+        if model.name not in self._answered_at and failure.kind is Kind.UNREACHABLE:
+            patience_s = min(patience_s, _NEVER_REACHED_PATIENCE_S)
+        if (failure.wait_s or 0) > patience_s:
+            reason = f"asked to wait {duration(failure.wait_s or 0)}; run again then ({failure})"
+            self._round.stop_for(health.task, Failure(Kind.MODEL_STOPPED, reason))
+        elif silent_s > patience_s or (failing_s > patience_s and health.is_suspect):
+            scope = Kind.MODEL_STOPPED if silent_s > patience_s / 2 else Kind.REFUSED
+            reason = f"nothing but errors for {duration(failing_s)}; the last was {failure}"
+            self._round.stop_for(health.task, Failure(scope, reason))
+        elif silent_s > _MENTION_TROUBLE_AFTER_S and model.name not in self._troubled:
+            self._troubled.add(model.name)
+            retrying = f"Retrying for up to {duration(patience_s)}."
+            self._round.emit(Problem(f"{model.name}: {failure}. {retrying}"))

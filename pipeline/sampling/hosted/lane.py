@@ -1,0 +1,74 @@
+"""All calls that share an endpoint, key and model, and so one set of limits."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.sampling.hosted.limiter import Limiter, given_limits
+from pipeline.sampling.hosted.messages import Share, Traffic
+from pipeline.sampling.queue import Task
+
+HOSTED_CONCURRENCY = 1024
+SELF_HOSTED_CONCURRENCY = 256
+# Workers pace apart from each other, so a slow lane is split among few of them.
+_LEAST_RATE_PER_WORKER = 50
+# Work is queued this far ahead, to outlast a late poll.
+_LEAD_S = 0.5
+
+
+@dataclass
+class _Pace:
+    """The slots that one worker was last granted, and what it last said of its calls."""
+
+    granted: int = 0
+    held: int = 0  # slots that it may be using: those granted, or more that it has yet to free
+    active: int = 0
+    ended_per_s: float = 0.0
+    heard_at: float = 0.0
+
+
+class Lane:
+    def __init__(self, id: int, endpoints: Mapping[Task, Endpoint], now: float) -> None:
+        self.id, self.tasks = id, list(endpoints)
+        models = [endpoint.model for endpoint in endpoints.values()]
+        self_hosted = endpoints[self.tasks[0]].self_hosted
+        default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY
+        slots = min((m.max_concurrency for m in models if m.max_concurrency), default=default)
+        self.limiter = Limiter(given_limits(models), slots, now)
+        self._paces: dict[Hashable, _Pace] = {}
+
+    def share(self, worker: Hashable, workers: Sequence[Hashable], now: float) -> Share:
+        """Never more than the others have been seen to give up, so the total holds at all times."""
+        total, rate = self.limiter.concurrency, self.limiter.calls_per_s
+        serving = max(1, min(len(workers), total, int(rate // _LEAST_RATE_PER_WORKER)))
+        place = (workers.index(worker) - self.id) % len(workers)
+        fair = total // serving + (place < total % serving) if place < serving else 0
+        pace = self._paces.setdefault(worker, _Pace(heard_at=now))
+        free = total - sum(other.held for other in self._paces.values() if other is not pace)
+        pace.granted = max(0, min(fair, free))
+        pace.held = max(pace.held, pace.granted)
+        pause_s = max(0.0, self.limiter.paused_until - now)
+        return Share(pace.granted, rate * pace.granted / total, pause_s)
+
+    def room(self, worker: Hashable, share: Share) -> int:
+        """How many calls the worker should have, running or queued."""
+        pace = self._paces[worker]
+        if share.slots == 0 or share.pause_s > _LEAD_S:
+            return 0
+        free_slots = max(0, share.slots - pace.active)
+        lead = min(
+            share.calls_per_s * _LEAD_S, free_slots + share.slots + pace.ended_per_s * _LEAD_S
+        )
+        return pace.active + math.ceil(lead) + 1
+
+    def observe(self, worker: Hashable, traffic: Traffic, now: float) -> None:
+        self.limiter.observe(traffic, now)
+        if pace := self._paces.get(worker):
+            rate = traffic.accepted / max(now - pace.heard_at, 0.05)
+            pace.ended_per_s = max(rate, 0.8 * pace.ended_per_s)
+            pace.active, pace.heard_at = traffic.active, now
+            pace.held = max(pace.granted, traffic.active)
+
+    def vacate(self, worker: Hashable) -> None:
+        self._paces.pop(worker, None)

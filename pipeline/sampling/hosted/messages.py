@@ -1,0 +1,64 @@
+"""What the driver and a hosted worker say to each other, besides the delivery."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeline.backends.failure import Failure
+from pipeline.backends.hosted.endpoint import Request
+from pipeline.sampling.ledger import Bill
+from pipeline.sampling.queue import Order
+
+
+class Share(NamedTuple):
+    """One worker's part of one lane's limits."""
+
+    slots: int
+    calls_per_s: float
+    pause_s: float
+
+
+class Route(NamedTuple):
+    """How to call for one task."""
+
+    lane: int
+    revision: int
+    request: Request
+
+
+@dataclass
+class Instructions:
+    routes: dict[int, Route] = field(default_factory=dict)  # by task; sent when one changes
+    orders: list[Order] = field(default_factory=list)
+    recall: set[int] = field(default_factory=set)  # tasks whose unsent work is wanted back
+    shares: dict[int, Share] = field(default_factory=dict)  # by lane
+
+
+@dataclass
+class Calls:
+    """One task's calls since the last poll."""
+
+    bill: Bill = field(default_factory=Bill)
+    failures: list[tuple[int, Failure]] = field(default_factory=list)  # with the route's revision
+    most_returned: int | None = None  # by a call that gave fewer than were asked for
+    note: str | None = None
+
+
+@dataclass
+class Traffic:
+    """One lane's calls on one worker since the last poll."""
+
+    sent: int = 0
+    accepted: int = 0
+    throttled: int = 0
+    timed_out: int = 0
+    active: int = 0
+    pause_s: float = 0.0
+    tokens: tuple[int, int] = (0, 0)
+    advertised: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class News:
+    calls: dict[int, Calls] = field(default_factory=lambda: defaultdict(Calls))  # by task
+    traffic: dict[int, Traffic] = field(default_factory=dict)  # by lane

@@ -1,0 +1,162 @@
+"""The driver's side of the hosted workers: where they run, and what each is told."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.events import Problem
+from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, start_actor
+from pipeline.sampling.hosted.health import Health, Triage
+from pipeline.sampling.hosted.lane import Lane
+from pipeline.sampling.hosted.messages import Instructions, News, Route
+from pipeline.sampling.hosted.worker import HostedWorker
+from pipeline.sampling.ledger import Allowance
+from pipeline.sampling.pool import Round, Worker
+from pipeline.sampling.queue import Order, Task
+from pipeline.text import duration
+
+_LOOK_FOR_NODES_S = 2.0
+_MOST_LOSSES_IN_A_ROW = 10
+
+
+class HostedPool:
+    silence_s = 20.0  # far longer than a worker goes on calling unpolled
+
+    def __init__(self, round: Round, endpoints: Mapping[str, Endpoint], now: float) -> None:
+        self.workers: list[Worker] = []
+        self._round, self._queue = round, round.queue
+        self._look_at = self._staffed_at = now
+        self._mentioned_wait = False
+        self._losses_in_a_row = 0
+        self._revisions: dict[Worker, dict[Task, int]] = defaultdict(dict)  # that each one has
+        sharing: dict[object, dict[Task, Endpoint]] = defaultdict(dict)
+        for task in round.queue.tasks:
+            if endpoint := endpoints.get(task.cell.key.model):
+                sharing[endpoint.base_url, endpoint.key, endpoint.model.model][task] = endpoint
+        self._lanes = [Lane(number, tasks, now) for number, tasks in enumerate(sharing.values())]
+        self._health = {
+            task: Health(task, endpoints[task.cell.key.model], lane.id)
+            for lane in self._lanes
+            for task in lane.tasks
+        }
+        self._triage = Triage(round, self._health.values())
+
+    def has_work(self) -> bool:
+        exhausted = self._round.ledger.exhausted_for
+        return any(t.out or (t.can_be_leased and not exhausted(t)) for t in self._health)
+
+    def undelivered(self) -> dict[str, int]:
+        return {}
+
+    def tend(self, now: float) -> None:
+        if now < self._look_at or not self.has_work():
+            return
+        self._look_at = now + _LOOK_FOR_NODES_S
+        self._watch_the_wait(now)
+        nodes = self._round.cluster.nodes()
+        placed = Counter(worker.node for worker in self.workers)
+        # A head with no CPUs is meant to be spared, unless there is nowhere else.
+        for node in [node for node in nodes if node.cpus] or nodes:
+            wanted = min(MOST_CALLERS_PER_NODE, max(1, int(node.cpus) // 2))
+            for _ in range(wanted - placed[node.id]):
+                actor = start_actor(
+                    HostedWorker,
+                    num_cpus=min(CPUS_PER_CALLER, node.cpus),
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+                )
+                self.workers.append(Worker(actor, node.id))
+
+    def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
+        allowance = self._round.ledger.allowance()
+        return [
+            self._instruct(worker, allowance, now, halted)
+            if worker.has_reported
+            else Instructions()
+            for worker in workers
+        ]
+
+    def absorb(self, worker: Worker, news: News, now: float) -> None:
+        for lane, traffic in news.traffic.items():
+            self._lanes[lane].observe(worker, traffic, now)
+        for number, calls in news.calls.items():
+            task = self._queue.tasks[number]
+            self._round.ledger.settle(task, calls.bill)
+            self._triage.judge(self._health[task], calls, now)
+            if calls.bill.samples:
+                self._losses_in_a_row = 0
+
+    def lose(self, worker: Worker, reason: str) -> None:
+        self.workers.remove(worker)
+        self._revisions.pop(worker, None)
+        ray.kill(worker.actor)
+        for lane in self._lanes:
+            lane.vacate(worker)
+        self._losses_in_a_row += 1
+        if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + len(self.workers):
+            self._round.stop(self._health, "the API models", f"their workers keep dying ({reason})")
+        else:
+            self._round.emit(
+                Problem(f"An API worker was lost ({reason}); another takes its place.")
+            )
+
+    def close(self) -> None:
+        for worker in self.workers:
+            ray.kill(worker.actor)
+
+    def _instruct(
+        self, worker: Worker, allowance: Allowance, now: float, halted: bool
+    ) -> Instructions:
+        instructions, ready = Instructions(), [w for w in self.workers if w.has_reported]
+        calls_held: Counter[int] = Counter()
+        for task, count in self._queue.held_by(worker).items():
+            health = self._health[task]
+            calls_held[health.lane] += math.ceil(count / health.endpoint.max_count)
+        for lane in self._lanes:
+            share = lane.share(worker, ready, now)
+            instructions.shares[lane.id] = share = share._replace(slots=0) if halted else share
+            room = lane.room(worker, share) - calls_held[lane.id]
+            instructions.orders += self._deal(worker, lane, room, allowance, now)
+        for task in self._queue.held_by(worker):
+            health = self._health[task]
+            if task.stopped or instructions.shares[health.lane].slots == 0:
+                instructions.recall.add(task.id)
+            if self._revisions[worker].get(task) != health.revision:
+                self._revisions[worker][task], request = health.revision, health.request()
+                instructions.routes[task.id] = Route(health.lane, health.revision, request)
+                self._round.recorder.record_sent(task, request.body)
+                for note in health.endpoint.notes:
+                    self._round.recorder.add_note(task, note)
+        return instructions
+
+    def _deal(
+        self, worker: Worker, lane: Lane, calls: int, allowance: Allowance, now: float
+    ) -> list[Order]:
+        def size(task: Task, room: int) -> tuple[int, int]:
+            health, run = self._health[task], task.next_run
+            per_call = health.endpoint.max_count
+            # Larger orders are cheaper to handle, but one cell may lead by only 2%.
+            at_once = max(1, min(room, run.start // (50 * per_call * run.step)))
+            count = allowance.take(
+                task, min(len(run), health.calls_allowed(at_once, now) * per_call)
+            )
+            return count, math.ceil(count / per_call)
+
+        return self._queue.deal(worker, lane.tasks, calls, size)
+
+    def _watch_the_wait(self, now: float) -> None:
+        if any(worker.has_reported for worker in self.workers):
+            self._staffed_at = now
+        if (waited_s := now - self._staffed_at) <= self.silence_s:
+            return
+        if not self._mentioned_wait:
+            self._mentioned_wait = True
+            self._round.emit(Problem("Waiting for a node with a free CPU to call the APIs from."))
+        self._round.stop(
+            (task for task in self._health if waited_s > task.cell.model.patience_s),
+            "waiting",
+            f"no node had a free CPU for {duration(waited_s)}; add one, or end other jobs",
+        )

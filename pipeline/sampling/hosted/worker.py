@@ -1,0 +1,208 @@
+"""The actor that calls hosted APIs."""
+
+import asyncio
+import gc
+import random
+import resource
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+
+from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
+from pipeline.backends.hosted.http import REDACTED, Caller, open_session
+from pipeline.backends.hosted.responses import advertised_limits
+from pipeline.backends.protocol import Completion
+from pipeline.sampling.hosted.messages import Instructions, News
+from pipeline.sampling.hosted.pacer import Pacer
+from pipeline.sampling.messages import Delivery, Outbox
+from pipeline.sampling.queue import Order
+
+_ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
+_LONGEST_BACKOFF_S = 15.0
+# A shorter key is a placeholder such as EMPTY, and could well be a real answer.
+_SHORTEST_REAL_KEY = 9
+
+
+@dataclass(slots=True)
+class _Line:
+    """A route, made ready for calling."""
+
+    task: int
+    revision: int
+    caller: Caller
+    pacer: Pacer
+
+
+def backoff_s(failures: int) -> float:
+    return min(_LONGEST_BACKOFF_S, 0.25 * 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
+
+
+class HostedWorker:
+    def __init__(self) -> None:
+        _allow_many_sockets()
+        self._session: Any = None
+        self._lines: dict[int, _Line] = {}
+        self._pacers: dict[int, Pacer] = defaultdict(lambda: Pacer(self._start_call))
+        self._outbox, self._news = Outbox(), News()
+        self._running: set[asyncio.Task[None]] = set()
+        self._resting: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)
+        self._secrets: set[str] = set()
+        self._crash: str | None = None
+        # Each call makes many short-lived objects; scanning Ray's modules for them is waste.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+
+    def poll(self, instructions: Instructions) -> tuple[Delivery, News]:
+        self._session = self._session or open_session()
+        for task, (lane, revision, request) in instructions.routes.items():
+            caller = Caller(self._session, request)
+            self._lines[task] = _Line(task, revision, caller, self._pacers[lane])
+            if request.key and len(request.key) >= _SHORTEST_REAL_KEY:
+                self._secrets.add(request.key)
+        self._recall(instructions.recall)
+        for order in instructions.orders:
+            self._lines[order.task].pacer.queue.append(order)
+        for lane, share in instructions.shares.items():
+            self._pacers[lane].renew(share)
+        delivery, news = self._outbox.delivery(self._crash), self._news
+        self._outbox, self._news = Outbox(), News()
+        for secret in self._secrets:
+            delivery.rows = delivery.rows and _redacted(delivery.rows, secret)
+        news.traffic = {lane: pacer.take_traffic() for lane, pacer in self._pacers.items()}
+        return delivery, news
+
+    def _recall(self, tasks: set[int]) -> None:
+        for pacer in {self._lines[task].pacer for task in tasks}:
+            for _ in range(len(pacer.queue)):
+                order = pacer.queue.popleft()
+                if order.task in tasks:
+                    self._outbox.release(*order)
+                else:
+                    pacer.queue.append(order)
+        for task in tasks:
+            for resting in self._resting[task]:
+                resting.cancel()
+
+    def _start_call(self, pacer: Pacer) -> None:
+        task, indices = pacer.queue.popleft()
+        line = self._lines[task]
+        count = line.caller.request.max_count
+        if len(indices) > count:
+            pacer.queue.appendleft(Order(task, indices[count:]))
+        self._running.add(call := asyncio.create_task(self._draw(line, indices[:count])))
+        call.add_done_callback(self._running.discard)
+
+    async def _draw(self, line: _Line, indices: range) -> None:
+        try:
+            try:
+                # A plain await first: tenacity around every call costs 60% more CPU.
+                await self._attempt(line, indices)
+            except Failure as failure:
+                await self._retry(line, indices, failure)
+        except Failure as failure:
+            self._give_up(line, indices, failure)
+        except asyncio.CancelledError:
+            self._outbox.release(line.task, indices)
+        except Exception as error:  # the driver replaces this worker, and charges what it held
+            self._crash = f"internal {type(error).__name__}"
+        line.pacer.finished()
+
+    async def _attempt(self, line: _Line, indices: range) -> None:
+        pacer, began = line.pacer, time.monotonic()
+        try:
+            completion, headers = await line.caller.call(len(indices))
+        except Failure as failure:
+            self._news.calls[line.task].failures.append((line.revision, failure))
+            pacer.refused(failure)
+            raise
+        if not pacer.traffic.accepted:  # once a tick is enough
+            pacer.traffic.advertised = advertised_limits(headers)
+        pacer.accepted()
+        self._keep(line, indices, completion, time.monotonic() - began)
+
+    async def _retry(self, line: _Line, indices: range, first: Failure) -> None:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda e: isinstance(e, Failure) and e.kind in FREE_TO_RETRY),
+            stop=stop_after_attempt(_ATTEMPTS),
+            wait=_wait_s,
+            sleep=partial(self._rest, line),
+            reraise=True,
+        )
+        async for attempt in retrying:
+            with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise first
+                await self._attempt(line, indices)
+
+    async def _rest(self, line: _Line, seconds: float) -> None:
+        call = asyncio.current_task()
+        assert call is not None
+        self._resting[line.task].add(call)
+        try:
+            await asyncio.sleep(seconds)
+            await line.pacer.turn()
+        finally:
+            self._resting[line.task].discard(call)
+
+    def _keep(self, line: _Line, indices: range, completion: Completion, took_s: float) -> None:
+        self._outbox.add(line.task, indices, completion, took_s)
+        calls, returned = self._news.calls[line.task], len(completion.replies)
+        bill, calls.note = calls.bill, completion.note
+        bill.samples += min(returned, len(indices))
+        tokens_in, tokens_out = completion.input_tokens, completion.output_tokens
+        if tokens_in and tokens_out is not None:
+            bill.input_tokens += tokens_in
+            bill.output_tokens += tokens_out
+            most_in, most_out = bill.dearest
+            bill.dearest = (max(most_in, tokens_in), max(most_out, tokens_out // len(indices)))
+            traffic = line.pacer.traffic
+            traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + tokens_out)
+        else:
+            bill.unmetered += len(indices)
+        if returned < len(indices):
+            self._outbox.release(line.task, indices[returned:])
+            if returned:
+                calls.most_returned = max(returned, calls.most_returned or 0)
+            else:
+                empty = Failure(Kind.UNUSABLE, "a reply with no finished choice", 200)
+                calls.failures.append((line.revision, empty))
+
+    def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
+        self._outbox.release(line.task, indices)
+        if failure.kind in MAYBE_BILLED:
+            # Not retried here, because another try needs another reservation.
+            self._news.calls[line.task].bill.unmetered += len(indices)
+        elif failure.kind not in FREE_TO_RETRY:
+            self._recall({line.task})
+
+
+def _redacted(rows: pa.Table, secret: str) -> pa.Table:
+    columns = [
+        pc.replace_substring(column, secret, REDACTED)
+        if column.type in (pa.string(), pa.large_string())
+        else column
+        for column in rows.columns
+    ]
+    return pa.table(columns, schema=rows.schema)
+
+
+def _wait_s(state: RetryCallState) -> float:
+    failure = state.outcome.exception() if state.outcome else None
+    if isinstance(failure, Failure) and failure.wait_s:
+        return failure.wait_s + random.uniform(0.01, 0.1)
+    return backoff_s(state.attempt_number)
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, yet refuses one above its kernel's.
+    for wanted in (10_240, 1 << 20 if hard == resource.RLIM_INFINITY else hard):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,1 @@
+"""Running local engines in Ray workers."""

@@ -1,0 +1,46 @@
+"""What the driver and a local worker say to each other, besides the delivery."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from pipeline.backends.failure import Failure
+from pipeline.backends.protocol import Query
+from pipeline.sampling.queue import Order
+from pipeline.study.model import LocalModel
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: LocalModel
+    source: str
+    gpus: int
+    threads: int
+    today: datetime
+    home: str | None  # the user's own, which an embedded Ray's processes were not given
+
+
+class Scoring(NamedTuple):
+    task: int
+    query: Query
+    options: list[str]
+
+
+@dataclass
+class Instructions:
+    queries: dict[int, Query] = field(default_factory=dict)  # by task
+    orders: list[Order] = field(default_factory=list)
+    scorings: list[Scoring] = field(default_factory=list)
+
+
+@dataclass
+class News:
+    """The mappings are by task."""
+
+    sent: dict[int, Any] = field(default_factory=dict)
+    scores: dict[int, list[float]] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    drew: bool = False
+    undelivered: int = 0
+    loaded: bool = False
+    cannot_load: Failure | None = None

@@ -1,0 +1,41 @@
+"""What a local model asks of a node."""
+
+import math
+from dataclasses import dataclass
+
+from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, Cluster, Node
+from pipeline.study.model import LocalModel
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one replica reserves."""
+
+    cpus: float
+    gpus: int
+    memory: float
+    threads: int
+
+    def fits(self, node: Node) -> bool:
+        return self.cpus <= node.cpus and self.gpus <= node.gpus and self.memory <= node.memory
+
+    def __str__(self) -> str:
+        memory = f" and {self.memory / 2**30:g} GiB of memory" if self.memory else ""
+        return (f"{self.gpus} GPU(s)" if self.gpus else f"{self.threads} CPU(s)") + memory
+
+
+def need_of(model: LocalModel, cluster: Cluster) -> Need:
+    nodes = cluster.nodes()
+    gpus = model.gpus
+    if gpus is None:
+        # A cluster's GPU nodes may not exist until something asks for one.
+        can_grow = model.backend == "vllm" and not cluster.embedded
+        gpus = int(can_grow or any(node.gpus for node in nodes))
+    memory = (model.memory_gb or 0) * 2**30
+    if gpus:
+        return Need(0.5, gpus, memory, threads=2)
+    # On the CPU a model takes whole nodes, so that models run in turn and memory holds one.
+    largest = max(1, *(node.cpus for node in nodes))
+    per_node = math.ceil(model.replicas / max(1, sum(node.cpus == largest for node in nodes)))
+    cpus = (largest - 2 * MOST_CALLERS_PER_NODE * CPUS_PER_CALLER) / per_node
+    return Need(math.floor(cpus * 1000) / 1000, 0, memory, max(1, int(largest) // per_node))

@@ -1,0 +1,219 @@
+"""The driver's side of one local model: its replicas, and its turn on the devices."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+import ray
+
+from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.local.weights import weights_source
+from pipeline.errors import InputError
+from pipeline.events import Notice, Problem
+from pipeline.sampling.cluster import start_actor
+from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
+from pipeline.sampling.local.need import need_of
+from pipeline.sampling.local.worker import LocalWorker
+from pipeline.sampling.pool import Round, Worker
+from pipeline.sampling.queue import Order, Task
+from pipeline.study.model import LocalModel
+from pipeline.text import duration
+
+_VLLM_QUEUE = 2048  # twice the most that it runs at once by default
+_VLLM_ORDER = 64
+# A batch shares more the larger it is, but is saved only when whole.
+_TREE_BATCH_TOKENS = 1 << 16
+_TREE_BATCH_SAMPLES = (64, 8192)
+_SCORINGS_AT_ONCE = 16
+_MOST_LOSSES_IN_A_ROW = 3
+_MENTION_WAIT_AFTER_S = 10.0
+_CLOSE_WITHIN_S = 15.0
+_LOOK_FOR_NODES_S = 10.0
+
+
+class LocalPool:
+    silence_s = 600.0  # loading weights can hold the interpreter's lock for minutes
+
+    def __init__(
+        self,
+        round: Round,
+        model: LocalModel,
+        folder: Path,
+        today: datetime,
+        peers: "list[LocalPool]",
+    ) -> None:
+        self.workers: list[Worker] = []
+        self._round, self._model, self._peers, cluster = round, model, peers, round.cluster
+        self._need = need = need_of(model, cluster)
+        if cluster.embedded and not any(map(need.fits, cluster.nodes())):
+            raise InputError(
+                f"{model.name} needs {need}, which this machine does not have. Change its "
+                "`gpus` or `memory_gb`, leave it out with --models, or use a cluster."
+            )
+        home = str(Path.home()) if cluster.embedded else None
+        source = weights_source(model, folder)
+        self._setup = Setup(model, source, need.gpus, need.threads, today, home)
+        self._tasks = [task for task in round.queue.tasks if task.cell.key.model == model.name]
+        self._unscored = deque(filter(round.recorder.lacks_scores, self._tasks))
+        self._scoring: dict[Worker, set[Task]] = {}
+        self._latest: dict[Worker, News] = {}
+        self._closing: list[tuple[Worker, float]] = []
+        self._losses_in_a_row = 0
+        self._waiting_since: float | None = None
+        self._mentioned_wait = self._fits = False
+        self._looked_at = -math.inf
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._closing) or any(worker.has_reported for worker in self.workers)
+
+    def has_work(self) -> bool:
+        unscored = [*self._unscored, *(task for tasks in self._scoring.values() for task in tasks)]
+        return any(task.is_live for task in self._tasks) or not all(t.stopped for t in unscored)
+
+    def undelivered(self) -> dict[str, int]:
+        return {self._model.name: sum(news.undelivered for news in self._latest.values())}
+
+    def tend(self, now: float) -> None:
+        for worker, deadline in list(self._closing):
+            if now > deadline or ray.wait([worker.pending], timeout=0)[0]:
+                self._closing.remove((worker, deadline))
+                ray.kill(worker.actor)
+        if not self.has_work():
+            while self.workers:
+                self._retire(self.workers[-1], now)
+            return
+        need = self._need
+        while len(self.workers) + len(self._closing) < self._model.replicas:
+            # Ray queues the actor until its devices are free, which is how models take turns.
+            options = {"num_cpus": need.cpus, "num_gpus": need.gpus, "memory": need.memory or None}
+            self.workers.append(Worker(start_actor(LocalWorker, self._setup, **options)))
+        self._watch_the_wait(now)
+
+    def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
+        return [
+            self._instruct(worker) if worker.has_reported and not halted else Instructions()
+            for worker in workers
+        ]
+
+    def absorb(self, worker: Worker, news: News, now: float) -> None:
+        tasks, recorder = self._round.queue.tasks, self._round.recorder
+        before, self._latest[worker] = self._latest.get(worker), news
+        if before is None:
+            self._scoring[worker] = set()
+            self._round.emit(Notice(f"{self._model.name}: loading on {self._need}"))
+        if news.loaded and not (before and before.loaded):
+            self._round.emit(Notice(f"{self._model.name}: loaded"))
+        for number, sent in news.sent.items():
+            recorder.record_sent(tasks[number], sent)
+        for number, probabilities in news.scores.items():
+            self._scoring[worker].discard(tasks[number])
+            recorder.add_scores(tasks[number], probabilities)
+        for number, failure in news.failures.items():
+            self._scoring[worker].discard(tasks[number])
+            recorder.log_error(tasks[number], failure)
+            self._round.stop_for(tasks[number], failure)
+        if news.drew:
+            self._losses_in_a_row = 0
+        if news.cannot_load:
+            self._stop(news.cannot_load.message)
+
+    def lose(self, worker: Worker, reason: str) -> None:
+        self._retire(worker, worker.polled_at)
+        self._losses_in_a_row += 1
+        if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW * self._model.replicas:
+            self._stop(
+                f"its engine keeps dying ({reason}). If memory is the cause, lower `max_tokens`, "
+                "or give it a smaller `dtype` or more `gpus`"
+            )
+        elif self.has_work():
+            lost = f"an engine was lost ({reason}); another takes its place."
+            self._round.emit(Problem(f"{self._model.name}: {lost}"))
+
+    def close(self) -> None:
+        while self.workers:
+            self._retire(self.workers[-1], time.monotonic())
+        for worker, deadline in self._closing:
+            ray.wait([worker.pending], timeout=max(0.0, deadline - time.monotonic()))
+            ray.kill(worker.actor)
+
+    def _instruct(self, worker: Worker) -> Instructions:
+        instructions, scoring = Instructions(), self._scoring[worker]
+        while self._unscored and len(scoring) < _SCORINGS_AT_ONCE:
+            if not (task := self._unscored.popleft()).stopped:
+                scoring.add(task)
+                instructions.scorings.append(_scoring_of(task))
+        if not self._unscored:
+            instructions.orders = self._deal(worker)
+        tasks = self._round.queue.tasks
+        instructions.queries = {number: tasks[number].query for number, _ in instructions.orders}
+        return instructions
+
+    def _deal(self, worker: Worker) -> list[Order]:
+        queue, replicas = self._round.queue, self._model.replicas
+        held = queue.held_by(worker)
+        if self._model.backend == "vllm":
+            missing = sum(task.missing for task in self._tasks if task.is_live)
+            room = min(_VLLM_QUEUE, math.ceil(missing / replicas)) - sum(held.values())
+            return queue.deal(worker, self._tasks, room, _vllm_order)
+        batches = sum(math.ceil(count / _tree_batch(task)) for task, count in held.items())
+        # A lone engine keeps its next batch at hand. Replicas leave it for whichever is free.
+        room = (2 if replicas == 1 else 1) - batches
+        return queue.deal(worker, self._tasks, room, lambda task, _: (_tree_batch(task), 1))
+
+    def _retire(self, worker: Worker, now: float) -> None:
+        self.workers.remove(worker)
+        self._round.queue.lose(worker)
+        self._latest.pop(worker, None)
+        self._unscored.extend(self._scoring.pop(worker, ()))
+        if worker.has_reported:  # closed first, so that it frees its device and shared memory
+            worker.pending = worker.actor.close.remote()
+            self._closing.append((worker, now + _CLOSE_WITHIN_S))
+        else:
+            ray.kill(worker.actor)
+
+    def _watch_the_wait(self, now: float) -> None:
+        # Waiting its turn behind our own models is no cause to give up, if it then fits.
+        in_turn = any(pool.is_running for pool in self._peers) and self._fits_a_node(now)
+        if self.is_running or in_turn or self._waiting_since is None:
+            self._waiting_since = now
+        waited_s, patience_s = now - self._waiting_since, self._model.patience_s
+        if waited_s > patience_s:
+            self._stop(
+                f"no node offered {self._need} within {duration(patience_s)}; add one, or change "
+                "the model's `gpus`, `memory_gb` or `patience_s`"
+            )
+        elif waited_s > min(_MENTION_WAIT_AFTER_S, patience_s / 2) and not self._mentioned_wait:
+            self._mentioned_wait = True
+            waiting = f"waiting up to {duration(patience_s)} for a node with {self._need}"
+            self._round.emit(Notice(f"{self._model.name}: {waiting}"))
+
+    def _fits_a_node(self, now: float) -> bool:
+        if now - self._looked_at > _LOOK_FOR_NODES_S:
+            self._looked_at = now
+            self._fits = any(map(self._need.fits, self._round.cluster.nodes()))
+        return self._fits
+
+    def _stop(self, reason: str) -> None:
+        if not all(task.stopped for task in self._tasks):
+            self._round.recorder.log_error(self._tasks[0], Failure(Kind.MODEL_STOPPED, reason))
+        self._round.stop(self._tasks, self._model.name, reason)
+
+
+def _vllm_order(task: Task, room: int) -> tuple[int, int]:
+    count = min(len(task.next_run), room, _VLLM_ORDER)
+    return count, count
+
+
+def _tree_batch(task: Task) -> int:
+    fewest, most = _TREE_BATCH_SAMPLES
+    return min(max(_TREE_BATCH_TOKENS // task.query.max_tokens, fewest), most)
+
+
+def _scoring_of(task: Task) -> Scoring:
+    scenario, thinking_off = task.cell.scenario, task.cell.model.thinking_off or {}
+    query = task.query._replace(prefill=scenario.prefill, extra=thinking_off)
+    return Scoring(task.id, query, scenario.options)

@@ -1,0 +1,153 @@
+"""The actor that holds a local engine. The engine runs in a thread, so polls never wait for it."""
+
+import os
+import queue
+import subprocess
+import threading
+import time
+
+from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.local import chat
+from pipeline.backends.local.engine import Engine, Job
+from pipeline.backends.local.exact import option_probabilities
+from pipeline.backends.local.weights import missing_extra
+from pipeline.backends.protocol import Completion, Query
+from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
+from pipeline.sampling.messages import UNPOLLED_S, Delivery, Outbox
+from pipeline.sampling.queue import Order
+
+
+class LocalWorker:
+    def __init__(self, setup: Setup) -> None:
+        if setup.home:
+            os.environ["HOME"] = setup.home
+        # Ray sets these from the CPUs reserved, which may be a fraction.
+        os.environ["OMP_NUM_THREADS"] = str(setup.threads)
+        self._undertaker = _end_children_with_us()
+        self._setup = setup
+        self._engine: Engine | None = None
+        self._inbox: queue.Queue[Order | Scoring] = queue.Queue()
+        self._queries: dict[int, Query] = {}
+        self._rendered: dict[int, chat.Rendered] = {}
+        self._submitted_at: dict[tuple[int, int], float] = {}
+        self._lock = threading.Lock()
+        self._outbox, self._news = Outbox(), News()
+        self._crash = "its engine's thread ended"  # too short of memory to say why
+        self._cannot_load: Failure | None = None
+        self._polled_at = time.monotonic()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def poll(self, instructions: Instructions) -> tuple[Delivery, News]:
+        self._polled_at = time.monotonic()
+        self._queries |= instructions.queries
+        for scoring in instructions.scorings:
+            self._inbox.put(scoring)
+        for order in instructions.orders:
+            self._inbox.put(order)
+        crash = None if self._thread.is_alive() else self._crash
+        with self._lock:
+            delivery, news = self._outbox.delivery(crash), self._news
+            self._outbox, self._news = Outbox(), News()
+        news.drew, news.cannot_load = delivery.rows is not None, self._cannot_load
+        if self._engine is not None:
+            news.loaded, news.undelivered = True, self._engine.unreleased()
+        return delivery, news
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.close()
+
+    def _run(self) -> None:
+        try:
+            engine = self._engine = _load(self._setup)
+            while True:
+                self._serve(engine)
+        except Failure as failure:
+            self._cannot_load = failure
+        except Exception as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:600]
+            self._crash = f"its engine failed ({cause})"
+            if self._engine is None:  # a model that will not load will not load next time either
+                self._cannot_load = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
+
+    def _serve(self, engine: Engine) -> None:
+        while not engine.busy() or not self._inbox.empty():
+            work = self._inbox.get()
+            if isinstance(work, Scoring):
+                while engine.busy():
+                    self._step(engine)
+                self._score(engine, work)
+            else:
+                self._submit(engine, work)
+        self._step(engine)
+
+    def _submit(self, engine: Engine, order: Order) -> None:
+        task = order.task
+        try:
+            if task not in self._rendered:
+                rendered = chat.render(engine, self._queries[task], self._setup.today)
+                self._rendered[task] = rendered
+                with self._lock:
+                    self._news.sent[task] = {"prompt": rendered.text, **rendered.sampling}
+        except Failure as failure:
+            with self._lock:
+                self._news.failures[task] = failure
+                self._outbox.release(*order)
+        else:
+            _, tokens, sampling = self._rendered[task]
+            self._submitted_at |= {(task, index): time.monotonic() for index in order.indices}
+            engine.submit(Job(task, order.indices, tokens, sampling))
+
+    def _step(self, engine: Engine) -> None:
+        while time.monotonic() - self._polled_at > UNPOLLED_S:
+            time.sleep(0.1)
+        finished = []
+        for generated in engine.step():
+            task, index, rendered = (
+                generated.task,
+                generated.position,
+                self._rendered[generated.task],
+            )
+            reply = chat.read(engine, rendered, generated)
+            counts = (len(rendered.tokens), len(generated.tokens))
+            took_s = time.monotonic() - self._submitted_at.pop((task, index))
+            finished.append(
+                (task, [index], Completion([reply], engine.served_model, *counts), took_s)
+            )
+        with self._lock:
+            for sample in finished:
+                self._outbox.add(*sample)
+
+    def _score(self, engine: Engine, scoring: Scoring) -> None:
+        task, query, options = scoring
+        try:
+            context = chat.render(engine, query, self._setup.today, answer_now=True)
+            probabilities = option_probabilities(engine, context, options, query.prefill)
+        except Failure as failure:
+            with self._lock:
+                self._news.failures[task] = failure
+        else:
+            with self._lock:
+                self._news.scores[task] = probabilities
+
+
+def _end_children_with_us() -> subprocess.Popen[bytes]:
+    """vLLM's own processes would outlive a killed actor, and keep its GPU."""
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    # Its input closes when we die, however we die. It then ends our process group.
+    script = "trap '' TERM INT; read _; kill -KILL 0"
+    return subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE)
+
+
+def _load(setup: Setup) -> Engine:
+    if advice := missing_extra(setup.model.backend):
+        raise Failure(Kind.MODEL_STOPPED, f"on the worker's node, {advice}")
+    if setup.model.backend == "vllm":
+        from pipeline.backends.local.vllm import VllmEngine
+
+        return VllmEngine(setup.model, setup.source, setup.gpus)
+    from pipeline.backends.local.transformers import TransformersEngine
+
+    return TransformersEngine(setup.model, setup.source, setup.gpus, setup.threads)

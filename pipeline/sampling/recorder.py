@@ -1,0 +1,89 @@
+"""What arrived, what failed and what it cost, on its way to the store's one writer."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.backends.failure import LOGGED_AS, Failure
+from pipeline.sampling.ledger import Ledger
+from pipeline.sampling.queue import Task
+from storage import schema
+from storage.layout import CellKey
+from storage.writer import Writer
+
+
+class Recorder:
+    def __init__(self, writer: Writer, catalog: schema.Catalog, run: schema.RunRecord) -> None:
+        self.writer, self.catalog, self.run = writer, catalog, run
+        self.records = {record.key: record for record in catalog.cells}
+        self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
+        self._scores: dict[tuple[CellKey, str, int], list[dict[str, Any]]] = defaultdict(list)
+        for row in writer.store.exact_scores().to_pylist():
+            self._scores[CellKey.of(row), row["role"], row["prompt"]].append(row)
+        self._catalog_changed = self._scores_changed = False
+
+    def begin_round(self, tasks: list[Task]) -> None:
+        names = [(*task.cell.key, task.prompt.role, task.prompt.number) for task in tasks]
+        columns = zip(zip(*names, strict=True), schema.JOURNAL.types, strict=False)
+        self._task_columns = [pa.array(column, kind) for column, kind in columns]
+
+    def add_rows(self, rows: pa.Table) -> None:
+        names = [column.take(rows["task"]) for column in self._task_columns]
+        self.writer.add(pa.table([*names, *rows.columns[:-1]], schema=schema.JOURNAL))
+        self.run.drawn += len(rows)
+
+    def log_error(self, task: Task, failure: Failure) -> None:
+        key = (task.cell.key, LOGGED_AS[failure.kind], failure.status)
+        error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
+        error.count, error.last_at, error.message = error.count + 1, time.time(), failure.message
+
+    def abandon(self, task: Task, calls: int) -> None:
+        abandoned = dict(self.run.abandoned)
+        abandoned[task.cell.key] = abandoned.get(task.cell.key, 0) + calls
+        self.run.abandoned = list(abandoned.items())
+
+    def add_note(self, task: Task, note: str) -> None:
+        notes = self.records[task.cell.key].notes
+        if note not in notes:
+            notes.append(note)
+            self._catalog_changed = True
+
+    def record_sent(self, task: Task, sent: Any) -> None:
+        record, prompt = self.records[task.cell.key], task.prompt
+        if prompt.number == 0 and record.sent.get(prompt.role) != sent:
+            record.sent[prompt.role] = sent
+            self._catalog_changed = True
+
+    def lacks_scores(self, task: Task) -> bool:
+        wanted = task.cell.exact_fingerprint
+        stored = self._scores.get((task.cell.key, task.prompt.role, task.prompt.number))
+        return wanted is not None and (not stored or stored[0]["fingerprint"] != wanted)
+
+    def add_scores(self, task: Task, probabilities: list[float]) -> None:
+        cell, prompt = task.cell, task.prompt
+        place = cell.key._asdict() | {"role": prompt.role, "prompt": prompt.number}
+        common = place | {"rotation": prompt.rotation, "fingerprint": cell.exact_fingerprint}
+        self._scores[cell.key, prompt.role, prompt.number] = [
+            common | {"option": option, "probability": p}
+            for option, p in zip(cell.scenario.options, probabilities, strict=True)
+        ]
+        self._scores_changed = True
+
+    def save(self, ledger: Ledger) -> None:
+        self.writer.journal()
+        if self._scores_changed:
+            rows = [row for rows in self._scores.values() for row in rows]
+            self.writer.save_exact(pa.Table.from_pylist(rows, schema.EXACT))
+            self._scores_changed = False
+        if self._catalog_changed:
+            self.writer.save_catalog(self.catalog)
+            self._catalog_changed = False
+        self.save_run(ledger)
+
+    def save_run(self, ledger: Ledger) -> None:
+        covered = ledger.post()
+        self.run.errors, self.run.updated_at = list(self._errors.values()), time.time()
+        self.writer.save_run(self.run)
+        ledger.written(covered)

@@ -1,0 +1,135 @@
+"""Drawing what some cells lack, round after round. Ray starts only if there is work."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping, Set
+from contextlib import ExitStack
+from datetime import datetime
+from threading import Event
+
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.errors import SweepError, store_faults_as
+from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved
+from pipeline.sampling.cluster import Cluster, connect
+from pipeline.sampling.ledger import Ledger
+from pipeline.sampling.pool import Pool, Round
+from pipeline.sampling.queue import Task, plan_minus_store
+from pipeline.sampling.recorder import Recorder
+from pipeline.study.plan import Plan
+from pipeline.text import spend_text, usd
+from storage.layout import CellKey
+from storage.schema import Prompt
+from storage.spend import total_spend
+
+
+class Sampler(ExitStack):
+    def __init__(
+        self,
+        plan: Plan,
+        recorder: Recorder,
+        prompts: Mapping[CellKey, list[Prompt]],
+        endpoints: Mapping[str, Endpoint],
+        emit: Listener,
+        stop: Event,
+    ) -> None:
+        super().__init__()
+        self._plan, self._recorder, self._unsaved_prompts = plan, recorder, prompts
+        self._endpoints, self._emit, self._stop = endpoints, emit, stop
+        self._writer = recorder.writer
+        self._earlier = self._writer.store.runs()
+        self._cluster: Cluster | None = None
+        self._stopped: set[CellKey] = set()
+        self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
+
+    def draw(self, keys: Set[CellKey]) -> set[CellKey]:
+        """Fill these cells to the `samples` of their records, and give those that fell short."""
+        recorder, study = self._recorder, self._plan.study
+        self._open_pools.close()
+        cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
+        queue = plan_minus_store(cells, recorder.records, self._writer.store.samples())
+        budget = math.inf if study.budget_usd is None else study.budget_usd
+        left = budget - total_spend(self._earlier, recorder.catalog.prices).charged
+        ledger = Ledger(queue, recorder.run.spend, study.prices(), left)
+        wanting = [
+            task
+            for task in queue.tasks
+            if (task.missing and not ledger.exhausted_for(task)) or recorder.lacks_scores(task)
+        ]
+        if wanting:
+            missing = sum(task.missing for task in queue.tasks)
+            self._emit(Notice(f"Drawing {missing:,} samples in {len(cells):,} cells"))
+            round = Round(queue, ledger, recorder, self._connected(), self._emit)
+            pools = self._pools(round, wanting)
+        with store_faults_as(SweepError):
+            self._save_plan()
+            if wanting:
+                self._coordinate(round, pools)
+            if not self._stop.is_set():
+                self._writer.fold()
+        if any(task.is_live and ledger.exhausted_for(task) for task in queue.tasks):
+            self._emit(
+                Problem(
+                    f"The budget of {usd(budget)} cannot cover the worst case of another call. "
+                    "Raise `budget_usd` or --budget, or lower `max_tokens`."
+                )
+            )
+        self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
+        short = {t.cell.key for t in queue.tasks if t.missing or recorder.lacks_scores(t)}
+        return short | (set(keys) - {cell.key for cell in cells})
+
+    def end(self, state: str) -> None:
+        """Record how the sweep ended, once, and give up the store."""
+        run = self._recorder.run
+        if run.state != "running":
+            return
+        run.state, run.updated_at = state, time.time()
+        with store_faults_as(SweepError):
+            if self._cluster is not None:
+                self._writer.save_run(run)
+            self._writer.close()
+        self._emit(Notice(f"Drew {run.drawn:,} samples."))
+        spend = total_spend([*self._earlier, run], self._recorder.catalog.prices)
+        if spend.charged:
+            self._emit(Notice(f"Spend in this store: {spend_text(spend)}."))
+
+    def _save_plan(self) -> None:
+        if self._unsaved_prompts:  # first, so that every cell in the catalog has its prompts
+            self._writer.save_prompts(self._unsaved_prompts)
+            self._unsaved_prompts = {}
+        self._writer.save_catalog(self._recorder.catalog)
+
+    def _connected(self) -> Cluster:
+        if self._cluster is None:
+            self._cluster = self.enter_context(connect())
+            self.enter_context(self._open_pools)
+        return self._cluster
+
+    def _pools(self, round: Round, wanting: list[Task]) -> list[Pool]:
+        # Imported once Ray's environment is set.
+        from pipeline.sampling.hosted.pool import HostedPool
+        from pipeline.sampling.local.pool import LocalPool
+
+        names = {task.cell.key.model for task in wanting}
+        today = datetime.fromisoformat(self._recorder.catalog.created)
+        local: list[LocalPool] = []
+        for model in self._plan.local_models:
+            if model.name in names:
+                local.append(LocalPool(round, model, self._plan.source.folder, today, local))
+        return [HostedPool(round, self._endpoints, time.monotonic()), *local]
+
+    def _coordinate(self, round: Round, pools: list[Pool]) -> None:
+        from pipeline.sampling.coordinator import Coordinator
+
+        for pool in pools:
+            self._open_pools.callback(pool.close)
+        self._writer.prepare()
+        self._recorder.begin_round(round.queue.tasks)
+        missing: Counter[str] = Counter()
+        for task in round.queue.tasks:
+            missing[task.cell.key.model] += task.missing
+        self._emit(RoundBegan(+missing))
+        Coordinator(round, pools, self._stop).run()
+        if self._stop.is_set():
+            self.end("interrupted")
+        self._emit(RoundSaved())

@@ -1,0 +1,52 @@
+"""SIGINT and SIGTERM: save what has arrived, then leave at once. `ray job stop` allows 3 s."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from pipeline import events
+from pipeline.options import STOPPED_SHORT
+from pipeline.report.terminal import say
+
+
+class Interrupts:
+    """Outside a round, nothing is unsaved and the store survives any exit, so we just go."""
+
+    def __init__(self, last_words: str) -> None:
+        self.stop = threading.Event()
+        self._in_round = False
+        self._last_words = last_words
+        self._install()
+
+    def notice(self, event: events.Event) -> None:
+        if isinstance(event, events.RoundBegan):
+            self._in_round = True
+            self._install()  # starting Ray replaces the SIGTERM handler
+        elif isinstance(event, events.RoundSaved):
+            self._in_round = False
+            if self.stop.is_set():
+                self.leave()
+
+    def leave(self) -> NoReturn:
+        # Our children are an embedded Ray, whose orderly shutdown takes too long.
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        with suppress(OSError, RuntimeError):
+            say(f"Interrupted; run it again to resume. {self._last_words}")
+            sys.stderr.flush()
+        os._exit(STOPPED_SHORT)
+
+    def _install(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: object) -> None:
+        self.stop.set()
+        if not self._in_round:
+            self.leave()

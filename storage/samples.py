@@ -1,0 +1,132 @@
+"""A view of every sample, folded or still in the journal, that is safe beside a running sweep."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from storage import StoreError, layout, parquet
+from storage.files import Files, Stamp
+from storage.journal import RoleKey, SortedJournal, identities
+from storage.layout import CellKey, SampleFile
+
+_IDENTITY = ["role", "prompt", "index"]
+
+# Takes a path, columns, and whether the first rows will do. Gives tables of bounded size.
+ReadFile = Callable[[str, Sequence[str], bool], Iterator[pa.Table]]
+
+
+class Part(NamedTuple):
+    """Some of one role's samples: a file, or those that wait in the journal."""
+
+    role: str
+    stamp: str  # differs whenever its rows may
+    read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
+
+
+class Samples:
+    """Each sample once. Parts can be read for `columns`, and always come with their identity."""
+
+    def __init__(
+        self, files: Files, columns: Sequence[str], read: ReadFile, spill: Path | None = None
+    ) -> None:
+        self._read = read
+        # The journal comes first: an entry that vanishes is by then in its files.
+        self.entries = files.list(layout.JOURNAL, ".parquet")
+        self._journal = SortedJournal(self._entry_rows(_with_identity(columns)), spill)
+        self._files: dict[RoleKey, dict[SampleFile, Stamp]] = defaultdict(dict)
+        for path, stamp in files.list(layout.SAMPLES, ".parquet").items():
+            if (file := SampleFile.from_path(path)) is None:
+                raise StoreError(
+                    f"{files.show(path)} was not written by mindread, and other readers would "
+                    "count its rows as samples. Move it out of the store."
+                )
+            self._files[file.cell, file.role][file] = stamp
+        flags = {key: self._not_yet_folded(key) for key in self._journal.roles()}
+        self._unfolded = {key: flagged for key, flagged in flags.items() if flagged.any()}
+        self._roles: dict[CellKey, list[str]] = defaultdict(list)
+        for cell, role in sorted(self._files.keys() | self._unfolded.keys()):
+            self._roles[cell].append(role)
+
+    def cells(self) -> set[CellKey]:
+        return set(self._roles)
+
+    def parts(self, cell: CellKey) -> Iterator[Part]:
+        for role in self._roles.get(cell, []):
+            for file, stamp in self._files.get((cell, role), {}).items():
+                yield Part(role, f"{file.path} {tuple(stamp)}", partial(self._file_rows, file))
+            if (cell, role) in self._unfolded:
+                stamp_text = f"{cell!r} {role} {self._unfolded[cell, role].sum()} {self._newest}"
+                yield Part(role, stamp_text, partial(self._journal_rows, (cell, role)))
+
+    def read(self, cell: CellKey, columns: Sequence[str] = ()) -> Iterator[pa.Table]:
+        return (rows for part in self.parts(cell) for rows in part.read(columns))
+
+    def stored(self, cell: CellKey, step: int) -> dict[tuple[str, int], list[range]]:
+        """By role and prompt, the indices that are there, as ascending runs of `step`."""
+        runs: dict[tuple[str, int], list[range]] = defaultdict(list)
+        for rows in filter(len, self.read(cell)):
+            role, prompts, indices = rows["role"][0].as_py(), rows["prompt"], rows["index"]
+            order = np.lexsort([indices, prompts])
+            prompts, indices = prompts.to_numpy()[order], indices.to_numpy()[order]
+            breaks = np.flatnonzero((np.diff(indices) != step) | (np.diff(prompts) != 0))
+            for first, last in zip([0, *(breaks + 1)], [*breaks, -1], strict=True):
+                run = range(int(indices[first]), int(indices[last]) + 1, step)
+                runs[role, int(prompts[first])].append(run)
+        return {key: sorted(found, key=lambda run: run.start) for key, found in runs.items()}
+
+    def unfolded(self) -> Iterator[tuple[SampleFile, Iterator[pa.Table]]]:
+        """Each role's last file, which may not exist yet, and the rows that wait to join it."""
+        for key, flags in self._unfolded.items():
+            last = max(self._files.get(key, ()), default=SampleFile(*key, 0))
+            yield last, self._journal.rows(key, flags)
+
+    @property
+    def _newest(self) -> object:
+        return next(reversed(self.entries.items()))
+
+    def _entry_rows(self, columns: list[str]) -> Iterator[pa.Table]:
+        for path in self.entries:
+            with suppress(FileNotFoundError):
+                yield from self._read(path, [*CellKey._fields, *columns], False)
+
+    def _not_yet_folded(self, key: RoleKey) -> np.ndarray:
+        journalled = self._journal.identities(key)
+        flags = np.zeros(len(journalled), bool)
+        flags[np.unique(journalled, return_index=True)[1]] = True
+        for file in self._files.get(key, ()):
+            for rows in self._read(file.path, ["prompt", "index"], False):
+                if len(rows) and (folded := identities(rows)).max() >= journalled.min():
+                    flags &= ~np.isin(journalled, folded)
+        return flags
+
+    def _file_rows(
+        self, file: SampleFile, columns: Sequence[str], head: bool = False
+    ) -> Iterator[pa.Table]:
+        key = (file.cell, file.role)
+        for rows in self._read(file.path, _with_identity(columns), head):
+            if key in self._unfolded:  # a fold may have moved some here since we looked
+                journalled = self._journal.identities(key)[self._unfolded[key]]
+                rows = rows.filter(~np.isin(identities(rows), journalled))
+            yield rows
+
+    def _journal_rows(
+        self, key: RoleKey, columns: Sequence[str], head: bool = False
+    ) -> Iterator[pa.Table]:
+        for rows in parquet.bounded(self._journal.rows(key, self._unfolded[key])):
+            yield rows.select(_with_identity(columns))[: parquet.HEAD_ROWS if head else None]
+            if head:
+                return
+
+
+def read_whole(files: Files, path: str, columns: Sequence[str], head: bool) -> Iterator[pa.Table]:
+    yield parquet.read(files, path, columns, head)
+
+
+def _with_identity(columns: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*_IDENTITY, *columns]))
