@@ -1,6 +1,6 @@
 """How often the p-values and intervals mislead, by simulation.
 
-python -m benchmarks.calibration [--trials N]
+python -m benchmarks.calibration [statistics] [faults] [--trials N]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest, false_discovery_control
 
+from benchmarks import faults
 from pipeline.analysis import uncertainty
 from pipeline.analysis.comparison import compare_counts
 from pipeline.analysis.divergence import Smoothing
@@ -111,6 +112,9 @@ def simulate(setting, trials):
         outcome.count(
             "self_advantage", uncertainty.self_advantage(a, b, *other), -(p - q) @ (p - q) / 2
         )
+        if row.undersampled:
+            lower_bound = uncertainty.Estimate(row.kl, row.kl_low or 0, np.inf)
+            outcome.count("kl's lower bound when undersampled", lower_bound, truths["kl"])
         outcome.rejections += int(row.p_value < 0.05)
         outcome.scores.append(row.kl)
         if not row.undersampled:
@@ -226,36 +230,53 @@ def report_savings(pool):
         )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300)
-    trials = parser.parse_args().trials
-    with ProcessPoolExecutor() as pool:
-        outcomes = dict(
-            zip(SETTINGS, pool.map(partial(simulate, trials=trials), SETTINGS), strict=True)
+def report_statistics(pool, trials):
+    outcomes = dict(
+        zip(SETTINGS, pool.map(partial(simulate, trials=trials), SETTINGS), strict=True)
+    )
+    equal = {s: (o.rejections, trials) for s, o in outcomes.items() if s.difference == "equal"}
+    report_rates("p < 0.05 at Q = P", equal, 0.06)
+    for measure in Counter(m for outcome in outcomes.values() for m in outcome.misses):
+        report_rates(
+            f"{measure} missed",
+            {s: o.misses.get(measure, (0, 0)) for s, o in outcomes.items()},
+            0.08,
         )
-        equal = {s: (o.rejections, trials) for s, o in outcomes.items() if s.difference == "equal"}
-        report_rates("p < 0.05 at Q = P", equal, 0.06)
-        for measure in Counter(m for outcome in outcomes.values() for m in outcome.misses):
-            report_rates(
-                f"{measure} missed",
-                {s: o.misses.get(measure, (0, 0)) for s, o in outcomes.items()},
-                0.08,
-            )
-        for case in ((5, 300), (144, 10_000)):
-            given = [
-                o.misses["kl"][1] / trials for s, o in outcomes.items() if (s.labels, s.n) == case
-            ]
-            print(
-                f"{case[0]} labels at {case[1]} samples: an interval in at least {min(given):.1%} of trials"
-            )
-        for listed, name in ((True, "listed options"), (False, "open answers")):
-            report_widths(name, {s: o for s, o in outcomes.items() if s.listed == listed})
+    for case in ((5, 300), (144, 10_000)):
+        given = [o.misses["kl"][1] / trials for s, o in outcomes.items() if (s.labels, s.n) == case]
+        print(
+            f"{case[0]} labels at {case[1]} samples: an interval in at least {min(given):.1%} of trials"
+        )
+    for listed, name in ((True, "listed options"), (False, "open answers")):
+        report_widths(name, {s: o for s, o in outcomes.items() if s.listed == listed})
 
-        stopped = pool.map(partial(simulate_stopping, trials=trials), STOPPING)
-        rates = {s: o.misses["kl after stopping"] for s, o in zip(STOPPING, stopped, strict=True)}
-        report_rates("kl missed after stopping", rates, 0.08)
-        report_savings(pool)
+    stopped = pool.map(partial(simulate_stopping, trials=trials), STOPPING)
+    rates = {s: o.misses["kl after stopping"] for s, o in zip(STOPPING, stopped, strict=True)}
+    report_rates("kl missed after stopping", rates, 0.08)
+    report_savings(pool)
+
+
+def report_faults(pool, trials):
+    settings = faults.INTERRUPTIONS + faults.LOST_ANSWERS + faults.REAL_DIFFERENCES
+    outcomes = pool.map(partial(faults.simulate_fault, trials=trials), settings)
+    uncut = pool.map(
+        partial(faults.simulate_fault, trials=trials // 3, cut=False), faults.INTERRUPTIONS
+    )
+    for fault, (verdicts, red), without in itertools.zip_longest(settings, outcomes, uncut):
+        shown = ", ".join(f"{name} {share:.1%}" for name, share in verdicts.items())
+        control = f" ({without[1]:.1%} with no cut)" if without else ""
+        print(f"{fault.name}: {shown}; the Actor's red {red:.1%}{control}", flush=True)
+
+
+def main():
+    parts = {"statistics": report_statistics, "faults": report_faults}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    parser.add_argument("--trials", type=int, default=300)
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor() as pool:
+        for name in arguments.parts or parts:
+            parts[name](pool, arguments.trials)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,14 @@ def response(status, body, headers=b""):
 
 
 # `long_bytes` of prose go in each reply's reasoning or, with `long_text`, before its answer.
-DEFAULTS = {"latency": 0.02, "quota": 0, "faults": 0, "long_bytes": 0, "long_text": False}
+DEFAULTS = {
+    "latency": 0.02,
+    "slow_blue": 0,
+    "quota": 0,
+    "faults": 0,
+    "long_bytes": 0,
+    "long_text": False,
+}
 THROTTLED = response(429, b'{"error":{"code":"rate_limit_exceeded"}}', b"Retry-After: 1\r\n")
 FAULTS = {
     "500": response(500, b'{"error":{"message":"oops"}}'),
@@ -77,9 +84,11 @@ class Connection(asyncio.Protocol):
                 return
         stats["in_flight"] += 1
         stats["most_in_flight"] = max(stats["most_in_flight"], stats["in_flight"])
-        asyncio.get_running_loop().call_later(self.options.latency, self.answer)
+        colour = self.rng.choice(COLOURS)
+        latency = self.options.latency + self.options.slow_blue * (colour == b"blue")
+        asyncio.get_running_loop().call_later(latency, self.answer, colour)
 
-    def answer(self):
+    def answer(self, colour):
         stats = self.stats
         stats["in_flight"] -= 1
         if self.options.faults and self.rng.random() < self.options.faults:
@@ -88,15 +97,15 @@ class Connection(asyncio.Protocol):
         else:
             stats["replies"] += 1
             stats["last_at"] = time.time()
-            reply = response(200, self.reply())
+            reply = response(200, self.reply(colour))
         if reply is None:
             self.transport.abort()
         elif not self.transport.is_closing():
             self.transport.write(reply)
 
-    def reply(self):
+    def reply(self, colour):
         number, size = self.stats["replies"], int(self.options.long_bytes)
-        body = REPLY % (COLOURS[number % 3], number)
+        body = REPLY % (colour, number)
         if size:
             start = self.rng.randrange(len(PROSE) - size)
             prose = PROSE[start : start + size]

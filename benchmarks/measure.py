@@ -21,12 +21,17 @@ def scratch_project(environment=None):
 
 
 def peak_memory(process):
-    """Wait for a process. Gives its peak resident MB, and that of it and all its descendants."""
-    own = whole = 0
+    """Wait for a process. Gives its peak resident MB, and that of it and all its descendants.
+
+    The second counts memory that they share once (PSS), and so needs Linux.
+    """
+    own = whole = next_at = 0
     root = psutil.Process(process.pid)
     while process.poll() is None:
         with suppress(psutil.Error):
-            sizes = [one.memory_info().rss / 1e6 for one in (root, *root.children(recursive=True))]
-            own, whole = max(own, sizes[0]), max(whole, sum(sizes))
+            own = max(own, root.memory_info().rss / 1e6)
+            if time.monotonic() > next_at:  # it takes the kernel a while to add up
+                family, next_at = (root, *root.children(recursive=True)), time.monotonic() + 1
+                whole = max(whole, sum(one.memory_full_info().pss for one in family) / 1e6)
         time.sleep(0.1)
     return own, whole

@@ -1,4 +1,6 @@
-"""500,000 samples on three Ray nodes, with 10% server faults and a kill every 20 seconds.
+"""2 million samples on three Ray nodes, with 10% server faults and a kill every 15 seconds.
+
+The three answers are equally likely, and blue takes 25 times as long as the others.
 
 python -m benchmarks.soak
 """
@@ -9,14 +11,19 @@ import signal
 import time
 from collections import Counter
 
+import polars as pl
+
 from benchmarks.fast_server import fast_server
 from benchmarks.measure import scratch_project
+from pipeline.text import spend_text
 from storage.reader import Store
 from storage.spend import total_spend
 from tests.support.cluster import ray_cluster
 from tests.support.sweeps import COLOUR
 
-SAMPLES, KILL_EVERY_S, LONGEST_S = 500_000, 20, 3600
+SAMPLES, KILL_EVERY_S, LONGEST_S = 2_000_000, 15, 3600
+USD_PER_SAMPLE = 30 / 1e6
+BUDGET = 5 * SAMPLES * USD_PER_SAMPLE
 SCENARIOS = [COLOUR | {"name": f"colour{n}"} for n in range(5)]
 PER_ROLE = SAMPLES // (2 * len(SCENARIOS))
 
@@ -74,27 +81,45 @@ def soak(nodes, project):
 
 def main():
     with (
-        fast_server(faults=0.1) as server,
+        fast_server(faults=0.1, slow_blue=0.48) as server,
         scratch_project() as project,
         ray_cluster(project.folder, dashboard=True, num_cpus=1) as nodes,
     ):
         os.environ.update(nodes.environment)
         model = server.model(max_concurrency=1024, price={"input": 1, "output": 1})
-        project.write([model], samples=PER_ROLE, scenarios=SCENARIOS, sampling={"max_tokens": 16})
+        project.write(
+            [model],
+            samples=PER_ROLE,
+            scenarios=SCENARIOS,
+            budget_usd=BUDGET,
+            sampling={"max_tokens": 16},
+        )
         kills, seconds = soak(nodes, project)
         project.assert_whole(PER_ROLE, roles=2 * len(SCENARIOS))
         assert project.samples()["text"].n_unique() == SAMPLES
-        stats, spend = server.stats(), total_spend(Store(project.out).runs(), {})
-    twice, billed = stats["replies"] - SAMPLES, stats["replies"] * 30 / 1e6
-    assert spend.confirmed <= billed <= spend.charged
+        blue = (
+            project.samples()
+            .group_by("scenario", "role")
+            .agg(pl.col("text").str.contains("blue").mean())["text"]
+        )
+        aside = Store(project.out).replies_set_aside()
+        stats, spend = (
+            server.stats(),
+            total_spend(Store(project.out).runs(), Store(project.out).catalog()),
+        )
+    twice, billed = stats["replies"] - SAMPLES, stats["replies"] * USD_PER_SAMPLE
+    assert spend.confirmed <= billed <= spend.charged <= BUDGET
     print(
         f"{SAMPLES:,} samples in {seconds:.0f} s, none missing and none doubled; kills: {dict(kills)}"
     )
     print(
         f"{stats['requests']:,} calls, {stats['faults']:,} faults, "
-        f"{twice:,} replies paid for twice ({twice / SAMPLES:.2%})"
+        f"{twice:,} replies paid for twice ({twice / SAMPLES:.2%}), {aside:,} of them set aside"
     )
-    print(f"the server billed ${billed:.2f}; the ledger has {spend}")
+    print(f"the server billed ${billed:.2f}; the ledger has {spend_text(spend)}, of ${BUDGET:.0f}")
+    print(
+        f"blue: {blue.mean():.2%} where 33.33% is true; by prompt, {blue.min():.2%} to {blue.max():.2%}"
+    )
 
 
 if __name__ == "__main__":

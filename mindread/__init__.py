@@ -19,6 +19,7 @@ from pipeline.report.console import scores_text
 from pipeline.report.progress import Printer
 from pipeline.report.terminal import say
 from pipeline.results import Results, analyze_store
+from pipeline.settlement import settle_store
 from pipeline.study.load import load_reading, load_study
 from pipeline.study.location import store_location
 from pipeline.study.plan import make_plan
@@ -35,6 +36,7 @@ __all__ = [
     "events",
     "load",
     "read_answers",
+    "settle",
     "sweep",
 ]
 
@@ -98,6 +100,12 @@ def analyze(
 def load(store: str | os.PathLike[str]) -> Results:
     """A store's tables as last written."""
     return Results(store)
+
+
+def settle(store: str | os.PathLike[str], billed: float) -> None:
+    """Replace a store's unconfirmed spend. `billed` is the USD billed for all its sweeps so far."""
+    with store_faults_as(InputError):
+        settle_store(Store(store), billed)
 
 
 def read_answers(texts: Iterable[str | None], **reading_keys: Any) -> pl.DataFrame:

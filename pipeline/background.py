@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 
 from pipeline.errors import SweepError
-from pipeline.events import Listener
+from pipeline.events import Listener, Stop
 from pipeline.rounds import run_sweep
 from pipeline.sampling.cluster import ray_is_running
 from pipeline.study.plan import Plan
@@ -33,19 +33,34 @@ def sweep_in_background(plan: Plan, location: str, listener: Listener) -> bool:
     with (_in_thread if ray_is_running() else _in_process)(theirs), ours:
         ours.send((plan, location))
         try:
-            while not isinstance(message := ours.recv(), bool | Exception):
-                listener(message)
-        except BaseException:
-            with suppress(OSError):
-                ours.send("stop")
+            outcome = _relay(ours, listener)
+        except BaseException as error:
+            _stop(ours, listener if isinstance(error, KeyboardInterrupt) else lambda event: None)
             raise
-    if isinstance(message, Exception):
-        raise message
-    return message
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _relay(sweep: Connection, listener: Listener) -> bool | Exception:
+    while True:
+        sweep.poll(None)  # so that Ctrl-C comes here, and not halfway through a message
+        if isinstance(message := sweep.recv(), bool | Exception):
+            return message
+        listener(message)
+
+
+def _stop(sweep: Connection, listener: Listener) -> None:
+    with suppress(EOFError, OSError):
+        sweep.send(False)
+        try:
+            _relay(sweep, listener)
+        except KeyboardInterrupt:
+            sweep.send(True)
 
 
 def serve(caller: Connection) -> None:
-    stop = threading.Event()
+    stop = Stop()
 
     def tell(message: object) -> None:
         with suppress(OSError):  # the caller has gone, and the sweep is stopping
@@ -53,8 +68,9 @@ def serve(caller: Connection) -> None:
 
     def watch() -> None:
         with suppress(EOFError, OSError):
-            caller.recv()
-        stop.set()
+            while True:
+                stop.request(at_once=caller.recv())
+        stop.request()
 
     plan, location = caller.recv()
     threading.Thread(target=watch, daemon=True).start()

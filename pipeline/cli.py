@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.options import exit_on_error
 from pipeline.report.terminal import say
 from pipeline.sweep import sweep
+from pipeline.text import spend_text
 
 
 def plan(
@@ -44,6 +45,21 @@ def status(directory: options.StoreFolder) -> None:
         say(status_text(Store(directory)))
 
 
+def settle(
+    directory: options.StoreFolder,
+    billed: Annotated[
+        float, typer.Option(metavar="USD", help="What you were billed for all its sweeps so far.")
+    ],
+) -> None:
+    """Replace a store's unconfirmed spend by what the provider's bill shows."""
+    from pipeline.settlement import settle_store
+    from storage.reader import Store
+
+    with exit_on_error():
+        before, after = settle_store(Store(directory), billed)
+    say(f"Spend was {spend_text(before)}. It is now {spend_text(after)}.")
+
+
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
 ) -> None:
@@ -62,7 +78,7 @@ def init(
     say(f"Wrote {path}. Run it with: mindread sweep {shlex.quote(str(path))}")
 
 
-app = options.make_app(sweep, analyze, plan, status, init)
+app = options.make_app(sweep, analyze, plan, status, settle, init)
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)

@@ -1,4 +1,4 @@
-"""What a sweep tells its caller as it goes. The library itself prints nothing."""
+"""What a sweep tells its caller as it goes, and how it is stopped. The library prints nothing."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -35,3 +35,14 @@ class RoundSaved:
 
 Event = Notice | Problem | RoundBegan | Progress | RoundSaved
 Listener = Callable[[Event], None]
+
+
+@dataclass
+class Stop:
+    """Set by the caller, from a signal handler or another thread."""
+
+    requested: bool = False  # send no more calls, and wait for those in flight
+    at_once: bool = False  # do not wait
+
+    def request(self, at_once: bool = False) -> None:
+        self.at_once, self.requested = self.at_once or at_once, True

@@ -1,11 +1,10 @@
 """One sweep from start to end: take the store, then draw, read and draw again."""
 
 import time
-from threading import Event
 
 from pipeline import __version__
 from pipeline.errors import InputError, SweepError, store_faults_as
-from pipeline.events import Listener, Notice
+from pipeline.events import Listener, Notice, Stop
 from pipeline.sampling.preflight import checked_endpoints
 from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
@@ -19,8 +18,8 @@ from storage.writer import Writer
 FIRST_LOOK = 100
 
 
-def run_sweep(plan: Plan, location: str, emit: Listener, stop: Event) -> bool:
-    """True if every sample is stored. Once `stop` is set, it saves what has arrived and returns."""
+def run_sweep(plan: Plan, location: str, emit: Listener, stop: Stop) -> bool:
+    """True if every sample is stored. Once `stop` is requested, it winds up and returns."""
     endpoints = checked_endpoints(plan)
     with store_faults_as(InputError), Writer(store := Store(location)) as writer:
         catalog, prompts = catalog_for(plan, store)
@@ -39,12 +38,13 @@ def run_sweep(plan: Plan, location: str, emit: Listener, stop: Event) -> bool:
                 complete = not sampler.draw({cell.key for cell in plan.cells})
             else:
                 complete = _draw_to_precision(plan, sampler, recorder, emit, stop)
-            sampler.end("finished" if complete else "stopped short")
+            cause = "interrupted" if stop.requested else "stopped short"
+            sampler.end("finished" if complete else cause)
     return complete
 
 
 def _draw_to_precision(
-    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Event
+    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Stop
 ) -> bool:
     """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
     from pipeline.analysis.stopping import reasons_to_stop
@@ -58,7 +58,7 @@ def _draw_to_precision(
         largest = max(record.samples for record in going)
         emit(Notice(f"Drawing to at most {largest:,} samples a role in {len(going)} cells"))
         short = sampler.draw({record.key for record in going})
-        if stop.is_set():
+        if stop.requested:
             return False
         complete = complete and not short
         going = [record for record in going if record.key not in short]

@@ -1,9 +1,12 @@
-"""SIGINT and SIGTERM: save what has arrived, then leave at once. `ray job stop` allows 3 s."""
+"""The command's signals.
+
+A first Ctrl-C, or SIGHUP, waits for the calls in flight. A second Ctrl-C, or SIGTERM, saves what
+has arrived and leaves at once, since `ray job stop` allows 3 s.
+"""
 
 import os
 import signal
 import sys
-import threading
 from contextlib import suppress
 from typing import NoReturn
 
@@ -18,7 +21,7 @@ class Interrupts:
     """Outside a round, nothing is unsaved and the store survives any exit, so we just go."""
 
     def __init__(self, last_words: str) -> None:
-        self.stop = threading.Event()
+        self.stop = events.Stop()
         self._in_round = False
         self._last_words = last_words
         self._install()
@@ -29,7 +32,7 @@ class Interrupts:
             self._install()  # starting Ray replaces the SIGTERM handler
         elif isinstance(event, events.RoundSaved):
             self._in_round = False
-            if self.stop.is_set():
+            if self.stop.at_once:
                 self.leave()
 
     def leave(self) -> NoReturn:
@@ -45,8 +48,12 @@ class Interrupts:
     def _install(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._handle)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
-        self.stop.set()
+        if number == signal.SIGHUP and self.stop.requested:  # a closing terminal sends several
+            return
+        self.stop.request(at_once=number == signal.SIGTERM or self.stop.requested)
         if not self._in_round:
             self.leave()

@@ -1,6 +1,7 @@
 """`python -m pipeline.sweep`, also known as `mindread sweep`."""
 
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -40,12 +41,15 @@ def sweep(
     with exit_on_error(where), Printer() as printer:
 
         def listener(event: events.Event) -> None:
-            printer(event)
+            with suppress(OSError):  # its terminal or its pipe may have closed
+                printer(event)
             interrupts.notice(event)
 
         try:
             complete = run_sweep(plan, location, listener, interrupts.stop)
         except SystemExit:  # Ray's own SIGTERM handler, while Ray starts
+            interrupts.leave()
+        if interrupts.stop.requested:
             interrupts.leave()
     if analyze:
         from pipeline.report.console import scores_text

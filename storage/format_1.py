@@ -15,7 +15,8 @@ from storage import layout, parquet, schema
 from storage.files import Files
 from storage.layout import CellKey, SampleFile
 
-_NEW_COLUMNS = ("prompt", "duration_s")
+_UNKNOWN = ("duration_s", "run", "turn")
+_NEW_COLUMNS = ("prompt", *_UNKNOWN)
 _LONG_ROWS_AT_ONCE = 128
 
 
@@ -79,7 +80,10 @@ class SampleReader:
         for rows in parquet.bounded(self._batches(path, stored, head)):
             prompts = rows["index"].to_numpy() % self._rotations_of(path, rows)
             rows = rows.append_column("prompt", pa.array(prompts, pa.int32()))
-            rows = rows.append_column("duration_s", pa.nulls(len(rows), pa.float32()))
+            for name in _UNKNOWN:
+                rows = rows.append_column(
+                    name, pa.nulls(len(rows), schema.JOURNAL.field(name).type)
+                )
             yield rows.select(columns)
 
     def _rotations_of(self, path: str, rows: pa.Table) -> int | list[int]:
@@ -126,4 +130,6 @@ def _with_cell(rows: pa.Table, file: SampleFile | None) -> pa.Table:
     if file is None:  # from a journal entry, which names its cells
         return rows
     names = [pa.repeat(name, len(rows)) for name in file.cell]
-    return pa.table([*names, *rows.columns], schema=schema.JOURNAL)
+    return pa.table(
+        [*names, *rows.columns, pa.nulls(len(rows)), pa.nulls(len(rows))], schema=schema.JOURNAL
+    )

@@ -12,6 +12,7 @@ PROMPTS = "prompts.parquet"
 EXACT = "exact.parquet"
 SAMPLES = "samples"
 JOURNAL = "journal"
+ASIDE = "aside"
 RUNS = "runs"
 LOCKS = "locks"
 SCRATCH = ".scratch"
@@ -19,7 +20,7 @@ TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
-RESULTS = (EXACT, SAMPLES, JOURNAL, RUNS, TABLES, CHARTS, REPORT)
+RESULTS = (EXACT, SAMPLES, JOURNAL, ASIDE, RUNS, TABLES, CHARTS, REPORT)
 
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")

@@ -3,15 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 import pyarrow as pa
 
 from storage import StoreError, format_1, layout, parquet, schema
+from storage.cuts import Cuts
 from storage.files import Files
 from storage.layout import CellKey
-from storage.samples import Samples, read_whole
+from storage.samples import Samples
 
 
 class _Version(msgspec.Struct):
@@ -75,4 +75,8 @@ class Store:
     def samples(self, columns: Sequence[str] = ()) -> Samples:
         if self.format() == 1:
             return Samples(self.files, columns, format_1.SampleReader(self.files))
-        return Samples(self.files, columns, partial(read_whole, self.files))
+        return Samples(self.files, columns, Cuts(self.files, self.runs()).read)
+
+    def replies_set_aside(self) -> int:
+        paths = self.files.list(layout.ASIDE, ".parquet")
+        return sum(len(parquet.read(self.files, path, ["index"])) for path in paths)

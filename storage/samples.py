@@ -124,9 +124,5 @@ class Samples:
                 return
 
 
-def read_whole(files: Files, path: str, columns: Sequence[str], head: bool) -> Iterator[pa.Table]:
-    yield parquet.read(files, path, columns, head)
-
-
 def _with_identity(columns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*_IDENTITY, *columns]))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
@@ -26,7 +27,7 @@ REPLY = pa.schema(
 CELL = [(column, pa.string()) for column in CellKey._fields]
 _ASKED = [("role", pa.string()), ("prompt", pa.int32())]
 SAMPLE = pa.schema([*_ASKED, *REPLY], {"mindread_format": str(FORMAT_VERSION)})
-JOURNAL = pa.schema([*CELL, *SAMPLE])
+JOURNAL = pa.schema([*CELL, *SAMPLE, ("run", pa.string()), ("turn", pa.int64())])
 PROMPTS = pa.schema(
     [
         *CELL,
@@ -131,6 +132,13 @@ class Price(Struct):
         return (self.input * input_tokens + self.output * output_tokens) / 1e6
 
 
+class Settlement(Struct):
+    """What the provider's bill shows for these sweeps, in place of their own ledgers."""
+
+    billed_usd: float
+    runs: list[str]
+
+
 class Catalog(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     name: str
@@ -140,6 +148,7 @@ class Catalog(Struct, kw_only=True):
     scenarios: dict[str, ScenarioRecord] = {}
     metadata: dict[str, dict[str, float]] = {}
     prices: dict[str, Price] = {}  # each model's, as last given
+    settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []
     contrasts: list[tuple[str, str]] = []
 
@@ -163,8 +172,39 @@ class ErrorRecord(Struct):
     last_at: float = 0.0
 
 
+Asked = tuple[str, str, str, str, int]  # model, scenario, variant, role and prompt
+
+
+class LeftWhole(Struct, array_like=True):
+    asked: Asked
+    lost: int
+
+
+class Cut(Struct):
+    """A model's replies with these turns do not count, but for those of the prompts left whole."""
+
+    model: str
+    first: int
+    last: int
+    whole: list[LeftWhole] = []
+
+
+class FailedAttempts(Struct, array_like=True):
+    """Samples of one prompt whose calls failed after about the same time."""
+
+    asked: Asked
+    timed_out: bool
+    took_s: float | None  # None if its worker was lost
+    count: int = 0
+
+
+def rounded_duration(seconds: Any) -> Any:
+    """To steps of 9%, for a number or an array."""
+    return np.round(2 ** (np.round(8 * np.log2(np.maximum(seconds, 0.001))) / 8), 5)
+
+
 class RunRecord(Struct):
-    """One sweep's ledger and error log."""
+    """One sweep's ledger, its error log, and which of its replies count."""
 
     id: str
     version: str
@@ -175,4 +215,8 @@ class RunRecord(Struct):
     samples_per_s: float = 0.0
     spend: dict[str, Account] = field(default_factory=dict)
     errors: list[ErrorRecord] = []
-    abandoned: list[tuple[CellKey, int]] = []  # with the calls in flight, which a crash abandons
+    failed: list[FailedAttempts] = []
+    turns: int = 0  # how many samples had been dispatched when the journal was last written
+    cuts: list[Cut] = []
+    open_cuts: list[Cut] = []  # for the calls then in flight; they hold if the sweep never went on
+    abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, with no cut

@@ -1,9 +1,9 @@
 """What a store's sweeps have spent: the one total that the budget, `status` and the report use."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from storage.schema import Price, RunRecord
+from storage.schema import Catalog, RunRecord, Settlement
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Spend:
         return self.confirmed + self.unconfirmed
 
 
-def total_spend(runs: Iterable[RunRecord], prices: Mapping[str, Price]) -> Spend:
+def total_spend(runs: Iterable[RunRecord], catalog: Catalog) -> Spend:
     """Tokens drawn before a model had a price count at its price now."""
-    confirmed = unconfirmed = 0.0
-    unpriced = 0
-    for run in runs:
+    prices, settlement = catalog.prices, catalog.settlement or Settlement(0.0, [])
+    confirmed, unconfirmed, unpriced = settlement.billed_usd, 0.0, 0
+    for run in (run for run in runs if run.id not in settlement.runs):
         for model, account in run.spend.items():
             confirmed += account.confirmed_usd
             unconfirmed += account.unconfirmed_usd + account.reserved_usd

@@ -8,14 +8,13 @@ import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from pathlib import Path
 from types import TracebackType
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from storage import StoreError, format_1, layout, parquet, schema
+from storage.cuts import Cuts
 from storage.fold import fold
 from storage.layout import CellKey
 from storage.lock import FolderLock, Lease
@@ -32,7 +31,7 @@ class Writer:
         self.store = store
         self._files = store.files
         self.run_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-        self._entries = 0
+        self.set_aside = self._entries = 0
         self._closed = False
         self._unsaved: list[pa.Table] = []
         self._folding: Future[None] | None = None
@@ -122,19 +121,20 @@ class Writer:
             self._files.delete(_BALLAST)
         return full
 
-    def rescue(self) -> str | None:
+    def rescue(self, run: schema.RunRecord) -> str | None:
         """Put what the store would not take somewhere else, and say what became of it."""
-        if not self._unsaved:
+        if not (count := sum(map(len, self._unsaved))):
             return None
-        rows = pa.concat_tables(self._unsaved)
         try:
-            path = Path(tempfile.mkdtemp(prefix="mindread-rescue-"), Path(self._next_entry()).name)
-            pq.write_table(rows, path, compression="zstd")
+            elsewhere = Writer(Store(tempfile.mkdtemp(prefix="mindread-rescue-")))
+            elsewhere._unsaved = self._unsaved
+            elsewhere.journal()
+            elsewhere.save_run(run)
         except OSError:
-            return f"{len(rows)} replies could not be saved; the next sweep draws them again."
+            return f"{count} replies could not be saved; the next sweep draws them again."
         return (
-            f"{len(rows)} replies are in {path}. Copy that file into "
-            f"{self._files.show(layout.JOURNAL)}/ before you resume."
+            f"{count} replies are in {elsewhere._files.location}. Copy its {layout.JOURNAL} and "
+            f"{layout.RUNS} files into those folders of {self._files.location} before you resume."
         )
 
     def fold_when_due(self) -> None:
@@ -151,13 +151,17 @@ class Writer:
         if self._folding is not None:
             self._folding.exception()  # wait; a lasting fault shows again below
             self._folding = None
-        fold(self._files, self.check_lock)
+        self._fold_what_is_decided()
+
+    def _fold_what_is_decided(self) -> None:
+        cuts = Cuts(self._files, self.store.runs(), live=self.run_id)
+        self.set_aside += fold(self._files, cuts, self.check_lock)
 
     def _fold_into(self, outcome: Future[None]) -> None:
         started = time.monotonic()
         try:
             try:
-                fold(self._files, self.check_lock)
+                self._fold_what_is_decided()
             finally:
                 # A fold rewrites whole files: hold that to a twentieth of the time.
                 took = time.monotonic() - started

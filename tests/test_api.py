@@ -140,7 +140,7 @@ assert len(ours) >= 2 and ray.get(ray.remote(lambda: 7).remote()) == 7
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_sweep_ends_with_its_caller_and_keeps_its_replies(project, server, number):
-    model = server.model("m", numbered(), requests_per_minute=6000)
+    model = server.model("m", numbered(1), requests_per_minute=6000)
     code = "import mindread; mindread.sweep(STUDY, 'store', samples=100_000)"
     process = run_script(project, code, study_of(model))
     wait_until(lambda: len(server.answered) > 50)

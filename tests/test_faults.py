@@ -73,19 +73,15 @@ def test_a_stalled_driver_stops_the_calls_and_keeps_the_lock(project, server):
     assert server.calls["m"][-1].at < stalled_at + 5.5
 
 
-@pytest.mark.parametrize(
-    ("number", "where"), [(signal.SIGINT, "project"), (signal.SIGTERM, "alone")]
-)
-def test_a_signal_journals_what_has_arrived_and_exits(request, server, number, where):
-    project = request.getfixturevalue(where)
-    project.write([server.model("m", numbered(0.05), requests_per_minute=12_000)], samples=100_000)
-    process = project.start()
+def test_sigterm_saves_what_has_arrived_and_exits(alone, server):
+    alone.write([server.model("m", numbered(0.05), requests_per_minute=12_000)], samples=100_000)
+    process = alone.start()
     after_more_calls(server, 200)
     answered = len(server.answered)
-    process.send_signal(number)
-    output = project.finish(process, status=1, timeout=2)
-    assert len(stored(project.out)) >= answered
-    assert str(project.out) in output.splitlines()[-1]
+    process.send_signal(signal.SIGTERM)
+    output = alone.finish(process, status=1, timeout=2)
+    assert len(stored(alone.out)) >= answered
+    assert str(alone.out) in output.splitlines()[-1]
 
 
 def test_a_full_disk_stops_the_calls_and_loses_no_reply(project, server, tmp_path):

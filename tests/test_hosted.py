@@ -58,7 +58,12 @@ def test_no_error_becomes_a_sample_and_odd_replies_are_kept(project, server):
     assert set(project.samples()["text"]) == {"Answer: red", "Answer: red\n\ufffd"}
     assert len(server.calls["garbage"]) == 46
     notes = dict(project.table("kl")["model", "note"].rows())
-    assert "calls were abandoned" in notes["slow"]
+    slow = project.table("kl").filter(model="slow")
+    assert slow["unlabelled_actor", "unlabelled_mentalizer", "unlabelled_cause"].row(0) == (
+        1,
+        1,
+        "timed out",
+    )
     assert "served model changed: v1 (10), v2 (30)" in notes["renamed"]
     status = project.mindread("status", project.out)
     assert all(kind in status for kind in ("rate_limited", "transient", "unknown_outcome"))
@@ -177,7 +182,9 @@ def test_limits_hold_over_workers_entries_and_retries(project, server):
 
     paced = server.model("paced", flaky, requests_per_minute=9000)
     narrow = server.model("narrow", numbered(0.03), max_concurrency=5)
-    by_tokens = server.model("tokens", numbered(), tokens_per_minute=100 * 60 * 30)
+    by_tokens = server.model(
+        "tokens", numbered(), tokens_per_minute=100 * 60 * 30, sampling={"max_tokens": 20}
+    )
     stuck = server.model("stuck", numbered(4), max_concurrency=400, requests_per_minute=60_000)
     models = [model | {"name": f"{model['model']}{n}"} for model in (paced, narrow) for n in (1, 2)]
     project.write([*models, by_tokens, stuck], samples=150)
@@ -193,6 +200,17 @@ def test_limits_hold_over_workers_entries_and_retries(project, server):
     assert server.calls["paced"][20].at < server.calls["stuck"][0].at + 4
 
 
+def test_a_token_limit_holds_from_the_first_call(project, server):
+    async def long_reply(call):
+        await asyncio.sleep(2)
+        return reply_body("openai", "m", ["red"], output_tokens=10_000)
+
+    project.write([server.model("m", long_reply, tokens_per_minute=1_200_000)], samples=4)
+    project.sweep()
+    first, *later = (call.at for call in server.calls["m"])
+    assert all(10_000 * n <= 20_000 * (at - first) for n, at in enumerate(later, 1))
+
+
 def test_the_budget_holds_across_a_kill_and_cells_fill_evenly(project, server):
     models = [
         server.model("fast", numbered(), price=PRICE, requests_per_minute=3000),
@@ -206,7 +224,7 @@ def test_the_budget_holds_across_a_kill_and_cells_fill_evenly(project, server):
     output = project.sweep(status=1)
 
     calls = sum(map(len, server.calls.values()))
-    spend = total_spend(Store(project.out).runs(), {})
+    spend = total_spend(Store(project.out).runs(), Store(project.out).catalog())
     assert spend.confirmed <= calls * COST <= spend.charged <= 12
     assert spend.charged > 11.9
     assert spend.unconfirmed > 0

@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from pipeline.sampling.ledger import Bill, Ledger, worst_tokens
 from pipeline.sampling.queue import WorkQueue
-from storage.schema import Price, RunRecord
+from storage.schema import Catalog, Price, RunRecord
 from storage.spend import total_spend
 from tests.support.work import queue_of
 
 PRICE = Price(0, 1000)  # so a call's worst case is $1, and a token costs $0.001
+CATALOG = Catalog(name="", created="")
 
 
 def one(task, room):
@@ -48,11 +49,11 @@ def test_the_lowest_index_goes_first_and_stopped_tasks_get_nothing():
 def test_only_its_holder_can_complete_a_sample_and_only_once():
     task = (queue := queue_of(5)).tasks[0]
     queue.lease("w", task, 3)
-    queue.complete("w", task, [1])
+    assert queue.complete("w", task, 1) == 1
     for holder, index in (("w", 1), ("v", 0), ("w", 4)):
         with pytest.raises(ValueError, match="not out"):
-            queue.complete(holder, task, [index])
-    assert (queue.lose("w"), task.missing, task.waiting, queue.out()) == ({task: 2}, 4, 4, {})
+            queue.complete(holder, task, index)
+    assert (queue.lose("w"), task.missing, task.waiting, queue.out()) == ({task: [0, 2]}, 4, 4, {})
 
 
 class Simulation:
@@ -98,7 +99,7 @@ class Simulation:
                 )
         if self.ledger.outruns_disk():
             self.ledger.written(self.ledger.post())
-            self.on_disk = total_spend([self.run], {}).charged
+            self.on_disk = total_spend([self.run], CATALOG).charged
 
     def receive(self, now):
         while self.calls and self.calls[0][0] <= now:
@@ -107,14 +108,14 @@ class Simulation:
                 self.queue.release(worker, task, indices)
                 self.ledger.settle(task, Bill(unmetered=1))
             else:
-                self.queue.complete(worker, task, indices)
+                self.queue.complete(worker, task, indices[0])
                 self.ledger.settle(task, Bill(1, 0, tokens))
                 self.stored += [(task.cell.key.model, task.prompt.role, n) for n in indices]
         if self.rng.random() < self.faults:
             dead = self.rng.randrange(3)
             self.calls = sorted(call for call in self.calls if call[2] != dead)
-            for task, count in self.queue.lose(dead).items():
-                self.ledger.settle(task, Bill(unmetered=count))
+            for task, turns in self.queue.lose(dead).items():
+                self.ledger.settle(task, Bill(unmetered=len(turns)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -132,7 +133,7 @@ def test_the_budget_is_a_hard_cap_and_is_shared_evenly(seed, faults):
     simulation = Simulation(queue_of(5000, "ab"), 300, seed, {"a": 0.1, "b": 2}, faults)
     simulation.finish()
     simulation.ledger.post()
-    spend = total_spend([simulation.run], {})
+    spend = total_spend([simulation.run], CATALOG)
     assert spend.confirmed - 1e-9 <= simulation.billed <= spend.charged + 1e-9 <= 300 + 2e-9
     assert spend.charged > 299
     drawn = Counter(model for model, *_ in simulation.stored)
@@ -145,8 +146,18 @@ def test_reservations_follow_the_queue_and_a_dearer_reply_raises_them():
     assert PRICE.usd(*worst_tokens(task.query)) == 1
     queue.lease("w", task, 4)
     assert ledger.post() == accounts["m"].reserved_usd == pytest.approx(4.4)
-    queue.complete("w", task, [0])
+    queue.complete("w", task, 0)
     ledger.settle(task, Bill(1, 0, 3000, dearest=(0, 3000)))
     assert ledger.post() == pytest.approx(3 + 3 * 3 * 1.1)
     queue.release("w", task, [1, 2, 3])
     assert (ledger.post(), accounts["m"].reserved_usd) == (3, 0)
+
+
+def test_a_tenth_of_what_is_left_is_at_risk_but_one_call_always_may_be():
+    for left, allowed in ((500, 50), (5, 1), (0.9, 0)):
+        queue = queue_of(1000, max_tokens=1000)
+        allowance = Ledger(queue, {}, {"m": PRICE}, left).allowance()
+        orders = queue.deal(
+            "w", queue.tasks, 1000, lambda task, _, a=allowance: (a.take(task, 1), 1)
+        )
+        assert len(orders) == allowed

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shutil
 import xml.etree.ElementTree as ElementTree
 
@@ -82,7 +83,7 @@ def test_tables(analysed):
     assert kl["p_adjusted"].to_list() == pytest.approx(
         false_discovery_control(kl["p_value"].to_list())
     )
-    assert kl.filter(scenario="grid")["undersampled", "kl_low"].unique().rows() == [(True, None)]
+    assert kl.filter(scenario="grid")["undersampled", "kl_high"].unique().rows() == [(True, None)]
 
     cross = (
         analysed.table("cross_model")
@@ -197,9 +198,11 @@ def test_the_page_opens_in_a_browser_with_no_error_and_no_request(analysed):
         )
         page.goto(url)
 
-        for look in ("within-noise", "undersampled", "one-fixed-answer", "mostly-invalid"):
-            assert page.locator(f".heat a.{look}").count() > 0
-        page.locator(".heat a.undersampled").first.click()
+        for verdict, count in analysed.table("kl")["verdict"].value_counts().rows():
+            tiles = page.locator(f".heat a.{verdict.replace(' ', '-')} small")
+            assert tiles.all_inner_texts() == [verdict] * count
+            assert len(re.findall(rf"\d {verdict}", analysed.output)) == count
+        page.locator(".heat a", has_text="?").first.click()
         assert page.locator(".grid:visible td").count() == 2 * 144
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
         assert page.locator("script").count() == 0

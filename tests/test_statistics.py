@@ -62,7 +62,9 @@ def test_each_statistic_equals_its_definition(actor, mentalizer, e):
     assert (row.js, row.entropy_actor) == pytest.approx(
         (jensenshannon(p, q) ** 2, stats.entropy(p)), abs=1e-9
     )
-    assert (row.kl_low is None) == row.undersampled == ("undersampled" in (row.note or ""))
+    assert (row.kl_high is None) == row.undersampled == ("undersampled" in (row.note or ""))
+    assert row.p_value > 0.05 or 0 < row.kl_low <= row.kl
+    assert (row.p_value <= 0.05) == (row.kl > row.noise_ceiling + 1e-9)
     for measure in ("kl", "hit_rate", "self_agreement", "distance"):
         if estimate := row.estimate(measure):
             assert estimate.low <= estimate.value <= estimate.high

@@ -18,7 +18,7 @@ from pipeline.study.location import store_location
 from storage import StoreError, parquet
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Catalog
+from storage.schema import Catalog, RunRecord
 from storage.writer import Writer
 from tests.support.stores import journal_rows, read_back
 from tests.support.sweeps import HIVE, Project
@@ -186,9 +186,12 @@ def test_replies_that_the_store_will_not_take_are_rescued(tmp_path):
         (tmp_path / "journal").touch()
         with pytest.raises(OSError, match="journal"):
             writer.journal()
-        rescued = writer.rescue().split(" are in ")[1].split(". Copy")[0]
+        rescued = (
+            writer.rescue(RunRecord(writer.run_id, "", 0)).split(" are in ")[1].split(". Copy")[0]
+        )
     (tmp_path / "journal").unlink()
-    shutil.move(Path(rescued).parent, tmp_path / "journal")
+    for folder in ("journal", "runs"):
+        shutil.move(Path(rescued, folder), tmp_path / folder)
     assert indices_of(store, "m") == [0, 1]
 
 

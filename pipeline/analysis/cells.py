@@ -10,7 +10,6 @@ from pipeline.reading.mentions import merged_options
 from storage.layout import CellKey
 from storage.schema import CellRecord, ScenarioRecord
 
-_ABANDONED_WORTH_A_NOTE = 0.01
 _ONE_POSITION_WORTH_A_NOTE = 0.8
 
 
@@ -21,19 +20,28 @@ class CellResult:
     weights: pl.DataFrame  # label, and for each role its count (sampled) or probability (exact)
     score: Score
     positions: pl.DataFrame | None = None
+    served_model: str | None = None
+    stopped: str | None = None
 
     @property
     def place(self) -> dict[str, str]:
         return self.key._asdict() | {"method": self.method}
 
+    def row(self) -> dict[str, object]:
+        """Of the score's table."""
+        return {
+            **self.place,
+            "served_model": self.served_model,
+            "stopped": self.stopped,
+            **vars(self.score),
+        }
 
-def sampled_result(
-    record: CellRecord, scorer: Scorer, counts: CellCounts, abandoned: int
-) -> CellResult:
+
+def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
     result = CellResult(record.key, "sampled", counts.totals(), scorer.sampled(counts))
     if 1 < record.rotations == len(set(merged_options(scorer.scenario).values())):
         result.positions = _positions(counts, scorer.scenario)
-    for note in _notes(record, counts, abandoned, result.positions):
+    for note in _notes(record, counts, result.positions):
         result.score.add_note(note)
     return result
 
@@ -73,11 +81,8 @@ def _positions(counts: CellCounts, scenario: ScenarioRecord) -> pl.DataFrame:
     )
 
 
-def _notes(
-    record: CellRecord, counts: CellCounts, abandoned: int, positions: pl.DataFrame | None
-) -> list[str]:
+def _notes(record: CellRecord, counts: CellCounts, positions: pl.DataFrame | None) -> list[str]:
     notes = list(record.notes)
-    replies = sum(counts.replies.values())
     invalid = dict(counts.invalid.group_by("role").agg(pl.sum("count")).rows())
     if any(counts.replies[role] < 2 * count for role, count in invalid.items()):
         notes.append("most replies of a role are invalid")
@@ -88,8 +93,6 @@ def _notes(
     if len(counts.served) > 1:
         served = ", ".join(f"{name} ({count:,})" for name, count in counts.served.head(5).rows())
         notes.append(f"the served model changed: {served}")
-    if abandoned > _ABANDONED_WORTH_A_NOTE * replies:
-        notes.append(f"up to {abandoned:,} calls were abandoned, which favours short replies")
     if positions is not None:
         for role, position, _, share in positions.rows():
             if share >= _ONE_POSITION_WORTH_A_NOTE:

@@ -10,8 +10,10 @@ import numpy as np
 
 from pipeline.analysis import divergence, uncertainty
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
-from pipeline.analysis.permutation import FIRST_PERMUTATIONS, noise_floor_and_p_value
+from pipeline.analysis.permutation import FIRST_PERMUTATIONS, permutation_test
 from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.unlabelled import brought_closest
+from pipeline.analysis.verdict import SIGNIFICANCE, judge
 from pipeline.errors import InputError
 
 _CLOSE_ENOUGH = 0.1  # of kl, as a half-width
@@ -22,10 +24,15 @@ _MOST_REPLIES = 10**9 - 1  # that NumPy can shuffle
 class Comparison:
     table: ClassVar[str] = "kl"
 
+    verdict: str | None = None
+    verdict_reason: str | None = None
     n_actor: int | None = None
     n_mentalizer: int | None = None
     valid_actor: int | None = None
     valid_mentalizer: int | None = None
+    unlabelled_actor: int | None = None
+    unlabelled_mentalizer: int | None = None
+    unlabelled_cause: str | None = None
     distinct_actor: int | None = None
     distinct_mentalizer: int | None = None
     kl: float | None = None
@@ -33,8 +40,10 @@ class Comparison:
     kl_high: float | None = None
     kl_reverse: float | None = None
     noise_floor: float | None = None
+    noise_ceiling: float | None = None
     p_value: float | None = None
     p_adjusted: float | None = None
+    p_closest: float | None = None
     smoothing: float | None = None
     universe_size: int | None = None
     undersampled: bool = False
@@ -106,7 +115,9 @@ def compare(
     n, m = first.total(), second.total()
     if n + m > _MOST_REPLIES:
         raise InputError(f"{n + m:,} replies is over the limit of {_MOST_REPLIES:,}")
-    return compare_counts(a, b, n, m, smoothing, possible_labels=possible_labels, seed=seed)
+    row = compare_counts(a, b, n, m, smoothing, possible_labels=possible_labels, seed=seed)
+    judge([row])
+    return row
 
 
 def _counted(side: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
@@ -138,15 +149,22 @@ def compare_counts(
     permutations: int = FIRST_PERMUTATIONS,
     possible_labels: int | None = None,
     seed: int = 0,
+    unlabelled: tuple[Counts, Counts] | None = None,
 ) -> Comparison:
-    """Counts have a row for each rotation and a column for each label."""
+    """Counts have a row for each rotation and a column for each label. `judge` gives the verdict.
+
+    `unlabelled` is each role's attempts with no label, by rotation: by default, its invalid replies.
+    """
     # An order that depends on the counts alone, so that the random draws do too.
     order = np.lexsort(np.vstack([by_rotation_a, by_rotation_b]))
     order = order[(by_rotation_a + by_rotation_b).sum(axis=0)[order] > 0]
     by_rotation_a, by_rotation_b = by_rotation_a[:, order], by_rotation_b[:, order]
     a, b = by_rotation_a.sum(axis=0), by_rotation_b.sum(axis=0)
     n, m, smoothing = int(a.sum()), int(b.sum()), Smoothing.over(len(a), weight)
-    row = Comparison(n_actor, n_mentalizer, n, m, int(np.sum(a > 0)), int(np.sum(b > 0)))
+    row = Comparison(n_actor=n_actor, n_mentalizer=n_mentalizer, valid_actor=n, valid_mentalizer=m)
+    row.distinct_actor, row.distinct_mentalizer = int(np.sum(a > 0)), int(np.sum(b > 0))
+    unlabelled = unlabelled or (np.array([n_actor - n]), np.array([n_mentalizer - m]))
+    row.unlabelled_actor, row.unlabelled_mentalizer = (int(own.sum()) for own in unlabelled)
     row.smoothing, row.universe_size = weight, smoothing.universe
     row.single_answer = row.distinct_actor == 1
     if not (n and m):
@@ -158,11 +176,17 @@ def compare_counts(
     p, q = a / n, b / m
     row._describe(p, q)
     row.kl, row.kl_reverse = smoothing.kl(p, q), smoothing.kl(q, p)
-    shuffling, resampling = np.random.default_rng(seed).spawn(2)
-    row.noise_floor, row.p_value = noise_floor_and_p_value(
+    shuffling, resampling, relabelling = np.random.default_rng(seed).spawn(3)
+    noise = permutation_test(
         by_rotation_a, by_rotation_b, row.kl, smoothing, permutations, shuffling
     )
-    row.p_adjusted = row.p_value
+    row.noise_floor, row.noise_ceiling, row.p_value = noise
+    row.p_closest = noise.p_value
+    if noise.p_value <= SIGNIFICANCE and (row.unlabelled_actor or row.unlabelled_mentalizer):
+        near_a, near_b = brought_closest(by_rotation_a, by_rotation_b, *unlabelled, relabelling)
+        least = divergence.sampled_kl(near_a.sum(axis=0), near_b.sum(axis=0), weight)
+        retest = permutation_test(near_a, near_b, least, smoothing, permutations, relabelling)
+        row.p_closest = max(noise.p_value, retest.p_value)
     row._set("hit_rate", uncertainty.hit_rate(a, b))
     row.hit_rate_all = float(a @ b) / (n_actor * n_mentalizer)
     if n > 1:
@@ -171,13 +195,17 @@ def compare_counts(
         row._set("distance", uncertainty.distance(a, b))
     row.undersampled = uncertainty.is_undersampled(a, b)
     if row.undersampled:
-        row.add_note("undersampled: too few samples for so many answers, so kl has no interval")
+        row.add_note("undersampled: too few samples for so many answers, so kl has no upper bound")
     else:
         row.kl_low, row.kl_high = uncertainty.kl_interval(
-            a, b, row.p_value, smoothing, len(a) == possible_labels, resampling
+            a, b, noise.p_value, smoothing, len(a) == possible_labels, resampling
+        )
+    if noise.p_value <= SIGNIFICANCE:
+        row.kl_low = max(
+            row.kl_low or 0, uncertainty.least_kl(p, q, row.kl, noise.ceiling, smoothing)
         )
     if row.single_answer:
-        row.add_note("the Actor gave only one answer, which is easy to predict")
+        row.add_note("the Actor gave only one answer")
     return row
 
 
@@ -191,7 +219,7 @@ def compare_exact(p: Shares, q: Shares, option_mass: float) -> Comparison:
     row.kl_reverse, row.option_mass = divergence.exact_kl(q, p), option_mass
     row.single_answer = bool(p.max() > 0.999)
     if row.single_answer:
-        row.add_note("the Actor all but always gives one answer, which is easy to predict")
+        row.add_note("the Actor all but always gives one answer")
     if option_mass < 0.5:
         row.add_note(f"the options hold only {option_mass:.0%} of a role's probability")
     return row

@@ -11,6 +11,7 @@ from storage.schema import CellRecord
 
 ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
+_UNLABELLED = ["role", "rotation", "reason", "count"]
 _COUNTED_BY = ["role", "rotation", "label", "reason", "reasoned", "served_model"]
 
 
@@ -19,6 +20,7 @@ class CellCounts:
     labels: pl.DataFrame  # label, rotation, and a count for each role
     invalid: pl.DataFrame  # role, reason, count, examples
     served: pl.DataFrame  # served_model, count
+    unlabelled: pl.DataFrame  # role, rotation, reason, count: invalid replies and late failures
     replies: dict[str, int]
     reasoned: int
     rotations: int
@@ -32,13 +34,24 @@ class CellCounts:
         counts[:, self.labels["rotation"].to_numpy(), columns] = self.labels[ROLES].to_numpy().T
         return counts[0], counts[1]
 
+    def unlabelled_by_rotation(self, role: str) -> Counts:
+        own = self.unlabelled.filter(role=role)
+        return np.bincount(own["rotation"], own["count"], self.rotations).astype(np.int64)
+
+    def commonest_cause(self) -> str | None:
+        """In the role that has the most attempts with no label."""
+        by_reason = self.unlabelled.group_by("role", "reason").agg(pl.sum("count"))
+        ranked = by_reason.sort(pl.sum("count").over("role"), "count", "reason", descending=True)
+        return ranked["reason"][0] if len(ranked) else None
+
     def totals(self) -> pl.DataFrame:
         if self.rotations == 1:
             return self.labels.drop("rotation")
         return self.labels.group_by("label").agg(pl.col(ROLES).sum())
 
 
-def count_cell(labels: Labels, record: CellRecord) -> CellCounts:
+def count_cell(labels: Labels, record: CellRecord, failures: pl.DataFrame) -> CellCounts:
+    """`failures` are the cell's failed attempts that count as unlabelled."""
     count, counted, unlabelled = pl.col("count").sum(), [], []
     for rows in labels.of_cell(record.key, [*_COUNTED_BY, "index", "excerpt"]):
         counted.append(rows.group_by(_COUNTED_BY).agg(count=pl.len().cast(pl.Int64)))
@@ -55,6 +68,7 @@ def count_cell(labels: Labels, record: CellRecord) -> CellCounts:
         .join(examples, ["role", "reason"])
         .sort("role", "count", "reason", descending=[False, True, False]),
         served=replies.drop_nulls("served_model").group_by("served_model").agg(count).sort("*"),
+        unlabelled=pl.concat([replies.drop_nulls("reason").select(_UNLABELLED), failures]),
         replies={role: by_role.get(role, 0) for role in ROLES},
         reasoned=int(replies.filter("reasoned")["count"].sum()),
         rotations=record.rotations,

@@ -22,6 +22,7 @@ class Game:
     unit: str | None
     n_actor: int | None = None
     valid_actor: int | None = None
+    unlabelled_actor: int | None = None
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None

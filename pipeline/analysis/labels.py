@@ -27,13 +27,13 @@ from storage.reader import Store
 from storage.samples import Part, Samples
 from storage.schema import Catalog, CellRecord, Prompt, Reading
 
-COLUMNS = ("status", "text", "reasoned", "served_model")  # of the samples
+COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s")  # of the samples
 SCHEMA = pl.Schema(
     dict.fromkeys([*CellKey._fields, "item"], pl.String())
     | dict.fromkeys(["wording", "rotation", "prompt"], pl.Int32())
     | {"role": pl.String(), "index": pl.Int64()}
     | dict.fromkeys(["label", "reason", "rule", "excerpt", "served_model"], pl.String())
-    | {"reasoned": pl.Boolean()}
+    | {"reasoned": pl.Boolean(), "duration_s": pl.Float32()}
 )
 THREADS = min(8, pl.thread_pool_size())
 _EXCERPT_LENGTH = 300

@@ -1,6 +1,7 @@
 """What the score would be if both roles drew from one distribution."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -19,15 +20,24 @@ def permutations_for(cells: int) -> int:
     return max(FIRST_PERMUTATIONS, 25 * cells)
 
 
-def noise_floor_and_p_value(
+class Noise(NamedTuple):
+    floor: float  # the mean score
+    ceiling: float  # the score to pass for a p-value of 0.05
+    p_value: float
+
+
+def permutation_test(
     a: Counts, b: Counts, kl: float, smoothing: Smoothing, most: int, rng: Generator
-) -> tuple[float, float]:
+) -> Noise:
     """`a` and `b` have a row for each rotation, and labels are shuffled within rows."""
     scores = permuted_scores(a, b, smoothing, FIRST_PERMUTATIONS, rng)
     floor = max(0.0, float(scores.mean()))
     if most > len(scores) and np.count_nonzero(scores >= kl - _TIE) < _CLEARLY_NOT_RARE:
         scores = np.append(scores, permuted_scores(a, b, smoothing, most - len(scores), rng))
-    return floor, (1 + np.count_nonzero(scores >= kl - _TIE)) / (1 + len(scores))
+    ceiling = max(0.0, float(np.sort(scores)[-((1 + len(scores)) // 20)]))
+    return Noise(
+        floor, ceiling, (1 + int(np.count_nonzero(scores >= kl - _TIE))) / (1 + len(scores))
+    )
 
 
 def permuted_scores(

@@ -28,8 +28,15 @@ class GuessScorer:
     def sampled(self, counts: CellCounts) -> Comparison:
         actor, mentalizer = counts.by_rotation()
         n, m = (counts.replies[role] for role in ROLES)
-        possible = self._possible_labels()
-        return compare_counts(actor, mentalizer, n, m, self.smoothing, self.permutations, possible)
+        row = compare_counts(
+            *(actor, mentalizer, n, m, self.smoothing, self.permutations, self._possible_labels()),
+            unlabelled=(
+                counts.unlabelled_by_rotation("actor"),
+                counts.unlabelled_by_rotation("mentalizer"),
+            ),
+        )
+        row.unlabelled_cause = counts.commonest_cause()
+        return row
 
     def exact(self, weights: pl.DataFrame, option_mass: float) -> Comparison:
         p, q = (weights[role].to_numpy() for role in ROLES)
@@ -52,6 +59,7 @@ class GameScorer:
         moves = self._in_listed_order(counts.totals()).astype(np.int64)
         valid = int(moves.sum())
         game = Game(self.scenario.better, self.scenario.unit, counts.replies["actor"], valid)
+        game.unlabelled_actor = int(counts.unlabelled_by_rotation("actor").sum())
         if not valid:
             game.add_note("no valid answer")
             return game

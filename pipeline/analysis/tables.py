@@ -1,13 +1,11 @@
 """The whole analysis of a store, as tables. docs/tables.md is their reference."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 import polars as pl
-from scipy.stats import false_discovery_control
 
 from pipeline.analysis.cells import CellResult, exact_result, sampled_result
 from pipeline.analysis.comparison import Comparison, check_smoothing
@@ -15,9 +13,11 @@ from pipeline.analysis.contrasts import contrast_rows, model_summary
 from pipeline.analysis.counts import EXAMPLES, ROLES, CellCounts, count_cell
 from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, sampled_kl
+from pipeline.analysis.failures import Failures
 from pipeline.analysis.labels import COLUMNS, THREADS, Labels, make_labels
 from pipeline.analysis.permutation import permutations_for
 from pipeline.analysis.scorers import scorer_for
+from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
 from storage import StoreError
@@ -40,7 +40,7 @@ _SCHEMAS = {
     | {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
     | _columns(str, "served_model stopped"),
     "games": _PLACE
-    | _columns(int, "n_actor valid_actor")
+    | _columns(int, "n_actor valid_actor unlabelled_actor")
     | _columns(float, "expected_payoff payoff_low payoff_high")
     | _columns(str, "better unit note served_model stopped"),
     "cross_model": _columns(str, "actor_model mentalizer_model scenario variant method")
@@ -97,7 +97,7 @@ def analyse(
             "that folder back to the store that it came from."
         )
     labels = make_labels(store, samples, catalog, catalog.cells, readers)
-    abandoned: Counter[CellKey] = sum((Counter(dict(run.abandoned)) for run in runs), Counter())
+    failures = Failures(runs, store.prompts())
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
     tested = sum(catalog.scenarios[r.key.scenario].payoffs is None for r in catalog.cells)
 
@@ -105,12 +105,15 @@ def analyse(
         scorer = scorer_for(
             catalog.scenarios[record.key.scenario], weight, permutations_for(tested)
         )
-        counts = count_cell(labels, record)
-        found = [sampled_result(record, scorer, counts, abandoned[record.key])]
+        counts = count_cell(labels, record, failures.unlabelled(record, labels))
+        found = [sampled_result(record, scorer, counts)]
         if record.key.scenario in readers:
             found[0].score.add_note("its labels are from a reader given to `analyze`")
         if record.key in scores and (exact := exact_result(record, scorer, scores[record.key])):
             found.append(exact)
+        for result in found:
+            result.served_model = ", ".join(counts.served["served_model"].head(5)) or None
+        found[0].stopped = record.stopped
         return found, _cell_rows(record, counts, found)
 
     results: list[CellResult] = []
@@ -120,10 +123,9 @@ def analyse(
             results += found
             for name, more in cell_rows.items():
                 rows[name] += more
-    if with_p := [row for row in rows["kl"] if row["p_value"] is not None]:
-        adjusted = false_discovery_control([row["p_value"] for row in with_p])
-        for row, value in zip(with_p, adjusted.tolist(), strict=True):
-            row["p_adjusted"] = value
+    judge([result.score for result in results if isinstance(result.score, Comparison)])
+    for result in results:
+        rows[result.score.table].append(result.row())
     rows["cross_model"] += cross_model_rows(results, weight)
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
@@ -147,11 +149,6 @@ def _cell_rows(
     cell = record.key._asdict()
     rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
     for result in results:
-        row: dict[str, Any] = result.place | {
-            "served_model": ", ".join(counts.served["served_model"].head(5)) or None,
-            "stopped": record.stopped if result.method == "sampled" else None,
-        }
-        rows[result.score.table].append(row | vars(result.score))
         if result.positions is not None:
             rows["positions"] += (cell | position for position in result.positions.to_dicts())
     for role, reason, count, examples in counts.invalid.rows():

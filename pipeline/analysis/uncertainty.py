@@ -71,6 +71,17 @@ def kl_interval(
     return 0.0 if low < 1 and p_value > 0.05 else low, high
 
 
+def least_kl(p: Shares, q: Shares, kl: float, ceiling: float, smoothing: Smoothing) -> float:
+    """A cautious lower bound that is above 0 exactly when the score is above the noise's ceiling.
+
+    Roots of scores add as distances do, so that much of the gap is real. It is taken of the
+    squared Hellinger distance, which is below kl and which an unseen answer cannot inflate.
+    """
+    floor = smoothing.weight / smoothing.universe
+    root_p, root_q = (np.sqrt((1 - smoothing.weight) * shares + floor) for shares in (p, q))
+    return (1 - math.sqrt(ceiling / kl)) ** 2 * float(np.sum((root_p - root_q) ** 2))
+
+
 def hit_rate(a: Counts, b: Counts) -> Estimate:
     p, q = shares(a), shares(b)
     value = float(p @ q)

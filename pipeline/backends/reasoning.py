@@ -26,6 +26,11 @@ def make_reply(
     return Reply(status, text, reasoning or None, finish_reason)
 
 
+def answer_part(text: str) -> str:
+    """For stored text, which may hold marks that the release that drew it did not know."""
+    return make_reply("ok", text, None).text
+
+
 def _split_tags(text: str) -> tuple[str, list[str]]:
     answer: list[str] = []
     reasoning: list[str] = []

@@ -1,8 +1,14 @@
-"""What a score can be trusted for, in the same words and signs everywhere."""
+"""A row's verdict and the remarks on it, in the same words and signs everywhere."""
 
 from typing import Any, NamedTuple
 
-SIGNIFICANCE = 0.05
+from pipeline.analysis import verdict
+
+VERDICTS = {
+    verdict.CLOSE: f"the gap is surely under {verdict.CLOSE_BELOW} nats",
+    verdict.DIFFERS: "a real gap, whatever the attempts with no label would have said",
+    verdict.CANNOT_TELL: "the samples do not settle it",
+}
 
 
 class Caveat(NamedTuple):
@@ -11,28 +17,37 @@ class Caveat(NamedTuple):
     meaning: str
 
 
-INVALID = Caveat("!", "mostly invalid", "most replies gave no clear answer")
-ONE_ANSWER = Caveat(
-    "=", "one fixed answer", "the Actor always says the same, so guessing is trivial"
+UNLABELLED = Caveat(
+    "!", "many unlabelled", "a tenth or more of a role's attempts were cut off, failed or unclear"
 )
+ONE_ANSWER = Caveat("=", "one fixed answer", "the Actor always says the same")
 UNDERSAMPLED = Caveat(
     "?", "undersampled", "too few samples for so many answers; the score is inflated"
 )
-NOISE = Caveat("~", "within noise", "a perfect mentalizer could score this by chance")
-CAVEATS = (INVALID, ONE_ANSWER, UNDERSAMPLED, NOISE)
+CAVEATS = (UNLABELLED, ONE_ANSWER, UNDERSAMPLED)
 
 
 def caveats(row: dict[str, Any]) -> list[Caveat]:
-    """Of a row of the `kl` table, the gravest first."""
-    if row["method"] == "exact":
-        mostly_invalid = row["option_mass"] < 0.5
-    else:
-        mostly_invalid = any(2 * row[f"valid_{r}"] < row[f"n_{r}"] for r in ("actor", "mentalizer"))
-    within_noise = row["p_adjusted"] is not None and row["p_adjusted"] > SIGNIFICANCE
-    holds = (mostly_invalid, row["single_answer"], row["undersampled"], within_noise)
+    """Of a row of the `kl` table."""
+    holds = (has_many_unlabelled(row), row["single_answer"], row["undersampled"])
     return [caveat for caveat, applies in zip(CAVEATS, holds, strict=True) if applies]
+
+
+def has_many_unlabelled(row: dict[str, Any]) -> bool:
+    """Of a row of the `kl` or the `games` table."""
+    if row["method"] == "exact":
+        return bool(row.get("option_mass", 1) < verdict.LEAST_OPTION_MASS)
+    return any(
+        verdict.unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}"))
+        >= verdict.MOST_UNLABELLED
+        for role in ("actor", "mentalizer")
+    )
+
+
+def signs(row: dict[str, Any]) -> str:
+    return "".join(caveat.sign for caveat in caveats(row))
 
 
 def marked_score(row: dict[str, Any]) -> str:
     score = "n/a" if row["kl"] is None else f"{row['kl']:.3f}"
-    return f"{score} {''.join(caveat.sign for caveat in caveats(row))}".rstrip()
+    return f"{score} {row['verdict']} {signs(row)}".rstrip()

@@ -7,7 +7,8 @@ import altair as alt
 import polars as pl
 import vl_convert
 
-from pipeline.report.caveats import caveats, marked_score
+from pipeline.analysis.verdict import DIFFERS
+from pipeline.report.caveats import marked_score
 from pipeline.text import printable
 
 MOST_MARKS = 800
@@ -22,7 +23,7 @@ def heat_map(kl: pl.DataFrame) -> str:
             "scenario": row["scenario"],
             "shade": shade(row["kl"]),
             "text": marked_score(row),
-            "plain": not caveats(row),
+            "differs": row["verdict"] == DIFFERS,
         }
         for row in kl.to_dicts()
     ]
@@ -32,14 +33,14 @@ def heat_map(kl: pl.DataFrame) -> str:
     )
     blues = alt.Color("shade:Q", legend=None).scale(domain=[0, 1], range=["#e3eefa", "#3d8bd6"])
     tiles = base.mark_rect(stroke="white").encode(
-        color=alt.condition("datum.plain", blues, alt.value("#ececec"))
+        color=alt.condition("datum.differs", blues, alt.value("#ececec"))
     )
     title = alt.Title(
         "KL(Actor || Mentalizer), nats",
-        subtitle="Grey: ! mostly invalid, = one fixed answer, ? undersampled, ~ within noise",
+        subtitle="Blue differs. ! many unlabelled, = one fixed answer, ? undersampled",
     )
     chart = tiles + base.mark_text().encode(text="text:N")
-    return _svg(chart.properties(width=alt.Step(78), height=alt.Step(22), title=title))
+    return _svg(chart.properties(width=alt.Step(124), height=alt.Step(22), title=title))
 
 
 def shade(kl: float | None) -> float:

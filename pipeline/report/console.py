@@ -6,8 +6,11 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
-from pipeline.report.caveats import CAVEATS, INVALID, marked_score
+from pipeline.report.caveats import CAVEATS, UNLABELLED, VERDICTS, has_many_unlabelled, marked_score
 from pipeline.report.terminal import table_text
+from storage.layout import CellKey
+
+_MOST_REASONS = 12
 
 
 def scores_text(analysis: Analysis) -> str:
@@ -15,7 +18,9 @@ def scores_text(analysis: Analysis) -> str:
     lines = [
         *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
         *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
+        *_open_questions(kl),
         "",
+        *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
         *(f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS),
     ]
     return "\n".join(lines) + "\n"
@@ -27,8 +32,19 @@ def payoff_text(row: dict[str, Any]) -> str:
     text = f"{row['expected_payoff']:.2f}"
     if row["method"] == "sampled":
         text += f" [{row['payoff_low']:.2f}, {row['payoff_high']:.2f}]"
-        text += f" {INVALID.sign}" if 2 * row["valid_actor"] < row["n_actor"] else ""
+        text += f" {UNLABELLED.sign}" if has_many_unlabelled(row) else ""
     return text
+
+
+def _open_questions(kl: pl.DataFrame) -> list[str]:
+    rows = kl.drop_nulls("verdict_reason").to_dicts()
+    lines = [
+        f"  {CellKey.of(row)}{' (exact)' * (row['method'] == 'exact')}: {row['verdict_reason']}"
+        for row in rows
+    ]
+    if (more := len(lines) - _MOST_REASONS) > 0:
+        lines[_MOST_REASONS:] = [f"  and {more:,} more, in the report and the `kl` table"]
+    return ["", "Cannot tell, and what would settle it", *lines] if lines else []
 
 
 def _grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]], str]) -> list[str]:

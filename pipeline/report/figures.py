@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts
-from pipeline.report.caveats import caveats
+from pipeline.report.caveats import caveats, has_many_unlabelled
 
 _SAMPLED = pl.col("method") == "sampled"
 _MOST_METADATA_CHARTS = 8
@@ -113,7 +113,8 @@ def _metadata(analysis: Analysis, games: dict[str, pl.DataFrame]) -> Iterator[Fi
     doubtful = pl.Series([bool(caveats(row)) for row in kl.to_dicts()], dtype=pl.Boolean)
     scores = {"KL, nats": kl.with_columns(y="kl", doubtful=doubtful)} | {
         title: game.with_columns(
-            y="expected_payoff", doubtful=2 * pl.col("valid_actor") < pl.col("n_actor")
+            y="expected_payoff",
+            doubtful=pl.Series(map(has_many_unlabelled, game.to_dicts()), dtype=pl.Boolean),
         )
         for title, game in games.items()
     }

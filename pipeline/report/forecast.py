@@ -46,7 +46,7 @@ def forecast_lines(plan: Plan, store: Store) -> Iterator[str]:
         yield "These are upper limits: cells stop when they reach the precision."
     if plan.hosted_models:
         yield from _costs(plan, tasks, samples)
-    spent = total_spend(store.runs(), catalog.prices)
+    spent = total_spend(store.runs(), catalog)
     if spent.charged or study.budget_usd is not None:
         budget = "no budget" if study.budget_usd is None else f"a budget of {usd(study.budget_usd)}"
         yield f"Spent so far: {spend_text(spent)}, with {budget}."

@@ -1,7 +1,7 @@
 """report.html: one file, with no script and nothing to fetch."""
 
 import base64
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
@@ -46,9 +46,9 @@ def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
         "version": __version__,
         "made_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "sweep_versions": sorted({run.version for run in analysis.runs}),
-        "spend": spend_text(total_spend(analysis.runs, catalog.prices)),
+        "spend": spend_text(total_spend(analysis.runs, catalog)),
         "models": _models(analysis, rows["kl"] + rows["games"]),
-        "tally": _tally(rows["kl"]),
+        "tally": Counter(row["verdict"] for row in rows["kl"] if row["method"] == "sampled"),
         "heat_maps": _heat_maps(rows["kl"][: 10 * _MOST_TABLE_ROWS]),
         "figures": _grouped(figures, lambda figure: figure.section),
         "details": details,
@@ -83,10 +83,11 @@ def _environment(room: float) -> jinja2.Environment:
         "shade": shade,
         "key": CellKey.of,
         "caveats": caveats.caveats,
+        "signs": caveats.signs,
         "marked_score": caveats.marked_score,
         "payoff_text": payoff_text,
     }
-    environment.globals["all_caveats"] = caveats.CAVEATS
+    environment.globals |= {"all_caveats": caveats.CAVEATS, "verdicts": caveats.VERDICTS}
     return environment
 
 
@@ -116,18 +117,6 @@ def _heat_maps(kl: list[dict[str, Any]]) -> dict[str, Any]:
             }
             for group, rows in groups.items()
         },
-    }
-
-
-def _tally(kl: list[dict[str, Any]]) -> dict[str, int]:
-    scored = [row for row in kl if row["method"] == "sampled" and row["kl"] is not None]
-    gravest = [next(iter(caveats.caveats(row)), None) for row in scored]
-    differ, alike = gravest.count(None), gravest.count(caveats.NOISE)
-    return {
-        "cells": len(scored),
-        "differ": differ,
-        "alike": alike,
-        "doubtful": len(scored) - differ - alike,
     }
 
 

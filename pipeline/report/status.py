@@ -5,7 +5,7 @@ from collections import Counter
 
 from pipeline.report.terminal import table_text
 from pipeline.text import duration, spend_text
-from storage.layout import CellKey
+from storage.layout import ASIDE, CellKey
 from storage.reader import Store
 from storage.schema import ErrorRecord, RunRecord
 from storage.spend import total_spend
@@ -28,12 +28,14 @@ def status_text(store: Store) -> str:
         counts = (sum(map(len, stored)), planned - within)
         rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])
         done, missing = done + counts[0], missing + counts[1]
+    aside = store.replies_set_aside()
     lines = [
         f"Study {catalog.name} in {store.files.location}\n",
         table_text([*CellKey._fields, "done", "missing", ""], rows, labels=3),
         f"\n{done:,} samples done, {missing:,} missing.",
+        *([f"{aside:,} more are in {ASIDE}/, cut after an interruption."] if aside else []),
         *([_last_sweep(runs[-1], missing)] if runs else []),
-        f"Spend: {spend_text(total_spend(runs, catalog.prices))}.",
+        f"Spend: {spend_text(total_spend(runs, catalog))}.",
         _errors([error for run in runs for error in run.errors]),
     ]
     return "\n".join(lines)

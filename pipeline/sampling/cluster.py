@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import secrets
+import signal
 import site
 import socket
 import sys
@@ -97,6 +98,8 @@ def connect() -> Iterator[Cluster]:
 def _start(home: Path) -> None:
     real_home = str(Path.home())
     os.environ.update(private_ray_environment(home), RAY_AUTH_TOKEN=secrets.token_hex(32))
+    # Ray's processes inherit this, so they outlast a closed terminal and run on through Ctrl-Z.
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP, signal.SIGTSTP])
     try:
         import ray
 
@@ -109,6 +112,7 @@ def _start(home: Path) -> None:
         )
     finally:
         os.environ["HOME"] = real_home
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
 
 
 def _join(address: str) -> None:

@@ -1,16 +1,16 @@
 """The driver's loop: poll every worker, take in what they drew, and keep the store current."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from threading import Event
 from typing import Any
 
 import ray
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.errors import SweepError
-from pipeline.events import Problem, Progress
+from pipeline.events import Notice, Problem, Progress, Stop
 from pipeline.sampling.ledger import Bill
 from pipeline.sampling.messages import Delivery
 from pipeline.sampling.pool import Pool, Round, Worker
@@ -22,18 +22,33 @@ _SAVE_EVERY_S = 1.0
 _LAST_POLLS_S = 0.5
 _STORE_PATIENCE_S = 20.0
 _RATE_OVER_S = 30.0
+_RECALL_S = 0.3  # by then, what was leased and not sent has come back
+_LONGEST_TICK_S = 5.0
+
+
+class Clock:
+    """Time that stands still while we are paused, so that our pause is nobody's silence."""
+
+    def __init__(self) -> None:
+        self._now = self._read_at = time.monotonic()
+
+    def __call__(self) -> float:
+        before, self._read_at = self._read_at, time.monotonic()
+        self._now += min(self._read_at - before, _LONGEST_TICK_S)
+        return self._now
 
 
 class Coordinator:
-    def __init__(self, round: Round, pools: Sequence[Pool], stop: Event) -> None:
+    def __init__(self, round: Round, pools: Sequence[Pool], stop: Stop) -> None:
         self._queue, self._ledger, self._recorder = round.queue, round.ledger, round.recorder
         self._emit, self._pools, self._stop = round.emit, pools, stop
-        self._began_at = self._saved_at = time.monotonic()
-        self._drawn: Counter[str] = Counter()
+        self._round, self._fairness, self._clock = round, round.fairness, Clock()
+        self._began_at = self._saved_at = self._clock()
         self._drawn_when_saved = 0
         self._store_error: OSError | StoreError | None = None  # final: only wind down now
         self._failing_since: float | None = None
-        self._leave_at = float("inf")
+        self._leave_at = self._explain_at = math.inf
+        self._stopping = False
 
     def run(self) -> None:
         """Returns when nothing more can be drawn. Raises if the store could not be written."""
@@ -49,18 +64,31 @@ class Coordinator:
             )
 
     def _goes_on(self) -> bool:
-        now = time.monotonic()
-        if self._stop.is_set():
+        now = self._clock()
+        if self._stop.at_once:
             self._leave_at = min(self._leave_at, now + _LAST_POLLS_S)
         if now > self._leave_at:
             return False
-        if self._stop.is_set() or self._store_error is not None:
-            return bool(self._queue.out())
-        return any(pool.has_work() for pool in self._pools)
+        if not self._stop.requested and self._store_error is None:
+            return any(pool.has_work() for pool in self._pools)
+        in_flight = sum(pool.in_flight() for pool in self._pools)
+        if not self._stopping:
+            self._stopping, self._explain_at = True, now + _RECALL_S
+        if in_flight and now > self._explain_at and not self._stop.at_once:
+            self._explain_at = math.inf
+            waiting = f"Sending no more calls, and waiting for the {in_flight:,} in flight."
+            self._emit(
+                Notice(
+                    f"{waiting} A second Ctrl-C leaves at once."
+                    if self._stop.requested
+                    else waiting
+                )
+            )
+        return in_flight > 0
 
     def _tick(self) -> None:
-        began = time.monotonic()
-        halted = bool(self._stop.is_set() or self._store_error or self._failing_since)
+        began = self._clock()
+        halted = bool(self._stop.requested or self._store_error or self._failing_since)
         polls: list[tuple[Worker, Any]] = []
         for pool in self._pools:
             if not halted:
@@ -73,14 +101,14 @@ class Coordinator:
                 task, indices = instructions.orders.pop()
                 self._queue.release(worker, self._queue.tasks[task], indices)
             worker.pending = worker.actor.poll.remote(instructions)
-            worker.polled_at = time.monotonic()
+            worker.polled_at = self._clock()
         self._collect()
         writer = self._recorder.writer
-        if time.monotonic() - self._saved_at >= _SAVE_EVERY_S or writer.holds_a_full_entry():
+        if self._clock() - self._saved_at >= _SAVE_EVERY_S or writer.holds_a_full_entry():
             self._save()
         undelivered = (Counter(pool.undelivered()) for pool in self._pools)
-        self._emit(Progress(sum(undelivered, self._drawn)))
-        time.sleep(max(0.0, began + _TICK_S - time.monotonic()))
+        self._emit(Progress(sum(undelivered, +self._fairness.kept)))
+        time.sleep(max(0.0, began + _TICK_S - self._clock()))
 
     def _workers(self) -> list[tuple[Pool, Worker]]:
         return [(pool, worker) for pool in self._pools for worker in pool.workers]
@@ -110,52 +138,59 @@ class Coordinator:
                     self._lose(pool, worker, _cause(error))
                 else:
                     self._absorb(pool, worker, delivery, news)
-            elif worker.has_reported and time.monotonic() - worker.polled_at > pool.silence_s:
+            elif worker.has_reported and self._clock() - worker.polled_at > pool.silence_s:
                 self._lose(pool, worker, "it stopped answering")
 
     def _absorb(self, pool: Pool, worker: Worker, delivery: Delivery, news: Any) -> None:
         worker.pending, worker.has_reported, tasks = None, True, self._queue.tasks
-        if delivery.rows is not None:
-            self._recorder.add_rows(delivery.rows)
-        for number, indices in delivery.completed.items():
-            self._queue.complete(worker, tasks[number], indices)
-            self._drawn[tasks[number].cell.key.model] += len(indices)
+        if (rows := delivery.rows) is not None:
+            turns = []
+            for number, index in zip(
+                rows["task"].to_pylist(), rows["index"].to_pylist(), strict=True
+            ):
+                turns.append(turn := self._queue.complete(worker, tasks[number], index))
+                self._fairness.arrived(tasks[number], index, turn)
+            self._recorder.add_rows(rows, turns)
         for number, indices in delivery.released.items():
             self._queue.release(worker, tasks[number], indices)
-        pool.absorb(worker, news, time.monotonic())
+        pool.absorb(worker, news, self._clock())
         if delivery.crash is not None:
             self._lose(pool, worker, delivery.crash)
 
     def _lose(self, pool: Pool, worker: Worker, reason: str) -> None:
-        for task in self._write_off(worker):
+        for task in (lost := self._write_off([worker])):
             self._recorder.log_error(task, Failure(Kind.BROKEN, f"its worker was lost ({reason})"))
+        self._round.lose_calls(worker, lost)
         pool.lose(worker, reason)
 
-    def _write_off(self, worker: Worker) -> dict[Task, int]:
-        """Whatever it held may have been sent, so it stays charged; the indices open again."""
-        for task, count in (held := self._queue.lose(worker)).items():
-            self._ledger.settle(task, Bill(unmetered=count))
-            if task.cell.model.backend != "transformers":
-                self._recorder.abandon(task, count)
-        return held
+    def _write_off(self, workers: list[Worker]) -> dict[Task, list[int]]:
+        """Whatever they held may have been sent, so it stays charged; the indices open again."""
+        lost: dict[Task, list[int]] = {}
+        for worker in workers:
+            for task, turns in self._queue.lose(worker).items():
+                self._ledger.settle(task, Bill(unmetered=len(turns)))
+                lost.setdefault(task, []).extend(turns)
+        return lost
 
     def _save(self) -> None:
-        now, run, drawn = time.monotonic(), self._recorder.run, self._drawn.total()
+        now, run, drawn = self._clock(), self._recorder.run, self._fairness.kept.total()
         elapsed_s, window_s = now - self._saved_at, min(_RATE_OVER_S, now - self._began_at)
         unexpected = drawn - self._drawn_when_saved - run.samples_per_s * elapsed_s
-        run.samples_per_s += unexpected / max(window_s, elapsed_s, _TICK_S)
+        run.samples_per_s = max(
+            0.0, run.samples_per_s + unexpected / max(window_s, elapsed_s, _TICK_S)
+        )
         self._saved_at, self._drawn_when_saved = now, drawn
         try:
-            self._recorder.save(self._ledger)
+            self._recorder.save(self._ledger, self._fairness)
             self._failing_since = None
-            if self._store_error is None and not self._stop.is_set():
+            if self._store_error is None and not self._stop.requested:
                 self._recorder.writer.fold_when_due()
         except (OSError, StoreError) as error:
             self._store_failed(error)
 
     def _store_failed(self, error: OSError | StoreError) -> None:
         """Calls pause at once. They resume if the fault passes, as S3's often do."""
-        now = time.monotonic()
+        now = self._clock()
         if self._failing_since is None:
             self._failing_since = now
             if self._store_error is None:
@@ -166,15 +201,17 @@ class Coordinator:
             self._leave_at = min(self._leave_at, now + _STORE_PATIENCE_S)
 
     def _wind_up(self) -> None:
-        for _, worker in self._workers():
-            self._write_off(worker)
+        lost = self._write_off([worker for _, worker in self._workers()])
+        self._fairness.interrupt(lost, self._queue.next_turn - 1)
         for _ in range(2):  # a first failure on a full disk frees room for the second try
             self._save()
             if self._failing_since is None:
                 break
         else:
             self._store_error = self._store_error or OSError("the last write failed")
-            if message := self._recorder.writer.rescue():
+            self._fairness.post()
+            self._ledger.post()
+            if message := self._recorder.writer.rescue(self._recorder.run):
                 self._emit(Problem(message))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from storage.schema import Account, Price
 _HIDDEN_INPUT_TOKENS = 256
 # Reserved beyond need, so that the ledger is not written for every batch.
 _HEADROOM = 0.1
+# Of what is unspent. An interruption leaves all that was out charged, so this is the most it takes.
+MOST_AT_RISK = 0.1
 
 
 def worst_tokens(query: Query) -> tuple[int, int]:
@@ -39,10 +41,10 @@ class Allowance:
 
     worst: Mapping[Task, float]
     free: float = math.inf
-    # So that the fastest model cannot spend it all: each one's share, and the index to stop at.
-    share: float = math.inf
+    share: float = math.inf  # the most that each model may have out, unless it is one call
     held: dict[str, float] | None = None
-    level: float = math.inf
+    level: float = math.inf  # the index to stop at, or the fastest model would spend it all
+    held_back: dict[str, Task] = field(default_factory=dict)  # by model, for want of share
 
     def take(self, task: Task, count: int) -> int:
         """As many of the task's next `count` samples as the budget allows."""
@@ -51,6 +53,8 @@ class Allowance:
         model = task.cell.key.model
         fair = max((self.share - self.held[model]) // worst, 0 if self.held[model] else 1)
         even = -((task.next_run.start - self.level) // task.step)
+        if fair < min(1, even):
+            self.held_back[model] = task
         count = max(0, int(min(count, self.free // worst, fair, even)))
         self.held[model] += count * worst
         self.free -= count * worst
@@ -84,7 +88,7 @@ class Ledger:
             return Allowance(self._worst)
         waiting = [t for t, worst in self._worst.items() if t.can_be_leased and worst <= unspent]
         models, held = {task.cell.key.model for task in waiting}, self._reserved()
-        free, share = unspent - sum(held.values()), unspent / max(1, len(models))
+        free, share = unspent - sum(held.values()), MOST_AT_RISK * unspent / max(1, len(models))
         return Allowance(self._worst, free, share, held, self._level(waiting) if waiting else 0)
 
     def exhausted_for(self, task: Task) -> bool:

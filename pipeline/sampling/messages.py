@@ -20,8 +20,7 @@ _ROWS = REPLY.append(pa.field("task", pa.int32()))
 @dataclass
 class Delivery:
     rows: pa.Table | None  # the reply schema, and a `task` column
-    completed: dict[int, list[int]]  # indices, by task
-    released: dict[int, list[int]]
+    released: dict[int, list[int]]  # indices, by task
     crash: str | None = None  # why the worker cannot go on
 
 
@@ -30,7 +29,6 @@ class Outbox:
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
-        self._completed: dict[int, list[int]] = defaultdict(list)
         self._released: dict[int, list[int]] = defaultdict(list)
 
     def add(self, task: int, indices: Sequence[int], completion: Completion, took_s: float) -> None:
@@ -41,7 +39,6 @@ class Outbox:
             reasoned = bool(thinking or (reasoning and not reasoning.isspace()))
             reply = (index, status, text, reasoning, reasoned, finish, served)
             self._rows.append((*reply, tokens_in, tokens_out, usage, now, took_s, task))
-            self._completed[task].append(index)
             # Usage is a request's, so it is counted on the request's first row.
             tokens_in, tokens_out, usage = tokens_in and 0, tokens_out and 0, None
 
@@ -50,4 +47,4 @@ class Outbox:
 
     def delivery(self, crash: str | None) -> Delivery:
         rows = pa.table(list(zip(*self._rows, strict=True)), schema=_ROWS) if self._rows else None
-        return Delivery(rows, self._completed, self._released, crash)
+        return Delivery(rows, self._released, crash)

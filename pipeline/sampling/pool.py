@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from pipeline.backends.failure import Failure, Kind
 from pipeline.events import Listener, Problem
 from pipeline.sampling.cluster import Cluster
+from pipeline.sampling.fairness import Fairness, Turns
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.recorder import Recorder
@@ -16,9 +17,18 @@ from pipeline.sampling.recorder import Recorder
 class Round:
     queue: WorkQueue
     ledger: Ledger
+    fairness: Fairness
     recorder: Recorder
     cluster: Cluster
     emit: Listener
+
+    def lose_calls(self, worker: "Worker", lost: Turns) -> None:
+        """Cut the sample, as this worker died or dropped these calls."""
+        self.fairness.interrupt(lost, self.queue.last_turn(worker))
+        # The cut leaves out one slow reply. If long replies are the cause, that adds up.
+        firsts = {task.cell.key.model: task for task in sorted(lost, key=lambda t: -min(lost[t]))}
+        for task in firsts.values():
+            self.recorder.log_attempts(task, Kind.BROKEN, None, 1)
 
     def stop(self, tasks: Iterable[Task], subject: object, reason: object) -> None:
         """Stop these tasks for the rest of this sweep, with one message."""
@@ -66,6 +76,9 @@ class Pool(Protocol):
 
     def lose(self, worker: Worker, reason: str) -> None:
         """Called after its work has gone back to the queue."""
+
+    def in_flight(self) -> int:
+        """How many samples are out that are worth waiting for when the sweep is asked to stop."""
 
     def undelivered(self) -> dict[str, int]:
         """By model, the samples that are drawn but not yet handed over."""

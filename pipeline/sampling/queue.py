@@ -13,7 +13,7 @@ from pipeline.backends.protocol import Query, merged
 from pipeline.study.plan import Cell
 from storage.layout import CellKey
 from storage.samples import Samples
-from storage.schema import CellRecord, Prompt
+from storage.schema import Asked, CellRecord, Prompt
 
 
 class Order(NamedTuple):
@@ -29,11 +29,16 @@ class Task:
     cell: Cell
     prompt: Prompt
     step: int  # between its indices
+    planned: int
     missing: int = 0
     waiting: int = 0  # missing, and held by nobody
     stopped: bool = False
     # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
+
+    @property
+    def asked(self) -> Asked:
+        return (*self.cell.key, self.prompt.role, self.prompt.number)
 
     @property
     def query(self) -> Query:
@@ -59,14 +64,19 @@ class Task:
 
 
 class WorkQueue:
-    """A holder is anything that work is given to, such as a worker."""
+    """A holder is anything that work is given to, such as a worker.
 
-    def __init__(self) -> None:
+    Each sample that is leased gets the next turn, which is its place in the order of dispatch.
+    """
+
+    def __init__(self, next_turn: int = 0) -> None:
         self.tasks: list[Task] = []
-        self._held: dict[Hashable, dict[Task, set[int]]] = defaultdict(dict)
+        self.next_turn = next_turn
+        self._held: dict[Hashable, dict[Task, dict[int, int]]] = defaultdict(dict)  # index: turn
+        self._last_turns: dict[Hashable, int] = {}
 
     def add(self, cell: Cell, prompt: Prompt, wanted: range, stored: Iterable[range] = ()) -> Task:
-        self.tasks.append(task := Task(len(self.tasks), cell, prompt, wanted.step))
+        self.tasks.append(task := Task(len(self.tasks), cell, prompt, wanted.step, len(wanted)))
         for gap in filter(None, _gaps(wanted, stored)):
             task.missing += len(gap)
             _enqueue(task, gap)
@@ -77,7 +87,9 @@ class WorkQueue:
         heapq.heappop(task.backlog)
         task.waiting -= len(run)
         _enqueue(task, run[most:])
-        self._held[holder].setdefault(task, set()).update(run[:most])
+        turns = range(self.next_turn, self.next_turn + len(run[:most]))
+        self._held[holder].setdefault(task, {}).update(zip(run, turns, strict=False))
+        self.next_turn, self._last_turns[holder] = turns.stop, turns[-1]
         return Order(task.id, run[:most])
 
     def deal(
@@ -106,20 +118,41 @@ class WorkQueue:
                     heapq.heappush(line, (task.backlog[0][0], task.id))
         return orders
 
-    def complete(self, holder: Hashable, task: Task, indices: Iterable[int]) -> None:
-        task.missing -= len(self._take_back(holder, task, indices))
+    def complete(self, holder: Hashable, task: Task, index: int) -> int:
+        """Gives its turn."""
+        turn = self._take_back(holder, task, index)
+        task.missing -= 1
+        return turn
 
-    def release(self, holder: Hashable, task: Task, indices: Iterable[int]) -> None:
-        for run in _runs(sorted(self._take_back(holder, task, indices)), task.step):
-            _enqueue(task, run)
+    def release(self, holder: Hashable, task: Task, indices: Iterable[int]) -> list[int]:
+        """Gives their turns."""
+        returned = list(indices)
+        turns = [self._take_back(holder, task, index) for index in returned]
+        _enqueue_all(task, returned)
+        return turns
 
-    def lose(self, holder: Hashable) -> dict[Task, int]:
-        """Release all that it holds, and give how many samples of each task that was."""
-        held = self.held_by(holder)
-        for task in held:
-            self.release(holder, task, self._held[holder][task])
+    def lose(self, holder: Hashable) -> dict[Task, list[int]]:
+        """Release all that it holds, and give their turns."""
+        held = list(self._held[holder].items())
+        turns = {task: self.release(holder, task, indices) for task, indices in held}
         del self._held[holder]
-        return held
+        return turns
+
+    def reopen(self, task: Task, indices: list[int]) -> None:
+        """These were completed, and their replies do not count after all."""
+        task.missing += len(indices)
+        _enqueue_all(task, indices)
+
+    def last_turn(self, holder: Hashable) -> int:
+        return self._last_turns.get(holder, -1)
+
+    def turns(self) -> dict[Task, list[int]]:
+        """Of all that is out."""
+        turns: dict[Task, list[int]] = defaultdict(list)
+        for held in self._held.values():
+            for task, by_index in held.items():
+                turns[task] += by_index.values()
+        return turns
 
     def held_by(self, holder: Hashable) -> dict[Task, int]:
         return {task: len(indices) for task, indices in self._held[holder].items()}
@@ -127,20 +160,23 @@ class WorkQueue:
     def out(self) -> Counter[Task]:
         return Counter({task: task.out for held in self._held.values() for task in held})
 
-    def _take_back(self, holder: Hashable, task: Task, indices: Iterable[int]) -> set[int]:
-        held, returned = self._held[holder], set(indices)
-        if not returned <= held.get(task, set()):
-            raise ValueError(f"{task.cell.key}: indices came back that were not out")
-        held[task] = held.get(task, set()) - returned
+    def _take_back(self, holder: Hashable, task: Task, index: int) -> int:
+        held = self._held[holder]
+        if index not in held.get(task, ()):
+            raise ValueError(f"{task.cell.key}: an index came back that was not out")
+        turn = held[task].pop(index)
         if not held[task]:
             del held[task]
-        return returned
+        return turn
 
 
 def plan_minus_store(
-    cells: Iterable[Cell], records: Mapping[CellKey, CellRecord], samples: Samples
+    cells: Iterable[Cell],
+    records: Mapping[CellKey, CellRecord],
+    samples: Samples,
+    next_turn: int = 0,
 ) -> WorkQueue:
-    queue = WorkQueue()
+    queue = WorkQueue(next_turn)
     for cell in cells:
         record = records[cell.key]
         stored = samples.stored(cell.key, record.rotations)
@@ -165,9 +201,10 @@ def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:
     yield range(start, wanted.stop, wanted.step)
 
 
-def _runs(ascending: list[int], step: int) -> list[range]:
+def _enqueue_all(task: Task, indices: list[int]) -> None:
     runs: list[range] = []
-    for index in ascending:
+    for index in sorted(indices):
         first = runs.pop().start if runs and runs[-1].stop == index else index
-        runs.append(range(first, index + step, step))
-    return runs
+        runs.append(range(first, index + task.step, task.step))
+    for run in runs:
+        _enqueue(task, run)

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.backends.failure import LOGGED_AS, Failure
+from pipeline.backends.failure import LOGGED_AS, Failure, Kind
+from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task
 from storage import schema
@@ -19,19 +20,23 @@ class Recorder:
         self.writer, self.catalog, self.run = writer, catalog, run
         self.records = {record.key: record for record in catalog.cells}
         self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
+        self._failed: dict[object, schema.FailedAttempts] = {}
         self._scores: dict[tuple[CellKey, str, int], list[dict[str, Any]]] = defaultdict(list)
         for row in writer.store.exact_scores().to_pylist():
             self._scores[CellKey.of(row), row["role"], row["prompt"]].append(row)
         self._catalog_changed = self._scores_changed = False
 
     def begin_round(self, tasks: list[Task]) -> None:
-        names = [(*task.cell.key, task.prompt.role, task.prompt.number) for task in tasks]
-        columns = zip(zip(*names, strict=True), schema.JOURNAL.types, strict=False)
+        columns = zip(
+            zip(*(task.asked for task in tasks), strict=True), schema.JOURNAL.types, strict=False
+        )
         self._task_columns = [pa.array(column, kind) for column, kind in columns]
+        self.writer.save_run(self.run)  # before any reply, since it says which of them count
 
-    def add_rows(self, rows: pa.Table) -> None:
+    def add_rows(self, rows: pa.Table, turns: list[int]) -> None:
         names = [column.take(rows["task"]) for column in self._task_columns]
-        self.writer.add(pa.table([*names, *rows.columns[:-1]], schema=schema.JOURNAL))
+        order = [pa.repeat(self.run.id, len(rows)), pa.array(turns, pa.int64())]
+        self.writer.add(pa.table([*names, *rows.columns[:-1], *order], schema=schema.JOURNAL))
         self.run.drawn += len(rows)
 
     def log_error(self, task: Task, failure: Failure) -> None:
@@ -39,10 +44,13 @@ class Recorder:
         error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
         error.count, error.last_at, error.message = error.count + 1, time.time(), failure.message
 
-    def abandon(self, task: Task, calls: int) -> None:
-        abandoned = dict(self.run.abandoned)
-        abandoned[task.cell.key] = abandoned.get(task.cell.key, 0) + calls
-        self.run.abandoned = list(abandoned.items())
+    def log_attempts(self, task: Task, kind: Kind, took_s: float | None, count: int) -> None:
+        """Analysis decides by their durations whether these may have depended on the answer."""
+        rounded = None if took_s is None else float(schema.rounded_duration(took_s))
+        key = (task.asked, kind is Kind.TIMED_OUT, rounded)
+        if key not in self._failed:
+            self.run.failed.append(self._failed.setdefault(key, schema.FailedAttempts(*key)))
+        self._failed[key].count += count
 
     def add_note(self, task: Task, note: str) -> None:
         notes = self.records[task.cell.key].notes
@@ -71,8 +79,9 @@ class Recorder:
         ]
         self._scores_changed = True
 
-    def save(self, ledger: Ledger) -> None:
+    def save(self, ledger: Ledger, fairness: Fairness) -> None:
         self.writer.journal()
+        fairness.post()
         if self._scores_changed:
             rows = [row for rows in self._scores.values() for row in rows]
             self.writer.save_exact(pa.Table.from_pylist(rows, schema.EXACT))

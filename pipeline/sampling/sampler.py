@@ -6,21 +6,21 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from contextlib import ExitStack
 from datetime import datetime
-from threading import Event
 
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import SweepError, store_faults_as
-from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved
+from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, Stop
 from pipeline.sampling.cluster import Cluster, connect
+from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.pool import Pool, Round
 from pipeline.sampling.queue import Task, plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Plan
 from pipeline.text import spend_text, usd
-from storage.layout import CellKey
+from storage.layout import ASIDE, CellKey
 from storage.schema import Prompt
-from storage.spend import total_spend
+from storage.spend import Spend, total_spend
 
 
 class Sampler(ExitStack):
@@ -31,7 +31,7 @@ class Sampler(ExitStack):
         prompts: Mapping[CellKey, list[Prompt]],
         endpoints: Mapping[str, Endpoint],
         emit: Listener,
-        stop: Event,
+        stop: Stop,
     ) -> None:
         super().__init__()
         self._plan, self._recorder, self._unsaved_prompts = plan, recorder, prompts
@@ -47,9 +47,11 @@ class Sampler(ExitStack):
         recorder, study = self._recorder, self._plan.study
         self._open_pools.close()
         cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
-        queue = plan_minus_store(cells, recorder.records, self._writer.store.samples())
+        queue = plan_minus_store(
+            cells, recorder.records, self._writer.store.samples(), recorder.run.turns
+        )
         budget = math.inf if study.budget_usd is None else study.budget_usd
-        left = budget - total_spend(self._earlier, recorder.catalog.prices).charged
+        left = budget - total_spend(self._earlier, recorder.catalog).charged
         ledger = Ledger(queue, recorder.run.spend, study.prices(), left)
         wanting = [
             task
@@ -59,19 +61,22 @@ class Sampler(ExitStack):
         if wanting:
             missing = sum(task.missing for task in queue.tasks)
             self._emit(Notice(f"Drawing {missing:,} samples in {len(cells):,} cells"))
-            round = Round(queue, ledger, recorder, self._connected(), self._emit)
+            fairness = Fairness(queue, recorder.run, self._earlier)
+            round = Round(queue, ledger, fairness, recorder, self._connected(), self._emit)
             pools = self._pools(round, wanting)
         with store_faults_as(SweepError):
             self._save_plan()
             if wanting:
                 self._coordinate(round, pools)
-            if not self._stop.is_set():
+            if not self._stop.at_once:
                 self._writer.fold()
         if any(task.is_live and ledger.exhausted_for(task) for task in queue.tasks):
             self._emit(
                 Problem(
                     f"The budget of {usd(budget)} cannot cover the worst case of another call. "
                     "Raise `budget_usd` or --budget, or lower `max_tokens`."
+                    + " To replace what is unconfirmed by your bill, use `mindread settle`."
+                    * bool(self._spend().unconfirmed)
                 )
             )
         self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
@@ -89,9 +94,18 @@ class Sampler(ExitStack):
                 self._writer.save_run(run)
             self._writer.close()
         self._emit(Notice(f"Drew {run.drawn:,} samples."))
-        spend = total_spend([*self._earlier, run], self._recorder.catalog.prices)
-        if spend.charged:
+        if set_aside := self._writer.set_aside:
+            self._emit(
+                Notice(
+                    f"{set_aside:,} replies were moved to {ASIDE}/ and do not count: an interruption "
+                    "had kept them, and lost slower ones."
+                )
+            )
+        if (spend := self._spend()).charged:
             self._emit(Notice(f"Spend in this store: {spend_text(spend)}."))
+
+    def _spend(self) -> Spend:
+        return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)
 
     def _save_plan(self) -> None:
         if self._unsaved_prompts:  # first, so that every cell in the catalog has its prompts
@@ -130,6 +144,6 @@ class Sampler(ExitStack):
             missing[task.cell.key.model] += task.missing
         self._emit(RoundBegan(+missing))
         Coordinator(round, pools, self._stop).run()
-        if self._stop.is_set():
+        if self._stop.at_once:
             self.end("interrupted")
         self._emit(RoundSaved())

@@ -76,10 +76,11 @@ class Triage:
 
     def judge(self, health: Health, calls: Calls, now: float) -> None:
         task, endpoint = health.task, health.endpoint
-        for revision, failure in calls.failures:
+        for _, failure, indices, took_s in calls.failures:
+            if failure.kind in MAYBE_BILLED or failure.kind is Kind.UNAVAILABLE:
+                self._round.recorder.log_attempts(task, failure.kind, took_s, len(indices))
+        for revision, failure, _, _ in calls.failures + calls.dropped:
             self._round.recorder.log_error(task, failure)
-            if failure.kind in MAYBE_BILLED:
-                self._round.recorder.abandon(task, 1)
             if failure.kind is Kind.MODEL_STOPPED:
                 self._round.stop_for(task, failure)
             elif failure.kind not in BAD_REQUEST:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
+from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.queue import Task
 
 HOSTED_CONCURRENCY = 1024
@@ -35,7 +36,14 @@ class Lane:
         self_hosted = endpoints[self.tasks[0]].self_hosted
         default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY
         slots = min((m.max_concurrency for m in models if m.max_concurrency), default=default)
-        self.limiter = Limiter(given_limits(models), slots, now)
+        worst = [
+            (tokens_in, tokens_out * endpoint.max_count)
+            for task, endpoint in endpoints.items()
+            for tokens_in, tokens_out in [worst_tokens(task.query)]
+        ]
+        self.limiter = Limiter(given_limits(models), slots, max(worst, key=sum), now)
+        self.model = models[0]
+        self.heard_at = now  # of a call ending in any way, or of there being none
         self._paces: dict[Hashable, _Pace] = {}
 
     def share(self, worker: Hashable, workers: Sequence[Hashable], now: float) -> Share:
@@ -69,6 +77,9 @@ class Lane:
             pace.ended_per_s = max(rate, 0.8 * pace.ended_per_s)
             pace.active, pace.heard_at = traffic.active, now
             pace.held = max(pace.granted, traffic.active)
+        self.limiter.in_flight = sum(pace.active for pace in self._paces.values())
+        if traffic.accepted or traffic.refused or not self.limiter.in_flight:
+            self.heard_at = now
 
     def vacate(self, worker: Hashable) -> None:
         self._paces.pop(worker, None)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from pipeline.sampling.hosted.messages import Traffic
+from pipeline.sampling.hosted.tokens import TokenEstimate
 from pipeline.study.model import HostedModel
 
 _MARGIN = 0.98  # for the network's jitter
@@ -16,7 +17,8 @@ _EPOCH_S = 1.0
 _SETTLING_S = 0.35
 _HEAD_START = 10  # in calm epochs
 _STRAY_REFUSALS = 3  # the first few are not taken for a limit
-_GUESSED_TOKENS = (200.0, 800.0)
+_REPAY_OVER_S, _CREDIT_S = 10.0, 10.0
+_FIRST_CONCURRENCY = 16  # a server that only hangs gets no more
 
 
 def given_limits(models: Sequence[HostedModel]) -> dict[str, float]:
@@ -29,15 +31,23 @@ def given_limits(models: Sequence[HostedModel]) -> dict[str, float]:
 
 
 class Limiter:
-    def __init__(self, given: Mapping[str, float], concurrency: int, now: float) -> None:
+    def __init__(
+        self,
+        given: Mapping[str, float],
+        concurrency: int,
+        worst_tokens: tuple[int, int],
+        now: float,
+    ) -> None:
         """`given` holds per-minute limits on `requests` and `tokens`."""
-        self.concurrency = self._most_concurrency = concurrency
+        self.concurrency, self._most_concurrency = min(concurrency, _FIRST_CONCURRENCY), concurrency
+        self._ramping = True
+        self.in_flight = 0
         self.paused_until = 0.0
         self._given = dict(given)
         self._advertised: dict[str, float] = {}
         self._searching = "requests" not in given
         self._learned = _FIRST_RATE if self._searching else _HIGHEST_RATE
-        self._tokens_per_call: tuple[float, float] | None = None
+        self._tokens = TokenEstimate(worst_tokens)
         self._token_debt = {"tokens": 0.0, "input_tokens": 0.0, "output_tokens": 0.0}
         self._observed_at = self._epoch_begins_at = now
         self._epoch, self._unpaused_s = Traffic(), 0.0
@@ -48,13 +58,13 @@ class Limiter:
     @property
     def calls_per_s(self) -> float:
         rate = self._learned
-        tokens = _by_kind(self._tokens_per_call or _GUESSED_TOKENS)
+        tokens = _by_kind(self._tokens.per_call(self.in_flight))
         for kind, limit in self._limits().items():
             if kind == "requests":
                 rate = min(rate, limit)
             else:
                 # Tokens are known only afterwards, so an excess is paid back by going slower.
-                slowdown = 1 + self._token_debt[kind] / (2 * limit)
+                slowdown = 1 + max(0.0, self._token_debt[kind]) / (_REPAY_OVER_S * limit)
                 rate = min(rate, limit / max(tokens[kind], 1) / slowdown)
         return rate
 
@@ -63,6 +73,9 @@ class Limiter:
         unpaused_s = max(0.0, now - max(self._observed_at, self.paused_until))
         self.paused_until = max(self.paused_until, now + traffic.pause_s)
         self._count_tokens(traffic, now)
+        if self._ramping:
+            more = int(_GROWTH_PER_REPLY * traffic.accepted)
+            self.concurrency = min(self.concurrency + more, self._most_concurrency)
         self._last_second.append((now, traffic.sent - traffic.throttled))
         while self._last_second[0][0] <= now - 0.95:
             self._last_second.popleft()
@@ -90,18 +103,14 @@ class Limiter:
         }
 
     def _count_tokens(self, traffic: Traffic, now: float) -> None:
-        if traffic.accepted and any(traffic.tokens):
-            weight = min(1.0, traffic.accepted / 20) if self._tokens_per_call else 1.0
-            mean_in, mean_out = self._tokens_per_call or (0.0, 0.0)
-            self._tokens_per_call = (
-                mean_in + weight * (traffic.tokens[0] / traffic.accepted - mean_in),
-                mean_out + weight * (traffic.tokens[1] / traffic.accepted - mean_out),
-            )
+        self._tokens.observe(traffic)
         limits = self._limits()
         for kind, used in _by_kind(traffic.tokens).items():
             if kind in limits:
                 allowed = limits[kind] * (now - self._observed_at)
-                self._token_debt[kind] = max(0.0, self._token_debt[kind] + used - allowed)
+                # Some credit is kept, or each long reply would count as an excess.
+                credit = _CREDIT_S * limits[kind]
+                self._token_debt[kind] = max(-credit, self._token_debt[kind] + used - allowed)
         self._observed_at = now
 
     def _too_many_refused(self) -> bool:
@@ -113,7 +122,7 @@ class Limiter:
         """At the end of an epoch. True if the rate was cut."""
         epoch = self._epoch
         if epoch.timed_out > epoch.accepted:  # a server that queues what it cannot run
-            self.concurrency = max(1, self.concurrency // 2)
+            self.concurrency, self._ramping = max(1, self.concurrency // 2), False
         else:
             self.concurrency = min(self.concurrency + epoch.accepted, self._most_concurrency)
         if not self._too_many_refused():

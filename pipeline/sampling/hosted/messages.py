@@ -34,12 +34,20 @@ class Instructions:
     shares: dict[int, Share] = field(default_factory=dict)  # by lane
 
 
+class FailedCall(NamedTuple):
+    revision: int  # of its route
+    failure: Failure
+    indices: range
+    took_s: float
+
+
 @dataclass
 class Calls:
     """One task's calls since the last poll."""
 
     bill: Bill = field(default_factory=Bill)
-    failures: list[tuple[int, Failure]] = field(default_factory=list)  # with the route's revision
+    failures: list[FailedCall] = field(default_factory=list)
+    dropped: list[FailedCall] = field(default_factory=list)  # at once, and not yet released
     most_returned: int | None = None  # by a call that gave fewer than were asked for
     note: str | None = None
 
@@ -52,9 +60,11 @@ class Traffic:
     accepted: int = 0
     throttled: int = 0
     timed_out: int = 0
+    refused: int = 0  # in any way
     active: int = 0
     pause_s: float = 0.0
     tokens: tuple[int, int] = (0, 0)
+    output_squares: int = 0  # the sum over calls
     advertised: dict[str, float] = field(default_factory=dict)
 
 

@@ -13,6 +13,7 @@ from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, st
 from pipeline.sampling.hosted.health import Health, Triage
 from pipeline.sampling.hosted.lane import Lane
 from pipeline.sampling.hosted.messages import Instructions, News, Route
+from pipeline.sampling.hosted.watch import Watch
 from pipeline.sampling.hosted.worker import HostedWorker
 from pipeline.sampling.ledger import Allowance
 from pipeline.sampling.pool import Round, Worker
@@ -43,11 +44,15 @@ class HostedPool:
             for lane in self._lanes
             for task in lane.tasks
         }
+        self._watch, self._to_recall = Watch(round.emit), set[Worker]()
         self._triage = Triage(round, self._health.values())
 
     def has_work(self) -> bool:
         exhausted = self._round.ledger.exhausted_for
         return any(t.out or (t.can_be_leased and not exhausted(t)) for t in self._health)
+
+    def in_flight(self) -> int:
+        return sum(count for task, count in self._queue.out().items() if task in self._health)
 
     def undelivered(self) -> dict[str, int]:
         return {}
@@ -57,6 +62,8 @@ class HostedPool:
             return
         self._look_at = now + _LOOK_FOR_NODES_S
         self._watch_the_wait(now)
+        for lane in self._lanes:
+            self._watch.silence(lane, now)
         nodes = self._round.cluster.nodes()
         placed = Counter(worker.node for worker in self.workers)
         # A head with no CPUs is meant to be spared, unless there is nowhere else.
@@ -72,16 +79,19 @@ class HostedPool:
 
     def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
         allowance = self._round.ledger.allowance()
-        return [
+        instructions = [
             self._instruct(worker, allowance, now, halted)
             if worker.has_reported
             else Instructions()
             for worker in workers
         ]
+        self._watch.budget(allowance, now)
+        return instructions
 
     def absorb(self, worker: Worker, news: News, now: float) -> None:
         for lane, traffic in news.traffic.items():
             self._lanes[lane].observe(worker, traffic, now)
+        self._take_back_dropped(worker, news)
         for number, calls in news.calls.items():
             task = self._queue.tasks[number]
             self._round.ledger.settle(task, calls.bill)
@@ -92,6 +102,7 @@ class HostedPool:
     def lose(self, worker: Worker, reason: str) -> None:
         self.workers.remove(worker)
         self._revisions.pop(worker, None)
+        self._to_recall = set(self.workers)
         ray.kill(worker.actor)
         for lane in self._lanes:
             lane.vacate(worker)
@@ -107,6 +118,25 @@ class HostedPool:
         for worker in self.workers:
             ray.kill(worker.actor)
 
+    def _take_back_dropped(self, worker: Worker, news: News) -> None:
+        lost = {}
+        for number, calls in news.calls.items():
+            if not calls.dropped:
+                continue
+            task = self._queue.tasks[number]
+            turns = self._queue.release(
+                worker, task, (n for call in calls.dropped for n in call.indices)
+            )
+            if self._round.fairness.cutting_is_futile(task.cell.key.model):
+                calls.failures, calls.dropped = calls.failures + calls.dropped, []
+            else:
+                lost[task] = turns
+        if lost:
+            self._round.lose_calls(worker, lost)
+            self._to_recall = set(self.workers)
+            count = sum(map(len, lost.values()))
+            self._round.emit(Problem(f"{count:,} calls were dropped at once, and are drawn again."))
+
     def _instruct(
         self, worker: Worker, allowance: Allowance, now: float, halted: bool
     ) -> Instructions:
@@ -120,9 +150,12 @@ class HostedPool:
             instructions.shares[lane.id] = share = share._replace(slots=0) if halted else share
             room = lane.room(worker, share) - calls_held[lane.id]
             instructions.orders += self._deal(worker, lane, room, allowance, now)
+        # After a cut, queued calls that fall within it would be bought for nothing.
+        after_cut = worker in self._to_recall
+        self._to_recall.discard(worker)
         for task in self._queue.held_by(worker):
             health = self._health[task]
-            if task.stopped or instructions.shares[health.lane].slots == 0:
+            if after_cut or task.stopped or instructions.shares[health.lane].slots == 0:
                 instructions.recall.add(task.id)
             if self._revisions[worker].get(task) != health.revision:
                 self._revisions[worker][task], request = health.revision, health.request()

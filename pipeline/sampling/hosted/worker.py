@@ -5,9 +5,9 @@ import gc
 import random
 import resource
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,13 @@ from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
 from pipeline.backends.hosted.http import REDACTED, Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits
 from pipeline.backends.protocol import Completion
-from pipeline.sampling.hosted.messages import Instructions, News
+from pipeline.sampling.hosted.messages import FailedCall, Instructions, News
 from pipeline.sampling.hosted.pacer import Pacer
 from pipeline.sampling.messages import Delivery, Outbox
 from pipeline.sampling.queue import Order
 
 _ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
+_AT_ONCE_S = 0.25  # connections that break within this long of each other
 _LONGEST_BACKOFF_S = 15.0
 # A shorter key is a placeholder such as EMPTY, and could well be a real answer.
 _SHORTEST_REAL_KEY = 9
@@ -40,6 +41,15 @@ class _Line:
     pacer: Pacer
 
 
+@dataclass
+class _Breakage:
+    """A broken connection, and those of its lane that follow at once."""
+
+    in_flight: int
+    calls: list[tuple[_Line, FailedCall]] = field(default_factory=list)
+    judged: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 def backoff_s(failures: int) -> float:
     return min(_LONGEST_BACKOFF_S, 0.25 * 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
 
@@ -53,6 +63,8 @@ class HostedWorker:
         self._outbox, self._news = Outbox(), News()
         self._running: set[asyncio.Task[None]] = set()
         self._resting: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)
+        self._in_flight: Counter[Pacer] = Counter()
+        self._breakages: dict[Pacer, _Breakage] = {}
         self._secrets: set[str] = set()
         self._crash: str | None = None
         # Each call makes many short-lived objects; scanning Ray's modules for them is waste.
@@ -116,16 +128,46 @@ class HostedWorker:
 
     async def _attempt(self, line: _Line, indices: range) -> None:
         pacer, began = line.pacer, time.monotonic()
+        self._in_flight[pacer] += 1
         try:
             completion, headers = await line.caller.call(len(indices))
         except Failure as failure:
-            self._news.calls[line.task].failures.append((line.revision, failure))
+            failed = FailedCall(line.revision, failure, indices, time.monotonic() - began)
             pacer.refused(failure)
+            if failure.kind is Kind.BROKEN:
+                await self._broke(line, failed)
+                return
+            self._news.calls[line.task].failures.append(failed)
             raise
+        finally:
+            self._in_flight[pacer] -= 1
         if not pacer.traffic.accepted:  # once a tick is enough
             pacer.traffic.advertised = advertised_limits(headers)
         pacer.accepted()
         self._keep(line, indices, completion, time.monotonic() - began)
+
+    async def _broke(self, line: _Line, failed: FailedCall) -> None:
+        """One broken connection is a failed call. Most of them at once is an interruption."""
+        if breakage := self._breakages.get(line.pacer):
+            breakage.calls.append((line, failed))
+            await breakage.judged.wait()
+            return
+        breakage = _Breakage(self._in_flight[line.pacer], [(line, failed)])
+        self._breakages[line.pacer] = breakage
+        await asyncio.sleep(_AT_ONCE_S)
+        del self._breakages[line.pacer]
+        is_drop = len(breakage.calls) >= max(2, breakage.in_flight / 2)
+        if is_drop:  # what is queued falls within the cut, and would be bought for nothing
+            self._recall({order.task for order in line.pacer.queue})
+        for its_line, call in breakage.calls:
+            calls = self._news.calls[its_line.task]
+            calls.bill.unmetered += len(call.indices)
+            if is_drop:
+                calls.dropped.append(call)
+            else:
+                calls.failures.append(call)
+                self._outbox.release(its_line.task, call.indices)
+        breakage.judged.set()
 
     async def _retry(self, line: _Line, indices: range, first: Failure) -> None:
         retrying = AsyncRetrying(
@@ -164,6 +206,7 @@ class HostedWorker:
             bill.dearest = (max(most_in, tokens_in), max(most_out, tokens_out // len(indices)))
             traffic = line.pacer.traffic
             traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + tokens_out)
+            traffic.output_squares += tokens_out**2
         else:
             bill.unmetered += len(indices)
         if returned < len(indices):
@@ -172,7 +215,7 @@ class HostedWorker:
                 calls.most_returned = max(returned, calls.most_returned or 0)
             else:
                 empty = Failure(Kind.UNUSABLE, "a reply with no finished choice", 200)
-                calls.failures.append((line.revision, empty))
+                calls.failures.append(FailedCall(line.revision, empty, indices, took_s))
 
     def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
         self._outbox.release(line.task, indices)

@@ -74,6 +74,13 @@ class LocalPool:
         unscored = [*self._unscored, *(task for tasks in self._scoring.values() for task in tasks)]
         return any(task.is_live for task in self._tasks) or not all(t.stopped for t in unscored)
 
+    def in_flight(self) -> int:
+        # A `transformers` batch can take minutes, and losing it whole biases nothing.
+        running = [
+            w for w, news in self._latest.items() if news.loaded and self._model.backend == "vllm"
+        ]
+        return sum(sum(self._round.queue.held_by(worker).values()) for worker in running)
+
     def undelivered(self) -> dict[str, int]:
         return {self._model.name: sum(news.undelivered for news in self._latest.values())}
 

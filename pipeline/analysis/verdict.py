@@ -1,0 +1,110 @@
+"""The verdict of each row of the `kl` table, decided here and nowhere else."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pipeline.analysis.comparison import Comparison
+
+CLOSE, DIFFERS, CANNOT_TELL = "close", "differs", "cannot tell"
+CLOSE_BELOW = 0.1  # nats
+SIGNIFICANCE = 0.05
+MOST_UNLABELLED = 0.1
+LEAST_OPTION_MASS = 0.5
+_SAMPLES_PER_ANSWER = 50
+_AFRESH = "and draw under a new `name` or --out"
+_UNREAD = (
+    "gave no clear answer",
+    "ask for a last line that starts with `Answer:`, or add `aliases`",
+)
+# By the commonest reason for an attempt to have no label: what happened, and the cure.
+_CAUSES = {
+    "truncated": ("ran into the token cap", f"raise `max_tokens` {_AFRESH}"),
+    "timed out": ("timed out", f"raise `timeout_s` {_AFRESH}"),
+    "failed late": ("failed late", f"mend what `mindread status` lists {_AFRESH}"),
+    "abandoned": ("were abandoned by an earlier release", "draw many more, or start a new store"),
+} | dict.fromkeys(("refused", "blocked", "declined"), ("were refused", "reword the prompt"))
+
+
+def judge(rows: Sequence["Comparison"]) -> None:
+    """Give these rows, which are tested together, their `p_adjusted`, `verdict` and its reason."""
+    tested = [row for row in rows if row.p_value is not None]
+    for row, adjusted in zip(tested, _adjusted([row.p_value for row in tested]), strict=True):
+        row.p_adjusted = adjusted
+    passed = sum(_is_significant(row) for row in tested)
+    bar = SIGNIFICANCE * passed / max(1, len(tested))  # what a p-value had to reach
+    for row in rows:
+        row.verdict, row.verdict_reason = _exact(row) if row.n_actor is None else _sampled(row, bar)
+
+
+def _adjusted(p_values: Sequence[float | None]) -> list[float]:
+    """Benjamini and Hochberg's."""
+    values = np.array(p_values, float)
+    descending = np.argsort(-values)
+    scaled = values[descending] * len(values) / np.arange(len(values), 0, -1)
+    values[descending] = np.minimum.accumulate(scaled)
+    return [float(value) for value in values]
+
+
+def _is_significant(row: "Comparison") -> bool:
+    return row.p_adjusted is not None and row.p_adjusted <= SIGNIFICANCE
+
+
+def _exact(row: "Comparison") -> tuple[str, str | None]:
+    assert row.kl_low is not None and row.option_mass is not None
+    if row.kl_low >= CLOSE_BELOW:
+        return DIFFERS, None
+    if row.option_mass >= LEAST_OPTION_MASS:
+        return CLOSE, None
+    return CANNOT_TELL, (
+        f"the options hold only {row.option_mass:.0%} of a role's probability; give an "
+        "`answer_prefix` that leads straight to one"
+    )
+
+
+def _sampled(row: "Comparison", bar: float) -> tuple[str, str | None]:
+    shares = {
+        "Actor": unlabelled_share(row.unlabelled_actor, row.valid_actor),
+        "Mentalizer": unlabelled_share(row.unlabelled_mentalizer, row.valid_mentalizer),
+    }
+    role = max(shares, key=lambda role: shares[role])
+    too_many = shares[role] >= MOST_UNLABELLED
+    if row.kl_high is not None and row.kl_high < CLOSE_BELOW and not too_many:
+        return CLOSE, None
+    if _is_significant(row) and row.p_closest is not None and row.p_closest <= bar * (1 + 1e-9):
+        return DIFFERS, None
+    if too_many:
+        happened, cure = _CAUSES.get(row.unlabelled_cause or "", _UNREAD)
+        unlabelled = f"{shares[role]:.0%} of the {role}'s attempts have no label"
+        return CANNOT_TELL, f"{unlabelled}, mainly as they {happened}; {cure}"
+    if row.kl is None:
+        return CANNOT_TELL, "a role has no samples yet; run the sweep again"
+    if _is_significant(row):
+        problem = "the few attempts with no label could explain the gap"
+    else:
+        problem = "too few samples" + " for so many answers" * row.undersampled
+    return CANNOT_TELL, f"{problem}; try about {samples_needed(row):,} a role"
+
+
+def unlabelled_share(unlabelled: int | None, valid: int | None) -> float:
+    return unlabelled / (unlabelled + (valid or 0)) if unlabelled else 0.0
+
+
+def samples_needed(row: "Comparison") -> int:
+    """For the nearer of the two verdicts, if the gap is as it seems. To one figure."""
+    assert row.kl is not None and row.noise_floor is not None and row.noise_ceiling is not None
+    # The root of the score is like a distance, whose error falls with the root of the samples.
+    gap, close = math.sqrt(max(row.kl - row.noise_floor, 0)), math.sqrt(CLOSE_BELOW)
+    have = min(row.n_actor or 1, row.n_mentalizer or 1)
+    if row.kl_high is None:
+        needed = _SAMPLES_PER_ANSWER * max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
+    else:
+        to_differ = row.noise_ceiling / gap**2 if gap else math.inf
+        to_be_close = ((row.kl_high**0.5 - gap) / (close - gap)) ** 2 if gap < close else math.inf
+        needed = math.ceil(2 * have * min(to_differ, to_be_close))
+    needed = max(needed, 2 * have)
+    unit = 10 ** (len(str(needed)) - 1)
+    return int(math.ceil(needed / unit) * unit)
