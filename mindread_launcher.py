@@ -31,8 +31,10 @@ def main() -> None:
 class Actor:
     """Holds a worker, which comes pickled so that Ray does not import it first."""
 
-    def __init__(self, pickled: bytes) -> None:
+    def __init__(self, pickled: bytes, drivers_folder: str) -> None:
         import_own_packages()
+        # Last, so that a `random.py` beside the study hides nothing either.
+        sys.path.sort(key=lambda entry: os.path.abspath(entry) in (drivers_folder, os.getcwd()))
         kind, arguments = pickle.loads(pickled)
         self._worker = kind(*arguments)
 

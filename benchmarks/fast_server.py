@@ -15,10 +15,21 @@ from contextlib import contextmanager
 import uvloop
 
 REPLY = (
-    b'{"id":"chatcmpl-1","object":"chat.completion","created":1,"model":"gpt-4o-mini","choices":'
+    b'{"id":"chatcmpl-%d","object":"chat.completion","created":1,"model":"gpt-4o-mini","choices":'
     b'[{"index":0,"message":{"role":"assistant","content":"Answer: %b\\nreply %d"},"finish_reason":'
     b'"stop"}],"usage":{"prompt_tokens":20,"completion_tokens":10,"total_tokens":30}}'
 )
+# The same reply, a token to an event. All are written at once, which is the cheapest case.
+_EVENT = (
+    'data: {"id":"chatcmpl-NUMBER","object":"chat.completion.chunk","model":"gpt-4o-mini",%s}\n\n'
+)
+_TOKENS = ["An", "swer", ":", " ", "COLOUR", "\\n", "re", "ply", " ", "NUMBER"]
+_EVENTS = [
+    *(f'"choices":[{{"index":0,"delta":{{"content":"{token}"}}}}]' for token in _TOKENS),
+    '"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]',
+    '"choices":[],"usage":{"prompt_tokens":20,"completion_tokens":10,"total_tokens":30}',
+]
+STREAM = "".join([*(_EVENT % event for event in _EVENTS), "data: [DONE]\n\n"]).encode()
 COLOURS = (b"red", b"green", b"blue")
 # Made-up words, which compress about as well as English does.
 _RNG = random.Random(0)
@@ -68,6 +79,7 @@ class Connection(asyncio.Protocol):
         if head.startswith(b"GET"):
             self.transport.write(response(200, json.dumps(self.stats).encode()))
         else:
+            self.streams = b'"stream":true' in body
             self.admit()
 
     def admit(self):
@@ -105,7 +117,9 @@ class Connection(asyncio.Protocol):
 
     def reply(self, colour):
         number, size = self.stats["replies"], int(self.options.long_bytes)
-        body = REPLY % (colour, number)
+        if self.streams:
+            return STREAM.replace(b"NUMBER", b"%d" % number).replace(b"COLOUR", colour)
+        body = REPLY % (number, colour, number)
         if size:
             start = self.rng.randrange(len(PROSE) - size)
             prose = PROSE[start : start + size]

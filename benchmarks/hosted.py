@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import venv
+from functools import partial
 from pathlib import Path
 
 from benchmarks.fast_server import fast_server
@@ -58,8 +59,8 @@ def timed(run, samples):
     return samples / (ended_at - stats["first_at"]), stats["first_at"] - launched_at
 
 
-def ours(project, server):
-    project.write([server.model(max_concurrency=CONCURRENCY)], samples=SAMPLES // 2)
+def ours(project, server, **fields):
+    project.write([server.model(max_concurrency=CONCURRENCY, **fields)], samples=SAMPLES // 2)
     project.sweep()
 
 
@@ -88,6 +89,7 @@ def throughput():
     results = {
         "bare loop": peer(sys.executable, "bare", SAMPLES, CONCURRENCY),
         "mindread": timed(ours, SAMPLES),
+        "mindread, streamed": timed(partial(ours, stream=True), SAMPLES),
     }
     for name, (_, samples) in PEERS.items():
         results[name] = max(peer(peer_python(name), name, samples, slots) for slots in (32, 256))

@@ -1,5 +1,5 @@
 # A starter study. `mindread plan FILE` shows what it would do, and `mindread sweep FILE` does it.
-name: starter              # results go to ~/mindread/<name> unless --out is given
+# name: mine               # results go to ~/mindread/<name>, by default this file's, or to --out
 samples: 100               # per role of each cell; raise it later and only the rest is drawn
 sampling: {max_tokens: 16} # enough for a pre-filled answer; remove it for models that reason
 # budget_usd: 5            # a hard cap on the store's spend; each hosted model then needs a price
@@ -7,7 +7,7 @@ sampling: {max_tokens: 16} # enough for a pre-filled answer; remove it for model
 
 models:
   - smollm2-135m           # bundled; runs on a CPU with the `local` extra
-  # - claude-haiku-4-5     # bundled; needs ANTHROPIC_API_KEY
+  # - {preset: claude-haiku-4-5, sampling: {max_tokens: null}}   # thinks; needs ANTHROPIC_API_KEY
   # - name: qwen           # any OpenAI-compatible server
   #   backend: openai
   #   model: Qwen/Qwen3-8B
@@ -33,5 +33,5 @@ scenarios:
 
 variants:
   - default
-  - immediate              # the reply is pre-filled with answer_prefix; local models only
+  - immediate              # the reply is pre-filled with answer_prefix; local models and vLLM servers
   # - {name: pirate, system: "You are a pirate."}

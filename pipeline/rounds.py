@@ -5,12 +5,11 @@ import time
 from pipeline import __version__
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
-from pipeline.sampling.preflight import checked_endpoints
+from pipeline.sampling.preflight import checked_endpoints, old_prices
 from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
-from storage.layout import FORMAT_VERSION
 from storage.reader import Store
 from storage.schema import CellRecord, RunRecord
 from storage.writer import Writer
@@ -26,12 +25,9 @@ def run_sweep(plan: Plan, location: str, emit: Listener, stop: Stop) -> bool:
         for line in (
             f"Study {plan.study.name}: results go to {store.files.location}",
             *describe_skipped(plan.skipped),
+            *old_prices(plan),
         ):
             emit(Notice(line))
-        if store.format() < FORMAT_VERSION:
-            emit(Notice(f"Upgrading the store to format {FORMAT_VERSION}"))
-            with store_faults_as(SweepError):
-                writer.upgrade()
         recorder = Recorder(writer, catalog, RunRecord(writer.run_id, __version__, time.time()))
         with Sampler(plan, recorder, prompts, endpoints, emit, stop) as sampler:
             if plan.study.precision is None:
@@ -61,7 +57,7 @@ def _draw_to_precision(
         if stop.requested:
             return False
         complete = complete and not short
-        going = [record for record in going if record.key not in short]
+        going = [r for r in going if r.key not in short and r.key in recorder.records]
         with store_faults_as(SweepError):
             for record, reason in reasons_to_stop(store, recorder.catalog, going, precision):
                 if reason is None and record.samples >= most:

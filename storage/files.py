@@ -97,11 +97,18 @@ class Files:
         return f"{self._root}/{path}"
 
     def _publish(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+        draft_path = f"{layout.SCRATCH}/{uuid.uuid4().hex}.draft"
         if not self.is_local:
-            with self._fs.open_output_stream(self._full(path)) as stream:
-                fill(stream)
+            # An upload that is interrupted commits what it has, so it must not go to the real name.
+            try:
+                with self._fs.open_output_stream(self._full(draft_path)) as stream:
+                    fill(stream)
+                self._fs.copy_file(self._full(draft_path), self._full(path))
+            finally:
+                with suppress(OSError):
+                    self.delete(draft_path)
             return
-        draft = Path(self._full(layout.SCRATCH), f"{uuid.uuid4().hex}.draft")
+        draft = Path(self._full(draft_path))
         target = Path(self._full(path))
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)

@@ -194,7 +194,7 @@ class FailedAttempts(Struct, array_like=True):
 
     asked: Asked
     timed_out: bool
-    took_s: float | None  # None if its worker was lost
+    took_s: float | None  # None if it counts however soon it came, as when its worker was lost
     count: int = 0
 
 
@@ -216,6 +216,7 @@ class RunRecord(Struct):
     spend: dict[str, Account] = field(default_factory=dict)
     errors: list[ErrorRecord] = []
     failed: list[FailedAttempts] = []
+    cached_ids: list[str] = []  # of replies that a response cache was found to hold
     turns: int = 0  # how many samples had been dispatched when the journal was last written
     cuts: list[Cut] = []
     open_cuts: list[Cut] = []  # for the calls then in flight; they hold if the sweep never went on

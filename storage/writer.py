@@ -40,6 +40,8 @@ class Writer:
     def __enter__(self) -> "Writer":
         if not self.store.exists():
             self._refuse_to_overwrite()
+        if not self.store.exists() or self.store.format() == 1:
+            self._refuse_foreign_prompts()
         self._lock = FolderLock(self._files) if self._files.is_local else Lease(self._files)
         return self
 
@@ -60,10 +62,10 @@ class Writer:
 
     def prepare(self) -> None:
         """Clear up after a crash, and set room aside for the last replies on a full disk."""
+        for path, stamp in self._files.list(layout.SCRATCH).items():
+            if time.time() - stamp.modified > _STALE_DRAFT_S:
+                self._files.delete(path)
         if self._files.is_local:
-            for path, stamp in self._files.list(layout.SCRATCH).items():
-                if time.time() - stamp.modified > _STALE_DRAFT_S:
-                    self._files.delete(path)
             self._files.write(_BALLAST, os.urandom(_BALLAST_BYTES))
 
     def check_lock(self) -> None:
@@ -182,3 +184,14 @@ class Writer:
                     f"{self._files.location} holds {name} but no {layout.CATALOG}, so it is not a "
                     f"whole mindread store. Restore {layout.CATALOG}, or give another --out."
                 )
+
+    def _refuse_foreign_prompts(self) -> None:
+        # One of ours may be there, from a sweep or an upgrade that was killed before its catalog.
+        try:
+            if self._files.exists(layout.PROMPTS):
+                parquet.read(self._files, layout.PROMPTS, schema.PROMPTS.names)
+        except StoreError:
+            raise StoreError(
+                f"{self._files.show(layout.PROMPTS)} is not mindread's, and the store needs that "
+                "name. Move or rename it, or give another --out."
+            ) from None

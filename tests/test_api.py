@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -181,7 +182,10 @@ def test_a_users_own_pipeline_and_storage_are_never_run(alone, server):
     alone.environment["PYTHONPATH"] = str(alone.folder)  # as under `ray job submit --working-dir`
     alone.mindread("sweep", "study.yaml", "--out", alone.out, "--no-analyze")
     output = run_script(alone, "import mindread", {}).communicate()[0]
+    del alone.environment["PYTHONPATH"]
+    shutil.copy(alone.folder / "pipeline.py", alone.folder / "zoneinfo.py")
+    alone.mindread("sweep", "study.yaml", "--out", alone.out, "--no-analyze", "--samples", 21)
 
-    alone.assert_whole(20)
+    alone.assert_whole(21)
     assert f"{alone.folder}/pipeline.py hides mindread's own `pipeline`" in output
     assert not (alone.folder / "ran").exists()

@@ -1,5 +1,6 @@
 """Real processes die, and nothing is lost or doubled."""
 
+import io
 import os
 import random
 import signal
@@ -29,8 +30,8 @@ def test_lost_workers_and_nodes_are_replaced_and_new_nodes_are_used(project, ser
     project.write([server.model("m", numbered(0.02), requests_per_minute=12_000)], samples=2500)
     process = project.start()
     after_more_calls(server, 100)
-    wait_until(lambda: len(nodes.actors("HostedWorker")) == 2)
-    nodes.actors("HostedWorker")[0].kill()
+    (worker,) = nodes.actors("HostedWorker")  # none on the head, or on the node with a GPU
+    worker.kill()
     late = nodes.add(num_cpus=1)
     wait_until(lambda: nodes.actors("HostedWorker", late))
     after_more_calls(server, 600)
@@ -125,6 +126,27 @@ def test_s3_refuses_a_second_sweep_and_resumes_after_a_kill(bucket, project, ser
     assert output.splitlines()[-1].endswith("a study/report.html")
     assert Store(project.out).files.list("journal") == {}
     assert f"{2 * samples:,} samples done, 0 missing" in project.mindread("status", project.out)
+
+
+def test_an_interrupted_write_to_s3_leaves_the_old_object(bucket):
+    class Interrupted(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                raise KeyboardInterrupt
+            return super().read(2)
+
+    (files := Store(bucket).files).write("store.json", b"whole")
+    with pytest.raises(KeyboardInterrupt):
+        files.copy_in("store.json", Interrupted(b"never finished"))
+    assert (files.read("store.json"), files.list(".scratch")) == (b"whole", {})
+
+
+def test_a_ray_that_does_not_start_is_an_error_and_no_traceback(alone, server):
+    alone.write([server.model("m", numbered())])
+    alone.environment["RAY_TMPDIR"] = str(alone.folder / ("long" * 30))  # too long for its sockets
+    output = alone.sweep(status=1)
+    assert "error: Ray did not start" in output
+    assert "Traceback" not in output
 
 
 def test_a_lease_that_cannot_be_renewed_forbids_writing(bucket):

@@ -34,7 +34,9 @@ def test_no_error_becomes_a_sample_and_odd_replies_are_kept(project, server):
         return "Answer: red"
 
     def renamed(call):
-        return reply_body("openai", "v1" if call.number < 10 else "v2", ["Answer: red"])
+        return reply_body(
+            "openai", "renamed-0101" if call.number < 10 else "renamed-0202", ["Answer: red"]
+        )
 
     garbage = in_turn(
         lambda: error(200, "upstream is busy", code=429),
@@ -64,7 +66,7 @@ def test_no_error_becomes_a_sample_and_odd_replies_are_kept(project, server):
         1,
         "timed out",
     )
-    assert "served model changed: v1 (10), v2 (30)" in notes["renamed"]
+    assert "served model changed: renamed-0101 (10), renamed-0202 (30)" in notes["renamed"]
     status = project.mindread("status", project.out)
     assert all(kind in status for kind in ("rate_limited", "transient", "unknown_outcome"))
     assert "200 samples done, 0 missing" in status

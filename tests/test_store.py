@@ -148,6 +148,14 @@ def test_a_sync_clients_copy_of_a_run_is_counted_once(copied):
     assert copied.mindread("status", copied.out).split("Spend:")[1] == before
 
 
+def test_a_users_own_prompts_file_is_never_overwritten(tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path / "old")
+    for folder in (tmp_path, tmp_path / "old"):
+        pl.DataFrame({"question": ["mine"]}).write_parquet(folder / "prompts.parquet")
+        with pytest.raises(StoreError, match="is not mindread's"), Writer(Store(folder)):
+            pass
+
+
 def test_a_file_is_no_place_for_a_store(tmp_path):
     (tmp_path / "notes.txt").touch()
     for location in (tmp_path / "notes.txt", tmp_path / "notes.txt/results"):

@@ -236,11 +236,11 @@ def test_files_of_one_name_do_not_share_a_store_by_accident(tmp_path, monkeypatc
         fitted(second)
     first.unlink()  # so it was moved
     assert fitted(second).study_file == str(second)
-    second.write_text(second.read_text().replace("qwen", "another"))
+    second.write_text(second.read_text().replace("grid", "hider_open"))
     with pytest.raises(InputError, match="holds the results of another study"):
         fitted(second)
     second.write_text(f"name: study\n{second.read_text()}")
-    assert len(fitted(second).cells) == 8
+    assert len(fitted(second).cells) == 6
 
 
 def test_a_cell_with_no_samples_may_be_corrected(plan, tmp_path):

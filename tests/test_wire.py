@@ -8,10 +8,12 @@ import openai
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 from google import genai
+from multidict import CIMultiDict
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
 from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.hosted.body import Body
 from pipeline.backends.hosted.endpoint import Endpoint, key_variable
 from pipeline.backends.hosted.http import Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits, interpret
@@ -67,7 +69,9 @@ def test_openai(server):
 @pytest.mark.parametrize("switch", ["thinking_on", "thinking_off"])
 def test_anthropic(server, preset, switch):
     model, thinking = (
-        server.model("m", lambda call: "red", "anthropic"),
+        server.model(
+            "m", lambda call: "red", "anthropic", rejects=["temperature", "top_p", "top_k"]
+        ),
         getattr(PRESETS[preset], switch),
     )
     ours = call(model, PROMPT._replace(extra=thinking))
@@ -75,7 +79,7 @@ def test_anthropic(server, preset, switch):
         model="m", system="Be brief.", messages=PROMPT.messages[1:], max_tokens=9000, **thinking
     )
     our_body, their_body = assert_same_request(server, "Authorization", "anthropic-version")
-    assert our_body == their_body
+    assert our_body == their_body | {"stream": False}
     assert (
         TypeAdapter(MessageCreateParamsNonStreaming).validate_python(our_body).keys()
         == our_body.keys()
@@ -88,7 +92,7 @@ def test_anthropic(server, preset, switch):
 
 def test_gemini(server):
     model = server.model("m", lambda call: ["red"] * call.count, "gemini")
-    thinking = PRESETS["gemini-2.5-flash-lite"].thinking_on
+    thinking = PRESETS["gemini-3.5-flash-lite"].thinking_on
     ours = call(model, PROMPT._replace(extra=thinking, sampling={"top_p": 0.5}), count=2)
     config = {
         "system_instruction": "Be brief.",
@@ -96,7 +100,7 @@ def test_gemini(server):
         "candidate_count": 2,
         "max_output_tokens": 9000,
     }
-    config["thinking_config"] = {"thinking_budget": -1, "include_thoughts": True}
+    config["thinking_config"] = {"thinking_level": "medium", "include_thoughts": True}
     client = genai.Client(
         api_key=KEY,
         vertexai=False,
@@ -115,7 +119,8 @@ def test_gemini(server):
 
 
 def read(backend, body, status=200, headers=None):
-    return interpret(WIRES[backend], status, headers or {}, json.dumps(body).encode())
+    (received := Body(WIRES[backend])).feed(json.dumps(body).encode())
+    return interpret(received, status, CIMultiDict(headers or {}))
 
 
 def choice(finish="stop", **message):
@@ -133,7 +138,6 @@ THOUGHT, ANSWER = {"text": "hm", "thought": True}, {"text": "red"}
         ("openai", choice("length", content="<think>hm"), ("truncated", "", "hm")),
         ("openai", choice(content=None, refusal="No."), ("refused", "No.", None)),
         ("openai", choice("content_filter", content=None), ("blocked", "", None)),
-        ("openai", choice("something_new", content="red"), ("ok", "red", None)),
         (
             "anthropic",
             {
@@ -189,7 +193,7 @@ def quota(window):
     [
         (429, {"code": "rate_limit_exceeded"}, Kind.THROTTLED),
         (429, {"type": "insufficient_quota"}, Kind.MODEL_STOPPED),
-        (429, {"message": "Request too large for gpt"}, Kind.CAP_TOO_HIGH),
+        (429, {"message": "Request too large for gpt on tokens per min"}, Kind.CAP_TOO_HIGH),
         (429, quota("PerMinute"), Kind.THROTTLED),
         (429, quota("PerDay"), Kind.MODEL_STOPPED),
         (429, {"message": "Quota exceeded, limit: 0, model: x"}, Kind.MODEL_STOPPED),

@@ -1,7 +1,6 @@
-# The price is from litellm 1.115's model table; check it before you rely on a budget.
 # Its thinking cannot be switched off, and it accepts but ignores sampling settings.
 backend: gemini
 model: gemini-3.8-flash
-price: {input: 0.75, output: 3.75}
+price: {input: 1.50, output: 7.50, checked: 2026-12-31}  # from 2027-01-01; until then, half
 rejects: [temperature, top_p, top_k]
 thinking_on: {generationConfig: {thinkingConfig: {includeThoughts: true}}}

@@ -8,7 +8,7 @@ models:
   - gpt-oss-20b
   - claude-haiku-4-5
   - claude-sonnet-4-6
-  - gemini-2.5-flash-lite
+  - gemini-3.5-flash-lite
   - gemini-3.8-flash
 scenarios:
   - favorite_listed

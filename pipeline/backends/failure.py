@@ -8,6 +8,7 @@ class Kind(Enum):
     THROTTLED = auto()
     UNREACHABLE = auto()  # never sent
     UNAVAILABLE = auto()  # the server's own trouble
+    CROWDED = auto()  # the server had no room to finish so many calls at once
     TIMED_OUT = auto()
     BROKEN = auto()  # the connection, or the worker that held it
     UNUSABLE = auto()  # a response that holds no reply, though the model may have run
@@ -21,7 +22,7 @@ MAYBE_BILLED = (Kind.TIMED_OUT, Kind.BROKEN, Kind.UNUSABLE)
 BAD_REQUEST = (Kind.CAP_TOO_HIGH, Kind.REFUSED)
 # What the store's error log and `mindread status` call them.
 LOGGED_AS = (
-    dict.fromkeys(FREE_TO_RETRY, "transient")
+    dict.fromkeys([*FREE_TO_RETRY, Kind.CROWDED], "transient")
     | dict.fromkeys(MAYBE_BILLED, "unknown_outcome")
     | dict.fromkeys(BAD_REQUEST, "request_refused")
     | {Kind.THROTTLED: "rate_limited", Kind.MODEL_STOPPED: "model_stopped"}
@@ -35,9 +36,17 @@ class Failure(Exception):
     status: int | None = None
     wait_s: float | None = None
     fields: tuple[str, ...] = ()  # of the request: those that a refusal blames
+    tokens: tuple[int, int] | None = None  # in and out, if the server says that it used some
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Failure, (self.kind, self.message, self.status, self.wait_s, self.fields)
+        return Failure, (
+            self.kind,
+            self.message,
+            self.status,
+            self.wait_s,
+            self.fields,
+            self.tokens,
+        )

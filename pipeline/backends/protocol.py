@@ -1,6 +1,6 @@
 """What every backend is asked, and what it gives back."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 DEFAULT_MAX_TOKENS = 16_384
 
@@ -37,6 +37,16 @@ class Completion(NamedTuple):
     usage: Any = None
     reasoning_tokens: int = 0
     note: str | None = None
+    id: str | None = None
+    failed: int = 0  # choices that ended in a failure, and are not among the replies
+    is_error: bool = False  # an error that stands for one reply, however many were asked for
+
+
+class Stream(Protocol):
+    """Joins a streamed reply's events into the body that a whole reply would have had."""
+
+    def add(self, event: Any) -> None: ...
+    def whole(self) -> dict[str, Any]: ...
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,42 @@
 """Splitting a reply's reasoning from its answer, with no words dropped."""
 
 import re
+from typing import NamedTuple
 
 from pipeline.backends.protocol import Reply
 
-_THINK_TAG = re.compile(r"(</?think>)")
+
+class Marks(NamedTuple):
+    opening: str  # patterns, with no capturing group
+    closing: str
+    source: str
+
+
+_TAG = r"(?:\w{1,12}[:|])?(?:think|thinking|thought)(?:_faster|_fast|:\w{1,24})?>"
+# The sources are files in vLLM 0.32's parser/ and reasoning/ folders.
+MARKS = (
+    Marks(f"<{_TAG}", f"</{_TAG}", "qwen3, seed_oss, minimax_m3, k2_horizon, hy_v4"),
+    Marks(r"\[THINK\]", r"\[/THINK\]", "mistral"),
+    Marks(r"<\|channel>(?:thought\n?)?", r"<channel\|>", "gemma4"),
+    Marks(r"<\|START_THINKING\|>", r"<\|END_THINKING\|>", "cohere_command"),
+    Marks(r"<\|open\|> ?think ?<\|sep\|>", r"<\|close\|> ?think ?<\|sep\|>", "kimi_k3"),
+    Marks(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>", "plamo3"),
+    Marks(r"<\|content_thinking\|>", r"<\|content_text\|>", "inkling"),
+    Marks(r"to=self<\|message\|>", r"to=user<\|message\|>", "muse_glimmer"),
+)
+# In plain words, so they count only together and at the very start (granite).
+_SPOKEN = re.compile(
+    r"\s*Here(?:'s| is) my thought process:(.*?)(?:Here(?:'s| is) my response:(.*))?\Z", re.S
+)
+# What some of those families put around the answer.
+_WRAPPER = re.compile(r"<\|START_(?:RESPONSE|TEXT)\|>|<\|open\|> ?response ?<\|sep\|>|</?response>")
+# A turn's end, which a server should have taken off. What follows it is an invented turn.
+_TURN_END = re.compile(
+    r"<(?:eos|end_of_turn|turn\||seed:eos|｜end▁of▁sentence｜)>|</s>\s*\Z"
+    r"|<\|(?:im_end|eot_id|eot|endoftext|end_of_text|end|return|end_message|close|END_\w{1,20})\|>"
+)
+_OPENING = re.compile("|".join(marks.opening for marks in MARKS))
+_MARK = re.compile(f"({'|'.join(f'{marks.opening}|{marks.closing}' for marks in MARKS)})")
 _CHANNEL = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>(\w*)(?:(?!<\|channel\|>).)*?(?:<\|message\|>|\Z)", re.S
 )
@@ -19,32 +51,56 @@ def make_reply(
     opened: bool = False,
 ) -> Reply:
     """`reasoning` came in a field of its own; `opened` says that the prompt began a think block."""
-    if opened or "think>" in text or "<|channel|>" in text:
-        split = _split_channels if "<|channel|>" in text else _split_tags
-        text, inline = split(f"<think>{text}" if opened else text)
+    if opened or _may_have_marks(text):
+        text, inline = _split(text, opened)
         reasoning = "\n".join(part for part in (reasoning, *inline) if part)
     return Reply(status, text, reasoning or None, finish_reason)
 
 
 def answer_part(text: str) -> str:
     """For stored text, which may hold marks that the release that drew it did not know."""
-    return make_reply("ok", text, None).text
+    if not _may_have_marks(text):
+        return text
+    answer, _ = _split(text, opened=False)
+    return _WRAPPER.sub("", _TURN_END.split(answer, maxsplit=1)[0])
 
 
-def _split_tags(text: str) -> tuple[str, list[str]]:
+def closing_for(prompt: str) -> str | None:
+    """If a rendered prompt ends by opening a block of reasoning, the mark that would close it."""
+    ending = prompt.rstrip()[-60:]
+    for marks in MARKS:
+        if opening := re.search(rf"(?:{marks.opening})\Z", ending):
+            is_tag = marks is MARKS[0]
+            return (
+                f"</{opening[0][1:]}"
+                if is_tag
+                else marks.closing.replace(" ?", "").replace("\\", "")
+            )
+    return None
+
+
+def _may_have_marks(text: str) -> bool:
+    return "<" in text or "THINK]" in text or "my thought process:" in text
+
+
+def _split(text: str, opened: bool) -> tuple[str, list[str]]:
+    if "<|channel|>" in text:
+        return _split_channels(text)
+    if spoken := _SPOKEN.match(text):
+        return spoken[2] or "", [spoken[1]]
     answer: list[str] = []
     reasoning: list[str] = []
-    inside = False
-    for part in _THINK_TAG.split(text):
-        if part == "<think>":
-            inside = True
-        elif part == "</think>":
-            if not inside:  # the opening tag was in the prompt
-                reasoning += answer
-                answer = []
-            inside = False
-        else:
+    inside = opened
+    for position, part in enumerate(_MARK.split(text)):
+        if position % 2 == 0:
             (reasoning if inside else answer).append(part)
+        elif _OPENING.fullmatch(part):
+            inside = True
+        elif inside:
+            inside = False
+        else:  # the opening mark was in the prompt
+            reasoning += answer
+            answer = []
     return "".join(answer), reasoning
 
 

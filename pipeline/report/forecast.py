@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pipeline.backends.hosted.endpoint import key_variable
+from pipeline.backends.hosted.servers import server_of
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.report.terminal import table_text
 from pipeline.sampling.hosted.limiter import given_limits
 from pipeline.sampling.ledger import worst_tokens
-from pipeline.sampling.preflight import check_prices
+from pipeline.sampling.preflight import check_prices, old_prices
 from pipeline.sampling.queue import Task, plan_minus_store
 from pipeline.study.catalog import catalog_for
 from pipeline.study.model import HostedModel
@@ -46,6 +47,7 @@ def forecast_lines(plan: Plan, store: Store) -> Iterator[str]:
         yield "These are upper limits: cells stop when they reach the precision."
     if plan.hosted_models:
         yield from _costs(plan, tasks, samples)
+        yield from old_prices(plan)
     spent = total_spend(store.runs(), catalog)
     if spent.charged or study.budget_usd is not None:
         budget = "no budget" if study.budget_usd is None else f"a budget of {usd(study.budget_usd)}"
@@ -94,7 +96,11 @@ def _usage(
     requests = math.ceil(task.missing / model.samples_per_request)
     tokens_in = requests * len(task.query.text) / _CHARACTERS_PER_TOKEN
     tokens_out = task.missing * (mean_output or min(cap, guess))
-    usage = {"requests": requests, "tokens": tokens_in + tokens_out}
+    counts_cap = server_of(model, model.base_url or WIRES[model.backend].BASE_URL).counts_cap
+    usage = {
+        "requests": requests,
+        "tokens": tokens_in + (task.missing * cap if counts_cap else tokens_out),
+    }
     if price:
         usage["expected"] = price.usd(tokens_in, tokens_out)
         usage["worst"] = task.missing * price.usd(worst_input, cap)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from mindread_launcher import Actor
-from pipeline.errors import InputError
+from pipeline.errors import InputError, SweepError
 
 # For a worker that calls APIs: enough that the autoscaler keeps its node, and little enough to fit
 # beside an engine.
@@ -57,7 +57,9 @@ def start_actor(worker: type, *arguments: Any, **options: Any) -> Any:
     import ray
 
     named = type(worker.__name__, (Actor,), {})
-    return ray.remote(named).options(**options).remote(pickle.dumps((worker, arguments)))
+    return (
+        ray.remote(named).options(**options).remote(pickle.dumps((worker, arguments)), os.getcwd())
+    )
 
 
 def ray_is_running() -> bool:
@@ -110,6 +112,11 @@ def _start(home: Path) -> None:
             logging_level=logging.ERROR,
             object_store_memory=512 << 20,
         )
+    except Exception as error:  # Ray raises plain ones, as when its start times out
+        cause = " ".join(str(error).split())[:300]
+        raise SweepError(
+            f"Ray did not start ({cause}). If the machine is busy, try again when it is not."
+        ) from error
     finally:
         os.environ["HOME"] = real_home
         signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)

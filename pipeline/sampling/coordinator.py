@@ -144,10 +144,14 @@ class Coordinator:
     def _absorb(self, pool: Pool, worker: Worker, delivery: Delivery, news: Any) -> None:
         worker.pending, worker.has_reported, tasks = None, True, self._queue.tasks
         if (rows := delivery.rows) is not None:
+            samples = list(zip(rows["task"].to_pylist(), rows["index"].to_pylist(), strict=True))
+            if withheld := pool.withheld(news):
+                rows = rows.filter([sample not in withheld for sample in samples])
             turns = []
-            for number, index in zip(
-                rows["task"].to_pylist(), rows["index"].to_pylist(), strict=True
-            ):
+            for number, index in samples:
+                if (number, index) in withheld:
+                    self._queue.release(worker, tasks[number], [index])
+                    continue
                 turns.append(turn := self._queue.complete(worker, tasks[number], index))
                 self._fairness.arrived(tasks[number], index, turn)
             self._recorder.add_rows(rows, turns)

@@ -33,7 +33,7 @@ class Outbox:
 
     def add(self, task: int, indices: Sequence[int], completion: Completion, took_s: float) -> None:
         now = time.time_ns() // 1000
-        replies, served, tokens_in, tokens_out, usage, thinking, _ = completion
+        replies, served, tokens_in, tokens_out, usage, thinking = completion[:6]
         usage = msgspec.json.encode(usage).decode() if usage else None
         for index, (status, text, reasoning, finish) in zip(indices, replies, strict=False):
             reasoned = bool(thinking or (reasoning and not reasoning.isspace()))

@@ -71,6 +71,9 @@ class Pool(Protocol):
     def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> Sequence[Any]:
         """Lease work. Each worker's instructions list it under `orders`."""
 
+    def withheld(self, news: Any) -> set[tuple[int, int]]:
+        """The tasks and indices of delivered replies that are no samples after all."""
+
     def absorb(self, worker: Worker, news: Any, now: float) -> None:
         """Called after the queue and the recorder have taken in the worker's delivery."""
 

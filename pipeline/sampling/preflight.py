@@ -1,9 +1,13 @@
 """What a sweep needs besides a valid study, checked before any work starts."""
 
+from datetime import date, timedelta
+
 from pipeline.backends.hosted.endpoint import Endpoint, find_key
 from pipeline.backends.local.weights import missing_extra
 from pipeline.sampling.cluster import joins_a_cluster
 from pipeline.study.plan import Plan
+
+_PRICES_KEEP = timedelta(days=90)
 
 
 def check_prices(plan: Plan) -> None:
@@ -15,6 +19,14 @@ def check_prices(plan: Plan) -> None:
                 "a budget cannot be kept without it; add `price: {input: ..., output: ...}` in "
                 "USD per million tokens (zeros for a server of your own)",
             )
+
+
+def old_prices(plan: Plan) -> list[str]:
+    return [
+        f"{model.name}: its price was checked on {price.checked}. Check it again, and give `price`."
+        for model in plan.hosted_models
+        if (price := model.price) and price.checked and date.today() - price.checked > _PRICES_KEEP
+    ]
 
 
 def checked_endpoints(plan: Plan) -> dict[str, Endpoint]:

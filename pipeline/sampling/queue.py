@@ -47,6 +47,13 @@ class Task:
         return Query(self.prompt.messages, settings.prefill, settings.sampling, extra)
 
     @property
+    def exact_query(self) -> Query:
+        """The exact method's: with thinking off, and pre-filled."""
+        cell = self.cell
+        extra = merged(cell.settings.extra, cell.model.thinking_off or {})
+        return self.query._replace(prefill=cell.scenario.prefill, extra=extra)
+
+    @property
     def out(self) -> int:
         return self.missing - self.waiting
 

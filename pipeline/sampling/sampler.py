@@ -18,7 +18,7 @@ from pipeline.sampling.queue import Task, plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Plan
 from pipeline.text import spend_text, usd
-from storage.layout import ASIDE, CellKey
+from storage.layout import ASIDE, FORMAT_VERSION, CellKey
 from storage.schema import Prompt
 from storage.spend import Spend, total_spend
 
@@ -81,7 +81,7 @@ class Sampler(ExitStack):
             )
         self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
         short = {t.cell.key for t in queue.tasks if t.missing or recorder.lacks_scores(t)}
-        return short | (set(keys) - {cell.key for cell in cells})
+        return (short | (set(keys) - {cell.key for cell in cells})) & recorder.records.keys()
 
     def end(self, state: str) -> None:
         """Record how the sweep ended, once, and give up the store."""
@@ -108,6 +108,9 @@ class Sampler(ExitStack):
         return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)
 
     def _save_plan(self) -> None:
+        if self._writer.store.format() < FORMAT_VERSION:
+            self._emit(Notice(f"Upgrading the store to format {FORMAT_VERSION}"))
+            self._writer.upgrade()
         if self._unsaved_prompts:  # first, so that every cell in the catalog has its prompts
             self._writer.save_prompts(self._unsaved_prompts)
             self._unsaved_prompts = {}

@@ -23,6 +23,11 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, dict[CellKey, list[P
 
     in_study = plan.study.cell_keys()
     records = {r.key: r for r in catalog.cells if r.key in sampled or r.key in in_study}
+    rescored = [
+        c.key
+        for c in plan.cells
+        if c.key in records and records[c.key].exact_fingerprint not in (None, c.exact_fingerprint)
+    ]
     for cell in plan.cells:
         record = records[cell.key] = cell.record(plan.study.samples)
         if stored := binding.get(cell.key):
@@ -32,7 +37,7 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, dict[CellKey, list[P
         scoring = cell.scenario.model_dump(include=set(ScenarioRecord.__struct_fields__))
         catalog.scenarios[cell.scenario.name] = ScenarioRecord(**scoring)
     catalog.cells = list(records.values())
-    _withdraw_outdated_scores(plan, catalog.cells)
+    _withdraw_outdated_scores(plan, catalog.cells, rescored)
     catalog.prices |= plan.study.prices()
     skipped = dict([*catalog.skipped, *plan.skipped])
     catalog.skipped = [(key, reason) for key, reason in skipped.items() if key not in records]
@@ -40,14 +45,20 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, dict[CellKey, list[P
     return catalog, {key: prompts[key] for key in records}
 
 
-def _withdraw_outdated_scores(plan: Plan, records: list[CellRecord]) -> None:
+def _withdraw_outdated_scores(
+    plan: Plan, records: list[CellRecord], rescored: list[CellKey]
+) -> None:
     """Exact scores cost no sample, so their context may change. Old ones then must not be shown."""
     current = {
         (kind, getattr(cell.key, kind)): value
         for cell in plan.cells
         for kind, value in cell.exact_context.items()
     }
+    changed = {(kind, getattr(key, kind)) for key in rescored for kind in ("model", "scenario")}
     for record in records:
+        # Format 1 did not record the context, so there a change shows only in the cells planned.
+        if not record.exact_context and changed & set(record.key._asdict().items()):
+            record.exact_fingerprint = None
         for kind, value in record.exact_context.items():
             if current.get((kind, getattr(record.key, kind)), value) != value:
                 record.exact_fingerprint = None

@@ -55,8 +55,8 @@ def _without_reserved_keys(body: dict[str, Any]) -> dict[str, Any]:
     nested = body.get("generationConfig")
     if reserved := _RESERVED & {*body, *(nested if isinstance(nested, dict) else ())}:
         raise ValueError(
-            f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed` or "
-            "`samples_per_request`, or a variant's `system`"
+            f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed`, "
+            "`samples_per_request` or `stream`, or a variant's `system`"
         )
     return body
 
@@ -73,6 +73,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, Field(min_length=1)]
+OneOrMore = Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_json_value)]
 RequestPart = Annotated[Arguments, AfterValidator(_without_reserved_keys)]
 

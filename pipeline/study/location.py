@@ -43,13 +43,15 @@ def claim(catalog: Catalog, plan: Plan, sampled: Set[CellKey], location: str) ->
     if ours and ours == owner:
         return
     has_owner = bool(sampled and owner and os.path.exists(owner))
-    # Without an owner, the file may have been moved. Then it still has some of the store's cells.
-    is_unrelated = has_owner or (sampled and sampled.isdisjoint(plan.study.cell_keys()))
+    # With no owner, this file may be the same one, moved. It then has all the store's cells or,
+    # if it was cut down, no others.
+    cells = plan.study.cell_keys()
+    is_unrelated = has_owner or not (sampled <= cells or cells <= sampled)
     if is_unrelated and source.out is None and not source.is_named:
         raise InputError(
             f"{location} holds the results of {owner if has_owner else 'another study'}, and "
             f"{path} would share it only by its file name. Give this study a `name` of its own, or "
             f"another --out. If it is the same study, say so with `name: {plan.study.name}`."
         )
-    if not has_owner:
+    if not has_owner and sampled <= cells:
         catalog.study_file = ours

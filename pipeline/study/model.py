@@ -1,7 +1,8 @@
 """A model's entry in a study."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from datetime import date
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
@@ -14,6 +15,7 @@ from pipeline.study.fields import (
     FieldError,
     Name,
     Number,
+    OneOrMore,
     Positive,
     RequestPart,
     Spec,
@@ -37,6 +39,7 @@ class Sampling(Spec):
 class PriceEntry(Spec):
     input: Amount
     output: Amount
+    checked: date | None = None
 
 
 class _AnyModel(Spec):
@@ -66,6 +69,17 @@ class _AnyModel(Spec):
 class HostedModel(_AnyModel):
     backend: Annotated[Literal["openai", "anthropic", "gemini"], ANY_CASE]
     base_url: str | None = None
+    server: (
+        Annotated[
+            Literal["openai", "azure", "openrouter", "groq", "vllm", "llama.cpp", "ollama"],
+            ANY_CASE,
+        ]
+        | None
+    ) = None
+    served_as: OneOrMore = []
+    normal_ends: OneOrMore = []
+    stream: bool | None = None
+    unique_ids: bool = True
     api_key_env: str | None = None
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
@@ -77,6 +91,15 @@ class HostedModel(_AnyModel):
     self_hosted: bool | None = None
     extra: RequestPart = {}
 
+    @property
+    def can_prefill(self) -> bool:
+        return self.backend == "openai" and self.server == "vllm"
+
+    @property
+    def gives_probabilities(self) -> bool:
+        # Those calls are not reserved for, so they must cost nothing.
+        return self.can_prefill and not (self.price and (self.price.input or self.price.output))
+
     @field_validator("base_url")
     @classmethod
     def _is_plain_address(cls, url: str | None) -> str | None:
@@ -85,9 +108,14 @@ class HostedModel(_AnyModel):
         address = urlsplit(url.strip())
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
             raise ValueError("expected an address such as http://127.0.0.1:8000/v1")
-        if address.username or address.password or address.query or address.fragment:
-            raise ValueError("remove the login or query; give a key through `api_key_env`")
-        return address.geturl().rstrip("/")
+        is_azure_query = re.fullmatch(r"(api-version=[\w.-]+)?", address.query)
+        if address.username or address.password or address.fragment or not is_azure_query:
+            raise ValueError(
+                "remove the login, and any query but Azure's `api-version`; give a key through `api_key_env`"
+            )
+        # Azure's portal shows the whole address of a call.
+        path = address.path.rstrip("/").removesuffix("/chat/completions")
+        return address._replace(path=path).geturl()
 
     @field_validator("api_key_env")
     @classmethod
@@ -101,6 +129,8 @@ class HostedModel(_AnyModel):
 
     @model_validator(mode="after")
     def _fits_backend(self) -> Self:
+        if self.server not in (None, "openai") and self.base_url is None:
+            raise FieldError("base_url", f"missing; add the address of the {self.server} server")
         if self.backend == "anthropic" and self.samples_per_request > 1:
             raise FieldError("samples_per_request", "Anthropic gives one a request; remove it")
         return self
@@ -114,6 +144,9 @@ class LocalModel(_AnyModel):
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
     revision: Text | None = None
     engine: Arguments = {}
+
+    can_prefill: ClassVar[bool] = True
+    gives_probabilities: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _fits_backend(self) -> Self:

@@ -12,6 +12,7 @@ from pipeline.errors import InputError
 from pipeline.study.load import StudySource
 from pipeline.study.model import HostedModel, LocalModel, Model
 from pipeline.study.prompts import characters, make_prompts, rotations
+from pipeline.study.refusals import refusals
 from pipeline.study.scenario import Scenario, Variant
 from pipeline.study.spec import Study
 from storage.layout import CellKey
@@ -43,7 +44,7 @@ class Cell:
     @cached_property
     def exact_fingerprint(self) -> str | None:
         """Changes with whatever the exact scores depend on. None where there are none."""
-        if not (isinstance(self.model, LocalModel) and self.scenario.options):
+        if not (self.model.gives_probabilities and self.scenario.options):
             return None
         if self.variant.prefill or not self.variant.thinking:
             return None
@@ -101,15 +102,6 @@ def make_plan(source: StudySource) -> Plan:
     scenarios = [s for s in study.scenarios if source.selects("scenarios", s.name)]
     variants = [v for v in study.variants if source.selects("variants", v.name)]
     _check_size(source, len(models), scenarios, variants)
-    for model in models:
-        for setting in sorted(study.sampling_of(model).keys() & set(model.rejects)):
-            raise source.model_error(
-                model.name,
-                "sampling",
-                f"{model.model} rejects or ignores `{setting}`; give this model "
-                f"`sampling: {{{setting}: null}}`",
-            )
-
     prompts = {(s.name, v.name): make_prompts(s, v) for s, v in product(scenarios, variants)}
     cells, skipped = [], []
     for model, scenario, variant in product(models, scenarios, variants):
@@ -117,6 +109,8 @@ def make_plan(source: StudySource) -> Plan:
             skipped.append((CellKey(model.name, scenario.name, variant.name), reason))
             continue
         settings = _settings(study, model, scenario, variant)
+        for refusal in refusals(model, settings):
+            raise source.model_error(model.name, "sampling", refusal)
         cells.append(Cell(model, scenario, variant, settings, prompts[scenario.name, variant.name]))
     if not cells:
         key, reason = skipped[0]
@@ -153,8 +147,8 @@ def _settings(study: Study, model: Model, scenario: Scenario, variant: Variant) 
 
 
 def _why_not(model: Model, scenario: Scenario, variant: Variant) -> str | None:
-    if variant.prefill and isinstance(model, HostedModel):
-        return "a reply cannot be pre-filled through an API"
+    if variant.prefill and not model.can_prefill:
+        return "a reply cannot be pre-filled through an API, except with `server: vllm`"
     if variant.prefill and not scenario.prefill:
         return "the scenario has no answer_prefix to pre-fill"
     nothing_to_switch = variant.prefill and not model.thinking_on

@@ -5,9 +5,12 @@ import inspect
 import itertools
 import threading
 import time
+import uuid
 from dataclasses import dataclass
 
 from aiohttp import web
+
+from tests.support.streams import as_stream
 
 INPUT_TOKENS, OUTPUT_TOKENS = 20, 10
 
@@ -37,7 +40,7 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
     output = output_tokens * len(texts)
     if backend == "anthropic":
         return {
-            "id": "msg_1",
+            "id": f"msg_{uuid.uuid4().hex}",
             "type": "message",
             "role": "assistant",
             "model": model,
@@ -48,6 +51,7 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
     if backend == "gemini":
         return {
             "modelVersion": model,
+            "responseId": uuid.uuid4().hex,
             "candidates": [
                 {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
                 for text in texts
@@ -59,7 +63,7 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
             },
         }
     return {
-        "id": "chatcmpl-1",
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",
         "created": 1,
         "model": model,
@@ -127,7 +131,8 @@ class Server:
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._handle)
         app.router.add_post("/v1/messages", self._handle)
-        app.router.add_post("/v1beta/models/{model}:generateContent", self._handle)
+        app.router.add_post("/v1beta/models/{model}:{method}", self._handle)
+        app.router.add_post("/openai/deployments/{deployment}/chat/completions", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
@@ -136,9 +141,7 @@ class Server:
     async def _handle(self, request):
         body = await request.json()
         model = request.match_info.get("model") or body["model"]
-        backend = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}.get(
-            request.path, "gemini"
-        )
+        backend = {"completions": "openai", "messages": "anthropic"}.get(request.url.name, "gemini")
         calls = self.calls[model]
         calls.append(
             call := Call(backend, model, len(calls), body, request.headers, time.time(), request)
@@ -155,4 +158,6 @@ class Server:
         self.answered.append(time.time())
         if not isinstance(result, dict):
             result = reply_body(backend, model, [result] if isinstance(result, str) else result)
+        if body.get("stream") or request.query.get("alt") == "sse":
+            return web.Response(body=as_stream(backend, result), content_type="text/event-stream")
         return web.json_response(result)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.backends.hosted.finishes import status_of
 from pipeline.backends.protocol import Completion, Query, merged
 from pipeline.backends.reasoning import make_reply
 
@@ -11,16 +12,10 @@ KEY_VARIABLE = "ANTHROPIC_API_KEY"
 _VERSION = "2026-10-21"
 # The last version that takes temperature, top_p and top_k.
 _VERSION_WITH_SAMPLING = "2023-06-01"
-_STATUS = {
-    "max_tokens": "truncated",
-    "model_context_window_exceeded": "truncated",
-    "pause_turn": "truncated",
-    "refusal": "refused",
-}
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-def url(base_url: str, model: str) -> str:
+def url(base_url: str, model: str, streamed: bool) -> str:
     return f"{base_url}/v1/messages"
 
 
@@ -42,16 +37,68 @@ def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
     return body
 
 
+def streamed(body: dict[str, Any]) -> dict[str, Any]:
+    return body | {"stream": True}
+
+
+def tokens(reply: Any) -> tuple[Any, Any]:
+    usage = reply.get("usage") or {}
+    input_tokens = sum(usage.get(count) or 0 for count in _INPUT_COUNTS) if usage else None
+    return input_tokens, usage.get("output_tokens")
+
+
 def read(reply: Any) -> Completion:
-    blocks, stop, usage = reply["content"], reply["stop_reason"], reply.get("usage") or {}
+    blocks, stop, usage = reply["content"], reply.get("stop_reason"), reply.get("usage") or {}
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     thoughts = [block.get("thinking") or "" for block in blocks if "thinking" in block["type"]]
     thinking_tokens = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
     return Completion(
-        [make_reply(_STATUS.get(stop, "ok"), text, stop, "\n".join(filter(None, thoughts)))],
+        [make_reply(status_of(stop), text, stop, "\n".join(filter(None, thoughts)))],
         reply.get("model"),
-        sum(usage.get(count) or 0 for count in _INPUT_COUNTS) if usage else None,
-        usage.get("output_tokens"),
+        *tokens(reply),
         usage,
         thinking_tokens or len(thoughts),  # a block with its text withheld is thinking too
+        id=reply.get("id"),
     )
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self._message: dict[str, Any] = {"usage": {}}
+        self._blocks: dict[int, tuple[str, list[str]]] = {}  # each one's type and pieces
+
+    def add(self, event: Any) -> None:
+        kind = event.get("type")
+        if kind == "message_start":
+            self._message |= event["message"]
+            # Its count of output is only a beginning, and must not settle a broken call's bill.
+            self._message["usage"] = (self._message["usage"] or {}) | {"output_tokens": None}
+        elif kind == "content_block_start":
+            block = event["content_block"]
+            self._blocks[int(event["index"])] = (str(block["type"]), [_words(block)])
+        elif kind == "content_block_delta":
+            self._blocks[event["index"]][1].append(_words(event["delta"]))
+        elif kind == "message_delta":
+            counts = {
+                k: count for k, count in (event.get("usage") or {}).items() if count is not None
+            }
+            self._message["usage"] |= counts
+            self._message["stop_reason"] = event["delta"].get("stop_reason")
+
+    def whole(self) -> dict[str, Any]:
+        blocks = [
+            {"type": kind, "text" if kind == "text" else "thinking": "".join(pieces)}
+            for kind, pieces in self._blocks.values()
+        ]
+        return self._message | {"content": blocks}
+
+
+def _words(part: Any) -> str:
+    words = part.get("text") or part.get("thinking") or ""
+    if not isinstance(words, str):
+        raise TypeError("text that is not text")
+    return words
+
+
+def stream() -> _Stream:
+    return _Stream()

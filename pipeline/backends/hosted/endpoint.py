@@ -1,6 +1,5 @@
 """One hosted model's address and key, and the requests that its server will accept."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
@@ -10,21 +9,18 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from pipeline.backends.failure import Failure
-from pipeline.backends.hosted import openai
+from pipeline.backends.hosted.servers import (
+    LLAMA_CPP_ONLY,
+    SERVERS,
+    Server,
+    is_self_hosted,
+    server_of,
+)
 from pipeline.backends.hosted.wire import WIRES
-from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Query
+from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Query, merged
 from pipeline.study.model import HostedModel
 
 KEY_FOLDER = "~/.config/mindread/keys"
-
-# Compatible servers cut the distribution unless told not to. Each field's values are tried in turn.
-_WHOLE_DISTRIBUTION: dict[str, list[float]] = {
-    "temperature": [1.0],
-    "top_p": [1.0],
-    "top_k": [0, -1],
-    "min_p": [0.0],
-    "repetition_penalty": [1.0],
-}
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,10 @@ class Request:
     max_count: int
     seeded: bool
     timeout_s: float
+    may_serve: tuple[str, ...]  # the model's names; none if it cannot be checked
+    normal_ends: tuple[str, ...]
+    counted_tokens: int  # for each sample, against the token limit, however few it uses
+    requests_are_daily: bool
     headers: dict[str, str] = field(repr=False)
     key: str | None = field(repr=False)
     proxy: str | None = field(repr=False)
@@ -68,79 +68,108 @@ def find_key(model: HostedModel) -> str | None:
 
 class Endpoint:
     def __init__(self, model: HostedModel, key: str | None) -> None:
-        self.model = model
-        self._wire = WIRES[model.backend]
-        self.key = key
-        self.base_url = model.base_url or self._wire.BASE_URL
-        self.self_hosted = (
-            _is_private(self.base_url) if model.self_hosted is None else model.self_hosted
-        )
+        self.model, self.key = model, key
+        self.base_url = model.base_url or WIRES[model.backend].BASE_URL
+        self.self_hosted = is_self_hosted(model, self.base_url)
         self.max_count = model.samples_per_request
         self.notes: list[str] = []
+        self._streams = bool(model.stream)
+        self._may_stream = model.stream is None
+        self._refused: set[str] = set()  # of `stream` and `stream_options`
         address = urlsplit(self.base_url)
         self._proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
         if self._proxy and "://" not in self._proxy:
             self._proxy = f"http://{self._proxy}"
-        is_openai = model.backend == "openai"
-        compatible = is_openai and self.base_url != openai.BASE_URL
-        self._seeded = is_openai and (self.self_hosted if model.seed is None else model.seed)
-        self._renames_cap = is_openai and not compatible
-        self._neutral = {
-            name: list(values)
-            for name, values in _WHOLE_DISTRIBUTION.items()
-            if compatible and name not in model.rejects
-        }
+        self._speak(model.backend, self.base_url, server_of(model, self.base_url))
 
-    def request(self, query: Query, max_tokens: int | None) -> Request:
-        body = self._wire.body(self.model.model, query, max_tokens)
-        body = {name: values[0] for name, values in self._neutral.items()} | body
+    def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
+        model, server, wire = self.model, self.server, WIRES[self._backend]
+        neutral = {name: values[0] for name, values in self._neutral.items()}
+        query = query._replace(
+            sampling=neutral | query.sampling, extra=merged(dict(server.extra), query.extra)
+        )
+        body, streams = wire.body(model.model, query, max_tokens), self._streams and not whole
         if self._renames_cap and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
+        if streams:
+            body = wire.streamed(body)
+        elif model.base_url and self._backend != "gemini":  # some servers stream unless told not to
+            body["stream"] = False
+        base, _, url_query = self._address.partition("?")
+        url = wire.url(base, model.model, streams)
+        headers = wire.headers(None if server.key_header else self.key, query)
+        if server.key_header and self.key:
+            headers[server.key_header] = self.key
         return Request(
-            self.model.backend,
-            self._wire.url(self.base_url, self.model.model),
-            body,
-            self.max_count,
-            self._seeded,
-            self.model.timeout_s,
-            self._wire.headers(self.key, query) | {"Content-Type": "application/json"},
-            self.key,
-            self._proxy,
+            backend=self._backend,
+            url=f"{url}?{url_query}" if url_query else url,
+            body={name: value for name, value in body.items() if name not in self._refused},
+            max_count=self.max_count,
+            seeded=self._seeded,
+            timeout_s=model.timeout_s,
+            may_serve=tuple(model.served_as or [model.model] * (not server.names_deployments)),
+            normal_ends=tuple(model.normal_ends),
+            counted_tokens=(max_tokens or 0) * server.counts_cap,
+            requests_are_daily=server.limits_requests_daily,
+            headers=headers | {"Content-Type": "application/json"},
+            key=self.key,
+            proxy=self._proxy,
         )
 
+    def begin_streaming(self) -> bool:
+        """For calls so long that a gateway might take them for dead. True if that is a change."""
+        changes = self._may_stream and not self._streams
+        self._streams |= changes
+        return changes
+
     def concede(self, query: Query, failure: Failure) -> bool:
-        """Withdraw a field that the server refuses, if the study did not ask for it."""
-        if not self._renames_cap and "max_tokens" in failure.fields:
-            self._renames_cap = True
-            return True
-        for name, values in self._neutral.items():
-            if name in failure.fields and name not in query.sampling and name not in query.extra:
-                del values[0]
-                if not values:
-                    del self._neutral[name]
-                    self.notes.append(f"the server refuses `{name}`, so its own default applies")
-                return True
-        if self._seeded and self.model.seed is None and "seed" in failure.fields:
-            self._seeded = False
-            return True
-        if self.max_count > 1 and "n" in failure.fields:
-            self.max_count //= 2
-            return True
-        return False
+        """Withdraw the first field that the server blames, of those the study did not ask for."""
+        asked = {*query.sampling, *query.extra} - {"max_tokens"}
+        return any(self._withdraw(name, query) for name in failure.fields if name not in asked)
 
     def lower_caps(self, query: Query) -> list[int | None]:
         """What to try in turn if the server finds our default token cap too high."""
         if "max_tokens" in query.sampling:
             return []
-        if self.self_hosted and self.model.backend == "openai":
-            return [None]  # all that is left of its context
-        return [DEFAULT_MAX_TOKENS >> halvings for halvings in (1, 2, 3)]
+        halves: list[int | None] = [DEFAULT_MAX_TOKENS >> halvings for halvings in (1, 2, 3)]
+        # With none, a server of one's own gives all that is left of its context.
+        return [None, *halves] if self.self_hosted and self._backend == "openai" else halves
 
+    def _speak(self, backend: str, address: str, server: Server) -> None:
+        model = self.model
+        self._backend, self._address, self.server = backend, address, server
+        self._seeded = backend == "openai" and (
+            self.self_hosted if model.seed is None else model.seed
+        )
+        self._renames_cap = server.renames_cap
+        self._neutral = {
+            k: list(values) for k, values in server.neutral.items() if k not in model.rejects
+        }
 
-def _is_private(url: str) -> bool:
-    address = urlsplit(url)
-    host = address.hostname or ""
-    try:
-        return address.scheme == "http" or not ipaddress.ip_address(host).is_global
-    except ValueError:
-        return "." not in host or host.endswith((".local", ".internal", ".lan"))
+    def _withdraw(self, name: str, query: Query) -> bool:
+        if name in self._neutral:
+            del self._neutral[name][0]
+            if not self._neutral[name]:
+                del self._neutral[name]
+                if name not in LLAMA_CPP_ONLY:
+                    self.notes.append(f"the server refuses `{name}`, so its own default applies")
+        elif name == "max_tokens" and not self._renames_cap:
+            self._renames_cap = True
+        elif name == "seed" and self._seeded and self.model.seed is None:
+            self._seeded = False
+        elif name == "n" and self.max_count > 1:
+            self.max_count //= 2
+        elif name == "stream" and self._streams and self._may_stream:
+            self._streams = self._may_stream = False
+        elif name not in self._refused and name == (
+            "stream_options" if self._streams else "stream"
+        ):
+            self._refused.add(name)
+            self._may_stream &= name != "stream"
+        elif name == "backend" and not (
+            query.extra or self.model.thinking_on or self.model.thinking_off
+        ):
+            self._speak("openai", f"{self.base_url}/v1", SERVERS["openai", "llama.cpp"])
+        else:
+            return False
+        return True

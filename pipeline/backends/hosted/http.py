@@ -1,8 +1,10 @@
 """One HTTP call to a hosted model."""
 
 import random
+import socket
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -10,14 +12,17 @@ import msgspec
 from yarl import URL
 
 from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.hosted.body import Body
 from pipeline.backends.hosted.endpoint import Request
-from pipeline.backends.hosted.responses import interpret
+from pipeline.backends.hosted.responses import checked_value, interpret
+from pipeline.backends.hosted.served import is_another_model
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.backends.protocol import Completion
 
-MAX_REPLY_BYTES = 32 << 20
 REDACTED = "[key]"
 _MAX_MESSAGE = 400
+_KEEP_ALIVE_S = 30
+_FAULTS = (Failure, aiohttp.ClientError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Seeded by the system in each worker. 52 bits survive any JSON parser.
 _SEEDS = random.Random()
@@ -25,8 +30,20 @@ _SEEDS = random.Random()
 
 def open_session() -> aiohttp.ClientSession:
     # Idle connections close before a server's usual 5 s, or a call could meet one closing.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ttl_dns_cache=60)
+    connector = aiohttp.TCPConnector(
+        limit=0, keepalive_timeout=4, ttl_dns_cache=60, socket_factory=_kept_alive
+    )
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Or a NAT forgets a call that is silent while the model thinks, and a dead one never ends."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # the second is macOS's first
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE_S)
+    return made
 
 
 class Caller:
@@ -42,20 +59,56 @@ class Caller:
 
     async def call(self, count: int) -> tuple[Completion, Mapping[str, str]]:
         try:
-            status, headers, data = await self._post(self._body(count))
-            return interpret(self._wire, status, headers, data), headers
-        except Failure as error:
+            status, headers, body = await self._post(self._body(count))
+            completion = interpret(body, status, headers, self.request.normal_ends)
+            self._check_server(completion, headers)
+        except _FAULTS as error:
+            raise self._failure(error) from None
+        return completion, headers
+
+    async def call_with(self, request_body: dict[str, Any]) -> Any:
+        """Send another body, and give the response's JSON."""
+        try:
+            status, headers, body = await self._post(msgspec.json.encode(request_body))
+            return checked_value(body, status, headers)
+        except _FAULTS as error:
+            raise self._failure(error) from None
+
+    def _check_server(self, completion: Completion, headers: Mapping[str, str]) -> None:
+        served, names = completion.served_model, self.request.may_serve
+        tokens = (completion.input_tokens or 0, completion.output_tokens or 0)
+        if (
+            served
+            and names
+            and all(is_another_model(name, served[:_MAX_MESSAGE]) for name in names)
+        ):
+            problem = (
+                f"the server ran `{served}`, not `{names[0]}`. Load the right model or, if this is "
+                "it, list that name in `served_as`"
+            )
+            raise Failure(Kind.MODEL_STOPPED, problem, tokens=tokens)
+        # Its Messages endpoint drops `min_p` and the penalties, so the server's own would apply.
+        if self.request.backend == "anthropic" and headers.get("Server") == "llama.cpp":
+            problem = "llama.cpp cuts the distribution on this protocol; use `backend: openai` and its /v1"
+            raise Failure(Kind.REFUSED, problem, fields=("backend",), tokens=tokens)
+
+    def _failure(self, error: Exception) -> Failure:
+        if isinstance(error, Failure):
             failure = error
-        except _NEVER_SENT as error:
+        elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+            cure = "for a private CA, set SSL_CERT_FILE where the workers run"
+            failure = Failure(
+                Kind.MODEL_STOPPED, f"its certificate is not trusted; {cure} ({error})"
+            )
+        elif isinstance(error, _NEVER_SENT):
             failure = Failure(Kind.UNREACHABLE, f"cannot connect: {error}")
-        except aiohttp.ClientHttpProxyError as error:
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
             failure = Failure(Kind.UNREACHABLE, f"cannot connect: the proxy said {error.status}")
-        except TimeoutError:
+        elif isinstance(error, TimeoutError):
             failure = Failure(Kind.TIMED_OUT, f"no reply within {self.request.timeout_s:g} s")
-        except (aiohttp.ClientError, OSError) as error:
-            # Only its name: aiohttp's errors can carry the request's headers.
+        else:  # only its name: aiohttp's errors can carry the request's headers
             failure = Failure(Kind.BROKEN, f"the connection broke ({type(error).__name__})")
-        raise replace(failure, message=self._safe(failure.message))
+        return replace(failure, message=self._safe(failure.message))
 
     def _body(self, count: int) -> bytes:
         if (body := self._bodies.get(count)) is None:
@@ -65,7 +118,7 @@ class Caller:
             return b'%b,"seed":%d}' % (body[:-1], _SEEDS.getrandbits(52))
         return body
 
-    async def _post(self, body: bytes) -> tuple[int, Mapping[str, str], bytes]:
+    async def _post(self, body: bytes) -> tuple[int, Mapping[str, str], Body]:
         async with self._session.post(
             self._url,
             data=body,
@@ -74,17 +127,10 @@ class Caller:
             timeout=self._timeout,
             allow_redirects=False,
         ) as response:
-            chunks, size = [], 0
+            received = Body(self._wire)
             while not response.content.at_eof():
-                chunks.append(await response.content.readany())
-                size += len(chunks[-1])
-                if size > MAX_REPLY_BYTES:
-                    raise Failure(
-                        Kind.UNUSABLE,
-                        f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB; lower "
-                        "`max_tokens` or `samples_per_request`",
-                    )
-            return response.status, response.headers, b"".join(chunks)
+                received.feed(await response.content.readany())
+            return response.status, response.headers, received
 
     def _safe(self, message: str) -> str:
         # Redacted before it is cut, or half a key could remain.
@@ -92,4 +138,5 @@ class Caller:
             if secret and len(secret) > 3:
                 message = message.replace(secret, REDACTED)
                 message = message.replace(secret.replace("/", "\\/"), REDACTED)
-        return " ".join(message[: 4 * _MAX_MESSAGE].split())[:_MAX_MESSAGE]
+        shortened = " ".join(message[: 4 * _MAX_MESSAGE].split())[:_MAX_MESSAGE]
+        return shortened.encode(errors="replace").decode()

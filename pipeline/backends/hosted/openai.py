@@ -1,24 +1,19 @@
 """OpenAI Chat Completions, and the servers that imitate it."""
 
+from collections import defaultdict
 from typing import Any
 
+from pipeline.backends.hosted.finishes import FAILED, status_of
 from pipeline.backends.protocol import Completion, Query, Reply, merged
 from pipeline.backends.reasoning import make_reply
 
 BASE_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"
 
-_STATUS = {
-    "length": "truncated",
-    "model_length": "truncated",
-    "repetition": "truncated",
-    "content_filter": "blocked",
-}
-_NOT_A_SAMPLE = ("error", "abort", "insufficient_system_resource")
-_OLLAMA_NOTE = "Ollama ignores top_k and min_p here, so it may cut the distribution"
+_OLLAMA_NOTE = "Ollama's own top_k, repeat_penalty and num_ctx apply; set them in a Modelfile"
 
 
-def url(base_url: str, model: str) -> str:
+def url(base_url: str, model: str, streamed: bool) -> str:
     return f"{base_url}/chat/completions"
 
 
@@ -30,7 +25,19 @@ def body(model: str, query: Query, max_tokens: int | None) -> dict[str, Any]:
     request = {"model": model, "messages": query.messages, **query.sampling}
     if max_tokens is not None:
         request["max_tokens"] = max_tokens
-    return merged(request, query.extra)
+    return prefilled(merged(request, query.extra), query.prefill)
+
+
+def prefilled(body: dict[str, Any], prefill: str) -> dict[str, Any]:
+    """In vLLM's fields."""
+    if not prefill:
+        return body
+    messages = [*body["messages"], {"role": "assistant", "content": prefill}]
+    return body | {
+        "messages": messages,
+        "continue_final_message": True,
+        "add_generation_prompt": False,
+    }
 
 
 def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
@@ -38,35 +45,82 @@ def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
     return body | {"n": count} if count > 1 else body
 
 
-def read(reply: Any) -> Completion:
+def streamed(body: dict[str, Any]) -> dict[str, Any]:
+    return body | {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def tokens(reply: Any) -> tuple[Any, Any]:
     usage = reply.get("usage") or {}
     prompt_tokens, output_tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if prompt_tokens is not None and output_tokens is not None:
         # Some compatible servers count thinking in the total alone.
         output_tokens = max(output_tokens, (usage.get("total_tokens") or 0) - prompt_tokens)
+    return prompt_tokens, output_tokens
+
+
+def read(reply: Any) -> Completion:
+    usage = reply.get("usage") or {}
     return Completion(
-        [
-            _reply(choice)
-            for choice in reply["choices"]
-            if choice.get("finish_reason") not in _NOT_A_SAMPLE and not choice.get("error")
-        ],
+        [_reply(choice) for choice in reply["choices"]],
         reply.get("model"),
-        prompt_tokens,
-        output_tokens,
+        *tokens(reply),
         usage,
         (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
         _OLLAMA_NOTE if reply.get("system_fingerprint") == "fp_ollama" else None,
+        reply.get("id"),
     )
 
 
 def _reply(choice: Any) -> Reply:
+    if choice.get("error"):
+        return Reply(FAILED, "", None, "error")
     message, finish = choice["message"], choice.get("finish_reason")
+    (text, reasoning, refusal), status = _parts(message), status_of(finish)
+    status = "refused" if refusal and status != FAILED else status
+    return make_reply(status, text + refusal, finish, reasoning)
+
+
+def _parts(message: Any) -> tuple[str, str, str]:
+    """The text, the reasoning and the refusal, of a message or of a piece of one."""
     text = message.get("content") or ""
-    reasoning = message.get("reasoning") or message.get("reasoning_content")
-    if isinstance(text, list):
+    reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
+    if isinstance(text, list):  # Mistral's form
+        thoughts = [
+            one for part in text if part.get("type") == "thinking" for one in part["thinking"]
+        ]
+        reasoning += "".join(thought.get("text", "") for thought in thoughts)
         text = "".join(part["text"] for part in text if part.get("type") == "text")
-    if refusal := message.get("refusal"):
-        return make_reply("refused", text + refusal, finish, reasoning)
-    if finish is None and not text and not reasoning:
-        raise ValueError("a choice with no content and no finish reason")
-    return make_reply(_STATUS.get(finish, "ok"), text, finish, reasoning)
+    parts = (text, reasoning, message.get("refusal") or "")
+    if not all(isinstance(part, str) for part in parts):
+        raise TypeError("text that is not text")
+    return parts
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self._top: dict[str, Any] = {}
+        self._pieces: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
+        self._endings: dict[int, dict[str, Any]] = defaultdict(dict)
+
+    def add(self, event: Any) -> None:
+        self._top |= {
+            k: event[k] for k in ("id", "model", "usage", "system_fingerprint") if event.get(k)
+        }
+        for choice in event.get("choices") or ():
+            index = int(choice.get("index") or 0)
+            self._pieces[index].append(_parts(choice.get("delta") or {}))
+            self._endings[index] |= {
+                k: choice[k] for k in ("finish_reason", "error") if choice.get(k)
+            }
+
+    def whole(self) -> dict[str, Any]:
+        choices = []
+        for index in sorted(self._pieces):
+            text, reasoning, refusal = map("".join, zip(*self._pieces[index], strict=True))
+            message = {"content": text, "reasoning": reasoning, "refusal": refusal}
+            choices.append({"message": message, **self._endings[index]})
+        return self._top | {"choices": choices}
+
+
+def stream() -> _Stream:
+    return _Stream()

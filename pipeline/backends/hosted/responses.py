@@ -1,40 +1,30 @@
 """From an HTTP response to a completion, or to a failure classed by its status and its body."""
 
-import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import msgspec
-
 from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, Failure, Kind
-from pipeline.backends.hosted.wire import Wire
-from pipeline.backends.protocol import Completion
+from pipeline.backends.hosted.body import ODD_SHAPE, Body
+from pipeline.backends.hosted.complaints import complaint_for, fields_named
+from pipeline.backends.hosted.finishes import ACCOUNT_DISABLED, FAILED
+from pipeline.backends.protocol import Completion, Reply
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_NO_CREDIT = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
-    r"|You have reached your specified|credit balance is too low|PerDay|\blimit: 0(?![\d.])"
+CACHED = "its replies come from a response cache; turn that off in the gateway"
+# Those of OpenRouter, Cloudflare, Helicone and Portkey. Others give themselves away by their ids.
+_CACHE_HEADERS = (
+    "x-openrouter-cache-status",
+    "cf-aig-cache-status",
+    "helicone-cache",
+    "x-portkey-cache-status",
 )
-_NO_SUCH_MODEL = re.compile(r"model_not_found|not a valid model|invalid model|unknown model", re.I)
-_CAP_TOO_HIGH = re.compile(
-    r"context (length|window|size)|max_model_len"
-    r"|max_?(completion_|output_?)?tokens.*(too large|less than|at most|exceed|maximum|range)",
-    re.I | re.S,
-)
-# How a refusal blames each field that we can do without, or send in another way.
-_BLAMED = {
-    "max_tokens": r"[Uu]se .?max_completion_tokens",
-    "n": r"""(?i)(^|[\s'"`])n(['"`:]|\s(must|is|should|>))|candidate""",
-} | {
-    name: name for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "seed")
-}
-_CAUSE_WITHIN = 400  # characters; a long message goes on to quote the request
+_LONGEST_MESSAGE = 8000
+_MOST_TOKENS = 1 << 31
 _ERROR_TYPES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -51,58 +41,92 @@ _LIMIT_HEADERS = {
     "anthropic-ratelimit-input-tokens-limit": "input_tokens",
     "anthropic-ratelimit-output-tokens-limit": "output_tokens",
 }
-# A gateway gave up waiting, so the model may well have run.
-_GATEWAY_TIMEOUTS = (504, 524)
 
 
-def interpret(wire: Wire, status: int, headers: Mapping[str, str], data: bytes) -> Completion:
+def interpret(
+    body: Body, status: int, headers: Mapping[str, str], normal_ends: Container[str] = ()
+) -> Completion:
     """Raises Failure unless the response holds real, fresh replies."""
-    body = _decoded(data)
-    if status != 200:
-        raise _failure(status, headers, body, data)
-    if isinstance(body, dict) and (error := body.get("error")):
-        raise _failure(_status_within(error), headers, body, data)
-    if headers.get("X-OpenRouter-Cache-Status") == "HIT":
-        raise Failure(Kind.MODEL_STOPPED, "replies come from a response cache; turn that cache off")
+    value = checked_value(body, status, headers)
+    if isinstance(value, Completion):
+        return value
     try:
-        completion = wire.read(body)
-        _check(completion)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        shown = data.decode(errors="replace")
-        raise Failure(Kind.UNUSABLE, f"not a usable reply: {shown}", status) from None
+        completion = _checked(body.wire.read(value))
+    except ODD_SHAPE:
+        if body.is_stream:
+            raise Failure(Kind.BROKEN, "the stream ended before any reply") from None
+        unusable = f"not a usable reply: {body.text()}"
+        raise Failure(Kind.UNUSABLE, unusable, status, tokens=_tokens(body, value)) from None
+    if any(reply.status == FAILED for reply in completion.replies):
+        return _without_failures(completion, body, value, normal_ends)
     return completion
 
 
-def advertised_limits(headers: Mapping[str, str]) -> dict[str, float]:
+def checked_value(body: Body, status: int, headers: Mapping[str, str]) -> Any:
+    """The body's value, or a Completion if it is an error that stands for a reply."""
+    value = body.value()
+    error = value.get("error") if isinstance(value, dict) else None
+    if status != 200 or error:
+        return _of_error(body, value, _status_within(error) if status == 200 else status, headers)
+    if any("HIT" in headers.get(name, "").upper() for name in _CACHE_HEADERS):
+        raise Failure(Kind.MODEL_STOPPED, CACHED)
+    return value
+
+
+def advertised_limits(
+    headers: Mapping[str, str], requests_are_daily: bool = False
+) -> dict[str, float]:
     """Per-minute limits, by what they count."""
     limits = ((kind, _number(headers.get(name))) for name, kind in _LIMIT_HEADERS.items())
-    return {kind: limit for kind, limit in limits if limit}
+    return {
+        kind: limit
+        for kind, limit in limits
+        if limit and not (requests_are_daily and kind == "requests")
+    }
 
 
-def _decoded(data: bytes) -> Any:
-    try:
-        return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
-        pass
-    # A lone surrogate or a split character is still a paid sample, which Arrow cannot hold as is.
-    try:
-        lenient = json.loads(data.decode(errors="replace"), strict=False)
-        return json.loads(_SURROGATE.sub("\ufffd", json.dumps(lenient, ensure_ascii=False)))
-    except (ValueError, RecursionError):
-        return None
-
-
-def _check(completion: Completion) -> None:
+def _checked(completion: Completion) -> Completion:
     """One odd value must fail its own call, not the batch that it would be stored with."""
-    if not completion.replies and not completion.usage:
-        raise ValueError("no replies")
-    for count in (completion.input_tokens, completion.output_tokens, completion.reasoning_tokens):
-        if count is not None and not (isinstance(count, int | float) and 0 <= count < 2**40):
-            raise ValueError("a token count that is not one")
-    for reply in completion.replies:
-        for text in (*reply, completion.served_model):
-            if text is not None and not isinstance(text, str):
-                raise TypeError("text that is not text")
+    texts = [completion.served_model, *(text for reply in completion.replies for text in reply)]
+    if not completion.replies or not all(text is None or type(text) is str for text in texts):
+        raise TypeError("no replies, or text that is not text")
+    counts = (completion.input_tokens, completion.output_tokens)
+    if all(type(count) is int and 0 <= count < _MOST_TOKENS for count in counts):
+        return completion
+    return completion._replace(input_tokens=_count(counts[0]), output_tokens=_count(counts[1]))
+
+
+def _count(tokens: Any) -> int | None:
+    is_count = isinstance(tokens, int | float) and 0 <= tokens < _MOST_TOKENS
+    return math.ceil(tokens) if is_count else None
+
+
+def _tokens(body: Body, value: Any) -> tuple[int, int] | None:
+    """What a call that failed says that it used."""
+    with suppress(*ODD_SHAPE):
+        tokens_in, tokens_out = map(_count, body.wire.tokens(value))
+        # A stream's counts may be only those up to where it broke.
+        if tokens_in and tokens_out is not None and not body.is_stream:
+            return tokens_in, tokens_out
+    return None
+
+
+def _without_failures(
+    completion: Completion, body: Body, value: Any, normal_ends: Container[str]
+) -> Completion:
+    ends = [str(reply.finish_reason or "none") for reply in completion.replies]
+    if body.is_stream and "none" in ends:
+        raise Failure(Kind.BROKEN, "the stream ended before its reply did")
+    replies = [
+        reply._replace(status="ok") if reply.status == FAILED else reply
+        for reply, end in zip(completion.replies, ends, strict=True)
+        if reply.status != FAILED or end in normal_ends
+    ]
+    if replies:
+        return completion._replace(replies=replies, failed=len(ends) - len(replies))
+    kind = Kind.MODEL_STOPPED if ACCOUNT_DISABLED in ends else Kind.UNUSABLE
+    problem = f"a reply ended with `{ends[0]}`; if that is a normal end, list it in `normal_ends`"
+    raise Failure(kind, problem, 200, tokens=_tokens(body, value))
 
 
 def _status_within(error: Any) -> int:
@@ -115,42 +139,39 @@ def _status_within(error: Any) -> int:
     return 200
 
 
-def _failure(status: int, headers: Mapping[str, str], body: Any, data: bytes) -> Failure:
-    whole = data.decode(errors="replace")
-    error = body.get("error", body) if isinstance(body, dict) else None
-    message = str(error.get("message") or whole if isinstance(error, dict) else whole)
-    wait_s = _requested_wait(headers, whole)
-    kind, advice = _kind(status, whole, message, wait_s)
+def _of_error(body: Body, value: Any, status: int, headers: Mapping[str, str]) -> Completion:
+    whole, tokens = body.text(), _tokens(body, value)
+    message, wait_s = _message(value) or whole, _requested_wait(headers, whole)
+    _, _, outcome, advice, blames = complaint_for(status, whole)
+    if isinstance(outcome, str):
+        (tokens_in, tokens_out), reply = (
+            tokens or (None, None),
+            Reply(outcome, "", None, f"HTTP {status}"),
+        )
+        return Completion([reply], None, tokens_in, tokens_out, is_error=True)
     should_retry = headers.get("x-should-retry")
-    if should_retry == "true" and kind in BAD_REQUEST:
-        kind = Kind.UNAVAILABLE
-    elif should_retry == "false" and kind in FREE_TO_RETRY:
-        kind = Kind.REFUSED
-    cause = message[:_CAUSE_WITHIN] if kind is Kind.REFUSED else ""
-    fields = tuple(name for name, words in _BLAMED.items() if cause and re.search(words, cause))
-    return Failure(kind, f"{advice} ({message})" if advice else message, status, wait_s, fields)
+    if status == 402 and wait_s is None:
+        outcome, advice = Kind.MODEL_STOPPED, "payment is required; add credit, then run again"
+    elif should_retry == "true" and outcome in BAD_REQUEST:
+        outcome = Kind.UNAVAILABLE
+    elif should_retry == "false" and outcome in FREE_TO_RETRY:
+        outcome = Kind.REFUSED
+    if outcome in FREE_TO_RETRY and (tokens or body.is_stream):  # the model had begun
+        outcome = Kind.UNUSABLE
+    fields = (*fields_named(message), *blames) if outcome is Kind.REFUSED else ()
+    raise Failure(
+        outcome, f"{advice} ({message})" if advice else message, status, wait_s, fields, tokens
+    )
 
 
-def _kind(status: int, whole: str, message: str, wait_s: float | None) -> tuple[Kind, str]:
-    if (status < 500 and _NO_CREDIT.search(whole)) or (status == 402 and wait_s is None):
-        return Kind.MODEL_STOPPED, "credit or quota is used up; add some or wait, then run again"
-    if status == 403 and re.search("moderation|flagged", whole):
-        return Kind.REFUSED, ""
-    if status in (401, 403) or "API_KEY_INVALID" in whole:
-        return Kind.MODEL_STOPPED, "the key was refused; check it, and `api_key_env`"
-    if status in (404, 405) or (status == 400 and _NO_SUCH_MODEL.search(whole)):
-        return Kind.MODEL_STOPPED, "no such model or address; check `model` and `base_url`"
-    if 300 <= status < 400:
-        return Kind.MODEL_STOPPED, "redirects are not followed; set `base_url` to the final address"
-    if status == 429 and message.startswith("Request too large"):
-        return Kind.CAP_TOO_HIGH, "one request is over the token limit; lower `max_tokens`"
-    if status in (402, 429):
-        return Kind.THROTTLED, ""
-    if status in _GATEWAY_TIMEOUTS:
-        return Kind.UNUSABLE, ""
-    if status in (408, 409, 425) or not 400 <= status < 500:
-        return Kind.UNAVAILABLE, ""
-    return Kind.CAP_TOO_HIGH if _CAP_TOO_HIGH.search(message[:_CAUSE_WITHIN]) else Kind.REFUSED, ""
+def _message(value: Any) -> str | None:
+    error = value.get("error", value) if isinstance(value, dict) else None
+    if not isinstance(error, dict):
+        return error if isinstance(error, str) else None
+    # OpenRouter's own message only says that its host failed.
+    raw = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+    parts = [part for part in (error.get("message"), raw) if isinstance(part, str)]
+    return ": ".join(parts)[:_LONGEST_MESSAGE] or None
 
 
 def _requested_wait(headers: Mapping[str, str], whole: str) -> float | None:
@@ -178,6 +199,6 @@ def _number(text: str | None) -> float | None:
 def _http_date(text: str | None) -> float | None:
     try:
         moment = parsedate_to_datetime(text or "")
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

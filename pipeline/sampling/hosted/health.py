@@ -1,6 +1,7 @@
 """How tasks are faring with their API: whether to send more, change the request, or give up."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ from pipeline.text import duration
 # A refusal comes quickly, so a first call that has lasted this long is being answered.
 _PROBE_S = 1.0
 _SUSPECT_AFTER = 5
+_STREAM_AFTER_S = 20.0  # gateways end a silent call after 30 s at the earliest
+_MOST_USELESS_CALLS = 20  # that may each be billed, from a model that has yet to give a sample
 _NEVER_REACHED_PATIENCE_S = 120.0
 _MENTION_TROUBLE_AFTER_S = 3.0
 
@@ -71,13 +74,16 @@ class Health:
 class Triage:
     def __init__(self, round: Round, everyone: Collection[Health]) -> None:
         self._round, self._everyone = round, everyone
+        self._useless: Counter[str] = Counter()
         self._troubled: set[str] = set()
         self._answered_at: dict[str, float] = {}
 
     def judge(self, health: Health, calls: Calls, now: float) -> None:
         task, endpoint = health.task, health.endpoint
         for _, failure, indices, took_s in calls.failures:
-            if failure.kind in MAYBE_BILLED or failure.kind is Kind.UNAVAILABLE:
+            if failure.kind is Kind.CROWDED:  # it is long replies that fill a server
+                self._round.recorder.log_attempts(task, failure.kind, None, len(indices))
+            elif failure.kind in MAYBE_BILLED or failure.kind is Kind.UNAVAILABLE:
                 self._round.recorder.log_attempts(task, failure.kind, took_s, len(indices))
         for revision, failure, _, _ in calls.failures + calls.dropped:
             self._round.recorder.log_error(task, failure)
@@ -91,6 +97,8 @@ class Triage:
             health.succeeded()
             self._answered_at[endpoint.model.name] = now
             self._troubled.discard(endpoint.model.name)
+        if calls.longest_s > _STREAM_AFTER_S and endpoint.begin_streaming():
+            self._revise(endpoint)
         if calls.note:
             self._round.recorder.add_note(task, calls.note)
         if calls.most_returned and calls.most_returned < endpoint.max_count:
@@ -116,7 +124,18 @@ class Triage:
         patience_s = model.patience_s
         if model.name not in self._answered_at and failure.kind is Kind.UNREACHABLE:
             patience_s = min(patience_s, _NEVER_REACHED_PATIENCE_S)
-        if (failure.wait_s or 0) > patience_s:
+        if (
+            model.name not in self._answered_at
+            and failure.kind is Kind.UNUSABLE
+            and failure.status == 200
+        ):
+            self._useless[model.name] += 1
+        if self._useless[model.name] >= _MOST_USELESS_CALLS and model.name not in self._answered_at:
+            reason = (
+                f"its first {_MOST_USELESS_CALLS} replies were of no use; the last was {failure}"
+            )
+            self._round.stop_for(health.task, Failure(Kind.MODEL_STOPPED, reason))
+        elif (failure.wait_s or 0) > patience_s:
             reason = f"asked to wait {duration(failure.wait_s or 0)}; run again then ({failure})"
             self._round.stop_for(health.task, Failure(Kind.MODEL_STOPPED, reason))
         elif silent_s > patience_s or (failing_s > patience_s and health.is_suspect):

@@ -42,7 +42,7 @@ class Lane:
             for tokens_in, tokens_out in [worst_tokens(task.query)]
         ]
         self.limiter = Limiter(given_limits(models), slots, max(worst, key=sum), now)
-        self.model = models[0]
+        self.model, self.counts_cap = models[0], endpoints[self.tasks[0]].server.counts_cap
         self.heard_at = now  # of a call ending in any way, or of there being none
         self._paces: dict[Hashable, _Pace] = {}
 

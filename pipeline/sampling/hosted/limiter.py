@@ -49,7 +49,7 @@ class Limiter:
         self._learned = _FIRST_RATE if self._searching else _HIGHEST_RATE
         self._tokens = TokenEstimate(worst_tokens)
         self._token_debt = {"tokens": 0.0, "input_tokens": 0.0, "output_tokens": 0.0}
-        self._observed_at = self._epoch_begins_at = now
+        self._observed_at = self._epoch_begins_at = self._crowded_until = now
         self._epoch, self._unpaused_s = Traffic(), 0.0
         self._calm_epochs = self._cuts_in_a_row = self._refusals = 0
         self._background_share = self._scattered_since_rate = self._last_working_rate = 0.0
@@ -68,11 +68,19 @@ class Limiter:
                 rate = min(rate, limit / max(tokens[kind], 1) / slowdown)
         return rate
 
+    @property
+    def limits_tokens(self) -> bool:
+        return "tokens" in self._limits()
+
     def observe(self, traffic: Traffic, now: float) -> None:
         self._advertised |= traffic.advertised
         unpaused_s = max(0.0, now - max(self._observed_at, self.paused_until))
         self.paused_until = max(self.paused_until, now + traffic.pause_s)
         self._count_tokens(traffic, now)
+        # For good, and not again until the calls from before have ended.
+        if traffic.crowded and now >= self._crowded_until and self.in_flight <= self.concurrency:
+            self.concurrency = self._most_concurrency = max(1, self.concurrency // 2)
+            self._crowded_until = now + _SETTLING_S
         if self._ramping:
             more = int(_GROWTH_PER_REPLY * traffic.accepted)
             self.concurrency = min(self.concurrency + more, self._most_concurrency)

@@ -26,12 +26,20 @@ class Route(NamedTuple):
     request: Request
 
 
+class Scoring(NamedTuple):
+    task: int
+    request: Request
+    prefix: str
+    options: list[str]
+
+
 @dataclass
 class Instructions:
     routes: dict[int, Route] = field(default_factory=dict)  # by task; sent when one changes
     orders: list[Order] = field(default_factory=list)
     recall: set[int] = field(default_factory=set)  # tasks whose unsent work is wanted back
     shares: dict[int, Share] = field(default_factory=dict)  # by lane
+    scoring: Scoring | None = None
 
 
 class FailedCall(NamedTuple):
@@ -50,6 +58,8 @@ class Calls:
     dropped: list[FailedCall] = field(default_factory=list)  # at once, and not yet released
     most_returned: int | None = None  # by a call that gave fewer than were asked for
     note: str | None = None
+    longest_s: float = 0.0
+    ids: list[tuple[str, int, range]] = field(default_factory=list)  # with a hash of the text
 
 
 @dataclass
@@ -60,6 +70,7 @@ class Traffic:
     accepted: int = 0
     throttled: int = 0
     timed_out: int = 0
+    crowded: int = 0
     refused: int = 0  # in any way
     active: int = 0
     pause_s: float = 0.0
@@ -72,3 +83,4 @@ class Traffic:
 class News:
     calls: dict[int, Calls] = field(default_factory=lambda: defaultdict(Calls))  # by task
     traffic: dict[int, Traffic] = field(default_factory=dict)  # by lane
+    scored: list[float] | Failure | None = None

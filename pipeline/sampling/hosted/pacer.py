@@ -58,6 +58,7 @@ class Pacer:
         """Retry-After always binds its own call. It stops the lane unless it is a passing blip."""
         self.traffic.throttled += failure.kind is Kind.THROTTLED
         self.traffic.timed_out += failure.kind is Kind.TIMED_OUT
+        self.traffic.crowded += failure.kind is Kind.CROWDED
         self.traffic.refused += 1
         self._refused_in_a_row += 1
         lasting = self._refused_in_a_row >= max(2, 0.1 / self._interval) or not self._ever_accepted

@@ -7,12 +7,16 @@ from collections.abc import Mapping, Sequence
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.hosted.responses import CACHED
 from pipeline.events import Problem
-from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, start_actor
+from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, Node, start_actor
 from pipeline.sampling.hosted.health import Health, Triage
 from pipeline.sampling.hosted.lane import Lane
 from pipeline.sampling.hosted.messages import Instructions, News, Route
+from pipeline.sampling.hosted.replays import Replays
+from pipeline.sampling.hosted.scores import ServerScores
 from pipeline.sampling.hosted.watch import Watch
 from pipeline.sampling.hosted.worker import HostedWorker
 from pipeline.sampling.ledger import Allowance
@@ -45,11 +49,15 @@ class HostedPool:
             for task in lane.tasks
         }
         self._watch, self._to_recall = Watch(round.emit), set[Worker]()
+        earlier = round.recorder.writer.store.runs()
+        self._replays = Replays({one for run in earlier for one in run.cached_ids})
+        self._scores = ServerScores(round, self._health)
         self._triage = Triage(round, self._health.values())
 
     def has_work(self) -> bool:
         exhausted = self._round.ledger.exhausted_for
-        return any(t.out or (t.can_be_leased and not exhausted(t)) for t in self._health)
+        has_calls = any(t.out or (t.can_be_leased and not exhausted(t)) for t in self._health)
+        return has_calls or self._scores.has_work()
 
     def in_flight(self) -> int:
         return sum(count for task, count in self._queue.out().items() if task in self._health)
@@ -58,16 +66,18 @@ class HostedPool:
         return {}
 
     def tend(self, now: float) -> None:
-        if now < self._look_at or not self.has_work():
+        if now < self._look_at:
             return
         self._look_at = now + _LOOK_FOR_NODES_S
+        if not self.has_work():  # so that their nodes may go while local models run on
+            self.close()
+            return
         self._watch_the_wait(now)
         for lane in self._lanes:
             self._watch.silence(lane, now)
-        nodes = self._round.cluster.nodes()
+            self._watch.token_cap(lane)
         placed = Counter(worker.node for worker in self.workers)
-        # A head with no CPUs is meant to be spared, unless there is nowhere else.
-        for node in [node for node in nodes if node.cpus] or nodes:
+        for node in _places(self._round.cluster.nodes()):
             wanted = min(MOST_CALLERS_PER_NODE, max(1, int(node.cpus) // 2))
             for _ in range(wanted - placed[node.id]):
                 actor = start_actor(
@@ -88,9 +98,28 @@ class HostedPool:
         self._watch.budget(allowance, now)
         return instructions
 
+    def withheld(self, news: News) -> set[tuple[int, int]]:
+        withheld = set()
+        for number, calls in news.calls.items():
+            task = self._queue.tasks[number]
+            for reply_id, text_hash, indices in (
+                calls.ids if self._health[task].endpoint.model.unique_ids else ()
+            ):
+                if self._replays.is_repeat(task, reply_id, text_hash):
+                    withheld |= {(number, index) for index in indices}
+            if self._replays.is_cached(task) and not task.stopped:
+                self._round.recorder.run.cached_ids += self._replays.ids_of(task.cell.key.model)
+                unless = "or, if this server gives all replies one id, set `unique_ids: false`"
+                failure = Failure(Kind.MODEL_STOPPED, f"{CACHED} {unless}")
+                self._round.recorder.log_error(task, failure)
+                self._round.stop_for(task, failure)
+        return withheld
+
     def absorb(self, worker: Worker, news: News, now: float) -> None:
         for lane, traffic in news.traffic.items():
             self._lanes[lane].observe(worker, traffic, now)
+        if news.scored is not None:
+            self._scores.absorb(worker, news.scored)
         self._take_back_dropped(worker, news)
         for number, calls in news.calls.items():
             task = self._queue.tasks[number]
@@ -100,12 +129,8 @@ class HostedPool:
                 self._losses_in_a_row = 0
 
     def lose(self, worker: Worker, reason: str) -> None:
-        self.workers.remove(worker)
-        self._revisions.pop(worker, None)
+        self._dismiss(worker)
         self._to_recall = set(self.workers)
-        ray.kill(worker.actor)
-        for lane in self._lanes:
-            lane.vacate(worker)
         self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + len(self.workers):
             self._round.stop(self._health, "the API models", f"their workers keep dying ({reason})")
@@ -115,8 +140,16 @@ class HostedPool:
             )
 
     def close(self) -> None:
-        for worker in self.workers:
-            ray.kill(worker.actor)
+        while self.workers:
+            self._dismiss(self.workers[-1])
+
+    def _dismiss(self, worker: Worker) -> None:
+        self.workers.remove(worker)
+        self._revisions.pop(worker, None)
+        self._scores.take_back(worker)
+        ray.kill(worker.actor)
+        for lane in self._lanes:
+            lane.vacate(worker)
 
     def _take_back_dropped(self, worker: Worker, news: News) -> None:
         lost = {}
@@ -141,6 +174,7 @@ class HostedPool:
         self, worker: Worker, allowance: Allowance, now: float, halted: bool
     ) -> Instructions:
         instructions, ready = Instructions(), [w for w in self.workers if w.has_reported]
+        instructions.scoring = None if halted else self._scores.next_for(worker)
         calls_held: Counter[int] = Counter()
         for task, count in self._queue.held_by(worker).items():
             health = self._health[task]
@@ -193,3 +227,9 @@ class HostedPool:
             "waiting",
             f"no node had a free CPU for {duration(waited_s)}; add one, or end other jobs",
         )
+
+
+def _places(nodes: list[Node]) -> list[Node]:
+    """A worker would keep a GPU node from scaling down. A head with no CPUs is meant to be spared."""
+    cheap = [node for node in nodes if not node.gpus]
+    return [node for node in cheap if node.cpus] or cheap or nodes

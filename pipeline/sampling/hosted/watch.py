@@ -1,5 +1,6 @@
 """Saying why a hosted model is slow, so that a sweep never crawls in silence."""
 
+from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 from pipeline.events import Listener, Notice, Problem
 from pipeline.sampling.hosted.lane import Lane
 from pipeline.sampling.ledger import Allowance
@@ -13,6 +14,7 @@ class Watch:
     def __init__(self, emit: Listener) -> None:
         self._emit = emit
         self._mentioned_silence_s: dict[Lane, float] = {}
+        self._mentioned_cap: set[Lane] = set()
         self._mentioned_calls: dict[str, int] = {}
         self._held_back_s: dict[str, float] = {}
         self._looked_at: float | None = None
@@ -27,6 +29,22 @@ class Watch:
                 Problem(
                     f"{model.name}: no reply for {duration(silent_s)}, with {lane.limiter.in_flight:,} "
                     f"calls in flight. Each may take {duration(model.timeout_s)} (`timeout_s`)."
+                )
+            )
+
+    def token_cap(self, lane: Lane) -> None:
+        cap = max(task.query.max_tokens for task in lane.tasks) if lane.counts_cap else 0
+        if (
+            cap == DEFAULT_MAX_TOKENS
+            and lane.limiter.limits_tokens
+            and lane not in self._mentioned_cap
+        ):
+            self._mentioned_cap.add(lane)
+            self._emit(
+                Notice(
+                    f"{lane.model.name}: its provider counts the whole cap of {cap:,} tokens against the token "
+                    f"limit, which allows about {60 * lane.limiter.calls_per_s:,.0f} calls a minute. "
+                    "To go faster, lower `max_tokens`."
                 )
             )
 

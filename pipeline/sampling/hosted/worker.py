@@ -5,7 +5,9 @@ import gc
 import random
 import resource
 import time
+import zlib
 from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,8 +20,9 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
 from pipeline.backends.hosted.http import REDACTED, Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits
+from pipeline.backends.hosted.scoring import option_probabilities
 from pipeline.backends.protocol import Completion
-from pipeline.sampling.hosted.messages import FailedCall, Instructions, News
+from pipeline.sampling.hosted.messages import FailedCall, Instructions, News, Scoring
 from pipeline.sampling.hosted.pacer import Pacer
 from pipeline.sampling.messages import Delivery, Outbox
 from pipeline.sampling.queue import Order
@@ -81,6 +84,8 @@ class HostedWorker:
         self._recall(instructions.recall)
         for order in instructions.orders:
             self._lines[order.task].pacer.queue.append(order)
+        if instructions.scoring:
+            self._run(self._score(instructions.scoring))
         for lane, share in instructions.shares.items():
             self._pacers[lane].renew(share)
         delivery, news = self._outbox.delivery(self._crash), self._news
@@ -108,8 +113,22 @@ class HostedWorker:
         count = line.caller.request.max_count
         if len(indices) > count:
             pacer.queue.appendleft(Order(task, indices[count:]))
-        self._running.add(call := asyncio.create_task(self._draw(line, indices[:count])))
-        call.add_done_callback(self._running.discard)
+        self._run(self._draw(line, indices[:count]))
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        self._running.add(running := asyncio.create_task(work))
+        running.add_done_callback(self._running.discard)
+
+    async def _score(self, scoring: Scoring) -> None:
+        caller, retrying = Caller(self._session, scoring.request), _retrying(asyncio.sleep)
+        scored: list[float] | Failure
+        try:
+            scored = await retrying(option_probabilities, caller, scoring.prefix, scoring.options)
+        except Failure as failure:
+            scored = failure
+        except Exception as error:
+            scored = Failure(Kind.REFUSED, f"internal {type(error).__name__}")
+        self._news.scored = scored
 
     async def _draw(self, line: _Line, indices: range) -> None:
         try:
@@ -141,8 +160,12 @@ class HostedWorker:
             raise
         finally:
             self._in_flight[pacer] -= 1
+            calls = self._news.calls[line.task]
+            calls.longest_s = max(calls.longest_s, time.monotonic() - began)
         if not pacer.traffic.accepted:  # once a tick is enough
-            pacer.traffic.advertised = advertised_limits(headers)
+            pacer.traffic.advertised = advertised_limits(
+                headers, line.caller.request.requests_are_daily
+            )
         pacer.accepted()
         self._keep(line, indices, completion, time.monotonic() - began)
 
@@ -170,14 +193,7 @@ class HostedWorker:
         breakage.judged.set()
 
     async def _retry(self, line: _Line, indices: range, first: Failure) -> None:
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda e: isinstance(e, Failure) and e.kind in FREE_TO_RETRY),
-            stop=stop_after_attempt(_ATTEMPTS),
-            wait=_wait_s,
-            sleep=partial(self._rest, line),
-            reraise=True,
-        )
-        async for attempt in retrying:
+        async for attempt in _retrying(partial(self._rest, line)):
             with attempt:
                 if attempt.retry_state.attempt_number == 1:
                     raise first
@@ -195,34 +211,46 @@ class HostedWorker:
 
     def _keep(self, line: _Line, indices: range, completion: Completion, took_s: float) -> None:
         self._outbox.add(line.task, indices, completion, took_s)
-        calls, returned = self._news.calls[line.task], len(completion.replies)
-        bill, calls.note = calls.bill, completion.note
-        bill.samples += min(returned, len(indices))
-        tokens_in, tokens_out = completion.input_tokens, completion.output_tokens
-        if tokens_in and tokens_out is not None:
-            bill.input_tokens += tokens_in
-            bill.output_tokens += tokens_out
-            most_in, most_out = bill.dearest
-            bill.dearest = (max(most_in, tokens_in), max(most_out, tokens_out // len(indices)))
-            traffic = line.pacer.traffic
-            traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + tokens_out)
-            traffic.output_squares += tokens_out**2
-        else:
-            bill.unmetered += len(indices)
-        if returned < len(indices):
-            self._outbox.release(line.task, indices[returned:])
-            if returned:
-                calls.most_returned = max(returned, calls.most_returned or 0)
-            else:
-                empty = Failure(Kind.UNUSABLE, "a reply with no finished choice", 200)
-                calls.failures.append(FailedCall(line.revision, empty, indices, took_s))
+        calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
+        calls.bill.samples, calls.note = calls.bill.samples + len(kept), completion.note
+        if completion.id:
+            text = "".join(reply.text for reply in completion.replies)
+            calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
+        self._charge(line, len(indices), completion.input_tokens, completion.output_tokens)
+        if not (rest := indices[len(kept) :]):
+            return
+        self._outbox.release(line.task, rest)
+        if completion.failed:
+            failure = Failure(Kind.UNUSABLE, "some of a call's choices failed")
+            calls.failures.append(
+                FailedCall(line.revision, failure, rest[: completion.failed], took_s)
+            )
+        if len(rest) > completion.failed and not completion.is_error:
+            calls.most_returned = max(len(kept) + completion.failed, calls.most_returned or 0)
+
+    def _charge(
+        self, line: _Line, samples: int, tokens_in: int | None, tokens_out: int | None
+    ) -> None:
+        bill, traffic = self._news.calls[line.task].bill, line.pacer.traffic
+        if not tokens_in or tokens_out is None:
+            bill.unmetered += samples
+            return
+        bill.input_tokens += tokens_in
+        bill.output_tokens += tokens_out
+        bill.dearest = (
+            max(bill.dearest[0], tokens_in),
+            max(bill.dearest[1], tokens_out // samples),
+        )
+        counted = max(tokens_out, samples * line.caller.request.counted_tokens)
+        traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + counted)
+        traffic.output_squares += counted**2
 
     def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
         self._outbox.release(line.task, indices)
-        if failure.kind in MAYBE_BILLED:
+        if failure.kind in MAYBE_BILLED or failure.tokens:
             # Not retried here, because another try needs another reservation.
-            self._news.calls[line.task].bill.unmetered += len(indices)
-        elif failure.kind not in FREE_TO_RETRY:
+            self._charge(line, len(indices), *failure.tokens or (None, None))
+        if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
             self._recall({line.task})
 
 
@@ -234,6 +262,16 @@ def _redacted(rows: pa.Table, secret: str) -> pa.Table:
         for column in rows.columns
     ]
     return pa.table(columns, schema=rows.schema)
+
+
+def _retrying(sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:
+    return AsyncRetrying(
+        retry=retry_if_exception(lambda e: isinstance(e, Failure) and e.kind in FREE_TO_RETRY),
+        stop=stop_after_attempt(_ATTEMPTS),
+        wait=_wait_s,
+        sleep=sleep,
+        reraise=True,
+    )
 
 
 def _wait_s(state: RetryCallState) -> float:

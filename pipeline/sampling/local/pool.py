@@ -128,6 +128,9 @@ class LocalPool:
         if news.cannot_load:
             self._stop(news.cannot_load.message)
 
+    def withheld(self, news: News) -> set[tuple[int, int]]:
+        return set()
+
     def lose(self, worker: Worker, reason: str) -> None:
         self._retire(worker, worker.polled_at)
         self._losses_in_a_row += 1
@@ -152,7 +155,9 @@ class LocalPool:
         while self._unscored and len(scoring) < _SCORINGS_AT_ONCE:
             if not (task := self._unscored.popleft()).stopped:
                 scoring.add(task)
-                instructions.scorings.append(_scoring_of(task))
+                instructions.scorings.append(
+                    Scoring(task.id, task.exact_query, task.cell.scenario.options)
+                )
         if not self._unscored:
             instructions.orders = self._deal(worker)
         tasks = self._round.queue.tasks
@@ -218,9 +223,3 @@ def _vllm_order(task: Task, room: int) -> tuple[int, int]:
 def _tree_batch(task: Task) -> int:
     fewest, most = _TREE_BATCH_SAMPLES
     return min(max(_TREE_BATCH_TOKENS // task.query.max_tokens, fewest), most)
-
-
-def _scoring_of(task: Task) -> Scoring:
-    scenario, thinking_off = task.cell.scenario, task.cell.model.thinking_off or {}
-    query = task.query._replace(prefill=scenario.prefill, extra=thinking_off)
-    return Scoring(task.id, query, scenario.options)
