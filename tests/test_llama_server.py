@@ -98,9 +98,5 @@ def test_its_shares_agree_with_the_transformers_engine(alone, small_model, weigh
             [first_words(samples, one) for one in (model, "engine")]
         ).pvalue
 
-    print(
-        {m: (first_words(samples, m), agreement(m)) for m in samples["model"].unique()},
-        samples.filter(model="engine")["text"].value_counts(sort=True),
-    )
     assert min(map(agreement, ("served", "streamed", "messages"))) > 1e-5
     assert agreement("its own defaults") < 1e-5
