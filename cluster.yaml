@@ -20,7 +20,8 @@ setup_commands:
     python3 -m uv venv --seed --python 3.11 ~/venv &&
     echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc)
   - ~/venv/bin/pip install boto3 "$HOME/mindread-source[local]"
-head_setup_commands: []
+head_setup_commands:
+  - mkdir -p -m 700 ~/.config/mindread  # for the keys; rsync makes no parent folders
 worker_setup_commands: []
 
 head_node_type: head
@@ -64,11 +65,15 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.venv*"]
 rsync_filter: [.gitignore]
 
+# Each call in flight holds a socket, and the default limit is 1,024 open files.
 head_start_ray_commands:
   - ~/venv/bin/ray stop
   - >-
+    ulimit -n 65536;
     PATH="$HOME/venv/bin:$PATH" ray start --head --port=6379 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/venv/bin/ray stop
-  - PATH="$HOME/venv/bin:$PATH" ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    ulimit -n 65536;
+    PATH="$HOME/venv/bin:$PATH" ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

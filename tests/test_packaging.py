@@ -1,5 +1,7 @@
 """What is shipped: the wheel, and the cluster's configuration."""
 
+import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -36,3 +38,20 @@ def test_cluster_yaml_passes_rays_validator_and_opens_no_ray_port():
     assert "[local,vllm]" in types["gpu"]["worker_setup_commands"][-1]
     assert "security_group" not in config["provider"]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+
+
+def test_nodes_raise_the_limit_on_open_files_before_they_start_ray():
+    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
+        # Each command has a shell of its own.
+        (start,) = (command for command in commands if "ray start" in command)
+        assert start.startswith("ulimit -n 65536;")
+
+
+def test_the_head_has_the_folder_that_the_docs_copy_keys_to(tmp_path):
+    (target,) = re.findall(r"ray rsync-up .* '~/(.*)'", (ROOT / "docs/cluster.md").read_text())
+    for command in yaml.safe_load((ROOT / "cluster.yaml").read_text())["head_setup_commands"]:
+        subprocess.run(
+            ["bash", "-c", command], env=os.environ | {"HOME": str(tmp_path)}, check=True
+        )
+    assert (tmp_path / target).stat().st_mode & 0o777 == 0o700
