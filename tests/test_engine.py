@@ -15,7 +15,7 @@ from pipeline.backends.local.branches import SHARING_ARCHITECTURES, Branches, sh
 from pipeline.backends.local.engine import Generated, Job
 from pipeline.backends.local.exact import option_probabilities
 from pipeline.backends.local.prefix_tree import PrefixTree, Room
-from pipeline.backends.local.transformers import TransformersEngine
+from pipeline.backends.local.transformers import TransformersEngine, room_for
 from pipeline.backends.protocol import Query
 from pipeline.study.model import LocalModel
 from storage.schema import opening
@@ -132,6 +132,21 @@ def test_memory_stays_within_its_room(monkeypatch):
 
 
 WINDOWED = {"sliding_window": 3}
+GEMMA_4 = WINDOWED | {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "global_head_dim": 16,
+    "vocab_size_per_layer_input": 5,
+    "hidden_size_per_layer_input": 8,
+}
+
+
+def long_rope(after):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    return {
+        "max_position_embeddings": 64,
+        "original_max_position_embeddings": after,
+        "rope_parameters": {"rope_type": "longrope", "rope_theta": 10_000.0, **factors},
+    }
 
 
 @pytest.mark.parametrize(
@@ -141,6 +156,11 @@ WINDOWED = {"sliding_window": 3}
         ("mistral", WINDOWED, False),
         ("gemma2", WINDOWED, False),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
+        ("gemma4_text", GEMMA_4, False),
+        ("mamba", {}, False),
+        ("rwkv", {}, False),
+        # It starts within the prompt, at the first token after it, at the second, and later.
+        *[("phi3", long_rope(len(PROMPT) + n), False) for n in (-1, 0, 1, 2)],
     ],
 )
 @torch.inference_mode()
@@ -155,6 +175,26 @@ def test_branches_give_the_logits_of_a_plain_forward_pass(architecture, changes,
         logits = branches.advance(torch.tensor([2, 3, 4]))
         whole = torch.tensor([[*PROMPT, *ending] for ending in ([4, 2], [1, 3], [4, 4])])
         torch.testing.assert_close(logits, plain(whole).logits[:, -1], atol=1e-4, rtol=1e-4)
+
+
+def test_samples_are_right_across_the_start_of_long_rope():
+    changes = long_rope(len(PROMPT) + 1)
+    tree = grown(tiny("phi3", **changes), WHOLE, CRAMPED)
+    assert fit(tree.replies, exact_replies(tiny("phi3", **changes), WHOLE)) > 0.001
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "row_bytes"),
+    [  # of 2 tokens, in float32
+        ("llama", {}, 2 * 4 * 2 * 2 * (8 + 8)),  # keys and values, 2 heads, each layer's width
+        ("gemma4_text", GEMMA_4, 2 * 4 * 2 * 2 * (8 + 16)),
+        ("mamba", {}, 4 * 2 * 32 * (4 + 16)),  # 2 layers, 32 channels, two states
+        ("rwkv", {}, 4 * 2 * 32 * 5),
+    ],
+)
+def test_room_is_what_the_cache_really_takes(architecture, changes, row_bytes):
+    room = room_for(tiny(architecture, **changes), cache_bytes=100 * row_bytes)
+    assert room.rows_at(2) == pytest.approx(100, abs=1)
 
 
 @pytest.fixture(scope="module")

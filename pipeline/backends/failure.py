@@ -13,6 +13,7 @@ class Kind(Enum):
     UNUSABLE = auto()  # a response that holds no reply, though the model may have run
     CAP_TOO_HIGH = auto()
     REFUSED = auto()
+    NOT_APPLIED = auto()  # the cell's variant would not reach the model
     MODEL_STOPPED = auto()
 
 
@@ -25,6 +26,7 @@ LOGGED_AS = (
     | dict.fromkeys(MAYBE_BILLED, "unknown_outcome")
     | dict.fromkeys(BAD_REQUEST, "request_refused")
     | {Kind.THROTTLED: "rate_limited", Kind.MODEL_STOPPED: "model_stopped"}
+    | {Kind.NOT_APPLIED: "request_refused"}
 )
 
 

@@ -25,6 +25,8 @@ def option_probabilities(
         raise Failure(Kind.REFUSED, "the prompt and an option exceed the context; shorten them")
 
     logs = engine.log_probabilities(context.tokens, [list(ending) for ending in owners])
+    if any(map(math.isnan, logs)):
+        raise Failure(Kind.UNUSABLE, "the model's output is not finite; set `dtype: float32`")
     whole = dict(zip(owners, map(math.exp, logs), strict=True))
     totals = [0.0] * len(options)
     for ending, probability in whole.items():
@@ -38,7 +40,8 @@ def option_probabilities(
 
 def _ending(engine: Engine, context: Rendered, text: str) -> Tokens:
     # In context where possible: alone, some tokenisers add a space of their own.
-    joint = engine.tokenizer.encode(context.text + text, add_special_tokens=False)
-    if joint[: len(context.tokens)] == context.tokens:
-        return tuple(joint[len(context.tokens) :])
+    before = engine.tokenizer.encode(context.tail, add_special_tokens=False)
+    joint = engine.tokenizer.encode(context.tail + text, add_special_tokens=False)
+    if joint[: len(before)] == before:
+        return tuple(joint[len(before) :])
     return tuple(engine.tokenizer.encode(text, add_special_tokens=False))

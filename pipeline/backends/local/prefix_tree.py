@@ -22,9 +22,13 @@ class Room:
 
     rows: int
     tokens: int  # cached, over all rows
+    state: int = 0  # a row's recurrent state, as the tokens that would take as much memory
 
     def rows_at(self, length: int) -> int:
-        return max(1, min(self.rows, self.tokens // length))
+        return max(1, min(self.rows, self.tokens // self.taken_by(1, length)))
+
+    def taken_by(self, rows: int, length: int) -> int:
+        return rows * (length + self.state)
 
 
 @dataclass
@@ -117,8 +121,8 @@ class PrefixTree:
             if not torch.equal(rows, torch.arange(len(parent.history))):
                 parent.branches.keep(rows)
             return parent.branches
-        set_aside = len(rows) * self._cached_length(history) + sum(
-            len(group.history) * self._cached_length(group.history)
+        set_aside = self._room.taken_by(len(rows), self._cached_length(history)) + sum(
+            self._room.taken_by(len(group.history), self._cached_length(group.history))
             for group in self._waiting
             if group.branches is not None
         )

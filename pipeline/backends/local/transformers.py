@@ -11,8 +11,10 @@ import transformers
 
 from pipeline.backends.local.branches import Branches, share_prompts
 from pipeline.backends.local.engine import Generated, Job
+from pipeline.backends.local.loading import load_network, load_tokenizer
 from pipeline.backends.local.prefix_tree import PrefixTree, Room
-from pipeline.backends.local.weights import versioned_name
+from pipeline.backends.local.tokenizer import end_tokens
+from pipeline.backends.local.weights import find_weights
 from pipeline.study.model import LocalModel
 
 _MAX_ROWS = 512
@@ -24,19 +26,18 @@ class TransformersEngine:
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(threads)
         device = _device(gpus, forced_to_cpu=model.gpus == 0)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source, revision=model.revision)
-        network = transformers.AutoModelForCausalLM.from_pretrained(
-            source, revision=model.revision, dtype=model.dtype or _dtype(device), **model.engine
-        )
+        weights = find_weights(model, source)
+        self.tokenizer = load_tokenizer(model, weights)
+        network = load_network(model, weights, model.dtype or _dtype(device))
         self._model = network.to(device).eval()
         self._share = share_prompts(self._model)
         config = self._model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", 1 << 20)
-        self.served_model = versioned_name(model, source, network.dtype)
-        ends = self._model.generation_config.eos_token_id
-        ends = [*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]
-        self._stop_tokens = [token for token in ends if token is not None]
-        self._room = Room(_MAX_ROWS, _cache_bytes(device) // _token_bytes(config, network.dtype))
+        self.served_model = weights.versioned_name(model.model, network.dtype)
+        listed = self._model.generation_config.eos_token_id
+        listed = listed if isinstance(listed, list) else [listed]
+        self._stop_tokens = [t for t in listed if t is not None] + end_tokens(self.tokenizer)
+        self._room = room_for(self._model, _cache_bytes(device))
         self._generator = torch.Generator().manual_seed(secrets.randbits(63))
         self._jobs: deque[Job] = deque()
         self._tree: PrefixTree | None = None
@@ -74,7 +75,7 @@ class TransformersEngine:
         except torch.OutOfMemoryError:
             if self._room.rows == 1:
                 raise
-            self._room = Room(self._room.rows // 2, self._room.tokens // 2)
+            self._room = Room(self._room.rows // 2, self._room.tokens // 2, self._room.state)
             self._tree = None
             return []
         # A batch is released whole. Its short replies end first, and alone they would be biased.
@@ -130,7 +131,12 @@ def _cache_bytes(device: str) -> int:
     return min(psutil.virtual_memory().available // 4, _MAX_CPU_CACHE_BYTES)
 
 
-def _token_bytes(config: Any, dtype: torch.dtype) -> int:
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(2 * config.num_hidden_layers * heads * width * dtype.itemsize)
+@torch.inference_mode()
+def room_for(network: Any, cache_bytes: int) -> Room:
+    """Measured, since layers differ in width, and recurrent ones do not grow at all."""
+    one, two = (
+        Branches.from_prompt(network, [0] * length, share=False)[0].cache_bytes()
+        for length in (1, 2)
+    )
+    token_bytes = max(1, two - one)
+    return Room(_MAX_ROWS, cache_bytes // token_bytes, state=max(0, one // token_bytes - 1))

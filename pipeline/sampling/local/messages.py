@@ -40,6 +40,7 @@ class News:
     sent: dict[int, Any] = field(default_factory=dict)
     scores: dict[int, list[float]] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
+    score_failures: dict[int, Failure] = field(default_factory=dict)  # these stop no sampling
     drew: bool = False
     undelivered: int = 0
     loaded: bool = False

@@ -10,6 +10,7 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat
 from pipeline.backends.local.engine import Engine, Job
 from pipeline.backends.local.exact import option_probabilities
+from pipeline.backends.local.variants import check_variant
 from pipeline.backends.local.weights import missing_extra
 from pipeline.backends.protocol import Completion, Query
 from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
@@ -66,7 +67,7 @@ class LocalWorker:
         except Failure as failure:
             self._cannot_load = failure
         except Exception as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:600]
+            cause = _cause(error)
             self._crash = f"its engine failed ({cause})"
             if self._engine is None:  # a model that will not load will not load next time either
                 self._cannot_load = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
@@ -86,7 +87,9 @@ class LocalWorker:
         task = order.task
         try:
             if task not in self._rendered:
-                rendered = chat.render(engine, self._queries[task], self._setup.today)
+                query, today = self._queries[task], self._setup.today
+                check_variant(engine.tokenizer, self._setup.model, query, today)
+                rendered = chat.render(engine, query, today)
                 self._rendered[task] = rendered
                 with self._lock:
                     self._news.sent[task] = {"prompt": rendered.text, **rendered.sampling}
@@ -95,9 +98,9 @@ class LocalWorker:
                 self._news.failures[task] = failure
                 self._outbox.release(*order)
         else:
-            _, tokens, sampling = self._rendered[task]
+            rendered = self._rendered[task]
             self._submitted_at |= {(task, index): time.monotonic() for index in order.indices}
-            engine.submit(Job(task, order.indices, tokens, sampling))
+            engine.submit(Job(task, order.indices, rendered.tokens, rendered.sampling))
 
     def _step(self, engine: Engine) -> None:
         while time.monotonic() - self._polled_at > UNPOLLED_S:
@@ -121,15 +124,29 @@ class LocalWorker:
 
     def _score(self, engine: Engine, scoring: Scoring) -> None:
         task, query, options = scoring
+        model, today = self._setup.model, self._setup.today
         try:
-            context = chat.render(engine, query, self._setup.today, answer_now=True)
-            probabilities = option_probabilities(engine, context, options, query.prefill)
+            # Only cells that think, and that are not pre-filled, have exact scores.
+            as_sampled = query._replace(prefill="", extra=model.thinking_on or {})
+            check_variant(engine.tokenizer, model, as_sampled, today)
         except Failure as failure:
             with self._lock:
                 self._news.failures[task] = failure
+            return
+        try:
+            context = chat.render(engine, query, today, answer_now=True)
+            probabilities = option_probabilities(engine, context, options, query.prefill)
+        except Exception as error:  # if the engine itself is broken, sampling will show that
+            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, _cause(error))
+            with self._lock:
+                self._news.score_failures[task] = cause
         else:
             with self._lock:
                 self._news.scores[task] = probabilities
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:600]
 
 
 def _end_children_with_us() -> subprocess.Popen[bytes]:

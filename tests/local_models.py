@@ -1,0 +1,76 @@
+"""Small model folders, made as people's tools make them."""
+
+import json
+import shutil
+from datetime import datetime
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+TODAY = datetime(2026, 1, 2)
+TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+CHATML = "{% for m in messages %}" + TURN + "{% endfor %}" + OPENING
+USER_ONLY = "{% for m in messages if m.role == 'user' %}" + TURN + "{% endfor %}" + OPENING
+TOKENS = {"vocab_size": 259, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
+SIZES = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "initializer_range": 0.2,
+}
+
+
+def byte_tokenizer(template=CHATML):
+    specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    pieces = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    bytewise = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, []))
+    bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bytewise.decoder = decoders.ByteLevel()
+    bytewise.add_special_tokens(specials)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bytewise, eos_token="<|endoftext|>", chat_template=template
+    )
+
+
+def save_tiny(folder, template=CHATML, config=None):
+    """Random weights. As in many fine-tunes, only the template names `<|im_end|>`."""
+    torch.manual_seed(1)
+    config = config or transformers.LlamaConfig(**SIZES, **TOKENS)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    byte_tokenizer(template).save_pretrained(folder)
+    return folder
+
+
+def save_lora(base, adapter, merged, rank=4, size=0.3):
+    """An adapter in PEFT's format, and the model that it stands for, worked out without PEFT."""
+    torch.manual_seed(2)
+    weights, factors = load_file(base / "model.safetensors"), {}
+    for name in [name for name in weights if name.endswith(("q_proj.weight", "v_proj.weight"))]:
+        outputs, inputs = weights[name].shape
+        a, b = size * torch.randn(rank, inputs), size * torch.randn(outputs, rank)
+        module = f"base_model.model.{name.removesuffix('.weight')}"
+        factors |= {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b}
+        weights[name] = weights[name].float() + 2 * b @ a
+    shutil.copytree(base, merged)
+    save_file(weights, merged / "model.safetensors", {"format": "pt"})
+    adapter.mkdir()
+    save_file(factors, adapter / "adapter_model.safetensors", {"format": "pt"})
+    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": rank, "lora_alpha": 2 * rank}
+    config |= {"target_modules": ["q_proj", "v_proj"], "base_model_name_or_path": str(base)}
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+
+
+def drop_weights(folder, part):
+    (file,) = folder.glob("*.safetensors")
+    kept = {name: value.clone() for name, value in load_file(file).items() if part not in name}
+    save_file(kept, file, {"format": "pt"})
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
