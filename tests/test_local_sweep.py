@@ -3,12 +3,14 @@
 import json
 import resource
 import shutil
+import subprocess
 import sys
 
 import polars as pl
 import pytest
 from scipy import stats
 
+from tests.local_models import USER_ONLY, drop_weights, save_tiny
 from tests.support.sweeps import COLOUR, wait_until
 
 
@@ -50,6 +52,60 @@ def test_the_real_model_on_an_embedded_ray(alone, small_model):
     assert exact["scenario", "variant"].rows() == [("colour", "default")]
     assert 0 < exact["option_mass"].item() < 1
     assert "Drew 0 samples" in alone.sweep("--scenarios", "colour")
+
+
+def test_what_cannot_be_measured_is_left_out_and_the_rest_is_drawn(project):
+    save_tiny(project.folder / "deaf", template=USER_ONLY)
+    drop_weights(save_tiny(project.folder / "partial"), "layers.1.")
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    local = {"backend": "transformers", "gpus": 0}
+    # The prompt fits the context, and the prompt with this option does not.
+    unscorable = COLOUR | {"name": "wide", "actor": "Pick.", "options": ["red", "x y " * 200 + "z"]}
+    project.write(
+        [local | {"model": "deaf", "thinking_off": off}, local | {"model": "partial"}],
+        samples=4,
+        sampling={"max_tokens": 2},
+        scenarios=[COLOUR, unscorable],
+        variants=["default", "tim", "no_thinking", "immediate"],
+    )
+    output = project.sweep(status=1)
+
+    assert "Stopped partial: its checkpoint lacks the weights of model.layers.1." in output
+    assert "the chat template leaves out system prompts" in output
+    assert "gives the same prompt with `thinking_off`" in output
+    assert "No exact scores for deaf / wide / default (actor): the prompt and an option" in output
+    project.assert_whole(4, roles=8)
+    assert set(project.samples()["variant"]) == {"default", "immediate"}
+    scored = pl.read_parquet(project.out / "exact.parquet").select("model", "scenario", "variant")
+    assert scored.unique().rows() == [("deaf", "colour", "default")]
+    # With every sample drawn, the missing scores alone leave it short.
+    assert "Drew 0 samples" in project.sweep("--models", "deaf", "--variants", "default", status=1)
+
+
+REPORT_STARTING_NODES = """
+import sys, time
+from ray._raylet import GcsClient
+from ray.core.generated.autoscaler_pb2 import AutoscalingState, PendingInstance
+starting = [PendingInstance(ray_node_type_name="gpu")] * int(sys.argv[2])
+state = AutoscalingState(pending_instances=starting, autoscaler_state_version=time.time_ns())
+GcsClient(sys.argv[1]).report_autoscaling_state(state.SerializeToString())
+"""
+
+
+def test_patience_does_not_run_out_while_a_node_is_starting(project, nodes, small_model):
+    def as_the_autoscaler_report(starting):
+        command = [sys.executable, "-c", REPORT_STARTING_NODES, nodes.address, str(starting)]
+        subprocess.run(command, env=project.environment, check=True)
+
+    project.write([{"backend": "vllm", "model": small_model, "gpus": 4, "patience_s": 2}])
+    as_the_autoscaler_report(starting=1)
+    try:
+        process = project.start()
+        wait_until(lambda: process.poll() or "the cluster starts a node" in project.log.read_text())
+        assert process.poll() is None, project.log.read_text()
+    finally:
+        as_the_autoscaler_report(starting=0)
+    assert "no node offered 4 GPU(s) within 2 s" in project.finish(process, status=1)
 
 
 def test_a_need_that_this_machine_cannot_meet_is_an_error_at_once(alone, small_model):

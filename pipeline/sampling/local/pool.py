@@ -15,7 +15,7 @@ from pipeline.errors import InputError
 from pipeline.events import Notice, Problem
 from pipeline.sampling.cluster import start_actor
 from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
-from pipeline.sampling.local.need import need_of
+from pipeline.sampling.local.need import LONGEST_NODE_START_S, a_node_is_starting, need_of
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.pool import Round, Worker
 from pipeline.sampling.queue import Order, Task
@@ -116,6 +116,13 @@ class LocalPool:
             self._scoring[worker].discard(tasks[number])
             recorder.log_error(tasks[number], failure)
             self._round.stop_for(tasks[number], failure)
+        for number, failure in news.score_failures.items():
+            # The cell goes on sampling. Its lack of scores is what leaves the sweep short.
+            self._scoring[worker].discard(task := tasks[number])
+            recorder.log_error(task, failure)
+            if not task.stopped:
+                place = f"{task.cell.key} ({task.prompt.role})"
+                self._round.emit(Problem(f"No exact scores for {place}: {failure}"))
         if news.drew:
             self._losses_in_a_row = 0
         if news.cannot_load:
@@ -180,6 +187,15 @@ class LocalPool:
         in_turn = any(pool.is_running for pool in self._peers) and self._fits_a_node(now)
         if self.is_running or in_turn or self._waiting_since is None:
             self._waiting_since = now
+            return
+        # Nor is a node that is on its way: it may take longer than `patience_s` to install vLLM.
+        asked_at = min((worker.polled_at or now for worker in self.workers), default=now)
+        if now - asked_at < LONGEST_NODE_START_S and a_node_is_starting(self._round.cluster, now):
+            self._waiting_since = now
+            if now - asked_at > _MENTION_WAIT_AFTER_S and not self._mentioned_wait:
+                self._mentioned_wait = True
+                waiting = f"waiting for {self._need} while the cluster starts a node"
+                self._round.emit(Notice(f"{self._model.name}: {waiting}"))
         waited_s, patience_s = now - self._waiting_since, self._model.patience_s
         if waited_s > patience_s:
             self._stop(
