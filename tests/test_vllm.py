@@ -1,17 +1,29 @@
 """Real vLLM, in an actor and as a server. `make test-vllm` builds the environment for these."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import psutil
 import pytest
 
+from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.local import chat
+from pipeline.backends.local.engine import Generated
+from pipeline.backends.local.exact import option_probabilities
+from pipeline.backends.local.tokenizer import end_tokens, unwrapped
+from pipeline.backends.local.variants import check_variant
+from pipeline.backends.protocol import Query
+from pipeline.study.model import LocalModel
+from storage.schema import opening
+from tests.local_models import TODAY, drop_weights, edit_json, save_lora, save_tiny
 from tests.support.cluster import free_port
 from tests.support.sweeps import COLOUR, Project, survivors, wait_until
 from tests.test_local_sweep import assert_samples_converge_to_exact
@@ -52,6 +64,102 @@ def test_in_process_samples_and_scores_agree_with_transformers(alone, small_mode
         pl.read_parquet(p.out / "exact.parquet").sort("role", "option") for p in (alone, other)
     )
     assert ours["probability"].to_list() == pytest.approx(theirs["probability"].to_list(), rel=0.2)
+
+
+def test_a_lora_folder_whose_end_token_only_the_template_names(alone, small_model):
+    from huggingface_hub import snapshot_download
+
+    cached = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
+    shutil.copytree(cached, base := alone.folder / "base")
+    for name in ("config.json", "generation_config.json"):
+        edit_json(base / name, eos_token_id=0)
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        edit_json(base / name, eos_token="<|endoftext|>", pad_token="<|endoftext|>")
+    # Its rank is over vLLM's default limit.
+    save_lora(base, alone.folder / "lora", alone.folder / "merged", rank=24, size=0.06)
+    models = [
+        {"name": name, "backend": "transformers", "model": name} for name in ("merged", "base")
+    ]
+    alone.environment |= ENVIRONMENT
+    tuned = vllm_model("lora") | {"dtype": "float32"}  # so that the scores can agree closely
+    alone.write([tuned, *models], samples=8, sampling={"max_tokens": 32})
+    alone.sweep(timeout=900)
+
+    replies = alone.samples().filter(model="m")
+    assert "ok" in replies["status"]
+    assert not any("<|im_end|>" in text for text in replies["text"])
+    exact = pl.read_parquet(alone.out / "exact.parquet").sort("role", "option")
+    ours, merged, untuned = (
+        exact.filter(model=name)["probability"].to_list() for name in ("m", "merged", "base")
+    )
+    assert ours == pytest.approx(merged, rel=0.01)
+    assert ours != pytest.approx(untuned, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("shipped", "saved_as"),
+    [
+        ("tekken_240911.json", "tekken.json"),
+        ("mistral_instruct_tokenizer_241114.model.v7", "tokenizer.model.v7"),
+    ],
+)
+def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
+    import mistral_common
+    from mistral_common.protocol.instruct.request import ChatCompletionRequest
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+    from vllm.tokenizers import get_tokenizer
+
+    shutil.copy(Path(mistral_common.__file__).with_name("data") / shipped, tmp_path / saved_as)
+    (tmp_path / "consolidated.safetensors").touch()  # how vLLM knows Mistral's repositories
+    mistral = MistralTokenizer.from_file(str(tmp_path / saved_as))
+    tokenizer = unwrapped(get_tokenizer(str(tmp_path)))
+    messages = opening("Be brief.", "Pick one.")
+
+    def tokens_with(reply):
+        turns = [
+            *messages,
+            *([{"role": "assistant", "content": reply, "prefix": True}] * bool(reply)),
+        ]
+        return mistral.encode_chat_completion(ChatCompletionRequest(messages=turns)).tokens
+
+    def log_probabilities(context, endings):
+        spellings = [tokens_with("Answer: red"), tokens_with("Answer: Red")]
+        assert [context + ending for ending in endings] == spellings
+        return [-1.0, -2.0]
+
+    engine = SimpleNamespace(
+        tokenizer=tokenizer, context_length=99, log_probabilities=log_probabilities
+    )
+    plain = chat.render(engine, query := Query(messages, "", {}, {}), TODAY)
+    assert plain.tokens == tokens_with("")
+    assert plain.text.endswith("Pick one.[/INST]")
+    begun = chat.render(engine, query._replace(prefill="Answer:"), TODAY)
+    assert begun.tokens == tokens_with("Answer:")
+    assert option_probabilities(engine, begun, ["red"], "Answer:") == [pytest.approx(0.503, 1e-3)]
+    reply = tokens_with("Crème\nbrûlée 🍮")[len(plain.tokens) :]
+    assert chat.read(engine, plain, Generated(0, 0, reply, "stop")).text == "Crème\nbrûlée 🍮"
+    assert end_tokens(tokenizer) == [2]
+
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    model = LocalModel(backend="vllm", model="m", thinking_off=off)
+    check_variant(tokenizer, model, query, TODAY)
+    with pytest.raises(Failure) as raised:
+        check_variant(tokenizer, model, query._replace(extra=off), TODAY)
+    assert raised.value.kind is Kind.NOT_APPLIED
+
+
+def test_what_vllm_cannot_run_is_refused_before_it_starts(tmp_path):
+    from pipeline.backends.local.vllm import VllmEngine
+
+    base = save_tiny(tmp_path / "base")
+    save_lora(base, lora := tmp_path / "lora", tmp_path / "merged")
+    edit_json(lora / "adapter_config.json", use_dora=True)
+    model = LocalModel(backend="vllm", model="m")
+    with pytest.raises(Failure, match=r"DoRA.*use backend transformers"):
+        VllmEngine(model, str(lora), 0)
+    drop_weights(base, "layers.1.mlp.up_proj")
+    with pytest.raises(Failure, match=r"lacks the weights of model\.layers\.1\.mlp\.up_proj;"):
+        VllmEngine(model, str(base), 0)
 
 
 def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engine(
