@@ -34,6 +34,7 @@ def run_sweep(plan: Plan, location: str, emit: Listener, stop: Stop) -> bool:
                 complete = not sampler.draw({cell.key for cell in plan.cells})
             else:
                 complete = _draw_to_precision(plan, sampler, recorder, emit, stop)
+            complete = complete and not sampler.unscored
             cause = "interrupted" if stop.requested else "stopped short"
             sampler.end("finished" if complete else cause)
     return complete

@@ -20,7 +20,7 @@ from pipeline.backends.local.weights import Weights, weights_source
 from pipeline.backends.protocol import Query
 from pipeline.study.model import LocalModel
 from storage.schema import opening
-from tests.local_models import (
+from tests.support.local_models import (
     CHATML,
     OPENING,
     SIZES,

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from tests.local_models import USER_ONLY, drop_weights, save_tiny
+from tests.support.local_models import USER_ONLY, drop_weights, save_tiny
 from tests.support.sweeps import COLOUR, wait_until
 
 
@@ -78,6 +78,10 @@ def test_what_cannot_be_measured_is_left_out_and_the_rest_is_drawn(project):
     assert set(project.samples()["variant"]) == {"default", "immediate"}
     scored = pl.read_parquet(project.out / "exact.parquet").select("model", "scenario", "variant")
     assert scored.unique().rows() == [("deaf", "colour", "default")]
+    again = project.sweep("--models", "deaf", "--scenarios", "colour", analyze=True)
+    assert "Skipped deaf / colour / tim" in again
+    assert set(project.table("skipped").filter(model="deaf")["variant"]) == {"tim", "no_thinking"}
+    assert set(project.table("kl").filter(model="deaf")["variant"]) == {"default", "immediate"}
     # With every sample drawn, the missing scores alone leave it short.
     assert "Drew 0 samples" in project.sweep("--models", "deaf", "--variants", "default", status=1)
 

@@ -23,8 +23,8 @@ from pipeline.backends.local.variants import check_variant
 from pipeline.backends.protocol import Query
 from pipeline.study.model import LocalModel
 from storage.schema import opening
-from tests.local_models import TODAY, drop_weights, edit_json, save_lora, save_tiny
 from tests.support.cluster import free_port
+from tests.support.local_models import TODAY, drop_weights, edit_json, save_lora, save_tiny
 from tests.support.sweeps import COLOUR, Project, survivors, wait_until
 from tests.test_local_sweep import assert_samples_converge_to_exact
 
@@ -45,25 +45,32 @@ def vllm_model(name):
     return {"name": "m", "backend": "vllm", "model": name, "dtype": "bfloat16", "engine": ENGINE}
 
 
-def test_in_process_samples_and_scores_agree_with_transformers(alone, small_model):
-    alone.environment |= ENVIRONMENT
-    study = {"samples": 80, "sampling": {"max_tokens": 3}, "variants": ["default", "immediate"]}
-    too_long = COLOUR | {"name": "long", "actor": "word " * 600}
-    alone.write([vllm_model(small_model)], scenarios=[COLOUR, too_long], **study)
-    output = alone.sweep(status=1, analyze=True, timeout=900)
-    assert output.count("Stopped m / long /") == 2
-    alone.assert_whole(80, roles=4)
-    assert_samples_converge_to_exact(alone, COLOUR["options"])
-    assert not any("<|im_end|>" in text for text in alone.samples()["text"])
+STUDY = {"samples": 80, "sampling": {"max_tokens": 3}, "variants": ["default", "immediate"]}
 
-    (folder := alone.folder / "other").mkdir()
-    other = Project(folder, ENVIRONMENT)
-    other.write([{"name": "m", "backend": "transformers", "model": small_model}], **study)
-    other.sweep("--samples", 1, analyze=True)
-    ours, theirs = (
-        pl.read_parquet(p.out / "exact.parquet").sort("role", "option") for p in (alone, other)
-    )
-    assert ours["probability"].to_list() == pytest.approx(theirs["probability"].to_list(), rel=0.2)
+
+@pytest.fixture(scope="module")
+def in_process(tmp_path_factory, small_model):
+    project = Project(tmp_path_factory.mktemp("in_process"), ENVIRONMENT)
+    too_long = COLOUR | {"name": "long", "actor": "word " * 600}
+    project.write([vllm_model(small_model)], scenarios=[COLOUR, too_long], **STUDY)
+    output = project.sweep(status=1, analyze=True, timeout=900)
+    assert output.count("Stopped m / long /") == 2
+    return project
+
+
+def exact_scores(project):
+    scores = pl.read_parquet(project.out / "exact.parquet").sort("role", "option")
+    return scores["probability"].to_list()
+
+
+def test_in_process_samples_and_scores_agree_with_transformers(in_process, alone, small_model):
+    in_process.assert_whole(80, roles=4)
+    assert_samples_converge_to_exact(in_process, COLOUR["options"])
+    assert not any("<|im_end|>" in text for text in in_process.samples()["text"])
+
+    alone.write([{"name": "m", "backend": "transformers", "model": small_model}], **STUDY)
+    alone.sweep("--samples", 1)
+    assert exact_scores(in_process) == pytest.approx(exact_scores(alone), rel=0.2)
 
 
 def test_a_lora_folder_whose_end_token_only_the_template_names(alone, small_model):
@@ -182,7 +189,7 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
     assert set(again) - set(first)
 
 
-def test_through_vllm_serve(alone, small_model):
+def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
     base_url = f"http://127.0.0.1:{(port := free_port())}/v1"
     command = [Path(sys.executable).with_name("vllm"), "serve", small_model, "--host", "127.0.0.1"]
     command += [
@@ -211,6 +218,9 @@ def test_through_vllm_serve(alone, small_model):
         ]
         alone.write(models, samples=8)
         alone.sweep(analyze=True, timeout=900)
+        prefilling = Project(tmp_path_factory.mktemp("served"))
+        prefilling.write([served | {"name": "m", "server": "vllm", "stream": True}], **STUDY)
+        prefilling.sweep(analyze=True, timeout=900)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
@@ -218,3 +228,14 @@ def test_through_vllm_serve(alone, small_model):
     alone.assert_whole(8, roles=4)
     assert alone.samples().filter(model="capped")["text"].n_unique() > 6
     assert alone.table("kl")["served_model"].to_list() == [small_model] * 2
+
+    prefilling.assert_whole(80, roles=4)
+    assert_samples_converge_to_exact(prefilling, COLOUR["options"])
+    print(exact_scores(prefilling), exact_scores(in_process))
+    assert exact_scores(prefilling) == pytest.approx(exact_scores(in_process), rel=0.2)
+    # The same prompt, to the token.
+    served_lengths, own_lengths = (
+        project.samples()["variant", "role", "input_tokens"].unique().sort("*").rows()
+        for project in (prefilling, in_process)
+    )
+    assert served_lengths == own_lengths

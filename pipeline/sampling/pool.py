@@ -1,7 +1,7 @@
 """What the coordinator asks of a pool of workers, and what all pools of a round share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pipeline.backends.failure import Failure, Kind
@@ -11,6 +11,7 @@ from pipeline.sampling.fairness import Fairness, Turns
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.recorder import Recorder
+from storage.layout import CellKey
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Round:
     recorder: Recorder
     cluster: Cluster
     emit: Listener
+    not_applied: dict[CellKey, str] = field(default_factory=dict)  # variants, with the reason
 
     def lose_calls(self, worker: "Worker", lost: Turns) -> None:
         """Cut the sample, as this worker died or dropped these calls."""
@@ -40,6 +42,8 @@ class Round:
     def stop_for(self, task: Task, failure: Failure) -> None:
         """Stop the task's model or its cell, as the failure's kind calls for."""
         key, tasks = task.cell.key, self.queue.tasks
+        if failure.kind is Kind.NOT_APPLIED:
+            self.not_applied[key] = failure.message
         if failure.kind is Kind.MODEL_STOPPED:
             self.stop((t for t in tasks if t.cell.key.model == key.model), key.model, failure)
         else:

@@ -58,6 +58,12 @@ class Recorder:
             notes.append(note)
             self._catalog_changed = True
 
+    def skip(self, cell: CellKey, reason: str) -> None:
+        """For a cell with no sample, which then is as if the plan had skipped it."""
+        self.catalog.cells.remove(self.records.pop(cell))
+        self.catalog.skipped.append((cell, reason))
+        self.writer.save_catalog(self.catalog)
+
     def record_sent(self, task: Task, sent: Any) -> None:
         record, prompt = self.records[task.cell.key], task.prompt
         if prompt.number == 0 and record.sent.get(prompt.role) != sent:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import datetime
 
@@ -40,9 +40,10 @@ class Sampler(ExitStack):
         self._earlier = self._writer.store.runs()
         self._cluster: Cluster | None = None
         self._stopped: set[CellKey] = set()
+        self.unscored: set[CellKey] = set()  # cells that lack their exact scores
         self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
 
-    def draw(self, keys: Set[CellKey]) -> set[CellKey]:
+    def draw(self, keys: set[CellKey]) -> set[CellKey]:
         """Fill these cells to the `samples` of their records, and give those that fell short."""
         recorder, study = self._recorder, self._plan.study
         self._open_pools.close()
@@ -68,6 +69,7 @@ class Sampler(ExitStack):
             self._save_plan()
             if wanting:
                 self._coordinate(round, pools)
+                self._skip(round)
             if not self._stop.at_once:
                 self._writer.fold()
         if any(task.is_live and ledger.exhausted_for(task) for task in queue.tasks):
@@ -80,8 +82,10 @@ class Sampler(ExitStack):
                 )
             )
         self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
-        short = {t.cell.key for t in queue.tasks if t.missing or recorder.lacks_scores(t)}
-        return (short | (set(keys) - {cell.key for cell in cells})) & recorder.records.keys()
+        tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
+        self.unscored -= keys
+        self.unscored |= {task.cell.key for task in tasks if recorder.lacks_scores(task)}
+        return {task.cell.key for task in tasks if task.missing} | (keys - {c.key for c in cells})
 
     def end(self, state: str) -> None:
         """Record how the sweep ended, once, and give up the store."""
@@ -115,6 +119,13 @@ class Sampler(ExitStack):
             self._writer.save_prompts(self._unsaved_prompts)
             self._unsaved_prompts = {}
         self._writer.save_catalog(self._recorder.catalog)
+
+    def _skip(self, round: Round) -> None:
+        sampled = {task.cell.key for task in round.queue.tasks if task.missing < task.planned}
+        for cell, reason in round.not_applied.items():
+            if cell not in sampled:
+                self._recorder.skip(cell, reason)
+                self._emit(Notice(f"Skipped {cell}: {reason}"))
 
     def _connected(self) -> Cluster:
         if self._cluster is None:

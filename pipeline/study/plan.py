@@ -154,6 +154,8 @@ def _why_not(model: Model, scenario: Scenario, variant: Variant) -> str | None:
     nothing_to_switch = variant.prefill and not model.thinking_on
     if not variant.thinking and not model.thinking_off and not nothing_to_switch:
         return "the model has no thinking_off switch"
+    if not variant.thinking and not variant.prefill and model.thinking_off == model.thinking_on:
+        return "the model's thinking_off is the same as its thinking_on"
     if variant.rotate and "{options}" not in scenario.actor:
         return "the scenario lists no options to rotate"
     return None

@@ -7,7 +7,7 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.engine import Engine, Generated
 from pipeline.backends.local.tokenizer import apply_template, decode
 from pipeline.backends.protocol import Query, Reply
-from pipeline.backends.reasoning import make_reply
+from pipeline.backends.reasoning import closing_for, make_reply
 
 _WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
 
@@ -20,7 +20,7 @@ class Rendered(NamedTuple):
 
     @property
     def opens_thinking(self) -> bool:
-        return self.text.rstrip().endswith("<think>")
+        return closing_for(self.text) is not None
 
 
 def render(engine: Engine, query: Query, today: datetime, answer_now: bool = False) -> Rendered:
@@ -49,8 +49,8 @@ def read(engine: Engine, rendered: Rendered, generated: Generated) -> Reply:
 
 
 def _past_thinking(text: str) -> str:
-    if text.rstrip().endswith("<think>"):
-        return f"{text}\n</think>\n\n"
+    if closing := closing_for(text):
+        return f"{text}\n</think>\n\n" if closing == "</think>" else text + closing
     if text.endswith("<|start|>assistant"):
         return f"{text}<|channel|>final<|message|>"
     return text

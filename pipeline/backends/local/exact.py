@@ -6,36 +6,22 @@ from collections.abc import Sequence
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.chat import Rendered
 from pipeline.backends.local.engine import Engine
-
-Tokens = tuple[int, ...]
+from pipeline.backends.options import Tokens, option_totals, owners_of, spellings
 
 
 def option_probabilities(
     engine: Engine, context: Rendered, options: Sequence[str], prefix: str
 ) -> list[float]:
     """Not normalised: their sum is the option mass."""
-    space = " " if prefix and not prefix[-1].isspace() else ""
-    owners: dict[Tokens, int] = {}
-    for position, option in enumerate(options):
-        for spelling in (option, option[0].upper() + option[1:]):
-            ending = _ending(engine, context, space + spelling)
-            if owners.setdefault(ending, position) != position:
-                raise Failure(Kind.REFUSED, f"the tokeniser cannot tell `{option}` from another")
+    endings = [(n, _ending(engine, context, text)) for n, text in spellings(options, prefix)]
+    owners = owners_of(endings, options)
     if len(context.tokens) + max(map(len, owners)) > engine.context_length:
         raise Failure(Kind.REFUSED, "the prompt and an option exceed the context; shorten them")
 
     logs = engine.log_probabilities(context.tokens, [list(ending) for ending in owners])
     if any(map(math.isnan, logs)):
         raise Failure(Kind.UNUSABLE, "the model's output is not finite; set `dtype: float32`")
-    whole = dict(zip(owners, map(math.exp, logs), strict=True))
-    totals = [0.0] * len(options)
-    for ending, probability in whole.items():
-        totals[owners[ending]] += probability
-        # "mint chip" is counted in "mint" too, so it comes off the nearest option that begins it.
-        starts = (ending[:length] for length in range(len(ending) - 1, 0, -1))
-        if shorter := next((start for start in starts if start in owners), None):
-            totals[owners[shorter]] -= probability
-    return [max(total, 0.0) for total in totals]
+    return option_totals(owners, logs)
 
 
 def _ending(engine: Engine, context: Rendered, text: str) -> Tokens:
