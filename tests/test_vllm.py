@@ -231,7 +231,6 @@ def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
 
     prefilling.assert_whole(80, roles=4)
     assert_samples_converge_to_exact(prefilling, COLOUR["options"])
-    print(exact_scores(prefilling), exact_scores(in_process))
     assert exact_scores(prefilling) == pytest.approx(exact_scores(in_process), rel=0.2)
     # The same prompt, to the token.
     served_lengths, own_lengths = (
