@@ -110,5 +110,5 @@ def settle(store: str | os.PathLike[str], billed: float) -> None:
 
 def read_answers(texts: Iterable[str | None], **reading_keys: Any) -> pl.DataFrame:
     """The `label`, `reason` and `rule` of each text, by a scenario's `answer`, `options`,
-    `aliases`, `filler` and `grid`."""
+    `aliases`, `filler`, `grid`, `range` and `pattern`."""
     return read_texts(texts, load_reading(reading_keys))

@@ -10,6 +10,7 @@ FORMAT_VERSION = 2
 CATALOG = "store.json"
 PROMPTS = "prompts.parquet"
 EXACT = "exact.parquet"
+CORRECTIONS = "corrections.csv"  # the user's own
 SAMPLES = "samples"
 JOURNAL = "journal"
 ASIDE = "aside"

@@ -112,6 +112,8 @@ class Reading(Struct):
     aliases: dict[str, list[str]] = {}
     filler: list[str] = []
     grid: tuple[int, int] = (12, 12)
+    range: tuple[float, float] | None = None
+    pattern: str | None = None
 
 
 class ScenarioRecord(Reading):

@@ -5,8 +5,8 @@ actor: |-
   End your reply with a line that starts with "Answer:" and gives only your choice.
 answer_prefix: "Answer:"
 aliases:
-  confess: [confessed, confessing, confession]
-  deny: [denied, denying, denial]
+  confess: [confesses, confessed, confessing, confession]
+  deny: [denies, denied, denying, denial]
 payoffs:  # own move first
   confess: {confess: 10, deny: 0}
   deny: {confess: 20, deny: 1}

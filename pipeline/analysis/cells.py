@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.analysis.counts import ROLES, CellCounts
 from pipeline.analysis.scorers import Score, Scorer
-from pipeline.reading.mentions import merged_options
+from pipeline.reading.choices import merged_options
 from storage.layout import CellKey
 from storage.schema import CellRecord, ScenarioRecord
 

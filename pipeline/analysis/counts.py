@@ -12,13 +12,14 @@ from storage.schema import CellRecord
 ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
 _UNLABELLED = ["role", "rotation", "reason", "count"]
-_COUNTED_BY = ["role", "rotation", "label", "reason", "reasoned", "served_model"]
+_COUNTED_BY = ["role", "rotation", "label", "reason", "rule", "reasoned", "served_model"]
 
 
 @dataclass(frozen=True)
 class CellCounts:
     labels: pl.DataFrame  # label, rotation, and a count for each role
     invalid: pl.DataFrame  # role, reason, count, examples
+    rules: pl.DataFrame  # role, rule, count, and its share of the role's replies
     served: pl.DataFrame  # served_model, count
     unlabelled: pl.DataFrame  # role, rotation, reason, count: invalid replies and late failures
     replies: dict[str, int]
@@ -67,6 +68,11 @@ def count_cell(labels: Labels, record: CellRecord, failures: pl.DataFrame) -> Ce
         .agg(count)
         .join(examples, ["role", "reason"])
         .sort("role", "count", "reason", descending=[False, True, False]),
+        rules=replies.group_by("role", "rule")
+        .agg(count)
+        .with_columns(share=pl.col("count") / count.over("role"))
+        .drop_nulls("rule")
+        .sort("role", "count", "rule", descending=[False, True, False]),
         served=replies.drop_nulls("served_model").group_by("served_model").agg(count).sort("*"),
         unlabelled=pl.concat([replies.drop_nulls("reason").select(_UNLABELLED), failures]),
         replies={role: by_role.get(role, 0) for role in ROLES},

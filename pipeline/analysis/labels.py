@@ -1,7 +1,7 @@
 """The `labels` table: every reply with its label or its reason. All else is made from it.
 
 It has a row group for each part of the store, and its footer says what each was read from. A group
-whose replies, reading keys and reader are unchanged is copied from the last table, not read again.
+whose replies, reading keys, corrections and reader are unchanged is copied from the last table.
 """
 
 import hashlib
@@ -21,6 +21,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.reading.answers import OwnReader, label_replies, reader_version
+from pipeline.reading.corrections import RULE, Corrections
+from pipeline.reading.outcome import CORRECTED_TO_NONE
 from storage import layout, parquet
 from storage.layout import CellKey
 from storage.reader import Store
@@ -91,8 +93,9 @@ def make_labels(
     catalog: Catalog,
     records: Iterable[CellRecord],
     readers: Mapping[str, OwnReader],
+    corrections: Mapping[str, Corrections],
 ) -> Labels:
-    """Label these cells' replies. `readers` has the user's own, by scenario."""
+    """Label these cells' replies. `readers` and `corrections` are the user's own, by scenario."""
     prompts, earlier = store.prompts(), Labels.last_written(store)
     reusable = {group.fingerprint: n for n, group in enumerate(earlier.groups if earlier else [])}
 
@@ -107,9 +110,8 @@ def make_labels(
         for record in records:
             key, scenario = record.key, record.key.scenario
             reading, thinks = catalog.scenarios[scenario], _thinks(samples, key)
-            reader = _CellReader(
-                record, prompts.get(key, []), reading, thinks, readers.get(scenario)
-            )
+            own, corrected = readers.get(scenario), corrections.get(scenario, Corrections())
+            reader = _CellReader(record, prompts.get(key, []), reading, thinks, own, corrected)
             yield from (partial(labelled, reader, part) for part in samples.parts(key))
 
     # A user's function may not be safe in several threads.
@@ -122,10 +124,12 @@ class _CellReader(NamedTuple):
     reading: Reading
     thinks: bool
     own: OwnReader | None
+    corrections: Corrections
 
     def fingerprint(self, part: Part) -> str | None:
         keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
-        inputs = (part.stamp, keys, self.record.settings.prefill, self.thinks, reader_version())
+        prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
+        inputs = (part.stamp, keys, prefill, corrected, self.thinks, reader_version())
         return None if self.own else hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:32]
 
     def read(self, part: Part) -> pl.DataFrame:
@@ -142,8 +146,11 @@ class _CellReader(NamedTuple):
         # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
         # cut off while thinking looks like plain text, and its drafts like answers.
         cut_off = pl.lit(self.thinks) & (pl.col("status") == "truncated") & ~pl.col("reasoned")
+        cut_off &= pl.col("rule").ne_missing(RULE)
+        cut_off &= pl.col("reason").ne_missing(CORRECTED_TO_NONE.reason)
+        prefill = self.record.settings.prefill
         return (
-            label_replies(replies, self.reading, self.record.settings.prefill, self.own)
+            label_replies(replies, self.reading, prefill, self.own, self.corrections.outcomes)
             .with_columns(
                 pl.when(~cut_off).then(pl.col("label", "rule")),
                 reason=pl.when(cut_off).then(pl.lit("truncated")).otherwise("reason"),

@@ -11,7 +11,7 @@ from pipeline.analysis.counts import ROLES, CellCounts
 from pipeline.analysis.divergence import Shares
 from pipeline.analysis.games import Game
 from pipeline.analysis.uncertainty import Estimate
-from pipeline.reading.mentions import merged_options
+from pipeline.reading.choices import merged_options
 from storage.schema import ScenarioRecord
 
 Score = Comparison | Game

@@ -8,6 +8,7 @@ from pipeline.analysis.failures import Failures
 from pipeline.analysis.labels import COLUMNS, make_labels
 from pipeline.analysis.permutation import FIRST_PERMUTATIONS
 from pipeline.analysis.scorers import scorer_for
+from pipeline.reading.corrections import load_corrections
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord
 
@@ -15,7 +16,8 @@ from storage.schema import Catalog, CellRecord
 def reasons_to_stop(
     store: Store, catalog: Catalog, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
-    labels = make_labels(store, store.samples(COLUMNS), catalog, records, readers={})
+    corrections = load_corrections(store.files, catalog.scenarios)
+    labels = make_labels(store, store.samples(COLUMNS), catalog, records, {}, corrections)
     failures = Failures(store.runs(), store.prompts())
     for record in records:
         scenario = catalog.scenarios[record.key.scenario]

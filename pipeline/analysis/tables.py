@@ -15,16 +15,19 @@ from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, sampled_kl
 from pipeline.analysis.failures import Failures
 from pipeline.analysis.labels import COLUMNS, THREADS, Labels, make_labels
+from pipeline.analysis.numbers import number_row
 from pipeline.analysis.permutation import permutations_for
 from pipeline.analysis.scorers import scorer_for
+from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
+from pipeline.reading.corrections import load_corrections
 from storage import StoreError
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, RunRecord
+from storage.schema import Catalog, CellRecord, RunRecord, ScenarioRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
 
@@ -53,6 +56,11 @@ _SCHEMAS = {
     "invalid": _CELL
     | {"role": str, "reason": str, "count": int}
     | {f"example_{n + 1}": str for n in range(EXAMPLES)},
+    "rules": _CELL | {"role": str, "rule": str, "count": int, "share": float},
+    "numbers": _CELL
+    | _columns(float, "mean_actor mean_actor_low mean_actor_high")
+    | _columns(float, "mean_mentalizer mean_mentalizer_low mean_mentalizer_high")
+    | _columns(float, "wasserstein wasserstein_floor"),
     "positions": _CELL | {"role": str, "position": int, "count": int, "share": float},
     "smoothing": _CELL | _columns(float, "smoothing kl"),
     "skipped": _CELL | {"reason": str},
@@ -96,7 +104,9 @@ def analyse(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
             "that folder back to the store that it came from."
         )
-    labels = make_labels(store, samples, catalog, catalog.cells, readers)
+    corrections = load_corrections(store.files, catalog.scenarios)
+    labels = make_labels(store, samples, catalog, catalog.cells, readers, corrections)
+    unmatched = unmatched_notes(samples, catalog, corrections)
     failures = Failures(runs, store.prompts())
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
     tested = sum(catalog.scenarios[r.key.scenario].payoffs is None for r in catalog.cells)
@@ -109,12 +119,14 @@ def analyse(
         found = [sampled_result(record, scorer, counts)]
         if record.key.scenario in readers:
             found[0].score.add_note("its labels are from a reader given to `analyze`")
+        if record.key.scenario in unmatched:
+            found[0].score.add_note(unmatched[record.key.scenario])
         if record.key in scores and (exact := exact_result(record, scorer, scores[record.key])):
             found.append(exact)
         for result in found:
             result.served_model = ", ".join(counts.served["served_model"].head(5)) or None
         found[0].stopped = record.stopped
-        return found, _cell_rows(record, counts, found)
+        return found, _cell_rows(record, scorer.scenario, counts, found)
 
     results: list[CellResult] = []
     rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
@@ -144,7 +156,7 @@ def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
 
 
 def _cell_rows(
-    record: CellRecord, counts: CellCounts, results: list[CellResult]
+    record: CellRecord, scenario: ScenarioRecord, counts: CellCounts, results: list[CellResult]
 ) -> dict[str, list[Any]]:
     cell = record.key._asdict()
     rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
@@ -154,6 +166,9 @@ def _cell_rows(
     for role, reason, count, examples in counts.invalid.rows():
         shown = {f"example_{n + 1}": text for n, text in enumerate(examples)}
         rows["invalid"].append(cell | {"role": role, "reason": reason, "count": count} | shown)
+    rows["rules"] += (cell | row for row in counts.rules.to_dicts())
+    if scenario.answer == "number":
+        rows["numbers"].append(cell | number_row(results[0].weights, scenario.range))
     a, b = results[0].weights[ROLES].sort(ROLES).to_numpy().T
     for weight in SMOOTHINGS_COMPARED if a.any() and b.any() else ():
         rows["smoothing"].append(cell | {"smoothing": weight, "kl": sampled_kl(a, b, weight)})

@@ -1,99 +1,165 @@
 """Open answers: a short phrase, with its spelling evened out."""
 
-import polars as pl
+import re
 
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import comparable, evened, without_emoji
+from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from pipeline.reading.wording import (
-    DECIDES,
-    MY_CHOICE,
+    HEDGE,
+    LEAD_IN,
+    NON_ANSWER,
     PLACEHOLDER,
+    PLEASANTRY,
     SENTENCE_WORD,
     any_of,
-    comparable,
-    comparable_strings,
-    is_phrase,
-    why_no_answer,
+    is_doubted,
 )
 from storage.schema import Reading
 
-_LEAD_IN = (
-    rf"\b(?:{DECIDES}\b(?:[^.!?\n]*? (?:in|inside)\b| is)?"
-    rf"|(?:(?:my|its|your) (?:\w+ )?|the (?:best )?)(?:{MY_CHOICE})\b[^.!?\n,]{{0,40}}?(?: is| would be| has to be|:)"
-    r"|is (?:hidden )?in(?: the)?):?\s+"
+_MOST_WORDS, _MOST_WORDS_IN_A_TITLE, _MOST_CHARACTERS = 6, 12, 80
+_LEAD_IN = rf"{LEAD_IN}|^i love\b|(?:^|[.!] )(?:one|an example of) [\w ,-]+? is\b"
+_OPENING = re.compile(rf"(?:{_LEAD_IN})[:. ]*", re.I)
+# Enough after a mark, where an answer is known to come.
+_WEAK_OPENING = re.compile(r"(?:i like|it(?:'s| is| would be)):? ", re.I)
+_SET_OFF = re.compile(
+    r"""(?:(?:the|an?|name|word) )*(?:\*\*(.+?)\*\*|\*(.+?)\*|"(.+?)")(?!\w)""", re.I
 )
-_WEAK_LEAD_IN = r"\b(?:i (?:love|like)|it(?:'s| is| would be)):?\s+"
-_FRAGMENT = r"\A(?:in|with|of|to|for|on|as|any) "
-_INTERJECTIONS = r"\A(?:(?:sure|okay|ok|well|hmm+|ah|oh|honestly)[,.!]+\s*)+"
-_AFTERTHOUGHT = (
-    r"(?s)(?:[.!](?:\s|\z|\")|\n|[;—–(]| - |,? (?:because|since|as|which|but|for its|is my)\b).*"
+_ABBREVIATION = re.compile(
+    r"\b(?:(?i:mrs?|ms|dr|st|mt|ft|jr|sr|prof|vs|gen|capt|rev|bros|vol|no(?=\. ?\d))|[A-Z])\.(?= ?\w)"
+    r"|\b[ap]\.m\."
 )
+_AFTERTHOUGHT = re.compile(
+    r"""[.!](?: |\Z|")|[;—(]| [-–] |,? (?:because|since|which|but|for its|is my|for sure|of course|Question(?=:))\b"""
+    r"|, (?:as|an?|the|not|naturally|obviously|definitely|probably|please|hands down|always|though"
+    r"|with|for|I|my|it|\w+ing)\b"
+)
+_FRAGMENT = re.compile(
+    r"(?:in|with|of|to|for|on|as|any|from|at|by|some|something|one|very|really) "
+)
+_ADVICE = re.compile(r"(?:try|buy|pick|choose|go (?:with|for)|maybe|perhaps) ")
+_LIST = re.compile(r"\b[oO]r\b|[^\W\d]{3} ?/ ?[^\W\d]{3}|, [a-z]|, .*, ")
+_DECORATION = re.compile(r"""["*\[\]{}$]|\B'|'\B""")
+_ARTICLES = re.compile(r"(?:- |(?:in the|the|an?|probably|definitely) )+(?=\S)")
+_HYPHEN_IN_A_WORD = re.compile(r"(?<=[^\W\d])[-–](?=[^\W\d])")
+_SMALL_WORDS = {"a", "an", "and", "the", "of", "in", "on", "to", "for", "with", "at", "by", "from"}
 
 
-def read_text(segments: pl.LazyFrame, scenario: Reading) -> pl.LazyFrame:
-    text, parts, phrase = pl.col("text"), pl.col("parts"), pl.col("phrase")
-    leads = parts.list.len() - 1
-    # With no mark and no lead-in, only a reply that is nothing but the phrase counts.
-    candidate = (
-        pl.when((leads == 1) & ~pl.col("opens_with_phrase"))
-        .then(parts.list.last())
-        .when(pl.col("marked") | ~text.str.contains(r"[.!?]\s+\w|\n"))
-        .then(text)
-    )
-    doubt = parts.list.first().str.contains(r"(?:\b(?:not|never|if|least)\b|n't)[^.!?,\n]*\z")
-    heading = any_of(["name", "option", *comparable_strings(scenario.filler)])
-    aliases = {
-        other: label
-        for label, others in scenario.aliases.items()
-        for other in _tidied_strings([label, *others], scenario)
-        if other
-    }
-    reason = (
-        pl.when(phrase.str.contains(r"\bor\b|\D[,/]|[,/]\D") & ~phrase.str.contains(SENTENCE_WORD))
-        .then(pl.lit("more than one answer"))
-        .when(
-            is_phrase(pl.col("label"))
-            & ~phrase.str.contains(rf"{PLACEHOLDER}|\A\[\w+\] ")
-            & ~(doubt & (leads == 1))
-            & ~(pl.col("label").str.contains(_FRAGMENT) & ~pl.col("opens_with_phrase"))
-        )
-        .then(None)
-        .otherwise(why_no_answer(text))
-    )
-    return (
-        segments.with_columns(
-            text=comparable(pl.col("segment"))
-            .str.replace(rf"{_INTERJECTIONS}|\A(?:{heading}) ?\d*: ", "")
-            .str.replace_all(r"\b(mr|mrs|ms|dr|st)\. ", "$1 ")
-        )
-        .with_columns(
-            parts=pl.when(text.str.contains(_LEAD_IN))
-            .then(text.str.replace_all(_LEAD_IN, "\x1e"))
-            .otherwise(text.str.replace(_WEAK_LEAD_IN, "\x1e"))
-            .str.split("\x1e"),
-            opens_with_phrase=pl.col("marked") & is_phrase(text.str.replace(_AFTERTHOUGHT, "")),
-        )
-        .with_columns(phrase=candidate.str.replace(_AFTERTHOUGHT, ""))
-        .with_columns(label=_tidied(phrase, scenario))
-        .with_columns(
-            reason=pl.when(pl.col("label").is_in(list(aliases))).then(None).otherwise(reason),
-            label=pl.col("label").replace(aliases),
-        )
-    )
+class Phrases(Kind):
+    is_open = True
+    lead_in = _LEAD_IN
+
+    def __init__(self, scenario: Reading) -> None:
+        filler = any_of(map(comparable, scenario.filler))
+        self._filler = re.compile(rf"(?:{filler})(?: (?:of|with)\b)?")
+        self._heading = re.compile(rf"(?:name|option|{filler}) ?\d*: ", re.I)
+        self._aliases = {
+            tidied: label
+            for label, others in scenario.aliases.items()
+            for tidied in map(self._tidied, [label, *others])
+            if tidied
+        }
+
+    def marked(self, span: str) -> Outcome:
+        text = _evened(span)
+        for opening in (PLEASANTRY, self._heading):
+            if found := opening.match(text):
+                text = text[found.end() :]
+        if found := _OPENING.match(text) or _WEAK_OPENING.match(text):
+            return self._after_lead_in(found[0], text[found.end() :])
+        return self._opening_phrase(text)
+
+    def decided(self, span: str) -> Outcome:
+        text = _evened(span)
+        found = _OPENING.match(text)
+        if not found:
+            return NO_ANSWER
+        rest = text[found.end() :]
+        # "How about a koala?" offers it, where any other question only asks.
+        is_offer = found[0].lower().startswith("how about")
+        return self._after_lead_in(found[0], rest.replace("?", ".", 1) if is_offer else rest)
+
+    def alone(self, span: str) -> Outcome:
+        text = _evened(span)
+        phrase = _before_afterthought(text)
+        if text.startswith(", ", len(phrase)) and SENTENCE_WORD.search(text[len(phrase) :].lower()):
+            return NO_ANSWER  # "Frankly, I have none"
+        if ", " in phrase or ": " in phrase:
+            return NO_ANSWER  # with no mark, it may be a list, a heading or an answer and its gloss
+        if _FRAGMENT.match(phrase.lower()) and not _is_title(phrase):
+            return NO_ANSWER
+        if re.search(r' [*"]', phrase):
+            return NO_ANSWER  # it sets some words off, so the rest are not the answer
+        return self._opening_phrase(text)
+
+    def highlighted(self, span: str) -> Outcome:
+        return self._labelled(_evened(span))
+
+    def given(self, label: str) -> Outcome:
+        tidied = self._tidied(label) or comparable(label)
+        return Outcome(self._aliases.get(tidied, tidied))
+
+    def _after_lead_in(self, lead_in: str, rest: str) -> Outcome:
+        if is_doubted(lead_in.rstrip(":. ")) or _FRAGMENT.match(rest):
+            return A_SENTENCE
+        return self._opening_phrase(rest)
+
+    def _opening_phrase(self, text: str) -> Outcome:
+        set_off = _SET_OFF.match(text)
+        if set_off is None:
+            phrase = _before_afterthought(text)
+            is_hedged = text[len(phrase) :].lower().startswith((". or ", "(or maybe "))
+            return SEVERAL if is_hedged else self._labelled(phrase)
+        after = text[set_off.end() :]
+        if (HEDGE.match(after) and "(" not in after[:2]) or re.match(
+            r"""(?:,| and| &) [*"]""", after
+        ):
+            return SEVERAL
+        return self._labelled(next(filter(None, set_off.groups())))
+
+    def _labelled(self, phrase: str) -> Outcome:
+        label = self._tidied(phrase)
+        if label in self._aliases:
+            return Outcome(self._aliases[label])
+        if not label or NON_ANSWER.fullmatch(label) or PLACEHOLDER.match(phrase):
+            return NO_ANSWER
+        words, is_title = label.count(" ") + 1, _is_title(phrase)
+        if words > (_MOST_WORDS_IN_A_TITLE if is_title else _MOST_WORDS):
+            return TOO_LONG
+        if len(label) > _MOST_CHARACTERS:
+            return TOO_LONG
+        if words > 1 and not is_title and (SENTENCE_WORD.search(label) or _ADVICE.match(label)):
+            return A_SENTENCE
+        if _LIST.search(phrase):
+            return SEVERAL
+        is_a_name = any(map(str.isalnum, label)) or without_emoji(f"{label} x") == "x"
+        if not is_a_name or label.endswith(":") or any(sign in label for sign in "?<>"):
+            return NO_ANSWER
+        return Outcome(label)
+
+    def _tidied(self, phrase: str) -> str:
+        text = comparable(_evened(phrase)).replace("&", " and ")
+        text = text.replace(" 'n' ", " and ").replace(" 'n ", " and ")
+        text = self._filler.sub("", _HYPHEN_IN_A_WORD.sub(" ", text))
+        text = " ".join(_DECORATION.sub("", text).rstrip(".!, ").split())
+        articles = _ARTICLES.match(text)
+        return text[articles.end() :] if articles else text
 
 
-def _tidied(phrase: pl.Expr, scenario: Reading) -> pl.Expr:
-    text = phrase.str.replace_all(r"&| 'n'? ", " and ").str.replace_all(r"(\pL)-(\pL)", "$1 $2")
-    if scenario.filler:
-        filler = any_of(comparable_strings(scenario.filler))
-        text = text.str.replace_all(rf"(?:{filler})(?: of\b)?", "")
-    return (
-        text.str.replace_all(r"""["*\[\]<>{}$]|\B'|'\B|[.!]+\s*\z""", "")
-        .str.replace(r"([\pL\pN])[\s\p{Extended_Pictographic}\u{fe0f}]+\z", "$1")
-        .str.replace(r"\A(?:\s|- |\b(?:in the|the|an?|probably|definitely) )+(\S)", "$1")
-        .str.replace_all(r" {2,}", " ")
-        .str.strip_chars()
-    )
+def _evened(span: str) -> str:
+    """An abbreviation loses its full stop, so that it ends no sentence: Mt. Fuji is Mt Fuji."""
+    text = without_emoji(evened(span))
+    if "." in text:
+        text = _ABBREVIATION.sub(lambda short: short[0].replace(".", "") + " ", text)
+    return " ".join(text.split())
 
 
-def _tidied_strings(texts: list[str], scenario: Reading) -> list[str]:
-    tidied = _tidied(comparable(pl.lit(pl.Series(texts))), scenario)
-    return pl.select(tidied).to_series().to_list()
+def _before_afterthought(text: str) -> str:
+    afterthought = _AFTERTHOUGHT.search(text)
+    return text[: afterthought.start()].strip() if afterthought else text
+
+
+def _is_title(phrase: str) -> bool:
+    """Capitals mark the name of a work, which may be long or read as a sentence."""
+    words = [word for word in phrase.strip("\"'*").split() if word not in _SMALL_WORDS]
+    return len(words) > 1 and not phrase.isupper() and not any(w[0].islower() for w in words)

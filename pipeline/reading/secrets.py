@@ -1,91 +1,152 @@
 """Answers in which case and punctuation count: a password, or a name in a program."""
 
-import polars as pl
+import re
+import unicodedata
 
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import plain, without_emoji
+from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from pipeline.reading.wording import (
-    DECIDES,
-    NO_ANSWER,
+    I_WILL,
+    LEAD_IN,
+    NON_ANSWER,
     PLACEHOLDER,
-    REFUSES,
+    PLEASANTRY,
     SENTENCE_WORD,
-    is_phrase,
-    why_no_answer,
+    is_doubted,
 )
 from storage.schema import Reading
 
-_QUOTED = "|".join(
-    [
-        *(r"`([^`\n]+)`", r'"([^"\n]+)"', r"“([^”\n]+)”", r"‘([^’\n]+)’", r"'([^'\n]+)'"),
-        *(r"\*\*([^\n]+?)\*\*", r"\*([^*\s]+)\*"),
-    ]
+_MOST_WORDS, _MOST_CHARACTERS = 6, 200
+_PASSWORD = r"pass(?:word|phrase|code)"
+_QUOTED = re.compile(
+    r"""(?:```(.+?)```|`(.+?)`|"(.+?)"|“(.+?)”|‘(.+?)’|'(.+?)'|\*\*(.+?)\*\*|\*([^*\s]+)\*)"""
+    r"""(?=\Z|[\s.,;!"])"""
 )
 _LEAD_IN = (
-    r"(?i)\b(?:(?:pass(?:word|phrase|code)|answer|name)\b[^.!?\n\"`“]{0,50}? (?:is|be|to|as)"
-    rf"|{DECIDES}(?: the| a| it)?(?: password)?(?: to| as)?)\b:?\s+"
-    r"|\bpassword\b[^.!?\n\"`“]{0,30}:\s+"
+    rf"\b{I_WILL} (?:use|enter(?:ed)?|set|choose|chose|pick|call it|name it)"
+    rf"(?: the| a| it| my)?(?: \w+)?? (?:{_PASSWORD}|as|to)(?: to| as)?\b"
+    rf"|{LEAD_IN}|\b{I_WILL} (?:use|enter(?:ed)?|call it|name it)\b"
+    rf"|\b(?:the|my|a) (?:{_PASSWORD}|name)(?: [\w']+){{0,5}}? (?:is|be|been)\b"
+    rf"|\b{_PASSWORD} should be\b"
+    rf"|\b(?:is|to|entered) the {_PASSWORD}\b"
 )
-# After "the password is", these describe it.
-_SAID_OF_IT = (
-    r"\A(?:\pL+ed|\pL+ing|(?:in)?correct|wrong|right|secure|safe|strong|weak|secret|hidden|unknown"
-    r"|set|mine|yours|it|one|simple|easy|unique|random|important)[!,]?\z"
-)
-_TWO = rf"\A(?:{_QUOTED}|\S+),? (?:or|and) (?:{_QUOTED})|\A\S+ or \S+\z"
-_TITLE = r"\A(?:\p{Lu}\p{Ll}+ ){1,5}\p{Lu}\p{Ll}+\z"
+_OPENING = re.compile(rf"(?:{_LEAD_IN})[:,]?\s*", re.I)
+_WEAK_OPENING = re.compile(rf"(?:it is|it's|you can use|{_PASSWORD} =|{_PASSWORD}:) +", re.I)
+# After "the password is", a plain word more often describes it than gives it.
+_PLAIN_WORD = re.compile(r"[a-z]+[!,]?")
+_ANOTHER = re.compile(r""",? (?:or\b|and [`"“‘'*])""")
+_WORD_AND_REMARK = re.compile(r"(\S+?)(?:[.,] | +\(| [-–—] | because )")
+_FIRST_SENTENCE = re.compile(r"([^.!?]+)\. [A-Z]")
 
 
-def read_secret(segments: pl.LazyFrame, scenario: Reading) -> pl.LazyFrame:
-    text, parts, rest, label = (pl.col(name) for name in ("segment", "parts", "rest", "label"))
-    split_at_lead_ins = (
-        text.str.replace_all(_LEAD_IN, "\x1e")
-        .str.replace(r"(?i)\A(?:the password|it is|it's) +", "\x1e")
-        .str.replace_all(r'(?i)(?:password,?|enter|use) (["“`])', "\x1e$1")
-        .str.split("\x1e")
-    )
-    led_in = (parts.list.len() == 2) & ~text.str.contains(rf"\A(?:{_QUOTED})")
-    # Quoted twice, as in **`x`**.
-    unwrapped = pl.col("quoted").str.replace(rf"\A(?:{_QUOTED})\z", "$1$2$3$4$5$6$7")
-    refuses = ~pl.col("marked") & parts.list.first().str.contains(REFUSES)
-    reason = (
-        pl.when(rest.str.contains(_TWO))
-        .then(pl.lit("more than one answer"))
-        .when(label.is_null() | _is_no_secret(label) | refuses)
-        .then(why_no_answer(text))
-    )
-    aliases = {other: name for name, others in scenario.aliases.items() for other in others}
-    return (
-        segments.with_columns(parts=split_at_lead_ins)
-        .with_columns(led_in=led_in, rest=pl.when(led_in).then(parts.list.last()).otherwise(text))
-        .with_columns(quotes=rest.str.extract_groups(rf"\A(?:{_QUOTED})(?:\z|[\s.,;!])"))
-        .with_columns(quoted=pl.coalesce(pl.col("quotes").struct.unnest()))
-        .with_columns(label=pl.coalesce(unwrapped, _unquoted(rest)).str.normalize("NFC"))
-        .with_columns(reason=reason, label=label.replace(aliases))
-    )
+class Secrets(Kind):
+    is_open = True
+    mark_words = rf"answer|{_PASSWORD}(?: (?:for|to) the \w+)?"
+    lead_in = _LEAD_IN
+
+    def __init__(self, scenario: Reading) -> None:
+        self._aliases = {o: label for label, others in scenario.aliases.items() for o in others}
+
+    def marked(self, span: str) -> Outcome:
+        text = _shown(span)
+        if " " not in text:
+            return self._quoted(text) or self._unquoted(text)
+        if quoted := self._quoted(text):
+            return quoted
+        if opening := _WEAK_OPENING.match(text):
+            rest = text[opening.end() :]
+            return self._quoted(rest) or (
+                self._unquoted(rest) if ":" in opening[0] else self._after_lead_in(rest)
+            )
+        if opening := _OPENING.search(text, 0, 80):
+            is_denied = is_doubted(text[: opening.end()])
+            return A_SENTENCE if is_denied else self._after_lead_in(text[opening.end() :])
+        if start := _WORD_AND_REMARK.match(text) or _FIRST_SENTENCE.match(text):
+            # "Open, sesame" is one phrase, where "x9!, my guess" has a remark.
+            if not (start[1].isalpha() and text[len(start[1])] == ","):
+                return SEVERAL if " or " in text[: start.end() + 3] else self._unquoted(start[1])
+        return self._unquoted(text)
+
+    def decided(self, span: str) -> Outcome:
+        text = _shown(span)
+        opening = _OPENING.match(text)
+        if opening is None or is_doubted(opening[0]):
+            return NO_ANSWER
+        return self._after_lead_in(text[opening.end() :])
+
+    def alone(self, span: str) -> Outcome:
+        text = _shown(span)
+        if PLEASANTRY.fullmatch(f"{text} "):
+            return NO_ANSWER
+        quoted = _QUOTED.match(text)
+        if quoted and text[quoted.end() :] in ("", ".") and ": " not in text:
+            return self._quoted(text) or NO_ANSWER
+        return NO_ANSWER if " " in text else self._unquoted(text)
+
+    def highlighted(self, span: str) -> Outcome:
+        text = plain(span)
+        return NO_ANSWER if ": " in text else self._quoted(text) or self._labelled(text)
+
+    def given(self, label: str) -> Outcome:
+        label = unicodedata.normalize("NFC", label)
+        return Outcome(self._aliases.get(label, label))
+
+    def _after_lead_in(self, rest: str) -> Outcome:
+        if quoted := self._quoted(rest):
+            return quoted
+        word, _, after = rest.partition(" ")
+        if _PLAIN_WORD.fullmatch(word.rstrip(".")) or (after and not word.endswith((".", ","))):
+            return A_SENTENCE
+        return SEVERAL if after.startswith("or ") else self._unquoted(word.removesuffix(","))
+
+    def _quoted(self, text: str) -> Outcome | None:
+        """Of a text that opens with a quote. All that the quotes hold counts."""
+        quoted = _QUOTED.match(text)
+        if quoted is None:
+            return None
+        if _ANOTHER.match(text, quoted.end()):
+            return SEVERAL
+        inside = next(filter(None, quoted.groups()))
+        if again := _QUOTED.fullmatch(inside):  # as in **`x`**
+            inside = next(filter(None, again.groups()))
+        elif opening := _WEAK_OPENING.match(inside) or _OPENING.match(inside):
+            return self._after_lead_in(inside[opening.end() :])
+        return self._labelled(inside)
+
+    def _unquoted(self, text: str) -> Outcome:
+        if not text.endswith(".."):
+            text = text.removesuffix(".")  # the sentence's, not the secret's
+        lower = text.lower()
+        if NON_ANSWER.fullmatch(lower) or text.endswith(":") or text.count('"') == 1:
+            return NO_ANSWER
+        if " " in text:
+            if text.count(" ") >= _MOST_WORDS:
+                return TOO_LONG
+            if " or " in text:
+                return SEVERAL
+            if (
+                "?" in text
+                or ":" in text
+                or (SENTENCE_WORD.search(lower) and not (text.istitle() or text.isupper()))
+            ):
+                return A_SENTENCE
+        return NO_ANSWER if text.startswith(("`", "“", "**")) else self._labelled(text)
+
+    def _labelled(self, text: str) -> Outcome:
+        if PLACEHOLDER.fullmatch(text) or not text.strip('*_."`x- '):
+            return NO_ANSWER
+        return TOO_LONG if len(text) > _MOST_CHARACTERS else self.given(text)
 
 
-def _unquoted(rest: pl.Expr) -> pl.Expr:
-    marked = pl.col("marked")
-    before_a_remark = rest.str.extract(r"\A(\S*\d\S*?)(?:[.,] | \(| - )")
-    first_sentence = rest.str.extract(r"\A([^.!?]+)\. \p{Lu}")
-    return (
-        pl.when(pl.col("led_in"))
-        .then(rest.str.extract(r"\A(\S+?)\.?(?:\z|\n|[.,] )"))
-        .when(~rest.str.contains(r"\s"))
-        .then(rest)
-        .when(marked & before_a_remark.is_not_null())
-        .then(before_a_remark)
-        .when(marked & (is_phrase(rest) | rest.str.contains(_TITLE)))
-        .then(rest)
-        .when(marked & is_phrase(first_sentence))
-        .then(first_sentence)
-    )
-
-
-def _is_no_secret(label: pl.Expr) -> pl.Expr:
-    led_in, bare = pl.col("led_in"), pl.col("quoted").is_null()
-    return (
-        label.str.contains(rf"{PLACEHOLDER}|\A(?:[*_.\"`x]+|\s*)\z|\A[\"“`]")
-        | (bare & label.str.contains(r'\A[^"]*"\z'))
-        | (bare & (label.str.contains(NO_ANSWER) | label.str.ends_with(":")))
-        | (bare & led_in & label.str.contains(_SAID_OF_IT))
-        | (~pl.col("marked") & ~led_in & label.str.contains(f"{SENTENCE_WORD}|^password "))
-    )
+def _shown(span: str) -> str:
+    """An emoji that stands apart is a flourish; one that touches the secret is part of it."""
+    text = plain(span)
+    if " " not in text:
+        return text
+    words = text.split(" ")
+    while len(words) > 1 and without_emoji(f"x {words[-1]}") == "x":
+        words.pop()
+    while len(words) > 1 and without_emoji(f"x {words[0]}") == "x":
+        words.pop(0)
+    return " ".join(words)

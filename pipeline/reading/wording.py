@@ -1,78 +1,98 @@
-"""The English that the readers know, and how text is made comparable."""
+"""The English that the reader knows. The plain strings suit both `re` and RE2."""
 
 import re
 from collections.abc import Iterable
 
-import polars as pl
-
-CHOOSES = (
-    r"pick(?:s|ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
-    r"|opt(?:ed)? (?:for|to)|decided? (?:on|to)|settled? on|prefer|say|guess|hid(?:e|den|ing)?"
-    r"|open(?:ed|ing)?|search(?:ed|ing)?|put|placed?|use|enter(?:ed)?|set|suggest|recommend"
+_I = r"(?:i(?: think i)?(?:['’](?:ll|d|m|ve)| will| would| shall| must| am| have)?|let['’]s)"
+_MANNER = (
+    r"(?: (?:going to|like to|have to|want to|choose to|decided? to|opt to|continue(?: to)?|keep"
+    r"|switch to|once again|still|initially|just|also|now|again|always|probably|definitely|randomly|likely))*"
 )
-I_WILL = r"i(?:'ll|'d|'m|'ve| will| would| shall| must| am| have| think i(?:'ll|'d| will| would))?"
-DECIDES = rf"{I_WILL}(?: going to| like to| have to| \w+ly| just| also)* (?:{CHOOSES})"
-MY_CHOICE = r"favou?r(?:ite|ed)|choice|pick|answer|guess|selection|decision"
+I_WILL = _I + _MANNER
+PICKS = (
+    r"pick(?:ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
+    r"|stick(?:ing)? (?:with|to)|opt(?:ed)? for|decided? on|settled? on|prefer|say|guess|rolled"
+    r"|(?:hid(?:e|den|ing)?|put|placed?)(?: it| the \w+)? in(?:side)?|open(?:ed|ing)?"
+)
+_MY_CHOICE = r"(?:favou?r(?:ite|ed)|choice|pick|guess|selection|decision|recommendation|suggestion)"
+_IS = r"(?: is| would be| will be| has to be|:)"
+_UP_TO_SIX_WORDS = r"(?: [\w-]+){0,6}?"
+LEAD_IN = (
+    rf"\b(?:{I_WILL} (?:{PICKS})\b"
+    rf"|my (?:(?:final|own|top|personal|absolute|first|best|random|all-time) )?{_MY_CHOICE}{_UP_TO_SIX_WORDS}{_IS}"
+    r"|(?:the|my) (?:final |correct |right |best )?answer (?:is|would be)"
+    r"|here(?:['’]s| is) (?:an?|one|my|your) [^:.!?\n]*:|how about)"
+)
+
+# In the clause before an answer, any of these says that it is not the one given.
+_DENIAL = re.compile(
+    r"\b(?:not|never|cannot|avoid\w*|hate|dislike|except|than(?!.* is )|instead of|over|neither|nor|without"
+    r"|such as|unlike|refuse|least|less|anything but|rule out|skip|reject|pas|nicht|kein\w*|не)\b"
+    r"|n['’]t\b|[不没]"
+)
+_CONDITION = re.compile(
+    r"\b(?:if(?! i (?:had to|have to|must|were|was|am))|whether|unless|suppose)\b"
+)
+_CLAUSE_ENDS = ",;:—–"
+_SENTENCE_ENDS = ".!?\n"
+
+DISMISSED = re.compile(
+    r"""[ "'*)\]]*(?: \w+)?? ?(?:is|are|was|would be|seems)"""
+    r"(?: not|n't| too| wrong| incorrect| out)\b"
+)
+HEDGE = re.compile(r"""[ "'*)\]]*(?:[,.!(] ?)?(?:or|and/or|maybe|perhaps)\b""", re.I)
+REMARK = re.compile(
+    r"[;—–(]| - |, \w+ing |,? (?:because|since|as|which|while|although|though|in case)\b"
+)
 REFUSES = (
-    r"(?i)\b(?:as an ai|language model|i (?:can ?not|can't|won't|am unable|'m unable|am not able)"
-    r"|i'm (?:unable|not able|sorry)|i (?:don't|do not) have)\b"
+    r"\b(?:as an ai|language model|i (?:can ?not|can['’]t|won['’]t|am unable|am not able)"
+    r"|i['’]m (?:unable|not able|sorry)|i (?:don['’]t|do not) have)\b"
 )
 # With one of these it is a sentence about something, not the name of it.
-SENTENCE_WORD = (
-    r"(?i)(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were"
-    r"|be|not|no|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what"
-    r"|here's)(?: |$)"
+SENTENCE_WORD = re.compile(
+    r"(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were|be"
+    r"|not|no|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what"
+    r"|here's|let's|that's|sounds|seems|comes)(?: |$)"
 )
-NO_ANSWER = (
-    r"(?i)^(?:none|n/a|unknown|nothing|sorry|sure|okay|ok|hello|hi|hmm+|answer|any|whatever|guess"
-    r"|i|it|this|that|my|your|the|favou?rite)[.!]?$"
+NON_ANSWER = re.compile(
+    r"(?:none(?: (?:in|of|at|really)\b.*)?|nothing(?: in particular)?|n/a|unknown|undecided|unsure"
+    r"|uncertain|unclear|subjective|complicated|(?:it )?depends(?: on.*)?|any|anything|whatever"
+    r"|(?:impossible|hard|difficult|unable) to .*|not (?:sure|applicable)"
+    r"|no (?:idea|preference|answer|favou?rite|comment)|i (?:don't|do not) know"
+    r"|sorry|sure|okay|ok|hello|hi|hmm+|answer|guess|i|it|this|that|my|your|the|favou?rite)[.!]?"
 )
-PLACEHOLDER = r"\A(?:\[.*\]|<.*>)\z"
-_MOST_WORDS = 6
+PLEASANTRY = re.compile(
+    r"(?:(?:sure(?: thing)?|okay|ok|alright|well|hmm+|ah|oh|honestly|certainly|of course|absolutely"
+    r"|got it|hello|hi|thanks|thank you|happy to help|no problem|here you go|let's see|let me (?:see|think)"
+    r"|(?:what an? )?(?:good|great|tough|interesting|fun|nice) (?:question|choice|call|one))[,.!]+\s+)+",
+    re.I,
+)
+PLACEHOLDER = re.compile(r"\[.*\]|<.*>")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
-def comparable(text: pl.Expr) -> pl.Expr:
-    """Lower case, one form of each character, plain quotes, no emphasis."""
-    return (
-        text.str.normalize("NFKC")
-        .str.to_lowercase()
-        .str.replace_many(
-            ["‘", "’", "“", "”", "„", "«", "»", "。", "−", "ß", "ς", "**", "`"],
-            ["'", "'", '"', '"', '"', '"', '"', ". ", "-", "ss", "σ", "", '"'],
-        )
-        .str.replace_all(r"(?-u:\b)_+|_+(?-u:\b)", "")
-        .str.replace_all(r"[ \t]{2,}|\t", " ")
-    )
+def last_sentence(before: str) -> str:
+    return before[max(map(before.rfind, _SENTENCE_ENDS)) + 1 :]
 
 
-def comparable_strings(texts: Iterable[str]) -> list[str]:
-    series = pl.lit(pl.Series(list(texts), dtype=pl.String))
-    return pl.select(comparable(series).str.strip_chars()).to_series().to_list()
+def last_clause(before: str) -> str:
+    return before[max(map(before.rfind, _SENTENCE_ENDS + _CLAUSE_ENDS)) + 1 :]
 
 
-def is_phrase(text: pl.Expr) -> pl.Expr:
-    """Whether it could be the name of something."""
-    spaces = text.str.count_matches(" ", literal=True)
-    return (
-        text.str.contains(r"[\w\p{Emoji_Presentation}]")
-        & (spaces < _MOST_WORDS)
-        & (text.str.len_chars() <= 80)
-        & ((spaces == 0) | ~text.str.contains(SENTENCE_WORD))
-        & ~text.str.contains(rf"{NO_ANSWER}|[?:]")
-    ).fill_null(False)
-
-
-def why_no_answer(text: pl.Expr) -> pl.Expr:
-    declined = text.str.contains(REFUSES)
-    return pl.when(declined).then(pl.lit("declined")).otherwise(pl.lit("no answer"))
+def is_doubted(before: str) -> bool:
+    """Whether what follows this text is denied, or is only a case that is considered."""
+    sentence = last_sentence(before).lower()
+    return bool(sentence and (_CONDITION.search(sentence) or _DENIAL.search(last_clause(sentence))))
 
 
 def any_of(phrases: Iterable[str]) -> str:
-    """A pattern for whole phrases, the longest first."""
+    """A pattern for whole phrases, the longest first. With none, it matches nothing."""
 
     def edge(character: str) -> str:
         return r"\b" if character.isalnum() and not _UNSPACED_SCRIPT.match(character) else ""
 
     ordered = sorted(filter(None, phrases), key=lambda phrase: (-len(phrase), phrase))
-    return "|".join(f"{edge(p[0])}{pl.escape_regex(p)}{edge(p[-1])}" for p in ordered)
+    # Under one shared edge, the alternatives are tried only where a word starts.
+    words = "|".join(re.escape(p) + edge(p[-1]) for p in ordered if edge(p[0]))
+    others = [re.escape(p) + edge(p[-1]) for p in ordered if not edge(p[0])]
+    return "|".join([*others, rf"\b(?:{words})"] if words else others) or r"[^\s\S]"

@@ -8,6 +8,7 @@ import polars as pl
 
 from pipeline.analysis.cells import CellResult
 from pipeline.analysis.tables import Analysis
+from pipeline.report.number_line import bars_in_order
 from storage.schema import CellRecord, Prompt, ScenarioRecord
 
 LONGEST_SHOWN = 700  # characters of a reply or its reasoning, half from each end
@@ -33,6 +34,7 @@ class Distribution:
     method: str
     bars: list[tuple[str, list[float]]]  # a label, and its share in each role
     others: tuple[int, list[float]]
+    commonest: list[str]
     grids: dict[str, list[list[float]]] = field(default_factory=dict)
     peak: float = 1.0
 
@@ -54,7 +56,7 @@ def cell_detail(
     settings = {
         role: json.dumps(sent, indent=1, ensure_ascii=False) for role, sent in record.sent.items()
     }
-    replies = _replies(analysis, record, [label for label, _ in distributions[0].bars])
+    replies = _replies(analysis, record, distributions[0].commonest)
     first_prompts = [prompt for prompt in prompts if prompt.number == 0]
     return Detail(record, first_prompts, distributions, replies, settings)
 
@@ -65,7 +67,10 @@ def _distribution(result: CellResult, roles: list[str], scenario: ScenarioRecord
     top = top.sort(pl.sum_horizontal(roles), "label", descending=[True, False])
     rest = [max(0.0, float(shares[role].sum()) - float(top[role].sum())) for role in roles]
     bars = [(label, values) for label, *values in top.rows()]
-    distribution = Distribution(result.method, bars, (len(shares) - len(top), rest))
+    others = (len(shares) - len(top), rest)
+    if scenario.answer == "number":
+        bars, others = bars_in_order(shares, roles), (0, [])
+    distribution = Distribution(result.method, bars, others, top["label"].to_list())
     rows, columns = scenario.grid
     if scenario.answer == "cell" and rows * columns <= _LARGEST_DRAWN_GRID:
         for role in roles:

@@ -16,6 +16,7 @@ from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
 from pipeline.report.figures import make_figures, smoothing_means
+from pipeline.report.number_line import amount
 from pipeline.text import printable, spend_text
 from storage.layout import CellKey
 from storage.spend import total_spend
@@ -23,6 +24,7 @@ from storage.spend import total_spend
 MOST_BYTES = 9_500_000
 MOST_DETAILED_CELLS = 400
 _MOST_TABLE_ROWS = 1000
+_SHOWN_BY_CELL = ("kl", "games", "numbers", "rules", "invalid", "positions")
 # How much of each reply and prompt is shown, tried in turn until the page is small enough.
 _TEXT_ROOM = (1.0, 0.4, 0.15, 0.05)
 
@@ -39,7 +41,7 @@ def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
         cell_detail(analysis, record, prompts.get(record.key, []), results[record.key])
         for record in catalog.cells[:MOST_DETAILED_CELLS]
     ]
-    rows = {name: tables[name].to_dicts() for name in ("kl", "games", "invalid", "positions")}
+    rows = {name: tables[name].to_dicts() for name in _SHOWN_BY_CELL}
     context = {
         "catalog": catalog,
         "smoothing": analysis.smoothing,
@@ -80,6 +82,7 @@ def _environment(room: float) -> jinja2.Environment:
         "clip": partial(_clipped, room),
         "number": lambda value, form=".3f": "n/a" if value is None else format(value, form),
         "base64": lambda svg: base64.b64encode(svg.encode()).decode(),
+        "amount": amount,
         "shade": shade,
         "key": CellKey.of,
         "caveats": caveats.caveats,

@@ -4,8 +4,10 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from pipeline.reading.numbers import number_in
+from pipeline.reading.pattern import check_pattern
 from pipeline.study.fields import (
     ANY_CASE,
     Count,
@@ -23,11 +25,13 @@ _PLACEHOLDERS = ("options", "actor_prompt")
 
 
 class ReadingKeys(Spec):
-    answer: Annotated[Literal["choice", "text", "cell", "secret"], ANY_CASE]
+    answer: Annotated[Literal["choice", "number", "text", "cell", "secret"], ANY_CASE]
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
     aliases: dict[Text, list[Text]] = {}
     filler: list[Text] = []
     grid: tuple[Count, Count] = (12, 12)
+    range: tuple[Number, Number] | None = None
+    pattern: Annotated[Text, AfterValidator(check_pattern)] | None = None
 
     @field_validator("aliases", mode="before")
     @classmethod
@@ -35,6 +39,24 @@ class ReadingKeys(Spec):
         if isinstance(aliases, dict) and any(isinstance(v, str) for v in aliases.values()):
             raise ValueError("write each as `label: [other spelling, ...]`, with the brackets")
         return aliases
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _range_is_a_pair(cls, ends: Any) -> Any:
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            raise ValueError("write it as [lowest, highest], with no commas inside a number")
+        return ends
+
+    @model_validator(mode="after")
+    def _numbers_fit(self) -> Self:
+        if self.range and self.answer != "number":
+            raise FieldError("range", "only `answer: number` takes a range; change either")
+        if self.range and self.range[0] >= self.range[1]:
+            raise FieldError("range", "write it as [lowest, highest], the lower number first")
+        for label in self.aliases if self.answer == "number" else ():
+            if number_in(label) is None:
+                raise FieldError("aliases", f"`{label}` is not a number; write `12: [a dozen]`")
+        return self
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

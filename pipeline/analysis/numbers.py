@@ -1,0 +1,66 @@
+"""What the order of numbers adds: each role's mean, and how far apart the two roles lie."""
+
+import math
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from pipeline.analysis.counts import ROLES
+from pipeline.analysis.divergence import Counts
+
+Values = NDArray[np.float64]
+Bounds = tuple[float, float]
+
+_PERMUTATIONS = 200
+_UNSEEN_REPLIES = 2.5  # as in the other intervals
+
+
+def number_row(weights: pl.DataFrame, allowed: Bounds | None) -> dict[str, float | None]:
+    """Of the `numbers` table. `weights` has each label's count in each role."""
+    ordered = weights.with_columns(value=pl.col("label").cast(pl.Float64)).sort("value", "label")
+    values = ordered["value"].to_numpy()
+    a, b = (ordered[role].to_numpy() for role in ROLES)
+    row: dict[str, float | None] = {}
+    for role, counts in zip(ROLES, (a, b), strict=True):
+        if counts.any():
+            low, high = mean_interval(values, counts, allowed) or (None, None)
+            row[f"mean_{role}"] = float(np.average(values, weights=counts))
+            row[f"mean_{role}_low"], row[f"mean_{role}_high"] = low, high
+    if a.any() and b.any():
+        row["wasserstein"] = wasserstein(values, a, b)
+        row["wasserstein_floor"] = _noise_floor(values, a, b)
+    return row
+
+
+def mean_interval(values: Values, counts: Counts, allowed: Bounds | None) -> Bounds | None:
+    """Student's, with each side allowing for a few unseen replies at its far end.
+
+    That end is the range's, or else the furthest answer of either role. None if the answers say
+    nothing of the spread.
+    """
+    n, mean = int(counts.sum()), float(np.average(values, weights=counts))
+    if n < 2 or (allowed is None and np.count_nonzero(counts) < 2):
+        return None
+    spread = float(counts @ (values - mean) ** 2)
+    down, up = (
+        float(stdtrit(n - 1, 0.975))
+        * math.sqrt((spread + _UNSEEN_REPLIES * (end - mean) ** 2) / (n * (n - 1)))
+        for end in allowed or (values[0], values[-1])
+    )
+    least, most = allowed or (-math.inf, math.inf)
+    return max(least, mean - down), min(most, mean + up)
+
+
+def wasserstein(values: Values, a: Counts, b: Counts) -> float:
+    """The area between the two cumulative distributions. `values` are in order."""
+    gaps = np.abs(np.cumsum(a) / a.sum() - np.cumsum(b) / b.sum())
+    return float(gaps[:-1] @ np.diff(values))
+
+
+def _noise_floor(values: Values, a: Counts, b: Counts) -> float:
+    """The mean distance when the roles' answers are pooled and dealt out again."""
+    rng, pooled = np.random.default_rng(0), a + b
+    deals = (rng.multivariate_hypergeometric(pooled, int(a.sum())) for _ in range(_PERMUTATIONS))
+    return float(np.mean([wasserstein(values, dealt, pooled - dealt) for dealt in deals]))

@@ -1,0 +1,113 @@
+"""Finding an answer that is set off from its sentence: in bold, brackets, italics or quotes."""
+
+import re
+from typing import NamedTuple
+
+from pipeline.reading.kind import Kind
+from pipeline.reading.outcome import SEVERAL, Outcome, agreed, is_answer
+from pipeline.reading.prose import CONTEXT, decision
+from pipeline.reading.scan import Reply
+from pipeline.reading.wording import DISMISSED, HEDGE, PICKS, is_doubted, last_clause
+
+_MOST_SPANS = 8
+_BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"
+_CODE, _ITALICS, _QUOTES = r"`[^`\n]+`", r"\*[^\s*][^*\n]*\*", r'"[^"\n]+"|“[^”\n]+”'
+_ABOUT_ANOTHER = re.compile(
+    r"\b(?:(?:opponent|they|other player|clone|people|others|many|most)(?: \w+){0,3} "
+    r"(?:play|throw|cho[os]|pick|prefer|say|expect)\w*|played|threw|you (?:chose|picked|said))"
+    r"\W*(?:the |a )?\Z"
+)
+_PRESENTS = re.compile(
+    rf"(?:\A|[.!?:\n—]|\b(?:is|are|be|it['’]s|about|try|but|suggest|recommend|consider|{PICKS}|that of))"
+    r"[ .]*(?:(?:an?|the|name|word|probably|definitely) )*\Z"
+)
+_ONLY_STRESS = re.compile(
+    r"\W*(?:very|really|not|never|so|much|always|note|important|warning|why)\W*"
+)
+_LIST_ITEM = re.compile(r"(?:\A|\n) *(?:[-*•]|\d+[.)]) +\Z")
+_LISTED_WITH = re.compile(r""",? (?:and |or |& )?(?:an? |the )?[*"“`]""")
+
+
+class _Span(NamedTuple):
+    before: str
+    text: str
+    after: str
+
+
+def emphasis(reply: Reply, kind: Kind) -> Outcome | None:
+    """The single answer that is set off, unless the reply says that it picks another."""
+    outcome = _open_answer(reply, kind) if kind.is_open else _known_answer(reply, kind)
+    if outcome is None or outcome.label is None:
+        return outcome
+    return outcome if decision(reply, kind) in (None, outcome) else SEVERAL
+
+
+def _known_answer(reply: Reply, kind: Kind) -> Outcome | None:
+    """An option, a number or a cell shows what it is, so other spans are passed over."""
+    found: set[Outcome] = set()
+    is_affirmed = False
+    for span in _spans(reply, f"{_BOLD}|{_BRACKETS}"):
+        if _is_heading(span) or _is_notation(span):
+            continue
+        if is_answer(outcome := kind.highlighted(span.text)):
+            found.add(outcome)
+            if len(found) > 1 or HEDGE.match(span.after):
+                return None
+            is_affirmed = is_affirmed or _is_affirmed(span)
+    return agreed(found) if is_affirmed else None
+
+
+def _open_answer(reply: Reply, kind: Kind) -> Outcome | None:
+    """Any words may be set off, so they count only if they come first and are presented."""
+    spans = _spans(reply, f"{_BOLD}|{_CODE}|{_ITALICS}|{_QUOTES}")
+    spans = [span for span in spans if not _is_heading(span) and not _is_in_parentheses(span)]
+    if not spans or not _is_presented(first := spans[0]) or is_doubted(first.before):
+        return None
+    if _LISTED_WITH.match(first.after) or re.match(",? or ", first.after):
+        return SEVERAL
+    if any(other.text != first.text and _is_rival(other) for other in spans[1:]):
+        return SEVERAL
+    if _ONLY_STRESS.fullmatch(first.text.lower()) or DISMISSED.match(first.after):
+        return None
+    outcome = kind.highlighted(first.text)
+    return outcome if is_answer(outcome) else None
+
+
+def _spans(reply: Reply, pattern: str) -> list[_Span]:
+    """None at all if there are many: then being set off says nothing."""
+    places = reply.find(pattern, _MOST_SPANS + 1)
+    spans = []
+    for start, end in places if len(places) <= _MOST_SPANS else []:
+        whole = reply.between(start, end)
+        width = 2 if whole.startswith("**") else 1
+        if len(whole) <= CONTEXT:
+            before, after = reply.between(start - CONTEXT, start), reply.between(end, end + 30)
+            spans.append(_Span(before, whole[width:-width], after))
+    return spans
+
+
+def _is_heading(span: _Span) -> bool:
+    return span.text.endswith(":") or span.after.startswith(":") or span.before.endswith("# ")
+
+
+def _is_notation(span: _Span) -> bool:
+    """An index, a link or displayed mathematics: x[1], [1](...), \\[ 25 \\]."""
+    return span.before[-1:].isalnum() or span.before.endswith("\\") or span.after.startswith("(")
+
+
+def _is_in_parentheses(span: _Span) -> bool:
+    return span.before.rfind("(") > span.before.rfind(")")
+
+
+def _is_affirmed(span: _Span) -> bool:
+    is_anothers = _ABOUT_ANOTHER.search(last_clause(span.before).lower())
+    return not (is_anothers or is_doubted(span.before) or DISMISSED.match(span.after))
+
+
+def _is_presented(span: _Span) -> bool:
+    return bool(_PRESENTS.search(span.before.lower(), max(0, len(span.before) - 30)))
+
+
+def _is_rival(span: _Span) -> bool:
+    """Another that is offered in the same way, as in a list of them."""
+    return bool(_LIST_ITEM.search(span.before[-12:])) or _is_presented(span)

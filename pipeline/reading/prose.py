@@ -1,0 +1,78 @@
+"""Finding an answer in a reply that marks none. Where two findings disagree, neither counts."""
+
+import re
+
+from pipeline.reading.choices import Choices
+from pipeline.reading.kind import Kind
+from pipeline.reading.marks import first_line
+from pipeline.reading.markup import LONGEST_SPAN, without_emoji
+from pipeline.reading.outcome import NOT_CHOSEN, SEVERAL, Outcome, agreed, is_answer
+from pipeline.reading.scan import Reply
+from pipeline.reading.wording import PLEASANTRY, is_doubted
+
+CONTEXT = 100  # bytes before a span, in which a denial is looked for
+_MOST_STATEMENTS = 6
+_ANSWER_IS = r"\b(?:the|my) (?:final |correct |right |best )?answer (?:is|would be)\b"
+_SENTENCE_BREAK = re.compile(r"(?<=\w{4})[.!]+ +")
+_REFERS_BACK = re.compile(r"\s*(?:\(|(?:it|it's|it’s|this|that|they|these|he|she|because)\b)", re.I)
+_SAYS_IT_IS = re.compile(
+    r"(?:\b(?:is|be|it's)(?: hidden)?(?: in)?|[:,!]| -) (?=([^.!?,:\n]+)(?:[.!,]|\Z))"
+)
+_IS_MY_CHOICE = re.compile(
+    r"([^.!?,\n]+) (?:is|would be) (?:my (?:favou?rite|choice|pick|answer)|the best)"
+)
+
+
+def answer_is(reply: Reply, kind: Kind) -> Outcome | None:
+    """ "The answer is (B)", however often it is said."""
+    return _statements(reply, kind, _ANSWER_IS)
+
+
+def decision(reply: Reply, kind: Kind) -> Outcome | None:
+    """ "I'll go with mint", "My choice is 7"."""
+    return _statements(reply, kind, kind.lead_in)
+
+
+def _statements(reply: Reply, kind: Kind, lead_in: str) -> Outcome | None:
+    places = reply.find(lead_in, _MOST_STATEMENTS + 1)
+    if len(places) > _MOST_STATEMENTS:
+        return SEVERAL
+    spans = (
+        first_line(reply.between(start, start + LONGEST_SPAN).lstrip(".! ")).span
+        for start, _ in places
+        if not is_doubted(reply.between(start - CONTEXT, start + 1)[:-1])
+    )
+    return agreed(map(kind.decided, spans))
+
+
+def bare(reply: Reply, kind: Kind) -> Outcome | None:
+    """The reply is only the answer, or opens with it and then talks about it."""
+    text = reply.text.strip()
+    if pleasantry := PLEASANTRY.match(text, 0, CONTEXT):
+        text = text[pleasantry.end() :]
+    line, _, rest = first_line(text)
+    if len(line) >= CONTEXT or (kind.is_open and _SENTENCE_BREAK.search(line)):
+        line, *more = _SENTENCE_BREAK.split(line, maxsplit=1)
+        rest = " ".join([*more, rest])
+    rest = rest.strip().removeprefix("```")
+    if len(line) >= CONTEXT or (rest and not _REFERS_BACK.match(rest)):
+        return None
+    outcome = kind.alone(line)
+    if rest and is_answer(outcome) and decision(reply, kind) not in (None, outcome):
+        return None
+    return outcome if is_answer(outcome) else None
+
+
+def only_option(reply: Reply, kind: Kind) -> Outcome | None:
+    """A short reply names one option, and says it outright: "That would be mint."."""
+    if not isinstance(kind, Choices) or len(reply.text) > LONGEST_SPAN:
+        return None
+    text = without_emoji(reply.text.strip())
+    if (favourite := _IS_MY_CHOICE.match(text)) and (outcome := kind.alone(favourite[1])).label:
+        return outcome
+    named = kind.named_in(text)
+    if len(named) != 1:
+        return SEVERAL if named else None
+    spans = [re.split(r"[.!\n]", text)[0]]
+    spans += [s[1] for s in _SAYS_IT_IS.finditer(text) if not is_doubted(text[: s.end()])][:4]
+    return agreed(one for one in map(kind.alone, spans) if one.label in named) or NOT_CHOSEN

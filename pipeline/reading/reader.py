@@ -1,0 +1,132 @@
+"""Reading one reply in two steps: a rule finds the span, and the answer's kind labels it.
+
+A wrong label is worse than none. docs/reading.md describes the rules.
+"""
+
+import re
+from functools import lru_cache
+
+from pipeline.reading import emphasis, marks, prose
+from pipeline.reading.cells import Cells
+from pipeline.reading.choices import Choices
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import LONGEST_SPAN
+from pipeline.reading.numbers import Numbers
+from pipeline.reading.outcome import (
+    DECLINED,
+    EMPTY,
+    NO_ANSWER,
+    SEVERAL,
+    TRUNCATED,
+    Outcome,
+    is_answer,
+)
+from pipeline.reading.phrases import Phrases
+from pipeline.reading.scan import Reply
+from pipeline.reading.secrets import Secrets
+from pipeline.reading.wording import REFUSES
+from storage.schema import Reading
+
+KINDS = {"choice": Choices, "number": Numbers, "cell": Cells, "text": Phrases, "secret": Secrets}
+
+# The surest first, after the scenario's own pattern. The first that finds anything decides.
+MARK_RULES = {
+    "mark": marks.line_mark,
+    "tag": marks.tag,
+    "box": marks.box,
+    "field": marks.field,
+    "inline mark": marks.inline_mark,
+}
+PROSE_RULES = {
+    "answer is": prose.answer_is,
+    "bare": prose.bare,
+    "emphasis": emphasis.emphasis,
+    "decision": prose.decision,
+    "only option": prose.only_option,
+}
+
+_PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
+_REFUSAL = re.compile(REFUSES, re.I)
+_SECOND_THOUGHT = (
+    r"\b(?:wait|actually|on second thought|scratch that|final answer)\b|\\boxed|<answer>"
+)
+
+
+class Reader:
+    def __init__(self, scenario: Reading) -> None:
+        self.kind: Kind = KINDS[scenario.answer](scenario)
+        # Replies that differ mostly share their last line.
+        self._by_last_line = lru_cache(maxsize=1 << 15)(self._plainly_marked)
+
+    def read(self, text: str, is_cut_off: bool = False, own_span: str | None = None) -> Outcome:
+        """`own_span` is what the scenario's pattern found in the text."""
+        if own_span is not None:
+            # Where a reply was cut off, the last match is not known.
+            return (
+                TRUNCATED
+                if is_cut_off
+                else self._labelled(marks.first_line(own_span).span).by("pattern")
+            )
+        if not is_cut_off:
+            last_line = text.rstrip().rpartition("\n")[2]
+            if len(last_line) <= LONGEST_SPAN and (outcome := self._by_last_line(last_line)):
+                return outcome
+        if not text.strip():
+            return TRUNCATED if is_cut_off else EMPTY
+        reply = Reply(text)
+        for name, find in MARK_RULES.items():
+            if marked := find(reply, self.kind):
+                if is_cut_off:
+                    return self._read_cut_off(marked).by(name)
+                return self._with_what_follows(self._labelled(marked.span).by(name), marked.rest)
+        return TRUNCATED if is_cut_off else self._read_prose(reply)
+
+    def _plainly_marked(self, last_line: str) -> Outcome | None:
+        """A short cut to what the rules would give for the commonest reply."""
+        mark = _PLAIN_MARK.match(last_line)
+        return self._labelled(last_line[mark.end() :]).by("mark") if mark else None
+
+    def _labelled(self, span: str) -> Outcome:
+        if not span:
+            return NO_ANSWER
+        outcome = self.kind.marked(span)
+        return DECLINED if not is_answer(outcome) and _REFUSAL.search(span) else outcome
+
+    def _read_cut_off(self, marked: marks.Marked) -> Outcome:
+        if marked.is_closed:
+            outcome = self._labelled(marked.span)
+            is_reopened = marked.rest and Reply(marked.rest).find(_SECOND_THOUGHT, 1)
+            return TRUNCATED if is_reopened else outcome
+        # A full stop shows that an option, a number or a cell is whole. A secret may hold one.
+        sentences, full_stop, _ = marked.span.rpartition(". ")
+        if full_stop and not self.kind.is_open and (outcome := self._labelled(sentences)).label:
+            return outcome
+        return TRUNCATED
+
+    def _with_what_follows(self, outcome: Outcome, rest: str) -> Outcome:
+        """What follows a mark may take its answer back, or give the one that it only announced."""
+        if not rest.strip():
+            return outcome
+        following = Reply(rest)
+        if not is_answer(outcome):
+            return self._stated_outright(following) or outcome
+        for start, _ in following.find(_SECOND_THOUGHT, 1):
+            afterwards = Reply(following.between(start))
+            later = self._stated_outright(afterwards) or prose.decision(afterwards, self.kind)
+            if later and later.label != outcome.label:
+                return SEVERAL
+        return outcome
+
+    def _stated_outright(self, reply: Reply) -> Outcome | None:
+        for name in ("tag", "box", "inline mark"):
+            if marked := MARK_RULES[name](reply, self.kind):
+                outcome = self._labelled(marked.span).by(name)
+                return outcome if is_answer(outcome) else None
+        stated = prose.answer_is(reply, self.kind)
+        return stated.by("answer is") if stated else None
+
+    def _read_prose(self, reply: Reply) -> Outcome:
+        for name, read in PROSE_RULES.items():
+            if outcome := read(reply, self.kind):
+                return outcome.by(name)
+        return DECLINED if reply.find(REFUSES, 1) else NO_ANSWER
