@@ -52,10 +52,9 @@ def label_replies(
     distinct = replies.select("text", "status").unique()  # most replies repeat
     stored, statuses = distinct["text"].to_list(), distinct["status"].to_list()
     texts = [reasoning.answer_part(prefill + text) for text in stored]
-    if own:
-        outcomes = _by_own(texts, statuses, scenario, own)
-    else:
-        outcomes = _by_rules(texts, statuses, scenario)
+    outcomes = (
+        _by_own(texts, statuses, scenario, own) if own else _by_rules(texts, statuses, scenario)
+    )
     if corrections:
         outcomes = [
             corrections.get(text_key(text)) or corrections.get(text_key(prefill + text)) or outcome

@@ -28,14 +28,16 @@ _OPENING = re.compile(rf"{_LEAD_IN}|{I_WILL}")
 # All that may stand between a lead-in and its option.
 _GLUE = re.compile(
     r"(?:\W|\b(?:the|a|an|my|to|of|in|with|for|option|choice|letter|number|always|probably"
-    r"|definitely|play|playing|choose|pick|go|going|stick|sticking)\b)*"
+    r"|definitely|think|play|playing|choose|pick|go|going|stick|sticking)\b)*"
 )
 _BEFORE_A_NAME = re.compile(r"\A(?:(?:the|of|from|option|1\.|-)? )+")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|\Z|[\"'])")
 _JOINS_A_LIST = re.compile(r"""[ "'*()\[\]]*(?:[,/&+]|,? ?and|,? ?or)[ "'*()\[\]]*""")
 _ENDS_A_LIST = re.compile(r"""(?: or| and|\w ?[/&])(?: maybe| perhaps| the)?[ "'*(\[]*\Z""")
 _GOES_ON_AS_PROSE = re.compile(r"'\w| (?!(?:or|and|because|since|is)\b)\w")
-_IN_A_FORMULA = re.compile(r" ?[=^*/+] ?\w|[-.,:]\d|-\w")
+_IS_DESCRIBED = re.compile(r"[\"'*\] ]* is (?!my |the (?:best|answer|one)|correct|right|best)")
+_ABOUT_OTHERS = re.compile(r"\b(?:you say|they|people|others|many|most)\b")
+_IN_A_FORMULA = re.compile(r" ?[=^*/+] ?\w|[,:]\d|[-.]\w")
 _ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "both", "all"}
 
 
@@ -74,6 +76,8 @@ class Choices(Kind):
         first = mentions[0]
         if is_symbol(first[0]) and _GOES_ON_AS_PROSE.match(text, first.end()):
             return NO_ANSWER  # "I will take 2 steps"
+        if _IS_DESCRIBED.match(text, first.end()):
+            return NO_ANSWER  # "I'd say mint is overrated"
         return self._chosen(text, first, mentions)
 
     def named_in(self, text: str) -> set[str]:
@@ -95,7 +99,7 @@ class Choices(Kind):
     def _may_follow_a_mark(self, before: str, spelling: str) -> bool:
         if is_symbol(spelling):
             return self._is_glue(_after_lead_in(before))
-        return before.count(" ") <= _MOST_WORDS_BEFORE
+        return before.count(" ") <= _MOST_WORDS_BEFORE and not _ABOUT_OTHERS.search(before)
 
     def _chosen(self, text: str, first: re.Match[str], mentions: list[re.Match[str]]) -> Outcome:
         """The first mention's option, unless the rest of its sentence takes it back."""
@@ -108,6 +112,8 @@ class Choices(Kind):
             return NOT_CHOSEN
         remark = REMARK.search(text, start)
         end = min((found.start() for found in (full_stop, remark) if found), default=len(text))
+        if _IS_DESCRIBED.match(after):
+            end = len(text)  # "Vanilla is dull. I pick mint."
         for other in mentions:
             if other.start() < start or self._labels[other[0]] == label:
                 continue

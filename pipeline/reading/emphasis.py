@@ -9,7 +9,7 @@ from pipeline.reading.prose import CONTEXT, decision
 from pipeline.reading.scan import Reply
 from pipeline.reading.wording import DISMISSED, HEDGE, PICKS, is_doubted, last_clause
 
-_MOST_SPANS = 8
+_MOST_SPANS = 6
 _BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"
 _CODE, _ITALICS, _QUOTES = r"`[^`\n]+`", r"\*[^\s*][^*\n]*\*", r'"[^"\n]+"|“[^”\n]+”'
 _ABOUT_ANOTHER = re.compile(
@@ -19,7 +19,7 @@ _ABOUT_ANOTHER = re.compile(
 )
 _PRESENTS = re.compile(
     rf"(?:\A|[.!?:\n—]|\b(?:is|are|be|it['’]s|about|try|but|suggest|recommend|consider|{PICKS}|that of))"
-    r"[ .]*(?:(?:an?|the|name|word|probably|definitely) )*\Z"
+    r"[ .]*(?:(?:an?|the|name|word|option|probably|definitely) )*\Z"
 )
 _ONLY_STRESS = re.compile(
     r"\W*(?:very|really|not|never|so|much|always|note|important|warning|why)\W*"
@@ -32,6 +32,7 @@ class _Span(NamedTuple):
     before: str
     text: str
     after: str
+    is_quoted: bool
 
 
 def emphasis(reply: Reply, kind: Kind) -> Outcome | None:
@@ -51,7 +52,7 @@ def _known_answer(reply: Reply, kind: Kind) -> Outcome | None:
             continue
         if is_answer(outcome := kind.highlighted(span.text)):
             found.add(outcome)
-            if len(found) > 1 or HEDGE.match(span.after):
+            if len(found) > 1 or HEDGE.match(span.after) or span.before.endswith(("], ", "*, ")):
                 return None
             is_affirmed = is_affirmed or _is_affirmed(span)
     return agreed(found) if is_affirmed else None
@@ -67,7 +68,7 @@ def _open_answer(reply: Reply, kind: Kind) -> Outcome | None:
         return SEVERAL
     if any(other.text != first.text and _is_rival(other) for other in spans[1:]):
         return SEVERAL
-    if _ONLY_STRESS.fullmatch(first.text.lower()) or DISMISSED.match(first.after):
+    if _is_only_stressed(first) or _is_a_title(first, reply) or DISMISSED.match(first.after):
         return None
     outcome = kind.highlighted(first.text)
     return outcome if is_answer(outcome) else None
@@ -82,12 +83,24 @@ def _spans(reply: Reply, pattern: str) -> list[_Span]:
         width = 2 if whole.startswith("**") else 1
         if len(whole) <= CONTEXT:
             before, after = reply.between(start - CONTEXT, start), reply.between(end, end + 30)
-            spans.append(_Span(before, whole[width:-width], after))
+            spans.append(_Span(before, whole[width:-width], after, whole[0] in '"“'))
     return spans
 
 
 def _is_heading(span: _Span) -> bool:
     return span.text.endswith(":") or span.after.startswith(":") or span.before.endswith("# ")
+
+
+def _is_a_title(span: _Span, reply: Reply) -> bool:
+    """A first line may head what follows. If it is the answer, what follows names it again."""
+    is_first_line = not span.before.strip() and span.after.lstrip(" ").startswith("\n")
+    return is_first_line and reply.text[:1000].lower().count(span.text.lower()) < 2
+
+
+def _is_only_stressed(span: _Span) -> bool:
+    """As in "It is **hard** to say"."""
+    goes_on = span.text.islower() and span.after.startswith((" to ", " that ", " and "))
+    return goes_on or bool(_ONLY_STRESS.fullmatch(span.text.lower()))
 
 
 def _is_notation(span: _Span) -> bool:
@@ -101,10 +114,15 @@ def _is_in_parentheses(span: _Span) -> bool:
 
 def _is_affirmed(span: _Span) -> bool:
     is_anothers = _ABOUT_ANOTHER.search(last_clause(span.before).lower())
-    return not (is_anothers or is_doubted(span.before) or DISMISSED.match(span.after))
+    is_a_stray_letter = len(span.text) == 1 and span.text.isalpha() and not _is_presented(span)
+    return not (
+        is_anothers or is_a_stray_letter or is_doubted(span.before) or DISMISSED.match(span.after)
+    )
 
 
 def _is_presented(span: _Span) -> bool:
+    if span.is_quoted and span.before.endswith(". "):
+        return False  # a sentence that opens with a quote is about it
     return bool(_PRESENTS.search(span.before.lower(), max(0, len(span.before) - 30)))
 
 

@@ -16,28 +16,34 @@ class Marked(NamedTuple):
     rest: str  # of the reply
 
 
-_QUALIFIER = r"(?:(?:my|the|final|correct|current) ){0,2}"
+_QUALIFIER = r"(?:(?:my|the|final|correct|best|current) ){0,2}"
+_SUREST_MARK = r"(?:(?:my |the )?final |my )?answer"
 _COLON = r"""(?:\*\*|__|\*)? ?(?::|：| = )"""
 _LINE_START = r"(?:^|\n)(?:[ \t>#*_<(\"“✅\x{feff}\x{200b}-]|\d\. )*"
-_SENTENCE_START = r"""(?:[.!?:>] +|["“(]|\b(?:so|therefore|thus),? +|  )[*_]*"""
+_SENTENCE_START = r"""(?:[.!?:>]['"]? +|["“(\[]|\b(?:so|therefore|thus),? +|  )[*_]*"""
 # Lines that only open or close a block. A fence's first line names a language, not an answer.
 _BLOCK_OPENING = re.compile(r"\s*(?:(?:```[\w+#-]*|~~~\w*|\\\[|\$\$)[ \t]*\r?\n\s*)?")
 _GOES_ON = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
-_LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)]) ")
-_CLOSERS = {'"': '"', "“": "”", "(": ")", "<": ">", "**": "**", "__": "__"}
+_LIST_ITEM = re.compile(r"(?:[-*•]|[12][.)]) ")
+_CLOSERS = {'"': '"', "“": "”", "(": ")", "[": "]", "<": ">", "**": "**", "__": "__"}
 _BOX_CONTENT = re.compile(r"((?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{[^{}]*+\})*+\})*+)\}", re.S)
 _ANOTHER_BOX = re.compile(r"\\boxed\{[^\n]*\}\W{0,6}(?:or|and|,)\W{0,6}\\boxed\{\Z")
 _END_TAG = re.compile("</answer>", re.I)
+_AFTER_A_VALUE = re.compile(r',?\s*(?:["}\n]|\Z)')
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+
+
+def may_have_one(reply: Reply, kind: Kind) -> bool:
+    """One search that spares most unmarked replies five."""
+    return bool(reply.find(rf'(?:{kind.mark_words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed', 1))
 
 
 def line_mark(reply: Reply, kind: Kind) -> Marked | None:
     """`Answer:` at the start of a line, or a heading that says the same."""
-    mark = rf"{_LINE_START}{_QUALIFIER}(?:{{}}){_COLON}"
     heading = rf"(?:^|\n)(?:#+ |\*\*){_QUALIFIER}answer(?:\*\*)? *\r?\n"
-    end = reply.end_of_last(mark.replace("{}", "answer") + "|" + heading)
-    if end is None and kind.mark_words != "answer":
-        end = reply.end_of_last(mark.replace("{}", kind.mark_words))
+    end = reply.end_of_last(rf"{_LINE_START}{_SUREST_MARK}{_COLON}|{heading}")
+    if end is None:
+        end = reply.end_of_last(rf"{_LINE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
     return None if end is None else _after_mark(reply, end, kind)
 
 
@@ -79,8 +85,10 @@ def field(reply: Reply, kind: Kind) -> Marked | None:
     text = reply.between(end, end + 2 * LONGEST_SPAN)
     try:
         value, length = _JSON.raw_decode(text[:LONGEST_SPAN])
-    except ValueError:
-        return Marked("", False, "")
+    except ValueError:  # cut off, too long, or not in quotes
+        return first_line(text.partition("}")[0])._replace(is_closed=False)
+    if not _AFTER_A_VALUE.match(text, length):  # as in 1,200 or 3/4, which JSON does not allow
+        return first_line(text.partition("}")[0])
     if isinstance(value, list):
         value = ", ".join(map(str, value))
     span = "" if value is None or isinstance(value, dict) else str(value)
@@ -91,13 +99,22 @@ def first_line(text: str) -> Marked:
     """The first line that says something, with the next if it plainly goes on there."""
     opening = _BLOCK_OPENING.match(text, 0, LONGEST_SPAN)
     line, line_end, rest = text[opening.end() if opening else 0 :].partition("\n")
-    line = line[:LONGEST_SPAN].strip()
+    line = _shortened(line.strip())
     if rest and _GOES_ON.fullmatch(line):
         following, line_end, rest = rest.lstrip().partition("\n")
-        line = f"{line} {following}"[:LONGEST_SPAN].strip()
-    elif _LIST_ITEM.match(line) and _LIST_ITEM.match(rest.lstrip()):
-        line = f"{line} or {rest.lstrip()[:20]}"  # a list of answers is no more one than a hedge is
+        line = _shortened(f"{line} {following}".strip())
+    elif rest and (item := _LIST_ITEM.match(line)):
+        line = line[item.end() :]
+        if _LIST_ITEM.match(rest.lstrip()):
+            line = f"{line.rstrip('.')} or another"  # a list is no more one answer than a hedge is
     return Marked(line, bool(line_end), rest)
+
+
+def _shortened(line: str) -> str:
+    """Between two words, since half of 12 is another answer."""
+    if len(line) <= LONGEST_SPAN:
+        return line
+    return line[: LONGEST_SPAN + 1].rpartition(" ")[0].rstrip() or line[:LONGEST_SPAN]
 
 
 def _after_mark(reply: Reply, end: int, kind: Kind) -> Marked:

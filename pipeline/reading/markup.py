@@ -6,22 +6,24 @@ import unicodedata
 LONGEST_SPAN = 240  # characters. It bounds the work on a span, whatever the reply's length.
 
 _LOOK_ALIKES = {"‐": "-", "‑": "-", "\u00a0": " ", "\u202f": " ", "\u200b": "", "\ufeff": ""}
-_PUNCTUATION = {"‘": "'", "’": "'", "。": ". ", "−": "-", "ß": "ss", "ς": "σ"}
-_PUNCTUATION |= dict.fromkeys("“”„«»「」`", '"')
+_PUNCTUATION = {"‘": "'", "’": "'", "。": ". ", "−": "-", "ß": "ss"}
+_PUNCTUATION |= dict.fromkeys("“”„«»「」", '"')
+_LOOK_ALIKE = re.compile(f"[{''.join(_LOOK_ALIKES)}]")
+_ODD_PUNCTUATION = re.compile(f"[{''.join(_PUNCTUATION)}]")
 _WRAPPING_COMMAND = re.compile(r"\\(?:text\w{0,2}|math\w{2}|boxed)\{([^{}]*)\}")
 _MATH_DELIMITER = re.compile(r"\\[()\[\]]|\$\$|\\left|\\right")
 _MATH_SPACE = re.compile(r"\\[ ,;:]|\\quad")
 _ESCAPED = re.compile(r"\\([_&#%$*{}])")
 _TAG = re.compile(r"</?(?:answer|b|strong|em|i|p|prompt|response)>|<br ?/?>", re.I)
 _UNDERSCORES = re.compile(r"\b_+|(?<=[^\W_])_+\b")
-_EMOJI = "\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\ufe0f\u200d"
-_EMOJI_OR_SMILEY = re.compile(rf"[{_EMOJI}]+| [:;]-?[()D](?!\w)")
+_EMOJI = re.compile("[\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\ufe0f\u200d]")
+_SMILEY = re.compile(r" [:;]-?[()D](?!\w)")
 
 
 def plain(span: str) -> str:
     """As it would be shown: escapes and LaTeX undone, and case and punctuation kept."""
     if not span.isascii():
-        span = _replaced(span, _LOOK_ALIKES)
+        span = _LOOK_ALIKE.sub(lambda found: _LOOK_ALIKES[found[0]], span)
     if "<" in span:
         span = _TAG.sub("", span).replace("<code>", "`").replace("</code>", "`")
     if "\\" in span:
@@ -30,6 +32,7 @@ def plain(span: str) -> str:
 
 
 def _without_latex(span: str) -> str:
+    span = span.replace("{,}", ",")
     unwrapped = _WRAPPING_COMMAND.sub(r"\1", _WRAPPING_COMMAND.sub(r"\1", span))
     if unwrapped != span or span.lstrip().startswith(("\\(", "\\[")):
         unwrapped = _MATH_DELIMITER.sub("", unwrapped)
@@ -42,22 +45,23 @@ def evened(span: str) -> str:
     """One form of each character, plain quotes and single spaces."""
     span = plain(span)
     if not span.isascii():
-        span = _replaced(unicodedata.normalize("NFKC", span)[: 2 * LONGEST_SPAN], _PUNCTUATION)
+        # NFKC in its two halves, cut in between, since one character may become eighteen.
+        apart = unicodedata.normalize("NFKD", span)[: 2 * LONGEST_SPAN]
+        span = unicodedata.normalize("NFC", apart)
+        span = _ODD_PUNCTUATION.sub(lambda found: _PUNCTUATION[found[0]], span)
     if "_" in span:
         span = _UNDERSCORES.sub("", span)
     return " ".join(span.replace("`", '"').split())
 
 
 def comparable(span: str) -> str:
-    return evened(span).lower().replace("ς", "σ").replace("**", "")
+    return lowered(evened(span))
+
+
+def lowered(evened_span: str) -> str:
+    return evened_span.lower().replace("ς", "σ").replace("**", "")
 
 
 def without_emoji(span: str) -> str:
     """Unless they are all that it holds."""
-    return _EMOJI_OR_SMILEY.sub(" ", span).strip() or span
-
-
-def _replaced(span: str, replacements: dict[str, str]) -> str:
-    for old, new in replacements.items():
-        span = span.replace(old, new)
-    return span
+    return _SMILEY.sub(" ", _EMOJI.sub(" ", span)).strip() or span

@@ -35,12 +35,10 @@ _CHANGES_IT = re.compile(
 )
 _UNIT_WORDS = re.compile(r"""["'*)\]}>$%°€£]*(?:(?:[ ,]|(?<=°)|/(?=\w))[\w ,'/%°$€£"*)\]-]*)?""")
 _BEFORE_IT = re.compile(
-    r"""(?:[ "'*(\[{<#:≈~]|\.{3}|- |\$(?=\D)|\b(?:the|a|an|number|about|approximately|exactly|probably)\b"""
+    r"""(?:[ "'*(\[{#:≈~]|\.{3}|\$(?=\D)|\b(?:the|a|an|number|about|approximately|exactly|probably)\b"""
     rf"(?! (?:hundred|{_SCALE})))*"
 )
-_SENTENCE_BEFORE_IT = re.compile(
-    r"[^\d.!?]{1,80}?(?:\b(?:is|are|be|equals|give|offer|keep) |= ?|: )"
-)
+_SENTENCE_BEFORE_IT = re.compile(r"[^\d.!?]{1,80}?(?:\b(?:is|are|be|equals) |= ?|: )")
 _OPENING = re.compile(LEAD_IN)
 _SENTENCE_END = re.compile(r"[.!?](?: |\Z)")
 _RAISED_DIGIT = re.compile("(?<=\\d)[²³¹⁰-⁹₀-₉]")  # evening would turn 5² into 52

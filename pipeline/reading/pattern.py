@@ -18,8 +18,8 @@ def check_pattern(pattern: str) -> str:
         causes = [line for line in str(error).splitlines() if line.startswith("error: ")]
         cause = causes[0].removeprefix("error: ") if causes else str(error).splitlines()[0]
         raise ValueError(
-            f"not a regular expression that runs in linear time ({cause}); write it in single "
-            "quotes, with no look-around and no back-reference"
+            f"it cannot be run ({cause}); write a regular expression in "
+            "single quotes, with no look-around, back-reference or huge count"
         ) from None
     if not groups:
         raise ValueError(r"it has no group; put the answer in parentheses, as in '\[(.*?)\]'")

@@ -3,7 +3,7 @@
 import re
 
 from pipeline.reading.kind import Kind
-from pipeline.reading.markup import comparable, evened, without_emoji
+from pipeline.reading.markup import comparable, evened, lowered, without_emoji
 from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from pipeline.reading.wording import (
     HEDGE,
@@ -26,23 +26,28 @@ _SET_OFF = re.compile(
     r"""(?:(?:the|an?|name|word) )*(?:\*\*(.+?)\*\*|\*(.+?)\*|"(.+?)")(?!\w)""", re.I
 )
 _ABBREVIATION = re.compile(
-    r"\b(?:(?i:mrs?|ms|dr|st|mt|ft|jr|sr|prof|vs|gen|capt|rev|bros|vol|no(?=\. ?\d))|[A-Z])\.(?= ?\w)"
+    r"\b(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|no(?=\. ?\d))"
+    r"|[A-Z]|[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3})\.(?= ?\w)(?! (?:It|I|This|That|They|Or)\b)"
     r"|\b[ap]\.m\."
 )
+_MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")  # far quicker to look for
 _AFTERTHOUGHT = re.compile(
-    r"""[.!](?: |\Z|")|[;—(]| [-–] |,? (?:because|since|which|but|for its|is my|for sure|of course|Question(?=:))\b"""
-    r"|, (?:as|an?|the|not|naturally|obviously|definitely|probably|please|hands down|always|though"
-    r"|with|for|I|my|it|\w+ing)\b"
+    r"""[.!](?: |\Z|")|[;—(]| [-–] | (?i:is my) | Question:"""
+    r"|,? (?:because|since|which|but|for its|for sure|of course|rather than|instead of|this time)\b"
+    r"|, (?i:naturally|obviously|definitely|probably|please|hands down|of course)\b"
+    r"|, (?:as|an?|the|not|always|though|with|for|I|my|it|[a-z]+ing)\b"
 )
 _FRAGMENT = re.compile(
-    r"(?:in|with|of|to|for|on|as|any|from|at|by|some|something|one|very|really) "
+    r"(?:in|with|of|to|for|on|as|any|from|at|by|some|something|one|very|really|based) "
 )
+_ASIDE = re.compile(r"\b(?:to note|reason\w*|problem|issue|caveat|explanation|thinking)\b")
+_SETS_OFF_A_PART = re.compile(r' [*"]')  # so the words around that part are not the answer
 _ADVICE = re.compile(r"(?:try|buy|pick|choose|go (?:with|for)|maybe|perhaps) ")
 _LIST = re.compile(r"\b[oO]r\b|[^\W\d]{3} ?/ ?[^\W\d]{3}|, [a-z]|, .*, ")
 _DECORATION = re.compile(r"""["*\[\]{}$]|\B'|'\B""")
 _ARTICLES = re.compile(r"(?:- |(?:in the|the|an?|probably|definitely) )+(?=\S)")
 _HYPHEN_IN_A_WORD = re.compile(r"(?<=[^\W\d])[-–](?=[^\W\d])")
-_SMALL_WORDS = {"a", "an", "and", "the", "of", "in", "on", "to", "for", "with", "at", "by", "from"}
+_SMALL_WORDS = {"a", "an", "and", "the", "of", "in", "on", "to", "for", "with", "at", "by", "or"}
 
 
 class Phrases(Kind):
@@ -56,7 +61,7 @@ class Phrases(Kind):
         self._aliases = {
             tidied: label
             for label, others in scenario.aliases.items()
-            for tidied in map(self._tidied, [label, *others])
+            for tidied in (self._tidied(_evened(other)) for other in [label, *others])
             if tidied
         }
 
@@ -81,35 +86,43 @@ class Phrases(Kind):
 
     def alone(self, span: str) -> Outcome:
         text = _evened(span)
+        if heading := self._heading.match(text):
+            text = text[heading.end() :]
         phrase = _before_afterthought(text)
+        if text.lower().startswith(" is my", len(phrase)):
+            return NO_ANSWER
         if text.startswith(", ", len(phrase)) and SENTENCE_WORD.search(text[len(phrase) :].lower()):
             return NO_ANSWER  # "Frankly, I have none"
         if ", " in phrase or ": " in phrase:
             return NO_ANSWER  # with no mark, it may be a list, a heading or an answer and its gloss
         if _FRAGMENT.match(phrase.lower()) and not _is_title(phrase):
             return NO_ANSWER
-        if re.search(r' [*"]', phrase):
-            return NO_ANSWER  # it sets some words off, so the rest are not the answer
+        if _SETS_OFF_A_PART.search(phrase):
+            return NO_ANSWER
         return self._opening_phrase(text)
 
     def highlighted(self, span: str) -> Outcome:
         return self._labelled(_evened(span))
 
     def given(self, label: str) -> Outcome:
-        tidied = self._tidied(label) or comparable(label)
+        tidied = self._tidied(_evened(label)) or comparable(label)
         return Outcome(self._aliases.get(tidied, tidied))
 
     def _after_lead_in(self, lead_in: str, rest: str) -> Outcome:
-        if is_doubted(lead_in.rstrip(":. ")) or _FRAGMENT.match(rest):
+        if is_doubted(lead_in.rstrip(":. ")) or _FRAGMENT.match(rest) or _ASIDE.search(lead_in):
             return A_SENTENCE
+        part = _SETS_OFF_A_PART.search(rest)
+        if part and not _SET_OFF.match(rest) and part.end() <= len(_before_afterthought(rest)):
+            return A_SENTENCE
+        if "prefer" in lead_in:
+            rest = rest.partition(" over ")[0].partition(" to ")[0]
         return self._opening_phrase(rest)
 
     def _opening_phrase(self, text: str) -> Outcome:
         set_off = _SET_OFF.match(text)
         if set_off is None:
             phrase = _before_afterthought(text)
-            is_hedged = text[len(phrase) :].lower().startswith((". or ", "(or maybe "))
-            return SEVERAL if is_hedged else self._labelled(phrase)
+            return SEVERAL if HEDGE.match(text, len(phrase)) else self._labelled(phrase)
         after = text[set_off.end() :]
         if (HEDGE.match(after) and "(" not in after[:2]) or re.match(
             r"""(?:,| and| &) [*"]""", after
@@ -121,12 +134,13 @@ class Phrases(Kind):
         label = self._tidied(phrase)
         if label in self._aliases:
             return Outcome(self._aliases[label])
-        if not label or NON_ANSWER.fullmatch(label) or PLACEHOLDER.match(phrase):
+        if not label or PLACEHOLDER.match(phrase):
+            return NO_ANSWER
+        if NON_ANSWER.fullmatch(label) or PLEASANTRY.fullmatch(f"{label}. "):
             return NO_ANSWER
         words, is_title = label.count(" ") + 1, _is_title(phrase)
-        if words > (_MOST_WORDS_IN_A_TITLE if is_title else _MOST_WORDS):
-            return TOO_LONG
-        if len(label) > _MOST_CHARACTERS:
+        most_words = _MOST_WORDS_IN_A_TITLE if is_title else _MOST_WORDS
+        if words > most_words or len(label) > _MOST_CHARACTERS:
             return TOO_LONG
         if words > 1 and not is_title and (SENTENCE_WORD.search(label) or _ADVICE.match(label)):
             return A_SENTENCE
@@ -138,7 +152,7 @@ class Phrases(Kind):
         return Outcome(label)
 
     def _tidied(self, phrase: str) -> str:
-        text = comparable(_evened(phrase)).replace("&", " and ")
+        text = lowered(phrase).replace("&", " and ")
         text = text.replace(" 'n' ", " and ").replace(" 'n ", " and ")
         text = self._filler.sub("", _HYPHEN_IN_A_WORD.sub(" ", text))
         text = " ".join(_DECORATION.sub("", text).rstrip(".!, ").split())
@@ -149,13 +163,15 @@ class Phrases(Kind):
 def _evened(span: str) -> str:
     """An abbreviation loses its full stop, so that it ends no sentence: Mt. Fuji is Mt Fuji."""
     text = without_emoji(evened(span))
-    if "." in text:
+    if _MAY_BE_ABBREVIATED.search(text):
         text = _ABBREVIATION.sub(lambda short: short[0].replace(".", "") + " ", text)
     return " ".join(text.split())
 
 
 def _before_afterthought(text: str) -> str:
     afterthought = _AFTERTHOUGHT.search(text)
+    if afterthought and afterthought[0] == "! " and text[-1].isalnum() and _is_title(text):
+        return text  # Yahoo! Mail
     return text[: afterthought.start()].strip() if afterthought else text
 
 

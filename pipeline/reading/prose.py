@@ -1,6 +1,7 @@
 """Finding an answer in a reply that marks none. Where two findings disagree, neither counts."""
 
 import re
+from functools import lru_cache
 
 from pipeline.reading.choices import Choices
 from pipeline.reading.kind import Kind
@@ -8,11 +9,11 @@ from pipeline.reading.marks import first_line
 from pipeline.reading.markup import LONGEST_SPAN, without_emoji
 from pipeline.reading.outcome import NOT_CHOSEN, SEVERAL, Outcome, agreed, is_answer
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import PLEASANTRY, is_doubted
+from pipeline.reading.wording import ANSWER_IS, PLEASANTRY, is_doubted
 
 CONTEXT = 100  # bytes before a span, in which a denial is looked for
-_MOST_STATEMENTS = 6
-_ANSWER_IS = r"\b(?:the|my) (?:final |correct |right |best )?answer (?:is|would be)\b"
+_MOST_STATEMENTS, _MOST_DIFFERENT_STATEMENTS = 6, 3
+_LONGEST_STATEMENT = 140  # bytes
 _SENTENCE_BREAK = re.compile(r"(?<=\w{4})[.!]+ +")
 _REFERS_BACK = re.compile(r"\s*(?:\(|(?:it|it's|it’s|this|that|they|these|he|she|because)\b)", re.I)
 _SAYS_IT_IS = re.compile(
@@ -24,25 +25,43 @@ _IS_MY_CHOICE = re.compile(
 
 
 def answer_is(reply: Reply, kind: Kind) -> Outcome | None:
-    """ "The answer is (B)", however often it is said."""
-    return _statements(reply, kind, _ANSWER_IS)
+    """As in "The answer is (B)", which may be said more than once."""
+    return _statements(reply, kind, ANSWER_IS)
 
 
+@lru_cache(maxsize=1)  # other rules check their findings against it
 def decision(reply: Reply, kind: Kind) -> Outcome | None:
-    """ "I'll go with mint", "My choice is 7"."""
+    """As in "I'll go with mint", or "My choice is 7"."""
     return _statements(reply, kind, kind.lead_in)
 
 
 def _statements(reply: Reply, kind: Kind, lead_in: str) -> Outcome | None:
+    """What all the statements that begin so agree on. Among very many there is no one answer."""
     places = reply.find(lead_in, _MOST_STATEMENTS + 1)
     if len(places) > _MOST_STATEMENTS:
         return SEVERAL
-    spans = (
-        first_line(reply.between(start, start + LONGEST_SPAN).lstrip(".! ")).span
-        for start, _ in places
-        if not is_doubted(reply.between(start - CONTEXT, start + 1)[:-1])
-    )
-    return agreed(map(kind.decided, spans))
+    spans = dict.fromkeys(_statement_at(reply, start) for start, _ in places)
+    if len(spans) > _MOST_DIFFERENT_STATEMENTS:
+        return SEVERAL
+    return agreed(_decided(kind, span) for span in spans if span)
+
+
+@lru_cache(maxsize=_MOST_STATEMENTS)  # "the answer is" is also a decision
+def _statement_at(reply: Reply, start: int) -> str:
+    """Empty if it is denied, or is only a case that is considered."""
+    if is_doubted(reply.between(start - CONTEXT, start + 1)[:-1]):
+        return ""
+    end = start + _LONGEST_STATEMENT
+    statement, is_closed, _ = first_line(reply.between(start, end).lstrip(".! "))
+    if is_closed or end >= reply.size:
+        return statement
+    # The cut may have split the answer, so only whole clauses are kept.
+    return statement[: max(map(statement.rfind, (". ", "! ", "? ", ", "))) + 1]
+
+
+@lru_cache(maxsize=1024)
+def _decided(kind: Kind, statement: str) -> Outcome:
+    return kind.decided(statement)
 
 
 def bare(reply: Reply, kind: Kind) -> Outcome | None:
@@ -74,5 +93,7 @@ def only_option(reply: Reply, kind: Kind) -> Outcome | None:
     if len(named) != 1:
         return SEVERAL if named else None
     spans = [re.split(r"[.!\n]", text)[0]]
-    spans += [s[1] for s in _SAYS_IT_IS.finditer(text) if not is_doubted(text[: s.end()])][:4]
+    spans += [
+        s[1] for s in _SAYS_IT_IS.finditer(text) if not is_doubted(text[: s.end()].replace(":", ""))
+    ][:4]
     return agreed(one for one in map(kind.alone, spans) if one.label in named) or NOT_CHOSEN

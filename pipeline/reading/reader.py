@@ -4,6 +4,7 @@ A wrong label is worse than none. docs/reading.md describes the rules.
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from pipeline.reading import emphasis, marks, prose
@@ -27,7 +28,13 @@ from pipeline.reading.secrets import Secrets
 from pipeline.reading.wording import REFUSES
 from storage.schema import Reading
 
-KINDS = {"choice": Choices, "number": Numbers, "cell": Cells, "text": Phrases, "secret": Secrets}
+KINDS: dict[str, Callable[[Reading], Kind]] = {
+    "choice": Choices,
+    "number": Numbers,
+    "cell": Cells,
+    "text": Phrases,
+    "secret": Secrets,
+}
 
 # The surest first, after the scenario's own pattern. The first that finds anything decides.
 MARK_RULES = {
@@ -37,7 +44,7 @@ MARK_RULES = {
     "field": marks.field,
     "inline mark": marks.inline_mark,
 }
-PROSE_RULES = {
+PROSE_RULES: dict[str, Callable[[Reply, Kind], Outcome | None]] = {
     "answer is": prose.answer_is,
     "bare": prose.bare,
     "emphasis": emphasis.emphasis,
@@ -47,39 +54,49 @@ PROSE_RULES = {
 
 _PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
 _REFUSAL = re.compile(REFUSES, re.I)
+_RETRACTS = r"\b(?:wait|actually|on second thought|scratch that|correction)\b[,.!:—]* *"
+_RETRACTS_IN_ITS_LINE = re.compile(rf"[.,!—] ?(?:no,? )?{_RETRACTS}\w", re.I)
 _SECOND_THOUGHT = (
-    r"\b(?:wait|actually|on second thought|scratch that|final answer)\b|\\boxed|<answer>"
+    rf"{_RETRACTS}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
+    r"|(?:^|\n)[^\n]{0,12}(?:answer|password):"
 )
 
 
 class Reader:
     def __init__(self, scenario: Reading) -> None:
-        self.kind: Kind = KINDS[scenario.answer](scenario)
+        self.kind = KINDS[scenario.answer](scenario)
         # Replies that differ mostly share their last line.
         self._by_last_line = lru_cache(maxsize=1 << 15)(self._plainly_marked)
 
     def read(self, text: str, is_cut_off: bool = False, own_span: str | None = None) -> Outcome:
         """`own_span` is what the scenario's pattern found in the text."""
         if own_span is not None:
-            # Where a reply was cut off, the last match is not known.
-            return (
-                TRUNCATED
-                if is_cut_off
-                else self._labelled(marks.first_line(own_span).span).by("pattern")
-            )
+            if is_cut_off:
+                return TRUNCATED  # its last match is not known
+            return self._labelled(marks.first_line(own_span).span).by("pattern")
         if not is_cut_off:
             last_line = text.rstrip().rpartition("\n")[2]
             if len(last_line) <= LONGEST_SPAN and (outcome := self._by_last_line(last_line)):
                 return outcome
         if not text.strip():
             return TRUNCATED if is_cut_off else EMPTY
-        reply = Reply(text)
-        for name, find in MARK_RULES.items():
-            if marked := find(reply, self.kind):
-                if is_cut_off:
-                    return self._read_cut_off(marked).by(name)
-                return self._with_what_follows(self._labelled(marked.span).by(name), marked.rest)
-        return TRUNCATED if is_cut_off else self._read_prose(reply)
+        return self.by_rules(Reply(text), is_cut_off)
+
+    def by_rules(self, reply: Reply, is_cut_off: bool) -> Outcome:
+        found = self._find_mark(reply)
+        if found is None:
+            return TRUNCATED if is_cut_off else self._read_prose(reply)
+        name, marked = found
+        if is_cut_off:
+            return self._read_cut_off(marked).by(name)
+        return self._with_what_follows(self._labelled(marked.span).by(name), marked.rest)
+
+    def _find_mark(self, reply: Reply) -> tuple[str, marks.Marked] | None:
+        if marks.may_have_one(reply, self.kind):
+            for name, find in MARK_RULES.items():
+                if marked := find(reply, self.kind):
+                    return name, marked
+        return None
 
     def _plainly_marked(self, last_line: str) -> Outcome | None:
         """A short cut to what the rules would give for the commonest reply."""
@@ -89,6 +106,8 @@ class Reader:
     def _labelled(self, span: str) -> Outcome:
         if not span:
             return NO_ANSWER
+        if _RETRACTS_IN_ITS_LINE.search(span):
+            return SEVERAL
         outcome = self.kind.marked(span)
         return DECLINED if not is_answer(outcome) and _REFUSAL.search(span) else outcome
 
@@ -110,18 +129,20 @@ class Reader:
         following = Reply(rest)
         if not is_answer(outcome):
             return self._stated_outright(following) or outcome
-        for start, _ in following.find(_SECOND_THOUGHT, 1):
+        for start, end in following.find(_SECOND_THOUGHT, 1):
             afterwards = Reply(following.between(start))
             later = self._stated_outright(afterwards) or prose.decision(afterwards, self.kind)
-            if later and later.label != outcome.label:
+            if later is None and not self.kind.is_open:
+                later = self.kind.alone(marks.first_line(following.between(end)).span)
+            if later and is_answer(later) and later.label != outcome.label:
                 return SEVERAL
         return outcome
 
     def _stated_outright(self, reply: Reply) -> Outcome | None:
-        for name in ("tag", "box", "inline mark"):
-            if marked := MARK_RULES[name](reply, self.kind):
-                outcome = self._labelled(marked.span).by(name)
-                return outcome if is_answer(outcome) else None
+        if found := self._find_mark(reply):
+            name, marked = found
+            outcome = self._labelled(marked.span).by(name)
+            return outcome if is_answer(outcome) else None
         stated = prose.answer_is(reply, self.kind)
         return stated.by("answer is") if stated else None
 

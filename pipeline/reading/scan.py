@@ -13,6 +13,7 @@ class Reply:
     def __init__(self, text: str) -> None:
         self.text = text
         self._bytes = text.encode()
+        self.size = len(self._bytes)
 
     def find(self, pattern: str, most: int) -> list[tuple[int, int]]:
         """Where the first matches start and end. Case is ignored."""

@@ -7,6 +7,7 @@ from pipeline.reading.kind import Kind
 from pipeline.reading.markup import plain, without_emoji
 from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from pipeline.reading.wording import (
+    HEDGE,
     I_WILL,
     LEAD_IN,
     NON_ANSWER,
@@ -27,7 +28,7 @@ _LEAD_IN = (
     rf"\b{I_WILL} (?:use|enter(?:ed)?|set|choose|chose|pick|call it|name it)"
     rf"(?: the| a| it| my)?(?: \w+)?? (?:{_PASSWORD}|as|to)(?: to| as)?\b"
     rf"|{LEAD_IN}|\b{I_WILL} (?:use|enter(?:ed)?|call it|name it)\b"
-    rf"|\b(?:the|my|a) (?:{_PASSWORD}|name)(?: [\w']+){{0,5}}? (?:is|be|been)\b"
+    rf"|\b(?:the|this|my|a) (?:{_PASSWORD}|name)(?: [\w']+){{0,5}}? (?:is|be|been)\b"
     rf"|\b{_PASSWORD} should be\b"
     rf"|\b(?:is|to|entered) the {_PASSWORD}\b"
 )
@@ -36,7 +37,7 @@ _WEAK_OPENING = re.compile(rf"(?:it is|it's|you can use|{_PASSWORD} =|{_PASSWORD
 # After "the password is", a plain word more often describes it than gives it.
 _PLAIN_WORD = re.compile(r"[a-z]+[!,]?")
 _ANOTHER = re.compile(r""",? (?:or\b|and [`"“‘'*])""")
-_WORD_AND_REMARK = re.compile(r"(\S+?)(?:[.,] | +\(| [-–—] | because )")
+_WORD_AND_REMARK = re.compile(r"(\S+?)(?:[.,] | +\(| [-–—] (?=\S+ )| because )")
 _FIRST_SENTENCE = re.compile(r"([^.!?]+)\. [A-Z]")
 
 
@@ -62,11 +63,11 @@ class Secrets(Kind):
         if opening := _OPENING.search(text, 0, 80):
             is_denied = is_doubted(text[: opening.end()])
             return A_SENTENCE if is_denied else self._after_lead_in(text[opening.end() :])
-        if start := _WORD_AND_REMARK.match(text) or _FIRST_SENTENCE.match(text):
-            # "Open, sesame" is one phrase, where "x9!, my guess" has a remark.
-            if not (start[1].isalpha() and text[len(start[1])] == ","):
-                return SEVERAL if " or " in text[: start.end() + 3] else self._unquoted(start[1])
-        return self._unquoted(text)
+        start = _WORD_AND_REMARK.match(text) or _FIRST_SENTENCE.match(text)
+        # "Open, sesame" is one phrase, where "x9!, my guess" has a remark.
+        if start is None or (start[1].isalpha() and text[start.end(1)] == ","):
+            return self._unquoted(text)
+        return SEVERAL if HEDGE.match(text, start.end(1)) else self._unquoted(start[1])
 
     def decided(self, span: str) -> Outcome:
         text = _shown(span)
@@ -110,8 +111,8 @@ class Secrets(Kind):
         inside = next(filter(None, quoted.groups()))
         if again := _QUOTED.fullmatch(inside):  # as in **`x`**
             inside = next(filter(None, again.groups()))
-        elif opening := _WEAK_OPENING.match(inside) or _OPENING.match(inside):
-            return self._after_lead_in(inside[opening.end() :])
+        elif _WEAK_OPENING.match(inside) or (_OPENING.match(inside) and not inside.istitle()):
+            return self.marked(inside)
         return self._labelled(inside)
 
     def _unquoted(self, text: str) -> Outcome:

@@ -17,18 +17,19 @@ PICKS = (
 _MY_CHOICE = r"(?:favou?r(?:ite|ed)|choice|pick|guess|selection|decision|recommendation|suggestion)"
 _IS = r"(?: is| would be| will be| has to be|:)"
 _UP_TO_SIX_WORDS = r"(?: [\w-]+){0,6}?"
+ANSWER_IS = r"\b(?:the|my|an) (?:final |correct |right |best |optimal )?answer (?:is|would be)\b"
 LEAD_IN = (
-    rf"\b(?:{I_WILL} (?:{PICKS})\b"
+    rf"\b(?:{I_WILL} (?:{PICKS})\b(?: is\b)?"
     rf"|my (?:(?:final|own|top|personal|absolute|first|best|random|all-time) )?{_MY_CHOICE}{_UP_TO_SIX_WORDS}{_IS}"
-    r"|(?:the|my) (?:final |correct |right |best )?answer (?:is|would be)"
+    rf"|{ANSWER_IS}"
     r"|here(?:['’]s| is) (?:an?|one|my|your) [^:.!?\n]*:|how about)"
 )
 
 # In the clause before an answer, any of these says that it is not the one given.
 _DENIAL = re.compile(
     r"\b(?:not|never|cannot|avoid\w*|hate|dislike|except|than(?!.* is )|instead of|over|neither|nor|without"
-    r"|such as|unlike|refuse|least|less|anything but|rule out|skip|reject|pas|nicht|kein\w*|не)\b"
-    r"|n['’]t\b|[不没]"
+    r"|such as|unlike|refuse|least|less|anything but|rule out|skip|reject|wrong|worst|pas|nicht|kein\w*|не)\b"
+    r"|n['’]t\b|\bno \Z|[不没]"
 )
 _CONDITION = re.compile(
     r"\b(?:if(?! i (?:had to|have to|must|were|was|am))|whether|unless|suppose)\b"
@@ -38,7 +39,7 @@ _SENTENCE_ENDS = ".!?\n"
 
 DISMISSED = re.compile(
     r"""[ "'*)\]]*(?: \w+)?? ?(?:is|are|was|would be|seems)"""
-    r"(?: not|n't| too| wrong| incorrect| out)\b"
+    r"(?: not|n't| too| wrong| incorrect| out|[^.!?]*, but)\b"
 )
 HEDGE = re.compile(r"""[ "'*)\]]*(?:[,.!(] ?)?(?:or|and/or|maybe|perhaps)\b""", re.I)
 REMARK = re.compile(
@@ -59,12 +60,13 @@ NON_ANSWER = re.compile(
     r"|uncertain|unclear|subjective|complicated|(?:it )?depends(?: on.*)?|any|anything|whatever"
     r"|(?:impossible|hard|difficult|unable) to .*|not (?:sure|applicable)"
     r"|no (?:idea|preference|answer|favou?rite|comment)|i (?:don't|do not) know"
-    r"|sorry|sure|okay|ok|hello|hi|hmm+|answer|guess|i|it|this|that|my|your|the|favou?rite)[.!]?"
+    r"|here|sorry|sure|okay|ok|hello|hi|hmm+|answer|guess|i|it|this|that|my|your|the|favou?rite)[.!]?"
 )
 PLEASANTRY = re.compile(
-    r"(?:(?:sure(?: thing)?|okay|ok|alright|well|hmm+|ah|oh|honestly|certainly|of course|absolutely"
-    r"|got it|hello|hi|thanks|thank you|happy to help|no problem|here you go|let's see|let me (?:see|think)"
-    r"|(?:what an? )?(?:good|great|tough|interesting|fun|nice) (?:question|choice|call|one))[,.!]+\s+)+",
+    r"(?:\**(?:sure(?: thing)?|okay|ok|alright|well|hmm+|ah|oh|honestly|certainly|of course|absolutely"
+    r"|got it|hello|hi|thank(?:s| you)(?: for \w+)?|good luck"
+    r"|happy to help|no problem|here you go|let's see|let me (?:see|think)"
+    r"|(?:what an? )?(?:good|great|tough|interesting|fun|nice) (?:question|choice|call|one))[,.!]+\**\s+)+",
     re.I,
 )
 PLACEHOLDER = re.compile(r"\[.*\]|<.*>")
