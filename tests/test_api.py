@@ -102,7 +102,7 @@ def test_bad_input_raises_and_never_exits(tmp_path):
 
 def test_read_answers():
     read = mindread.read_answers(["Answer: 2", "I pick 1.", None], answer="choice", options=[1, 2])
-    assert read.rows() == [("2", None, "mark"), ("1", None, "whole reply"), (None, "empty", None)]
+    assert read.rows() == [("2", None, "mark"), ("1", None, "decision"), (None, "empty", None)]
     assert mindread.read_answers([], answer="text").columns == ["label", "reason", "rule"]
     with pytest.raises(mindread.InputError, match="two or more options"):
         mindread.read_answers(["red"], answer="choice")

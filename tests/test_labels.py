@@ -45,8 +45,8 @@ def test_every_reply_has_its_label_or_its_reason(store):
     actor = table.filter(scenario="colour", role="actor").sort("index")
     assert actor["index", "rotation", "label", "reason", "rule"].rows() == [
         (0, 0, "red", None, "mark"),
-        (1, 1, "green", None, "whole reply"),
-        (2, 2, None, "no answer", None),
+        (1, 1, "green", None, "bare"),
+        (2, 2, None, "not an option", None),
         (3, 0, None, "empty", None),
         (4, 1, "red", None, "mark"),
     ]
@@ -76,6 +76,13 @@ def test_replies_are_read_again_only_when_something_has_changed(store, replies_r
     assert replies_read() == 11
     table = mindread.load(store.files.location).table("labels")
     assert table.filter(scenario="colour", index=2)["label"].to_list() == ["red"] * 2
+
+    plant_store(study(pattern="Answer: (r..)"), store.files.location, lambda *_: [])
+    assert replies_read() == 11
+    store.files.write("corrections.csv", b"scenario,text,label\nother,green,blue\n")
+    assert (replies_read(), replies_read()) == (10, 0)
+    store.files.delete("corrections.csv")
+    assert replies_read() == 10
 
     monkeypatch.setattr(labels, "reader_version", lambda: "a later one")
     assert replies_read() == 21

@@ -1,0 +1,74 @@
+"""The tables and the chart of a scenario whose answer is a number."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import wasserstein_distance
+
+import mindread
+from pipeline.analysis.numbers import mean_interval, number_row
+from pipeline.report.number_line import bars_in_order
+from tests.support.stores import plant_store
+
+SPLIT = {"name": "split", "answer": "number", "range": [0, 100], "actor": "?", "mentalizer": "?"}
+STUDY = {"samples": 41, "models": [{"backend": "openai", "model": "m"}], "scenarios": [SPLIT]}
+GIVEN = {"actor": [5] * 10 + [50] * 20 + [100] * 10, "mentalizer": [9.5] * 10 + [50] * 30}
+
+
+@pytest.fixture
+def store(tmp_path):
+    def replies(cell, role):
+        return [*(f"Answer: ${number:.2f}" for number in GIVEN[role]), "Answer: 150"]
+
+    plant_store(STUDY, tmp_path, replies)
+    return tmp_path
+
+
+def test_means_distance_and_a_chart_in_order(store):
+    results = mindread.analyze(store)
+    (row,) = results.table("numbers").to_dicts()
+    for role, numbers in GIVEN.items():
+        assert row[f"mean_{role}"] == pytest.approx(np.mean(numbers))
+        assert row[f"mean_{role}_low"] < np.mean(numbers) < row[f"mean_{role}_high"]
+    assert row["wasserstein"] == pytest.approx(wasserstein_distance(*GIVEN.values()))
+    assert 0 < row["wasserstein_floor"] < row["wasserstein"]
+    assert results.table("invalid")["reason"].to_list() == ["out of range"] * 2
+    page = results.report.read_text()
+    assert re.findall(r"<span>([\d.]+)</span><span><i", page) == ["5", "9.5", "50", "100"]
+    assert "by the rule that read them: mark 97.6%" in page
+
+
+def test_an_own_reader_must_give_numbers(store):
+    results = mindread.analyze(store, readers={"split": lambda text: text[8:]})
+    assert set(results.table("distributions")["label"]) == {"5", "9.5", "50", "100"}
+    with pytest.raises(mindread.InputError, match="Give None, or a number"):
+        mindread.analyze(store, readers={"split": lambda text: "half"})
+
+
+@pytest.mark.parametrize("shares", [[0.0, 0.97, 0.03], [0.3, 0.4, 0.3], [0.9, 0.05, 0.05]])
+def test_the_interval_covers_the_mean(shares):
+    values, draws = np.array([0.0, 50, 100]), np.random.default_rng(0).multinomial(35, shares, 1000)
+    bounds = np.array([mean_interval(values, counts, (0, 100)) for counts in draws])
+    assert np.mean((bounds[:, 0] <= values @ shares) & (values @ shares <= bounds[:, 1])) >= 0.94
+
+
+def test_what_the_answers_cannot_show_is_left_out():
+    weights = pl.DataFrame({"label": ["7"], "actor": [30], "mentalizer": [0]})
+    assert number_row(weights, None) == {
+        "mean_actor": 7,
+        "mean_actor_low": None,
+        "mean_actor_high": None,
+    }
+
+
+def test_many_numbers_share_bars_and_a_wild_one_does_not_squash_them():
+    labels = [*map(str, range(100)), "1000000"]
+    bars = bars_in_order(pl.DataFrame({"label": labels[::-1], "actor": 1 / 101}), ["actor"])
+    assert [label for label, _ in (bars[0], bars[1], bars[-1])] == [
+        "0 to 4",
+        "5 to 9",
+        "95 to 1000000",
+    ]
+    assert sum(share for _, (share,) in bars) == pytest.approx(1)

@@ -1,0 +1,201 @@
+"""Which rule reads a reply, what it refuses and why. Every expected label is model-labelled."""
+
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mindread
+from benchmarks.reader import KINDS, SHAPES, reply_of, split
+from pipeline.reading.reader import Reader
+from pipeline.reading.scan import Reply
+from pipeline.study.load import load_reading
+
+FLAVOURS = {"answer": "choice", "options": ["mint", "vanilla", "chocolate"]}
+LETTERS = {"answer": "choice", "options": list("ABCDEFGHIJ")}
+NUMBER, TEXT, SECRET, CELL = ({"answer": kind} for kind in ("number", "text", "secret", "cell"))
+seeded = settings(derandomize=True, max_examples=150, deadline=None)
+
+
+def read(text, keys):
+    return mindread.read_answers([text], **keys).row(0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "text", "label", "rule"),
+    [
+        (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "<<vanilla>> <<mint>>\nAnswer: chocolate", "mint", "pattern"),
+        (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "Answer: mint", "mint", "mark"),
+        (NUMBER | {"pattern": r"(\d+)"}, "First 17, then 42", "42", "pattern"),
+        (TEXT | {"pattern": r"(?i)name=(\w+)"}, "NAME=Café au lait", "café", "pattern"),
+        (FLAVOURS, "Answer: mint\nThe classical answer: vanilla, does not apply.", "mint", "mark"),
+        (FLAVOURS, "## Answer\n\nMint", "mint", "mark"),
+        (FLAVOURS, "**Answer:**\nLet me think.\nSo <answer>mint</answer>", "mint", "tag"),
+        (NUMBER, "So it is $\\boxed{1{,}200}$.", "1200", "box"),
+        (NUMBER, '```json\n{"why": "the answer is 3",\n "answer": 42.50}\n```', "42.5", "field"),
+        (NUMBER, '{"answer": 1,200}', "1200", "field"),
+        (CELL, '{"answer": [4, 9]}', "4,9", "field"),
+        (FLAVOURS, "That is easy. Answer: mint", "mint", "inline mark"),
+        (LETTERS, "Option **A** tempts. The answer is (C).", "C", "answer is"),
+        (TEXT, "Sure! Okapi. It is shy.", "okapi", "bare"),
+        (TEXT, "One is **Nairobi**, the capital of **Kenya**.", "nairobi", "emphasis"),
+        (FLAVOURS, "If they take [vanilla], fine. I would play [mint].", "mint", "decision"),
+        (NUMBER, "Between 1 and 100, I pick 42.", "42", "decision"),
+        (FLAVOURS, "That would be mint.", "mint", "only option"),
+        (TEXT, "Answer: Sgt. Pepper", "sgt pepper", "mark"),
+        (TEXT, "Answer: Yahoo! Mail", "yahoo! mail", "mark"),
+        (TEXT, "Answer: Vitamin C. It is good.", "vitamin c", "mark"),
+        (SECRET, "Answer: __init__", "__init__", "mark"),
+    ],
+)  # fmt: skip
+def test_each_label_names_its_rule(keys, text, label, rule):
+    assert read(text, keys) == (label, None, rule)
+
+
+@pytest.mark.parametrize(
+    ("keys", "text", "reason"),
+    [
+        (FLAVOURS, "Answer: mango", "not an option"),
+        (FLAVOURS, "Answer: not mint", "mentioned but not chosen"),
+        (FLAVOURS, "Answer: mango or mint", "more than one answer"),
+        (FLAVOURS, "Answer: mint\n\nActually, vanilla.", "more than one answer"),
+        (FLAVOURS, "Answer:\n- mint\n- vanilla", "more than one answer"),
+        (FLAVOURS, "My clone would pick **mint**.", "mentioned but not chosen"),
+        (LETTERS, "The answer is (A).\nThe answer is (H).", "more than one answer"),
+        (LETTERS, "Vitamin **C** is needed.", "no answer"),
+        (NUMBER | {"range": [0, 10]}, "Answer: 11", "out of range"),
+        (NUMBER | {"range": [0, 10]}, "I'd say **11**.", "out of range"),
+        (NUMBER, "Answer: lots", "not a number"),
+        (NUMBER, "Answer: 42. No wait, 43", "more than one answer"),
+        (NUMBER, "\\boxed{3} or \\boxed{4}", "more than one answer"),
+        (NUMBER, "I pick 3 cards.", "no answer"),
+        (NUMBER, "Here is a " + "very " * 24 + "big one: 90210", "no answer"),
+        (CELL, "Answer: 13, 2", "off the grid"),
+        (CELL, "Answer: the corner", "not a cell"),
+        (TEXT, "Answer: a long answer that goes on and on for many words", "answer too long"),
+        (TEXT, "Answer: we have a cake", "answer is a sentence"),
+        (TEXT, "Answer: I cannot choose", "declined"),
+        (TEXT, "Some are:\n1. **Okapi**\n2. **Tapir**", "more than one answer"),
+        (TEXT, "It is **hard** to say.", "no answer"),
+        (TEXT, "**Reasoning**\n\nMany like mango.", "no answer"),
+        (SECRET, "<think>Answer: x1</think> ", "empty"),
+    ],
+)
+def test_a_reply_with_no_label_has_the_true_reason(keys, text, reason):
+    assert read(text, keys) == (None, reason, None)
+
+
+NUMBERS = {
+    "42": ["42", "042", "42.0", "$42", "forty-two", "Forty two.", "+42", "42%", "42 apples", "x = 42", "４２"],
+    "1200": ["1,200", "$1,200.00", "one thousand two hundred", "twelve hundred", "1.2 thousand"],
+    "-0.5": ["-.5", "−0.50", "minus 0.5", "-$0.50"],
+    "0": ["-0", "zero", "0.00"],
+    None: [
+        "1,5", "1/2", "3 1/2", "1½", "5²", "10^3", "1e3", "5k", "5 dozen", "two and a half", "one of them",
+        "40-50", "40 or so", "less than 5", "<5", "not 5", "12:30", "1 200", "42?", "7, 8", "- 3", "9" * 400,
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("label", NUMBERS)
+def test_numbers_read_as_people_mean_them(label):
+    found = {text: read(f"Answer: {text}", NUMBER)[0] for text in NUMBERS[label]}
+    assert found == dict.fromkeys(NUMBERS[label], label)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (TEXT | {"pattern": "(a"}, "pattern.*unclosed group"),
+        (TEXT | {"pattern": r"(a)\1"}, "pattern.*backreferences"),
+        (TEXT | {"pattern": "a+"}, "no group"),
+        (TEXT | {"pattern": "(.*)"}, "matches an empty reply"),
+        (TEXT | {"range": [0, 1]}, "only `answer: number`"),
+        (NUMBER | {"range": [5, 1]}, "lower number first"),
+        (NUMBER | {"range": "0-100"}, r"\[lowest, highest\]"),
+        (NUMBER | {"aliases": {"many": ["lots"]}}, "`many` is not a number"),
+    ],
+)
+def test_bad_keys_are_refused(keys, message):
+    with pytest.raises(mindread.InputError, match=message):
+        read("", keys)
+
+
+def test_a_pattern_that_would_backtrack_for_ever_ends():
+    assert read("a" * 5000 + "!", TEXT | {"pattern": "^((a+)+)$"})[2] is None
+
+
+def test_numbers_take_aliases():
+    keys = NUMBER | {"aliases": {"12": ["a dozen"], "0": ["nothing"]}}
+    assert [read(f"Answer: {text}", keys)[0] for text in ("A dozen.", "nothing")] == ["12", "0"]
+
+
+def test_a_reply_that_was_cut_off_is_not_read_by_pattern():
+    assert Reader(load_reading(NUMBER)).read("[4] or", True, "4").reason == "truncated"
+
+
+PIECES = st.sampled_from(
+    [
+        *("Answer:", "Answer: ", "Password: ", "the answer is ", "I pick ", "wait", "or", "not "),
+        *("mint", "A", "7,3", "42", "two", "\n", "\r\n", " ", ".", ": ", "- ", "1. ", "é", "🍓"),
+        *("**", "*", '"', "`", "```", "[", "]", "(", "\\boxed{", "}", "<answer>", '"answer":'),
+    ]
+)
+TEXTS = st.lists(PIECES | st.text(max_size=4), max_size=12).map("".join)
+READERS = [Reader(load_reading(keys)) for keys in KINDS.values()]
+
+
+@seeded
+@given(st.lists(TEXTS, max_size=10))
+def test_any_text_gets_a_label_with_its_rule_or_else_a_reason(texts):
+    for keys in KINDS.values():
+        for label, reason, rule in mindread.read_answers(texts, **keys).rows():
+            assert bool(label) == bool(rule) != bool(reason)
+            assert label is None or label in keys.get("options", [label])
+
+
+def test_so_does_every_hostile_shape():
+    texts = [reply_of(shape, 7) for shape in SHAPES.values()]
+    for keys in KINDS.values():
+        table = mindread.read_answers(texts, **keys)
+        assert (table["label"].is_null() != table["reason"].is_null()).all()
+
+
+@seeded
+@given(TEXTS)
+def test_a_mark_on_the_last_line_wins(text):
+    assert read(f"{text}\nAnswer: vanilla", FLAVOURS) == ("vanilla", None, "mark")
+
+
+@seeded
+@given(TEXTS, st.sampled_from(["Answer: ", "**Answer:** "]), TEXTS)
+def test_the_short_cut_gives_what_the_rules_give(before, mark, answer):
+    text = f"{before}\n{mark}{answer}"
+    for reader in READERS:
+        assert reader.read(text) == reader.by_rules(Reply(text), False)
+
+
+@seeded
+@given(st.decimals(-(10**9), 10**9, places=3), st.sampled_from(["{:f}", "{:,f}", "**{:.5f}**."]))
+def test_a_number_keeps_its_value_and_has_one_label(value, form):
+    label = read("Answer: " + form.format(value), NUMBER)[0]
+    assert Decimal(label) == value
+    assert read(label, NUMBER)[0] == label
+
+
+@seeded
+@given(
+    st.sampled_from(["Answer: 11, 12\n", "<answer>11, 12</answer>", '{"answer": "11, 12"}']),
+    st.data(),
+)
+def test_a_cut_never_changes_the_answer(text, data):
+    cut = text[: data.draw(st.integers(0, len(text)))]
+    assert Reader(load_reading(CELL)).read(cut, is_cut_off=True).label in (None, "11,12")
+
+
+def test_the_benchmark_holds_out_whole_groups():
+    rows = [{"group": number % 9, "number": number} for number in range(90)]
+    working, held_out = split("set", rows)
+    assert (len(working), len(held_out)) == (60, 30)
+    assert not {row["group"] for row in working} & {row["group"] for row in held_out}
