@@ -25,7 +25,7 @@ class Corrections:
 def text_key(text: str) -> str:
     """A reply's text, less what a spreadsheet or an editor may change."""
     lines = unicodedata.normalize("NFC", text).strip().splitlines()
-    return "\n".join(line.rstrip() for line in lines)
+    return "\n".join(" ".join(line.split()) for line in lines)
 
 
 def load_corrections(files: Files, scenarios: Mapping[str, Reading]) -> dict[str, Corrections]:

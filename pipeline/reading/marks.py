@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pipeline.reading.kind import Kind
-from pipeline.reading.markup import LONGEST_SPAN
+from pipeline.reading.markup import LONGEST_SPAN, shortened
 from pipeline.reading.scan import Reply
 
 
@@ -99,22 +99,15 @@ def first_line(text: str) -> Marked:
     """The first line that says something, with the next if it plainly goes on there."""
     opening = _BLOCK_OPENING.match(text, 0, LONGEST_SPAN)
     line, line_end, rest = text[opening.end() if opening else 0 :].partition("\n")
-    line = _shortened(line.strip())
+    line = shortened(line.strip())
     if rest and _GOES_ON.fullmatch(line):
         following, line_end, rest = rest.lstrip().partition("\n")
-        line = _shortened(f"{line} {following}".strip())
+        line = shortened(f"{line} {following}".strip())
     elif rest and (item := _LIST_ITEM.match(line)):
         line = line[item.end() :]
         if _LIST_ITEM.match(rest.lstrip()):
             line = f"{line.rstrip('.')} or another"  # a list is no more one answer than a hedge is
     return Marked(line, bool(line_end), rest)
-
-
-def _shortened(line: str) -> str:
-    """Between two words, since half of 12 is another answer."""
-    if len(line) <= LONGEST_SPAN:
-        return line
-    return line[: LONGEST_SPAN + 1].rpartition(" ")[0].rstrip() or line[:LONGEST_SPAN]
 
 
 def _after_mark(reply: Reply, end: int, kind: Kind) -> Marked:

@@ -45,13 +45,24 @@ def evened(span: str) -> str:
     """One form of each character, plain quotes and single spaces."""
     span = plain(span)
     if not span.isascii():
-        # NFKC in its two halves, cut in between, since one character may become eighteen.
-        apart = unicodedata.normalize("NFKD", span)[: 2 * LONGEST_SPAN]
-        span = unicodedata.normalize("NFC", apart)
-        span = _ODD_PUNCTUATION.sub(lambda found: _PUNCTUATION[found[0]], span)
+        span = _ODD_PUNCTUATION.sub(lambda found: _PUNCTUATION[found[0]], _one_form(span))
     if "_" in span:
         span = _UNDERSCORES.sub("", span)
     return " ".join(span.replace("`", '"').split())
+
+
+def _one_form(span: str) -> str:
+    """NFKC, shortened between its two halves, since one character may become eighteen."""
+    if unicodedata.is_normalized("NFKC", span):
+        return span
+    return unicodedata.normalize("NFC", shortened(unicodedata.normalize("NFKD", span)))
+
+
+def shortened(line: str) -> str:
+    """Between two words, since half of 12 is another answer."""
+    if len(line) <= LONGEST_SPAN:
+        return line
+    return line[: LONGEST_SPAN + 1].rpartition(" ")[0].rstrip() or line[:LONGEST_SPAN]
 
 
 def comparable(span: str) -> str:
