@@ -24,7 +24,7 @@ from tests.support.work import queue_of
 
 ROLES = ("actor", "mentalizer")
 RED, BLUE, NO_LABEL = range(3)
-FAST_S, SLOW_S, INSTANT_S, SAVE_EVERY_S = 0.3, 6.0, 0.03, 1.0
+FAST_S, SLOW_S, INSTANT_S, SAVE_EVERY_S = 0.5, 6.0, 0.03, 1.0
 
 
 class Fault(NamedTuple):
@@ -39,6 +39,9 @@ class Fault(NamedTuple):
     slow_capped: float = 0.0
     instant_fail: float = 0.0  # of all calls
     unreadable: float = 0.0
+    flaky_s: float = 0.0  # the mean time until a connection breaks
+    slow_s: float = SLOW_S
+    spread: float = 0.3  # of the logarithm of a duration
     mentalizer_red: float = 0.5
 
 
@@ -103,7 +106,16 @@ class Trial:
 
     def call(self, role):
         """A label or the kind of failure, and how long it takes."""
-        fault, chance, jitter = self.fault, self.rng.random, self.rng.lognormal(0, 0.3)
+        outcome, took_s = self.unbroken_call(role)
+        breaks_after_s = self.rng.exponential(self.fault.flaky_s) or np.inf
+        return ("error", breaks_after_s) if breaks_after_s < took_s else (outcome, took_s)
+
+    def unbroken_call(self, role):
+        fault, chance, jitter = (
+            self.fault,
+            self.rng.random,
+            self.rng.lognormal(0, self.fault.spread),
+        )
         if chance() < fault.instant_fail:
             return "error", INSTANT_S * jitter
         answer = RED if chance() < (0.5 if role == "actor" else fault.mentalizer_red) else BLUE
@@ -111,10 +123,10 @@ class Trial:
         if role != "actor" or answer == RED:
             return label, FAST_S * jitter
         if chance() < fault.slow_time_out:
-            return "timed out", SLOW_S
+            return "timed out", fault.slow_s
         if chance() < fault.slow_fail:
-            return "error", SLOW_S * jitter
-        return NO_LABEL if chance() < fault.slow_capped else label, SLOW_S * jitter
+            return "error", fault.slow_s * jitter
+        return NO_LABEL if chance() < fault.slow_capped else label, fault.slow_s * jitter
 
     def keep(self, journal):
         if journal:
@@ -137,7 +149,14 @@ class Trial:
                 np.array([took_s for kind, took_s in failed if kind == "error"])
             )
             durations = rounded_duration(np.array([took_s for _, took_s in own]))
-            excused = np.sum(~late(errors, np.ones(len(errors), int), durations))
+            excused = np.sum(
+                ~late(
+                    errors,
+                    np.ones(len(errors), int),
+                    durations,
+                    np.array([label for label, _ in own], int),
+                )
+            )
             unlabelled.append(counts[-1][:, NO_LABEL] + len(failed) - excused)
         a, b = counts
         options = {"possible_labels": 2, "seed": self.rng.integers(2**32), "unlabelled": unlabelled}
@@ -172,6 +191,10 @@ LOST_ANSWERS = [
     Fault("the same, N = 100", samples=100, slow_fail=0.7),
     Fault("the same, among 30% instant errors", slow_fail=0.7, instant_fail=0.3),
     Fault("20% of slow calls end in an error", samples=100, slow_fail=0.2),
+    Fault(
+        "blue takes a fifth longer, and 70% fail", slow_fail=0.7, slow_s=1.2 * FAST_S, spread=0.02
+    ),
+    Fault("connections break at any moment", samples=100, flaky_s=2, slow_s=2, spread=0.8),
     Fault("slow calls time out", slow_time_out=1.0),
     Fault("the cap cuts 41% of the Actor's replies", slow_capped=0.82),
 ]

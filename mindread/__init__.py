@@ -10,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from pipeline import __version__, events
+from mindread import events
+from pipeline import __version__
 from pipeline.analysis.comparison import Comparison, compare
 from pipeline.background import sweep_in_background
 from pipeline.errors import InputError, SweepError, store_faults_as

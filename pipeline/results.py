@@ -18,7 +18,8 @@ from storage.layout import CellKey
 from storage.reader import Store
 from storage.results import scan_table, table_names, write_report, write_table
 
-_IDENTITY = ["role", "prompt", "index"]
+# With its time, as a reply whose file was moved out may have been drawn again since.
+_SAME_REPLY = ["role", "prompt", "index", "created_at"]
 _REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
 _LABEL = {name: kind for name, kind in SCHEMA.items() if name not in [*_REPLY, "excerpt"]}
 
@@ -81,7 +82,9 @@ class Results:
         ) -> Iterator[pl.DataFrame]:
             columns = [*_LABEL, *_REPLY] if columns is None else columns
             needed = {*columns, *(() if predicate is None else predicate.meta.root_names())}
-            for rows in self._labelled(labels, [name for name in _REPLY if name in needed]):
+            for rows in self._labelled(
+                labels, [name for name in _REPLY if name in {*needed, *_SAME_REPLY}]
+            ):
                 if most is not None:
                     rows, most = rows.head(most), max(0, most - len(rows))
                 yield (rows if predicate is None else rows.filter(predicate)).select(columns)
@@ -93,11 +96,13 @@ class Results:
     def _labelled(self, labels: Labels, columns: list[str]) -> Iterator[pl.DataFrame]:
         samples = self._store.samples(columns)
         for cell in dict.fromkeys(group.cell for group in labels.groups):
-            its_labels = pl.concat(labels.of_cell(cell, [*_LABEL, *_IDENTITY]))
+            its_labels = pl.concat(labels.of_cell(cell, [*_LABEL, *_SAME_REPLY]))
             for rows in filter(len, samples.read(cell, columns)):
                 replies = pl.DataFrame(rows)
                 near = pl.col("index").is_between(*replies["index"].sort()[[0, -1]])
-                yield its_labels.filter(near).join(replies, _IDENTITY, maintain_order="right")
+                yield its_labels.filter(near).join(
+                    replies, _SAME_REPLY, nulls_equal=True, maintain_order="right"
+                )
 
     def _cover(self, catalog: schema.Catalog) -> bool:
         """Whether the tables count all the samples that are planned."""
@@ -110,4 +115,6 @@ class Results:
         )
 
     def _not_analysed(self) -> InputError:
-        return InputError(f"{self.location} lacks its tables. Write them with `analyze`.")
+        return InputError(
+            f"{self.location} lacks tables, or their `labels`. Write them with `analyze`."
+        )

@@ -64,7 +64,7 @@ def test_samples_are_lazy_and_have_their_labels(tmp_path):
     columns = {"text": ["Answer: red", "Hm.", "blue"], "reasoning": ["a", "b", "c"]}
     study = study_of({"backend": "openai", "model": "m"}, samples=4)
     plant_store(study, tmp_path, lambda *_: columns)
-    with pytest.raises(mindread.InputError, match="lacks its tables"):
+    with pytest.raises(mindread.InputError, match="lacks tables"):
         mindread.load(tmp_path)
     results = mindread.analyze(tmp_path)
     samples = results.samples()
@@ -82,6 +82,15 @@ def test_samples_are_lazy_and_have_their_labels(tmp_path):
     assert len(samples.head(4).collect()) == 4
     with pytest.raises(mindread.InputError, match="did you mean `summary`"):
         results.table("sumary")
+
+
+def test_a_reply_drawn_again_never_gets_the_label_of_the_one_before(tmp_path):
+    study = study_of({"backend": "openai", "model": "m"}, samples=1)
+    plant_store(study, tmp_path, lambda *_: {"text": ["red"], "created_at": 1})
+    results = mindread.analyze(tmp_path)
+    min(tmp_path.glob("samples/**/actor-*")).unlink()
+    plant_store(study, tmp_path, lambda *_: {"text": ["blue"], "created_at": 2})
+    assert results.samples().select("text", "label").collect().rows() == [("red", "red")]
 
 
 def test_bad_input_raises_and_never_exits(tmp_path):
@@ -118,8 +127,12 @@ def test_compare_reads_counts():
     assert (row.kl, row.n_actor) == (pytest.approx(1.74, abs=0.01), 103)
     with pytest.raises(mindread.InputError, match="not a share"):
         mindread.compare({"red": 0.9, "green": 0.1}, guess)
-    with pytest.raises(mindread.InputError, match="look like counts"):
-        mindread.compare(pl.Series(["red"]).value_counts()["count"], guess)
+    assert mindread.compare(actor.items(), guess.items()) == row
+    table = pl.Series(["red"]).value_counts()
+    for counts in (table, table["count"], Counter(guess).most_common()):
+        with pytest.raises(mindread.InputError, match="look like counts"):
+            mindread.compare(counts, guess)
+    assert mindread.compare([(1, 2), (3, 4)], [(1, 2)]).n_actor == 2  # cells of a grid
 
 
 def test_it_uses_a_ray_that_is_running_and_leaves_it_running(project, server):

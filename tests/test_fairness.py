@@ -143,11 +143,19 @@ def test_no_labelling_brings_the_roles_much_closer(a, b, unlabelled_a, unlabelle
 
 
 def test_which_failures_say_something():
-    replies, ones = np.array([0.5] * 70 + [8.0] * 30), np.ones(2, int)
-    assert late(np.array([0.05, 8.0]), ones, replies).tolist() == [False, True]
-    assert late(np.array([0.5, 8.0]), np.array([10, 60]), replies).tolist() == [False, True]
-    assert not late(np.array([0.5, 8.0]), np.array([42, 18]), replies).any()  # as the replies do
-    assert late(np.array([0.05, 8.0]), ones, np.array([])).all()
+    replies = np.array([0.5] * 70 + [8.0] * 30)
+    slow_is_blue, any_is_blue = (replies > 1).astype(int), np.arange(100) % 2
+
+    def counted(failures, answers=slow_is_blue, replies=replies):
+        seconds, counts = np.array(list(failures)), np.array(list(failures.values()))
+        return counts[late(seconds, counts, replies, answers)].sum()
+
+    assert counted({0.05: 40, 8.0: 1}) == 1
+    assert counted({0.5: 10, 8.0: 60}) == 60
+    assert counted({0.5: 42, 4.0: 18}) == 18  # broken off, so no longer than the replies
+    assert counted({0.5: 42, 8.0: 18}, any_is_blue) == 0
+    assert counted({0.05: 400, 20.0: 40}, any_is_blue) == 40  # of an answer that never arrives
+    assert counted({2.4: 100}, np.zeros(100, int), np.full(100, 2.0)) == 100
 
 
 @pytest.mark.parametrize(
@@ -167,6 +175,7 @@ def test_which_failures_say_something():
         ({"a": 20, "b": 15}, {"a": 16, "b": 19}, "cannot tell", "too few samples; try about"),
         (range(100), range(50, 150), "cannot tell", "for so many answers"),
         (range(100), [0] * 100, "differs", None),
+        ({"a": 9200, "b": 800}, {"a": 9200, None: 800}, "cannot tell", "no clear answer"),
         ([], ["a"], "cannot tell", "no samples yet"),
     ],
 )
@@ -214,6 +223,17 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
         body["choices"][0]["finish_reason"] = "length" if cut else "stop"
         return body
 
+    def limited_upstream(call, rng):
+        return error(200, "upstream", code=429) if rng.random() < 0.7 else "Answer: blue"
+
+    def blue_choices_fail(call):
+        colours = rng.choices(["red", "blue"], k=call.count)
+        body = reply_body("openai", call.model, colours)
+        for choice, colour in zip(body["choices"], colours, strict=True):
+            if colour == "blue" and "clone" not in call.prompt:
+                choice["finish_reason"] = "error"
+        return body
+
     rng = random.Random(1)
 
     async def really_differs(call):
@@ -227,6 +247,8 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
     paced = {"requests_per_minute": 6000}
     models = [
         server.model("errors", slow_blue(after(0.6, mostly_fails)), **paced),
+        server.model("upstream", slow_blue(after(0.6, limited_upstream)), **paced),
+        server.model("choices", blue_choices_fail, samples_per_request=20, **paced),
         server.model("capped", slow_blue(after(0, capped)), **paced),
         server.model("timed", slow_blue(after(2)), timeout_s=1.5, **paced),
         *(server.model(name, really_differs, **paced) for name in ("busy", "unclear")),
@@ -237,6 +259,8 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
     rows = {row["model"]: row for row in project.table("kl").to_dicts()}
     for name, cure in (
         ("errors", "mindread status"),
+        ("upstream", "failed late"),
+        ("choices", "failed late"),
         ("capped", "max_tokens"),
         ("timed", "timeout_s"),
     ):

@@ -5,8 +5,11 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter
-from pipeline.sampling.hosted.messages import Traffic
+from pipeline.sampling.hosted.messages import Traffic, Usage
+from pipeline.sampling.hosted.tokens import TokenEstimate, TokenMix
+from tests.support.work import queue_of
 
 
 def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 10), phase=3):
@@ -16,6 +19,7 @@ def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 1
     of refusals pauses the lane for their Retry-After.
     """
     rng, rates = np.random.default_rng(0), [limiter.calls_per_s] * 2
+    limiter.tokens_per_call = tokens
     credit = accepted = refused = in_a_row = 0
     for tick in range(10 * seconds):
         if tick == 0 or tick % 10 == phase:
@@ -38,40 +42,38 @@ def drive(limiter, quota, seconds=120, stray=0.0, advertised=None, tokens=(10, 1
 def test_a_given_or_advertised_quota_is_used_and_an_unknown_one_is_learned(quota):
     limit = {"requests": 60 * quota}
     for limiter, advertised in (
-        (Limiter(limit, 100, (100, 400), 0), None),
-        (Limiter({}, 100, (100, 400), 0), limit),
+        (Limiter(limit, 100, 0), None),
+        (Limiter({}, 100, 0), limit),
     ):
         rate, refused = drive(limiter, lambda t: quota, advertised=advertised)
         assert rate > 0.95 * quota
         assert refused < 0.01
-    rate, refused = drive(Limiter({}, 100, (100, 400), 0), lambda t: quota, seconds=300)
+    rate, refused = drive(Limiter({}, 100, 0), lambda t: quota, seconds=300)
     assert rate > 0.85 * quota
     assert refused < 0.05
 
 
 def test_it_follows_a_quota_that_changes():
-    limiter = Limiter({}, 100, (100, 400), 0)
+    limiter = Limiter({}, 100, 0)
     drive(limiter, lambda t: 20 if t < 60 else 400)
     assert limiter.calls_per_s > 340
 
 
 def test_it_recovers_from_minutes_of_refusing_everything():
-    limiter = Limiter({}, 100, (100, 400), 0)
+    limiter = Limiter({}, 100, 0)
     drive(limiter, lambda t: 0 if 30 < t < 330 else 200, seconds=600)
     assert limiter.calls_per_s > 170
 
 
 def test_stray_refusals_do_not_choke_it():
-    assert drive(Limiter({}, 100, (100, 400), 0), lambda t: 1000, stray=0.05)[0] > 700
+    assert drive(Limiter({}, 100, 0), lambda t: 1000, stray=0.05)[0] > 700
 
 
 def test_token_limits_set_the_pace():
-    rate, _ = drive(
-        Limiter({"tokens": 600_000}, 100, (100, 400), 0), lambda t: 9999, tokens=(100, 400)
-    )
+    rate, _ = drive(Limiter({"tokens": 600_000}, 100, 0), lambda t: 9999, tokens=(100, 400))
     assert 19 < rate <= 20
     rate, _ = drive(
-        Limiter({}, 100, (100, 400), 0),
+        Limiter({}, 100, 0),
         lambda t: 9999,
         tokens=(100, 400),
         advertised={"output_tokens": 240_000},
@@ -82,28 +84,43 @@ def test_token_limits_set_the_pace():
 @pytest.mark.parametrize("long_share", [0, 0.02, 0.5, 1])
 def test_a_token_limit_holds_though_short_replies_come_first(long_share):
     """Replies of 100 tokens take 0.5 s, and those of 10,000 take 50 s."""
-    limiter, rng = Limiter({"tokens": 200_000}, 1024, (300, 16_384), 0), np.random.default_rng(0)
-    credit, ending, sent = 1.0, defaultdict(list), np.zeros(12_000)
+    limiter, rng = Limiter({"tokens": 200_000}, 1024, 0), np.random.default_rng(0)
+    estimate, credit, ending, sent = (
+        TokenEstimate((300, 16_384)),
+        1.0,
+        defaultdict(list),
+        np.zeros(12_000),
+    )
     for tick in range(len(sent)):
+        limiter.tokens_per_call = estimate.per_call(sum(map(len, ending.values())))
         calls, credit = divmod(credit + limiter.calls_per_s / 10, 1)
         for _ in range(int(calls)):
             tokens = 10_000 if rng.random() < long_share else 100
             ending[tick + tokens // 20].append(tokens)
             sent[tick] += tokens
         ended = np.array(ending.pop(tick, []), int)
-        limiter.in_flight = sum(map(len, ending.values()))
-        traffic = Traffic(
-            int(calls), len(ended), tokens=(0, ended.sum()), output_squares=ended @ ended
-        )
-        limiter.observe(traffic, (tick + 1) / 10)
+        estimate.observe(Usage(len(ended), 0, ended.sum(), ended @ ended))
+        limiter.observe(Traffic(int(calls), len(ended), tokens=(0, ended.sum())), (tick + 1) / 10)
     by_minute = sent.reshape(-1, 600).sum(axis=1) / 200_000
     assert (by_minute.cumsum() <= np.arange(1, 21)).all()
     assert 0.8 < by_minute[10:].mean() <= 1
 
 
 def test_concurrency_grows_only_with_replies():
-    limiter = Limiter({}, 1024, (1, 1), 0)
+    limiter = Limiter({}, 1024, 0)
     limiter.observe(Traffic(sent=16), 600)
     assert limiter.concurrency == 16
     limiter.observe(Traffic(accepted=16), 600.1)
     assert limiter.concurrency >= 64
+
+
+def test_short_replies_of_one_entry_say_nothing_of_another():
+    short, _, long, _ = tasks = queue_of(1, "ab", max_tokens=16_000).tasks
+    mix = TokenMix({task: Endpoint(task.cell.model, None) for task in tasks})
+    for _ in range(100):
+        mix.leased(short)
+        mix.observe(short, Usage(100, 100, 100 * 50, 100 * 50**2))
+    assert mix.per_call({})[1] == pytest.approx(52, abs=1)
+    for _ in range(8):
+        mix.leased(long)
+    assert mix.per_call({long: 8})[1] > 8000

@@ -1,7 +1,7 @@
 """One Actor against one Mentalizer: the fields of a row of the `kl` table."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, ItemsView, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -123,7 +123,9 @@ def compare(
 def _counted(side: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
     if isinstance(side, str | bytes):
         raise TypeError("give a sequence of labels for each role, not one string")
-    if getattr(side, "name", None) in ("count", "proportion"):  # as `value_counts` gives
+    if isinstance(side, ItemsView):
+        side = dict(side)
+    if not isinstance(side, Mapping) and _may_be_counts(side):
         raise InputError("these look like counts; give a dict of label: count, or a list of labels")
     if not isinstance(side, Mapping):
         return Counter(iter(side))
@@ -135,9 +137,21 @@ def _counted(side: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
     return Counter({label: int(count) for label, count in side.items()})
 
 
+def _may_be_counts(side: Any) -> bool:
+    """As `most_common` and a data frame's `value_counts` give them. Read as labels, they mislead."""
+    if hasattr(side, "columns") or getattr(side, "name", None) in ("count", "proportion"):
+        return True
+    if hasattr(side, "dtype") and hasattr(side, "keys"):  # pandas: numbers by label
+        return side.dtype.kind in "iuf" and any(isinstance(key, str) for key in side.index)
+    if not isinstance(side, list) or not all(isinstance(one, tuple) for one in side):
+        return False
+    kinds = {tuple(map(type, one)) for one in side}
+    return kinds == {(str, int)} and len(dict(side)) == len(side)
+
+
 def check_smoothing(weight: float) -> None:
-    if not 1e-12 <= weight < 1:
-        raise InputError(f"smoothing: the weight must be above 0 and below 1, not {weight}")
+    if not (isinstance(weight, Real) and 1e-12 <= float(weight) < 1):
+        raise InputError(f"smoothing: the weight must be above 0 and below 1, not {weight!r}")
 
 
 def compare_counts(

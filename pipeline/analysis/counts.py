@@ -40,9 +40,12 @@ class CellCounts:
         return np.bincount(own["rotation"], own["count"], self.rotations).astype(np.int64)
 
     def commonest_cause(self) -> str | None:
-        """In the role that has the most attempts with no label."""
+        """In the role that has the largest share of attempts with no label."""
         by_reason = self.unlabelled.group_by("role", "reason").agg(pl.sum("count"))
-        ranked = by_reason.sort(pl.sum("count").over("role"), "count", "reason", descending=True)
+        valid = {role: int(self.labels[role].sum()) for role in ROLES}
+        own = pl.sum("count").over("role")
+        share = own / (own + pl.col("role").replace_strict(valid, return_dtype=pl.Int64))
+        ranked = by_reason.sort(share, "count", "reason", descending=True)
         return ranked["reason"][0] if len(ranked) else None
 
     def totals(self) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
+from scipy.special import chdtrc
 
 from pipeline.analysis.divergence import Counts, Shares
 from pipeline.analysis.labels import Labels
@@ -15,9 +16,10 @@ _SCHEMA = pl.Schema(
     {"role": pl.String, "rotation": pl.Int32, "reason": pl.String, "count": pl.Int64}
 )
 _FASTEST_REPLIES = 0.05
-_SLACK, _SLACK_S = 1.25, 0.05
+_SLACK_S = 0.05
 _FEWEST_TO_COMPARE = 30
-_KOLMOGOROV_95 = 1.36
+_KOLMOGOROV_95 = 1.22  # one-sided
+_WELL_SEEN = 5
 
 
 class Failures:
@@ -42,7 +44,7 @@ class Failures:
                 took_s, counts = map(
                     np.array, zip(*((one.took_s, one.count) for one in timed), strict=True)
                 )
-                flags = late(took_s, counts, _reply_durations(labels, record.key, role))
+                flags = late(took_s, counts, *_replies(labels, record.key, role))
                 counted += [one for one, is_late in zip(timed, flags, strict=True) if is_late]
             for one in counted:
                 reason = "timed out" if one.timed_out else "failed late"
@@ -52,28 +54,53 @@ class Failures:
         return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
-def late(failures_s: Shares, counts: Counts, replies_s: Shares) -> np.ndarray:
+def late(failures_s: Shares, counts: Counts, replies_s: Shares, answers: Counts) -> np.ndarray:
     """Which of these failures, each seen `counts` times, may have depended on the answer.
 
-    Not those that came before a reply could have ended, nor any if they came when replies do.
+    `answers` numbers the label of each reply. A failure that came before any reply could have
+    ended struck all answers alike. So do later ones, if all answers take as long as each other
+    and the failures take no longer.
     """
-    if not len(replies_s):
-        return np.ones(len(failures_s), bool)
-    flags: np.ndarray = failures_s > _SLACK * np.quantile(replies_s, _FASTEST_REPLIES) + _SLACK_S
-    if counts.sum() < _FEWEST_TO_COMPARE:
-        return flags
+    if not len(replies_s) or (
+        _no_longer(failures_s, counts, replies_s) and _equally_long(replies_s, answers)
+    ):
+        return np.zeros(len(failures_s), bool)
+    flags: np.ndarray = failures_s > np.quantile(replies_s, _FASTEST_REPLIES) + _SLACK_S
+    return flags
+
+
+def _no_longer(failures_s: Shares, counts: Counts, replies_s: Shares) -> bool:
+    """By Kolmogorov and Smirnov's test, and with next to none longer than every reply."""
+    total = int(counts.sum())
+    beyond_all = counts[failures_s > replies_s.max() + _SLACK_S].sum()
+    if total < _FEWEST_TO_COMPARE or beyond_all > _WELL_SEEN * total / len(replies_s):
+        return False
     times = np.unique(np.concatenate([failures_s, replies_s]))
-    ended = [
+    failed, replied = (
         np.cumsum(np.bincount(np.searchsorted(times, durations), weights, len(times)))
         for durations, weights in ((failures_s, counts), (replies_s, None))
-    ]
-    gap = np.abs(ended[0] / ended[0][-1] - ended[1] / ended[1][-1]).max()
-    alike = gap < _KOLMOGOROV_95 * np.sqrt(1 / counts.sum() + 1 / len(replies_s))
-    return np.zeros_like(flags) if alike else flags
+    )
+    gap = (replied / len(replies_s) - failed / total).max()
+    return bool(gap < _KOLMOGOROV_95 * np.sqrt(1 / total + 1 / len(replies_s)))
 
 
-def _reply_durations(labels: Labels, cell: CellKey, role: str) -> Shares:
-    pieces = labels.of_cell(cell, ["role", "duration_s"])
-    known = pl.concat(rows.filter(role=role)["duration_s"].drop_nulls() for rows in pieces)
-    durations: Shares = rounded_duration(known.cast(pl.Float64).to_numpy())
-    return durations
+def _equally_long(replies_s: Shares, answers: Counts) -> bool:
+    """By Kruskal and Wallis's test. Not known, and so not taken to be, where most answers are rare."""
+    sizes = np.bincount(answers)
+    common = sizes >= _WELL_SEEN
+    if sizes[common].sum() < 0.9 * len(answers):
+        return False
+    ranks = pl.Series(replies_s).rank().to_numpy()
+    means = np.bincount(answers, ranks)[common] / sizes[common]
+    between = float(sizes[common] @ (means - ranks.mean()) ** 2)
+    if common.sum() < 2 or ranks.var() == 0:
+        return True
+    return bool(chdtrc(common.sum() - 1, between / ranks.var()) > 0.05)
+
+
+def _replies(labels: Labels, cell: CellKey, role: str) -> tuple[Shares, Counts]:
+    """Each one's duration, and a number for its label."""
+    pieces = labels.of_cell(cell, ["role", "duration_s", "label"])
+    known = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
+    answers = known["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+    return rounded_duration(known["duration_s"].cast(pl.Float64).to_numpy()), answers

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
@@ -29,16 +30,24 @@ from storage.reader import Store
 from storage.samples import Part, Samples
 from storage.schema import Catalog, CellRecord, Prompt, Reading
 
-COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s")  # of the samples
+COLUMNS = (
+    "status",
+    "text",
+    "reasoned",
+    "served_model",
+    "duration_s",
+    "created_at",
+)  # of the samples
 SCHEMA = pl.Schema(
     dict.fromkeys([*CellKey._fields, "item"], pl.String())
     | dict.fromkeys(["wording", "rotation", "prompt"], pl.Int32())
     | {"role": pl.String(), "index": pl.Int64()}
     | dict.fromkeys(["label", "reason", "rule", "excerpt", "served_model"], pl.String())
-    | {"reasoned": pl.Boolean(), "duration_s": pl.Float32()}
+    | {"reasoned": pl.Boolean(), "duration_s": pl.Float32(), "created_at": pl.Datetime("us", "UTC")}
 )
 THREADS = min(8, pl.thread_pool_size())
 _EXCERPT_LENGTH = 300
+_OWN_VERSION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()  # it has a rule of its own
 _FOOTER_KEY = b"mindread_parts"
 
 
@@ -129,7 +138,7 @@ class _CellReader(NamedTuple):
     def fingerprint(self, part: Part) -> str | None:
         keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
-        inputs = (part.stamp, keys, prefill, corrected, self.thinks, reader_version())
+        inputs = (part.stamp, keys, prefill, corrected, self.thinks, reader_version(), _OWN_VERSION)
         return None if self.own else hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:32]
 
     def read(self, part: Part) -> pl.DataFrame:

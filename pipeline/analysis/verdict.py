@@ -76,7 +76,11 @@ def _sampled(row: "Comparison", bar: float) -> tuple[str, str | None]:
         return CLOSE, None
     if _is_significant(row) and row.p_closest is not None and row.p_closest <= bar * (1 + 1e-9):
         return DIFFERS, None
-    if too_many:
+    # More samples would only show again a gap that the attempts with no label can wholly explain.
+    is_explained = (
+        _is_significant(row) and (row.p_closest or 0) > 0.5 and (row.kl or 0) >= CLOSE_BELOW
+    )
+    if too_many or is_explained:
         happened, cure = _CAUSES.get(row.unlabelled_cause or "", _UNREAD)
         unlabelled = f"{shares[role]:.0%} of the {role}'s attempts have no label"
         return CANNOT_TELL, f"{unlabelled}, mainly as they {happened}; {cure}"
@@ -85,7 +89,9 @@ def _sampled(row: "Comparison", bar: float) -> tuple[str, str | None]:
     if _is_significant(row):
         problem = "the few attempts with no label could explain the gap"
     else:
-        problem = "too few samples" + " for so many answers" * row.undersampled
+        problem = "too few samples" + " for so many answers" * (
+            row.undersampled and (row.distinct_actor or 0) > 5
+        )
     return CANNOT_TELL, f"{problem}; try about {samples_needed(row):,} a role"
 
 

@@ -32,6 +32,7 @@ class Fairness:
             self._forgiven.update({whole.asked: whole.lost for whole in cut.whole})
         self._wasted: Counter[str] = Counter()
         self._largest_loss: Counter[str] = Counter()
+        self._futile: set[str] = set()
         self.kept: Counter[str] = Counter()
 
     def arrived(self, task: Task, index: int, turn: int) -> None:
@@ -62,7 +63,9 @@ class Fairness:
 
     def cutting_is_futile(self, model: str) -> bool:
         """As when a gateway drops every slow call: then the same answers are lost each time."""
-        return self._wasted[model] > _FUTILE_AFTER * (self.kept[model] + self._largest_loss[model])
+        if self._wasted[model] > _FUTILE_AFTER * (self.kept[model] + self._largest_loss[model]):
+            self._futile.add(model)
+        return model in self._futile
 
     def post(self) -> None:
         """Put into the run's record what a crash would cut. Only once all replies are journalled."""

@@ -147,7 +147,7 @@ def _overrides(samples: int | str | None, budget: float | None) -> dict[str, Any
         if overrides["samples"] < 1:
             raise InputError("--samples: give a count of 1 or more")
     if budget is not None:
-        if not 0 <= budget < float("inf"):
+        if not (isinstance(budget, int | float) and 0 <= budget < float("inf")):
             raise InputError("--budget: give an amount in USD of 0 or more")
         overrides["budget_usd"] = budget
     return overrides

@@ -31,6 +31,7 @@ class Request:
     url: str
     body: dict[str, Any]
     max_count: int
+    max_tokens: int
     seeded: bool
     timeout_s: float
     may_serve: tuple[str, ...]  # the model's names; none if it cannot be checked
@@ -104,6 +105,7 @@ class Endpoint:
             backend=self._backend,
             url=f"{url}?{url_query}" if url_query else url,
             body={name: value for name, value in body.items() if name not in self._refused},
+            max_tokens=max_tokens or DEFAULT_MAX_TOKENS,
             max_count=self.max_count,
             seeded=self._seeded,
             timeout_s=model.timeout_s,

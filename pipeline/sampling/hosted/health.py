@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from pipeline.backends.failure import BAD_REQUEST, MAYBE_BILLED, Failure, Kind
+from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.events import Problem
 from pipeline.sampling.hosted.messages import Calls
@@ -81,11 +81,12 @@ class Triage:
     def judge(self, health: Health, calls: Calls, now: float) -> None:
         task, endpoint = health.task, health.endpoint
         for _, failure, indices, took_s in calls.failures:
-            if failure.kind is Kind.CROWDED:  # it is long replies that fill a server
-                self._round.recorder.log_attempts(task, failure.kind, None, len(indices))
-            elif failure.kind in MAYBE_BILLED or failure.kind is Kind.UNAVAILABLE:
+            if _may_depend_on_the_answer(failure):
+                # It is long replies that fill a server, however soon that shows.
+                took_s = None if failure.kind is Kind.CROWDED else took_s
                 self._round.recorder.log_attempts(task, failure.kind, took_s, len(indices))
-        for revision, failure, _, _ in calls.failures + calls.dropped:
+        # Calls that dropped together are one fault, not a sign that their prompt is bad.
+        for revision, failure, _, _ in calls.failures + calls.dropped[:1]:
             self._round.recorder.log_error(task, failure)
             if failure.kind is Kind.MODEL_STOPPED:
                 self._round.stop_for(task, failure)
@@ -146,3 +147,9 @@ class Triage:
             self._troubled.add(model.name)
             retrying = f"Retrying for up to {duration(patience_s)}."
             self._round.emit(Problem(f"{model.name}: {failure}. {retrying}"))
+
+
+def _may_depend_on_the_answer(failure: Failure) -> bool:
+    """Analysis then goes by how long it took."""
+    is_our_own_check = failure.kind is Kind.MODEL_STOPPED and failure.status is None
+    return not (failure.kind is Kind.UNREACHABLE or failure.fields or is_our_own_check)

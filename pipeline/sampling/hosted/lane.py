@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
-from pipeline.sampling.ledger import worst_tokens
+from pipeline.sampling.hosted.tokens import TokenMix
 from pipeline.sampling.queue import Task
 
 HOSTED_CONCURRENCY = 1024
@@ -36,12 +36,7 @@ class Lane:
         self_hosted = endpoints[self.tasks[0]].self_hosted
         default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY
         slots = min((m.max_concurrency for m in models if m.max_concurrency), default=default)
-        worst = [
-            (tokens_in, tokens_out * endpoint.max_count)
-            for task, endpoint in endpoints.items()
-            for tokens_in, tokens_out in [worst_tokens(task.query)]
-        ]
-        self.limiter = Limiter(given_limits(models), slots, max(worst, key=sum), now)
+        self.limiter, self.tokens = Limiter(given_limits(models), slots, now), TokenMix(endpoints)
         self.model, self.counts_cap = models[0], endpoints[self.tasks[0]].server.counts_cap
         self.heard_at = now  # of a call ending in any way, or of there being none
         self._paces: dict[Hashable, _Pace] = {}

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from pipeline.sampling.hosted.messages import Traffic
-from pipeline.sampling.hosted.tokens import TokenEstimate
 from pipeline.study.model import HostedModel
 
 _MARGIN = 0.98  # for the network's jitter
@@ -35,7 +34,6 @@ class Limiter:
         self,
         given: Mapping[str, float],
         concurrency: int,
-        worst_tokens: tuple[int, int],
         now: float,
     ) -> None:
         """`given` holds per-minute limits on `requests` and `tokens`."""
@@ -47,7 +45,7 @@ class Limiter:
         self._advertised: dict[str, float] = {}
         self._searching = "requests" not in given
         self._learned = _FIRST_RATE if self._searching else _HIGHEST_RATE
-        self._tokens = TokenEstimate(worst_tokens)
+        self.tokens_per_call = (0.0, 0.0)  # in and out; its lane keeps this current
         self._token_debt = {"tokens": 0.0, "input_tokens": 0.0, "output_tokens": 0.0}
         self._observed_at = self._epoch_begins_at = self._crowded_until = now
         self._epoch, self._unpaused_s = Traffic(), 0.0
@@ -58,7 +56,7 @@ class Limiter:
     @property
     def calls_per_s(self) -> float:
         rate = self._learned
-        tokens = _by_kind(self._tokens.per_call(self.in_flight))
+        tokens = _by_kind(self.tokens_per_call)
         for kind, limit in self._limits().items():
             if kind == "requests":
                 rate = min(rate, limit)
@@ -111,7 +109,6 @@ class Limiter:
         }
 
     def _count_tokens(self, traffic: Traffic, now: float) -> None:
-        self._tokens.observe(traffic)
         limits = self._limits()
         for kind, used in _by_kind(traffic.tokens).items():
             if kind in limits:

@@ -46,7 +46,17 @@ class FailedCall(NamedTuple):
     revision: int  # of its route
     failure: Failure
     indices: range
-    took_s: float
+    took_s: float | None  # None if it counts as an unlabelled attempt however soon it came
+
+
+@dataclass
+class Usage:
+    """What some calls took of a token limit, which may be more than they are billed for."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    output_squares: int = 0  # the sum over calls
 
 
 @dataclass
@@ -54,6 +64,7 @@ class Calls:
     """One task's calls since the last poll."""
 
     bill: Bill = field(default_factory=Bill)
+    usage: Usage = field(default_factory=Usage)
     failures: list[FailedCall] = field(default_factory=list)
     dropped: list[FailedCall] = field(default_factory=list)  # at once, and not yet released
     most_returned: int | None = None  # by a call that gave fewer than were asked for
@@ -75,7 +86,6 @@ class Traffic:
     active: int = 0
     pause_s: float = 0.0
     tokens: tuple[int, int] = (0, 0)
-    output_squares: int = 0  # the sum over calls
     advertised: dict[str, float] = field(default_factory=dict)
 
 

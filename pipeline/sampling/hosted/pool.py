@@ -88,7 +88,9 @@ class HostedPool:
                 self.workers.append(Worker(actor, node.id))
 
     def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
-        allowance = self._round.ledger.allowance()
+        allowance, calls_out = self._round.ledger.allowance(), self._in_calls(self._queue.out())
+        for lane in self._lanes:
+            lane.limiter.tokens_per_call = lane.tokens.per_call(calls_out[lane.id])
         instructions = [
             self._instruct(worker, allowance, now, halted)
             if worker.has_reported
@@ -124,6 +126,7 @@ class HostedPool:
         for number, calls in news.calls.items():
             task = self._queue.tasks[number]
             self._round.ledger.settle(task, calls.bill)
+            self._lanes[self._health[task].lane].tokens.observe(task, calls.usage)
             self._triage.judge(self._health[task], calls, now)
             if calls.bill.samples:
                 self._losses_in_a_row = 0
@@ -175,14 +178,11 @@ class HostedPool:
     ) -> Instructions:
         instructions, ready = Instructions(), [w for w in self.workers if w.has_reported]
         instructions.scoring = None if halted else self._scores.next_for(worker)
-        calls_held: Counter[int] = Counter()
-        for task, count in self._queue.held_by(worker).items():
-            health = self._health[task]
-            calls_held[health.lane] += math.ceil(count / health.endpoint.max_count)
+        calls_held = self._in_calls(self._queue.held_by(worker))
         for lane in self._lanes:
             share = lane.share(worker, ready, now)
             instructions.shares[lane.id] = share = share._replace(slots=0) if halted else share
-            room = lane.room(worker, share) - calls_held[lane.id]
+            room = lane.room(worker, share) - sum(calls_held[lane.id].values())
             instructions.orders += self._deal(worker, lane, room, allowance, now)
         # After a cut, queued calls that fall within it would be bought for nothing.
         after_cut = worker in self._to_recall
@@ -199,6 +199,14 @@ class HostedPool:
                     self._round.recorder.add_note(task, note)
         return instructions
 
+    def _in_calls(self, samples: Mapping[Task, int]) -> dict[int, dict[Task, int]]:
+        """By lane."""
+        calls: dict[int, dict[Task, int]] = defaultdict(dict)
+        for task, count in samples.items():
+            if health := self._health.get(task):
+                calls[health.lane][task] = math.ceil(count / health.endpoint.max_count)
+        return calls
+
     def _deal(
         self, worker: Worker, lane: Lane, calls: int, allowance: Allowance, now: float
     ) -> list[Order]:
@@ -210,6 +218,8 @@ class HostedPool:
             count = allowance.take(
                 task, min(len(run), health.calls_allowed(at_once, now) * per_call)
             )
+            if count:
+                lane.tokens.leased(task)
             return count, math.ceil(count / per_call)
 
         return self._queue.deal(worker, lane.tasks, calls, size)

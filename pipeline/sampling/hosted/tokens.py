@@ -1,8 +1,15 @@
-"""How many tokens a lane's next call will take, for keeping to a limit on tokens."""
+"""How many tokens a lane's next calls will take, for keeping to a limit on tokens."""
 
-from pipeline.sampling.hosted.messages import Traffic
+from collections import Counter, deque
+from collections.abc import Mapping
 
-_REMEMBERED_REPLIES = 200
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.sampling.hosted.messages import Usage
+from pipeline.sampling.ledger import worst_tokens
+from pipeline.sampling.queue import Task
+
+_REMEMBERED_CALLS = 200
+_RECENT_ORDERS = 16
 
 
 class TokenEstimate:
@@ -14,23 +21,54 @@ class TokenEstimate:
     def __init__(self, worst: tuple[int, int]) -> None:
         self._worst_output = worst[1]
         self._input, self._output = map(float, worst)
-        self._replies = 0
+        self._calls = 0
         # With one imagined reply that ran to the cap.
         self._output_sum, self._output_squares = float(worst[1]), float(worst[1]) ** 2
 
-    def observe(self, traffic: Traffic) -> None:
-        if not (traffic.accepted and any(traffic.tokens)):
+    def observe(self, usage: Usage) -> None:
+        if not usage.calls:
             return
-        self._replies += traffic.accepted
-        weight = min(1.0, traffic.accepted / min(self._replies, _REMEMBERED_REPLIES))
-        self._input += weight * (traffic.tokens[0] / traffic.accepted - self._input)
-        self._output += weight * (traffic.tokens[1] / traffic.accepted - self._output)
-        self._output_sum += traffic.tokens[1]
-        self._output_squares += traffic.output_squares
+        self._calls += usage.calls
+        weight = min(1.0, usage.calls / min(self._calls, _REMEMBERED_CALLS))
+        self._input += weight * (usage.input_tokens / usage.calls - self._input)
+        self._output += weight * (usage.output_tokens / usage.calls - self._output)
+        self._output_sum += usage.output_tokens
+        self._output_squares += usage.output_squares
 
     def per_call(self, in_flight: int) -> tuple[float, float]:
         """The mean over the replies, the calls in flight, and one reply that runs to the cap."""
         # A call is caught in flight in proportion to its length.
         unfinished = max(self._output, self._output_squares / self._output_sum)
-        total = self._replies * self._output + in_flight * unfinished + self._worst_output
-        return self._input, max(self._output, total / (self._replies + in_flight + 1))
+        total = self._calls * self._output + in_flight * unfinished + self._worst_output
+        return self._input, max(self._output, total / (self._calls + in_flight + 1))
+
+
+class TokenMix:
+    """An estimate for each model entry with thinking on, and with it off: those differ the most."""
+
+    def __init__(self, endpoints: Mapping[Task, Endpoint]) -> None:
+        worst: dict[tuple[str, bool], tuple[int, int]] = {}
+        for task, endpoint in endpoints.items():
+            tokens_in, tokens_out = worst_tokens(task.query)
+            own = (tokens_in, tokens_out * endpoint.max_count)
+            worst[_group(task)] = max(own, worst.get(_group(task), own))
+        self._estimates = {group: TokenEstimate(tokens) for group, tokens in worst.items()}
+        self._recent = deque([max(worst, key=lambda group: sum(worst[group]))], _RECENT_ORDERS)
+
+    def leased(self, task: Task) -> None:
+        self._recent.append(_group(task))
+
+    def observe(self, task: Task, usage: Usage) -> None:
+        self._estimates[_group(task)].observe(usage)
+
+    def per_call(self, calls_out: Mapping[Task, int]) -> tuple[float, float]:
+        """For the work that is being dealt now, which may be unlike what came before."""
+        out: Counter[tuple[str, bool]] = Counter()
+        for task, calls in calls_out.items():
+            out[_group(task)] += calls
+        each = [self._estimates[group].per_call(out[group]) for group in self._recent]
+        return sum(one[0] for one in each) / len(each), sum(one[1] for one in each) / len(each)
+
+
+def _group(task: Task) -> tuple[str, bool]:
+    return task.cell.key.model, task.cell.variant.thinking

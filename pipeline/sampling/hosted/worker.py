@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import random
 import resource
 import time
@@ -28,6 +29,7 @@ from pipeline.sampling.messages import Delivery, Outbox
 from pipeline.sampling.queue import Order
 
 _ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
+_GENERATING_AFTER_S = 2.0
 _AT_ONCE_S = 0.25  # connections that break within this long of each other
 _LONGEST_BACKOFF_S = 15.0
 # A shorter key is a placeholder such as EMPTY, and could well be a real answer.
@@ -67,6 +69,9 @@ class HostedWorker:
         self._running: set[asyncio.Task[None]] = set()
         self._resting: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)
         self._in_flight: Counter[Pacer] = Counter()
+        self._generated: dict[Pacer, tuple[int, float]] = defaultdict(
+            lambda: (0, 0.0)
+        )  # tokens, seconds
         self._breakages: dict[Pacer, _Breakage] = {}
         self._secrets: set[str] = set()
         self._crash: str | None = None
@@ -153,6 +158,8 @@ class HostedWorker:
         except Failure as failure:
             failed = FailedCall(line.revision, failure, indices, time.monotonic() - began)
             pacer.refused(failure)
+            if failure.kind not in (Kind.THROTTLED, Kind.UNREACHABLE) and not failure.tokens:
+                self._count_unfinished(line, len(indices), time.monotonic() - began)
             if failure.kind is Kind.BROKEN:
                 await self._broke(line, failed)
                 return
@@ -213,6 +220,8 @@ class HostedWorker:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
         calls.bill.samples, calls.note = calls.bill.samples + len(kept), completion.note
+        tokens, seconds = self._generated[line.pacer]
+        self._generated[line.pacer] = (tokens + (completion.output_tokens or 0), seconds + took_s)
         if completion.id:
             text = "".join(reply.text for reply in completion.replies)
             calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
@@ -223,7 +232,7 @@ class HostedWorker:
         if completion.failed:
             failure = Failure(Kind.UNUSABLE, "some of a call's choices failed")
             calls.failures.append(
-                FailedCall(line.revision, failure, rest[: completion.failed], took_s)
+                FailedCall(line.revision, failure, rest[: completion.failed], None)
             )
         if len(rest) > completion.failed and not completion.is_error:
             calls.most_returned = max(len(kept) + completion.failed, calls.most_returned or 0)
@@ -231,7 +240,7 @@ class HostedWorker:
     def _charge(
         self, line: _Line, samples: int, tokens_in: int | None, tokens_out: int | None
     ) -> None:
-        bill, traffic = self._news.calls[line.task].bill, line.pacer.traffic
+        bill = self._news.calls[line.task].bill
         if not tokens_in or tokens_out is None:
             bill.unmetered += samples
             return
@@ -242,8 +251,23 @@ class HostedWorker:
             max(bill.dearest[1], tokens_out // samples),
         )
         counted = max(tokens_out, samples * line.caller.request.counted_tokens)
-        traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + counted)
-        traffic.output_squares += counted**2
+        self._count(line, tokens_in, counted)
+
+    def _count(self, line: _Line, tokens_in: int, tokens_out: int) -> None:
+        """Against the token limit."""
+        usage, traffic = self._news.calls[line.task].usage, line.pacer.traffic
+        traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + tokens_out)
+        usage.calls += 1
+        usage.input_tokens += tokens_in
+        usage.output_tokens += tokens_out
+        usage.output_squares += tokens_out**2
+
+    def _count_unfinished(self, line: _Line, samples: int, took_s: float) -> None:
+        """A call that failed late was generating until then, at about the pace of the replies."""
+        request, tokens, seconds = line.caller.request, *self._generated[line.pacer]
+        guess = took_s * tokens / seconds if tokens else math.inf
+        if took_s > _GENERATING_AFTER_S:
+            self._count(line, 0, int(min(guess, samples * request.max_tokens)))
 
     def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
         self._outbox.release(line.task, indices)

@@ -185,7 +185,8 @@ class LocalPool:
 
     def _retire(self, worker: Worker, now: float) -> None:
         self.workers.remove(worker)
-        self._round.queue.lose(worker)
+        if lost := self._round.queue.lose(worker):  # its model was stopped with calls in flight
+            self._round.lose_calls(worker, lost)
         self._latest.pop(worker, None)
         self._unscored.extend(self._scoring.pop(worker, ()))
         if worker.has_reported:  # closed first, so that it frees its device and shared memory
