@@ -223,8 +223,10 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
         body["choices"][0]["finish_reason"] = "length" if cut else "stop"
         return body
 
-    def limited_upstream(call, rng):
-        return error(200, "upstream", code=429) if rng.random() < 0.7 else "Answer: blue"
+    def flagged(call, rng):
+        return (
+            error(400, "flagged", code="invalid_prompt") if rng.random() < 0.7 else "Answer: blue"
+        )
 
     def blue_choices_fail(call):
         colours = rng.choices(["red", "blue"], k=call.count)
@@ -247,7 +249,7 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
     paced = {"requests_per_minute": 6000}
     models = [
         server.model("errors", slow_blue(after(0.6, mostly_fails)), **paced),
-        server.model("upstream", slow_blue(after(0.6, limited_upstream)), **paced),
+        server.model("flagged", slow_blue(after(0.6, flagged)), **paced),
         server.model("choices", blue_choices_fail, samples_per_request=20, **paced),
         server.model("capped", slow_blue(after(0, capped)), **paced),
         server.model("timed", slow_blue(after(2)), timeout_s=1.5, **paced),
@@ -259,7 +261,7 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
     rows = {row["model"]: row for row in project.table("kl").to_dicts()}
     for name, cure in (
         ("errors", "mindread status"),
-        ("upstream", "failed late"),
+        ("flagged", "failed late"),
         ("choices", "failed late"),
         ("capped", "max_tokens"),
         ("timed", "timeout_s"),
