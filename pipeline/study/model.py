@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
@@ -23,8 +23,9 @@ from pipeline.study.fields import (
     Whole,
 )
 
-HOSTED_BACKENDS = ("openai", "anthropic", "gemini")
-LOCAL_BACKENDS = ("vllm", "transformers")
+HostedBackend = Literal["openai", "anthropic", "gemini"]
+LocalBackend = Literal["vllm", "transformers"]
+HOSTED_BACKENDS, LOCAL_BACKENDS = get_args(HostedBackend), get_args(LocalBackend)
 
 
 class Sampling(Spec):
@@ -67,7 +68,7 @@ class _AnyModel(Spec):
 
 
 class HostedModel(_AnyModel):
-    backend: Annotated[Literal["openai", "anthropic", "gemini"], ANY_CASE]
+    backend: Annotated[HostedBackend, ANY_CASE]
     base_url: str | None = None
     server: (
         Annotated[
@@ -137,7 +138,7 @@ class HostedModel(_AnyModel):
 
 
 class LocalModel(_AnyModel):
-    backend: Annotated[Literal["vllm", "transformers"], ANY_CASE]
+    backend: Annotated[LocalBackend, ANY_CASE]
     gpus: Whole | None = None
     replicas: Annotated[Count, Field(le=1000)] = 1
     memory_gb: Positive | None = None

@@ -104,9 +104,9 @@ class HostedPool:
         withheld = set()
         for number, calls in news.calls.items():
             task = self._queue.tasks[number]
-            for reply_id, text_hash, indices in (
-                calls.ids if self._health[task].endpoint.model.unique_ids else ()
-            ):
+            if not self._health[task].endpoint.model.unique_ids:
+                continue
+            for reply_id, text_hash, indices in calls.ids:
                 if self._replays.is_repeat(task, reply_id, text_hash):
                     withheld |= {(number, index) for index in indices}
             if self._replays.is_cached(task) and not task.stopped:

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import math
 import random
 import resource
 import time
@@ -24,12 +23,12 @@ from pipeline.backends.hosted.responses import advertised_limits
 from pipeline.backends.hosted.scoring import option_probabilities
 from pipeline.backends.protocol import Completion
 from pipeline.sampling.hosted.messages import FailedCall, Instructions, News, Scoring
+from pipeline.sampling.hosted.meter import Meter
 from pipeline.sampling.hosted.pacer import Pacer
 from pipeline.sampling.messages import Delivery, Outbox
 from pipeline.sampling.queue import Order
 
 _ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
-_GENERATING_AFTER_S = 2.0
 _AT_ONCE_S = 0.25  # connections that break within this long of each other
 _LONGEST_BACKOFF_S = 15.0
 # A shorter key is a placeholder such as EMPTY, and could well be a real answer.
@@ -44,6 +43,7 @@ class _Line:
     revision: int
     caller: Caller
     pacer: Pacer
+    meter: Meter
 
 
 @dataclass
@@ -69,9 +69,7 @@ class HostedWorker:
         self._running: set[asyncio.Task[None]] = set()
         self._resting: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)
         self._in_flight: Counter[Pacer] = Counter()
-        self._generated: dict[Pacer, tuple[int, float]] = defaultdict(
-            lambda: (0, 0.0)
-        )  # tokens, seconds
+        self._meters: dict[int, Meter] = defaultdict(Meter)
         self._breakages: dict[Pacer, _Breakage] = {}
         self._secrets: set[str] = set()
         self._crash: str | None = None
@@ -83,7 +81,9 @@ class HostedWorker:
         self._session = self._session or open_session()
         for task, (lane, revision, request) in instructions.routes.items():
             caller = Caller(self._session, request)
-            self._lines[task] = _Line(task, revision, caller, self._pacers[lane])
+            self._lines[task] = _Line(
+                task, revision, caller, self._pacers[lane], self._meters[lane]
+            )
             if request.key and len(request.key) >= _SHORTEST_REAL_KEY:
                 self._secrets.add(request.key)
         self._recall(instructions.recall)
@@ -97,7 +97,9 @@ class HostedWorker:
         self._outbox, self._news = Outbox(), News()
         for secret in self._secrets:
             delivery.rows = delivery.rows and _redacted(delivery.rows, secret)
-        news.traffic = {lane: pacer.take_traffic() for lane, pacer in self._pacers.items()}
+        for lane, pacer in self._pacers.items():
+            news.traffic[lane] = pacer.take_traffic()
+            news.traffic[lane].tokens = self._meters[lane].take_tokens()
         return delivery, news
 
     def _recall(self, tasks: set[int]) -> None:
@@ -151,28 +153,27 @@ class HostedWorker:
         line.pacer.finished()
 
     async def _attempt(self, line: _Line, indices: range) -> None:
-        pacer, began = line.pacer, time.monotonic()
+        pacer, request, began = line.pacer, line.caller.request, time.monotonic()
         self._in_flight[pacer] += 1
         try:
             completion, headers = await line.caller.call(len(indices))
         except Failure as failure:
-            failed = FailedCall(line.revision, failure, indices, time.monotonic() - began)
+            took_s, calls = time.monotonic() - began, self._news.calls[line.task]
+            failed = FailedCall(line.revision, failure, indices, took_s)
             pacer.refused(failure)
             if failure.kind not in (Kind.THROTTLED, Kind.UNREACHABLE) and not failure.tokens:
-                self._count_unfinished(line, len(indices), time.monotonic() - began)
+                line.meter.count_unfinished(calls, request, len(indices), took_s)
             if failure.kind is Kind.BROKEN:
                 await self._broke(line, failed)
                 return
-            self._news.calls[line.task].failures.append(failed)
+            calls.failures.append(failed)
             raise
         finally:
             self._in_flight[pacer] -= 1
             calls = self._news.calls[line.task]
             calls.longest_s = max(calls.longest_s, time.monotonic() - began)
         if not pacer.traffic.accepted:  # once a tick is enough
-            pacer.traffic.advertised = advertised_limits(
-                headers, line.caller.request.requests_are_daily
-            )
+            pacer.traffic.advertised = advertised_limits(headers, request.requests_are_daily)
         pacer.accepted()
         self._keep(line, indices, completion, time.monotonic() - began)
 
@@ -220,12 +221,12 @@ class HostedWorker:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
         calls.bill.samples, calls.note = calls.bill.samples + len(kept), completion.note
-        tokens, seconds = self._generated[line.pacer]
-        self._generated[line.pacer] = (tokens + (completion.output_tokens or 0), seconds + took_s)
+        line.meter.note_pace(completion.output_tokens or 0, took_s)
         if completion.id:
             text = "".join(reply.text for reply in completion.replies)
             calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
-        self._charge(line, len(indices), completion.input_tokens, completion.output_tokens)
+        tokens = (completion.input_tokens, completion.output_tokens)
+        line.meter.charge(calls, line.caller.request, len(indices), *tokens)
         if not (rest := indices[len(kept) :]):
             return
         self._outbox.release(line.task, rest)
@@ -237,43 +238,12 @@ class HostedWorker:
         if len(rest) > completion.failed and not completion.is_error:
             calls.most_returned = max(len(kept) + completion.failed, calls.most_returned or 0)
 
-    def _charge(
-        self, line: _Line, samples: int, tokens_in: int | None, tokens_out: int | None
-    ) -> None:
-        bill = self._news.calls[line.task].bill
-        if not tokens_in or tokens_out is None:
-            bill.unmetered += samples
-            return
-        bill.input_tokens += tokens_in
-        bill.output_tokens += tokens_out
-        bill.dearest = (
-            max(bill.dearest[0], tokens_in),
-            max(bill.dearest[1], tokens_out // samples),
-        )
-        counted = max(tokens_out, samples * line.caller.request.counted_tokens)
-        self._count(line, tokens_in, counted)
-
-    def _count(self, line: _Line, tokens_in: int, tokens_out: int) -> None:
-        """Against the token limit."""
-        usage, traffic = self._news.calls[line.task].usage, line.pacer.traffic
-        traffic.tokens = (traffic.tokens[0] + tokens_in, traffic.tokens[1] + tokens_out)
-        usage.calls += 1
-        usage.input_tokens += tokens_in
-        usage.output_tokens += tokens_out
-        usage.output_squares += tokens_out**2
-
-    def _count_unfinished(self, line: _Line, samples: int, took_s: float) -> None:
-        """A call that failed late was generating until then, at about the pace of the replies."""
-        request, tokens, seconds = line.caller.request, *self._generated[line.pacer]
-        guess = took_s * tokens / seconds if tokens else math.inf
-        if took_s > _GENERATING_AFTER_S:
-            self._count(line, 0, int(min(guess, samples * request.max_tokens)))
-
     def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
         self._outbox.release(line.task, indices)
         if failure.kind in MAYBE_BILLED or failure.tokens:
             # Not retried here, because another try needs another reservation.
-            self._charge(line, len(indices), *failure.tokens or (None, None))
+            calls, tokens = self._news.calls[line.task], failure.tokens or (None, None)
+            line.meter.charge(calls, line.caller.request, len(indices), *tokens)
         if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
             self._recall({line.task})
 
