@@ -18,7 +18,7 @@ models:
 scenarios:
   - hider_listed           # bundled
   - name: colour           # your own
-    answer: choice         # choice, text, cell or secret
+    answer: choice         # choice, number, text, cell or secret
     options: [red, green, blue]
     actor: |-
       Pick one of these colours: {options}.
