@@ -100,6 +100,8 @@ def test_a_study_can_name_a_normal_end(server):
             Kind.CAP_TOO_HIGH,
             (),
         ),
+        (400, "Range of max_tokens should be [1, 8192]", Kind.CAP_TOO_HIGH, ()),
+        (400, "Output data may contain inappropriate content.", "blocked", None),
         (429, "Your project has exceeded its monthly spending cap.", Kind.MODEL_STOPPED, ()),
         (500, "Context size has been exceeded.", Kind.CROWDED, ()),
         (400, "n_cmpl cannot be greater than the number of slots", Kind.REFUSED, ("n",)),
@@ -154,6 +156,9 @@ def test_a_missing_v1_and_a_cache_header_stop_the_model():
         ("<seed:think>", "</seed:think>"),
         ("<mm:think>", "</mm:think>"),
         ("<ifm|think_fast>", "</ifm|think_fast>"),
+        ("<reasoning>", "</reasoning>"),
+        ("◁think▷", "◁/think▷"),
+        ("<|think|>", "<|content|>"),
         ("<thought>", "</thought>"),
         ("<|START_THINKING|>", "<|END_THINKING|>"),
         ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
@@ -174,6 +179,10 @@ def test_end_tokens_and_wrappers_are_no_part_of_an_answer():
     assert {answer_part(f"Answer: mango{ending}") for ending in endings} == {"Answer: mango"}
     assert answer_part("<|START_RESPONSE|>mango<|END_RESPONSE|>") == "mango"
     assert answer_part("Here is my thought process: red? Here is my response: blue") == " blue"
+    assert (
+        make_reply("ok", prose := "Here's my thought process: calm.\nAnswer: blue", "stop").text
+        == prose
+    )
     assert answer_part(plain := "I think <b>red</b>. Here is my response: red") == plain
 
 
@@ -201,8 +210,22 @@ SAME = [
     ("qwen3:8b", "/models/Qwen3-8B-Q4_K_M.gguf"),
     ("llama3.1", "meta-llama/Meta-Llama-3.1-8B-Instruct"),
     ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-135m-instruct-f32.gguf"),
+    ("qwen3-8b", "unsloth_Qwen3-8B-GGUF_Qwen3-8B-Q4_K_M.gguf"),
+    ("qwen3-8b", "Qwen3-8B.i1-Q4_K_M.gguf"),
+    ("qwen3-8b", "Qwen3-8B-NVFP4"),
+    ("qwen3-8b", "Qwen3-8B-128K-Q8_0.gguf"),
+    ("qwen3-8b", "/models/qwen3-8b/model.gguf"),
+    ("llama-4-scout", "Llama-4-Scout-17B-16E-Instruct"),
+    ("claude-opus-4-6", "anthropic.claude-opus-4-6-v1"),
+    ("chatgpt-4o-latest", "gpt-4o-2024-08-06"),
 ]
 OTHER = [
+    ("Qwen3-4B-Instruct-2507", "Qwen3-4B-Thinking-2507"),
+    ("Qwen3-8B", "Qwen3-8B-Base"),
+    ("llama-4-scout", "llama-4-maverick"),
+    ("o3", "gpt-oss-20b"),
+    ("gpt-4", "gpt-oss-20b"),
+    ("gpt-4o-2024-05-13", "gpt-4o-2024-11-20"),
     ("gpt-4o", "gpt-4o-mini-2024-07-18"),
     ("gpt-4o", "gpt-4-0613"),
     ("claude-opus-4", "claude-opus-4-1-20250805"),
@@ -294,7 +317,57 @@ def test_ids_drawn_from_999_numbers_are_no_cache():
     for _ in range(200_000):
         withheld += replays.is_repeat(task, f"chatcmpl-{rng.randrange(999)}", 0)
         assert not replays.is_cached(task)
-    assert withheld < 1000
+    assert withheld < 7000
+
+
+def test_a_cache_on_several_nodes_is_one():
+    task, replays = queue_of(1).tasks[0], Replays(set())
+    repeats = [replays.is_repeat(task, f"node {n % 8}", n % 8) for n in range(18)]
+    assert (repeats, replays.is_cached(task)) == ([False] * 8 + [True] * 10, True)
+
+
+def refusal(status, message):
+    with pytest.raises(Failure) as raised:
+        read("openai", {"error": {"message": message}}, status)
+    return raised.value
+
+
+def test_one_cells_refusal_leaves_the_others_sampler_alone():
+    entry = HostedModel(
+        backend="openai", model="m", server="openrouter", base_url="http://127.0.0.1:1"
+    )
+    endpoint, not_thinking = (
+        Endpoint(entry, None),
+        PROMPT._replace(extra={"reasoning": {"enabled": False}}),
+    )
+    lacking = refusal(404, "No endpoints found that can handle the requested parameters.")
+    while endpoint.concede(not_thinking, lacking):
+        pass
+    assert len(endpoint.notes(not_thinking)) == 5
+    assert (endpoint.notes(PROMPT), endpoint.request(PROMPT, 9).body["top_k"]) == ([], 0)
+
+    assert endpoint.concede(
+        PROMPT, refusal(400, "Requests with max_tokens > 4096 must have stream=true")
+    )
+    assert endpoint.request(PROMPT, 9).body["stream"] is True
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_a_gateways_stop_does_not_hide_the_hosts_own_reason(nested):
+    def with_native(reason):
+        beside, body = {"native_finish_reason": reason}, choice(content="Harb")
+        body["choices"][0] |= {"provider_specific_fields": beside} if nested else beside
+        return read("openai", body).replies[0].status
+
+    assert [with_native(reason) for reason in ("completed", "sensitive")] == ["ok", "blocked"]
+    with pytest.raises(Failure, match="ended with `network_error`"):
+        with_native("network_error")
+
+
+def test_googles_error_in_an_array_is_no_stream_that_had_begun():
+    with pytest.raises(Failure) as raised:
+        read("gemini", [{"error": {"code": 429, "message": "Resource exhausted"}}], 429)
+    assert raised.value.kind is Kind.THROTTLED
 
 
 def test_wrong_numbers_stop_the_model_and_quirks_do_not(project, server):
@@ -418,6 +491,20 @@ def test_a_plan_refuses_what_the_provider_would(model, sampling, problem):
     with pytest.raises(mindread.InputError, match=problem):
         planned(model, **sampling)
     assert planned(model, ["no_thinking"], **sampling).cells
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"backend": "anthropic", "model": "claude-opus-4-7"},
+        {"backend": "openai", "model": "gpt-6-astra"},
+        {"backend": "openai", "model": "o3", "server": "azure", "base_url": "http://127.0.0.1:1"},
+    ],
+)
+def test_some_models_never_take_a_temperature(model):
+    with pytest.raises(mindread.InputError, match="refuses a changed `temperature`"):
+        planned(model, temperature=0.7)
+    assert planned(model).cells
 
 
 @pytest.mark.parametrize("name", bundled("models"))

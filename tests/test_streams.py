@@ -57,6 +57,12 @@ def test_geminis_array_and_a_character_split_over_two_events():
         assert read("gemini", data).replies[0].text == "ab🍨"
 
 
+def test_a_whole_reply_as_one_event_is_read_once():
+    whole = f"data: {json.dumps(reply_body('openai', 'm', ['red']))}\n\n".encode()
+    pieces = as_stream("openai", reply_body("openai", "m", ["red"]))
+    assert [read("openai", data).replies[0].text for data in (whole, pieces + whole)] == ["red"] * 2
+
+
 @BACKENDS
 def test_a_stream_cut_anywhere_is_a_lost_call_or_else_whole(backend):
     data = as_stream(backend, body := thoughtful(backend))

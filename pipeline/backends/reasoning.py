@@ -12,10 +12,10 @@ class Marks(NamedTuple):
     source: str
 
 
-_TAG = r"(?:\w{1,12}[:|])?(?:think|thinking|thought)(?:_faster|_fast|:\w{1,24})?>"
-# The sources are files in vLLM 0.32's parser/ and reasoning/ folders.
+_TAG = r"(?:\w{1,12}[:|])?(?:think|thinking|thought|reasoning)(?:_faster|_fast|:\w{1,24})?>"
+# A source in lower case is a file in vLLM 0.32's parser/ or reasoning/ folder.
 MARKS = (
-    Marks(f"<{_TAG}", f"</{_TAG}", "qwen3, seed_oss, minimax_m3, k2_horizon, hy_v4"),
+    Marks(f"<{_TAG}", f"</{_TAG}", "qwen3, seed_oss, minimax_m3, k2_horizon, hy_v4; Bedrock"),
     Marks(r"\[THINK\]", r"\[/THINK\]", "mistral"),
     Marks(r"<\|channel>(?:thought\n?)?", r"<channel\|>", "gemma4"),
     Marks(r"<\|START_THINKING\|>", r"<\|END_THINKING\|>", "cohere_command"),
@@ -23,13 +23,19 @@ MARKS = (
     Marks(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>", "plamo3"),
     Marks(r"<\|content_thinking\|>", r"<\|content_text\|>", "inkling"),
     Marks(r"to=self<\|message\|>", r"to=user<\|message\|>", "muse_glimmer"),
+    Marks("◁think▷", "◁/think▷", "Kimi-VL"),
+    Marks(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>", "OpenThinker"),
+    Marks(r"<\|inner_prefix\|>", r"<\|inner_suffix\|>", "Apertus"),
+    Marks(r"<\|think\|>", r"<\|content\|>", "Solar Open"),
 )
 # In plain words, so they count only together and at the very start (granite).
 _SPOKEN = re.compile(
     r"\s*Here(?:'s| is) my thought process:(.*?)(?:Here(?:'s| is) my response:(.*))?\Z", re.S
 )
 # What some of those families put around the answer.
-_WRAPPER = re.compile(r"<\|START_(?:RESPONSE|TEXT)\|>|<\|open\|> ?response ?<\|sep\|>|</?response>")
+_WRAPPER = re.compile(
+    r"<\|START_(?:RESPONSE|TEXT)\|>|<\|open\|> ?response ?<\|sep\|>|</?response>|<\|(?:begin|end)_of_solution\|>"
+)
 # A turn's end, which a server should have taken off. What follows it is an invented turn.
 _TURN_END = re.compile(
     r"<(?:eos|end_of_turn|turn\||seed:eos|｜end▁of▁sentence｜)>|</s>\s*\Z"
@@ -52,7 +58,7 @@ def make_reply(
 ) -> Reply:
     """`reasoning` came in a field of its own; `opened` says that the prompt began a think block."""
     if opened or _may_have_marks(text):
-        text, inline = _split(text, opened)
+        text, inline = _split(text, opened, is_cut_off=status == "truncated")
         reasoning = "\n".join(part for part in (reasoning, *inline) if part)
     return Reply(status, text, reasoning or None, finish_reason)
 
@@ -61,7 +67,7 @@ def answer_part(text: str) -> str:
     """For stored text, which may hold marks that the release that drew it did not know."""
     if not _may_have_marks(text):
         return text
-    answer, _ = _split(text, opened=False)
+    answer, _ = _split(text, opened=False, is_cut_off=False)
     return _WRAPPER.sub("", _TURN_END.split(answer, maxsplit=1)[0])
 
 
@@ -80,13 +86,13 @@ def closing_for(prompt: str) -> str | None:
 
 
 def _may_have_marks(text: str) -> bool:
-    return "<" in text or "THINK]" in text or "my thought process:" in text
+    return "<" in text or "◁" in text or "THINK]" in text or "my thought process:" in text
 
 
-def _split(text: str, opened: bool) -> tuple[str, list[str]]:
+def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
     if "<|channel|>" in text:
         return _split_channels(text)
-    if spoken := _SPOKEN.match(text):
+    if (spoken := _SPOKEN.match(text)) and (is_cut_off or spoken[2] is not None):
         return spoken[2] or "", [spoken[1]]
     answer: list[str] = []
     reasoning: list[str] = []

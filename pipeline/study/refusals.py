@@ -1,5 +1,6 @@
 """Settings that a provider is known to refuse, caught before any call is made."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,9 @@ from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, merged
 from pipeline.study.model import HostedModel, Model
 from storage.schema import Settings
 
+# Anthropic's page on deprecations, and litellm's table of the efforts that each model takes.
+_CLAUDE_FROM_4_7 = re.compile(r"claude-(\w+-(4-[7-9]|[5-9])(?!\d)|fable|mythos)")
+_ALWAYS_REASONS = re.compile(r"^o\d|astra|^gpt-6\.[12]-sol")
 _LEAST_THINKING_BUDGET = 1024
 _OR_NO_THINKING = "or run only variants with `thinking: false`"
 _LEAST_TOP_P_WHILE_THINKING = 0.95
@@ -20,30 +24,45 @@ def refusals(model: Model, settings: Settings) -> Iterator[str]:
     if not isinstance(model, HostedModel):
         return
     if model.backend == "anthropic" and "claude" in model.model.lower():
-        yield from _claude(sampling, request.get("thinking"))
+        yield from _claude(model.model, sampling, request.get("thinking"))
     if model.backend == "gemini":
         yield from _gemini(request.get("generationConfig"))
-    if model.backend != "openai" or model.base_url is None:
-        hottest = 1 if "claude" in model.model.lower() else 2
-        if sampling.get("temperature", 1) > hottest:
-            yield f"{model.model} takes a `temperature` of at most {hottest}; lower it"
-    if model.base_url is None and model.backend == "openai":
-        yield from _openai(sampling, request.get("reasoning_effort"))
+    is_openai = model.backend == "openai" and _is_openais_own(model)
+    if is_openai:
+        always = "its own" if _ALWAYS_REASONS.search(model.model) else None
+        yield from _openai(sampling, request.get("reasoning_effort", always))
+    hottest = 1 if "claude" in model.model.lower() else 2
+    if (is_openai or model.base_url is None) and sampling.get("temperature", 1) > hottest:
+        yield f"{model.model} takes a `temperature` of at most {hottest}; lower it"
 
 
-def _claude(sampling: dict[str, Any], thinking: Any) -> Iterator[str]:
+def _is_openais_own(model: HostedModel) -> bool:
+    address = model.base_url or "api.openai.com"
+    return model.server in ("openai", "azure") or bool(
+        re.search(r"api\.openai\.com|\.openai\.azure\.com", address)
+    )
+
+
+def _claude(name: str, sampling: dict[str, Any], thinking: Any) -> Iterator[str]:
     # Anthropic's guides to extended thinking and to migrating to Claude 4.
     if {"temperature", "top_p"} <= sampling.keys():
         yield f"Claude takes `temperature` or `top_p`, not both; {_unset('top_p')}"
-    if not isinstance(thinking, dict) or thinking.get("type") == "disabled":
-        return
+    kind = thinking.get("type") if isinstance(thinking, dict) else "disabled"
+    is_recent = _CLAUDE_FROM_4_7.search(name) is not None
+    if is_recent and kind == "enabled":
+        yield f"{name} takes no thinking budget; use `thinking: {{type: adaptive}}`"
     changed = {
         "temperature": sampling.get("temperature", 1) != 1,
         "top_p": sampling.get("top_p", 1) < _LEAST_TOP_P_WHILE_THINKING,
         "top_k": "top_k" in sampling,
     }
-    for name in (name for name, is_changed in changed.items() if is_changed):
-        yield f"Claude refuses a changed `{name}` while thinking; {_unset(name)}, {_OR_NO_THINKING}"
+    for setting in (setting for setting, is_changed in changed.items() if is_changed):
+        if is_recent:
+            yield f"{name} refuses a changed `{setting}`; {_unset(setting)}"
+        elif kind != "disabled":
+            yield f"Claude refuses a changed `{setting}` while thinking; {_unset(setting)}, {_OR_NO_THINKING}"
+    if kind == "disabled":
+        return
     budget, cap = thinking.get("budget_tokens"), sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
     if isinstance(budget, int) and not _LEAST_THINKING_BUDGET <= budget < cap:
         yield (

@@ -29,6 +29,7 @@ class Body:
         self._event: list[bytes] = []
         self._error: Any = None
         self._needs_cleaning = False
+        self.has_begun = self.says_done = False  # of a stream
 
     @property
     def is_stream(self) -> bool:
@@ -82,6 +83,7 @@ class Body:
             self._error = self._decoded(line[6:]) or "an error"
         elif not line and self._event:
             data, self._event = b"\n".join(self._event).strip(), []
+            self.says_done |= data == b"[DONE]"
             if data not in (b"", b"[DONE]"):
                 self._take_event(stream, self._decoded(data))
 
@@ -89,6 +91,7 @@ class Body:
         try:
             self._error = self._error or event.get("error")
             stream.add(event)
+            self.has_begun |= not self._error
         except ODD_SHAPE:
             if not self._error:
                 raise Failure(Kind.BROKEN, "the stream held an event that cannot be read") from None

@@ -20,7 +20,7 @@ _ANY = range(1000)
 _NO_CREDIT = "credit or quota is used up; add some or wait, then run again"
 _BAD_KEY = "the key was refused; check it, and `api_key_env`"
 _NO_SUCH = "no such model or address; check `model` and `base_url`"
-_CAP_FIELD = r"max_?(completion_|output_?|new_)?tokens"
+_CAP_FIELD = r"max[_ ]?(completion_|output_?|new_)?tokens"
 _OPTIONAL = ("repetition_penalty", "min_p", "top_k", "top_p", "temperature")
 
 COMPLAINTS = (
@@ -40,6 +40,11 @@ COMPLAINTS = (
     Complaint(_CLIENT, r"spend(ing)? cap|credits are depleted", Kind.MODEL_STOPPED, _NO_CREDIT),
     # Anthropic, after generating: github.com/anthropics/claude-code/issues/31615
     Complaint([400], r"output blocked", "blocked"),
+    # Alibaba's filter; then Groq, when it cannot parse what the model wrote.
+    Complaint([400], r"output data may contain inappropriate", "blocked"),
+    Complaint([400], r"output_parse_failed|parsing failed\. the model generated", Kind.UNUSABLE),
+    # Fireworks, for a high cap.
+    Complaint([400], r"must have stream ?= ?true", Kind.REFUSED, blames=("whole",)),
     # OpenAI, when reasoning takes the whole cap.
     Complaint([400], r"could not finish the message", "truncated"),
     # OpenAI's filter, which passes the same prompt at the next try.
@@ -83,6 +88,7 @@ COMPLAINTS = (
         _CAP_FIELD + r".{0,200}(too large|less than|at most|exceed|maximum|range|<=)",
         Kind.CAP_TOO_HIGH,
     ),
+    Complaint(_CLIENT, f"range of {_CAP_FIELD}", Kind.CAP_TOO_HIGH),  # Alibaba
     Complaint(_CLIENT, "", Kind.REFUSED),
     Complaint(_ANY, "", Kind.UNAVAILABLE),
 )

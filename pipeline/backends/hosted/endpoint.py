@@ -73,7 +73,6 @@ class Endpoint:
         self.base_url = model.base_url or WIRES[model.backend].BASE_URL
         self.self_hosted = is_self_hosted(model, self.base_url)
         self.max_count = model.samples_per_request
-        self.notes: list[str] = []
         self._streams = bool(model.stream)
         self._may_stream = model.stream is None
         self._refused: set[str] = set()  # of `stream` and `stream_options`
@@ -85,7 +84,7 @@ class Endpoint:
 
     def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
         model, server, wire = self.model, self.server, WIRES[self._backend]
-        neutral = {name: values[0] for name, values in self._neutral.items()}
+        neutral = {name: values[0] for name, values in self._neutral_for(query).items() if values}
         query = query._replace(
             sampling=neutral | query.sampling, extra=merged(dict(server.extra), query.extra)
         )
@@ -118,6 +117,13 @@ class Endpoint:
             proxy=self._proxy,
         )
 
+    def notes(self, query: Query) -> list[str]:
+        return [
+            f"the server refuses `{name}`, so its own default applies"
+            for name, values in self._neutral_for(query).items()
+            if not values and name not in LLAMA_CPP_ONLY
+        ]
+
     def begin_streaming(self) -> bool:
         """For calls so long that a gateway might take them for dead. True if that is a change."""
         changes = self._may_stream and not self._streams
@@ -144,17 +150,20 @@ class Endpoint:
             self.self_hosted if model.seed is None else model.seed
         )
         self._renames_cap = server.renames_cap
-        self._neutral = {
-            k: list(values) for k, values in server.neutral.items() if k not in model.rejects
-        }
+        self._neutral: dict[str, dict[str, list[Any]]] = {}
+
+    def _neutral_for(self, query: Query) -> dict[str, list[Any]]:
+        """The values left to try. Apart for each thinking switch, since that may be the cause."""
+        if (switch := repr(query.extra)) not in self._neutral:
+            offered = self.server.neutral.items()
+            self._neutral[switch] = {k: list(v) for k, v in offered if k not in self.model.rejects}
+        return self._neutral[switch]
 
     def _withdraw(self, name: str, query: Query) -> bool:
-        if name in self._neutral:
-            del self._neutral[name][0]
-            if not self._neutral[name]:
-                del self._neutral[name]
-                if name not in LLAMA_CPP_ONLY:
-                    self.notes.append(f"the server refuses `{name}`, so its own default applies")
+        if values := self._neutral_for(query).get(name):
+            del values[0]
+        elif name == "whole":
+            return self.begin_streaming()
         elif name == "max_tokens" and not self._renames_cap:
             self._renames_cap = True
         elif name == "seed" and self._seeded and self.model.seed is None:

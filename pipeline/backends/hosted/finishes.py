@@ -17,6 +17,9 @@ _TABLE = (
     ("continuation", "truncated", "google-genai: FinishReason, with STOP and MAX_TOKENS"),
     ("safety recitation blocklist prohibited_content", "blocked", "google-genai: FinishReason"),
     ("spii language escalation model_armor", "blocked", "google-genai: FinishReason"),
+    # Listed so that they are known behind a gateway's `stop` too.
+    ("error abort network_error insufficient_system_resource", FAILED, "vLLM; GLM; DeepSeek"),
+    ("malformed_response other schema_enforcement_failed", FAILED, "google-genai; anthropic"),
 )
 # Gateways pass one protocol's reasons through another's, so they are looked up together.
 _STATUS = {reason: status for reasons, status, _ in _TABLE for reason in reasons.split()}
@@ -24,3 +27,11 @@ _STATUS = {reason: status for reasons, status, _ in _TABLE for reason in reasons
 
 def status_of(finish_reason: str | None) -> str:
     return _STATUS.get((finish_reason or "").lower(), FAILED)
+
+
+def truest(finish_reason: str | None, native: str | None) -> str | None:
+    """LiteLLM and OpenRouter may say `stop`, and give the host's own reason beside it."""
+    is_hidden = (
+        status_of(finish_reason) == "ok" and _STATUS.get((native or "").lower(), "ok") != "ok"
+    )
+    return native if is_hidden else finish_reason

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from pipeline.backends.hosted.finishes import FAILED, status_of
+from pipeline.backends.hosted.finishes import FAILED, status_of, truest
 from pipeline.backends.protocol import Completion, Query, Reply, merged
 from pipeline.backends.reasoning import make_reply
 
@@ -74,10 +74,16 @@ def read(reply: Any) -> Completion:
 def _reply(choice: Any) -> Reply:
     if choice.get("error"):
         return Reply(FAILED, "", None, "error")
-    message, finish = choice["message"], choice.get("finish_reason")
+    finish = _finish(choice)
+    message = choice.get("message") or {} if status_of(finish) == "blocked" else choice["message"]
     (text, reasoning, refusal), status = _parts(message), status_of(finish)
     status = "refused" if refusal and status != FAILED else status
     return make_reply(status, text + refusal, finish, reasoning)
+
+
+def _finish(choice: Any) -> str | None:
+    beside = choice.get("provider_specific_fields") or choice
+    return truest(choice.get("finish_reason"), beside.get("native_finish_reason"))
 
 
 def _parts(message: Any) -> tuple[str, str, str]:
@@ -108,10 +114,16 @@ class _Stream:
         }
         for choice in event.get("choices") or ():
             index = int(choice.get("index") or 0)
-            self._pieces[index].append(_parts(choice.get("delta") or {}))
-            self._endings[index] |= {
-                k: choice[k] for k in ("finish_reason", "error") if choice.get(k)
-            }
+            pieces = self._pieces[index]
+            # Some send a whole reply as one event. Others repeat it after the pieces.
+            whole = (
+                choice.get("message")
+                if choice.get("message") and not any(map(any, pieces))
+                else None
+            )
+            pieces.append(_parts(choice.get("delta") or whole or {}))
+            ending = {"finish_reason": _finish(choice), "error": choice.get("error")}
+            self._endings[index] |= {name: value for name, value in ending.items() if value}
 
     def whole(self) -> dict[str, Any]:
         choices = []

@@ -115,7 +115,7 @@ def _without_failures(
     completion: Completion, body: Body, value: Any, normal_ends: Container[str]
 ) -> Completion:
     ends = [str(reply.finish_reason or "none") for reply in completion.replies]
-    if body.is_stream and "none" in ends:
+    if body.is_stream and "none" in ends and not (body.says_done and "none" in normal_ends):
         raise Failure(Kind.BROKEN, "the stream ended before its reply did")
     replies = [
         reply._replace(status="ok") if reply.status == FAILED else reply
@@ -156,9 +156,9 @@ def _of_error(body: Body, value: Any, status: int, headers: Mapping[str, str]) -
         outcome = Kind.UNAVAILABLE
     elif should_retry == "false" and outcome in FREE_TO_RETRY:
         outcome = Kind.REFUSED
-    if outcome in FREE_TO_RETRY and (tokens or body.is_stream):  # the model had begun
+    if outcome in FREE_TO_RETRY and (tokens or body.has_begun):  # the model had begun
         outcome = Kind.UNUSABLE
-    fields = (*fields_named(message), *blames) if outcome is Kind.REFUSED else ()
+    fields = (*blames, *fields_named(message)) if outcome is Kind.REFUSED else ()
     raise Failure(
         outcome, f"{advice} ({message})" if advice else message, status, wait_s, fields, tokens
     )

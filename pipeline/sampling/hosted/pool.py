@@ -195,7 +195,7 @@ class HostedPool:
                 self._revisions[worker][task], request = health.revision, health.request()
                 instructions.routes[task.id] = Route(health.lane, health.revision, request)
                 self._round.recorder.record_sent(task, request.body)
-                for note in health.endpoint.notes:
+                for note in health.endpoint.notes(task.query):
                     self._round.recorder.add_note(task, note)
         return instructions
 

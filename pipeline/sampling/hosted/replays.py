@@ -1,10 +1,10 @@
 """Telling a response cache by the ids of its replies, which it repeats."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 
 from pipeline.sampling.queue import Task
 
-_REMEMBERED = 4  # a cache on several nodes may take turns
+_REMEMBERED = 32  # a cache on several nodes may take turns
 # Ollama draws its ids from 999 numbers, so a few repeats prove nothing.
 _REPEATS_IN_A_ROW = 10
 
@@ -15,9 +15,7 @@ class Replays:
     def __init__(self, known: set[str]) -> None:
         """`known` has the ids that a cache was seen to hold in earlier sweeps."""
         self._known = known
-        self._recent: dict[Task, deque[tuple[str, int]]] = defaultdict(
-            lambda: deque(maxlen=_REMEMBERED)
-        )
+        self._recent: dict[Task, dict[str, int]] = defaultdict(dict)  # id: text hash, oldest first
         self._in_a_row: Counter[Task] = Counter()
         self._reusing_ids: set[str] = set()  # models whose ids were seen with two texts
 
@@ -25,9 +23,11 @@ class Replays:
         model, recent = task.cell.key.model, self._recent[task]
         if model in self._reusing_ids:
             return False
-        earlier = dict(recent).get(reply_id)
+        earlier = recent.get(reply_id)
         if earlier is None:
-            recent.append((reply_id, text_hash))
+            recent[reply_id] = text_hash
+            if len(recent) > _REMEMBERED:
+                del recent[next(iter(recent))]
         elif earlier != text_hash:
             self._reusing_ids.add(model)
         repeats = earlier is not None or reply_id in self._known
@@ -42,4 +42,4 @@ class Replays:
 
     def ids_of(self, model: str) -> list[str]:
         own = (recent for task, recent in self._recent.items() if task.cell.key.model == model)
-        return [reply_id for recent in own for reply_id, _ in recent]
+        return [reply_id for recent in own for reply_id in recent]
