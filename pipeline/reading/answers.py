@@ -91,12 +91,14 @@ def _by_own(
     options, kind = merged_options(scenario), Reader(scenario).kind
 
     def checked(label: object) -> Outcome:
-        if label is None:
+        if label is None or (isinstance(label, str) and not label.strip()):
             return NO_ANSWER
         if scenario.answer == "number":
             wanted = "a number"
             if (outcome := kind.given(str(label))) != NOT_A_NUMBER:
                 return outcome
+        elif scenario.answer == "cell" and isinstance(label, str):
+            return kind.given(label)
         else:
             wanted = f"one of {', '.join(options)}" if options else "a string"
             if isinstance(label, str) and label in (options or [label]):

@@ -13,7 +13,8 @@ def check_pattern(pattern: str) -> str:
     try:
         groups = nothing.str.extract_groups(pattern).struct.fields
         matches_nothing = nothing.str.contains(pattern).item()
-        last_matches([""], pattern)
+        if groups:
+            last_matches([""], pattern)
     except pl.exceptions.PolarsError as error:
         causes = [line for line in str(error).splitlines() if line.startswith("error: ")]
         cause = causes[0].removeprefix("error: ") if causes else str(error).splitlines()[0]
@@ -29,7 +30,11 @@ def check_pattern(pattern: str) -> str:
 
 
 def last_matches(texts: list[str], pattern: str) -> list[str | None]:
-    """Group 1 of each text's last match."""
+    """Of each text's last match, the first group that took part in it, or else ""."""
     # One pass that repeats the pattern. Searching again after each match could be quadratic.
-    repeated = rf"\A(?:(?s:.*?)(?:{pattern}))+"
-    return pl.Series(texts, dtype=pl.String).str.extract(repeated, 1).to_list()
+    repeated = rf"\A(?:(?s:.*?)({pattern}))+"
+    matches = pl.Series(texts, dtype=pl.String).str.extract(repeated, 1)
+    # A repeated group keeps an earlier match's capture, so the last match is taken apart alone.
+    groups = matches.str.extract_groups(rf"\A(?:{pattern})\z").struct.unnest()
+    spans = groups.select(pl.coalesce(pl.all(), pl.lit(""))).to_series()
+    return [None if match is None else span for match, span in zip(matches, spans, strict=True)]
