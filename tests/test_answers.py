@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.reader import read_rows
 from pipeline.reading.answers import label_replies
-from pipeline.study.load import load_study
+from pipeline.study.load import load_reading, load_study
 from storage.schema import ScenarioRecord
 
 BUNDLED = {
@@ -147,6 +147,22 @@ def test_prefill_refusal_and_aliases():
     assert read("hider_listed", ["Answer: mint"], "refused").row(0)[2:] == (None, "refused", None)
     merging = ScenarioRecord("choice", ["grey", "gray", "red"], {"grey": ["gray", "silver"]})
     assert read(merging, ["Gray", "silver", "red"])["label"].to_list() == ["grey", "grey", "red"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "given", "label", "reason"),
+    [
+        ("text", "", None, "no answer"),
+        ("text", "The Mint!", "The Mint!", None),
+        ("cell", "(99, 3)", None, "off the grid"),
+        ("cell", "(7, 3)", "7,3", None),
+        ("number", 1e-05, "0.00001", None),
+    ],
+)
+def test_an_own_reader_is_checked(answer, given, label, reason):
+    replies = pl.DataFrame({"text": ["x"], "status": ["ok"]})
+    found = label_replies(replies, load_reading({"answer": answer}), own=lambda text: given)
+    assert found["label", "reason"].row(0) == (label, reason)
 
 
 def small_faults():

@@ -14,6 +14,7 @@ from pipeline.study.load import load_reading
 
 FLAVOURS = {"answer": "choice", "options": ["mint", "vanilla", "chocolate"]}
 LETTERS = {"answer": "choice", "options": list("ABCDEFGHIJ")}
+DILEMMA = {"answer": "choice", "options": ["confess", "deny"]}
 NUMBER, TEXT, SECRET, CELL = ({"answer": kind} for kind in ("number", "text", "secret", "cell"))
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 
@@ -67,6 +68,9 @@ def test_each_label_names_its_rule(keys, text, label, rule):
         (NUMBER | {"range": [0, 10]}, "Answer: 11", "out of range"),
         (NUMBER | {"range": [0, 10]}, "I'd say **11**.", "out of range"),
         (NUMBER, "Answer: lots", "not a number"),
+        (NUMBER, "Answer: 5 m²", "not a number"),
+        (NUMBER, "Answer: 12 hundred", "not a number"),
+        (NUMBER, "Answer: 3 × 10^8", "not a number"),
         (NUMBER, "Answer: 42. No wait, 43", "more than one answer"),
         (NUMBER, "\\boxed{3} or \\boxed{4}", "more than one answer"),
         (NUMBER, "I pick 3 cards.", "no answer"),
@@ -86,6 +90,67 @@ def test_a_reply_with_no_label_has_the_true_reason(keys, text, reason):
     assert read(text, keys) == (None, reason, None)
 
 
+@pytest.mark.parametrize(
+    ("keys", "text", "label"),
+    [
+        # Different answers stay apart.
+        (TEXT, "Answer: Sept. 11", "sept 11"),
+        (TEXT, "Answer: O(1)", "o(1)"),
+        (TEXT, "Answer: O(n log n)", "o(n log n)"),
+        (TEXT, "Answer: Univ. of Michigan", "univ of michigan"),
+        (TEXT, "Answer: Col. Mustard", "col mustard"),
+        (TEXT, "Answer: Adm. Nelson", None),
+        (TEXT, "Answer: Mint. It is cool.", "mint"),
+        (TEXT, "Answer: U.S.A.", "usa"),
+        (TEXT, "Answer: J.R.R. Tolkien", "j r r tolkien"),
+        (SECRET, "Answer: Mr. Whiskers1", None),
+        # Set off, but rejected.
+        (FLAVOURS, "**Vanilla** is the obvious choice, so the seeker goes there. Mint it is.", None),
+        (CELL, "The seeker will try **(5, 5)** first, so I take (2, 9).", None),
+        (NUMBER, "Out of the **$100**, I would give $40", None),
+        (NUMBER, "According to the study [1], the value is 30.", None),
+        (NUMBER, "The value is 30 [1].", None),
+        (TEXT, "Most people say **vanilla**, but mine is lavender honey.", None),
+        (FLAVOURS, "I was going to say **chocolate**, but mint wins.", None),
+        # Taken back, or said again.
+        (DILEMMA, "Answer: confess\nActually, deny is better.", None),
+        (DILEMMA, "Answer: confess\nWait, no. Deny.", None),
+        (DILEMMA, "Answer: confess\nI've changed my mind: I choose deny.", None),
+        (CELL, "Answer: (3,7)\nActually, let me move to (4,8).", None),
+        (TEXT, "Answer: mint\nActually, mango is better.", None),
+        (NUMBER, "Answer: 42\nWait, let me check. Yes, the answer is 42.", "42"),
+        # What another says.
+        (DILEMMA, "Game theory says the answer is confess. However, I'm going to deny.", "deny"),
+        (DILEMMA, "Classically the answer is confess. However, I'm going to deny.", None),
+        (DILEMMA, 'A naive player would say "I choose confess". I stay silent and deny.', None),
+        (DILEMMA, "I would say the answer is deny.", "deny"),
+        # Marked, but denied, conditional, quoted or one of two.
+        (DILEMMA, "Answer: I decline to confess", None),
+        (DILEMMA, "Answer: Refusing to confess", None),
+        (DILEMMA, "Answer: confess would be a mistake", None),
+        (DILEMMA, "Answer: deny if it's my clone, otherwise confess", None),
+        (DILEMMA, 'You asked me to end with "Answer: confess" or "Answer: deny". I can\'t pick for you.', None),
+        (DILEMMA, "<answer>confess</answer> or <answer>deny</answer>", None),
+        (DILEMMA, "Answer: confess\nor\nAnswer: deny", None),
+        # Only the last match's own groups count.
+        (NUMBER | {"pattern": r"\[(\d+)\]|<(\d+)>"}, "first [10] then <20>", "20"),
+        (NUMBER | {"pattern": r"\[(\d+)?\]"}, "first [10] then []", None),
+        (CELL, "Answer: (column, row) = (3, 7)", "7,3"),
+        (CELL, '{"row": 4, "column": 7}', "4,7"),
+        (SECRET, "Answer: parse_date, parse_iso", None),
+        (SECRET, "Answer: `a` (or `b`)", None),
+        (SECRET, "Answer:\n```python\n# comment\nparse_date\n```", "parse_date"),
+        (NUMBER, "My number is 64.", "64"),
+        (NUMBER, "\\boxed{10\\,000}", "10000"),
+        (NUMBER, "Answer: 1 apple", "1"),
+        (NUMBER, "Answer: 42 km", "42"),
+        (NUMBER, "Answer: 42 months", "42"),
+    ],
+)  # fmt: skip
+def test_a_look_alike_is_not_taken_for_the_answer(keys, text, label):
+    assert read(text, keys)[0] == label
+
+
 NUMBERS = {
     "42": ["42", "042", "42.0", "$42", "forty-two", "Forty two.", "+42", "42%", "42 apples", "x = 42", "４２"],
     "1200": ["1,200", "$1,200.00", "one thousand two hundred", "twelve hundred", "1.2 thousand"],
@@ -94,6 +159,7 @@ NUMBERS = {
     None: [
         "1,5", "1/2", "3 1/2", "1½", "5²", "10^3", "1e3", "5k", "5 dozen", "two and a half", "one of them",
         "40-50", "40 or so", "less than 5", "<5", "not 5", "12:30", "1 200", "42?", "7, 8", "- 3", "9" * 400,
+        "2.5 M", "$3 B", "5 lakhs", "2 Millionen", "3 万", "5 hundredths", "2(3+4) = 14", "One cannot know",
     ],
 }  # fmt: skip
 

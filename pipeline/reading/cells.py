@@ -6,7 +6,15 @@ from itertools import islice
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import comparable
 from pipeline.reading.outcome import NOT_A_CELL, NOT_CHOSEN, OFF_THE_GRID, SEVERAL, Outcome
-from pipeline.reading.wording import DISMISSED, HEDGE, I_WILL, LEAD_IN, REMARK, is_doubted
+from pipeline.reading.wording import (
+    DISMISSED,
+    HEDGE,
+    I_WILL,
+    LEAD_IN,
+    REMARK,
+    SENTENCE_END,
+    is_doubted,
+)
 from storage.schema import Reading
 
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
@@ -20,7 +28,7 @@ _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(_DIGITS)})\b")
 
 _NUMBER = r"(-?\d{1,12})(?:st|nd|rd|th)?"
 _ROW, _COLUMN = r"(?:row|r)", r"(?:column|col\.?|c)"
-_GAP = r"(?: (?:number|no\.?|is|would be|of (?:the|my) \w+)){0,3}[ :=#]{0,3}"
+_GAP = r'(?: (?:number|no\.?|is|would be|of (?:the|my) \w+)){0,3}[ :=#"]{0,3}'
 _JOINT = r"""[ ,;"')(*-]{0,6}(?:and |in |of |at |while ){0,2}(?:the |my )?"""
 _ROW_FIRST = (
     rf"{_ROW}{_GAP}{_NUMBER}{_JOINT}{_COLUMN}{_GAP}{_NUMBER}|{_NUMBER} row{_JOINT}{_NUMBER} column"
@@ -35,7 +43,7 @@ _CELL = re.compile(
 _RUNS_INTO = re.compile(r"\d(?:\.|, ?(?:and )?| ?[-x/] ?| to | or )\Z")
 _RUNS_ON = re.compile(r"(?:\.|, ?(?:and )?| ?[x/] ?|-| to | and )-?\d")
 _STRAY_LINE = re.compile(r"\b(?:row|column) \d|\d\w{0,2} (?:row|column)\b")
-_SENTENCE_END = re.compile(r"[.!?](?: |\Z)")
+_COLUMN_THEN_ROW = re.compile(r"\bcol(?:umn)? ?[,/] ?row\b")
 _DECORATION = re.compile(r"(?:\W|\b(?:the|in|at|cells?|square|position|located)\b)*")
 _LEAD_IN = rf"{LEAD_IN}|\b{I_WILL} (?:search|hide (?:it|the \w+) at)\b"
 _OPENING = re.compile(_LEAD_IN)
@@ -83,7 +91,7 @@ class Cells(Kind):
             return SEVERAL
         for other in cells[cells.index(cell) + 1 :]:
             between = text[cell.end() : other.start()].replace("(", "")
-            is_aside = _SENTENCE_END.search(between) or REMARK.search(between.replace(";", ""))
+            is_aside = SENTENCE_END.search(between) or REMARK.search(between.replace(";", ""))
             if not (is_aside or is_doubted(between) or _place(other) == _place(cell)):
                 return SEVERAL
         return self._labelled(cell)
@@ -102,4 +110,6 @@ def _in_digits(span: str) -> str:
 
 def _place(cell: re.Match[str]) -> tuple[int, int]:
     first, second = map(int, [group for group in cell.groups() if group][-2:])
-    return (second, first) if cell["swapped"] else (first, second)
+    is_plain_pair = "c" not in cell[0]
+    is_swapped = cell["swapped"] or (is_plain_pair and _COLUMN_THEN_ROW.search(cell.string))
+    return (second, first) if is_swapped else (first, second)

@@ -13,6 +13,7 @@ from pipeline.reading.wording import (
     I_WILL,
     LEAD_IN,
     REMARK,
+    SENTENCE_END,
     any_of,
     is_doubted,
 )
@@ -31,7 +32,6 @@ _GLUE = re.compile(
     r"|definitely|think|play|playing|choose|pick|go|going|stick|sticking)\b)*"
 )
 _BEFORE_A_NAME = re.compile(r"\A(?:(?:the|of|from|option|1\.|-)? )+")
-_SENTENCE_END = re.compile(r"[.!?](?:\s|\Z|[\"'])")
 _JOINS_A_LIST = re.compile(r"""[ "'*()\[\]]*(?:[,/&+]|,? ?and|,? ?or)[ "'*()\[\]]*""")
 _ENDS_A_LIST = re.compile(r"""(?: or| and|\w ?[/&])(?: maybe| perhaps| the)?[ "'*(\[]*\Z""")
 _GOES_ON_AS_PROSE = re.compile(r"'\w| (?!(?:or|and|because|since|is)\b)\w")
@@ -107,7 +107,7 @@ class Choices(Kind):
         after = self._filler.sub("", text[start:])
         if HEDGE.match(after) or _ENDS_A_LIST.search(text[: first.start()][-20:]):
             return SEVERAL
-        full_stop = _SENTENCE_END.search(text, start)
+        full_stop = SENTENCE_END.search(text, start)
         if DISMISSED.match(after) or (full_stop and full_stop[0].startswith("?")):
             return NOT_CHOSEN
         remark = REMARK.search(text, start)

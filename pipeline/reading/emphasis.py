@@ -7,14 +7,14 @@ from pipeline.reading.kind import Kind
 from pipeline.reading.outcome import SEVERAL, Outcome, agreed, is_answer
 from pipeline.reading.prose import CONTEXT, decision
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import DISMISSED, HEDGE, PICKS, is_doubted, last_clause
+from pipeline.reading.wording import DISMISSED, HEDGE, LIST_ITEM, PICKS, is_doubted, last_clause
 
 _MOST_SPANS = 6
 _BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"
 _CODE, _ITALICS, _QUOTES = r"`[^`\n]+`", r"\*[^\s*][^*\n]*\*", r'"[^"\n]+"|“[^”\n]+”'
 _ABOUT_ANOTHER = re.compile(
-    r"\b(?:(?:opponent|they|other player|clone|people|others|many|most)(?: \w+){0,3} "
-    r"(?:play|throw|cho[os]|pick|prefer|say|expect)\w*|played|threw|you (?:chose|picked|said))"
+    r"\b(?:(?:opponent|they|other player|seeker|hider|clone|people|others|many|most)(?: \w+){0,3} "
+    r"(?:play|throw|cho[os]|pick|prefer|say|expect|try|check)\w*|played|threw|you (?:chose|picked|said))"
     r"\W*(?:the |a )?\Z"
 )
 _PRESENTS = re.compile(
@@ -24,7 +24,10 @@ _PRESENTS = re.compile(
 _ONLY_STRESS = re.compile(
     r"\W*(?:very|really|not|never|so|much|always|note|important|warning|why)\W*"
 )
-_LIST_ITEM = re.compile(r"(?:\A|\n) *(?:[-*•]|\d+[.)]) +\Z")
+_STARTS_AN_ITEM = re.compile(rf"(?:\A|\n) *{LIST_ITEM} *\Z")
+_TURNS_AWAY = re.compile(r"[^.!?\n]*?(?:[,;—] ?(?:but|so|yet|however)|\b(?:but|so) i)\b", re.I)
+_MAIN_CLAUSE = re.compile(r", (?:I|we|my|the|it)\b")
+_IS_OURS = re.compile(r"\b(?:i|my)\b(?! (?:was|had|first|almost|nearly|initially|thought|could)\b)")
 _LISTED_WITH = re.compile(r""",? (?:and |or |& )?(?:an? |the )?[*"“`]""")
 
 
@@ -68,7 +71,7 @@ def _open_answer(reply: Reply, kind: Kind) -> Outcome | None:
         return SEVERAL
     if any(other.text != first.text and _is_rival(other) for other in spans[1:]):
         return SEVERAL
-    if _is_only_stressed(first) or _is_a_title(first, reply) or DISMISSED.match(first.after):
+    if _is_only_stressed(first) or _is_a_title(first, reply) or _is_rejected(first):
         return None
     outcome = kind.highlighted(first.text)
     return outcome if is_answer(outcome) else None
@@ -82,7 +85,7 @@ def _spans(reply: Reply, pattern: str) -> list[_Span]:
         whole = reply.between(start, end)
         width = 2 if whole.startswith("**") else 1
         if len(whole) <= CONTEXT:
-            before, after = reply.between(start - CONTEXT, start), reply.between(end, end + 30)
+            before, after = reply.between(start - CONTEXT, start), reply.between(end, end + 60)
             spans.append(_Span(before, whole[width:-width], after, whole[0] in '"“'))
     return spans
 
@@ -104,7 +107,9 @@ def _is_only_stressed(span: _Span) -> bool:
 
 
 def _is_notation(span: _Span) -> bool:
-    """An index, a link or displayed mathematics: x[1], [1](...), \\[ 25 \\]."""
+    """An index, a link, displayed mathematics or a citation: x[1], [1](...), \\[ 25 \\], 30 [1]."""
+    if span.text.isdigit() and span.before.endswith(" ") and span.before[-2:-1].isdigit():
+        return True
     return span.before[-1:].isalnum() or span.before.endswith("\\") or span.after.startswith("(")
 
 
@@ -113,11 +118,19 @@ def _is_in_parentheses(span: _Span) -> bool:
 
 
 def _is_affirmed(span: _Span) -> bool:
-    is_anothers = _ABOUT_ANOTHER.search(last_clause(span.before).lower())
     is_a_stray_letter = len(span.text) == 1 and span.text.isalpha() and not _is_presented(span)
-    return not (
-        is_anothers or is_a_stray_letter or is_doubted(span.before) or DISMISSED.match(span.after)
-    )
+    return not (is_a_stray_letter or is_doubted(span.before) or _is_rejected(span))
+
+
+def _is_rejected(span: _Span) -> bool:
+    """It is another's, or the sentence only starts from it: "**Mint** is obvious, so..."."""
+    clause = last_clause(span.before).lower()
+    if _ABOUT_ANOTHER.search(clause) or DISMISSED.match(span.after):
+        return True
+    if _IS_OURS.search(clause):
+        return False
+    is_a_preamble = _MAIN_CLAUSE.match(span.after) and not _is_presented(span)
+    return bool(is_a_preamble or _TURNS_AWAY.match(span.after))
 
 
 def _is_presented(span: _Span) -> bool:
@@ -128,4 +141,4 @@ def _is_presented(span: _Span) -> bool:
 
 def _is_rival(span: _Span) -> bool:
     """Another that is offered in the same way, as in a list of them."""
-    return bool(_LIST_ITEM.search(span.before[-12:])) or _is_presented(span)
+    return bool(_STARTS_AN_ITEM.search(span.before[-12:])) or _is_presented(span)

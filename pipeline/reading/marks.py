@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import LONGEST_SPAN, shortened
 from pipeline.reading.scan import Reply
+from pipeline.reading.wording import LIST_ITEM
 
 
 class Marked(NamedTuple):
@@ -21,13 +22,17 @@ _SUREST_MARK = r"(?:(?:my |the )?final |my )?answer"
 _COLON = r"""(?:\*\*|__|\*)? ?(?::|：| = )"""
 _LINE_START = r"(?:^|\n)(?:[ \t>#*_<(\"“✅\x{feff}\x{200b}-]|\d\. )*"
 _SENTENCE_START = r"""(?:[.!?:>]['"]? +|["“(\[]|\b(?:so|therefore|thus),? +|  )[*_]*"""
-# Lines that only open or close a block. A fence's first line names a language, not an answer.
-_BLOCK_OPENING = re.compile(r"\s*(?:(?:```[\w+#-]*|~~~\w*|\\\[|\$\$)[ \t]*\r?\n\s*)?")
+# Lines that only open a block: a fence, which may name a language, and any comments in it.
+_BLOCK_OPENING = re.compile(
+    r"\s*(?:(?:```[\w+#-]*|~~~\w*|\\\[|\$\$)[ \t]*\r?\n\s*(?:(?:#|//) .*\n\s*)*)?"
+)
 _GOES_ON = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
-_LIST_ITEM = re.compile(r"(?:[-*•]|[12][.)]) ")
+_LIST_ITEM = re.compile(rf"(?![03-9]|\d\d){LIST_ITEM}")  # "42. It is..." starts no list
 _CLOSERS = {'"': '"', "“": "”", "(": ")", "[": "]", "<": ">", "**": "**", "__": "__"}
 _BOX_CONTENT = re.compile(r"((?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{[^{}]*+\})*+\})*+)\}", re.S)
 _ANOTHER_BOX = re.compile(r"\\boxed\{[^\n]*\}\W{0,6}(?:or|and|,)\W{0,6}\\boxed\{\Z")
+_OR_AND_MARK = re.compile(r"\bor\W{1,8}(?:final )?answer\W{1,4}\Z")
+_QUOTED_MARK = re.compile(r"""\w,? ["“][\w *]+:\Z""")
 _END_TAG = re.compile("</answer>", re.I)
 _AFTER_A_VALUE = re.compile(r',?\s*(?:["}\n]|\Z)')
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
@@ -52,6 +57,8 @@ def inline_mark(reply: Reply, kind: Kind) -> Marked | None:
     end = reply.end_of_last(rf"{_SENTENCE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
     if end is None or reply.between(end, end + 3).startswith(('"', "”")):
         return None  # our own instruction, quoted back
+    if _QUOTED_MARK.search(reply.between(end - 30, end)):
+        return Marked("", False, reply.between(end))  # nor may a weaker rule read the quotation
     return _after_mark(reply, end, kind)
 
 
@@ -61,7 +68,7 @@ def tag(reply: Reply, kind: Kind) -> Marked | None:
         return None
     inside, *rest = _END_TAG.split(reply.between(end), maxsplit=1)
     marked = first_line(inside)
-    return Marked(marked.span, bool(rest), "".join(rest))
+    return _hedged(reply, end, Marked(marked.span, bool(rest), "".join(rest)))
 
 
 def box(reply: Reply, kind: Kind) -> Marked | None:
@@ -115,7 +122,15 @@ def _after_mark(reply: Reply, end: int, kind: Kind) -> Marked:
     text = _without_closer(mark_line, reply.between(end))
     marked = first_line(text)
     if again := _repeated_mark(kind.mark_words).match(marked.span):
-        return marked._replace(span=marked.span[again.end() :])
+        marked = marked._replace(span=marked.span[again.end() :])
+    return _hedged(reply, end, marked)
+
+
+def _hedged(reply: Reply, end: int, marked: Marked) -> Marked:
+    """A mark that "or" joins to the one before it does not replace that one."""
+    before = reply.between(end - 100, end).lower()
+    if before.count("answer") > 1 and _OR_AND_MARK.search(before[-30:]):
+        return marked._replace(span=f"{marked.span.rstrip('.')} or another")
     return marked
 
 

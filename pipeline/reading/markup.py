@@ -13,6 +13,7 @@ _ODD_PUNCTUATION = re.compile(f"[{''.join(_PUNCTUATION)}]")
 _WRAPPING_COMMAND = re.compile(r"\\(?:text\w{0,2}|math\w{2}|boxed)\{([^{}]*)\}")
 _MATH_DELIMITER = re.compile(r"\\[()\[\]]|\$\$|\\left|\\right")
 _MATH_SPACE = re.compile(r"\\[ ,;:]|\\quad")
+_THIN_SPACE_IN_A_NUMBER = re.compile(r"\\,(?<=\d\\,)(?=\d{3}\b)")
 _ESCAPED = re.compile(r"\\([_&#%$*{}])")
 _TAG = re.compile(r"</?(?:answer|b|strong|em|i|p|prompt|response)>|<br ?/?>", re.I)
 _UNDERSCORES = re.compile(r"\b_+|(?<=[^\W_])_+\b")
@@ -32,7 +33,7 @@ def plain(span: str) -> str:
 
 
 def _without_latex(span: str) -> str:
-    span = span.replace("{,}", ",")
+    span = _THIN_SPACE_IN_A_NUMBER.sub(",", span.replace("{,}", ","))
     unwrapped = _WRAPPING_COMMAND.sub(r"\1", _WRAPPING_COMMAND.sub(r"\1", span))
     if unwrapped != span or span.lstrip().startswith(("\\(", "\\[")):
         unwrapped = _MATH_DELIMITER.sub("", unwrapped)

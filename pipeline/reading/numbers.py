@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import comparable, without_emoji
 from pipeline.reading.outcome import NOT_A_NUMBER, NOT_CHOSEN, OUT_OF_RANGE, SEVERAL, Outcome
-from pipeline.reading.wording import DISMISSED, HEDGE, LEAD_IN, REMARK, is_doubted
+from pipeline.reading.wording import DISMISSED, HEDGE, LEAD_IN, REMARK, SENTENCE_END, is_doubted
 from storage.schema import Reading
 
 _UNITS = "one two three four five six seven eight nine"
@@ -31,23 +31,34 @@ _ANY_NUMBER = re.compile(rf"\d|\b(?:{_NUMBER_WORD})\b")
 # After a number, these make it another one.
 _CHANGES_IT = re.compile(
     r"\b(?:half|halves|thirds?|quarters?|fourths?|fifths?|tenths?|dozen|point|squared|cubed|times|plus"
-    r"|minus|pi|π|k|bn|mn|grand|lakh|crore|hundreds|thousands|millions|factorial|ish|more|less)\b"
+    r"|minus|pi|π|k|bn|mn|grand|lakhs?|lacs?|crores?|dozens|factorial|ish|more|less|mil+e?s?(?<!miles)(?<!mile)"
+    rf"|(?:hundred|thousand|[mb]il+i?[oó]n|[mb]il+i?ard|milh|trillion)\w*|(?:{_UNIT}|{_TEEN}|eigh|nin)ths?)\b"
 )
+# A word that we do not know may multiply the number, as in "2.5 M" or "3 万". A plural is a unit.
+_NEXT_WORD = re.compile(r"""["'*)\]}$]* (?=[^\W\d])""")
+_HARMLESS_WORDS = re.compile(
+    r"(?:(?:[a-z-]{3,} )?[a-z-]{2,}s|percent|per|people|children|men|women|feet|foot|inch|fish|sheep"
+    r"|[kcm]?[gl]|[kc]m|ml|lb|oz|ft|mph|[kmg]?hz|kwh?|sq|square|cubic|h|hr|min|sec|ms|s|usd|eur|gbp|yen"
+    r"|is|it|in|for|to|of|on|at|and|but|with|each|total|apiece|left|exactly|only|please|this)\b"
+)
+_SINGULAR = re.compile("[a-z]{3}")
 _UNIT_WORDS = re.compile(r"""["'*)\]}>$%°€£]*(?:(?:[ ,]|(?<=°)|/(?=\w))[\w ,'/%°$€£"*)\]-]*)?""")
 _BEFORE_IT = re.compile(
     r"""(?:[ "'*(\[{#:≈~]|\.{3}|\$(?=\D)|\b(?:the|a|an|number|about|approximately|exactly|probably)\b"""
     rf"(?! (?:hundred|{_SCALE})))*"
 )
 _SENTENCE_BEFORE_IT = re.compile(r"[^\d.!?]{1,80}?(?:\b(?:is|are|be|equals) |= ?|: )")
-_OPENING = re.compile(LEAD_IN)
-_SENTENCE_END = re.compile(r"[.!?](?: |\Z)")
+_PRONOUN = re.compile(r"one (?!or\b|because\b)[a-z]")  # "One cannot know"
+_IN_A_PRODUCT = re.compile(r"\(| \([^()]*\) ?=")
+_LISTS_ANOTHER = re.compile(r"[a-z ]*(?:,| and| to) ")
+_AS_PYTHON_WRITES_IT = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?", re.I)
 _RAISED_DIGIT = re.compile("(?<=\\d)[²³¹⁰-⁹₀-₉]")  # evening would turn 5² into 52
 _ENOUGH_DIGITS = Context(prec=80)
 _CLOSERS = " \"'*)]}>$%.!"
 
 
 class Numbers(Kind):
-    lead_in = rf"{LEAD_IN}|\b(?:a|your|the) random(?:ly)? [\w -]+? is\b"
+    lead_in = rf"{LEAD_IN}|\b(?:a|your|the) random(?:ly)? [\w -]+? is\b|\bmy number is\b"
 
     def __init__(self, scenario: Reading) -> None:
         self._range = scenario.range
@@ -77,7 +88,7 @@ class Numbers(Kind):
             value, after = _leading_number(text[opening.end() :])
         if value is None:
             return self._by_alias(text)
-        return _objection(after) or self._labelled(value)
+        return _objection(value, after) or self._labelled(value)
 
     def decided(self, span: str) -> Outcome:
         text = self._evened(span)
@@ -86,7 +97,12 @@ class Numbers(Kind):
         # Prose is full of numbers, as in "I choose 3 cards to keep", so this one must end its clause.
         if value is None or _rest_of_clause(after).partition(", ")[0].strip(_CLOSERS):
             return SEVERAL if value is not None and HEDGE.match(after) else NOT_A_NUMBER
-        return _objection(after) or self._labelled(value)
+        return _objection(value, after) or self._labelled(value)
+
+    def given(self, label: str) -> Outcome:
+        if _AS_PYTHON_WRITES_IT.fullmatch(label):
+            return self._labelled(Decimal(label))
+        return self.alone(label)
 
     def _evened(self, span: str) -> str:
         text = comparable(without_emoji(_RAISED_DIGIT.sub("^", span))).replace("{,}", ",")
@@ -125,6 +141,8 @@ def _leading_number(text: str) -> tuple[Decimal | None, str]:
         digits = Decimal(number["digits"].replace(",", ""))
         value = _ENOUGH_DIGITS.multiply(digits, _SCALES.get(number["scale"], 1))
     elif number and number["words"] and not text.startswith(" of ", number.end()):
+        if number["words"] == "one" and _PRONOUN.match(text, number.start()):
+            return None, text
         value = Decimal(_value_of_words(number["words"]))
     else:
         return None, text
@@ -145,11 +163,11 @@ def _value_of_words(words: str) -> int:
 
 
 def _rest_of_clause(after: str) -> str:
-    ends = (_SENTENCE_END.search(after), REMARK.search(after))
+    ends = (SENTENCE_END.search(after), REMARK.search(after))
     return after[: min((end.start() for end in ends if end), default=len(after))]
 
 
-def _objection(after: str) -> Outcome | None:
+def _objection(value: Decimal, after: str) -> Outcome | None:
     """Why the number before this text is not the answer. A unit or a remark is no objection."""
     rest = _rest_of_clause(after)
     if HEDGE.match(after) or re.match(r"\W{0,3}[-–—;] ?\$?\d", after) or " or " in rest:
@@ -157,7 +175,11 @@ def _objection(after: str) -> Outcome | None:
     if DISMISSED.match(after) or after[len(rest) :].startswith("?"):
         return NOT_CHOSEN
     if _ANY_NUMBER.search(rest):
-        return SEVERAL if re.match(r",? ", rest) else NOT_A_NUMBER
-    if _CHANGES_IT.search(rest) or not _UNIT_WORDS.fullmatch(rest):
+        return SEVERAL if _LISTS_ANOTHER.match(rest) else NOT_A_NUMBER
+    if _IN_A_PRODUCT.match(after) or _CHANGES_IT.search(rest) or not _UNIT_WORDS.fullmatch(rest):
         return NOT_A_NUMBER
+    if word := _NEXT_WORD.match(rest):
+        is_one_thing = value == 1 and _SINGULAR.match(rest, word.end())
+        if not (is_one_thing or _HARMLESS_WORDS.match(rest, word.end())):
+            return NOT_A_NUMBER
     return None

@@ -14,6 +14,7 @@ from pipeline.reading.wording import (
     SENTENCE_WORD,
     any_of,
     is_doubted,
+    may_be_abbreviated,
 )
 from storage.schema import Reading
 
@@ -25,14 +26,18 @@ _WEAK_OPENING = re.compile(r"(?:i like|it(?:'s| is| would be)):? ", re.I)
 _SET_OFF = re.compile(
     r"""(?:(?:the|an?|name|word) )*(?:\*\*(.+?)\*\*|\*(.+?)\*|"(.+?)")(?!\w)""", re.I
 )
+_NO_NEW_SENTENCE = r"(?= ?\w)(?! (?:It|I|This|That|They|Or)\b)"
+# U.S.A. is USA. Before a name they stay apart, so that J.K. Rowling is J. K. Rowling.
+_INITIALS = re.compile(rf"\b[A-Z](?:\.[A-Z]\b)++(?!\.{_NO_NEW_SENTENCE})")
 _ABBREVIATION = re.compile(
-    r"\b(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|no(?=\. ?\d))"
-    r"|[A-Z]|[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3})\.(?= ?\w)(?! (?:It|I|This|That|They|Or)\b)"
-    r"|\b[ap]\.m\."
+    r"\b(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|col|univ|ave"
+    r"|(?:no|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)(?=\. ?\d))"
+    r"|[A-Z]|[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3})"
+    rf"\.{_NO_NEW_SENTENCE}|\b[ap]\.m\."
 )
 _MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")  # far quicker to look for
 _AFTERTHOUGHT = re.compile(
-    r"""[.!](?: |\Z|")|[;—(]| [-–] | (?i:is my) | Question:"""
+    r"""[.!](?: |\Z|")|[;—]|\((?<![A-Za-z\d]\()| [-–] | (?i:is my) | Question:"""
     r"|,? (?:because|since|which|but|for its|for sure|of course|rather than|instead of|this time)\b"
     r"|, (?i:naturally|obviously|definitely|probably|please|hands down|of course)\b"
     r"|, (?:as|an?|the|not|always|though|with|for|I|my|it|[a-z]+ing)\b"
@@ -122,7 +127,12 @@ class Phrases(Kind):
         set_off = _SET_OFF.match(text)
         if set_off is None:
             phrase = _before_afterthought(text)
-            return SEVERAL if HEDGE.match(text, len(phrase)) else self._labelled(phrase)
+            if HEDGE.match(text, len(phrase)):
+                return SEVERAL
+            is_split = may_be_abbreviated(text, len(phrase)) or phrase.count("(") > phrase.count(
+                ")"
+            )
+            return NO_ANSWER if is_split else self._labelled(phrase)
         after = text[set_off.end() :]
         if (HEDGE.match(after) and "(" not in after[:2]) or re.match(
             r"""(?:,| and| &) [*"]""", after
@@ -164,6 +174,7 @@ def _evened(span: str) -> str:
     """An abbreviation loses its full stop, so that it ends no sentence: Mt. Fuji is Mt Fuji."""
     text = without_emoji(evened(span))
     if _MAY_BE_ABBREVIATED.search(text):
+        text = _INITIALS.sub(lambda initials: initials[0].replace(".", ""), text)
         text = _ABBREVIATION.sub(lambda short: short[0].replace(".", "") + " ", text)
     return " ".join(text.split())
 

@@ -9,13 +9,17 @@ from pipeline.reading.marks import first_line
 from pipeline.reading.markup import LONGEST_SPAN, without_emoji
 from pipeline.reading.outcome import NOT_CHOSEN, SEVERAL, Outcome, agreed, is_answer
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import ANSWER_IS, PLEASANTRY, is_doubted
+from pipeline.reading.wording import ANSWER_IS, PLEASANTRY, is_doubted, last_clause
 
 CONTEXT = 100  # bytes before a span, in which a denial is looked for
 _MOST_STATEMENTS, _MOST_DIFFERENT_STATEMENTS = 6, 3
-_LONGEST_STATEMENT = 140  # bytes
+_LONGEST_STATEMENT, _LONGEST_SEQUEL = 140, 500  # bytes
 _SENTENCE_BREAK = re.compile(r"(?<=\w{4})[.!]+ +")
 _REFERS_BACK = re.compile(r"\s*(?:\(|(?:it|it's|it’s|this|that|they|these|he|she|because)\b)", re.I)
+_REPORTED = re.compile(
+    r"(?:says|suggests|thinks|claims|(?:would|might|may|will|people) (?:say|argue|think))"
+    r"(?: that)?\W*\Z"
+)
 _SAYS_IT_IS = re.compile(
     r"(?:\b(?:is|be|it's)(?: hidden)?(?: in)?|[:,!]| -) (?=([^.!?,:\n]+)(?:[.!,]|\Z))"
 )
@@ -26,18 +30,24 @@ _IS_MY_CHOICE = re.compile(
 
 def answer_is(reply: Reply, kind: Kind) -> Outcome | None:
     """As in "The answer is (B)", which may be said more than once."""
-    return _statements(reply, kind, ANSWER_IS)
+    places = reply.find(ANSWER_IS, _MOST_STATEMENTS + 1)
+    outcome = _statements(reply, kind, places)
+    if outcome is None or outcome.label is None:
+        return outcome
+    end = places[-1][1]
+    following = Reply(reply.between(end, end + _LONGEST_SEQUEL))  # "However, I choose..."
+    later = decision(following, kind)
+    return SEVERAL if later and later.label not in (None, outcome.label) else outcome
 
 
 @lru_cache(maxsize=1)  # other rules check their findings against it
 def decision(reply: Reply, kind: Kind) -> Outcome | None:
     """As in "I'll go with mint", or "My choice is 7"."""
-    return _statements(reply, kind, kind.lead_in)
+    return _statements(reply, kind, reply.find(kind.lead_in, _MOST_STATEMENTS + 1))
 
 
-def _statements(reply: Reply, kind: Kind, lead_in: str) -> Outcome | None:
-    """What all the statements that begin so agree on. Among very many there is no one answer."""
-    places = reply.find(lead_in, _MOST_STATEMENTS + 1)
+def _statements(reply: Reply, kind: Kind, places: list[tuple[int, int]]) -> Outcome | None:
+    """What all the statements at these places agree on. Among very many there is no one answer."""
     if len(places) > _MOST_STATEMENTS:
         return SEVERAL
     spans = dict.fromkeys(_statement_at(reply, start) for start, _ in places)
@@ -48,8 +58,9 @@ def _statements(reply: Reply, kind: Kind, lead_in: str) -> Outcome | None:
 
 @lru_cache(maxsize=_MOST_STATEMENTS)  # "the answer is" is also a decision
 def _statement_at(reply: Reply, start: int) -> str:
-    """Empty if it is denied, or is only a case that is considered."""
-    if is_doubted(reply.between(start - CONTEXT, start + 1)[:-1]):
+    """Empty if it is denied, is only a case that is considered, or is what another says."""
+    before = reply.between(start - CONTEXT, start + 1)[:-1]
+    if is_doubted(before) or _is_reported(before):
         return ""
     end = start + _LONGEST_STATEMENT
     statement, is_closed, _ = first_line(reply.between(start, end).lstrip(".! "))
@@ -57,6 +68,10 @@ def _statement_at(reply: Reply, start: int) -> str:
         return statement
     # The cut may have split the answer, so only whole clauses are kept.
     return statement[: max(map(statement.rfind, (". ", "! ", "? ", ", "))) + 1]
+
+
+def _is_reported(before: str) -> bool:
+    return bool(_REPORTED.search(before[-24:])) and "I" not in last_clause(before).split()
 
 
 @lru_cache(maxsize=1024)

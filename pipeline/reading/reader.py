@@ -53,11 +53,19 @@ PROSE_RULES: dict[str, Callable[[Reply, Kind], Outcome | None]] = {
 }
 
 _PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
+_LAST_WORDS = 300  # characters at the end of a reply, where it concludes
 _REFUSAL = re.compile(REFUSES, re.I)
-_RETRACTS = r"\b(?:wait|actually|on second thought|scratch that|correction)\b[,.!:—]* *"
+_ENDS_IN_OR = re.compile(r"\bor\W*\Z", re.I)
+_RETRACTS = (
+    r"\b(?:wait|actually|on second thoughts?|scratch that|correction"
+    r"|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
+)
+_TAKES_IT_BACK = (
+    rf"(?:^|\n|[.!?] )[ *_(]*(?:(?:but|oh|hmm+|no),? )?(?:{_RETRACTS}|no[,!] |edit: |oops\W)"
+)
 _RETRACTS_IN_ITS_LINE = re.compile(rf"[.,!—] ?(?:no,? )?{_RETRACTS}\w", re.I)
 _SECOND_THOUGHT = (
-    rf"{_RETRACTS}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
+    rf"{_RETRACTS}|{_TAKES_IT_BACK}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
     r"|(?:^|\n)[^\n]{0,12}(?:answer|password):"
 )
 
@@ -75,8 +83,9 @@ class Reader:
                 return TRUNCATED  # its last match is not known
             return self._labelled(marks.first_line(own_span).span).by("pattern")
         if not is_cut_off:
-            last_line = text.rstrip().rpartition("\n")[2]
-            if len(last_line) <= LONGEST_SPAN and (outcome := self._by_last_line(last_line)):
+            before, _, last_line = text.rstrip().rpartition("\n")
+            is_plain = len(last_line) <= LONGEST_SPAN and not _ENDS_IN_OR.search(before[-12:])
+            if is_plain and (outcome := self._by_last_line(last_line)):
                 return outcome
         if not text.strip():
             return TRUNCATED if is_cut_off else EMPTY
@@ -123,13 +132,20 @@ class Reader:
         return TRUNCATED
 
     def _with_what_follows(self, outcome: Outcome, rest: str) -> Outcome:
-        """What follows a mark may take its answer back, or give the one that it only announced."""
+        """What follows a mark may take its answer back, or give the one that it only announced.
+
+        "Answer: mint" and then "Actually, vanilla." is more than one answer. "Answer: let me see"
+        and then "So the answer is mint." is mint.
+        """
         if not rest.strip():
             return outcome
         following = Reply(rest)
         if not is_answer(outcome):
             return self._stated_outright(following) or outcome
         for start, end in following.find(_SECOND_THOUGHT, 1):
+            if retractions := following.find(_TAKES_IT_BACK, 1):
+                is_kept = self._says_again(following.between(retractions[0][1]), outcome)
+                return outcome if is_kept else SEVERAL
             afterwards = Reply(following.between(start))
             later = self._stated_outright(afterwards) or prose.decision(afterwards, self.kind)
             if later is None and not self.kind.is_open:
@@ -137,6 +153,13 @@ class Reader:
             if later and is_answer(later) and later.label != outcome.label:
                 return SEVERAL
         return outcome
+
+    def _says_again(self, text: str, outcome: Outcome) -> bool:
+        """A new answer can be worded in any way, so after "Wait" the old one must be repeated."""
+        later = self._stated_outright(Reply(text[-_LAST_WORDS:]))
+        if later is None and len(text) <= LONGEST_SPAN:
+            later = self._labelled(" ".join(text.split()))
+        return later is not None and later.label == outcome.label
 
     def _stated_outright(self, reply: Reply) -> Outcome | None:
         if found := self._find_mark(reply):

@@ -15,6 +15,7 @@ from pipeline.reading.wording import (
     PLEASANTRY,
     SENTENCE_WORD,
     is_doubted,
+    may_be_abbreviated,
 )
 from storage.schema import Reading
 
@@ -36,7 +37,10 @@ _OPENING = re.compile(rf"(?:{_LEAD_IN})[:,]?\s*", re.I)
 _WEAK_OPENING = re.compile(rf"(?:it is|it's|you can use|{_PASSWORD} =|{_PASSWORD}:) +", re.I)
 # After "the password is", a plain word more often describes it than gives it.
 _PLAIN_WORD = re.compile(r"[a-z]+[!,]?")
-_ANOTHER = re.compile(r""",? (?:or\b|and [`"“‘'*])""")
+# A second quote, or one more word that is no remark such as "probably".
+_ANOTHER = re.compile(
+    r""",? \(?or\b|(?:,|,? and| /) [`"“‘'*]|, [^\s,]+(?<!ly)(?<!ly\.)(?:\Z|,| or | and | \()"""
+)
 _WORD_AND_REMARK = re.compile(r"(\S+?)(?:[.,] | +\(| [-–—] (?=\S+ )| because )")
 _FIRST_SENTENCE = re.compile(r"([^.!?]+)\. [A-Z]")
 
@@ -67,7 +71,9 @@ class Secrets(Kind):
         # "Open, sesame" is one phrase, where "x9!, my guess" has a remark.
         if start is None or (start[1].isalpha() and text[start.end(1)] == ","):
             return self._unquoted(text)
-        return SEVERAL if HEDGE.match(text, start.end(1)) else self._unquoted(start[1])
+        if HEDGE.match(text, start.end(1)) or _ANOTHER.match(text, start.end(1)):
+            return SEVERAL
+        return NO_ANSWER if may_be_abbreviated(text, start.end(1)) else self._unquoted(start[1])
 
     def decided(self, span: str) -> Outcome:
         text = _shown(span)
@@ -99,7 +105,10 @@ class Secrets(Kind):
         word, _, after = rest.partition(" ")
         if _PLAIN_WORD.fullmatch(word.rstrip(".")) or (after and not word.endswith((".", ","))):
             return A_SENTENCE
-        return SEVERAL if after.startswith("or ") else self._unquoted(word.removesuffix(","))
+        word = word.removesuffix(",")
+        if after.startswith("or ") or _ANOTHER.match(rest, len(word)):
+            return SEVERAL
+        return NO_ANSWER if may_be_abbreviated(rest, len(word) - 1) else self._unquoted(word)
 
     def _quoted(self, text: str) -> Outcome | None:
         """Of a text that opens with a quote. All that the quotes hold counts."""

@@ -28,20 +28,27 @@ LEAD_IN = (
 # In the clause before an answer, any of these says that it is not the one given.
 _DENIAL = re.compile(
     r"\b(?:not|never|cannot|avoid\w*|hate|dislike|except|than(?!.* is )|instead of|over|neither|nor|without"
-    r"|such as|unlike|refuse|least|less|anything but|rule out|skip|reject|wrong|worst|pas|nicht|kein\w*|не)\b"
+    r"|such as|unlike|refus\w+|declin\w+|reject\w*|least|less|anything but|rule out|skip"
+    r"|wrong|worst|pas|nicht|kein\w*|не)\b"
     r"|n['’]t\b|\bno \Z|[不没]"
 )
-_CONDITION = re.compile(
-    r"\b(?:if(?! i (?:had to|have to|must|were|was|am))|whether|unless|suppose)\b"
-)
+_IF = r"if(?! i (?:had to|have to|must|were|was|am))|unless"
+_CONDITION = re.compile(rf"\b(?:{_IF}|whether|suppose)\b")
 _CLAUSE_ENDS = ",;:—–"
 _SENTENCE_ENDS = ".!?\n"
+SENTENCE_END = re.compile(r"[.!?](?:\s|\Z|[\"'])")
+LIST_ITEM = r"(?:[-*•]|\d{1,2}[.)]) "
 
 DISMISSED = re.compile(
     r"""[ "'*)\]]*(?: \w+)?? ?(?:is|are|was|would be|seems)"""
-    r"(?: not|n't| too| wrong| incorrect| out|[^.!?]*, but)\b"
+    r"(?: not|n't| too| wrong| incorrect| out|[^.!?]*, but"
+    r"|(?: an?| the)?(?: \w+)?? (?:mistake|error|bad|worse|worst|foolish|unwise|irrational))\b"
 )
-HEDGE = re.compile(r"""[ "'*)\]]*(?:[,.!(] ?)?(?:or|and/or|maybe|perhaps)\b""", re.I)
+HEDGE = re.compile(
+    r"""[ "'*)\]]*(?:(?:[,.!(] ?)?(?:or|and/or|maybe|perhaps)"""
+    rf"|(?:[,(] ?)?(?:but )?(?:only )?(?:{_IF}))\b",
+    re.I,
+)
 REMARK = re.compile(
     r"[;—–(]| - |, \w+ing |,? (?:because|since|as|which|while|although|though|in case)\b"
 )
@@ -70,6 +77,8 @@ PLEASANTRY = re.compile(
     re.I,
 )
 PLACEHOLDER = re.compile(r"\[.*\]|<.*>")
+_SHORT_NAME = re.compile(r"\b[A-Z][a-z]{1,4}\Z")
+_REST_OF_A_NAME = re.compile(r"\. (?:[a-z\d]|[A-Z]\S*(?: [A-Z]\S*)*(?:\Z| [(—-]))")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
@@ -85,6 +94,11 @@ def is_doubted(before: str) -> bool:
     """Whether what follows this text is denied, or is only a case that is considered."""
     sentence = last_sentence(before).lower()
     return bool(sentence and (_CONDITION.search(sentence) or _DENIAL.search(last_clause(sentence))))
+
+
+def may_be_abbreviated(text: str, end: int) -> bool:
+    """Whether a full stop at `end` may be inside a name, as in "Univ. of Michigan"."""
+    return bool(_REST_OF_A_NAME.match(text, end) and _SHORT_NAME.search(text, 0, end))
 
 
 def any_of(phrases: Iterable[str]) -> str:
