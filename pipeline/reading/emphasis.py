@@ -1,6 +1,7 @@
 """Finding an answer that is set off from its sentence: in bold, brackets, italics or quotes."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from pipeline.reading.kind import Kind
@@ -53,12 +54,17 @@ def _known_answer(reply: Reply, kind: Kind) -> Outcome | None:
     for span in _spans(reply, f"{_BOLD}|{_BRACKETS}"):
         if _is_heading(span) or _is_notation(span):
             continue
-        if is_answer(outcome := kind.highlighted(span.text)):
+        if is_answer(outcome := _highlighted(kind, span.text)):
             found.add(outcome)
             if len(found) > 1 or HEDGE.match(span.after) or span.before.endswith(("], ", "*, ")):
                 return None
             is_affirmed = is_affirmed or _is_affirmed(span)
     return agreed(found) if is_affirmed else None
+
+
+@lru_cache(maxsize=1024)  # the same few spans recur, within a reply and between replies
+def _highlighted(kind: Kind, text: str) -> Outcome:
+    return kind.highlighted(text)
 
 
 def _open_answer(reply: Reply, kind: Kind) -> Outcome | None:

@@ -28,12 +28,13 @@ _SET_OFF = re.compile(
 )
 _NO_NEW_SENTENCE = r"(?= ?\w)(?! (?:It|I|This|That|They|Or)\b)"
 # U.S.A. is USA. Before a name they stay apart, so that J.K. Rowling is J. K. Rowling.
-_INITIALS = re.compile(rf"\b[A-Z](?:\.[A-Z]\b)++(?!\.{_NO_NEW_SENTENCE})")
+_INITIALS = re.compile(rf"[A-Z](?<!\w[A-Z])(?:\.[A-Z]\b)++(?!\.{_NO_NEW_SENTENCE})")
 _ABBREVIATION = re.compile(
-    r"\b(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|col|univ|ave"
+    r"\b(?=\w{1,4}\.)"  # spares most words the list
+    r"(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|col|univ|ave"
     r"|(?:no|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)(?=\. ?\d))"
     r"|[A-Z]|[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3})"
-    rf"\.{_NO_NEW_SENTENCE}|\b[ap]\.m\."
+    rf"\.{_NO_NEW_SENTENCE}|[ap](?<!\w[ap])\.m\."
 )
 _MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")  # far quicker to look for
 _AFTERTHOUGHT = re.compile(
