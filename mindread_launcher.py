@@ -33,7 +33,7 @@ class Actor:
 
     def __init__(self, pickled: bytes, drivers_folder: str) -> None:
         import_own_packages()
-        # Last, so that a `random.py` beside the study hides nothing either.
+        # Last, so that a `transformers.py` beside the study does not hide the library.
         sys.path.sort(key=lambda entry: os.path.abspath(entry) in (drivers_folder, os.getcwd()))
         kind, arguments = pickle.loads(pickled)
         self._worker = kind(*arguments)
