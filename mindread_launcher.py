@@ -31,10 +31,8 @@ def main() -> None:
 class Actor:
     """Holds a worker, which comes pickled so that Ray does not import it first."""
 
-    def __init__(self, pickled: bytes, drivers_folder: str) -> None:
+    def __init__(self, pickled: bytes) -> None:
         import_own_packages()
-        # Last, so that a `transformers.py` beside the study does not hide the library.
-        sys.path.sort(key=lambda entry: os.path.abspath(entry) in (drivers_folder, os.getcwd()))
         kind, arguments = pickle.loads(pickled)
         self._worker = kind(*arguments)
 

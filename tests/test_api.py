@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -196,7 +195,6 @@ def test_a_users_own_pipeline_and_storage_are_never_run(alone, server):
     alone.mindread("sweep", "study.yaml", "--out", alone.out, "--no-analyze")
     output = run_script(alone, "import mindread", {}).communicate()[0]
     del alone.environment["PYTHONPATH"]
-    shutil.copy(alone.folder / "pipeline.py", alone.folder / "msgspec.py")
     alone.mindread("sweep", "study.yaml", "--out", alone.out, "--no-analyze", "--samples", 21)
 
     alone.assert_whole(21)

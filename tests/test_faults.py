@@ -211,7 +211,7 @@ def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(project, server
     ray_job(project, nodes, "stop", "first")
     assert "Interrupted" in ray_job(project, nodes, "logs", "first")
     drawn = len(stored(project.out))
-    log = ray_job(project, nodes, "submit", *job, "--no-analyze", "--samples", str(drawn))
+    log = ray_job(project, nodes, "submit", *job, "--samples", str(drawn))
 
     project.assert_whole(drawn)
     assert len(server.calls["m"]) == 2 * drawn

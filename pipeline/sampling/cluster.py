@@ -57,9 +57,7 @@ def start_actor(worker: type, *arguments: Any, **options: Any) -> Any:
     import ray
 
     named = type(worker.__name__, (Actor,), {})
-    return (
-        ray.remote(named).options(**options).remote(pickle.dumps((worker, arguments)), os.getcwd())
-    )
+    return ray.remote(named).options(**options).remote(pickle.dumps((worker, arguments)))
 
 
 def ray_is_running() -> bool:
@@ -123,6 +121,7 @@ def _start(home: Path) -> None:
 
 
 def _join(address: str) -> None:
+    """In a Ray job, joining unpacks the working folder anew, so `os.getcwd()` fails afterwards."""
     cure = (
         "Set it to the head's host:port or `auto`, use `ray job submit`, or unset it to run on "
         "this machine."

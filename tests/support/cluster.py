@@ -68,7 +68,9 @@ def ray_cluster(home, dashboard=False, **head):
     nodes = Nodes(home, environment, cluster)
     try:
         nodes.dashboard = f"http://127.0.0.1:{(port := free_port())}"
-        nodes.add(include_dashboard=dashboard, dashboard_port=port, **head)
+        # Any other Ray on the machine may hold the agent's usual port, and jobs need the agent.
+        ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
+        nodes.add(include_dashboard=dashboard, **ports, **head)
         nodes.address = cluster.address
         yield nodes
     finally:
