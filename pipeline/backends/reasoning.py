@@ -1,6 +1,7 @@
 """Splitting a reply's reasoning from its answer, with no words dropped."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from pipeline.backends.protocol import Reply
@@ -100,7 +101,7 @@ def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
     for position, part in enumerate(_MARK.split(text)):
         if position % 2 == 0:
             (reasoning if inside else answer).append(part)
-        elif _OPENING.fullmatch(part):
+        elif _opens(part):
             inside = True
         elif inside:
             inside = False
@@ -108,6 +109,11 @@ def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
             reasoning += answer
             answer = []
     return "".join(answer), reasoning
+
+
+@lru_cache(maxsize=256)  # a reply stuck in a loop repeats one mark hundreds of times
+def _opens(mark: str) -> bool:
+    return _OPENING.fullmatch(mark) is not None
 
 
 def _split_channels(text: str) -> tuple[str, list[str]]:
