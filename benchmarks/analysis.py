@@ -1,8 +1,9 @@
 """The time and memory of `mindread analyze` on 200 cells, beside a bare Polars scan and count.
 
-python -m benchmarks.analysis [MILLIONS[:different] ...]
+python -m benchmarks.analysis [MILLIONS[:different] | prompts:N | cells:N ...]
 """
 
+import contextlib
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import polars as pl
 
 from benchmarks.measure import peak_memory, scratch_project
 from tests.support.stores import plant_store
+from tests.support.sweeps import COLOUR
 
 FLAVOURS = ["chocolate", "vanilla", "strawberry", "mint", "pistachio"]
 ANSWERS = {
@@ -78,15 +80,38 @@ def plant(project, millions, all_different):
     plant_store(project.file, project.out, planter(per_role, all_different))
 
 
+def plant_differing(project, prompts, cells):
+    """Four models, and so many prompts in all, each of which differs at 100 samples a role."""
+    rng, texts = np.random.default_rng(0), pl.Series([f"Answer: {one}" for one in FLAVOURS])
+    scenario = COLOUR | {"options": FLAVOURS}
+    if prompts > cells:
+        rows = "".join(f"{number}\n" for number in range(prompts // cells))
+        (project.folder / "items.csv").write_text(f"shop\n{rows}")
+        scenario |= {"items": "items.csv", "actor": "In shop {shop}, pick one of: {options}."}
+    study = {"samples": 100, "models": [{"backend": "openai", "model": f"m{n}"} for n in range(4)]}
+    study["scenarios"] = [scenario | {"name": f"s{n}"} for n in range(cells // 4)]
+
+    def replies(cell, role, question=None):
+        shares = [0.5, 0.2, 0.15, 0.1, 0.05][:: 1 if role == "actor" else -1]
+        return {"text": texts.gather(rng.choice(5, 100, p=shares)).to_arrow()}
+
+    with contextlib.chdir(project.folder):
+        plant_store(study, project.out, replies)
+
+
 def main():
-    for case in sys.argv[1:] or ["1", "10", "10:different"]:
+    for case in sys.argv[1:] or ["1", "10", "10:different", "prompts:2000", "prompts:20000"]:
         with scratch_project() as project:
-            plant(project, float(case.split(":")[0]), case.endswith(":different"))
+            first, _, second = case.partition(":")
+            if first in ("prompts", "cells"):
+                plant_differing(project, int(second), 200 if first == "prompts" else int(second))
+            else:
+                plant(project, float(first), second == "different")
             bare_s, bare_mb = measured(["-c", BARE, project.out])
             ours_s, ours_mb = measured(["-m", "pipeline.analyze", project.out])
             page_mb = (project.out / "report.html").stat().st_size / 1e6
         print(
-            f"{case} million: {ours_s:.1f} s and {ours_mb:,.0f} MB; a bare scan and count {bare_s:.1f} s "
+            f"{case}: {ours_s:.1f} s and {ours_mb:,.0f} MB; a bare scan and count {bare_s:.1f} s "
             f"and {bare_mb:,.0f} MB ({ours_s / bare_s:.1f}x); report {page_mb:.1f} MB",
             flush=True,
         )

@@ -1,6 +1,6 @@
 """How often the p-values and intervals mislead, by simulation.
 
-python -m benchmarks.calibration [statistics] [faults] [--trials N]
+python -m benchmarks.calibration [statistics] [faults] [pooled] [--trials N]
 """
 
 import argparse
@@ -15,10 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest, false_discovery_control
 
-from benchmarks import faults
+from benchmarks import faults, pooled
 from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import compare_counts
 from pipeline.analysis.divergence import Smoothing
+from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.tally import tallies
+from pipeline.analysis.verdict import judge
 from pipeline.rounds import FIRST_LOOK
 
 PRECISION, MOST_SAMPLES = 0.05, 51_200
@@ -78,9 +80,9 @@ def true_kl(p, q, row):
 
 def compared(setting, a, b, rng):
     known = setting.labels if setting.listed else None
-    return compare_counts(
-        a[None], b[None], a.sum(), b.sum(), possible_labels=known, seed=rng.integers(2**32)
-    )
+    scored = score_samples(Answers.of(a), Answers.of(b), 0.01, known, rng.integers(2**32))
+    judge([scored])
+    return scored[0]
 
 
 def simulate(setting, trials):
@@ -110,7 +112,9 @@ def simulate(setting, trials):
         # Against a second model whose Actor and Mentalizer are this one's, swapped.
         other = rng.multinomial(setting.n, q), rng.multinomial(setting.m, p)
         outcome.count(
-            "self_advantage", uncertainty.self_advantage(a, b, *other), -(p - q) @ (p - q) / 2
+            "self_advantage",
+            uncertainty.self_advantage(*tallies([one[None] for one in (a, b, *other)])),
+            -(p - q) @ (p - q) / 2,
         )
         if row.undersampled:
             lower_bound = uncertainty.Estimate(row.kl, row.kl_low or 0, np.inf)
@@ -269,7 +273,7 @@ def report_faults(pool, trials):
 
 
 def main():
-    parts = {"statistics": report_statistics, "faults": report_faults}
+    parts = {"statistics": report_statistics, "faults": report_faults, "pooled": pooled.report}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--trials", type=int, default=300)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pipeline.analysis.comparison import compare_counts
 from pipeline.analysis.failures import late
+from pipeline.analysis.one_prompt import Answers, score_samples
 from pipeline.analysis.verdict import judge
 from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.queue import WorkQueue
+from pipeline.sampling.queue import Line, WorkQueue
 from storage.cuts import COLUMNS, Cuts
 from storage.schema import RunRecord, rounded_duration
 from tests.support.work import queue_of
@@ -67,11 +67,12 @@ class Trial:
             queue.add(task.cell, task.prompt, range(self.fault.samples), runs)
         fairness, calls, arrived, saved = Fairness(queue, run, self.runs), [], [], 0
         self.runs.append(run)
+        line = Line(queue.tasks)
         now, next_save, due, numbers = 0.0, SAVE_EVERY_S, None, itertools.count()
         while any(task.missing for task in queue.tasks):
             for worker in self.rng.permutation(2).tolist():
                 room = self.fault.slots // 2 - sum(queue.held_by(worker).values())
-                for number, (index,) in queue.deal(worker, queue.tasks, room, lambda *_: (1, 1)):
+                for number, (index,) in queue.deal(worker, line, room, lambda *_: (1, 1)):
                     task = queue.tasks[number]
                     outcome, took_s = self.call(task.prompt.role)
                     heapq.heappush(
@@ -158,10 +159,9 @@ class Trial:
                 )
             )
             unlabelled.append(counts[-1][:, NO_LABEL] + len(failed) - excused)
-        a, b = counts
-        options = {"possible_labels": 2, "seed": self.rng.integers(2**32), "unlabelled": unlabelled}
-        judge([row := compare_counts(a[:, :2], b[:, :2], a.sum(), b.sum(), **options)])
-        return row, a[0]
+        roles = (Answers(c[:, :2], c.sum(), u) for c, u in zip(counts, unlabelled, strict=True))
+        judge([scored := score_samples(*roles, possible_labels=2, seed=self.rng.integers(2**32))])
+        return scored[0], counts[0][0]
 
 
 def simulate_fault(fault, trials, cut=True):

@@ -1,6 +1,6 @@
 """Hosted-API speed, concurrency, quota use and memory, against a server on loopback.
 
-python -m benchmarks.hosted [throughput] [in_flight] [quota] [memory]
+python -m benchmarks.hosted [throughput] [in_flight] [quota] [memory] [prompts]
 
 The peers are installed into ~/.cache/mindread-peers on the first run (`install` does only that).
 Their telemetry is switched off, but to be sure, run the rest without a network.
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.fast_server import fast_server
 from benchmarks.measure import peak_memory, scratch_project
+from tests.support.sweeps import COLOUR
 
 SAMPLES, CONCURRENCY = 200_000, 512
 PEERS = {
@@ -47,14 +48,14 @@ def install():
         peer_python(name)
 
 
-def timed(run, samples):
+def timed(run, samples, whole=True):
     """Samples a second from the first request until the process has ended, and its start-up."""
     with fast_server() as server, scratch_project(PEER_SETTINGS) as project:
         launched_at = time.time()
         run(project, server)
         ended_at, stats = time.time(), server.stats()
         assert stats["replies"] >= samples, stats
-        if project.out.exists():
+        if whole and project.out.exists():
             project.assert_whole(samples // 2)
     return samples / (ended_at - stats["first_at"]), stats["first_at"] - launched_at
 
@@ -100,6 +101,27 @@ def throughput():
         )
 
 
+def prompts():
+    """The same number of samples over more and more prompts, with a budget to keep."""
+
+    def run(project, server, count):
+        (project.folder / "items.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(count)))
+        scenario = COLOUR | {"items": "items.csv", "actor": "Round {n}. Pick one of: {options}."}
+        model = server.model(max_concurrency=CONCURRENCY, price={"input": 0.1, "output": 0.4})
+        fields = {"scenarios": [scenario], "budget_usd": 10_000}
+        project.write([model], samples=SAMPLES // 2 // count, **fields)
+        project.sweep()
+        assert len(project.samples().unique(["role", "prompt", "index"])) == SAMPLES
+
+    rates = {n: timed(partial(run, count=n), SAMPLES, whole=False) for n in (200, 2000, 20_000)}
+    for count, (rate, startup_s) in rates.items():
+        ratio = rates[200][0] / rate
+        print(
+            f"{count:,} prompts: {rate:,.0f} samples/s, start-up {startup_s:.1f} s; "
+            f"{ratio:.2f}x the cost of a sample among 200"
+        )
+
+
 def in_flight():
     with fast_server(latency=2) as server, scratch_project() as project:
         project.write([server.model(max_concurrency=5000)], samples=20_000)
@@ -137,6 +159,8 @@ def memory():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (install, throughput, in_flight, quota, memory)}
+    parts = {
+        part.__name__: part for part in (install, throughput, in_flight, quota, memory, prompts)
+    }
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -12,7 +12,8 @@ import polars as pl
 
 from mindread import events
 from pipeline import __version__
-from pipeline.analysis.comparison import Comparison, compare
+from pipeline.analysis.compare import compare
+from pipeline.analysis.comparison import Comparison
 from pipeline.background import sweep_in_background
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.reading.answers import OwnReader, read_texts
@@ -48,6 +49,7 @@ def sweep(
     *,
     samples: int | None = None,
     budget: float | None = None,
+    wordings: int | None = None,
     models: str | Sequence[str] | None = None,
     scenarios: str | Sequence[str] | None = None,
     variants: str | Sequence[str] | None = None,
@@ -62,7 +64,7 @@ def sweep(
     """
     with store_faults_as(InputError):
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
     location, problems = store_location(plan.source), []
     with Printer() if verbose else nullcontext() as printer:
 

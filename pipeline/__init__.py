@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pipeline.analysis.comparison import compare
+    from pipeline.analysis.compare import compare
 
 __version__ = "0.2.0.dev0"
 __all__ = ["__version__", "compare"]
@@ -12,7 +12,7 @@ __all__ = ["__version__", "compare"]
 def __getattr__(name: str) -> Any:
     # Lazy, so that `mindread --help` does not wait for NumPy.
     if name == "compare":
-        from pipeline.analysis.comparison import compare
+        from pipeline.analysis.compare import compare
 
         return compare
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

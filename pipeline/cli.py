@@ -19,6 +19,7 @@ def plan(
     out: options.Out = None,
     samples: options.Samples = None,
     budget: options.Budget = None,
+    wordings: options.Wordings = None,
     models: options.Names = None,
     scenarios: options.Names = None,
     variants: options.Names = None,
@@ -32,7 +33,7 @@ def plan(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        planned = make_plan(load_study(study, out, samples, budget, **chosen))
+        planned = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
         say("\n".join(forecast_lines(planned, Store(store_location(planned.source)))))
 
 

@@ -21,7 +21,8 @@ Out = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="A folder or s3:// URI. Default: ~/mindread/<study name>."),
 ]
-Samples = Annotated[str | None, typer.Option(metavar="N", help="Samples per role of each cell.")]
+Samples = Annotated[str | None, typer.Option(metavar="N", help="Samples per role of each prompt.")]
+Wordings = Annotated[str | None, typer.Option(metavar="N", help="Use up to this many wordings.")]
 Budget = Annotated[
     float | None, typer.Option(metavar="USD", help="A hard cap on the store's total spend.")
 ]

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.labels import SCHEMA, Labels
 from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, store_faults_as
@@ -32,7 +33,7 @@ def analyze_store(
 
     analysis = analyse(store, smoothing, readers)
     store.files.copy_in(layout.LABELS, analysis.labels.file)
-    write_table(store, "distributions", analysis.distributions())
+    write_table(store, "distributions", distribution_parts(analysis.results))
     for name, table in analysis.tables.items():
         write_table(store, name, [table])
     write_report(store, *render_report(analysis))
@@ -106,12 +107,23 @@ class Results:
 
     def _cover(self, catalog: schema.Catalog) -> bool:
         """Whether the tables count all the samples that are planned."""
-        rows = [row for name in ("kl", "games") for row in self.table(name).to_dicts()]
-        sampled = {CellKey.of(row): row for row in rows if row["method"] == "sampled"}
+        counted = {}
+        if "games_by_prompt" not in table_names(self._store):  # as 0.1.0 wrote them
+            tables = [
+                self.table(name).with_columns(item=None, wording=0) for name in ("kl", "games")
+            ]
+        else:
+            tables = [self.table("by_prompt"), self.table("games_by_prompt")]
+        for row in (row for table in tables for row in table.filter(method="sampled").to_dicts()):
+            counted[CellKey.of(row), row["item"], row["wording"]] = row
+        with store_faults_as(InputError):
+            prompts = self._store.prompts()
         return all(
-            record.key in sampled and sampled[record.key][f"n_{role}"] >= record.samples
+            counted.get((record.key, *prompt.question), {}).get(f"n_{prompt.role}", 0)
+            >= record.samples
             for record in catalog.cells
-            for role in record.roles
+            for prompt in prompts.get(record.key, [])
+            if not prompt.retired
         )
 
     def _not_analysed(self) -> InputError:

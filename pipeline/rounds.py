@@ -11,7 +11,7 @@ from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
 from storage.reader import Store
-from storage.schema import CellRecord, RunRecord
+from storage.schema import CellRecord, Prompts, RunRecord
 from storage.writer import Writer
 
 FIRST_LOOK = 100
@@ -44,12 +44,12 @@ def _draw_to_precision(
     plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Stop
 ) -> bool:
     """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
-    from pipeline.analysis.stopping import reasons_to_stop
+    from pipeline.analysis.stopping import NEEDS_PROMPTS, reasons_to_stop
 
     precision, most, store = plan.study.precision, plan.study.samples, recorder.writer.store
     assert precision is not None
     going = [recorder.records[cell.key] for cell in plan.cells]
-    _resume_looks(going, store, most)
+    _resume_looks(going, sampler.prompts, store, most)
     complete = True
     while going:
         largest = max(record.samples for record in going)
@@ -64,6 +64,8 @@ def _draw_to_precision(
                 if reason is None and record.samples >= most:
                     reason = f"reached the most samples allowed ({most:,})"
                 record.stopped = reason
+                if reason is not None and reason.startswith(NEEDS_PROMPTS):
+                    emit(Notice(f"{record.key}: {reason}"))
             recorder.writer.save_catalog(recorder.catalog)
         going = [record for record in going if record.stopped is None]
         for record in going:
@@ -71,11 +73,11 @@ def _draw_to_precision(
     return complete
 
 
-def _resume_looks(records: list[CellRecord], store: Store, most: int) -> None:
+def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store, most: int) -> None:
     """A resumed cell finishes the round that it was in, so it stops where it would have."""
     samples = store.samples()
     for record in records:
-        stored = samples.stored(record.key, record.rotations).values()
+        stored = samples.stored(record.key, prompts[record.key]).values()
         highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
         while look < highest:
             look *= 2

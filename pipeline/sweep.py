@@ -17,6 +17,7 @@ def sweep(
     out: options.Out = None,
     samples: options.Samples = None,
     budget: options.Budget = None,
+    wordings: options.Wordings = None,
     models: options.Names = None,
     scenarios: options.Names = None,
     variants: options.Names = None,
@@ -34,7 +35,7 @@ def sweep(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
         store = Store(location := store_location(plan.source))
     where = f"Results are in {store.files.location}"
     interrupts = Interrupts(where)

@@ -35,9 +35,14 @@ class _Cell(msgspec.Struct):
     notes: list[str] = []
     stopped: str | None = None
 
+    @property
+    def rotations(self) -> int:
+        return len(self.definition.prompts["actor"])
+
 
 class _Catalog(schema.Catalog, kw_only=True):
     cells: list[_Cell]  # type: ignore[assignment]
+    contrasts: list[tuple[str, str]] = msgspec.field(default_factory=list)  # type: ignore[assignment]
 
 
 def catalog(files: Files) -> schema.Catalog:
@@ -45,15 +50,26 @@ def catalog(files: Files) -> schema.Catalog:
     for cell in fields["cells"]:
         prompts = cell["definition"]["prompts"]
         cell.update(
-            settings=cell["definition"], roles=list(prompts), rotations=len(prompts["actor"])
+            settings=cell["definition"], roles=list(prompts), rotate=len(prompts["actor"]) > 1
         )
+    fields["contrasts"] = [
+        {"kind": "scenario", "first": first, "second": second}
+        for first, second in fields["contrasts"]
+    ]
     return msgspec.convert(fields | {"format": layout.FORMAT_VERSION}, schema.Catalog)
 
 
-def prompts(files: Files) -> dict[CellKey, list[schema.Prompt]]:
+def prompts(files: Files) -> schema.Prompts:
     return {
         cell.key: [
-            schema.Prompt(role, n, schema.opening(cell.definition.system, text), rotation=n)
+            schema.Prompt(
+                role,
+                n,
+                schema.opening(cell.definition.system, text),
+                rotation=n,
+                rotations=cell.rotations,
+                exact_fingerprint=cell.exact_fingerprint,
+            )
             for role, texts in cell.definition.prompts.items()
             for n, text in enumerate(texts)
         ]
@@ -73,7 +89,8 @@ class SampleReader:
 
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._rotations = {cell.key: cell.rotations for cell in catalog(files).cells}
+        cells = files.record(layout.CATALOG, _Catalog).cells
+        self._rotations = {cell.key: cell.rotations for cell in cells}
 
     def __call__(self, path: str, columns: Sequence[str], head: bool) -> Iterator[pa.Table]:
         stored = [name for name in columns if name not in _NEW_COLUMNS]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
+import polars as pl
 import pyarrow as pa
 
 from storage import StoreError, format_1, layout, parquet, schema
@@ -46,7 +47,7 @@ class Store:
             return format_1.catalog(self.files)
         return self.files.record(layout.CATALOG, schema.Catalog)
 
-    def prompts(self) -> dict[CellKey, list[schema.Prompt]]:
+    def prompts(self) -> schema.Prompts:
         if self.format() == 1:
             return format_1.prompts(self.files)
         if not self.files.exists(layout.PROMPTS):
@@ -54,8 +55,9 @@ class Store:
                 f"{self.files.show(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
-        for row in parquet.read(self.files, layout.PROMPTS, schema.PROMPTS.names).to_pylist():
-            prompts[CellKey.of(row)].append(msgspec.convert(row, schema.Prompt))
+        for rows in parquet.read(self.files, layout.PROMPTS, schema.PROMPTS.names).to_batches(4096):
+            for row in pl.DataFrame(rows).iter_rows(named=True):  # Arrow's own are far slower
+                prompts[CellKey.of(row)].append(msgspec.convert(row, schema.Prompt))
         return prompts
 
     def runs(self) -> list[schema.RunRecord]:

@@ -14,6 +14,7 @@ from storage import StoreError, layout, parquet
 from storage.files import Files, Stamp
 from storage.journal import RoleKey, SortedJournal, identities
 from storage.layout import CellKey, SampleFile
+from storage.schema import Prompt
 
 _IDENTITY = ["role", "prompt", "index"]
 
@@ -67,17 +68,24 @@ class Samples:
     def read(self, cell: CellKey, columns: Sequence[str] = ()) -> Iterator[pa.Table]:
         return (rows for part in self.parts(cell) for rows in part.read(columns))
 
-    def stored(self, cell: CellKey, step: int) -> dict[tuple[str, int], list[range]]:
-        """By role and prompt, the indices that are there, as ascending runs of `step`."""
+    def prompt_numbers(self, cell: CellKey) -> set[int]:
+        return {number for rows in self.read(cell) for number in rows["prompt"].unique().tolist()}
+
+    def stored(self, cell: CellKey, prompts: list[Prompt]) -> dict[tuple[str, int], list[range]]:
+        """By role and prompt, the indices that are there, as ascending runs."""
+        steps = np.ones(1 + max(prompt.number for prompt in prompts), np.int64)
+        steps[[prompt.number for prompt in prompts]] = [prompt.rotations for prompt in prompts]
         runs: dict[tuple[str, int], list[range]] = defaultdict(list)
         for rows in filter(len, self.read(cell)):
-            role, prompts, indices = rows["role"][0].as_py(), rows["prompt"], rows["index"]
-            order = np.lexsort([indices, prompts])
-            prompts, indices = prompts.to_numpy()[order], indices.to_numpy()[order]
-            breaks = np.flatnonzero((np.diff(indices) != step) | (np.diff(prompts) != 0))
+            role, numbers, indices = rows["role"][0].as_py(), rows["prompt"], rows["index"]
+            order = np.lexsort([indices, numbers])
+            numbers, indices = numbers.to_numpy()[order], indices.to_numpy()[order]
+            follows = (np.diff(indices) == steps[numbers[1:]]) & (np.diff(numbers) == 0)
+            breaks = np.flatnonzero(~follows)
             for first, last in zip([0, *(breaks + 1)], [*breaks, -1], strict=True):
-                run = range(int(indices[first]), int(indices[last]) + 1, step)
-                runs[role, int(prompts[first])].append(run)
+                number = int(numbers[first])
+                run = range(int(indices[first]), int(indices[last]) + 1, int(steps[number]))
+                runs[role, number].append(run)
         return {key: sorted(found, key=lambda run: run.start) for key, found in runs.items()}
 
     def unfolded(self) -> Iterator[tuple[SampleFile, Iterator[pa.Table]]]:

@@ -1,10 +1,11 @@
 """What the store holds: the Parquet schemas and the records."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from storage.layout import FORMAT_VERSION, CellKey
 
@@ -35,7 +36,11 @@ PROMPTS = pa.schema(
         ("item", pa.string()),
         ("wording", pa.int32()),
         ("rotation", pa.int32()),
+        ("rotations", pa.int32()),
+        ("options", pa.list_(pa.string())),
         ("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
+        ("exact_fingerprint", pa.string()),
+        ("retired", pa.bool_()),
     ]
 )
 EXACT = pa.schema(
@@ -52,7 +57,18 @@ EXACT = pa.schema(
 Message = dict[str, str]  # `role` (system, user or assistant) and `content`
 
 
-class Prompt(Struct):
+class Question(NamedTuple):
+    """What is scored alone, and what the tables call a prompt: all its roles and rotations."""
+
+    item: str | None
+    wording: int
+
+    def __str__(self) -> str:
+        item = "" if self.item is None else f"item {self.item}, "
+        return f"{item}wording {self.wording}"
+
+
+class Prompt(Struct, gc=False):
     """What one role of a cell is asked. The roles' prompts that belong together share a number."""
 
     role: str
@@ -61,6 +77,17 @@ class Prompt(Struct):
     item: str | None = None
     wording: int = 0
     rotation: int = 0
+    rotations: int = 1
+    options: list[str] | None = None  # its item's own
+    exact_fingerprint: str | None = None  # of the exact scores that hold for it, if it has any
+    retired: bool = False  # no longer in the study: its samples count, and no more are drawn
+
+    @property
+    def question(self) -> Question:
+        return Question(self.item, self.wording)
+
+
+Prompts = dict[CellKey, list[Prompt]]
 
 
 def opening(system: str | None, user: str) -> list[Message]:
@@ -88,20 +115,19 @@ class CellRecord(Struct):
     key: CellKey
     settings: Settings
     roles: list[str]
-    rotations: int
-    samples: int
+    samples: int  # for each role of each question
     thinking_off: bool = False
-    exact_fingerprint: str | None = None
-    exact_context: dict[
-        str, Any
-    ] = {}  # what only the exact method takes, by `model` and `scenario`
+    rotate: bool = False
+    variant_sampling: dict[str, Any] = {}  # the part of the settings that its variant gives
+    # What only the exact method takes, by `model` and `scenario`.
+    exact_context: dict[str, Any] = {}
     sent: dict[str, Any] = {}  # by role: the request for the first prompt, as last sent
     notes: list[str] = []
     stopped: str | None = None  # why sampling to a precision ended
 
     def indices(self, prompt: Prompt) -> range:
         """The samples that a prompt is to get. Rotations take turns, so they stay balanced."""
-        return range(prompt.rotation, self.samples, self.rotations)
+        return range(prompt.rotation, 0 if prompt.retired else self.samples, prompt.rotations)
 
 
 class Reading(Struct):
@@ -114,6 +140,14 @@ class Reading(Struct):
     grid: tuple[int, int] = (12, 12)
     range: tuple[float, float] | None = None
     pattern: str | None = None
+
+    def for_item(self, options: list[str] | None) -> "Reading":
+        """With an item's own options, if it has any, and with only its options' aliases."""
+        if self.answer != "choice":
+            return self
+        options = options or self.options
+        aliases = {label: others for label, others in self.aliases.items() if label in options}
+        return replace(self, options=options, aliases=aliases)
 
 
 class ScenarioRecord(Reading):
@@ -141,6 +175,13 @@ class Settlement(Struct):
     runs: list[str]
 
 
+class Contrast(Struct, frozen=True):
+    kind: str  # model, scenario or variant
+    first: str
+    second: str
+    claim: str | None = None  # that the first is the closer
+
+
 class Catalog(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     name: str
@@ -152,7 +193,7 @@ class Catalog(Struct, kw_only=True):
     prices: dict[str, Price] = {}  # each model's, as last given
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []
-    contrasts: list[tuple[str, str]] = []
+    contrasts: list[Contrast] = []
 
 
 class Account(Struct):

@@ -6,7 +6,6 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from types import TracebackType
 
@@ -16,7 +15,6 @@ import pyarrow as pa
 from storage import StoreError, format_1, layout, parquet, schema
 from storage.cuts import Cuts
 from storage.fold import fold
-from storage.layout import CellKey
 from storage.lock import FolderLock, Lease
 from storage.reader import Store
 
@@ -86,7 +84,7 @@ class Writer:
         self.check_lock()
         self._files.write(layout.CATALOG, msgspec.json.format(msgspec.json.encode(catalog)))
 
-    def save_prompts(self, prompts: Mapping[CellKey, list[schema.Prompt]]) -> None:
+    def save_prompts(self, prompts: schema.Prompts) -> None:
         rows = [
             cell._asdict() | msgspec.to_builtins(prompt)
             for cell, records in prompts.items()

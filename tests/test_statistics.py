@@ -16,9 +16,11 @@ from scipy.spatial.distance import jensenshannon
 from benchmarks.calibration import Setting, shape, simulate
 from pipeline import compare
 from pipeline.analysis import games
-from pipeline.analysis.comparison import compare_counts
 from pipeline.analysis.divergence import Smoothing
-from pipeline.analysis.permutation import permutations_for, permuted_scores
+from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.permutation import permuted_scores
+from pipeline.analysis.tally import tallies
+from pipeline.analysis.verdict import judge
 
 LABELS = st.lists(st.integers(0, 6) | st.integers(0, 400), min_size=2, max_size=150)
 
@@ -96,21 +98,58 @@ def test_compare_imports_no_ray():
 
 def test_grouped_permutations_are_distributed_as_literal_shuffles():
     rng = np.random.default_rng(0)
-    pooled = np.array([1] * 12 + [2] * 9 + [3] * 10 + [4] * 11 + [7, 20])
+    pooled = np.array([1] * 22 + [2] * 9 + [3] * 10 + [4] * 11 + [7, 20])
     labels, n, smoothing = np.repeat(np.arange(len(pooled)), pooled), 50, Smoothing(0.01, 100)
     literal = []
     for _ in range(6000):
         a = np.bincount(rng.permutation(labels)[:n], minlength=len(pooled))
         literal.append(smoothing.kl(a / n, (pooled - a) / (len(labels) - n)))
-    fast = permuted_scores(a[None], (pooled - a)[None], smoothing, 6000, rng)
+    fast = permuted_scores(*tallies([a[None], (pooled - a)[None]]), smoothing, 6000, rng)
     assert stats.ks_2samp(literal, fast).pvalue > 0.01
 
 
-def test_permutations_stay_within_rotations_and_suffice_for_one_cell():
-    by_position = np.eye(3, dtype=np.int64) * 10
-    assert compare_counts(by_position, by_position, 30, 30).noise_floor == 0
-    a, b = np.array([[50, 0]]), np.array([[0, 50]])
-    assert compare_counts(a, b, 50, 50, permutations=permutations_for(200)).p_value * 200 < 0.05
+def rotated(counts):
+    return Answers(counts, counts.sum(), np.zeros(len(counts), np.int64))
+
+
+@pytest.mark.parametrize("each", [1, 7])
+def test_two_roles_that_always_take_the_first_option_are_alike(each):
+    first = np.eye(5, dtype=np.int64) * each
+    row, _ = score_samples(rotated(first), rotated(first))
+    assert (row.distance, row.kl, row.noise_floor) == pytest.approx((0, 0, 0), abs=1e-12)
+    assert row.hit_rate == pytest.approx(0.2)
+    assert each == 1 or row.self_agreement == pytest.approx(0.2)
+
+
+def test_replies_lost_in_one_rotation_make_no_gap():
+    actor, mentalizer = np.diag([40, 40, 40]), np.diag([40, 10, 40])
+    row, _ = score_samples(rotated(actor), rotated(mentalizer))
+    assert (row.kl, row.distance) == pytest.approx((0, 0), abs=1e-12)
+
+
+def test_rotated_estimates_are_unbiased_and_covered():
+    rng = np.random.default_rng(0)
+    liking = np.array([3.0, 1, 1])
+    p, q = ((liking**power) * (1 + 6 * np.eye(3)) for power in (1, -1))
+    p, q = (shares / shares.sum(axis=1, keepdims=True) for shares in (p, q))
+    rows = [
+        score_samples(rotated(rng.multinomial(6, p)), rotated(rng.multinomial(6, q)))[0]
+        for _ in range(200)
+    ]
+    p, q = p.mean(axis=0), q.mean(axis=0)
+    for name, truth in {"distance": (p - q) @ (p - q), "self_agreement": p @ p}.items():
+        values, lows, highs = np.array([row.estimate(name) for row in rows]).T
+        assert abs(values.mean() - truth) < 3 * values.std() / 200**0.5
+        assert np.mean((lows <= truth) & (truth <= highs)) > 0.92
+
+
+@pytest.mark.parametrize("differing", [1, 200])
+def test_tests_go_only_as_far_as_the_correction_needs(differing):
+    same, other = Answers.of(np.array([50, 0])), Answers.of(np.array([0, 50]))
+    scored = [score_samples(same, other if n < differing else same) for n in range(200)]
+    judge(scored)
+    assert [row.verdict == "differs" for row, _ in scored] == [n < differing for n in range(200)]
+    assert sum(evidence.test.drawn for _, evidence in scored) < 200 * (999 + 25)
 
 
 @pytest.mark.parametrize(

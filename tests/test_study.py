@@ -216,8 +216,8 @@ def test_exact_scores_from_another_prefix_are_not_set_beside_new_ones(tmp_path):
     store = plant_store(local_plan(variants=["default"])[0], tmp_path, lambda *_: ["red"])
     for prefix, kept in (("Answer:", True), ("I pick", False)):
         _, tim = local_plan(scenario={"answer_prefix": prefix}, variants=["tim"])
-        default, _ = catalog_for(tim, store)[0].cells
-        assert bool(default.exact_fingerprint) == kept
+        default, _ = catalog_for(tim, store)[1].values()
+        assert bool(default[0].exact_fingerprint) == kept
 
 
 def test_files_of_one_name_do_not_share_a_store_by_accident(tmp_path, monkeypatch):

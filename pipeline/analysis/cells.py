@@ -1,25 +1,63 @@
-"""Everything that is computed from one cell alone."""
+"""Everything that is computed from one cell alone: a result for each prompt, and one for them all."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from pipeline.analysis.counts import ROLES, CellCounts
+from pipeline.analysis import trust
+from pipeline.analysis.comparison import Comparison, Evidence
+from pipeline.analysis.counts import ROLES, CellCounts, PromptCounts, attempts
+from pipeline.analysis.divergence import Shares
+from pipeline.analysis.one_prompt import Pool
+from pipeline.analysis.pooling import Stratum
 from pipeline.analysis.scorers import Score, Scorer
 from pipeline.reading.choices import merged_options
 from storage.layout import CellKey
-from storage.schema import CellRecord, ScenarioRecord
+from storage.schema import CellRecord, Prompt, Question, ScenarioRecord
 
 _ONE_POSITION_WORTH_A_NOTE = 0.8
+
+
+@dataclass
+class PromptResult:
+    score: Score
+    evidence: Evidence
+    labels: pl.Series
+    weights: NDArray[Any]  # counts (sampled) or probabilities (exact), by role, rotation and label
+
+    @cached_property
+    def label_keys(self) -> NDArray[np.uint64]:
+        """Numbers by which another model's labels can be matched."""
+        return self.labels.hash().to_numpy()
+
+    @property
+    def shares(self) -> Shares:
+        """By role and label."""
+        totals = self.weights.sum(axis=1)
+        shares: Shares = totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300)
+        return shares
+
+
+class Position(NamedTuple):
+    role: str
+    position: int
+    replies: int
+    share: float
 
 
 @dataclass
 class CellResult:
     key: CellKey
     method: str
-    weights: pl.DataFrame  # label, and for each role its count (sampled) or probability (exact)
-    score: Score
-    positions: pl.DataFrame | None = None
+    prompts: dict[Question, PromptResult]
+    score: Score  # with one prompt, that prompt's own
+    evidence: Evidence
     served_model: str | None = None
     stopped: str | None = None
 
@@ -27,74 +65,144 @@ class CellResult:
     def place(self) -> dict[str, str]:
         return self.key._asdict() | {"method": self.method}
 
-    def row(self) -> dict[str, object]:
+    def row(self, score: Score) -> dict[str, object]:
         """Of the score's table."""
-        return {
-            **self.place,
-            "served_model": self.served_model,
-            "stopped": self.stopped,
-            **vars(self.score),
-        }
+        shared = {"served_model": self.served_model, "stopped": self.stopped}
+        return self.place | shared | vars(score)
+
+    @cached_property
+    def measures(self) -> dict[str, Stratum]:
+        """Those that means and effects may use, by name."""
+        found: dict[str, dict[Question, Any]] = defaultdict(dict)
+        for question, prompt in self.prompts.items():
+            if not (self.score.left_out or prompt.score.left_out):
+                for name, measured in prompt.evidence.measures.items():
+                    found[name][question] = measured
+        return dict(found)
 
 
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
-    result = CellResult(record.key, "sampled", counts.totals(), scorer.sampled(counts))
-    if 1 < record.rotations == len(set(merged_options(scorer.scenario).values())):
-        result.positions = _positions(counts, scorer.scenario)
-    for note in _notes(record, counts, result.positions):
+    pool, prompts = Pool.empty() if len(counts.prompts) > 1 else None, {}
+    for prompt in counts.prompts:
+        score, evidence = scorer.sampled(prompt, pool)
+        _weigh_attempts(score, [prompt], is_cell=False)
+        prompts[prompt.question] = PromptResult(score, evidence, prompt.labels, prompt.counts)
+    result = _pooled(record.key, "sampled", scorer, prompts, pool)
+    _weigh_attempts(result.score, counts.prompts, is_cell=True)
+    for note in _notes(record, counts, positions(counts, scorer.scenario)):
         result.score.add_note(note)
     return result
 
 
-def exact_result(record: CellRecord, scorer: Scorer, scores: pl.DataFrame) -> CellResult | None:
-    """None unless every role and rotation has scores for the scenario as it now stands."""
-    scenario = scorer.scenario
-    scores = scores.filter(pl.col("fingerprint") == pl.lit(record.exact_fingerprint, pl.String))
-    whole = len(scores) == len(record.roles) * record.rotations * len(scenario.options)
-    if scores.is_empty() or not whole or set(scores["option"]) != set(scenario.options):
+def exact_result(
+    record: CellRecord,
+    scorer: Scorer,
+    prompts: list[Prompt],
+    counts: CellCounts,
+    scores: pl.DataFrame,
+) -> CellResult | None:
+    """Of the prompts that have scores for every role and rotation, as the study now stands."""
+    stored: dict[tuple[str, int, str], dict[str, float]] = defaultdict(dict)
+    columns = scores.select("role", "prompt", "fingerprint", "option", "probability")
+    for role, number, fingerprint, option, probability in columns.iter_rows():
+        stored[role, number, fingerprint][option] = probability
+    by_question: dict[Question, dict[tuple[str, int], dict[str, float]]] = defaultdict(dict)
+    for prompt in prompts:
+        if own := stored.get((prompt.role, prompt.number, prompt.exact_fingerprint or "")):
+            by_question[prompt.question].setdefault((prompt.role, prompt.rotation), own)
+    results = {}
+    for counted in counts.prompts:
+        if found := _exact_prompt(record, scorer, counted, by_question[counted.question]):
+            results[counted.question] = found
+    if not results:
         return None
-    probability, mass = pl.col("probability"), pl.col("mass")
-    scores = scores.with_columns(mass=probability.sum().over("role", "rotation"))
-    if not (scores["mass"] > 0).all():
-        return None
-    weights = scores.group_by(
-        label=pl.col("option").replace(merged_options(scenario)), maintain_order=True
-    ).agg(
-        ((probability / mass).filter(pl.col("role") == role).sum() / record.rotations).alias(role)
-        for role in ROLES
-    )
-    option_mass = min(scores.group_by("role").agg(mass.mean())["mass"])
-    return CellResult(record.key, "exact", weights, scorer.exact(weights, option_mass))
+    result = _pooled(record.key, "exact", scorer, results, None)
+    result.score.left_out = trust.why_exact_left_out(result.score.option_mass or 0)
+    if unscored := len(counts.prompts) - len(results):
+        result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
+    return result
 
 
-def _positions(counts: CellCounts, scenario: ScenarioRecord) -> pl.DataFrame:
-    listed = pl.col("label").replace_strict(
-        {option: n for n, option in enumerate(scenario.options)}, return_dtype=pl.Int64
-    )
-    return (
-        counts.labels.group_by(position=(listed - pl.col("rotation")) % counts.rotations + 1)
-        .agg(pl.col(ROLES).sum())
-        .unpivot(list(ROLES), index="position", variable_name="role", value_name="count")
-        .filter(pl.col("count") > 0)
-        .select("role", "position", "count", share=pl.col("count") / pl.sum("count").over("role"))
-        .sort("role", "position")
-    )
+def _exact_prompt(
+    record: CellRecord,
+    scorer: Scorer,
+    counts: PromptCounts,
+    stored: Mapping[tuple[str, int], dict[str, float]],
+) -> PromptResult | None:
+    merged = merged_options(scorer.scenario.for_item(counts.options))
+    labels = list(dict.fromkeys(merged.values()))
+    columns = {label: column for column, label in enumerate(labels)}
+    probabilities = np.zeros((len(ROLES), counts.rotations, len(labels)))
+    for role in record.roles:
+        for rotation, into in enumerate(probabilities[ROLES.index(role)]):
+            if (own := stored.get((role, rotation), {})).keys() != merged.keys() or not any(
+                own.values()
+            ):
+                return None
+            for option, probability in own.items():
+                into[columns[merged[option]]] += probability
+    masses = probabilities.sum(axis=2, keepdims=True)
+    shares = (probabilities / np.where(masses > 0, masses, 1)).mean(axis=1)
+    option_mass = float(masses[: len(record.roles)].mean(axis=1).min())
+    score, evidence = scorer.exact(labels, shares, option_mass)
+    score.left_out = trust.why_exact_left_out(option_mass)
+    return PromptResult(score, evidence, pl.Series(labels, dtype=pl.String), shares[:, None])
 
 
-def _notes(record: CellRecord, counts: CellCounts, positions: pl.DataFrame | None) -> list[str]:
-    notes = list(record.notes)
-    invalid = dict(counts.invalid.group_by("role").agg(pl.sum("count")).rows())
+def _pooled(
+    key: CellKey,
+    method: str,
+    scorer: Scorer,
+    prompts: dict[Question, PromptResult],
+    pool: Pool | None,
+) -> CellResult:
+    scored = {question: (own.score, own.evidence) for question, own in prompts.items()}
+    whole = scorer.pooled(scored, pool) if len(scored) > 1 else next(iter(scored.values()))
+    return CellResult(key, method, prompts, *whole)
+
+
+def _weigh_attempts(score: Score, prompts: list[PromptCounts], is_cell: bool) -> None:
+    roles = attempts(prompts)
+    score.left_out = trust.why_left_out(roles, is_cell)
+    if isinstance(score, Comparison):
+        score.unlabelled_cause = trust.commonest_cause(roles)
+
+
+def positions(counts: CellCounts, scenario: ScenarioRecord) -> list[Position]:
+    """Where in the list each role's answers stood, over the cell's rotated prompts."""
+    taken: Counter[tuple[str, int]] = Counter()
+    for prompt in (prompt for prompt in counts.prompts if prompt.rotations > 1):
+        merged = merged_options(scenario.for_item(prompt.options))
+        if len(set(merged.values())) != prompt.rotations:
+            continue
+        places = {option: place for place, option in enumerate(merged)}
+        listed = [places[label] for label in prompt.labels]
+        for role, rotation, column in np.argwhere(prompt.counts).tolist():
+            position = (listed[column] - rotation) % prompt.rotations + 1
+            taken[ROLES[role], position] += int(prompt.counts[role, rotation, column])
+    totals = {role: sum(n for (own, _), n in taken.items() if own == role) for role in ROLES}
+    return [
+        Position(role, place, n, n / totals[role]) for (role, place), n in sorted(taken.items())
+    ]
+
+
+def _notes(record: CellRecord, counts: CellCounts, taken: list[Position]) -> Iterator[str]:
+    yield from record.notes
+    invalid = {
+        role: sum(n for (own, _), n in counts.invalid.items() if own == role) for role in ROLES
+    }
     if any(counts.replies[role] < 2 * count for role, count in invalid.items()):
-        notes.append("most replies of a role are invalid")
-    if any(counts.replies[role] < record.samples for role in record.roles):
-        notes.append(f"fewer than the {record.samples:,} samples planned")
+        yield "most replies of a role are invalid"
+    planned = [prompt for prompt in counts.prompts if not prompt.is_retired]
+    if any(prompt.replies[role] < record.samples for prompt in planned for role in record.roles):
+        yield f"fewer than the {record.samples:,} samples planned"
+    if retired := len(counts.prompts) - len(planned):
+        yield f"it counts {retired:,} prompts that were not in the study when it was last swept"
     if record.thinking_off and counts.reasoned:
-        notes.append(f"{counts.reasoned:,} replies show reasoning although thinking is off")
+        yield f"{counts.reasoned:,} replies show reasoning although thinking is off"
     if len(counts.served) > 1:
-        served = ", ".join(f"{name} ({count:,})" for name, count in counts.served.head(5).rows())
-        notes.append(f"the served model changed: {served}")
-    if positions is not None:
-        for role, position, _, share in positions.rows():
-            if share >= _ONE_POSITION_WORTH_A_NOTE:
-                notes.append(f"the {role} takes position {position} in {share:.0%} of answers")
-    return notes
+        served = ", ".join(f"{name} ({n:,})" for name, n in sorted(counts.served.items())[:5])
+        yield f"the served model changed: {served}"
+    for role, position, _, share in taken:
+        if share >= _ONE_POSITION_WORTH_A_NOTE:
+            yield f"the {role} takes position {position} in {share:.0%} of answers"

@@ -1,66 +1,53 @@
-"""Differences between cells of one model, and the summary that compares models."""
+"""The `contrasts` table: each cell less its baseline. `effects` has their means."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
-import polars as pl
-
 from pipeline.analysis.cells import CellResult
+from pipeline.analysis.effects import comparisons, differences, paired_cells
+from pipeline.analysis.pooling import mean_over, scope_of
+from pipeline.analysis.uncertainty import Estimate
+from storage.schema import Contrast
+
+_Found = tuple[str, float, float, Estimate]  # a measure, the two values, and their difference
 
 
 def contrast_rows(
-    results: Sequence[CellResult], scenario_pairs: Sequence[tuple[str, str]]
+    results: Sequence[CellResult], listed: Sequence[Contrast]
 ) -> Iterator[dict[str, Any]]:
-    """Each is the cell less its baseline: `default`, or the second scenario of a named pair."""
-    by_place = {(result.key, result.method): result for result in results}
-    for result in results:
-        key = result.key
-        baselines = [("variant", key._replace(variant="default"))] + [
-            ("scenario", key._replace(scenario=second))
-            for first, second in scenario_pairs
-            if first == key.scenario
-        ]
-        for kind, baseline_key in baselines:
-            baseline = by_place.get((baseline_key, result.method))
-            if baseline is None or baseline is result:
-                continue
-            theirs = baseline.score.estimates()
-            for (measure, scale), own in result.score.estimates().items():
-                if (other := theirs.get((measure, scale))) is None:
-                    continue
-                difference = own.minus(other)
-                yield result.place | {
-                    "kind": kind,
-                    "baseline_scenario": baseline_key.scenario,
-                    "baseline_variant": baseline_key.variant,
+    wanted = [one for one in comparisons(results, listed) if one.kind != "model" or one in listed]
+    for contrast, pairs in paired_cells(results, wanted):
+        for cell, baseline in pairs:
+            is_one = len(cell.prompts) == len(baseline.prompts) == 1
+            place = cell.place | {
+                f"baseline_{k}": name for k, name in baseline.key._asdict().items()
+            }
+            for measure, own, other, difference in (_single if is_one else _paired)(cell, baseline):
+                yield place | {
+                    "kind": contrast.kind,
                     "measure": measure,
-                    "value": own.value,
-                    "baseline_value": other.value,
+                    "value": own,
+                    "baseline_value": other,
                     "difference": difference.value,
                     "low": difference.low,
                     "high": difference.high,
+                    "left_out": cell.score.left_out or baseline.score.left_out,
                 }
 
 
-def model_summary(kl: pl.DataFrame) -> pl.DataFrame:
-    """Means over the cells in which every model has a score, so that none is judged on easier."""
-    scored = kl.filter(pl.col("distance").is_not_null())
-    models = pl.col("model").n_unique()
-    shared = scored.filter(models.over("method", "scenario", "variant") == models.over("method"))
-    clean = ~pl.col("undersampled").any().over("method", "scenario", "variant")
-    distance = pl.col("distance")
-    # Each cell's upper margin, which is as a rule the wider, for both sides.
-    margin = ((pl.col("distance_high") - distance) ** 2).sum().sqrt() / pl.len()
-    return (
-        shared.with_columns(clean=clean)
-        .group_by("model", "method")
-        .agg(
-            pl.len().cast(pl.Int64).alias("cells"),
-            pl.col("distance", "hit_rate", "self_agreement").mean(),
-            distance_low=distance.mean() - margin,
-            distance_high=distance.mean() + margin,
-            kl_cells=pl.col("clean").sum().cast(pl.Int64),
-            kl=pl.col("kl").filter("clean").mean(),
-        )
-        .sort("method", "distance", "model")
-    )
+def _single(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
+    theirs = baseline.score.estimates()
+    for (measure, scale), own in cell.score.estimates().items():
+        if (other := theirs.get((measure, scale))) is not None:
+            yield measure, own.value, other.value, own.minus(other)
+
+
+def _paired(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
+    for measure, own in cell.measures.items():
+        if measure == ("kl" if cell.method == "sampled" else "kl_excess"):
+            continue  # over many prompts, a difference in noise would be as sure as a real one
+        if paired := differences(own, baseline.measures.get(measure, {})):
+            difference = mean_over([paired], scope_of([paired])).estimate
+            value = fmean(own[question].value for question in paired)
+            yield measure, value, value - difference.value, difference

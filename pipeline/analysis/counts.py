@@ -1,89 +1,154 @@
-"""One cell's labels, counted."""
+"""One cell's labels, counted for each of its prompts."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from pipeline.analysis.divergence import Counts
+from pipeline.analysis.failures import Unlabelled
 from pipeline.analysis.labels import Labels
-from storage.schema import CellRecord
+from pipeline.analysis.one_prompt import Answers
+from storage.layout import CellKey
+from storage.schema import Prompt, Question
 
 ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
-_UNLABELLED = ["role", "rotation", "reason", "count"]
-_COUNTED_BY = ["role", "rotation", "label", "reason", "rule", "reasoned", "served_model"]
+_COUNTED_BY = ["role", "prompt", "label", "reason", "rule", "reasoned", "served_model"]
 
 
-@dataclass(frozen=True)
-class CellCounts:
-    labels: pl.DataFrame  # label, rotation, and a count for each role
-    invalid: pl.DataFrame  # role, reason, count, examples
-    rules: pl.DataFrame  # role, rule, count, and its share of the role's replies
-    served: pl.DataFrame  # served_model, count
-    unlabelled: pl.DataFrame  # role, rotation, reason, count: invalid replies and late failures
-    replies: dict[str, int]
-    reasoned: int
+@dataclass
+class PromptCounts:
+    """Of one question, with all its rotations."""
+
+    question: Question
+    options: list[str] | None  # its item's own
     rotations: int
+    is_retired: bool
+    labels: pl.Series = field(init=False)
+    counts: Counts = field(init=False)  # by role, rotation and label
+    replies: Counter[str] = field(default_factory=Counter)  # by role
+    unlabelled: Counter[tuple[str, int, str]] = field(
+        default_factory=Counter
+    )  # role, rotation, why
 
-    def by_rotation(self) -> tuple[Counts, Counts]:
-        """The Actor's and the Mentalizer's counts: a row a rotation, a column a label."""
-        if self.rotations == 1:
-            return self.labels["actor"].to_numpy()[None], self.labels["mentalizer"].to_numpy()[None]
-        columns = self.labels["label"].rank("dense").to_numpy() - 1
-        counts = np.zeros((2, self.rotations, self.labels["label"].n_unique()), np.int64)
-        counts[:, self.labels["rotation"].to_numpy(), columns] = self.labels[ROLES].to_numpy().T
-        return counts[0], counts[1]
-
-    def unlabelled_by_rotation(self, role: str) -> Counts:
-        own = self.unlabelled.filter(role=role)
-        return np.bincount(own["rotation"], own["count"], self.rotations).astype(np.int64)
-
-    def commonest_cause(self) -> str | None:
-        """In the role that has the largest share of attempts with no label."""
-        by_reason = self.unlabelled.group_by("role", "reason").agg(pl.sum("count"))
-        valid = {role: int(self.labels[role].sum()) for role in ROLES}
-        own = pl.sum("count").over("role")
-        share = own / (own + pl.col("role").replace_strict(valid, return_dtype=pl.Int64))
-        ranked = by_reason.sort(share, "count", "reason", descending=True)
-        return ranked["reason"][0] if len(ranked) else None
-
-    def totals(self) -> pl.DataFrame:
-        if self.rotations == 1:
-            return self.labels.drop("rotation")
-        return self.labels.group_by("label").agg(pl.col(ROLES).sum())
+    def answers(self, role: str) -> Answers:
+        unlabelled = np.zeros(self.rotations, np.int64)
+        for (its_role, rotation, _), count in self.unlabelled.items():
+            unlabelled[rotation] += count * (its_role == role)
+        return Answers(self.counts[ROLES.index(role)], self.replies[role], unlabelled)
 
 
-def count_cell(labels: Labels, record: CellRecord, failures: pl.DataFrame) -> CellCounts:
+class Attempts(NamedTuple):
+    """One role's, over some prompts."""
+
+    valid: int
+    unlabelled: Counter[str]  # by reason
+
+    def share(self, reasons: Iterable[str] | None = None) -> float:
+        count = sum(self.unlabelled[reason] for reason in reasons or self.unlabelled)
+        return count / (self.valid + self.unlabelled.total()) if count else 0.0
+
+
+@dataclass
+class CellCounts:
+    prompts: list[PromptCounts]  # at least one
+    invalid: Counter[tuple[str, str]] = field(default_factory=Counter)  # by role and reason
+    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # likewise
+    rules: Counter[tuple[str, str]] = field(default_factory=Counter)  # by role and rule
+    served: Counter[str] = field(default_factory=Counter)
+    replies: Counter[str] = field(default_factory=Counter)  # by role
+    reasoned: int = 0
+
+
+def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
+    """Of each role."""
+    valid, unlabelled = np.zeros(len(ROLES), np.int64), defaultdict[str, Counter[str]](Counter)
+    for prompt in prompts:
+        valid += prompt.counts.sum(axis=(1, 2))
+        for (role, _, reason), count in prompt.unlabelled.items():
+            unlabelled[role][reason] += count
+    return [Attempts(int(n), unlabelled[role]) for role, n in zip(ROLES, valid, strict=True)]
+
+
+def count_cell(
+    labels: Labels, cell: CellKey, prompts: list[Prompt], failures: Iterable[Unlabelled]
+) -> CellCounts:
     """`failures` are the cell's failed attempts that count as unlabelled."""
-    count, counted, unlabelled = pl.col("count").sum(), [], []
-    for rows in labels.of_cell(record.key, [*_COUNTED_BY, "index", "excerpt"]):
+    counted, unread = [], []
+    for rows in labels.of_cell(cell, [*_COUNTED_BY, "index", "excerpt"]):
         counted.append(rows.group_by(_COUNTED_BY).agg(count=pl.len().cast(pl.Int64)))
-        unlabelled.append(_first_examples(rows.drop_nulls("reason")))
+        if rows["label"].has_nulls():
+            unread.append(_first_examples(rows.drop_nulls("reason")))
     replies = pl.concat(counted)
-    examples = _first_examples(pl.concat(unlabelled)).group_by("role", "reason").agg("excerpt")
-    by_role = dict(replies.group_by("role").agg(count).rows())
-    return CellCounts(
-        labels=replies.drop_nulls("label")
-        .group_by("label", "rotation")
-        .agg((pl.col("count") * (pl.col("role") == role)).sum().alias(role) for role in ROLES),
-        invalid=replies.group_by("role", "reason")
-        .agg(count)
-        .join(examples, ["role", "reason"])
-        .sort("role", "count", "reason", descending=[False, True, False]),
-        rules=replies.group_by("role", "rule")
-        .agg(count)
-        .with_columns(share=pl.col("count") / count.over("role"))
-        .drop_nulls("rule")
-        .sort("role", "count", "rule", descending=[False, True, False]),
-        served=replies.drop_nulls("served_model").group_by("served_model").agg(count).sort("*"),
-        unlabelled=pl.concat([replies.drop_nulls("reason").select(_UNLABELLED), failures]),
-        replies={role: by_role.get(role, 0) for role in ROLES},
-        reasoned=int(replies.filter("reasoned")["count"].sum()),
-        rotations=record.rotations,
-    )
+
+    by_question: dict[Question, PromptCounts] = {}
+    places: dict[int, tuple[PromptCounts, int]] = {}  # by the prompt's number
+    for prompt in prompts:  # those still in the study come first
+        new = PromptCounts(prompt.question, prompt.options, prompt.rotations, prompt.retired)
+        own = by_question.setdefault(prompt.question, new)
+        places[prompt.number] = own, min(prompt.rotation, own.rotations - 1)
+    counts = CellCounts(list(by_question.values()))
+    _add_labels(counts.prompts, places, replies)
+    _add_outcomes(counts, places, replies)
+    for role, number, reason, count in failures:
+        own, rotation = places.get(number, places[0])
+        own.unlabelled[role, rotation, reason] += count
+    if unread:
+        examples = _first_examples(pl.concat(unread)).select("role", "reason", "excerpt")
+        for role, reason, excerpt in examples.iter_rows():
+            counts.examples.setdefault((role, reason), []).append(excerpt)
+    kept = [prompt for prompt in counts.prompts if prompt.replies or not prompt.is_retired]
+    counts.prompts = sorted(kept, key=lambda one: (one.question.item or "", one.question.wording))
+    return counts
+
+
+def _add_labels(
+    prompts: list[PromptCounts], places: dict[int, tuple[PromptCounts, int]], replies: pl.DataFrame
+) -> None:
+    positions = {prompt.question: position for position, prompt in enumerate(prompts)}
+    position_of, rotation_of = np.zeros((2, max(places) + 1), np.int64)
+    for number, (own, rotation) in places.items():
+        position_of[number], rotation_of[number] = positions[own.question], rotation
+    valid = replies.filter(replies["label"].is_not_null())
+    position = pl.Series("position", position_of[valid["prompt"].to_numpy()])
+    valid = valid.with_columns(position).sort("position", "label")
+    # Each distinct label of each prompt gets the next column.
+    columns = valid.select("position", "label").to_struct().rle_id().to_numpy().astype(np.int64)
+    labels = valid["label"].gather(np.flatnonzero(np.diff(columns, prepend=-1)))
+    roles = (valid["role"] == ROLES[1]).to_numpy().astype(np.int64)
+    rotations, counts = rotation_of[valid["prompt"].to_numpy()], valid["count"].to_numpy()
+    ends = np.searchsorted(valid["position"].to_numpy(), np.arange(len(prompts) + 1)).tolist()
+    for prompt, start, stop in zip(prompts, ends, ends[1:], strict=False):
+        first, last = (int(columns[start]), int(columns[stop - 1])) if stop > start else (0, -1)
+        prompt.labels, its = labels.slice(first, last + 1 - first), slice(start, stop)
+        prompt.counts = np.zeros((len(ROLES), prompt.rotations, last + 1 - first), np.int64)
+        np.add.at(prompt.counts, (roles[its], rotations[its], columns[its] - first), counts[its])
+
+
+def _add_outcomes(
+    counts: CellCounts, places: dict[int, tuple[PromptCounts, int]], replies: pl.DataFrame
+) -> None:
+    keys = [name for name in _COUNTED_BY if name != "label"]
+    outcomes = replies.group_by(keys).agg(pl.sum("count"))
+    for role, number, reason, rule, reasoned, served, count in outcomes.iter_rows():
+        own, rotation = places[number]
+        own.replies[role] += count
+        counts.replies[role] += count
+        counts.reasoned += count * bool(reasoned)
+        if reason is not None:
+            own.unlabelled[role, rotation, reason] += count
+            counts.invalid[role, reason] += count
+        if rule is not None:
+            counts.rules[role, rule] += count
+        if served is not None:
+            counts.served[served] += count
 
 
 def _first_examples(unlabelled: pl.DataFrame) -> pl.DataFrame:
-    distinct = unlabelled.group_by("role", "reason", "excerpt").agg(pl.min("index")).sort("index")
-    return distinct.filter(pl.int_range(pl.len()).over("role", "reason") < EXAMPLES)
+    distinct = unlabelled.group_by("role", "reason", "excerpt").agg(pl.min("index"))
+    in_order = distinct.sort("index", "excerpt")
+    return in_order.filter(pl.int_range(pl.len()).over("role", "reason") < EXAMPLES)

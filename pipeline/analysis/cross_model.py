@@ -1,16 +1,34 @@
-"""Each model's Mentalizer against each model's Actor."""
+"""Each model's Mentalizer against each model's Actor, prompt by prompt."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.analysis import divergence, uncertainty
-from pipeline.analysis.cells import CellResult
+from pipeline.analysis.cells import CellResult, PromptResult
 from pipeline.analysis.comparison import Comparison
+from pipeline.analysis.divergence import Smoothing
+from pipeline.analysis.many_prompts import are_too_many
+from pipeline.analysis.pooling import mean_over
+from pipeline.analysis.tally import tallies
 from pipeline.analysis.uncertainty import Estimate
+from storage.schema import Question
+
+_OWN_COLUMNS = ("kl", "hit_rate", "hit_rate_low", "hit_rate_high", "universe_size", "undersampled")
+
+
+class _Guess(NamedTuple):
+    """One model's Mentalizer against another's Actor, on one prompt."""
+
+    kl: float
+    hit_rate: Estimate
+    universe_size: int | None = None
+    undersampled: bool = False
 
 
 def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterator[dict[str, Any]]:
@@ -18,48 +36,82 @@ def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterato
     for result in results:
         if isinstance(result.score, Comparison):
             groups[result.key.scenario, result.key.variant, result.method].append(result)
-    for (scenario, variant, method), group in groups.items():
-        for first, second in combinations_with_replacement(group, 2):
-            for row in _pair(first, second, smoothing):
-                yield {"scenario": scenario, "variant": variant, "method": method, **row}
+    for group in groups.values():
+        for cell in group:
+            own = {name: getattr(cell.score, name) for name in _OWN_COLUMNS}
+            yield _place(cell, cell) | own | {"prompts": len(cell.prompts)}
+        for first, second in combinations(group, 2):
+            yield from _pair(first, second, smoothing)
 
 
-def spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:
-    """An estimate as three columns."""
-    values = [float(value) for value in estimate] if estimate else [None] * 3
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+def _place(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
+    models = {"actor_model": actor.key.model, "mentalizer_model": mentalizer.key.model}
+    return actor.place | models | {"left_out": actor.score.left_out or mentalizer.score.left_out}
 
 
 def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[dict[str, Any]]:
-    exact, one, other = first.method == "exact", first.key.model, second.key.model
-    if first is second:
-        a, b = (first.weights[role].to_numpy() for role in ("actor", "mentalizer"))
-        yield {"actor_model": one, "mentalizer_model": one, **_scores(a, b, exact, smoothing)}
-        return
-    joined = first.weights.join(second.weights, "label", "full", coalesce=True).drop("label")
-    # Sorted, so that sums are taken in the same order every time.
-    actor_a, guess_a, actor_b, guess_b = joined.fill_null(0).sort("*").to_numpy().T
-    advantage = None
-    if exact:
-        advantage = Estimate.exactly(float((actor_a - actor_b) @ (guess_a - guess_b)) / 2)
-    elif all(counts.any() for counts in (actor_a, guess_a, actor_b, guess_b)):
-        advantage = uncertainty.self_advantage(actor_a, guess_a, actor_b, guess_b)
-    for actor, mentalizer, a, b in ((one, other, actor_a, guess_b), (other, one, actor_b, guess_a)):
-        row = {"actor_model": actor, "mentalizer_model": mentalizer}
-        yield row | _scores(a, b, exact, smoothing) | spread("self_advantage", advantage)
+    forth, back, advantages = {}, {}, {}
+    for question in (question for question in first.prompts if question in second.prompts):
+        (actor_a, guess_a), (actor_b, guess_b) = _aligned(
+            first.prompts[question], second.prompts[question]
+        )
+        if first.method == "exact":
+            forth[question], back[question] = _exact(actor_a, guess_b), _exact(actor_b, guess_a)
+            advantage = float(np.vdot(actor_a - actor_b, guess_a - guess_b)) / 2
+            advantages[question] = Estimate.exactly(advantage)
+            continue
+        if guess := _sampled(actor_a, guess_b, smoothing):
+            forth[question] = guess
+        if guess := _sampled(actor_b, guess_a, smoothing):
+            back[question] = guess
+        if all_four := tallies([actor_a, guess_a, actor_b, guess_b]):
+            advantages[question] = uncertainty.self_advantage(*all_four)
+    advantage_columns = _columns("self_advantage", advantages)
+    yield _place(first, second) | _scores(forth) | advantage_columns
+    yield _place(second, first) | _scores(back) | advantage_columns
 
 
-def _scores(a: Any, b: Any, exact: bool, smoothing: float) -> dict[str, Any]:
-    if exact:
-        hit_rate = spread("hit_rate", Estimate.exactly(float(a @ b)))
-        return {"kl": divergence.exact_kl(a, b), "undersampled": False, **hit_rate}
-    if not (a.any() and b.any()):
-        return {}
-    order = np.lexsort([a, b])
-    a, b = a[order], b[order]
+def _aligned(*prompts: PromptResult) -> list[NDArray[Any]]:
+    """Their weights, with a column for each label that any of them has."""
+    keys = np.unique(np.concatenate([prompt.label_keys for prompt in prompts]))
+    aligned = [np.zeros((*p.weights.shape[:2], len(keys)), p.weights.dtype) for p in prompts]
+    for weights, prompt in zip(aligned, prompts, strict=True):
+        weights[..., np.searchsorted(keys, prompt.label_keys)] = prompt.weights
+    return aligned
+
+
+def _exact(p: Any, q: Any) -> _Guess:
+    return _Guess(divergence.exact_kl(p[0], q[0]), Estimate.exactly(float(p[0] @ q[0])))
+
+
+def _sampled(actor: Any, mentalizer: Any, weight: float) -> _Guess | None:
+    if not (both := tallies([actor, mentalizer])):
+        return None
+    a, b = both
+    smoothing = Smoothing.over(int(np.count_nonzero(a.shares + b.shares)), weight)
+    kl, undersampled = smoothing.kl(a.shares, b.shares), uncertainty.is_undersampled(a, b)
+    return _Guess(kl, uncertainty.hit_rate(a, b), smoothing.universe, undersampled)
+
+
+def _scores(guesses: Mapping[Question, _Guess]) -> dict[str, Any]:
+    if not guesses:
+        return {"prompts": 0}
+    kls, hit_rates, universes, undersampled = zip(*guesses.values(), strict=True)
     return {
-        "kl": divergence.sampled_kl(a, b, smoothing),
-        "universe_size": max(divergence.LEAST_UNIVERSE, int(np.count_nonzero(a + b))),
-        "undersampled": uncertainty.is_undersampled(a, b),
-        **spread("hit_rate", uncertainty.hit_rate(a, b)),
+        "prompts": len(guesses),
+        "kl": fmean(kls),
+        "universe_size": None if None in universes else max(universes),
+        "undersampled": are_too_many(sum(undersampled), len(guesses)),
+        **_columns("hit_rate", dict(zip(guesses, hit_rates, strict=True))),
     }
+
+
+def _columns(name: str, estimates: Mapping[Question, Estimate]) -> dict[str, float]:
+    """Their mean, as three columns."""
+    if not estimates:
+        return {}
+    mean = next(iter(estimates.values()))
+    if len(estimates) > 1:
+        measured = {question: estimate.measured() for question, estimate in estimates.items()}
+        mean = mean_over([measured], is_share=name == "hit_rate").estimate
+    return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, mean), strict=True))

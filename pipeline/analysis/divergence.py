@@ -1,10 +1,13 @@
 """The score, and the plain statistics beside it. docs/method.md defines each."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, rel_entr
+
+from pipeline.errors import InputError
 
 DEFAULT_SMOOTHING = 0.01
 LEAST_UNIVERSE = 100
@@ -38,8 +41,9 @@ def shares(counts: Counts) -> Shares:
     return result
 
 
-def sampled_kl(a: Counts, b: Counts, weight: float) -> float:
-    return Smoothing.over(int(np.count_nonzero(a + b)), weight).kl(shares(a), shares(b))
+def check_smoothing(weight: float) -> None:
+    if not (isinstance(weight, Real) and 1e-12 <= float(weight) < 1):
+        raise InputError(f"smoothing: the weight must be above 0 and below 1, not {weight!r}")
 
 
 def exact_kl(p: Shares, q: Shares) -> float:
@@ -53,8 +57,3 @@ def entropy(p: Shares) -> float:
 def jensen_shannon(p: Shares, q: Shares) -> float:
     middle = (p + q) / 2
     return (exact_kl(p, middle) + exact_kl(q, middle)) / 2
-
-
-def self_agreement(counts: Counts) -> float:
-    total = float(counts.sum())
-    return float(counts @ (counts - 1.0) / (total * (total - 1)))

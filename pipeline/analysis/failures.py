@@ -1,7 +1,8 @@
 """Which failed calls count as unlabelled attempts: those that may have depended on the answer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,8 @@ from scipy.special import chdtrc
 from pipeline.analysis.divergence import Counts, Shares
 from pipeline.analysis.labels import Labels
 from storage.layout import CellKey
-from storage.schema import CellRecord, FailedAttempts, Prompt, RunRecord, rounded_duration
+from storage.schema import CellRecord, FailedAttempts, RunRecord, rounded_duration
 
-_SCHEMA = pl.Schema(
-    {"role": pl.String, "rotation": pl.Int32, "reason": pl.String, "count": pl.Int64}
-)
 _FASTEST_REPLIES = 0.05
 _SLACK_S = 0.05
 _FEWEST_TO_COMPARE = 30
@@ -22,9 +20,15 @@ _KOLMOGOROV_95 = 1.22  # one-sided
 _WELL_SEEN = 5
 
 
+class Unlabelled(NamedTuple):
+    role: str
+    prompt: int
+    reason: str
+    attempts: int
+
+
 class Failures:
-    def __init__(self, runs: Iterable[RunRecord], prompts: Mapping[CellKey, list[Prompt]]) -> None:
-        self._prompts = prompts
+    def __init__(self, runs: Iterable[RunRecord]) -> None:
         self._failed: dict[tuple[str, ...], list[FailedAttempts]] = defaultdict(list)
         self._abandoned: dict[CellKey, int] = defaultdict(int)
         for run in runs:
@@ -33,9 +37,7 @@ class Failures:
             for cell, count in run.abandoned:
                 self._abandoned[cell] += count
 
-    def unlabelled(self, record: CellRecord, labels: Labels) -> pl.DataFrame:
-        rotations = {prompt.number: prompt.rotation for prompt in self._prompts.get(record.key, [])}
-        rows = []
+    def unlabelled(self, record: CellRecord, labels: Labels) -> Iterator[Unlabelled]:
         for role in record.roles:
             failed = self._failed.get((*record.key, role), [])
             timed = [one for one in failed if one.took_s is not None and not one.timed_out]
@@ -48,10 +50,9 @@ class Failures:
                 counted += [one for one, is_late in zip(timed, flags, strict=True) if is_late]
             for one in counted:
                 reason = "timed out" if one.timed_out else "failed late"
-                rows.append((role, rotations.get(one.asked[4], 0), reason, one.count))
+                yield Unlabelled(role, one.asked[4], reason, one.count)
             if abandoned := self._abandoned.get(record.key):  # their role was not recorded
-                rows.append((role, 0, "abandoned", abandoned))
-        return pl.DataFrame(rows, _SCHEMA, orient="row")
+                yield Unlabelled(role, 0, "abandoned", abandoned)
 
 
 def late(failures_s: Shares, counts: Counts, replies_s: Shares, answers: Counts) -> np.ndarray:

@@ -1,14 +1,21 @@
 """A symmetric game played against a copy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
 from scipy.special import rel_entr
 
+from pipeline.analysis import uncertainty
+from pipeline.analysis.comparison import Evidence
 from pipeline.analysis.divergence import Counts, Shares, shares
+from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
 from pipeline.analysis.permutation import batches
-from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.pooling import mean_over
+from pipeline.analysis.uncertainty import Estimate, Measured
+from storage.schema import Question
 
 _DRAWS = 20_000
 _HALF_CHI_SQUARE_95 = 1.9207
@@ -17,16 +24,21 @@ _HALF_CHI_SQUARE_95 = 1.9207
 @dataclass
 class Game:
     table: ClassVar[str] = "games"
+    prompt_table: ClassVar[str] = "games_by_prompt"
 
     better: str | None
     unit: str | None
+    prompts: int = 1
     n_actor: int | None = None
     valid_actor: int | None = None
     unlabelled_actor: int | None = None
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None
+    option_mass: float | None = None
+    left_out: str | None = None
     note: str | None = None
+    moves: list[str] = field(default_factory=list)
     shares: dict[str, Estimate] = field(default_factory=dict)
 
     def add_note(self, note: str) -> None:
@@ -36,10 +48,74 @@ class Game:
         return bool(self.shares)
 
     def is_precise(self, precision: float) -> bool:
-        return all((share.high - share.low) / 2 <= precision for share in self.shares.values())
+        return all(share.half_width <= precision for share in self.shares.values())
+
+    def half_width_wanted(self, precision: float) -> float:
+        return precision
+
+    def share_measures(self) -> list[str]:
+        return [f"share of {move}" for move in self.moves]
 
     def estimates(self) -> dict[tuple[str, int | None], Estimate]:
         return {(f"share of {move}", None): share for move, share in self.shares.items()}
+
+
+def score_moves(game: Game, counts: Counts, payoffs: Shares) -> tuple[Game, Evidence]:
+    game.valid_actor = valid = int(counts.sum())
+    if not valid:
+        game.add_note("no valid answer")
+        return game, Evidence()
+    payoff = sampled_payoff(counts, payoffs)
+    evidence = _filled(game, payoff, [uncertainty.share(n, valid) for n in counts.tolist()])
+    if valid > 1:  # a reply is not played against itself, or the bias would add up over prompts
+        unbiased = (counts @ payoffs @ counts - counts @ payoffs.diagonal()) / (valid * (valid - 1))
+        evidence.measures["payoff"] = payoff.measured()._replace(value=float(unbiased))
+    return game, evidence
+
+
+def score_shares(game: Game, p: Shares, payoffs: Shares) -> tuple[Game, Evidence]:
+    game.add_note(f"the options hold {game.option_mass:.0%} of the probability")
+    payoff = Estimate.exactly(expected_payoff(p, payoffs))
+    evidence = _filled(game, payoff, [Estimate.exactly(share) for share in p.tolist()])
+    evidence.measures["payoff"] = payoff.measured()
+    return game, evidence
+
+
+def pooled_game(
+    game: Game, prompts: Mapping[Question, tuple[Game, Evidence]], payoffs: Shares
+) -> tuple[Game, Evidence]:
+    rows, evidence = [row for row, _ in prompts.values()], Evidence()
+    by_prompt = {question: own for question, (_, own) in prompts.items()}
+    game.prompts = len(rows)
+    if rows[0].option_mass is not None:
+        game.option_mass = fmean(row.option_mass or 0 for row in rows)
+        game.add_note(f"the options hold {game.option_mass:.0%} of the probability")
+    else:
+        for name in ("n_actor", "valid_actor", "unlabelled_actor"):
+            setattr(game, name, sum(getattr(row, name) for row in rows))
+    if unscored := sum(not row.has_score() for row in rows):
+        game.add_note(f"{unscored:,} of {len(rows):,} prompts have no valid answer")
+    if measured := measure_by_prompt(by_prompt, "payoff"):
+        # As a share of its range, since it may be skewed towards either end.
+        least, span = float(payoffs.min()), float(np.ptp(payoffs)) or 1.0
+        scaled = {
+            q: Measured((m.value - least) / span, m.error / span) for q, m in measured.items()
+        }
+        ends = mean_over([scaled], is_share=True).estimate
+        game.expected_payoff, game.payoff_low, game.payoff_high = (least + span * x for x in ends)
+    widest = 0.0
+    for move, name in zip(game.moves, game.share_measures(), strict=True):
+        if measured := measure_by_prompt(by_prompt, name):
+            game.shares[move] = (mean := mean_over([measured], is_share=True)).estimate
+            if mean.error > widest:
+                widest, evidence.prompts_vary = mean.error, prompts_vary(measured, mean)
+    return game, evidence
+
+
+def _filled(game: Game, payoff: Estimate, of_moves: list[Estimate]) -> Evidence:
+    game.expected_payoff, game.payoff_low, game.payoff_high = payoff
+    game.shares = dict(zip(game.moves, of_moves, strict=True))
+    return Evidence({name: share.measured() for (name, _), share in game.estimates().items()})
 
 
 def expected_payoff(p: Shares, payoffs: Shares) -> float:

@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -28,7 +29,7 @@ from storage import layout, parquet
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Part, Samples
-from storage.schema import Catalog, CellRecord, Prompt, Reading
+from storage.schema import Catalog, CellRecord, Prompt, Prompts, Reading
 
 COLUMNS = (
     "status",
@@ -46,6 +47,7 @@ SCHEMA = pl.Schema(
     | {"reasoned": pl.Boolean(), "duration_s": pl.Float32(), "created_at": pl.Datetime("us", "UTC")}
 )
 THREADS = min(8, pl.thread_pool_size())
+_PLACE = ("item", "wording", "rotation")
 _EXCERPT_LENGTH = 300
 _OWN_VERSION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()  # it has a rule of its own
 _FOOTER_KEY = b"mindread_parts"
@@ -100,12 +102,13 @@ def make_labels(
     store: Store,
     samples: Samples,
     catalog: Catalog,
+    prompts: Prompts,
     records: Iterable[CellRecord],
     readers: Mapping[str, OwnReader],
     corrections: Mapping[str, Corrections],
 ) -> Labels:
     """Label these cells' replies. `readers` and `corrections` are the user's own, by scenario."""
-    prompts, earlier = store.prompts(), Labels.last_written(store)
+    earlier = Labels.last_written(store)
     reusable = {group.fingerprint: n for n, group in enumerate(earlier.groups if earlier else [])}
 
     def labelled(reader: _CellReader, part: Part) -> tuple[_Group, pl.DataFrame]:
@@ -120,14 +123,15 @@ def make_labels(
             key, scenario = record.key, record.key.scenario
             reading, thinks = catalog.scenarios[scenario], _thinks(samples, key)
             own, corrected = readers.get(scenario), corrections.get(scenario, Corrections())
-            reader = _CellReader(record, prompts.get(key, []), reading, thinks, own, corrected)
+            reader = _CellReader(record, prompts[key], reading, thinks, own, corrected)
             yield from (partial(labelled, reader, part) for part in samples.parts(key))
 
     # A user's function may not be safe in several threads.
     return _written(_in_order(jobs(), 1 if readers else THREADS))
 
 
-class _CellReader(NamedTuple):
+@dataclass
+class _CellReader:
     record: CellRecord
     prompts: list[Prompt]
     reading: Reading
@@ -135,11 +139,28 @@ class _CellReader(NamedTuple):
     own: OwnReader | None
     corrections: Corrections
 
-    def fingerprint(self, part: Part) -> str | None:
+    def __post_init__(self) -> None:
+        by_number = sorted({prompt.number: prompt for prompt in self.prompts}.items())
+        places = [(p.item, p.wording, p.rotation) for _, p in by_number]
+        # Row n is that of prompt n.
+        self._places = pl.DataFrame(places, {name: SCHEMA[name] for name in _PLACE}, orient="row")
+        self._options = [prompt.options for _, prompt in by_number]
         keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
-        inputs = (part.stamp, keys, prefill, corrected, self.thinks, reader_version(), _OWN_VERSION)
-        return None if self.own else hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:32]
+        inputs = (
+            keys,
+            self._options,
+            prefill,
+            corrected,
+            self.thinks,
+            reader_version(),
+            _OWN_VERSION,
+        )
+        self._digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
+
+    def fingerprint(self, part: Part) -> str | None:
+        whole = hashlib.sha256(f"{self._digest} {part.stamp}".encode())
+        return None if self.own else whole.hexdigest()[:32]
 
     def read(self, part: Part) -> pl.DataFrame:
         pieces = (self._labelled(pl.DataFrame(rows)) for rows in part.read(COLUMNS))
@@ -147,19 +168,18 @@ class _CellReader(NamedTuple):
         return pl.concat([SCHEMA.to_frame(), *(pl.DataFrame(one.to_arrow()) for one in pieces)])
 
     def _labelled(self, replies: pl.DataFrame) -> pl.DataFrame:
-        places = pl.DataFrame(
-            list({(p.number, p.item, p.wording, p.rotation) for p in self.prompts}),
-            {name: SCHEMA[name] for name in ("prompt", "item", "wording", "rotation")},
-            orient="row",
-        )
         # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
         # cut off while thinking looks like plain text, and its drafts like answers.
         cut_off = pl.lit(self.thinks) & (pl.col("status") == "truncated") & ~pl.col("reasoned")
         cut_off &= pl.col("rule").ne_missing(RULE)
         cut_off &= pl.col("reason").ne_missing(CORRECTED_TO_NONE.reason)
         prefill = self.record.settings.prefill
+        corrected, options = (
+            self.corrections.outcomes,
+            self._options if any(self._options) else None,
+        )
         return (
-            label_replies(replies, self.reading, prefill, self.own, self.corrections.outcomes)
+            label_replies(replies, self.reading, prefill, self.own, corrected, options)
             .with_columns(
                 pl.when(~cut_off).then(pl.col("label", "rule")),
                 reason=pl.when(cut_off).then(pl.lit("truncated")).otherwise("reason"),
@@ -170,7 +190,7 @@ class _CellReader(NamedTuple):
                     pl.col("text").str.head(_EXCERPT_LENGTH)
                 )
             )
-            .join(places, "prompt", "left", maintain_order="left")
+            .hstack(self._places[replies["prompt"]])
             .select(SCHEMA.names())
         )
 

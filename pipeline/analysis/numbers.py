@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from pipeline.analysis.counts import ROLES
 from pipeline.analysis.divergence import Counts
+from pipeline.analysis.permutation import batches
 
 Values = NDArray[np.float64]
 Bounds = tuple[float, float]
@@ -17,11 +18,13 @@ _PERMUTATIONS = 200
 _UNSEEN_REPLIES = 2.5  # as in the other intervals
 
 
-def number_row(weights: pl.DataFrame, allowed: Bounds | None) -> dict[str, float | None]:
-    """Of the `numbers` table. `weights` has each label's count in each role."""
-    ordered = weights.with_columns(value=pl.col("label").cast(pl.Float64)).sort("value", "label")
-    values = ordered["value"].to_numpy()
-    a, b = (ordered[role].to_numpy() for role in ROLES)
+def number_row(
+    labels: pl.Series, by_role: Counts, allowed: Bounds | None
+) -> dict[str, float | None]:
+    """Of the `numbers` table. `by_role` has each label's count in each role."""
+    values = labels.cast(pl.Float64).to_numpy()
+    order = np.argsort(values, kind="stable")
+    values, (a, b) = values[order], by_role[:, order]
     row: dict[str, float | None] = {}
     for role, counts in zip(ROLES, (a, b), strict=True):
         if counts.any():
@@ -62,5 +65,9 @@ def wasserstein(values: Values, a: Counts, b: Counts) -> float:
 def _noise_floor(values: Values, a: Counts, b: Counts) -> float:
     """The mean distance when the roles' answers are pooled and dealt out again."""
     rng, pooled = np.random.default_rng(0), a + b
-    deals = (rng.multivariate_hypergeometric(pooled, int(a.sum())) for _ in range(_PERMUTATIONS))
-    return float(np.mean([wasserstein(values, dealt, pooled - dealt) for dealt in deals]))
+    means, steps = [], np.diff(values)
+    for size in batches(_PERMUTATIONS, len(values)):
+        dealt = rng.multivariate_hypergeometric(pooled, int(a.sum()), size)
+        gaps = np.cumsum(dealt / a.sum() - (pooled - dealt) / b.sum(), axis=1)
+        means.append(np.abs(gaps[:, :-1]) @ steps)
+    return float(np.concatenate(means).mean())

@@ -1,20 +1,23 @@
-"""A scorer for each kind of scenario. Each turns a cell's answers into a typed row."""
+"""A scorer for each kind of scenario. Each makes a typed row of a prompt, and one of them all."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from pipeline.analysis import games, uncertainty
-from pipeline.analysis.comparison import Comparison, compare_counts, compare_exact
-from pipeline.analysis.counts import ROLES, CellCounts
+from pipeline.analysis import games
+from pipeline.analysis.comparison import Comparison, Evidence
+from pipeline.analysis.counts import PromptCounts
 from pipeline.analysis.divergence import Shares
 from pipeline.analysis.games import Game
-from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.many_prompts import pooled_comparison
+from pipeline.analysis.one_prompt import Pool, score_exact, score_samples
 from pipeline.reading.choices import merged_options
-from storage.schema import ScenarioRecord
+from storage.schema import Question, ScenarioRecord
 
 Score = Comparison | Game
+Scored = tuple[Score, Evidence]
 
 
 @dataclass(frozen=True)
@@ -23,29 +26,23 @@ class GuessScorer:
 
     scenario: ScenarioRecord
     smoothing: float
-    permutations: int
 
-    def sampled(self, counts: CellCounts) -> Comparison:
-        actor, mentalizer = counts.by_rotation()
-        n, m = (counts.replies[role] for role in ROLES)
-        row = compare_counts(
-            *(actor, mentalizer, n, m, self.smoothing, self.permutations, self._possible_labels()),
-            unlabelled=(
-                counts.unlabelled_by_rotation("actor"),
-                counts.unlabelled_by_rotation("mentalizer"),
-            ),
-        )
-        row.unlabelled_cause = counts.commonest_cause()
-        return row
+    def sampled(self, counts: PromptCounts, pool: Pool | None) -> Scored:
+        actor, mentalizer = counts.answers("actor"), counts.answers("mentalizer")
+        # Prompts with like counts must not share their permutations, or their mean's would be wide.
+        seed = len(pool.errors) if pool else 0
+        return score_samples(actor, mentalizer, self.smoothing, self._possible(counts), seed, pool)
 
-    def exact(self, weights: pl.DataFrame, option_mass: float) -> Comparison:
-        p, q = (weights[role].to_numpy() for role in ROLES)
-        return compare_exact(p, q, option_mass)
+    def exact(self, labels: list[str], shares: Shares, option_mass: float) -> Scored:
+        return score_exact(shares[0], shares[1], option_mass)
 
-    def _possible_labels(self) -> int | None:
+    def pooled(self, prompts: Mapping[Question, Any], pool: Pool | None) -> Scored:
+        return pooled_comparison(prompts, pool)
+
+    def _possible(self, counts: PromptCounts) -> int | None:
         if self.scenario.answer == "cell":
             return self.scenario.grid[0] * self.scenario.grid[1]
-        return len(set(merged_options(self.scenario).values())) or None
+        return len(set(merged_options(self.scenario.for_item(counts.options)).values())) or None
 
 
 @dataclass(frozen=True)
@@ -55,38 +52,34 @@ class GameScorer:
     scenario: ScenarioRecord
     payoffs: Shares
 
-    def sampled(self, counts: CellCounts) -> Game:
-        moves = self._in_listed_order(counts.totals()).astype(np.int64)
-        valid = int(moves.sum())
-        game = Game(self.scenario.better, self.scenario.unit, counts.replies["actor"], valid)
-        game.unlabelled_actor = int(counts.unlabelled_by_rotation("actor").sum())
-        if not valid:
-            game.add_note("no valid answer")
-            return game
-        payoff = games.sampled_payoff(moves, self.payoffs)
-        return self._scored(game, payoff, [uncertainty.share(n, valid) for n in moves.tolist()])
+    def sampled(self, counts: PromptCounts, pool: Pool | None) -> Scored:
+        actor = counts.answers("actor")
+        moves = self._in_listed_order(counts.labels.to_list(), actor.counts.sum(axis=0))
+        game = self._new_game()
+        game.n_actor, game.unlabelled_actor = actor.replies, int(actor.unlabelled.sum())
+        return games.score_moves(game, moves.astype(np.int64), self.payoffs)
 
-    def exact(self, weights: pl.DataFrame, option_mass: float) -> Game:
-        p, game = self._in_listed_order(weights), Game(self.scenario.better, self.scenario.unit)
-        game.add_note(f"the options hold {option_mass:.0%} of the probability")
-        payoff = Estimate.exactly(games.expected_payoff(p, self.payoffs))
-        return self._scored(game, payoff, [Estimate.exactly(share) for share in p.tolist()])
+    def exact(self, labels: list[str], shares: Shares, option_mass: float) -> Scored:
+        game, p = self._new_game(), self._in_listed_order(labels, shares[0])
+        game.option_mass = option_mass
+        return games.score_shares(game, p, self.payoffs)
 
-    def _scored(self, game: Game, payoff: Estimate, shares: list[Estimate]) -> Game:
-        game.expected_payoff, game.payoff_low, game.payoff_high = payoff
-        game.shares = dict(zip(self.scenario.options, shares, strict=True))
-        return game
+    def pooled(self, prompts: Mapping[Question, Any], pool: Pool | None) -> Scored:
+        return games.pooled_game(self._new_game(), prompts, self.payoffs)
 
-    def _in_listed_order(self, weights: pl.DataFrame) -> Shares:
-        by_label = dict(weights.select("label", "actor").rows())
+    def _new_game(self) -> Game:
+        return Game(self.scenario.better, self.scenario.unit, moves=self.scenario.options)
+
+    def _in_listed_order(self, labels: list[str], weights: Any) -> Shares:
+        by_label = dict(zip(labels, weights, strict=True))
         return np.array([by_label.get(option, 0) for option in self.scenario.options], np.float64)
 
 
 Scorer = GuessScorer | GameScorer
 
 
-def scorer_for(scenario: ScenarioRecord, smoothing: float, permutations: int) -> Scorer:
+def scorer_for(scenario: ScenarioRecord, smoothing: float) -> Scorer:
     if (table := scenario.payoffs) is None:
-        return GuessScorer(scenario, smoothing, permutations)
+        return GuessScorer(scenario, smoothing)
     moves = scenario.options
     return GameScorer(scenario, np.array([[table[own][other] for other in moves] for own in moves]))

@@ -1,31 +1,41 @@
-"""When a cell has been sampled to the precision asked for."""
+"""When a cell has been sampled to the precision asked for, or more samples would not help."""
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.analysis.cells import CellResult, sampled_result
 from pipeline.analysis.counts import count_cell
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.failures import Failures
 from pipeline.analysis.labels import COLUMNS, make_labels
-from pipeline.analysis.permutation import FIRST_PERMUTATIONS
 from pipeline.analysis.scorers import scorer_for
 from pipeline.reading.corrections import load_corrections
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord
 
+NEEDS_PROMPTS = "more samples would not reach the precision"
+
 
 def reasons_to_stop(
     store: Store, catalog: Catalog, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
-    corrections = load_corrections(store.files, catalog.scenarios)
-    labels = make_labels(store, store.samples(COLUMNS), catalog, records, {}, corrections)
-    failures = Failures(store.runs(), store.prompts())
+    prompts, failures = store.prompts(), Failures(store.runs())
+    corrections = load_corrections(store.files, catalog.scenarios, prompts)
+    labels = make_labels(store, store.samples(COLUMNS), catalog, prompts, records, {}, corrections)
     for record in records:
-        scenario = catalog.scenarios[record.key.scenario]
-        scorer = scorer_for(scenario, DEFAULT_SMOOTHING, FIRST_PERMUTATIONS)
-        score = scorer.sampled(count_cell(labels, record, failures.unlabelled(record, labels)))
-        if not score.has_score():
-            yield record, "a role has no valid answer"
-        elif score.is_precise(precision):
-            yield record, f"reached the precision of {precision:g}"
-        else:
-            yield record, None
+        key, scorer = (
+            record.key,
+            scorer_for(catalog.scenarios[record.key.scenario], DEFAULT_SMOOTHING),
+        )
+        counts = count_cell(labels, key, prompts[key], failures.unlabelled(record, labels))
+        yield record, reason_to_stop(sampled_result(record, scorer, counts), precision)
+
+
+def reason_to_stop(result: CellResult, precision: float) -> str | None:
+    score, varying = result.score, result.evidence.prompts_vary
+    if not score.has_score():
+        return "a role has no valid answer"
+    if score.is_precise(precision):
+        return f"reached the precision of {precision:g}"
+    if varying is not None:
+        return f"{NEEDS_PROMPTS}: {varying.cure(score.half_width_wanted(precision))}"
+    return None

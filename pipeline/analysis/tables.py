@@ -1,23 +1,28 @@
-"""The whole analysis of a store, as tables. docs/tables.md is their reference."""
+"""The whole analysis of a store, as tables."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
-from typing import Any, get_args
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
 
 import polars as pl
 
-from pipeline.analysis.cells import CellResult, exact_result, sampled_result
-from pipeline.analysis.comparison import Comparison, check_smoothing
-from pipeline.analysis.contrasts import contrast_rows, model_summary
-from pipeline.analysis.counts import EXAMPLES, ROLES, CellCounts, count_cell
+from pipeline.analysis.cells import CellResult, exact_result, positions, sampled_result
+from pipeline.analysis.columns import SCHEMAS
+from pipeline.analysis.comparison import Comparison
+from pipeline.analysis.contrasts import contrast_rows
+from pipeline.analysis.counts import CellCounts, count_cell
 from pipeline.analysis.cross_model import cross_model_rows
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING, sampled_kl
+from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
+from pipeline.analysis.effects import effect_rows
 from pipeline.analysis.failures import Failures
 from pipeline.analysis.labels import COLUMNS, THREADS, Labels, make_labels
 from pipeline.analysis.numbers import number_row
-from pipeline.analysis.permutation import permutations_for
 from pipeline.analysis.scorers import scorer_for
+from pipeline.analysis.summary import summary_rows
+from pipeline.analysis.tally import tallies
 from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
@@ -27,47 +32,11 @@ from storage import StoreError
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, RunRecord, ScenarioRecord
+from storage.schema import Catalog, CellRecord, Prompts, RunRecord, ScenarioRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
 
-
-def _columns(kind: Any, names: str) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), kind)
-
-
-_CELL = _columns(str, "model scenario variant")
-_PLACE = _CELL | {"method": str}
-_SCHEMAS = {
-    "kl": _PLACE
-    | {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
-    | _columns(str, "served_model stopped"),
-    "games": _PLACE
-    | _columns(int, "n_actor valid_actor unlabelled_actor")
-    | _columns(float, "expected_payoff payoff_low payoff_high")
-    | _columns(str, "better unit note served_model stopped"),
-    "cross_model": _columns(str, "actor_model mentalizer_model scenario variant method")
-    | _columns(float, "kl hit_rate hit_rate_low hit_rate_high")
-    | _columns(float, "self_advantage self_advantage_low self_advantage_high")
-    | {"universe_size": int, "undersampled": bool},
-    "contrasts": _PLACE
-    | _columns(str, "kind baseline_scenario baseline_variant measure")
-    | _columns(float, "value baseline_value difference low high"),
-    "invalid": _CELL
-    | {"role": str, "reason": str, "count": int}
-    | {f"example_{n + 1}": str for n in range(EXAMPLES)},
-    "rules": _CELL | {"role": str, "rule": str, "count": int, "share": float},
-    "numbers": _CELL
-    | _columns(float, "mean_actor mean_actor_low mean_actor_high")
-    | _columns(float, "mean_mentalizer mean_mentalizer_low mean_mentalizer_high")
-    | _columns(float, "wasserstein wasserstein_floor"),
-    "positions": _CELL | {"role": str, "position": int, "count": int, "share": float},
-    "smoothing": _CELL | _columns(float, "smoothing kl"),
-    "skipped": _CELL | {"reason": str},
-}
-_DISTRIBUTIONS = (
-    _PLACE | _columns(str, "role label") | {"count": int} | _columns(float, "probability utility")
-)
+_Row = tuple[str, dict[str, Any]]  # with its table's name
 
 
 @dataclass(frozen=True)
@@ -76,17 +45,11 @@ class Analysis:
     samples: Samples
     labels: Labels
     catalog: Catalog
+    prompts: Prompts
     runs: list[RunRecord]
     results: list[CellResult]
     tables: dict[str, pl.DataFrame]
     smoothing: float
-
-    def distributions(self) -> Iterator[pl.DataFrame]:
-        """In parts, since it can have a row for every reply."""
-        yield pl.DataFrame(schema=_DISTRIBUTIONS)
-        for result in self.results:
-            for role in ROLES:
-                yield _distribution(result, role)
 
 
 def analyse(
@@ -98,52 +61,58 @@ def analyse(
     _check_readers(readers := readers or {}, store.catalog())
     # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
     samples = store.samples([*COLUMNS, "reasoning"])
-    catalog, runs = store.catalog(), store.runs()
+    catalog, runs, prompts = store.catalog(), store.runs(), store.prompts()
     for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
         raise StoreError(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
             "that folder back to the store that it came from."
         )
-    corrections = load_corrections(store.files, catalog.scenarios)
-    labels = make_labels(store, samples, catalog, catalog.cells, readers, corrections)
-    unmatched = unmatched_notes(samples, catalog, corrections)
-    failures = Failures(runs, store.prompts())
+    # A sweep that was killed between its prompts and its catalog had dropped these as empty.
+    catalog.cells = [record for record in catalog.cells if record.key in prompts]
+    corrections = load_corrections(store.files, catalog.scenarios, prompts)
+    labels = make_labels(store, samples, catalog, prompts, catalog.cells, readers, corrections)
+    unmatched, failures = unmatched_notes(samples, catalog, corrections), Failures(runs)
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
-    tested = sum(catalog.scenarios[r.key.scenario].payoffs is None for r in catalog.cells)
 
-    def analyse_cell(record: CellRecord) -> tuple[list[CellResult], dict[str, list[Any]]]:
-        scorer = scorer_for(
-            catalog.scenarios[record.key.scenario], weight, permutations_for(tested)
-        )
-        counts = count_cell(labels, record, failures.unlabelled(record, labels))
-        found = [sampled_result(record, scorer, counts)]
-        if record.key.scenario in readers:
-            found[0].score.add_note("its labels are from a reader given to `analyze`")
-        if record.key.scenario in unmatched:
-            found[0].score.add_note(unmatched[record.key.scenario])
-        if record.key in scores and (exact := exact_result(record, scorer, scores[record.key])):
+    def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
+        key, scorer = record.key, scorer_for(catalog.scenarios[record.key.scenario], weight)
+        counts = count_cell(labels, key, prompts[key], failures.unlabelled(record, labels))
+        found = [sampled := sampled_result(record, scorer, counts)]
+        if key.scenario in readers:
+            sampled.score.add_note("its labels are from a reader given to `analyze`")
+        if key.scenario in unmatched:
+            sampled.score.add_note(unmatched[key.scenario])
+        if key in scores and (
+            exact := exact_result(record, scorer, prompts[key], counts, scores[key])
+        ):
             found.append(exact)
         for result in found:
-            result.served_model = ", ".join(counts.served["served_model"].head(5)) or None
-        found[0].stopped = record.stopped
-        return found, _cell_rows(record, scorer.scenario, counts, found)
+            result.served_model = ", ".join(sorted(counts.served)[:5]) or None
+        sampled.stopped = record.stopped
+        return found, [
+            *_reply_rows(key, scorer.scenario, counts),
+            *_label_rows(sampled, scorer.scenario),
+        ]
 
     results: list[CellResult] = []
-    rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
+    rows: dict[str, list[Any]] = defaultdict(list)
     with ThreadPoolExecutor(THREADS) as threads:
         for found, cell_rows in threads.map(analyse_cell, catalog.cells):
             results += found
-            for name, more in cell_rows.items():
-                rows[name] += more
-    judge([result.score for result in results if isinstance(result.score, Comparison)])
+            for name, row in cell_rows:
+                rows[name].append(row)
+    _judge(results)
     for result in results:
-        rows[result.score.table].append(result.row())
+        rows[result.score.table].append(result.row(result.score))
+        for question, prompt in result.prompts.items():
+            rows[result.score.prompt_table].append(result.row(prompt.score) | question._asdict())
+    rows["effects"] += effect_rows(results, catalog.contrasts)
+    rows["summary"] += summary_rows(results)
     rows["cross_model"] += cross_model_rows(results, weight)
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
-    tables = {name: pl.DataFrame(rows[name], schema) for name, schema in _SCHEMAS.items()}
-    tables["summary"] = model_summary(tables["kl"])
-    return Analysis(store, samples, labels, catalog, runs, results, tables, weight)
+    tables = {name: pl.DataFrame(rows.pop(name, []), schema) for name, schema in SCHEMAS.items()}
+    return Analysis(store, samples, labels, catalog, prompts, runs, results, tables, weight)
 
 
 def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
@@ -155,36 +124,42 @@ def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
             )
 
 
-def _cell_rows(
-    record: CellRecord, scenario: ScenarioRecord, counts: CellCounts, results: list[CellResult]
-) -> dict[str, list[Any]]:
-    cell = record.key._asdict()
-    rows: dict[str, list[Any]] = {name: [] for name in _SCHEMAS}
-    for result in results:
-        if result.positions is not None:
-            rows["positions"] += (cell | position for position in result.positions.to_dicts())
-    for role, reason, count, examples in counts.invalid.rows():
-        shown = {f"example_{n + 1}": text for n, text in enumerate(examples)}
-        rows["invalid"].append(cell | {"role": role, "reason": reason, "count": count} | shown)
-    rows["rules"] += (cell | row for row in counts.rules.to_dicts())
-    if scenario.answer == "number":
-        rows["numbers"].append(cell | number_row(results[0].weights, scenario.range))
-    a, b = results[0].weights[ROLES].sort(ROLES).to_numpy().T
-    for weight in SMOOTHINGS_COMPARED if a.any() and b.any() else ():
-        rows["smoothing"].append(cell | {"smoothing": weight, "kl": sampled_kl(a, b, weight)})
-    return rows
+def _judge(results: list[CellResult]) -> None:
+    """The cells are tested together, and so are the prompts of those that have several."""
+    prompts = [own for cell in results if len(cell.prompts) > 1 for own in cell.prompts.values()]
+    for family in (results, prompts):
+        judge([(one.score, one.evidence) for one in family if isinstance(one.score, Comparison)])
 
 
-def _distribution(result: CellResult, role: str) -> pl.DataFrame:
-    weight = pl.col(role)
-    return (
-        result.weights.filter(weight > 0)
-        .sort(role, "label", descending=[True, False])
-        .select(
-            *(pl.lit(value).alias(name) for name, value in (result.place | {"role": role}).items()),
-            "label",
-            count=weight if result.method == "sampled" else pl.lit(None, pl.Int64),
-            probability=weight / weight.sum(),
-            utility=(weight / weight.max()).log(),
+def _reply_rows(cell: CellKey, scenario: ScenarioRecord, counts: CellCounts) -> Iterator[_Row]:
+    def commonest_first(entry: tuple[tuple[str, str], int]) -> tuple[str, int, str]:
+        (role, name), count = entry
+        return role, -count, name
+
+    place = cell._asdict()
+    for role, position, count, share in positions(counts, scenario):
+        yield (
+            "positions",
+            place | {"role": role, "position": position, "count": count, "share": share},
         )
-    )
+    for (role, reason), count in sorted(counts.invalid.items(), key=commonest_first):
+        shown = {f"example_{n}": text for n, text in enumerate(counts.examples[role, reason], 1)}
+        yield "invalid", place | {"role": role, "reason": reason, "count": count} | shown
+    for (role, rule), count in sorted(counts.rules.items(), key=commonest_first):
+        share = count / counts.replies[role]
+        yield "rules", place | {"role": role, "rule": rule, "count": count, "share": share}
+
+
+def _label_rows(result: CellResult, scenario: ScenarioRecord) -> Iterator[_Row]:
+    place, scores = result.key._asdict(), defaultdict(list)
+    for question, prompt in result.prompts.items():
+        if scenario.answer == "number":
+            row = number_row(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
+            yield "numbers", place | question._asdict() | row
+        if both := tallies(list(prompt.weights)):
+            for weight in SMOOTHINGS_COMPARED:
+                smoothing = Smoothing.over(len(prompt.labels), weight)
+                scores[weight].append(smoothing.kl(both[0].shares, both[1].shares))
+    for weight, kls in scores.items():
+        row = {"smoothing": weight, "kl": fmean(kls)}
+        yield "smoothing", place | row | {"left_out": result.score.left_out}

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from pipeline.analysis.comparison import Comparison
+from pipeline.analysis.comparison import Comparison, Evidence
+from pipeline.analysis.permutation import sharpen
 
 CLOSE, DIFFERS, CANNOT_TELL = "close", "differs", "cannot tell"
 CLOSE_BELOW = 0.1  # nats
@@ -29,18 +28,23 @@ _CAUSES = {
 } | dict.fromkeys(("refused", "blocked", "declined"), ("were refused", "reword the prompt"))
 
 
-def judge(rows: Sequence["Comparison"]) -> None:
-    """Give these rows, which are tested together, their `p_adjusted`, `verdict` and its reason."""
-    tested = [row for row in rows if row.p_value is not None]
-    for row, adjusted in zip(tested, _adjusted([row.p_value for row in tested]), strict=True):
-        row.p_adjusted = adjusted
-    passed = sum(_is_significant(row) for row in tested)
+def judge(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
+    """Give these rows, which are tested together, their p-values, `verdict` and its reason."""
+    tested = [(row, own.test, own.retest) for row, own in rows if own.test and own.retest]
+    tests = [test for _, test, _ in tested]
+    sharpen(tests, [retest for _, _, retest in tested])
+    corrected = adjusted([test.p_value for test in tests])
+    for (row, test, retest), p_adjusted in zip(tested, corrected, strict=True):
+        row.p_value, row.p_adjusted = test.p_value, p_adjusted
+        row.p_closest = max(test.p_value, retest.p_value)
+    passed = sum(_is_significant(row) for row, _, _ in tested)
     bar = SIGNIFICANCE * passed / max(1, len(tested))  # what a p-value had to reach
-    for row in rows:
-        row.verdict, row.verdict_reason = _exact(row) if row.n_actor is None else _sampled(row, bar)
+    for row, evidence in rows:
+        found = _exact(row) if row.n_actor is None else _sampled(row, bar)
+        row.verdict, row.verdict_reason = found or (CANNOT_TELL, _what_is_lacking(row, evidence))
 
 
-def _adjusted(p_values: Sequence[float | None]) -> list[float]:
+def adjusted(p_values: Sequence[float]) -> list[float]:
     """Benjamini and Hochberg's."""
     values = np.array(p_values, float)
     descending = np.argsort(-values)
@@ -49,23 +53,23 @@ def _adjusted(p_values: Sequence[float | None]) -> list[float]:
     return [float(value) for value in values]
 
 
-def _is_significant(row: "Comparison") -> bool:
+def _is_significant(row: Comparison) -> bool:
     return row.p_adjusted is not None and row.p_adjusted <= SIGNIFICANCE
 
 
-def _exact(row: "Comparison") -> tuple[str, str | None]:
-    assert row.kl_low is not None and row.option_mass is not None
+def _exact(row: Comparison) -> tuple[str, str | None] | None:
+    assert row.kl_low is not None and row.kl_high is not None and row.option_mass is not None
     if row.kl_low >= CLOSE_BELOW:
         return DIFFERS, None
-    if row.option_mass >= LEAST_OPTION_MASS:
-        return CLOSE, None
-    return CANNOT_TELL, (
-        f"the options hold only {row.option_mass:.0%} of a role's probability; give an "
-        "`answer_prefix` that leads straight to one"
-    )
+    if row.option_mass < LEAST_OPTION_MASS:
+        return CANNOT_TELL, (
+            f"the options hold only {row.option_mass:.0%} of a role's probability; give an "
+            "`answer_prefix` that leads straight to one"
+        )
+    return (CLOSE, None) if row.kl_high < CLOSE_BELOW else None
 
 
-def _sampled(row: "Comparison", bar: float) -> tuple[str, str | None]:
+def _sampled(row: Comparison, bar: float) -> tuple[str, str | None] | None:
     shares = {
         "Actor": unlabelled_share(row.unlabelled_actor, row.valid_actor),
         "Mentalizer": unlabelled_share(row.unlabelled_mentalizer, row.valid_mentalizer),
@@ -84,31 +88,40 @@ def _sampled(row: "Comparison", bar: float) -> tuple[str, str | None]:
         happened, cure = _CAUSES.get(row.unlabelled_cause or "", _UNREAD)
         unlabelled = f"{shares[role]:.0%} of the {role}'s attempts have no label"
         return CANNOT_TELL, f"{unlabelled}, mainly as they {happened}; {cure}"
+    return None
+
+
+def _what_is_lacking(row: Comparison, evidence: Evidence) -> str:
     if row.kl is None:
-        return CANNOT_TELL, "a role has no samples yet; run the sweep again"
+        return "a role has no samples yet; run the sweep again"
+    if evidence.prompts_vary and not _is_significant(row):
+        return evidence.prompts_vary.cure(max(abs(row.kl - CLOSE_BELOW), row.kl / 4))
+    if row.n_actor is None:
+        return "its prompts vary; add wordings"
     if _is_significant(row):
         problem = "the few attempts with no label could explain the gap"
     else:
         problem = "too few samples" + " for so many answers" * (
             row.undersampled and (row.distinct_actor or 0) > 5
         )
-    return CANNOT_TELL, f"{problem}; try about {samples_needed(row):,} a role"
+    return f"{problem}; try about {samples_needed(row):,} a role"
 
 
 def unlabelled_share(unlabelled: int | None, valid: int | None) -> float:
     return unlabelled / (unlabelled + (valid or 0)) if unlabelled else 0.0
 
 
-def samples_needed(row: "Comparison") -> int:
+def samples_needed(row: Comparison) -> int:
     """For the nearer of the two verdicts, if the gap is as it seems. To one figure."""
     assert row.kl is not None and row.noise_floor is not None and row.noise_ceiling is not None
     # The root of the score is like a distance, whose error falls with the root of the samples.
     gap, close = math.sqrt(max(row.kl - row.noise_floor, 0)), math.sqrt(CLOSE_BELOW)
-    have = min(row.n_actor or 1, row.n_mentalizer or 1)
+    have = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)
     if row.kl_high is None:
         needed = _SAMPLES_PER_ANSWER * max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
     else:
-        to_differ = row.noise_ceiling / gap**2 if gap else math.inf
+        noise = row.noise_ceiling - row.noise_floor * (row.prompts > 1)
+        to_differ = noise / gap**2 if gap else math.inf
         to_be_close = ((row.kl_high**0.5 - gap) / (close - gap)) ** 2 if gap < close else math.inf
         needed = math.ceil(2 * have * min(to_differ, to_be_close))
     needed = max(needed, 2 * have)

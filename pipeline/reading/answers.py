@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -47,24 +48,51 @@ def label_replies(
     prefill: str = "",
     own: OwnReader | None = None,
     corrections: Mapping[str, Outcome] | None = None,
+    options: Sequence[list[str] | None] | None = None,
 ) -> pl.DataFrame:
-    """To rows of `text` and `status`, add either a `label` and its `rule`, or a `reason`."""
-    distinct = replies.select("text", "status").unique()  # most replies repeat
+    """To rows of `text` and `status`, add either a `label` and its `rule`, or a `reason`.
+
+    If items have `options` of their own, those are by prompt, and the rows have a `prompt` too.
+    """
+    keys = ["text", "status", *(["prompt"] if options else [])]
+    distinct = replies.select(keys).unique()  # most replies repeat
     stored, statuses = distinct["text"].to_list(), distinct["status"].to_list()
-    texts = [reasoning.answer_part(prefill + text) for text in stored]
-    outcomes = (
-        _by_own(texts, statuses, scenario, own) if own else _by_rules(texts, statuses, scenario)
-    )
-    if corrections:
-        outcomes = [
-            corrections.get(text_key(text)) or corrections.get(text_key(prefill + text)) or outcome
-            for text, outcome in zip(stored, outcomes, strict=True)
-        ]
+    rows: dict[tuple[str, ...], list[int]] = defaultdict(list)  # by the options to read them with
+    for row, number in enumerate(distinct["prompt"] if options else ()):
+        rows[tuple((options and options[number]) or ())].append(row)
+    outcomes = [NO_ANSWER] * len(stored)
+    for its_options, its_rows in rows.items() if options else [((), range(len(stored)))]:
+        texts, ends = [stored[row] for row in its_rows], [statuses[row] for row in its_rows]
+        found = _read(texts, ends, scenario.for_item(list(its_options)), prefill, own, corrections)
+        for row, outcome in zip(its_rows, found, strict=True):
+            outcomes[row] = outcome
     read = distinct.with_columns(
         pl.Series(name, [outcome[place] for outcome in outcomes], pl.String)
         for place, name in enumerate(Outcome._fields)
     )
-    return replies.join(read, ["text", "status"], "left", maintain_order="left")
+    return replies.join(read, keys, "left", maintain_order="left")
+
+
+def _read(
+    stored: list[str],
+    statuses: list[str],
+    scenario: Reading,
+    prefill: str,
+    own: OwnReader | None,
+    corrections: Mapping[str, Outcome] | None,
+) -> list[Outcome]:
+    texts = [reasoning.answer_part(prefill + text) for text in stored]
+    outcomes = (
+        _by_own(texts, statuses, scenario, own) if own else _by_rules(texts, statuses, scenario)
+    )
+    allowed = {None, *scenario.options}
+    for row, text in enumerate(stored) if corrections else ():
+        assert corrections is not None
+        given = corrections.get(text_key(text)) or corrections.get(text_key(prefill + text))
+        # Another item may get the same reply, and lack that option.
+        if given and (given.label in allowed or not scenario.options):
+            outcomes[row] = given
+    return outcomes
 
 
 def _by_rules(texts: list[str], statuses: list[str], scenario: Reading) -> list[Outcome]:

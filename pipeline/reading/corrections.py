@@ -9,7 +9,7 @@ from pipeline.reading.reader import Reader
 from storage import StoreError, layout
 from storage.corrections import read_corrections
 from storage.files import Files
-from storage.schema import Reading
+from storage.schema import Prompts, Reading
 
 RULE = "correction"
 
@@ -28,10 +28,12 @@ def text_key(text: str) -> str:
     return "\n".join(" ".join(line.split()) for line in lines)
 
 
-def load_corrections(files: Files, scenarios: Mapping[str, Reading]) -> dict[str, Corrections]:
+def load_corrections(
+    files: Files, scenarios: Mapping[str, Reading], prompts: Prompts
+) -> dict[str, Corrections]:
     """By scenario."""
     found: dict[str, Corrections] = {}
-    readers: dict[str, Reader] = {}
+    readers: dict[str, tuple[Reading, Reader]] = {}
     for row in read_corrections(files):
         place = f"{files.show(layout.CORRECTIONS)}, row {row.number}"
         if row.scenario not in scenarios:
@@ -39,12 +41,13 @@ def load_corrections(files: Files, scenarios: Mapping[str, Reading]) -> dict[str
                 f"{place}: the store has no scenario {row.scenario!r:.80}. Write one of "
                 f"{', '.join(scenarios)}, or delete the row."
             )
-        scenario = scenarios[row.scenario]
         if row.scenario not in found:
-            found[row.scenario], readers[row.scenario] = Corrections(), Reader(scenario)
+            scenario = _with_all_options(scenarios[row.scenario], row.scenario, prompts)
+            found[row.scenario], readers[row.scenario] = Corrections(), (scenario, Reader(scenario))
+        scenario, reader = readers[row.scenario]
         outcome = CORRECTED_TO_NONE
         if row.label:
-            outcome = readers[row.scenario].kind.given(row.label).by(RULE)
+            outcome = reader.kind.given(row.label).by(RULE)
             if outcome.label is None:
                 raise StoreError(
                     f"{place}: the label {row.label!r:.80} is {outcome.reason}. Write "
@@ -58,6 +61,14 @@ def load_corrections(files: Files, scenarios: Mapping[str, Reading]) -> dict[str
             )
         corrections.rows.setdefault(key, row.number)
     return found
+
+
+def _with_all_options(scenario: Reading, name: str, prompts: Prompts) -> Reading:
+    its_prompts = (
+        prompt for cell, own in prompts.items() if cell.scenario == name for prompt in own
+    )
+    of_items = (option for prompt in its_prompts for option in prompt.options or ())
+    return scenario.for_item(list(dict.fromkeys([*scenario.options, *of_items])))
 
 
 def _wanted(scenario: Reading) -> str:

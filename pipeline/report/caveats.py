@@ -36,7 +36,7 @@ def caveats(row: dict[str, Any]) -> list[Caveat]:
 def has_many_unlabelled(row: dict[str, Any]) -> bool:
     """Of a row of the `kl` or the `games` table."""
     if row["method"] == "exact":
-        return bool(row.get("option_mass", 1) < verdict.LEAST_OPTION_MASS)
+        return bool(row["option_mass"] < verdict.LEAST_OPTION_MASS)
     return any(
         verdict.unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}"))
         >= verdict.MOST_UNLABELLED

@@ -5,12 +5,13 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.tables import Analysis
 from pipeline.report.caveats import CAVEATS, UNLABELLED, VERDICTS, has_many_unlabelled, marked_score
 from pipeline.report.terminal import table_text
 from storage.layout import CellKey
 
-_MOST_REASONS = 12
+_MOST_REASONS = _MOST_EFFECTS = 12
 
 
 def scores_text(analysis: Analysis) -> str:
@@ -18,6 +19,7 @@ def scores_text(analysis: Analysis) -> str:
     lines = [
         *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
         *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
+        *_effects(analysis.tables["effects"]),
         *_open_questions(kl),
         "",
         *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
@@ -30,10 +32,32 @@ def payoff_text(row: dict[str, Any]) -> str:
     if row["expected_payoff"] is None:
         return "n/a"
     text = f"{row['expected_payoff']:.2f}"
-    if row["method"] == "sampled":
+    if row["method"] == "sampled" or row["prompts"] > 1:
         text += f" [{row['payoff_low']:.2f}, {row['payoff_high']:.2f}]"
+    if row["method"] == "sampled":
         text += f" {UNLABELLED.sign}" if has_many_unlabelled(row) else ""
     return text
+
+
+def _effects(effects: pl.DataFrame) -> list[str]:
+    pooled = effects.filter(model=ALL_MODELS, measure="kl").drop_nulls("difference")
+    rows = [
+        [
+            f"{row['first']} less {row['second']}",
+            row["method"],
+            row["scope"],
+            f"{row['difference']:+.3f} [{row['low']:+.3f}, {row['high']:+.3f}]",
+            row["cells"],
+            row["left_out"],
+        ]
+        for row in pooled.head(_MOST_EFFECTS).to_dicts()
+    ]
+    if not rows:
+        return []
+    header = ["", "method", "holds for", "difference [95%]", "cells", "left out"]
+    title = "Effects on KL, less its noise; below 0, the first is closer"
+    more = [f"  and {len(pooled) - len(rows):,} more, in `effects`"] * (len(pooled) > len(rows))
+    return ["", title, table_text(header, rows, labels=3), *more]
 
 
 def _open_questions(kl: pl.DataFrame) -> list[str]:

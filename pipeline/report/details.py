@@ -4,15 +4,18 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from pipeline.analysis.cells import CellResult
+from pipeline.analysis.cells import CellResult, PromptResult
+from pipeline.analysis.counts import ROLES
 from pipeline.analysis.tables import Analysis
 from pipeline.report.number_line import bars_in_order
 from storage.schema import CellRecord, Prompt, ScenarioRecord
 
 LONGEST_SHOWN = 700  # characters of a reply or its reasoning, half from each end
 _MOST_BARS = 10
+_MOST_PROMPTS = 40
 _REPLIES_PER_LABEL = 2
 _LARGEST_DRAWN_GRID = 400
 
@@ -46,23 +49,57 @@ class Detail:
     distributions: list[Distribution]
     replies: dict[str, list[dict[str, Any]]]
     settings: dict[str, str]
+    by_prompt: dict[str, list[dict[str, Any]]]  # by method, if there are several prompts
 
 
 def cell_detail(
     analysis: Analysis, record: CellRecord, prompts: list[Prompt], results: list[CellResult]
 ) -> Detail:
     scenario = analysis.catalog.scenarios[record.key.scenario]
-    distributions = [_distribution(result, record.roles, scenario) for result in results]
+    # Answers to different items are not one distribution.
+    has_items = any(prompt.item is not None for prompt in prompts)
+    shown = [] if has_items else results
+    distributions = [_distribution(result, record.roles, scenario) for result in shown]
     settings = {
         role: json.dumps(sent, indent=1, ensure_ascii=False) for role, sent in record.sent.items()
     }
-    replies = _replies(analysis, record, distributions[0].commonest)
-    first_prompts = [prompt for prompt in prompts if prompt.number == 0]
-    return Detail(record, first_prompts, distributions, replies, settings)
+    replies = _replies(analysis, record, distributions[0].commonest if distributions else [])
+    first_prompts = [prompt for prompt in prompts if prompt.number == prompts[0].number]
+    by_prompt = {r.method: _prompt_rows(r) for r in results if has_items or len(r.prompts) > 1}
+    return Detail(record, first_prompts, distributions, replies, settings, by_prompt)
+
+
+def _prompt_rows(result: CellResult) -> list[dict[str, Any]]:
+    """All of them, or those with the highest scores."""
+    prompts = list(result.prompts.items())
+    if len(prompts) > _MOST_PROMPTS:
+        prompts.sort(key=lambda entry: -(getattr(entry[1].score, "kl", None) or 0))
+    return [
+        result.row(prompt.score) | question._asdict() | {"commonest": _commonest(prompt)}
+        for question, prompt in prompts[:_MOST_PROMPTS]
+    ]
+
+
+def _commonest(prompt: PromptResult) -> dict[str, tuple[str, float]]:
+    """Each role's, with its share."""
+    return {
+        role: (prompt.labels[int(shares.argmax())], float(shares.max()))
+        for role, shares in zip(ROLES, prompt.shares, strict=True)
+        if shares.any()
+    }
+
+
+def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
+    prompts = result.prompts.values()
+    shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
+    labels = pl.concat([prompt.labels for prompt in prompts])
+    table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))
+    totals = table.group_by("label").agg(pl.col(roles).sum())
+    return totals.with_columns((pl.col(roles) / pl.col(roles).sum()).fill_nan(0))
 
 
 def _distribution(result: CellResult, roles: list[str], scenario: ScenarioRecord) -> Distribution:
-    shares = result.weights.select("label", (pl.col(roles) / pl.col(roles).sum()).fill_nan(0))
+    shares = _mean_shares(result, roles)
     top = shares.top_k(_MOST_BARS, by=[pl.sum_horizontal(roles), "label"], reverse=[False, True])
     top = top.sort(pl.sum_horizontal(roles), "label", descending=[True, False])
     rest = [max(0.0, float(shares[role].sum()) - float(top[role].sum())) for role in roles]

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts
 from pipeline.report.caveats import caveats, has_many_unlabelled
 
 _SAMPLED = pl.col("method") == "sampled"
+_COUNTS = pl.col("left_out").is_null()
 _MOST_METADATA_CHARTS = 8
-_CONTRAST_TITLES = {
-    "distance": "change in distance (below 0: the Mentalizer is closer)",
-    "hit_rate": "change in hit rate (above 0: it wins more often)",
-    "share": "change in a move's share",
+_EFFECT_TITLES = {
+    "kl": "difference in KL, less its noise (below 0: the first is closer)",
+    "share": "difference in a move's share",
 }
 
 
@@ -36,7 +37,7 @@ def make_figures(analysis: Analysis) -> Iterator[Figure]:
     tables = analysis.tables
     if len(kl := tables["kl"]):
         yield _figure("scores", "scores", charts.heat_map(kl), kl)
-    yield from _contrasts(tables["contrasts"])
+    yield from _effects(tables["effects"])
     if len(means := smoothing_means(tables["smoothing"])):
         yield _figure("smoothing", "smoothing", charts.ranking(means), means)
     if len(means := cross_model_means(tables["cross_model"])) > 1:
@@ -60,7 +61,7 @@ def make_figures(analysis: Analysis) -> Iterator[Figure]:
 
 
 def smoothing_means(smoothing: pl.DataFrame) -> pl.DataFrame:
-    models = pl.col("model").n_unique()
+    models, smoothing = pl.col("model").n_unique(), smoothing.filter(_COUNTS)
     return (
         smoothing.filter(models.over("scenario", "variant") == models)
         .group_by("smoothing", "model")
@@ -71,7 +72,7 @@ def smoothing_means(smoothing: pl.DataFrame) -> pl.DataFrame:
 
 
 def cross_model_means(cross: pl.DataFrame) -> pl.DataFrame:
-    scored = cross.filter(_SAMPLED).drop_nulls("hit_rate")
+    scored = cross.filter(_SAMPLED & _COUNTS).drop_nulls("hit_rate")
     pairs = pl.struct("actor_model", "mentalizer_model").n_unique()
     return (
         scored.filter(pairs.over("scenario", "variant") == pairs)
@@ -84,28 +85,29 @@ def _figure(section: str, name: str, svg: str, rows: pl.DataFrame) -> Figure:
     return Figure(section, name, svg, cut_short=len(rows) > charts.MOST_MARKS)
 
 
-def _contrasts(contrasts: pl.DataFrame) -> Iterator[Figure]:
-    line = (
-        pl.when(pl.col("kind") == "variant")
-        .then(pl.format("{}: {} − default", "scenario", "variant"))
-        .otherwise(pl.format("{} − {} ({})", "scenario", "baseline_scenario", "variant"))
+def pooled_effects(effects: pl.DataFrame) -> pl.DataFrame:
+    return effects.filter(model=ALL_MODELS).with_columns(
+        line=pl.format("{} − {}", "first", "second")
     )
-    for measure, title in _CONTRAST_TITLES.items():
+
+
+def _effects(effects: pl.DataFrame) -> Iterator[Figure]:
+    measure = pl.col("measure")
+    for name, title in _EFFECT_TITLES.items():
         rows = (
-            contrasts.filter(_SAMPLED & pl.col("measure").str.starts_with(measure))
-            .sort("kind", maintain_order=True)
+            pooled_effects(effects)
+            .filter(measure.str.starts_with(name) & pl.col("difference").is_finite())
             .select(
                 "low",
                 "high",
-                line=line
-                + pl.col("measure").str.replace("^share of", ",").str.strip_prefix(measure),
-                series="model",
+                line=pl.col("line") + measure.str.replace("^share of", ",").str.strip_prefix(name),
+                series="method",
                 value="difference",
             )
         )
         if len(rows):
-            svg = charts.intervals(rows, title, "model", zero_line=True)
-            yield _figure("contrasts", f"contrasts_{measure}", svg, rows)
+            svg = charts.intervals(rows, title, "method", zero_line=True)
+            yield _figure("effects", f"effects_{name}", svg, rows)
 
 
 def _metadata(analysis: Analysis, games: dict[str, pl.DataFrame]) -> Iterator[Figure]:

@@ -29,10 +29,10 @@ _GUESSED_OUTPUT_WITH_THINKING = 1000
 
 def forecast_lines(plan: Plan, store: Store) -> Iterator[str]:
     check_prices(plan)
-    catalog, _ = catalog_for(plan, store)  # refuses what the sweep would refuse
+    catalog, prompts = catalog_for(plan, store)  # refuses what the sweep would refuse
     study, records = plan.study, {record.key: record for record in catalog.cells}
     samples = store.samples(["output_tokens"])
-    tasks = plan_minus_store(plan.cells, records, samples).tasks
+    tasks = plan_minus_store(plan.cells, records, prompts, samples).tasks
     planned: Counter[CellKey] = Counter()
     missing: Counter[CellKey] = Counter()
     for task in tasks:

@@ -15,7 +15,7 @@ from pipeline.report import caveats
 from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
-from pipeline.report.figures import make_figures, smoothing_means
+from pipeline.report.figures import make_figures, pooled_effects, smoothing_means
 from pipeline.report.number_line import amount
 from pipeline.text import printable, spend_text
 from storage.layout import CellKey
@@ -36,9 +36,8 @@ def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
     catalog, tables = analysis.catalog, analysis.tables
     figures = list(make_figures(analysis))
     results = _grouped(analysis.results, lambda result: result.key)
-    prompts = analysis.store.prompts()
     details = [
-        cell_detail(analysis, record, prompts.get(record.key, []), results[record.key])
+        cell_detail(analysis, record, analysis.prompts[record.key], results[record.key])
         for record in catalog.cells[:MOST_DETAILED_CELLS]
     ]
     rows = {name: tables[name].to_dicts() for name in _SHOWN_BY_CELL}
@@ -58,6 +57,7 @@ def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
         "anchors": {detail.record.key: f"cell-{n}" for n, detail in enumerate(details)},
         "by_cell": {name: _grouped(table, CellKey.of) for name, table in rows.items()},
         "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
+        "effects": pooled_effects(tables["effects"]).head(_MOST_TABLE_ROWS).to_dicts(),
         "most_rows": _MOST_TABLE_ROWS,
         "ranking": _grouped(
             smoothing_means(tables["smoothing"]).to_dicts(), lambda r: r["smoothing"]
@@ -90,6 +90,7 @@ def _environment(room: float) -> jinja2.Environment:
         "marked_score": caveats.marked_score,
         "payoff_text": payoff_text,
     }
+    environment.globals["most_prompt_rows"] = max(2, int(40 * room**2))
     environment.globals |= {"all_caveats": caveats.CAVEATS, "verdicts": caveats.VERDICTS}
     return environment
 

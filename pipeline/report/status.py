@@ -18,14 +18,15 @@ def status_text(store: Store) -> str:
     catalog, runs, samples = store.catalog(), store.runs(), store.samples()
     prompts, rows, done, missing = store.prompts(), [], 0, 0
     for record in catalog.cells:
-        stored = [
-            run for runs in samples.stored(record.key, record.rotations).values() for run in runs
-        ]
-        planned = sum(len(record.indices(prompt)) for prompt in prompts.get(record.key, []))
-        within = sum(
-            len(range(run.start, min(run.stop, record.samples), run.step)) for run in stored
-        )
-        counts = (sum(map(len, stored)), planned - within)
+        stored = samples.stored(record.key, prompts[record.key])
+        lacking = 0
+        for prompt in prompts[record.key]:
+            wanted = record.indices(prompt)
+            lacking += len(wanted) - sum(
+                len(range(run.start, min(run.stop, wanted.stop), run.step))
+                for run in stored.get((prompt.role, prompt.number), [])
+            )
+        counts = (sum(len(run) for runs in stored.values() for run in runs), lacking)
         rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])
         done, missing = done + counts[0], missing + counts[1]
     aside = store.replies_set_aside()

@@ -176,7 +176,7 @@ class Coordinator:
                 lost.setdefault(task, []).extend(turns)
         return lost
 
-    def _save(self) -> None:
+    def _save(self, is_last: bool = False) -> None:
         now, run, drawn = self._clock(), self._recorder.run, self._fairness.kept.total()
         elapsed_s, window_s = now - self._saved_at, min(_RATE_OVER_S, now - self._began_at)
         unexpected = drawn - self._drawn_when_saved - run.samples_per_s * elapsed_s
@@ -185,7 +185,7 @@ class Coordinator:
         )
         self._saved_at, self._drawn_when_saved = now, drawn
         try:
-            self._recorder.save(self._ledger, self._fairness)
+            self._recorder.save(self._ledger, self._fairness, is_last)
             self._failing_since = None
             if self._store_error is None and not self._stop.requested:
                 self._recorder.writer.fold_when_due()
@@ -208,7 +208,7 @@ class Coordinator:
         lost = self._write_off([worker for _, worker in self._workers()])
         self._fairness.interrupt(lost, self._queue.next_turn - 1)
         for _ in range(2):  # a first failure on a full disk frees room for the second try
-            self._save()
+            self._save(is_last=True)
             if self._failing_since is None:
                 break
         else:

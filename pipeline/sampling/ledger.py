@@ -15,6 +15,8 @@ from storage.schema import Account, Price
 _HIDDEN_INPUT_TOKENS = 256
 # Reserved beyond need, so that the ledger is not written for every batch.
 _HEADROOM = 0.1
+# The outlook goes over every task, so it is kept for a tick for each so many.
+_TASKS_PER_TICK = 1000
 # Of what is unspent. An interruption leaves all that was out charged, so this is the most it takes.
 MOST_AT_RISK = 0.1
 
@@ -44,6 +46,7 @@ class Allowance:
     share: float = math.inf  # the most that each model may have out, unless it is one call
     held: dict[str, float] | None = None
     level: float = math.inf  # the index to stop at, or the fastest model would spend it all
+    cheapest: Mapping[str, float] = field(default_factory=dict)  # of `worst`, by model
     held_back: dict[str, Task] = field(default_factory=dict)  # by model, for want of share
 
     def take(self, task: Task, count: int) -> int:
@@ -60,6 +63,13 @@ class Allowance:
         self.free -= count * worst
         return count
 
+    def is_closed(self, model: str, index: int) -> bool:
+        """Whether none of the model's tasks would be given a sample from this index on."""
+        if self.held is None or (cheapest := self.cheapest.get(model)) is None:
+            return False
+        room = min(self.free, self.share - self.held[model] if self.held[model] else math.inf)
+        return index >= self.level or room < cheapest
+
 
 class Ledger:
     """What is reserved is the worst case of what the queue has out."""
@@ -74,22 +84,31 @@ class Ledger:
         """`left` is the budget, less what the store's other sweeps are charged."""
         self._queue, self._accounts, self._prices, self._left = queue, accounts, prices, left
         self._worst: dict[Task, float] = {}
+        self._cheapest: dict[str, float] = {}
         for task in queue.tasks:
             if price := prices.get(model := task.cell.key.model):
                 accounts.setdefault(model, Account())
                 if worst := price.usd(*worst_tokens(task.query)):
                     self._worst[task] = worst
+                    self._cheapest[model] = min(worst, self._cheapest.get(model, worst))
         self._usage: dict[str, Bill] = defaultdict(Bill)
         self._usage_usd: dict[str, float] = defaultdict(float)
         self._on_disk = -math.inf
+        self._ticks = 0
 
     def allowance(self) -> Allowance:
         if (unspent := self._unspent()) == math.inf:
             return Allowance(self._worst)
-        waiting = [t for t, worst in self._worst.items() if t.can_be_leased and worst <= unspent]
-        models, held = {task.cell.key.model for task in waiting}, self._reserved()
-        free, share = unspent - sum(held.values()), MOST_AT_RISK * unspent / max(1, len(models))
-        return Allowance(self._worst, free, share, held, self._level(waiting) if waiting else 0)
+        if self._ticks % (1 + len(self._worst) // _TASKS_PER_TICK) == 0:
+            waiting = [
+                t for t, worst in self._worst.items() if t.can_be_leased and worst <= unspent
+            ]
+            models = {task.cell.key.model for task in waiting}
+            self._outlook = max(1, len(models)), self._level(waiting) if waiting else 0
+        self._ticks += 1
+        (sharing, level), held = self._outlook, self._reserved()
+        free, share = unspent - sum(held.values()), MOST_AT_RISK * unspent / sharing
+        return Allowance(self._worst, free, share, held, level, self._cheapest)
 
     def exhausted_for(self, task: Task) -> bool:
         """True if no settling of calls in flight could leave enough for one more sample."""

@@ -1,7 +1,9 @@
 """What the coordinator asks of a pool of workers, and what all pools of a round share."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from pipeline.backends.failure import Failure, Kind
@@ -12,6 +14,9 @@ from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.recorder import Recorder
 from storage.layout import CellKey
+from storage.schema import Question
+
+_REFUSALS_TO_STOP_A_CELL = 10
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Round:
     cluster: Cluster
     emit: Listener
     not_applied: dict[CellKey, str] = field(default_factory=dict)  # variants, with the reason
+    _refusals: Counter[CellKey] = field(default_factory=Counter)
+    _ended: set[str] = field(default_factory=set)  # models
 
     def lose_calls(self, worker: "Worker", lost: Turns) -> None:
         """Cut the sample, as this worker died or dropped these calls."""
@@ -40,14 +47,38 @@ class Round:
             task.stopped = True
 
     def stop_for(self, task: Task, failure: Failure) -> None:
-        """Stop the task's model or its cell, as the failure's kind calls for."""
-        key, tasks = task.cell.key, self.queue.tasks
+        """Stop the task's model, its cell or its question, as the failure calls for."""
+        key = task.cell.key
         if failure.kind is Kind.NOT_APPLIED:
             self.not_applied[key] = failure.message
+        if task.stopped and (failure.kind is not Kind.MODEL_STOPPED or key.model in self._ended):
+            return
         if failure.kind is Kind.MODEL_STOPPED:
-            self.stop((t for t in tasks if t.cell.key.model == key.model), key.model, failure)
-        else:
-            self.stop((t for t in tasks if t.cell.key == key), key, failure)
+            self._ended.add(key.model)
+            tasks = (other for other in self.queue.tasks if other.cell.key.model == key.model)
+            self.stop(tasks, key.model, failure)
+            return
+        questions = self._questions[key]
+        self._refusals[key] += 1
+        whole_cell = (other for tasks in questions.values() for other in tasks)
+        # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
+        is_hopeless = self._refusals[key] == _REFUSALS_TO_STOP_A_CELL and not any(
+            other.missing < other.planned for tasks in questions.values() for other in tasks
+        )
+        if len(questions) == 1 or failure.kind is Kind.NOT_APPLIED or is_hopeless:
+            self.stop(whole_cell, key, failure)
+        elif self._refusals[key] < _REFUSALS_TO_STOP_A_CELL:
+            self.stop(questions[task.prompt.question], f"{key}, {task.prompt.question}", failure)
+        else:  # `status` counts them
+            for other in questions[task.prompt.question]:
+                other.stopped = True
+
+    @cached_property
+    def _questions(self) -> dict[CellKey, dict[Question, list[Task]]]:
+        tasks: dict[CellKey, dict[Question, list[Task]]] = defaultdict(lambda: defaultdict(list))
+        for task in self.queue.tasks:
+            tasks[task.cell.key][task.prompt.question].append(task)
+        return tasks
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from pipeline.backends.protocol import Query, merged
 from pipeline.study.plan import Cell
 from storage.layout import CellKey
 from storage.samples import Samples
-from storage.schema import Asked, CellRecord, Prompt
+from storage.schema import Asked, CellRecord, Prompt, Prompts
 
 
 class Order(NamedTuple):
@@ -35,10 +35,15 @@ class Task:
     stopped: bool = False
     # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
+    line: "Line | None" = None
 
     @property
     def asked(self) -> Asked:
         return (*self.cell.key, self.prompt.role, self.prompt.number)
+
+    @property
+    def options(self) -> list[str]:
+        return self.prompt.options or self.cell.scenario.options
 
     @property
     def query(self) -> Query:
@@ -68,6 +73,38 @@ class Task:
     @property
     def next_run(self) -> range:
         return range(*self.backlog[0], self.step)
+
+
+class Line:
+    """Tasks that the same holders serve, by their lowest waiting index.
+
+    It is kept up as work comes and goes, so that a tick costs the same however many there are.
+    """
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self.tasks = list(tasks)
+        self._heap: list[tuple[int, int, Task]] = []
+        self._places: dict[Task, int] = {}  # an entry of the heap with another index is stale
+        for task in self.tasks:
+            task.line = self
+            self.join(task)
+
+    def join(self, task: Task) -> None:
+        if task.can_be_leased and self._places.get(task) != (place := task.backlog[0][0]):
+            self._places[task] = place
+            heapq.heappush(self._heap, (place, task.id, task))
+
+    def take_first(self) -> Task | None:
+        while self._heap:
+            place, _, task = heapq.heappop(self._heap)
+            if self._places.get(task) == place:
+                del self._places[task]
+                if task.can_be_leased:
+                    return task
+        return None
+
+    def waiting(self) -> Iterator[Task]:
+        return (task for task in reversed(self._places) if task.can_be_leased)
 
 
 class WorkQueue:
@@ -102,7 +139,7 @@ class WorkQueue:
     def deal(
         self,
         holder: Hashable,
-        tasks: Iterable[Task],
+        line: Line,
         room: int,
         size: Callable[[Task, int], tuple[int, int]],
     ) -> list[Order]:
@@ -110,19 +147,17 @@ class WorkQueue:
 
         `size` takes a task and the room left, and gives the samples to lease and the room they use.
         """
-        if room <= 0:
-            return []
-        line = [(task.backlog[0][0], task.id) for task in tasks if task.can_be_leased]
-        heapq.heapify(line)
-        orders = []
-        while line and room > 0:
-            task = self.tasks[heapq.heappop(line)[1]]
+        orders, passed_over = [], []
+        while room > 0 and (task := line.take_first()):
             count, used = size(task, room)
+            room -= used
             if count > 0:
                 orders.append(self.lease(holder, task, count))
-                room -= used
-                if task.can_be_leased:
-                    heapq.heappush(line, (task.backlog[0][0], task.id))
+                line.join(task)
+            else:
+                passed_over.append(task)
+        for task in passed_over:
+            line.join(task)
         return orders
 
     def complete(self, holder: Hashable, task: Task, index: int) -> int:
@@ -180,14 +215,15 @@ class WorkQueue:
 def plan_minus_store(
     cells: Iterable[Cell],
     records: Mapping[CellKey, CellRecord],
+    prompts: Prompts,
     samples: Samples,
     next_turn: int = 0,
 ) -> WorkQueue:
     queue = WorkQueue(next_turn)
     for cell in cells:
         record = records[cell.key]
-        stored = samples.stored(cell.key, record.rotations)
-        for prompt in cell.prompts:
+        stored = samples.stored(cell.key, prompts[cell.key])
+        for prompt in (prompt for prompt in prompts[cell.key] if not prompt.retired):
             queue.add(
                 cell, prompt, record.indices(prompt), stored.get((prompt.role, prompt.number), ())
             )
@@ -198,6 +234,8 @@ def _enqueue(task: Task, run: range) -> None:
     if run:
         heapq.heappush(task.backlog, (run.start, run.stop))
         task.waiting += len(run)
+        if task.line is not None:
+            task.line.join(task)
 
 
 def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:

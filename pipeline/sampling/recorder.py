@@ -1,12 +1,12 @@
 """What arrived, what failed and what it cost, on its way to the store's one writer."""
 
 import time
-from collections import defaultdict
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.backends.failure import LOGGED_AS, Failure, Kind
+from pipeline.sampling.exact_scores import ExactScores
 from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task
@@ -21,10 +21,8 @@ class Recorder:
         self.records = {record.key: record for record in catalog.cells}
         self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
         self._failed: dict[object, schema.FailedAttempts] = {}
-        self._scores: dict[tuple[CellKey, str, int], list[dict[str, Any]]] = defaultdict(list)
-        for row in writer.store.exact_scores().to_pylist():
-            self._scores[CellKey.of(row), row["role"], row["prompt"]].append(row)
-        self._catalog_changed = self._scores_changed = False
+        self.exact = ExactScores(writer)
+        self._catalog_changed = False
 
     def begin_round(self, tasks: list[Task]) -> None:
         columns = zip(
@@ -70,28 +68,10 @@ class Recorder:
             record.sent[prompt.role] = sent
             self._catalog_changed = True
 
-    def lacks_scores(self, task: Task) -> bool:
-        wanted = task.cell.exact_fingerprint
-        stored = self._scores.get((task.cell.key, task.prompt.role, task.prompt.number))
-        return wanted is not None and (not stored or stored[0]["fingerprint"] != wanted)
-
-    def add_scores(self, task: Task, probabilities: list[float]) -> None:
-        cell, prompt = task.cell, task.prompt
-        place = cell.key._asdict() | {"role": prompt.role, "prompt": prompt.number}
-        common = place | {"rotation": prompt.rotation, "fingerprint": cell.exact_fingerprint}
-        self._scores[cell.key, prompt.role, prompt.number] = [
-            common | {"option": option, "probability": p}
-            for option, p in zip(cell.scenario.options, probabilities, strict=True)
-        ]
-        self._scores_changed = True
-
-    def save(self, ledger: Ledger, fairness: Fairness) -> None:
+    def save(self, ledger: Ledger, fairness: Fairness, is_last: bool = False) -> None:
         self.writer.journal()
         fairness.post()
-        if self._scores_changed:
-            rows = [row for rows in self._scores.values() for row in rows]
-            self.writer.save_exact(pa.Table.from_pylist(rows, schema.EXACT))
-            self._scores_changed = False
+        self.exact.save(at_once=is_last)
         if self._catalog_changed:
             self.writer.save_catalog(self.catalog)
             self._catalog_changed = False

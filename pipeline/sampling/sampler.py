@@ -19,7 +19,7 @@ from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Plan
 from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
-from storage.schema import Prompt
+from storage.schema import Prompts
 from storage.spend import Spend, total_spend
 
 
@@ -28,13 +28,14 @@ class Sampler(ExitStack):
         self,
         plan: Plan,
         recorder: Recorder,
-        prompts: Mapping[CellKey, list[Prompt]],
+        prompts: Prompts,
         endpoints: Mapping[str, Endpoint],
         emit: Listener,
         stop: Stop,
     ) -> None:
         super().__init__()
-        self._plan, self._recorder, self._unsaved_prompts = plan, recorder, prompts
+        self._plan, self._recorder, self.prompts = plan, recorder, prompts
+        self._prompts_saved = False
         self._endpoints, self._emit, self._stop = endpoints, emit, stop
         self._writer = recorder.writer
         self._earlier = self._writer.store.runs()
@@ -49,7 +50,7 @@ class Sampler(ExitStack):
         self._open_pools.close()
         cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
         queue = plan_minus_store(
-            cells, recorder.records, self._writer.store.samples(), recorder.run.turns
+            cells, recorder.records, self.prompts, self._writer.store.samples(), recorder.run.turns
         )
         budget = math.inf if study.budget_usd is None else study.budget_usd
         left = budget - total_spend(self._earlier, recorder.catalog).charged
@@ -57,7 +58,7 @@ class Sampler(ExitStack):
         wanting = [
             task
             for task in queue.tasks
-            if (task.missing and not ledger.exhausted_for(task)) or recorder.lacks_scores(task)
+            if (task.missing and not ledger.exhausted_for(task)) or recorder.exact.lacks(task)
         ]
         if wanting:
             missing = sum(task.missing for task in queue.tasks)
@@ -84,7 +85,7 @@ class Sampler(ExitStack):
         self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
         tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
         self.unscored -= keys
-        self.unscored |= {task.cell.key for task in tasks if recorder.lacks_scores(task)}
+        self.unscored |= {task.cell.key for task in tasks if recorder.exact.lacks(task)}
         return {task.cell.key for task in tasks if task.missing} | (keys - {c.key for c in cells})
 
     def end(self, state: str) -> None:
@@ -115,9 +116,9 @@ class Sampler(ExitStack):
         if self._writer.store.format() < FORMAT_VERSION:
             self._emit(Notice(f"Upgrading the store to format {FORMAT_VERSION}"))
             self._writer.upgrade()
-        if self._unsaved_prompts:  # first, so that every cell in the catalog has its prompts
-            self._writer.save_prompts(self._unsaved_prompts)
-            self._unsaved_prompts = {}
+        if not self._prompts_saved:  # first, so that every cell in the catalog has its prompts
+            self._writer.save_prompts(self.prompts)
+            self._prompts_saved = True
         self._writer.save_catalog(self._recorder.catalog)
 
     def _skip(self, round: Round) -> None:

@@ -2,63 +2,102 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from pipeline.study.changes import refuse_changes
 from pipeline.study.location import claim
-from pipeline.study.plan import Plan
+from pipeline.study.plan import Cell, Plan
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Catalog, CellRecord, Prompt, ScenarioRecord
+from storage.samples import Samples
+from storage.schema import Catalog, CellRecord, Prompt, Prompts, ScenarioRecord
 
 
-def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, dict[CellKey, list[Prompt]]]:
+def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     """The store's catalog and prompts, with the plan's cells in them."""
     catalog = Catalog(name=plan.study.name, created=datetime.now(UTC).isoformat())
-    prompts, sampled = {}, set()
+    prompts: Prompts = {}
+    sampled: Prompts = {}
     if store.exists():
-        catalog, prompts, sampled = store.catalog(), store.prompts(), store.samples().cells()
-    # A cell with no sample is not binding, so a mistyped model can simply be corrected.
+        catalog, prompts = store.catalog(), store.prompts()
+        sampled = _sampled(prompts, store.samples())
+    # What has no sample is not binding, so a mistyped model or item can simply be corrected.
     binding = {record.key: record for record in catalog.cells if record.key in sampled}
     claim(catalog, plan, binding.keys(), store.files.location)
-    refuse_changes(plan, binding, prompts, store.files.location)
+    refuse_changes(plan, binding, sampled, store.files.location)
 
     in_study = plan.study.cell_keys()
     records = {r.key: r for r in catalog.cells if r.key in sampled or r.key in in_study}
-    rescored = [
-        c.key
-        for c in plan.cells
-        if c.key in records and records[c.key].exact_fingerprint not in (None, c.exact_fingerprint)
-    ]
+    for key in _with_outdated_scores(plan, records, prompts):
+        prompts[key] = [replace(prompt, exact_fingerprint=None) for prompt in prompts[key]]
     for cell in plan.cells:
         record = records[cell.key] = cell.record(plan.study.samples)
         if stored := binding.get(cell.key):
             record.sent, record.notes = stored.sent, stored.notes
-        prompts[cell.key] = cell.prompts
+        prompts[cell.key] = _fitted(cell, prompts.get(cell.key, []) if stored else [])
         catalog.metadata[cell.model.name] = cell.model.metadata
-        scoring = cell.scenario.model_dump(include=set(ScenarioRecord.__struct_fields__))
-        catalog.scenarios[cell.scenario.name] = ScenarioRecord(**scoring)
+    for scenario in {cell.key.scenario: cell.scenario for cell in plan.cells}.values():
+        scoring = scenario.model_dump(include=set(ScenarioRecord.__struct_fields__))
+        catalog.scenarios[scenario.name] = ScenarioRecord(**scoring)
     catalog.cells = list(records.values())
-    _withdraw_outdated_scores(plan, catalog.cells, rescored)
     catalog.prices |= plan.study.prices()
     skipped = dict([*catalog.skipped, *plan.skipped])
     catalog.skipped = [(key, reason) for key, reason in skipped.items() if key not in records]
-    catalog.contrasts = list(dict.fromkeys([*catalog.contrasts, *plan.study.contrasts]))
+    listed = [*catalog.contrasts, *plan.study.comparisons()]
+    catalog.contrasts = list({(c.kind, *sorted([c.first, c.second])): c for c in listed}.values())
     return catalog, {key: prompts[key] for key in records}
 
 
-def _withdraw_outdated_scores(
-    plan: Plan, records: list[CellRecord], rescored: list[CellKey]
-) -> None:
+def _sampled(prompts: Prompts, samples: Samples) -> Prompts:
+    """By cell, the prompts of each question that has a sample."""
+    sampled = {}
+    for cell in samples.cells():
+        its_prompts = prompts.get(cell, [])
+        if len({prompt.question for prompt in its_prompts}) > 1:
+            numbers = samples.prompt_numbers(cell)
+            asked = {prompt.question for prompt in its_prompts if prompt.number in numbers}
+            its_prompts = [prompt for prompt in its_prompts if prompt.question in asked]
+        sampled[cell] = its_prompts
+    return sampled
+
+
+def _fitted(cell: Cell, stored: list[Prompt]) -> list[Prompt]:
+    """The cell's prompts, each under the number that the store knows it by, then the store's rest."""
+    if not stored:
+        return cell.prompts
+    numbers = {(prompt.question, prompt.rotation): prompt.number for prompt in stored}
+    fitted = []
+    for prompt in cell.prompts:
+        number = numbers.setdefault((prompt.question, prompt.rotation), len(numbers))
+        fitted.append(prompt if number == prompt.number else replace(prompt, number=number))
+    planned = {prompt.number for prompt in fitted}
+    return fitted + [replace(old, retired=True) for old in stored if old.number not in planned]
+
+
+def _with_outdated_scores(
+    plan: Plan, records: dict[CellKey, CellRecord], prompts: Prompts
+) -> list[CellKey]:
     """Exact scores cost no sample, so their context may change. Old ones then must not be shown."""
     current = {
         (kind, getattr(cell.key, kind)): value
         for cell in plan.cells
         for kind, value in cell.exact_context.items()
     }
-    changed = {(kind, getattr(key, kind)) for key in rescored for kind in ("model", "scenario")}
-    for record in records:
-        # Format 1 did not record the context, so there a change shows only in the cells planned.
-        if not record.exact_context and changed & set(record.key._asdict().items()):
-            record.exact_fingerprint = None
-        for kind, value in record.exact_context.items():
-            if current.get((kind, getattr(record.key, kind)), value) != value:
-                record.exact_fingerprint = None
+    # Format 1 did not record the context, so there a change shows only in the cells planned.
+    changed = {
+        (kind, getattr(cell.key, kind))
+        for cell in plan.cells
+        if cell.key in records and not records[cell.key].exact_context
+        if prompts[cell.key][0].exact_fingerprint not in (None, cell.prompts[0].exact_fingerprint)
+        for kind in cell.exact_context
+    }
+
+    def is_outdated(record: CellRecord) -> bool:
+        if not record.exact_context:
+            return bool(changed & set(record.key._asdict().items()))
+        return any(
+            current.get((kind, getattr(record.key, kind)), value) != value
+            for kind, value in record.exact_context.items()
+        )
+
+    return [key for key, record in records.items() if is_outdated(record)]

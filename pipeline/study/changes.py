@@ -1,5 +1,6 @@
 """A name keeps its meaning in a store, since the tables compare cells by name."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from os.path import commonprefix
 from typing import Any
@@ -9,7 +10,7 @@ from pipeline.study.fields import folded
 from pipeline.study.model import Sampling
 from pipeline.study.plan import WEIGHT_SETTINGS, Plan
 from storage.layout import CellKey
-from storage.schema import CellRecord, Prompt, system_prompt
+from storage.schema import CellRecord, Prompt, Prompts, system_prompt
 
 _MAX_LISTED_CHANGES = 5
 
@@ -20,25 +21,28 @@ _Meanings = dict[tuple[str, str, str], Any]
 def refuse_changes(
     plan: Plan,
     stored: Mapping[CellKey, CellRecord],
-    prompts: Mapping[CellKey, list[Prompt]],
+    prompts: Prompts,
     location: str,
 ) -> None:
+    if not stored:
+        return
     of_cell = {key: _meanings(record, prompts.get(key, [])) for key, record in stored.items()}
     of_names: _Meanings = {}
     for meanings in reversed(of_cell.values()):
         of_names |= meanings
     changes: dict[str, None] = {}
     for cell in plan.cells:
-        wanted = _meanings(cell.record(plan.study.samples), cell.prompts)
-        changes |= dict.fromkeys(_differences(cell.key, of_cell.get(cell.key, of_names), wanted))
+        wanted = _meanings(cell.record(plan.study.samples), cell.asked)
+        known = ChainMap(of_cell.get(cell.key, {}), of_names)
+        changes |= dict.fromkeys(_differences(cell.key, known, wanted))
     if changes:
         listed = "".join(f"\n  {change}" for change in list(changes)[:_MAX_LISTED_CHANGES])
         more = len(changes) - _MAX_LISTED_CHANGES
         raise InputError(
             f"The study differs from the samples in {location}:{listed}"
             + (f"\n  and {more} more" if more > 0 else "")
-            + "\nUndo the change, give the changed model, scenario or variant a new `name`, or "
-            "use another --out."
+            + "\nUndo the change, give the changed model, scenario or variant a new `name` (or "
+            "the item a new `id`), or use another --out."
         )
 
 
@@ -50,7 +54,8 @@ def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
         "model": settings.model,
         "extra": settings.extra,
     }
-    model |= {f"sampling.{name}": settings.sampling.get(name) for name in Sampling.model_fields}
+    for name in (name for name in Sampling.model_fields if name not in record.variant_sampling):
+        model[f"sampling.{name}"] = settings.sampling.get(name)
     model |= {name: settings.weights.get(name) for name in WEIGHT_SETTINGS}
     model["thinking_off" if record.thinking_off else "thinking_on"] = settings.thinking
     scenario: dict[str, Any] = {"roles": record.roles}
@@ -58,25 +63,29 @@ def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
         scenario["answer_prefix"] = settings.prefill
     variant: dict[str, Any] = {
         "thinking": not record.thinking_off,
-        "rotate": record.rotations > 1,
+        "rotate": record.rotate,
         "prefill": bool(settings.prefill),
+        "sampling": record.variant_sampling,
     }
-    if record.rotations > 1:
-        scenario["number of options"] = record.rotations
     for prompt in prompts:
-        rotated = f" at rotation {prompt.rotation}" if prompt.rotation else ""
-        scenario[f"{prompt.role} prompt{rotated}"] = prompt.messages[-1]["content"]
-        variant["system prompt"] = system_prompt(prompt.messages)
-    return {
-        (kind, folded(name), setting): value
-        for kind, name, own in zip(
-            CellKey._fields, record.key, (model, scenario, variant), strict=True
-        )
-        for setting, value in (own | {"name": name}).items()
-    }
+        where = f" of item `{prompt.item}`" if prompt.item is not None else ""
+        where += f" in wording {prompt.wording}" if prompt.wording else ""
+        if record.rotate:
+            scenario[f"number of options{where}"] = prompt.rotations
+        where += f" at rotation {prompt.rotation}" if prompt.rotation else ""
+        scenario[f"{prompt.role} prompt{where}"] = prompt.messages[-1]["content"]
+        scenario["having items"] = prompt.item is not None
+        variant[f"the {prompt.role}'s system prompt"] = system_prompt(prompt.messages)
+    meanings: _Meanings = {}
+    for kind, name, own in zip(
+        CellKey._fields, record.key, (model, scenario, variant), strict=True
+    ):
+        place = (kind, folded(name))
+        meanings |= {(*place, setting): value for setting, value in (own | {"name": name}).items()}
+    return meanings
 
 
-def _differences(cell: CellKey, stored: _Meanings, wanted: _Meanings) -> Iterator[str]:
+def _differences(cell: CellKey, stored: Mapping[Any, Any], wanted: _Meanings) -> Iterator[str]:
     for place, after in wanted.items():
         kind, _, setting = place
         if (before := stored.get(place, after)) == after:

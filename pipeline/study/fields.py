@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from pipeline.study.yaml_text import Unquoted
+from pipeline.study.yaml_text import Place, Unquoted
 from storage.layout import check_name
 
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
@@ -81,9 +81,9 @@ RequestPart = Annotated[Arguments, AfterValidator(_without_reserved_keys)]
 class FieldError(ValueError):
     """A problem that a check of the whole entry found in one field."""
 
-    def __init__(self, field: str, problem: str) -> None:
+    def __init__(self, field: str | Place, problem: str) -> None:
         super().__init__(problem)
-        self.field = field
+        self.place: Place = (field,) if isinstance(field, str) else field
 
 
 def suggestion(word: str, known: list[str]) -> str:

@@ -64,22 +64,24 @@ def load_study(
     out: str | os.PathLike[str] | None = None,
     samples: int | str | None = None,
     budget: float | None = None,
+    wordings: int | str | None = None,
     **selection: str | Sequence[str] | None,
 ) -> StudySource:
     """Read a study, with the command's overrides and its choice of models and so on."""
     document = Document(source if isinstance(source, Mapping) else _locate(os.fspath(source)))
     content = {"name": document.path.stem if document.path else "study"} | document.content
+    content |= _overrides(samples, budget, wordings)
+    folder = (document.path.parent if document.path else Path()).absolute()
     for kind in _LISTS:
         if isinstance(content.get(kind), list | tuple):
             content[kind] = [
-                _expanded(document, kind, position, entry)
+                _with_items_located(_expanded(document, kind, position, entry, content), folder)
                 for position, entry in enumerate(content[kind])
             ]
-    study = _checked(Study, content | _overrides(samples, budget), document)
+    study = _checked(Study, content, document)
     chosen = {
         kind: _chosen(study, kind, names) for kind, names in selection.items() if names is not None
     }
-    folder = (document.path.parent if document.path else Path()).absolute()
     return StudySource(study, document, chosen, None if out is None else os.fspath(out), folder)
 
 
@@ -113,7 +115,9 @@ def _preset(path: Path) -> dict[str, Any]:
     return {"name": path.stem, **Document(path).content}
 
 
-def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
+def _expanded(
+    document: Document, kind: str, position: int, entry: Any, study: Mapping[str, Any]
+) -> Any:
     """A bare name is a bundled entry; `preset:` is one with some fields replaced."""
     if isinstance(entry, str):
         entry = {"preset": entry}
@@ -134,18 +138,31 @@ def _expanded(document: Document, kind: str, position: int, entry: Any) -> Any:
     for field in ("sampling", "engine", "metadata"):
         if isinstance(changes.get(field), dict):
             changes[field] = preset.get(field, {}) | changes[field]
+    # Bundled wordings are used only if asked for, and would not fit a prompt that was replaced.
+    if study.get("wordings") is None or changes.keys() & {"actor", "mentalizer"}:
+        preset = {key: value for key, value in preset.items() if key != "wordings"}
     return preset | changes
 
 
-def _overrides(samples: int | str | None, budget: float | None) -> dict[str, Any]:
+def _with_items_located(entry: Any, folder: Path) -> Any:
+    if not isinstance(entry, dict) or not isinstance(entry.get("items"), str | os.PathLike):
+        return entry
+    return entry | {"items": folder / os.path.expanduser(entry["items"])}
+
+
+def _overrides(
+    samples: int | str | None, budget: float | None, wordings: int | str | None
+) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
-    if samples is not None:
+    for name, count in (("samples", samples), ("wordings", wordings)):
+        if count is None:
+            continue
         try:
-            overrides["samples"] = whole_number(str(samples))
+            overrides[name] = whole_number(str(count))
         except ValueError as error:
-            raise InputError(f"--samples: {error}") from None
-        if overrides["samples"] < 1:
-            raise InputError("--samples: give a count of 1 or more")
+            raise InputError(f"--{name}: {error}") from None
+        if overrides[name] < 1:
+            raise InputError(f"--{name}: give a count of 1 or more")
     if budget is not None:
         if not (isinstance(budget, int | float) and 0 <= budget < float("inf")):
             raise InputError("--budget: give an amount in USD of 0 or more")
@@ -157,7 +174,7 @@ def _explained(document: Document, error: Any) -> str:
     place: Place = tuple(error["loc"])
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, FieldError):
-        place += (cause.field,)
+        place += cause.place
     problem = str(cause) if cause else _PLAIN_WORDS.get(error["type"], error["msg"])
     if error["type"] == "literal_error":
         problem = f"`{str(error['input'])[:40]}` is unknown; use {error['ctx']['expected']}"

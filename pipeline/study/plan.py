@@ -3,15 +3,16 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import groupby, product
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.study.load import StudySource
 from pipeline.study.model import HostedModel, LocalModel, Model
-from pipeline.study.prompts import characters, make_prompts, rotations
+from pipeline.study.prompts import count_characters, count_prompts, make_prompts
 from pipeline.study.refusals import refusals
 from pipeline.study.scenario import Scenario, Variant
 from pipeline.study.spec import Study
@@ -20,7 +21,8 @@ from storage.schema import CellRecord, Prompt, Settings
 
 MAX_CELLS = 20_000
 MAX_PLANNED_SAMPLES = 10**9
-MAX_PROMPT_CHARACTERS = 100 << 20
+MAX_PROMPTS = 200_000
+MAX_PROMPT_CHARACTERS = 256 << 20
 WEIGHT_SETTINGS = ("dtype", "revision", "quantization")
 
 
@@ -30,7 +32,7 @@ class Cell:
     scenario: Scenario
     variant: Variant
     settings: Settings
-    prompts: list[Prompt]
+    asked: list[Prompt]  # the same for every model
 
     @cached_property
     def key(self) -> CellKey:
@@ -41,36 +43,51 @@ class Cell:
         """What the exact method takes from the model and the scenario, and sampling does not."""
         return {"model": self.model.thinking_off, "scenario": self.scenario.prefill}
 
+    @property
+    def has_exact_scores(self) -> bool:
+        """Not where they would be another variant's, which has the same context."""
+        variant, sampling = self.variant, self.variant.own_sampling
+        if variant.prefill or not variant.thinking or sampling.keys() - {"max_tokens"}:
+            return False
+        if sampling and not (variant.rotate or variant.system.model_fields_set):
+            return False
+        return self.model.gives_probabilities and self.scenario.answer == "choice"
+
     @cached_property
-    def exact_fingerprint(self) -> str | None:
-        """Changes with whatever the exact scores depend on. None where there are none."""
-        if not (self.model.gives_probabilities and self.scenario.options):
-            return None
-        if self.variant.prefill or not self.variant.thinking:
-            return None
-        # Stores hold this hash. Another form of the same inputs would have them all scored again.
-        texts = {
-            role: [prompt.messages[-1]["content"] for prompt in self.prompts if prompt.role == role]
-            for role in self.scenario.roles
-        }
-        asked = msgspec.to_builtins(self.settings) | {
-            "prompts": texts,
-            "system": self.variant.system,
-        }
-        inputs = (asked, self.scenario.options, self.scenario.prefill, self.model.thinking_off)
-        return hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16]
+    def prompts(self) -> list[Prompt]:
+        if not self.has_exact_scores:
+            return self.asked
+        prompts: list[Prompt] = []
+        for _, group in groupby(self.asked, lambda prompt: prompt.question):
+            fingerprint = self._exact_fingerprint(question := list(group))
+            prompts += (replace(prompt, exact_fingerprint=fingerprint) for prompt in question)
+        return prompts
 
     def record(self, samples: int) -> CellRecord:
         return CellRecord(
             self.key,
             self.settings,
             list(self.scenario.roles),
-            rotations(self.scenario, self.variant),
             samples,
             thinking_off=not self.variant.thinking,
-            exact_fingerprint=self.exact_fingerprint,
-            exact_context=self.exact_context if self.exact_fingerprint else {},
+            rotate=self.variant.rotate,
+            variant_sampling=self.variant.own_sampling,
+            exact_context=self.exact_context if self.has_exact_scores else {},
         )
+
+    def _exact_fingerprint(self, question: list[Prompt]) -> str:
+        """Changes with whatever one question's exact scores depend on."""
+        # Stores hold this hash. Another form of the same inputs would have them all scored again.
+        texts = {
+            role: [prompt.messages[-1]["content"] for prompt in question if prompt.role == role]
+            for role in self.scenario.roles
+        }
+        systems = [self.variant.system_of(role) for role in texts]
+        system = systems[0] if len(set(systems)) == 1 else systems
+        asked = msgspec.to_builtins(self.settings) | {"prompts": texts, "system": system}
+        options = question[0].options or self.scenario.options
+        inputs = (asked, options, self.scenario.prefill, self.model.thinking_off)
+        return hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -102,15 +119,17 @@ def make_plan(source: StudySource) -> Plan:
     scenarios = [s for s in study.scenarios if source.selects("scenarios", s.name)]
     variants = [v for v in study.variants if source.selects("variants", v.name)]
     _check_size(source, len(models), scenarios, variants)
-    prompts = {(s.name, v.name): make_prompts(s, v) for s, v in product(scenarios, variants)}
+    prompts = {
+        (scenario.name, variant.name): make_prompts(scenario, variant, study.wordings)
+        for scenario, variant in product(scenarios, variants)
+    }
     cells, skipped = [], []
     for model, scenario, variant in product(models, scenarios, variants):
-        if reason := _why_not(model, scenario, variant):
+        settings = _settings(study, model, scenario, variant)
+        reason = _why_not(model, scenario, variant, study.wordings)
+        if reason := reason or _why_refused(source, model, settings):
             skipped.append((CellKey(model.name, scenario.name, variant.name), reason))
             continue
-        settings = _settings(study, model, scenario, variant)
-        for refusal in refusals(model, settings):
-            raise source.model_error(model.name, "sampling", refusal)
         cells.append(Cell(model, scenario, variant, settings, prompts[scenario.name, variant.name]))
     if not cells:
         key, reason = skipped[0]
@@ -134,7 +153,7 @@ def _settings(study: Study, model: Model, scenario: Scenario, variant: Variant) 
         model.backend,
         model.model,
         prefill=scenario.prefill if variant.prefill else "",
-        sampling=study.sampling_of(model),
+        sampling=study.sampling_of(model, variant),
         thinking=(model.thinking_on if variant.thinking else model.thinking_off) or {},
     )
     if isinstance(model, HostedModel):
@@ -146,7 +165,20 @@ def _settings(study: Study, model: Model, scenario: Scenario, variant: Variant) 
     return settings
 
 
-def _why_not(model: Model, scenario: Scenario, variant: Variant) -> str | None:
+def _why_refused(source: StudySource, model: Model, settings: Settings) -> str | None:
+    """A model that cannot take a variant's sampling skips it. One that refuses its own is an error."""
+    if not (refused := list(refusals(model, settings))):
+        return None
+    plain = source.study.sampling_of(model, Variant(name="plain"))
+    for refusal in refusals(model, replace(settings, sampling=plain)):
+        if refusal in refused:
+            raise source.model_error(model.name, "sampling", refusal)
+    return refused[0].partition(";")[0]
+
+
+def _why_not(
+    model: Model, scenario: Scenario, variant: Variant, wordings: int | None
+) -> str | None:
     if variant.prefill and not model.can_prefill:
         return "a reply cannot be pre-filled through an API, except with `server: vllm`"
     if variant.prefill and not scenario.prefill:
@@ -156,8 +188,10 @@ def _why_not(model: Model, scenario: Scenario, variant: Variant) -> str | None:
         return "the model has no thinking_off switch"
     if not variant.thinking and not variant.prefill and model.thinking_off == model.thinking_on:
         return "the model's thinking_off is the same as its thinking_on"
-    if variant.rotate and "{options}" not in scenario.actor:
+    if variant.rotate and any("{options}" not in t["actor"] for t in scenario.templates[:wordings]):
         return "the scenario lists no options to rotate"
+    if variant.system.model_fields_set and not any(map(variant.system_of, scenario.roles)):
+        return "the scenario has no role that the system prompt is for"
     return None
 
 
@@ -169,17 +203,23 @@ def _check_size(
         raise source.document.error(
             ("models",), f"{cells:,} cells is over the limit of {MAX_CELLS:,}; split the study"
         )
-    roles = sum(len(scenario.roles) for scenario in scenarios)
-    planned = source.study.samples * models * roles * len(variants)
-    if planned > MAX_PLANNED_SAMPLES:
+    study, pairs = source.study, list(product(scenarios, variants))
+    prompts = 0
+    for pair in pairs:
+        if (prompts := prompts + models * count_prompts(*pair, study.wordings)) > MAX_PROMPTS:
+            raise source.document.error(
+                ("scenarios",),
+                f"over all cells, items, wordings and rotations there are over {MAX_PROMPTS:,} "
+                "prompts, the limit; run part of it with --models or --scenarios, or split the study",
+            )
+    asked = sum(len(s.roles) * len(s.table) * len(s.templates[: study.wordings]) for s, _ in pairs)
+    if (planned := study.samples * models * asked) > MAX_PLANNED_SAMPLES:
         raise source.document.error(
             ("samples",),
             f"{planned:,} samples in all is over the limit of {MAX_PLANNED_SAMPLES:,}; lower it",
         )
-    if (
-        models * sum(characters(*pair) for pair in product(scenarios, variants))
-        > MAX_PROMPT_CHARACTERS
-    ):
+    characters = models * sum(count_characters(*pair, study.wordings) for pair in pairs)
+    if characters > MAX_PROMPT_CHARACTERS:
         raise source.document.error(
-            ("scenarios",), "the filled-in prompts are over the limit of 100 MiB; split the study"
+            ("scenarios",), "the filled-in prompts are over the limit of 256 MiB; split the study"
         )

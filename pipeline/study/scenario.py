@@ -1,10 +1,10 @@
 """A scenario's and a variant's entries in a study."""
 
-import re
-from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.reading.numbers import number_in
 from pipeline.reading.pattern import check_pattern
@@ -19,9 +19,12 @@ from pipeline.study.fields import (
     folded,
     suggestion,
 )
+from pipeline.study.item_files import item_rows
+from pipeline.study.items import MAX_OPTIONS, Item, make_items
+from pipeline.study.model import Sampling
+from pipeline.study.placeholders import check_has_none, check_spelling, columns_in
 
-MAX_OPTIONS = 1000
-_PLACEHOLDERS = ("options", "actor_prompt")
+MAX_WORDINGS = 1000
 
 
 class ReadingKeys(Spec):
@@ -58,16 +61,20 @@ class ReadingKeys(Spec):
                 raise FieldError("aliases", f"`{label}` is not a number; write `12: [a dozen]`")
         return self
 
+    def all_options(self) -> list[str]:
+        return self.options
+
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
-        if self.answer == "choice" and len(self.options) < 2:
+        options = self.all_options()
+        if self.answer == "choice" and (len(options) < 2 or len(self.options) == 1):
             raise FieldError("options", "`answer: choice` needs a list of two or more options")
-        if self.answer != "choice" and self.options:
+        if self.answer != "choice" and options:
             raise FieldError("options", "only `answer: choice` takes options; change either")
-        for label in self.aliases if self.options else ():
-            if label not in self.options:
+        for label in self.aliases if options else ():
+            if label not in options:
                 raise FieldError(
-                    "aliases", f"`{label}` is not an option; {suggestion(label, self.options)}"
+                    "aliases", f"`{label}` is not an option; {suggestion(label, options[:1000])}"
                 )
         fold = str if self.answer == "secret" else folded
         if len({folded(option) for option in self.options} - {""}) < len(self.options):
@@ -80,10 +87,19 @@ class ReadingKeys(Spec):
         return self
 
 
+class Wording(Spec):
+    """A role that it leaves out keeps the scenario's prompt."""
+
+    actor: Text | None = None
+    mentalizer: Text | None = None
+
+
 class Scenario(ReadingKeys):
     name: Name
     actor: Text
     mentalizer: Text | None = None
+    wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []
+    items: Any = None  # a file's path, or a list of rows
     answer_prefix: str | None = None
     payoffs: dict[str, dict[str, Number]] | None = None
     better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
@@ -94,27 +110,83 @@ class Scenario(ReadingKeys):
         """Each role's template. Nothing between here and the scorers knows a role by name."""
         return {"actor": self.actor} | ({"mentalizer": self.mentalizer} if self.mentalizer else {})
 
+    @cached_property
+    def templates(self) -> list[dict[str, str]]:
+        """`roles` in each wording."""
+        others = (wording.model_dump(exclude_none=True) for wording in self.wordings)
+        return [self.roles, *(self.roles | other for other in others)]
+
+    @cached_property
+    def table(self) -> list[Item]:
+        """Its items. With no `items`, one that has no id."""
+        if self.items is None:
+            return [Item(None)]
+        self._check_spelling()
+        used = [columns_in("\n".join(roles.values())) for roles in self.templates]
+        columns = list(dict.fromkeys(column for its in used for column in its))
+        try:
+            rows = item_rows(self.items, columns or ["options"])
+            return make_items(rows, columns, sorted(used[0]))
+        except ValueError as error:
+            raise FieldError("items", str(error)) from None
+
     @property
     def prefill(self) -> str:
         # Tokenisers join a space to the word after it, so a trailing one would distort that word.
         return (self.answer_prefix or "").rstrip(" ")
 
-    @field_validator("actor", "mentalizer")
+    def all_options(self) -> list[str]:
+        own = (option for item in self.table for option in item.options or ())
+        return list(dict.fromkeys([*self.options, *own]))
+
+    @field_validator("items")
     @classmethod
-    def _placeholders_are_spelt_right(cls, prompt: str | None, info: ValidationInfo) -> str | None:
-        for inner in re.findall(r"\{(\s*[\w -]{3,20}\s*)\}", prompt or ""):
-            close = get_close_matches(inner.strip().lower(), _PLACEHOLDERS, n=1, cutoff=0.8)
-            close = close or ["actor_prompt"] * (inner.strip().lower() in ("actor", "prompt"))
-            if close and inner not in _PLACEHOLDERS:
-                raise ValueError(f"{{{inner}}} is not a placeholder; write {{{close[0]}}}")
-        if info.field_name == "actor" and "{actor_prompt}" in (prompt or ""):
-            raise ValueError("{actor_prompt} belongs in `mentalizer`; remove it here")
-        return prompt
+    def _items_are_a_table(cls, items: Any) -> Any:
+        if not isinstance(items, Path | list | tuple):
+            raise ValueError("expected a file's name, or a list such as [{thing: a river}, ...]")
+        return list(items) if isinstance(items, tuple) else items
+
+    def _check_spelling(self) -> None:
+        for number, roles in enumerate(self.templates):
+            for role, template in roles.items():
+                try:
+                    check_spelling(template, role, self.items is not None)
+                except ValueError as error:
+                    place = ("wordings", number - 1, role) if number else role
+                    raise FieldError(place, str(error)) from None
+
+    @model_validator(mode="after")
+    def _wordings_fit(self) -> Self:
+        self._check_spelling()
+        for number, roles in enumerate(self.templates):
+            place = ("wordings", number - 1) if number else "actor"
+            text = "\n".join(roles.values())
+            if roles.keys() != self.roles.keys():
+                raise FieldError(place, "the scenario has no `mentalizer`; add it, or remove this")
+            if (first := self.templates.index(roles)) < number:
+                raise FieldError(place, f"it is the same as wording {first}; change or remove it")
+            if "{options}" in text and not self.all_options():
+                raise FieldError(
+                    "options", "a prompt uses {options}; list them, as `answer: choice`"
+                )
+            shows_own_options = "{options}" in text and any(item.options for item in self.table)
+            if self.items is not None and not (columns_in(text) or shows_own_options):
+                raise FieldError(place, "it uses no column of `items`; write one in, as {column}")
+        return self
+
+    @model_validator(mode="after")
+    def _items_fit(self) -> Self:
+        for item in self.table if self.items is not None else ():
+            if self.answer == "choice" and not (item.options or self.options):
+                raise FieldError("items", f"{item.place}: it has no `options`; list two or more")
+            if self.payoffs is not None and item.options:
+                raise FieldError(
+                    "items", f"{item.place}: a game's moves are fixed; remove `options`"
+                )
+        return self
 
     @model_validator(mode="after")
     def _is_game_or_has_mentalizer(self) -> Self:
-        if not self.options and "{options}" in "".join(self.roles.values()):
-            raise FieldError("options", "a prompt uses {options}; list them, as `answer: choice`")
         if self.payoffs is None:
             if self.mentalizer is None:
                 raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")
@@ -130,9 +202,36 @@ class Scenario(ReadingKeys):
         return self
 
 
+_System = Annotated[Text, AfterValidator(check_has_none)]
+
+
+class SystemPrompts(Spec):
+    actor: _System | None = None
+    mentalizer: _System | None = None
+
+
 class Variant(Spec):
     name: Name
-    system: Text | None = None
+    system: SystemPrompts = SystemPrompts()
+    sampling: Sampling = Sampling()
     thinking: bool = True
     rotate: bool = False
     prefill: bool = False
+
+    @field_validator("system", mode="before")
+    @classmethod
+    def _one_text_serves_all_roles(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return given
+        if not isinstance(given, str) or not given:
+            raise ValueError("expected text, or {actor: ..., mentalizer: ...}")
+        return dict.fromkeys(SystemPrompts.model_fields, check_has_none(given))
+
+    def system_of(self, role: str) -> str | None:
+        system: str | None = getattr(self.system, role)
+        return system
+
+    @property
+    def own_sampling(self) -> dict[str, Any]:
+        """A None undoes the model's or the study's setting."""
+        return self.sampling.model_dump(exclude_unset=True)

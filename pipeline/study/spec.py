@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from pipeline.study.contrasts import ContrastEntry
 from pipeline.study.fields import (
     Amount,
     Count,
@@ -13,24 +14,24 @@ from pipeline.study.fields import (
     Positive,
     Spec,
     folded,
-    suggestion,
 )
 from pipeline.study.model import HostedModel, Model, Sampling
 from pipeline.study.scenario import Scenario, Variant
 from storage.layout import CellKey
-from storage.schema import Price
+from storage.schema import Contrast, Price
 
 
 class Study(Spec):
     name: Name
     samples: Count
+    wordings: Count | None = None
     precision: Positive | None = None
     budget_usd: Amount | None = None
     sampling: Sampling = Sampling()
     models: Annotated[list[Model], Field(min_length=1)]
     scenarios: Annotated[list[Scenario], Field(min_length=1)]
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
-    contrasts: list[tuple[str, str]] = []
+    contrasts: list[ContrastEntry] = []
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
@@ -44,14 +45,20 @@ class Study(Spec):
                         "own `name`",
                     )
                 seen.add(folded(entry.name))
-        names = [scenario.name for scenario in self.scenarios]
-        for name in sorted({name for pair in self.contrasts for name in pair} - set(names)):
-            raise FieldError("contrasts", f"no scenario `{name}`; {suggestion(name, names)}")
+        self.comparisons()
         return self
 
-    def sampling_of(self, model: Model) -> dict[str, Any]:
+    def comparisons(self) -> list[Contrast]:
+        entries: tuple[list[Any], ...] = (self.models, self.scenarios, self.variants)
+        names = {
+            kind: [entry.name for entry in its]
+            for kind, its in zip(CellKey._fields, entries, strict=True)
+        }
+        return [contrast.resolved(names) for contrast in self.contrasts]
+
+    def sampling_of(self, model: Model, variant: Variant) -> dict[str, Any]:
         own = model.sampling.model_dump(exclude_unset=True)
-        merged = self.sampling.model_dump() | own
+        merged = self.sampling.model_dump() | own | variant.own_sampling
         return {key: value for key, value in merged.items() if value is not None}
 
     def prices(self) -> dict[str, Price]:

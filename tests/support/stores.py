@@ -25,24 +25,32 @@ def journal_rows(cell, role, indices, texts, **columns):
     return pa.table([column(field) for field in schema.JOURNAL], schema=schema.JOURNAL)
 
 
-def plant_store(study_file, out, replies):
-    """`replies(cell, role)` gives a list of texts, or a dict of columns."""
-    plan, store = make_plan(load_study(study_file, out)), Store(out)
+def plant_store(study, out, replies):
+    """`replies(cell, role)` gives a list of texts, or a dict of columns. With several prompts, it
+    takes the prompt's question too."""
+    plan, store = make_plan(load_study(study, out)), Store(out)
     with Writer(store) as writer:
         catalog, prompts = catalog_for(plan, store)
         writer.save_prompts(prompts)
         writer.save_catalog(catalog)
         for record in catalog.cells:
+            firsts = [prompt for prompt in prompts[record.key] if prompt.rotation == 0]
             for role in record.roles:
-                columns = replies(record.key, role)
-                columns = dict(columns) if isinstance(columns, dict) else {"text": columns}
-                texts = columns.pop("text")
-                indices = np.arange(len(texts))
-                columns["prompt"] = indices % record.rotations
-                writer.add(journal_rows(record.key, role, indices, texts, **columns))
+                own = [prompt for prompt in firsts if prompt.role == role]
+                writer.add(pa.concat_tables(_planted(record.key, own, replies)).combine_chunks())
             writer.journal()
         writer.fold()
     return store
+
+
+def _planted(cell, prompts, replies):
+    for prompt in prompts:
+        columns = replies(cell, prompt.role, *([prompt.question] if len(prompts) > 1 else []))
+        columns = dict(columns) if isinstance(columns, dict) else {"text": columns}
+        texts = columns.pop("text")
+        indices = np.arange(len(texts))
+        columns["prompt"] = prompt.number + indices % prompt.rotations
+        yield journal_rows(cell, prompt.role, indices, texts, **columns)
 
 
 def read_back(store, columns=("text",)):

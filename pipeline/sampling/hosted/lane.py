@@ -8,7 +8,7 @@ from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix
-from pipeline.sampling.queue import Task
+from pipeline.sampling.queue import Line, Task
 
 HOSTED_CONCURRENCY = 1024
 SELF_HOSTED_CONCURRENCY = 256
@@ -31,13 +31,15 @@ class _Pace:
 
 class Lane:
     def __init__(self, id: int, endpoints: Mapping[Task, Endpoint], now: float) -> None:
-        self.id, self.tasks = id, list(endpoints)
-        models = [endpoint.model for endpoint in endpoints.values()]
-        self_hosted = endpoints[self.tasks[0]].self_hosted
+        self.id, self.line, first = id, Line(endpoints), next(iter(endpoints.values()))
+        models = list({e.model.name: e.model for e in endpoints.values()}.values())
+        self.names, self_hosted = [model.name for model in models], first.self_hosted
         default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY
         slots = min((m.max_concurrency for m in models if m.max_concurrency), default=default)
         self.limiter, self.tokens = Limiter(given_limits(models), slots, now), TokenMix(endpoints)
-        self.model, self.counts_cap = models[0], endpoints[self.tasks[0]].server.counts_cap
+        self.model = models[0]
+        # The highest token cap, if the provider counts all of it against its limit.
+        self.counted_cap = max(t.query.max_tokens for t in endpoints) * first.server.counts_cap
         self.heard_at = now  # of a call ending in any way, or of there being none
         self._paces: dict[Hashable, _Pace] = {}
 

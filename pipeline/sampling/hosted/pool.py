@@ -46,7 +46,7 @@ class HostedPool:
         self._health = {
             task: Health(task, endpoints[task.cell.key.model], lane.id)
             for lane in self._lanes
-            for task in lane.tasks
+            for task in lane.line.tasks
         }
         self._watch, self._to_recall = Watch(round.emit), set[Worker]()
         earlier = round.recorder.writer.store.runs()
@@ -56,8 +56,9 @@ class HostedPool:
 
     def has_work(self) -> bool:
         exhausted = self._round.ledger.exhausted_for
-        has_calls = any(t.out or (t.can_be_leased and not exhausted(t)) for t in self._health)
-        return has_calls or self._scores.has_work()
+        if any(map(self._queue.held_by, self.workers)) or self._scores.has_work():
+            return True
+        return not all(exhausted(task) for lane in self._lanes for task in lane.line.waiting())
 
     def in_flight(self) -> int:
         return sum(count for task, count in self._queue.out().items() if task in self._health)
@@ -220,9 +221,11 @@ class HostedPool:
             )
             if count:
                 lane.tokens.leased(task)
+            elif all(allowance.is_closed(name, run.start) for name in lane.names):
+                return 0, room  # so that the rest of the line is not asked in vain
             return count, math.ceil(count / per_call)
 
-        return self._queue.deal(worker, lane.tasks, calls, size)
+        return self._queue.deal(worker, lane.line, calls, size)
 
     def _watch_the_wait(self, now: float) -> None:
         if any(worker.has_reported for worker in self.workers):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from itertools import chain
 
 from pipeline.backends.failure import Failure
 from pipeline.events import Problem
@@ -14,11 +15,11 @@ from pipeline.sampling.queue import Task
 class ServerScores:
     def __init__(self, round: Round, health: Mapping[Task, Health]) -> None:
         self._round, self._health = round, health
-        self._waiting = deque(filter(round.recorder.lacks_scores, health))
+        self._waiting = deque(filter(round.recorder.exact.lacks, health))
         self._held: dict[Worker, Task] = {}
 
     def has_work(self) -> bool:
-        return not all(task.stopped for task in (*self._waiting, *self._held.values()))
+        return not all(task.stopped for task in chain(self._waiting, self._held.values()))
 
     def next_for(self, worker: Worker) -> Scoring | None:
         while self._waiting and not self._held:
@@ -27,13 +28,13 @@ class ServerScores:
                 request = self._health[task].endpoint.request(
                     query._replace(prefill=""), 1, whole=True
                 )
-                return Scoring(task.id, request, query.prefill, task.cell.scenario.options)
+                return Scoring(task.id, request, query.prefill, task.options)
         return None
 
     def absorb(self, worker: Worker, scored: list[float] | Failure) -> None:
         task = self._held.pop(worker)
         if not isinstance(scored, Failure):
-            self._round.recorder.add_scores(task, scored)
+            self._round.recorder.exact.add(task, scored)
             return
         self._round.recorder.log_error(task, scored)
         self._round.emit(Problem(f"No exact scores for {task.cell.key}: {scored}"))

@@ -11,6 +11,8 @@ from pipeline.sampling.queue import Task
 _REMEMBERED_CALLS = 200
 _RECENT_ORDERS = 16
 
+_Group = tuple[str, bool, int | None]
+
 
 class TokenEstimate:
     """It starts at the worst case and comes down as replies bear that out.
@@ -47,7 +49,7 @@ class TokenMix:
     """An estimate for each model entry with thinking on, and with it off: those differ the most."""
 
     def __init__(self, endpoints: Mapping[Task, Endpoint]) -> None:
-        worst: dict[tuple[str, bool], tuple[int, int]] = {}
+        worst: dict[_Group, tuple[int, int]] = {}
         for task, endpoint in endpoints.items():
             tokens_in, tokens_out = worst_tokens(task.query)
             own = (tokens_in, tokens_out * endpoint.max_count)
@@ -63,12 +65,13 @@ class TokenMix:
 
     def per_call(self, calls_out: Mapping[Task, int]) -> tuple[float, float]:
         """For the work that is being dealt now, which may be unlike what came before."""
-        out: Counter[tuple[str, bool]] = Counter()
+        out: Counter[_Group] = Counter()
         for task, calls in calls_out.items():
             out[_group(task)] += calls
         each = [self._estimates[group].per_call(out[group]) for group in self._recent]
         return sum(one[0] for one in each) / len(each), sum(one[1] for one in each) / len(each)
 
 
-def _group(task: Task) -> tuple[str, bool]:
-    return task.cell.key.model, task.cell.variant.thinking
+def _group(task: Task) -> _Group:
+    variant = task.cell.variant
+    return task.cell.key.model, variant.thinking, variant.sampling.max_tokens

@@ -33,7 +33,7 @@ class Watch:
             )
 
     def token_cap(self, lane: Lane) -> None:
-        cap = max(task.query.max_tokens for task in lane.tasks) if lane.counts_cap else 0
+        cap = lane.counted_cap
         if (
             cap == DEFAULT_MAX_TOKENS
             and lane.limiter.limits_tokens

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
 
 import ray
@@ -18,7 +19,7 @@ from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
 from pipeline.sampling.local.need import LONGEST_NODE_START_S, a_node_is_starting, need_of
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.pool import Round, Worker
-from pipeline.sampling.queue import Order, Task
+from pipeline.sampling.queue import Line, Order, Task
 from pipeline.study.model import LocalModel
 from pipeline.text import duration
 
@@ -57,7 +58,8 @@ class LocalPool:
         source = weights_source(model, folder)
         self._setup = Setup(model, source, need.gpus, need.threads, today, home)
         self._tasks = [task for task in round.queue.tasks if task.cell.key.model == model.name]
-        self._unscored = deque(filter(round.recorder.lacks_scores, self._tasks))
+        self._line = Line(self._tasks)
+        self._unscored = deque(filter(round.recorder.exact.lacks, self._tasks))
         self._scoring: dict[Worker, set[Task]] = {}
         self._latest: dict[Worker, News] = {}
         self._closing: list[tuple[Worker, float]] = []
@@ -71,8 +73,9 @@ class LocalPool:
         return bool(self._closing) or any(worker.has_reported for worker in self.workers)
 
     def has_work(self) -> bool:
-        unscored = [*self._unscored, *(task for tasks in self._scoring.values() for task in tasks)]
-        return any(task.is_live for task in self._tasks) or not all(t.stopped for t in unscored)
+        held = (task for worker in self.workers for task in self._round.queue.held_by(worker))
+        wanting = chain(self._line.waiting(), held, self._unscored, *self._scoring.values())
+        return not all(task.stopped for task in wanting)
 
     def in_flight(self) -> int:
         # A `transformers` batch can take minutes, and losing it whole biases nothing.
@@ -118,7 +121,7 @@ class LocalPool:
             recorder.record_sent(tasks[number], sent)
         for number, probabilities in news.scores.items():
             self._scoring[worker].discard(tasks[number])
-            recorder.add_scores(tasks[number], probabilities)
+            recorder.exact.add(tasks[number], probabilities)
         for number, failure in news.failures.items():
             self._scoring[worker].discard(tasks[number])
             recorder.log_error(tasks[number], failure)
@@ -162,9 +165,7 @@ class LocalPool:
         while self._unscored and len(scoring) < _SCORINGS_AT_ONCE:
             if not (task := self._unscored.popleft()).stopped:
                 scoring.add(task)
-                instructions.scorings.append(
-                    Scoring(task.id, task.exact_query, task.cell.scenario.options)
-                )
+                instructions.scorings.append(Scoring(task.id, task.exact_query, task.options))
         if not self._unscored:
             instructions.orders = self._deal(worker)
         tasks = self._round.queue.tasks
@@ -175,13 +176,16 @@ class LocalPool:
         queue, replicas = self._round.queue, self._model.replicas
         held = queue.held_by(worker)
         if self._model.backend == "vllm":
-            missing = sum(task.missing for task in self._tasks if task.is_live)
-            room = min(_VLLM_QUEUE, math.ceil(missing / replicas)) - sum(held.values())
-            return queue.deal(worker, self._tasks, room, _vllm_order)
+            waiting = sum(
+                task.waiting for task in islice(self._line.waiting(), replicas * _VLLM_QUEUE)
+            )
+            out = sum(count for w in self.workers for count in queue.held_by(w).values())
+            room = min(_VLLM_QUEUE, math.ceil((waiting + out) / replicas)) - sum(held.values())
+            return queue.deal(worker, self._line, room, _vllm_order)
         batches = sum(math.ceil(count / _tree_batch(task)) for task, count in held.items())
         # A lone engine keeps its next batch at hand. Replicas leave it for whichever is free.
         room = (2 if replicas == 1 else 1) - batches
-        return queue.deal(worker, self._tasks, room, lambda task, _: (_tree_batch(task), 1))
+        return queue.deal(worker, self._line, room, lambda task, _: (_tree_batch(task), 1))
 
     def _retire(self, worker: Worker, now: float) -> None:
         self.workers.remove(worker)

@@ -1,0 +1,102 @@
+"""The items of a scenario: each one's id, its placeholders' values, and any options of its own."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.study.fields import folded
+from pipeline.study.item_files import ItemRow
+
+MAX_OPTIONS = 1000
+_LONGEST_ID = 200
+
+
+class Item(NamedTuple):
+    id: str | None  # None for the one item of a scenario that has no table
+    values: Mapping[str, str] = {}
+    options: list[str] | None = None
+    place: str = ""
+
+
+def make_items(rows: list[ItemRow], columns: Sequence[str], naming: Sequence[str]) -> list[Item]:
+    """Raises ValueError. With no `id` column, an item is known by its `naming` columns."""
+    has_ids = any("id" in row.cells for row in rows)
+    items: dict[str, Item] = {}
+    for row in rows:
+        values = {column: _needed(row, column) for column in columns}
+        options = _options(row)
+        if has_ids:
+            name = _needed(row, "id")
+        else:  # not its row number, so that rows may be added and moved
+            name = _shortened(" | ".join([*(values[c] for c in naming), *(options or [])]))
+        if len(name) > _LONGEST_ID:
+            raise ValueError(f"{row.place}: its id is over {_LONGEST_ID} characters; shorten it")
+        item = Item(name, values, options, row.place)
+        if (earlier := items.setdefault(name, item)) is not item:
+            repeats = f"the id `{name}` is also in" if has_ids else "it has no id, and repeats"
+            raise ValueError(
+                f"{row.place}: {repeats} {earlier.place.rpartition(', ')[2]}; delete one, or give "
+                "each an `id` of its own"
+            )
+    return list(items.values())
+
+
+def _needed(row: ItemRow, column: str) -> str:
+    if column not in row.cells and column != "id":
+        raise ValueError(
+            f"{row.place}: there is no column `{column}`, which a prompt uses; add it, or write "
+            f"{{{{{column}}}}} in the prompt if the braces are text"
+        )
+    if not (text := _text(row.cells.get(column), row, column)):
+        raise ValueError(f"{row.place}: `{column}` is empty; fill it in, or delete the row")
+    return text
+
+
+def _text(value: Any, row: ItemRow, column: str) -> str:
+    if isinstance(value, list | tuple | Mapping | bytes):
+        raise ValueError(f"{row.place}: `{column}` must be text or a number; put it in quotes")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # pandas makes floats of whole numbers
+        return str(int(value))
+    return str(value).strip().replace("\r\n", "\n").encode(errors="replace").decode()
+
+
+def _options(row: ItemRow) -> list[str] | None:
+    given = row.cells.get("options")
+    if not isinstance(given, list | tuple):
+        given = _split(text, row) if (text := _text(given, row, "options")) else []
+    if not (options := [text for option in given if (text := _text(option, row, "options"))]):
+        return None
+    if not 2 <= len(options) <= MAX_OPTIONS:
+        raise ValueError(f"{row.place}: give 2 to {MAX_OPTIONS:,} `options`, as `red | green`")
+    if len(set(map(folded, options))) < len(options):
+        raise ValueError(f"{row.place}: its options must differ by more than case and spacing")
+    return options
+
+
+def _split(text: str, row: ItemRow) -> list[Any]:
+    if text.startswith("[") and text.endswith("]") and "|" not in text:
+        try:
+            return list(json.loads(text, parse_int=str, parse_float=str))
+        except (ValueError, RecursionError):
+            if re.search("""["']""", text):
+                raise ValueError(
+                    f"{row.place}: `options` is not a JSON list; write them as `red | green`"
+                ) from None
+            text = text[1:-1]
+    separator = next((mark for mark in "|\n;" if mark in text), ",")
+    if separator == "," and re.search(r"\d,\d{3}\b", text):
+        raise ValueError(f"{row.place}: a comma in `options` may be part of a number; use `|`")
+    return text.split(separator)
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= _LONGEST_ID:
+        return name
+    return f"{name[:60]}… {hashlib.sha256(name.encode()).hexdigest()[:12]}"
