@@ -20,9 +20,9 @@ from typing import Any
 import polars as pl
 import yaml
 
-from pipeline.reading.answers import label_replies
 from pipeline.study.load import bundled, load_reading
 from storage.schema import Reading
+from tests.support.reading import label_replies
 
 SEED = 20261231
 Row = dict[str, Any]

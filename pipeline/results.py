@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from pipeline.analysis.coded import plain
 from pipeline.analysis.distributions import distribution_parts
-from pipeline.analysis.labels import SCHEMA, Labels
+from pipeline.analysis.labelling import SCHEMA
+from pipeline.analysis.labels import Labels
 from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, store_faults_as
 from pipeline.reading.answers import OwnReader
@@ -22,22 +25,36 @@ from storage.results import scan_table, table_names, write_report, write_table
 # With its time, as a reply whose file was moved out may have been drawn again since.
 _SAME_REPLY = ["role", "prompt", "index", "created_at"]
 _REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
-_LABEL = {name: kind for name, kind in SCHEMA.items() if name not in [*_REPLY, "excerpt"]}
+_LABEL = {
+    name: kind
+    for name, kind in pl.DataFrame(plain(SCHEMA.empty_table())).schema.items()
+    if name not in [*_REPLY, "excerpt"]
+}
 
 
 def analyze_store(
     store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None
 ) -> Analysis:
     """Write the store's tables and its report."""
-    from pipeline.report.page import render_report  # its charts take a second to import
+    with ThreadPoolExecutor(1) as drawing:  # charts are drawn outside Python, on one core
+        drawing.submit(_start_drawing)
+        analysis = analyse(store, smoothing, readers)
+        from pipeline.report.figures import make_figures
+        from pipeline.report.page import render_report
 
-    analysis = analyse(store, smoothing, readers)
-    store.files.copy_in(layout.LABELS, analysis.labels.file)
-    write_table(store, "distributions", distribution_parts(analysis.results))
-    for name, table in analysis.tables.items():
-        write_table(store, name, [table])
-    write_report(store, *render_report(analysis))
+        figures = drawing.submit(lambda: list(make_figures(analysis)))
+        store.files.copy_in(layout.LABELS, analysis.labels.file)
+        write_table(store, "distributions", distribution_parts(analysis.results))
+        for name, table in analysis.tables.items():
+            write_table(store, name, [table])
+        write_report(store, *render_report(analysis, figures.result))
     return analysis
+
+
+def _start_drawing() -> None:
+    from pipeline.report.charts import start_engine  # it takes a second to import, and to start
+
+    start_engine()
 
 
 class Results:

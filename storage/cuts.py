@@ -22,10 +22,12 @@ class Cuts:
         """Only the `live` sweep may yet go on. Read `runs` before the journal, never after."""
         self._files, self._runs, self._live = files, {run.id: run for run in runs}, live
 
-    def read(self, path: str, columns: Sequence[str], head: bool) -> Iterator[pa.Table]:
+    def read(
+        self, path: str, columns: Sequence[str], head: bool, coded: bool = False
+    ) -> Iterator[pa.Table]:
         """A sample file, or the rows of a journal entry that count."""
         if not path.startswith(layout.JOURNAL):
-            yield parquet.read(self._files, path, columns, head)
+            yield parquet.read(self._files, path, columns, head, coded)
             return
         rows = parquet.read(self._files, path, list(dict.fromkeys([*columns, *COLUMNS])))
         cut, undecided = self.sort(rows)

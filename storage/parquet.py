@@ -29,11 +29,19 @@ def write(files: Files, path: str, table: pa.Table) -> None:
     files.write(path, buffer.getvalue())
 
 
-def read(files: Files, path: str, columns: Sequence[str], head: bool = False) -> pa.Table:
+def read(
+    files: Files, path: str, columns: Sequence[str], head: bool = False, coded: bool = False
+) -> pa.Table:
+    """With `coded`, text comes as dictionaries, which is far quicker where it repeats."""
     for _ in range(_READ_ATTEMPTS):
         try:
             with files.open(path) as source:
-                reader = pq.ParquetFile(source, page_checksum_verification=True)
+                reader = pq.ParquetFile(
+                    source,
+                    page_checksum_verification=True,
+                    pre_buffer=not files.is_local,
+                    read_dictionary=columns if coded else None,
+                )
                 groups = [0] if head else range(reader.num_row_groups)
                 return reader.read_row_groups(groups, columns, use_threads=False).select(columns)
         except FileNotFoundError:

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import polars as pl
@@ -74,10 +75,13 @@ class Store:
             return format_1.exact_scores(self.files)
         return parquet.read(self.files, layout.EXACT, schema.EXACT.names)
 
-    def samples(self, columns: Sequence[str] = ()) -> Samples:
+    def samples(self, columns: Sequence[str] = (), coded: bool = False) -> Samples:
+        """With `coded`, a column of text may come as a dictionary."""
         if self.format() == 1:
             return Samples(self.files, columns, format_1.SampleReader(self.files))
-        return Samples(self.files, columns, Cuts(self.files, self.runs()).read)
+        return Samples(
+            self.files, columns, partial(Cuts(self.files, self.runs()).read, coded=coded)
+        )
 
     def replies_set_aside(self) -> int:
         paths = self.files.list(layout.ASIDE, ".parquet")

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from benchmarks.reader import read_rows
-from pipeline.reading.answers import label_replies
 from pipeline.study.load import load_reading, load_study
 from storage.schema import ScenarioRecord
+from tests.support.reading import label_replies
 
 BUNDLED = {
     scenario.name: ScenarioRecord(

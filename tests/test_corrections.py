@@ -84,8 +84,8 @@ def test_a_row_that_matches_no_reply_is_noted(tmp_path):
         (CLEAN + "colour,green\n", "row 5: its cells do not fit the header"),
         (CLEAN + 'colour,"green,red\n', "row 5: .*double quotes"),
         (CLEAN + "colour,,red\n", "row 5: `text` is empty"),
-        ("colour,green,red\n", "no header. Add a first row"),
-        ((CLEAN + "colour,café,red\n").encode("cp1252"), 'line 6: not UTF-8. Save it as "CSV UTF-8"'),
+        ("colour,green,red\n", "no column `scenario`.* Add a header"),
+        ((CLEAN + "colour,café,red\n").encode("cp1252"), 'row 5: not UTF-8. Save it as "CSV UTF-8"'),
     ],
 )  # fmt: skip
 def test_a_bad_file_names_the_row_and_the_cure(tmp_path, content, message):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import mindread
 from benchmarks.faults import Fault, simulate_fault
-from pipeline.analysis.divergence import sampled_kl
+from pipeline.analysis.divergence import Smoothing, shares
 from pipeline.analysis.failures import late
 from pipeline.analysis.unlabelled import brought_closest
 from pipeline.sampling.fairness import Fairness
@@ -28,6 +28,10 @@ from tests.support.server import error, numbered, reply_body
 from tests.support.stores import journal_rows, read_back
 from tests.support.sweeps import wait_until
 from tests.support.work import queue_of
+
+
+def sampled_kl(a, b, weight):
+    return Smoothing(weight, 100).kl(shares(a), shares(b))
 
 
 class Rig:

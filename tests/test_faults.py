@@ -14,7 +14,7 @@ import pytest
 from storage.reader import Store
 from tests.support.server import numbered
 from tests.support.stores import read_back
-from tests.support.sweeps import wait_until
+from tests.support.sweeps import COLOUR, wait_until
 
 
 def stored(out):
@@ -190,7 +190,9 @@ def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(project, server
     (folder := nodes.home / ".config/mindread/keys").mkdir(parents=True)
     (folder / "JOB_KEY").write_text(f"{key}\n")
     model = server.model("m", numbered(), requests_per_minute=3000, api_key_env="JOB_KEY")
-    project.write([model], samples=200)
+    (project.folder / "things.csv").write_text("thing\na colour\n")
+    with_items = COLOUR | {"items": "things.csv", "actor": "Pick {thing}: {options}."}
+    project.write([model], samples=200, scenarios=[with_items])
     project.out = nodes.home / "results"
     job = [
         "--working-dir",

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import mindread
-from pipeline.analysis import labels
+from pipeline.analysis import labelling
 from storage import parquet
 from storage.writer import Writer
 from tests.support.stores import journal_rows, plant_store
@@ -28,8 +28,10 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def replies_read(store, monkeypatch):
     """Analyses the store, and gives how many replies went to the reader."""
-    read, counts = labels.label_replies, []
-    monkeypatch.setattr(labels, "label_replies", lambda r, *a: counts.append(len(r)) or read(r, *a))
+    read, counts = labelling.CellReader._labelled, []
+    monkeypatch.setattr(
+        labelling.CellReader, "_labelled", lambda *a: counts.append(len(a[-1])) or read(*a)
+    )
 
     def analysed(**options):
         counts.clear()
@@ -84,7 +86,7 @@ def test_replies_are_read_again_only_when_something_has_changed(store, replies_r
     store.files.delete("corrections.csv")
     assert replies_read() == 10
 
-    monkeypatch.setattr(labels, "reader_version", lambda: "a later one")
+    monkeypatch.setattr(labelling, "reader_version", lambda: "a later one")
     assert replies_read() == 21
     store.files.write("tables/labels.parquet", b"damaged")
     assert replies_read() == 21

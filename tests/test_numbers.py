@@ -55,8 +55,7 @@ def test_the_interval_covers_the_mean(shares):
 
 
 def test_what_the_answers_cannot_show_is_left_out():
-    weights = pl.DataFrame({"label": ["7"], "actor": [30], "mentalizer": [0]})
-    assert number_row(weights, None) == {
+    assert number_row(pl.Series(["7"]), np.array([[30], [0]]), None) == {
         "mean_actor": 7,
         "mean_actor_low": None,
         "mean_actor_high": None,

@@ -113,7 +113,7 @@ def test_tables(analysed):
     assert invalid["reason", "count", "example_1"].rows() == [
         ("declined", 40, "Answer: I can't say.")
     ]
-    assert analysed.table("summary")["cells", "kl_cells"].rows() == [(8, 6)] * 2
+    assert analysed.table("summary")["cells", "kl_cells"].rows() == [(3, 2)] * 4
 
 
 def test_the_same_store_gives_the_same_tables(analysed):
@@ -156,7 +156,7 @@ def test_model_text_stays_text_in_the_terminal_the_csv_and_the_charts(analysed):
     charts = {path.stem: ElementTree.parse(path) for path in (analysed.out / "charts").iterdir()}
     assert {
         "scores",
-        "contrasts_distance",
+        "effects_kl",
         "smoothing",
         "cross_model",
         "games_1",

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from pipeline.analysis.coded import distinct_rows, plain
 from pipeline.analysis.divergence import Counts
 from pipeline.analysis.failures import Unlabelled
+from pipeline.analysis.labelling import SCHEMA
 from pipeline.analysis.labels import Labels
 from pipeline.analysis.one_prompt import Answers
 from storage.layout import CellKey
@@ -78,13 +81,7 @@ def count_cell(
     labels: Labels, cell: CellKey, prompts: list[Prompt], failures: Iterable[Unlabelled]
 ) -> CellCounts:
     """`failures` are the cell's failed attempts that count as unlabelled."""
-    counted, unread = [], []
-    for rows in labels.of_cell(cell, [*_COUNTED_BY, "index", "excerpt"]):
-        counted.append(rows.group_by(_COUNTED_BY).agg(count=pl.len().cast(pl.Int64)))
-        if rows["label"].has_nulls():
-            unread.append(_first_examples(rows.drop_nulls("reason")))
-    replies = pl.concat(counted)
-
+    replies = _distinct_replies(labels, cell)
     by_question: dict[Question, PromptCounts] = {}
     places: dict[int, tuple[PromptCounts, int]] = {}  # by the prompt's number
     for prompt in prompts:  # those still in the study come first
@@ -97,13 +94,26 @@ def count_cell(
     for role, number, reason, count in failures:
         own, rotation = places.get(number, places[0])
         own.unlabelled[role, rotation, reason] += count
-    if unread:
-        examples = _first_examples(pl.concat(unread)).select("role", "reason", "excerpt")
-        for role, reason, excerpt in examples.iter_rows():
+    if counts.invalid:
+        for role, reason, excerpt in _first_examples(replies).iter_rows():
             counts.examples.setdefault((role, reason), []).append(excerpt)
     kept = [prompt for prompt in counts.prompts if prompt.replies or not prompt.is_retired]
     counts.prompts = sorted(kept, key=lambda one: (one.question.item or "", one.question.wording))
     return counts
+
+
+def _distinct_replies(labels: Labels, cell: CellKey) -> pl.DataFrame:
+    """With how many there are of each, and the first one's index."""
+    columns = [*_COUNTED_BY, "excerpt", "index"]
+    pieces = []
+    for _, rows in labels.groups_of(cell, columns):
+        firsts, alike = distinct_rows(rows, columns[:-1])
+        counts = pa.array(np.bincount(alike.to_numpy()))
+        pieces.append(plain(rows.take(firsts)).append_column("count", counts))
+    if not pieces:
+        empty = plain(SCHEMA.empty_table().select(columns))
+        pieces = [empty.append_column("count", pa.array([], pa.int64()))]
+    return pl.DataFrame(pa.concat_tables(pieces))
 
 
 def _add_labels(
@@ -148,7 +158,7 @@ def _add_outcomes(
             counts.served[served] += count
 
 
-def _first_examples(unlabelled: pl.DataFrame) -> pl.DataFrame:
-    distinct = unlabelled.group_by("role", "reason", "excerpt").agg(pl.min("index"))
-    in_order = distinct.sort("index", "excerpt")
+def _first_examples(replies: pl.DataFrame) -> pl.DataFrame:
+    unread = replies.drop_nulls("reason").group_by("role", "reason", "excerpt").agg(pl.min("index"))
+    in_order = unread.sort("index", "excerpt").drop("index")
     return in_order.filter(pl.int_range(pl.len()).over("role", "reason") < EXAMPLES)

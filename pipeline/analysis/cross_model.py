@@ -73,10 +73,12 @@ def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[d
 
 def _aligned(*prompts: PromptResult) -> list[NDArray[Any]]:
     """Their weights, with a column for each label that any of them has."""
-    keys = np.unique(np.concatenate([prompt.label_keys for prompt in prompts]))
-    aligned = [np.zeros((*p.weights.shape[:2], len(keys)), p.weights.dtype) for p in prompts]
+    keys = np.concatenate([prompt.label_keys for prompt in prompts])
+    distinct, columns = np.unique(keys, return_inverse=True)
+    aligned = [np.zeros((*p.weights.shape[:2], len(distinct)), p.weights.dtype) for p in prompts]
     for weights, prompt in zip(aligned, prompts, strict=True):
-        weights[..., np.searchsorted(keys, prompt.label_keys)] = prompt.weights
+        weights[..., columns[: len(prompt.labels)]] = prompt.weights
+        columns = columns[len(prompt.labels) :]
     return aligned
 
 

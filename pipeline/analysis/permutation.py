@@ -11,7 +11,7 @@ from pipeline.analysis.tally import Tally
 
 _PERMUTATIONS = 999
 # With many labels each permutation is dear, and a plain case is settled by this few.
-_FIRST_LOOK, _MANY_LABELS = 99, 50
+_FIRST_LOOK, MANY_LABELS = 99, 50
 _PLAINLY_COMMON, _PLAINLY_BEYOND = 25, 10  # permutations that reach it; standard deviations
 # With more permutations than this at or above the score, further ones would change nothing.
 _CLEARLY_NOT_RARE = 10
@@ -50,7 +50,7 @@ def permutation_test(
         smoothing.kl(a.shares, b.shares),
         partial(permuted_scores, a, b, smoothing, rng=rng),
     )
-    if len(a.shares) < _MANY_LABELS:
+    if len(a.shares) < MANY_LABELS:
         scores = draw(_PERMUTATIONS)
     else:
         scores = draw(_FIRST_LOOK)
@@ -120,7 +120,7 @@ def permuted_scores(a: Tally, b: Tally, smoothing: Smoothing, count: int, rng: G
     # Labels with the same pooled count are interchangeable. Where there are many, only how many
     # of them give the Actor 0, 1, 2... replies is drawn, so a million rare labels cost as one.
     totals, alike = np.unique(pooled[0], return_counts=True)
-    grouped = (totals * (totals + 1.0) / 2 < alike) & (len(pooled[0]) >= _MANY_LABELS)
+    grouped = (totals * (totals + 1.0) / 2 < alike) & (len(pooled[0]) >= MANY_LABELS)
     single = np.repeat(totals[~grouped], alike[~grouped])
     urn = np.concatenate([single, np.repeat(alike[grouped], totals[grouped])])
     for size in batches(count, len(urn)):

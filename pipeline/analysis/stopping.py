@@ -6,7 +6,8 @@ from pipeline.analysis.cells import CellResult, sampled_result
 from pipeline.analysis.counts import count_cell
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.failures import Failures
-from pipeline.analysis.labels import COLUMNS, make_labels
+from pipeline.analysis.labelling import COLUMNS
+from pipeline.analysis.labels import make_labels
 from pipeline.analysis.scorers import scorer_for
 from pipeline.reading.corrections import load_corrections
 from storage.reader import Store
@@ -20,7 +21,9 @@ def reasons_to_stop(
 ) -> Iterator[tuple[CellRecord, str | None]]:
     prompts, failures = store.prompts(), Failures(store.runs())
     corrections = load_corrections(store.files, catalog.scenarios, prompts)
-    labels = make_labels(store, store.samples(COLUMNS), catalog, prompts, records, {}, corrections)
+    labels = make_labels(
+        store, store.samples(COLUMNS, coded=True), catalog, prompts, records, {}, corrections
+    )
     for record in records:
         key, scorer = (
             record.key,

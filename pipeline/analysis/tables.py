@@ -18,7 +18,8 @@ from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.analysis.effects import effect_rows
 from pipeline.analysis.failures import Failures
-from pipeline.analysis.labels import COLUMNS, THREADS, Labels, make_labels
+from pipeline.analysis.labelling import COLUMNS
+from pipeline.analysis.labels import THREADS, Labels, make_labels
 from pipeline.analysis.numbers import number_row
 from pipeline.analysis.scorers import scorer_for
 from pipeline.analysis.summary import summary_rows
@@ -60,7 +61,7 @@ def analyse(
     # This also refuses what is no store, or one of a newer format, before its files are read.
     _check_readers(readers := readers or {}, store.catalog())
     # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
-    samples = store.samples([*COLUMNS, "reasoning"])
+    samples = store.samples([*COLUMNS, "reasoning"], coded=True)
     catalog, runs, prompts = store.catalog(), store.runs(), store.prompts()
     for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
         raise StoreError(

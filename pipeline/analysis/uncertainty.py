@@ -8,12 +8,13 @@ from numpy.random import Generator
 from scipy.special import betaincinv, digamma
 
 from pipeline.analysis.divergence import Shares, Smoothing
-from pipeline.analysis.permutation import Test, batches
+from pipeline.analysis.permutation import MANY_LABELS, Test, batches
 from pipeline.analysis.tally import Tally, self_agreement, squared_distance
 
 _FEWEST_VALID = 5  # below this a resample says nothing, however few the labels
 Z = 1.959964
 _DRAWS = 1000
+_DRAWS_OF_MANY = 250  # with many labels each is dear, and their sum has no long tail
 _WELL_SEEN = 5
 # An answer that was not seen may still be there. A bound allows for this many replies more, at
 # the label that would move the estimate furthest: three in n at a count of zero, as usual.
@@ -74,7 +75,7 @@ def resampled_kl(
     # Otherwise there is a spare label, which the Actor may use and the Mentalizer never does.
     spare = 0 if all_seen else 1
     bootstrap, posterior = [], []
-    for size in batches(_DRAWS, len(a.shares)):
+    for size in batches(_DRAWS if len(a.shares) < MANY_LABELS else _DRAWS_OF_MANY, len(a.shares)):
         p, q = rng.multinomial(n, a.shares, size) / n, rng.multinomial(m, b.shares, size) / m
         bootstrap.append(smoothing.terms(p, q).sum(axis=1))
         p = rng.dirichlet(np.append(n * a.shares + 0.5, [1] * spare), size)

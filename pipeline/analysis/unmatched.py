@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-import polars as pl
-
+from pipeline.analysis.coded import coded
 from pipeline.reading.corrections import Corrections, text_key
 from storage import layout
 from storage.samples import Samples
@@ -20,7 +19,7 @@ def unmatched_notes(
     for record in catalog.cells:
         rows = unmatched.get(record.key.scenario)
         for replies in samples.read(record.key, ["text"]) if rows else ():
-            for text in pl.DataFrame(replies)["text"].unique():
+            for text in coded(replies["text"]).dictionary.to_pylist():
                 unmatched[record.key.scenario].pop(text_key(text), None)
                 unmatched[record.key.scenario].pop(text_key(record.settings.prefill + text), None)
     return {scenario: _note(sorted(rows.values())) for scenario, rows in unmatched.items() if rows}

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import polars as pl
@@ -21,6 +22,9 @@ from storage.schema import Reading
 
 OwnReader = Callable[[str], str | None]
 
+_Reply = tuple[str, str]  # its text and its status
+
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 200
 # Threads that take turns at Python's lock for every search are far slower than one alone.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -38,56 +42,53 @@ def read_texts(texts: Iterable[str | None], scenario: Reading) -> pl.DataFrame:
     if isinstance(texts, str) or not all(isinstance(text, str) for text in given):
         raise InputError("texts: give a list of strings, one for each reply")
     whole = [text.encode(errors="replace").decode() for text in given]  # no lone surrogates
-    replies = pl.DataFrame({"text": whole}, {"text": pl.String}).with_columns(status=pl.lit("ok"))
-    return label_replies(replies, scenario).select("label", "reason", "rule")
+    distinct = list(dict.fromkeys(whole))  # most replies repeat
+    read = dict(
+        zip(distinct, read_replies(distinct, ["ok"] * len(distinct), scenario), strict=True)
+    )
+    outcomes = [read[text] for text in whole]
+    return pl.DataFrame(outcomes, dict.fromkeys(Outcome._fields, pl.String), orient="row")
 
 
-def label_replies(
-    replies: pl.DataFrame,
+def read_replies(
+    texts: Sequence[str],
+    statuses: Sequence[str],
     scenario: Reading,
     prefill: str = "",
     own: OwnReader | None = None,
     corrections: Mapping[str, Outcome] | None = None,
-    options: Sequence[list[str] | None] | None = None,
-) -> pl.DataFrame:
-    """To rows of `text` and `status`, add either a `label` and its `rule`, or a `reason`.
-
-    If items have `options` of their own, those are by prompt, and the rows have a `prompt` too.
-    """
-    keys = ["text", "status", *(["prompt"] if options else [])]
-    distinct = replies.select(keys).unique()  # most replies repeat
-    stored, statuses = distinct["text"].to_list(), distinct["status"].to_list()
-    rows: dict[tuple[str, ...], list[int]] = defaultdict(list)  # by the options to read them with
-    for row, number in enumerate(distinct["prompt"] if options else ()):
-        rows[tuple((options and options[number]) or ())].append(row)
-    outcomes = [NO_ANSWER] * len(stored)
-    for its_options, its_rows in rows.items() if options else [((), range(len(stored)))]:
-        texts, ends = [stored[row] for row in its_rows], [statuses[row] for row in its_rows]
-        found = _read(texts, ends, scenario.for_item(list(its_options)), prefill, own, corrections)
-        for row, outcome in zip(its_rows, found, strict=True):
+    options: Sequence[list[str] | None] = (),
+) -> list[Outcome]:
+    """Each reply's label and rule, or its reason. `options` has any that each one's item lists."""
+    if not any(options):
+        return _read(texts, statuses, scenario.for_item(None), prefill, own, corrections or {})
+    by_options: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for row, its_options in enumerate(options):
+        by_options[tuple(its_options or ())].append(row)
+    outcomes = [NO_ANSWER] * len(texts)
+    for listed, rows in by_options.items():
+        replies = [texts[row] for row in rows], [statuses[row] for row in rows]
+        found = _read(*replies, scenario.for_item(list(listed)), prefill, own, corrections or {})
+        for row, outcome in zip(rows, found, strict=True):
             outcomes[row] = outcome
-    read = distinct.with_columns(
-        pl.Series(name, [outcome[place] for outcome in outcomes], pl.String)
-        for place, name in enumerate(Outcome._fields)
-    )
-    return replies.join(read, keys, "left", maintain_order="left")
+    return outcomes
 
 
 def _read(
-    stored: list[str],
-    statuses: list[str],
+    stored: Sequence[str],
+    statuses: Sequence[str],
     scenario: Reading,
     prefill: str,
     own: OwnReader | None,
-    corrections: Mapping[str, Outcome] | None,
+    corrections: Mapping[str, Outcome],
 ) -> list[Outcome]:
-    texts = [reasoning.answer_part(prefill + text) for text in stored]
-    outcomes = (
-        _by_own(texts, statuses, scenario, own) if own else _by_rules(texts, statuses, scenario)
-    )
+    if own:
+        texts = [reasoning.answer_part(prefill + text) for text in stored]
+        outcomes = _by_own(texts, statuses, scenario, own)
+    else:
+        outcomes = _by_rules(list(zip(stored, statuses, strict=True)), scenario, prefill)
     allowed = {None, *scenario.options}
     for row, text in enumerate(stored) if corrections else ():
-        assert corrections is not None
         given = corrections.get(text_key(text)) or corrections.get(text_key(prefill + text))
         # Another item may get the same reply, and lack that option.
         if given and (given.label in allowed or not scenario.options):
@@ -95,26 +96,33 @@ def _read(
     return outcomes
 
 
-def _by_rules(texts: list[str], statuses: list[str], scenario: Reading) -> list[Outcome]:
-    read = _reader(msgspec.json.encode(scenario)).read
-    spans = last_matches(texts, scenario.pattern) if scenario.pattern else [None] * len(texts)
+def _by_rules(replies: list[_Reply], scenario: Reading, prefill: str) -> list[Outcome]:
     with _ONE_AT_A_TIME:
-        return [
-            Outcome(None, status)
-            if status in ("refused", "blocked")
-            else read(text, status == "truncated", span)
-            for text, status, span in zip(texts, statuses, spans, strict=True)
-        ]
+        reader, remembered = _reader(msgspec.json.encode(scenario), prefill)
+        outcomes = list(map(remembered.get, replies))
+        new = [row for row, outcome in enumerate(outcomes) if outcome is None]
+        texts = [reasoning.answer_part(prefill + replies[row][0]) for row in new]
+        spans = last_matches(texts, scenario.pattern) if scenario.pattern else [None] * len(new)
+        for row, text, span in zip(new, texts, spans, strict=True):
+            stored, status = replies[row]
+            if status in ("refused", "blocked"):
+                outcome = Outcome(None, status)
+            else:
+                outcome = reader.read(text, status == "truncated", span)
+            outcomes[row] = outcome
+            if len(stored) <= _LONGEST_REMEMBERED and len(remembered) < _MOST_REMEMBERED:
+                remembered[replies[row]] = outcome
+    return cast(list[Outcome], outcomes)
 
 
 @lru_cache(maxsize=8)
-def _reader(scenario: bytes) -> Reader:
+def _reader(scenario: bytes, prefill: str) -> tuple[Reader, dict[_Reply, Outcome]]:
     """Kept from one file of replies to the next, with what it has read."""
-    return Reader(msgspec.json.decode(scenario, type=Reading))
+    return Reader(msgspec.json.decode(scenario, type=Reading)), {}
 
 
 def _by_own(
-    texts: list[str], statuses: list[str], scenario: Reading, own: OwnReader
+    texts: list[str], statuses: Sequence[str], scenario: Reading, own: OwnReader
 ) -> list[Outcome]:
     options, kind = merged_options(scenario), Reader(scenario).kind
 

@@ -16,6 +16,11 @@ _LONGEST_NAME = 80
 _AS_GIVEN = None  # as a sort order
 
 
+def start_engine() -> None:
+    """The first chart is slow, whatever it shows."""
+    _svg(_chart([{"x": 0}]).mark_text().encode(text="x:Q"))
+
+
 def heat_map(kl: pl.DataFrame) -> str:
     rows = [
         {

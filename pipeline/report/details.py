@@ -1,6 +1,7 @@
 """What the page shows when one cell is opened."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.cells import CellResult, PromptResult
+from pipeline.analysis.coded import plain
 from pipeline.analysis.counts import ROLES
 from pipeline.analysis.tables import Analysis
 from pipeline.report.number_line import bars_in_order
+from storage.parquet import HEAD_ROWS
 from storage.schema import CellRecord, Prompt, ScenarioRecord
 
 LONGEST_SHOWN = 700  # characters of a reply or its reasoning, half from each end
@@ -127,20 +130,17 @@ def _replies(
     if not labels:
         return {}
     firsts = {part.role: part for part in reversed(list(analysis.samples.parts(record.key)))}
-    heads = [
-        rows for part in firsts.values() for rows in part.read(["text", "reasoning"], head=True)
-    ]
-    shown = (
-        pl.concat(analysis.labels.first_of_each_role(record.key))
-        .filter(pl.col("label").is_in(labels))
-        .join(pl.concat(map(pl.DataFrame, heads)), ["role", "prompt", "index"])
-        .with_columns(text=pl.lit(record.settings.prefill) + pl.col("text"))
-        .sort("role", "index")
-        .group_by("label", "role", maintain_order=True)
-        .head(_REPLIES_PER_LABEL)
-    )
     by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
-    for reply in shown.iter_rows(named=True):
-        texts = {name: Ends.of(reply[name] or "", LONGEST_SHOWN) for name in ("text", "reasoning")}
-        by_label[reply["label"]].append(reply | texts)
+    read = analysis.labels.first_of_each_role(record.key, ["prompt", "index", "label"])
+    for role, rows in sorted(read.items()):
+        wanted, taken = {}, Counter[str]()
+        for number, index, label in pl.DataFrame(plain(rows[:HEAD_ROWS])).iter_rows():
+            if label in by_label and taken[label] < _REPLIES_PER_LABEL:
+                wanted[number, index], taken[label] = label, taken[label] + 1
+        for head in firsts[role].read(["text", "reasoning"], head=True) if wanted else ():
+            for _, number, index, text, reasoning in pl.DataFrame(plain(head)).iter_rows():
+                if (number, index) in wanted:
+                    texts = {"text": record.settings.prefill + text, "reasoning": reasoning or ""}
+                    shown = {name: Ends.of(whole, LONGEST_SHOWN) for name, whole in texts.items()}
+                    by_label[wanted[number, index]].append({"role": role, "index": index, **shown})
     return {label: replies for label, replies in by_label.items() if replies}

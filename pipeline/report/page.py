@@ -15,7 +15,7 @@ from pipeline.report import caveats
 from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
-from pipeline.report.figures import make_figures, pooled_effects, smoothing_means
+from pipeline.report.figures import Figure, pooled_effects, smoothing_means
 from pipeline.report.number_line import amount
 from pipeline.text import printable, spend_text
 from storage.layout import CellKey
@@ -31,16 +31,18 @@ _TEXT_ROOM = (1.0, 0.4, 0.15, 0.05)
 Item = TypeVar("Item")
 
 
-def render_report(analysis: Analysis) -> tuple[str, dict[str, str]]:
-    """The page, and its charts by name."""
+def render_report(
+    analysis: Analysis, drawn: Callable[[], list[Figure]]
+) -> tuple[str, dict[str, str]]:
+    """The page, and its charts by name. `drawn` waits for those."""
     catalog, tables = analysis.catalog, analysis.tables
-    figures = list(make_figures(analysis))
     results = _grouped(analysis.results, lambda result: result.key)
     details = [
         cell_detail(analysis, record, analysis.prompts[record.key], results[record.key])
         for record in catalog.cells[:MOST_DETAILED_CELLS]
     ]
     rows = {name: tables[name].to_dicts() for name in _SHOWN_BY_CELL}
+    figures = drawn()
     context = {
         "catalog": catalog,
         "smoothing": analysis.smoothing,
