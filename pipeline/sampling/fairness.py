@@ -74,8 +74,11 @@ class Fairness:
         for task, turns in held.items():
             model = task.cell.key.model
             settled_below[model] = min(settled_below[model], *turns)
-        for task in list(self._exposed):
-            self._remove(task, 0, settled_below[task.cell.key.model] - 1)
+        for task, pairs in list(self._exposed.items()):
+            if max(pairs[::2]) < (settled := settled_below[task.cell.key.model]):
+                del self._exposed[task]
+            elif min(pairs[::2]) < settled:
+                self._remove(task, 0, settled - 1)
         self._reaching = [(c, w) for c, w in self._reaching if c.last >= settled_below[c.model]]
         run.turns = self._queue.next_turn
         run.open_cuts = [cut for cut, _ in self._cuts_for(held, run.turns - 1)]
