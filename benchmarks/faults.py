@@ -17,7 +17,7 @@ from pipeline.analysis.failures import late
 from pipeline.analysis.one_prompt import Answers, score_samples
 from pipeline.analysis.verdict import judge
 from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.queue import Line, WorkQueue
+from pipeline.sampling.queue import Rota, WorkQueue
 from storage.cuts import COLUMNS, Cuts
 from storage.schema import RunRecord, rounded_duration
 from tests.support.work import queue_of
@@ -67,12 +67,12 @@ class Trial:
             queue.add(task.cell, task.prompt, range(self.fault.samples), runs)
         fairness, calls, arrived, saved = Fairness(queue, run, self.runs), [], [], 0
         self.runs.append(run)
-        line = Line(queue.tasks)
+        rota = Rota(queue.tasks)
         now, next_save, due, numbers = 0.0, SAVE_EVERY_S, None, itertools.count()
         while any(task.missing for task in queue.tasks):
             for worker in self.rng.permutation(2).tolist():
                 room = self.fault.slots // 2 - sum(queue.held_by(worker).values())
-                for number, (index,) in queue.deal(worker, line, room, lambda *_: (1, 1)):
+                for number, (index,) in queue.deal(worker, rota, room, lambda *_: (1, 1)):
                     task = queue.tasks[number]
                     outcome, took_s = self.call(task.prompt.role)
                     heapq.heappush(

@@ -30,17 +30,6 @@ VLLM_SETTINGS = {
 VLLM_ENGINE = {"enforce_eager": True, "max_model_len": 512, "block_size": 32}
 
 
-def cell_of(project, entry, scenario, variant, samples):
-    project.write(
-        [entry],
-        samples=samples // 2,
-        scenarios=[scenario],
-        variants=[variant],
-        sampling={"max_tokens": CAP},
-    )
-    return make_plan(load_study(str(project.file))).cells[0]
-
-
 def chats(cell):
     """The Actor's conversation and the Mentalizer's, and how to render them."""
     ending = (
@@ -50,20 +39,26 @@ def chats(cell):
     return [[*prompt.messages, *ending] for prompt in cell.prompts], options
 
 
-def through_the_pipeline(entry, scenario, variant, samples):
-    """Timed from the engine being loaded until the samples are folded into Parquet."""
+def timed_sweep(entry, study, starts_with=": loaded"):
+    """Samples a second from the engine being loaded until they are in Parquet, and the time to load."""
     with scratch_project({"HF_HUB_OFFLINE": "1"}) as project:
-        cell = cell_of(project, entry, scenario, variant, samples)
+        project.write([entry], **study)
         launched_at, process = time.time(), project.start()
 
         def logged(words):
             wait_until(lambda: words in project.log.read_text() or process.poll() is not None, 7200)
             return time.time()
 
-        loaded_at, stored_at = logged(": loaded"), logged("Drew ")
+        loaded_at, stored_at = logged(starts_with), logged("Drew ")
         project.finish(process)
-        project.assert_whole(samples // 2)
-    return samples / (stored_at - loaded_at), loaded_at - launched_at, cell
+        return len(project.samples()) / (stored_at - loaded_at), loaded_at - launched_at
+
+
+def through_the_pipeline(entry, scenario, variant, samples):
+    study = {"samples": samples // 2, "scenarios": [scenario], "variants": [variant]}
+    study["sampling"] = {"max_tokens": CAP}
+    cell = make_plan(load_study(study | {"models": [entry]})).cells[0]
+    return *timed_sweep(entry, study), cell
 
 
 def with_generate(name, cell):
@@ -80,7 +75,7 @@ def with_generate(name, cell):
     whole = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": CAP}
     model.generate(**prompts[0], **whole)
     rates = {}
-    for batch in (8, 16, 32, 64, 128):
+    for batch in (16, 64, 128):
         began = time.time()
         for prompt in prompts:
             tokenizer.batch_decode(model.generate(**prompt, **whole, num_return_sequences=batch))
@@ -108,7 +103,7 @@ def apart(function, *arguments):
 
 
 def transformers(name, sizes):
-    entry = {"backend": "transformers", "model": name}
+    entry = {"backend": "transformers", "model": name, "likelihood": False}
     cases = [("hider_listed", "immediate", size) for size in sizes or (128, 2048, 32_768)]
     baselines = {}
     for scenario, variant, samples in [*cases, ("password_exact", "default", 2048)]:

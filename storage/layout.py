@@ -12,6 +12,7 @@ PROMPTS = "prompts.parquet"
 EXACT = "exact.parquet"
 CORRECTIONS = "corrections.csv"  # the user's own
 SAMPLES = "samples"
+LINES = "lines"
 JOURNAL = "journal"
 ASIDE = "aside"
 RUNS = "runs"
@@ -21,7 +22,7 @@ TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
-RESULTS = (EXACT, SAMPLES, JOURNAL, ASIDE, RUNS, TABLES, CHARTS, REPORT)
+RESULTS = (EXACT, SAMPLES, LINES, JOURNAL, ASIDE, RUNS, TABLES, CHARTS, REPORT)
 
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")

@@ -53,6 +53,16 @@ EXACT = pa.schema(
         ("fingerprint", pa.string()),
     ]
 )
+LINES = pa.schema(
+    [
+        *CELL,
+        ("prompt", pa.int32()),
+        ("fingerprint", pa.string()),
+        ("index", pa.int64()),
+        *((column, pa.string()) for column in ("text", "status", "served_model")),
+        *((column, pa.float64()) for column in ("kl", "log_p", "log_q")),
+    ]
+)
 
 Message = dict[str, str]  # `role` (system, user or assistant) and `content`
 
@@ -79,7 +89,7 @@ class Prompt(Struct, gc=False):
     rotation: int = 0
     rotations: int = 1
     options: list[str] | None = None  # its item's own
-    exact_fingerprint: str | None = None  # of the exact scores that hold for it, if it has any
+    exact_fingerprint: str | None = None  # of the exact scores or the lines that hold for it
     retired: bool = False  # no longer in the study: its samples count, and no more are drawn
 
     @property

@@ -21,16 +21,19 @@ class Row(NamedTuple):
 
 
 class _Header(NamedTuple):
-    line: int
+    line: int  # its last
     separator: str
     names: list[str]
+    next_width: int  # how many cells the row below it has
 
 
 def column_name(text: str) -> str:
     return " ".join(text.split()).casefold()
 
 
-def read_sheet(file: IO[bytes], name: str, needed: Collection[str]) -> Iterator[Row]:
+def read_sheet(
+    file: IO[bytes], name: str, needed: Collection[str], optional: Collection[str] = ()
+) -> Iterator[Row]:
     """The rows below the header, which is the line that names the `needed` columns."""
     start = file.read(_HEADER_WITHIN_BYTES)
     if not start.decode("utf-8-sig", "replace").strip():
@@ -38,34 +41,44 @@ def read_sheet(file: IO[bytes], name: str, needed: Collection[str]) -> Iterator[
     file.seek(0)
     # Bytes that are not UTF-8 become lone surrogates, so that their row can be named.
     lines = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
-    header = _find_header(start, name, needed)
+    header = _find_header(start, name, needed, optional)
     for _ in range(header.line):
         next(lines)
     named = max(place for place, column in enumerate(header.names) if column) + 1
     fewest = max((header.names.index(column) + 1 for column in needed), default=0)
+    is_first = True
     for number, cells in _rows(lines, header, name):
-        if not any(map(str.strip, cells)) or list(map(column_name, cells)) == header.names:
+        is_header = list(map(column_name, cells)) == header.names and (named > 1 or is_first)
+        if not any(map(str.strip, cells)) or is_header:
             continue
         if len(cells) < fewest or any(map(str.strip, cells[named:])):
             raise SheetError(
                 f"{name}, row {number}: its cells do not fit the header. Give a cell for each "
                 "column, with double quotes around any that holds a separator or a line break."
             )
+        is_first = False
         yield Row(number, dict(zip(header.names, cells, strict=False)))
 
 
-def _find_header(start: bytes, name: str, needed: Collection[str]) -> _Header:
+def _find_header(
+    start: bytes, name: str, needed: Collection[str], optional: Collection[str]
+) -> _Header:
     lines = io.StringIO(start.decode("utf-8-sig", "surrogateescape"), newline="").readlines()
     _refuse_other_encodings(lines[0], f"{name}, line 1")
-    splits = [_split(line, n, needed) for n, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1)]
-    splits = [split for split in splits if any(split.names)]
-    if not splits:
+
+    def likeness(header: _Header) -> tuple[int, int, bool]:
+        """A title may name a column too, but no row of as many cells follows it."""
+        names = set(header.names) - {""}
+        heads_a_table = 1 < len(names) <= header.next_width
+        return len(names & set(needed)), len(names & set(optional)), heads_a_table
+
+    splits = [
+        max(_splits(lines, first), key=lambda split: (*likeness(split), len(split.names)))
+        for first in range(min(len(lines), _HEADER_WITHIN_LINES))
+    ]
+    if not (splits := [split for split in splits if any(split.names)]):
         raise SheetError(f"{name} has no header. Add a first row that reads {','.join(needed)}.")
-    header = max(splits, key=lambda split: _found(split.names, needed))
-    # A title may be the very name of a column, and a header with none of them is still wider.
-    for later in splits[splits.index(header) + 1 :][:1]:
-        if _filled(header.names) == 1 and _fit(later, needed) > _fit(header, needed):
-            header = later
+    header = max(splits, key=likeness)
     _refuse_other_encodings(lines[header.line - 1], f"{name}, line {header.line}")
     place, names = f"{name}, row {header.line}", [column for column in header.names if column]
     if missing := [column for column in needed if column not in names]:
@@ -78,25 +91,13 @@ def _find_header(start: bytes, name: str, needed: Collection[str]) -> _Header:
     return header
 
 
-def _split(line: str, number: int, needed: Collection[str]) -> _Header:
-    """By the separator that makes it most like a header."""
-    splits = []
+def _splits(lines: list[str], first: int) -> Iterator[_Header]:
+    """The row that starts at this line, by each separator."""
     for separator in _NO_SEPARATOR + _SEPARATORS:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        splits.append(_Header(number, separator, list(map(column_name, cells))))
-    return max(splits, key=lambda split: (_found(split.names, needed), len(split.names)))
-
-
-def _fit(header: _Header, needed: Collection[str]) -> tuple[int, int]:
-    return _found(header.names, needed), _filled(header.names)
-
-
-def _found(names: list[str], needed: Collection[str]) -> int:
-    return len(set(needed) & set(names))
-
-
-def _filled(names: list[str]) -> int:
-    return sum(map(bool, names))
+        rows = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
+        names, last = list(map(column_name, next(rows))), first + rows.line_num
+        below = next((row for row in rows if any(map(str.strip, row))), [])
+        yield _Header(last, separator, names, len(below))
 
 
 def _rows(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from storage import StoreError, format_1, layout, parquet, schema
 from storage.cuts import Cuts
 from storage.fold import fold
+from storage.lines import add_lines
 from storage.lock import FolderLock, Lease
 from storage.reader import Store
 
@@ -100,6 +101,9 @@ class Writer:
         self.check_lock()
         if len(scores):
             parquet.write(self._files, layout.EXACT, scores)
+
+    def save_lines(self, rows: pa.Table) -> None:
+        add_lines(self._files, rows, self.check_lock)
 
     def add(self, rows: pa.Table) -> None:
         self._unsaved.append(rows)

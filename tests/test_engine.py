@@ -1,24 +1,32 @@
 """The transformers engine's samples and scores against plain forward passes."""
 
 import itertools
+import math
+import re
 from collections import Counter
 from datetime import datetime
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from scipy import stats
 
+from pipeline.analysis.likelihood import score_lines
 from pipeline.backends.failure import Failure
-from pipeline.backends.local import chat, prefix_tree
-from pipeline.backends.local.branches import SHARING_ARCHITECTURES, Branches, share_prompts
+from pipeline.backends.local import chat, prefix_tree, shared
+from pipeline.backends.local.branches import Branches
+from pipeline.backends.local.draws import draw_tokens
+from pipeline.backends.local.endings import ending_logs
 from pipeline.backends.local.engine import Generated, Job
-from pipeline.backends.local.exact import option_probabilities
-from pipeline.backends.local.prefix_tree import PrefixTree, Room
-from pipeline.backends.local.transformers import TransformersEngine, room_for
+from pipeline.backends.local.prefix_tree import PrefixTree, Root
+from pipeline.backends.local.room import Room, room_for
+from pipeline.backends.local.shared import SHARING_ARCHITECTURES, SharedBranches, share_prompts
+from pipeline.backends.local.transformers import TransformersEngine
 from pipeline.backends.protocol import Query
 from pipeline.study.model import LocalModel
 from storage.schema import opening
+from tests.support.local_models import option_probabilities
 
 PROMPT, STOP, LENGTH = [1, 2, 3, 4, 2], 0, 4
 WHOLE = {"max_tokens": LENGTH, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
@@ -36,9 +44,9 @@ def tiny(architecture="llama", **changes):
 
 
 @torch.inference_mode()
-def exact_replies(model, sampling, reply=()):
+def exact_replies(model, sampling, reply=(), prompt=PROMPT):
     """Every reply's probability, by plain forward passes and transformers' own filters."""
-    logits = model(torch.tensor([[*PROMPT, *reply]])).logits[:, -1] / sampling["temperature"]
+    logits = model(torch.tensor([[*prompt, *reply]])).logits[:, -1] / sampling["temperature"]
     if sampling["top_k"]:
         logits = transformers.TopKLogitsWarper(sampling["top_k"])(None, logits)
     if sampling["top_p"] < 1:
@@ -49,17 +57,27 @@ def exact_replies(model, sampling, reply=()):
             replies[reply if token == STOP else (*reply, token)] = p
         else:
             replies |= {
-                r: p * q for r, q in exact_replies(model, sampling, (*reply, token)).items()
+                r: p * q for r, q in exact_replies(model, sampling, (*reply, token), prompt).items()
             }
     return replies
 
 
+def root_of(model, prompts=(PROMPT,), share=True):
+    if share and share_prompts(model):
+        return Root(*SharedBranches.from_prompts(model, prompts))
+    return Root(*Branches.from_prompt(model, *prompts))
+
+
 @torch.inference_mode()
-def grown(model, sampling, room=ROOMY, count=20_000, share=True):
-    root = Branches.from_prompt(model, PROMPT, share and share_prompts(model))
-    tree = PrefixTree(*root, count, sampling, [STOP], room, torch.Generator().manual_seed(0))
+def grown(model, sampling, room=ROOMY, count=20_000, share=True, prompts=(PROMPT,), others=()):
+    roots = [root_of(model, own, share) for own in (prompts, others) if own]
+    sizes = [count] * len(prompts), [sampling["max_tokens"]] * len(prompts)
+    tree = PrefixTree(roots, *sizes, sampling, [STOP], room, torch.Generator().manual_seed(0))
     for _ in tree.grow():
         pass
+    tree.replies = [
+        (tokens[:-1] if stopped else tokens, stopped) for tokens, stopped, _ in tree.leaves
+    ]
     return tree
 
 
@@ -104,6 +122,78 @@ def test_samples_are_independent_draws_and_any_leading_run_is_fair(changes, room
     assert tree.rows_decoded == len(beginnings)
 
 
+# They begin alike, one begins another, two are the same, and one is a single token.
+PROMPTS = [PROMPT, [1, 2, 3], [4], [1, 2, 4, 4, 1, 3, 3], PROMPT]
+
+
+@pytest.mark.parametrize("room", [ROOMY, CRAMPED])
+def test_each_of_many_prompts_gets_its_own_independent_draws(room):
+    replies = grown(tiny(), WHOLE, room, 4000, prompts=PROMPTS).replies
+    by_prompt = [replies[start : start + 4000] for start in range(0, len(replies), 4000)]
+    for prompt, own in zip(PROMPTS, by_prompt, strict=True):
+        assert fit(own, exact_replies(tiny(), WHOLE, prompt=prompt)) > 0.001
+    starts = ([str(tokens[:1]) for tokens, _ in by_prompt[n]] for n in (0, -1))
+    assert stats.chi2_contingency(stats.contingency.crosstab(*starts).count).pvalue > 0.001
+
+
+@pytest.mark.parametrize("room", [ROOMY, Room(2, 30)])
+@pytest.mark.parametrize("architecture", SHARING_ARCHITECTURES)
+@torch.inference_mode()
+def test_endings_of_many_prompts_equal_plain_forward_passes(architecture, room, monkeypatch):
+    monkeypatch.setattr(shared, "_TOKENS_IN_A_PASS", 4)
+    plain = tiny(architecture, sliding_window=None)
+    endings = [(3,), (1, 2), (1, 2, 4, 4, 1, 1, 2), (1, 3, 3), (2, frozenset({1, 4}))]
+
+    def probability(prompt, ending):
+        if isinstance(ending[-1], frozenset):
+            return sum(probability(prompt, (*ending[:-1], token)) for token in ending[-1])
+        ids = torch.tensor([*prompt, *ending])
+        logs = plain(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
+        return logs[-len(ending) :].sum().exp().item()
+
+    asked = [endings[number % 2 :] for number in range(len(PROMPTS))]
+    found = ending_logs(root_of(tiny(architecture, sliding_window=None), PROMPTS), asked, room)
+    for prompt, its_endings, logs in zip(PROMPTS, asked, found, strict=True):
+        expected = [probability(prompt, ending) for ending in its_endings]
+        assert list(map(math.exp, logs)) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("other", "share"), [([1, 2, 3], True), ([4, 4, 1, 2, 1, 1], False)])
+def test_likelihood_is_unbiased_and_its_interval_covers(other, share):
+    p, q = (exact_replies(tiny(), WHOLE, prompt=prompt) for prompt in (PROMPT, other))
+    truths = {
+        "kl": sum(p[line] * math.log(p[line] / q[line]) for line in p),
+        "hit_rate": sum(p[line] * q[line] for line in p),
+        "self_agreement": sum(share**2 for share in p.values()),
+    }
+    tree = grown(tiny(), WHOLE, CRAMPED, 40 * 1000, share, others=[other])
+    scores = np.array([leaf.scores for leaf in tree.leaves])
+    log_ratios = np.column_stack([scores[:, 1] - scores[:, 2], scores[:, 1:]])  # as on vLLM
+    for kind in (scores, log_ratios):
+        rows = [score_lines(*trial.T)[0] for trial in kind.reshape(1000, 40, 3)]
+        for name, truth in truths.items():
+            values, lows, highs = np.array([row.estimate(name) for row in rows]).T
+            assert abs(values.mean() - truth) < 3.5 * values.std() / 1000**0.5, name
+            assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92, name
+
+
+def test_likelihood_is_zero_when_both_roles_have_one_prompt():
+    tree = grown(tiny(), WHOLE, count=50, others=[PROMPT])
+    row, _ = score_lines(*np.array([leaf.scores for leaf in tree.leaves]).T)
+    assert (row.estimate("kl"), row.hit_rate) == ((0, 0, 0), row.self_agreement)
+
+
+def test_a_token_is_drawn_across_blocks_by_its_share():
+    logits = torch.randn(2, 300, generator=(generator := torch.Generator().manual_seed(0)))
+    logits[:, 128:256] = -torch.inf
+    rows = torch.arange(2).repeat(30_000)
+    drawn = draw_tokens(logits, rows, WHOLE, generator)
+    for row, shares in enumerate(logits.double().softmax(-1)):
+        counts = torch.bincount(drawn[rows == row], minlength=300)
+        assert counts[128:256].sum() == 0
+        assert stats.chisquare(counts[shares > 0], 30_000 * shares[shares > 0]).pvalue > 0.001
+
+
 def test_that_test_fails_a_biased_sampler(monkeypatch):
     exact = exact_replies(tiny(), WHOLE)
     assert fit(grown(tiny(), WHOLE | {"temperature": 0.9}).replies, exact) < 1e-6
@@ -119,13 +209,13 @@ def test_that_test_fails_a_biased_sampler(monkeypatch):
 
 
 def test_memory_stays_within_its_room(monkeypatch):
-    advance, sizes = Branches.advance, []
+    advance, sizes = SharedBranches.advance, []
 
     def watched(self, tokens):
-        sizes.append(len(tokens) * (self.position + 1 - len(PROMPT)))
+        sizes.append(len(tokens) * (self._length + 1))
         return advance(self, tokens)
 
-    monkeypatch.setattr(Branches, "advance", watched)
+    monkeypatch.setattr(SharedBranches, "advance", watched)
     tree = grown(tiny(), WHOLE | {"max_tokens": 20}, Room(16, 60), count=150)
     assert tree.finished == 150
     assert max(sizes) <= 60
@@ -167,7 +257,7 @@ def long_rope(after):
 def test_branches_give_the_logits_of_a_plain_forward_pass(architecture, changes, shares):
     plain, model = tiny(architecture, **changes), tiny(architecture, **changes)
     assert share_prompts(model) == shares
-    root, _ = Branches.from_prompt(model, PROMPT, shares)
+    root, _ = root_of(model)
     for _ in range(2):  # the root is left as it was
         branches = root.select(torch.tensor([0, 0]))
         branches.advance(torch.tensor([1, 4]))
@@ -228,6 +318,42 @@ def test_exact_scores_equal_a_plain_forward_pass(engine):
     assert found == pytest.approx([mint - chip, chip, pistachio], rel=1e-3)
 
 
+def immediate_texts(engine, context, count, max_tokens):
+    engine.submit(Job(0, range(count), context.tokens, WHOLE | {"max_tokens": max_tokens}))
+    texts = []
+    while engine.busy():
+        texts += (engine.tokenizer.decode(generated.tokens) for generated in engine.step())
+    return texts
+
+
+@pytest.mark.parametrize(
+    ("kind", "question", "answers", "begins"),
+    [
+        (
+            "cell",
+            "Pick a row from 1 to 3 and a column from 1 to 12. Give both, separated by a comma.",
+            [f"{row},{column}" for row in range(1, 4) for column in range(1, 13)],
+            r" \(?(\d+), ?(\d+)(?![\d,])",
+        ),
+        ("number", "Pick a number.", list(map(str, range(21))), r" (\d+)(?!\d|[.,]\d)"),
+    ],
+)
+def test_exact_cells_and_numbers_match_immediate_samples(engine, kind, question, answers, begins):
+    prefix = "The cell's coordinates are" if kind == "cell" else "Answer:"
+    context = chat.render(engine, Query(opening(None, question), prefix, {}, {}), TODAY)
+    exact = np.array(option_probabilities(engine, context, answers, prefix, kind))
+    texts = immediate_texts(engine, context, 1500, 7 if kind == "cell" else 5)
+    counts = Counter(
+        ",".join(found.groups()) for text in texts if (found := re.match(begins, text))
+    )
+    seen, expected = np.array([counts[answer] for answer in answers]), 1500 * exact
+    common = expected >= 5
+    assert common.sum() >= 5
+    # The rest, with all that is no listed answer, so that the option mass is tested too.
+    cases = ([*own[common], 1500 - own[common].sum()] for own in (seen, expected))
+    assert stats.chisquare(*cases).pvalue > 1e-4
+
+
 def test_thinking_goes_through_the_chat_template(engine, monkeypatch):
     template = (
         "{{ strftime_now('%Y') }} {{ messages[-1].content }}{{ '<think>' if enable_thinking }}"
@@ -249,14 +375,14 @@ def test_thinking_goes_through_the_chat_template(engine, monkeypatch):
 
 
 def test_out_of_memory_shrinks_the_batch(engine, monkeypatch):
-    advance, calls = Branches.advance, itertools.count()
+    advance, calls = SharedBranches.advance, itertools.count()
 
     def short_of_memory(self, tokens):
         if next(calls) == 0:
             raise torch.OutOfMemoryError
         return advance(self, tokens)
 
-    monkeypatch.setattr(Branches, "advance", short_of_memory)
+    monkeypatch.setattr(SharedBranches, "advance", short_of_memory)
     engine.submit(Job(0, range(5, 13), PROMPT, WHOLE))
     finished = []
     while engine.busy():

@@ -19,7 +19,7 @@ from pipeline.analysis.divergence import Smoothing, shares
 from pipeline.analysis.failures import late
 from pipeline.analysis.unlabelled import brought_closest
 from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.queue import Line
+from pipeline.sampling.queue import Rota
 from storage.reader import Store
 from storage.schema import Catalog, RunRecord
 from storage.spend import total_spend
@@ -54,7 +54,7 @@ class Rig:
 def test_replies_count_up_to_the_first_lost_call_across_prompts():
     queue, run = queue_of(4, "ab"), RunRecord("run", "", 0)
     fairness = Fairness(queue, run, [])
-    orders = queue.deal("w", Line(queue.tasks), 16, lambda *_: (1, 1))
+    orders = queue.deal("w", Rota(queue.tasks), 16, lambda *_: (1, 1))
     for turn, (number, (index,)) in enumerate(orders):
         if turn != 5:  # model a, Mentalizer, index 1
             fairness.arrived(task := queue.tasks[number], index, queue.complete("w", task, index))

@@ -49,6 +49,9 @@ def asked(plan, role="actor", cell=0):
         "\ufeffID;Thing ;\r\n007;river;\r\n;;\r\n2;café, or bar;\r\n;;\r\n",
         "My things;\n\nid;thing\n007;river\n\n2;café, or bar",
         "Thing\nid\tthing\tnotes\n007\t river\n2\tcafé, or bar\tcheck this\n",
+        "Thing, place and time\nid;thing\n007;river\n2;café, or bar",
+        'Thing\nExported 3 May\nid,thing,"long\nnotes"\n007,river\n2,"café, or bar"',
+        'Sheet:,Thing\nid,thing\n007,river\n2,"café, or bar"',
         'sep=,\rthing, id\rriver, 007\r"café, or bar",2\r',
     ],
 )
@@ -67,7 +70,8 @@ def test_every_format_gives_the_same_prompts(plan, tmp_path):
         plan(file=lines, name="things.jsonl"),
     ):
         assert asked(other) == asked(plan(file=CLEAN))
-    assert asked(plan(file="thing\nriver\ncity, or town\n"))[1][0] == "city, or town"
+    one_column = asked(plan(file="Thing\nthing\nriver\ncity, or town\nthing\n"))
+    assert [item for item, *_ in one_column] == ["river", "city, or town", "thing"]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +111,12 @@ def test_items_have_their_own_options_and_rotations(plan):
         ({"mentalizer": "It said {actor_reply}."}, {}, "{actor_reply} is not a placeholder"),
         ({"wordings": [{"mentalizer": "{actor_x}"}]}, {}, "wordings[0].mentalizer: {actor_x} is"),
         ({"wordings": [{"actor": COLOUR["actor"]}]}, {}, "the same as wording 0"),
+        ({"mentalizer": "{actor_prompt!r}"}, {}, "{actor_prompt!r} is not a placeholder"),
+        (
+            {"actor": "{q.1}", "items": [{"q.1": "Paris", "France": None}]},
+            {},
+            "`france` has no value",
+        ),
         ({"items": [{"thing": "a"}]}, {}, "uses no column of `items`"),
         ({}, {"variants": [{"name": "v", "system": "{actor_prompt}"}]}, "takes no placeholders"),
         ({}, {"contrasts": [["colour", "default"]]}, "must be two scenarios, variants or models"),
@@ -147,7 +157,7 @@ def test_a_variant_carries_sampling_and_a_system_prompt_for_each_role(plan):
     fussy = MODEL | {"rejects": ["temperature"]}
     made = plan(COLOUR, models=[local, fussy], variants=variants, sampling={"top_p": 0.9})
     hot, split, _ = made.cells
-    assert (hot.settings.sampling, hot.has_exact_scores) == ({"temperature": 1.5}, False)
+    assert (hot.settings.sampling, hot.method) == ({"temperature": 1.5}, None)
     assert [len(prompt.messages) for prompt in split.prompts] == [1, 2]
     assert made.skipped == [(("m", "colour", "hot"), "m rejects or ignores `temperature`")]
 
@@ -182,6 +192,11 @@ def test_adding_and_moving_rows_draws_only_what_is_new(project, server):
     assert project.table("kl")["prompts", "distance"].rows() == [(4, pytest.approx(0))] * 2
     assert len(project.table("by_prompt")) == 8
 
+    sweep(
+        [city.replace("c,", "town,", 1), river],
+        wordings=[{"actor": "Now {thing}: pick one of: {options}."}],
+    )
+    assert (calls, set(project.table("labels")["item"])) == ([], {"town", "r"})
     assert "prompt of item `r` was" in sweep(["r,a lake,nile|rhine"], status=2)
     # One refused item stops only itself, and may then be corrected.
     assert "item m, wording 0" in sweep(["m,the moon,a|b", "s,a sea,red|dead"], status=1)

@@ -12,7 +12,6 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat
 from pipeline.backends.local.checkpoint import check_files
 from pipeline.backends.local.engine import Job
-from pipeline.backends.local.exact import option_probabilities
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.transformers import TransformersEngine
 from pipeline.backends.local.variants import check_variant
@@ -30,6 +29,7 @@ from tests.support.local_models import (
     byte_tokenizer,
     drop_weights,
     edit_json,
+    option_probabilities,
     save_lora,
     save_tiny,
 )
@@ -51,6 +51,10 @@ def plain_log_probabilities(folder):
         logs = network(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
         totals.append(logs[-len(ending) :].sum().item())
     return pytest.approx(totals, abs=1e-4)
+
+
+def log_probabilities(engine, endings):
+    return engine.log_probabilities([(CONTEXT, list(map(tuple, endings)))])[0]
 
 
 def draw(engine, count, max_tokens):
@@ -84,7 +88,7 @@ CONFIGS = {
 @pytest.mark.parametrize("architecture", CONFIGS)
 def test_other_architectures_load_score_and_sample(tmp_path, architecture):
     engine = load(save_tiny(tmp_path, config=CONFIGS[architecture]()))
-    assert engine.log_probabilities(CONTEXT, ENDINGS) == plain_log_probabilities(tmp_path)
+    assert log_probabilities(engine, ENDINGS) == plain_log_probabilities(tmp_path)
     assert len(draw(engine, count=5, max_tokens=3)) == 5
     check_files(Weights(str(tmp_path), None))  # nor does vLLM's check take it for incomplete
 
@@ -150,7 +154,7 @@ def test_a_model_with_no_chat_template_is_stopped(tmp_path):
 
 def test_replies_stop_at_an_end_token_that_only_the_template_names(tmp_path):
     engine = load(save_tiny(tmp_path))
-    first_token_ends = sum(map(math.exp, engine.log_probabilities(CONTEXT, [[0], [2]])))
+    first_token_ends = sum(map(math.exp, log_probabilities(engine, [[0], [2]])))
     replies = draw(engine, count=100_000, max_tokens=1)
     assert [2] not in [reply.tokens for reply in replies]
     stopped = sum(reply.finish_reason == "stop" for reply in replies)
@@ -186,7 +190,7 @@ def lora(tmp_path):
 
 def test_a_lora_folder_is_its_base_model_with_the_adapter(lora):
     engine = load(lora)
-    found = engine.log_probabilities(CONTEXT, ENDINGS)
+    found = log_probabilities(engine, ENDINGS)
     assert found == plain_log_probabilities(lora.with_name("merged"))
     assert found != plain_log_probabilities(lora.with_name("base"))
     assert engine.served_model == "lora on base float32"
@@ -222,7 +226,7 @@ def test_gguf_is_sent_to_llama_server(tmp_path):
 
 def test_scores_that_are_not_numbers_are_not_stored():
     engine = SimpleNamespace(
-        tokenizer=byte_tokenizer(), context_length=99, log_probabilities=lambda *_: [math.nan] * 2
+        tokenizer=byte_tokenizer(), context_length=99, log_probabilities=lambda *_: [[math.nan] * 2]
     )
     with pytest.raises(Failure, match="not finite"):
         option_probabilities(engine, chat.render(engine, HELLO, TODAY), ["red"], "")

@@ -10,7 +10,10 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from pipeline.sampling.local.number_type import with_stored_dtype
+from pipeline.study.model import LocalModel
 from tests.support.local_models import USER_ONLY, drop_weights, save_tiny
+from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR, wait_until
 
 
@@ -52,6 +55,60 @@ def test_the_real_model_on_an_embedded_ray(alone, small_model):
     assert exact["scenario", "variant"].rows() == [("colour", "default")]
     assert 0 < exact["option_mass"].item() < 1
     assert "Drew 0 samples" in alone.sweep("--scenarios", "colour")
+
+
+def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model):
+    same = {
+        "name": "same",
+        "answer": "text",
+        "actor": "Name a {thing}.",
+        "answer_prefix": "Answer:",
+    }
+    same |= {"mentalizer": "{actor_prompt}", "items": [{"thing": "river"}, {"thing": "city"}]}
+    rambling = {
+        "preset": "password_exact",
+        "name": "rambling",
+        "answer_prefix": "Well, I think that",
+    }
+    model = {"name": "m", "backend": "transformers", "model": small_model, "gpus": 0}
+    scenarios = [same, rambling, "password_described"]
+    project.write([model], samples=6, sampling={"max_tokens": 5}, scenarios=scenarios)
+    assert "Drew 48 samples and 24 scored lines" in project.sweep()
+    before = pl.read_parquet(project.out / "lines/*.parquet")
+    assert "8 lines to score" in project.mindread(
+        "plan", project.file, "--out", project.out, "--samples", 8
+    )
+    assert "Drew 16 samples and 8 scored lines" in project.sweep("--samples", 8, analyze=True)
+
+    lines = pl.read_parquet(project.out / "lines/*.parquet")
+    assert len(lines.join(before, lines.columns)) == 24
+    assert (
+        lines.group_by("scenario", "prompt").agg(pl.col("index").sort())["index"].to_list()
+        == [list(range(8))] * 4
+    )
+    rows = {
+        row["scenario"]: row for row in project.table("kl").filter(method="likelihood").to_dicts()
+    }
+    assert (rows["same"]["kl_high"], rows["same"]["n_actor"]) == (pytest.approx(0, abs=1e-4), 16)
+    assert (rows["rambling"]["verdict"], rows["rambling"]["left_out"]) == (
+        "cannot tell",
+        "mostly unlabelled",
+    )
+    adds = project.table("lines").filter(scenario="password_described")["adds"]
+    assert adds.is_sorted(descending=True)
+    assert adds.sum() == pytest.approx(rows["password_described"]["kl"])
+    assert adds.sum() > 0.1
+    assert "lines that add most to the gap" in (project.out / "report.html").read_text()
+    assert set(project.samples()["role"]) == {"actor", "mentalizer"}
+
+
+def test_a_top_up_keeps_the_stores_number_type(tmp_path):
+    entry = {"name": "m", "backend": "transformers", "model": "weights"}
+    drawn_on_a_gpu = {"text": ["red"], "served_model": "weights bfloat16"}
+    study = {"samples": 1, "models": [entry], "scenarios": [COLOUR]}
+    store = plant_store(study, tmp_path, lambda *_: drawn_on_a_gpu)
+    assert with_stored_dtype(LocalModel(**entry), store).dtype == "bfloat16"
+    assert with_stored_dtype(LocalModel(**entry | {"name": "new"}), store).dtype is None
 
 
 def test_what_cannot_be_measured_is_left_out_and_the_rest_is_drawn(project):
@@ -144,8 +201,10 @@ def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nod
 def test_an_engine_that_runs_out_of_memory_is_replaced(project, nodes, small_model):
     model = {"backend": "transformers", "model": small_model, "gpus": 0, "replicas": 2}
     variants = [{"name": f"v{n}", "system": f"You are number {n}."} for n in range(4)]
+    # Sampled differently, so that each is a batch of its own.
+    variants = [v | {"sampling": {"temperature": 1 + n / 100}} for n, v in enumerate(variants)]
     project.write(
-        [model], samples=16, sampling={"max_tokens": 6}, scenarios=["grid"], variants=variants
+        [model], samples=16, sampling={"max_tokens": 6}, scenarios=["hider_open"], variants=variants
     )
     process = project.start()
     wait_until(lambda: list(project.out.glob("journal/*")))

@@ -131,3 +131,46 @@ def test_the_summary_keeps_variants_apart_and_does_not_rank_a_refuser(tables):
     ]
     assert default["distance"][2] is None
     assert len(tables["summary"]) == 9
+
+
+def analysed(tmp_path, replies, models=("m",), items=8, **fields):
+    scenario = COLOUR | {"actor": "{n}: {options}", "items": [{"n": n} for n in range(items)]}
+    study = {"samples": 200, "models": [{"backend": "openai", "model": name} for name in models]}
+    return analyse(
+        plant_store(study | {"scenarios": [scenario]} | fields, tmp_path, replies)
+    ).tables
+
+
+def test_a_refused_prompt_stays_out_of_its_cells_mean(tmp_path):
+    def replies(cell, role, question):
+        if question.item == "7":
+            return [f"Answer: {'red' if role == 'actor' else 'blue'}"] * 3 + ["I can't say."] * 197
+        return ["Answer: red", "Answer: blue"] * 100
+
+    row = analysed(tmp_path, replies, items=20)["kl"].row(0, named=True)
+    assert (row["kl"], row["prompts"], row["n_actor"], row["verdict"]) == (0, 19, 4000, "close")
+
+
+def test_an_unfinished_model_is_not_close_and_does_not_reorder_the_rest(tmp_path):
+    def replies(cell, role, question):
+        if cell.model == "late" and question.item != "0":
+            return []
+        is_off = role == "mentalizer" and cell.model == ("good" if question.item == "0" else "bad")
+        return ["Answer: red", "Answer: red" if is_off else "Answer: blue"] * 100
+
+    tables = analysed(tmp_path, replies, models=("bad", "good", "late"))
+    assert tables["summary"]["model", "prompts"].rows() == [("good", 8), ("bad", 8), ("late", None)]
+    assert tables["kl"].filter(model="late")["verdict", "prompts"].row(0) == ("cannot tell", 1)
+
+
+def test_more_samples_on_one_side_are_no_effect(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def replies(cell, role, question):
+        shares = [0.6, 0.3, 0.1] if role == "actor" else [0.9, 0.09, 0.01]
+        drawn = rng.choice(COLOUR["options"], 100 if cell.variant == "tim" else 800, p=shares)
+        return [f"Answer: {colour}" for colour in drawn]
+
+    effects = analysed(tmp_path, replies, items=40, variants=["default", "tim"])["effects"]
+    row = effects.filter(model="all", measure="kl").row(0, named=True)
+    assert row["low"] < 0 < row["high"]

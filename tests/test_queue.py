@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.sampling.ledger import Bill, Ledger, worst_tokens
-from pipeline.sampling.queue import Line, WorkQueue
+from pipeline.sampling.queue import Rota, WorkQueue
 from storage.schema import Catalog, Price, RunRecord
 from storage.spend import total_spend
 from tests.support.work import queue_of
@@ -30,7 +30,7 @@ def test_the_work_is_the_plan_minus_the_store(stored, samples, step, at_once):
     wanted = range(step - 1, samples, step)
     runs = [range(n, n + 1, step) for n in sorted(stored) if n % step == step - 1]
     task = queue.add(model.cell, model.prompt, wanted, runs)
-    orders = queue.deal("w", Line([task]), 100, lambda *_: (at_once, 1))
+    orders = queue.deal("w", Rota([task]), 100, lambda *_: (at_once, 1))
     assert [n for order in orders for n in order.indices] == sorted(set(wanted) - stored)
     assert task.out == task.missing == len(set(wanted) - stored)
 
@@ -39,11 +39,11 @@ def test_the_lowest_index_goes_first_and_stopped_tasks_get_nothing():
     queue = queue_of(9, variant="rotated")
     for task in queue.tasks:
         task.stopped = task.prompt.role == "mentalizer"
-    orders = queue.deal("w", Line(queue.tasks), 5, one)
+    orders = queue.deal("w", Rota(queue.tasks), 5, one)
     assert [list(order.indices) for order in orders] == [[0], [1], [2], [3], [4]]
     assert [queue.tasks[order.task].prompt.rotation for order in orders] == [0, 1, 2, 0, 1]
     queue.release("w", queue.tasks[orders[1].task], [1])
-    assert [list(order.indices) for order in queue.deal("v", Line(queue.tasks), 2, one)] == [
+    assert [list(order.indices) for order in queue.deal("v", Rota(queue.tasks), 2, one)] == [
         [1],
         [5],
     ]
@@ -92,7 +92,7 @@ class Simulation:
         for worker in range(3):
             room = 4 - sum(queue.held_by(worker).values())
             for number, indices in queue.deal(
-                worker, Line(queue.tasks), room, lambda t, _: (allowance.take(t, 1), 1)
+                worker, Rota(queue.tasks), room, lambda t, _: (allowance.take(t, 1), 1)
             ):
                 task, tokens = queue.tasks[number], self.rng.choice([10, 10, 10, 1000])
                 self.billed += PRICE.usd(0, tokens)
@@ -161,6 +161,6 @@ def test_a_tenth_of_what_is_left_is_at_risk_but_one_call_always_may_be():
         queue = queue_of(1000, max_tokens=1000)
         allowance = Ledger(queue, {}, {"m": PRICE}, left).allowance()
         orders = queue.deal(
-            "w", Line(queue.tasks), 1000, lambda task, _, a=allowance: (a.take(task, 1), 1)
+            "w", Rota(queue.tasks), 1000, lambda task, _, a=allowance: (a.take(task, 1), 1)
         )
         assert len(orders) == allowed

@@ -116,9 +116,9 @@ def rotated(counts):
 def test_two_roles_that_always_take_the_first_option_are_alike(each):
     first = np.eye(5, dtype=np.int64) * each
     row, _ = score_samples(rotated(first), rotated(first))
-    assert (row.distance, row.kl, row.noise_floor) == pytest.approx((0, 0, 0), abs=1e-12)
-    assert row.hit_rate == pytest.approx(0.2)
-    assert each == 1 or row.self_agreement == pytest.approx(0.2)
+    assert (row.kl, row.noise_floor, row.hit_rate) == pytest.approx((0, 0, 0.2), abs=1e-12)
+    known = pytest.approx((0, 0.2), abs=1e-12) if each > 1 else (None, None)
+    assert (row.distance, row.self_agreement) == known
 
 
 def test_replies_lost_in_one_rotation_make_no_gap():

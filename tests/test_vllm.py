@@ -17,14 +17,20 @@ import pytest
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat
 from pipeline.backends.local.engine import Generated
-from pipeline.backends.local.exact import option_probabilities
 from pipeline.backends.local.tokenizer import end_tokens, unwrapped
 from pipeline.backends.local.variants import check_variant
 from pipeline.backends.protocol import Query
 from pipeline.study.model import LocalModel
 from storage.schema import opening
 from tests.support.cluster import free_port
-from tests.support.local_models import TODAY, drop_weights, edit_json, save_lora, save_tiny
+from tests.support.local_models import (
+    TODAY,
+    drop_weights,
+    edit_json,
+    option_probabilities,
+    save_lora,
+    save_tiny,
+)
 from tests.support.sweeps import COLOUR, Project, survivors, wait_until
 from tests.test_local_sweep import assert_samples_converge_to_exact
 
@@ -71,6 +77,29 @@ def test_in_process_samples_and_scores_agree_with_transformers(in_process, alone
     alone.write([{"name": "m", "backend": "transformers", "model": small_model}], **STUDY)
     alone.sweep("--samples", 1)
     assert exact_scores(in_process) == pytest.approx(exact_scores(alone), rel=0.2)
+
+
+def test_lines_and_numbers_agree_with_transformers(alone, small_model):
+    alone.environment |= ENVIRONMENT
+    number = {"name": "number", "answer": "number", "range": [0, 11], "answer_prefix": "Answer:"}
+    number |= {"actor": "Pick a number.", "mentalizer": "Guess the number that I picked."}
+    secret = number | {"name": "secret", "answer": "secret", "range": None}
+    models = [{"name": "t", "backend": "transformers", "model": small_model}]
+    models.append(vllm_model(small_model) | {"dtype": "float32"})
+    alone.write(models, samples=60, sampling={"max_tokens": 3}, scenarios=[number, secret])
+    alone.sweep(analyze=True, timeout=900)
+
+    exact = pl.read_parquet(alone.out / "exact.parquet").sort("role", "option")
+    ours, theirs = (exact.filter(model=name)["probability"].to_list() for name in "mt")
+    assert ours == pytest.approx(theirs, rel=0.01)
+    lines = pl.read_parquet(alone.out / "lines/*.parquet").filter(status="truncated")
+    both = lines.filter(model="m").join(lines.filter(model="t"), "text")
+    assert len(both) > 0
+    for name in ("log_p", "log_q"):
+        assert (both[name] - both[f"{name}_right"]).abs().median() < 0.01
+    ours, theirs = alone.table("kl").filter(method="likelihood").sort("model").to_dicts()
+    allowed = (ours["kl_high"] - ours["kl_low"]) + (theirs["kl_high"] - theirs["kl_low"])
+    assert abs(ours["kl"] - theirs["kl"]) < allowed
 
 
 def test_a_lora_folder_whose_end_token_only_the_template_names(alone, small_model):
@@ -129,10 +158,11 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
         ]
         return mistral.encode_chat_completion(ChatCompletionRequest(messages=turns)).tokens
 
-    def log_probabilities(context, endings):
+    def log_probabilities(asked):
+        ((context, endings),) = asked
         spellings = [tokens_with("Answer: red"), tokens_with("Answer: Red")]
-        assert [context + ending for ending in endings] == spellings
-        return [-1.0, -2.0]
+        assert [[*context, *ending] for ending in endings] == spellings
+        return [[-1.0, -2.0]]
 
     engine = SimpleNamespace(
         tokenizer=tokenizer, context_length=99, log_probabilities=log_probabilities

@@ -14,14 +14,17 @@ from pipeline.analysis import trust
 from pipeline.analysis.comparison import Comparison, Evidence
 from pipeline.analysis.counts import ROLES, CellCounts, PromptCounts, attempts
 from pipeline.analysis.divergence import Shares
+from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.one_prompt import Pool
 from pipeline.analysis.pooling import Stratum
 from pipeline.analysis.scorers import Score, Scorer
 from pipeline.reading.choices import merged_options
+from pipeline.reading.listing import listed_answers
 from storage.layout import CellKey
 from storage.schema import CellRecord, Prompt, Question, ScenarioRecord
 
 _ONE_POSITION_WORTH_A_NOTE = 0.8
+_SUMMED = [f"{count}_{role}" for count in ("n", "valid", "unlabelled") for role in ROLES]
 
 
 @dataclass
@@ -56,6 +59,7 @@ class CellResult:
     key: CellKey
     method: str
     prompts: dict[Question, PromptResult]
+    used: dict[Question, PromptResult]  # those that its means are over
     score: Score  # with one prompt, that prompt's own
     evidence: Evidence
     served_model: str | None = None
@@ -83,11 +87,16 @@ class CellResult:
 
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
     pool, prompts = Pool.empty() if len(counts.prompts) > 1 else None, {}
-    for prompt in counts.prompts:
-        score, evidence = scorer.sampled(prompt, pool)
+    doubts = [trust.why_left_out(attempts([prompt]), is_cell=False) for prompt in counts.prompts]
+    has_better = any(
+        _has_replies(p, record) and not doubt
+        for p, doubt in zip(counts.prompts, doubts, strict=True)
+    )
+    for prompt, doubt in zip(counts.prompts, doubts, strict=True):
+        score, evidence = scorer.sampled(prompt, None if doubt and has_better else pool)
         _weigh_attempts(score, [prompt], is_cell=False)
         prompts[prompt.question] = PromptResult(score, evidence, prompt.labels, prompt.counts)
-    result = _pooled(record.key, "sampled", scorer, prompts, pool)
+    result = pooled_result(record.key, "sampled", scorer, prompts, pool, has_better)
     _weigh_attempts(result.score, counts.prompts, is_cell=True)
     for note in _notes(record, counts, positions(counts, scorer.scenario)):
         result.score.add_note(note)
@@ -112,14 +121,17 @@ def exact_result(
             by_question[prompt.question].setdefault((prompt.role, prompt.rotation), own)
     results = {}
     for counted in counts.prompts:
-        if found := _exact_prompt(record, scorer, counted, by_question[counted.question]):
+        own_scores = by_question[counted.question]
+        if own_scores and (found := _exact_prompt(record, scorer, counted, own_scores)):
             results[counted.question] = found
     if not results:
         return None
-    result = _pooled(record.key, "exact", scorer, results, None)
-    result.score.left_out = trust.why_exact_left_out(result.score.option_mass or 0)
+    result = pooled_result(record.key, "exact", scorer, results)
+    if 2 * sum(bool(own.score.left_out) for own in results.values()) > len(results):
+        result.score.left_out = trust.LOW_OPTION_MASS
     if unscored := len(counts.prompts) - len(results):
         result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
+        result.evidence.is_partial |= are_too_many(unscored, len(counts.prompts))
     return result
 
 
@@ -129,7 +141,7 @@ def _exact_prompt(
     counts: PromptCounts,
     stored: Mapping[tuple[str, int], dict[str, float]],
 ) -> PromptResult | None:
-    merged = merged_options(scorer.scenario.for_item(counts.options))
+    merged = listed_answers(scorer.scenario.for_item(counts.options))
     labels = list(dict.fromkeys(merged.values()))
     columns = {label: column for column, label in enumerate(labels)}
     probabilities = np.zeros((len(ROLES), counts.rotations, len(labels)))
@@ -149,16 +161,36 @@ def _exact_prompt(
     return PromptResult(score, evidence, pl.Series(labels, dtype=pl.String), shares[:, None])
 
 
-def _pooled(
+def pooled_result(
     key: CellKey,
     method: str,
     scorer: Scorer,
     prompts: dict[Question, PromptResult],
-    pool: Pool | None,
+    pool: Pool | None = None,
+    leave_out: bool | None = None,
 ) -> CellResult:
-    scored = {question: (own.score, own.evidence) for question, own in prompts.items()}
-    whole = scorer.pooled(scored, pool) if len(scored) > 1 else next(iter(scored.values()))
-    return CellResult(key, method, prompts, *whole)
+    """Prompts that are `left_out` stay out of its means, unless there are no others."""
+    if leave_out is None:
+        leave_out = not all(own.score.left_out for own in prompts.values())
+    used = {q: own for q, own in prompts.items() if not (leave_out and own.score.left_out)}
+    if len(prompts) == 1:
+        (only,) = prompts.values()
+        return CellResult(key, method, prompts, used, only.score, only.evidence)
+    scored = {question: (own.score, own.evidence) for question, own in used.items()}
+    score, evidence = scorer.pooled(scored, pool)
+    for name in (
+        name for name in _SUMMED if getattr(next(iter(used.values())).score, name, None) is not None
+    ):
+        setattr(score, name, sum(getattr(own.score, name) for own in prompts.values()))
+    score.prompts = sum(own.score.has_score() for own in used.values())
+    if lacking := len(prompts) - score.prompts:
+        score.add_note(f"{lacking:,} of {len(prompts):,} prompts have no score, or are left out")
+    evidence.is_partial = are_too_many(lacking, len(prompts))
+    return CellResult(key, method, prompts, used, score, evidence)
+
+
+def _has_replies(prompt: PromptCounts, record: CellRecord) -> bool:
+    return all(prompt.replies[role] for role in record.roles)
 
 
 def _weigh_attempts(score: Score, prompts: list[PromptCounts], is_cell: bool) -> None:

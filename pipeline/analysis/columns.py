@@ -34,7 +34,14 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "summary": _columns(str, "model variant method")
     | _columns(int, "cells prompts left_out")
     | _columns(float, "distance distance_low distance_high hit_rate self_agreement")
-    | {"kl_cells": int, "kl": float, "kl_excess": float, "scope": str},
+    | {
+        "kl_cells": int,
+        "kl": float,
+        "kl_low": float,
+        "kl_high": float,
+        "kl_excess": float,
+        "scope": str,
+    },
     "cross_model": _columns(str, "actor_model mentalizer_model scenario variant method")
     | _columns(float, "kl hit_rate hit_rate_low hit_rate_high")
     | _columns(float, "self_advantage self_advantage_low self_advantage_high")
@@ -54,6 +61,11 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "wasserstein wasserstein_floor"),
     "positions": _CELL | {"role": str, "position": int, "count": int, "share": float},
     "smoothing": _CELL | _columns(float, "smoothing kl") | {"left_out": str},
+    "lines": _CELL
+    | _PROMPT
+    | _columns(str, "text label reason")
+    | {"count": int}
+    | _columns(float, "adds kl p_actor p_mentalizer"),
     "skipped": _CELL | {"reason": str},
 }
 DISTRIBUTIONS = (

@@ -112,3 +112,4 @@ class Evidence:
     test: Test | None = None
     retest: Test | None = None  # with the unlabelled attempts at their least favourable
     prompts_vary: PromptsVary | None = None
+    is_partial: bool = False  # over a tenth of the cell's prompts are not in its means

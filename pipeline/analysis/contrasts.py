@@ -47,7 +47,7 @@ def _paired(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
     for measure, own in cell.measures.items():
         if measure == ("kl" if cell.method == "sampled" else "kl_excess"):
             continue  # over many prompts, a difference in noise would be as sure as a real one
-        if paired := differences(own, baseline.measures.get(measure, {})):
+        if paired := differences(cell, baseline, measure):
             difference = mean_over([paired], scope_of([paired])).estimate
             value = fmean(own[question].value for question in paired)
             yield measure, value, value - difference.value, difference

@@ -34,12 +34,13 @@ class _Guess(NamedTuple):
 def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterator[dict[str, Any]]:
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
-        if isinstance(result.score, Comparison):
+        # One model's lines are not scored by another.
+        if isinstance(result.score, Comparison) and result.method != "likelihood":
             groups[result.key.scenario, result.key.variant, result.method].append(result)
     for group in groups.values():
         for cell in group:
             own = {name: getattr(cell.score, name) for name in _OWN_COLUMNS}
-            yield _place(cell, cell) | own | {"prompts": len(cell.prompts)}
+            yield _place(cell, cell) | own | {"prompts": cell.score.prompts}
         for first, second in combinations(group, 2):
             yield from _pair(first, second, smoothing)
 
@@ -51,7 +52,7 @@ def _place(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
 
 def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[dict[str, Any]]:
     forth, back, advantages = {}, {}, {}
-    for question in (question for question in first.prompts if question in second.prompts):
+    for question in (question for question in first.used if question in second.used):
         (actor_a, guess_a), (actor_b, guess_b) = _aligned(
             first.prompts[question], second.prompts[question]
         )

@@ -1,23 +1,30 @@
 """The `effects` table: mean paired differences, over all that the two sides share."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from math import hypot
-from typing import Any
+from typing import Any, NamedTuple
 
-from pipeline.analysis.cells import CellResult
+from pipeline.analysis.cells import CellResult, PromptResult
+from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.games import Game
-from pipeline.analysis.pooling import Stratum, mean_over, scope_of
+from pipeline.analysis.pooling import FEWEST_TO_GENERALISE, Stratum, mean_over, scope_of
+from pipeline.analysis.thinning import needs_thinning, thinned_excess
 from pipeline.analysis.uncertainty import Measured
 from pipeline.analysis.verdict import adjusted
-from storage.schema import Contrast
+from storage.schema import Contrast, Question
 
 ALL_MODELS = "all"
-# Plain kl would reward a variant for narrowing the answers, which lowers its noise.
-_GUESS_MEASURES = {"kl": "kl_excess", "distance": "distance", "hit_rate": "hit_rate"}
 
 Pair = tuple[CellResult, CellResult]
+
+
+class _Paired(NamedTuple):
+    """Two cells, on one measure."""
+
+    differences: Stratum
+    shared: int  # prompts, usable or not
 
 
 def comparisons(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[Contrast]:
@@ -50,12 +57,27 @@ def paired_cells(
         yield contrast, pairs
 
 
-def differences(first: Stratum, second: Stratum) -> Stratum:
-    return {
-        question: Measured(own.value - other.value, hypot(own.error, other.error))
-        for question, own in first.items()
-        if (other := second.get(question))
-    }
+def differences(first: CellResult, second: CellResult, measure: str) -> Stratum:
+    found: dict[Question, Measured] = {}
+    theirs = second.measures.get(measure, {})
+    for question, own in first.measures.get(measure, {}).items():
+        if (other := theirs.get(question)) is None:
+            continue
+        if measure == "kl_excess" and first.method == "sampled":
+            one, another = first.prompts[question], second.prompts[question]
+            own, other = _levelled(one, another, len(found)), _levelled(another, one, len(found))
+        found[question] = Measured(own.value - other.value, hypot(own.error, other.error))
+    return found
+
+
+def _levelled(own: PromptResult, other: PromptResult, seed: int) -> Measured:
+    """Its `kl_excess`, with no more replies than the other side has."""
+    whole, theirs = own.evidence.measures["kl_excess"], other.evidence.measures["kl_excess"]
+    if not needs_thinning(own.weights, other.weights):
+        return whole
+    assert isinstance(own.score, Comparison) and own.score.smoothing is not None
+    value = thinned_excess(own.weights, other.weights, own.score.smoothing, seed)
+    return whole if value is None else Measured(value, max(whole.error, theirs.error))
 
 
 def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[dict[str, Any]]:
@@ -63,43 +85,47 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
     one_scale = len({(game.unit, game.better) for game in games}) <= 1
     rows = []
     for contrast, pairs in paired_cells(results, comparisons(results, listed)):
-        groups: dict[tuple[str, str, str], list[Stratum]] = defaultdict(list)
+        groups: dict[tuple[str, str, str], list[_Paired]] = defaultdict(list)
         for first, second in pairs:
-            theirs = _named_measures(second, one_scale)
-            for name, own in _named_measures(first, one_scale).items():
-                if name not in theirs:
-                    continue
-                paired = differences(own, theirs[name])
-                for model in {
-                    ALL_MODELS,
-                    ALL_MODELS if contrast.kind == "model" else first.key.model,
-                }:
-                    groups[model, first.method, name].append(paired)
+            theirs, shared = (
+                _measures(second, one_scale),
+                len(first.prompts.keys() & second.prompts.keys()),
+            )
+            models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
+            for name, measure in _measures(first, one_scale).items():
+                if name in theirs and shared:
+                    paired = _Paired(differences(first, second, measure), shared)
+                    for model in dict.fromkeys(models):
+                        groups[model, first.method, name].append(paired)
         place = {name: getattr(contrast, name) for name in Contrast.__struct_fields__}
-        for (model, method, measure), strata in sorted(groups.items(), key=_all_first):
+        for (model, method, measure), cells in sorted(groups.items(), key=_all_first):
             rows.append(
-                place | {"model": model, "method": method, "measure": measure} | _effect(strata)
+                place | {"model": model, "method": method, "measure": measure} | _effect(cells)
             )
     _adjust(rows)
     return rows
 
 
-def _named_measures(result: CellResult, one_scale: bool) -> Mapping[str, Stratum]:
-    """Also those that it has no usable prompt for, which count as left out."""
-    if not isinstance(game := result.score, Game):
-        return {name: result.measures.get(own, {}) for name, own in _GUESS_MEASURES.items()}
-    scale = "" if one_scale else f" ({game.unit or 'no unit'}, {game.better} is better)"
-    shares = {name: result.measures.get(name, {}) for name in game.share_measures()}
-    return {f"payoff{scale}": result.measures.get("payoff", {})} | shares
+def _measures(result: CellResult, one_scale: bool) -> dict[str, str]:
+    """By their names in the table."""
+    if isinstance(game := result.score, Game):
+        scale = "" if one_scale else f" ({game.unit or 'no unit'}, {game.better} is better)"
+        return {f"payoff{scale}": "payoff"} | {name: name for name in game.share_measures()}
+    # Plain kl would reward a variant for narrowing the answers, which lowers its noise.
+    distance = {} if result.method == "likelihood" else {"distance": "distance"}
+    return {"kl": "kl_excess", **distance, "hit_rate": "hit_rate"}
 
 
 def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:
     return group[0][0] != ALL_MODELS
 
 
-def _effect(strata: list[Stratum]) -> dict[str, Any]:
-    usable = [stratum for stratum in strata if stratum]
-    row: dict[str, Any] = {"cells": len(usable), "left_out": len(strata) - len(usable)}
+def _effect(cells: list[_Paired]) -> dict[str, Any]:
+    usable = [cell.differences for cell in cells if cell.differences]
+    if min(cell.shared for cell in cells) >= FEWEST_TO_GENERALISE:
+        # A cell that has lost most of its prompts must not narrow the scope of all the rest.
+        usable = [own for own in usable if len(own) >= FEWEST_TO_GENERALISE] or usable
+    row: dict[str, Any] = {"cells": len(usable), "left_out": len(cells) - len(usable)}
     row["prompts"] = sum(map(len, usable))
     if usable:
         mean = mean_over(usable, scope_of(usable))

@@ -86,15 +86,9 @@ def pooled_game(
 ) -> tuple[Game, Evidence]:
     rows, evidence = [row for row, _ in prompts.values()], Evidence()
     by_prompt = {question: own for question, (_, own) in prompts.items()}
-    game.prompts = len(rows)
     if rows[0].option_mass is not None:
         game.option_mass = fmean(row.option_mass or 0 for row in rows)
         game.add_note(f"the options hold {game.option_mass:.0%} of the probability")
-    else:
-        for name in ("n_actor", "valid_actor", "unlabelled_actor"):
-            setattr(game, name, sum(getattr(row, name) for row in rows))
-    if unscored := sum(not row.has_score() for row in rows):
-        game.add_note(f"{unscored:,} of {len(rows):,} prompts have no valid answer")
     if measured := measure_by_prompt(by_prompt, "payoff"):
         # As a share of its range, since it may be skewed towards either end.
         least, span = float(payoffs.min()), float(np.ptp(payoffs)) or 1.0

@@ -52,7 +52,8 @@ class CellReader:
         keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
         options = self._options if any(self._options) else None
-        inputs = (keys, options, prefill, corrected, reader_version(), _OWN_VERSION)
+        items = [prompt.item for prompt in prompts]
+        inputs = (keys, items, options, prefill, corrected, reader_version(), _OWN_VERSION)
         self._digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
 
     def fingerprint(self, part: Part, thinks: bool | None = None) -> str | None:

@@ -12,13 +12,12 @@ from pipeline.analysis.uncertainty import Estimate, Measured
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
 from storage.schema import Question
 
-_SUMMED = ("n_{}", "valid_{}", "unlabelled_{}")
 _AVERAGED = (
     *("kl", "kl_excess", "kl_reverse", "noise_floor", "hit_rate_all", "hit_ceiling", "js"),
     *("entropy_actor", "entropy_mentalizer", "option_mass"),
 )
 _LARGEST = ("distinct_actor", "distinct_mentalizer", "universe_size", "smoothing")
-_MOST_UNDERSAMPLED = 0.1
+_MOST_DOUBTFUL = 0.1
 # By Markov's inequality, a mean of scores is over 40 times the true one in at most 2.5% of trials.
 _LEAST_SHARE_OF_A_MEAN = 0.025
 _SAMPLES_MATTER_ABOVE = 0.5  # of the whole error
@@ -27,21 +26,21 @@ Scored = Mapping[Question, tuple[Comparison, Evidence]]
 
 
 def pooled_comparison(prompts: Scored, pool: Pool | None) -> tuple[Comparison, Evidence]:
-    """`pool` is what sampled prompts gathered, in their order. Exact ones have none."""
+    """`pool` is what sampled prompts gathered, in their order. Others have none."""
     rows = [row for row, _ in prompts.values()]
     scores = {question: row.kl for question, (row, _) in prompts.items() if row.kl is not None}
     row, evidence = _totals(rows), Evidence()
-    if unscored := len(rows) - len(scores):
-        row.add_note(f"{unscored:,} of {len(rows):,} prompts have no score")
     if not scores:
         return row, evidence
+    by_prompt = {question: own for question, (_, own) in prompts.items()}
+    measured_kl = measure_by_prompt(by_prompt, "kl")
     row.kl_least, row.kl_most = min(scores.values()), max(scores.values())
     for name in ("distance", *SHARE_MEASURES):
-        if measured := measure_by_prompt({q: own for q, (_, own) in prompts.items()}, name):
+        if measured := measure_by_prompt(by_prompt, name):
             row.set(name, mean_over([measured], is_share=name in SHARE_MEASURES).estimate)
 
-    errors = pool.errors if pool else [0.0] * len(scores)
-    kl = mean_over([plain := _measured(list(scores), list(scores.values()), errors)])
+    plain = _measured(list(scores), list(scores.values()), pool.errors) if pool else measured_kl
+    kl = mean_over([plain])
     low = max(kl.estimate.low, _LEAST_SHARE_OF_A_MEAN * kl.estimate.value)
     if pool:
         evidence.test, evidence.retest = pool.test.test(), pool.retest.test()
@@ -49,8 +48,8 @@ def pooled_comparison(prompts: Scored, pool: Pool | None) -> tuple[Comparison, E
         excess = [one.kl_excess for one in rows if one.kl_excess is not None]
         low = _sampled_low(list(scores), excess, pool, evidence)
     # A sampled score is too high on average, so this upper bound holds however few the samples.
-    row.set("kl", Estimate(kl.estimate.value, low, kl.estimate.high))
-    if undersampled := sum(one.undersampled for one in rows):
+    row.set("kl", Estimate(*(max(0.0, end) for end in (kl.estimate.value, low, kl.estimate.high))))
+    if undersampled := sum(one.undersampled for one in rows) if pool else 0:  # lines have no bias
         row.add_note(f"{undersampled:,} of {len(rows):,} prompts are undersampled")
     if are_too_many(undersampled, len(scores)):
         row.undersampled, row.kl_low, row.kl_high = True, low or None, None
@@ -59,8 +58,8 @@ def pooled_comparison(prompts: Scored, pool: Pool | None) -> tuple[Comparison, E
     return row, evidence
 
 
-def are_too_many(undersampled: int, prompts: int) -> bool:
-    return undersampled > _MOST_UNDERSAMPLED * prompts
+def are_too_many(doubtful: int, prompts: int) -> bool:
+    return doubtful > _MOST_DOUBTFUL * prompts
 
 
 def measure_by_prompt(evidence: Mapping[Question, Evidence], name: str) -> Stratum:
@@ -80,9 +79,8 @@ def _totals(rows: Sequence[Comparison]) -> Comparison:
     def known(name: str) -> list[Any]:
         return [value for one in rows if (value := getattr(one, name)) is not None]
 
-    row = Comparison(prompts=len(rows), single_answer=all(one.single_answer for one in rows))
-    summed = [name.format(role) for name in _SUMMED for role in ("actor", "mentalizer")]
-    for names, combine in ((summed, sum), (_AVERAGED, fmean), (_LARGEST, max)):
+    row = Comparison(single_answer=all(one.single_answer for one in rows))
+    for names, combine in ((_AVERAGED, fmean), (_LARGEST, max)):
         for name in filter(known, names):
             setattr(row, name, combine(known(name)))
     if row.single_answer:

@@ -141,9 +141,9 @@ def _why_no_score(row: Comparison) -> str:
 def _add_plain_statistics(row: Comparison, a: Tally, b: Tally) -> None:
     _describe(row, a.shares, b.shares)
     row.set("hit_rate", uncertainty.hit_rate(a, b))
-    if a.size > 1:
+    if a.shows_its_noise:
         row.set("self_agreement", uncertainty.agreement(a))
-    if a.size > 1 and b.size > 1:
+    if a.shows_its_noise and b.shows_its_noise:
         row.set("distance", uncertainty.distance(a, b))
 
 

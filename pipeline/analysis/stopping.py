@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.analysis.cells import CellResult, sampled_result
+from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.counts import count_cell
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.failures import Failures
 from pipeline.analysis.labelling import COLUMNS
 from pipeline.analysis.labels import make_labels
+from pipeline.analysis.likelihood import current_lines, likelihood_result, with_labels
 from pipeline.analysis.scorers import scorer_for
-from pipeline.reading.corrections import load_corrections
+from pipeline.reading.corrections import Corrections, load_corrections
+from storage.layout import CellKey
+from storage.lines import read_lines
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord
 
@@ -24,13 +28,26 @@ def reasons_to_stop(
     labels = make_labels(
         store, store.samples(COLUMNS, coded=True), catalog, prompts, records, {}, corrections
     )
+    lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
     for record in records:
         key, scorer = (
             record.key,
             scorer_for(catalog.scenarios[record.key.scenario], DEFAULT_SMOOTHING),
         )
         counts = count_cell(labels, key, prompts[key], failures.unlabelled(record, labels))
-        yield record, reason_to_stop(sampled_result(record, scorer, counts), precision)
+        result = sampled_result(record, scorer, counts)
+        # Where counting cannot give a score, the lines decide.
+        is_countable = not isinstance(result.score, Comparison) or result.score.kl_high is not None
+        if (
+            not is_countable
+            and key in lines
+            and len(own := current_lines(lines[key], prompts[key]))
+        ):
+            corrected = corrections.get(key.scenario, Corrections()).outcomes
+            result = likelihood_result(
+                record, scorer, with_labels(own, scorer, record, None, corrected), 0
+            )
+        yield record, reason_to_stop(result, precision)
 
 
 def reason_to_stop(result: CellResult, precision: float) -> str | None:

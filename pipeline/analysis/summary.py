@@ -1,12 +1,13 @@
 """The `summary` table: the models of each variant and method, on the prompts that they share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline.analysis.cells import CellResult
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.pooling import Stratum, mean_over, scope_of
+from storage.schema import Question
 
 _MEASURES = ("distance", "hit_rate", "self_agreement", "kl", "kl_excess")
 
@@ -20,16 +21,14 @@ def summary_rows(results: Sequence[CellResult]) -> Iterator[dict[str, Any]]:
             model, scenario, variant = result.key
             groups[result.method, variant].setdefault(model, {})[scenario] = result
     for (method, variant), cells in sorted(groups.items(), key=lambda group: group[0][0]):
-        for row in _ranked(cells):
+        for row in _ranked(cells, "kl" if method == "likelihood" else "distance"):
             yield row | {"variant": variant, "method": method}
 
 
-def _ranked(cells: _Cells) -> list[dict[str, Any]]:
-    """Closest first. A model with few usable cells is not ranked, so that it costs the rest none."""
-    usable = {
-        m: sum("distance" in cell.measures for cell in own.values()) for m, own in cells.items()
-    }
-    ranked = {m: own for m, own in cells.items() if 2 * usable[m] >= max(1, *usable.values())}
+def _ranked(cells: _Cells, by: str) -> list[dict[str, Any]]:
+    """Closest first."""
+    usable = {m: sum(by in cell.measures for cell in own.values()) for m, own in cells.items()}
+    ranked = _comparable(cells, by)
     rows: dict[str, dict[str, Any]] = {
         model: {"model": model, "cells": 0, "kl_cells": 0, "left_out": len(own) - usable[model]}
         for model, own in cells.items()
@@ -38,12 +37,33 @@ def _ranked(cells: _Cells) -> list[dict[str, Any]]:
         for model, strata in _on_shared_prompts(ranked, measure).items():
             mean, row = mean_over(strata, scope_of(strata)), rows[model]
             row[measure] = mean.estimate.value
-            if measure == "distance":
-                _, row["distance_low"], row["distance_high"] = mean.estimate
+            if measure == by:
+                _, row[f"{measure}_low"], row[f"{measure}_high"] = mean.estimate
                 row |= {"cells": len(strata), "prompts": sum(map(len, strata)), "scope": mean.scope}
-            elif measure == "kl":
+            if measure == "kl":
                 row["kl_cells"] = len(strata)
-    return sorted(rows.values(), key=lambda row: (row.get("distance", float("inf")), row["model"]))
+    return sorted(rows.values(), key=lambda row: (row.get(by, float("inf")), row["model"]))
+
+
+def _comparable(cells: _Cells, by: str) -> _Cells:
+    """The models with most usable prompts, for as long as they still share over half of the best's."""
+    usable = {
+        model: {
+            (name, question) for name, cell in own.items() for question in cell.measures.get(by, {})
+        }
+        for model, own in cells.items()
+    }
+    sizes = Counter(name for name, _ in set().union(*usable.values()))
+
+    def coverage(prompts: set[tuple[str, Question]]) -> float:
+        return round(sum(1 / sizes[name] for name, _ in prompts), 9)  # scenarios weigh alike
+
+    in_order = sorted(usable, key=lambda model: (-coverage(usable[model]), model))
+    shared, least, chosen = usable[in_order[0]], coverage(usable[in_order[0]]) / 2, {}
+    for model in in_order:
+        if coverage(shared & usable[model]) > least:
+            shared, chosen[model] = shared & usable[model], cells[model]
+    return chosen
 
 
 def _on_shared_prompts(cells: _Cells, measure: str) -> dict[str, list[Stratum]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.analysis import likelihood
 from pipeline.analysis.cells import CellResult, exact_result, positions, sampled_result
 from pipeline.analysis.columns import SCHEMAS
 from pipeline.analysis.comparison import Comparison
@@ -28,9 +29,10 @@ from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
-from pipeline.reading.corrections import load_corrections
+from pipeline.reading.corrections import Corrections, load_corrections
 from storage import StoreError
 from storage.layout import CellKey
+from storage.lines import read_lines
 from storage.reader import Store
 from storage.samples import Samples
 from storage.schema import Catalog, CellRecord, Prompts, RunRecord, ScenarioRecord
@@ -75,6 +77,9 @@ def analyse(
     unmatched, failures = unmatched_notes(samples, catalog, corrections), Failures(runs)
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
 
+    lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
+    line_tables: dict[CellKey, pl.DataFrame] = {}
+
     def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
         key, scorer = record.key, scorer_for(catalog.scenarios[record.key.scenario], weight)
         counts = count_cell(labels, key, prompts[key], failures.unlabelled(record, labels))
@@ -89,6 +94,14 @@ def analyse(
             found.append(exact)
         for result in found:
             result.served_model = ", ".join(sorted(counts.served)[:5]) or None
+        if key in lines and len(current := likelihood.current_lines(lines[key], prompts[key])):
+            corrected = corrections.get(key.scenario, Corrections()).outcomes
+            current = likelihood.with_labels(
+                current, scorer, record, readers.get(key.scenario), corrected
+            )
+            planned = sum(not prompt.is_retired for prompt in counts.prompts)
+            found.append(likelihood.likelihood_result(record, scorer, current, planned))
+            line_tables[key] = likelihood.line_rows(current)
         sampled.stopped = record.stopped
         return found, [
             *_reply_rows(key, scorer.scenario, counts),
@@ -113,6 +126,8 @@ def analyse(
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
     tables = {name: pl.DataFrame(rows.pop(name, []), schema) for name, schema in SCHEMAS.items()}
+    in_order = (line_tables[record.key] for record in catalog.cells if record.key in line_tables)
+    tables["lines"] = pl.concat([tables["lines"], *in_order], how="vertical_relaxed")
     return Analysis(store, samples, labels, catalog, prompts, runs, results, tables, weight)
 
 
@@ -157,7 +172,7 @@ def _label_rows(result: CellResult, scenario: ScenarioRecord) -> Iterator[_Row]:
         if scenario.answer == "number":
             row = number_row(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
             yield "numbers", place | question._asdict() | row
-        if both := tallies(list(prompt.weights)):
+        if question in result.used and (both := tallies(list(prompt.weights))):
             for weight in SMOOTHINGS_COMPARED:
                 smoothing = Smoothing.over(len(prompt.labels), weight)
                 scores[weight].append(smoothing.kl(both[0].shares, both[1].shares))

@@ -6,6 +6,8 @@ import numpy as np
 
 from pipeline.analysis.divergence import Counts, Shares
 
+_NEGLIGIBLE = 0.005
+
 
 class Tally:
     """`counts` has a row for each rotation and a column for each label."""
@@ -27,6 +29,11 @@ class Tally:
     def totals(self) -> Counts:
         totals: Counts = self.counts.sum(axis=0)
         return totals
+
+    @property
+    def shows_its_noise(self) -> bool:
+        """Whether all rotations that count for much have two replies."""
+        return self.size > 1 and float(np.sum(self.weights[self.sizes < 2] ** 2)) <= _NEGLIGIBLE
 
     def variance(self, effect: Shares) -> float:
         """Of the mean of `effect`, which has a value for each label."""

@@ -14,6 +14,7 @@ SIGNIFICANCE = 0.05
 MOST_UNLABELLED = 0.1
 LEAST_OPTION_MASS = 0.5
 _SAMPLES_PER_ANSWER = 50
+_PARTIAL = "many of its prompts lack a score; finish the sweep, or see `left_out` in `by_prompt`"
 _AFRESH = "and draw under a new `name` or --out"
 _UNREAD = (
     "gave no clear answer",
@@ -40,7 +41,9 @@ def judge(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
     passed = sum(_is_significant(row) for row, _, _ in tested)
     bar = SIGNIFICANCE * passed / max(1, len(tested))  # what a p-value had to reach
     for row, evidence in rows:
-        found = _exact(row) if row.n_actor is None else _sampled(row, bar)
+        found = _sampled(row, bar) if row.n_mentalizer is not None else _from_probabilities(row)
+        if evidence.is_partial and (found is None or found[0] == CLOSE):
+            found = CANNOT_TELL, _PARTIAL
         row.verdict, row.verdict_reason = found or (CANNOT_TELL, _what_is_lacking(row, evidence))
 
 
@@ -57,16 +60,23 @@ def _is_significant(row: Comparison) -> bool:
     return row.p_adjusted is not None and row.p_adjusted <= SIGNIFICANCE
 
 
-def _exact(row: Comparison) -> tuple[str, str | None] | None:
-    assert row.kl_low is not None and row.kl_high is not None and row.option_mass is not None
-    if row.kl_low >= CLOSE_BELOW:
+def _from_probabilities(row: Comparison) -> tuple[str, str | None] | None:
+    """An exact row, or one by likelihood."""
+    if row.kl_low is not None and row.kl_low >= CLOSE_BELOW and not (row.n_actor and row.left_out):
         return DIFFERS, None
-    if row.option_mass < LEAST_OPTION_MASS:
+    if row.option_mass is not None and row.option_mass < LEAST_OPTION_MASS:
         return CANNOT_TELL, (
             f"the options hold only {row.option_mass:.0%} of a role's probability; give an "
             "`answer_prefix` that leads straight to one"
         )
-    return (CLOSE, None) if row.kl_high < CLOSE_BELOW else None
+    # Every line is scored, so only one with no answer in most of them says nothing of answers.
+    if row.left_out:
+        share = unlabelled_share(row.unlabelled_actor, row.valid_actor)
+        cure = "give an `answer_prefix` that leads straight to one"
+        if row.unlabelled_cause == "truncated":
+            cure += ", or raise a `max_tokens` that is under 32"
+        return CANNOT_TELL, f"{share:.0%} of its lines hold no answer; {cure}"
+    return (CLOSE, None) if row.kl_high is not None and row.kl_high < CLOSE_BELOW else None
 
 
 def _sampled(row: Comparison, bar: float) -> tuple[str, str | None] | None:
@@ -98,6 +108,10 @@ def _what_is_lacking(row: Comparison, evidence: Evidence) -> str:
         return evidence.prompts_vary.cure(max(abs(row.kl - CLOSE_BELOW), row.kl / 4))
     if row.n_actor is None:
         return "its prompts vary; add wordings"
+    if row.n_mentalizer is None:
+        margin, gap = (row.kl_high or row.kl) - row.kl, max(abs(row.kl - CLOSE_BELOW), 0.02)
+        needed = max(30.0, row.n_actor / row.prompts * max(2, 2 * (margin / gap) ** 2))
+        return f"too few lines; try about {float(f'{needed:.1g}'):,.0f} `samples`"
     if _is_significant(row):
         problem = "the few attempts with no label could explain the gap"
     else:

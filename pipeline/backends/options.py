@@ -8,14 +8,23 @@ from pipeline.backends.failure import Failure, Kind
 Tokens = tuple[int, ...]
 
 
-def spellings(options: Sequence[str], prefix: str) -> list[tuple[int, str]]:
+def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list[tuple[int, str]]:
     """Each text that may follow the prefix, with its option's position."""
     space = " " if prefix and not prefix[-1].isspace() else ""
     return [
         (position, space + spelling)
         for position, option in enumerate(options)
-        for spelling in dict.fromkeys((option, option[0].upper() + option[1:]))
+        for spelling in dict.fromkeys(_ways_to_write(option, kind))
     ]
+
+
+def _ways_to_write(option: str, kind: str) -> list[str]:
+    if kind == "cell":
+        spaced = option.replace(",", ", ")
+        return [option, spaced, f"({option}", f"({spaced}"]
+    if kind == "number":
+        return [option, f"{int(option):,}"]
+    return [option, option[0].upper() + option[1:]]
 
 
 def owners_of(endings: Sequence[tuple[int, Tokens]], options: Sequence[str]) -> dict[Tokens, int]:

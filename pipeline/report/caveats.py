@@ -10,6 +10,12 @@ VERDICTS = {
     verdict.CANNOT_TELL: "the samples do not settle it",
 }
 
+METHODS = {
+    "sampled": "sampled",
+    "exact": "exact, from token probabilities",
+    "likelihood": "likelihood, token by token: KL is at least that of the answers, hit rate at most",
+}
+
 
 class Caveat(NamedTuple):
     sign: str
@@ -37,6 +43,8 @@ def has_many_unlabelled(row: dict[str, Any]) -> bool:
     """Of a row of the `kl` or the `games` table."""
     if row["method"] == "exact":
         return bool(row["option_mass"] < verdict.LEAST_OPTION_MASS)
+    if row["method"] == "likelihood":
+        return row["left_out"] is not None
     return any(
         verdict.unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}"))
         >= verdict.MOST_UNLABELLED

@@ -8,7 +8,7 @@ import polars as pl
 import vl_convert
 
 from pipeline.analysis.verdict import DIFFERS
-from pipeline.report.caveats import marked_score
+from pipeline.report.caveats import METHODS, marked_score
 from pipeline.text import printable
 
 MOST_MARKS = 800
@@ -42,7 +42,10 @@ def heat_map(kl: pl.DataFrame) -> str:
     )
     title = alt.Title(
         "KL(Actor || Mentalizer), nats",
-        subtitle="Blue differs. ! many unlabelled, = one fixed answer, ? undersampled",
+        subtitle=[
+            "Blue differs. ! many unlabelled, = one fixed answer, ? undersampled",
+            *([METHODS["likelihood"]] if "likelihood" in kl["method"] else []),
+        ],
     )
     chart = tiles + base.mark_text().encode(text="text:N")
     return _svg(chart.properties(width=alt.Step(124), height=alt.Step(22), title=title))

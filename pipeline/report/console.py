@@ -7,7 +7,14 @@ import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.tables import Analysis
-from pipeline.report.caveats import CAVEATS, UNLABELLED, VERDICTS, has_many_unlabelled, marked_score
+from pipeline.report.caveats import (
+    CAVEATS,
+    METHODS,
+    UNLABELLED,
+    VERDICTS,
+    has_many_unlabelled,
+    marked_score,
+)
 from pipeline.report.terminal import table_text
 from storage.layout import CellKey
 
@@ -24,6 +31,7 @@ def scores_text(analysis: Analysis) -> str:
         "",
         *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
         *(f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS),
+        *([f"  {METHODS['likelihood']}"] if "likelihood" in kl["method"] else []),
     ]
     return "\n".join(lines) + "\n"
 
@@ -62,13 +70,14 @@ def _effects(effects: pl.DataFrame) -> list[str]:
 
 def _open_questions(kl: pl.DataFrame) -> list[str]:
     rows = kl.drop_nulls("verdict_reason").to_dicts()
-    lines = [
-        f"  {CellKey.of(row)}{' (exact)' * (row['method'] == 'exact')}: {row['verdict_reason']}"
-        for row in rows
-    ]
+    lines = [f"  {CellKey.of(row)}{_method_of(row)}: {row['verdict_reason']}" for row in rows]
     if (more := len(lines) - _MOST_REASONS) > 0:
         lines[_MOST_REASONS:] = [f"  and {more:,} more, in the report and the `kl` table"]
     return ["", "Cannot tell, and what would settle it", *lines] if lines else []
+
+
+def _method_of(row: dict[str, Any]) -> str:
+    return "" if row["method"] == "sampled" else f" ({row['method']})"
 
 
 def _grid(title: str, table: pl.DataFrame, text: Callable[[dict[str, Any]], str]) -> list[str]:

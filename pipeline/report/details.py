@@ -52,7 +52,7 @@ class Detail:
     distributions: list[Distribution]
     replies: dict[str, list[dict[str, Any]]]
     settings: dict[str, str]
-    by_prompt: dict[str, list[dict[str, Any]]]  # by method, if there are several prompts
+    by_prompt: dict[str, tuple[int, list[dict[str, Any]]]]  # by method: how many, and some rows
 
 
 def cell_detail(
@@ -61,14 +61,18 @@ def cell_detail(
     scenario = analysis.catalog.scenarios[record.key.scenario]
     # Answers to different items are not one distribution.
     has_items = any(prompt.item is not None for prompt in prompts)
-    shown = [] if has_items else results
+    shown = [] if has_items else [result for result in results if result.method != "likelihood"]
     distributions = [_distribution(result, record.roles, scenario) for result in shown]
     settings = {
         role: json.dumps(sent, indent=1, ensure_ascii=False) for role, sent in record.sent.items()
     }
     replies = _replies(analysis, record, distributions[0].commonest if distributions else [])
     first_prompts = [prompt for prompt in prompts if prompt.number == prompts[0].number]
-    by_prompt = {r.method: _prompt_rows(r) for r in results if has_items or len(r.prompts) > 1}
+    by_prompt = {
+        r.method: (len(r.prompts), _prompt_rows(r))
+        for r in results
+        if has_items or len(r.prompts) > 1
+    }
     return Detail(record, first_prompts, distributions, replies, settings, by_prompt)
 
 
@@ -93,7 +97,7 @@ def _commonest(prompt: PromptResult) -> dict[str, tuple[str, float]]:
 
 
 def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
-    prompts = result.prompts.values()
+    prompts = result.used.values()
     shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
     labels = pl.concat([prompt.labels for prompt in prompts])
     table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))

@@ -11,7 +11,7 @@ from pipeline.report.terminal import table_text
 from pipeline.sampling.hosted.limiter import given_limits
 from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.preflight import check_prices, old_prices
-from pipeline.sampling.queue import Task, plan_minus_store
+from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.study.catalog import catalog_for
 from pipeline.study.model import HostedModel
 from pipeline.study.plan import Plan, describe_skipped
@@ -43,6 +43,9 @@ def forecast_lines(plan: Plan, store: Store) -> Iterator[str]:
     yield table_text([*CellKey._fields, "planned", "missing"], rows, labels=3) + "\n"
     yield from describe_skipped(plan.skipped)
     yield f"{len(planned):,} cells; {missing.total():,} of {planned.total():,} samples missing."
+    add_missing_lines(lines := WorkQueue(), plan.cells, records, prompts, store.files)
+    if lacking := sum(task.missing for task in lines.tasks):
+        yield f"{lacking:,} lines to score by likelihood, on local models."
     if study.precision is not None:
         yield "These are upper limits: cells stop when they reach the precision."
     if plan.hosted_models:

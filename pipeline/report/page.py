@@ -24,6 +24,7 @@ from storage.spend import total_spend
 MOST_BYTES = 9_500_000
 MOST_DETAILED_CELLS = 400
 _MOST_TABLE_ROWS = 1000
+_MOST_LINES = 8
 _SHOWN_BY_CELL = ("kl", "games", "numbers", "rules", "invalid", "positions")
 # How much of each reply and prompt is shown, tried in turn until the page is small enough.
 _TEXT_ROOM = (1.0, 0.4, 0.15, 0.05)
@@ -42,6 +43,9 @@ def render_report(
         for record in catalog.cells[:MOST_DETAILED_CELLS]
     ]
     rows = {name: tables[name].to_dicts() for name in _SHOWN_BY_CELL}
+    rows["lines"] = (
+        tables["lines"].group_by(CellKey._fields, maintain_order=True).head(_MOST_LINES).to_dicts()
+    )
     figures = drawn()
     context = {
         "catalog": catalog,
@@ -93,7 +97,11 @@ def _environment(room: float) -> jinja2.Environment:
         "payoff_text": payoff_text,
     }
     environment.globals["most_prompt_rows"] = max(2, int(40 * room**2))
-    environment.globals |= {"all_caveats": caveats.CAVEATS, "verdicts": caveats.VERDICTS}
+    environment.globals |= {
+        "all_caveats": caveats.CAVEATS,
+        "verdicts": caveats.VERDICTS,
+        "methods": caveats.METHODS,
+    }
     return environment
 
 

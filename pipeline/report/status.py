@@ -6,6 +6,7 @@ from collections import Counter
 from pipeline.report.terminal import table_text
 from pipeline.text import duration, spend_text
 from storage.layout import ASIDE, CellKey
+from storage.lines import read_lines
 from storage.reader import Store
 from storage.schema import ErrorRecord, RunRecord
 from storage.spend import total_spend
@@ -30,16 +31,21 @@ def status_text(store: Store) -> str:
         rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])
         done, missing = done + counts[0], missing + counts[1]
     aside = store.replies_set_aside()
-    lines = [
+    text = [
         f"Study {catalog.name} in {store.files.location}\n",
         table_text([*CellKey._fields, "done", "missing", ""], rows, labels=3),
         f"\n{done:,} samples done, {missing:,} missing.",
         *([f"{aside:,} more are in {ASIDE}/, cut after an interruption."] if aside else []),
+        *(
+            [f"{lines:,} lines are scored by likelihood."]
+            if (lines := len(read_lines(store.files, [])))
+            else []
+        ),
         *([_last_sweep(runs[-1], missing)] if runs else []),
         f"Spend: {spend_text(total_spend(runs, catalog))}.",
         _errors([error for run in runs for error in run.errors]),
     ]
-    return "\n".join(lines)
+    return "\n".join(text)
 
 
 def _last_sweep(run: RunRecord, missing: int) -> str:

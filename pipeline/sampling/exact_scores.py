@@ -35,7 +35,7 @@ class ExactScores:
 
     def lacks(self, task: Task) -> bool:
         wanted, stored = task.prompt.exact_fingerprint, self._scores.get(task.asked)
-        return wanted is not None and (stored is None or stored.fingerprint != wanted)
+        return task.cell.method == "exact" and (stored is None or stored.fingerprint != wanted)
 
     def add(self, task: Task, probabilities: list[float]) -> None:
         prompt = task.prompt

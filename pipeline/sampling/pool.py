@@ -33,6 +33,7 @@ class Round:
 
     def lose_calls(self, worker: "Worker", lost: Turns) -> None:
         """Cut the sample, as this worker died or dropped these calls."""
+        lost = {task: turns for task, turns in lost.items() if not task.other}  # lines come whole
         self.fairness.interrupt(lost, self.queue.last_turn(worker))
         # The cut leaves out one slow reply. If long replies are the cause, that adds up.
         firsts = {task.cell.key.model: task for task in sorted(lost, key=lambda t: -min(lost[t]))}
@@ -63,7 +64,9 @@ class Round:
         whole_cell = (other for tasks in questions.values() for other in tasks)
         # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
         is_hopeless = self._refusals[key] == _REFUSALS_TO_STOP_A_CELL and not any(
-            other.missing < other.planned for tasks in questions.values() for other in tasks
+            other.missing < other.planned and not other.other
+            for tasks in questions.values()
+            for other in tasks
         )
         if len(questions) == 1 or failure.kind is Kind.NOT_APPLIED or is_hopeless:
             self.stop(whole_cell, key, failure)

@@ -9,11 +9,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pipeline.backends.protocol import Query, merged
 from pipeline.study.plan import Cell
+from storage.files import Files
 from storage.layout import CellKey
+from storage.lines import IDENTITY, read_lines
 from storage.samples import Samples
 from storage.schema import Asked, CellRecord, Prompt, Prompts
+
+LINES = "lines"  # the role of the likelihood method's tasks
 
 
 class Order(NamedTuple):
@@ -35,7 +41,8 @@ class Task:
     stopped: bool = False
     # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
-    line: "Line | None" = None
+    rota: "Rota | None" = None
+    other: Prompt | None = None  # for the likelihood method's lines: the prompt to score them after
 
     @property
     def asked(self) -> Asked:
@@ -43,7 +50,7 @@ class Task:
 
     @property
     def options(self) -> list[str]:
-        return self.prompt.options or self.cell.scenario.options
+        return self.prompt.options or self.cell.scenario.answers
 
     @property
     def query(self) -> Query:
@@ -75,7 +82,7 @@ class Task:
         return range(*self.backlog[0], self.step)
 
 
-class Line:
+class Rota:
     """Tasks that the same holders serve, by their lowest waiting index.
 
     It is kept up as work comes and goes, so that a tick costs the same however many there are.
@@ -86,7 +93,7 @@ class Line:
         self._heap: list[tuple[int, int, Task]] = []
         self._places: dict[Task, int] = {}  # an entry of the heap with another index is stale
         for task in self.tasks:
-            task.line = self
+            task.rota = self
             self.join(task)
 
     def join(self, task: Task) -> None:
@@ -139,7 +146,7 @@ class WorkQueue:
     def deal(
         self,
         holder: Hashable,
-        line: Line,
+        rota: Rota,
         room: int,
         size: Callable[[Task, int], tuple[int, int]],
     ) -> list[Order]:
@@ -148,16 +155,16 @@ class WorkQueue:
         `size` takes a task and the room left, and gives the samples to lease and the room they use.
         """
         orders, passed_over = [], []
-        while room > 0 and (task := line.take_first()):
+        while room > 0 and (task := rota.take_first()):
             count, used = size(task, room)
             room -= used
             if count > 0:
                 orders.append(self.lease(holder, task, count))
-                line.join(task)
+                rota.join(task)
             else:
                 passed_over.append(task)
         for task in passed_over:
-            line.join(task)
+            rota.join(task)
         return orders
 
     def complete(self, holder: Hashable, task: Task, index: int) -> int:
@@ -230,12 +237,31 @@ def plan_minus_store(
     return queue
 
 
+def add_missing_lines(
+    queue: WorkQueue,
+    cells: Iterable[Cell],
+    records: Mapping[CellKey, CellRecord],
+    prompts: Prompts,
+    files: Files,
+) -> None:
+    if not (wanting := [cell for cell in cells if cell.method == "likelihood"]):
+        return
+    by_prompt = read_lines(files, []).group_by(IDENTITY[:-1]).agg("index")
+    stored = {row[:-1]: row[-1] for row in by_prompt.iter_rows()}
+    for cell in wanting:
+        live = [prompt for prompt in prompts[cell.key] if not prompt.retired]
+        for actor, other in zip(live[::2], live[1::2], strict=True):
+            indices = stored.get((*cell.key, actor.number, actor.exact_fingerprint), [])
+            wanted = records[cell.key].indices(actor)
+            queue.add(cell, replace(actor, role=LINES), wanted, _runs(indices, 1)).other = other
+
+
 def _enqueue(task: Task, run: range) -> None:
     if run:
         heapq.heappush(task.backlog, (run.start, run.stop))
         task.waiting += len(run)
-        if task.line is not None:
-            task.line.join(task)
+        if task.rota is not None:
+            task.rota.join(task)
 
 
 def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:
@@ -247,9 +273,13 @@ def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:
 
 
 def _enqueue_all(task: Task, indices: list[int]) -> None:
+    for run in _runs(indices, task.step):
+        _enqueue(task, run)
+
+
+def _runs(indices: list[int], step: int) -> list[range]:
     runs: list[range] = []
     for index in sorted(indices):
         first = runs.pop().start if runs and runs[-1].stop == index else index
-        runs.append(range(first, index + task.step, task.step))
-    for run in runs:
-        _enqueue(task, run)
+        runs.append(range(first, index + step, step))
+    return runs

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.backends.failure import LOGGED_AS, Failure, Kind
+from pipeline.backends.local.lines import ScoredLine
 from pipeline.sampling.exact_scores import ExactScores
 from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.ledger import Ledger
@@ -23,6 +24,8 @@ class Recorder:
         self._failed: dict[object, schema.FailedAttempts] = {}
         self.exact = ExactScores(writer)
         self._catalog_changed = False
+        self._lines: list[tuple[Any, ...]] = []
+        self.lines_drawn = 0
 
     def begin_round(self, tasks: list[Task]) -> None:
         columns = zip(
@@ -36,6 +39,11 @@ class Recorder:
         order = [pa.repeat(self.run.id, len(rows)), pa.array(turns, pa.int64())]
         self.writer.add(pa.table([*names, *rows.columns[:-1], *order], schema=schema.JOURNAL))
         self.run.drawn += len(rows)
+
+    def add_line(self, task: Task, line: ScoredLine, served_model: str) -> None:
+        place = (*task.cell.key, task.prompt.number, task.prompt.exact_fingerprint, line.position)
+        self._lines.append((*place, line.text, line.status, served_model, *line.scores))
+        self.lines_drawn += 1
 
     def log_error(self, task: Task, failure: Failure) -> None:
         key = (task.cell.key, LOGGED_AS[failure.kind], failure.status)
@@ -71,6 +79,11 @@ class Recorder:
     def save(self, ledger: Ledger, fairness: Fairness, is_last: bool = False) -> None:
         self.writer.journal()
         fairness.post()
+        if self._lines:
+            self.writer.save_lines(
+                pa.table(list(zip(*self._lines, strict=True)), schema=schema.LINES)
+            )
+            self._lines = []
         self.exact.save(at_once=is_last)
         if self._catalog_changed:
             self.writer.save_catalog(self.catalog)

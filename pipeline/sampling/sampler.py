@@ -13,8 +13,9 @@ from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, S
 from pipeline.sampling.cluster import Cluster, connect
 from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.ledger import Ledger
+from pipeline.sampling.local.number_type import with_stored_dtype
 from pipeline.sampling.pool import Pool, Round
-from pipeline.sampling.queue import Task, plan_minus_store
+from pipeline.sampling.queue import Task, add_missing_lines, plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Plan
 from pipeline.text import spend_text, usd
@@ -52,6 +53,7 @@ class Sampler(ExitStack):
         queue = plan_minus_store(
             cells, recorder.records, self.prompts, self._writer.store.samples(), recorder.run.turns
         )
+        add_missing_lines(queue, cells, recorder.records, self.prompts, self._writer.store.files)
         budget = math.inf if study.budget_usd is None else study.budget_usd
         left = budget - total_spend(self._earlier, recorder.catalog).charged
         ledger = Ledger(queue, recorder.run.spend, study.prices(), left)
@@ -61,8 +63,9 @@ class Sampler(ExitStack):
             if (task.missing and not ledger.exhausted_for(task)) or recorder.exact.lacks(task)
         ]
         if wanting:
-            missing = sum(task.missing for task in queue.tasks)
-            self._emit(Notice(f"Drawing {missing:,} samples in {len(cells):,} cells"))
+            lines = sum(task.missing for task in queue.tasks if task.other)
+            missing = sum(task.missing for task in queue.tasks) - lines
+            self._emit(Notice(f"Drawing {_amounts(missing, lines)} in {len(cells):,} cells"))
             fairness = Fairness(queue, recorder.run, self._earlier)
             round = Round(queue, ledger, fairness, recorder, self._connected(), self._emit)
             pools = self._pools(round, wanting)
@@ -98,7 +101,7 @@ class Sampler(ExitStack):
             if self._cluster is not None:
                 self._writer.save_run(run)
             self._writer.close()
-        self._emit(Notice(f"Drew {run.drawn:,} samples."))
+        self._emit(Notice(f"Drew {_amounts(run.drawn, self._recorder.lines_drawn)}."))
         if set_aside := self._writer.set_aside:
             self._emit(
                 Notice(
@@ -122,7 +125,11 @@ class Sampler(ExitStack):
         self._writer.save_catalog(self._recorder.catalog)
 
     def _skip(self, round: Round) -> None:
-        sampled = {task.cell.key for task in round.queue.tasks if task.missing < task.planned}
+        sampled = {
+            task.cell.key
+            for task in round.queue.tasks
+            if task.missing < task.planned and not task.other
+        }
         for cell, reason in round.not_applied.items():
             if cell not in sampled:
                 self._recorder.skip(cell, reason)
@@ -144,6 +151,7 @@ class Sampler(ExitStack):
         local: list[LocalPool] = []
         for model in self._plan.local_models:
             if model.name in names:
+                model = with_stored_dtype(model, self._writer.store)
                 local.append(LocalPool(round, model, self._plan.source.folder, today, local))
         return [HostedPool(round, self._endpoints, time.monotonic()), *local]
 
@@ -162,3 +170,7 @@ class Sampler(ExitStack):
         if self._stop.at_once:
             self.end("interrupted")
         self._emit(RoundSaved())
+
+
+def _amounts(samples: int, lines: int) -> str:
+    return f"{samples:,} samples" + (f" and {lines:,} scored lines" if lines else "")

@@ -1,5 +1,6 @@
 """Fitting a plan into a store's catalog. Nothing is written."""
 
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     prompts: Prompts = {}
     sampled: Prompts = {}
     if store.exists():
-        catalog, prompts = store.catalog(), store.prompts()
+        catalog, prompts = store.catalog(), _with_new_ids(store.prompts(), plan)
         sampled = _sampled(prompts, store.samples())
     # What has no sample is not binding, so a mistyped model or item can simply be corrected.
     binding = {record.key: record for record in catalog.cells if record.key in sampled}
@@ -46,6 +47,36 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     listed = [*catalog.contrasts, *plan.study.comparisons()]
     catalog.contrasts = list({(c.kind, *sorted([c.first, c.second])): c for c in listed}.values())
     return catalog, {key: prompts[key] for key in records}
+
+
+def _with_new_ids(stored: Prompts, plan: Plan) -> Prompts:
+    """An item that has only been given another id keeps its samples, in all its scenario's cells."""
+    planned: dict[str, dict[str, tuple[str, ...]]] = {}
+    for cell in plan.cells:
+        if cell.key.scenario not in planned:
+            planned[cell.key.scenario] = _first_texts(cell.asked)
+    known: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for key, prompts in stored.items():
+        known[key.scenario] |= _first_texts(prompts)
+    renamed = {}
+    for scenario, items in planned.items():
+        gone = {texts: item for item, texts in known[scenario].items() if item not in items}
+        for item, texts in items.items():
+            if item not in known[scenario] and texts in gone:
+                renamed[scenario, gone.pop(texts)] = item
+    for key, prompts in stored.items() if renamed else ():
+        for prompt in (prompt for prompt in prompts if prompt.item is not None):
+            prompt.item = renamed.get((key.scenario, prompt.item or ""), prompt.item)
+    return stored
+
+
+def _first_texts(prompts: list[Prompt]) -> dict[str, tuple[str, ...]]:
+    """By item, what its roles are asked in the first wording."""
+    texts: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for prompt in prompts:
+        if prompt.item is not None and prompt.wording == prompt.rotation == 0:
+            texts[prompt.item] += (prompt.messages[-1]["content"],)
+    return dict(texts)
 
 
 def _sampled(prompts: Prompts, samples: Samples) -> Prompts:

@@ -33,7 +33,14 @@ def item_rows(source: Path | list[Any], needed: Collection[str]) -> list[ItemRow
 
 
 def _listed(rows: list[Any]) -> Iterator[ItemRow]:
-    return (_row(f"row {number}", row) for number, row in enumerate(rows, 1))
+    found = [_row(f"row {number}", row) for number, row in enumerate(rows, 1)]
+    valued = {name for row in found for name, value in row.cells.items() if value is not None}
+    valued |= set(SPECIAL_COLUMNS)
+    for place, cells in found:
+        # YAML reads `{thing: Paris, France}` as a second key with no value.
+        for stray in (name for name in cells if name not in valued):
+            raise ValueError(f"{place}: `{stray:.80}` has no value; quote text that has a comma")
+    return iter(found)
 
 
 def _in_file(path: Path, needed: Collection[str]) -> Iterator[ItemRow]:
@@ -50,7 +57,7 @@ def _in_file(path: Path, needed: Collection[str]) -> Iterator[ItemRow]:
 
 def _sheet(path: Path, needed: Collection[str]) -> Iterator[ItemRow]:
     with path.open("rb") as file:
-        for number, cells in read_sheet(file, str(path), needed):
+        for number, cells in read_sheet(file, str(path), needed, SPECIAL_COLUMNS):
             yield ItemRow(f"{path}, row {number}", cells)
 
 
@@ -73,11 +80,20 @@ def _parquet(path: Path, needed: Collection[str]) -> Iterator[ItemRow]:
     try:
         file = pq.ParquetFile(path)
         used = [n for n in file.schema_arrow.names if column_name(n) in {*needed, *SPECIAL_COLUMNS}]
-        batches = file.iter_batches(1024, columns=used)
+        batches = map(_with_short_numbers, file.iter_batches(1024, columns=used))
         for number, row in enumerate((row for b in batches for row in b.to_pylist()), 1):
             yield _row(f"{path}, row {number}", row)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"{path} is not a whole Parquet file ({error}); write it again") from None
+
+
+def _with_short_numbers(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """By way of Python, a float32 of 0.1 would be 0.10000000149."""
+    columns = [
+        c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c
+        for c in rows.columns
+    ]
+    return pa.record_batch(columns, rows.column_names)
 
 
 def _row(place: str, row: Any) -> ItemRow:

@@ -1,5 +1,6 @@
 """The items of a scenario: each one's id, its placeholders' values, and any options of its own."""
 
+import csv
 import hashlib
 import json
 import math
@@ -24,6 +25,8 @@ class Item(NamedTuple):
 def make_items(rows: list[ItemRow], columns: Sequence[str], naming: Sequence[str]) -> list[Item]:
     """Raises ValueError. With no `id` column, an item is known by its `naming` columns."""
     has_ids = any("id" in row.cells for row in rows)
+    if "option" in rows[0].cells and "option" not in columns and "options" not in rows[0].cells:
+        raise ValueError(f"{rows[0].place}: the column `option` is not used; name it `options`")
     items: dict[str, Item] = {}
     for row in rows:
         values = {column: _needed(row, column) for column in columns}
@@ -93,7 +96,16 @@ def _split(text: str, row: ItemRow) -> list[Any]:
     separator = next((mark for mark in "|\n;" if mark in text), ",")
     if separator == "," and re.search(r"\d,\d{3}\b", text):
         raise ValueError(f"{row.place}: a comma in `options` may be part of a number; use `|`")
-    return text.split(separator)
+    if separator == "\n":
+        return text.splitlines()
+    options = next(
+        csv.reader([" ".join(text.splitlines())], delimiter=separator, skipinitialspace=True)
+    )
+    if separator == "," and re.match("(or|and) ", options[-1]):
+        raise ValueError(
+            f"{row.place}: `{options[-1]:.80}` may not be one option; use `red | green`"
+        )
+    return options
 
 
 def _shortened(name: str) -> str:

@@ -86,7 +86,7 @@ def load_study(
 
 
 def load_reading(keys: Mapping[str, Any]) -> Reading:
-    return Reading(**_checked(ReadingKeys, keys, Document(keys)).model_dump())
+    return _checked(ReadingKeys, keys, Document(keys)).reading
 
 
 def _checked(kind: type[Entry], content: Mapping[str, Any], document: Document) -> Entry:

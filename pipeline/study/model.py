@@ -145,6 +145,7 @@ class LocalModel(_AnyModel):
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
     revision: Text | None = None
     engine: Arguments = {}
+    likelihood: bool = True
 
     can_prefill: ClassVar[bool] = True
     gives_probabilities: ClassVar[bool] = True

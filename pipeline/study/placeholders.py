@@ -9,7 +9,7 @@ from storage.sheets import column_name
 BUILT_IN = ("options", "actor_prompt")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # With items, any words in braces name a column, so doubled braces stand for text.
-_COLUMN = re.compile(r"\{\{(\w[\w -]*)\}\}|\{ *(\w[\w -]*)\}")
+_COLUMN = re.compile(r"""\{\{(\w[^{}\n"':,]*)\}\}|\{ *(\w[^{}\n"':,]*)\}""")
 
 
 def columns_in(template: str) -> list[str]:
@@ -42,7 +42,7 @@ def filled(template: list[str], values: Mapping[str, str]) -> str:
 
 def check_spelling(template: str, role: str, has_items: bool) -> None:
     """Raise ValueError for what is surely meant as a placeholder, and would be sent as text."""
-    for inner in re.findall(r"\{(\s*[\w .-]{3,40}\s*)\}", template):
+    for inner in re.findall(r"\{(\s*(?:[\w .-]{3,40}|(?i:actor_)[^{}\n]*)\s*)\}", template):
         name = inner.strip().lower()
         if inner in BUILT_IN:
             continue
@@ -56,6 +56,6 @@ def check_spelling(template: str, role: str, has_items: bool) -> None:
 
 
 def check_has_none(system: str) -> str:
-    if found := re.search(r"\{\s*(actor[_ .-][\w .-]*|options)\s*\}", system, re.IGNORECASE):
+    if found := re.search(r"\{\s*(actor[_ .-][^{}\n]*|options)\s*\}", system, re.IGNORECASE):
         raise ValueError(f"a system prompt takes no placeholders; remove {found[0]}")
     return system

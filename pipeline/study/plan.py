@@ -43,19 +43,23 @@ class Cell:
         """What the exact method takes from the model and the scenario, and sampling does not."""
         return {"model": self.model.thinking_off, "scenario": self.scenario.prefill}
 
-    @property
-    def has_exact_scores(self) -> bool:
-        """Not where they would be another variant's, which has the same context."""
-        variant, sampling = self.variant, self.variant.own_sampling
+    @cached_property
+    def method(self) -> str | None:
+        """`exact` or `likelihood`. None also where it would repeat that of another variant."""
+        variant, sampling, model = self.variant, self.variant.own_sampling, self.model
         if variant.prefill or not variant.thinking or sampling.keys() - {"max_tokens"}:
-            return False
+            return None
         if sampling and not (variant.rotate or variant.system.model_fields_set):
-            return False
-        return self.model.gives_probabilities and self.scenario.answer == "choice"
+            return None
+        if self.scenario.answer == "choice":
+            return "exact" if model.gives_probabilities else None
+        if not isinstance(model, LocalModel):
+            return None
+        return "exact" if self.scenario.answers else "likelihood" if model.likelihood else None
 
     @cached_property
     def prompts(self) -> list[Prompt]:
-        if not self.has_exact_scores:
+        if not self.method:
             return self.asked
         prompts: list[Prompt] = []
         for _, group in groupby(self.asked, lambda prompt: prompt.question):
@@ -72,11 +76,11 @@ class Cell:
             thinking_off=not self.variant.thinking,
             rotate=self.variant.rotate,
             variant_sampling=self.variant.own_sampling,
-            exact_context=self.exact_context if self.has_exact_scores else {},
+            exact_context=self.exact_context if self.method else {},
         )
 
     def _exact_fingerprint(self, question: list[Prompt]) -> str:
-        """Changes with whatever one question's exact scores depend on."""
+        """Changes with whatever one question's exact scores or lines depend on."""
         # Stores hold this hash. Another form of the same inputs would have them all scored again.
         texts = {
             role: [prompt.messages[-1]["content"] for prompt in question if prompt.role == role]
@@ -85,7 +89,7 @@ class Cell:
         systems = [self.variant.system_of(role) for role in texts]
         system = systems[0] if len(set(systems)) == 1 else systems
         asked = msgspec.to_builtins(self.settings) | {"prompts": texts, "system": system}
-        options = question[0].options or self.scenario.options
+        options = question[0].options or self.scenario.answers
         inputs = (asked, options, self.scenario.prefill, self.model.thinking_off)
         return hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16]
 

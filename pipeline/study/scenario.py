@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from pipeline.reading.listing import listed_answers
 from pipeline.reading.numbers import number_in
 from pipeline.reading.pattern import check_pattern
 from pipeline.study.fields import (
@@ -23,6 +24,7 @@ from pipeline.study.item_files import item_rows
 from pipeline.study.items import MAX_OPTIONS, Item, make_items
 from pipeline.study.model import Sampling
 from pipeline.study.placeholders import check_has_none, check_spelling, columns_in
+from storage.schema import Reading
 
 MAX_WORDINGS = 1000
 
@@ -60,6 +62,10 @@ class ReadingKeys(Spec):
             if number_in(label) is None:
                 raise FieldError("aliases", f"`{label}` is not a number; write `12: [a dozen]`")
         return self
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(include=set(Reading.__struct_fields__)))
 
     def all_options(self) -> list[str]:
         return self.options
@@ -126,9 +132,14 @@ class Scenario(ReadingKeys):
         columns = list(dict.fromkeys(column for its in used for column in its))
         try:
             rows = item_rows(self.items, columns or ["options"])
-            return make_items(rows, columns, sorted(used[0]))
+            return make_items(rows, columns, used[0])
         except ValueError as error:
             raise FieldError("items", str(error)) from None
+
+    @cached_property
+    def answers(self) -> list[str]:
+        """All that there can be, if they are few enough to list. An item may have its own."""
+        return list(listed_answers(self.reading))
 
     @property
     def prefill(self) -> str:

@@ -16,6 +16,7 @@ from pipeline.study.fields import (
     folded,
 )
 from pipeline.study.model import HostedModel, Model, Sampling
+from pipeline.study.placeholders import columns_in
 from pipeline.study.scenario import Scenario, Variant
 from storage.layout import CellKey
 from storage.schema import Contrast, Price
@@ -45,7 +46,30 @@ class Study(Spec):
                         "own `name`",
                     )
                 seen.add(folded(entry.name))
-        self.comparisons()
+        return self
+
+    @model_validator(mode="after")
+    def _contrasts_can_be_paired(self) -> Self:
+        scenarios = {scenario.name: scenario for scenario in self.scenarios}
+        for contrast in (one for one in self.comparisons() if one.kind == "scenario"):
+            first, second = scenarios[contrast.first], scenarios[contrast.second]
+            both = f"`{first.name}` and `{second.name}`"
+            if (first.payoffs is None) != (second.payoffs is None):
+                raise FieldError("contrasts", f"only one of {both} is a game; remove the pair")
+            if not {item.id for item in first.table} & {item.id for item in second.table}:
+                raise FieldError(
+                    "contrasts", f"{both} share no item; give their items the same ids"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _system_prompts_use_no_column(self) -> Self:
+        columns = {column for scenario in self.scenarios for column in scenario.table[0].values}
+        for number, variant in enumerate(self.variants):
+            systems = filter(None, variant.system.model_dump().values())
+            for column in sorted(columns & set(columns_in("\n".join(systems)))):
+                problem = f"it takes no placeholders; move {{{column}}} to the scenario's prompts"
+                raise FieldError(("variants", number, "system"), problem)
         return self
 
     def comparisons(self) -> list[Contrast]:

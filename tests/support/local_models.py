@@ -9,6 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from pipeline.backends.local import exact
+
 TODAY = datetime(2026, 1, 2)
 TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
 OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -24,6 +26,12 @@ SIZES = {
     "max_position_embeddings": 256,
     "initializer_range": 0.2,
 }
+
+
+def option_probabilities(engine, context, options, prefix, kind="choice"):
+    listed = exact.listing(engine, context, options, prefix, kind)
+    (logs,) = engine.log_probabilities([(listed.context, listed.endings)])
+    return exact.probabilities(listed, logs)
 
 
 def byte_tokenizer(template=CHATML):

@@ -1,8 +1,4 @@
-"""A batch of replies to one prompt, as a transformers model's cache.
-
-A stock cache copies the prompt's keys and values for every row at every step. For architectures
-with plain full attention we keep them once, and attend to them and to each row's own tokens.
-"""
+"""A batch of replies to one prompt, in a model's own cache. `shared.py` is faster where it applies."""
 
 import copy
 import functools
@@ -12,30 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface, Cache, DynamicCache
-from transformers.cache_utils import DynamicLayer
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers import Cache
 
 from pipeline.backends.failure import Failure, Kind
 
-# Each is tested against a plain forward pass.
-SHARING_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "phi3", "olmo2")
-_ATTENTION = "mindread_shared_prompt"
 # The first replaced the others between the transformers that vLLM pins and the newest.
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
-
-
-def share_prompts(model: Any) -> bool:
-    """Switch the model to our attention if that is exact for it."""
-    if model.config.model_type not in SHARING_ARCHITECTURES or _long_rope_starts(model):
-        return False
-    if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
-        return False
-    AttentionInterface.register(_ATTENTION, _attend)
-    AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
-    model.set_attn_implementation(_ATTENTION)
-    return True
 
 
 @dataclass
@@ -45,22 +23,19 @@ class Branches:
     model: Any
     cache: Any
     position: int
-    shared: list[tuple[Tensor, Tensor]] | None = None
+    prompt_tokens_per_row: int
     # With long rope, and until it starts: each row's tokens, the prompt's included.
     tokens: Tensor | None = None
 
     @staticmethod
-    def from_prompt(model: Any, tokens: list[int], share: bool) -> tuple["Branches", Tensor]:
+    def from_prompt(model: Any, tokens: list[int]) -> tuple["Branches", Tensor]:
         """One row, and the logits of its first token."""
         ids = torch.tensor([tokens], device=model.device)
         cache, logits = _run_from_the_start(model, ids)
         if not isinstance(cache, Cache):
-            return RwkvBranches(model, [cache], len(tokens)), logits
-        branches = Branches(model, cache, len(tokens))
-        if share:
-            branches.shared = [(layer.keys[0], layer.values[0]) for layer in cache.layers]
-            branches.cache = DynamicCache(config=model.config)
-        if len(tokens) <= _long_rope_starts(model):
+            return RwkvBranches(model, [cache], len(tokens), len(tokens)), logits
+        branches = Branches(model, cache, len(tokens), len(tokens))
+        if len(tokens) <= long_rope_starts(model):
             branches.tokens = ids
         return branches, logits
 
@@ -82,7 +57,7 @@ class Branches:
         ids = tokens.to(self.model.device)[:, None]
         if self.tokens is not None:
             self.tokens = torch.cat([self.tokens, ids], dim=1)
-        if self.tokens is not None and self.position == _long_rope_starts(self.model):
+        if self.tokens is not None and self.position == long_rope_starts(self.model):
             # Every position is now rotated differently, so nothing in the cache holds.
             self.cache, logits = _run_from_the_start(self.model, self.tokens)
             self.tokens = None
@@ -92,7 +67,6 @@ class Branches:
                 position_ids=torch.full_like(ids, self.position),
                 use_cache=True,
                 **{_cache_argument(self.model.__class__): self.cache},
-                **({"shared_prompt": self.shared} if self.shared else {}),
             ).logits[:, -1]
         self.position += 1
         return logits
@@ -149,7 +123,7 @@ def _cache_argument(architecture: Any) -> Any:
     return next((name for name in _CACHE_ARGUMENTS if name in parameters), None)
 
 
-def _long_rope_starts(model: Any) -> int:
+def long_rope_starts(model: Any) -> int:
     """The length past which a model such as Phi-3 changes its rotary embedding, or 0."""
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else 0
@@ -167,30 +141,3 @@ def _cloned(layer: Any) -> Any:
     # Keys and values are only ever replaced, so they need no copy. Recurrent state does.
     attention_state = (getattr(layer, name, None) for name in ("keys", "values"))
     return copy.deepcopy(layer, {id(tensor): tensor for tensor in attention_state})
-
-
-def _attend(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    shared_prompt: list[tuple[Tensor, Tensor]] | None = None,
-    **options: Any,
-) -> Any:
-    if shared_prompt is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    prompt_keys, prompt_values = shared_prompt[module.layer_idx]
-    rows, groups, _, width = key.shape
-    length = prompt_keys.shape[1]
-    queries = (query * options["scaling"]).reshape(rows, groups, -1, width)
-
-    def against_prompt(left: Tensor, right: Tensor) -> Tensor:
-        # All rows in one product per group, so that the prompt is never expanded.
-        product = left.transpose(0, 1).flatten(1, 2) @ right
-        return product.view(groups, rows, -1, product.shape[-1]).transpose(0, 1)
-
-    scores = torch.cat([against_prompt(queries, prompt_keys.mT), queries @ key.mT], dim=-1)
-    weights = scores.softmax(-1, dtype=torch.float32).to(query.dtype)
-    output = against_prompt(weights[..., :length], prompt_values) + weights[..., length:] @ value
-    return output.reshape(rows, 1, -1, width), None

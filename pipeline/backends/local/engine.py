@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+Step = int | frozenset[int]  # a token, or as an ending's last step any one of these
+Ending = tuple[Step, ...]
+
 
 class Job(NamedTuple):
     """Some samples of one prompt."""
@@ -20,9 +23,34 @@ class Generated(NamedTuple):
     finish_reason: str
 
 
+class LineJob(NamedTuple):
+    """Some of the Actor's answer lines, each to be scored after the other role's prompt too."""
+
+    task: int
+    indices: Sequence[int]
+    tokens: list[int]
+    other: list[int]
+    max_tokens: int
+
+
+class LineScores(NamedTuple):
+    kl: float  # its part of the estimate
+    log_p: float
+    log_q: float
+
+
+class Line(NamedTuple):
+    task: int
+    position: int  # its index
+    tokens: list[int]  # without an end-of-turn token
+    is_whole: bool
+    scores: LineScores
+
+
 class Engine(Protocol):
     tokenizer: Any
     context_length: int
+    vocabulary_size: int
     served_model: str
 
     def submit(self, job: Job) -> None: ...
@@ -35,5 +63,12 @@ class Engine(Protocol):
     def unreleased(self) -> int:
         """How many samples are finished but wait for the rest of their batch."""
 
-    def log_probabilities(self, context: list[int], endings: list[list[int]]) -> list[float]:
-        """Of each ending after the context, at temperature 1. Only while not busy."""
+    def log_probabilities(
+        self, asked: Sequence[tuple[list[int], Sequence[Ending]]]
+    ) -> list[list[float]]:
+        """Of each context's endings, at temperature 1. Only while not busy."""
+
+    def draw_lines(self, jobs: Sequence[LineJob], line_ends: list[int]) -> list[Line]:
+        """At temperature 1, and all at once, so that the short ones are not favoured. Likewise."""
+
+    def __hash__(self) -> int: ...

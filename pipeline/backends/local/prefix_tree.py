@@ -1,42 +1,42 @@
-"""Many independent samples of one prompt, decoding each distinct beginning once.
+"""Many independent samples of some prompts, decoding each distinct beginning once.
 
 Every sample draws each of its tokens with a random number of its own, so the samples are exactly
 independent and their order says nothing about them. Those that agree so far share one row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pipeline.backends.local.branches import Branches
+from pipeline.backends.local.draws import divergences, draw_tokens
+from pipeline.backends.local.engine import LineScores
+from pipeline.backends.local.room import Room, Rows
 
-_ROWS_PER_DRAW = 32
+
+class Root(NamedTuple):
+    """A row for each prompt, and the logits of its first token."""
+
+    rows: Rows
+    logits: Tensor
 
 
-@dataclass(frozen=True)
-class Room:
-    """How much may be decoded at once. As much again may be set aside to wait."""
-
-    rows: int
-    tokens: int  # cached, over all rows
-    state: int = 0  # a row's recurrent state, as the tokens that would take as much memory
-
-    def rows_at(self, length: int) -> int:
-        return max(1, min(self.rows, self.tokens // self.taken_by(1, length)))
-
-    def taken_by(self, rows: int, length: int) -> int:
-        return rows * (length + self.state)
+class Leaf(NamedTuple):
+    tokens: list[int]  # with the one that stopped it, if any did
+    is_stopped: bool
+    scores: LineScores
 
 
 @dataclass
 class _Group:
     """Rows that have drawn their last token and not yet been fed it."""
 
-    branches: Branches | None  # None: dropped to save memory, and rebuilt from `history`
+    caches: list[Rows] | None  # one for each root. None: dropped, and rebuilt from `history`
+    prompts: Tensor  # each row's
     history: Tensor  # [rows, tokens so far]
+    scores: Tensor  # [rows, the fields of LineScores]
     samples: Tensor  # which samples are here
     rows: Tensor  # and the row of each
 
@@ -44,129 +44,100 @@ class _Group:
 class PrefixTree:
     def __init__(
         self,
-        root: Branches,
-        logits: Tensor,
-        count: int,
+        roots: Sequence[Root],
+        counts: Sequence[int],
+        caps: Sequence[int],
         sampling: dict[str, Any],
         stop_tokens: list[int],
         room: Room,
         generator: torch.Generator,
     ) -> None:
-        self.replies: list[tuple[list[int], str]] = [([], "")] * count
-        self.finished = 0
-        self.rows_decoded = 0
-        self._root, self._first_logits = root, logits
+        """`counts` and `caps` are each prompt's samples and their most tokens.
+
+        Tokens are drawn from the first root. A second is fed the same ones, to score them.
+        """
+        self.leaves = [Leaf([], False, LineScores(0, 0, 0))] * sum(counts)
+        self.finished = self.rows_decoded = 0
+        self._roots, self._counts, self._caps = roots, torch.tensor(counts), torch.tensor(caps)
         self._sampling, self._room, self._generator = sampling, room, generator
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long)
         self._waiting: list[_Group] = []
 
     def grow(self) -> Iterator[None]:
-        """Fill `replies`, yielding after each forward pass."""
-        count, one_row = len(self.replies), torch.zeros(1, dtype=torch.long)
+        """Fill `leaves`, yielding after each forward pass."""
+        prompts = torch.arange(len(self._counts))
         start = _Group(
-            self._root.select(one_row),
-            torch.zeros((1, 0), dtype=torch.long),
-            torch.arange(count),
-            one_row.expand(count),
+            [root.rows.select(prompts) for root in self._roots],
+            prompts,
+            torch.zeros((len(prompts), 0), dtype=torch.long),
+            torch.zeros((len(prompts), len(LineScores._fields)), dtype=torch.float64),
+            torch.arange(len(self.leaves)),
+            prompts.repeat_interleave(self._counts),
         )
-        self._branch(start, self._first_logits)
+        self._branch(start, [root.logits for root in self._roots])
         while self._waiting:
             group = self._waiting.pop()
-            if group.branches is None:
-                group.branches = self._root.select(one_row.expand(len(group.history)))
+            if group.caches is None:
+                group.caches = [root.rows.select(group.prompts) for root in self._roots]
                 for tokens in group.history.T[:-1]:
-                    group.branches.advance(tokens)
+                    for cache in group.caches:
+                        cache.advance(tokens)
                     yield
             self.rows_decoded += len(group.history)
-            self._branch(group, group.branches.advance(group.history[:, -1]))
+            self._branch(group, [cache.advance(group.history[:, -1]) for cache in group.caches])
             yield
 
-    def _branch(self, group: _Group, logits: Tensor) -> None:
-        vocabulary = logits.shape[1]
-        drawn = draw_tokens(logits, group.rows, self._sampling, self._generator)
+    def _branch(self, group: _Group, logits: list[Tensor]) -> None:
+        vocabulary = logits[0].shape[1]
+        drawn = draw_tokens(logits[0], group.rows, self._sampling, self._generator)
         children, child_of = torch.unique(group.rows * vocabulary + drawn, return_inverse=True)
         parents, tokens = children // vocabulary, children % vocabulary
         history = torch.cat([group.history[parents], tokens[:, None]], dim=1)
+        prompts, scores = group.prompts[parents], group.scores[parents]
+        if len(logits) > 1:
+            scores += divergences(logits[0], logits[1], parents, tokens)
         stopped = torch.isin(tokens, self._stop_tokens)
-        ended = stopped | (history.shape[1] >= self._sampling["max_tokens"])
+        ended = stopped | (history.shape[1] >= self._caps[prompts])
 
+        ends = ended.nonzero()[:, 0]
+        found = zip(
+            history[ends].tolist(), stopped[ends].tolist(), scores[ends].tolist(), strict=True
+        )
+        leaves = [Leaf(own, is_stopped, LineScores(*sums)) for own, is_stopped, sums in found]
         done = ended[child_of]
-        replies = {
-            child: (history[child, :-1].tolist(), "stop")
-            if stopped[child]
-            else (history[child].tolist(), "length")
-            for child in ended.nonzero()[:, 0].tolist()
-        }
-        for sample, child in zip(
-            group.samples[done].tolist(), child_of[done].tolist(), strict=True
-        ):
-            self.replies[sample] = replies[child]
-            self.finished += 1
+        places = torch.searchsorted(ends, child_of[done]).tolist()
+        for sample, place in zip(group.samples[done].tolist(), places, strict=True):
+            self.leaves[sample] = leaves[place]
+        self.finished += len(places)
 
-        alive = (~ended).nonzero()[:, 0]
-        if len(alive):
+        if len(alive := (~ended).nonzero()[:, 0]):
             parts = -(-len(alive) // self._room.rows_at(self._cached_length(history)))
             # The first part goes on next, and takes over the parent's cache.
             for number, part in reversed(list(enumerate(alive.tensor_split(parts)))):
                 members = torch.isin(child_of, part)
-                branches = self._cache_for(group, parents[part], history, goes_on=number == 0)
-                rows = torch.searchsorted(part, child_of[members])
-                self._waiting.append(_Group(branches, history[part], group.samples[members], rows))
+                caches = self._caches_for(group, parents[part], history, goes_on=number == 0)
+                samples = group.samples[members], torch.searchsorted(part, child_of[members])
+                self._waiting.append(
+                    _Group(caches, prompts[part], history[part], scores[part], *samples)
+                )
 
-    def _cache_for(
+    def _caches_for(
         self, parent: _Group, rows: Tensor, history: Tensor, goes_on: bool
-    ) -> Branches | None:
-        assert parent.branches is not None
+    ) -> list[Rows] | None:
+        assert parent.caches is not None
         if goes_on:
             if not torch.equal(rows, torch.arange(len(parent.history))):
-                parent.branches.keep(rows)
-            return parent.branches
+                for cache in parent.caches:
+                    cache.keep(rows)
+            return parent.caches
         set_aside = self._room.taken_by(len(rows), self._cached_length(history)) + sum(
             self._room.taken_by(len(group.history), self._cached_length(group.history))
             for group in self._waiting
-            if group.branches is not None
+            if group.caches is not None
         )
-        return parent.branches.select(rows) if set_aside <= self._room.tokens else None
+        if set_aside > self._room.tokens:
+            return None
+        return [cache.select(rows) for cache in parent.caches]
 
     def _cached_length(self, history: Tensor) -> int:
-        return history.shape[1] + (0 if self._root.shared else self._root.position)
-
-
-def draw_tokens(
-    logits: Tensor, rows: Tensor, sampling: dict[str, Any], generator: torch.Generator
-) -> Tensor:
-    """One token for each entry of `rows`, from that row's distribution."""
-    if sampling["temperature"] == 0:
-        return logits.argmax(-1).cpu()[rows]
-    if logits.device.type == "mps":  # it has no float64
-        logits = logits.cpu()
-    vocabulary = logits.shape[1]
-    uniform = torch.rand(len(rows), dtype=torch.float64, generator=generator)
-    drawn = torch.empty(len(rows), dtype=torch.long)
-    for first in range(0, len(logits), _ROWS_PER_DRAW):
-        members = (rows >= first) & (rows < first + _ROWS_PER_DRAW)
-        local = (rows[members] - first).to(logits.device)
-        weights = _weights(logits[first : first + _ROWS_PER_DRAW], sampling)
-        # One running total over these rows, in float64 so that the rarest tokens keep their share.
-        total = weights.flatten().cumsum(0, dtype=torch.float64)
-        if not torch.isfinite(total[-1]):
-            raise FloatingPointError("the model's output is not finite; set `dtype: float32`")
-        edges = torch.cat([total.new_zeros(1), total[vocabulary - 1 :: vocabulary]])
-        low, high = edges[local], edges[local + 1]
-        targets = low + uniform[members].to(logits.device) * (high - low)
-        targets = torch.minimum(targets, torch.nextafter(high, low))
-        drawn[members] = (torch.searchsorted(total, targets, right=True) - local * vocabulary).cpu()
-    return drawn
-
-
-def _weights(logits: Tensor, sampling: dict[str, Any]) -> Tensor:
-    scaled: Tensor = logits.float() / sampling["temperature"]
-    if 0 < sampling["top_k"] < scaled.shape[1]:
-        lowest = scaled.topk(sampling["top_k"]).values[:, -1:]
-        scaled = scaled.masked_fill(scaled < lowest, -torch.inf)
-    weights = scaled.softmax(-1)
-    if sampling["top_p"] < 1:
-        ranked, order = weights.sort(descending=True)
-        beyond = ranked.cumsum(-1) - ranked >= sampling["top_p"]
-        weights = weights.scatter(1, order, ranked.masked_fill(beyond, 0))
-    return weights
+        return sum(history.shape[1] + root.rows.prompt_tokens_per_row for root in self._roots)

@@ -2,23 +2,28 @@
 
 import secrets
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import TypeVar
 
-import psutil
 import torch
 import transformers
 
-from pipeline.backends.local.branches import Branches, share_prompts
-from pipeline.backends.local.engine import Generated, Job
+from pipeline.backends.local.branches import Branches
+from pipeline.backends.local.endings import ending_logs
+from pipeline.backends.local.engine import Ending, Generated, Job, Line, LineJob
 from pipeline.backends.local.loading import load_network, load_tokenizer
-from pipeline.backends.local.prefix_tree import PrefixTree, Room
+from pipeline.backends.local.prefix_tree import Leaf, PrefixTree, Root
+from pipeline.backends.local.room import cache_bytes, room_for
+from pipeline.backends.local.shared import SharedBranches, share_prompts
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.weights import find_weights
 from pipeline.study.model import LocalModel
 
-_MAX_ROWS = 512
-_MAX_CPU_CACHE_BYTES = 2 << 30
+_AS_IT_IS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
+
+Work = TypeVar("Work")
+Result = TypeVar("Result")
 
 
 class TransformersEngine:
@@ -33,13 +38,15 @@ class TransformersEngine:
         self._share = share_prompts(self._model)
         config = self._model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", 1 << 20)
+        self.vocabulary_size: int = config.vocab_size
         self.served_model = weights.versioned_name(model.model, network.dtype)
         listed = self._model.generation_config.eos_token_id
         listed = listed if isinstance(listed, list) else [listed]
         self._stop_tokens = [t for t in listed if t is not None] + end_tokens(self.tokenizer)
-        self._room = room_for(self._model, _cache_bytes(device))
+        self._room = room_for(self._model, cache_bytes(device))
         self._generator = torch.Generator().manual_seed(secrets.randbits(63))
         self._jobs: deque[Job] = deque()
+        self._batch: list[Job] = []
         self._tree: PrefixTree | None = None
         self._growing: Iterator[None] = iter(())
 
@@ -57,56 +64,115 @@ class TransformersEngine:
 
     @torch.inference_mode()
     def step(self) -> list[Generated]:
-        job = self._jobs[0]
         try:
             if self._tree is None:
-                root, logits = Branches.from_prompt(self._model, job.tokens, self._share)
-                self._tree = PrefixTree(
-                    root,
-                    logits,
-                    len(job.indices),
-                    job.sampling,
-                    self._stop_tokens,
-                    self._room,
-                    self._generator,
-                )
+                self._tree = self._plant()
                 self._growing = self._tree.grow()
             next(self._growing, None)
         except torch.OutOfMemoryError:
-            if self._room.rows == 1:
-                raise
-            self._room = Room(self._room.rows // 2, self._room.tokens // 2, self._room.state)
-            self._tree = None
+            self._tree, self._growing = None, iter(())
+            self._shrink()
             return []
         # A batch is released whole. Its short replies end first, and alone they would be biased.
-        if self._tree.finished < len(job.indices):
+        if self._tree.finished < len(self._tree.leaves):
             return []
-        replies, self._tree, self._growing = self._tree.replies, None, iter(())
-        self._jobs.popleft()
+        leaves, self._tree, self._growing = self._tree.leaves, None, iter(())
+        for _ in self._batch:
+            self._jobs.popleft()
         return [
-            Generated(job.task, index, *reply)
-            for index, reply in zip(job.indices, replies, strict=True)
+            Generated(task, index, tokens[:-1], "stop")
+            if is_stopped
+            else Generated(task, index, tokens, "length")
+            for task, index, (tokens, is_stopped, _) in _placed(self._batch, leaves)
         ]
 
+    def draw_lines(self, jobs: Sequence[LineJob], line_ends: list[int]) -> list[Line]:
+        def draw(batch: list[LineJob]) -> list[Line]:
+            roots = [
+                self._root([job.tokens for job in batch]),
+                self._root([job.other for job in batch]),
+            ]
+            sizes = [len(job.indices) for job in batch], [job.max_tokens for job in batch]
+            stops = self._stop_tokens + line_ends
+            tree = PrefixTree(roots, *sizes, _AS_IT_IS, stops, self._room, self._generator)
+            deque(tree.grow(), maxlen=0)
+            return [
+                Line(task, index, _without(tokens, self._stop_tokens), is_stopped, scores)
+                for task, index, (tokens, is_stopped, scores) in _placed(batch, tree.leaves)
+            ]
+
+        return self._in_batches(jobs, lambda job: len(job.tokens) + len(job.other), draw)
+
+    def log_probabilities(
+        self, asked: Sequence[tuple[list[int], Sequence[Ending]]]
+    ) -> list[list[float]]:
+        def score(batch: list[tuple[list[int], Sequence[Ending]]]) -> list[list[float]]:
+            contexts, endings = zip(*batch, strict=True)
+            return ending_logs(self._root(contexts), endings, self._room)
+
+        return self._in_batches(asked, lambda one: len(one[0]), score)
+
+    def _plant(self) -> PrefixTree:
+        """For the first jobs that are sampled alike. They stay in order, so that a crash is fair."""
+        sampling = self._jobs[0].sampling
+        alike = takewhile(
+            lambda job: all(job.sampling[key] == sampling[key] for key in _AS_IT_IS), self._jobs
+        )
+        self._batch = self._that_fit(alike, lambda job: len(job.tokens))
+        counts = [len(job.indices) for job in self._batch]
+        caps = [job.sampling["max_tokens"] for job in self._batch]
+        roots = [self._root([job.tokens for job in self._batch])]
+        return PrefixTree(
+            roots, counts, caps, sampling, self._stop_tokens, self._room, self._generator
+        )
+
+    def _root(self, prompts: Sequence[list[int]]) -> Root:
+        if self._share:
+            return Root(*SharedBranches.from_prompts(self._model, prompts))
+        (prompt,) = prompts
+        return Root(*Branches.from_prompt(self._model, prompt))
+
+    def _that_fit(self, work: Iterable[Work], length: Callable[[Work], int]) -> list[Work]:
+        """The first, and as many more as there is room for."""
+        batch: list[Work] = []
+        longest = 0
+        for one in work:
+            longest = max(longest, length(one))
+            if batch and not (self._share and self._room.holds(len(batch) + 1, longest)):
+                break
+            batch.append(one)
+        return batch
+
     @torch.inference_mode()
-    def log_probabilities(self, context: list[int], endings: list[list[int]]) -> list[float]:
-        root, first_logits = Branches.from_prompt(self._model, context, self._share)
-        longest = max(map(len, endings))
-        at_once = self._room.rows_at(len(context) + longest)
-        totals: list[float] = []
-        for start in range(0, len(endings), at_once):
-            batch = endings[start : start + at_once]
-            padded = torch.tensor([ending + [0] * (longest - len(ending)) for ending in batch])
-            lengths, rows = torch.tensor([len(e) for e in batch]), torch.arange(len(batch))
-            branches, logits = root.select(rows * 0), first_logits.expand(len(batch), -1)
-            total = torch.zeros(len(batch), dtype=torch.float64)
-            for place in range(int(lengths.max())):
-                if place:
-                    logits = branches.advance(padded[:, place - 1])
-                logs = logits.float().log_softmax(-1).cpu()[rows, padded[:, place]]
-                total += logs.where(place < lengths, 0)
-            totals += total.tolist()
-        return totals
+    def _in_batches(
+        self,
+        work: Sequence[Work],
+        length: Callable[[Work], int],
+        do: Callable[[list[Work]], list[Result]],
+    ) -> list[Result]:
+        results: list[Result] = []
+        while work:
+            batch = self._that_fit(work, length)
+            try:
+                results += do(batch)
+                work = work[len(batch) :]
+            except torch.OutOfMemoryError:
+                self._shrink()
+        return results
+
+    def _shrink(self) -> None:
+        if self._room.rows == 1:
+            raise torch.OutOfMemoryError("there is no room for even one row")
+        self._room = self._room.halved()
+
+
+def _placed(jobs: Sequence[Job | LineJob], leaves: list[Leaf]) -> Iterator[tuple[int, int, Leaf]]:
+    places = ((job.task, index) for job in jobs for index in job.indices)
+    return ((*place, leaf) for place, leaf in zip(places, leaves, strict=True))
+
+
+def _without(tokens: list[int], last: list[int]) -> list[int]:
+    return tokens[:-1] if tokens[-1] in last else tokens
 
 
 def _device(gpus: int, forced_to_cpu: bool) -> str:
@@ -122,21 +188,3 @@ def _dtype(device: str) -> str:
     if device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return "float16"
     return "bfloat16"
-
-
-def _cache_bytes(device: str) -> int:
-    # A quarter: as much may wait, and a step briefly holds a copy.
-    if device == "cuda":
-        return int(torch.cuda.mem_get_info()[0]) // 4
-    return min(psutil.virtual_memory().available // 4, _MAX_CPU_CACHE_BYTES)
-
-
-@torch.inference_mode()
-def room_for(network: Any, cache_bytes: int) -> Room:
-    """Measured, since layers differ in width, and recurrent ones do not grow at all."""
-    one, two = (
-        Branches.from_prompt(network, [0] * length, share=False)[0].cache_bytes()
-        for length in (1, 2)
-    )
-    token_bytes = max(1, two - one)
-    return Room(_MAX_ROWS, cache_bytes // token_bytes, state=max(0, one // token_bytes - 1))

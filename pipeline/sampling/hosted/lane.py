@@ -8,7 +8,7 @@ from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix
-from pipeline.sampling.queue import Line, Task
+from pipeline.sampling.queue import Rota, Task
 
 HOSTED_CONCURRENCY = 1024
 SELF_HOSTED_CONCURRENCY = 256
@@ -31,7 +31,7 @@ class _Pace:
 
 class Lane:
     def __init__(self, id: int, endpoints: Mapping[Task, Endpoint], now: float) -> None:
-        self.id, self.line, first = id, Line(endpoints), next(iter(endpoints.values()))
+        self.id, self.rota, first = id, Rota(endpoints), next(iter(endpoints.values()))
         models = list({e.model.name: e.model for e in endpoints.values()}.values())
         self.names, self_hosted = [model.name for model in models], first.self_hosted
         default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY

@@ -46,7 +46,7 @@ class HostedPool:
         self._health = {
             task: Health(task, endpoints[task.cell.key.model], lane.id)
             for lane in self._lanes
-            for task in lane.line.tasks
+            for task in lane.rota.tasks
         }
         self._watch, self._to_recall = Watch(round.emit), set[Worker]()
         earlier = round.recorder.writer.store.runs()
@@ -58,7 +58,7 @@ class HostedPool:
         exhausted = self._round.ledger.exhausted_for
         if any(map(self._queue.held_by, self.workers)) or self._scores.has_work():
             return True
-        return not all(exhausted(task) for lane in self._lanes for task in lane.line.waiting())
+        return not all(exhausted(task) for lane in self._lanes for task in lane.rota.waiting())
 
     def in_flight(self) -> int:
         return sum(count for task, count in self._queue.out().items() if task in self._health)
@@ -222,10 +222,10 @@ class HostedPool:
             if count:
                 lane.tokens.leased(task)
             elif all(allowance.is_closed(name, run.start) for name in lane.names):
-                return 0, room  # so that the rest of the line is not asked in vain
+                return 0, room  # so that the rest of the rota is not asked in vain
             return count, math.ceil(count / per_call)
 
-        return self._queue.deal(worker, lane.line, calls, size)
+        return self._queue.deal(worker, lane.rota, calls, size)
 
     def _watch_the_wait(self, now: float) -> None:
         if any(worker.has_reported for worker in self.workers):

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure
+from pipeline.backends.local.lines import ScoredLine
 from pipeline.backends.protocol import Query
 from pipeline.sampling.queue import Order
 from pipeline.study.model import LocalModel
@@ -24,6 +25,13 @@ class Scoring(NamedTuple):
     task: int
     query: Query
     options: list[str]
+    kind: str  # of answer
+
+
+class LineOrder(NamedTuple):
+    order: Order
+    query: Query
+    other: Query
 
 
 @dataclass
@@ -31,6 +39,7 @@ class Instructions:
     queries: dict[int, Query] = field(default_factory=dict)  # by task
     orders: list[Order] = field(default_factory=list)
     scorings: list[Scoring] = field(default_factory=list)
+    lines: list[LineOrder] = field(default_factory=list)
 
 
 @dataclass
@@ -41,6 +50,8 @@ class News:
     scores: dict[int, list[float]] = field(default_factory=dict)
     failures: dict[int, Failure] = field(default_factory=dict)
     score_failures: dict[int, Failure] = field(default_factory=dict)  # these stop no sampling
+    lines: list[ScoredLine] = field(default_factory=list)
+    served_model: str = ""
     drew: bool = False
     undelivered: int = 0
     loaded: bool = False

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import ray
@@ -15,20 +15,17 @@ from pipeline.backends.local.weights import weights_source
 from pipeline.errors import InputError
 from pipeline.events import Notice, Problem
 from pipeline.sampling.cluster import start_actor
-from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
+from pipeline.sampling.local.dealer import Dealer
+from pipeline.sampling.local.messages import Instructions, LineOrder, News, Scoring, Setup
 from pipeline.sampling.local.need import LONGEST_NODE_START_S, a_node_is_starting, need_of
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.pool import Round, Worker
-from pipeline.sampling.queue import Line, Order, Task
+from pipeline.sampling.queue import Task
 from pipeline.study.model import LocalModel
 from pipeline.text import duration
 
-_VLLM_QUEUE = 2048  # twice the most that it runs at once by default
-_VLLM_ORDER = 64
-# A batch shares more the larger it is, but is saved only when whole.
-_TREE_BATCH_TOKENS = 1 << 16
-_TREE_BATCH_SAMPLES = (64, 8192)
-_SCORINGS_AT_ONCE = 16
+_PROMPTS_AT_ONCE = 128  # to score
+_ANSWERS_AT_ONCE = 4096  # to score
 _MOST_LOSSES_IN_A_ROW = 3
 _MENTION_WAIT_AFTER_S = 10.0
 _CLOSE_WITHIN_S = 15.0
@@ -58,11 +55,13 @@ class LocalPool:
         source = weights_source(model, folder)
         self._setup = Setup(model, source, need.gpus, need.threads, today, home)
         self._tasks = [task for task in round.queue.tasks if task.cell.key.model == model.name]
-        self._line = Line(self._tasks)
+        self._dealer = Dealer(round.queue, model, self._tasks)
+        self._lines_drawn = 0
         self._unscored = deque(filter(round.recorder.exact.lacks, self._tasks))
         self._scoring: dict[Worker, set[Task]] = {}
         self._latest: dict[Worker, News] = {}
         self._closing: list[tuple[Worker, float]] = []
+        self._mentioned: set[object] = set()
         self._losses_in_a_row = 0
         self._waiting_since: float | None = None
         self._mentioned_wait = self._fits = False
@@ -74,7 +73,7 @@ class LocalPool:
 
     def has_work(self) -> bool:
         held = (task for worker in self.workers for task in self._round.queue.held_by(worker))
-        wanting = chain(self._line.waiting(), held, self._unscored, *self._scoring.values())
+        wanting = chain(self._dealer.waiting(), held, self._unscored, *self._scoring.values())
         return not all(task.stopped for task in wanting)
 
     def in_flight(self) -> int:
@@ -85,7 +84,8 @@ class LocalPool:
         return sum(sum(self._round.queue.held_by(worker).values()) for worker in running)
 
     def undelivered(self) -> dict[str, int]:
-        return {self._model.name: sum(news.undelivered for news in self._latest.values())}
+        undelivered = sum(news.undelivered for news in self._latest.values())
+        return {self._model.name: undelivered + self._lines_drawn}
 
     def tend(self, now: float) -> None:
         for worker, deadline in list(self._closing):
@@ -130,9 +130,18 @@ class LocalPool:
             # The cell goes on sampling. Its lack of scores is what leaves the sweep short.
             self._scoring[worker].discard(task := tasks[number])
             recorder.log_error(task, failure)
-            if not task.stopped:
-                place = f"{task.cell.key} ({task.prompt.role})"
-                self._round.emit(Problem(f"No exact scores for {place}: {failure}"))
+            if (
+                not task.stopped
+                and (place := (task.cell.key, task.prompt.role)) not in self._mentioned
+            ):
+                self._mentioned.add(place)
+                problem = f"No {task.cell.method} scores for {task.cell.key} ({task.prompt.role})"
+                self._round.emit(Problem(f"{problem}: {failure}"))
+            task.stopped |= task.other is not None
+        for line in news.lines:
+            self._round.queue.complete(worker, tasks[line.task], line.position)
+            recorder.add_line(tasks[line.task], line, news.served_model)
+        self._lines_drawn += len(news.lines)
         if news.drew:
             self._losses_in_a_row = 0
         if news.cannot_load:
@@ -161,31 +170,31 @@ class LocalPool:
             ray.kill(worker.actor)
 
     def _instruct(self, worker: Worker) -> Instructions:
-        instructions, scoring = Instructions(), self._scoring[worker]
-        while self._unscored and len(scoring) < _SCORINGS_AT_ONCE:
-            if not (task := self._unscored.popleft()).stopped:
-                scoring.add(task)
-                instructions.scorings.append(Scoring(task.id, task.exact_query, task.options))
-        if not self._unscored:
-            instructions.orders = self._deal(worker)
-        tasks = self._round.queue.tasks
-        instructions.queries = {number: tasks[number].query for number, _ in instructions.orders}
+        """Exact scores come first, then lines, then samples."""
+        instructions, tasks = Instructions(), self._round.queue.tasks
+        if not self._scoring[worker]:
+            instructions.scorings = self._next_scorings(self._scoring[worker])
+        for order in () if self._unscored else self._dealer.deal(worker, self.workers):
+            if (task := tasks[order.task]).other is None:
+                instructions.orders.append(order)
+                instructions.queries[task.id] = task.query
+            else:
+                other = task.exact_query._replace(messages=task.other.messages)
+                instructions.lines.append(LineOrder(order, task.exact_query, other))
         return instructions
 
-    def _deal(self, worker: Worker) -> list[Order]:
-        queue, replicas = self._round.queue, self._model.replicas
-        held = queue.held_by(worker)
-        if self._model.backend == "vllm":
-            waiting = sum(
-                task.waiting for task in islice(self._line.waiting(), replicas * _VLLM_QUEUE)
-            )
-            out = sum(count for w in self.workers for count in queue.held_by(w).values())
-            room = min(_VLLM_QUEUE, math.ceil((waiting + out) / replicas)) - sum(held.values())
-            return queue.deal(worker, self._line, room, _vllm_order)
-        batches = sum(math.ceil(count / _tree_batch(task)) for task, count in held.items())
-        # A lone engine keeps its next batch at hand. Replicas leave it for whichever is free.
-        room = (2 if replicas == 1 else 1) - batches
-        return queue.deal(worker, self._line, room, lambda task, _: (_tree_batch(task), 1))
+    def _next_scorings(self, held: set[Task]) -> list[Scoring]:
+        most = min(_PROMPTS_AT_ONCE, math.ceil(len(self._unscored) / self._model.replicas))
+        scorings: list[Scoring] = []
+        answers = 0
+        while self._unscored and len(scorings) < most and answers < _ANSWERS_AT_ONCE:
+            if not (task := self._unscored.popleft()).stopped:
+                held.add(task)
+                scorings.append(
+                    Scoring(task.id, task.exact_query, task.options, task.cell.scenario.answer)
+                )
+                answers += len(task.options)
+        return scorings
 
     def _retire(self, worker: Worker, now: float) -> None:
         self.workers.remove(worker)
@@ -234,13 +243,3 @@ class LocalPool:
         if not all(task.stopped for task in self._tasks):
             self._round.recorder.log_error(self._tasks[0], Failure(Kind.MODEL_STOPPED, reason))
         self._round.stop(self._tasks, self._model.name, reason)
-
-
-def _vllm_order(task: Task, room: int) -> tuple[int, int]:
-    count = min(len(task.next_run), room, _VLLM_ORDER)
-    return count, count
-
-
-def _tree_batch(task: Task) -> int:
-    fewest, most = _TREE_BATCH_SAMPLES
-    return min(max(_TREE_BATCH_TOKENS // task.query.max_tokens, fewest), most)

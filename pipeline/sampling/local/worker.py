@@ -7,13 +7,13 @@ import threading
 import time
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local import chat
+from pipeline.backends.local import chat, exact
 from pipeline.backends.local.engine import Engine, Job
-from pipeline.backends.local.exact import option_probabilities
+from pipeline.backends.local.lines import line_job, scored_lines
 from pipeline.backends.local.variants import check_variant
 from pipeline.backends.local.weights import missing_extra
 from pipeline.backends.protocol import Completion, Query
-from pipeline.sampling.local.messages import Instructions, News, Scoring, Setup
+from pipeline.sampling.local.messages import Instructions, LineOrder, News, Scoring, Setup
 from pipeline.sampling.messages import UNPOLLED_S, Delivery, Outbox
 from pipeline.sampling.queue import Order
 
@@ -27,7 +27,7 @@ class LocalWorker:
         self._undertaker = _end_children_with_us()
         self._setup = setup
         self._engine: Engine | None = None
-        self._inbox: queue.Queue[Order | Scoring] = queue.Queue()
+        self._inbox: queue.Queue[Instructions] = queue.Queue()
         self._queries: dict[int, Query] = {}
         self._rendered: dict[int, chat.Rendered] = {}
         self._submitted_at: dict[tuple[int, int], float] = {}
@@ -42,17 +42,19 @@ class LocalWorker:
     def poll(self, instructions: Instructions) -> tuple[Delivery, News]:
         self._polled_at = time.monotonic()
         self._queries |= instructions.queries
-        for scoring in instructions.scorings:
-            self._inbox.put(scoring)
-        for order in instructions.orders:
-            self._inbox.put(order)
+        if instructions.scorings or instructions.lines or instructions.orders:
+            self._inbox.put(instructions)
         crash = None if self._thread.is_alive() else self._crash
         with self._lock:
             delivery, news = self._outbox.delivery(crash), self._news
             self._outbox, self._news = Outbox(), News()
-        news.drew, news.cannot_load = delivery.rows is not None, self._cannot_load
+        news.drew, news.cannot_load = (
+            delivery.rows is not None or bool(news.lines),
+            self._cannot_load,
+        )
         if self._engine is not None:
             news.loaded, news.undelivered = True, self._engine.unreleased()
+            news.served_model = self._engine.served_model
         return delivery, news
 
     def close(self) -> None:
@@ -75,12 +77,12 @@ class LocalWorker:
     def _serve(self, engine: Engine) -> None:
         while not engine.busy() or not self._inbox.empty():
             work = self._inbox.get()
-            if isinstance(work, Scoring):
-                while engine.busy():
-                    self._step(engine)
-                self._score(engine, work)
-            else:
-                self._submit(engine, work)
+            while (work.scorings or work.lines) and engine.busy():
+                self._step(engine)
+            self._score(engine, work.scorings)
+            self._draw_lines(engine, work.lines)
+            for order in work.orders:
+                self._submit(engine, order)
         self._step(engine)
 
     def _submit(self, engine: Engine, order: Order) -> None:
@@ -122,27 +124,59 @@ class LocalWorker:
             for sample in finished:
                 self._outbox.add(*sample)
 
-    def _score(self, engine: Engine, scoring: Scoring) -> None:
-        task, query, options = scoring
-        model, today = self._setup.model, self._setup.today
+    def _score(self, engine: Engine, scorings: list[Scoring]) -> None:
+        listings: dict[int, exact.Listing] = {}
+        scores, failures = {}, {}
+        for task, query, options, kind in scorings:
+            try:
+                if self._reaches_the_model(engine, task, query):
+                    context = chat.render(engine, query, self._setup.today, answer_now=True)
+                    listings[task] = exact.listing(engine, context, options, query.prefill, kind)
+            except Failure as failure:
+                failures[task] = failure
         try:
-            # Only cells that think, and that are not pre-filled, have exact scores.
+            logs = engine.log_probabilities(
+                [(one.context, one.endings) for one in listings.values()]
+            )
+            for (task, listed), own in zip(listings.items(), logs, strict=True):
+                scores[task] = exact.probabilities(listed, own)
+        except Exception as error:  # if the engine itself is broken, sampling will show that
+            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, _cause(error))
+            failures |= dict.fromkeys(listings.keys() - scores.keys(), cause)
+        with self._lock:
+            self._news.scores |= scores
+            self._news.score_failures |= failures
+
+    def _draw_lines(self, engine: Engine, orders: list[LineOrder]) -> None:
+        jobs, today = [], self._setup.today
+        for order, *queries in orders:
+            try:
+                if all(self._reaches_the_model(engine, order.task, query) for query in queries):
+                    contexts = (
+                        chat.render(engine, query, today, answer_now=True) for query in queries
+                    )
+                    jobs.append(line_job(*order, *contexts))
+                    continue
+            except Failure as failure:
+                with self._lock:
+                    self._news.score_failures[order.task] = failure
+            with self._lock:
+                self._outbox.release(*order)
+        lines = scored_lines(engine, jobs) if jobs else []
+        with self._lock:
+            self._news.lines += lines
+
+    def _reaches_the_model(self, engine: Engine, task: int, query: Query) -> bool:
+        """Whether the variant does. Only cells that think, and are not pre-filled, are scored."""
+        model = self._setup.model
+        try:
             as_sampled = query._replace(prefill="", extra=model.thinking_on or {})
-            check_variant(engine.tokenizer, model, as_sampled, today)
+            check_variant(engine.tokenizer, model, as_sampled, self._setup.today)
         except Failure as failure:
             with self._lock:
                 self._news.failures[task] = failure
-            return
-        try:
-            context = chat.render(engine, query, today, answer_now=True)
-            probabilities = option_probabilities(engine, context, options, query.prefill)
-        except Exception as error:  # if the engine itself is broken, sampling will show that
-            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, _cause(error))
-            with self._lock:
-                self._news.score_failures[task] = cause
-        else:
-            with self._lock:
-                self._news.scores[task] = probabilities
+            return False
+        return True
 
 
 def _cause(error: Exception) -> str:
