@@ -6,6 +6,7 @@ from mindread import _clash  # noqa: F401 (it must come before `pipeline`)
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -21,6 +22,7 @@ from pipeline.report.console import scores_text
 from pipeline.report.progress import Printer
 from pipeline.report.terminal import say
 from pipeline.results import Results, analyze_store
+from pipeline.rounds import cancel_batches, run_sweep
 from pipeline.settlement import settle_store
 from pipeline.study.load import load_reading, load_study
 from pipeline.study.location import store_location
@@ -34,6 +36,7 @@ __all__ = [
     "SweepError",
     "__version__",
     "analyze",
+    "cancel",
     "compare",
     "events",
     "load",
@@ -53,6 +56,8 @@ def sweep(
     models: str | Sequence[str] | None = None,
     scenarios: str | Sequence[str] | None = None,
     variants: str | Sequence[str] | None = None,
+    batch: bool = False,
+    wait: bool = True,
     analyze: bool = True,
     verbose: bool = False,
     on_event: events.Listener | None = None,
@@ -64,7 +69,7 @@ def sweep(
     """
     with store_faults_as(InputError):
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
     location, problems = store_location(plan.source), []
     with Printer() if verbose else nullcontext() as printer:
 
@@ -75,13 +80,25 @@ def sweep(
                 if other is not None:
                     other(event)
 
-        complete = sweep_in_background(plan, location, listener)
+        complete = sweep_in_background(partial(run_sweep, wait=wait), plan, location, listener)
     if analyze:
         with store_faults_as(SweepError):
             analysis = analyze_store(Store(location))
         if verbose:
             say(scores_text(analysis))
     return Results(location, complete, problems)
+
+
+def cancel(
+    study: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    models: str | Sequence[str] | None = None,
+) -> bool:
+    """Cancel a study's running batches, and keep what they had finished. True if none is left."""
+    with store_faults_as(InputError):
+        plan = make_plan(load_study(study, out, models=models))
+    return sweep_in_background(cancel_batches, plan, store_location(plan.source), lambda _: None)
 
 
 def analyze(

@@ -9,15 +9,17 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 
-from pipeline.errors import SweepError
+from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Stop
-from pipeline.rounds import run_sweep
 from pipeline.sampling.cluster import ray_is_running
 from pipeline.study.plan import Plan
+from storage.reader import Store
+
+Job = Callable[[Plan, Store, Listener, Stop], bool]
 
 _CHILD = """
 import mindread_launcher, multiprocessing.connection, sys
@@ -27,11 +29,11 @@ serve(multiprocessing.connection.Connection(int(sys.argv[1])))
 """
 
 
-def sweep_in_background(plan: Plan, location: str, listener: Listener) -> bool:
+def sweep_in_background(job: Job, plan: Plan, location: str, listener: Listener) -> bool:
     """Events reach `listener` in this thread. Any exception here stops the sweep in good order."""
     ours, theirs = Pipe()
     with (_in_thread if ray_is_running() else _in_process)(theirs), ours:
-        ours.send((plan, location))
+        ours.send((job, plan, location))
         try:
             outcome = _relay(ours, listener)
         except BaseException as error:
@@ -72,10 +74,12 @@ def serve(caller: Connection) -> None:
                 stop.request(at_once=caller.recv())
         stop.request()
 
-    plan, location = caller.recv()
+    job, plan, location = caller.recv()
     threading.Thread(target=watch, daemon=True).start()
     try:
-        tell(run_sweep(plan, location, tell, stop))
+        with store_faults_as(InputError):
+            store = Store(location)
+        tell(job(plan, store, tell, stop))
     except Exception as error:
         tell(error)
 

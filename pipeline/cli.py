@@ -23,8 +23,14 @@ def plan(
     models: options.Names = None,
     scenarios: options.Names = None,
     variants: options.Names = None,
+    batch: options.Batch = False,
+    detail: Annotated[bool, typer.Option("--detail", help="List every cell.")] = False,
+    pilot: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="First draw N samples of each model, to measure it by."),
+    ] = None,
 ) -> None:
-    """Show what a sweep would draw, cost and take, with no call made."""
+    """Show what a sweep would draw, cost and take. Only --pilot makes any call."""
     from pipeline.report.forecast import forecast_lines
     from pipeline.study.load import load_study
     from pipeline.study.location import store_location
@@ -33,8 +39,34 @@ def plan(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        planned = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
-        say("\n".join(forecast_lines(planned, Store(store_location(planned.source)))))
+        planned = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
+        store, piloted = Store(store_location(planned.source)), None
+    if pilot is not None:
+        from pipeline.pilot import run_pilot, unreadable
+        from pipeline.signals import attended
+
+        with attended(store) as (listener, stop):
+            piloted = unreadable(run_pilot(planned, store, pilot, listener, stop))
+        say()
+    with exit_on_error():
+        say("\n".join(forecast_lines(planned, store, detail, piloted)))
+
+
+def cancel(study: options.Study, out: options.Out = None, models: options.Names = None) -> None:
+    """Cancel a study's running batches, and keep what they had finished."""
+    from pipeline.rounds import cancel_batches
+    from pipeline.signals import attended
+    from pipeline.study.load import load_study
+    from pipeline.study.location import store_location
+    from pipeline.study.plan import make_plan
+    from storage.reader import Store
+
+    with exit_on_error():
+        planned = make_plan(load_study(study, out, models=models))
+        store = Store(store_location(planned.source))
+    with attended(store) as (listener, stop):
+        none_left = cancel_batches(planned, store, listener, stop)
+    raise typer.Exit(0 if none_left else options.STOPPED_SHORT)
 
 
 def status(directory: options.StoreFolder) -> None:
@@ -79,7 +111,7 @@ def init(
     say(f"Wrote {path}. Run it with: mindread sweep {shlex.quote(str(path))}")
 
 
-app = options.make_app(sweep, analyze, plan, status, settle, init)
+app = options.make_app(sweep, analyze, plan, status, cancel, settle, init)
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)

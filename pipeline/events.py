@@ -26,6 +26,7 @@ class RoundBegan:
 @dataclass(frozen=True)
 class Progress:
     drawn: Mapping[str, int]  # in this round, by model
+    spent_usd: float = 0.0  # in the whole store
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ Wordings = Annotated[str | None, typer.Option(metavar="N", help="Use up to this 
 Budget = Annotated[
     float | None, typer.Option(metavar="USD", help="A hard cap on the store's total spend.")
 ]
+Batch = Annotated[bool, typer.Option("--batch", help="Use batch APIs, at half the price.")]
 Names = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Run only these, into the same store.")
 ]

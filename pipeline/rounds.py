@@ -1,47 +1,90 @@
 """One sweep from start to end: take the store, then draw, read and draw again."""
 
 import time
+from dataclasses import replace
 
 from pipeline import __version__
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
+from pipeline.report.forecast import cost_lines
+from pipeline.sampling.estimate import estimates
+from pipeline.sampling.measures import Measures
 from pipeline.sampling.preflight import checked_endpoints, old_prices
+from pipeline.sampling.queue import plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
 from storage.reader import Store
-from storage.schema import CellRecord, Prompts, RunRecord
+from storage.schema import Catalog, CellRecord, Prompts, RunRecord, held_in_batches, open_batches
+from storage.spend import total_spend
 from storage.writer import Writer
 
 FIRST_LOOK = 100
 
 
-def run_sweep(plan: Plan, location: str, emit: Listener, stop: Stop) -> bool:
-    """True if every sample is stored. Once `stop` is requested, it winds up and returns."""
+def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool = True) -> bool:
+    """True if every sample is stored. Once `stop` is requested, it winds up and returns.
+
+    Unless it is to `wait`, it leaves batches running.
+    """
     endpoints = checked_endpoints(plan)
-    with store_faults_as(InputError), Writer(store := Store(location)) as writer:
+    with store_faults_as(InputError), Writer(store) as writer:
         catalog, prompts = catalog_for(plan, store)
         for line in (
             f"Study {plan.study.name}: results go to {store.files.location}",
             *describe_skipped(plan.skipped),
             *old_prices(plan),
+            *_expected_cost(plan, store, catalog, prompts),
         ):
             emit(Notice(line))
         recorder = Recorder(writer, catalog, RunRecord(writer.run_id, __version__, time.time()))
         with Sampler(plan, recorder, prompts, endpoints, emit, stop) as sampler:
             if plan.study.precision is None:
-                complete = not sampler.draw({cell.key for cell in plan.cells})
+                complete = not sampler.draw({cell.key for cell in plan.cells}, wait)
             else:
-                complete = _draw_to_precision(plan, sampler, recorder, emit, stop)
+                complete = _draw_to_precision(plan, sampler, recorder, emit, stop, wait)
             complete = complete and not sampler.unscored
             cause = "interrupted" if stop.requested else "stopped short"
             sampler.end("finished" if complete else cause)
     return complete
 
 
+def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool:
+    """Those of the plan's models. What they had finished is collected. True if none is left."""
+    with store_faults_as(InputError):
+        store.catalog()  # refuses what is no store, before a lock is made in it
+        names = {batch.model for _, batch in open_batches(store.runs())}
+        if not (cells := [cell for cell in plan.cells if cell.key.model in names]):
+            emit(Notice(f"No batch of these models is running for {store.files.location}."))
+            return True
+        endpoints = checked_endpoints(plan := replace(plan, cells=cells))
+        with Writer(store) as writer:
+            run = RunRecord(writer.run_id, __version__, time.time())
+            recorder = Recorder(writer, store.catalog(), run)
+            with Sampler(plan, recorder, store.prompts(), endpoints, emit, stop) as sampler:
+                emit(
+                    Notice("Cancelling. That may take ten minutes, and what was finished is kept.")
+                )
+                none_left = sampler.cancel_batches()
+                recorder.add_reason("Its batches were cancelled.")
+                sampler.end("stopped short")
+    return none_left
+
+
+def _expected_cost(plan: Plan, store: Store, catalog: Catalog, prompts: Prompts) -> list[str]:
+    if not (cells := [cell for cell in plan.cells if cell.key.model in plan.prices]):
+        return []
+    records, runs = {record.key: record for record in catalog.cells}, store.runs()
+    tasks = plan_minus_store(
+        cells, records, prompts, store.samples(), held=held_in_batches(runs)
+    ).tasks
+    found = estimates(plan, tasks, Measures(store, cells))
+    return list(cost_lines(found, plan.study.budget_usd, total_spend(runs, catalog).charged))
+
+
 def _draw_to_precision(
-    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Stop
+    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Stop, wait: bool
 ) -> bool:
     """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
     from pipeline.analysis.stopping import NEEDS_PROMPTS, reasons_to_stop
@@ -54,7 +97,7 @@ def _draw_to_precision(
     while going:
         largest = max(record.samples for record in going)
         emit(Notice(f"Drawing to at most {largest:,} samples a role in {len(going)} cells"))
-        short = sampler.draw({record.key for record in going})
+        short = sampler.draw({record.key for record in going}, wait)
         if stop.requested:
             return False
         complete = complete and not short

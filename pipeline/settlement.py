@@ -27,7 +27,7 @@ def settle_store(store: Store, billed: float) -> tuple[Spend, Spend]:
                 f"--billed: the replies in this store alone cost {usd(confirmed)}. Give the whole "
                 "bill for all its sweeps, or that amount if you were charged less than the `price`."
             )
-        catalog.settlement = Settlement(billed, [run.id for run in runs])
+        catalog.settlement = Settlement(billed, [run.id for run in runs if not run.is_open_batch])
         writer.upgrade()
         writer.save_catalog(catalog)
     return before, total_spend(runs, catalog)

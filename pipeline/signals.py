@@ -7,14 +7,37 @@ has arrived and leaves at once, since `ray job stop` allows 3 s.
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import psutil
 
 from pipeline import events
-from pipeline.options import STOPPED_SHORT
+from pipeline.options import STOPPED_SHORT, exit_on_error
+from pipeline.report.progress import Printer
 from pipeline.report.terminal import say
+from storage.reader import Store
+
+
+@contextmanager
+def attended(store: Store) -> Iterator[tuple[events.Listener, events.Stop]]:
+    """For work that a command runs: its events are printed, and signals and errors end the process."""
+    where = f"Results are in {store.files.location}"
+    interrupts = Interrupts(where)
+    with exit_on_error(where), Printer() as printer:
+
+        def listener(event: events.Event) -> None:
+            with suppress(OSError):  # its terminal or its pipe may have closed
+                printer(event)
+            interrupts.notice(event)
+
+        try:
+            yield listener, interrupts.stop
+        except SystemExit:  # Ray's own SIGTERM handler, while Ray starts
+            interrupts.leave()
+        if interrupts.stop.requested:
+            interrupts.leave()
 
 
 class Interrupts:

@@ -1,12 +1,11 @@
 """`python -m pipeline.sweep`, also known as `mindread sweep`."""
 
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from pipeline import events, options
+from pipeline import options
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.options import STOPPED_SHORT, exit_on_error
 from pipeline.report.terminal import say
@@ -21,12 +20,14 @@ def sweep(
     models: options.Names = None,
     scenarios: options.Names = None,
     variants: options.Names = None,
+    batch: options.Batch = False,
+    wait: Annotated[bool, typer.Option(help="Wait for batches, or leave them running.")] = True,
     analyze: Annotated[bool, typer.Option(help="Write the tables and report at the end.")] = True,
 ) -> None:
     """Draw the samples that the store lacks, then analyse them."""
-    from pipeline.report.progress import Printer
+    from pipeline.report.unfinished import why_unfinished
     from pipeline.rounds import run_sweep
-    from pipeline.signals import Interrupts
+    from pipeline.signals import attended
     from pipeline.study.load import load_study
     from pipeline.study.location import store_location
     from pipeline.study.plan import make_plan
@@ -35,23 +36,11 @@ def sweep(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, wordings, **chosen))
-        store = Store(location := store_location(plan.source))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
+        store = Store(store_location(plan.source))
     where = f"Results are in {store.files.location}"
-    interrupts = Interrupts(where)
-    with exit_on_error(where), Printer() as printer:
-
-        def listener(event: events.Event) -> None:
-            with suppress(OSError):  # its terminal or its pipe may have closed
-                printer(event)
-            interrupts.notice(event)
-
-        try:
-            complete = run_sweep(plan, location, listener, interrupts.stop)
-        except SystemExit:  # Ray's own SIGTERM handler, while Ray starts
-            interrupts.leave()
-        if interrupts.stop.requested:
-            interrupts.leave()
+    with attended(store) as (listener, stop):
+        complete = run_sweep(plan, store, listener, stop, wait)
     if analyze:
         from pipeline.report.console import scores_text
         from pipeline.results import analyze_store
@@ -59,7 +48,9 @@ def sweep(
         with exit_on_error(where), store_faults_as(SweepError):
             say(scores_text(analyze_store(store)))
         where += f" and the report is {store.files.show(REPORT)}"
-    say(where if complete else f"Stopped short; run it again to resume. {where}")
+    with exit_on_error(where):
+        reasons = [] if complete else ["Stopped short.", *why_unfinished(store.runs())]
+    say("\n".join([*reasons, where]))
     sys.exit(0 if complete else STOPPED_SHORT)
 
 

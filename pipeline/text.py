@@ -19,6 +19,8 @@ def printable(text: str) -> str:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
+    if seconds >= 3 * 86_400:
+        return f"{seconds / 86_400:.0f} days"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
@@ -28,6 +30,8 @@ def usd(amount: float) -> str:
 
 def spend_text(spend: "Spend") -> str:
     text = f"{usd(spend.confirmed)} confirmed, {usd(spend.unconfirmed)} unconfirmed"
+    if spend.in_batches:
+        text += f", {usd(spend.in_batches)} reserved for running batches"
     if spend.unpriced_tokens:
         text += f", and {spend.unpriced_tokens:,} tokens for which no sweep has given a `price`"
     return text

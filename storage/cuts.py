@@ -19,7 +19,7 @@ COLUMNS = ["model", "scenario", "variant", "role", "prompt", "run", "turn"]
 
 class Cuts:
     def __init__(self, files: Files, runs: Iterable[RunRecord], live: str | None = None) -> None:
-        """Only the `live` sweep may yet go on. Read `runs` before the journal, never after."""
+        """Only the `live` sweep and open batches may yet go on. Read `runs` before the journal, never after."""
         self._files, self._runs, self._live = files, {run.id: run for run in runs}, live
 
     def read(
@@ -42,7 +42,7 @@ class Cuts:
         turns = entry["turn"].to_numpy()
         for made in run.cuts:
             cut |= _reached(made, entry, turns, spare_whole=True)
-        is_live = run.id == self._live
+        is_live = run.id == self._live or run.is_open_batch
         doubtful = turns >= run.turns
         for possible in run.open_cuts:
             doubtful |= _reached(possible, entry, turns, spare_whole=not is_live)

@@ -1,5 +1,6 @@
 """A folder or an S3 prefix whose files appear whole or not at all."""
 
+import copy
 import os
 import shutil
 import uuid
@@ -45,6 +46,11 @@ class Files:
         except (OSError, pa.ArrowException) as error:
             raise StoreError(f"Cannot reach {self.location}: {error}") from error
         self._root = root.rstrip("/")
+
+    def within(self, folder: str) -> "Files":
+        inner = copy.copy(self)
+        inner.location, inner._root = self.show(folder), self._full(folder)
+        return inner
 
     def show(self, path: str) -> str:
         return f"{self.location}/{path}"

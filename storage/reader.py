@@ -1,8 +1,10 @@
 """Reading a store of any released format, safely beside a running sweep and after a crash."""
 
+import copy
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -23,6 +25,15 @@ class _Version(msgspec.Struct):
 class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.files = Files(location)
+
+    def within(self, folder: str) -> "Store":
+        inner = copy.copy(self)
+        inner.files = self.files.within(folder)
+        return inner
+
+    def pilots(self) -> list["Store"]:
+        paths = self.files.list(layout.PILOTS, f"/{layout.CATALOG}")
+        return [self.within(path.rpartition("/")[0]) for path in paths]
 
     def exists(self) -> bool:
         return self.files.exists(layout.CATALOG)
@@ -62,9 +73,16 @@ class Store:
         return prompts
 
     def runs(self) -> list[schema.RunRecord]:
-        """Each sweep once, oldest first, however many copies a sync client made of its file."""
-        paths = self.files.list(layout.RUNS, ".json")
-        records = [self.files.record(path, schema.RunRecord) for path in paths]
+        """Each sweep and batch once, oldest first, however many copies a sync client made of its file."""
+        records = []
+        for path in self.files.list(layout.RUNS, ".json"):
+            with suppress(FileNotFoundError):  # that of a batch which was refused just now
+                records.append(self.files.record(path, schema.RunRecord))
+        records += (
+            schema.RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
+            for pilot in self.pilots()
+            for run in pilot.runs()
+        )
         records.sort(key=lambda run: (run.started_at, run.updated_at))
         return list({run.id: run for run in records}.values())
 

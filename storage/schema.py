@@ -1,5 +1,6 @@
 """What the store holds: the Parquet schemas and the records."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,6 +169,9 @@ class ScenarioRecord(Reading):
     unit: str | None = None
 
 
+BATCH_PRICE = 0.5  # of the live price, at all three providers
+
+
 class Price(Struct):
     """In USD per million tokens."""
 
@@ -176,6 +180,9 @@ class Price(Struct):
 
     def usd(self, input_tokens: float, output_tokens: float) -> float:
         return (self.input * input_tokens + self.output * output_tokens) / 1e6
+
+    def in_a_batch(self) -> "Price":
+        return Price(self.input * BATCH_PRICE, self.output * BATCH_PRICE)
 
 
 class Settlement(Struct):
@@ -256,8 +263,42 @@ def rounded_duration(seconds: Any) -> Any:
     return np.round(2 ** (np.round(8 * np.log2(np.maximum(seconds, 0.001))) / 8), 5)
 
 
+class BatchOrder(Struct, array_like=True):
+    """Some samples of one prompt."""
+
+    asked: Asked
+    start: int
+    stop: int
+    step: int
+    worst_usd: float  # for each
+
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.stop, self.step)
+
+
+class Batch(Struct, kw_only=True):
+    """A batch at a provider. Its lines are its orders' samples, and a line's number is its turn."""
+
+    nonce: str  # in each line's id, and in the batch's name where it can have one
+    model: str
+    address: str
+    key_digest: str  # to tell whether the key has changed
+    price: Price | None
+    orders: list[BatchOrder]  # none once it is closed
+    lines: int
+    tokens: int  # of its prompts, roughly
+    ends_by: float
+    results_until: float
+    id: str | None = None  # the provider's; None until it is known to exist
+    is_checking: bool = False
+    missed_at: float | None = None  # when it was first sought, and not found
+    not_ours: list[str] = []  # batches like it that proved to be another's
+    queue_tokens: float | None = None  # what its refusal showed the provider's queue to hold
+
+
 class RunRecord(Struct):
-    """One sweep's ledger, its error log, and which of its replies count."""
+    """One sweep's or one batch's ledger, its error log, and which of its replies count."""
 
     id: str
     version: str
@@ -274,3 +315,26 @@ class RunRecord(Struct):
     cuts: list[Cut] = []
     open_cuts: list[Cut] = []  # for the calls then in flight; they hold if the sweep never went on
     abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, with no cut
+    reasons: list[str] = []  # why it stopped short, each with its cure
+    batch: Batch | None = None
+    is_pilot: bool = False  # of another store within this one, and here only for its spend
+
+    @property
+    def is_a_sweep(self) -> bool:
+        return self.batch is None and not self.is_pilot
+
+    @property
+    def is_open_batch(self) -> bool:
+        return self.batch is not None and self.state == "running"
+
+
+def open_batches(runs: Iterable[RunRecord]) -> list[tuple[RunRecord, Batch]]:
+    return [(run, run.batch) for run in runs if run.batch and run.is_open_batch]
+
+
+def held_in_batches(runs: Iterable[RunRecord]) -> dict[Asked, list[range]]:
+    held: dict[Asked, list[range]] = {}
+    for _, batch in open_batches(runs):
+        for order in batch.orders:
+            held.setdefault(order.asked, []).append(order.indices)
+    return held

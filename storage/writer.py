@@ -97,6 +97,21 @@ class Writer:
     def save_run(self, run: schema.RunRecord) -> None:
         self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))
 
+    def delete_run(self, run: schema.RunRecord) -> None:
+        self._files.delete(f"{layout.RUNS}/{run.id}.json")
+
+    def add_entry(self, run: schema.RunRecord, rows: pa.Table) -> None:
+        """Journal some of a batch's replies, under its own name."""
+        self._entries += 1
+        self.check_lock()
+        parquet.write(self._files, f"{layout.JOURNAL}/{run.id}-{self._entries:08d}.parquet", rows)
+
+    def delete_entries(self, run: schema.RunRecord) -> None:
+        """Those of an open batch, which do not count yet."""
+        for path in self._files.list(layout.JOURNAL, ".parquet"):
+            if path.startswith(f"{layout.JOURNAL}/{run.id}-"):
+                self._files.delete(path)
+
     def save_exact(self, scores: pa.Table) -> None:
         self.check_lock()
         if len(scores):

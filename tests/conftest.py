@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.batch_server import BatchServer
 from tests.support.cluster import free_port, ray_cluster
 from tests.support.server import Server
 from tests.support.sweeps import Project
@@ -81,3 +82,9 @@ def bucket(monkeypatch):
     boto3.client("s3").create_bucket(Bucket=(name := f"results-{port}"))
     yield f"s3://{name}"
     s3.stop()
+
+
+@pytest.fixture
+def batches():
+    yield (running := BatchServer())
+    running.close()

@@ -54,6 +54,21 @@ class Analysis:
     tables: dict[str, pl.DataFrame]
     smoothing: float
 
+    @property
+    def missing(self) -> int:
+        """Planned samples."""
+        sampled = {cell.key: cell.prompts for cell in self.results if cell.method == "sampled"}
+        return sum(
+            max(
+                0,
+                record.samples
+                - getattr(sampled[record.key][prompt.question].score, f"n_{prompt.role}"),
+            )
+            for record in self.catalog.cells
+            for prompt in self.prompts[record.key]
+            if prompt.rotation == 0 and not prompt.retired
+        )
+
 
 def analyse(
     store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None

@@ -17,6 +17,7 @@ from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
 from pipeline.report.figures import Figure, pooled_effects, smoothing_means
 from pipeline.report.number_line import amount
+from pipeline.report.unfinished import why_unfinished
 from pipeline.text import printable, spend_text
 from storage.layout import CellKey
 from storage.spend import total_spend
@@ -49,6 +50,8 @@ def render_report(
     figures = drawn()
     context = {
         "catalog": catalog,
+        "missing": analysis.missing,
+        "why_unfinished": why_unfinished(analysis.runs),
         "smoothing": analysis.smoothing,
         "version": __version__,
         "made_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),

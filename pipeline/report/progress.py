@@ -10,9 +10,9 @@ from rich.console import Console
 
 from pipeline import events
 from pipeline.report.terminal import say, warn
-from pipeline.text import duration, printable
+from pipeline.text import duration, printable, usd
 
-_LOG_EVERY_S = 15.0
+_LOG_EVERY_S, _LONGEST_PAUSE_S = 15.0, 900.0
 
 
 class Printer(AbstractContextManager["Printer"]):
@@ -27,8 +27,8 @@ class Printer(AbstractContextManager["Printer"]):
                 warn(text)
             case events.RoundBegan(missing):
                 self._bars = _Bars(missing)
-            case events.Progress(drawn) if self._bars:
-                self._bars.update(drawn)
+            case events.Progress(drawn, spent_usd) if self._bars:
+                self._bars.update(drawn, spent_usd)
             case events.RoundSaved():
                 self.__exit__()
 
@@ -47,29 +47,37 @@ class _Bars:
             progress.MofNCompleteColumn(),
             progress.TextColumn("{task.fields[rate]}", markup=False),
             progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[spent]}", markup=False),
             console=Console(),
             speed_estimate_period=60,
             disable=not self._live,
         )
         self._tasks = {
-            name: self._bars.add_task(printable(name), total=total, rate="")
+            name: self._bars.add_task(printable(name), total=total, rate="", spent="")
             for name, total in totals.items()
         }
         self._next_line_at = time.monotonic() + _LOG_EVERY_S / 3
+        self._logged: Mapping[str, int] | None = None
+        self._pause_s = _LOG_EVERY_S
         self._bars.start()
 
     def stop(self) -> None:
         if self._live:
             self._bars.stop()
 
-    def update(self, drawn: Mapping[str, int]) -> None:
+    def update(self, drawn: Mapping[str, int], spent_usd: float) -> None:
+        spent = spent_shown = f"{usd(spent_usd)} spent" if spent_usd else ""
         for (name, task_id), task in zip(self._tasks.items(), self._bars.tasks, strict=True):
             rate = f"{task.speed:,.1f}/s" if task.speed else ""
-            self._bars.update(task_id, completed=drawn.get(name, 0), rate=rate)
+            self._bars.update(task_id, completed=drawn.get(name, 0), rate=rate, spent=spent)
+            spent = ""  # once, as it is that of all
         if not self._live and time.monotonic() >= self._next_line_at:
-            self._next_line_at = time.monotonic() + _LOG_EVERY_S
+            # A wait for batches may show nothing new for hours.
+            is_same, self._logged = drawn == self._logged, dict(drawn)
+            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S) if is_same else _LOG_EVERY_S
+            self._next_line_at = time.monotonic() + self._pause_s
             if lines := [_line(task) for task in self._bars.tasks if not task.finished]:
-                say("; ".join(lines))
+                say("; ".join(filter(None, [*lines, spent_shown])))
 
 
 def _line(task: progress.Task) -> str:

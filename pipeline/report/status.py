@@ -4,15 +4,13 @@ import time
 from collections import Counter
 
 from pipeline.report.terminal import table_text
+from pipeline.report.unfinished import is_alive, last_sweep, why_unfinished
 from pipeline.text import duration, spend_text
 from storage.layout import ASIDE, CellKey
 from storage.lines import read_lines
 from storage.reader import Store
-from storage.schema import ErrorRecord, RunRecord
+from storage.schema import ErrorRecord, RunRecord, open_batches
 from storage.spend import total_spend
-
-# A running sweep writes its record every second.
-_SILENT_S = 30
 
 
 def status_text(store: Store) -> str:
@@ -41,7 +39,9 @@ def status_text(store: Store) -> str:
             if (lines := len(read_lines(store.files, [])))
             else []
         ),
-        *([_last_sweep(runs[-1], missing)] if runs else []),
+        *([_last_sweep(last, missing)] if (last := last_sweep(runs)) else []),
+        *(why_unfinished(runs) if missing or (last and last.reasons) else []),
+        *_batches(runs),
         f"Spend: {spend_text(total_spend(runs, catalog))}.",
         _errors([error for run in runs for error in run.errors]),
     ]
@@ -50,7 +50,7 @@ def status_text(store: Store) -> str:
 
 def _last_sweep(run: RunRecord, missing: int) -> str:
     silent_s = time.time() - run.updated_at
-    if run.state == "running" and silent_s < _SILENT_S:
+    if is_alive(run):
         left = f", {duration(missing / run.samples_per_s)} left" if run.samples_per_s else ""
         return f"A sweep was running {duration(silent_s)} ago at {run.samples_per_s:,.1f} samples/s{left}."
     state = "went silent" if run.state == "running" else run.state
@@ -61,6 +61,26 @@ def _last_sweep(run: RunRecord, missing: int) -> str:
     )
 
 
+def _batches(runs: list[RunRecord]) -> list[str]:
+    now = time.time()
+    rows = [
+        [
+            batch.model,
+            batch.id or "not yet confirmed",
+            f"{batch.lines:,}",
+            duration(now - run.started_at),
+            f"in {duration(batch.ends_by - now)}" if batch.ends_by > now else "it is over",
+            f"{time.strftime('%Y-%m-%d', time.gmtime(batch.results_until))}, "
+            + (
+                f"in {duration(batch.results_until - now)}" if batch.results_until > now else "past"
+            ),
+        ]
+        for run, batch in open_batches(runs)
+    ]
+    header = ["model", "batch", "samples", "age", "ends at the latest", "results expire"]
+    return [f"\n{table_text(header, rows, labels=2)}\n"] if rows else []
+
+
 def _errors(errors: list[ErrorRecord]) -> str:
     counts: Counter[tuple[str, str, str]] = Counter()
     latest = {}
@@ -69,6 +89,6 @@ def _errors(errors: list[ErrorRecord]) -> str:
         counts[kind] += error.count
         latest[kind] = error.message[:100]
     if not counts:
-        return "No errors."
+        return "No call has failed."
     rows = ([*kind, latest[kind], f"{count:,}"] for kind, count in counts.most_common())
     return "\n" + table_text(["model", "error", "HTTP", "latest message", "count"], rows, labels=4)

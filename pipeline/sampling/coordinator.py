@@ -107,7 +107,12 @@ class Coordinator:
         if self._clock() - self._saved_at >= _SAVE_EVERY_S or writer.holds_a_full_entry():
             self._save()
         undelivered = (Counter(pool.undelivered()) for pool in self._pools)
-        self._emit(Progress(sum(undelivered, +self._fairness.kept)))
+        self._emit(
+            Progress(
+                sum(undelivered, +self._fairness.kept),
+                self._round.spent_before + self._ledger.settled(),
+            )
+        )
         time.sleep(max(0.0, began + _TICK_S - self._clock()))
 
     def _workers(self) -> list[tuple[Pool, Worker]]:

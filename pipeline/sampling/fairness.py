@@ -12,12 +12,24 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from pipeline.sampling.queue import Task, WorkQueue
-from storage.schema import Cut, LeftWhole, RunRecord
+from storage.schema import Asked, Cut, LeftWhole, RunRecord
 
 REPLIES_PER_LOST_CALL = 500  # with this many, a prompt is left whole
 _FUTILE_AFTER = 4
 
 Turns = Mapping[Task, list[int]]
+
+
+def is_left_whole(replies: int, lost: int) -> bool:
+    return replies >= REPLIES_PER_LOST_CALL * max(1, lost)
+
+
+def forgiven_losses(runs: Iterable[RunRecord]) -> Counter[Asked]:
+    """Over the store's whole life, or many interruptions would add up to a bias."""
+    forgiven: Counter[Asked] = Counter()
+    for cut in (cut for run in runs for cut in run.cuts + run.open_cuts):
+        forgiven.update({whole.asked: whole.lost for whole in cut.whole})
+    return forgiven
 
 
 class Fairness:
@@ -26,10 +38,7 @@ class Fairness:
         # Replies that a lost call could still cut: each one's turn, then its index.
         self._exposed: dict[Task, array[int]] = defaultdict(lambda: array("q"))
         self._reaching: list[tuple[Cut, set[Task]]] = []  # cuts that calls in flight may fall in
-        # Over the store's whole life, or many interruptions would add up to a bias.
-        self._forgiven: Counter[tuple[object, ...]] = Counter()
-        for cut in [*run.cuts, *(cut for one in earlier for cut in one.cuts + one.open_cuts)]:
-            self._forgiven.update({whole.asked: whole.lost for whole in cut.whole})
+        self._forgiven = forgiven_losses([run, *earlier])
         self._wasted: Counter[str] = Counter()
         self._largest_loss: Counter[str] = Counter()
         self._futile: set[str] = set()
@@ -91,8 +100,10 @@ class Fairness:
             cut.first = min(cut.first, *turns)
         for task in dict.fromkeys([*lost, *self._exposed, *self._queue.out()]):
             lost_now = len(lost.get(task, ()))
-            needed = REPLIES_PER_LOST_CALL * max(1, self._forgiven[task.asked] + lost_now)
-            if task.cell.key.model in cuts and task.planned - task.missing >= needed:
+            replies = task.planned - task.missing - task.elsewhere
+            if task.cell.key.model in cuts and is_left_whole(
+                replies, self._forgiven[task.asked] + lost_now
+            ):
                 cut, whole = cuts[task.cell.key.model]
                 cut.whole.append(LeftWhole(task.asked, lost_now))
                 whole.add(task)

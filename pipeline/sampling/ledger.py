@@ -36,6 +36,13 @@ class Bill:
     dearest: tuple[int, int] = (0, 0)  # the most input and output tokens that one sample took
     unmetered: int = 0  # samples that may have been billed, with no usage to settle them by
 
+    @classmethod
+    def of(cls, tokens_in: int | None, tokens_out: int | None) -> "Bill":
+        """For one call of one sample."""
+        if not tokens_in or tokens_out is None:
+            return cls(unmetered=1)
+        return cls(1, tokens_in, tokens_out)
+
 
 @dataclass
 class Allowance:
@@ -110,6 +117,9 @@ class Ledger:
         free, share = unspent - sum(held.values()), MOST_AT_RISK * unspent / sharing
         return Allowance(self._worst, free, share, held, level, self._cheapest)
 
+    def worst(self, task: Task) -> float:
+        return self._worst.get(task, 0.0)
+
     def exhausted_for(self, task: Task) -> bool:
         """True if no settling of calls in flight could leave enough for one more sample."""
         return task in self._worst and self._worst[task] > self._unspent()
@@ -136,7 +146,7 @@ class Ledger:
             self._worst[task] = max(self._worst[task], price.usd(*bill.dearest))
 
     def outruns_disk(self) -> bool:
-        committed = self._settled() + sum(self._reserved().values())
+        committed = self.settled() + sum(self._reserved().values())
         return bool(self._worst) and committed > self._on_disk
 
     def post(self) -> float:
@@ -146,7 +156,7 @@ class Ledger:
         headroom = min(_HEADROOM, max(self._unspent() - reserved, 0) / reserved) if reserved else 0
         for model, account in self._accounts.items():
             account.reserved_usd = by_model[model] * (1 + headroom)
-        return self._settled() + reserved * (1 + headroom)
+        return self.settled() + reserved * (1 + headroom)
 
     def written(self, covered: float) -> None:
         self._on_disk = covered
@@ -157,11 +167,11 @@ class Ledger:
             reserved[task.cell.key.model] += count * self._worst.get(task, 0)
         return reserved
 
-    def _settled(self) -> float:
+    def settled(self) -> float:
         return sum(one.confirmed_usd + one.unconfirmed_usd for one in self._accounts.values())
 
     def _unspent(self) -> float:
-        return self._left - self._settled()
+        return self._left - self.settled()
 
     def _level(self, waiting: list[Task]) -> int:
         """The index that every cell can be expected to reach with the money that is left."""

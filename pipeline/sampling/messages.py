@@ -8,12 +8,16 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from pipeline.backends.hosted.http import REDACTED
 from pipeline.backends.protocol import Completion
 from storage.schema import REPLY
 
 # A worker that is not polled for this long has lost its driver, and stops.
 UNPOLLED_S = 5.0
+# A shorter key is a placeholder such as EMPTY, and could well be a real answer.
+_SHORTEST_REAL_KEY = 9
 _ROWS = REPLY.append(pa.field("task", pa.int32()))
 
 
@@ -31,7 +35,9 @@ class Outbox:
         self._rows: list[tuple[Any, ...]] = []
         self._released: dict[int, list[int]] = defaultdict(list)
 
-    def add(self, task: int, indices: Sequence[int], completion: Completion, took_s: float) -> None:
+    def add(
+        self, task: int, indices: Sequence[int], completion: Completion, took_s: float | None
+    ) -> None:
         now = time.time_ns() // 1000
         replies, served, tokens_in, tokens_out, usage, thinking = completion[:6]
         usage = msgspec.json.encode(usage).decode() if usage else None
@@ -48,3 +54,15 @@ class Outbox:
     def delivery(self, crash: str | None) -> Delivery:
         rows = pa.table(list(zip(*self._rows, strict=True)), schema=_ROWS) if self._rows else None
         return Delivery(rows, self._released, crash)
+
+
+def redacted(rows: pa.Table, key: str | None) -> pa.Table:
+    if key is None or len(key) < _SHORTEST_REAL_KEY:
+        return rows
+    columns = [
+        pc.replace_substring(column, key, REDACTED)
+        if column.type in (pa.string(), pa.large_string())
+        else column
+        for column in rows.columns
+    ]
+    return pa.table(columns, schema=rows.schema)

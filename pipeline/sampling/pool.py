@@ -27,6 +27,7 @@ class Round:
     recorder: Recorder
     cluster: Cluster
     emit: Listener
+    spent_before: float = 0.0  # by the store's other sweeps
     not_applied: dict[CellKey, str] = field(default_factory=dict)  # variants, with the reason
     _refusals: Counter[CellKey] = field(default_factory=Counter)
     _ended: set[str] = field(default_factory=set)  # models
@@ -43,7 +44,7 @@ class Round:
     def stop(self, tasks: Iterable[Task], subject: object, reason: object) -> None:
         """Stop these tasks for the rest of this sweep, with one message."""
         if stopping := [task for task in tasks if not task.stopped]:
-            self.emit(Problem(f"Stopped {subject}: {reason}"))
+            self.emit(Problem(self.recorder.add_reason(f"Stopped {subject}: {reason}")))
         for task in stopping:
             task.stopped = True
 

@@ -38,6 +38,7 @@ class Task:
     planned: int
     missing: int = 0
     waiting: int = 0  # missing, and held by nobody
+    elsewhere: int = 0  # neither stored nor missing, but in a provider's batch
     stopped: bool = False
     # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
@@ -187,6 +188,13 @@ class WorkQueue:
         del self._held[holder]
         return turns
 
+    def hand_over(self, holder: Hashable) -> None:
+        """To a provider's batch, whose record in the store holds it from here on."""
+        for task, indices in self._held.pop(holder).items():
+            task.missing -= len(indices)
+            task.elsewhere += len(indices)
+        del self._last_turns[holder]
+
     def reopen(self, task: Task, indices: list[int]) -> None:
         """These were completed, and their replies do not count after all."""
         task.missing += len(indices)
@@ -225,14 +233,20 @@ def plan_minus_store(
     prompts: Prompts,
     samples: Samples,
     next_turn: int = 0,
+    held: Mapping[Asked, list[range]] | None = None,
 ) -> WorkQueue:
+    """Less also what open batches hold."""
     queue = WorkQueue(next_turn)
     for cell in cells:
         record = records[cell.key]
         stored = samples.stored(cell.key, prompts[cell.key])
         for prompt in (prompt for prompt in prompts[cell.key] if not prompt.retired):
-            queue.add(
-                cell, prompt, record.indices(prompt), stored.get((prompt.role, prompt.number), ())
+            batched = (held or {}).get((*cell.key, prompt.role, prompt.number), [])
+            taken = sorted(
+                [*stored.get((prompt.role, prompt.number), ()), *batched], key=lambda run: run.start
+            )
+            queue.add(cell, prompt, record.indices(prompt), taken).elsewhere = sum(
+                map(len, batched)
             )
     return queue
 
@@ -268,7 +282,7 @@ def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:
     start = wanted.start
     for run in stored:
         yield range(start, min(run.start, wanted.stop), wanted.step)
-        start = run[-1] + wanted.step
+        start = max(start, run[-1] + wanted.step)
     yield range(start, wanted.stop, wanted.step)
 
 

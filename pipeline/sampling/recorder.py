@@ -15,6 +15,8 @@ from storage import schema
 from storage.layout import CellKey
 from storage.writer import Writer
 
+_MOST_REASONS = 20
+
 
 class Recorder:
     def __init__(self, writer: Writer, catalog: schema.Catalog, run: schema.RunRecord) -> None:
@@ -25,7 +27,7 @@ class Recorder:
         self.exact = ExactScores(writer)
         self._catalog_changed = False
         self._lines: list[tuple[Any, ...]] = []
-        self.lines_drawn = 0
+        self.lines_drawn = self.collected = 0  # the second from batches
 
     def begin_round(self, tasks: list[Task]) -> None:
         columns = zip(
@@ -58,6 +60,12 @@ class Recorder:
             self.run.failed.append(self._failed.setdefault(key, schema.FailedAttempts(*key)))
         self._failed[key].count += count
 
+    def add_reason(self, text: str) -> str:
+        """For stopping short. It is given back, to be said."""
+        if len(self.run.reasons) < _MOST_REASONS and text not in self.run.reasons:
+            self.run.reasons.append(text)
+        return text
+
     def add_note(self, task: Task, note: str) -> None:
         notes = self.records[task.cell.key].notes
         if note not in notes:
@@ -85,13 +93,18 @@ class Recorder:
             )
             self._lines = []
         self.exact.save(at_once=is_last)
+        self.save_catalog()
+        self.save_run(ledger)
+
+    def save_catalog(self) -> None:
+        """If it has changed."""
         if self._catalog_changed:
             self.writer.save_catalog(self.catalog)
             self._catalog_changed = False
-        self.save_run(ledger)
 
-    def save_run(self, ledger: Ledger) -> None:
-        covered = ledger.post()
+    def save_run(self, ledger: Ledger | None = None) -> None:
+        covered = ledger.post() if ledger else 0.0
         self.run.errors, self.run.updated_at = list(self._errors.values()), time.time()
         self.writer.save_run(self.run)
-        ledger.written(covered)
+        if ledger:
+            ledger.written(covered)

@@ -10,17 +10,20 @@ from datetime import datetime
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, Stop
+from pipeline.sampling.batch.desk import Desk, Until
 from pipeline.sampling.cluster import Cluster, connect
+from pipeline.sampling.estimate import estimates
 from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.ledger import Ledger
+from pipeline.sampling.ledger import Ledger, worst_tokens
 from pipeline.sampling.local.number_type import with_stored_dtype
+from pipeline.sampling.measures import Measures
 from pipeline.sampling.pool import Pool, Round
-from pipeline.sampling.queue import Task, add_missing_lines, plan_minus_store
+from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.sampling.recorder import Recorder
-from pipeline.study.plan import Plan
+from pipeline.study.plan import Cell, Plan
 from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
-from storage.schema import Prompts
+from storage.schema import Prompts, held_in_batches, open_batches
 from storage.spend import Spend, total_spend
 
 
@@ -41,21 +44,117 @@ class Sampler(ExitStack):
         self._writer = recorder.writer
         self._earlier = self._writer.store.runs()
         self._cluster: Cluster | None = None
+        self._desk: Desk | None = None
         self._stopped: set[CellKey] = set()
         self.unscored: set[CellKey] = set()  # cells that lack their exact scores
         self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
 
-    def draw(self, keys: set[CellKey]) -> set[CellKey]:
+    def draw(self, keys: set[CellKey], wait: bool = True) -> set[CellKey]:
         """Fill these cells to the `samples` of their records, and give those that fell short."""
+        cells = [cell for cell in self._plan.cells if cell.key in keys]
+        batched = [cell for cell in cells if cell.is_batched]
+        live = {cell.key for cell in cells if not cell.is_batched}
+        if not batched and not self._has_open_batches():
+            short = self._draw_live(live)
+        else:
+            if (
+                live
+            ):  # the batches run meanwhile, and must leave the others their part of the budget
+                priced = {
+                    c.key.model: c.is_batched for c in cells if c.key.model in self._plan.prices
+                }
+                self._work_batches(
+                    batched, Until.SUBMITTED, sum(priced.values()) / max(1, len(priced))
+                )
+                self._draw_live(live)
+            had_batches = self._has_open_batches()
+            self._work_batches(batched, Until.COLLECTED if wait else Until.ACCEPTED)
+            if live and had_batches:  # they may have given back money, or samples of these cells
+                self._draw_live(live)
+            tasks = self._queue_of(
+                [cell for cell in cells if cell.key in self._recorder.records]
+            ).tasks
+            short = {task.cell.key for task in tasks if task.missing or task.elsewhere}
+        if short and not (self._stop.requested or self._has_open_batches()):
+            self._explain_budget([cell for cell in cells if cell.key in short])
+        return short
+
+    def cancel_batches(self) -> bool:
+        """Of the plan's models. True if none is left."""
+        self._prompts_saved = True
+        self._work_batches([], Until.CANCELLED)
+        return not self._has_open_batches()
+
+    def _has_open_batches(self) -> bool:
+        return any(batch.model in self._endpoints for _, batch in open_batches(self._earlier))
+
+    def _queue_of(self, cells: list[Cell]) -> WorkQueue:
+        recorder, store = self._recorder, self._writer.store
+        self._earlier = [run for run in store.runs() if run.id != recorder.run.id]
+        held = held_in_batches(self._earlier)
+        queue = plan_minus_store(
+            cells, recorder.records, self.prompts, store.samples(), recorder.run.turns, held
+        )
+        add_missing_lines(queue, cells, recorder.records, self.prompts, store.files)
+        return queue
+
+    def _work_batches(self, cells: list[Cell], until: Until, share: float = 1.0) -> None:
+        if self._stop.requested:
+            return
+        self._open_pools.close()
+        with store_faults_as(SweepError):
+            self._save_plan()
+            missing: Counter[str] = Counter()
+            for task in self._queue_of(cells).tasks:
+                missing[task.cell.key.model] += task.missing
+            for _, batch in open_batches(self._earlier):
+                missing[batch.model] += batch.lines * (batch.model in self._endpoints)
+            if missing.total():
+                arguments = (self._recorder, self.prompts, self._endpoints, self._emit, self._stop)
+                self._desk = self._desk or Desk(self._plan.study, *arguments)
+                self._emit(RoundBegan(+missing))
+                self._desk.work(lambda: self._queue_of(cells), until, share)
+                self._queue_of([])  # for the batches' records as they now are
+                if self._stop.at_once:
+                    self.end("interrupted")
+                self._emit(RoundSaved())
+            if not self._stop.at_once:
+                self._writer.fold()
+
+    def _explain_budget(self, cells: list[Cell]) -> None:
+        if (budget := self._plan.study.budget_usd) is None:
+            return
+        spend, prices = self._spend(), self._plan.prices
+        tasks = [
+            task
+            for task in self._queue_of(cells).tasks
+            if task.missing and task.cell.key.model in prices
+        ]
+        # At the live price for all, which a batch's check needs too.
+        worsts = (prices[task.cell.key.model].usd(*worst_tokens(task.query)) for task in tasks)
+        if (dearest := max(worsts, default=0)) <= budget - spend.charged or not dearest:
+            return
+        found = estimates(self._plan, tasks, Measures(self._writer.store, cells))
+        needed = spend.charged + dearest + sum(own.expected * own.rate for own in found)
+        reason = (
+            f"The budget of {usd(budget)} cannot cover the worst case of another call. Raise "
+            f"`budget_usd` or --budget to about {usd(needed)} to finish, or lower `max_tokens`."
+        )
+        if spend.unconfirmed:
+            reason += " To replace what is unconfirmed by your bill, use `mindread settle`."
+        self._emit(Problem(self._recorder.add_reason(reason)))
+
+    def _draw_live(self, keys: set[CellKey]) -> set[CellKey]:
         recorder, study = self._recorder, self._plan.study
         self._open_pools.close()
+        if self._stop.requested:
+            return keys
+        keys = keys & recorder.records.keys()
         cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
-        queue = plan_minus_store(
-            cells, recorder.records, self.prompts, self._writer.store.samples(), recorder.run.turns
-        )
-        add_missing_lines(queue, cells, recorder.records, self.prompts, self._writer.store.files)
+        queue = self._queue_of(cells)
         budget = math.inf if study.budget_usd is None else study.budget_usd
-        left = budget - total_spend(self._earlier, recorder.catalog).charged
+        before = total_spend(self._earlier, recorder.catalog)
+        left = budget - before.charged
         ledger = Ledger(queue, recorder.run.spend, study.prices(), left)
         wanting = [
             task
@@ -67,7 +166,15 @@ class Sampler(ExitStack):
             missing = sum(task.missing for task in queue.tasks) - lines
             self._emit(Notice(f"Drawing {_amounts(missing, lines)} in {len(cells):,} cells"))
             fairness = Fairness(queue, recorder.run, self._earlier)
-            round = Round(queue, ledger, fairness, recorder, self._connected(), self._emit)
+            round = Round(
+                queue,
+                ledger,
+                fairness,
+                recorder,
+                self._connected(),
+                self._emit,
+                before.charged - before.in_batches,
+            )
             pools = self._pools(round, wanting)
         with store_faults_as(SweepError):
             self._save_plan()
@@ -76,15 +183,6 @@ class Sampler(ExitStack):
                 self._skip(round)
             if not self._stop.at_once:
                 self._writer.fold()
-        if any(task.is_live and ledger.exhausted_for(task) for task in queue.tasks):
-            self._emit(
-                Problem(
-                    f"The budget of {usd(budget)} cannot cover the worst case of another call. "
-                    "Raise `budget_usd` or --budget, or lower `max_tokens`."
-                    + " To replace what is unconfirmed by your bill, use `mindread settle`."
-                    * bool(self._spend().unconfirmed)
-                )
-            )
         self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
         tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
         self.unscored -= keys
@@ -98,10 +196,14 @@ class Sampler(ExitStack):
             return
         run.state, run.updated_at = state, time.time()
         with store_faults_as(SweepError):
-            if self._cluster is not None:
-                self._writer.save_run(run)
+            if self._cluster or self._desk or run.reasons or self._last_was_short():
+                self._recorder.save_run()
             self._writer.close()
-        self._emit(Notice(f"Drew {_amounts(run.drawn, self._recorder.lines_drawn)}."))
+        self._emit(
+            Notice(
+                f"Drew {_amounts(run.drawn + self._recorder.collected, self._recorder.lines_drawn)}."
+            )
+        )
         if set_aside := self._writer.set_aside:
             self._emit(
                 Notice(
@@ -109,8 +211,16 @@ class Sampler(ExitStack):
                     "had kept them, and lost slower ones."
                 )
             )
+        if state == "interrupted" and self._has_open_batches():
+            self._emit(Notice("Batches go on at the provider. `mindread cancel` stops them."))
         if (spend := self._spend()).charged:
             self._emit(Notice(f"Spend in this store: {spend_text(spend)}."))
+
+    def _last_was_short(self) -> bool:
+        """Then this one's record must replace what that says, even if there was nothing to draw."""
+        return any(
+            run.state != "finished" for run in [r for r in self._earlier if r.is_a_sweep][-1:]
+        )
 
     def _spend(self) -> Spend:
         return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)

@@ -1,6 +1,7 @@
 """Fitting a plan into a store's catalog. Nothing is written."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -11,7 +12,15 @@ from pipeline.study.plan import Cell, Plan
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, Prompt, Prompts, ScenarioRecord
+from storage.schema import (
+    Asked,
+    Catalog,
+    CellRecord,
+    Prompt,
+    Prompts,
+    ScenarioRecord,
+    held_in_batches,
+)
 
 
 def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
@@ -21,7 +30,7 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     sampled: Prompts = {}
     if store.exists():
         catalog, prompts = store.catalog(), _with_new_ids(store.prompts(), plan)
-        sampled = _sampled(prompts, store.samples())
+        sampled = _sampled(prompts, store.samples(), held_in_batches(store.runs()))
     # What has no sample is not binding, so a mistyped model or item can simply be corrected.
     binding = {record.key: record for record in catalog.cells if record.key in sampled}
     claim(catalog, plan, binding.keys(), store.files.location)
@@ -79,13 +88,16 @@ def _first_texts(prompts: list[Prompt]) -> dict[str, tuple[str, ...]]:
     return dict(texts)
 
 
-def _sampled(prompts: Prompts, samples: Samples) -> Prompts:
-    """By cell, the prompts of each question that has a sample."""
+def _sampled(prompts: Prompts, samples: Samples, batched: Iterable[Asked]) -> Prompts:
+    """By cell, the prompts of each question that has a sample, or will have from an open batch."""
+    awaited: dict[CellKey, set[int]] = defaultdict(set)
+    for model, scenario, variant, _, number in batched:
+        awaited[CellKey(model, scenario, variant)].add(number)
     sampled = {}
-    for cell in samples.cells():
+    for cell in samples.cells() | awaited.keys():
         its_prompts = prompts.get(cell, [])
         if len({prompt.question for prompt in its_prompts}) > 1:
-            numbers = samples.prompt_numbers(cell)
+            numbers = samples.prompt_numbers(cell) | awaited[cell]
             asked = {prompt.question for prompt in its_prompts if prompt.number in numbers}
             its_prompts = [prompt for prompt in its_prompts if prompt.question in asked]
         sampled[cell] = its_prompts

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from pipeline.errors import InputError
 from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
+from pipeline.study.model import HostedModel, Model
 from pipeline.study.scenario import ReadingKeys
 from pipeline.study.spec import Study
 from pipeline.study.yaml_text import Document, Place
@@ -65,6 +66,7 @@ def load_study(
     samples: int | str | None = None,
     budget: float | None = None,
     wordings: int | str | None = None,
+    batch: bool = False,
     **selection: str | Sequence[str] | None,
 ) -> StudySource:
     """Read a study, with the command's overrides and its choice of models and so on."""
@@ -79,10 +81,18 @@ def load_study(
                 for position, entry in enumerate(content[kind])
             ]
     study = _checked(Study, content, document)
+    if batch:
+        study = study.model_copy(update={"models": list(map(_in_batches, study.models))})
     chosen = {
         kind: _chosen(study, kind, names) for kind, names in selection.items() if names is not None
     }
     return StudySource(study, document, chosen, None if out is None else os.fspath(out), folder)
+
+
+def _in_batches(model: Model) -> Model:
+    """If it can be, and does not say otherwise."""
+    takes_them = isinstance(model, HostedModel) and model.batch is None and model.can_batch
+    return model.model_copy(update={"batch": True}) if takes_them else model
 
 
 def load_reading(keys: Mapping[str, Any]) -> Reading:

@@ -91,6 +91,16 @@ class HostedModel(_AnyModel):
     seed: bool | None = None
     self_hosted: bool | None = None
     extra: RequestPart = {}
+    batch: bool | None = None
+    batch_queue_tokens: Count | None = None
+    batch_poll_s: Positive = 60
+
+    @property
+    def can_batch(self) -> bool:
+        """As far as is known before trying. Azure's batches need deployments of their own."""
+        return self.server in (None, "openai", "groq") and not re.search(
+            r"\?|azure\.com|openrouter\.ai", self.base_url or ""
+        )
 
     @property
     def can_prefill(self) -> bool:
@@ -132,6 +142,10 @@ class HostedModel(_AnyModel):
     def _fits_backend(self) -> Self:
         if self.server not in (None, "openai") and self.base_url is None:
             raise FieldError("base_url", f"missing; add the address of the {self.server} server")
+        if self.batch and not self.can_batch:
+            raise FieldError(
+                "batch", "this server takes no batches in the provider's form; remove it"
+            )
         if self.backend == "anthropic" and self.samples_per_request > 1:
             raise FieldError("samples_per_request", "Anthropic gives one a request; remove it")
         return self

@@ -17,7 +17,7 @@ from pipeline.study.refusals import refusals
 from pipeline.study.scenario import Scenario, Variant
 from pipeline.study.spec import Study
 from storage.layout import CellKey
-from storage.schema import CellRecord, Prompt, Settings
+from storage.schema import CellRecord, Price, Prompt, Settings
 
 MAX_CELLS = 20_000
 MAX_PLANNED_SAMPLES = 10**9
@@ -33,10 +33,15 @@ class Cell:
     variant: Variant
     settings: Settings
     asked: list[Prompt]  # the same for every model
+    is_scored: bool = True  # by its `method`, besides being sampled
 
     @cached_property
     def key(self) -> CellKey:
         return CellKey(self.model.name, self.scenario.name, self.variant.name)
+
+    @property
+    def is_batched(self) -> bool:
+        return isinstance(self.model, HostedModel) and bool(self.model.batch)
 
     @property
     def exact_context(self) -> dict[str, Any]:
@@ -47,7 +52,12 @@ class Cell:
     def method(self) -> str | None:
         """`exact` or `likelihood`. None also where it would repeat that of another variant."""
         variant, sampling, model = self.variant, self.variant.own_sampling, self.model
-        if variant.prefill or not variant.thinking or sampling.keys() - {"max_tokens"}:
+        if (
+            not self.is_scored
+            or variant.prefill
+            or not variant.thinking
+            or sampling.keys() - {"max_tokens"}
+        ):
             return None
         if sampling and not (variant.rotate or variant.system.model_fields_set):
             return None
@@ -103,6 +113,10 @@ class Plan:
     @property
     def study(self) -> Study:
         return self.source.study
+
+    @cached_property
+    def prices(self) -> dict[str, Price]:
+        return self.study.prices()
 
     @property
     def hosted_models(self) -> list[HostedModel]:

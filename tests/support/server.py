@@ -124,11 +124,15 @@ class Server:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
 
+    def add_routes(self, router):
+        """Ahead of those for ordinary calls."""
+
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self):
-        app = web.Application()
+        app = web.Application(client_max_size=1 << 28)
+        self.add_routes(app.router)
         app.router.add_post("/v1/chat/completions", self._handle)
         app.router.add_post("/v1/messages", self._handle)
         app.router.add_post("/v1beta/models/{model}:{method}", self._handle)

@@ -22,7 +22,7 @@ from pipeline.backends.protocol import Completion
 REDACTED = "[key]"
 _MAX_MESSAGE = 400
 _KEEP_ALIVE_S = 30
-_FAULTS = (Failure, aiohttp.ClientError, OSError)
+FAULTS = (Failure, aiohttp.ClientError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Seeded by the system in each worker. 52 bits survive any JSON parser.
 _SEEDS = random.Random()
@@ -62,8 +62,8 @@ class Caller:
             status, headers, body = await self._post(self._body(count))
             completion = interpret(body, status, headers, self.request.normal_ends)
             self._check_server(completion, headers)
-        except _FAULTS as error:
-            raise self._failure(error) from None
+        except FAULTS as error:
+            raise safe_failure(error, self.request) from None
         return completion, headers
 
     async def call_with(self, request_body: dict[str, Any]) -> Any:
@@ -71,44 +71,15 @@ class Caller:
         try:
             status, headers, body = await self._post(msgspec.json.encode(request_body))
             return checked_value(body, status, headers)
-        except _FAULTS as error:
-            raise self._failure(error) from None
+        except FAULTS as error:
+            raise safe_failure(error, self.request) from None
 
     def _check_server(self, completion: Completion, headers: Mapping[str, str]) -> None:
-        served, names = completion.served_model, self.request.may_serve
-        tokens = (completion.input_tokens or 0, completion.output_tokens or 0)
-        if (
-            served
-            and names
-            and all(is_another_model(name, served[:_MAX_MESSAGE]) for name in names)
-        ):
-            problem = (
-                f"the server ran `{served}`, not `{names[0]}`. Load the right model or, if this is "
-                "it, list that name in `served_as`"
-            )
-            raise Failure(Kind.MODEL_STOPPED, problem, tokens=tokens)
+        check_served(completion, self.request)
         # Its Messages endpoint drops `min_p` and the penalties, so the server's own would apply.
         if self.request.backend == "anthropic" and headers.get("Server") == "llama.cpp":
             problem = "llama.cpp cuts the distribution on this protocol; use `backend: openai` and its /v1"
-            raise Failure(Kind.REFUSED, problem, fields=("backend",), tokens=tokens)
-
-    def _failure(self, error: Exception) -> Failure:
-        if isinstance(error, Failure):
-            failure = error
-        elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-            cure = "for a private CA, set SSL_CERT_FILE where the workers run"
-            failure = Failure(
-                Kind.MODEL_STOPPED, f"its certificate is not trusted; {cure} ({error})"
-            )
-        elif isinstance(error, _NEVER_SENT):
-            failure = Failure(Kind.UNREACHABLE, f"cannot connect: {error}")
-        elif isinstance(error, aiohttp.ClientHttpProxyError):
-            failure = Failure(Kind.UNREACHABLE, f"cannot connect: the proxy said {error.status}")
-        elif isinstance(error, TimeoutError):
-            failure = Failure(Kind.TIMED_OUT, f"no reply within {self.request.timeout_s:g} s")
-        else:  # only its name: aiohttp's errors can carry the request's headers
-            failure = Failure(Kind.BROKEN, f"the connection broke ({type(error).__name__})")
-        return replace(failure, message=self._safe(failure.message))
+            raise Failure(Kind.REFUSED, problem, fields=("backend",), tokens=_tokens(completion))
 
     def _body(self, count: int) -> bytes:
         if (body := self._bodies.get(count)) is None:
@@ -132,11 +103,44 @@ class Caller:
                 received.feed(await response.content.readany())
             return response.status, response.headers, received
 
-    def _safe(self, message: str) -> str:
-        # Redacted before it is cut, or half a key could remain.
-        for secret in (self.request.key, urlsplit(self.request.proxy or "").password):
-            if secret and len(secret) > 3:
-                message = message.replace(secret, REDACTED)
-                message = message.replace(secret.replace("/", "\\/"), REDACTED)
-        shortened = " ".join(message[: 4 * _MAX_MESSAGE].split())[:_MAX_MESSAGE]
-        return shortened.encode(errors="replace").decode()
+
+def check_served(completion: Completion, request: Request) -> None:
+    served, names = completion.served_model, request.may_serve
+    if served and names and all(is_another_model(name, served[:_MAX_MESSAGE]) for name in names):
+        problem = (
+            f"the server ran `{served}`, not `{names[0]}`. Load the right model or, if this is "
+            "it, list that name in `served_as`"
+        )
+        raise Failure(Kind.MODEL_STOPPED, problem, tokens=_tokens(completion))
+
+
+def _tokens(completion: Completion) -> tuple[int, int]:
+    return completion.input_tokens or 0, completion.output_tokens or 0
+
+
+def safe_failure(error: Exception, request: Request) -> Failure:
+    """With no key in its message."""
+    if isinstance(error, Failure):
+        failure = error
+    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cure = "for a private CA, set SSL_CERT_FILE where the workers run"
+        failure = Failure(Kind.MODEL_STOPPED, f"its certificate is not trusted; {cure} ({error})")
+    elif isinstance(error, _NEVER_SENT):
+        failure = Failure(Kind.UNREACHABLE, f"cannot connect: {error}")
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        failure = Failure(Kind.UNREACHABLE, f"cannot connect: the proxy said {error.status}")
+    elif isinstance(error, TimeoutError):
+        failure = Failure(Kind.TIMED_OUT, f"no reply within {request.timeout_s:g} s")
+    else:  # only its name: aiohttp's errors can carry the request's headers
+        failure = Failure(Kind.BROKEN, f"the connection broke ({type(error).__name__})")
+    return replace(failure, message=_safe(failure.message, request))
+
+
+def _safe(message: str, request: Request) -> str:
+    # Redacted before it is cut, or half a key could remain.
+    for secret in (request.key, urlsplit(request.proxy or "").password):
+        if secret and len(secret) > 3:
+            message = message.replace(secret, REDACTED)
+            message = message.replace(secret.replace("/", "\\/"), REDACTED)
+    shortened = " ".join(message[: 4 * _MAX_MESSAGE].split())[:_MAX_MESSAGE]
+    return shortened.encode(errors="replace").decode()

@@ -37,7 +37,11 @@ class ServerScores:
             self._round.recorder.exact.add(task, scored)
             return
         self._round.recorder.log_error(task, scored)
-        self._round.emit(Problem(f"No exact scores for {task.cell.key}: {scored}"))
+        self._round.emit(
+            Problem(
+                self._round.recorder.add_reason(f"No exact scores for {task.cell.key}: {scored}")
+            )
+        )
         self._waiting = deque(other for other in self._waiting if other.cell is not task.cell)
 
     def take_back(self, worker: Worker) -> None:

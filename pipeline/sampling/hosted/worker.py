@@ -13,26 +13,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
 from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
-from pipeline.backends.hosted.http import REDACTED, Caller, open_session
+from pipeline.backends.hosted.http import Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits
 from pipeline.backends.hosted.scoring import option_probabilities
 from pipeline.backends.protocol import Completion
 from pipeline.sampling.hosted.messages import FailedCall, Instructions, News, Scoring
 from pipeline.sampling.hosted.meter import Meter
 from pipeline.sampling.hosted.pacer import Pacer
-from pipeline.sampling.messages import Delivery, Outbox
+from pipeline.sampling.messages import Delivery, Outbox, redacted
 from pipeline.sampling.queue import Order
 
 _ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
 _AT_ONCE_S = 0.25  # connections that break within this long of each other
 _LONGEST_BACKOFF_S = 15.0
-# A shorter key is a placeholder such as EMPTY, and could well be a real answer.
-_SHORTEST_REAL_KEY = 9
 
 
 @dataclass(slots=True)
@@ -84,7 +80,7 @@ class HostedWorker:
             self._lines[task] = _Line(
                 task, revision, caller, self._pacers[lane], self._meters[lane]
             )
-            if request.key and len(request.key) >= _SHORTEST_REAL_KEY:
+            if request.key:
                 self._secrets.add(request.key)
         self._recall(instructions.recall)
         for order in instructions.orders:
@@ -96,7 +92,7 @@ class HostedWorker:
         delivery, news = self._outbox.delivery(self._crash), self._news
         self._outbox, self._news = Outbox(), News()
         for secret in self._secrets:
-            delivery.rows = delivery.rows and _redacted(delivery.rows, secret)
+            delivery.rows = delivery.rows and redacted(delivery.rows, secret)
         for lane, pacer in self._pacers.items():
             news.traffic[lane] = pacer.take_traffic()
             news.traffic[lane].tokens = self._meters[lane].take_tokens()
@@ -246,16 +242,6 @@ class HostedWorker:
             line.meter.charge(calls, line.caller.request, len(indices), *tokens)
         if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
             self._recall({line.task})
-
-
-def _redacted(rows: pa.Table, secret: str) -> pa.Table:
-    columns = [
-        pc.replace_substring(column, secret, REDACTED)
-        if column.type in (pa.string(), pa.large_string())
-        else column
-        for column in rows.columns
-    ]
-    return pa.table(columns, schema=rows.schema)
 
 
 def _retrying(sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:

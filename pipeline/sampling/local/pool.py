@@ -136,7 +136,7 @@ class LocalPool:
             ):
                 self._mentioned.add(place)
                 problem = f"No {task.cell.method} scores for {task.cell.key} ({task.prompt.role})"
-                self._round.emit(Problem(f"{problem}: {failure}"))
+                self._round.emit(Problem(recorder.add_reason(f"{problem}: {failure}")))
             task.stopped |= task.other is not None
         for line in news.lines:
             self._round.queue.complete(worker, tasks[line.task], line.position)

@@ -1,0 +1,196 @@
+"""Taking in a batch that is over. Its replies count only once its record says that it is closed.
+
+Until then this can be done again from the start, with nothing doubled.
+"""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import msgspec
+import pyarrow as pa
+
+from pipeline.backends.batch.protocol import Result
+from pipeline.backends.failure import BAD_REQUEST, LOGGED_AS, MAYBE_BILLED, Failure, Kind
+from pipeline.backends.hosted.body import ODD_SHAPE, Body
+from pipeline.backends.hosted.http import check_served, safe_failure
+from pipeline.backends.hosted.responses import CACHED, interpret
+from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.protocol import Completion
+from pipeline.sampling.batch.provider import Provider
+from pipeline.sampling.fairness import is_left_whole
+from pipeline.sampling.messages import Outbox, redacted
+from storage import schema
+from storage.layout import CellKey
+from storage.schema import Account, Asked, BatchOrder, Cut, LeftWhole, RunRecord
+from storage.writer import Writer
+
+_ROWS_AT_ONCE = 1000
+_BYTES_AT_ONCE = 8 << 20
+# These come before the model has run, so they strike all answers alike.
+_INSTANT_STATUSES = (429, 503, 529)
+
+# For some prompts: how many replies the store has, and how many lost calls it has been forgiven.
+History = Callable[[set[Asked]], dict[Asked, tuple[int, int]]]
+
+
+@dataclass
+class Outcome:
+    kept: int = 0
+    cut: int = 0
+    failed: int = 0
+    lost: int = 0  # never answered
+    absent: int = 0  # of those, the lines that the results do not mention
+    refusals: dict[Asked, Failure] = field(default_factory=dict)  # that another try would meet too
+
+
+class Collection:
+    def __init__(self, run: RunRecord, provider: Provider, writer: Writer) -> None:
+        assert run.batch is not None
+        self._run, self._batch, self._provider, self._writer = run, run.batch, provider, writer
+        self._lines = [(order, index) for order in run.batch.orders for index in order.indices]
+        self._unheard = set(range(len(self._lines)))
+        self._lost: list[int] = []
+        self._answered: list[int] = []
+        self._ids: set[int] = set()
+        self._account, self.outcome = Account(), Outcome()
+        self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
+        self._unlabelled: Counter[Asked] = Counter()
+
+    def read(self, results: IO[bytes]) -> None:
+        """Journal its replies."""
+        self._writer.delete_entries(self._run)
+        outbox, rows, size = Outbox(), 0, 0
+        for turn, result, length in self._results(results):
+            if result.status is None:
+                self._lost.append(turn)
+            elif completion := self._completion(self._lines[turn][0], result):
+                outbox.add(turn, [self._lines[turn][1]], completion, None)
+                self._answered.append(turn)
+                rows, size = rows + 1, size + length
+            if rows >= _ROWS_AT_ONCE or size >= _BYTES_AT_ONCE:
+                self._journal(outbox)
+                outbox, rows, size = Outbox(), 0, 0
+        self._journal(outbox)
+        self.outcome.absent = len(self._unheard)
+
+    @property
+    def heard(self) -> int:
+        return len(self._lines) - len(self._unheard)
+
+    def close(self, history: History, absent_were_run: bool) -> Outcome:
+        run, outcome = self._run, self.outcome
+        if absent_were_run:
+            self._account.unconfirmed_usd += sum(self._lines[t][0].worst_usd for t in self._unheard)
+        lost = sorted([*self._lost, *self._unheard])
+        if lost and self._answered:
+            run.cuts = [self._cut(lost, history)]
+            # The cut leaves out one slow reply. If long replies are the cause, that adds up.
+            self._unlabelled[self._lines[lost[0]][0].asked] += 1
+        answered = {self._lines[turn][0].asked for turn in self._answered}
+        outcome.refusals = {
+            asked: failure
+            for asked, failure in outcome.refusals.items()
+            if asked not in answered or failure.kind is Kind.MODEL_STOPPED
+        }
+        outcome.lost, outcome.kept = len(lost), len(self._answered) - outcome.cut
+        run.failed = [
+            schema.FailedAttempts(asked, False, None, n) for asked, n in self._unlabelled.items()
+        ]
+        run.errors, run.spend = list(self._errors.values()), {self._batch.model: self._account}
+        run.drawn, run.turns = len(self._answered), len(self._lines)
+        run.state, run.updated_at, self._batch.orders = "collected", time.time(), []
+        self._writer.check_lock()
+        self._writer.save_run(run)
+        return outcome
+
+    def _results(self, file: IO[bytes]) -> Iterator[tuple[int, Result, int]]:
+        """Each line of ours once, with its length. One that cannot be read is as if absent."""
+        file.seek(0)
+        for line in filter(bytes.strip, file):
+            try:
+                result = self._provider.api.result(_decoded(line))
+                nonce, _, turn = result.id.rpartition("-")
+                if nonce != self._batch.nonce:
+                    continue
+                self._unheard.remove(int(turn))
+            except ODD_SHAPE:
+                continue
+            yield int(turn), result, len(line)
+
+    def _completion(self, order: BatchOrder, result: Result) -> Completion | None:
+        request = self._provider.request
+        try:
+            body = Body(WIRES[request.backend])
+            body.feed(json.dumps(result.body).encode())
+            completion = interpret(body, result.status or 0, {}, request.normal_ends)
+            tokens = (completion.input_tokens, completion.output_tokens)
+            check_served(completion, request)
+            if completion.id and self._provider.model.unique_ids:
+                if (seen := hash((str(completion.id), completion.replies[0].text))) in self._ids:
+                    raise Failure(
+                        Kind.MODEL_STOPPED, CACHED, tokens=(tokens[0] or 0, tokens[1] or 0)
+                    )
+                self._ids.add(seen)
+        except Failure as failure:
+            self._failed(order, safe_failure(failure, request))
+            return None
+        self._charge(order, *tokens)
+        return completion
+
+    def _failed(self, order: BatchOrder, failure: Failure) -> None:
+        self.outcome.failed += 1
+        key = (CellKey(*order.asked[:3]), LOGGED_AS[failure.kind], failure.status)
+        error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
+        error.count, error.last_at = error.count + 1, time.time()
+        # A line that ends in an error is not billed, but one that succeeds with no use is.
+        if failure.tokens or (failure.kind in MAYBE_BILLED and failure.status in (None, 200)):
+            self._charge(order, *failure.tokens or (None, None))
+        if failure.kind in (*BAD_REQUEST, Kind.MODEL_STOPPED):
+            self.outcome.refusals[order.asked] = failure
+        # A line has no duration, so any other failure may have come late.
+        if failure.status not in _INSTANT_STATUSES and failure.kind is not Kind.MODEL_STOPPED:
+            self._unlabelled[order.asked] += 1
+
+    def _charge(self, order: BatchOrder, tokens_in: int | None, tokens_out: int | None) -> None:
+        if not tokens_in or tokens_out is None:
+            self._account.unconfirmed_usd += order.worst_usd
+        elif self._batch.price:
+            self._account.confirmed_usd += self._batch.price.usd(tokens_in, tokens_out)
+        else:
+            self._account.unpriced_input_tokens += tokens_in
+            self._account.unpriced_output_tokens += tokens_out
+
+    def _journal(self, outbox: Outbox) -> None:
+        if (rows := outbox.delivery(None).rows) is None:
+            return
+        rows, turns = redacted(rows, self._provider.endpoint.key), rows["task"]
+        asked = zip(*(self._lines[turn][0].asked for turn in turns.to_pylist()), strict=True)
+        columns = [*map(list, asked), *rows.columns[:-1], pa.repeat(self._run.id, len(rows)), turns]
+        self._writer.add_entry(
+            self._run, pa.table(columns, schema.JOURNAL.names).cast(schema.JOURNAL)
+        )
+
+    def _cut(self, lost: list[int], history: History) -> Cut:
+        """As after any interruption, with the order of its lines for that of dispatch."""
+        losses = Counter(self._lines[turn][0].asked for turn in lost)
+        answers = Counter(self._lines[turn][0].asked for turn in self._answered)
+        whole = [
+            LeftWhole(asked, losses[asked])
+            for asked, (stored, forgiven) in history(set(answers)).items()
+            if is_left_whole(stored + answers[asked], forgiven + losses[asked])
+        ]
+        spared = {one.asked for one in whole}
+        after = (turn for turn in self._answered if turn > lost[0])
+        self.outcome.cut = sum(self._lines[turn][0].asked not in spared for turn in after)
+        return Cut(self._batch.model, lost[0], len(self._lines) - 1, whole)
+
+
+def _decoded(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:  # a lone surrogate or a split character is still a paid sample
+        return json.loads(line.decode(errors="replace"), strict=False)

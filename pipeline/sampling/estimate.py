@@ -1,0 +1,106 @@
+"""What the missing samples are expected to cost and to take, by model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pipeline.backends.hosted.endpoint import key_variable
+from pipeline.backends.hosted.servers import is_self_hosted, server_of
+from pipeline.backends.hosted.wire import WIRES
+from pipeline.sampling.hosted.lane import HOSTED_CONCURRENCY, SELF_HOSTED_CONCURRENCY
+from pipeline.sampling.hosted.limiter import given_limits
+from pipeline.sampling.ledger import worst_tokens
+from pipeline.sampling.measures import Measured, Measures
+from pipeline.sampling.queue import Task
+from pipeline.study.model import HostedModel, Model
+from pipeline.study.plan import Plan
+from storage.schema import BATCH_PRICE
+
+GUESSED_OUTPUT, GUESSED_OUTPUT_WITH_THINKING = 200, 1000
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass
+class Estimate:
+    """Costs are in USD at the live price."""
+
+    model: Model
+    samples: int = 0
+    expected: float = 0.0
+    worst: float = 0.0
+    requests: int = 0
+    tokens: float = 0.0  # against its limit
+    busy_s: float | None = 0.0  # the calls' durations together, or a local engine's time
+    is_guess: bool = False  # some of its replies' lengths are
+    seconds: float | None = None
+
+    @property
+    def rate(self) -> float:
+        """Of the live price, as the study has it."""
+        return BATCH_PRICE if isinstance(self.model, HostedModel) and self.model.batch else 1.0
+
+
+def estimates(plan: Plan, tasks: Iterable[Task], measures: Measures) -> list[Estimate]:
+    found = {cell.key.model: Estimate(cell.model) for cell in plan.cells}
+    for task in (task for task in tasks if task.missing):
+        _add(found[task.cell.key.model], task, measures.of(task.cell), plan)
+    lanes: dict[object, list[Estimate]] = defaultdict(list)
+    for own in found.values():
+        if isinstance(model := own.model, HostedModel):
+            lanes[_address(model), key_variable(model), model.model].append(own)
+        elif own.busy_s is not None:
+            own.seconds = own.busy_s
+    for sharing in lanes.values():
+        for own in sharing:
+            own.seconds = _seconds(sharing)
+    return list(found.values())
+
+
+def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> None:
+    model, (worst_input, cap) = own.model, worst_tokens(task.query)
+    own.samples += task.missing
+    if measured is None or measured.seconds is None or own.busy_s is None:
+        own.busy_s = None
+    else:
+        own.busy_s += task.missing * measured.seconds
+    if not isinstance(model, HostedModel):
+        return
+    thinks = task.cell.variant.thinking and model.thinking_on
+    output = min(cap, GUESSED_OUTPUT_WITH_THINKING if thinks else GUESSED_OUTPUT)
+    own.is_guess |= measured is None or measured.output_tokens is None
+    if measured and measured.output_tokens is not None:
+        output = min(cap, math.ceil(measured.output_tokens))
+    requests = math.ceil(task.missing / (1 if model.batch else model.samples_per_request))
+    tokens_in = requests * len(task.query.text) / _CHARACTERS_PER_TOKEN
+    counts_cap = server_of(model, _address(model)).counts_cap
+    own.requests += requests
+    own.tokens += tokens_in + task.missing * (cap if counts_cap else output)
+    if model.price:
+        price = plan.prices[model.name]
+        own.expected += price.usd(tokens_in, task.missing * output)
+        own.worst += task.missing * price.usd(worst_input, cap)
+
+
+def _seconds(sharing: list[Estimate]) -> float | None:
+    """Of models that share their limits. None if nothing is known of either those or their pace."""
+    models = [own.model for own in sharing if isinstance(own.model, HostedModel)]
+    used = Counter({"requests": sum(own.requests for own in sharing)})
+    used["tokens"] = math.ceil(sum(own.tokens for own in sharing))
+    times = [60 * used[kind] / limit for kind, limit in given_limits(models).items()]
+    if None not in (busy := [own.busy_s for own in sharing]):
+        default = (
+            SELF_HOSTED_CONCURRENCY
+            if is_self_hosted(models[0], _address(models[0]))
+            else HOSTED_CONCURRENCY
+        )
+        slots = min(
+            (model.max_concurrency for model in models if model.max_concurrency), default=default
+        )
+        samples = sum(own.samples for own in sharing)
+        times.append(sum(filter(None, busy)) / max(1, min(slots, samples)))
+    return max(times, default=None)
+
+
+def _address(model: HostedModel) -> str:
+    return model.base_url or WIRES[model.backend].BASE_URL
