@@ -115,31 +115,34 @@ def likelihood():
     )
 
 
-def _matmul_rates():
+def _matmul_rates(study, prompts):
     import torch
 
-    engine, contexts = engine_and_contexts(MANY)
+    engine, contexts = engine_and_contexts(study)
     operations = []
     layers = [layer for layer in engine._model.modules() if isinstance(layer, torch.nn.Linear)]
     for layer in layers:
         layer.register_forward_hook(
             lambda own, _, output: operations.append(2 * output.numel() * own.in_features)
         )
-    took_s = seconds_to_draw(engine, contexts[:80], MANY["samples"])
+    took_s = seconds_to_draw(engine, contexts[:prompts], study["samples"])
     square, best_s = torch.randn(2048, 2048), float("inf")
     for _ in range(10):
         began = time.time()
         square @ square
         best_s = min(best_s, time.time() - began)
-    return sum(operations) / took_s / 1e9, 2 * 2048**3 / best_s / 1e9
+    work = sum(operations) / 1e9
+    return work / prompts / study["samples"], work / took_s, 2 * 2048**3 / best_s / 1e9
 
 
 def matmul():
-    ours, peak = apart(_matmul_rates)
-    print(
-        f"the engine's linear layers: {ours:.0f} GFLOP/s over its whole time, {ours / peak:.0%} of {peak:.0f}",
-        flush=True,
-    )
+    for name, study, prompts in (("many prompts", MANY, 160), ("one prompt", ONE, 2)):
+        each, ours, peak = apart(_matmul_rates, study, prompts)
+        print(
+            f"{name}: {each:.1f} GFLOP a sample in linear layers; {ours:.0f} GFLOP/s over the engine's "
+            f"whole time, {ours / peak:.0%} of {peak:.0f}",
+            flush=True,
+        )
 
 
 def llama():

@@ -1,6 +1,7 @@
 """One sweep from start to end: take the store, then draw, read and draw again."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 
 from pipeline import __version__
@@ -35,6 +36,7 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
             f"Study {plan.study.name}: results go to {store.files.location}",
             *describe_skipped(plan.skipped),
             *old_prices(plan),
+            *_other_batches(plan, store),
             *_expected_cost(plan, store, catalog, prompts),
         ):
             emit(Notice(line))
@@ -54,6 +56,9 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
     """Those of the plan's models. What they had finished is collected. True if none is left."""
     with store_faults_as(InputError):
         store.catalog()  # refuses what is no store, before a lock is made in it
+        catalog_for(plan, store)  # refuses a model that is no longer the batches' own
+        for line in _other_batches(plan, store):
+            emit(Notice(line))
         names = {batch.model for _, batch in open_batches(store.runs())}
         if not (cells := [cell for cell in plan.cells if cell.key.model in names]):
             emit(Notice(f"No batch of these models is running for {store.files.location}."))
@@ -67,20 +72,31 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
                     Notice("Cancelling. That may take ten minutes, and what was finished is kept.")
                 )
                 none_left = sampler.cancel_batches()
-                recorder.add_reason("Its batches were cancelled.")
+                if none_left:
+                    recorder.add_reason("Its batches were cancelled.")
                 sampler.end("stopped short")
     return none_left
 
 
+def _other_batches(plan: Plan, store: Store) -> list[str]:
+    running = {batch.model for _, batch in open_batches(store.runs())}
+    return [
+        f"{name} has running batches, which only a sweep or a `cancel` with that model can reach."
+        for name in sorted(running - {cell.key.model for cell in plan.cells})
+    ]
+
+
 def _expected_cost(plan: Plan, store: Store, catalog: Catalog, prompts: Prompts) -> list[str]:
-    if not (cells := [cell for cell in plan.cells if cell.key.model in plan.prices]):
+    if not (
+        cells := [cell for cell in plan.cells if cell.key.model in plan.prices and cell.is_scored]
+    ):
         return []
     records, runs = {record.key: record for record in catalog.cells}, store.runs()
     tasks = plan_minus_store(
         cells, records, prompts, store.samples(), held=held_in_batches(runs)
     ).tasks
     found = estimates(plan, tasks, Measures(store, cells))
-    return list(cost_lines(found, plan.study.budget_usd, total_spend(runs, catalog).charged))
+    return list(cost_lines(found, plan.study.budget_usd, total_spend(runs, catalog)))
 
 
 def _draw_to_precision(
@@ -118,10 +134,12 @@ def _draw_to_precision(
 
 def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store, most: int) -> None:
     """A resumed cell finishes the round that it was in, so it stops where it would have."""
-    samples = store.samples()
+    samples, batched = store.samples(), Counter[tuple[str, ...]]()
+    for asked, held in held_in_batches(store.runs()).items():
+        batched[asked[:3]] = max(batched[asked[:3]], *(run[-1] + 1 for run in held))
     for record in records:
         stored = samples.stored(record.key, prompts[record.key]).values()
         highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
-        while look < highest:
+        while look < max(highest, batched[record.key]):
             look *= 2
         record.samples = min(look, most)

@@ -50,6 +50,10 @@ class Store:
         return version
 
     def catalog(self) -> schema.Catalog:
+        if not self.exists() and self.pilots():
+            raise StoreError(
+                f"{self.files.location} holds only pilots so far. `mindread plan` shows what they cost."
+            )
         if not self.exists():
             raise StoreError(
                 f"{self.files.location} is not a mindread store: it has no {layout.CATALOG}. "

@@ -293,8 +293,11 @@ class Batch(Struct, kw_only=True):
     id: str | None = None  # the provider's; None until it is known to exist
     is_checking: bool = False
     missed_at: float | None = None  # when it was first sought, and not found
+    short_looks: int = 0  # downloads that lacked lines
     not_ours: list[str] = []  # batches like it that proved to be another's
-    queue_tokens: float | None = None  # what its refusal showed the provider's queue to hold
+    queue_tokens: float | None = (
+        None  # what the provider, on refusing it, said that its queue holds
+    )
 
 
 class RunRecord(Struct):
@@ -315,6 +318,7 @@ class RunRecord(Struct):
     cuts: list[Cut] = []
     open_cuts: list[Cut] = []  # for the calls then in flight; they hold if the sweep never went on
     abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, with no cut
+    collected: int = 0  # replies that it took in from batches
     reasons: list[str] = []  # why it stopped short, each with its cure
     batch: Batch | None = None
     is_pilot: bool = False  # of another store within this one, and here only for its spend

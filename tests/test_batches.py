@@ -12,6 +12,7 @@ from aiohttp import web
 import mindread
 from pipeline.errors import InputError
 from pipeline.events import Notice, Problem, Stop
+from pipeline.report.forecast import forecast_lines
 from pipeline.rounds import cancel_batches, run_sweep
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
@@ -284,3 +285,56 @@ def test_on_s3(batches, bucket):
     study = Study(batches, f"{bucket}/batched", "gemini")
     assert study.run()
     study.assert_whole()
+
+
+def test_a_short_download_of_an_expired_batch_is_fetched_again(batches, tmp_path):
+    batches.polls_to_end, tries = 10**6, []
+    (study := Study(batches, tmp_path, "openai", samples=50)).run(wait=False)
+    batches.end(batch := batches.running()[0], "expired", upto=50)
+    short = web.Response(body=b"".join(batch.file("output").read_bytes().splitlines(True)[:3]))
+    batches.on = lambda step, _: (
+        tries.append(1) or short if step == "download" and not tries else None
+    )
+    study.run(wait=False)
+    assert study.spend().confirmed == pytest.approx(2 * COST + 50 * COST / 2)
+
+
+def test_a_line_that_is_missing_for_good_costs_only_itself(batches, tmp_path):
+    batches.polls_to_end = 10**6
+    (study := Study(batches, tmp_path, "openai")).run(wait=False)
+    batches.end(batch := batches.running()[0])
+    batch.file("output").write_bytes(
+        b"".join(batch.file("output").read_bytes().splitlines(True)[1:])
+    )
+    assert study.run(wait=False)  # the next check draws it
+    assert (batches.bought["m"], study.store.replies_set_aside()) == (39, 0)
+    assert study.spend().unconfirmed > 0
+
+
+def test_a_wrong_served_name_does_not_throw_a_batch_away(batches, tmp_path):
+    batches.polls_to_end = 10**6
+    (study := Study(batches, tmp_path, "openai")).run(wait=False)
+    batches.end(*batches.running())
+    study.fields["models"][0]["served_as"] = "llama-70b"
+    assert not study.run()
+    del study.fields["models"][0]["served_as"]
+    assert study.run()
+    assert batches.bought["m"] == 39
+
+
+def test_a_burst_of_429s_leaves_the_batch_whole(batches, tmp_path):
+    refusals = [error(429, "Slow down.", {"retry-after-ms": "1"}) for _ in range(2)]
+    batches.on = lambda step, _: refusals.pop() if step == "create" and refusals else None
+    assert Study(batches, tmp_path, "gemini").run()
+    assert [batch.lines for batch in batches.batches.values()] == [39]
+
+
+def test_the_plan_counts_waves_and_takes_no_reservation_for_spend(batches, tmp_path):
+    batches.polls_to_end, price = 10**6, {"input": 1, "output": 5}
+    study = Study(
+        batches, tmp_path, "anthropic", 1000, model={"price": price}, sampling={}, budget_usd=20
+    )
+    study.run(wait=False)
+    text = "\n".join(forecast_lines(make_plan(load_study(study.fields, "out")), study.store))
+    assert "4 waves, each up to 24 h" in text
+    assert "should reach all of it" in text

@@ -12,6 +12,7 @@ import torch
 import transformers
 from scipy import stats
 
+import mindread
 from pipeline.analysis.likelihood import score_lines
 from pipeline.backends.failure import Failure
 from pipeline.backends.local import chat, prefix_tree, shared
@@ -175,6 +176,25 @@ def test_likelihood_is_unbiased_and_its_interval_covers(other, share):
             values, lows, highs = np.array([row.estimate(name) for row in rows]).T
             assert abs(values.mean() - truth) < 3.5 * values.std() / 1000**0.5, name
             assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92, name
+
+
+@pytest.mark.parametrize(
+    ("p", "q", "count"), [(0.03, 1e-6, 50), (0.01, 1e-8, 100), (0.1, 0.001, 20)]
+)
+def test_a_rare_line_of_a_peaked_actor_is_allowed_for(p, q, count):
+    log_p, log_q, rng = np.log([1 - p, p]), np.log([1 - q, q]), np.random.default_rng(0)
+    truth, covered = np.exp(log_p) @ (log_p - log_q), 0
+    for drawn in (rng.random((300, count)) < p).astype(int):
+        row, _ = score_lines((log_p - log_q)[drawn], log_p[drawn], log_q[drawn])
+        covered += row.kl_low <= truth <= row.kl_high
+    assert covered >= 0.92 * 300
+
+
+def test_a_number_may_follow_its_sign_with_no_space(engine):
+    context = chat.render(
+        engine, Query(opening(None, "Bid 1 to 9 dollars."), "I bid $", {}, {}), TODAY
+    )
+    assert sum(option_probabilities(engine, context, list("123456789"), "I bid $", "number")) > 0.1
 
 
 def test_likelihood_is_zero_when_both_roles_have_one_prompt():
@@ -347,6 +367,14 @@ def test_exact_cells_and_numbers_match_immediate_samples(engine, kind, question,
         ",".join(found.groups()) for text in texts if (found := re.match(begins, text))
     )
     seen, expected = np.array([counts[answer] for answer in answers]), 1500 * exact
+    # The answer reader takes them for the same answers, where it takes them for any.
+    matches = [found for text in texts if (found := re.match(begins, text))]
+    read = mindread.read_answers([f"Answer:{found.string}\n" for found in matches], answer=kind)[
+        "label"
+    ]
+    same = [label == ",".join(m.groups()) for label, m in zip(read, matches, strict=True) if label]
+    assert len(same) > 0.6 * len(matches)
+    assert np.mean(same) > 0.9
     common = expected >= 5
     assert common.sum() >= 5
     # The rest, with all that is no listed answer, so that the option mass is tested too.

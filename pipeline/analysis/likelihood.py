@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from pipeline.analysis.counts import Attempts
 from pipeline.analysis.divergence import Shares
 from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.scorers import Scorer
-from pipeline.analysis.uncertainty import Estimate, Measured
+from pipeline.analysis.uncertainty import Estimate, Measured, Z
 from pipeline.reading.answers import OwnReader, read_replies
 from pipeline.reading.outcome import Outcome
 from storage.schema import CellRecord, Prompt, Question
@@ -24,6 +24,7 @@ METHOD = "likelihood"
 _FEWEST_LINES = 5
 # A rare line may be unlike all those seen. Each bound allows for this many, far out on its side.
 _UNSEEN_LINES = 1.0
+_KL_OF_A_HIDDEN_LINE = 20.0  # nats: the Mentalizer all but never writes it
 
 
 def current_lines(lines: pl.DataFrame, prompts: list[Prompt]) -> pl.DataFrame:
@@ -54,7 +55,8 @@ def likelihood_result(
     """`lines` are current and labelled, and there are some. `planned` is how many prompts want them."""
     prompts = {}
     for (item, wording), own in lines.partition_by("item", "wording", as_dict=True).items():
-        score, evidence = score_lines(*own["kl", "log_p", "log_q"].to_numpy().T)
+        kls, log_p, log_q = own["kl", "log_p", "log_q"].to_numpy().T
+        score, evidence = score_lines(kls, log_p, log_q, own["text"].to_list())
         _weigh(score, own)
         prompts[Question(item, wording)] = PromptResult(
             score, evidence, pl.Series(dtype=pl.String), np.zeros((2, 1, 0))
@@ -76,24 +78,44 @@ def likelihood_result(
     return result
 
 
-def score_lines(kls: Shares, log_p: Shares, log_q: Shares) -> tuple[Comparison, Evidence]:
-    row, evidence = Comparison(n_actor=len(kls)), Evidence()
-    row.kl = row.kl_excess = max(0.0, float(kls.mean()))
-    values = {"kl": kls, "hit_rate": np.exp(log_q), "self_agreement": np.exp(log_p)}
+def score_lines(
+    kls: Shares, log_p: Shares, log_q: Shares, texts: Sequence[Hashable] | None = None
+) -> tuple[Comparison, Evidence]:
+    """Lines are told apart by their `texts`, or else by their probability."""
+    row, evidence, count = Comparison(n_actor=len(kls)), Evidence(), len(kls)
+    row.kl_excess = max(0.0, float(kls.mean()))
     row.entropy_actor, row.single_answer = -float(log_p.mean()), bool(log_p.min() > math.log(0.999))
-    row.undersampled = len(kls) < _FEWEST_LINES
+    row.undersampled = count < _FEWEST_LINES
+    hidden = _hidden_share(log_p, log_p.round(3).tolist() if texts is None else texts)
+    are_alike = np.allclose(log_p, log_q, rtol=0, atol=1e-4) and np.allclose(kls, 0, atol=1e-4)
+    values = {"kl": kls, "hit_rate": np.exp(log_q), "self_agreement": np.exp(log_p)}
     for name, own in values.items():
-        setattr(row, name, max(0.0, mean := float(own.mean())))
-        # Not cut off at 0, so that a mean over prompts has no bias.
+        mean, low, high = _mean_with_interval(own)
+        if name == "kl":
+            high += 0 if are_alike else hidden * _KL_OF_A_HIDDEN_LINE
+        else:
+            low, high = low - hidden * mean, min(1.0, high + hidden * (1 - mean))
+        error = max(float(own.std()) / max(1, count - 1) ** 0.5, (high - mean) / Z / 2)
+        if row.undersampled:  # so few say nothing of their own spread
+            setattr(row, name, max(0.0, mean))
+            error = max(float(own.std()), abs(mean), 0.5) / count**0.5
+        else:
+            row.set(name, Estimate(*(max(0.0, end) for end in (mean, low, high))))
         evidence.measures[name] = Measured(
-            mean, float(own.std(ddof=len(own) > 1)) / len(own) ** 0.5
-        )
-        if not row.undersampled:
-            estimate = _mean_with_interval(own)
-            high = max(0.0, estimate.high) if name == "kl" else min(1.0, estimate.high)
-            row.set(name, Estimate(max(0.0, mean), max(0.0, estimate.low), high))
+            mean, error
+        )  # not cut off at 0, or means would be biased
     evidence.measures["kl_excess"] = evidence.measures["kl"]
     return row, evidence
+
+
+def _hidden_share(log_p: Shares, texts: Sequence[Hashable]) -> float:
+    """How much of the Actor's probability may lie in lines that are unlike all those seen.
+
+    That matters where one line dominates, since the rest then show nothing of their spread.
+    """
+    unseen = 1 - sum(map(math.exp, dict(zip(texts, log_p.tolist(), strict=True)).values()))
+    commonest = max(Counter(texts).values()) / len(texts)
+    return min(max(unseen, 0.0), 3 / len(texts)) * commonest**2
 
 
 def _mean_with_interval(values: Shares) -> Estimate:
@@ -120,12 +142,13 @@ def _weigh(row: Comparison, lines: pl.DataFrame) -> None:
     row.left_out = trust.why_left_out([attempts], is_cell=False)
 
 
-def line_rows(lines: pl.DataFrame) -> pl.DataFrame:
+def line_rows(lines: pl.DataFrame, result: CellResult) -> pl.DataFrame:
     """Of the `lines` table: each distinct line of each prompt, those that add most to the gap first."""
-    prompts = pl.struct("item", "wording").n_unique()
-    share = 1 / pl.len().over("item", "wording") / prompts
+    used = pl.DataFrame(list(result.used), lines.select("item", "wording").schema, orient="row")
+    lines = lines.join(used, ["item", "wording"], nulls_equal=True)
+    share = 1 / pl.len().over("item", "wording") / len(used)
     return (
-        lines.with_columns(adds=share * pl.col("kl"), share=share)
+        lines.with_columns(adds=share * pl.col("kl"))
         .group_by("model", "scenario", "variant", "item", "wording", "text", "label", "reason")
         .agg(
             pl.len().cast(pl.Int64).alias("count"),

@@ -44,9 +44,9 @@ def reasons_to_stop(
             and len(own := current_lines(lines[key], prompts[key]))
         ):
             corrected = corrections.get(key.scenario, Corrections()).outcomes
-            result = likelihood_result(
-                record, scorer, with_labels(own, scorer, record, None, corrected), 0
-            )
+            labelled = with_labels(own, scorer, record, None, corrected)
+            if not (by_lines := likelihood_result(record, scorer, labelled, 0)).score.left_out:
+                result = by_lines
         yield record, reason_to_stop(result, precision)
 
 

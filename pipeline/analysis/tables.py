@@ -116,8 +116,9 @@ def analyse(
             )
             planned = sum(not prompt.is_retired for prompt in counts.prompts)
             found.append(likelihood.likelihood_result(record, scorer, current, planned))
-            line_tables[key] = likelihood.line_rows(current)
-        sampled.stopped = record.stopped
+            line_tables[key] = likelihood.line_rows(current, found[-1])
+        for result in (result for result in found if result.method != "exact"):
+            result.stopped = record.stopped
         return found, [
             *_reply_rows(key, scorer.scenario, counts),
             *_label_rows(sampled, scorer.scenario),

@@ -69,9 +69,8 @@ def _from_probabilities(row: Comparison) -> tuple[str, str | None] | None:
             f"the options hold only {row.option_mass:.0%} of a role's probability; give an "
             "`answer_prefix` that leads straight to one"
         )
-    # Every line is scored, so only one with no answer in most of them says nothing of answers.
-    if row.left_out:
-        share = unlabelled_share(row.unlabelled_actor, row.valid_actor)
+    share = unlabelled_share(row.unlabelled_actor, row.valid_actor)
+    if share >= MOST_UNLABELLED:
         cure = "give an `answer_prefix` that leads straight to one"
         if row.unlabelled_cause == "truncated":
             cure += ", or raise a `max_tokens` that is under 32"

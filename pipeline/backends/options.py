@@ -7,13 +7,18 @@ from pipeline.backends.failure import Failure, Kind
 
 Tokens = tuple[int, ...]
 
+_LEADS_STRAIGHT_IN = tuple("$£€¥([{<#=*\"'")
+
 
 def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list[tuple[int, str]]:
     """Each text that may follow the prefix, with its option's position."""
-    space = " " if prefix and not prefix[-1].isspace() else ""
+    spaces = [" " if prefix and not prefix[-1].isspace() else ""]
+    if kind != "choice" and prefix.endswith(_LEADS_STRAIGHT_IN):
+        spaces.append("")
     return [
         (position, space + spelling)
         for position, option in enumerate(options)
+        for space in spaces
         for spelling in dict.fromkeys(_ways_to_write(option, kind))
     ]
 

@@ -43,8 +43,6 @@ def has_many_unlabelled(row: dict[str, Any]) -> bool:
     """Of a row of the `kl` or the `games` table."""
     if row["method"] == "exact":
         return bool(row["option_mass"] < verdict.LEAST_OPTION_MASS)
-    if row["method"] == "likelihood":
-        return row["left_out"] is not None
     return any(
         verdict.unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}"))
         >= verdict.MOST_UNLABELLED

@@ -1,13 +1,16 @@
 """`mindread plan`: what a sweep would draw, cost and take, on one screen."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from pipeline.backends.batch.apis import APIS
 from pipeline.report.terminal import table_text
 from pipeline.sampling.estimate import (
     GUESSED_OUTPUT,
     GUESSED_OUTPUT_WITH_THINKING,
     Estimate,
+    budget_waves,
     estimates,
 )
 from pipeline.sampling.measures import Measures
@@ -20,7 +23,7 @@ from pipeline.text import duration, spend_text, usd
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import BATCH_PRICE, held_in_batches, open_batches
-from storage.spend import total_spend
+from storage.spend import Spend, total_spend
 
 _MOST_SKIPS_LISTED = 4
 
@@ -40,7 +43,9 @@ def forecast_lines(
     yield f"Study {plan.study.name}: results go to {store.files.location}\n"
     if detail:
         yield _cells(tasks) + "\n"
-    yield _models(found, piloted or {}) + "\n"
+    spent, budget = total_spend(runs, catalog), plan.study.budget_usd
+    waves = budget_waves(found, math.inf if budget is None else budget - _committed(found, spent))
+    yield _models(found, waves, piloted or {}) + "\n"
 
     missing, planned = (
         sum(getattr(task, name) for task in tasks) for name in ("missing", "planned")
@@ -57,20 +62,19 @@ def forecast_lines(
         + " With `precision`, these are upper limits." * (plan.study.precision is not None)
     )
     yield from describe_skipped(plan.skipped) if detail else _skips(plan)
-    spent = total_spend(runs, catalog)
     if spent.charged:
         yield f"Spent so far: {spend_text(spent)}."
-    yield from cost_lines(found, plan.study.budget_usd, spent.charged)
+    yield from cost_lines(found, budget, spent)
     yield from old_prices(plan)
     if not detail:
         yield "--detail lists every cell."
 
 
-def cost_lines(found: list[Estimate], budget: float | None, spent: float) -> Iterator[str]:
+def cost_lines(found: list[Estimate], budget: float | None, spend: Spend) -> Iterator[str]:
     """Also what a sweep says before its first call."""
     if not (worst := sum(own.worst * own.rate for own in found)):
         return
-    expected = sum(own.expected * own.rate for own in found)
+    expected, spent = sum(own.expected * own.rate for own in found), _committed(found, spend)
     yield f"Priced models: {usd(expected)} expected, {usd(worst)} in the worst case, with every reply at its token cap."
     if any(own.is_guess and own.worst for own in found):
         yield (
@@ -86,11 +90,21 @@ def cost_lines(found: list[Estimate], budget: float | None, spent: float) -> Ite
         )
     else:
         yield f"The budget of {usd(budget)} should reach all of it, with {usd(left - expected)} to spare."
+    if budget is not None and (waves := budget_waves(found, budget - spent)) > 1:
+        yield (
+            f"Batches reserve their worst case, so it allows them only in about {waves:,} waves. For one, "
+            f"raise it to {usd(spent + worst)}, or lower `max_tokens`."
+        )
 
 
-def _models(found: list[Estimate], piloted: Reasons) -> str:
+def _committed(found: list[Estimate], spend: Spend) -> float:
+    """With running batches at what they are expected to cost, not at what is reserved for them."""
+    return spend.confirmed + spend.unconfirmed + sum(own.running for own in found)
+
+
+def _models(found: list[Estimate], waves: int, piloted: Reasons) -> str:
     header = ["model", "missing", "live: expected", "worst", "batch: expected", "worst", "time"]
-    rows = [[own.model.name, f"{own.samples:,}", *_costs(own), _time(own)] for own in found]
+    rows = [[own.model.name, f"{own.samples:,}", *_costs(own), _time(own, waves)] for own in found]
     if piloted:
         header.append("unreadable in the pilot")
         for row, own in zip(rows, found, strict=True):
@@ -108,11 +122,13 @@ def _costs(own: Estimate) -> list[str]:
     return live + (batch if model.can_batch else ["", ""])
 
 
-def _time(own: Estimate) -> str:
+def _time(own: Estimate, waves: int) -> str:
     if not own.samples:
         return ""
-    if own.rate != 1:
-        return "batches, up to a day"
+    if isinstance(model := own.model, HostedModel) and model.batch:
+        waves = max(waves, math.ceil(own.queued_tokens / (model.batch_queue_tokens or math.inf)))
+        each = f"up to {APIS[model.backend].ENDS_WITHIN_S / 3600:.0f} h"
+        return f"{waves:,} waves, each {each}" if waves > 1 else each
     return "needs --pilot" if own.seconds is None else duration(own.seconds)
 
 

@@ -54,9 +54,9 @@ def _last_sweep(run: RunRecord, missing: int) -> str:
         left = f", {duration(missing / run.samples_per_s)} left" if run.samples_per_s else ""
         return f"A sweep was running {duration(silent_s)} ago at {run.samples_per_s:,.1f} samples/s{left}."
     state = "went silent" if run.state == "running" else run.state
-    rate = run.drawn / max(run.updated_at - run.started_at, 1e-3)
+    rate = (drawn := run.drawn + run.collected) / max(run.updated_at - run.started_at, 1e-3)
     return (
-        f"The last sweep {state} {duration(silent_s)} ago, after {run.drawn:,} samples at "
+        f"The last sweep {state} {duration(silent_s)} ago, after {drawn:,} samples at "
         f"{rate:,.1f} samples/s."
     )
 

@@ -24,7 +24,8 @@ def why_unfinished(runs: Sequence[RunRecord]) -> list[str]:
     if batches := [batch for _, batch in open_batches(runs)]:
         reasons.append(
             f"{sum(batch.lines for batch in batches):,} samples are in {len(batches):,} "
-            f"batch{'es' * (len(batches) > 1)} at the provider. Run the sweep again to collect them."
+            f"batch{'es' * (len(batches) > 1)} at the provider. To collect them, sweep "
+            f"{', '.join(sorted({batch.model for batch in batches}))} again."
         )
     if last and last.state == "running":
         reasons.append("The last sweep was killed, or lost its store. Run it again to resume.")

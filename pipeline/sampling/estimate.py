@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pipeline.backends.hosted.endpoint import key_variable
 from pipeline.backends.hosted.servers import is_self_hosted, server_of
 from pipeline.backends.hosted.wire import WIRES
+from pipeline.sampling.batch.draft import queued_tokens
 from pipeline.sampling.hosted.lane import HOSTED_CONCURRENCY, SELF_HOSTED_CONCURRENCY
 from pipeline.sampling.hosted.limiter import given_limits
 from pipeline.sampling.ledger import worst_tokens
@@ -29,7 +30,9 @@ class Estimate:
     samples: int = 0
     expected: float = 0.0
     worst: float = 0.0
+    running: float = 0.0  # what its open batches are expected to cost, at their price
     requests: int = 0
+    queued_tokens: int = 0  # if it goes in batches
     tokens: float = 0.0  # against its limit
     busy_s: float | None = 0.0  # the calls' durations together, or a local engine's time
     is_guess: bool = False  # some of its replies' lengths are
@@ -43,7 +46,7 @@ class Estimate:
 
 def estimates(plan: Plan, tasks: Iterable[Task], measures: Measures) -> list[Estimate]:
     found = {cell.key.model: Estimate(cell.model) for cell in plan.cells}
-    for task in (task for task in tasks if task.missing):
+    for task in (task for task in tasks if task.missing or task.elsewhere):
         _add(found[task.cell.key.model], task, measures.of(task.cell), plan)
     lanes: dict[object, list[Estimate]] = defaultdict(list)
     for own in found.values():
@@ -55,6 +58,17 @@ def estimates(plan: Plan, tasks: Iterable[Task], measures: Measures) -> list[Est
         for own in sharing:
             own.seconds = _seconds(sharing)
     return list(found.values())
+
+
+def budget_waves(found: list[Estimate], left: float) -> int:
+    """How many times over the money that is `left` must be reserved for the batches, as it runs down."""
+    worst = sum(own.worst * own.rate for own in found if own.rate != 1)
+    expected = sum(own.expected * own.rate for own in found)
+    if worst <= left or left <= 0:
+        return 1
+    spent = min(expected, 0.99 * left)  # by the end
+    mean_left = spent / -math.log1p(-spent / left) if spent else left
+    return math.ceil(worst * (spent / expected if expected else 1) / mean_left)
 
 
 def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> None:
@@ -75,10 +89,13 @@ def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> No
     tokens_in = requests * len(task.query.text) / _CHARACTERS_PER_TOKEN
     counts_cap = server_of(model, _address(model)).counts_cap
     own.requests += requests
+    own.queued_tokens += task.missing * queued_tokens(task)
     own.tokens += tokens_in + task.missing * (cap if counts_cap else output)
     if model.price:
         price = plan.prices[model.name]
+        batched_in = task.elsewhere * len(task.query.text) / _CHARACTERS_PER_TOKEN
         own.expected += price.usd(tokens_in, task.missing * output)
+        own.running += price.in_a_batch().usd(batched_in, task.elsewhere * output)
         own.worst += task.missing * price.usd(worst_input, cap)
 
 

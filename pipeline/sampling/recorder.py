@@ -27,7 +27,7 @@ class Recorder:
         self.exact = ExactScores(writer)
         self._catalog_changed = False
         self._lines: list[tuple[Any, ...]] = []
-        self.lines_drawn = self.collected = 0  # the second from batches
+        self.lines_drawn = 0
 
     def begin_round(self, tasks: list[Task]) -> None:
         columns = zip(

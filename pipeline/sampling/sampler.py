@@ -200,9 +200,7 @@ class Sampler(ExitStack):
                 self._recorder.save_run()
             self._writer.close()
         self._emit(
-            Notice(
-                f"Drew {_amounts(run.drawn + self._recorder.collected, self._recorder.lines_drawn)}."
-            )
+            Notice(f"Drew {_amounts(run.drawn + run.collected, self._recorder.lines_drawn)}.")
         )
         if set_aside := self._writer.set_aside:
             self._emit(

@@ -114,7 +114,10 @@ def _fitted(cell: Cell, stored: list[Prompt]) -> list[Prompt]:
         number = numbers.setdefault((prompt.question, prompt.rotation), len(numbers))
         fitted.append(prompt if number == prompt.number else replace(prompt, number=number))
     planned = {prompt.number for prompt in fitted}
-    return fitted + [replace(old, retired=True) for old in stored if old.number not in planned]
+    retired = [replace(old, retired=True) for old in stored if old.number not in planned]
+    return fitted + [
+        old if cell.method else replace(old, exact_fingerprint=None) for old in retired
+    ]
 
 
 def _with_outdated_scores(

@@ -106,7 +106,6 @@ def _remote(operation: Any) -> Remote:
         is_over=state in _ENDS,
         is_whole=state == "SUCCEEDED",
         nonce=batch.get("displayName", "").removeprefix(_name("")),
-        answered=int((batch.get("batchStats") or {}).get("successfulRequestCount", 0)),
         refusal=(error.get("message") or "it failed") if state == "FAILED" else None,
         queue_is_full=error.get("code") == _EXHAUSTED,
         results=batch.get("output") or {},

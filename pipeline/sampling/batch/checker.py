@@ -25,8 +25,9 @@ class Checker:
         """One call for each, as far as the money that is `left` allows."""
         checks = []
         for task in tasks:
-            if (left := left - ledger.worst(task)) < 0:
-                break
+            if ledger.worst(task) > left:
+                continue
+            left -= ledger.worst(task)
             (index,) = queue.lease(_HOLDER, task, 1).indices
             endpoint = self._providers[task.cell.key.model].endpoint
             checks.append(Check(task, index, endpoint, task.query.max_tokens))

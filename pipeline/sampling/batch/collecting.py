@@ -56,18 +56,22 @@ class Collection:
         self._lost: list[int] = []
         self._answered: list[int] = []
         self._ids: set[int] = set()
+        self._at_any_cost = False
         self._account, self.outcome = Account(), Outcome()
         self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
-        self._unlabelled: Counter[Asked] = Counter()
+        self._unlabelled: list[int] = []
+        self.successes = self.unreadable = 0  # lines, as the provider counts them
 
-    def read(self, results: IO[bytes]) -> None:
-        """Journal its replies."""
+    def read(self, results: IO[bytes], at_any_cost: bool) -> None:
+        """Journal its replies. Raises Failure if they are another model's, unless `at_any_cost`."""
+        self._at_any_cost = at_any_cost
         self._writer.delete_entries(self._run)
         outbox, rows, size = Outbox(), 0, 0
         for turn, result, length in self._results(results):
+            self.successes += result.status == 200
             if result.status is None:
                 self._lost.append(turn)
-            elif completion := self._completion(self._lines[turn][0], result):
+            elif completion := self._completion(turn, result):
                 outbox.add(turn, [self._lines[turn][1]], completion, None)
                 self._answered.append(turn)
                 rows, size = rows + 1, size + length
@@ -77,19 +81,24 @@ class Collection:
         self._journal(outbox)
         self.outcome.absent = len(self._unheard)
 
-    @property
-    def heard(self) -> int:
-        return len(self._lines) - len(self._unheard)
-
-    def close(self, history: History, absent_were_run: bool) -> Outcome:
+    def close(self, history: History, absent_but_billed: int, was_whole: bool = False) -> Outcome:
+        """In a batch that `was_whole`, a line that is absent did not run out of time."""
         run, outcome = self._run, self.outcome
-        if absent_were_run:
-            self._account.unconfirmed_usd += sum(self._lines[t][0].worst_usd for t in self._unheard)
-        lost = sorted([*self._lost, *self._unheard])
+        worsts = sorted((self._lines[turn][0].worst_usd for turn in self._unheard), reverse=True)
+        self._account.unconfirmed_usd += sum(worsts[:absent_but_billed])
+        (self._unlabelled if was_whole else self._lost).extend(self._unheard)
+        outcome.failed += len(self._unheard) * was_whole
+        lost = sorted(self._lost)
+        unlabelled = self._unlabelled if self._answered or not lost else []
         if lost and self._answered:
-            run.cuts = [self._cut(lost, history)]
+            run.cuts = [cut := self._cut(lost, history)]
+            spared = {one.asked for one in cut.whole}
+            unlabelled = [
+                t for t in unlabelled if t < cut.first or self._lines[t][0].asked in spared
+            ]
             # The cut leaves out one slow reply. If long replies are the cause, that adds up.
-            self._unlabelled[self._lines[lost[0]][0].asked] += 1
+            unlabelled.append(lost[0])
+        attempts = Counter(self._lines[turn][0].asked for turn in unlabelled)
         answered = {self._lines[turn][0].asked for turn in self._answered}
         outcome.refusals = {
             asked: failure
@@ -97,9 +106,7 @@ class Collection:
             if asked not in answered or failure.kind is Kind.MODEL_STOPPED
         }
         outcome.lost, outcome.kept = len(lost), len(self._answered) - outcome.cut
-        run.failed = [
-            schema.FailedAttempts(asked, False, None, n) for asked, n in self._unlabelled.items()
-        ]
+        run.failed = [schema.FailedAttempts(asked, False, None, n) for asked, n in attempts.items()]
         run.errors, run.spend = list(self._errors.values()), {self._batch.model: self._account}
         run.drawn, run.turns = len(self._answered), len(self._lines)
         run.state, run.updated_at, self._batch.orders = "collected", time.time(), []
@@ -118,17 +125,20 @@ class Collection:
                     continue
                 self._unheard.remove(int(turn))
             except ODD_SHAPE:
+                self.unreadable += 1
                 continue
             yield int(turn), result, len(line)
 
-    def _completion(self, order: BatchOrder, result: Result) -> Completion | None:
-        request = self._provider.request
+    def _completion(self, turn: int, result: Result) -> Completion | None:
+        request, order = self._provider.request, self._lines[turn][0]
+        is_served_right = None
         try:
             body = Body(WIRES[request.backend])
             body.feed(json.dumps(result.body).encode())
             completion = interpret(body, result.status or 0, {}, request.normal_ends)
-            tokens = (completion.input_tokens, completion.output_tokens)
+            tokens, is_served_right = (completion.input_tokens, completion.output_tokens), False
             check_served(completion, request)
+            is_served_right = True
             if completion.id and self._provider.model.unique_ids:
                 if (seen := hash((str(completion.id), completion.replies[0].text))) in self._ids:
                     raise Failure(
@@ -136,12 +146,16 @@ class Collection:
                     )
                 self._ids.add(seen)
         except Failure as failure:
-            self._failed(order, safe_failure(failure, request))
+            if is_served_right is False and not self._at_any_cost:  # the study may be what is wrong
+                waits = f"{failure.message}. Its batch waits for that, or for `mindread cancel`"
+                raise safe_failure(Failure(failure.kind, waits), request) from None
+            self._failed(turn, safe_failure(failure, request))
             return None
         self._charge(order, *tokens)
         return completion
 
-    def _failed(self, order: BatchOrder, failure: Failure) -> None:
+    def _failed(self, turn: int, failure: Failure) -> None:
+        order = self._lines[turn][0]
         self.outcome.failed += 1
         key = (CellKey(*order.asked[:3]), LOGGED_AS[failure.kind], failure.status)
         error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
@@ -153,7 +167,7 @@ class Collection:
             self.outcome.refusals[order.asked] = failure
         # A line has no duration, so any other failure may have come late.
         if failure.status not in _INSTANT_STATUSES and failure.kind is not Kind.MODEL_STOPPED:
-            self._unlabelled[order.asked] += 1
+            self._unlabelled.append(turn)
 
     def _charge(self, order: BatchOrder, tokens_in: int | None, tokens_out: int | None) -> None:
         if not tokens_in or tokens_out is None:

@@ -4,7 +4,6 @@ A batch is a holder that outlives the process, so the work is always the plan, l
 what the store's open batches hold. docs/batches.md describes it all.
 """
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,7 +15,7 @@ from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.events import Listener, Progress, Stop
 from pipeline.sampling.batch.follower import Ended, Follower
 from pipeline.sampling.batch.provider import Abandoned, Provider
-from pipeline.sampling.batch.standing import Standing
+from pipeline.sampling.batch.standing import Standing, stated_limit
 from pipeline.sampling.batch.submitter import Submitter
 from pipeline.sampling.queue import WorkQueue
 from pipeline.sampling.recorder import Recorder
@@ -77,7 +76,9 @@ class Desk:
                 queue = queue or make_queue()
                 more_may_go = self._submitter.submit(queue, share)
                 batches = [batch for _, batch in self._followed()]
-                in_doubt = any(batch.is_checking or batch.missed_at for batch in batches)
+                in_doubt = any(
+                    one.is_checking or one.missed_at or one.short_looks for one in batches
+                )
                 is_early = time.monotonic() - began < _ACCEPTANCE_TAKES_S
                 goes_on = {
                     Until.SUBMITTED: False,
@@ -132,10 +133,10 @@ class Desk:
     def _take_in(self, standing: Standing, batch: Batch, ended: Ended) -> None:
         outcome, remote = ended.outcome, ended.remote
         self._kept[batch.model] += outcome.kept
-        self._recorder.collected += outcome.kept + outcome.cut
+        self._recorder.run.collected += outcome.kept + outcome.cut
         if remote and remote.queue_is_full:
             standing.found_full(batch.tokens, batch.lines, remote.refusal or "")
-            batch.queue_tokens = standing.tokens if standing.tokens < math.inf else None
+            batch.queue_tokens = stated_limit(remote.refusal or "")
             self._writer.save_run(ended.run)
             return
         others = {"failed": outcome.failed, "were not run": outcome.lost, "were cut": outcome.cut}

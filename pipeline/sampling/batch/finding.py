@@ -8,8 +8,11 @@ import msgspec
 
 from pipeline.backends.batch.client import Client
 from pipeline.backends.batch.protocol import DAY_S, BatchApi, Remote
+from pipeline.backends.failure import Failure
+from pipeline.backends.hosted.body import ODD_SHAPE
 from storage.schema import Batch
 
+LOOKS_AT_SHORT_RESULTS = 3
 _CLOCKS_DIFFER_S = DAY_S  # at the most, as on a laptop that is set to the wrong zone
 
 
@@ -34,17 +37,27 @@ async def find(
         )
         if not is_alike or remote.id in others or remote.id in batch.not_ours:
             continue
-        if not remote.is_over:
-            search = Search(is_unsure=True)
-        elif await _has_nonce(client, api, remote, batch.nonce):
+        first_id = await _first_id(client, api, remote) if remote.is_over else None
+        if first_id is not None and first_id.startswith(batch.nonce):
             return Search(remote)
-        else:
+        batch.short_looks += remote.is_over and first_id is None
+        if first_id is not None or (remote.is_over and batch.short_looks >= LOOKS_AT_SHORT_RESULTS):
             batch.not_ours.append(remote.id)
+        else:
+            search = Search(is_unsure=True)
     return search
 
 
-async def _has_nonce(client: Client, api: BatchApi, remote: Remote, nonce: str) -> bool:
+async def _first_id(client: Client, api: BatchApi, remote: Remote) -> str | None:
+    """None if it has no results that can be read."""
     with tempfile.TemporaryFile() as file:
-        await api.download(client, remote, file)
-        file.seek(0)
-        return api.result(msgspec.json.decode(file.readline())).id.startswith(nonce)
+        try:
+            await api.download(client, remote, file)
+            file.seek(0)
+            return api.result(msgspec.json.decode(file.readline())).id
+        except ODD_SHAPE:
+            return None
+        except Failure as failure:
+            if failure.status != 404:
+                raise
+            return None

@@ -9,14 +9,12 @@ from pipeline.backends.batch.protocol import Remote
 from pipeline.backends.failure import Failure, Kind
 from pipeline.events import Listener, Notice
 from pipeline.sampling.batch.collecting import Collection, Outcome
-from pipeline.sampling.batch.finding import find
+from pipeline.sampling.batch.finding import LOOKS_AT_SHORT_RESULTS, find
 from pipeline.sampling.batch.provider import Provider
 from pipeline.sampling.fairness import forgiven_losses
 from storage.layout import CellKey
 from storage.schema import Asked, Prompts, RunRecord
 from storage.writer import Writer
-
-_LOOKS_AT_SHORT_RESULTS = 3
 
 
 @dataclass
@@ -34,7 +32,6 @@ class Follower:
     ) -> None:
         self._provider, self._writer, self._prompts, self._emit = provider, writer, prompts, emit
         self._cancelled: set[str] = set()
-        self._short_looks: Counter[str] = Counter()
         self.answered: dict[str, int] = {}  # by run, as far as the provider says
 
     def has_cancelled(self, run: RunRecord) -> bool:
@@ -49,28 +46,28 @@ class Follower:
                 Kind.MODEL_STOPPED,
                 f"it has a batch at {batch.address}; set `base_url` back to collect that",
             )
+        if batch.id is None:
+            return self._seek(run, known_ids, cancel)
+        remote = None
         try:
-            if batch.id is None:
-                return self._seek(run, known_ids, cancel)
-            return self._follow(run, provider.call(provider.api.get, batch.id), cancel)
+            return self._follow(run, remote := provider.call(provider.api.get, batch.id), cancel)
         except Failure as failure:
-            if failure.status != 404 or batch.id is None:
+            if failure.status != 404:
                 raise
             # Another key may not see it, so it is given up only when it surely is of no more use.
-            if time.time() < batch.results_until and not cancel:
-                raise Failure(
-                    Kind.MODEL_STOPPED,
-                    f"the provider does not know its batch {batch.id}; use the key that made it, or "
-                    "give it up with `mindread cancel`",
-                ) from None
-            return self._given_up(run, may_have_run=True)
+            if cancel or time.time() > batch.results_until:
+                return self._given_up(run, may_have_run=True)
+            lacking = "lacks the results of" if remote else "does not know"
+            cure = "try later" if remote else "use the key that made it"
+            problem = f"the provider {lacking} its batch {batch.id}; {cure}, or give it up with `mindread cancel`"
+            raise Failure(Kind.MODEL_STOPPED, problem) from None
 
     def _seek(self, run: RunRecord, known_ids: set[str], cancel: bool) -> Ended | None:
         provider, batch = self._provider, run.batch
         assert batch is not None
         search = provider.call(find, provider.api, batch, run.started_at, known_ids)
         if search.found:
-            batch.id, batch.missed_at = search.found.id, None
+            batch.id, batch.missed_at, batch.short_looks = search.found.id, None, 0
             self._writer.save_run(run)
             self._emit(
                 Notice(f"{batch.model}: found the batch {batch.id}, which was created unheard")
@@ -104,21 +101,24 @@ class Follower:
         collection = Collection(run, provider, self._writer)
         with tempfile.TemporaryFile() as results:
             provider.call(provider.api.download, remote, results)
-            collection.read(results)
+            collection.read(results, at_any_cost=cancel)
         # What was paid for must not be bought again because a download was cut short.
-        is_short = collection.outcome.absent and (
-            remote.is_whole or collection.heard < remote.answered
+        absent, unheard_successes = (
+            collection.outcome.absent,
+            remote.answered - collection.successes,
         )
-        self._short_looks[run.id] += 1
-        if is_short and self._short_looks[run.id] < _LOOKS_AT_SHORT_RESULTS:
+        billed = absent if remote.is_whole or collection.unreadable else max(0, unheard_successes)
+        batch.short_looks += bool(absent and billed)
+        if absent and billed and batch.short_looks < LOOKS_AT_SHORT_RESULTS:
+            self._writer.save_run(run)
             return None
-        return Ended(run, collection.close(self._history, absent_were_run=bool(is_short)), remote)
+        return Ended(run, collection.close(self._history, billed, remote.is_whole), remote)
 
     def _given_up(self, run: RunRecord, may_have_run: bool) -> Ended:
+        assert run.batch is not None
         self._writer.delete_entries(run)
-        return Ended(
-            run, Collection(run, self._provider, self._writer).close(self._history, may_have_run)
-        )
+        collection = Collection(run, self._provider, self._writer)
+        return Ended(run, collection.close(self._history, run.batch.lines * may_have_run))
 
     def _history(self, wanted: set[Asked]) -> dict[Asked, tuple[int, int]]:
         store = self._writer.store

@@ -17,6 +17,12 @@ _MOST_OPEN = 100  # Gemini's limit
 _STATED_LIMIT = re.compile(r"Limit: (\d[\d,]*) enqueued tokens")  # OpenAI's
 
 
+def stated_limit(refusal: str) -> float | None:
+    """With room for our count of tokens being off."""
+    stated = _STATED_LIMIT.search(refusal)
+    return 0.9 * int(stated[1].replace(",", "")) if stated else None
+
+
 class Standing:
     def __init__(
         self, provider: Provider, runs: Sequence[RunRecord], recorder: Recorder, emit: Listener
@@ -24,14 +30,16 @@ class Standing:
         """`runs` are the store's, and are kept up to date by the caller."""
         self.provider, self.model = provider, provider.model
         self._runs, self._recorder, self._emit = runs, recorder, emit
-        # What a sweep learned of the queue holds until tomorrow's has collected.
-        learned = [
+        # What the provider said of its queue holds until tomorrow's sweep has collected.
+        stated = [
             run.batch.queue_tokens
             for run in runs
             if run.batch and run.batch.model == self.model.name and run.batch.queue_tokens
             if time.time() - run.updated_at < 2 * DAY_S
         ]
-        self.tokens: float = min([self.model.batch_queue_tokens or math.inf, *learned])  # at once
+        # Of prompts, queued at once: as far as is known, and as far as is worth trying just now.
+        self._most_tokens: float = self.model.batch_queue_tokens or min(stated, default=math.inf)
+        self.tokens = self._most_tokens
         self.lines = provider.api.MOST_LINES  # in one batch
         self.refused: set[Asked] = set()
         self.is_stopped = False  # no more batches are made
@@ -55,11 +63,12 @@ class Standing:
             return 0
         return self.tokens - sum(batch.tokens for batch in batches)
 
-    def rest(self) -> None:
-        self._not_before = time.monotonic() + self.model.batch_poll_s
+    def rest(self, seconds: float | None = None) -> None:
+        self._not_before = time.monotonic() + (seconds or self.model.batch_poll_s)
 
     def succeeded(self) -> None:
-        self._failing_since = None
+        """A refusal may have been a passing one, and another costs nothing."""
+        self._failing_since, self.tokens = None, min(self._most_tokens, 2 * self.tokens)
 
     def failed(self, cause: str) -> None:
         """In a way that may pass."""
@@ -70,17 +79,15 @@ class Standing:
 
     def found_full(self, tokens: int, lines: int, message: str) -> None:
         """A batch of this size did not fit beside ours. Others may be using the queue too."""
-        queued, before = sum(batch.tokens for batch in self.batches), self.tokens
-        stated = _STATED_LIMIT.search(message)
-        limit = 0.9 * int(stated[1].replace(",", "")) if stated else math.inf
-        if limit < queued + tokens:
-            self.tokens = min(self.tokens, limit)
-        elif not stated and queued:
-            self.tokens = min(self.tokens, max(queued, (queued + tokens) // 2))
-        elif not stated:
-            self.tokens = min(self.tokens, math.ceil(tokens * math.ceil(lines / 2) / lines))
-        if self.tokens == before:
-            self.rest()
+        queued, limit = sum(batch.tokens for batch in self.batches), stated_limit(message)
+        if limit is not None and limit < queued + tokens:
+            self.tokens = self._most_tokens = min(self._most_tokens, limit)
+            return
+        # One refusal may be a burst of calls, so it is only the next that makes a batch smaller.
+        if limit is None and (queued or self._failing_since is not None):
+            smaller = max(queued, math.ceil((queued + tokens) * math.ceil(lines / 2) / lines))
+            self.tokens = min(self.tokens, smaller)
+        self.rest()
         self.failed(message)
 
     def refuse(self, asked: Asked, failure: Failure) -> None:

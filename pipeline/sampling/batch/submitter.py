@@ -150,6 +150,9 @@ class Submitter:
             standing.halt("its server has no batch API for it; give it `batch: false`")
         elif failure.status == 413 and draft.filled_lines > 1:
             standing.lines = draft.filled_lines // 2
+        elif failure.kind is Kind.THROTTLED and failure.wait_s is not None:  # a rate, not the queue
+            standing.rest(failure.wait_s)
+            standing.failed(str(failure))
         elif failure.kind is Kind.THROTTLED:
             standing.found_full(draft.filled_tokens, draft.filled_lines, failure.message)
         elif failure.kind in (Kind.MODEL_STOPPED, *BAD_REQUEST):
