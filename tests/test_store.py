@@ -18,7 +18,7 @@ from pipeline.study.location import store_location
 from storage import StoreError, parquet
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Catalog, RunRecord
+from storage.schema import Catalog, Prompt, RunRecord
 from storage.writer import Writer
 from tests.support.stores import journal_rows, read_back
 from tests.support.sweeps import HIVE, Project
@@ -116,7 +116,8 @@ def test_a_view_taken_before_a_fold_shows_each_sample_once_after_it(tmp_path):
             writer.journal()
         view = store.samples()
         writer.fold()
-    assert view.stored(CELL, 1) == {("actor", 0): [range(3), range(3, 5)]}
+    stored = view.stored(CELL, [Prompt("actor", 0, [])])
+    assert stored == {("actor", 0): [range(3), range(3, 5)]}
 
 
 def test_files_are_bounded_in_bytes_and_a_top_up_rewrites_only_the_last(tmp_path, monkeypatch):
