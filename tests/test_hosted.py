@@ -93,10 +93,10 @@ def test_a_fatal_error_stops_its_model_or_its_cell_once_while_the_rest_finish(pr
     ]
     scenarios = [COLOUR, COLOUR | {"name": "long", "actor": "LONG {options}"}]
     project.write(models, samples=50, scenarios=scenarios)
-    output = project.sweep(status=1)
+    log, last_lines = project.sweep(status=1).split("Stopped short.")
 
     for subject in ("bad_key", "unknown", "down", "broke", "picky / long / default"):
-        assert output.count(f"Stopped {subject}:") == 1, output
+        assert log.count(f"Stopped {subject}:") == last_lines.count(f"Stopped {subject}:") == 1
     assert len(server.calls["bad_key"]) <= 4
     assert sum("LONG" in call.prompt for call in server.calls["picky"]) <= 2
     stored = dict(project.samples().group_by("model").len().rows())
