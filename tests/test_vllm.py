@@ -203,9 +203,8 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
     alone, small_model
 ):
     alone.environment |= ENVIRONMENT
-    alone.write(
-        [vllm_model(small_model)], samples=6, sampling={"max_tokens": 6}, scenarios=["hider_open"]
-    )
+    model = vllm_model(small_model) | {"likelihood": False}
+    alone.write([model], samples=6, sampling={"max_tokens": 6}, scenarios=["hider_open"])
     alone.sweep(timeout=900)
     process = alone.start("--samples", 200)
     wait_until(lambda: list(alone.out.glob("journal/*")), 600)
