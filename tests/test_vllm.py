@@ -210,8 +210,9 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
     wait_until(lambda: list(alone.out.glob("journal/*")), 600)
     descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    # Ray's own two agents take a minute to notice.
-    assert [command for command in survivors(descendants) if "Agent" not in command] == []
+    # vLLM's worker first ends its step, and Ray's own two agents take a minute to notice.
+    left = survivors(descendants, timeout=120)
+    assert [command for command in left if "Agent" not in command] == []
     first = alone.samples().filter(pl.col("index") < 6)["text"]
     again = pl.read_parquet(alone.out / "journal/*.parquet")["text"]
     assert first.n_unique() > 6
