@@ -1,6 +1,6 @@
 """What the store holds: the Parquet schemas and the records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -330,6 +330,10 @@ class RunRecord(Struct):
     @property
     def is_open_batch(self) -> bool:
         return self.batch is not None and self.state == "running"
+
+
+def last_sweep(runs: Sequence[RunRecord]) -> RunRecord | None:
+    return next((run for run in reversed(runs) if run.is_a_sweep), None)
 
 
 def open_batches(runs: Iterable[RunRecord]) -> list[tuple[RunRecord, Batch]]:

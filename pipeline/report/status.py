@@ -4,12 +4,12 @@ import time
 from collections import Counter
 
 from pipeline.report.terminal import table_text
-from pipeline.report.unfinished import is_alive, last_sweep, why_unfinished
+from pipeline.report.unfinished import is_alive, why_unfinished
 from pipeline.text import duration, spend_text
 from storage.layout import ASIDE, CellKey
 from storage.lines import read_lines
 from storage.reader import Store
-from storage.schema import ErrorRecord, RunRecord, open_batches
+from storage.schema import ErrorRecord, RunRecord, last_sweep, open_batches
 from storage.spend import total_spend
 
 

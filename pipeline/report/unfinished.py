@@ -3,13 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from storage.schema import RunRecord, open_batches
+from storage.schema import RunRecord, last_sweep, open_batches
 
 SILENT_S = 30  # a running sweep writes its record more often than this
-
-
-def last_sweep(runs: Sequence[RunRecord]) -> RunRecord | None:
-    return next((run for run in reversed(runs) if run.is_a_sweep), None)
 
 
 def is_alive(run: RunRecord) -> bool:

@@ -75,10 +75,6 @@ class Task:
         return self.waiting > 0 and not self.stopped
 
     @property
-    def is_live(self) -> bool:
-        return self.missing > 0 and not self.stopped
-
-    @property
     def next_run(self) -> range:
         return range(*self.backlog[0], self.step)
 

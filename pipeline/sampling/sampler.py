@@ -23,7 +23,7 @@ from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Cell, Plan
 from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
-from storage.schema import Prompts, held_in_batches, open_batches
+from storage.schema import Prompts, held_in_batches, last_sweep, open_batches
 from storage.spend import Spend, total_spend
 
 
@@ -88,9 +88,14 @@ class Sampler(ExitStack):
     def _has_open_batches(self) -> bool:
         return any(batch.model in self._endpoints for _, batch in open_batches(self._earlier))
 
+    def _reread_runs(self) -> None:
+        """Batches' records change as the sweep goes on."""
+        runs = self._writer.store.runs()
+        self._earlier = [run for run in runs if run.id != self._recorder.run.id]
+
     def _queue_of(self, cells: list[Cell]) -> WorkQueue:
         recorder, store = self._recorder, self._writer.store
-        self._earlier = [run for run in store.runs() if run.id != recorder.run.id]
+        self._reread_runs()
         held = held_in_batches(self._earlier)
         queue = plan_minus_store(
             cells, recorder.records, self.prompts, store.samples(), recorder.run.turns, held
@@ -114,7 +119,7 @@ class Sampler(ExitStack):
                 self._desk = self._desk or Desk(self._plan.study, *arguments)
                 self._emit(RoundBegan(+missing))
                 self._desk.work(lambda: self._queue_of(cells), until, share)
-                self._queue_of([])  # for the batches' records as they now are
+                self._reread_runs()
                 if self._stop.at_once:
                     self.end("interrupted")
                 self._emit(RoundSaved())
@@ -216,9 +221,8 @@ class Sampler(ExitStack):
 
     def _last_was_short(self) -> bool:
         """Then this one's record must replace what that says, even if there was nothing to draw."""
-        return any(
-            run.state != "finished" for run in [r for r in self._earlier if r.is_a_sweep][-1:]
-        )
+        last = last_sweep(self._earlier)
+        return last is not None and last.state != "finished"
 
     def _spend(self) -> Spend:
         return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)

@@ -34,8 +34,7 @@ def divergences(logits: Tensor, others: Tensor, rows: Tensor, tokens: Tensor) ->
     scores = torch.cat(
         [torch.cat(kls).clamp(min=0)[rows, None], chosen - torch.cat(norms)[rows]], 1
     )
-    if not torch.isfinite(scores).all():
-        raise FloatingPointError("the model's output is not finite; set `dtype: float32`")
+    _check_finite(scores)
     return scores.cpu().double()
 
 
@@ -66,10 +65,14 @@ def draw_tokens(
 def _pick(weights: Tensor, uniform: Tensor) -> Tensor:
     """A column of each row. In float64, so that the rarest tokens keep their share."""
     totals = weights.cumsum(-1, dtype=torch.float64)
-    if not torch.isfinite(whole := totals[:, -1:]).all():
-        raise FloatingPointError("the model's output is not finite; set `dtype: float32`")
+    _check_finite(whole := totals[:, -1:])
     targets = torch.minimum(uniform[:, None] * whole, torch.nextafter(whole, whole * 0))
     return torch.searchsorted(totals, targets, right=True)[:, 0]
+
+
+def _check_finite(values: Tensor) -> None:
+    if not torch.isfinite(values).all():
+        raise FloatingPointError("the model's output is not finite; set `dtype: float32`")
 
 
 def _weights(logits: Tensor, sampling: dict[str, Any]) -> Tensor:
