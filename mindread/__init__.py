@@ -12,10 +12,13 @@ from typing import Any
 import polars as pl
 
 from mindread import events
+from mindread.data import drop, import_file, merge, restore, show
 from pipeline import __version__
 from pipeline.analysis.compare import compare
 from pipeline.analysis.comparison import Comparison
 from pipeline.background import sweep_in_background
+from pipeline.curation.drop import Dropped
+from pipeline.curation.merge import Added
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.reading.answers import OwnReader, read_texts
 from pipeline.report.console import scores_text
@@ -30,7 +33,9 @@ from pipeline.study.plan import make_plan
 from storage.reader import Store
 
 __all__ = [
+    "Added",
     "Comparison",
+    "Dropped",
     "InputError",
     "Results",
     "SweepError",
@@ -38,10 +43,15 @@ __all__ = [
     "analyze",
     "cancel",
     "compare",
+    "drop",
     "events",
+    "import_file",
     "load",
+    "merge",
     "read_answers",
+    "restore",
     "settle",
+    "show",
     "sweep",
 ]
 
@@ -59,17 +69,18 @@ def sweep(
     batch: bool = False,
     wait: bool = True,
     analyze: bool = True,
+    allow: str | Sequence[str] | None = None,
     verbose: bool = False,
     on_event: events.Listener | None = None,
 ) -> Results:
     """Draw the samples that the store lacks, then analyse them.
 
-    `study` is a file, a bundled study's name, or a dict with a study file's keys. A sweep that
+    `study` is a file, a bundled study's name, a store, or a dict with a study file's keys. A sweep that
     stops short returns too: see `complete` and `problems`. `verbose` prints as the command does.
     """
     with store_faults_as(InputError):
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, allow, **chosen))
     location, problems = store_location(plan.source), []
     with Printer() if verbose else nullcontext() as printer:
 
@@ -94,10 +105,11 @@ def cancel(
     out: str | os.PathLike[str] | None = None,
     *,
     models: str | Sequence[str] | None = None,
+    allow: str | Sequence[str] | None = None,
 ) -> bool:
     """Cancel a study's running batches, and keep what they had finished. True if none is left."""
     with store_faults_as(InputError):
-        plan = make_plan(load_study(study, out, models=models))
+        plan = make_plan(load_study(study, out, allow=allow, models=models))
     return sweep_in_background(cancel_batches, plan, store_location(plan.source), lambda _: None)
 
 
@@ -106,15 +118,16 @@ def analyze(
     *,
     smoothing: float | None = None,
     readers: Mapping[str, OwnReader] | None = None,
+    out: str | os.PathLike[str] | None = None,
     verbose: bool = False,
 ) -> Results:
     """Write a store's tables and report. `readers` maps a scenario to a function of your own,
     which takes a reply's text and gives its label or None."""
     with store_faults_as(InputError):
-        analysis = analyze_store(Store(store), smoothing, readers)
+        analysis = analyze_store(Store(store), smoothing, readers, out)
     if verbose:
         say(scores_text(analysis))
-    return Results(store)
+    return Results(store if out is None else out)
 
 
 def load(store: str | os.PathLike[str]) -> Results:

@@ -1,11 +1,14 @@
 """`python -m pipeline.analyze`, also known as `mindread analyze`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pipeline import options
 from pipeline.report.terminal import say
+
+if TYPE_CHECKING:
+    from storage.reader import Store
 
 
 def analyze(
@@ -14,16 +17,25 @@ def analyze(
         float | None,
         typer.Option(metavar="E", help="The uniform distribution's weight in kl. Default: 0.01."),
     ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write them here, and leave the store's own.")
+    ] = None,
 ) -> None:
     """Read a store's replies, and write its tables and report."""
-    from pipeline.report.console import scores_text
-    from pipeline.results import analyze_store
-    from storage.layout import REPORT
     from storage.reader import Store
 
     with options.exit_on_error():
-        say(scores_text(analyze_store(store := Store(directory), smoothing)))
-    say(f"The report is {store.files.show(REPORT)}")
+        analyze_and_say(Store(directory), smoothing, out)
+
+
+def analyze_and_say(store: "Store", smoothing: float | None = None, out: str | None = None) -> None:
+    from pipeline.report.console import scores_text
+    from pipeline.results import analyze_store
+    from storage.files import Files
+    from storage.layout import REPORT
+
+    say(scores_text(analyze_store(store, smoothing, out=out)))
+    say(f"The report is {(store.files if out is None else Files(out)).show(REPORT)}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import typer
 
 from pipeline import __version__, options
 from pipeline.analyze import analyze
-from pipeline.errors import InputError
+from pipeline.data_commands import drop, import_, merge, restore, show
 from pipeline.options import exit_on_error
 from pipeline.report.terminal import say
 from pipeline.sweep import sweep
@@ -24,6 +24,7 @@ def plan(
     scenarios: options.Names = None,
     variants: options.Names = None,
     batch: options.Batch = False,
+    allow: options.Allow = None,
     detail: Annotated[bool, typer.Option("--detail", help="List every cell.")] = False,
     pilot: Annotated[
         int | None,
@@ -39,7 +40,9 @@ def plan(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        planned = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
+        planned = make_plan(
+            load_study(study, out, samples, budget, wordings, batch, allow, **chosen)
+        )
         store, piloted = Store(store_location(planned.source)), None
     if pilot is not None:
         from pipeline.pilot import run_pilot, unreadable
@@ -52,7 +55,12 @@ def plan(
         say("\n".join(forecast_lines(planned, store, detail, piloted)))
 
 
-def cancel(study: options.Study, out: options.Out = None, models: options.Names = None) -> None:
+def cancel(
+    study: options.Study,
+    out: options.Out = None,
+    models: options.Names = None,
+    allow: options.Allow = None,
+) -> None:
     """Cancel a study's running batches, and keep what they had finished."""
     from pipeline.rounds import cancel_batches
     from pipeline.signals import attended
@@ -62,7 +70,7 @@ def cancel(study: options.Study, out: options.Out = None, models: options.Names 
     from storage.reader import Store
 
     with exit_on_error():
-        planned = make_plan(load_study(study, out, models=models))
+        planned = make_plan(load_study(study, out, allow=allow, models=models))
         store = Store(store_location(planned.source))
     with attended(store) as (listener, stop):
         none_left = cancel_batches(planned, store, listener, stop)
@@ -95,23 +103,25 @@ def settle(
 
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="DIR", help="Write this store's study.")
+    ] = None,
 ) -> None:
-    """Write a commented starter study that runs as it is."""
+    """Write a commented starter study that runs as it is, or a store's own."""
     import shlex
 
-    from pipeline.study.load import JOBS
+    from pipeline.starting import write_study
 
     with exit_on_error():
         path = path / "study.yaml" if path.is_dir() else path
-        try:
-            with path.open("xb") as file:
-                file.write((JOBS / "starter.yaml").read_bytes())
-        except FileExistsError:
-            raise InputError(f"{path} exists already. Give another name.") from None
-    say(f"Wrote {path}. Run it with: mindread sweep {shlex.quote(str(path))}")
+        risks = write_study(path, source)
+    command = shlex.join(["mindread", "sweep", str(path), *(["--out", source] if source else [])])
+    say("\n".join([f"Wrote {path}. Run it with: {command}", *risks]))
 
 
-app = options.make_app(sweep, analyze, plan, status, cancel, settle, init)
+app = options.make_app(
+    sweep, analyze, plan, show, status, import_, merge, drop, restore, cancel, settle, init
+)
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)

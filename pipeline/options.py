@@ -15,7 +15,7 @@ from pipeline.report.terminal import warn
 STOPPED_SHORT = 1
 BAD_INPUT = 2
 
-Study = Annotated[str, typer.Argument(help="A study file, or a bundled study's name.")]
+Study = Annotated[str, typer.Argument(help="A study file, a bundled study's name, or a store.")]
 StoreFolder = Annotated[str, typer.Argument(metavar="DIR", help="A store: a folder or s3:// URI.")]
 Out = Annotated[
     str | None,
@@ -27,6 +27,13 @@ Budget = Annotated[
     float | None, typer.Option(metavar="USD", help="A hard cap on the store's total spend.")
 ]
 Batch = Annotated[bool, typer.Option("--batch", help="Use batch APIs, at half the price.")]
+Analyze = Annotated[bool, typer.Option(help="Write the tables and report at the end.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODEL", help="Let a store's study send this model's key, or run its code."
+    ),
+]
 Names = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Run only these, into the same store.")
 ]
@@ -40,7 +47,7 @@ def make_app(*commands: Callable[..., Any]) -> typer.Typer:
     # Typer's own tracebacks can show local variables, and so keys.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     for command in commands:
-        app.command()(command)
+        app.command(command.__name__.rstrip("_"))(command)
     return app
 
 

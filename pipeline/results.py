@@ -18,9 +18,10 @@ from pipeline.errors import InputError, store_faults_as
 from pipeline.reading.answers import OwnReader
 from pipeline.study.fields import suggestion
 from storage import layout, schema
+from storage.files import Files
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.results import scan_table, table_names, write_report, write_table
+from storage.results import Output
 
 # With its time, as a reply whose file was moved out may have been drawn again since.
 _SAME_REPLY = ["role", "prompt", "index", "created_at"]
@@ -33,9 +34,16 @@ _LABEL = {
 
 
 def analyze_store(
-    store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None
+    store: Store,
+    smoothing: float | None = None,
+    readers: Mapping[str, OwnReader] | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Analysis:
-    """Write the store's tables and its report."""
+    """Write the store's tables and its report: there, or in the folder `out`."""
+    store.catalog()  # refuses what is no store, before anything is made in it
+    if out is not None and not os.fspath(out).strip():
+        raise InputError("--out is empty. Give a folder, or leave it out for the store's own.")
+    output = Output.for_store(store, None if out is None else os.fspath(out))
     with ThreadPoolExecutor(1) as drawing:  # charts are drawn outside Python, on one core
         drawing.submit(_start_drawing)
         analysis = analyse(store, smoothing, readers)
@@ -43,11 +51,12 @@ def analyze_store(
         from pipeline.report.page import render_report
 
         figures = drawing.submit(lambda: list(make_figures(analysis)))
-        store.files.copy_in(layout.LABELS, analysis.labels.file)
-        write_table(store, "distributions", distribution_parts(analysis.results))
-        for name, table in analysis.tables.items():
-            write_table(store, name, [table])
-        write_report(store, *render_report(analysis, figures.result))
+        with output.replacing(store) as draft:
+            draft.write_labels(analysis.labels.file)
+            draft.write_table("distributions", distribution_parts(analysis.results))
+            for name, table in analysis.tables.items():
+                draft.write_table(name, [table])
+            draft.write_report(*render_report(analysis, figures.result))
     return analysis
 
 
@@ -67,9 +76,10 @@ class Results:
         problems: Sequence[str] = (),
     ) -> None:
         with store_faults_as(InputError):
-            self._store = Store(location)
+            self._output = Output(Files(location))
+            self._store = self._output.store()
             catalog = self._store.catalog()
-        self.location = self._store.files.location
+        self.location = self._output.files.location
         self.problems = list(problems)
         self.complete = self._cover(catalog) if complete is None else complete
 
@@ -79,20 +89,20 @@ class Results:
     @property
     def report(self) -> Path | str:
         """Where report.html is: a path, or for S3 its address."""
-        where = self._store.files.show(layout.REPORT)
-        return Path(where) if self._store.files.is_local else where
+        where = self._output.files.show(layout.REPORT)
+        return Path(where) if self._output.files.is_local else where
 
     def table(self, name: str) -> pl.DataFrame:
         with store_faults_as(InputError):
-            if not (names := table_names(self._store)):
+            if not (names := self._output.table_names()):
                 raise self._not_analysed()
             if name not in names:
                 raise InputError(f"There is no table `{name}`; {suggestion(name, names)}")
-            return scan_table(self._store, name).collect()
+            return self._output.scan_table(name).collect()
 
     def samples(self) -> pl.LazyFrame:
         """Each reply that the tables count, with its label. Only the columns used are read."""
-        if (labels := Labels.last_written(self._store)) is None:
+        if (labels := Labels.last_written(self._output.files)) is None:
             raise self._not_analysed()
 
         def source(
@@ -125,10 +135,9 @@ class Results:
     def _cover(self, catalog: schema.Catalog) -> bool:
         """Whether the tables count all the samples that are planned."""
         counted = {}
-        if "games_by_prompt" not in table_names(self._store):  # as 0.1.0 wrote them
-            tables = [
-                self.table(name).with_columns(item=None, wording=0) for name in ("kl", "games")
-            ]
+        if "games_by_prompt" not in self._output.table_names():  # as 0.1.0 wrote them
+            names = [name for name in ("kl", "games") if name in self._output.table_names()]
+            tables = [self.table(name).with_columns(item=None, wording=0) for name in names]
         else:
             tables = [self.table("by_prompt"), self.table("games_by_prompt")]
         for row in (row for table in tables for row in table.filter(method="sampled").to_dicts()):

@@ -35,6 +35,7 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
         for line in (
             f"Study {plan.study.name}: results go to {store.files.location}",
             *describe_skipped(plan.skipped),
+            *_not_in_stored_study(plan),
             *old_prices(plan),
             *_other_batches(plan, store),
             *_expected_cost(plan, store, catalog, prompts),
@@ -76,6 +77,17 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
                     recorder.add_reason("Its batches were cancelled.")
                 sampler.end("stopped short")
     return none_left
+
+
+def _not_in_stored_study(plan: Plan) -> list[str]:
+    """As when a store of an earlier release was merged in."""
+    stored = plan.source.stored.questions.keys() if plan.source.stored else set()
+    return [
+        f"The store's study lacks {len(lacking):,} of its cells, such as {min(lacking)}. To extend "
+        "those, sweep their study's file."
+        for lacking in [stored - plan.study.cell_keys()]
+        if lacking
+    ]
 
 
 def _other_batches(plan: Plan, store: Store) -> list[str]:

@@ -22,7 +22,8 @@ def sweep(
     variants: options.Names = None,
     batch: options.Batch = False,
     wait: Annotated[bool, typer.Option(help="Wait for batches, or leave them running.")] = True,
-    analyze: Annotated[bool, typer.Option(help="Write the tables and report at the end.")] = True,
+    analyze: options.Analyze = True,
+    allow: options.Allow = None,
 ) -> None:
     """Draw the samples that the store lacks, then analyse them."""
     from pipeline.report.unfinished import why_unfinished
@@ -36,7 +37,7 @@ def sweep(
 
     with exit_on_error():
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
-        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, **chosen))
+        plan = make_plan(load_study(study, out, samples, budget, wordings, batch, allow, **chosen))
         store = Store(store_location(plan.source))
     where = f"Results are in {store.files.location}"
     with attended(store) as (listener, stop):

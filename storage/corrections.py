@@ -1,12 +1,14 @@
-"""The user's own CSV of corrections. We only ever read it."""
+"""The user's own CSV of corrections. Only a merge writes one."""
 
+import csv
 import io
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from storage import StoreError, layout
 from storage.files import Files
-from storage.sheets import Row, SheetError, read_sheet
+from storage.sheets import FORMULA_START, Row, SheetError, read_sheet
 
 COLUMNS = ("scenario", "text", "label")
 # The apostrophe that our tables put before text that a spreadsheet would run.
@@ -28,6 +30,13 @@ def read_corrections(files: Files) -> list[Correction]:
         return [_correction(row, name) for row in read_sheet(io.BytesIO(content), name, COLUMNS)]
     except SheetError as error:
         raise StoreError(str(error)) from None
+
+
+def write_corrections(files: Files, corrections: Iterable[Correction]) -> None:
+    rows = csv.writer(sheet := io.StringIO())
+    rows.writerow(COLUMNS)
+    rows.writerows([re.sub(FORMULA_START, r"'\1", cell) for cell in one[1:]] for one in corrections)
+    files.write(layout.CORRECTIONS, sheet.getvalue().encode("utf-8-sig"))
 
 
 def _correction(row: Row, name: str) -> Correction:

@@ -4,7 +4,7 @@ import copy
 import os
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
@@ -99,7 +99,41 @@ class Files:
         with suppress(FileNotFoundError):
             self._fs.delete_file(self._full(path))
 
+    def delete_folder(self, folder: str) -> None:
+        if self.exists(folder):
+            with suppress(FileNotFoundError):
+                self._fs.delete_dir(self._full(folder))
+
+    def move(self, source: str, target: str) -> None:
+        """Raises FileNotFoundError if there is no `source`."""
+        if not self.exists(source):
+            raise FileNotFoundError(self.show(source))
+        if not self.is_local:
+            self._fs.move(self._full(source), self._full(target))
+            return
+        (moved := Path(self._full(target))).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(self._full(source), moved)
+        _sync(moved.parent)
+
+    def holds(self, path: str) -> bool:
+        """Whether the path stays inside, through any link too."""
+        if ".." in path.split("/"):
+            return False
+        return not self.is_local or self.within(path)._real.startswith(f"{self._real}/")
+
+    def is_same(self, other: "Files") -> bool:
+        return self._real == other._real
+
+    def lies_in(self, other: "Files", folders: Iterable[str]) -> bool:
+        return f"{self._real}/".startswith(tuple(f"{other._real}/{name}/" for name in folders))
+
+    @property
+    def _real(self) -> str:
+        return os.path.realpath(self._root) if self.is_local else self.location
+
     def _full(self, path: str) -> str:
+        if ".." in path.split("/"):  # as a name in someone else's store could make it
+            raise StoreError(f"{self.location} names {path}, which lies outside it. Do not use it.")
         return f"{self._root}/{path}"
 
     def _publish(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
@@ -126,12 +160,16 @@ class Files:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        # The journal is deleted next, so the new name must outlast a power cut.
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        _sync(target.parent)
+
+
+def _sync(folder: Path) -> None:
+    """What a file replaces is deleted next, so its new name must outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _refuse_a_file(root: Path) -> None:

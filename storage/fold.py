@@ -1,12 +1,15 @@
 """Moving the journal into `samples/`. A crash at any point loses and doubles nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
+
+import pyarrow as pa
 
 from storage import layout, parquet, schema
 from storage.cuts import COLUMNS, Cuts
 from storage.files import Files
+from storage.layout import SampleFile
 from storage.samples import Samples
 
 
@@ -23,11 +26,20 @@ def fold(files: Files, cuts: Cuts, check_lock: Callable[[], None]) -> int:
                 rows = chain([folded], rows)
             else:
                 file = file._replace(number=file.number + 1)
-        for number, table in enumerate(parquet.bounded(rows), file.number):
-            table = table.sort_by("index").replace_schema_metadata(schema.SAMPLE.metadata)
-            check_lock()
-            parquet.write(files, file._replace(number=number).path, table)
+        write_series(files, file, rows, check_lock)
     return sum(_retire(files, cuts, entry, check_lock) for entry in samples.entries)
+
+
+def write_series(
+    files: Files, file: SampleFile, rows: Iterable[pa.Table], check_lock: Callable[[], None]
+) -> int:
+    """From this file on. Gives the number of the next."""
+    for table in parquet.bounded(rows):
+        table = table.sort_by("index").replace_schema_metadata(schema.SAMPLE.metadata)
+        check_lock()
+        parquet.write(files, file.path, table)
+        file = file._replace(number=file.number + 1)
+    return file.number
 
 
 def _retire(files: Files, cuts: Cuts, entry: str, check_lock: Callable[[], None]) -> int:

@@ -15,11 +15,22 @@ from storage.layout import CellKey
 
 RoleKey = tuple[CellKey, str]
 
+_PROMPT_BITS = 24
+
 
 def identities(rows: pa.Table) -> np.ndarray:
     """One number for a sample's prompt and index, which is unique within its cell and role."""
-    combined: np.ndarray = (rows["index"].to_numpy() << 24) | rows["prompt"].to_numpy()
+    return identity(rows["prompt"].to_numpy(), rows["index"].to_numpy())
+
+
+def identity(prompts: np.ndarray | int, indices: np.ndarray) -> np.ndarray:
+    combined: np.ndarray = (indices << _PROMPT_BITS) | prompts
     return combined
+
+
+def split_identities(combined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their prompts, and their indices."""
+    return combined & ((1 << _PROMPT_BITS) - 1), combined >> _PROMPT_BITS
 
 
 class SortedJournal:

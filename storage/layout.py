@@ -9,6 +9,7 @@ FORMAT_VERSION = 2
 
 CATALOG = "store.json"
 PROMPTS = "prompts.parquet"
+STUDY = "store-study.json"
 EXACT = "exact.parquet"
 CORRECTIONS = "corrections.csv"  # the user's own
 SAMPLES = "samples"
@@ -17,13 +18,18 @@ JOURNAL = "journal"
 ASIDE = "aside"
 RUNS = "runs"
 PILOTS = "pilots"
+DROPPED = "dropped"
 LOCKS = "locks"
+CHANGE = ".change"  # an import, a merge or a drop that is under way
+ANALYSES = ".analyses"  # likewise
+ORIGIN = "analysis-of.json"  # beside tables that are kept apart from their store
 SCRATCH = ".scratch"
 TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
 RESULTS = (EXACT, SAMPLES, LINES, JOURNAL, ASIDE, RUNS, TABLES, CHARTS, REPORT)
+OWN_FOLDERS = (SAMPLES, LINES, JOURNAL, ASIDE, RUNS, PILOTS, DROPPED, LOCKS, TABLES, CHARTS)
 
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")
@@ -44,6 +50,11 @@ class CellKey(NamedTuple):
     def __str__(self) -> str:
         return " / ".join(self)
 
+    @property
+    def folder(self) -> str:
+        names = (f"{column}={quote(name, safe='')}" for column, name in self._asdict().items())
+        return "/".join([SAMPLES, *names])
+
 
 class SampleFile(NamedTuple):
     """One role of one cell is a numbered series of these. Only the last one ever grows."""
@@ -54,9 +65,7 @@ class SampleFile(NamedTuple):
 
     @property
     def path(self) -> str:
-        pairs = self.cell._asdict().items()
-        folders = "/".join(f"{column}={quote(name, safe='')}" for column, name in pairs)
-        return f"{SAMPLES}/{folders}/{self.role}-{self.number:05d}.parquet"
+        return f"{self.cell.folder}/{self.role}-{self.number:05d}.parquet"
 
     @classmethod
     def from_path(cls, path: str) -> "SampleFile | None":

@@ -5,27 +5,60 @@ import random
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from storage import StoreError, layout
 from storage.files import Files
 
 LEASE_S = 30.0
+_LOCK_FILE = f"{layout.LOCKS}/sweep"
 
 
-def _in_use(files: Files) -> StoreError:
-    return StoreError(
-        f"{files.location} is in use by another sweep. Wait for it to end, stop it, or give "
-        "another --out."
+class InUse(StoreError):
+    pass
+
+
+def _in_use(files: Files) -> InUse:
+    return InUse(
+        f"{files.location} is in use by another sweep, or is being changed. Wait for that to end, "
+        "or stop it."
     )
+
+
+def take_lock(files: Files) -> "FolderLock | Lease":
+    return FolderLock(files) if files.is_local else Lease(files)
+
+
+@contextmanager
+def left_alone(files: Files) -> Iterator[None]:
+    """For reading a store that nothing is writing. It writes nothing itself, not even a lease."""
+    if not files.is_local:
+        _refuse_a_lease(files)
+        yield
+        _refuse_a_lease(files)
+    elif not files.exists(_LOCK_FILE):
+        yield
+    else:
+        with Path(files.show(_LOCK_FILE)).open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise _in_use(files) from None
+            yield
+
+
+def _refuse_a_lease(files: Files) -> None:
+    if any(time.time() - stamp.modified < LEASE_S for stamp in files.list(layout.LOCKS).values()):
+        raise _in_use(files)
 
 
 class FolderLock:
     """The kernel drops it when the process dies."""
 
     def __init__(self, files: Files) -> None:
-        path = Path(files.show(layout.LOCKS), "sweep")
+        path = Path(files.show(_LOCK_FILE))
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("a")
         try:

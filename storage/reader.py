@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,11 +12,14 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
-from storage import StoreError, format_1, layout, parquet, schema
+from storage import StoreError, change, format_1, layout, parquet, schema
 from storage.cuts import Cuts
 from storage.files import Files
 from storage.layout import CellKey
+from storage.lock import InUse, take_lock
 from storage.samples import Samples
+
+_LONGEST_CHANGE_S = 120.0
 
 
 class _Version(msgspec.Struct):
@@ -35,8 +39,36 @@ class Store:
         paths = self.files.list(layout.PILOTS, f"/{layout.CATALOG}")
         return [self.within(path.rpartition("/")[0]) for path in paths]
 
+    def drops(self) -> dict[str, "Store"]:
+        """What each `drop` took out, by name, oldest first."""
+        paths = self.files.list(layout.DROPPED, f"/{layout.CATALOG}")
+        folders = (path.rpartition("/")[0] for path in paths)
+        return {folder.partition("/")[2]: self.within(folder) for folder in folders}
+
     def exists(self) -> bool:
+        self._finish_change()
         return self.files.exists(layout.CATALOG)
+
+    def refuse_if_changed(self, catalog: schema.Catalog) -> None:
+        """Since `catalog` was read. Unlike a sweep, a merge or a drop cannot be read beside."""
+        if self.catalog().changes != catalog.changes:
+            raise StoreError(f"{self.files.location} was changed as it was being read. Try again.")
+
+    def _finish_change(self) -> None:
+        """One that was killed halfway is completed, and one that is under way is waited for."""
+        give_up_at = time.monotonic() + _LONGEST_CHANGE_S
+        while change.is_unfinished(self.files):
+            try:
+                lock = take_lock(self.files)
+            except InUse:
+                if time.monotonic() > give_up_at:
+                    raise
+                time.sleep(0.1)
+                continue
+            try:
+                change.finish(self.files)
+            finally:
+                lock.release()
 
     def format(self) -> int:
         if not self.exists():
@@ -75,6 +107,11 @@ class Store:
             for row in pl.DataFrame(rows).iter_rows(named=True):  # Arrow's own are far slower
                 prompts[CellKey.of(row)].append(msgspec.convert(row, schema.Prompt))
         return prompts
+
+    def study(self) -> schema.StudyRecord | None:
+        if not self.files.exists(layout.STUDY):
+            return None
+        return self.files.record(layout.STUDY, schema.StudyRecord)
 
     def runs(self) -> list[schema.RunRecord]:
         """Each sweep and batch once, oldest first, however many copies a sync client made of its file."""

@@ -1,51 +1,110 @@
-"""What an analysis makes: tables, charts and the report."""
+"""What an analysis makes: tables, charts and the report. They replace the last ones together."""
 
 import tempfile
-from collections.abc import Iterable, Mapping
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
+import msgspec
 import polars as pl
 import pyarrow.parquet as pq
 
-from storage import layout
+from storage import StoreError, layout
+from storage.change import Change, finish, is_unfinished
+from storage.files import Files
 from storage.reader import Store
+from storage.sheets import FORMULA_START
 
-# What a spreadsheet would run, also after blanks that it strips.
-_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
-
-
-def write_table(store: Store, name: str, parts: Iterable[pl.DataFrame]) -> None:
-    """The first part gives the columns, and may be empty."""
-    as_text = pl.col(pl.String).str.replace(_FORMULA_START, "'${1}")
-    first = next(parts := iter(parts))
-    with tempfile.TemporaryFile() as parquet, tempfile.TemporaryFile() as sheet:
-        with pq.ParquetWriter(parquet, first.to_arrow().schema, compression="zstd") as exact:
-            for part in chain([first], filter(len, parts)):
-                exact.write_table(part.to_arrow())
-                part.with_columns(as_text).write_csv(sheet, include_header=part is first)
-        store.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet)
-        store.files.copy_in(f"{layout.TABLES}/{name}.csv", sheet)
+_ABANDONED_AFTER_S = 86_400
 
 
-def table_names(store: Store) -> list[str]:
-    return [Path(path).stem for path in store.files.list(layout.TABLES, ".parquet")]
+class _Origin(msgspec.Struct):
+    store: str
 
 
-def scan_table(store: Store, name: str) -> pl.LazyFrame:
-    """As it is now, whatever a later analysis writes."""
-    return pl.scan_parquet(store.files.read(f"{layout.TABLES}/{name}.parquet"))
+class Output:
+    """A folder of results: the store's own, or another."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        for folder, written_at in self._drafts().items():
+            if is_unfinished(files, folder):  # no lock is needed, as a staged file moves only once
+                finish(files, folder)
+            elif time.time() - written_at > _ABANDONED_AFTER_S:
+                files.delete_folder(folder)
+
+    @classmethod
+    def for_store(cls, store: Store, location: str | None) -> "Output":
+        if location is None or (other := Store(location)).files.is_same(store.files):
+            return cls(store.files)
+        if other.exists() or other.files.lies_in(store.files, layout.OWN_FOLDERS):
+            raise StoreError(
+                f"{other.files.location} is a store, or a part of one. Give --out a folder of its own."
+            )
+        return cls(other.files)
+
+    def store(self) -> Store:
+        """That the results are of."""
+        here = Store(self.files.location)
+        if here.exists() or not self.files.exists(layout.ORIGIN):
+            return here
+        return Store(self.files.record(layout.ORIGIN, _Origin).store)
+
+    def table_names(self) -> list[str]:
+        return [Path(path).stem for path in self.files.list(layout.TABLES, ".parquet")]
+
+    def scan_table(self, name: str) -> pl.LazyFrame:
+        """As it is now, whatever a later analysis writes."""
+        return pl.scan_parquet(self.files.read(f"{layout.TABLES}/{name}.parquet"))
+
+    @contextmanager
+    def replacing(self, store: Store) -> Iterator["Draft"]:
+        change = Change(self.files, f"{layout.ANALYSES}/{uuid.uuid4().hex}")
+        try:
+            yield (draft := Draft(self.files.within(change.staging)))
+            if not self.files.is_same(store.files):
+                draft.files.write(layout.ORIGIN, msgspec.json.encode(_Origin(store.files.location)))
+            for chart in self.files.list(layout.CHARTS, ".svg"):
+                if self.files.read(chart).endswith(_signature(chart)):
+                    change.delete(chart)
+            change.commit()
+        finally:
+            change.abandon()
+
+    def _drafts(self) -> dict[str, float]:
+        """Each one's folder, and when it was written to."""
+        stamps = self.files.list(layout.ANALYSES).items()
+        return {"/".join(path.split("/")[:2]): stamp.modified for path, stamp in stamps}
 
 
-def write_report(store: Store, page: str, charts: Mapping[str, str]) -> None:
-    """Replace the page and its SVG charts."""
-    paths = {f"{layout.CHARTS}/{name}.svg": svg for name, svg in charts.items()}
-    for other in store.files.list(layout.CHARTS, ".svg").keys() - paths.keys():
-        if store.files.read(other).endswith(_signature(other)):
-            store.files.delete(other)
-    for path, svg in paths.items():
-        store.files.write(path, svg.encode() + _signature(path))
-    store.files.write(layout.REPORT, page.encode())
+class Draft:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    def write_labels(self, file: IO[bytes]) -> None:
+        self.files.copy_in(layout.LABELS, file)
+
+    def write_table(self, name: str, parts: Iterable[pl.DataFrame]) -> None:
+        """The first part gives the columns, and may be empty."""
+        as_text = pl.col(pl.String).str.replace(FORMULA_START, "'${1}")
+        first = next(parts := iter(parts))
+        with tempfile.TemporaryFile() as parquet, tempfile.TemporaryFile() as sheet:
+            with pq.ParquetWriter(parquet, first.to_arrow().schema, compression="zstd") as exact:
+                for part in chain([first], filter(len, parts)):
+                    exact.write_table(part.to_arrow())
+                    part.with_columns(as_text).write_csv(sheet, include_header=part is first)
+            self.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet)
+            self.files.copy_in(f"{layout.TABLES}/{name}.csv", sheet)
+
+    def write_report(self, page: str, charts: Mapping[str, str]) -> None:
+        for name, svg in charts.items():
+            path = f"{layout.CHARTS}/{name}.svg"
+            self.files.write(path, svg.encode() + _signature(path))
+        self.files.write(layout.REPORT, page.encode())
 
 
 def _signature(path: str) -> bytes:

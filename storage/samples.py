@@ -88,6 +88,9 @@ class Samples:
                 runs[role, number].append(run)
         return {key: sorted(found, key=lambda run: run.start) for key, found in runs.items()}
 
+    def next_file(self, cell: CellKey, role: str) -> int:
+        return max((file.number + 1 for file in self._files.get((cell, role), ())), default=0)
+
     def unfolded(self) -> Iterator[tuple[SampleFile, Iterator[pa.Table]]]:
         """Each role's last file, which may not exist yet, and the rows that wait to join it."""
         for key, flags in self._unfolded.items():

@@ -122,6 +122,15 @@ class Settings(Struct):
     weights: dict[str, Any] = {}
 
 
+IMPORTED = "imported"  # as a backend
+READY_LABEL = "labelled"  # the status of an imported row whose text is its label
+
+
+class Import(Struct):
+    source: str  # the file's name
+    digest: str  # of its rows, in any order and however they were saved
+
+
 class CellRecord(Struct):
     key: CellKey
     settings: Settings
@@ -135,6 +144,11 @@ class CellRecord(Struct):
     sent: dict[str, Any] = {}  # by role: the request for the first prompt, as last sent
     notes: list[str] = []
     stopped: str | None = None  # why sampling to a precision ended
+    imports: dict[str, Import] = {}  # by role, if its replies were not drawn here
+
+    @property
+    def source(self) -> str | None:
+        return ", ".join(sorted({one.source for one in self.imports.values()})) or None
 
     def indices(self, prompt: Prompt) -> range:
         """The samples that a prompt is to get. Rotations take turns, so they stay balanced."""
@@ -211,6 +225,20 @@ class Catalog(Struct, kw_only=True):
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []
     contrasts: list[Contrast] = []
+    changes: int = 0  # how many imports, merges and drops it has had
+
+
+Entries = dict[str, dict[str, Any]]  # by name, as a study file has them, with presets filled in
+
+
+class StudyRecord(Struct):
+    """The studies that were swept into a store, as one. Items are listed in their scenarios."""
+
+    samples: int
+    precision: float | None
+    budget_usd: float | None
+    folder: str  # that a model's relative path starts from
+    entries: dict[str, Entries]  # by kind: model, scenario and variant
 
 
 class Account(Struct):

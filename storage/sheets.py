@@ -3,8 +3,12 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import IO, NamedTuple
 
+# What a spreadsheet would run, also after blanks that it strips.
+FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+_LONGEST_CELL = 16 << 20
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # for a sheet of one column, whose cells are saved with no quotes
 _HEADER_WITHIN_BYTES = 1 << 16
@@ -27,6 +31,7 @@ class _Header(NamedTuple):
     next_width: int  # how many cells the row below it has
 
 
+@lru_cache(maxsize=64)
 def column_name(text: str) -> str:
     return " ".join(text.split()).casefold()
 
@@ -39,6 +44,7 @@ def read_sheet(
     if not start.decode("utf-8-sig", "replace").strip():
         return
     file.seek(0)
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # a reply can be long
     # Bytes that are not UTF-8 become lone surrogates, so that their row can be named.
     lines = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
     header = _find_header(start, name, needed, optional)
@@ -48,7 +54,7 @@ def read_sheet(
     fewest = max((header.names.index(column) + 1 for column in needed), default=0)
     is_first = True
     for number, cells in _rows(lines, header, name):
-        is_header = list(map(column_name, cells)) == header.names and (named > 1 or is_first)
+        is_header = _is_header(cells, header) and (named > 1 or is_first)
         if not any(map(str.strip, cells)) or is_header:
             continue
         if len(cells) < fewest or any(map(str.strip, cells[named:])):
@@ -58,6 +64,12 @@ def read_sheet(
             )
         is_first = False
         yield Row(number, dict(zip(header.names, cells, strict=False)))
+
+
+def _is_header(cells: list[str], header: _Header) -> bool:
+    return len(cells) == len(header.names) and all(
+        column_name(cell) == name for cell, name in zip(cells, header.names, strict=True)
+    )
 
 
 def _find_header(

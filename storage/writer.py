@@ -6,17 +6,21 @@ import tempfile
 import threading
 import time
 import uuid
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from types import TracebackType
 
 import msgspec
 import pyarrow as pa
 
 from storage import StoreError, format_1, layout, parquet, schema
+from storage.change import Change, finish
 from storage.cuts import Cuts
-from storage.fold import fold
+from storage.fold import fold, write_series
+from storage.layout import CellKey, SampleFile
 from storage.lines import add_lines
-from storage.lock import FolderLock, Lease
+from storage.lock import take_lock
 from storage.reader import Store
 
 _FOLD_EVERY_S = 30.0
@@ -41,7 +45,12 @@ class Writer:
             self._refuse_to_overwrite()
         if not self.store.exists() or self.store.format() == 1:
             self._refuse_foreign_prompts()
-        self._lock = FolderLock(self._files) if self._files.is_local else Lease(self._files)
+        self._lock = take_lock(self._files)
+        try:
+            finish(self._files)  # a change whose process died just now
+        except BaseException:
+            self._lock.release()
+            raise
         return self
 
     def __exit__(
@@ -58,6 +67,26 @@ class Writer:
         if self._files.is_local:
             self._files.delete(_BALLAST)
         self._lock.release()
+
+    def within(self, folder: str) -> "Writer":
+        """For a store inside this one, under the same lock."""
+        inner = Writer(self.store.within(folder))
+        inner._lock = self._lock
+        return inner
+
+    @contextmanager
+    def changing(self) -> Iterator[Change]:
+        """Unless the block raises, all that is done to the change happens at its end."""
+        if self.store.exists():
+            self.upgrade()
+            self.fold()
+        change = Change(self._files)
+        try:
+            yield change
+            self.check_lock()
+            change.commit()
+        finally:
+            change.abandon()
 
     def prepare(self) -> None:
         """Clear up after a crash, and set room aside for the last replies on a full disk."""
@@ -93,6 +122,14 @@ class Writer:
         ]
         self.check_lock()
         parquet.write(self._files, layout.PROMPTS, pa.Table.from_pylist(rows, schema.PROMPTS))
+
+    def save_study(self, study: schema.StudyRecord) -> None:
+        self.check_lock()
+        self._files.write(layout.STUDY, msgspec.json.encode(study))
+
+    def save_samples(self, cell: CellKey, role: str, number: int, rows: Iterable[pa.Table]) -> int:
+        """As whole files, from this number on. Gives the number of the next."""
+        return write_series(self._files, SampleFile(cell, role, number), rows, self.check_lock)
 
     def save_run(self, run: schema.RunRecord) -> None:
         self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))

@@ -1,7 +1,7 @@
 """Everything that is computed from one cell alone: a result for each prompt, and one for them all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -64,10 +64,11 @@ class CellResult:
     evidence: Evidence
     served_model: str | None = None
     stopped: str | None = None
+    source: str | None = None  # the files that it was imported from
 
     @property
-    def place(self) -> dict[str, str]:
-        return self.key._asdict() | {"method": self.method}
+    def place(self) -> dict[str, Any]:
+        return self.key._asdict() | {"method": self.method, "source": self.source}
 
     def row(self, score: Score) -> dict[str, object]:
         """Of the score's table."""
@@ -85,6 +86,10 @@ class CellResult:
         return dict(found)
 
 
+def sources_of(cells: Iterable[CellResult]) -> str | None:
+    return ", ".join(sorted({cell.source for cell in cells if cell.source})) or None
+
+
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
     pool, prompts = Pool.empty() if len(counts.prompts) > 1 else None, {}
     doubts = [trust.why_left_out(attempts([prompt]), is_cell=False) for prompt in counts.prompts]
@@ -98,6 +103,10 @@ def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> Ce
         prompts[prompt.question] = PromptResult(score, evidence, prompt.labels, prompt.counts)
     result = pooled_result(record.key, "sampled", scorer, prompts, pool, has_better)
     _weigh_attempts(result.score, counts.prompts, is_cell=True)
+    result.source = record.source
+    for role in (role for role in record.roles if record.imports and role not in record.imports):
+        for evidence in (result.evidence, *(own.evidence for own in prompts.values())):
+            evidence.lacks = f"no {role.capitalize()} was imported; import its replies too"
     for note in _notes(record, counts, positions(counts, scorer.scenario)):
         result.score.add_note(note)
     return result

@@ -14,6 +14,7 @@ def _columns(kind: Any, names: str) -> dict[str, Any]:
 _CELL = _columns(str, "model scenario variant")
 _PROMPT = {"item": str, "wording": int}
 _METHOD = {"method": str}
+_SOURCE = {"source": str}
 _KL = {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
 _KL |= _columns(str, "served_model stopped")
 _GAME = (
@@ -68,10 +69,14 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "adds kl p_actor p_mentalizer"),
     "skipped": _CELL | {"reason": str},
 }
+for _name in SCHEMAS.keys() - {"lines", "skipped"}:  # which no imported cell has
+    SCHEMAS[_name] = SCHEMAS[_name] | _SOURCE
+PROMPT_PLACE = _CELL | _PROMPT | _METHOD | _SOURCE
 DISTRIBUTIONS = (
     _CELL
     | _PROMPT
     | _columns(str, "method role label")
     | {"count": int}
     | _columns(float, "probability utility")
+    | _SOURCE
 )

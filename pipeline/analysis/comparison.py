@@ -112,4 +112,5 @@ class Evidence:
     test: Test | None = None
     retest: Test | None = None  # with the unlabelled attempts at their least favourable
     prompts_vary: PromptsVary | None = None
+    lacks: str | None = None  # why a role has no replies, if no sweep of this cell would give any
     is_partial: bool = False  # over a tenth of the cell's prompts are not in its means

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from pipeline.analysis.cells import CellResult
+from pipeline.analysis.cells import CellResult, sources_of
 from pipeline.analysis.effects import comparisons, differences, paired_cells
 from pipeline.analysis.pooling import mean_over, scope_of
 from pipeline.analysis.uncertainty import Estimate
@@ -26,6 +26,7 @@ def contrast_rows(
             for measure, own, other, difference in (_single if is_one else _paired)(cell, baseline):
                 yield place | {
                     "kind": contrast.kind,
+                    "source": sources_of([cell, baseline]),
                     "measure": measure,
                     "value": own,
                     "baseline_value": other,

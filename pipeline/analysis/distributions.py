@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.cells import CellResult, PromptResult
-from pipeline.analysis.columns import DISTRIBUTIONS
+from pipeline.analysis.columns import DISTRIBUTIONS, PROMPT_PLACE
 from pipeline.analysis.counts import ROLES
 from storage.schema import Question
 
@@ -32,7 +32,7 @@ def distribution_parts(results: Iterable[CellResult]) -> Iterator[pl.DataFrame]:
 def _part(prompts: list[_Prompt]) -> pl.DataFrame:
     places = pl.DataFrame(
         [result.place | question._asdict() for result, question, _ in prompts],
-        dict(list(DISTRIBUTIONS.items())[:6]),
+        PROMPT_PLACE,
     )
     weights = np.concatenate([prompt.weights.sum(axis=1) for _, _, prompt in prompts], axis=1)
     numbers = np.repeat(np.arange(len(prompts)), [len(prompt.labels) for _, _, prompt in prompts])

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import hypot
 from typing import Any, NamedTuple
 
-from pipeline.analysis.cells import CellResult, PromptResult
+from pipeline.analysis.cells import CellResult, PromptResult, sources_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.games import Game
 from pipeline.analysis.pooling import FEWEST_TO_GENERALISE, Stratum, mean_over, scope_of
@@ -25,6 +25,7 @@ class _Paired(NamedTuple):
 
     differences: Stratum
     shared: int  # prompts, usable or not
+    cells: Pair
 
 
 def comparisons(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[Contrast]:
@@ -94,7 +95,7 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
             models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
             for name, measure in _measures(first, one_scale).items():
                 if name in theirs and shared:
-                    paired = _Paired(differences(first, second, measure), shared)
+                    paired = _Paired(differences(first, second, measure), shared, (first, second))
                     for model in dict.fromkeys(models):
                         groups[model, first.method, name].append(paired)
         place = {name: getattr(contrast, name) for name in Contrast.__struct_fields__}
@@ -126,6 +127,7 @@ def _effect(cells: list[_Paired]) -> dict[str, Any]:
         # A cell that has lost most of its prompts must not narrow the scope of all the rest.
         usable = [own for own in usable if len(own) >= FEWEST_TO_GENERALISE] or usable
     row: dict[str, Any] = {"cells": len(usable), "left_out": len(cells) - len(usable)}
+    row["source"] = sources_of(one for cell in cells if cell.differences for one in cell.cells)
     row["prompts"] = sum(map(len, usable))
     if usable:
         mean = mean_over(usable, scope_of(usable))

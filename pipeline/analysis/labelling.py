@@ -21,7 +21,7 @@ from storage.schema import CellRecord, Prompt, Reading
 
 COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s", "created_at")  # of samples
 SCHEMA = pa.schema(
-    dict.fromkeys([*CellKey._fields, "item"], TEXT)
+    dict.fromkeys([*CellKey._fields, "source", "item"], TEXT)
     | dict.fromkeys(["wording", "rotation", "prompt"], pa.int32())
     | {"role": TEXT, "index": pa.int64()}
     | dict.fromkeys(["label", "reason", "rule", "excerpt", "served_model"], TEXT)
@@ -68,6 +68,10 @@ class CellReader:
         rows = pa.concat_tables([rows for _, rows in pieces] or [SCHEMA.empty_table()])
         return self.fingerprint(part, thinks), rows
 
+    def labelled(self, role: str, replies: pa.Table) -> pa.Table:
+        """A row for each, in their order."""
+        return self._labelled(role, replies)[1]
+
     @cached_property
     def thinks(self) -> bool:
         """Whether most of the cell's finished replies reason."""
@@ -109,6 +113,8 @@ class CellReader:
         zeros = pa.array(np.zeros(len(replies), np.int32))
         for name, value in (self.record.key._asdict() | {"role": role}).items():
             columns[name] = pa.DictionaryArray.from_arrays(zeros, pa.array([value]), safe=False)
+        source = self.record.imports[role].source if role in self.record.imports else None
+        columns["source"] = spread([source], zeros)
         columns |= {name: own.take(replies["prompt"]) for name, own in self._places.items()}
         return bool(doubtful), pa.table([columns[name] for name in SCHEMA.names], schema=SCHEMA)
 

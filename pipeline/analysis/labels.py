@@ -24,6 +24,7 @@ from pipeline.analysis.labelling import SCHEMA, CellReader
 from pipeline.reading.answers import OwnReader
 from pipeline.reading.corrections import Corrections
 from storage import layout, parquet
+from storage.files import Files
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Part, Samples
@@ -59,10 +60,10 @@ class Labels:
             self._numbers[group.cell].append(number)
 
     @classmethod
-    def last_written(cls, store: Store) -> "Labels | None":
+    def last_written(cls, files: Files) -> "Labels | None":
         with suppress(*parquet.DAMAGE, msgspec.DecodeError):
             file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes with the instance)
-            store.files.copy_out(layout.LABELS, file)
+            files.copy_out(layout.LABELS, file)
             return cls(file)
         return None
 
@@ -95,7 +96,7 @@ def make_labels(
     corrections: Mapping[str, Corrections],
 ) -> Labels:
     """Label these cells' replies. `readers` and `corrections` are the user's own, by scenario."""
-    earlier = Labels.last_written(store)
+    earlier = Labels.last_written(store.files)
     last = {group.stamp: number for number, group in enumerate(earlier.groups if earlier else [])}
 
     def labelled(reader: CellReader, part: Part) -> tuple[_Group, pa.Table]:

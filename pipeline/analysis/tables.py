@@ -76,10 +76,11 @@ def analyse(
     weight = DEFAULT_SMOOTHING if smoothing is None else smoothing
     check_smoothing(weight)
     # This also refuses what is no store, or one of a newer format, before its files are read.
-    _check_readers(readers := readers or {}, store.catalog())
+    _check_readers(readers := readers or {}, first := store.catalog())
     # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
     samples = store.samples([*COLUMNS, "reasoning"], coded=True)
     catalog, runs, prompts = store.catalog(), store.runs(), store.prompts()
+    store.refuse_if_changed(first)
     for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
         raise StoreError(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
@@ -93,6 +94,7 @@ def analyse(
     scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
 
     lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
+    store.refuse_if_changed(first)
     line_tables: dict[CellKey, pl.DataFrame] = {}
 
     def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
@@ -120,7 +122,7 @@ def analyse(
         for result in (result for result in found if result.method != "exact"):
             result.stopped = record.stopped
         return found, [
-            *_reply_rows(key, scorer.scenario, counts),
+            *_reply_rows(sampled, scorer.scenario, counts),
             *_label_rows(sampled, scorer.scenario),
         ]
 
@@ -163,12 +165,12 @@ def _judge(results: list[CellResult]) -> None:
         judge([(one.score, one.evidence) for one in family if isinstance(one.score, Comparison)])
 
 
-def _reply_rows(cell: CellKey, scenario: ScenarioRecord, counts: CellCounts) -> Iterator[_Row]:
+def _reply_rows(cell: CellResult, scenario: ScenarioRecord, counts: CellCounts) -> Iterator[_Row]:
     def commonest_first(entry: tuple[tuple[str, str], int]) -> tuple[str, int, str]:
         (role, name), count = entry
         return role, -count, name
 
-    place = cell._asdict()
+    place = cell.place
     for role, position, count, share in positions(counts, scenario):
         yield (
             "positions",
@@ -183,7 +185,7 @@ def _reply_rows(cell: CellKey, scenario: ScenarioRecord, counts: CellCounts) -> 
 
 
 def _label_rows(result: CellResult, scenario: ScenarioRecord) -> Iterator[_Row]:
-    place, scores = result.key._asdict(), defaultdict(list)
+    place, scores = result.place, defaultdict(list)
     for question, prompt in result.prompts.items():
         if scenario.answer == "number":
             row = number_row(prompt.labels, prompt.weights.sum(axis=1), scenario.range)

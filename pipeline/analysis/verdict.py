@@ -25,6 +25,7 @@ _CAUSES = {
     "truncated": ("ran into the token cap", f"raise `max_tokens` {_AFRESH}"),
     "timed out": ("timed out", f"raise `timeout_s` {_AFRESH}"),
     "failed late": ("failed late", f"mend what `mindread status` lists {_AFRESH}"),
+    "failed": ("failed", "run those again where they came from, and import the whole"),
     "abandoned": ("were abandoned by an earlier release", "draw many more, or start a new store"),
 } | dict.fromkeys(("refused", "blocked", "declined"), ("were refused", "reword the prompt"))
 
@@ -42,7 +43,9 @@ def judge(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
     bar = SIGNIFICANCE * passed / max(1, len(tested))  # what a p-value had to reach
     for row, evidence in rows:
         found = _sampled(row, bar) if row.n_mentalizer is not None else _from_probabilities(row)
-        if evidence.is_partial and (found is None or found[0] == CLOSE):
+        if evidence.lacks:
+            found = CANNOT_TELL, evidence.lacks
+        elif evidence.is_partial and (found is None or found[0] == CLOSE):
             found = CANNOT_TELL, _PARTIAL
         row.verdict, row.verdict_reason = found or (CANNOT_TELL, _what_is_lacking(row, evidence))
 

@@ -15,15 +15,16 @@ from pipeline.backends import reasoning
 from pipeline.errors import InputError
 from pipeline.reading.choices import merged_options
 from pipeline.reading.corrections import text_key
-from pipeline.reading.outcome import NO_ANSWER, NOT_A_NUMBER, Outcome
+from pipeline.reading.outcome import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, Outcome
 from pipeline.reading.pattern import last_matches
 from pipeline.reading.reader import Reader
-from storage.schema import Reading
+from storage.schema import READY_LABEL, Reading
 
 OwnReader = Callable[[str], str | None]
 
 _Reply = tuple[str, str]  # its text and its status
 
+_READY = "imported label"  # as a rule
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 200
 # Threads that take turns at Python's lock for every search are far slower than one alone.
 _ONE_AT_A_TIME = threading.Lock()
@@ -105,8 +106,10 @@ def _by_rules(replies: list[_Reply], scenario: Reading, prefill: str) -> list[Ou
         spans = last_matches(texts, scenario.pattern) if scenario.pattern else [None] * len(new)
         for row, text, span in zip(new, texts, spans, strict=True):
             stored, status = replies[row]
-            if status in ("refused", "blocked"):
+            if status in UNREAD_STATUSES:
                 outcome = Outcome(None, status)
+            elif status == READY_LABEL:
+                outcome = reader.kind.given(stored).by(_READY)
             else:
                 outcome = reader.read(text, status == "truncated", span)
             outcomes[row] = outcome
@@ -141,7 +144,9 @@ def _by_own(
                 return Outcome(options.get(label, label))
         raise InputError(f"A reader gave {label!r:.80}. Give None, or {wanted:.300}.")
 
-    return [
-        checked(own(text)).by("own reader") if status == "ok" else Outcome(None, status)
-        for text, status in zip(texts, statuses, strict=True)
-    ]
+    def read(text: str, status: str) -> Outcome:
+        if status == READY_LABEL:
+            return kind.given(text).by(_READY)
+        return checked(own(text)).by("own reader") if status == "ok" else Outcome(None, status)
+
+    return list(map(read, texts, statuses))

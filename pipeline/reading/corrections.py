@@ -51,7 +51,7 @@ def load_corrections(
             if outcome.label is None:
                 raise StoreError(
                     f"{place}: the label {row.label!r:.80} is {outcome.reason}. Write "
-                    f"{_wanted(scenario):.300}, or leave it empty for no answer."
+                    f"{wanted_label(scenario):.300}, or leave it empty for no answer."
                 )
         corrections, key = found[row.scenario], text_key(row.text)
         if corrections.outcomes.setdefault(key, outcome) != outcome:
@@ -71,7 +71,7 @@ def _with_all_options(scenario: Reading, name: str, prompts: Prompts) -> Reading
     return scenario.for_item(list(dict.fromkeys([*scenario.options, *of_items])))
 
 
-def _wanted(scenario: Reading) -> str:
+def wanted_label(scenario: Reading) -> str:
     if scenario.answer == "cell":
         return "a row and a column, from 1,1 to {},{}".format(*scenario.grid)
     if scenario.range:

@@ -27,6 +27,11 @@ OFF_THE_GRID = Outcome(None, "off the grid")
 TOO_LONG = Outcome(None, "answer too long")
 A_SENTENCE = Outcome(None, "answer is a sentence")
 CORRECTED_TO_NONE = Outcome(None, "corrected to no answer")
+UNREAD_STATUSES = ("refused", "blocked", "failed")  # each is its own reason
+REASONS = [
+    *(str(one.reason) for one in list(vars().values()) if isinstance(one, Outcome)),
+    *UNREAD_STATUSES,
+]
 
 # These were answers, if not valid ones, so no weaker rule may put another in their place.
 _INVALID_ANSWERS = (SEVERAL, OUT_OF_RANGE, OFF_THE_GRID)

@@ -15,6 +15,7 @@ from pipeline.report.caveats import (
     has_many_unlabelled,
     marked_score,
 )
+from pipeline.report.sources import shown_tables
 from pipeline.report.terminal import table_text
 from storage.layout import CellKey
 
@@ -22,11 +23,12 @@ _MOST_REASONS = _MOST_EFFECTS = 12
 
 
 def scores_text(analysis: Analysis) -> str:
-    kl, games = analysis.tables["kl"], analysis.tables["games"]
+    tables = shown_tables(analysis)
+    kl, games = tables["kl"], tables["games"]
     lines = [
         *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
         *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
-        *_effects(analysis.tables["effects"]),
+        *_effects(tables["effects"]),
         *_open_questions(kl),
         "",
         *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),

@@ -10,6 +10,7 @@ from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts
 from pipeline.report.caveats import caveats, has_many_unlabelled
+from pipeline.report.sources import shown_tables
 
 _SAMPLED = pl.col("method") == "sampled"
 _COUNTS = pl.col("left_out").is_null()
@@ -34,7 +35,7 @@ class Figure:
 
 
 def make_figures(analysis: Analysis) -> Iterator[Figure]:
-    tables = analysis.tables
+    tables = shown_tables(analysis)
     if len(kl := tables["kl"]):
         yield _figure("scores", "scores", charts.heat_map(kl), kl)
     yield from _effects(tables["effects"])

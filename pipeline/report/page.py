@@ -17,6 +17,7 @@ from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
 from pipeline.report.figures import Figure, pooled_effects, smoothing_means
 from pipeline.report.number_line import amount
+from pipeline.report.sources import shown_names, shown_tables
 from pipeline.report.unfinished import why_unfinished
 from pipeline.text import printable, spend_text
 from storage.layout import CellKey
@@ -47,9 +48,10 @@ def render_report(
     rows["lines"] = (
         tables["lines"].group_by(CellKey._fields, maintain_order=True).head(_MOST_LINES).to_dicts()
     )
-    figures = drawn()
+    figures, tables = drawn(), shown_tables(analysis)
     context = {
         "catalog": catalog,
+        "imported": shown_names(analysis),
         "missing": analysis.missing,
         "why_unfinished": why_unfinished(analysis.runs),
         "smoothing": analysis.smoothing,
@@ -145,7 +147,7 @@ def _models(analysis: Analysis, rows: list[dict[str, Any]]) -> list[dict[str, An
             "name": name,
             "backend": settings.backend,
             "served": ", ".join(sorted({r["served_model"] or "" for r in sampled[name]} - {""})),
-            "model": settings.model,
+            "model": ", ".join(sorted({r["source"] or settings.model for r in sampled[name]})),
             "samples": sum(row["n_actor"] + row.get("n_mentalizer", 0) for row in sampled[name]),
         }
         for name, settings in by_name.items()

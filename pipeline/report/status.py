@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 
+from pipeline.curation.drop import describe_drops
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import is_alive, why_unfinished
 from pipeline.text import duration, spend_text
@@ -26,7 +27,8 @@ def status_text(store: Store) -> str:
                 for run in stored.get((prompt.role, prompt.number), [])
             )
         counts = (sum(len(run) for runs in stored.values() for run in runs), lacking)
-        rows.append([*record.key, *(f"{count:,}" for count in counts), record.stopped or ""])
+        remark = f"imported from {record.source}" if record.source else record.stopped
+        rows.append([*record.key, *(f"{count:,}" for count in counts), remark or ""])
         done, missing = done + counts[0], missing + counts[1]
     aside = store.replies_set_aside()
     text = [
@@ -37,6 +39,11 @@ def status_text(store: Store) -> str:
         *(
             [f"{lines:,} lines are scored by likelihood."]
             if (lines := len(read_lines(store.files, [])))
+            else []
+        ),
+        *(
+            ["Dropped, until `mindread restore`:", *drops]
+            if (drops := describe_drops(store))
             else []
         ),
         *([_last_sweep(last, missing)] if (last := last_sweep(runs)) else []),

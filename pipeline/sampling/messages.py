@@ -36,9 +36,14 @@ class Outbox:
         self._released: dict[int, list[int]] = defaultdict(list)
 
     def add(
-        self, task: int, indices: Sequence[int], completion: Completion, took_s: float | None
+        self,
+        task: int,
+        indices: Sequence[int],
+        completion: Completion,
+        took_s: float | None,
+        at: float | None = None,
     ) -> None:
-        now = time.time_ns() // 1000
+        now = int(1e6 * (time.time() if at is None else at))
         replies, served, tokens_in, tokens_out, usage, thinking = completion[:6]
         usage = msgspec.json.encode(usage).decode() if usage else None
         for index, (status, text, reasoning, finish) in zip(indices, replies, strict=False):

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 from pipeline.backends.hosted.endpoint import Endpoint, find_key
 from pipeline.backends.local.weights import missing_extra
 from pipeline.sampling.cluster import joins_a_cluster
+from pipeline.sampling.permission import check_permission
 from pipeline.study.plan import Plan
 
 _PRICES_KEEP = timedelta(days=90)
@@ -31,6 +32,7 @@ def old_prices(plan: Plan) -> list[str]:
 
 def checked_endpoints(plan: Plan) -> dict[str, Endpoint]:
     """Make every check, and give each hosted model's endpoint by its name."""
+    check_permission(plan)
     check_prices(plan)
     # On a cluster the driver's node may rightly lack an extra, so there each worker checks.
     for local in () if joins_a_cluster() else plan.local_models:

@@ -21,6 +21,7 @@ from pipeline.sampling.pool import Pool, Round
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Cell, Plan
+from pipeline.study.stored import updated_study
 from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
 from storage.schema import Prompts, held_in_batches, last_sweep, open_batches
@@ -233,6 +234,10 @@ class Sampler(ExitStack):
             self._writer.upgrade()
         if not self._prompts_saved:  # first, so that every cell in the catalog has its prompts
             self._writer.save_prompts(self.prompts)
+            held, swept = self._writer.store.study(), [cell.key for cell in self._plan.cells]
+            self._writer.save_study(
+                updated_study(held, self._plan.source.record(), swept, self.prompts)
+            )
             self._prompts_saved = True
         self._writer.save_catalog(self._recorder.catalog)
 

@@ -16,9 +16,9 @@ from storage.schema import (
     Asked,
     Catalog,
     CellRecord,
+    Contrast,
     Prompt,
     Prompts,
-    ScenarioRecord,
     held_in_batches,
 )
 
@@ -29,7 +29,8 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     prompts: Prompts = {}
     sampled: Prompts = {}
     if store.exists():
-        catalog, prompts = store.catalog(), _with_new_ids(store.prompts(), plan)
+        planned = {cell.key: cell.asked for cell in plan.cells}
+        catalog, prompts = store.catalog(), with_new_ids(store.prompts(), planned)
         sampled = _sampled(prompts, store.samples(), held_in_batches(store.runs()))
     # What has no sample is not binding, so a mistyped model or item can simply be corrected.
     binding = {record.key: record for record in catalog.cells if record.key in sampled}
@@ -47,23 +48,26 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
         prompts[cell.key] = _fitted(cell, prompts.get(cell.key, []) if stored else [])
         catalog.metadata[cell.model.name] = cell.model.metadata
     for scenario in {cell.key.scenario: cell.scenario for cell in plan.cells}.values():
-        scoring = scenario.model_dump(include=set(ScenarioRecord.__struct_fields__))
-        catalog.scenarios[scenario.name] = ScenarioRecord(**scoring)
+        catalog.scenarios[scenario.name] = scenario.record
     catalog.cells = list(records.values())
     catalog.prices |= plan.study.prices()
     skipped = dict([*catalog.skipped, *plan.skipped])
     catalog.skipped = [(key, reason) for key, reason in skipped.items() if key not in records]
-    listed = [*catalog.contrasts, *plan.study.comparisons()]
-    catalog.contrasts = list({(c.kind, *sorted([c.first, c.second])): c for c in listed}.values())
+    catalog.contrasts = distinct_contrasts([*catalog.contrasts, *plan.study.comparisons()])
     return catalog, {key: prompts[key] for key in records}
 
 
-def _with_new_ids(stored: Prompts, plan: Plan) -> Prompts:
+def distinct_contrasts(contrasts: list[Contrast]) -> list[Contrast]:
+    """The last that is given for each pair."""
+    return list({(c.kind, *sorted([c.first, c.second])): c for c in contrasts}.values())
+
+
+def with_new_ids(stored: Prompts, wanted: Prompts) -> Prompts:
     """An item that has only been given another id keeps its samples, in all its scenario's cells."""
     planned: dict[str, dict[str, tuple[str, ...]]] = {}
-    for cell in plan.cells:
-        if cell.key.scenario not in planned:
-            planned[cell.key.scenario] = _first_texts(cell.asked)
+    for key, prompts in wanted.items():
+        if not planned.get(key.scenario):
+            planned[key.scenario] = _first_texts(prompts)
     known: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for key, prompts in stored.items():
         known[key.scenario] |= _first_texts(prompts)
@@ -83,7 +87,7 @@ def _first_texts(prompts: list[Prompt]) -> dict[str, tuple[str, ...]]:
     """By item, what its roles are asked in the first wording."""
     texts: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for prompt in prompts:
-        if prompt.item is not None and prompt.wording == prompt.rotation == 0:
+        if prompt.item is not None and prompt.wording == prompt.rotation == 0 and prompt.messages:
             texts[prompt.item] += (prompt.messages[-1]["content"],)
     return dict(texts)
 

@@ -1,16 +1,17 @@
 """A name keeps its meaning in a store, since the tables compare cells by name."""
 
+import shlex
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
 from pipeline.study.fields import folded
 from pipeline.study.model import Sampling
 from pipeline.study.plan import WEIGHT_SETTINGS, Plan
 from storage.layout import CellKey
-from storage.schema import CellRecord, Prompt, Prompts, system_prompt
+from storage.schema import IMPORTED, CellRecord, Prompt, Prompts, system_prompt
 
 _MAX_LISTED_CHANGES = 5
 
@@ -18,64 +19,94 @@ _MAX_LISTED_CHANGES = 5
 _Meanings = dict[tuple[str, str, str], Any]
 
 
+class Difference(NamedTuple):
+    kind: str
+    name: str
+    setting: str
+    before: Any
+    after: Any
+
+    def as_change(self) -> str:
+        return self._of_a_name() or "{} {}: {} was {}, and is now {}".format(
+            *self[:3], *self._values()
+        )
+
+    def between(self, first: str, second: str) -> str:
+        own, other = self._values()
+        return self._of_a_name() or (
+            f"{self.kind} {self.name}: {self.setting} is {own} in {first}, and {other} in {second}"
+        )
+
+    def _of_a_name(self) -> str | None:
+        if self.setting == "name":
+            return f"{self.kind} `{self.after}` differs only by case from `{self.before}`"
+        if self.setting == "backend" and IMPORTED in (self.before, self.after):
+            return f"model {self.name}: imported and sampled replies are never mixed under one name"
+        return None
+
+    def _values(self) -> tuple[str, str]:
+        """From a little before where they part."""
+        was, now = ("unset" if value is None else repr(value) for value in self[3:])
+        start = max(0, len(commonprefix([was, now])) - 30)  # noqa: RUF071 (not paths)
+        return was[start : start + 80], now[start : start + 80]
+
+
+class Names:
+    """What the names of these cells mean."""
+
+    def __init__(self, records: Mapping[CellKey, CellRecord], prompts: Prompts) -> None:
+        self._of_cell = {key: _meanings(one, prompts.get(key, [])) for key, one in records.items()}
+        self._of_names: _Meanings = {}
+        for meanings in reversed(self._of_cell.values()):
+            self._of_names |= meanings
+
+    def differences(self, record: CellRecord, prompts: list[Prompt]) -> Iterator[Difference]:
+        known = ChainMap(self._of_cell.get(record.key, {}), self._of_names)
+        for place, after in _meanings(record, prompts).items():
+            kind, _, setting = place
+            if (before := known.get(place, after)) != after:
+                yield Difference(kind, getattr(record.key, kind), setting, before, after)
+
+
 def refuse_changes(
-    plan: Plan,
-    stored: Mapping[CellKey, CellRecord],
-    prompts: Prompts,
-    location: str,
+    plan: Plan, stored: Mapping[CellKey, CellRecord], prompts: Prompts, location: str
 ) -> None:
     if not stored:
         return
-    of_cell = {key: _meanings(record, prompts.get(key, [])) for key, record in stored.items()}
-    of_names: _Meanings = {}
-    for meanings in reversed(of_cell.values()):
-        of_names |= meanings
-    changes: dict[str, None] = {}
-    for cell in plan.cells:
-        wanted = _meanings(cell.record(plan.study.samples), cell.asked)
-        known = ChainMap(of_cell.get(cell.key, {}), of_names)
-        changes |= dict.fromkeys(_differences(cell.key, known, wanted))
+    names = Names(stored, prompts)
+    changes = {
+        difference.as_change(): difference
+        for cell in plan.cells
+        for difference in names.differences(cell.record(plan.study.samples), cell.asked)
+    }
     if changes:
-        listed = "".join(f"\n  {change}" for change in list(changes)[:_MAX_LISTED_CHANGES])
-        more = len(changes) - _MAX_LISTED_CHANGES
+        first = next(iter(changes.values()))
+        old_name = first.before if first.setting == "name" else first.name
         raise InputError(
-            f"The study differs from the samples in {location}:{listed}"
-            + (f"\n  and {more} more" if more > 0 else "")
-            + "\nUndo the change, give the changed model, scenario or variant a new `name` (or "
-            "the item a new `id`), or use another --out."
+            f"The study differs from the samples in {location}:{listed(list(changes))}\n"
+            "Undo the change, give the changed model, scenario or variant a new `name` (or the "
+            "item a new `id`), or use another --out. To correct a mistake, move its replies aside: "
+            + shlex.join(["mindread", "drop", location, f"--{first.kind}s", old_name])
         )
+
+
+def listed(differences: list[str]) -> str:
+    more = len(differences) - _MAX_LISTED_CHANGES
+    lines = [*differences[:_MAX_LISTED_CHANGES], *([f"and {more:,} more"] if more > 0 else [])]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
     """What this cell shows of each of its three names. Other cells may show more."""
-    settings = record.settings
-    model: dict[str, Any] = {
-        "backend": settings.backend,
-        "model": settings.model,
-        "extra": settings.extra,
-    }
-    for name in (name for name in Sampling.model_fields if name not in record.variant_sampling):
-        model[f"sampling.{name}"] = settings.sampling.get(name)
-    model |= {name: settings.weights.get(name) for name in WEIGHT_SETTINGS}
-    model["thinking_off" if record.thinking_off else "thinking_on"] = settings.thinking
+    model: dict[str, Any] = {"backend": record.settings.backend}
     scenario: dict[str, Any] = {"roles": record.roles}
-    if settings.prefill:
-        scenario["answer_prefix"] = settings.prefill
-    variant: dict[str, Any] = {
-        "thinking": not record.thinking_off,
-        "rotate": record.rotate,
-        "prefill": bool(settings.prefill),
-        "sampling": record.variant_sampling,
-    }
-    for prompt in prompts:
-        where = f" of item `{prompt.item}`" if prompt.item is not None else ""
-        where += f" in wording {prompt.wording}" if prompt.wording else ""
-        if record.rotate:
-            scenario[f"number of options{where}"] = prompt.rotations
-        where += f" at rotation {prompt.rotation}" if prompt.rotation else ""
-        scenario[f"{prompt.role} prompt{where}"] = prompt.messages[-1]["content"]
-        scenario["having items"] = prompt.item is not None
-        variant[f"the {prompt.role}'s system prompt"] = system_prompt(prompt.messages)
+    if prompts:
+        scenario["having items"] = prompts[0].item is not None
+    variant: dict[str, Any] = {}
+    if not record.imports:  # how those were drawn is not known
+        model |= _of_model(record)
+        scenario |= _of_scenario(record, prompts)
+        variant |= _of_variant(record, prompts)
     meanings: _Meanings = {}
     for kind, name, own in zip(
         CellKey._fields, record.key, (model, scenario, variant), strict=True
@@ -85,17 +116,34 @@ def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
     return meanings
 
 
-def _differences(cell: CellKey, stored: Mapping[Any, Any], wanted: _Meanings) -> Iterator[str]:
-    for place, after in wanted.items():
-        kind, _, setting = place
-        if (before := stored.get(place, after)) == after:
-            continue
-        if setting == "name":
-            yield f"{kind} `{after}` differs only by case from `{before}`"
-            continue
-        was, now = ("unset" if value is None else repr(value) for value in (before, after))
-        start = max(0, len(commonprefix([was, now])) - 30)  # noqa: RUF071 (not paths)
-        yield (
-            f"{kind} {getattr(cell, kind)}: {setting} was {was[start : start + 80]}, "
-            f"and is now {now[start : start + 80]}"
-        )
+def _of_model(record: CellRecord) -> dict[str, Any]:
+    settings = record.settings
+    model: dict[str, Any] = {"model": settings.model, "extra": settings.extra}
+    for name in (name for name in Sampling.model_fields if name not in record.variant_sampling):
+        model[f"sampling.{name}"] = settings.sampling.get(name)
+    model |= {name: settings.weights.get(name) for name in WEIGHT_SETTINGS}
+    return model | {"thinking_off" if record.thinking_off else "thinking_on": settings.thinking}
+
+
+def _of_scenario(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:
+    scenario: dict[str, Any] = {}
+    if record.settings.prefill:
+        scenario["answer_prefix"] = record.settings.prefill
+    for prompt in prompts:
+        where = f" of item `{prompt.item}`" if prompt.item is not None else ""
+        where += f" in wording {prompt.wording}" if prompt.wording else ""
+        if record.rotate:
+            scenario[f"number of options{where}"] = prompt.rotations
+        where += f" at rotation {prompt.rotation}" if prompt.rotation else ""
+        scenario[f"{prompt.role} prompt{where}"] = prompt.messages[-1]["content"]
+    return scenario
+
+
+def _of_variant(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:
+    variant: dict[str, Any] = {
+        "thinking": not record.thinking_off,
+        "rotate": record.rotate,
+        "prefill": bool(record.settings.prefill),
+        "sampling": record.variant_sampling,
+    }
+    return variant | {f"the {p.role}'s system prompt": system_prompt(p.messages) for p in prompts}

@@ -3,13 +3,12 @@
 import csv
 import hashlib
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pipeline.study.fields import folded
-from pipeline.study.item_files import ItemRow
+from pipeline.study.row_files import Row
 
 MAX_OPTIONS = 1000
 _LONGEST_ID = 200
@@ -22,7 +21,7 @@ class Item(NamedTuple):
     place: str = ""
 
 
-def make_items(rows: list[ItemRow], columns: Sequence[str], naming: Sequence[str]) -> list[Item]:
+def make_items(rows: list[Row], columns: Sequence[str], naming: Sequence[str]) -> list[Item]:
     """Raises ValueError. With no `id` column, an item is known by its `naming` columns."""
     has_ids = any("id" in row.cells for row in rows)
     if "option" in rows[0].cells and "option" not in columns and "options" not in rows[0].cells:
@@ -47,34 +46,22 @@ def make_items(rows: list[ItemRow], columns: Sequence[str], naming: Sequence[str
     return list(items.values())
 
 
-def _needed(row: ItemRow, column: str) -> str:
+def _needed(row: Row, column: str) -> str:
     if column not in row.cells and column != "id":
         raise ValueError(
             f"{row.place}: there is no column `{column}`, which a prompt uses; add it, or write "
             f"{{{{{column}}}}} in the prompt if the braces are text"
         )
-    if not (text := _text(row.cells.get(column), row, column)):
+    if not (text := row.text(column)):
         raise ValueError(f"{row.place}: `{column}` is empty; fill it in, or delete the row")
     return text
 
 
-def _text(value: Any, row: ItemRow, column: str) -> str:
-    if isinstance(value, list | tuple | Mapping | bytes):
-        raise ValueError(f"{row.place}: `{column}` must be text or a number; put it in quotes")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():  # pandas makes floats of whole numbers
-        return str(int(value))
-    return str(value).strip().replace("\r\n", "\n").encode(errors="replace").decode()
-
-
-def _options(row: ItemRow) -> list[str] | None:
+def _options(row: Row) -> list[str] | None:
     given = row.cells.get("options")
     if not isinstance(given, list | tuple):
-        given = _split(text, row) if (text := _text(given, row, "options")) else []
-    if not (options := [text for option in given if (text := _text(option, row, "options"))]):
+        given = _split(text, row) if (text := row.as_text(given, "options")) else []
+    if not (options := [text for option in given if (text := row.as_text(option, "options"))]):
         return None
     if not 2 <= len(options) <= MAX_OPTIONS:
         raise ValueError(f"{row.place}: give 2 to {MAX_OPTIONS:,} `options`, as `red | green`")
@@ -83,7 +70,7 @@ def _options(row: ItemRow) -> list[str] | None:
     return options
 
 
-def _split(text: str, row: ItemRow) -> list[Any]:
+def _split(text: str, row: Row) -> list[Any]:
     if text.startswith("[") and text.endswith("]") and "|" not in text:
         try:
             return list(json.loads(text, parse_int=str, parse_float=str))

@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from pipeline.errors import InputError
 from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
 from pipeline.study.model import HostedModel, Model
-from pipeline.study.scenario import ReadingKeys
+from pipeline.study.scenario import ReadingKeys, Wording
 from pipeline.study.spec import Study
+from pipeline.study.stored import Stored, read_stored, study_record
 from pipeline.study.yaml_text import Document, Place
-from storage.schema import Reading
+from storage.reader import Store
+from storage.schema import Reading, StudyRecord
 
 JOBS = Path(__file__).resolve().parents[2] / "jobs"
 _LISTS = ("models", "scenarios", "variants")
@@ -42,6 +44,25 @@ class StudySource:
     selected: dict[str, set[str]]
     out: str | None
     folder: Path  # which its relative paths start from
+    stored: Stored | None = None  # if it came from a store
+    allowed: frozenset[str] = frozenset()  # its models that may do what needs permission
+
+    def allows(self, model: str) -> bool:
+        return model in self.allowed
+
+    def record(self) -> StudyRecord:
+        """For a store, with the bundled wordings too that a later sweep may ask for."""
+        entries = self.document.content["scenarios"]
+        whole = (
+            _expanded(self.document, "scenarios", n, one, True) for n, one in enumerate(entries)
+        )
+        spare = {
+            scenario.name: [
+                Wording(**one).model_dump(exclude_none=True) for one in entry.get("wordings") or []
+            ]
+            for scenario, entry in zip(self.study.scenarios, whole, strict=True)
+        }
+        return study_record(self.study, str(self.folder), spare)
 
     @property
     def is_named(self) -> bool:
@@ -67,26 +88,58 @@ def load_study(
     budget: float | None = None,
     wordings: int | str | None = None,
     batch: bool = False,
+    allow: str | Sequence[str] | None = None,
     **selection: str | Sequence[str] | None,
 ) -> StudySource:
     """Read a study, with the command's overrides and its choice of models and so on."""
-    document = Document(source if isinstance(source, Mapping) else _locate(os.fspath(source)))
+    overrides = _overrides(samples, budget, wordings)
+    document, folder, stored = study_document(source, overrides.get("wordings"))
     content = {"name": document.path.stem if document.path else "study"} | document.content
-    content |= _overrides(samples, budget, wordings)
-    folder = (document.path.parent if document.path else Path()).absolute()
-    for kind in _LISTS:
-        if isinstance(content.get(kind), list | tuple):
-            content[kind] = [
-                _with_items_located(_expanded(document, kind, position, entry, content), folder)
-                for position, entry in enumerate(content[kind])
-            ]
-    study = _checked(Study, content, document)
+    study = checked(Study, expanded_content(document, content | overrides, folder), document)
     if batch:
         study = study.model_copy(update={"models": list(map(_in_batches, study.models))})
-    chosen = {
-        kind: _chosen(study, kind, names) for kind, names in selection.items() if names is not None
+
+    def chosen(option: str, given: str | Sequence[str], kind: str) -> set[str]:
+        return chosen_names(option, given, [one.name for one in getattr(study, kind)], "the study")
+
+    selected = {
+        kind: chosen(kind, names, kind) for kind, names in selection.items() if names is not None
     }
-    return StudySource(study, document, chosen, None if out is None else os.fspath(out), folder)
+    allowed = frozenset(chosen("allow", allow, "models") if allow else ())
+    location = os.fspath(out) if out is not None else stored.location if stored else None
+    return StudySource(study, document, selected, location, folder, stored, allowed)
+
+
+def store_named(source: str | os.PathLike[str] | Mapping[str, Any]) -> Store | None:
+    """If it is one, and not a study. A bundled study's name always means that study."""
+    if isinstance(source, Mapping) or (name := os.fspath(source)) in bundled("studies"):
+        return None
+    return Store(name) if "://" in name or (name and Path(name).expanduser().is_dir()) else None
+
+
+def study_document(
+    source: str | os.PathLike[str] | Mapping[str, Any], wordings: int | None
+) -> tuple[Document, Path, Stored | None]:
+    """With the folder that its relative paths start from."""
+    if store := store_named(source):
+        stored = read_stored(store, wordings)
+        return Document(stored.content), Path(stored.folder), stored
+    document = Document(source if isinstance(source, Mapping) else _locate(os.fspath(source)))
+    return document, (document.path.parent if document.path else Path()).absolute(), None
+
+
+def expanded_content(
+    document: Document, content: Mapping[str, Any], folder: Path
+) -> dict[str, Any]:
+    """With presets filled in, and files of items located."""
+    expanded, wants_wordings = dict(content), content.get("wordings") is not None
+    for kind in _LISTS:
+        if isinstance(content.get(kind), list | tuple):
+            expanded[kind] = [
+                _with_items_located(_expanded(document, kind, n, entry, wants_wordings), folder)
+                for n, entry in enumerate(content[kind])
+            ]
+    return expanded
 
 
 def _in_batches(model: Model) -> Model:
@@ -96,10 +149,10 @@ def _in_batches(model: Model) -> Model:
 
 
 def load_reading(keys: Mapping[str, Any]) -> Reading:
-    return _checked(ReadingKeys, keys, Document(keys)).reading
+    return checked(ReadingKeys, keys, Document(keys)).reading
 
 
-def _checked(kind: type[Entry], content: Mapping[str, Any], document: Document) -> Entry:
+def checked(kind: type[Entry], content: Mapping[str, Any], document: Document) -> Entry:
     try:
         return kind.model_validate(content)
     except ValidationError as invalid:
@@ -115,7 +168,7 @@ def _locate(source: str) -> Path:
     if source in studies:
         return studies[source]
     raise InputError(
-        f"{source}: no such study file. Give a YAML file's path, or a bundled study: "
+        f"{source}: no such study file. Give a YAML file's path, a store, or a bundled study: "
         f"{', '.join(studies)}."
     )
 
@@ -126,7 +179,7 @@ def _preset(path: Path) -> dict[str, Any]:
 
 
 def _expanded(
-    document: Document, kind: str, position: int, entry: Any, study: Mapping[str, Any]
+    document: Document, kind: str, position: int, entry: Any, wants_wordings: bool
 ) -> Any:
     """A bare name is a bundled entry; `preset:` is one with some fields replaced."""
     if isinstance(entry, str):
@@ -149,7 +202,7 @@ def _expanded(
         if isinstance(changes.get(field), dict):
             changes[field] = preset.get(field, {}) | changes[field]
     # Bundled wordings are used only if asked for, and would not fit a prompt that was replaced.
-    if study.get("wordings") is None or changes.keys() & {"actor", "mentalizer"}:
+    if not wants_wordings or changes.keys() & {"actor", "mentalizer"}:
         preset = {key: value for key, value in preset.items() if key != "wordings"}
     return preset | changes
 
@@ -191,15 +244,18 @@ def _explained(document: Document, error: Any) -> str:
     return str(document.error(place, problem.replace("Input should", "it should")))
 
 
-def _chosen(study: Study, kind: str, arguments: str | Sequence[str]) -> set[str]:
-    known = [entry.name for entry in getattr(study, kind)]
+def chosen_names(
+    option: str, arguments: str | Sequence[str], known: list[str], owner: str
+) -> set[str]:
+    """Each argument is a name, or several with commas between."""
     names = {
         name
         for argument in ([arguments] if isinstance(arguments, str) else arguments)
         for name in ([argument] if argument in known else map(str.strip, argument.split(",")))
     }
     if not names:
-        raise InputError(f"--{kind}: the list is empty; name some, or leave it out for all")
+        raise InputError(f"--{option}: the list is empty; name some, or leave it out for all")
     for name in sorted(names - set(known)):
-        raise InputError(f"--{kind}: the study has no `{name}`; {suggestion(name, known)}")
+        cure = suggestion(name, known[:1000]) if known else "leave it out"
+        raise InputError(f"--{option}: {owner} has no `{name}`; {cure:.1000}")
     return names

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.study.extent import Extent
 from pipeline.study.load import StudySource
 from pipeline.study.model import HostedModel, LocalModel, Model
 from pipeline.study.prompts import count_characters, count_prompts, make_prompts
@@ -141,14 +142,22 @@ def make_plan(source: StudySource) -> Plan:
         (scenario.name, variant.name): make_prompts(scenario, variant, study.wordings)
         for scenario, variant in product(scenarios, variants)
     }
-    cells, skipped = [], []
+    cells, skipped, extent = [], [], source.stored and Extent(source.stored, source.selected)
     for model, scenario, variant in product(models, scenarios, variants):
+        key, asked = (
+            CellKey(model.name, scenario.name, variant.name),
+            prompts[scenario.name, variant.name],
+        )
+        if extent and not (asked := extent.of(key, asked)):
+            continue
         settings = _settings(study, model, scenario, variant)
         reason = _why_not(model, scenario, variant, study.wordings)
         if reason := reason or _why_refused(source, model, settings):
-            skipped.append((CellKey(model.name, scenario.name, variant.name), reason))
+            skipped.append((key, reason))
             continue
-        cells.append(Cell(model, scenario, variant, settings, prompts[scenario.name, variant.name]))
+        cells.append(Cell(model, scenario, variant, settings, asked))
+    if not cells and not skipped:
+        raise InputError("The store has no such cell. To add cells, sweep a study's file into it.")
     if not cells:
         key, reason = skipped[0]
         raise InputError(f"No cell can run ({key}: {reason}). Choose another variant or model.")

@@ -24,7 +24,7 @@ from pipeline.study.item_files import item_rows
 from pipeline.study.items import MAX_OPTIONS, Item, make_items
 from pipeline.study.model import Sampling
 from pipeline.study.placeholders import check_has_none, check_spelling, columns_in
-from storage.schema import Reading
+from storage.schema import Reading, ScenarioRecord
 
 MAX_WORDINGS = 1000
 
@@ -100,16 +100,37 @@ class Wording(Spec):
     mentalizer: Text | None = None
 
 
-class Scenario(ReadingKeys):
+class ScoringKeys(ReadingKeys):
+    """All of a scenario that an analysis needs."""
+
     name: Name
+    payoffs: dict[str, dict[str, Number]] | None = None
+    better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
+    unit: Text | None = None
+
+    @property
+    def record(self) -> ScenarioRecord:
+        return ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+
+    @model_validator(mode="after")
+    def _payoffs_fit(self) -> Self:
+        if self.payoffs is None:
+            return self
+        moves = set(self.options)
+        rows = [set(self.payoffs), *map(set, self.payoffs.values())]
+        if not moves or any(row != moves for row in rows):
+            raise FieldError("payoffs", "give a payoff for each option against each option")
+        if self.better is None:
+            raise FieldError("better", "missing; say whether `higher` or `lower` payoffs are")
+        return self
+
+
+class Scenario(ScoringKeys):
     actor: Text
     mentalizer: Text | None = None
     wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []
     items: Any = None  # a file's path, or a list of rows
     answer_prefix: str | None = None
-    payoffs: dict[str, dict[str, Number]] | None = None
-    better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
-    unit: Text | None = None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -198,18 +219,10 @@ class Scenario(ReadingKeys):
 
     @model_validator(mode="after")
     def _is_game_or_has_mentalizer(self) -> Self:
-        if self.payoffs is None:
-            if self.mentalizer is None:
-                raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")
-            return self
-        if self.mentalizer is not None:
+        if self.payoffs is None and self.mentalizer is None:
+            raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")
+        if self.payoffs is not None and self.mentalizer is not None:
             raise FieldError("mentalizer", "a game has only an actor; remove this or `payoffs`")
-        moves = set(self.options)
-        rows = [set(self.payoffs), *map(set, self.payoffs.values())]
-        if not moves or any(row != moves for row in rows):
-            raise FieldError("payoffs", "give a payoff for each option against each option")
-        if self.better is None:
-            raise FieldError("better", "missing; say whether `higher` or `lower` payoffs are")
         return self
 
 

@@ -1,5 +1,7 @@
 """Stores with planted replies, written by the real writer."""
 
+import time
+
 import numpy as np
 import pyarrow as pa
 
@@ -32,6 +34,7 @@ def plant_store(study, out, replies):
     with Writer(store) as writer:
         catalog, prompts = catalog_for(plan, store)
         writer.save_prompts(prompts)
+        writer.save_study(plan.source.record())
         writer.save_catalog(catalog)
         for record in catalog.cells:
             firsts = [prompt for prompt in prompts[record.key] if prompt.rotation == 0]
@@ -49,6 +52,7 @@ def _planted(cell, prompts, replies):
         columns = dict(columns) if isinstance(columns, dict) else {"text": columns}
         texts = columns.pop("text")
         indices = np.arange(len(texts))
+        columns.setdefault("created_at", time.time_ns() // 1000)
         columns["prompt"] = prompt.number + indices % prompt.rotations
         yield journal_rows(cell, prompt.role, indices, texts, **columns)
 

@@ -72,7 +72,8 @@ class Collection:
             if result.status is None:
                 self._lost.append(turn)
             elif completion := self._completion(turn, result):
-                outbox.add(turn, [self._lines[turn][1]], completion, None)
+                # At the batch's own time, so that a merge knows it if two copies collect it.
+                outbox.add(turn, [self._lines[turn][1]], completion, None, self._run.started_at)
                 self._answered.append(turn)
                 rows, size = rows + 1, size + length
             if rows >= _ROWS_AT_ONCE or size >= _BYTES_AT_ONCE:

@@ -1,0 +1,251 @@
+"""Importing a file: its rows go to a temporary store, which is then merged in."""
+
+import hashlib
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from pipeline.curation.merge import Added, Merger
+from pipeline.curation.reply_rows import Reply, ReplyRows
+from pipeline.errors import InputError
+from pipeline.reading.corrections import wanted_label
+from pipeline.reading.reader import Reader
+from pipeline.study.fields import folded, suggestion
+from pipeline.study.plan import MAX_CELLS, MAX_PROMPTS
+from pipeline.study.readings import Readings, Rules, load_readings
+from storage import layout, schema
+from storage.contents import Contents
+from storage.layout import CellKey
+from storage.reader import Store
+from storage.schema import Catalog, CellRecord, Import, Prompt, Question, Reading, ScenarioRecord
+from storage.writer import Writer
+
+_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 20_000, 4 << 20
+_FILLED = [*CellKey._fields, "role", "prompt", "index", "status", "text", "reasoning", "reasoned"]
+
+
+def import_file(
+    file: str | os.PathLike[str],
+    out: Store,
+    study_source: str | os.PathLike[str] | Mapping[str, Any] | None,
+    columns: Mapping[str, str],
+    for_all: Mapping[str, str | None],
+) -> Added:
+    """The study says how its scenarios are read, in place of what the store knows of them."""
+    path, study = (
+        Path(file).expanduser(),
+        None if study_source is None else load_readings(study_source),
+    )
+    given = {field: name.strip() for field, name in for_all.items() if name is not None}
+    held = Contents.of(out) if out.exists() else None
+    intake = _Intake(
+        path, (_rules_in(held) if held else {}) | (study.rules if study else {}), study is None
+    )
+    with tempfile.TemporaryDirectory(prefix="mindread-import-") as folder:
+        with Writer(source := Store(folder)) as draft:
+            try:
+                intake.take(ReplyRows(path, columns, given), draft)
+            except ValueError as error:
+                raise InputError(f"{str(error).rstrip('.')}. Nothing was imported.") from None
+            draft.save_prompts(intake.prompts())
+            draft.save_catalog(catalog := intake.catalog(study, held))
+        with Writer(out) as writer:
+            merger = Merger({path.name: source}, out)
+            if study:  # as after a sweep, the latest aliases and filler hold
+                merger.union.contents.catalog.scenarios |= catalog.scenarios
+                merger.union.notes.clear()
+            with writer.changing() as change:
+                added = merger.stage(writer, change)
+    added.notes += intake.notes
+    return added
+
+
+def _rules_in(store: Contents) -> dict[str, Rules]:
+    rules: dict[str, Rules] = {}
+    for cell, prompts in store.prompts.items():
+        own = rules.setdefault(cell.scenario, Rules(store.catalog.scenarios[cell.scenario], {}))
+        assert own.items is not None
+        own.items.update((prompt.item, prompt.options) for prompt in prompts)
+    sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
+    # Another file may well bring other items.
+    return {
+        name: own if name in sampled else Rules(own.scenario, None) for name, own in rules.items()
+    }
+
+
+@dataclass
+class _Cell:
+    rules: Rules
+    numbers: dict[Question, int] = field(default_factory=dict)
+    counts: Counter[tuple[str, int]] = field(default_factory=Counter)  # by role and prompt
+    asked: dict[tuple[str, int], str] = field(default_factory=dict)  # likewise
+    digests: Counter[str] = field(default_factory=Counter)  # by role: a sum, so order is nothing
+
+    @property
+    def roles(self) -> list[str]:
+        return ["actor"] if self.rules.scenario.payoffs else ["actor", "mentalizer"]
+
+
+class _Intake:
+    """Checks each row, and gathers what the catalog needs."""
+
+    def __init__(self, path: Path, rules: dict[str, Rules], takes_any_scenario: bool) -> None:
+        self._path, self._rules, self._takes_any_scenario = path, rules, takes_any_scenario
+        self._cells: dict[CellKey, _Cell] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        self._has_items: dict[str, bool] = {}
+        self._prompts = 0
+        self.notes: list[str] = []
+
+    def take(self, replies: ReplyRows, draft: Writer) -> None:
+        rows, characters = [], 0
+        for reply in replies:
+            rows.append(self._row(reply))
+            characters += len(reply.text) + len(reply.reasoning)
+            if len(rows) >= _ROWS_AT_ONCE or characters >= _CHARACTERS_AT_ONCE:
+                _journal(draft, rows)
+                rows, characters = [], 0
+        if not self._cells:
+            raise ValueError(f"{self._path} has no rows below its header")
+        _journal(draft, rows)
+
+    def prompts(self) -> schema.Prompts:
+        prompts: schema.Prompts = {key: [] for key in self._cells}
+        for key, cell in self._cells.items():
+            for question, number in cell.numbers.items():
+                options = (cell.rules.items or {}).get(question.item)
+                for role in cell.roles:
+                    asked = cell.asked.get((role, number))
+                    messages = schema.opening(None, asked) if asked else []
+                    prompts[key].append(Prompt(role, number, messages, *question, options=options))
+        return prompts
+
+    def catalog(self, study: Readings | None, held: Contents | None) -> Catalog:
+        catalog = Catalog(name=self._path.stem, created=datetime.now(UTC).isoformat())
+        for key, cell in self._cells.items():
+            imports = {role: Import(self._path.name, f"{n:x}") for role, n in cell.digests.items()}
+            settings = schema.Settings(schema.IMPORTED, key.model)
+            catalog.cells.append(CellRecord(key, settings, cell.roles, 0, imports=imports))
+            catalog.scenarios[key.scenario] = cell.rules.scenario
+        if study:
+            catalog.contrasts = study.contrasts_among(
+                [*self._cells, *(held.prompts if held else ())]
+            )
+        return catalog
+
+    def _row(self, reply: Reply) -> tuple[object, ...]:
+        cell = self._cells.get(reply.cell) or self._new_cell(reply)
+        if (number := cell.numbers.get(reply.question)) is None:
+            number = self._new_question(cell, reply)
+        if reply.role not in cell.roles:
+            raise ValueError(
+                f"{reply.place}: {reply.cell.scenario} is a game, which has only an actor"
+            )
+        if reply.asked and cell.asked.setdefault((reply.role, number), reply.asked) != reply.asked:
+            raise ValueError(
+                f"{reply.place}: its `input` is not that of earlier rows, and answers to different "
+                "prompts are not one distribution. Tell them apart, as with --columns item=id, or "
+                "pool them with --columns input="
+            )
+        if reply.status == schema.READY_LABEL:
+            _check_label(reply, cell.rules)
+        known_by = repr((*reply.question, reply.status, reply.text)).encode()
+        cell.digests[reply.role] += int.from_bytes(
+            hashlib.blake2b(known_by, digest_size=16).digest()
+        )
+        cell.counts[reply.role, number] = (index := cell.counts[reply.role, number]) + 1
+        reasoning = (reply.reasoning or None, bool(reply.reasoning))
+        return (*reply.cell, reply.role, number, index, reply.status, reply.text, *reasoning)
+
+    def _new_cell(self, reply: Reply) -> _Cell:
+        if len(self._cells) >= MAX_CELLS:
+            raise ValueError(
+                f"{reply.place}: there are over {MAX_CELLS:,} cells, the limit; check the columns"
+            )
+        for kind, name in reply.cell._asdict().items():
+            try:
+                layout.check_name(name)
+            except ValueError as error:
+                raise ValueError(f"{reply.place}: `{kind}`: {error}") from None
+            if (other := self._names.setdefault((kind, folded(name)), name)) != name:
+                raise ValueError(
+                    f"{reply.place}: the {kind} `{name}` was written `{other}` above; use one"
+                )
+        if (scenario := reply.cell.scenario) not in self._rules:
+            self._rules[scenario] = self._rules_for_new(reply)
+        return self._cells.setdefault(reply.cell, _Cell(self._rules[scenario]))
+
+    def _rules_for_new(self, reply: Reply) -> Rules:
+        scenario = reply.cell.scenario
+        if not self._takes_any_scenario:
+            known = suggestion(scenario, list(self._rules))
+            raise ValueError(f"{reply.place}: the study has no scenario `{scenario}`; {known}")
+        self.notes.append(
+            f"No study has the scenario {scenario}, so it is read as `answer: text`, which ignores "
+            "case. To change that, drop it and import it with --study."
+        )
+        return Rules(ScenarioRecord("text"), None)
+
+    def _new_question(self, cell: _Cell, reply: Reply) -> int:
+        item, items, scenario = reply.question.item, cell.rules.items, reply.cell.scenario
+        self._prompts += 1
+        if self._prompts > MAX_PROMPTS:
+            raise ValueError(
+                f"{reply.place}: there are over {MAX_PROMPTS:,} prompts, the limit; check `item`"
+            )
+        has_items = self._has_items.setdefault(
+            scenario, item is not None if items is None else None not in items
+        )
+        if item is None and has_items:
+            raise ValueError(
+                f"{reply.place}: {scenario} has items; name this row's in the column `item`"
+            )
+        if item is not None and not has_items:
+            raise ValueError(
+                f"{reply.place}: {scenario} has no items; empty `item`, or give --columns item="
+            )
+        if item is not None and items is not None and item not in items:
+            known = suggestion(item, [str(one) for one in items][:1000])
+            raise ValueError(f"{reply.place}: {scenario} has no item `{item:.200}`; {known:.300}")
+        return cell.numbers.setdefault(reply.question, len(cell.numbers))
+
+
+def _check_label(reply: Reply, rules: Rules) -> None:
+    options = (rules.items or {}).get(reply.question.item)
+    reading = msgspec.json.encode(rules.scenario.for_item(options))
+    if fault := _fault_in(reading, reply.text):
+        raise ValueError(f"{reply.place}: {fault}, or leave it empty for no answer")
+
+
+@lru_cache(maxsize=4096)
+def _fault_in(reading: bytes, label: str) -> str | None:
+    scenario, reader = _reader(reading)
+    if (outcome := reader.kind.given(label)).label is not None:
+        return None
+    return f"the label {label!r:.80} is {outcome.reason}. Write {wanted_label(scenario):.300}"
+
+
+@lru_cache(maxsize=64)
+def _reader(reading: bytes) -> tuple[Reading, Reader]:
+    return (scenario := msgspec.json.decode(reading, type=Reading)), Reader(scenario)
+
+
+def _journal(draft: Writer, rows: list[tuple[object, ...]]) -> None:
+    filled = dict(zip(_FILLED, zip(*rows, strict=True), strict=True)) if rows else {}
+    columns = [
+        pa.array(filled[field.name], field.type)
+        if field.name in filled
+        else pa.nulls(len(rows), field.type)
+        for field in schema.JOURNAL
+    ]
+    draft.add(pa.table(columns, schema=schema.JOURNAL))
+    draft.journal()

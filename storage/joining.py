@@ -1,0 +1,139 @@
+"""Joining the samples of like cells. One that two stores hold, as a copy does, counts once.
+
+Indices change in a merge, so a sample is known by its prompt, its reply and when it was drawn.
+Samples alike in all those, as one call's may be, count as often as either store has them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from storage import schema
+from storage.journal import identities, identity, split_identities
+from storage.layout import CellKey
+from storage.samples import Samples
+from storage.schema import Prompt
+from storage.writer import Writer
+
+_KNOWN_BY = ["prompt", "created_at", "status", "text"]
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads the keys of samples that are alike
+
+Identities = NDArray[np.int64]
+
+
+class Source(NamedTuple):
+    samples: Samples  # that can be read for every column
+    numbers: Mapping[int, int]  # each prompt's new number. Those that it lacks are left behind
+
+    def rows(self, cell: CellKey, role: str, columns: list[str]) -> Iterator[pa.Table]:
+        new = np.full(1 + max(self.numbers), -1, np.int32)
+        new[list(self.numbers)] = list(self.numbers.values())
+        for part in (part for part in self.samples.parts(cell) if part.role == role):
+            for rows in part.read(columns):
+                old = rows["prompt"].to_numpy()
+                numbers = np.where(old < len(new), new[np.minimum(old, len(new) - 1)], -1)
+                yield _with(rows, "prompt", numbers).filter(numbers >= 0)
+
+
+class Joined(NamedTuple):
+    added: int
+    shared: int  # were there already
+
+
+class _Listing(NamedTuple):
+    """One role's samples, in order of key."""
+
+    keys: NDArray[np.uint64]
+    identities: Identities
+
+
+def join_cell(
+    writer: Writer,
+    cell: CellKey,
+    prompts: list[Prompt],
+    sources: list[Source],
+    held: Samples | None,
+) -> Joined:
+    """Write what the sources add to the samples `held`, which keep their files and indices."""
+    by_number, added, shared = {prompt.number: prompt for prompt in prompts}, 0, 0
+    for role in dict.fromkeys(prompt.role for prompt in prompts):
+        own = Source(held, {n: n for n in by_number}).rows(cell, role, _KNOWN_BY) if held else []
+        there, number = _listed(own), held.next_file(cell, role) if held else 0
+        for source in sources:
+            theirs = _listed(source.rows(cell, role, _KNOWN_BY))
+            is_new = _places(theirs.keys, there.keys) < 0
+            old = theirs.identities[is_new]
+            new = _free_places(old, there.identities, by_number)
+            rows = _moved(source.rows(cell, role, schema.SAMPLE.names), old, new)
+            number = writer.save_samples(cell, role, number, rows) if len(old) else number
+            there = _in_order(
+                np.append(there.keys, theirs.keys[is_new]), np.append(there.identities, new)
+            )
+            added, shared = added + len(old), shared + len(is_new) - len(old)
+    return Joined(added, shared)
+
+
+def _listed(pieces: Iterable[pa.Table]) -> _Listing:
+    keys, found = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
+    for rows in pieces:
+        keys.append(pl.DataFrame(rows.select(_KNOWN_BY)).hash_rows().to_numpy().copy())
+        found.append(identities(rows))
+    alike = _in_order(np.concatenate(keys), np.concatenate(found))
+    nth = np.arange(len(alike.keys)) - np.searchsorted(alike.keys, alike.keys)
+    return _in_order(alike.keys + nth.astype(np.uint64) * _ODD, alike.identities)
+
+
+def _in_order(keys: NDArray[np.uint64], found: Identities) -> _Listing:
+    order = np.lexsort([found, keys])
+    return _Listing(keys[order], found[order])
+
+
+def _places(values: np.ndarray, ascending: np.ndarray) -> NDArray[np.int64]:
+    """Where each value is, or -1."""
+    if not len(ascending):
+        return np.full(len(values), -1)
+    places = np.minimum(np.searchsorted(ascending, values), len(ascending) - 1)
+    return np.where(ascending[places] == values, places, -1)
+
+
+def _free_places(
+    wanted: Identities, taken: Identities, prompts: Mapping[int, Prompt]
+) -> Identities:
+    """Each keeps its index if that is free, and otherwise gets its prompt's lowest free one."""
+    placed, clashes = wanted.copy(), _places(wanted, np.sort(taken)) >= 0
+    if not clashes.any():
+        return placed
+    numbers, indices = split_identities(np.append(taken, wanted[~clashes]))
+    used = {number: indices[rows] for number, rows in _grouped(numbers)}
+    clashing = np.flatnonzero(clashes)
+    clashing = clashing[np.argsort(wanted[clashing])]
+    for number, rows in _grouped(split_identities(wanted[clashing])[0]):
+        prompt = prompts[number]
+        possible = prompt.rotation + prompt.rotations * np.arange(len(used[number]) + len(rows))
+        free = possible[~np.isin(possible, used[number])]
+        placed[clashing[rows]] = identity(number, free[: len(rows)])
+    return placed
+
+
+def _grouped(numbers: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    """Each distinct number, and where it stands."""
+    order = np.argsort(numbers, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        yield int(numbers[rows[0]]), rows
+
+
+def _moved(pieces: Iterable[pa.Table], old: Identities, new: Identities) -> Iterator[pa.Table]:
+    order = np.argsort(old)
+    old, indices = old[order], split_identities(new[order])[1]
+    for rows in pieces:
+        places = _places(identities(rows), old)
+        yield _with(rows, "index", indices[places]).filter(places >= 0).select(schema.SAMPLE.names)
+
+
+def _with(rows: pa.Table, name: str, values: np.ndarray) -> pa.Table:
+    column = pa.array(values, rows.schema.field(name).type)
+    return rows.set_column(rows.column_names.index(name), name, column)
