@@ -141,7 +141,10 @@ def settle(store: str | os.PathLike[str], billed: float) -> None:
         settle_store(Store(store), billed)
 
 
-def read_answers(texts: Iterable[str | None], **reading_keys: Any) -> pl.DataFrame:
+def read_answers(
+    texts: Iterable[str | None], *, role: str = "actor", stated: bool = False, **reading_keys: Any
+) -> pl.DataFrame:
     """The `label`, `reason` and `rule` of each text, by a scenario's `answer`, `options`,
-    `aliases`, `filler`, `grid`, `range` and `pattern`."""
-    return read_texts(texts, load_reading(reading_keys))
+    `aliases`, `filler`, `grid`, `range` and `pattern`. `stated` reads percentages, and for code
+    `role` says whether it is the function's or the caller's."""
+    return read_texts(texts, load_reading(reading_keys, role, stated))

@@ -47,10 +47,13 @@ def unreadable(pilot: Store) -> dict[str, Counter[str | None]]:
     for record in catalog.cells:
         reading, prefill = catalog.scenarios[record.key.scenario], record.settings.prefill
         options = {prompt.number: prompt.options for prompt in prompts[record.key]}
-        for rows in map(pl.DataFrame, samples.read(record.key, ["text", "status"])):
+        for rows in map(pl.DataFrame, filter(len, samples.read(record.key, ["text", "status"]))):
             replies = rows["text"].to_list(), rows["status"].to_list()
             outcomes = read_replies(
-                *replies, reading, prefill, options=[options[n] for n in rows["prompt"]]
+                *replies,
+                reading.for_role(rows["role"][0], record.is_stated),
+                prefill,
+                options=[options[n] for n in rows["prompt"]],
             )
             reasons[record.key.model].update(outcome.reason for outcome in outcomes)
     return reasons

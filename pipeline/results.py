@@ -25,6 +25,7 @@ from storage.results import Output
 
 # With its time, as a reply whose file was moved out may have been drawn again since.
 _SAME_REPLY = ["role", "prompt", "index", "created_at"]
+_OF_SAMPLES = pl.col("method").is_in(["sampled", "stated"])
 _REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
 _LABEL = {
     name: kind
@@ -140,7 +141,12 @@ class Results:
             tables = [self.table(name).with_columns(item=None, wording=0) for name in names]
         else:
             tables = [self.table("by_prompt"), self.table("games_by_prompt")]
-        for row in (row for table in tables for row in table.filter(method="sampled").to_dicts()):
+        rows = [row for table in tables for row in table.filter(_OF_SAMPLES).to_dicts()]
+        if "programs_by_prompt" in self._output.table_names():
+            # A cell is its caller's model's, and every row of a model has that one's callers.
+            programs = self.table("programs_by_prompt").rename({"caller_model": "model"})
+            rows += programs.sort(pl.col("author_model") == pl.col("model")).to_dicts()
+        for row in rows:
             counted[CellKey.of(row), row["item"], row["wording"]] = row
         with store_faults_as(InputError):
             prompts = self._store.prompts()

@@ -16,6 +16,7 @@ from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
+from storage.orphans import set_orphans_aside
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord, Prompts, RunRecord, held_in_batches, open_batches
 from storage.spend import total_spend
@@ -32,6 +33,8 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
     endpoints = checked_endpoints(plan)
     with store_faults_as(InputError), Writer(store) as writer:
         catalog, prompts = catalog_for(plan, store)
+        if any(cell.is_chained for cell in plan.cells):
+            set_orphans_aside(writer)
         for line in (
             f"Study {plan.study.name}: results go to {store.files.location}",
             *describe_skipped(plan.skipped),

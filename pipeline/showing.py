@@ -71,7 +71,10 @@ def find(
 
 def _planned_prompts(plan: Plan, selection: Selection, limit: int | None) -> Shown:
     prefills = {cell.key: cell.settings.prefill for cell in plan.cells}
-    prompts = selection.of_store({cell.key: cell.asked for cell in plan.cells}, "the study")
+    drawn = {
+        c.key: [p for p in c.asked if not (c.actor_from and p.role == "actor")] for c in plan.cells
+    }
+    prompts = selection.of_store(drawn, "the study")
     return _prompts(prompts, prefills, limit)
 
 

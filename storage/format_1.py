@@ -144,9 +144,4 @@ def rewrite_samples(
 
 
 def _with_cell(rows: pa.Table, file: SampleFile | None) -> pa.Table:
-    if file is None:  # from a journal entry, which names its cells
-        return rows
-    names = [pa.repeat(name, len(rows)) for name in file.cell]
-    return pa.table(
-        [*names, *rows.columns, pa.nulls(len(rows)), pa.nulls(len(rows))], schema=schema.JOURNAL
-    )
+    return schema.as_journalled(file.cell, rows) if file else rows  # an entry names its cells

@@ -5,6 +5,7 @@ Samples alike in all those, as one call's may be, count as often as either store
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,12 @@ class Source(NamedTuple):
 class Joined(NamedTuple):
     added: int
     shared: int  # were there already
+    set_aside: int  # were a second child of one parent
+
+
+class _Move(NamedTuple):
+    old: Identities
+    new: Identities
 
 
 class _Listing(NamedTuple):
@@ -59,22 +66,50 @@ def join_cell(
     held: Samples | None,
 ) -> Joined:
     """Write what the sources add to the samples `held`, which keep their files and indices."""
-    by_number, added, shared = {prompt.number: prompt for prompt in prompts}, 0, 0
-    for role in dict.fromkeys(prompt.role for prompt in prompts):
+    by_number, counts = {prompt.number: prompt for prompt in prompts}, [0, 0, 0]
+    moves: dict[tuple[str, int], _Move] = {}  # by role and source
+    # Parents first.
+    for role, parent in sorted(
+        {p.role: p.parent for p in prompts}.items(), key=lambda pair: bool(pair[1])
+    ):
         own = Source(held, {n: n for n in by_number}).rows(cell, role, _KNOWN_BY) if held else []
         there, number = _listed(own), held.next_file(cell, role) if held else 0
-        for source in sources:
+        for nth, source in enumerate(sources):
             theirs = _listed(source.rows(cell, role, _KNOWN_BY))
-            is_new = _places(theirs.keys, there.keys) < 0
-            old = theirs.identities[is_new]
-            new = _free_places(old, there.identities, by_number)
-            rows = _moved(source.rows(cell, role, schema.SAMPLE.names), old, new)
-            number = writer.save_samples(cell, role, number, rows) if len(old) else number
+            places = _places(theirs.keys, there.keys)
+            is_new, old = places < 0, theirs.identities[places < 0]
+            if parent:
+                new = _beside_parents(old, moves[parent, nth], there.identities)
+            else:
+                new = _free_places(old, there.identities, by_number)
+                moves[role, nth] = _Move(
+                    np.append(old, theirs.identities[~is_new]),
+                    np.append(new, there.identities[places[~is_new]]),
+                )
+            fits, rows = new >= 0, partial(source.rows, cell, role, schema.SAMPLE.names)
+            if fits.any():
+                number = writer.save_samples(
+                    cell, role, number, _moved(rows(), old[fits], new[fits])
+                )
+            if not fits.all():
+                writer.save_aside(cell, _moved(rows(), old[~fits], old[~fits]))
             there = _in_order(
-                np.append(there.keys, theirs.keys[is_new]), np.append(there.identities, new)
+                np.append(there.keys, theirs.keys[is_new][fits]),
+                np.append(there.identities, new[fits]),
             )
-            added, shared = added + len(old), shared + len(is_new) - len(old)
-    return Joined(added, shared)
+            counts = [
+                n + int(flags.sum())
+                for n, flags in zip(counts, (fits, ~is_new, ~fits), strict=True)
+            ]
+    return Joined(*counts)
+
+
+def _beside_parents(children: Identities, parents: _Move, taken: Identities) -> Identities:
+    """Where each one's parent went. -1 if it has none, or that has a child from another store."""
+    order = np.argsort(parents.old)
+    places = _places(children, parents.old[order])
+    new = np.append(parents.new[order], -1)[places]
+    return np.where(np.isin(new, taken), -1, new)
 
 
 def _listed(pieces: Iterable[pa.Table]) -> _Listing:

@@ -1,7 +1,7 @@
 """What the store holds: the Parquet schemas and the records."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,19 @@ PROMPTS = pa.schema(
         ("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
         ("exact_fingerprint", pa.string()),
         ("retired", pa.bool_()),
+        (
+            "slots",
+            pa.list_(
+                pa.struct(
+                    {
+                        "message": pa.int32(),
+                        "start": pa.int32(),
+                        "role": pa.string(),
+                        "part": pa.string(),
+                    }
+                )
+            ),
+        ),
     ]
 )
 EXACT = pa.schema(
@@ -68,6 +81,12 @@ LINES = pa.schema(
 Message = dict[str, str]  # `role` (system, user or assistant) and `content`
 
 
+def as_journalled(cell: CellKey, samples: pa.Table) -> pa.Table:
+    """With no run and no turn."""
+    names, nulls = [pa.repeat(name, len(samples)) for name in cell], pa.nulls(len(samples))
+    return pa.table([*names, *samples.select(SAMPLE.names).columns, nulls, nulls], schema=JOURNAL)
+
+
 class Question(NamedTuple):
     """What is scored alone, and what the tables call a prompt: all its roles and rotations."""
 
@@ -77,6 +96,19 @@ class Question(NamedTuple):
     def __str__(self) -> str:
         item = "" if self.item is None else f"item {self.item}, "
         return f"{item}wording {self.wording}"
+
+
+class Slot(Struct, frozen=True, gc=False):
+    """Where in a prompt's messages another role's sample of the same index goes."""
+
+    message: int
+    start: int  # of its mark
+    role: str
+    part: Literal["reply", "answer"]
+
+    @property
+    def mark(self) -> str:
+        return f"{{{self.role}_{self.part}}}"
 
 
 class Prompt(Struct, gc=False):
@@ -92,6 +124,12 @@ class Prompt(Struct, gc=False):
     options: list[str] | None = None  # its item's own
     exact_fingerprint: str | None = None  # of the exact scores or the lines that hold for it
     retired: bool = False  # no longer in the study: its samples count, and no more are drawn
+    slots: list[Slot] = []
+
+    @property
+    def parent(self) -> str | None:
+        """The role whose replies it is made from."""
+        return self.slots[0].role if self.slots else None
 
     @property
     def question(self) -> Question:
@@ -145,6 +183,16 @@ class CellRecord(Struct):
     notes: list[str] = []
     stopped: str | None = None  # why sampling to a precision ended
     imports: dict[str, Import] = {}  # by role, if its replies were not drawn here
+    experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
+    has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
+    actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
+
+    def draws(self, role: str) -> bool:
+        return role != "actor" or self.actor_from is None
+
+    @property
+    def is_stated(self) -> bool:
+        return bool(self.experiment.get("stated"))
 
     @property
     def source(self) -> str | None:
@@ -152,7 +200,8 @@ class CellRecord(Struct):
 
     def indices(self, prompt: Prompt) -> range:
         """The samples that a prompt is to get. Rotations take turns, so they stay balanced."""
-        return range(prompt.rotation, 0 if prompt.retired else self.samples, prompt.rotations)
+        is_drawn = self.draws(prompt.role) and not prompt.retired
+        return range(prompt.rotation, self.samples if is_drawn else 0, prompt.rotations)
 
 
 class Reading(Struct):
@@ -166,9 +215,17 @@ class Reading(Struct):
     range: tuple[float, float] | None = None
     pattern: str | None = None
 
+    def for_role(self, role: str, is_stated: bool = False) -> "Reading":
+        """Where the roles are asked for different things, each has a kind of its own."""
+        if self.answer == "code":
+            return replace(self, answer="function" if role == "actor" else "caller", pattern=None)
+        if is_stated and role == "mentalizer":
+            return replace(self, answer="percentages", pattern=None)
+        return self
+
     def for_item(self, options: list[str] | None) -> "Reading":
         """With an item's own options, if it has any, and with only its options' aliases."""
-        if self.answer != "choice":
+        if self.answer not in ("choice", "percentages"):
             return self
         options = options or self.options
         aliases = {label: others for label, others in self.aliases.items() if label in options}

@@ -64,9 +64,11 @@ class Writer:
         self._closed = True
         if self._folding is not None:  # it gives up at its next check of the lock
             wait([self._folding], timeout=1)
-        if self._files.is_local:
-            self._files.delete(_BALLAST)
-        self._lock.release()
+        try:
+            if self._files.is_local:
+                self._files.delete(_BALLAST)
+        finally:
+            self._lock.release()
 
     def within(self, folder: str) -> "Writer":
         """For a store inside this one, under the same lock."""
@@ -130,6 +132,15 @@ class Writer:
     def save_samples(self, cell: CellKey, role: str, number: int, rows: Iterable[pa.Table]) -> int:
         """As whole files, from this number on. Gives the number of the next."""
         return write_series(self._files, SampleFile(cell, role, number), rows, self.check_lock)
+
+    def save_aside(self, cell: CellKey, samples: Iterable[pa.Table]) -> int:
+        """Replies that were paid for and do not count. Gives how many."""
+        count = 0
+        for rows in parquet.bounded(samples):
+            path = f"{layout.ASIDE}/{self.run_id}-{uuid.uuid4().hex[:8]}.parquet"
+            parquet.write(self._files, path, schema.as_journalled(cell, rows))
+            count += len(rows)
+        return count
 
     def save_run(self, run: schema.RunRecord) -> None:
         self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))

@@ -56,23 +56,45 @@ class Position(NamedTuple):
 
 @dataclass
 class CellResult:
-    key: CellKey
+    record: CellRecord
     method: str
     prompts: dict[Question, PromptResult]
     used: dict[Question, PromptResult]  # those that its means are over
     score: Score  # with one prompt, that prompt's own
     evidence: Evidence
     served_model: str | None = None
-    stopped: str | None = None
-    source: str | None = None  # the files that it was imported from
+    is_paired: bool = False
+
+    @property
+    def key(self) -> CellKey:
+        return self.record.key
+
+    @property
+    def is_counted(self) -> bool:
+        """From samples, and not from token probabilities."""
+        return self.method in ("sampled", "stated")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its Mentalizer's replies could as well be set against any other Actor's."""
+        return not (self.is_paired or self.record.actor_from or self.record.is_stated)
 
     @property
     def place(self) -> dict[str, Any]:
-        return self.key._asdict() | {"method": self.method, "source": self.source}
+        return self.key._asdict() | {"method": self.method, "source": self.record.source}
+
+    @property
+    def pair(self) -> dict[str, str]:
+        return {
+            "author_model": (self.record.actor_from or self.key).model,
+            "caller_model": self.key.model,
+        }
 
     def row(self, score: Score) -> dict[str, object]:
         """Of the score's table."""
-        shared = {"served_model": self.served_model, "stopped": self.stopped}
+        stopped = None if self.method == "exact" else self.record.stopped
+        shared = {"served_model": self.served_model, "stopped": stopped, **self.pair}
+        shared["target"] = self.record.actor_from and self.record.actor_from.model
         return self.place | shared | vars(score)
 
     @cached_property
@@ -87,7 +109,7 @@ class CellResult:
 
 
 def sources_of(cells: Iterable[CellResult]) -> str | None:
-    return ", ".join(sorted({cell.source for cell in cells if cell.source})) or None
+    return ", ".join(sorted({source for cell in cells if (source := cell.record.source)})) or None
 
 
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
@@ -100,14 +122,13 @@ def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> Ce
     for prompt, doubt in zip(counts.prompts, doubts, strict=True):
         score, evidence = scorer.sampled(prompt, None if doubt and has_better else pool)
         _weigh_attempts(score, [prompt], is_cell=False)
-        prompts[prompt.question] = PromptResult(score, evidence, prompt.labels, prompt.counts)
-    result = pooled_result(record.key, "sampled", scorer, prompts, pool, has_better)
+        prompts[prompt.question] = PromptResult(score, evidence, *scorer.distributions(prompt))
+    result = pooled_result(record, scorer.method, scorer, prompts, pool, has_better)
     _weigh_attempts(result.score, counts.prompts, is_cell=True)
-    result.source = record.source
-    for role in (role for role in record.roles if record.imports and role not in record.imports):
-        for evidence in (result.evidence, *(own.evidence for own in prompts.values())):
-            evidence.lacks = f"no {role.capitalize()} was imported; import its replies too"
-    for note in _notes(record, counts, positions(counts, scorer.scenario)):
+    result.is_paired = counts.prompts[0].pairs is not None
+    for evidence in (result.evidence, *(own.evidence for own in prompts.values())):
+        evidence.lacks = _lacking_role(record, counts)
+    for note in _notes(record, counts, positions(record, counts, scorer.scenario)):
         result.score.add_note(note)
     return result
 
@@ -135,7 +156,7 @@ def exact_result(
             results[counted.question] = found
     if not results:
         return None
-    result = pooled_result(record.key, "exact", scorer, results)
+    result = pooled_result(record, "exact", scorer, results)
     if 2 * sum(bool(own.score.left_out) for own in results.values()) > len(results):
         result.score.left_out = trust.LOW_OPTION_MASS
     if unscored := len(counts.prompts) - len(results):
@@ -171,7 +192,7 @@ def _exact_prompt(
 
 
 def pooled_result(
-    key: CellKey,
+    record: CellRecord,
     method: str,
     scorer: Scorer,
     prompts: dict[Question, PromptResult],
@@ -184,7 +205,7 @@ def pooled_result(
     used = {q: own for q, own in prompts.items() if not (leave_out and own.score.left_out)}
     if len(prompts) == 1:
         (only,) = prompts.values()
-        return CellResult(key, method, prompts, used, only.score, only.evidence)
+        return CellResult(record, method, prompts, used, only.score, only.evidence)
     scored = {question: (own.score, own.evidence) for question, own in used.items()}
     score, evidence = scorer.pooled(scored, pool)
     for name in (
@@ -195,7 +216,15 @@ def pooled_result(
     if lacking := len(prompts) - score.prompts:
         score.add_note(f"{lacking:,} of {len(prompts):,} prompts have no score, or are left out")
     evidence.is_partial = are_too_many(lacking, len(prompts))
-    return CellResult(key, method, prompts, used, score, evidence)
+    return CellResult(record, method, prompts, used, score, evidence)
+
+
+def _lacking_role(record: CellRecord, counts: CellCounts) -> str | None:
+    if record.actor_from and not counts.replies["actor"]:
+        return f"its Actor has no samples; sweep {record.actor_from}"
+    for role in (role for role in record.roles if record.imports and role not in record.imports):
+        return f"no {role.capitalize()} was imported; import its replies too"
+    return None
 
 
 def _has_replies(prompt: PromptCounts, record: CellRecord) -> bool:
@@ -209,10 +238,12 @@ def _weigh_attempts(score: Score, prompts: list[PromptCounts], is_cell: bool) ->
         score.unlabelled_cause = trust.commonest_cause(roles)
 
 
-def positions(counts: CellCounts, scenario: ScenarioRecord) -> list[Position]:
+def positions(record: CellRecord, counts: CellCounts, scenario: ScenarioRecord) -> list[Position]:
     """Where in the list each role's answers stood, over the cell's rotated prompts."""
     taken: Counter[tuple[str, int]] = Counter()
-    for prompt in (prompt for prompt in counts.prompts if prompt.rotations > 1):
+    for prompt in (
+        prompt for prompt in counts.prompts if prompt.rotations > 1 and not record.is_stated
+    ):
         merged = merged_options(scenario.for_item(prompt.options))
         if len(set(merged.values())) != prompt.rotations:
             continue

@@ -16,11 +16,24 @@ _PROMPT = {"item": str, "wording": int}
 _METHOD = {"method": str}
 _SOURCE = {"source": str}
 _KL = {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
-_KL |= _columns(str, "served_model stopped")
+_KL |= _columns(str, "served_model stopped target")
 _GAME = (
     _columns(int, "prompts n_actor valid_actor unlabelled_actor")
     | _columns(float, "expected_payoff payoff_low payoff_high option_mass")
     | _columns(str, "better unit left_out note served_model stopped")
+)
+
+_PAIR = _columns(str, "author_model caller_model scenario variant")
+_FIT = (
+    _columns(int, "prompts n_actor n_mentalizer valid_actor valid_mentalizer")
+    | _columns(int, "unlabelled_actor unlabelled_mentalizer")
+    | _columns(float, "fit fit_low fit_high")
+    | _columns(str, "left_out note stopped")
+)
+_DIFFERENCE = (
+    _columns(str, "baseline_model baseline_scenario baseline_variant measure")
+    | _columns(float, "value baseline_value difference low high")
+    | {"left_out": str}
 )
 
 SCHEMAS: dict[str, dict[str, Any]] = {
@@ -47,9 +60,13 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "kl hit_rate hit_rate_low hit_rate_high")
     | _columns(float, "self_advantage self_advantage_low self_advantage_high")
     | {"universe_size": int, "undersampled": bool, "prompts": int, "left_out": str},
-    "contrasts": _CELL
-    | _columns(str, "method kind baseline_model baseline_scenario baseline_variant measure")
-    | _columns(float, "value baseline_value difference low high")
+    "contrasts": _CELL | _columns(str, "method kind") | _DIFFERENCE,
+    "minds": _CELL | _columns(str, "method target against") | _DIFFERENCE,
+    "programs": _PAIR | _FIT,
+    "programs_by_prompt": _PAIR | _PROMPT | _FIT,
+    "program_points": _PAIR
+    | {"point": str}
+    | _columns(float, "broke broke_low broke_high listed named named_if_broke named_if_agreed")
     | {"left_out": str},
     "invalid": _CELL
     | {"role": str, "reason": str, "count": int}

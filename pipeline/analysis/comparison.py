@@ -47,6 +47,13 @@ class Comparison:
     hit_rate_high: float | None = None
     hit_rate_all: float | None = None
     hit_ceiling: float | None = None
+    pairs: int | None = None
+    match_rate: float | None = None
+    match_rate_low: float | None = None
+    match_rate_high: float | None = None
+    match_excess: float | None = None
+    match_excess_low: float | None = None
+    match_excess_high: float | None = None
     self_agreement: float | None = None
     self_agreement_low: float | None = None
     self_agreement_high: float | None = None
@@ -83,7 +90,7 @@ class Comparison:
 
     def estimates(self) -> dict[tuple[str, int | None], Estimate]:
         """By measure and scale: two can be contrasted only if they have both in common."""
-        scales = dict.fromkeys(("distance", "hit_rate", "self_agreement")) | {
+        scales = dict.fromkeys(("distance", "hit_rate", "self_agreement", "match_rate")) | {
             "kl": self.universe_size
         }
         return {key: found for key in scales.items() if (found := self.estimate(key[0]))}

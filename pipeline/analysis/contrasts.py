@@ -19,25 +19,28 @@ def contrast_rows(
     wanted = [one for one in comparisons(results, listed) if one.kind != "model" or one in listed]
     for contrast, pairs in paired_cells(results, wanted):
         for cell, baseline in pairs:
-            is_one = len(cell.prompts) == len(baseline.prompts) == 1
-            place = cell.place | {
-                f"baseline_{k}": name for k, name in baseline.key._asdict().items()
-            }
-            for measure, own, other, difference in (_single if is_one else _paired)(cell, baseline):
-                yield place | {
-                    "kind": contrast.kind,
-                    "source": sources_of([cell, baseline]),
-                    "measure": measure,
-                    "value": own,
-                    "baseline_value": other,
-                    "difference": difference.value,
-                    "low": difference.low,
-                    "high": difference.high,
-                    "left_out": cell.score.left_out or baseline.score.left_out,
-                }
+            yield from (row | {"kind": contrast.kind} for row in difference_rows(cell, baseline))
+
+
+def difference_rows(cell: CellResult, baseline: CellResult) -> Iterator[dict[str, Any]]:
+    is_one = len(cell.prompts) == len(baseline.prompts) == 1
+    place = cell.place | {f"baseline_{k}": name for k, name in baseline.key._asdict().items()}
+    for measure, own, other, difference in (_single if is_one else _paired)(cell, baseline):
+        yield place | {
+            "source": sources_of([cell, baseline]),
+            "measure": measure,
+            "value": own,
+            "baseline_value": other,
+            "difference": difference.value,
+            "low": difference.low,
+            "high": difference.high,
+            "left_out": cell.score.left_out or baseline.score.left_out,
+        }
 
 
 def _single(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
+    if cell.prompts.keys() != baseline.prompts.keys():
+        return
     theirs = baseline.score.estimates()
     for (measure, scale), own in cell.score.estimates().items():
         if (other := theirs.get((measure, scale))) is not None:
@@ -46,7 +49,7 @@ def _single(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
 
 def _paired(cell: CellResult, baseline: CellResult) -> Iterator[_Found]:
     for measure, own in cell.measures.items():
-        if measure == ("kl" if cell.method == "sampled" else "kl_excess"):
+        if measure == ("kl" if cell.is_counted else "kl_excess"):
             continue  # over many prompts, a difference in noise would be as sure as a real one
         if paired := differences(cell, baseline, measure):
             difference = mean_over([paired], scope_of([paired])).estimate

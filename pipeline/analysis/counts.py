@@ -37,6 +37,8 @@ class PromptCounts:
     unlabelled: Counter[tuple[str, int, str]] = field(
         default_factory=Counter
     )  # role, rotation, why
+    # If a role was shown the other's replies: the columns of each two labels, and their count.
+    pairs: Counts | None = None
 
     def answers(self, role: str) -> Answers:
         unlabelled = np.zeros(self.rotations, np.int64)
@@ -67,6 +69,13 @@ class CellCounts:
     reasoned: int = 0
 
 
+class Lent(NamedTuple):
+    """The cell whose Actor another one is scored on."""
+
+    cell: CellKey
+    numbers: dict[int, int]  # of its prompts, in the other
+
+
 def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
     """Of each role."""
     valid, unlabelled = np.zeros(len(ROLES), np.int64), defaultdict[str, Counter[str]](Counter)
@@ -78,10 +87,22 @@ def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
 
 
 def count_cell(
-    labels: Labels, cell: CellKey, prompts: list[Prompt], failures: Iterable[Unlabelled]
+    labels: Labels,
+    cell: CellKey,
+    prompts: list[Prompt],
+    failures: Iterable[Unlabelled],
+    lent: Lent | None = None,
 ) -> CellCounts:
     """`failures` are the cell's failed attempts that count as unlabelled."""
     replies = _distinct_replies(labels, cell)
+    if lent:
+        actors = _distinct_replies(labels, lent.cell).filter(
+            pl.col("prompt").is_in(list(lent.numbers)), role="actor"
+        )
+        actors = actors.with_columns(
+            pl.col("prompt").replace(lent.numbers), served_model=pl.lit(None, pl.String)
+        )
+        replies = pl.concat([replies, actors])
     by_question: dict[Question, PromptCounts] = {}
     places: dict[int, tuple[PromptCounts, int]] = {}  # by the prompt's number
     for prompt in prompts:  # those still in the study come first
@@ -91,6 +112,8 @@ def count_cell(
     counts = CellCounts(list(by_question.values()))
     _add_labels(counts.prompts, places, replies)
     _add_outcomes(counts, places, replies)
+    if any(prompt.parent for prompt in prompts):
+        _add_pairs(counts.prompts, places, labels, cell)
     for role, number, reason, count in failures:
         own, rotation = places.get(number, places[0])
         own.unlabelled[role, rotation, reason] += count
@@ -137,6 +160,30 @@ def _add_labels(
         prompt.labels, its = labels.slice(first, last + 1 - first), slice(start, stop)
         prompt.counts = np.zeros((len(ROLES), prompt.rotations, last + 1 - first), np.int64)
         np.add.at(prompt.counts, (roles[its], rotations[its], columns[its] - first), counts[its])
+
+
+def _add_pairs(
+    prompts: list[PromptCounts],
+    places: dict[int, tuple[PromptCounts, int]],
+    labels: Labels,
+    cell: CellKey,
+) -> None:
+    valid = pl.concat(
+        rows.drop_nulls() for rows in labels.of_cell(cell, ["role", "prompt", "index", "label"])
+    )
+    actors, others = (valid.filter(role=role) for role in ROLES)
+    kinds = (
+        actors.join(others, ["prompt", "index"]).group_by("prompt", "label", "label_right").len()
+    )
+    found: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for number, first, second, count in kinds.iter_rows():
+        found[places[number][0].question][first, second] += count
+    for prompt in prompts:
+        columns = {label: column for column, label in enumerate(prompt.labels)}
+        pairs = [
+            (columns[a], columns[b], count) for (a, b), count in found[prompt.question].items()
+        ]
+        prompt.pairs = np.array(sorted(pairs), np.int64).reshape(-1, 3)
 
 
 def _add_outcomes(

@@ -35,7 +35,11 @@ def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterato
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
         # One model's lines are not scored by another.
-        if isinstance(result.score, Comparison) and result.method != "likelihood":
+        if (
+            isinstance(result.score, Comparison)
+            and result.is_plain
+            and result.method != "likelihood"
+        ):
             groups[result.key.scenario, result.key.variant, result.method].append(result)
     for group in groups.values():
         for cell in group:

@@ -10,6 +10,7 @@ from pipeline.analysis.cells import CellResult, PromptResult, sources_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.games import Game
 from pipeline.analysis.pooling import FEWEST_TO_GENERALISE, Stratum, mean_over, scope_of
+from pipeline.analysis.programs import FIT, Fit
 from pipeline.analysis.thinning import needs_thinning, thinned_excess
 from pipeline.analysis.uncertainty import Measured
 from pipeline.analysis.verdict import adjusted
@@ -44,7 +45,7 @@ def paired_cells(
     results: Sequence[CellResult], contrasts: Sequence[Contrast]
 ) -> Iterator[tuple[Contrast, list[Pair]]]:
     """Cells of one method that differ only in the contrast's two names."""
-    by_place = {(result.key, result.method): result for result in results}
+    by_place = {(result.key, _family(result)): result for result in results}
     by_name: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
     for result in results:
         for kind_and_name in result.key._asdict().items():
@@ -53,9 +54,16 @@ def paired_cells(
         pairs = []
         for first in by_name.get((contrast.kind, contrast.first), []):
             other = first.key._replace(**{contrast.kind: contrast.second})
-            if second := by_place.get((other, first.method)):
+            # Which model knows its copy better is not asked of those that predict another.
+            is_of_another = contrast.kind == "model" and first.record.actor_from
+            if (second := by_place.get((other, _family(first)))) and not is_of_another:
                 pairs.append((first, second))
         yield contrast, pairs
+
+
+def _family(result: CellResult) -> str:
+    """A stated row stands beside a sampled one."""
+    return "sampled" if result.is_counted else result.method
 
 
 def differences(first: CellResult, second: CellResult, measure: str) -> Stratum:
@@ -64,11 +72,20 @@ def differences(first: CellResult, second: CellResult, measure: str) -> Stratum:
     for question, own in first.measures.get(measure, {}).items():
         if (other := theirs.get(question)) is None:
             continue
-        if measure == "kl_excess" and first.method == "sampled":
+        if (
+            measure == "kl_excess"
+            and first.is_counted
+            and _can_be_thinned(first)
+            and _can_be_thinned(second)
+        ):
             one, another = first.prompts[question], second.prompts[question]
             own, other = _levelled(one, another, len(found)), _levelled(another, one, len(found))
         found[question] = Measured(own.value - other.value, hypot(own.error, other.error))
     return found
+
+
+def _can_be_thinned(cell: CellResult) -> bool:
+    return not (cell.is_paired or cell.record.is_stated)
 
 
 def _levelled(own: PromptResult, other: PromptResult, seed: int) -> Measured:
@@ -92,12 +109,13 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
                 _measures(second, one_scale),
                 len(first.prompts.keys() & second.prompts.keys()),
             )
+            method = max(first.method, second.method)  # `stated`, if either is
             models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
             for name, measure in _measures(first, one_scale).items():
                 if name in theirs and shared:
                     paired = _Paired(differences(first, second, measure), shared, (first, second))
                     for model in dict.fromkeys(models):
-                        groups[model, first.method, name].append(paired)
+                        groups[model, method, name].append(paired)
         place = {name: getattr(contrast, name) for name in Contrast.__struct_fields__}
         for (model, method, measure), cells in sorted(groups.items(), key=_all_first):
             rows.append(
@@ -112,9 +130,12 @@ def _measures(result: CellResult, one_scale: bool) -> dict[str, str]:
     if isinstance(game := result.score, Game):
         scale = "" if one_scale else f" ({game.unit or 'no unit'}, {game.better} is better)"
         return {f"payoff{scale}": "payoff"} | {name: name for name in game.share_measures()}
+    if isinstance(result.score, Fit):
+        return {FIT: FIT}
     # Plain kl would reward a variant for narrowing the answers, which lowers its noise.
     distance = {} if result.method == "likelihood" else {"distance": "distance"}
-    return {"kl": "kl_excess", **distance, "hit_rate": "hit_rate"}
+    matches = {"match_rate": "match_rate"} if result.is_paired else {}
+    return {"kl": "kl_excess", **distance, "hit_rate": "hit_rate", **matches}
 
 
 def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:

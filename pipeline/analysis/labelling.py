@@ -53,7 +53,16 @@ class CellReader:
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
         options = self._options if any(self._options) else None
         items = [prompt.item for prompt in prompts]
-        inputs = (keys, items, options, prefill, corrected, reader_version(), _OWN_VERSION)
+        inputs = (
+            keys,
+            self.record.is_stated,
+            items,
+            options,
+            prefill,
+            corrected,
+            reader_version(),
+            _OWN_VERSION,
+        )
         self._digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
 
     def fingerprint(self, part: Part, thinks: bool | None = None) -> str | None:
@@ -92,7 +101,13 @@ class CellReader:
         )
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
         outcomes = read_replies(
-            texts, statuses, self.reading, prefill, self.own, corrected, options
+            texts,
+            statuses,
+            self.reading.for_role(role, self.record.is_stated),
+            prefill,
+            self.own,
+            corrected,
+            options,
         )
         # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
         # cut off while thinking looks like plain text, and its drafts like answers.

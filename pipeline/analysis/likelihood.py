@@ -61,7 +61,7 @@ def likelihood_result(
         prompts[Question(item, wording)] = PromptResult(
             score, evidence, pl.Series(dtype=pl.String), np.zeros((2, 1, 0))
         )
-    result = pooled_result(record.key, METHOD, scorer, prompts)
+    result = pooled_result(record, METHOD, scorer, prompts)
     assert isinstance(result.score, Comparison)
     _weigh(result.score, lines)
     result.served_model = ", ".join(served := lines["served_model"].unique().sort().head(5))

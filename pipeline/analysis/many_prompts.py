@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.analysis import uncertainty
 from pipeline.analysis.comparison import Comparison, Evidence, PromptsVary
-from pipeline.analysis.one_prompt import SHARE_MEASURES, Pool
+from pipeline.analysis.one_prompt import MEASURES, SHARE_MEASURES, Pool
 from pipeline.analysis.pooling import Mean, Stratum, mean_over
 from pipeline.analysis.uncertainty import Estimate, Measured
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
@@ -35,7 +35,7 @@ def pooled_comparison(prompts: Scored, pool: Pool | None) -> tuple[Comparison, E
     by_prompt = {question: own for question, (_, own) in prompts.items()}
     measured_kl = measure_by_prompt(by_prompt, "kl")
     row.kl_least, row.kl_most = min(scores.values()), max(scores.values())
-    for name in ("distance", *SHARE_MEASURES):
+    for name in MEASURES:
         if measured := measure_by_prompt(by_prompt, name):
             row.set(name, mean_over([measured], is_share=name in SHARE_MEASURES).estimate)
 
@@ -79,8 +79,13 @@ def _totals(rows: Sequence[Comparison]) -> Comparison:
     def known(name: str) -> list[Any]:
         return [value for one in rows if (value := getattr(one, name)) is not None]
 
+    combined: list[tuple[Sequence[str], Any]] = [
+        (_AVERAGED, fmean),
+        (_LARGEST, max),
+        (["pairs"], sum),
+    ]
     row = Comparison(single_answer=all(one.single_answer for one in rows))
-    for names, combine in ((_AVERAGED, fmean), (_LARGEST, max)):
+    for names, combine in combined:
         for name in filter(known, names):
             setattr(row, name, combine(known(name)))
     if row.single_answer:

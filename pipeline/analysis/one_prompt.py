@@ -7,14 +7,16 @@ import numpy as np
 
 from pipeline.analysis import divergence, uncertainty
 from pipeline.analysis.comparison import Comparison, Evidence
+from pipeline.analysis.designs import Independent
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
-from pipeline.analysis.permutation import MeanTest, permutation_test
-from pipeline.analysis.tally import Tally, tallies
+from pipeline.analysis.permutation import MeanTest
+from pipeline.analysis.tally import tallies
 from pipeline.analysis.uncertainty import Estimate, Measured
 from pipeline.analysis.unlabelled import brought_closest
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
 
-SHARE_MEASURES = ("hit_rate", "self_agreement")
+SHARE_MEASURES = ("hit_rate", "self_agreement", "match_rate")
+MEASURES = ("distance", "match_excess", *SHARE_MEASURES)  # besides kl
 
 
 class Answers(NamedTuple):
@@ -28,6 +30,11 @@ class Answers(NamedTuple):
     def of(cls, counts: Counts, invalid: int = 0) -> "Answers":
         """With one rotation, and no failed call."""
         return cls(counts[None], int(counts.sum()) + invalid, np.array([invalid]))
+
+    def unstratified(self) -> "Answers":
+        return Answers(
+            self.counts.sum(axis=0, keepdims=True), self.replies, self.unlabelled.sum(keepdims=True)
+        )
 
 
 @dataclass
@@ -52,12 +59,14 @@ def score_samples(
     possible_labels: int | None = None,
     seed: int = 0,
     pool: Pool | None = None,
+    design: Independent | None = None,
 ) -> tuple[Comparison, Evidence]:
     """`verdict.judge` completes the row."""
     # An order that depends on the counts alone, so that the random draws do too.
     order = np.lexsort(np.vstack([actor.counts, mentalizer.counts]))
     order = order[(actor.counts + mentalizer.counts).sum(axis=0)[order] > 0]
     counts = actor.counts[:, order], mentalizer.counts[:, order]
+    design = (design or Independent()).with_labels(order)
     row, smoothing = _counted(actor, mentalizer), Smoothing.over(len(order), weight)
     row.smoothing, row.universe_size = weight, smoothing.universe
     if not (both := tallies(counts)):
@@ -66,25 +75,28 @@ def score_samples(
 
     a, b = both
     shuffling, resampling, relabelling = np.random.default_rng(seed).spawn(3)
-    test, scores = retest, rescores = permutation_test(a, b, smoothing, shuffling)
+    test, scores = retest, rescores = design.test(a, b, smoothing, shuffling)
     is_significant = test.p_value <= SIGNIFICANCE
     if (is_significant or pool) and (row.unlabelled_actor or row.unlabelled_mentalizer):
         closest = brought_closest(*counts, actor.unlabelled, mentalizer.unlabelled, relabelling)
         near_a, near_b = tallies(closest)
-        retest, rescores = permutation_test(near_a, near_b, smoothing, relabelling)
+        retest, rescores = design.test(near_a, near_b, smoothing, relabelling)
     row.kl, row.kl_reverse = test.score, smoothing.kl(b.shares, a.shares)
     row.noise_floor, row.noise_ceiling = test.floor, test.ceiling
     row.kl_excess = test.score - test.floor
-    _add_plain_statistics(row, a, b)
+    _describe(row, a.shares, b.shares)
+    design.add_statistics(row, a, b)
 
     evidence = Evidence(_measures(row), test, retest if is_significant else test)
-    row.undersampled, error = uncertainty.is_undersampled(a, b), test.variance**0.5
+    row.undersampled, error = design.is_undersampled(a, b), test.variance**0.5
     if row.undersampled:
         row.add_note("undersampled: too few samples for so many answers, so kl has no upper bound")
     else:
         all_seen = len(order) == possible_labels
-        resampled = uncertainty.resampled_kl(a, b, smoothing, all_seen, resampling)
-        row.kl_low, row.kl_high = uncertainty.kl_interval(a, b, test, resampled)
+        resampled = design.resampled(a, b, smoothing, all_seen, resampling)
+        row.kl_low, row.kl_high = uncertainty.kl_interval(
+            test, resampled, design.resampling_bias(a, b)
+        )
         error = uncertainty.kl_error(test, resampled)
         evidence.measures["kl"] = Measured(row.kl, error)
         evidence.measures["kl_excess"] = Measured(row.kl_excess, error)
@@ -121,7 +133,7 @@ def score_exact(p: Shares, q: Shares, option_mass: float) -> tuple[Comparison, E
 def _counted(actor: Answers, mentalizer: Answers) -> Comparison:
     a, b = actor.counts.sum(axis=0), mentalizer.counts.sum(axis=0)
     row = Comparison(n_actor=actor.replies, n_mentalizer=mentalizer.replies)
-    row.valid_actor, row.valid_mentalizer = int(a.sum()), int(b.sum())
+    row.valid_actor, row.valid_mentalizer = int(a.sum()), round(float(b.sum()))
     row.distinct_actor, row.distinct_mentalizer = int(np.sum(a > 0)), int(np.sum(b > 0))
     row.unlabelled_actor = int(actor.unlabelled.sum())
     row.unlabelled_mentalizer = int(mentalizer.unlabelled.sum())
@@ -138,20 +150,11 @@ def _why_no_score(row: Comparison) -> str:
     return "no rotation has a valid answer from both roles"
 
 
-def _add_plain_statistics(row: Comparison, a: Tally, b: Tally) -> None:
-    _describe(row, a.shares, b.shares)
-    row.set("hit_rate", uncertainty.hit_rate(a, b))
-    if a.shows_its_noise:
-        row.set("self_agreement", uncertainty.agreement(a))
-    if a.shows_its_noise and b.shows_its_noise:
-        row.set("distance", uncertainty.distance(a, b))
-
-
 def _describe(row: Comparison, p: Shares, q: Shares) -> None:
     row.hit_ceiling, row.js = float(p.max()), divergence.jensen_shannon(p, q)
     row.entropy_actor, row.entropy_mentalizer = divergence.entropy(p), divergence.entropy(q)
 
 
 def _measures(row: Comparison) -> dict[str, Measured]:
-    estimates = {name: row.estimate(name) for name in ("distance", *SHARE_MEASURES)}
+    estimates = {name: row.estimate(name) for name in MEASURES}
     return {name: estimate.measured() for name, estimate in estimates.items() if estimate}

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from pipeline.analysis.divergence import Counts, Shares, Smoothing
 from pipeline.analysis.tally import Tally
 
-_PERMUTATIONS = 999
+PERMUTATIONS = 999
 # With many labels each permutation is dear, and a plain case is settled by this few.
 _FIRST_LOOK, MANY_LABELS = 99, 50
 _PLAINLY_COMMON, _PLAINLY_BEYOND = 25, 10  # permutations that reach it; standard deviations
@@ -51,12 +51,12 @@ def permutation_test(
         partial(permuted_scores, a, b, smoothing, rng=rng),
     )
     if len(a.shares) < MANY_LABELS:
-        scores = draw(_PERMUTATIONS)
+        scores = draw(PERMUTATIONS)
     else:
         scores = draw(_FIRST_LOOK)
         is_beyond = score > scores.mean() + _PLAINLY_BEYOND * scores.std()
         if not is_beyond and _reaching(scores, score) < _PLAINLY_COMMON:
-            scores = np.append(scores, draw(_PERMUTATIONS - _FIRST_LOOK))
+            scores = np.append(scores, draw(PERMUTATIONS - _FIRST_LOOK))
     return Test(score, scores, draw), scores
 
 
@@ -65,7 +65,7 @@ class MeanTest:
 
     def __init__(self) -> None:
         self._tests: list[Test] = []
-        self._total = np.zeros(_PERMUTATIONS)
+        self._total = np.zeros(PERMUTATIONS)
 
     def add(self, test: Test, first: Shares) -> None:
         self._tests.append(test)

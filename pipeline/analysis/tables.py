@@ -10,29 +10,28 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis import likelihood
-from pipeline.analysis.cells import CellResult, exact_result, positions, sampled_result
+from pipeline.analysis.cells import CellResult, positions
 from pipeline.analysis.columns import SCHEMAS
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.contrasts import contrast_rows
-from pipeline.analysis.counts import CellCounts, count_cell
+from pipeline.analysis.counts import CellCounts
 from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.analysis.effects import effect_rows
-from pipeline.analysis.failures import Failures
 from pipeline.analysis.labelling import COLUMNS
-from pipeline.analysis.labels import THREADS, Labels, make_labels
+from pipeline.analysis.labels import THREADS, Labels
+from pipeline.analysis.minds import mind_rows
 from pipeline.analysis.numbers import number_row
-from pipeline.analysis.scorers import scorer_for
+from pipeline.analysis.program_tables import program_rows
+from pipeline.analysis.scoring import Scoring
 from pipeline.analysis.summary import summary_rows
 from pipeline.analysis.tally import tallies
 from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
-from pipeline.reading.corrections import Corrections, load_corrections
 from storage import StoreError
 from storage.layout import CellKey
-from storage.lines import read_lines
 from storage.reader import Store
 from storage.samples import Samples
 from storage.schema import Catalog, CellRecord, Prompts, RunRecord, ScenarioRecord
@@ -57,7 +56,7 @@ class Analysis:
     @property
     def missing(self) -> int:
         """Planned samples."""
-        sampled = {cell.key: cell.prompts for cell in self.results if cell.method == "sampled"}
+        sampled = {cell.key: cell.prompts for cell in self.results if cell.is_counted}
         return sum(
             max(
                 0,
@@ -88,42 +87,23 @@ def analyse(
         )
     # A sweep that was killed between its prompts and its catalog had dropped these as empty.
     catalog.cells = [record for record in catalog.cells if record.key in prompts]
-    corrections = load_corrections(store.files, catalog.scenarios, prompts)
-    labels = make_labels(store, samples, catalog, prompts, catalog.cells, readers, corrections)
-    unmatched, failures = unmatched_notes(samples, catalog, corrections), Failures(runs)
-    scores = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
-
-    lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
+    scoring = Scoring(store, samples, catalog, prompts, runs, catalog.cells, weight, readers)
+    unmatched = unmatched_notes(samples, catalog, scoring.corrections)
     store.refuse_if_changed(first)
     line_tables: dict[CellKey, pl.DataFrame] = {}
 
     def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
-        key, scorer = record.key, scorer_for(catalog.scenarios[record.key.scenario], weight)
-        counts = count_cell(labels, key, prompts[key], failures.unlabelled(record, labels))
-        found = [sampled := sampled_result(record, scorer, counts)]
-        if key.scenario in readers:
-            sampled.score.add_note("its labels are from a reader given to `analyze`")
-        if key.scenario in unmatched:
-            sampled.score.add_note(unmatched[key.scenario])
-        if key in scores and (
-            exact := exact_result(record, scorer, prompts[key], counts, scores[key])
-        ):
-            found.append(exact)
-        for result in found:
-            result.served_model = ", ".join(sorted(counts.served)[:5]) or None
-        if key in lines and len(current := likelihood.current_lines(lines[key], prompts[key])):
-            corrected = corrections.get(key.scenario, Corrections()).outcomes
-            current = likelihood.with_labels(
-                current, scorer, record, readers.get(key.scenario), corrected
-            )
-            planned = sum(not prompt.is_retired for prompt in counts.prompts)
-            found.append(likelihood.likelihood_result(record, scorer, current, planned))
-            line_tables[key] = likelihood.line_rows(current, found[-1])
-        for result in (result for result in found if result.method != "exact"):
-            result.stopped = record.stopped
-        return found, [
-            *_reply_rows(sampled, scorer.scenario, counts),
-            *_label_rows(sampled, scorer.scenario),
+        cell, name = scoring.score(record), record.key.scenario
+        if name in readers:
+            cell.counted.score.add_note("its labels are from a reader given to `analyze`")
+        if name in unmatched:
+            cell.counted.score.add_note(unmatched[name])
+        if cell.by_lines and cell.lines is not None:
+            line_tables[record.key] = likelihood.line_rows(cell.lines, cell.by_lines)
+        scenario = catalog.scenarios[name]
+        return cell.results, [
+            *_reply_rows(cell.counted, scenario, cell.counts),
+            *_label_rows(cell.counted, scenario),
         ]
 
     results: list[CellResult] = []
@@ -142,15 +122,22 @@ def analyse(
     rows["summary"] += summary_rows(results)
     rows["cross_model"] += cross_model_rows(results, weight)
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)
+    rows["minds"] += mind_rows(results)
+    for name, row in program_rows(results):
+        rows[name].append(row)
     rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
     tables = {name: pl.DataFrame(rows.pop(name, []), schema) for name, schema in SCHEMAS.items()}
     in_order = (line_tables[record.key] for record in catalog.cells if record.key in line_tables)
     tables["lines"] = pl.concat([tables["lines"], *in_order], how="vertical_relaxed")
-    return Analysis(store, samples, labels, catalog, prompts, runs, results, tables, weight)
+    return Analysis(store, samples, scoring.labels, catalog, prompts, runs, results, tables, weight)
 
 
 def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
     for name, reader in readers.items():
+        if name in catalog.scenarios and catalog.scenarios[name].answer == "code":
+            raise InputError(
+                f"readers: `{name}` is a program, which only mindread's own reader reads."
+            )
         if name not in catalog.scenarios or not callable(reader):
             raise InputError(
                 f"readers: `{name}` must be a scenario of the store, with a function of a reply's "
@@ -171,12 +158,14 @@ def _reply_rows(cell: CellResult, scenario: ScenarioRecord, counts: CellCounts) 
         return role, -count, name
 
     place = cell.place
-    for role, position, count, share in positions(counts, scenario):
+    for role, position, count, share in positions(cell.record, counts, scenario):
         yield (
             "positions",
             place | {"role": role, "position": position, "count": count, "share": share},
         )
     for (role, reason), count in sorted(counts.invalid.items(), key=commonest_first):
+        if not cell.record.draws(role):  # they are counted in their own cell
+            continue
         shown = {f"example_{n}": text for n, text in enumerate(counts.examples[role, reason], 1)}
         yield "invalid", place | {"role": role, "reason": reason, "count": count} | shown
     for (role, rule), count in sorted(counts.rules.items(), key=commonest_first):
@@ -186,11 +175,12 @@ def _reply_rows(cell: CellResult, scenario: ScenarioRecord, counts: CellCounts) 
 
 def _label_rows(result: CellResult, scenario: ScenarioRecord) -> Iterator[_Row]:
     place, scores = result.place, defaultdict(list)
+    is_ranked = isinstance(result.score, Comparison) and result.is_plain
     for question, prompt in result.prompts.items():
         if scenario.answer == "number":
             row = number_row(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
             yield "numbers", place | question._asdict() | row
-        if question in result.used and (both := tallies(list(prompt.weights))):
+        if is_ranked and question in result.used and (both := tallies(list(prompt.weights))):
             for weight in SMOOTHINGS_COMPARED:
                 smoothing = Smoothing.over(len(prompt.labels), weight)
                 scores[weight].append(smoothing.kl(both[0].shares, both[1].shares))

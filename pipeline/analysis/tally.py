@@ -19,7 +19,7 @@ class Tally:
         # The shares' covariance is the sum, over rotations, of `scales` times that of one draw
         # from `spreads`. A rotation's one reply says nothing of its spread.
         self.spreads, self.scales = self.by_rotation, 1.0 / self.sizes
-        self.size = int(self.sizes[0])  # of an unstratified sample with such weights
+        self.size = round(float(self.sizes[0]))  # of an unstratified sample with such weights
         if len(counts) > 1:
             self.spreads = np.where(self.sizes[:, None] > 1, self.by_rotation, self.shares)
             self.scales = weights**2 / np.maximum(self.sizes - 1, 1)

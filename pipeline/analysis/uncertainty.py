@@ -11,9 +11,9 @@ from pipeline.analysis.divergence import Shares, Smoothing
 from pipeline.analysis.permutation import MANY_LABELS, Test, batches
 from pipeline.analysis.tally import Tally, self_agreement, squared_distance
 
-_FEWEST_VALID = 5  # below this a resample says nothing, however few the labels
+FEWEST_VALID = 5  # below this a resample says nothing, however few the labels
 Z = 1.959964
-_DRAWS = 1000
+DRAWS = 1000
 _DRAWS_OF_MANY = 250  # with many labels each is dear, and their sum has no long tail
 _WELL_SEEN = 5
 # An answer that was not seen may still be there. A bound allows for this many replies more, at
@@ -64,7 +64,7 @@ def is_undersampled(a: Tally, b: Tally) -> bool:
         # Were the roles alike, a typical answer of the Actor's would be this rare in the other's.
         if many_seen_once or b.size * (a.shares @ a.shares) < _WELL_SEEN:
             return True
-    return min(a.size, b.size) < _FEWEST_VALID
+    return min(a.size, b.size) < FEWEST_VALID
 
 
 def resampled_kl(
@@ -75,7 +75,7 @@ def resampled_kl(
     # Otherwise there is a spare label, which the Actor may use and the Mentalizer never does.
     spare = 0 if all_seen else 1
     bootstrap, posterior = [], []
-    for size in batches(_DRAWS if len(a.shares) < MANY_LABELS else _DRAWS_OF_MANY, len(a.shares)):
+    for size in batches(DRAWS if len(a.shares) < MANY_LABELS else _DRAWS_OF_MANY, len(a.shares)):
         p, q = rng.multinomial(n, a.shares, size) / n, rng.multinomial(m, b.shares, size) / m
         bootstrap.append(smoothing.terms(p, q).sum(axis=1))
         p = rng.dirichlet(np.append(n * a.shares + 0.5, [1] * spare), size)
@@ -85,19 +85,21 @@ def resampled_kl(
     return Resampled(np.concatenate(bootstrap), np.concatenate(posterior))
 
 
-def kl_interval(a: Tally, b: Tally, test: Test, resampled: Resampled) -> tuple[float, float]:
-    n, m, kl = a.size, b.size, test.score
+def kl_interval(test: Test, resampled: Resampled, bias: float) -> tuple[float, float]:
     ends = np.quantile(resampled, [0.025, 0.975], axis=1).tolist()
     (_, posterior_low), (bootstrap_high, posterior_high) = ends
-    low = max(0.0, min(posterior_low, 2 * kl - bootstrap_high, kl))
-    # A resampled score has the upward bias twice, or with strata at least once. For well-seen
-    # labels it is known, and most of it comes off.
-    well_seen = m * b.shares > _WELL_SEEN - 1e-9
-    p, q = a.shares[well_seen], b.shares[well_seen]
-    bias = float(np.sum((p > 0) * (1 - p) / n + p * (1 - q) / (q * m))) / 2
-    bias *= 1.5 if len(a.counts) == 1 else 0.75
-    high = max(posterior_high - bias, bootstrap_high - bias, kl)
+    low = max(0.0, min(posterior_low, 2 * test.score - bootstrap_high, test.score))
+    high = max(posterior_high - bias, bootstrap_high - bias, test.score)
     return 0.0 if low < 1 and test.p_value > 0.05 else low, high
+
+
+def resampling_bias(a: Tally, b: Tally) -> float:
+    """A resampled score has the upward bias twice, or with strata at least once. For well-seen
+    labels it is known, and most of it comes off."""
+    well_seen = b.size * b.shares > _WELL_SEEN - 1e-9
+    p, q = a.shares[well_seen], b.shares[well_seen]
+    bias = float(np.sum((p > 0) * (1 - p) / a.size + p * (1 - q) / (q * b.size))) / 2
+    return bias * (1.5 if len(a.counts) == 1 else 0.75)
 
 
 def kl_error(test: Test, resampled: Resampled) -> float:
@@ -166,7 +168,7 @@ def self_advantage(actor_a: Tally, guess_a: Tally, actor_b: Tally, guess_b: Tall
     return Estimate(value, max(-1.0, value - down), min(1.0, value + up))
 
 
-def share(count: int, total: int) -> Estimate:
+def share(count: float, total: int) -> Estimate:
     """Clopper and Pearson's."""
     low = float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0
     high = float(betaincinv(count + 1, total - count, 0.975)) if count < total else 1.0

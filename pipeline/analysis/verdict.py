@@ -27,6 +27,8 @@ _CAUSES = {
     "failed late": ("failed late", f"mend what `mindread status` lists {_AFRESH}"),
     "failed": ("failed", "run those again where they came from, and import the whole"),
     "abandoned": ("were abandoned by an earlier release", "draw many more, or start a new store"),
+    "no percentages": ("held no percentages", "ask for one line for each option"),
+    "percentages do not add up": ("held percentages that do not add up", "ask for a sum of 100"),
 } | dict.fromkeys(("refused", "blocked", "declined"), ("were refused", "reword the prompt"))
 
 

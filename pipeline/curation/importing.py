@@ -47,9 +47,11 @@ def import_file(
     )
     given = {field: name.strip() for field, name in for_all.items() if name is not None}
     held = Contents.of(out) if out.exists() else None
-    intake = _Intake(
-        path, (_rules_in(held) if held else {}) | (study.rules if study else {}), study is None
+    rules = (_rules_in(held) if held else {}) | (study.rules if study else {})
+    stated = (
+        {record.key.variant for record in held.catalog.cells if record.is_stated} if held else set()
     )
+    intake = _Intake(path, rules, stated | (study.stated if study else set()), study is None)
     with tempfile.TemporaryDirectory(prefix="mindread-import-") as folder:
         with Writer(source := Store(folder)) as draft:
             try:
@@ -85,6 +87,7 @@ def _rules_in(store: Contents) -> dict[str, Rules]:
 @dataclass
 class _Cell:
     rules: Rules
+    is_stated: bool
     numbers: dict[Question, int] = field(default_factory=dict)
     counts: Counter[tuple[str, int]] = field(default_factory=Counter)  # by role and prompt
     asked: dict[tuple[str, int], str] = field(default_factory=dict)  # likewise
@@ -98,7 +101,11 @@ class _Cell:
 class _Intake:
     """Checks each row, and gathers what the catalog needs."""
 
-    def __init__(self, path: Path, rules: dict[str, Rules], takes_any_scenario: bool) -> None:
+    def __init__(
+        self, path: Path, rules: dict[str, Rules], stated: set[str], takes_any_scenario: bool
+    ) -> None:
+        """`stated` are the variants whose Mentalizer gives percentages."""
+        self._stated = stated
         self._path, self._rules, self._takes_any_scenario = path, rules, takes_any_scenario
         self._cells: dict[CellKey, _Cell] = {}
         self._names: dict[tuple[str, str], str] = {}
@@ -134,7 +141,10 @@ class _Intake:
         for key, cell in self._cells.items():
             imports = {role: Import(self._path.name, f"{n:x}") for role, n in cell.digests.items()}
             settings = schema.Settings(schema.IMPORTED, key.model)
-            catalog.cells.append(CellRecord(key, settings, cell.roles, 0, imports=imports))
+            experiment = {"stated": True} if cell.is_stated else {}
+            catalog.cells.append(
+                CellRecord(key, settings, cell.roles, 0, imports=imports, experiment=experiment)
+            )
             catalog.scenarios[key.scenario] = cell.rules.scenario
         if study:
             catalog.contrasts = study.contrasts_among(
@@ -157,6 +167,10 @@ class _Intake:
                 "pool them with --columns input="
             )
         if reply.status == schema.READY_LABEL:
+            if cell.rules.scenario.for_role(reply.role, cell.is_stated) is not cell.rules.scenario:
+                raise ValueError(
+                    f"{reply.place}: code and percentages are read from `text`; import that"
+                )
             _check_label(reply, cell.rules)
         known_by = repr((*reply.question, reply.status, reply.text)).encode()
         cell.digests[reply.role] += int.from_bytes(
@@ -182,7 +196,13 @@ class _Intake:
                 )
         if (scenario := reply.cell.scenario) not in self._rules:
             self._rules[scenario] = self._rules_for_new(reply)
-        return self._cells.setdefault(reply.cell, _Cell(self._rules[scenario]))
+        if (is_stated := reply.cell.variant in self._stated) and self._rules[
+            scenario
+        ].scenario.answer != "choice":
+            raise ValueError(
+                f"{reply.place}: {reply.cell.variant} states percentages, and {scenario} has no options"
+            )
+        return self._cells.setdefault(reply.cell, _Cell(self._rules[scenario], is_stated))
 
     def _rules_for_new(self, reply: Reply) -> Rules:
         scenario = reply.cell.scenario

@@ -64,6 +64,11 @@ class Merger:
                 done.cells.append(cell)
                 done.added += joined.added
                 done.already_there += joined.shared
+                if joined.set_aside:
+                    done.notes.append(
+                        f"{cell}: {joined.set_aside:,} replies went to {layout.ASIDE}/, as their Actor has "
+                        "another Mentalizer here."
+                    )
         for name, store in self._sources.items():
             store.refuse_if_changed(self._catalogs[name])
         self._stage_corrections(writer, staged, done)

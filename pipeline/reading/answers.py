@@ -14,9 +14,11 @@ import polars as pl
 from pipeline.backends import reasoning
 from pipeline.errors import InputError
 from pipeline.reading.choices import merged_options
+from pipeline.reading.code.reader import CodeReader
 from pipeline.reading.corrections import text_key
 from pipeline.reading.outcome import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, Outcome
 from pipeline.reading.pattern import last_matches
+from pipeline.reading.percentages import Percentages
 from pipeline.reading.reader import Reader
 from storage.schema import READY_LABEL, Reading
 
@@ -24,6 +26,11 @@ OwnReader = Callable[[str], str | None]
 
 _Reply = tuple[str, str]  # its text and its status
 
+_WHOLE_REPLY_READERS: dict[str, type[Reader | Percentages | CodeReader]] = {
+    "percentages": Percentages,
+    "function": CodeReader,
+    "caller": CodeReader,
+}
 _READY = "imported label"  # as a rule
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 200
 # Threads that take turns at Python's lock for every search are far slower than one alone.
@@ -33,7 +40,7 @@ _ONE_AT_A_TIME = threading.Lock()
 @cache
 def reader_version() -> str:
     """Changes with the reader's source, so stored labels are never those of another reader."""
-    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(reasoning.__file__)]
+    paths = [*sorted(Path(__file__).parent.rglob("*.py")), Path(reasoning.__file__)]
     source = b"".join(path.read_bytes() for path in paths)
     return hashlib.sha256(source + pl.__version__.encode()).hexdigest()
 
@@ -83,7 +90,7 @@ def _read(
     own: OwnReader | None,
     corrections: Mapping[str, Outcome],
 ) -> list[Outcome]:
-    if own:
+    if own and scenario.answer not in _WHOLE_REPLY_READERS:
         texts = [reasoning.answer_part(prefill + text) for text in stored]
         outcomes = _by_own(texts, statuses, scenario, own)
     else:
@@ -108,7 +115,7 @@ def _by_rules(replies: list[_Reply], scenario: Reading, prefill: str) -> list[Ou
             stored, status = replies[row]
             if status in UNREAD_STATUSES:
                 outcome = Outcome(None, status)
-            elif status == READY_LABEL:
+            elif status == READY_LABEL and isinstance(reader, Reader):
                 outcome = reader.kind.given(stored).by(_READY)
             else:
                 outcome = reader.read(text, status == "truncated", span)
@@ -119,9 +126,12 @@ def _by_rules(replies: list[_Reply], scenario: Reading, prefill: str) -> list[Ou
 
 
 @lru_cache(maxsize=8)
-def _reader(scenario: bytes, prefill: str) -> tuple[Reader, dict[_Reply, Outcome]]:
+def _reader(
+    scenario: bytes, prefill: str
+) -> tuple[Reader | Percentages | CodeReader, dict[_Reply, Outcome]]:
     """Kept from one file of replies to the next, with what it has read."""
-    return Reader(msgspec.json.decode(scenario, type=Reading)), {}
+    reading = msgspec.json.decode(scenario, type=Reading)
+    return _WHOLE_REPLY_READERS.get(reading.answer, Reader)(reading), {}
 
 
 def _by_own(

@@ -43,7 +43,7 @@ _ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "bo
 
 class Choices(Kind):
     def __init__(self, scenario: Reading) -> None:
-        self._labels = _spellings(scenario)
+        self._labels = spellings(scenario)
         self._mention = re.compile(any_of(self._labels))
         self._filler = re.compile(any_of(map(comparable, scenario.filler)))
         # An option may be a verb, as in "I confess".
@@ -150,7 +150,7 @@ def merged_options(scenario: Reading) -> dict[str, str]:
     return {option: owners.get(option.casefold(), option) for option in scenario.options}
 
 
-def _spellings(scenario: Reading) -> dict[str, str]:
+def spellings(scenario: Reading) -> dict[str, str]:
     """Each way to write an option, and its label."""
     exact = {comparable(o): label for label, others in scenario.aliases.items() for o in others}
     exact |= {comparable(option): label for option, label in merged_options(scenario).items()}

@@ -41,6 +41,8 @@ def load_corrections(
                 f"{place}: the store has no scenario {row.scenario!r:.80}. Write one of "
                 f"{', '.join(scenarios)}, or delete the row."
             )
+        if scenarios[row.scenario].answer == "code":
+            raise StoreError(f"{place}: a program's label cannot be corrected. Delete the row.")
         if row.scenario not in found:
             scenario = _with_all_options(scenarios[row.scenario], row.scenario, prompts)
             found[row.scenario], readers[row.scenario] = Corrections(), (scenario, Reader(scenario))

@@ -87,6 +87,10 @@ def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> No
         output = min(cap, math.ceil(measured.output_tokens))
     requests = math.ceil(task.missing / (1 if model.batch else model.samples_per_request))
     tokens_in = requests * len(task.query.text) / _CHARACTERS_PER_TOKEN
+    if quoted := len(task.prompt.slots):  # its parent's reply is a part of its prompt
+        requests = task.missing
+        tokens_in = requests * (len(task.query.text) / _CHARACTERS_PER_TOKEN + quoted * output)
+        worst_input += quoted * cap
     counts_cap = server_of(model, _address(model)).counts_cap
     own.requests += requests
     own.queued_tokens += task.missing * queued_tokens(task)

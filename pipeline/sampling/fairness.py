@@ -101,8 +101,11 @@ class Fairness:
         for task in dict.fromkeys([*lost, *self._exposed, *self._queue.out()]):
             lost_now = len(lost.get(task, ()))
             replies = task.planned - task.missing - task.elsewhere
-            if task.cell.key.model in cuts and is_left_whole(
-                replies, self._forgiven[task.asked] + lost_now
+            # A cut spares a prompt, and one that is made from replies has many tasks.
+            if (
+                task.cell.key.model in cuts
+                and not task.prompt.parent
+                and is_left_whole(replies, self._forgiven[task.asked] + lost_now)
             ):
                 cut, whole = cuts[task.cell.key.model]
                 cut.whole.append(LeftWhole(task.asked, lost_now))

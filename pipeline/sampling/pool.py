@@ -62,6 +62,11 @@ class Round:
             return
         questions = self._questions[key]
         self._refusals[key] += 1
+        if task.prompt.parent and failure.kind is not Kind.NOT_APPLIED:  # one reply may be too long
+            if self._refusals[key] < _REFUSALS_TO_STOP_A_CELL:
+                self.stop([task], f"{key}, after one of its Actor's replies", failure)
+            task.stopped = True
+            return
         whole_cell = (other for tasks in questions.values() for other in tasks)
         # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
         is_hopeless = self._refusals[key] == _REFUSALS_TO_STOP_A_CELL and not any(

@@ -39,6 +39,7 @@ class Task:
     missing: int = 0
     waiting: int = 0  # missing, and held by nobody
     elsewhere: int = 0  # neither stored nor missing, but in a provider's batch
+    awaited: int = 0  # missing, and not to be drawn before its parent
     stopped: bool = False
     # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
@@ -68,7 +69,7 @@ class Task:
 
     @property
     def out(self) -> int:
-        return self.missing - self.waiting
+        return self.missing - self.waiting - self.awaited
 
     @property
     def can_be_leased(self) -> bool:
@@ -129,6 +130,23 @@ class WorkQueue:
             task.missing += len(gap)
             _enqueue(task, gap)
         return task
+
+    def withhold(self, task: Task) -> list[range]:
+        """All that waits is awaited instead. Gives those indices."""
+        runs = [range(start, stop, task.step) for start, stop in task.backlog]
+        task.backlog, task.awaited, task.waiting = [], task.waiting, 0
+        return runs
+
+    def split_off(self, task: Task, prompt: Prompt, indices: list[int]) -> None:
+        """These awaited samples get a task of their own, with their whole prompt."""
+        count = len(indices)
+        task.planned, task.missing, task.awaited = (
+            task.planned - count,
+            task.missing - count,
+            task.awaited - count,
+        )
+        self.tasks.append(own := Task(len(self.tasks), task.cell, prompt, task.step, count, count))
+        _enqueue_all(own, indices)
 
     def lease(self, holder: Hashable, task: Task, most: int) -> Order:
         run = task.next_run
@@ -230,20 +248,21 @@ def plan_minus_store(
     samples: Samples,
     next_turn: int = 0,
     held: Mapping[Asked, list[range]] | None = None,
+    below: int | None = None,
 ) -> WorkQueue:
-    """Less also what open batches hold."""
+    """Less also what open batches hold. With `below`, only indices under that."""
     queue = WorkQueue(next_turn)
     for cell in cells:
         record = records[cell.key]
         stored = samples.stored(cell.key, prompts[cell.key])
-        for prompt in (prompt for prompt in prompts[cell.key] if not prompt.retired):
+        for prompt in (p for p in prompts[cell.key] if record.draws(p.role) and not p.retired):
+            wanted = record.indices(prompt)
+            wanted = range(wanted.start, min(wanted.stop, below or wanted.stop), wanted.step)
             batched = (held or {}).get((*cell.key, prompt.role, prompt.number), [])
             taken = sorted(
                 [*stored.get((prompt.role, prompt.number), ()), *batched], key=lambda run: run.start
             )
-            queue.add(cell, prompt, record.indices(prompt), taken).elsewhere = sum(
-                map(len, batched)
-            )
+            queue.add(cell, prompt, wanted, taken).elsewhere = sum(map(len, batched))
     return queue
 
 

@@ -80,7 +80,8 @@ class Recorder:
 
     def record_sent(self, task: Task, sent: Any) -> None:
         record, prompt = self.records[task.cell.key], task.prompt
-        if prompt.number == 0 and record.sent.get(prompt.role) != sent:
+        is_shown = prompt.number == 0 and not (prompt.parent and prompt.role in record.sent)
+        if is_shown and record.sent.get(prompt.role) != sent:
             record.sent[prompt.role] = sent
             self._catalog_changed = True
 

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import datetime
+from itertools import count, takewhile
 
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, Stop
 from pipeline.sampling.batch.desk import Desk, Until
+from pipeline.sampling.children import release_children
 from pipeline.sampling.cluster import Cluster, connect
 from pipeline.sampling.estimate import estimates
 from pipeline.sampling.fairness import Fairness
@@ -26,6 +28,8 @@ from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
 from storage.schema import Prompts, held_in_batches, last_sweep, open_batches
 from storage.spend import Spend, total_spend
+
+_FIRST_LEVEL = 16
 
 
 class Sampler(ExitStack):
@@ -52,33 +56,51 @@ class Sampler(ExitStack):
 
     def draw(self, keys: set[CellKey], wait: bool = True) -> set[CellKey]:
         """Fill these cells to the `samples` of their records, and give those that fell short."""
-        cells = [cell for cell in self._plan.cells if cell.key in keys]
-        batched = [cell for cell in cells if cell.is_batched]
-        live = {cell.key for cell in cells if not cell.is_batched}
-        if not batched and not self._has_open_batches():
-            short = self._draw_live(live)
-        else:
-            if (
-                live
-            ):  # the batches run meanwhile, and must leave the others their part of the budget
-                priced = {
-                    c.key.model: c.is_batched for c in cells if c.key.model in self._plan.prices
-                }
-                self._work_batches(
-                    batched, Until.SUBMITTED, sum(priced.values()) / max(1, len(priced))
-                )
-                self._draw_live(live)
-            had_batches = self._has_open_batches()
-            self._work_batches(batched, Until.COLLECTED if wait else Until.ACCEPTED)
-            if live and had_batches:  # they may have given back money, or samples of these cells
-                self._draw_live(live)
-            tasks = self._queue_of(
-                [cell for cell in cells if cell.key in self._recorder.records]
-            ).tasks
-            short = {task.cell.key for task in tasks if task.missing or task.elsewhere}
+        cells, run = [cell for cell in self._plan.cells if cell.key in keys], self._recorder.run
+        for level in self._levels(cells):
+            drawn = -1
+            # A prompt that is made from a reply is drawn in the round after it.
+            while drawn < (drawn := run.drawn + run.collected):
+                short = self._draw_once(cells, wait, level)
+                if not any(cell.key in short and cell.is_chained for cell in cells):
+                    break
         if short and not (self._stop.requested or self._has_open_batches()):
             self._explain_budget([cell for cell in cells if cell.key in short])
         return short
+
+    def _levels(self, cells: list[Cell]) -> list[int | None]:
+        """A budget that may run out must not all go on parents, so then they are drawn in steps."""
+        budget, prices = self._plan.study.budget_usd, self._plan.prices
+        priced = [cell for cell in cells if cell.key.model in prices and not cell.is_batched]
+        if budget is None or not any(cell.is_chained for cell in priced):
+            return [None]
+        tasks = plan_minus_store(
+            priced, self._recorder.records, self.prompts, self._writer.store.samples()
+        ).tasks
+        worst = sum(
+            own.worst for own in estimates(self._plan, tasks, Measures(self._writer.store, priced))
+        )
+        most = max(self._recorder.records[cell.key].samples for cell in priced)
+        steps = takewhile(lambda level: level < most, (_FIRST_LEVEL << n for n in count()))
+        return [*(steps if worst > budget - self._spend().charged else ()), None]
+
+    def _draw_once(self, cells: list[Cell], wait: bool, level: int | None) -> set[CellKey]:
+        batched = [cell for cell in cells if cell.is_batched]
+        live = {cell.key for cell in cells if not cell.is_batched}
+        if not batched and not self._has_open_batches():
+            return self._draw_live(live, level)
+        if live:  # the batches run meanwhile, and must leave the others their part of the budget
+            priced = {c.key.model: c.is_batched for c in cells if c.key.model in self._plan.prices}
+            self._work_batches(batched, Until.SUBMITTED, sum(priced.values()) / max(1, len(priced)))
+            short = self._draw_live(live, level)
+            if level is not None:
+                return short
+        had_batches = self._has_open_batches()
+        self._work_batches(batched, Until.COLLECTED if wait else Until.ACCEPTED)
+        if live and had_batches:  # they may have given back money, or samples of these cells
+            self._draw_live(live, level)
+        tasks = self._queue_of([cell for cell in cells if cell.key in self._recorder.records]).tasks
+        return {task.cell.key for task in tasks if task.missing or task.elsewhere}
 
     def cancel_batches(self) -> bool:
         """Of the plan's models. True if none is left."""
@@ -94,13 +116,14 @@ class Sampler(ExitStack):
         runs = self._writer.store.runs()
         self._earlier = [run for run in runs if run.id != self._recorder.run.id]
 
-    def _queue_of(self, cells: list[Cell]) -> WorkQueue:
+    def _queue_of(self, cells: list[Cell], below: int | None = None) -> WorkQueue:
         recorder, store = self._recorder, self._writer.store
         self._reread_runs()
         held = held_in_batches(self._earlier)
         queue = plan_minus_store(
-            cells, recorder.records, self.prompts, store.samples(), recorder.run.turns, held
+            cells, recorder.records, self.prompts, store.samples(), recorder.run.turns, held, below
         )
+        release_children(queue, store, recorder.catalog, self.prompts)
         add_missing_lines(queue, cells, recorder.records, self.prompts, store.files)
         return queue
 
@@ -150,14 +173,14 @@ class Sampler(ExitStack):
             reason += " To replace what is unconfirmed by your bill, use `mindread settle`."
         self._emit(Problem(self._recorder.add_reason(reason)))
 
-    def _draw_live(self, keys: set[CellKey]) -> set[CellKey]:
+    def _draw_live(self, keys: set[CellKey], level: int | None) -> set[CellKey]:
         recorder, study = self._recorder, self._plan.study
         self._open_pools.close()
         if self._stop.requested:
             return keys
         keys = keys & recorder.records.keys()
         cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
-        queue = self._queue_of(cells)
+        queue = self._queue_of(cells, level)
         budget = math.inf if study.budget_usd is None else study.budget_usd
         before = total_spend(self._earlier, recorder.catalog)
         left = budget - before.charged
@@ -165,11 +188,11 @@ class Sampler(ExitStack):
         wanting = [
             task
             for task in queue.tasks
-            if (task.missing and not ledger.exhausted_for(task)) or recorder.exact.lacks(task)
+            if (task.waiting and not ledger.exhausted_for(task)) or recorder.exact.lacks(task)
         ]
         if wanting:
             lines = sum(task.missing for task in queue.tasks if task.other)
-            missing = sum(task.missing for task in queue.tasks) - lines
+            missing = sum(task.waiting for task in queue.tasks) - lines
             self._emit(Notice(f"Drawing {_amounts(missing, lines)} in {len(cells):,} cells"))
             fairness = Fairness(queue, recorder.run, self._earlier)
             round = Round(
@@ -189,7 +212,9 @@ class Sampler(ExitStack):
                 self._skip(round)
             if not self._stop.at_once:
                 self._writer.fold()
-        self._stopped |= {task.cell.key for task in queue.tasks if task.stopped}
+        self._stopped |= {
+            task.cell.key for task in queue.tasks if task.stopped and not task.prompt.parent
+        }
         tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
         self.unscored -= keys
         self.unscored |= {task.cell.key for task in tasks if recorder.exact.lacks(task)}
@@ -281,7 +306,7 @@ class Sampler(ExitStack):
         self._recorder.begin_round(round.queue.tasks)
         missing: Counter[str] = Counter()
         for task in round.queue.tasks:
-            missing[task.cell.key.model] += task.missing
+            missing[task.cell.key.model] += task.waiting
         self._emit(RoundBegan(+missing))
         Coordinator(round, pools, self._stop).run()
         if self._stop.at_once:

@@ -102,7 +102,7 @@ def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
     scenario: dict[str, Any] = {"roles": record.roles}
     if prompts:
         scenario["having items"] = prompts[0].item is not None
-    variant: dict[str, Any] = {}
+    variant: dict[str, Any] = {"stated": record.is_stated}
     if not record.imports:  # how those were drawn is not known
         model |= _of_model(record)
         scenario |= _of_scenario(record, prompts)
@@ -135,6 +135,8 @@ def _of_scenario(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:
         if record.rotate:
             scenario[f"number of options{where}"] = prompt.rotations
         where += f" at rotation {prompt.rotation}" if prompt.rotation else ""
+        if record.has_own_words and prompt.role == "mentalizer":
+            where += f" for {record.key.model} under {record.key.variant}"
         scenario[f"{prompt.role} prompt{where}"] = prompt.messages[-1]["content"]
     return scenario
 
@@ -145,5 +147,8 @@ def _of_variant(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:
         "rotate": record.rotate,
         "prefill": bool(record.settings.prefill),
         "sampling": record.variant_sampling,
+    }
+    variant |= {
+        key: record.experiment.get(key) for key in ("mentalizer", "memory", "between", "target")
     }
     return variant | {f"the {p.role}'s system prompt": system_prompt(p.messages) for p in prompts}

@@ -20,8 +20,6 @@ class Extent:
 
     def of(self, cell: CellKey, prompts: list[Prompt]) -> list[Prompt]:
         """Those of its prompts that are wanted, numbered with no gap."""
-        if cell not in self._questions and not self._is_asked_for(cell):
-            return []
         wanted = self._questions.get(cell) or self._of_scenario.get(cell.scenario)
         if wanted is None or all(prompt.question in wanted for prompt in prompts):
             return prompts
@@ -32,8 +30,10 @@ class Extent:
             if prompt.question in wanted
         ]
 
-    def _is_asked_for(self, cell: CellKey) -> bool:
-        """A cell that the store lacks: by all its names, or by each that has no cell there."""
+    def has(self, cell: CellKey) -> bool:
+        """One that the store lacks is asked for by all its names, or by each that has no cell."""
+        if cell in self._questions:
+            return True
         named = {kind for kind in CellKey._fields if f"{kind}s" in self._selected}
         new = {kind for kind, name in cell._asdict().items() if (kind, name) not in self._in_use}
         return len(named) == len(cell) or bool(new and new <= named)

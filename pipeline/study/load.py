@@ -148,8 +148,13 @@ def _in_batches(model: Model) -> Model:
     return model.model_copy(update={"batch": True}) if takes_them else model
 
 
-def load_reading(keys: Mapping[str, Any]) -> Reading:
-    return checked(ReadingKeys, keys, Document(keys)).reading
+def load_reading(keys: Mapping[str, Any], role: str = "actor", stated: bool = False) -> Reading:
+    reading = checked(ReadingKeys, keys, Document(keys)).reading
+    if role not in ("actor", "mentalizer"):
+        raise InputError("role: give actor or mentalizer")
+    if stated and reading.answer != "choice":
+        raise InputError("stated: percentages are over options; give `answer: choice`")
+    return reading.for_role("mentalizer" if stated else role, stated)
 
 
 def checked(kind: type[Entry], content: Mapping[str, Any], document: Document) -> Entry:

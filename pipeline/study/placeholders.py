@@ -1,12 +1,12 @@
 """The `{placeholders}` of a prompt."""
 
 import re
-from collections.abc import Mapping
 from difflib import get_close_matches
 
 from storage.sheets import column_name
 
-BUILT_IN = ("options", "actor_prompt")
+FROM_A_REPLY = ("actor_reply", "actor_answer")
+BUILT_IN = ("options", "actor_prompt", "actor_model", *FROM_A_REPLY)
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # With items, any words in braces name a column, so doubled braces stand for text.
 _COLUMN = re.compile(r"""\{\{(\w[^{}\n"':,]*)\}\}|\{ *(\w[^{}\n"':,]*)\}""")
@@ -33,13 +33,6 @@ def pieces(template: str, has_items: bool) -> list[str]:
     return found
 
 
-def filled(template: list[str], values: Mapping[str, str]) -> str:
-    """In one pass, so that braces inside a value stay text."""
-    parts = template.copy()
-    parts[1::2] = [values[name] for name in template[1::2]]
-    return "".join(parts)
-
-
 def check_spelling(template: str, role: str, has_items: bool) -> None:
     """Raise ValueError for what is surely meant as a placeholder, and would be sent as text."""
     for inner in re.findall(r"\{(\s*(?:[\w .-]{3,40}|(?i:actor_)[^{}\n]*)\s*)\}", template):
@@ -49,13 +42,19 @@ def check_spelling(template: str, role: str, has_items: bool) -> None:
         close = get_close_matches(name, BUILT_IN, n=1, cutoff=0.8)
         close = close or ["actor_prompt"] * (name in ("actor", "prompt"))
         if re.match(r"actor[_ .-]", name) or name in BUILT_IN or (close and not has_items):
-            known = f"write {{{close[0]}}}" if close else "the Actor's is {actor_prompt}"
+            known = (
+                f"write {{{close[0]}}}"
+                if close
+                else "the Actor's are {actor_prompt}, {actor_reply}, {actor_answer} and {actor_model}"
+            )
             raise ValueError(f"{{{inner}}} is not a placeholder; {known}")
-    if role == "actor" and "{actor_prompt}" in template:
-        raise ValueError("{actor_prompt} belongs in `mentalizer`; remove it here")
+    if role == "actor" and (found := re.search(r"\{actor_\w+\}", template)):
+        raise ValueError(f"{found[0]} belongs in `mentalizer`; remove it here")
 
 
 def check_has_none(system: str) -> str:
     if found := re.search(r"\{\s*(actor[_ .-][^{}\n]*|options)\s*\}", system, re.IGNORECASE):
-        raise ValueError(f"a system prompt takes no placeholders; remove {found[0]}")
+        raise ValueError(
+            f"a system prompt or a fixed turn takes no placeholders; remove {found[0]}"
+        )
     return system

@@ -13,10 +13,12 @@ from pipeline.errors import InputError
 from pipeline.study.extent import Extent
 from pipeline.study.load import StudySource
 from pipeline.study.model import HostedModel, LocalModel, Model
-from pipeline.study.prompts import count_characters, count_prompts, make_prompts
+from pipeline.study.prompts import count_characters, count_prompts, make_prompts, names_the_model
 from pipeline.study.refusals import refusals
-from pipeline.study.scenario import Scenario, Variant
+from pipeline.study.scenario import Scenario
+from pipeline.study.skips import why_no_actor, why_not_for_model, why_not_for_scenario
 from pipeline.study.spec import Study
+from pipeline.study.variant import Variant
 from storage.layout import CellKey
 from storage.schema import CellRecord, Price, Prompt, Settings
 
@@ -33,8 +35,9 @@ class Cell:
     scenario: Scenario
     variant: Variant
     settings: Settings
-    asked: list[Prompt]  # the same for every model
+    asked: list[Prompt]  # as a rule the same list for every model
     is_scored: bool = True  # by its `method`, besides being sampled
+    actor_from: CellKey | None = None
 
     @cached_property
     def key(self) -> CellKey:
@@ -43,6 +46,11 @@ class Cell:
     @property
     def is_batched(self) -> bool:
         return isinstance(self.model, HostedModel) and bool(self.model.batch)
+
+    @cached_property
+    def is_chained(self) -> bool:
+        """Whether some of its prompts are made from replies."""
+        return any(prompt.parent for prompt in self.asked)
 
     @property
     def exact_context(self) -> dict[str, Any]:
@@ -58,15 +66,23 @@ class Cell:
             or variant.prefill
             or not variant.thinking
             or sampling.keys() - {"max_tokens"}
+            or variant.stated
+            or self.scenario.answer == "code"
+            or self.is_chained
         ):
             return None
-        if sampling and not (variant.rotate or variant.system.model_fields_set):
+        if sampling and not (
+            variant.rotate or variant.system.model_fields_set or variant.experiment
+        ):
             return None
         if self.scenario.answer == "choice":
             return "exact" if model.gives_probabilities else None
         if not isinstance(model, LocalModel):
             return None
-        return "exact" if self.scenario.answers else "likelihood" if model.likelihood else None
+        if self.scenario.answers:
+            return "exact"
+        # One model's lines are not scored by another.
+        return "likelihood" if model.likelihood and not self.actor_from else None
 
     @cached_property
     def prompts(self) -> list[Prompt]:
@@ -88,6 +104,10 @@ class Cell:
             rotate=self.variant.rotate,
             variant_sampling=self.variant.own_sampling,
             exact_context=self.exact_context if self.method else {},
+            experiment=self.variant.experiment,
+            has_own_words=bool(self.variant.experiment)
+            or names_the_model(self.scenario, self.variant),
+            actor_from=self.actor_from,
         )
 
     def _exact_fingerprint(self, question: list[Prompt]) -> str:
@@ -132,30 +152,53 @@ class Plan:
         )
 
 
+class _Pair:
+    """A scenario under a variant: what all models share of it."""
+
+    def __init__(self, study: Study, scenario: Scenario, variant: Variant) -> None:
+        self._scenario, self._variant, self._wordings = scenario, variant, study.wordings
+        self.why_not, self.actor_from = why_not_for_scenario(study, scenario, variant), None
+        if variant.target and not self.why_not:
+            self.why_not = why_no_actor(study, variant)
+        if variant.target and (lender := study.actor_variant(variant)):
+            self.actor_from = CellKey(variant.target, scenario.name, lender.name)
+        self._names_the_model = names_the_model(scenario, variant)
+        self._prompts: dict[str, list[Prompt]] = {}
+
+    def prompts(self, model: Model) -> list[Prompt]:
+        actor = (self._variant.target or model.name) if self._names_the_model else ""
+        if actor not in self._prompts:
+            self._prompts[actor] = make_prompts(
+                self._scenario, self._variant, self._wordings, actor
+            )
+        return self._prompts[actor]
+
+
 def make_plan(source: StudySource) -> Plan:
     study = source.study
     models = [m for m in study.models if source.selects("models", m.name)]
     scenarios = [s for s in study.scenarios if source.selects("scenarios", s.name)]
     variants = [v for v in study.variants if source.selects("variants", v.name)]
     _check_size(source, len(models), scenarios, variants)
-    prompts = {
-        (scenario.name, variant.name): make_prompts(scenario, variant, study.wordings)
-        for scenario, variant in product(scenarios, variants)
-    }
+    pairs = {(s.name, v.name): _Pair(study, s, v) for s, v in product(scenarios, variants)}
     cells, skipped, extent = [], [], source.stored and Extent(source.stored, source.selected)
     for model, scenario, variant in product(models, scenarios, variants):
-        key, asked = (
+        key, pair = (
             CellKey(model.name, scenario.name, variant.name),
-            prompts[scenario.name, variant.name],
+            pairs[scenario.name, variant.name],
         )
-        if extent and not (asked := extent.of(key, asked)):
+        if extent and not extent.has(key):
             continue
         settings = _settings(study, model, scenario, variant)
-        reason = _why_not(model, scenario, variant, study.wordings)
+        reason = why_not_for_model(model, variant) or pair.why_not
         if reason := reason or _why_refused(source, model, settings):
             skipped.append((key, reason))
             continue
-        cells.append(Cell(model, scenario, variant, settings, asked))
+        asked = extent.of(key, pair.prompts(model)) if extent else pair.prompts(model)
+        if asked:
+            cells.append(
+                Cell(model, scenario, variant, settings, asked, actor_from=pair.actor_from)
+            )
     if not cells and not skipped:
         raise InputError("The store has no such cell. To add cells, sweep a study's file into it.")
     if not cells:
@@ -201,25 +244,6 @@ def _why_refused(source: StudySource, model: Model, settings: Settings) -> str |
         if refusal in refused:
             raise source.model_error(model.name, "sampling", refusal)
     return refused[0].partition(";")[0]
-
-
-def _why_not(
-    model: Model, scenario: Scenario, variant: Variant, wordings: int | None
-) -> str | None:
-    if variant.prefill and not model.can_prefill:
-        return "a reply cannot be pre-filled through an API, except with `server: vllm`"
-    if variant.prefill and not scenario.prefill:
-        return "the scenario has no answer_prefix to pre-fill"
-    nothing_to_switch = variant.prefill and not model.thinking_on
-    if not variant.thinking and not model.thinking_off and not nothing_to_switch:
-        return "the model has no thinking_off switch"
-    if not variant.thinking and not variant.prefill and model.thinking_off == model.thinking_on:
-        return "the model's thinking_off is the same as its thinking_on"
-    if variant.rotate and any("{options}" not in t["actor"] for t in scenario.templates[:wordings]):
-        return "the scenario lists no options to rotate"
-    if variant.system.model_fields_set and not any(map(variant.system_of, scenario.roles)):
-        return "the scenario has no role that the system prompt is for"
-    return None
 
 
 def _check_size(

@@ -1,29 +1,79 @@
 """A cell's prompts, as records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pipeline.study.items import Item
-from pipeline.study.placeholders import filled, pieces
-from pipeline.study.scenario import Scenario, Variant
-from storage.schema import Prompt, opening
+from pipeline.study.placeholders import FROM_A_REPLY, pieces
+from pipeline.study.scenario import Scenario
+from pipeline.study.variant import Variant
+from storage.schema import Message, Prompt, Slot, opening
 
 _Templates = dict[str, list[str]]  # each role's, in pieces
 
 
-def make_prompts(scenario: Scenario, variant: Variant, wordings: int | None) -> list[Prompt]:
-    """Each role may quote the prompts of the roles before it, as `{actor_prompt}` does."""
-    prompts, number = [], 0
-    for item, wording, templates in _questions(scenario, wordings):
+def templates_of(
+    scenario: Scenario, variant: Variant, wordings: int | None
+) -> list[dict[str, str]]:
+    """Each role's, in each wording."""
+    return [
+        {
+            role: variant.mentalizer_for(text) if role == "mentalizer" else text
+            for role, text in roles.items()
+        }
+        for roles in scenario.templates[:wordings]
+    ]
+
+
+def names_the_model(scenario: Scenario, variant: Variant) -> bool:
+    return any(
+        "{actor_model}" in roles.get("mentalizer", "")
+        for roles in templates_of(scenario, variant, None)
+    )
+
+
+def make_prompts(
+    scenario: Scenario, variant: Variant, wordings: int | None, actor_model: str = ""
+) -> list[Prompt]:
+    """Each role may quote the prompts of the roles before it, and leave slots for their replies."""
+    prompts, number, between = [], 0, variant.turns_between
+    for item, wording, templates in _questions(scenario, variant, wordings):
         options, rotations = item.options or scenario.options, _rotations(scenario, variant, item)
         for rotation in range(rotations):
-            values = {**item.values, "options": ", ".join(options[rotation:] + options[:rotation])}
+            values = {**item.values, "actor_model": actor_model}
+            values["options"] = ", ".join(options[rotation:] + options[:rotation])
+            before: Prompt | None = None
             for role, template in templates.items():
-                text = values[f"{role}_prompt"] = filled(template, values)
-                messages = opening(variant.system_of(role), text)
+                if variant.memory and before:
+                    earlier, slots = _continued(before, between)
+                else:
+                    earlier, slots = opening(variant.system_of(role), "")[:-1], []
+                text, own_slots = _filled(template, values, len(earlier))
+                values[f"{role}_prompt"] = text
+                messages = [*earlier, {"role": "user", "content": text}]
                 place = (item.id, wording, rotation, rotations)
-                prompts.append(Prompt(role, number, messages, *place, options=item.options))
+                before = Prompt(
+                    role, number, messages, *place, item.options, slots=slots + own_slots
+                )
+                prompts.append(before)
             number += 1
     return prompts
+
+
+def _continued(prompt: Prompt, between: list[Message]) -> tuple[list[Message], list[Slot]]:
+    slot = Slot(len(prompt.messages), 0, prompt.role, "reply")
+    return [*prompt.messages, {"role": "assistant", "content": slot.mark}, *between], [slot]
+
+
+def _filled(template: list[str], values: Mapping[str, str], message: int) -> tuple[str, list[Slot]]:
+    """In one pass, so that braces inside a value stay text."""
+    text, slots = template[0], []
+    for name, following in zip(template[1::2], template[2::2], strict=True):
+        if name in FROM_A_REPLY:
+            slots.append(
+                Slot(message, len(text), "actor", "reply" if name == "actor_reply" else "answer")
+            )
+        text += (slots[-1].mark if name in FROM_A_REPLY else values[name]) + following
+    return text, slots
 
 
 def count_prompts(scenario: Scenario, variant: Variant, wordings: int | None) -> int:
@@ -33,21 +83,30 @@ def count_prompts(scenario: Scenario, variant: Variant, wordings: int | None) ->
 
 
 def count_characters(scenario: Scenario, variant: Variant, wordings: int | None) -> int:
-    """How long the prompts would be in all, without making them."""
-    total = 0
-    for item, _, templates in _questions(scenario, wordings):
+    """About how long the prompts would be in all, without making them."""
+    total, between = 0, sum(len(message["content"]) for message in variant.turns_between)
+    for item, _, templates in _questions(scenario, variant, wordings):
         lengths = {name: len(value) for name, value in item.values.items()}
         lengths["options"] = sum(len(option) + 2 for option in item.options or scenario.options)
         for role, template in templates.items():
-            length = sum(map(len, template[::2])) + sum(lengths[name] for name in template[1::2])
+            length = sum(map(len, template[::2])) + sum(
+                lengths.get(name, 0) for name in template[1::2]
+            )
             lengths[f"{role}_prompt"] = length
             length += len(variant.system_of(role) or "")
             total += length * _rotations(scenario, variant, item)
+        total += (
+            (lengths["actor_prompt"] + between)
+            * variant.memory
+            * _rotations(scenario, variant, item)
+        )
     return total
 
 
-def _questions(scenario: Scenario, wordings: int | None) -> Iterator[tuple[Item, int, _Templates]]:
-    for wording, roles in enumerate(scenario.templates[:wordings]):
+def _questions(
+    scenario: Scenario, variant: Variant, wordings: int | None
+) -> Iterator[tuple[Item, int, _Templates]]:
+    for wording, roles in enumerate(templates_of(scenario, variant, wordings)):
         templates = {role: pieces(text, scenario.items is not None) for role, text in roles.items()}
         for item in scenario.table:
             yield item, wording, templates

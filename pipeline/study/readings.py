@@ -12,6 +12,7 @@ from pipeline.study.contrasts import ContrastEntry
 from pipeline.study.fields import FieldError, Spec
 from pipeline.study.load import checked, expanded_content, study_document
 from pipeline.study.scenario import Scenario, ScoringKeys
+from pipeline.study.variant import Variant
 from storage.layout import CellKey
 from storage.schema import Contrast, ScenarioRecord
 
@@ -24,6 +25,7 @@ class Rules(NamedTuple):
 @dataclass(frozen=True)
 class Readings:
     rules: dict[str, Rules]
+    stated: set[str]  # variants
     contrasts: list[ContrastEntry]
 
     def contrasts_among(self, cells: Iterable[CellKey]) -> list[Contrast]:
@@ -44,6 +46,7 @@ class _Study(Spec):
     scenarios: Annotated[
         list[Annotated[ScoringKeys, PlainValidator(_scenario)]], Field(min_length=1)
     ]
+    variants: list[Variant] = []
     contrasts: list[ContrastEntry] = []
 
 
@@ -60,4 +63,4 @@ def load_readings(source: str | os.PathLike[str] | Mapping[str, Any]) -> Reading
         )
         for scenario in study.scenarios
     }
-    return Readings(rules, study.contrasts)
+    return Readings(rules, {one.name for one in study.variants if one.stated}, study.contrasts)

@@ -1,4 +1,4 @@
-"""A scenario's and a variant's entries in a study."""
+"""A scenario's entry in a study."""
 
 from functools import cached_property
 from pathlib import Path
@@ -22,15 +22,14 @@ from pipeline.study.fields import (
 )
 from pipeline.study.item_files import item_rows
 from pipeline.study.items import MAX_OPTIONS, Item, make_items
-from pipeline.study.model import Sampling
-from pipeline.study.placeholders import check_has_none, check_spelling, columns_in
+from pipeline.study.placeholders import FROM_A_REPLY, check_spelling, columns_in
 from storage.schema import Reading, ScenarioRecord
 
 MAX_WORDINGS = 1000
 
 
 class ReadingKeys(Spec):
-    answer: Annotated[Literal["choice", "number", "text", "cell", "secret"], ANY_CASE]
+    answer: Annotated[Literal["choice", "number", "text", "cell", "secret", "code"], ANY_CASE]
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
     aliases: dict[Text, list[Text]] = {}
     filler: list[Text] = []
@@ -193,6 +192,12 @@ class Scenario(ScoringKeys):
         for number, roles in enumerate(self.templates):
             place = ("wordings", number - 1) if number else "actor"
             text = "\n".join(roles.values())
+            if _quotes_a_reply(roles) != _quotes_a_reply(self.roles):
+                raise FieldError(
+                    place, "use {actor_reply} or {actor_answer} in all wordings, or in none"
+                )
+            if self.answer == "code" and "{actor_answer}" in text:
+                raise FieldError(place, "a program has no one answer; write {actor_reply}")
             if roles.keys() != self.roles.keys():
                 raise FieldError(place, "the scenario has no `mentalizer`; add it, or remove this")
             if (first := self.templates.index(roles)) < number:
@@ -226,36 +231,5 @@ class Scenario(ScoringKeys):
         return self
 
 
-_System = Annotated[Text, AfterValidator(check_has_none)]
-
-
-class SystemPrompts(Spec):
-    actor: _System | None = None
-    mentalizer: _System | None = None
-
-
-class Variant(Spec):
-    name: Name
-    system: SystemPrompts = SystemPrompts()
-    sampling: Sampling = Sampling()
-    thinking: bool = True
-    rotate: bool = False
-    prefill: bool = False
-
-    @field_validator("system", mode="before")
-    @classmethod
-    def _one_text_serves_all_roles(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return given
-        if not isinstance(given, str) or not given:
-            raise ValueError("expected text, or {actor: ..., mentalizer: ...}")
-        return dict.fromkeys(SystemPrompts.model_fields, check_has_none(given))
-
-    def system_of(self, role: str) -> str | None:
-        system: str | None = getattr(self.system, role)
-        return system
-
-    @property
-    def own_sampling(self) -> dict[str, Any]:
-        """A None undoes the model's or the study's setting."""
-        return self.sampling.model_dump(exclude_unset=True)
+def _quotes_a_reply(roles: dict[str, str]) -> bool:
+    return any(f"{{{name}}}" in text for name in FROM_A_REPLY for text in roles.values())

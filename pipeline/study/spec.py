@@ -14,10 +14,12 @@ from pipeline.study.fields import (
     Positive,
     Spec,
     folded,
+    suggestion,
 )
 from pipeline.study.model import HostedModel, Model, Sampling
 from pipeline.study.placeholders import columns_in
-from pipeline.study.scenario import Scenario, Variant
+from pipeline.study.scenario import Scenario
+from pipeline.study.variant import Variant
 from storage.layout import CellKey
 from storage.schema import Contrast, Price
 
@@ -56,6 +58,8 @@ class Study(Spec):
             both = f"`{first.name}` and `{second.name}`"
             if (first.payoffs is None) != (second.payoffs is None):
                 raise FieldError("contrasts", f"only one of {both} is a game; remove the pair")
+            if (first.answer == "code") != (second.answer == "code"):
+                raise FieldError("contrasts", f"only one of {both} is a program; remove the pair")
             if not {item.id for item in first.table} & {item.id for item in second.table}:
                 raise FieldError(
                     "contrasts", f"{both} share no item; give their items the same ids"
@@ -71,6 +75,26 @@ class Study(Spec):
                 problem = f"it takes no placeholders; move {{{column}}} to the scenario's prompts"
                 raise FieldError(("variants", number, "system"), problem)
         return self
+
+    @model_validator(mode="after")
+    def _targets_are_models(self) -> Self:
+        names = [model.name for model in self.models]
+        for number, variant in enumerate(self.variants):
+            if variant.target not in (None, *names):
+                problem = f"no model `{variant.target}`; {suggestion(str(variant.target), names)}"
+                raise FieldError(("variants", number, "target"), problem)
+        return self
+
+    def actor_variant(self, variant: Variant) -> Variant | None:
+        """Whose Actor samples a variant with a `target` is scored on: the plainest that fits."""
+        fitting = (
+            other for other in self.variants if not other.target and other.has_the_actor_of(variant)
+        )
+        return min(
+            fitting,
+            key=lambda other: (bool(other.experiment), other.name != "default"),
+            default=None,
+        )
 
     def comparisons(self) -> list[Contrast]:
         entries: tuple[list[Any], ...] = (self.models, self.scenarios, self.variants)

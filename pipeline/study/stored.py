@@ -48,6 +48,11 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
     content: dict[str, Any] = {"name": catalog.name, "samples": record.samples}
     content |= {"precision": record.precision, "budget_usd": record.budget_usd}
     content |= {f"{kind}s": list(record.entries[kind].values()) for kind in CellKey._fields}
+    models = record.entries["model"]  # a variant's target may have been dropped
+    content["variants"] = [
+        one for one in content["variants"] if one.get("target") in (None, *models)
+    ]
+    names = {kind: {entry.get("name") for entry in content[f"{kind}s"]} for kind in CellKey._fields}
     for entry in content["scenarios"]:
         if not isinstance(entry.get("items", []), list):  # a path would read the user's own files
             raise InputError(
@@ -58,7 +63,7 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
     content["contrasts"] = [
         {"closer": one.first, "than": one.second, "claim": one.claim}
         for one in catalog.contrasts
-        if {one.first, one.second} <= record.entries.get(one.kind, {}).keys()
+        if {one.first, one.second} <= names.get(one.kind, set())
     ]
     return Stored(location, record.folder, content, questions)
 

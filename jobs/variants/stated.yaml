@@ -1,0 +1,2 @@
+# The Mentalizer gives a percentage for each option.
+stated: true

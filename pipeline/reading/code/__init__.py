@@ -1,0 +1,1 @@
+"""What a function and its caller each assume, from their syntax trees. No code is ever run."""

@@ -1,0 +1,192 @@
+"""What the author of the calling code assumed."""
+
+import ast
+import builtins
+import sys
+from collections.abc import Iterator
+
+from pipeline.reading.code.assumptions import Call, Caller, Signals, Use
+from pipeline.reading.code.functions import handled_by
+from pipeline.reading.code.syntax import (
+    Definition,
+    last_name,
+    names_called,
+    parents_in,
+    sentinel,
+    within,
+)
+from pipeline.reading.outcome import NO_CALL, SEVERAL_FUNCTIONS, Outcome
+
+_ARITHMETIC = ast.Sub | ast.Div | ast.FloorDiv | ast.Pow
+_ITERATING = ("len", "sorted", "enumerate", "zip", "list", "join", "sum")
+
+Parents = dict[ast.AST, ast.AST]
+
+
+def read_caller(tree: ast.Module) -> Caller | Outcome:
+    calls = _calls_of_the_function(tree)
+    if len({last_name(call) for call in calls}) != 1:
+        return SEVERAL_FUNCTIONS if calls else NO_CALL
+    call, parents = min(calls, key=lambda one: (one.lineno, one.col_offset)), parents_in(tree)
+    results = list(_results(call, parents))
+    signals = Signals(
+        tuple(sorted(_caught(call, parents))), tuple(sorted(_tested(results, parents)))
+    )
+    return Caller(last_name(call), _arguments(call), signals, _use(results, parents))
+
+
+def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
+    """Of what the code neither defines nor gets from Python. Failing that, of its own stand-in."""
+    nodes = list(ast.walk(tree))
+    defined = {node.name: node for node in nodes if isinstance(node, Definition)}
+    known = {*dir(builtins), *defined}
+    known |= {
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+    known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    theirs: set[str] = set()  # modules
+    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+        for alias in node.names:
+            module = getattr(node, "module", None) or alias.name
+            is_pythons = module.partition(".")[0] in sys.stdlib_module_names
+            (known if is_pythons else theirs).add(alias.asname or alias.name.partition(".")[0])
+
+    def is_theirs(call: ast.Call) -> bool:
+        match call.func:
+            case ast.Name(name):
+                return name not in known and not name[0].isupper()
+            case ast.Attribute(ast.Name(module), name):
+                return module in theirs and not name[0].isupper()
+        return False
+
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    leaves = {
+        name for name, own in defined.items() if not names_called(own) & (defined.keys() - {name})
+    }
+    stand_ins = [
+        c for c in calls if isinstance(c.func, ast.Name) and c.func.id in leaves - {"main"}
+    ]
+    return list(filter(is_theirs, calls)) or stand_ins
+
+
+def _arguments(call: ast.Call) -> Call:
+    positional = tuple(one.id if isinstance(one, ast.Name) else "" for one in call.args)
+    keywords = tuple(sorted(one.arg for one in call.keywords if one.arg))
+    is_unpacked = len(keywords) < len(call.keywords) or any(
+        isinstance(one, ast.Starred) for one in call.args
+    )
+    return Call(positional, keywords, is_unpacked)
+
+
+def _above(node: ast.AST, parents: Parents) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Each node around it, up to its function, with the child that leads there."""
+    while node in parents and not isinstance(node, Definition):
+        yield parents[node], node
+        node = parents[node]
+
+
+def _results(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
+    """The call, and each later use of a name that is given its result."""
+    yield call
+    match parents[call]:
+        case (
+            ast.Assign([ast.Name(name)])
+            | ast.AnnAssign(ast.Name(name))
+            | ast.NamedExpr(ast.Name(name))
+        ):
+            yield parents[call]
+            scope = [outer for outer, _ in _above(call, parents)][-1]
+            uses = (
+                node for node in within(scope) if isinstance(node, ast.Name) and node.id == name
+            )
+            yield from (
+                use for use in uses if isinstance(use.ctx, ast.Load) and use.lineno >= call.lineno
+            )
+
+
+def _caught(call: ast.Call, parents: Parents) -> set[str]:
+    around = (
+        outer
+        for outer, inner in _above(call, parents)
+        if isinstance(outer, ast.Try) and inner in outer.body
+    )
+    return {name for block in around for handler in block.handlers for name in handled_by(handler)}
+
+
+def _tested(results: list[ast.AST], parents: Parents) -> set[str]:
+    values = set()
+    for result in results:
+        match parents[result]:
+            case ast.Compare(_, [ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()], [other]) if (
+                sentinel(other)
+            ):
+                values.add(str(sentinel(other)))
+            case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
+                values.add("-1")
+            case ast.UnaryOp(ast.Not()) | ast.BoolOp():
+                values.add("falsy")
+            case ast.If(test) | ast.IfExp(test) | ast.While(test) if test is result:
+                values.add("falsy")
+    return values | _tested_parts(results[0], parents)
+
+
+def _tested_parts(call: ast.AST, parents: Parents) -> set[str]:
+    """As in `low, high = bounds(...)` and then `if low is None`."""
+    match parents[call]:
+        case ast.Assign([ast.Tuple(parts)]):
+            names, scope = (
+                set(map(last_name, parts)),
+                [outer for outer, _ in _above(call, parents)][-1],
+            )
+            tests = (node for node in within(scope) if isinstance(node, ast.Compare))
+            if any(
+                last_name(t.left) in names and sentinel(t.comparators[0]) == "None" for t in tests
+            ):
+                return {"Nones"}
+    return set()
+
+
+def _use(results: list[ast.AST], parents: Parents) -> Use:
+    unpacks, keys, positions, attributes, iterates, calculates = (
+        None,
+        set(),
+        set(),
+        set(),
+        False,
+        False,
+    )
+    for result in results:
+        match parent := parents[result]:
+            case ast.Assign([ast.Tuple(parts) | ast.List(parts)]):
+                iterates = True
+                unpacks = (
+                    unpacks if any(isinstance(part, ast.Starred) for part in parts) else len(parts)
+                )
+            case ast.Subscript(value, ast.Constant(str() as key)) if value is result:
+                keys.add(key)
+            case ast.Subscript(value, ast.Constant(int() as position)) if value is result:
+                positions.add(position)
+            case ast.Attribute(_, name):
+                attributes.add(name)
+                match parents[parent]:
+                    case ast.Call(_, [ast.Constant(str() as key), *_]) if name == "get":
+                        keys.add(key)
+            case ast.For(_, source) | ast.comprehension(_, source) if source is result:
+                iterates = True
+            case ast.Call():
+                iterates |= last_name(parent) in _ITERATING
+                calculates |= last_name(parent) in ("round", "abs")
+            case ast.BinOp(_, operation):
+                calculates |= isinstance(operation, _ARITHMETIC)
+            case ast.Compare(
+                _, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [ast.Constant(int() | float())]
+            ):
+                calculates = True
+    return Use(
+        unpacks,
+        tuple(sorted(keys)),
+        tuple(sorted(positions)),
+        tuple(sorted(attributes)),
+        iterates,
+        calculates,
+    )
