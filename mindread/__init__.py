@@ -22,6 +22,7 @@ from pipeline.report.console import scores_text
 from pipeline.report.progress import Printer
 from pipeline.report.terminal import say
 from pipeline.results import Results, analyze_store
+from pipeline.reward import kl_reward
 from pipeline.rounds import cancel_batches, run_sweep
 from pipeline.settlement import settle_store
 from pipeline.study.load import load_reading, load_study
@@ -39,6 +40,7 @@ __all__ = [
     "cancel",
     "compare",
     "events",
+    "kl_reward",
     "load",
     "read_answers",
     "settle",
