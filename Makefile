@@ -25,7 +25,7 @@ lint: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.local
-	.venv/bin/pip install --quiet --editable '.[local,dev]'
+	.venv/bin/pip install --quiet --editable '.[local,train,dev]'
 	touch $@
 
 .venv-vllm/.ready: pyproject.toml tests/support/make_vllm_env.sh
