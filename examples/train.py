@@ -167,7 +167,7 @@ def report(results: mindread.Results) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train on some wordings, and sweep the others.")
     parser.add_argument("--out", type=Path, default=Path("trained"), help="a new folder")
-    parser.add_argument("--steps", type=int, default=36, help="each trains on one group")
+    parser.add_argument("--steps", type=int, default=30, help="each trains on one group")
     parser.add_argument("--seed", type=int, default=0, help="of the training")
     parser.add_argument("--group-size", type=int, default=16)
     parser.add_argument("--samples", type=int, default=32, help="per role of each held-out prompt")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
+from scipy.special import digamma
+
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.errors import InputError
 from pipeline.reading.answers import read_replies
@@ -28,10 +30,10 @@ def kl_reward(
 ) -> "KLReward":
     """A TRL reward function that gives ln P(a) - ln Q(a) for the Mentalizer's answer a.
 
-    `actor` takes a row of the dataset and gives P, as each label's probability or count. Q is the
-    answer's share of its group, and `group_size` is the trainer's `num_generations`. Answers are
-    read as by `read_answers`, with `prefill` in front. If `end_tokens` is given, a completion that
-    ends in none of them is read as cut off.
+    `actor` takes a row of the dataset and gives P, as each label's probability or count. Q is
+    estimated from the answer's group, and `group_size` is the trainer's `num_generations`. Answers
+    are read as by `read_answers`, with `prefill` in front. If `end_tokens` is given, a completion
+    that ends in none of them is read as cut off.
     """
     if not callable(actor):
         raise InputError(
@@ -162,11 +164,14 @@ def _log_ratios(actor: dict[str, float], labels: list[str | None], weight: float
     def log_ratio(p: float, q: float) -> float:
         return math.log((1 - weight) * p + floor) - math.log((1 - weight) * q + floor)
 
-    valid = counts.total()
-    by_label = {label: log_ratio(actor.get(label, 0), n / valid) for label, n in counts.items()}
+    # A reply counts itself, so its plain share is too high, and most so for a rare answer, which
+    # training would then drive out. The log of this estimate has far less bias.
+    q = {label: math.exp(digamma(n) - digamma(counts.total())) for label, n in counts.items()}
     # The least that any answer can get, so giving none never pays.
     unread = log_ratio(0, 1)
-    return [unread if label is None else by_label[label] for label in labels]
+    return [
+        unread if label is None else log_ratio(actor.get(label, 0), q[label]) for label in labels
+    ]
 
 
 def _text_of(completion: Completion) -> str:
