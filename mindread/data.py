@@ -49,12 +49,15 @@ def import_file(
     scenario: str | None = None,
     variant: str | None = None,
     role: str | None = None,
+    missing: str | None = None,
     analyze: bool = True,
 ) -> Added:
     """Bring in replies or ready labels. `columns` has the file's name for a field."""
     for_all = {"model": model, "scenario": scenario, "variant": variant, "role": role}
     with store_faults_as(InputError):
-        added = importing.import_file(file, store := Store(out), study, columns or {}, for_all)
+        added = importing.import_file(
+            file, store := Store(out), study, columns or {}, for_all, missing
+        )
     _refresh(store, analyze)
     return added
 

@@ -69,6 +69,9 @@ def import_(
     scenario: ForAll = None,
     variant: ForAll = None,
     role: ForAll = None,
+    missing: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What stands for no value, such as NA.")
+    ] = None,
     analyze: options.Analyze = True,
 ) -> None:
     """Bring in replies or ready labels, such as another tool's or people's."""
@@ -80,7 +83,9 @@ def import_(
             Store(out),
             {"model": model, "scenario": scenario, "variant": variant, "role": role},
         )
-        _say_added("Imported", import_file(file, store, study, _pairs(columns or []), for_all))
+        _say_added(
+            "Imported", import_file(file, store, study, _pairs(columns or []), for_all, missing)
+        )
     _finish(store, analyze)
 
 

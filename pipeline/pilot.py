@@ -101,4 +101,4 @@ def _woven(lists: list[list[tuple[Cell, list[Prompt]]]]) -> list[tuple[Cell, lis
 def _as_pilot(cell: Cell, prompts: list[Prompt]) -> Cell:
     is_hosted = isinstance(cell.model, HostedModel)
     model = cell.model.model_copy(update={"batch": False}) if is_hosted else cell.model
-    return replace(cell, model=model, asked=prompts, is_scored=False)
+    return replace(cell, model=model, asked=prompts, is_scored=False, own_samples=None)

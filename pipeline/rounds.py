@@ -120,10 +120,10 @@ def _draw_to_precision(
     """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
     from pipeline.analysis.stopping import NEEDS_PROMPTS, reasons_to_stop
 
-    precision, most, store = plan.study.precision, plan.study.samples, recorder.writer.store
+    precision, store = plan.study.precision, recorder.writer.store
     assert precision is not None
     going = [recorder.records[cell.key] for cell in plan.cells]
-    _resume_looks(going, sampler.prompts, store, most)
+    _resume_looks(going, sampler.prompts, store)
     complete = True
     while going:
         largest = max(record.samples for record in going)
@@ -135,19 +135,19 @@ def _draw_to_precision(
         going = [r for r in going if r.key not in short and r.key in recorder.records]
         with store_faults_as(SweepError):
             for record, reason in reasons_to_stop(store, recorder.catalog, going, precision):
-                if reason is None and record.samples >= most:
-                    reason = f"reached the most samples allowed ({most:,})"
+                if reason is None and record.samples >= record.most_samples:
+                    reason = f"reached the most samples allowed ({record.most_samples:,})"
                 record.stopped = reason
                 if reason is not None and reason.startswith(NEEDS_PROMPTS):
                     emit(Notice(f"{record.key}: {reason}"))
             recorder.writer.save_catalog(recorder.catalog)
         going = [record for record in going if record.stopped is None]
         for record in going:
-            record.samples = min(2 * record.samples, most)
+            record.samples = min(2 * record.samples, record.most_samples)
     return complete
 
 
-def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store, most: int) -> None:
+def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store) -> None:
     """A resumed cell finishes the round that it was in, so it stops where it would have."""
     samples, batched = store.samples(), Counter[tuple[str, ...]]()
     for asked, held in held_in_batches(store.runs()).items():
@@ -157,4 +157,4 @@ def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store, mos
         highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
         while look < max(highest, batched[record.key]):
             look *= 2
-        record.samples = min(look, most)
+        record.samples = min(look, record.most_samples)

@@ -24,6 +24,11 @@ def write_study(path: Path, store: str | os.PathLike[str] | None) -> list[str]:
             for model in source.study.models
             if (risk := risk_of(model))
         ]
+        risks += (
+            f"Check it first: wording {number} of {name} was dropped from the store."
+            for name, numbers in source.stored.dropped_wordings.items()
+            for number in numbers
+        )
     for taken in filter(os.path.lexists, files):
         raise InputError(f"{taken} exists already. Give another name.")
     for file, content in files.items():

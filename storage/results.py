@@ -45,7 +45,13 @@ class Output:
             raise StoreError(
                 f"{other.files.location} is a store, or a part of one. Give --out a folder of its own."
             )
-        return cls(other.files)
+        output = cls(other.files)
+        for name in () if other.files.exists(layout.ORIGIN) else (layout.REPORT, layout.TABLES):
+            if other.files.exists(name):
+                raise StoreError(
+                    f"{other.files.show(name)} is not from `analyze --out`. Give another folder."
+                )
+        return output
 
     def store(self) -> Store:
         """That the results are of."""

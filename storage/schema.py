@@ -174,6 +174,7 @@ class CellRecord(Struct):
     settings: Settings
     roles: list[str]
     samples: int  # for each role of each question
+    most_samples: int = 0  # where `samples` is only as far as a precision has taken it
     thinking_off: bool = False
     rotate: bool = False
     variant_sampling: dict[str, Any] = {}  # the part of the settings that its variant gives

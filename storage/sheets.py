@@ -22,6 +22,7 @@ class SheetError(ValueError):
 class Row(NamedTuple):
     number: int  # as a spreadsheet counts
     cells: dict[str, str]  # by column
+    separator: str
 
 
 class _Header(NamedTuple):
@@ -37,9 +38,16 @@ def column_name(text: str) -> str:
 
 
 def read_sheet(
-    file: IO[bytes], name: str, needed: Collection[str], optional: Collection[str] = ()
+    file: IO[bytes],
+    name: str,
+    needed: Collection[str],
+    optional: Collection[str] = (),
+    are_records: bool = False,
 ) -> Iterator[Row]:
-    """The rows below the header, which is the line that names the `needed` columns."""
+    """The rows below the header, which is the line that names the `needed` columns.
+
+    If rows `are_records`, each counts: it must be whole, and may be like the header or hold nothing.
+    """
     start = file.read(_HEADER_WITHIN_BYTES)
     if not start.decode("utf-8-sig", "replace").strip():
         return
@@ -51,11 +59,15 @@ def read_sheet(
     for _ in range(header.line):
         next(lines)
     named = max(place for place, column in enumerate(header.names) if column) + 1
-    fewest = max((header.names.index(column) + 1 for column in needed), default=0)
-    is_first = True
+    used = [
+        column for column in (*needed, *(optional if are_records else ())) if column in header.names
+    ]
+    fewest = max((header.names.index(column) + 1 for column in used), default=0)
+    is_first = not are_records
     for number, cells in _rows(lines, header, name):
         is_header = _is_header(cells, header) and (named > 1 or is_first)
-        if not any(map(str.strip, cells)) or is_header:
+        is_blank = not any(map(str.strip, cells)) and not (are_records and cells == [""])
+        if is_blank or is_header:
             continue
         if len(cells) < fewest or any(map(str.strip, cells[named:])):
             raise SheetError(
@@ -63,7 +75,7 @@ def read_sheet(
                 "column, with double quotes around any that holds a separator or a line break."
             )
         is_first = False
-        yield Row(number, dict(zip(header.names, cells, strict=False)))
+        yield Row(number, dict(zip(header.names, cells, strict=False)), header.separator)
 
 
 def _is_header(cells: list[str], header: _Header) -> bool:

@@ -20,8 +20,8 @@ from storage.reader import Store
 from storage.schema import Account, FailedAttempts, RunRecord
 from storage.spend import total_spend
 from storage.writer import Writer
-from tests.support.small_stores import THINGS, files_of, plant
-from tests.support.stores import journal_rows, read_back
+from tests.support.small_stores import THINGS, files_of, plant, study
+from tests.support.stores import journal_rows, plant_store, read_back
 from tests.support.sweeps import COLOUR
 
 CELL = CellKey("m", "colour", "default")
@@ -188,6 +188,15 @@ def test_one_item_can_be_dropped_and_so_can_everything(tmp_path):
             mindread.drop(out, **keys)
     mindread.drop(out, models="m")
     assert mindread.load(out).table("kl").is_empty()
+
+
+def test_corrections_go_with_a_dropped_item_and_do_not_stop_the_rest(tmp_path):
+    items = [{"id": "a", "options": ["red", "blue"]}, {"id": "b", "options": ["cat", "dog"]}]
+    plant_store(study([COLOUR | {"items": items}]), tmp_path, lambda *_: ["Hm"])
+    (tmp_path / "corrections.csv").write_text("scenario,text,label\ncolour,Hm,dog\n")
+    name = mindread.drop(tmp_path, items="b", analyze=False).name
+    assert set(mindread.show(tmp_path)["label"]) == {None}
+    assert set(mindread.show(tmp_path / "dropped" / name)["label"]) == {"dog"}
 
 
 class Killed(BaseException):

@@ -13,6 +13,7 @@ from pipeline.analysis.tables import analyse
 from pipeline.report.status import status_text
 from storage.reader import Store
 from tests.support.small_stores import THINGS, files_of, plant, study
+from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
 HEADER = "model,scenario,role,text\n"
@@ -55,7 +56,7 @@ def test_a_file_reads_alike_however_it_was_saved_and_adds_nothing_twice(tmp_path
         (CLEAN + "People,colour,actor,red\n", "row 4: the model `People` was written `people`"),
         (CLEAN + "people,color,actor,red\n", "row 4: .*did you mean `colour`"),
         (CLEAN + "people,colour,actor,red,or blue\n", "row 4: its cells do not fit"),
-        (CLEAN + "people,colour,actor\n", "row 4: it has no `text` or `label`"),
+        (CLEAN + "people,colour,actor\n", "row 4: its cells do not fit"),
         (CLEAN + 'people,colour,actor,"red\n', "row 4"),
         ((CLEAN + "people,colour,actor,ré\n").encode("cp1252"), "row 4: not UTF-8"),
         ("model,scenario,role,label\np,colour,actor,mauve\n", "row 2: .*one of red, green, blue"),
@@ -63,6 +64,12 @@ def test_a_file_reads_alike_however_it_was_saved_and_adds_nothing_twice(tmp_path
         ("who,scenario,role,text\np,colour,actor,red\n", "row 2: .*--columns model=NAME"),
         ("model,scenario,role,text,item\np,colour,actor,red,x\n", "row 2: colour has no items"),
         (HEADER, "no rows"),
+        (CLEAN + "people,colour,actor,NA\n", "row 4: `NA` may stand for no `text`"),
+        (CLEAN + 'people,colour,actor,"{""ImportId"":""QID1""}"\n', "row 4: .*Qualtrics"),
+        (
+            "model,scenario,role,text,variant\np,colour,actor,red,tim\np,colour,actor,red,\n",
+            "row 3: `variant` is empty",
+        ),
         (HEADER + "m,colour,actor,red\n", "imported and sampled replies are never mixed"),
     ],
 )
@@ -95,7 +102,7 @@ def test_imported_cells_are_in_every_table_and_marked(tmp_path):
     plant(out := tmp_path / "store", scenarios=[COLOUR, THINGS], variants=["default", "rotated"])
     rows = ["colour,actor,red,,default"] * 6 + ["colour,actor,blue,,default"] * 2
     rows += ["colour,actor,red,,rotated", "colour,mentalizer,red,,rotated"] * 6
-    rows += ["things,actor,River,river,", "things,mentalizer,Nile,river,"] * 6
+    rows += ["things,actor,River,river,default", "things,mentalizer,Nile,river,default"] * 6
     bring(
         tmp_path,
         "\n".join(["scenario,role,text,item,variant", *rows]),
@@ -116,6 +123,34 @@ def test_imported_cells_are_in_every_table_and_marked(tmp_path):
     assert results.complete and "people (from poll.csv)" in results.report.read_text()
     with pytest.raises(InputError, match="row 2: things has no item `rivr`"):
         bring(tmp_path, "scenario,role,text,item\nthings,actor,Nile,rivr", model="others")
+
+
+def test_a_short_study_changes_nothing_in_how_sampled_cells_are_read(tmp_path):
+    items = [{"id": "a", "options": ["red", "blue"]}, {"id": "b", "options": ["cat", "dog"]}]
+    scenario = COLOUR | {"items": items, "aliases": {"blue": ["azure"]}}
+    plant_store(study([scenario]), tmp_path / "store", lambda *_: ["azure"])
+    rows = "item,text\na,blue\na,green\nb,dog\nb,NA\n"
+    done = bring(
+        tmp_path, rows, study=READING, model="p", scenario="colour", role="actor", missing="NA"
+    )
+    assert "the store's keys" in done.notes[0]
+    shown = mindread.show(tmp_path / "store", role="actor")
+    assert shown.filter(model="m", item="a")["label"].item() == "blue"
+    assert shown.filter(model="p").sort("item", "index")["label"].to_list() == [
+        "blue",
+        None,
+        "dog",
+        None,
+    ]
+
+
+def test_one_column_loses_no_row_and_numbers_are_as_they_were_meant(tmp_path):
+    keys = {"model": "p", "role": "actor", "columns": {"label": "pick"}}
+    assert bring(tmp_path, 'pick\npick\n""\n\n7.0\n7\n', scenario="any", **keys).added == 4
+    assert [label for _, label in labels(tmp_path)] == ["pick", None, "7", "7"]
+    numbers = {"scenarios": [{"name": "n", "answer": "number"}]}
+    with pytest.raises(InputError, match="row 2: 1,250 is ambiguous"):
+        bring(tmp_path, "id;pick\n1;1,250\n", scenario="n", study=numbers, **keys)
 
 
 def test_split_halves_come_out_as_through_compare(tmp_path):

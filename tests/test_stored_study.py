@@ -9,8 +9,10 @@ import mindread
 from mindread import InputError
 from pipeline.sampling.preflight import checked_endpoints
 from pipeline.starting import write_study
+from pipeline.study.catalog import catalog_for
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
+from storage.reader import Store
 from tests.support.server import planted
 from tests.support.small_stores import THINGS, plant, study
 from tests.support.stores import plant_store
@@ -127,3 +129,34 @@ def test_show_filters_replies_and_shares_its_limit(tmp_path):
         mindread.show(tmp_path, reason="truncted")
     prompts = mindread.show("essay", scenarios="grid", variants="immediate")
     assert prompts["prefill"].to_list() == ["Answer:"] * 2 and len(prompts["models"][0]) == 3
+
+
+def test_a_store_is_swept_to_each_cells_own_samples_and_keeps_its_cap(tmp_path):
+    dear = study(price={"input": 1, "output": 1}) | {"samples": 3, "budget_usd": 1}
+    for given in (dear, study(name="cheap") | {"samples": 40}):
+        plant_store(given, tmp_path, lambda *_: ["red"])
+
+    def planned(**keys):
+        plan = make_plan(load_study(tmp_path, **keys))
+        return [
+            cell.record(plan.study.samples).samples for cell in plan.cells
+        ], plan.study.budget_usd
+
+    assert (planned(), planned(samples=50)) == (([3, 40], 1), ([50, 50], 1))
+
+
+def test_a_dropped_item_or_wording_gives_way_to_its_correction(tmp_path):
+    def things(city, ask):
+        items = [{"id": "a", "thing": "river"}, {"id": "b", "thing": city}]
+        return THINGS | {"items": items, "wordings": [{"actor": ask}, {"actor": "A {thing}?"}]}
+
+    plant(ours := tmp_path / "ours", scenarios=[things("citty", "Saay a {thing}.")])
+    plant(tmp_path / "theirs", scenarios=[things("city", "Say a {thing}.")])
+    mindread.drop(ours, items="b", analyze=False), mindread.drop(ours, wording=1, analyze=False)
+    (cell,) = make_plan(load_study(ours, wordings=3)).cells
+    assert {prompt.question for prompt in cell.asked} == {("a", 0), ("a", 2)}
+
+    mindread.merge([ours, tmp_path / "theirs"], tmp_path / "all", analyze=False)
+    _, prompts = catalog_for(make_plan(load_study(tmp_path / "all")), Store(tmp_path / "all"))
+    asked = [p.messages[0]["content"] for own in prompts.values() for p in own if not p.retired]
+    assert len(asked) == 12 and "Say a city." in asked

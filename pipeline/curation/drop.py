@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from pipeline.curation.merge import Added, Merger, refuse_open_batches
 from pipeline.errors import InputError
+from pipeline.reading.corrections import lists_the_label
 from pipeline.selection import Selection
 from pipeline.study.fields import suggestion
-from pipeline.study.stored import without_freed_names
+from pipeline.study.stored import without_dropped
 from storage import layout, schema
 from storage.change import Change
 from storage.contents import Contents, Numbers
+from storage.corrections import Correction, read_corrections, write_corrections
 from storage.joining import Source, join_cell
 from storage.layout import CellKey
 from storage.reader import Store
@@ -49,8 +51,10 @@ def drop_cells(store: Store, selection: Selection) -> Dropped:
                 _stage_samples(writer, change, folder, cell, (moved, gone), (left, kept), samples)
                 for cell in gone
             )
-            moved.save(writer.within(f"{change.staging}/{folder}"))
-            left.study = without_freed_names(left.study, gone, kept)
+            moved.save(staged := writer.within(f"{change.staging}/{folder}"))
+            if corrections := _corrections_of(store, moved, left):
+                write_corrections(staged.store.files, corrections)
+            left.study = without_dropped(left.study, moved.prompts, left.prompts)
             freed = set(gone) - set(kept)
             left.catalog.skipped = [
                 (cell, reason)
@@ -74,12 +78,18 @@ def restore_cells(store: Store, name: str | None) -> Added:
             )
         if (name := name or next(iter(drops))) not in drops:
             raise InputError(f"{where} has no drop `{name}`; {suggestion(name, list(drops))}")
-        merger = Merger({f"the drop {name}": drops[name]}, store)
+        merger = Merger({f"the drop {name}": drops[name]}, store, takes_corrections=False)
         with writer.changing() as change:
             added = merger.stage(writer, change)
             # Files that the user put there stay.
             folder = f"{layout.DROPPED}/{name}"
-            for path in (layout.CATALOG, layout.PROMPTS, layout.EXACT, layout.STUDY):
+            for path in (
+                layout.CATALOG,
+                layout.PROMPTS,
+                layout.EXACT,
+                layout.STUDY,
+                layout.CORRECTIONS,
+            ):
                 change.delete(f"{folder}/{path}")
             for part, suffix in (
                 (layout.SAMPLES, ".parquet"),
@@ -127,6 +137,17 @@ def _moved_out(contents: Contents) -> Contents:
         if run.failed or run.errors or run.abandoned
     ]
     return contents
+
+
+def _corrections_of(store: Store, moved: Contents, left: Contents) -> list[Correction]:
+    """A copy, so that the drop reads as it did. The user's own file stays whole."""
+    scenarios = {cell.scenario for cell in moved.prompts}
+    return [
+        row
+        for row in read_corrections(store.files)
+        if row.scenario in scenarios
+        and (lists_the_label(moved.prompts, row) or not lists_the_label(left.prompts, row))
+    ]
 
 
 def _stage_samples(

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -39,15 +40,16 @@ def import_file(
     study_source: str | os.PathLike[str] | Mapping[str, Any] | None,
     columns: Mapping[str, str],
     for_all: Mapping[str, str | None],
+    missing: str | None = None,
 ) -> Added:
-    """The study says how its scenarios are read, in place of what the store knows of them."""
+    """The study says how its scenarios are read, unless the store has sampled them."""
     path, study = (
         Path(file).expanduser(),
         None if study_source is None else load_readings(study_source),
     )
     given = {field: name.strip() for field, name in for_all.items() if name is not None}
     held = Contents.of(out) if out.exists() else None
-    rules = (_rules_in(held) if held else {}) | (study.rules if study else {})
+    rules, notes = _rules_for(held, study)
     stated = (
         {record.key.variant for record in held.catalog.cells if record.is_stated} if held else set()
     )
@@ -55,7 +57,7 @@ def import_file(
     with tempfile.TemporaryDirectory(prefix="mindread-import-") as folder:
         with Writer(source := Store(folder)) as draft:
             try:
-                intake.take(ReplyRows(path, columns, given), draft)
+                intake.take(ReplyRows(path, columns, given, missing), draft)
             except ValueError as error:
                 raise InputError(f"{str(error).rstrip('.')}. Nothing was imported.") from None
             draft.save_prompts(intake.prompts())
@@ -67,21 +69,40 @@ def import_file(
                 merger.union.notes.clear()
             with writer.changing() as change:
                 added = merger.stage(writer, change)
-    added.notes += intake.notes
+    added.notes += [*(notes[name] for name in catalog.scenarios if name in notes), *intake.notes]
     return added
 
 
-def _rules_in(store: Contents) -> dict[str, Rules]:
-    rules: dict[str, Rules] = {}
+def _rules_for(
+    store: Contents | None, study: Readings | None
+) -> tuple[dict[str, Rules], dict[str, str]]:
+    """By scenario, with a note on each that the two read differently."""
+    rules = dict(study.rules) if study else {}
+    notes: dict[str, str] = {}
+    if store is None:
+        return rules, notes
+    items: dict[str, dict[str | None, list[str] | None]] = defaultdict(dict)
     for cell, prompts in store.prompts.items():
-        own = rules.setdefault(cell.scenario, Rules(store.catalog.scenarios[cell.scenario], {}))
-        assert own.items is not None
-        own.items.update((prompt.item, prompt.options) for prompt in prompts)
+        items[cell.scenario].update((prompt.item, prompt.options) for prompt in prompts)
     sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
-    # Another file may well bring other items.
-    return {
-        name: own if name in sampled else Rules(own.scenario, None) for name, own in rules.items()
-    }
+    for name, known in items.items():
+        own, given = store.catalog.scenarios[name], rules.get(name)
+        if given and given.scenario != own:
+            whose = (
+                "the store's keys, which only a sweep changes"
+                if name in sampled
+                else "the study's keys"
+            )
+            notes[name] = (
+                f"The study and the store read {name} differently. All its cells use {whose}."
+            )
+        if name in sampled:
+            rules[name] = Rules(own, (given.items or {} if given else {}) | known)
+        elif given is None or given.items is None:  # another file may well bring other items
+            rules[name] = Rules(
+                given.scenario if given else own, known if any(known.values()) else None
+            )
+    return rules, notes
 
 
 @dataclass
@@ -166,6 +187,7 @@ class _Intake:
                 "prompts are not one distribution. Tell them apart, as with --columns item=id, or "
                 "pool them with --columns input="
             )
+        reply = _with_plain_number(reply, cell.rules)
         if reply.status == schema.READY_LABEL:
             if cell.rules.scenario.for_role(reply.role, cell.is_stated) is not cell.rules.scenario:
                 raise ValueError(
@@ -237,6 +259,23 @@ class _Intake:
             known = suggestion(item, [str(one) for one in items][:1000])
             raise ValueError(f"{reply.place}: {scenario} has no item `{item:.200}`; {known:.300}")
         return cell.numbers.setdefault(reply.question, len(cell.numbers))
+
+
+def _with_plain_number(reply: Reply, rules: Rules) -> Reply:
+    """pandas saves 7 as 7.0, and a spreadsheet in much of the world 1.25 as 1,250."""
+    kind, options = rules.scenario.answer, (rules.items or {}).get(reply.question.item)
+    if (
+        kind == "number"
+        and reply.may_use_decimal_commas
+        and re.fullmatch(r"-?\d{1,3},\d{3}", reply.text)
+    ):
+        raise ValueError(
+            f"{reply.place}: {reply.text} is ambiguous; write it with no comma, and a point for decimals"
+        )
+    whole = reply.text.endswith(".0") and re.fullmatch(r"(-?\d+)\.0", reply.text)
+    if whole and kind != "secret" and reply.text not in (options or rules.scenario.options):
+        return reply._replace(text=whole[1])
+    return reply
 
 
 def _check_label(reply: Reply, rules: Rules) -> None:

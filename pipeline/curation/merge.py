@@ -32,7 +32,9 @@ class Added:
 class Merger:
     """It refuses unlike stores as it is made, before anything is written."""
 
-    def __init__(self, sources: Mapping[str, Store], out: Store) -> None:
+    def __init__(
+        self, sources: Mapping[str, Store], out: Store, takes_corrections: bool = True
+    ) -> None:
         """`sources` go by their names in messages."""
         self._out, self._sources = out, sources
         theirs = {name: Contents.of(store) for name, store in sources.items()}
@@ -45,7 +47,7 @@ class Merger:
             refuse_open_batches(name, contents.runs, None)
             refuse_open_batches(out.files.location, held.runs, set(contents.prompts))
             self._numbers[name] = self.union.add(contents, name)
-        self._corrections = _added_corrections(out, sources)
+        self._corrections = _added_corrections(out, sources) if takes_corrections else []
 
     def stage(self, writer: Writer, change: Change) -> Added:
         contents, staged = self.union.contents, writer.within(change.staging)

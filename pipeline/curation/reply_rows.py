@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from pipeline.curation import inspect_logs
 from pipeline.study.fields import suggestion, whole_number
@@ -15,6 +16,16 @@ from storage.sheets import column_name
 NEEDED = ("model", "scenario", "role")
 FIELDS = (*NEEDED, "variant", "text", "label", "item", "wording", "reasoning", "input", "status")
 _ROLES = {"actor": "actor", "mentalizer": "mentalizer", "mentaliser": "mentalizer"}
+_NO_VALUE = {
+    "NA",
+    "NaN",
+    "#N/A",
+    "#VALUE!",
+    "#REF!",
+    "#NAME?",
+    "#DIV/0!",
+    "#NUM!",
+}  # R's and Excel's
 _STATUSES = ("ok", "truncated", "refused", "blocked", "failed")
 
 
@@ -27,14 +38,18 @@ class Reply(NamedTuple):
     text: str  # or its ready label
     reasoning: str
     asked: str  # its prompt, if the file has that
+    may_use_decimal_commas: bool
 
 
 class ReplyRows:
-    def __init__(self, path: Path, columns: Mapping[str, str], given: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, columns: Mapping[str, str], given: Mapping[str, str], missing: str | None
+    ) -> None:
         """`columns` has the file's name for a field, or "" to ignore it. `given` holds for every row."""
         for field in (field for field in columns if field not in FIELDS):
             raise ValueError(f"--columns: `{field}` is unknown; {suggestion(field, list(FIELDS))}")
-        self._path, self._given = path, given
+        self._path, self._given, self._missing = path, given, missing
+        self._is_filled: dict[str, bool] = {}
         self._is_log = path.suffix.lower() in inspect_logs.SUFFIXES
         # A survey's `status` means something else, so that one must be asked for.
         usual = {field: field for field in FIELDS if field != "status" or self._is_log}
@@ -54,12 +69,15 @@ class ReplyRows:
         if self._is_log:
             return map(self._reply, inspect_logs.log_rows(self._path))
         # A sheet's header is found by all the names, and one that lacks some is explained here.
-        return map(self._reply, file_rows(self._path, (), list(self._columns.values())))
+        return map(
+            self._reply, file_rows(self._path, (), list(self._columns.values()), are_records=True)
+        )
 
     def _reply(self, row: Row) -> Reply:
         for column in (column for column in self._needed if column not in row.cells):
             raise self._lacks(row, column)
         values = {f: row.text(c) for f, c in self._columns.items() if c in row.cells}
+        self._weigh_gaps(row, values)
         values |= self._given
         for field in (field for field in NEEDED if not values.get(field)):
             raise ValueError(f"{row.place}: `{field}` is empty; fill it in, or delete the row")
@@ -67,11 +85,42 @@ class ReplyRows:
             raise ValueError(
                 f"{row.place}: the role `{values['role']:.80}` must be actor or mentalizer"
             )
-        cell = CellKey(values["model"], values["scenario"], values.get("variant") or "default")
+        names = values["model"], values["scenario"], values.get("variant") or "default"
+        cell = CellKey(*(normalize("NFC", name) for name in names))
         question = Question(values.get("item") or None, _wording(row, values.get("wording")))
         status, text = self._status_and_text(row, values)
         reasoning, asked = values.get("reasoning", ""), values.get("input", "")
-        return Reply(row.place, cell, role, question, status, text, reasoning, asked)
+        return Reply(
+            row.place,
+            cell,
+            role,
+            question,
+            status,
+            text,
+            reasoning,
+            asked,
+            row.separator not in ",",
+        )
+
+    def _weigh_gaps(self, row: Row, values: dict[str, str]) -> None:
+        """Empty those that stand for no value, and refuse any that may."""
+        for field, value in values.items():
+            if value == self._missing:
+                values[field] = ""
+            elif value in _NO_VALUE and row.separator and self._missing is None:
+                raise ValueError(
+                    f"{row.place}: `{value}` may stand for no `{field}`. If so, give --missing "
+                    f"'{value}'; if it is meant as it is, give --missing ''"
+                )
+            elif value.startswith('{"ImportId":'):
+                raise ValueError(
+                    f"{row.place}: this row and the one above are Qualtrics' headers; delete both"
+                )
+        for field in ("variant", "wording"):  # as when cells were merged
+            if self._is_filled.setdefault(field, filled := bool(values.get(field))) != filled:
+                raise ValueError(
+                    f"{row.place}: `{field}` is empty in some rows and not in others; fill it in"
+                )
 
     def _status_and_text(self, row: Row, values: Mapping[str, str]) -> tuple[str, str]:
         if "text" not in values and "label" not in values:

@@ -65,7 +65,7 @@ class Union:
                 if record.imports.get(role, held).digest != held.digest:
                     yield (
                         f"{record.key}: its {role} came from {held.source}, and these replies are "
-                        "others. An imported role is never topped up: import all of it as one file"
+                        "others. An imported role is never topped up: drop the cell, and import one whole file"
                     )
         for scenario, (own, theirs) in self._shared_scenarios(other).items():
             for key in _WHAT_AN_ANSWER_IS:
@@ -149,6 +149,7 @@ def _joined_record(own: CellRecord, other: CellRecord) -> CellRecord:
     return replace(
         own,
         samples=max(own.samples, other.samples),
+        most_samples=max(own.most_samples, other.most_samples),
         exact_context=own.exact_context or other.exact_context,
         sent=other.sent | own.sent,
         notes=list(dict.fromkeys([*own.notes, *other.notes])),

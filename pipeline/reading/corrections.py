@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pipeline.reading.outcome import CORRECTED_TO_NONE, Outcome
 from pipeline.reading.reader import Reader
 from storage import StoreError, layout
-from storage.corrections import read_corrections
+from storage.corrections import Correction, read_corrections
 from storage.files import Files
+from storage.reader import Store
 from storage.schema import Prompts, Reading
 
 RULE = "correction"
@@ -50,6 +51,8 @@ def load_corrections(
         outcome = CORRECTED_TO_NONE
         if row.label:
             outcome = reader.kind.given(row.label).by(RULE)
+            if outcome.label is None and _is_a_dropped_option(files, row):
+                continue
             if outcome.label is None:
                 raise StoreError(
                     f"{place}: the label {row.label!r:.80} is {outcome.reason}. Write "
@@ -63,6 +66,19 @@ def load_corrections(
             )
         corrections.rows.setdefault(key, row.number)
     return found
+
+
+def _is_a_dropped_option(files: Files, row: Correction) -> bool:
+    drops = (dropped.prompts() for dropped in Store(files.location).drops().values())
+    return any(lists_the_label(prompts, row) for prompts in drops)
+
+
+def lists_the_label(prompts: Prompts, row: Correction) -> bool:
+    """Whether an item of its scenario has it among its own options."""
+    own = (
+        prompt for cell, its in prompts.items() if cell.scenario == row.scenario for prompt in its
+    )
+    return any(row.label.casefold() in map(str.casefold, prompt.options or ()) for prompt in own)
 
 
 def _with_all_options(scenario: Reading, name: str, prompts: Prompts) -> Reading:

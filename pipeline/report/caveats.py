@@ -12,6 +12,7 @@ VERDICTS = {
 
 METHODS = {
     "sampled": "sampled",
+    "stated": "stated, from the Mentalizer's percentages",
     "exact": "exact, from token probabilities",
     "likelihood": "likelihood, token by token: KL is at least that of the answers, hit rate at most",
 }

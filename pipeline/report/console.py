@@ -28,6 +28,12 @@ def scores_text(analysis: Analysis) -> str:
     lines = [
         *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
         *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
+        *_grid(
+            "How often the Mentalizer repeats the Actor that it was shown",
+            kl.drop_nulls("pairs"),
+            _matches,
+        ),
+        *_grid("How often a function fits its caller", _by_pair(tables["programs"]), payoff_text),
         *_effects(tables["effects"]),
         *_open_questions(kl),
         "",
@@ -39,6 +45,8 @@ def scores_text(analysis: Analysis) -> str:
 
 
 def payoff_text(row: dict[str, Any]) -> str:
+    if "fit" in row:
+        return _share(row, "fit")
     if row["expected_payoff"] is None:
         return "n/a"
     text = f"{row['expected_payoff']:.2f}"
@@ -47,6 +55,25 @@ def payoff_text(row: dict[str, Any]) -> str:
     if row["method"] == "sampled":
         text += f" {UNLABELLED.sign}" if has_many_unlabelled(row) else ""
     return text
+
+
+def _share(row: dict[str, Any], name: str) -> str:
+    if row[name] is None:
+        return "n/a"
+    text = f"{row[name]:.0%} [{row[f'{name}_low']:.0%}, {row[f'{name}_high']:.0%}]"
+    return text + f" {UNLABELLED.sign}" * has_many_unlabelled(row)
+
+
+def _matches(row: dict[str, Any]) -> str:
+    chance = "" if row["hit_rate"] is None else f", {row['hit_rate']:.0%} unseen"
+    return _share(row, "match_rate") + chance
+
+
+def _by_pair(programs: pl.DataFrame) -> pl.DataFrame:
+    return programs.with_columns(
+        model=pl.format("{}, called by {}", "author_model", "caller_model"),
+        method=pl.lit("sampled"),
+    )
 
 
 def _effects(effects: pl.DataFrame) -> list[str]:

@@ -10,11 +10,14 @@ from typing import Any, TypeVar
 import jinja2
 
 from pipeline import __version__
+from pipeline.analysis.cells import sources_of
+from pipeline.analysis.programs import Fit
 from pipeline.analysis.tables import Analysis
 from pipeline.report import caveats
 from pipeline.report.charts import shade
 from pipeline.report.console import payoff_text
 from pipeline.report.details import Ends, cell_detail
+from pipeline.report.experiments import experiment_rows
 from pipeline.report.figures import Figure, pooled_effects, smoothing_means
 from pipeline.report.number_line import amount
 from pipeline.report.sources import shown_names, shown_tables
@@ -48,6 +51,8 @@ def render_report(
     rows["lines"] = (
         tables["lines"].group_by(CellKey._fields, maintain_order=True).head(_MOST_LINES).to_dicts()
     )
+    own_pairs = (result for result in analysis.results if isinstance(result.score, Fit))
+    rows["programs"] = [result.row(result.score) for result in own_pairs]
     figures, tables = drawn(), shown_tables(analysis)
     context = {
         "catalog": catalog,
@@ -59,8 +64,8 @@ def render_report(
         "made_at": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "sweep_versions": sorted({run.version for run in analysis.runs}),
         "spend": spend_text(total_spend(analysis.runs, catalog)),
-        "models": _models(analysis, rows["kl"] + rows["games"]),
-        "tally": Counter(row["verdict"] for row in rows["kl"] if row["method"] == "sampled"),
+        "models": _models(analysis),
+        "tally": Counter(row["verdict"] for row in rows["kl"] if row["n_mentalizer"] is not None),
         "heat_maps": _heat_maps(rows["kl"][: 10 * _MOST_TABLE_ROWS]),
         "figures": _grouped(figures, lambda figure: figure.section),
         "details": details,
@@ -69,6 +74,7 @@ def render_report(
         "by_cell": {name: _grouped(table, CellKey.of) for name, table in rows.items()},
         "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
         "effects": pooled_effects(tables["effects"]).head(_MOST_TABLE_ROWS).to_dicts(),
+        "experiments": experiment_rows(tables, _MOST_TABLE_ROWS),
         "most_rows": _MOST_TABLE_ROWS,
         "ranking": _grouped(
             smoothing_means(tables["smoothing"]).to_dicts(), lambda r: r["smoothing"]
@@ -139,16 +145,21 @@ def _heat_maps(kl: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _models(analysis: Analysis, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    sampled = _grouped((row for row in rows if row["method"] == "sampled"), lambda r: r["model"])
-    by_name = {record.key.model: record.settings for record in analysis.catalog.cells}
+def _models(analysis: Analysis) -> list[dict[str, Any]]:
+    by_model = _grouped(
+        (cell for cell in analysis.results if cell.is_counted), lambda cell: cell.key.model
+    )
     return [
         {
             "name": name,
-            "backend": settings.backend,
-            "served": ", ".join(sorted({r["served_model"] or "" for r in sampled[name]} - {""})),
-            "model": ", ".join(sorted({r["source"] or settings.model for r in sampled[name]})),
-            "samples": sum(row["n_actor"] + row.get("n_mentalizer", 0) for row in sampled[name]),
+            "backend": cells[0].record.settings.backend,
+            "served": ", ".join(sorted({cell.served_model for cell in cells if cell.served_model})),
+            "model": sources_of(cells) or cells[0].record.settings.model,
+            "samples": sum(
+                getattr(cell.score, f"n_{role}")
+                for cell in cells
+                for role in filter(cell.record.draws, cell.record.roles)
+            ),
         }
-        for name, settings in by_name.items()
+        for name, cells in by_model.items()
     ]

@@ -4,7 +4,14 @@ import polars as pl
 
 from pipeline.analysis.tables import Analysis
 
-_NAMING_A_MODEL = ("model", "actor_model", "mentalizer_model", "baseline_model")
+_NAMING_A_MODEL = (
+    "model",
+    "actor_model",
+    "mentalizer_model",
+    "baseline_model",
+    "author_model",
+    "caller_model",
+)
 
 
 def shown_names(analysis: Analysis) -> dict[str, str]:

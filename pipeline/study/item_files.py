@@ -27,7 +27,7 @@ def _listed(rows: list[Any]) -> Iterator[Row]:
     found = [Row.of(f"row {number}", row) for number, row in enumerate(rows, 1)]
     valued = {name for row in found for name, value in row.cells.items() if value is not None}
     valued |= set(SPECIAL_COLUMNS)
-    for place, cells in found:
+    for place, cells, _ in found:
         # YAML reads `{thing: Paris, France}` as a second key with no value.
         for stray in (name for name in cells if name not in valued):
             raise ValueError(f"{place}: `{stray:.80}` has no value; quote text that has a comma")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from pipeline.study.scenario import ReadingKeys, Wording
 from pipeline.study.spec import Study
 from pipeline.study.stored import Stored, read_stored, study_record
 from pipeline.study.yaml_text import Document, Place
+from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import Reading, StudyRecord
 
@@ -46,6 +47,7 @@ class StudySource:
     folder: Path  # which its relative paths start from
     stored: Stored | None = None  # if it came from a store
     allowed: frozenset[str] = frozenset()  # its models that may do what needs permission
+    own_samples: Mapping[CellKey, int] = field(default_factory=dict)
 
     def allows(self, model: str) -> bool:
         return model in self.allowed
@@ -71,9 +73,9 @@ class StudySource:
     def selects(self, kind: str, name: str) -> bool:
         return kind not in self.selected or name in self.selected[kind]
 
-    def model_error(self, name: str, field: str, problem: str) -> InputError:
+    def model_error(self, name: str, key: str, problem: str) -> InputError:
         position = [model.name for model in self.study.models].index(name)
-        return self.document.error(("models", position, field), problem)
+        return self.document.error(("models", position, key), problem)
 
 
 @cache
@@ -107,7 +109,8 @@ def load_study(
     }
     allowed = frozenset(chosen("allow", allow, "models") if allow else ())
     location = os.fspath(out) if out is not None else stored.location if stored else None
-    return StudySource(study, document, selected, location, folder, stored, allowed)
+    own_samples = stored.samples if stored and samples is None else {}
+    return StudySource(study, document, selected, location, folder, stored, allowed, own_samples)
 
 
 def store_named(source: str | os.PathLike[str] | Mapping[str, Any]) -> Store | None:
@@ -203,9 +206,9 @@ def _expanded(
             f"no bundled {kind[:-1]} is called `{name}`; {suggestion(name, list(presets))}",
         )
     preset = _preset(presets[name])
-    for field in ("sampling", "engine", "metadata"):
-        if isinstance(changes.get(field), dict):
-            changes[field] = preset.get(field, {}) | changes[field]
+    for key in ("sampling", "engine", "metadata"):
+        if isinstance(changes.get(key), dict):
+            changes[key] = preset.get(key, {}) | changes[key]
     # Bundled wordings are used only if asked for, and would not fit a prompt that was replaced.
     if not wants_wordings or changes.keys() & {"actor", "mentalizer"}:
         preset = {key: value for key, value in preset.items() if key != "wordings"}

@@ -38,6 +38,7 @@ class Cell:
     asked: list[Prompt]  # as a rule the same list for every model
     is_scored: bool = True  # by its `method`, besides being sampled
     actor_from: CellKey | None = None
+    own_samples: int | None = None  # in place of the study's, as a store has them
 
     @cached_property
     def key(self) -> CellKey:
@@ -99,7 +100,8 @@ class Cell:
             self.key,
             self.settings,
             list(self.scenario.roles),
-            samples,
+            self.own_samples or samples,
+            most_samples=self.own_samples or samples,
             thinking_off=not self.variant.thinking,
             rotate=self.variant.rotate,
             variant_sampling=self.variant.own_sampling,
@@ -197,7 +199,15 @@ def make_plan(source: StudySource) -> Plan:
         asked = extent.of(key, pair.prompts(model)) if extent else pair.prompts(model)
         if asked:
             cells.append(
-                Cell(model, scenario, variant, settings, asked, actor_from=pair.actor_from)
+                Cell(
+                    model,
+                    scenario,
+                    variant,
+                    settings,
+                    asked,
+                    actor_from=pair.actor_from,
+                    own_samples=source.own_samples.get(key),
+                )
             )
     if not cells and not skipped:
         raise InputError("The store has no such cell. To add cells, sweep a study's file into it.")

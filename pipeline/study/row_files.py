@@ -17,6 +17,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
 class Row(NamedTuple):
     place: str  # for messages
     cells: dict[str, Any]  # by column
+    separator: str = ""  # of a sheet, in which no value has a type
 
     @classmethod
     def of(cls, place: str, row: Any) -> "Row":
@@ -45,19 +46,23 @@ class Row(NamedTuple):
         return str(value)
 
 
-def file_rows(path: Path, needed: Collection[str], optional: Collection[str]) -> Iterator[Row]:
+def file_rows(
+    path: Path, needed: Collection[str], optional: Collection[str], are_records: bool = False
+) -> Iterator[Row]:
     """Other columns may be left out."""
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ValueError(f'{path} is not .csv, .jsonl or .parquet; save it as "CSV UTF-8"')
     if suffix == ".parquet":
         return _parquet(path, {*needed, *optional})
-    return _json_lines(path) if "json" in suffix else _sheet(path, needed, optional)
+    return _json_lines(path) if "json" in suffix else _sheet(path, needed, optional, are_records)
 
 
-def _sheet(path: Path, needed: Collection[str], optional: Collection[str]) -> Iterator[Row]:
+def _sheet(
+    path: Path, needed: Collection[str], optional: Collection[str], are_records: bool
+) -> Iterator[Row]:
     with path.open("rb") as file:
-        for number, cells in read_sheet(file, name := str(path), needed, optional):
-            yield Row(f"{name}, row {number}", cells)
+        for row in read_sheet(file, name := str(path), needed, optional, are_records):
+            yield Row(f"{name}, row {row.number}", row.cells, row.separator)
 
 
 def _json_lines(path: Path) -> Iterator[Row]:

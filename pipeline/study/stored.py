@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.study.model import LocalModel, Model
-from pipeline.study.scenario import Scenario
+from pipeline.study.scenario import MAX_WORDINGS, Scenario
 from pipeline.study.spec import Study
 from storage.layout import STUDY, CellKey
 from storage.reader import Store
-from storage.schema import Entries, Question, StudyRecord
+from storage.schema import Entries, Prompts, Question, StudyRecord
 
+_DROPPED = "dropped_wordings"  # in a scenario's entry
 _HUB_KEYS = ("token", "hf_token", "use_auth_token")
 
 
@@ -25,6 +26,8 @@ class Stored:
     folder: str
     content: dict[str, Any]  # as a study file's
     questions: dict[CellKey, set[Question]]  # of each cell that was sampled there
+    samples: dict[CellKey, int]  # likewise
+    dropped_wordings: dict[str, list[int]]  # by scenario; its entry still has them
 
 
 def read_stored(store: Store, wordings: int | None) -> Stored:
@@ -40,11 +43,18 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
         for cell in catalog.cells
         if not cell.imports
     }
+    samples = {c.key: (record.precision and c.most_samples) or c.samples for c in catalog.cells}
+    dropped = {name: entry.pop(_DROPPED, []) for name, entry in record.entries["scenario"].items()}
     used: dict[str, int] = {}
     for cell, own in questions.items():
         used[cell.scenario] = max([used.get(cell.scenario, 0), *(one.wording for one in own)])
         if wordings is not None:
-            questions[cell] = {Question(one.item, n) for one in own for n in range(wordings)}
+            wanted = set(range(min(wordings, 1 + MAX_WORDINGS))) - set(
+                dropped.get(cell.scenario, [])
+            )
+            questions[cell] = {
+                Question(item, n) for item in {one.item for one in own} for n in wanted
+            }
     content: dict[str, Any] = {"name": catalog.name, "samples": record.samples}
     content |= {"precision": record.precision, "budget_usd": record.budget_usd}
     content |= {f"{kind}s": list(record.entries[kind].values()) for kind in CellKey._fields}
@@ -65,7 +75,14 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
         for one in catalog.contrasts
         if {one.first, one.second} <= names.get(one.kind, set())
     ]
-    return Stored(location, record.folder, content, questions)
+    return Stored(
+        location,
+        record.folder,
+        content,
+        questions,
+        {cell: int(n) for cell, n in samples.items()},
+        dropped,
+    )
 
 
 def study_record(study: Study, folder: str, spare_wordings: dict[str, list[Any]]) -> StudyRecord:
@@ -94,7 +111,16 @@ def updated_study(
     for name, entry in held.entries.get("scenario", {}).items() if held else ():
         if name in entries["scenario"]:  # cells that were not swept may still ask the rest
             entries["scenario"][name] = _joined_scenario(entries["scenario"][name], entry)
-    return replace(new, entries=entries)
+    # A sweep of other models does not lift the cap that the paid ones were given.
+    unswept = entries["model"].keys() - _names(swept, "model")
+    keeps_cap = (
+        held
+        and new.budget_usd is None
+        and any(entries["model"][name].get("price") for name in unswept)
+    )
+    return replace(
+        new, entries=entries, budget_usd=held.budget_usd if held and keeps_cap else new.budget_usd
+    )
 
 
 def joined_study(
@@ -120,15 +146,27 @@ def joined_study(
     return replace(ours, samples=samples, budget_usd=max(budgets, default=None), entries=entries)
 
 
-def without_freed_names(
-    study: StudyRecord | None, gone: Collection[CellKey], kept: Collection[CellKey]
-) -> StudyRecord | None:
+def without_dropped(study: StudyRecord | None, gone: Prompts, kept: Prompts) -> StudyRecord | None:
+    """Less the names and the items that no cell has any more. Wordings keep their numbers."""
     if study is None:
         return None
     entries = {}
     for kind in CellKey._fields:
         freed = _names(gone, kind) - _names(kept, kind)
-        entries[kind] = {n: e for n, e in study.entries.get(kind, {}).items() if n not in freed}
+        entries[kind] = {
+            n: dict(e) for n, e in study.entries.get(kind, {}).items() if n not in freed
+        }
+    for name, entry in entries["scenario"].items():
+        went, stays = (
+            {p.question for c, own in side.items() if c.scenario == name for p in own}
+            for side in (gone, kept)
+        )
+        if items := {one.item for one in went} - {one.item for one in stays}:
+            entry["items"] = [
+                item for item in entry.get("items", []) if item.get("id") not in items
+            ]
+        if wordings := {one.wording for one in went} - {one.wording for one in stays}:
+            entry[_DROPPED] = sorted({*wordings, *entry.get(_DROPPED, [])})
     return replace(study, entries=entries)
 
 
@@ -149,7 +187,7 @@ def _model_entry(model: Model, study: Study) -> dict[str, Any]:
 
 def _scenario_entry(scenario: Scenario, spare_wordings: dict[str, list[Any]]) -> dict[str, Any]:
     entry = scenario.model_dump(mode="json", exclude_unset=True, exclude={"items"})
-    entry["wordings"] = entry.get("wordings") or spare_wordings.get(scenario.name, [])
+    entry["wordings"] = scenario.templates[1:] or spare_wordings.get(scenario.name, [])
     if scenario.items is not None:
         entry["items"] = [
             {**item.values, "id": item.id} | ({"options": item.options} if item.options else {})
@@ -165,15 +203,27 @@ def _joined_scenario(own: dict[str, Any], other: dict[str, Any]) -> dict[str, An
         return repr(sorted(cell for cell in item.items() if cell[0] != "id"))
 
     items, theirs = own.get("items", []), other.get("items", [])
-    if _columns(items) != _columns(theirs) or own.get("actor") != other.get("actor"):
+    if _columns(items) != _columns(theirs):
         return own
-    wordings = own.get("wordings", [])
-    later = [one for one in other.get("wordings", [])[len(wordings) :] if one not in wordings]
-    joined = own | {"wordings": wordings + later}
+    templates, others = _templates(own), _templates(other)
+    lacking = set(own.get(_DROPPED, []))
+    for number in lacking - set(other.get(_DROPPED, [])):
+        if number < min(len(templates), len(others)):
+            templates[number], lacking = others[number], lacking - {number}
+    if templates[0] != others[0] and 0 not in other.get(_DROPPED, []):
+        return own
+    lacking |= {number for number in other.get(_DROPPED, []) if number >= len(templates)}
+    templates += (one for one in others[len(templates) :] if one not in templates)
+    joined = own | templates[0] | {"wordings": templates[1:], _DROPPED: sorted(lacking)}
     ids, asked = {item.get("id") for item in items}, set(map(asks, items))
     if new := [item for item in theirs if item.get("id") not in ids and asks(item) not in asked]:
         joined["items"] = items + new
     return joined
+
+
+def _templates(entry: dict[str, Any]) -> list[dict[str, str]]:
+    first: dict[str, str] = {role: entry[role] for role in ("actor", "mentalizer") if role in entry}
+    return [first, *entry.get("wordings", [])]
 
 
 def _columns(items: list[dict[str, Any]]) -> set[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pipeline.study.catalog import catalog_for
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
+from pipeline.study.stored import updated_study
 from storage import schema
 from storage.reader import Store
 from storage.writer import Writer
@@ -34,11 +35,12 @@ def plant_store(study, out, replies):
     with Writer(store) as writer:
         catalog, prompts = catalog_for(plan, store)
         writer.save_prompts(prompts)
-        writer.save_study(plan.source.record())
+        planned = [cell.key for cell in plan.cells]
+        writer.save_study(updated_study(store.study(), plan.source.record(), planned, prompts))
         writer.save_catalog(catalog)
-        for record in catalog.cells:
+        for record in (record for record in catalog.cells if record.key in planned):
             firsts = [prompt for prompt in prompts[record.key] if prompt.rotation == 0]
-            for role in record.roles:
+            for role in filter(record.draws, record.roles):
                 own = [prompt for prompt in firsts if prompt.role == role]
                 writer.add(pa.concat_tables(_planted(record.key, own, replies)).combine_chunks())
             writer.journal()
