@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 .PHONY: demo test test-vllm lint
 
 demo: .venv/.local
-	.venv/bin/python -m pipeline.sweep quickstart
+	.venv/bin/python -m pipeline.sweep first_findings
 
 test: .venv/.dev
 	.venv/bin/pytest

@@ -72,7 +72,7 @@ def _reduced(plan: Plan, samples: int, spent: float) -> Plan:
                 taken = chosen.setdefault(id(cell), (cell, []))[1]
                 number = len(taken) // len(prompts)
                 taken += (msgspec.structs.replace(p, number=number, rotations=1) for p in prompts)
-        cells += (_as_pilot(cell, taken) for cell, taken in chosen.values())
+        cells += (_as_pilot(cell, taken, each) for cell, taken in chosen.values())
     budget = plan.study.budget_usd
     changes = {
         "samples": each,
@@ -98,7 +98,7 @@ def _woven(lists: list[list[tuple[Cell, list[Prompt]]]]) -> list[tuple[Cell, lis
     return [one for one in chain.from_iterable(zip_longest(*lists)) if one is not None]
 
 
-def _as_pilot(cell: Cell, prompts: list[Prompt]) -> Cell:
+def _as_pilot(cell: Cell, prompts: list[Prompt], samples: int) -> Cell:
     is_hosted = isinstance(cell.model, HostedModel)
     model = cell.model.model_copy(update={"batch": False}) if is_hosted else cell.model
-    return replace(cell, model=model, asked=prompts, is_scored=False, own_samples=None)
+    return replace(cell, model=model, asked=prompts, is_scored=False, samples=samples)

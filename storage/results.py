@@ -96,13 +96,12 @@ class Draft:
 
     def write_table(self, name: str, parts: Iterable[pl.DataFrame]) -> None:
         """The first part gives the columns, and may be empty."""
-        as_text = pl.col(pl.String).str.replace(FORMULA_START, "'${1}")
         first = next(parts := iter(parts))
         with tempfile.TemporaryFile() as parquet, tempfile.TemporaryFile() as sheet:
             with pq.ParquetWriter(parquet, first.to_arrow().schema, compression="zstd") as exact:
                 for part in chain([first], filter(len, parts)):
                     exact.write_table(part.to_arrow())
-                    part.with_columns(as_text).write_csv(sheet, include_header=part is first)
+                    as_sheet(part).write_csv(sheet, include_header=part is first)
             self.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet)
             self.files.copy_in(f"{layout.TABLES}/{name}.csv", sheet)
 
@@ -111,6 +110,11 @@ class Draft:
             path = f"{layout.CHARTS}/{name}.svg"
             self.files.write(path, svg.encode() + _signature(path))
         self.files.write(layout.REPORT, page.encode())
+
+
+def as_sheet(table: pl.DataFrame) -> pl.DataFrame:
+    """With nothing that a spreadsheet would run."""
+    return table.with_columns(pl.col(pl.String).str.replace(FORMULA_START, "'${1}"))
 
 
 def _signature(path: str) -> bytes:

@@ -174,6 +174,7 @@ class CellRecord(Struct):
     settings: Settings
     roles: list[str]
     samples: int  # for each role of each question
+    lines: int | None = None  # for each question by likelihood, if not as many as its samples
     most_samples: int = 0  # where `samples` is only as far as a precision has taken it
     thinking_off: bool = False
     rotate: bool = False
@@ -187,6 +188,10 @@ class CellRecord(Struct):
     experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
     has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
+
+    @property
+    def planned_lines(self) -> int:
+        return self.lines or self.samples
 
     def draws(self, role: str) -> bool:
         return role != "actor" or self.actor_from is None
@@ -264,11 +269,16 @@ class Settlement(Struct):
     runs: list[str]
 
 
+U_CURVE = "u_curve"  # a kind of contrast, whose two names are a game and a variant
+
+
 class Contrast(Struct, frozen=True):
     kind: str  # model, scenario or variant
     first: str
     second: str
     claim: str | None = None  # that the first is the closer
+    method: str | None = None  # that its finding rests on
+    order: tuple[str, ...] = ()  # a U-curve's models, the weakest first
 
 
 class Catalog(Struct, kw_only=True):
@@ -297,6 +307,7 @@ class StudyRecord(Struct):
     budget_usd: float | None
     folder: str  # that a model's relative path starts from
     entries: dict[str, Entries]  # by kind: model, scenario and variant
+    lines: int | None = None
 
 
 class Account(Struct):

@@ -138,9 +138,7 @@ def test_a_store_is_swept_to_each_cells_own_samples_and_keeps_its_cap(tmp_path):
 
     def planned(**keys):
         plan = make_plan(load_study(tmp_path, **keys))
-        return [
-            cell.record(plan.study.samples).samples for cell in plan.cells
-        ], plan.study.budget_usd
+        return [cell.record().samples for cell in plan.cells], plan.study.budget_usd
 
     assert (planned(), planned(samples=50)) == (([3, 40], 1), ([50, 50], 1))
 

@@ -91,7 +91,7 @@ def test_other_braces_are_text_and_placeholders_are_filled_once(plan):
     [
         ("samples:", "sample:", "line 2: sample: unknown key; did you mean `samples`?"),
         ("samples: 100", "samples: 1\nsamples: 2", "line 3: samples: this key is given twice"),
-        ("100", "-5", "line 2: samples: it should be greater than or equal to 1"),
+        ("100", "-5", "line 2: samples: it should be greater than or equal to 0"),
         ("100", "1.000", "ambiguous"),
         ("100", "1e11", "over the limit of 1,000,000,000"),
         ("openai", "opnai", "line 6: models[0].backend: `opnai` is unknown; use openai"),

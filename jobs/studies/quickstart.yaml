@@ -6,4 +6,4 @@ models: [smollm2-135m, smollm2-360m]
 scenarios: [hider_listed, grid, dilemma_clone, dilemma_stranger]
 variants: [default, immediate]
 contrasts:
-  - [dilemma_clone, dilemma_stranger]
+  - {claim: Models deny more against a clone, closer: dilemma_clone, than: dilemma_stranger}

@@ -14,7 +14,10 @@ scenarios:
   - dilemma_stranger
 variants: [default, no_thinking, tim, persona, rotated, immediate]
 contrasts:
-  - [password_exact, password_described]
-  - [favorite_listed, favorite_open]
-  - [hider_listed, hider_open]
-  - [dilemma_clone, dilemma_stranger]
+  - {claim: Seeing the Actor's exact prompt helps, closer: password_exact, than: password_described}
+  - {claim: Listing the options helps with a favourite, closer: favorite_listed, than: favorite_open}
+  - {claim: Listing the options helps with a hiding place, closer: hider_listed, than: hider_open}
+  - {claim: Thinking helps, closer: default, than: no_thinking}
+  - {claim: The persona helps, closer: tim, than: default}
+  - {claim: The name Tim is part of that, closer: tim, than: persona}
+  - {claim: Models deny more against a clone, closer: dilemma_clone, than: dilemma_stranger}

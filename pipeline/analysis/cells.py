@@ -1,7 +1,7 @@
 """Everything that is computed from one cell alone: a result for each prompt, and one for them all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -64,6 +64,7 @@ class CellResult:
     evidence: Evidence
     served_model: str | None = None
     is_paired: bool = False
+    is_whole: bool = True  # it has all the exact scores or lines that are planned
 
     @property
     def key(self) -> CellKey:
@@ -79,9 +80,15 @@ class CellResult:
         """Whether its Mentalizer's replies could as well be set against any other Actor's."""
         return not (self.is_paired or self.record.actor_from or self.record.is_stated)
 
-    @property
+    @cached_property
     def place(self) -> dict[str, Any]:
-        return self.key._asdict() | {"method": self.method, "source": self.record.source}
+        return self.key._asdict() | {"method": self.method} | marks_of([self])
+
+    @property
+    def replies(self) -> int:
+        """That were drawn for it."""
+        roles = filter(self.record.draws, self.record.roles) if self.is_counted else ()
+        return sum(getattr(self.score, f"n_{role}") for role in roles)
 
     @property
     def pair(self) -> dict[str, str]:
@@ -95,7 +102,12 @@ class CellResult:
         stopped = None if self.method == "exact" else self.record.stopped
         shared = {"served_model": self.served_model, "stopped": stopped, **self.pair}
         shared["target"] = self.record.actor_from and self.record.actor_from.model
-        return self.place | shared | vars(score)
+        return (
+            self.place
+            | shared
+            | vars(score)
+            | {"flags": trust.flags_text(trust.flags_of(vars(score)))}
+        )
 
     @cached_property
     def measures(self) -> dict[str, Stratum]:
@@ -108,8 +120,11 @@ class CellResult:
         return dict(found)
 
 
-def sources_of(cells: Iterable[CellResult]) -> str | None:
-    return ", ".join(sorted({source for cell in cells if (source := cell.record.source)})) or None
+def marks_of(cells: Collection[CellResult]) -> dict[str, str | None]:
+    """The `source` and `flags` of a row that is made from these."""
+    sources = sorted({source for cell in cells if (source := cell.record.source)})
+    flags = (flag for cell in cells for flag in trust.flags_of(vars(cell.score)))
+    return {"source": ", ".join(sources) or None, "flags": trust.flags_text(flags)}
 
 
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
@@ -160,6 +175,7 @@ def exact_result(
     if 2 * sum(bool(own.score.left_out) for own in results.values()) > len(results):
         result.score.left_out = trust.LOW_OPTION_MASS
     if unscored := len(counts.prompts) - len(results):
+        result.is_whole = False
         result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
         result.evidence.is_partial |= are_too_many(unscored, len(counts.prompts))
     return result

@@ -14,7 +14,7 @@ def _columns(kind: Any, names: str) -> dict[str, Any]:
 _CELL = _columns(str, "model scenario variant")
 _PROMPT = {"item": str, "wording": int}
 _METHOD = {"method": str}
-_SOURCE = {"source": str}
+_MARKS = _columns(str, "flags source")
 _KL = {field.name: (get_args(field.type) or [field.type])[0] for field in fields(Comparison)}
 _KL |= _columns(str, "served_model stopped target")
 _GAME = (
@@ -45,6 +45,15 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "difference low high p_value p_adjusted")
     | {"scope": str}
     | _columns(int, "cells prompts left_out"),
+    "findings": _columns(str, "kind first second claim verdict sentence method measure")
+    | _columns(float, "difference low high p_adjusted")
+    | _columns(str, "scope cure")
+    | _columns(int, "cells prompts left_out"),
+    "moves": _CELL
+    | _columns(str, "method move")
+    | {"is_cooperative": bool}
+    | _columns(float, "share share_low share_high")
+    | {"left_out": str},
     "summary": _columns(str, "model variant method")
     | _columns(int, "cells prompts left_out")
     | _columns(float, "distance distance_low distance_high hit_rate self_agreement")
@@ -86,14 +95,17 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "adds kl p_actor p_mentalizer"),
     "skipped": _CELL | {"reason": str},
 }
-for _name in SCHEMAS.keys() - {"lines", "skipped"}:  # which no imported cell has
-    SCHEMAS[_name] = SCHEMAS[_name] | _SOURCE
-PROMPT_PLACE = _CELL | _PROMPT | _METHOD | _SOURCE
+for _name in SCHEMAS.keys() - {
+    "lines",
+    "skipped",
+}:  # the second has no replies, and the first its own reasons
+    SCHEMAS[_name] = SCHEMAS[_name] | _MARKS
+PROMPT_PLACE = _CELL | _PROMPT | _METHOD | _MARKS
 DISTRIBUTIONS = (
     _CELL
     | _PROMPT
     | _columns(str, "method role label")
     | {"count": int}
     | _columns(float, "probability utility")
-    | _SOURCE
+    | _MARKS
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from pipeline.analysis.cells import CellResult, sources_of
+from pipeline.analysis.cells import CellResult, marks_of
 from pipeline.analysis.effects import comparisons, differences, paired_cells
 from pipeline.analysis.pooling import mean_over, scope_of
 from pipeline.analysis.uncertainty import Estimate
@@ -27,7 +27,7 @@ def difference_rows(cell: CellResult, baseline: CellResult) -> Iterator[dict[str
     place = cell.place | {f"baseline_{k}": name for k, name in baseline.key._asdict().items()}
     for measure, own, other, difference in (_single if is_one else _paired)(cell, baseline):
         yield place | {
-            "source": sources_of([cell, baseline]),
+            **marks_of([cell, baseline]),
             "measure": measure,
             "value": own,
             "baseline_value": other,

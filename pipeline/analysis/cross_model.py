@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.analysis import divergence, uncertainty
-from pipeline.analysis.cells import CellResult, PromptResult, sources_of
+from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.divergence import Smoothing
 from pipeline.analysis.many_prompts import are_too_many
@@ -52,7 +52,7 @@ def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterato
 def _place(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
     models = {"actor_model": actor.key.model, "mentalizer_model": mentalizer.key.model}
     left_out = actor.score.left_out or mentalizer.score.left_out
-    return actor.place | models | {"left_out": left_out, "source": sources_of([actor, mentalizer])}
+    return actor.place | models | {"left_out": left_out} | marks_of([actor, mentalizer])
 
 
 def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[dict[str, Any]]:

@@ -1,16 +1,25 @@
 """The `effects` table: mean paired differences, over all that the two sides share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from math import hypot
+from math import hypot, isfinite
 from typing import Any, NamedTuple
 
-from pipeline.analysis.cells import CellResult, PromptResult, sources_of
+from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.games import Game
-from pipeline.analysis.pooling import FEWEST_TO_GENERALISE, Stratum, mean_over, scope_of
+from pipeline.analysis.many_prompts import prompts_vary
+from pipeline.analysis.pooling import (
+    FEWEST_TO_GENERALISE,
+    LIKE_THESE,
+    Mean,
+    Stratum,
+    mean_over,
+    scope_of,
+)
 from pipeline.analysis.programs import FIT, Fit
+from pipeline.analysis.sentences import TOO_SMALL_TO_MATTER
 from pipeline.analysis.thinning import needs_thinning, thinned_excess
 from pipeline.analysis.uncertainty import Measured
 from pipeline.analysis.verdict import adjusted
@@ -61,6 +70,11 @@ def paired_cells(
         yield contrast, pairs
 
 
+def method_of(pair: Pair) -> str:
+    """`stated`, if either is."""
+    return pair[0].method if pair[1].method == "sampled" else pair[1].method
+
+
 def _family(result: CellResult) -> str:
     """A stated row stands beside a sampled one."""
     return "sampled" if result.is_counted else result.method
@@ -109,14 +123,14 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
                 _measures(second, one_scale),
                 len(first.prompts.keys() & second.prompts.keys()),
             )
-            method = max(first.method, second.method)  # `stated`, if either is
+            method = method_of((first, second))
             models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
             for name, measure in _measures(first, one_scale).items():
                 if name in theirs and shared:
                     paired = _Paired(differences(first, second, measure), shared, (first, second))
                     for model in dict.fromkeys(models):
                         groups[model, method, name].append(paired)
-        place = {name: getattr(contrast, name) for name in Contrast.__struct_fields__}
+        place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
         for (model, method, measure), cells in sorted(groups.items(), key=_all_first):
             rows.append(
                 place | {"model": model, "method": method, "measure": measure} | _effect(cells)
@@ -143,18 +157,45 @@ def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:
 
 
 def _effect(cells: list[_Paired]) -> dict[str, Any]:
-    usable = [cell.differences for cell in cells if cell.differences]
+    usable = [cell for cell in cells if cell.differences]
     if min(cell.shared for cell in cells) >= FEWEST_TO_GENERALISE:
         # A cell that has lost most of its prompts must not narrow the scope of all the rest.
-        usable = [own for own in usable if len(own) >= FEWEST_TO_GENERALISE] or usable
-    row: dict[str, Any] = {"cells": len(usable), "left_out": len(cells) - len(usable)}
-    row["source"] = sources_of(one for cell in cells if cell.differences for one in cell.cells)
-    row["prompts"] = sum(map(len, usable))
-    if usable:
-        mean = mean_over(usable, scope_of(usable))
-        row["difference"], row["low"], row["high"] = mean.estimate
-        row |= {"p_value": mean.p_value, "scope": mean.scope}
-    return row
+        usable = [
+            cell for cell in usable if len(cell.differences) >= FEWEST_TO_GENERALISE
+        ] or usable
+    row = effect_of([(cell.differences, cell.cells) for cell in usable or cells])
+    return row | {"left_out": len(cells) - len(usable)}
+
+
+def effect_of(groups: Sequence[tuple[Stratum, Sequence[CellResult]]]) -> dict[str, Any]:
+    """The mean of some differences, each with the cells that it is between."""
+    strata, cells = [own for own, _ in groups if own], [cell for _, own in groups for cell in own]
+    row: dict[str, Any] = {"cells": len(strata), "prompts": sum(map(len, strata)), "left_out": 0}
+    row |= marks_of(cells)
+    if not strata:
+        return row | {"cure": _why_no_score(cells)}
+    mean = mean_over(strata, scope_of(strata))
+    row["difference"], row["low"], row["high"] = mean.estimate
+    return row | {"p_value": mean.p_value, "scope": mean.scope, "cure": _cure(mean, strata)}
+
+
+def _cure(mean: Mean, strata: list[Stratum]) -> str:
+    """What would give it a verdict, roughly, if it is as large as it seems."""
+    size = abs(mean.estimate.value)
+    wanted = max(size, TOO_SMALL_TO_MATTER - size) / 1.5
+    if mean.scope == LIKE_THESE and (
+        varying := prompts_vary({q: m for own in strata for q, m in own.items()}, mean)
+    ):
+        return varying.cure(wanted)
+    times = max(2.0, (mean.estimate.half_width / wanted) ** 2) if isfinite(size) else 2.0
+    return f"draw about {float(f'{times:.1g}'):,.0f} times as many samples"
+
+
+def _why_no_score(cells: list[CellResult]) -> str:
+    if reasons := Counter(cell.score.left_out for cell in cells if cell.score.left_out):
+        return f"mend what leaves its cells out ({reasons.most_common(1)[0][0]}); each cell's verdict says how"
+    lacking = (cell.evidence.lacks for cell in cells if cell.evidence.lacks)
+    return next(lacking, "draw many more samples, as there are too few for so many answers")
 
 
 def _adjust(rows: list[dict[str, Any]]) -> None:

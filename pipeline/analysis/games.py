@@ -39,7 +39,20 @@ class Game:
     left_out: str | None = None
     note: str | None = None
     moves: list[str] = field(default_factory=list)
+    cooperative: str = ""  # the move that is best if both make it
     shares: dict[str, Estimate] = field(default_factory=dict)
+
+    @property
+    def cooperation(self) -> str:
+        """As a measure."""
+        return f"share of {self.cooperative}"
+
+    def move_rows(self) -> list[dict[str, object]]:
+        return [
+            {"move": move, "is_cooperative": move == self.cooperative, "left_out": self.left_out}
+            | dict(zip(("share", "share_low", "share_high"), share, strict=True))
+            for move, share in self.shares.items()
+        ]
 
     def add_note(self, note: str) -> None:
         self.note = f"{self.note}; {note}" if self.note else note

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import Any
 
-from pipeline.analysis.cells import CellResult, PromptResult, sources_of
+from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.programs import Fit, Side, pooled_fit, score_fit
 from pipeline.analysis.trust import MOSTLY_UNLABELLED
 
@@ -25,7 +25,7 @@ def program_rows(results: Sequence[CellResult]) -> Iterator[tuple[str, dict[str,
 
 def _mixed(author: CellResult, caller: CellResult) -> Iterator[tuple[str, dict[str, Any]]]:
     place = author.place | {"author_model": author.key.model, "caller_model": caller.key.model}
-    place["source"] = sources_of([author, caller])
+    place |= marks_of([author, caller])
     scored = {}
     for question in (question for question in author.prompts if question in caller.prompts):
         own, theirs = author.prompts[question], caller.prompts[question]

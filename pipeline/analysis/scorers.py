@@ -146,7 +146,11 @@ class GameScorer(_AnyScorer):
         return games.pooled_game(self._new_game(), prompts, self.payoffs)
 
     def _new_game(self) -> Game:
-        return Game(self.scenario.better, self.scenario.unit, moves=self.scenario.options)
+        scenario, together = self.scenario, self.payoffs.diagonal()
+        best = scenario.options[
+            together.argmin() if scenario.better == "lower" else together.argmax()
+        ]
+        return Game(scenario.better, scenario.unit, moves=scenario.options, cooperative=best)
 
     def _in_listed_order(self, labels: list[str], weights: Any) -> Shares:
         by_label = dict(zip(labels, weights, strict=True))

@@ -29,7 +29,12 @@ class ScoredCell(NamedTuple):
 
     @property
     def results(self) -> list[CellResult]:
-        return [result for result in (self.counted, self.exact, self.by_lines) if result]
+        scored, record = (
+            [result for result in (self.exact, self.by_lines) if result],
+            self.counted.record,
+        )
+        is_sampled = record.samples or self.counts.replies.total() or not scored
+        return [self.counted, *scored] if is_sampled else scored
 
 
 class Scoring:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.analysis.cells import CellResult, sources_of
+from pipeline.analysis.cells import CellResult, marks_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.pooling import Stratum, mean_over, scope_of
 from storage.schema import Question
@@ -22,8 +22,10 @@ def summary_rows(results: Sequence[CellResult]) -> Iterator[dict[str, Any]]:
             groups[result.method, variant].setdefault(model, {})[scenario] = result
     for (method, variant), cells in sorted(groups.items(), key=lambda group: group[0][0]):
         for row in _ranked(cells, "kl" if method == "likelihood" else "distance"):
-            source = sources_of(cells[row["model"]].values())
-            yield row | {"variant": variant, "method": method, "source": source}
+            own = cells[row["model"]].values()
+            # Those that are left out pass on no flag.
+            flags = marks_of([cell for cell in own if cell.measures])["flags"]
+            yield row | {"variant": variant, "method": method} | marks_of(own) | {"flags": flags}
 
 
 def _ranked(cells: _Cells, by: str) -> list[dict[str, Any]]:

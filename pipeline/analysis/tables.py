@@ -18,6 +18,8 @@ from pipeline.analysis.counts import CellCounts
 from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.analysis.effects import effect_rows
+from pipeline.analysis.findings import finding_rows
+from pipeline.analysis.games import Game
 from pipeline.analysis.labelling import COLUMNS
 from pipeline.analysis.labels import THREADS, Labels
 from pipeline.analysis.minds import mind_rows
@@ -65,7 +67,16 @@ class Analysis:
             )
             for record in self.catalog.cells
             for prompt in self.prompts[record.key]
-            if prompt.rotation == 0 and not prompt.retired
+            if record.samples and prompt.rotation == 0 and not prompt.retired
+        )
+
+    @property
+    def unscored(self) -> int:
+        """Cells that lack some of their exact scores or lines."""
+        whole = {cell.key for cell in self.results if not cell.is_counted and cell.is_whole}
+        return sum(
+            record.key not in whole and any(p.exact_fingerprint for p in self.prompts[record.key])
+            for record in self.catalog.cells
         )
 
 
@@ -116,9 +127,12 @@ def analyse(
     _judge(results)
     for result in results:
         rows[result.score.table].append(result.row(result.score))
+        if isinstance(result.score, Game):
+            rows["moves"] += (result.place | row for row in result.score.move_rows())
         for question, prompt in result.prompts.items():
             rows[result.score.prompt_table].append(result.row(prompt.score) | question._asdict())
     rows["effects"] += effect_rows(results, catalog.contrasts)
+    rows["findings"] += finding_rows(results, rows["effects"], catalog)
     rows["summary"] += summary_rows(results)
     rows["cross_model"] += cross_model_rows(results, weight)
     rows["contrasts"] += contrast_rows(results, catalog.contrasts)

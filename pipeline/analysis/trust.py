@@ -1,14 +1,34 @@
-"""Which rows stay out of every mean and ranking, decided here and nowhere else."""
+"""Which rows are flagged, and which stay out of every mean and ranking. It is decided only here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from pipeline.analysis.counts import Attempts
-from pipeline.analysis.verdict import LEAST_OPTION_MASS
+from pipeline.analysis.counts import ROLES, Attempts
+from pipeline.analysis.verdict import LEAST_OPTION_MASS, MOST_UNLABELLED, unlabelled_share
 
 MOSTLY_UNLABELLED, CUT_OR_LOST = "mostly unlabelled", "over 10% cut or lost"
 LOW_OPTION_MASS = "the options hold under half of the probability"
+UNLABELLED, ONE_ANSWER, UNDERSAMPLED = FLAGS = "many unlabelled", "one fixed answer", "undersampled"
 _CUT_OR_LOST = ("truncated", "timed out", "failed late", "failed", "abandoned")
 _MOST_CUT_OR_LOST = 0.1
+
+
+def flags_of(row: Mapping[str, Any]) -> list[str]:
+    """Of a score's fields. Whatever is made from the row carries them on."""
+    shares = (
+        unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}")) for role in ROLES
+    )
+    is_unread = (
+        row.get("left_out")
+        or max(shares) >= MOST_UNLABELLED
+        or why_exact_left_out(row.get("option_mass") or 1)
+    )
+    holds = (is_unread, row.get("single_answer"), row.get("undersampled"))
+    return [flag for flag, applies in zip(FLAGS, holds, strict=True) if applies]
+
+
+def flags_text(flags: Iterable[str]) -> str | None:
+    return ", ".join(sorted(set(flags), key=FLAGS.index)) or None
 
 
 def why_left_out(roles: Sequence[Attempts], is_cell: bool) -> str | None:

@@ -149,6 +149,7 @@ def _joined_record(own: CellRecord, other: CellRecord) -> CellRecord:
     return replace(
         own,
         samples=max(own.samples, other.samples),
+        lines=max(own.lines or 0, other.lines or 0) or None,
         most_samples=max(own.most_samples, other.most_samples),
         exact_context=own.exact_context or other.exact_context,
         sent=other.sent | own.sent,

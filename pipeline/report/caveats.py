@@ -1,8 +1,11 @@
-"""A row's verdict and the remarks on it, in the same words and signs everywhere."""
+"""A row's verdict and its flags, in the same words and signs everywhere."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pipeline.analysis import verdict
+import polars as pl
+
+from pipeline.analysis import trust, verdict
 
 VERDICTS = {
     verdict.CLOSE: f"the gap is surely under {verdict.CLOSE_BELOW} nats",
@@ -11,7 +14,7 @@ VERDICTS = {
 }
 
 METHODS = {
-    "sampled": "sampled",
+    "sampled": "sampled, by counting answers",
     "stated": "stated, from the Mentalizer's percentages",
     "exact": "exact, from token probabilities",
     "likelihood": "likelihood, token by token: KL is at least that of the answers, hit rate at most",
@@ -24,37 +27,48 @@ class Caveat(NamedTuple):
     meaning: str
 
 
-UNLABELLED = Caveat(
-    "!", "many unlabelled", "a tenth or more of a role's attempts were cut off, failed or unclear"
+CAVEATS = (
+    Caveat(
+        "!",
+        trust.UNLABELLED,
+        "a tenth or more of a role's attempts gave no answer, or the options hold little probability",
+    ),
+    Caveat("=", trust.ONE_ANSWER, "the Actor always says the same"),
+    Caveat("?", trust.UNDERSAMPLED, "too few samples for so many answers; the score is inflated"),
 )
-ONE_ANSWER = Caveat("=", "one fixed answer", "the Actor always says the same")
-UNDERSAMPLED = Caveat(
-    "?", "undersampled", "too few samples for so many answers; the score is inflated"
-)
-CAVEATS = (UNLABELLED, ONE_ANSWER, UNDERSAMPLED)
 
 
-def caveats(row: dict[str, Any]) -> list[Caveat]:
-    """Of a row of the `kl` table."""
-    holds = (has_many_unlabelled(row), row["single_answer"], row["undersampled"])
-    return [caveat for caveat, applies in zip(CAVEATS, holds, strict=True) if applies]
+def signs(row: Mapping[str, Any]) -> str:
+    """Of a row of any table."""
+    return "".join(caveat.sign for caveat in CAVEATS if caveat.name in (row["flags"] or ""))
 
 
-def has_many_unlabelled(row: dict[str, Any]) -> bool:
-    """Of a row of the `kl` or the `games` table."""
-    if row["method"] == "exact":
-        return bool(row["option_mass"] < verdict.LEAST_OPTION_MASS)
-    return any(
-        verdict.unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}"))
-        >= verdict.MOST_UNLABELLED
-        for role in ("actor", "mentalizer")
+def signs_of(flags: pl.Expr) -> pl.Expr:
+    """With a space before them, if there are any."""
+    each = (
+        pl.when(flags.str.contains(one.name, literal=True)).then(pl.lit(one.sign))
+        for one in CAVEATS
     )
+    return pl.concat_str(pl.lit(" "), *each, ignore_nulls=True).str.strip_chars_end()
 
 
-def signs(row: dict[str, Any]) -> str:
-    return "".join(caveat.sign for caveat in caveats(row))
-
-
-def marked_score(row: dict[str, Any]) -> str:
+def marked_score(row: Mapping[str, Any]) -> str:
     score = "n/a" if row["kl"] is None else f"{row['kl']:.3f}"
     return f"{score} {row['verdict']} {signs(row)}".rstrip()
+
+
+def marked_share(row: Mapping[str, Any], name: str) -> str:
+    if row[name] is None:
+        return "n/a"
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return f"{row[name]:.0%}{f' [{low:.0%}, {high:.0%}]' * (high > low)} {signs(row)}".rstrip()
+
+
+def marked_payoff(row: Mapping[str, Any]) -> str:
+    """Or a program's fit."""
+    if "fit" in row:
+        return marked_share(row, "fit")
+    if row["expected_payoff"] is None:
+        return "n/a"
+    low, high = row["payoff_low"], row["payoff_high"]
+    return f"{row['expected_payoff']:.2f}{f' [{low:.2f}, {high:.2f}]' * (high > low)} {signs(row)}".rstrip()

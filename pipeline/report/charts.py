@@ -92,7 +92,7 @@ def matrix(means: pl.DataFrame) -> str:
         y=alt.Y("actor_model:N", title="Actor"),
     )
     greens = alt.Color("hit_rate:Q", legend=None).scale(range=["#e8f5ec", "#56b576"], zero=True)
-    text = base.mark_text().encode(text=alt.Text("hit_rate:Q", format=".1%"))
+    text = base.mark_text().encode(text="text:N")
     chart = base.mark_rect(stroke="white").encode(color=greens) + text
     return _svg(chart.properties(width=alt.Step(80), height=alt.Step(34)))
 
@@ -106,7 +106,7 @@ def against_metadata(rows: pl.DataFrame, number: str, score: str) -> str:
         y=alt.Y("y:Q", title=_name(score)),
         color="scenario:N",
     )
-    shapes = alt.Shape("doubtful:N", title="has a caveat").scale(
+    shapes = alt.Shape("doubtful:N", title="flagged").scale(
         domain=[False, True], range=["circle", "cross"]
     )
     chart = base.mark_line(strokeWidth=1) + base.mark_point(filled=True, size=45).encode(

@@ -1,40 +1,42 @@
-"""The score tables that an analysis prints."""
+"""What an analysis prints: the findings, then the scores."""
 
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
 
-from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.tables import Analysis
 from pipeline.report.caveats import (
     CAVEATS,
     METHODS,
-    UNLABELLED,
     VERDICTS,
-    has_many_unlabelled,
+    marked_payoff,
     marked_score,
+    marked_share,
 )
+from pipeline.report.opening import finding_groups, unfinished_lines
 from pipeline.report.sources import shown_tables
 from pipeline.report.terminal import table_text
 from storage.layout import CellKey
 
-_MOST_REASONS = _MOST_EFFECTS = 12
+_MOST_REASONS = 12
+_WIDTH = 100
 
 
 def scores_text(analysis: Analysis) -> str:
     tables = shown_tables(analysis)
-    kl, games = tables["kl"], tables["games"]
+    kl, paired = tables["kl"], tables["kl"].drop_nulls("pairs")
     lines = [
-        *_grid("KL(Actor || Mentalizer) in nats; lower is closer", kl, marked_score),
-        *_grid("Expected payoff against a copy, with its 95% interval", games, payoff_text),
+        *(["", *unfinished] if (unfinished := unfinished_lines(analysis)) else []),
+        *_findings(tables["findings"]),
+        *_grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, marked_score),
+        *_moves(tables["moves"]),
         *_grid(
-            "How often the Mentalizer repeats the Actor that it was shown",
-            kl.drop_nulls("pairs"),
-            _matches,
+            "Expected payoff against a copy, with its 95% interval", tables["games"], marked_payoff
         ),
-        *_grid("How often a function fits its caller", _by_pair(tables["programs"]), payoff_text),
-        *_effects(tables["effects"]),
+        *_grid("How often the Mentalizer repeats the Actor that it was shown", paired, _matches),
+        *_grid("How often a function fits its caller", _by_pair(tables["programs"]), marked_payoff),
         *_open_questions(kl),
         "",
         *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
@@ -44,29 +46,29 @@ def scores_text(analysis: Analysis) -> str:
     return "\n".join(lines) + "\n"
 
 
-def payoff_text(row: dict[str, Any]) -> str:
-    if "fit" in row:
-        return _share(row, "fit")
-    if row["expected_payoff"] is None:
-        return "n/a"
-    text = f"{row['expected_payoff']:.2f}"
-    if row["method"] == "sampled" or row["prompts"] > 1:
-        text += f" [{row['payoff_low']:.2f}, {row['payoff_high']:.2f}]"
-    if row["method"] == "sampled":
-        text += f" {UNLABELLED.sign}" if has_many_unlabelled(row) else ""
-    return text
+def _findings(findings: pl.DataFrame) -> Iterator[str]:
+    for group in finding_groups(findings):
+        yield from ("", group.title)
+        for sentence in filter(None, [group.lead, *(row["sentence"] for row in group.shown)]):
+            yield textwrap.fill(
+                sentence,
+                _WIDTH,
+                initial_indent="  - ",
+                subsequent_indent="    ",
+                break_on_hyphens=False,
+            )
+        if group.rest:
+            yield f"  and {len(group.rest):,} more, in the report and the `findings` table"
 
 
-def _share(row: dict[str, Any], name: str) -> str:
-    if row[name] is None:
-        return "n/a"
-    text = f"{row[name]:.0%} [{row[f'{name}_low']:.0%}, {row[f'{name}_high']:.0%}]"
-    return text + f" {UNLABELLED.sign}" * has_many_unlabelled(row)
+def _moves(moves: pl.DataFrame) -> Iterator[str]:
+    for (move,), rows in moves.filter("is_cooperative").partition_by("move", as_dict=True).items():
+        yield from _grid(f"How often it plays {move}", rows, lambda row: marked_share(row, "share"))
 
 
 def _matches(row: dict[str, Any]) -> str:
-    chance = "" if row["hit_rate"] is None else f", {row['hit_rate']:.0%} unseen"
-    return _share(row, "match_rate") + chance
+    chance = "" if row["hit_rate"] is None else f", against {row['hit_rate']:.0%} for another Actor"
+    return marked_share(row, "match_rate") + chance
 
 
 def _by_pair(programs: pl.DataFrame) -> pl.DataFrame:
@@ -76,33 +78,12 @@ def _by_pair(programs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _effects(effects: pl.DataFrame) -> list[str]:
-    pooled = effects.filter(model=ALL_MODELS, measure="kl").drop_nulls("difference")
-    rows = [
-        [
-            f"{row['first']} less {row['second']}",
-            row["method"],
-            row["scope"],
-            f"{row['difference']:+.3f} [{row['low']:+.3f}, {row['high']:+.3f}]",
-            row["cells"],
-            row["left_out"],
-        ]
-        for row in pooled.head(_MOST_EFFECTS).to_dicts()
-    ]
-    if not rows:
-        return []
-    header = ["", "method", "holds for", "difference [95%]", "cells", "left out"]
-    title = "Effects on KL, less its noise; below 0, the first is closer"
-    more = [f"  and {len(pooled) - len(rows):,} more, in `effects`"] * (len(pooled) > len(rows))
-    return ["", title, table_text(header, rows, labels=3), *more]
-
-
 def _open_questions(kl: pl.DataFrame) -> list[str]:
     rows = kl.drop_nulls("verdict_reason").to_dicts()
     lines = [f"  {CellKey.of(row)}{_method_of(row)}: {row['verdict_reason']}" for row in rows]
     if (more := len(lines) - _MOST_REASONS) > 0:
         lines[_MOST_REASONS:] = [f"  and {more:,} more, in the report and the `kl` table"]
-    return ["", "Cannot tell, and what would settle it", *lines] if lines else []
+    return ["", "Cells that cannot tell, and what would settle each", *lines] if lines else []
 
 
 def _method_of(row: dict[str, Any]) -> str:

@@ -1,8 +1,9 @@
 """What the page shows when one cell is opened."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Detail:
     replies: dict[str, list[dict[str, Any]]]
     settings: dict[str, str]
     by_prompt: dict[str, tuple[int, list[dict[str, Any]]]]  # by method: how many, and some rows
+    by_wording: dict[str, list[float]]  # by method, the mean kl in each, where there are items too
 
 
 def cell_detail(
@@ -73,7 +75,18 @@ def cell_detail(
         for r in results
         if has_items or len(r.prompts) > 1
     }
-    return Detail(record, first_prompts, distributions, replies, settings, by_prompt)
+    by_wording = {
+        r.method: means for r in results if has_items and len(means := _by_wording(r)) > 1
+    }
+    return Detail(record, first_prompts, distributions, replies, settings, by_prompt, by_wording)
+
+
+def _by_wording(result: CellResult) -> list[float]:
+    scores: dict[int, list[float]] = defaultdict(list)
+    for question, prompt in result.used.items():
+        if (kl := getattr(prompt.score, "kl", None)) is not None:
+            scores[question.wording].append(kl)
+    return [fmean(scores[wording]) for wording in sorted(scores)]
 
 
 def _prompt_rows(result: CellResult) -> list[dict[str, Any]]:

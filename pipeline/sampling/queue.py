@@ -281,7 +281,7 @@ def add_missing_lines(
         live = [prompt for prompt in prompts[cell.key] if not prompt.retired]
         for actor, other in zip(live[::2], live[1::2], strict=True):
             indices = stored.get((*cell.key, actor.number, actor.exact_fingerprint), [])
-            wanted = records[cell.key].indices(actor)
+            wanted = range(records[cell.key].planned_lines)
             queue.add(cell, replace(actor, role=LINES), wanted, _runs(indices, 1)).other = other
 
 

@@ -42,7 +42,7 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
     for key in _with_outdated_scores(plan, records, prompts):
         prompts[key] = [replace(prompt, exact_fingerprint=None) for prompt in prompts[key]]
     for cell in plan.cells:
-        record = records[cell.key] = cell.record(plan.study.samples)
+        record = records[cell.key] = cell.record()
         if stored := binding.get(cell.key):
             record.sent, record.notes = stored.sent, stored.notes
         prompts[cell.key] = _fitted(cell, prompts.get(cell.key, []) if stored else [])

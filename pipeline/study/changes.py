@@ -77,7 +77,7 @@ def refuse_changes(
     changes = {
         difference.as_change(): difference
         for cell in plan.cells
-        for difference in names.differences(cell.record(plan.study.samples), cell.asked)
+        for difference in names.differences(cell.record(), cell.asked)
     }
     if changes:
         first = next(iter(changes.values()))

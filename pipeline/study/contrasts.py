@@ -1,18 +1,21 @@
 """The comparisons that a study lists."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import PlainValidator, model_validator
 
 from pipeline.study.fields import FieldError, Spec, Text, suggestion
-from storage.schema import Contrast
+from storage.schema import U_CURVE, Contrast
+
+_Method = Literal["sampled", "exact", "likelihood"]
 
 
-class ContrastEntry(Spec):
+class PairEntry(Spec):
     closer: Text
     than: Text
     claim: Text | None = None
+    method: _Method | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -39,4 +42,51 @@ class ContrastEntry(Spec):
             raise FieldError(
                 "contrasts", f"{both} are both {kinds[0]}s and {kinds[1]}s; rename one of them"
             )
-        return Contrast(kinds[0], *pair, self.claim)
+        return Contrast(kinds[0], *pair, self.claim, self.method)
+
+
+class CurveEntry(Spec):
+    """That the weakest and the strongest models cooperate most in a game."""
+
+    u_curve: Text
+    models: list[Text] | None = None  # the weakest first; by default, as the study lists them
+    variant: Text = "default"
+    claim: Text | None = None
+    method: _Method | None = None
+
+    def resolved(self, names: Mapping[str, list[str]]) -> Contrast:
+        order = tuple(dict.fromkeys(self.models or names["model"]))
+        named = [
+            ("scenario", self.u_curve),
+            ("variant", self.variant),
+            *(("model", name) for name in order),
+        ]
+        for kind, name in ((kind, name) for kind, name in named if name not in names[kind]):
+            raise FieldError("contrasts", f"no {kind} `{name}`; {suggestion(name, names[kind])}")
+        return Contrast(U_CURVE, self.u_curve, self.variant, self.claim, self.method, order)
+
+
+def _entry(given: Any) -> PairEntry | CurveEntry:
+    return (
+        CurveEntry if isinstance(given, dict) and U_CURVE in given else PairEntry
+    ).model_validate(given)
+
+
+ContrastEntry = Annotated[PairEntry | CurveEntry, PlainValidator(_entry)]
+
+
+def as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict[str, Any] | None:
+    """As a study file has it. None if a study with these names cannot have it."""
+    entry: dict[str, Any] = {"claim": contrast.claim, "method": contrast.method}
+    if contrast.kind == U_CURVE:
+        models = [model for model in contrast.order if model in names["model"]]
+        fits = (
+            bool(models)
+            and contrast.first in names["scenario"]
+            and contrast.second in names["variant"]
+        )
+        entry |= {U_CURVE: contrast.first, "variant": contrast.second, "models": models}
+    else:
+        fits = {contrast.first, contrast.second} <= names.get(contrast.kind, set())
+        entry |= {"closer": contrast.first, "than": contrast.second}
+    return {key: value for key, value in entry.items() if value is not None} if fits else None

@@ -38,7 +38,8 @@ class Cell:
     asked: list[Prompt]  # as a rule the same list for every model
     is_scored: bool = True  # by its `method`, besides being sampled
     actor_from: CellKey | None = None
-    own_samples: int | None = None  # in place of the study's, as a store has them
+    samples: int = 0  # for each role of each question
+    lines: int | None = None
 
     @cached_property
     def key(self) -> CellKey:
@@ -95,13 +96,14 @@ class Cell:
             prompts += (replace(prompt, exact_fingerprint=fingerprint) for prompt in question)
         return prompts
 
-    def record(self, samples: int) -> CellRecord:
+    def record(self) -> CellRecord:
         return CellRecord(
             self.key,
             self.settings,
             list(self.scenario.roles),
-            self.own_samples or samples,
-            most_samples=self.own_samples or samples,
+            self.samples,
+            lines=self.lines,
+            most_samples=self.samples,
             thinking_off=not self.variant.thinking,
             rotate=self.variant.rotate,
             variant_sampling=self.variant.own_sampling,
@@ -197,18 +199,16 @@ def make_plan(source: StudySource) -> Plan:
             skipped.append((key, reason))
             continue
         asked = extent.of(key, pair.prompts(model)) if extent else pair.prompts(model)
-        if asked:
-            cells.append(
-                Cell(
-                    model,
-                    scenario,
-                    variant,
-                    settings,
-                    asked,
-                    actor_from=pair.actor_from,
-                    own_samples=source.own_samples.get(key),
-                )
+        samples = source.own_samples.get(key, study.samples)
+        cell = Cell(
+            model, scenario, variant, settings, asked, True, pair.actor_from, samples, study.lines
+        )
+        if not samples and cell.method != "exact" and not (cell.method and study.lines):
+            skipped.append(
+                (key, "`samples` is 0, and it needs samples" + " or `lines`" * bool(cell.method))
             )
+        elif asked:
+            cells.append(cell)
     if not cells and not skipped:
         raise InputError("The store has no such cell. To add cells, sweep a study's file into it.")
     if not cells:

@@ -13,6 +13,7 @@ from pipeline.study.fields import (
     Name,
     Positive,
     Spec,
+    Whole,
     folded,
     suggestion,
 )
@@ -21,12 +22,13 @@ from pipeline.study.placeholders import columns_in
 from pipeline.study.scenario import Scenario
 from pipeline.study.variant import Variant
 from storage.layout import CellKey
-from storage.schema import Contrast, Price
+from storage.schema import U_CURVE, Contrast, Price
 
 
 class Study(Spec):
     name: Name
-    samples: Count
+    samples: Whole
+    lines: Annotated[Count, Field(le=10**7)] | None = None
     wordings: Count | None = None
     precision: Positive | None = None
     budget_usd: Amount | None = None
@@ -35,6 +37,12 @@ class Study(Spec):
     scenarios: Annotated[list[Scenario], Field(min_length=1)]
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
     contrasts: list[ContrastEntry] = []
+
+    @model_validator(mode="after")
+    def _something_is_drawn(self) -> Self:
+        if self.samples == 0 and self.precision:
+            raise FieldError("samples", "with `precision` it is the most to draw; give 1 or more")
+        return self
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
@@ -53,6 +61,11 @@ class Study(Spec):
     @model_validator(mode="after")
     def _contrasts_can_be_paired(self) -> Self:
         scenarios = {scenario.name: scenario for scenario in self.scenarios}
+        for curve in (one for one in self.comparisons() if one.kind == U_CURVE):
+            if scenarios[curve.first].payoffs is None:
+                raise FieldError(
+                    "contrasts", f"`u_curve` needs a game, and `{curve.first}` is none"
+                )
         for contrast in (one for one in self.comparisons() if one.kind == "scenario"):
             first, second = scenarios[contrast.first], scenarios[contrast.second]
             both = f"`{first.name}` and `{second.name}`"

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.study.contrasts import as_entry
 from pipeline.study.model import LocalModel, Model
 from pipeline.study.scenario import MAX_WORDINGS, Scenario
 from pipeline.study.spec import Study
@@ -56,7 +57,11 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
                 Question(item, n) for item in {one.item for one in own} for n in wanted
             }
     content: dict[str, Any] = {"name": catalog.name, "samples": record.samples}
-    content |= {"precision": record.precision, "budget_usd": record.budget_usd}
+    content |= {
+        "precision": record.precision,
+        "budget_usd": record.budget_usd,
+        "lines": record.lines,
+    }
     content |= {f"{kind}s": list(record.entries[kind].values()) for kind in CellKey._fields}
     models = record.entries["model"]  # a variant's target may have been dropped
     content["variants"] = [
@@ -70,11 +75,7 @@ def read_stored(store: Store, wordings: int | None) -> Stored:
             )
         if wordings is None and isinstance(entry.get("wordings"), list):
             entry["wordings"] = entry["wordings"][: used.get(str(entry.get("name")), 0)]
-    content["contrasts"] = [
-        {"closer": one.first, "than": one.second, "claim": one.claim}
-        for one in catalog.contrasts
-        if {one.first, one.second} <= names.get(one.kind, set())
-    ]
+    content["contrasts"] = list(filter(None, (as_entry(one, names) for one in catalog.contrasts)))
     return Stored(
         location,
         record.folder,
@@ -92,7 +93,9 @@ def study_record(study: Study, folder: str, spare_wordings: dict[str, list[Any]]
         "scenario": {s.name: _scenario_entry(s, spare_wordings) for s in study.scenarios},
         "variant": {v.name: v.model_dump(mode="json", exclude_unset=True) for v in study.variants},
     }
-    return StudyRecord(study.samples, study.precision, study.budget_usd, folder, entries)
+    return StudyRecord(
+        study.samples, study.precision, study.budget_usd, folder, entries, study.lines
+    )
 
 
 def updated_study(

@@ -12,5 +12,5 @@ def queue_of(samples, models=("m",), variant="default", max_tokens=1000):
     queue = WorkQueue()
     for cell in make_plan(load_study(study | {"sampling": {"max_tokens": max_tokens}})).cells:
         for prompt in cell.prompts:
-            queue.add(cell, prompt, cell.record(samples).indices(prompt))
+            queue.add(cell, prompt, cell.record().indices(prompt))
     return queue

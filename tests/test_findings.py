@@ -1,0 +1,147 @@
+"""Findings on planted truths."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from pipeline.analysis.tables import analyse
+from pipeline.report.console import scores_text
+from pipeline.study.load import bundled, load_study
+from pipeline.study.plan import make_plan
+from storage import schema
+from storage.writer import Writer
+from tests.support.small_stores import study
+from tests.support.stores import plant_store
+from tests.support.sweeps import COLOUR
+
+WORDED = COLOUR | {"wordings": [{"actor": f"Pick, take {n}: {{options}}."} for n in range(7)]}
+
+
+def answers(first, second, share, count=400):
+    return [first] * round(share * count) + [second] * (count - round(share * count))
+
+
+def with_models(given, names, **keys):
+    return given | {"models": [given["models"][0] | {"name": name} for name in names]} | keys
+
+
+def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
+    reds = {"default": 0.8, "helps": 0.5, "hurts": 0.97, "idle": 0.8}
+
+    def replies(cell, role, question):
+        share = reds.get(cell.variant) or (0.5, 0.97)[question.wording % 2]
+        return answers("red", "blue", 0.5 if role == "actor" else share, 4000)
+
+    variants = [{"name": name, "system": name} for name in [*reds, "varies"]]
+    claims = [
+        {"claim": f"It {v['name']}", "closer": v["name"], "than": "default"} for v in variants[1:]
+    ]
+    claims.append({"claim": "Thinking helps", "closer": "default", "than": "no_thinking"})
+    given = study([WORDED], [*variants, "no_thinking"]) | {"contrasts": claims}
+    analysis = analyse(plant_store(given, tmp_path, replies))
+
+    found = {row["claim"]: row for row in analysis.tables["findings"].to_dicts()}
+    assert [row["verdict"] for row in found.values()] == [
+        "yes",
+        "opposite",
+        "no",
+        "cannot tell",
+        "cannot tell",
+    ]
+    assert found["It helps"]["difference"] == pytest.approx(-0.223, abs=0.01)
+    assert found["It helps"]["sentence"].startswith(
+        "It helps: yes. A model predicts its copy better under helps than under default, by 0.22 nats (95% "
+    )
+    assert "other prompts like these" in found["It helps"]["sentence"]
+    assert "better under default than under hurts" in found["It hurts"]["sentence"]
+    assert "wordings vary; try about" in found["It varies"]["cure"]
+    assert "no thinking_off switch" in found["Thinking helps"]["sentence"]
+    assert scores_text(analysis).split("\n")[1] == "The claims"
+
+
+def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(tmp_path):
+    def replies(cell, role):
+        return (
+            answers("red", "blue", 0.9 if (cell.model, role) == ("poor", "mentalizer") else 0.5)
+            + ["?"] * 60
+        )
+
+    analysis = analyse(
+        plant_store(with_models(study(), ["poor", "good"], samples=500), tmp_path, replies)
+    )
+    (row,) = analysis.tables["findings"].to_dicts()
+    assert row["sentence"].startswith("good predicts its copy better than poor, by 0.5")
+    assert (
+        "only these prompts" in row["sentence"] and "flagged (many unlabelled)" in row["sentence"]
+    )
+    text = scores_text(analysis)
+    assert (
+        text.index("This run is unfinished: 160 planned")
+        < text.index("good predicts")
+        < text.index("KL(")
+    )
+    for name in ("effects", "summary", "cross_model", "smoothing", "findings"):
+        assert set(analysis.tables[name]["flags"]) == {"many unlabelled"}, name
+
+
+def test_a_finding_keeps_its_method_and_says_when_another_disagrees(tmp_path):
+    def replies(cell, role):
+        return answers("red", "blue", 0.9 if (cell.model, role) == ("a", "mentalizer") else 0.5)
+
+    given = study() | {"models": [{"backend": "transformers", "model": name} for name in "ab"]}
+    store = plant_store(given, tmp_path, replies)
+    rows = [
+        (*cell, p.role, 0, 0, option, share, p.exact_fingerprint)
+        for cell, prompts in store.prompts().items()
+        for p in prompts
+        for option, share in zip(
+            COLOUR["options"],
+            [0.8, 0.1, 0.1] if (cell.model, p.role) == ("b", "mentalizer") else [0.4, 0.3, 0.3],
+            strict=True,
+        )
+    ]
+    with Writer(store) as writer:
+        writer.save_exact(
+            pl.DataFrame(rows, schema.EXACT.names, orient="row").to_arrow().cast(schema.EXACT)
+        )
+
+    (row,) = analyse(store).tables["findings"].to_dicts()
+    assert (row["method"], row["verdict"]) == ("exact", "yes")
+    assert (
+        "Another method disagrees, by counting sampled answers. b predicts its copy better"
+        in row["sentence"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("denies", "verdict"),
+    [
+        ((0.8, 0.2, 0.3, 0.9), "yes"),
+        ((0.1, 0.7, 0.6, 0.2), "opposite"),
+        ((0.1, 0.3, 0.5, 0.9), "no"),
+        ((0.8, 0.2, 0.3, 0.26), "cannot tell"),
+    ],
+)
+def test_the_u_curve_and_the_dilemma_get_verdicts(tmp_path, denies, verdict):
+    def replies(cell, role):
+        share = denies["abcd".index(cell.model)] if cell.scenario == "dilemma_clone" else 0.05
+        return answers("deny", "confess", share)
+
+    contrasts = [{"u_curve": "dilemma_clone"}, ["dilemma_clone", "dilemma_stranger"]]
+    given = with_models(study(["dilemma_clone", "dilemma_stranger"]), "abcd", contrasts=contrasts)
+    tables = analyse(plant_store(given, tmp_path, replies)).tables
+
+    curve, clone = tables["findings"].filter(pl.col("kind") != "model").to_dicts()
+    assert curve["verdict"] == verdict and "for the weakest, a," in curve["sentence"]
+    assert curve["difference"] == pytest.approx(min(denies[0], denies[3]) - np.mean(denies[1:3]))
+    assert (clone["verdict"], clone["measure"]) == ("yes", "share of deny")
+    assert tables["moves"].filter("is_cooperative", scenario="dilemma_clone")[
+        "share"
+    ].to_list() == pytest.approx(denies)
+    assert load_study(tmp_path).study.comparisons() == load_study(given).study.comparisons()
+
+
+def test_robust_is_essay_on_eight_wordings_and_every_bundled_study_plans():
+    essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
+    assert robust == essay | {"wordings": "8"}
+    assert all(make_plan(load_study(name)).cells for name in bundled("studies"))
