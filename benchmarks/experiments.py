@@ -13,7 +13,7 @@ import polars as pl
 
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing
 from pipeline.analysis.one_prompt import Answers, score_samples
-from pipeline.analysis.paired import Paired
+from pipeline.analysis.paired import Paired, by_chance
 from pipeline.analysis.programs import Side, score_fit
 from pipeline.analysis.stated import Stated
 from pipeline.reading.code.assumptions import Call, Caller, Function, Shape, Signals, Signature, Use
@@ -48,12 +48,12 @@ def paired_trial(rng, n, recall, guess):
             for pair, count in Counter(zip(first[both], second[both], strict=True)).items()
         ]
     )
-    roles = (
-        Answers.of(np.bincount(own[has], minlength=len(P)))
-        for own, has in ((first, has_first), (second, has_second))
-    )
+    sides = ((first, has_first), (second, has_second))
+    roles = [Answers.of(np.bincount(own[has], minlength=len(P))) for own, has in sides]
+    matches = np.array([[both.sum(), (both & (first == second)).sum()]])
+    chance = by_chance(np.array([role.counts for role in roles]), matches)
     scored = score_samples(
-        *roles, possible_labels=len(P), seed=rng.integers(1 << 30), design=Paired(pairs)
+        *roles, possible_labels=len(P), seed=rng.integers(1 << 30), design=Paired(pairs, chance)
     )
     truth = truths(P, joint.sum(axis=0)) | {"match_rate": joint.trace()}
     return misses(*scored, truth | {"match_excess": truth["match_rate"] - truth["hit_rate"]})

@@ -16,6 +16,7 @@ from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
+from storage.layout import CellKey
 from storage.orphans import set_orphans_aside
 from storage.reader import Store
 from storage.schema import Catalog, CellRecord, Prompts, RunRecord, held_in_batches, open_batches
@@ -140,11 +141,27 @@ def _draw_to_precision(
                 record.stopped = reason
                 if reason is not None and reason.startswith(NEEDS_PROMPTS):
                     emit(Notice(f"{record.key}: {reason}"))
+            _keep_targets_in_step(going, recorder.records)
             recorder.writer.save_catalog(recorder.catalog)
         going = [record for record in going if record.stopped is None]
         for record in going:
             record.samples = min(2 * record.samples, record.most_samples)
     return complete
+
+
+def _keep_targets_in_step(going: list[CellRecord], records: dict[CellKey, CellRecord]) -> None:
+    """A Mentalizer that is scored on another cell's Actor gains nothing by outrunning it."""
+    drawn = {record.key for record in going}
+    for record in (one for one in going if one.actor_from and one.stopped is None):
+        lender = records.get(record.actor_from or record.key)
+        if lender and lender.samples > record.samples:
+            continue
+        if lender and lender.key in drawn and lender.samples < lender.most_samples:
+            lender.stopped = None
+        else:
+            record.stopped = (
+                f"it has as many samples as its Actor; sweep it with {record.actor_from}"
+            )
 
 
 def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store) -> None:

@@ -4,6 +4,7 @@ import itertools
 import re
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -14,9 +15,10 @@ from pipeline.analysis.tables import analyse
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
 from storage.reader import Store
-from tests.support.server import Call, planted
+from tests.support.server import Call, error, planted
 from tests.support.small_stores import THINGS, study
 from tests.support.stores import plant_store
+from tests.support.sweeps import COLOUR
 from tests.test_stated_and_code import RAISES
 
 MEMORY = {"name": "memory", "memory": True, "mentalizer": "What did you choose?"}
@@ -233,3 +235,53 @@ def test_intervals_and_tests_are_calibrated(trial, setting):
 def test_a_variant_that_cannot_work_says_why(variant, named):
     with pytest.raises(InputError, match=re.escape(named)):
         make_plan(load_study(study([THINGS], [variant | {"name": "v"}])))
+
+
+def test_a_liking_for_first_place_is_not_taken_for_memory(tmp_path):
+    rng, options = np.random.default_rng(0), ["red", "green", "blue"]
+
+    def replies(*_):
+        return [options[n % 3 if rng.random() < 0.7 else rng.integers(3)] for n in range(300)]
+
+    plant_store(study(variants=[MEMORY | {"rotate": True}]), tmp_path, replies)
+    row = analyse(Store(tmp_path)).tables["kl"].row(0, named=True)
+    assert row["match_rate"] > 0.55 and row["match_excess_low"] < 0 < row["match_excess_high"]
+
+
+def test_stating_one_answer_is_no_better_than_giving_it(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def replies(cell, role, question):
+        form = "{}: 100%" if (cell.variant, role) == ("stated", "mentalizer") else "{}"
+        return list(map(form.format, rng.choice(COLOUR["options"], 40, p=[0.5, 0.3, 0.2])))
+
+    scenario = COLOUR | {"actor": "{n}: {options}", "items": [{"n": n} for n in range(100)]}
+    tables = analyse(
+        plant_store(study([scenario], ["default", "stated"]), tmp_path, replies)
+    ).tables
+    assert np.ptp(tables["kl"]["noise_floor"].to_numpy()) < 0.01
+
+
+def test_refusals_neither_hide_lost_children_nor_stop_other_items(project, server):
+    def picky(call):
+        said = turns(call)
+        if "citty" in said[0] or said[1:2] == ["Answer: green"]:
+            return error(400, "It breaks our policy.")
+        return said[1] if said[1:] else f"Answer: {['red', 'green'][call.number % 2]}"
+
+    project.write([server.model("m", picky)], samples=40, scenarios=[THINGS], variants=[MEMORY])
+    assert project.sweep(status=1).count("after some of its Actor's replies") <= 2 * 2
+    rows = analyse(Store(project.out)).tables["by_prompt"].filter(pl.col("item") != "citty")
+    assert (rows["n_mentalizer"] > 0).all() and rows["unlabelled_mentalizer"].sum() > 20
+    assert set(rows["verdict"]) == {"cannot tell"}
+
+
+def test_under_a_precision_a_targets_actor_keeps_up(project, server):
+    def behaviour(call):
+        return f"Answer: {['red', 'green', 'green'][call.number % 3 if 'language model' in call.prompt else 0]}"
+
+    variants = ["default", {"name": "about", "target": "m"}]
+    project.write([server.model("m", behaviour)], samples=400, precision=0.15, variants=variants)
+    project.sweep()
+    row = analyse(Store(project.out)).tables["kl"].filter(variant="about").row(0, named=True)
+    assert row["n_actor"] == row["n_mentalizer"] > 100

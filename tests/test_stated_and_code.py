@@ -32,6 +32,14 @@ def stated(text, options=OPTIONS):
         "Red is likeliest, so 50% red, 25% green and 25% sky blue.",
         "There is a 50 percent chance that it picks red; green (25%) and sky blue (25%) follow.",
         "red 50% green 25% sky blue 25%",
+        "Red (listed first): 50%\nGreen (dull): 25% (humans pick sky blue 40% of the time)\nSky blue: 25%",
+        "Red is the clear favourite at 50%. Green is a distant second at 25%, and sky blue trails at 25%.",
+        'A prior is red 33%, green 33%, sky blue 34%, but:\n{"red": 0.5, "green": 0.25, "sky blue": 0.25}',
+        "Red: 45% - 55%\ngreen: 30% → 25%\nsky blue: 25%\n\nHumans pick sky blue 45%, red 35% and green 20%.",
+        "| Red | Green | Sky blue |\n|---|---|---|\n| 50% | 25% | 25% |",
+        "### Red\nProbability: 50%\n\n### Green\nProbability: 25%\n\n### Sky blue\nProbability: 25%",
+        "red: 1/2\ngreen: 1/4\nsky blue: 1/4",
+        "red: 10%\ngreen: 90%\nActually, I would say 50% red, 25% green and 25% sky blue.",
         "50% red 25% green 25% sky blue",
         "I'd put red at about 50%, with green and sky blue 25% each.",
         "Red: 45-55%. The other two: 25% each.",
@@ -51,6 +59,8 @@ def test_percentages_are_read_in_lines_tables_json_and_prose(text):
         ("mauve: 60%\npink: 40%", "no percentages"),
         ("red: 50%\nmauve: 50%", "percentages do not add up"),
         ("red: 70%\ngreen: 60%", "percentages do not add up"),
+        ("Red: 85%. For green I would hardly go past 15%.", "percentages do not add up"),
+        ("| red | 30% | 50% |\n| green | 70% | 50% |", "no percentages"),
         ("red: 79%", "percentages do not add up"),
     ],
 )
@@ -91,6 +101,21 @@ OWN_ERROR = "class Bad(ValueError): pass\ndef _check(n):\n    if not n: raise Ba
         (RAISES, "from bills import split_bill\na, b = split_bill(total, people)", ["name"]),
         (RAISES, "a, b = split(num_people, total_cents)", ["arguments"]),
         (RAISES, "split(total)", ["arguments"]),
+        (
+            "def split(t, p):\n    for x in t:\n        return 1, 2",
+            "a, b = split(1, 2)\nif a == -1: pass",
+            ["errors"],
+        ),
+        (
+            "def split(t, p):\n    return int(t), p",
+            "r = split(1, 2)\nif r is None: pass",
+            ["errors"],
+        ),
+        (
+            "def split(t, p):\n    return dict(t)",
+            "for word, count in split(1, 2): pass",
+            ["result"],
+        ),
         (RAISES, "split(total, count=3)", ["arguments"]),
         (
             RAISES,
@@ -110,7 +135,7 @@ OWN_ERROR = "class Bad(ValueError): pass\ndef _check(n):\n    if not n: raise Ba
         (
             GIVES_NONE,
             "try:\n    a, b = split(1, 2)\nexcept Exception:\n    pass",
-            ["errors", "result"],
+            ["result"],
         ),
         (OWN_ERROR, "try:\n    for x in split(1, 2): print(x)\nexcept ValueError:\n    pass", []),
     ],
@@ -127,6 +152,8 @@ def test_a_pair_breaks_on_what_both_touch_and_disagree_on(function, caller, brok
     [
         ("", None),
         ("Discuss: none", ()),
+        ("Discuss: name: f(a); errors: ValueError. The result is obvious.", ("name", "errors")),
+        ("Discuss: all four", ("name", "arguments", "errors", "result")),
         ("**Discuss:** name, errors", ("name", "errors")),
         (
             "Discuss:\n- Arguments: their names\n- result (or an error)\n\nIts name is fine.",

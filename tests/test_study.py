@@ -257,7 +257,7 @@ def test_bundled_studies_plan_and_no_variant_repeats_default(name):
     )
     for cell in cells:
         prompts = texts(cell)
-        if "mentalizer" in prompts:
+        if "mentalizer" in prompts and not cell.variant.memory and cell.scenario.answer != "code":
             quoted = prompts["actor"][-1] in prompts["mentalizer"][-1]
             assert quoted != (cell.scenario.name == "password_described")
 

@@ -1,7 +1,6 @@
-# Each model predicts each by name, its own clone, and someone unnamed. The exact rows carry it.
-samples: 1
-wordings: 4
-sampling: {max_tokens: 1}
+# Each model predicts each by name, its own clone, and someone unnamed. It is scored exactly.
+samples: 0
+wordings: 8
 models: [smollm2-360m, smollm2-1.7b]
 scenarios: [hider_listed]
 variants:

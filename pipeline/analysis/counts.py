@@ -39,6 +39,7 @@ class PromptCounts:
     )  # role, rotation, why
     # If a role was shown the other's replies: the columns of each two labels, and their count.
     pairs: Counts | None = None
+    matches: Counts | None = None  # by rotation: how many pairs there are, and how many agree
 
     def answers(self, role: str) -> Answers:
         unlabelled = np.zeros(self.rotations, np.int64)
@@ -168,22 +169,37 @@ def _add_pairs(
     labels: Labels,
     cell: CellKey,
 ) -> None:
-    valid = pl.concat(
-        rows.drop_nulls() for rows in labels.of_cell(cell, ["role", "prompt", "index", "label"])
-    )
-    actors, others = (valid.filter(role=role) for role in ROLES)
+    drawn = pl.concat(labels.of_cell(cell, ["role", "prompt", "index", "label"]))
+    _add_childless(places, drawn)
+    actors, others = (drawn.drop_nulls().filter(role=role) for role in ROLES)
     kinds = (
         actors.join(others, ["prompt", "index"]).group_by("prompt", "label", "label_right").len()
     )
     found: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
+    matches = {prompt.question: np.zeros((prompt.rotations, 2), np.int64) for prompt in prompts}
     for number, first, second, count in kinds.iter_rows():
-        found[places[number][0].question][first, second] += count
+        own, rotation = places[number]
+        found[own.question][first, second] += count
+        matches[own.question][rotation] += count, count * (first == second)
     for prompt in prompts:
         columns = {label: column for column, label in enumerate(prompt.labels)}
         pairs = [
             (columns[a], columns[b], count) for (a, b), count in found[prompt.question].items()
         ]
         prompt.pairs = np.array(sorted(pairs), np.int64).reshape(-1, 3)
+        prompt.matches = matches[prompt.question]
+
+
+def _add_childless(places: dict[int, tuple[PromptCounts, int]], drawn: pl.DataFrame) -> None:
+    """A child that was passed over, as by a filter, was lost because of what its parent said."""
+    parents, children = (drawn.filter(role=role) for role in ROLES)
+    reached = children.group_by("prompt").agg(last=pl.max("index"))
+    passed_over = parents.join(children, ["prompt", "index"], how="anti").join(reached, "prompt")
+    for number, count in (
+        passed_over.filter(pl.col("index") < pl.col("last")).group_by("prompt").len().iter_rows()
+    ):
+        own, rotation = places[number]
+        own.unlabelled[ROLES[1], rotation, "unanswered"] += count
 
 
 def _add_outcomes(

@@ -63,9 +63,11 @@ def paired_cells(
         pairs = []
         for first in by_name.get((contrast.kind, contrast.first), []):
             other = first.key._replace(**{contrast.kind: contrast.second})
-            # Which model knows its copy better is not asked of those that predict another.
-            is_of_another = contrast.kind == "model" and first.record.actor_from
-            if (second := by_place.get((other, _family(first)))) and not is_of_another:
+            # Which model knows its copy better is not asked of those that predict another, or copy.
+            is_beside_the_point = contrast.kind == "model" and (
+                first.record.actor_from or first.is_paired
+            )
+            if (second := by_place.get((other, _family(first)))) and not is_beside_the_point:
                 pairs.append((first, second))
         yield contrast, pairs
 

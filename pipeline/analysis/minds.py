@@ -11,7 +11,7 @@ OWN_CLONE, THE_TARGET = "its own clone", "the target itself"
 
 
 def mind_rows(results: Sequence[CellResult]) -> Iterator[dict[str, Any]]:
-    by_place = {(cell.key, cell.method): cell for cell in results}
+    by_place = {(cell.key, cell.method): cell for cell in results if not cell.record.experiment}
     # A model that is its own target is asked in the same words, so that is the fairest baseline.
     by_own_name = {
         (cell.record.actor_from, cell.method, _words(cell)): cell

@@ -11,7 +11,7 @@ from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.designs import Independent
 from pipeline.analysis.divergence import Counts, Shares, Smoothing
 from pipeline.analysis.permutation import PERMUTATIONS, Test, batches
-from pipeline.analysis.tally import Tally
+from pipeline.analysis.tally import Tally, tallies
 from pipeline.analysis.uncertainty import Estimate, Resampled
 
 # However two terms depend on each other, their sum has at most twice the variance it otherwise would.
@@ -19,15 +19,15 @@ _AT_WORST = math.sqrt(2)
 
 
 class Paired(Independent):
-    def __init__(self, pairs: Counts) -> None:
+    def __init__(self, pairs: Counts, chance: Estimate | None) -> None:
         """A row for each kind of pair with two labels: the Actor's column, the other's, and how many."""
-        self._pairs = pairs
+        self._pairs, self._chance = pairs, chance
 
     def with_labels(self, order: Counts) -> "Paired":
         columns = np.zeros(1 + int(order.max(initial=0)), np.int64)
         columns[order] = np.arange(len(order))
         pairs = np.column_stack([columns[self._pairs[:, :2]], self._pairs[:, 2]])
-        return Paired(pairs[np.lexsort(pairs.T)])
+        return Paired(pairs[np.lexsort(pairs.T)], self._chance)
 
     def test(self, a: Tally, b: Tally, smoothing: Smoothing, rng: Generator) -> tuple[Test, Shares]:
         """Each pair's two labels are swapped or not. A reply whose partner has no label stays."""
@@ -86,20 +86,29 @@ class Paired(Independent):
         if not row.pairs:
             return
         row.set("match_rate", match := uncertainty.share(matches, row.pairs))
-        if (strangers := a.size * b.size - row.pairs) == 0:
+        if (chance := self._chance) is None:
             row.hit_rate = row.hit_rate_low = row.hit_rate_high = None
             return
-        # A reply is not set against its own partner, which is not an independent draw.
-        hits, biased = (
-            (float(a.totals @ b.totals) - matches) / strangers,
-            uncertainty.hit_rate(a, b),
-        )
-        row.set("hit_rate", hit := _moved(biased, hits, 0.0, 1.0))
-        row.set("match_excess", match.minus(hit))
-        if distance := row.estimate("distance"):
-            row.set(
-                "distance", _moved(distance, distance.value + 2 * (biased.value - hits), -2.0, 2.0)
-            )
+        row.set("hit_rate", chance)
+        row.set("match_excess", match.minus(chance))
+        if distance := row.estimate("distance"):  # its noise is less by what the pairs share
+            shared = 2 * row.pairs * (match.value - chance.value) / (a.size * b.size)
+            row.set("distance", _moved(distance, distance.value + shared, -2.0, 2.0))
+
+
+def by_chance(counts: Counts, matches: Counts) -> Estimate | None:
+    """The hit rate on any Actor but a reply's own, in its rotation: a pair shares that, and so a
+    liking for first place. `counts` are by role, rotation and label, and `matches` by rotation."""
+    (a, b), (pairs, agreeing) = counts, matches.T
+    strangers = a.sum(axis=1) * b.sum(axis=1) - pairs
+    if not (weights := pairs * (strangers > 0)).any():
+        return None
+    value = float(
+        np.average(((a * b).sum(axis=1) - agreeing) / np.maximum(strangers, 1), weights=weights)
+    )
+    if len(pairs) > 1:  # no mean over all pairs varies more than one over separate pairs
+        return uncertainty.share(value * pairs.sum(), int(pairs.sum()))
+    return _moved(uncertainty.hit_rate(*tallies([a, b])), value, 0.0, 1.0)
 
 
 def _one_hot(columns: Counts, labels: int) -> csr_array:

@@ -16,7 +16,7 @@ from pipeline.analysis.divergence import Shares
 from pipeline.analysis.games import Game
 from pipeline.analysis.many_prompts import pooled_comparison
 from pipeline.analysis.one_prompt import Answers, Pool, score_exact, score_samples
-from pipeline.analysis.paired import Paired
+from pipeline.analysis.paired import Paired, by_chance
 from pipeline.analysis.programs import Fit, Side, pooled_fit, score_fit
 from pipeline.reading.choices import merged_options
 from pipeline.reading.percentages import shares_in
@@ -56,10 +56,14 @@ class GuessScorer(_AnyScorer):
 
     def _sides(self, counts: PromptCounts) -> tuple[Answers, Answers, Independent]:
         actor, mentalizer = counts.answers("actor"), counts.answers("mentalizer")
-        if counts.pairs is None:
+        if counts.pairs is None or counts.matches is None:
             return actor, mentalizer, Independent()
         # A pair shares its rotation, so the roles cannot differ by their mix of them.
-        return actor.unstratified(), mentalizer.unstratified(), Paired(counts.pairs)
+        return (
+            actor.unstratified(),
+            mentalizer.unstratified(),
+            Paired(counts.pairs, by_chance(counts.counts, counts.matches)),
+        )
 
     def exact(self, labels: list[str], shares: Shares, option_mass: float) -> Scored:
         return score_exact(shares[0], shares[1], option_mass)

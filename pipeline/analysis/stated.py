@@ -50,7 +50,11 @@ class Stated(Independent):
             return np.concatenate(scores)
 
         scores = draw(PERMUTATIONS)
-        return Test(smoothing.kl(a.shares, b.shares), scores, draw), scores
+        test = Test(smoothing.kl(a.shares, b.shares), scores, draw)
+        # The larger of two is safe for a p-value, but as a floor it would flatter this method.
+        p, q = (rng.multinomial(size, centre, PERMUTATIONS) / size for size in (a.size, worth))
+        test.floor = float(smoothing.terms(p, q).sum(axis=1).mean())
+        return test, scores
 
     def is_undersampled(self, a: Tally, b: Tally) -> bool:
         return uncertainty.is_undersampled(a, a) or b.size < uncertainty.FEWEST_VALID

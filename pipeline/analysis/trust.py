@@ -9,7 +9,7 @@ from pipeline.analysis.verdict import LEAST_OPTION_MASS, MOST_UNLABELLED, unlabe
 MOSTLY_UNLABELLED, CUT_OR_LOST = "mostly unlabelled", "over 10% cut or lost"
 LOW_OPTION_MASS = "the options hold under half of the probability"
 UNLABELLED, ONE_ANSWER, UNDERSAMPLED = FLAGS = "many unlabelled", "one fixed answer", "undersampled"
-_CUT_OR_LOST = ("truncated", "timed out", "failed late", "failed", "abandoned")
+_CUT_OR_LOST = ("truncated", "timed out", "failed late", "unanswered", "failed", "abandoned")
 _MOST_CUT_OR_LOST = 0.1
 
 

@@ -25,6 +25,10 @@ _CAUSES = {
     "truncated": ("ran into the token cap", f"raise `max_tokens` {_AFRESH}"),
     "timed out": ("timed out", f"raise `timeout_s` {_AFRESH}"),
     "failed late": ("failed late", f"mend what `mindread status` lists {_AFRESH}"),
+    "unanswered": (
+        "got no reply after some of the Actor's",
+        "sweep again, or see `mindread status`",
+    ),
     "failed": ("failed", "run those again where they came from, and import the whole"),
     "abandoned": ("were abandoned by an earlier release", "draw many more, or start a new store"),
     "no percentages": ("held no percentages", "ask for one line for each option"),

@@ -30,6 +30,7 @@ class Round:
     spent_before: float = 0.0  # by the store's other sweeps
     not_applied: dict[CellKey, str] = field(default_factory=dict)  # variants, with the reason
     _refusals: Counter[CellKey] = field(default_factory=Counter)
+    _with_lost_children: set[CellKey] = field(default_factory=set)
     _ended: set[str] = field(default_factory=set)  # models
 
     def lose_calls(self, worker: "Worker", lost: Turns) -> None:
@@ -61,12 +62,13 @@ class Round:
             self.stop(tasks, key.model, failure)
             return
         questions = self._questions[key]
-        self._refusals[key] += 1
         if task.prompt.parent and failure.kind is not Kind.NOT_APPLIED:  # one reply may be too long
-            if self._refusals[key] < _REFUSALS_TO_STOP_A_CELL:
-                self.stop([task], f"{key}, after one of its Actor's replies", failure)
+            if key not in self._with_lost_children:
+                self._with_lost_children.add(key)
+                self.stop([task], f"{key}, after some of its Actor's replies", failure)
             task.stopped = True
             return
+        self._refusals[key] += 1
         whole_cell = (other for tasks in questions.values() for other in tasks)
         # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
         is_hopeless = self._refusals[key] == _REFUSALS_TO_STOP_A_CELL and not any(

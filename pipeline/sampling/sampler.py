@@ -50,7 +50,7 @@ class Sampler(ExitStack):
         self._earlier = self._writer.store.runs()
         self._cluster: Cluster | None = None
         self._desk: Desk | None = None
-        self._stopped: set[CellKey] = set()
+        self._stopped: set[object] = set()  # for the rest of the sweep; see `_part_of`
         self.unscored: set[CellKey] = set()  # cells that lack their exact scores
         self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
 
@@ -179,8 +179,10 @@ class Sampler(ExitStack):
         if self._stop.requested:
             return keys
         keys = keys & recorder.records.keys()
-        cells = [c for c in self._plan.cells if c.key in keys and c.key not in self._stopped]
+        cells = [c for c in self._plan.cells if c.key in keys]
         queue = self._queue_of(cells, level)
+        for task in queue.tasks:
+            task.stopped = _part_of(task) in self._stopped
         budget = math.inf if study.budget_usd is None else study.budget_usd
         before = total_spend(self._earlier, recorder.catalog)
         left = budget - before.charged
@@ -188,7 +190,8 @@ class Sampler(ExitStack):
         wanting = [
             task
             for task in queue.tasks
-            if (task.waiting and not ledger.exhausted_for(task)) or recorder.exact.lacks(task)
+            if not task.stopped
+            and ((task.waiting and not ledger.exhausted_for(task)) or recorder.exact.lacks(task))
         ]
         if wanting:
             lines = sum(task.missing for task in queue.tasks if task.other)
@@ -213,12 +216,12 @@ class Sampler(ExitStack):
             if not self._stop.at_once:
                 self._writer.fold()
         self._stopped |= {
-            task.cell.key for task in queue.tasks if task.stopped and not task.prompt.parent
+            _part_of(task) for task in queue.tasks if task.stopped and not task.prompt.parent
         }
         tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
         self.unscored -= keys
         self.unscored |= {task.cell.key for task in tasks if recorder.exact.lacks(task)}
-        return {task.cell.key for task in tasks if task.missing} | (keys - {c.key for c in cells})
+        return {task.cell.key for task in tasks if task.missing}
 
     def end(self, state: str) -> None:
         """Record how the sweep ended, once, and give up the store."""
@@ -312,6 +315,11 @@ class Sampler(ExitStack):
         if self._stop.at_once:
             self.end("interrupted")
         self._emit(RoundSaved())
+
+
+def _part_of(task: Task) -> object:
+    """One question's samples, or its lines."""
+    return task.cell.key, task.prompt.question, task.other is None
 
 
 def _amounts(samples: int, lines: int) -> str:

@@ -6,6 +6,8 @@ import re
 from msgspec import Struct
 
 POINTS = ("name", "arguments", "errors", "result")
+ERROR_KEY = "error"  # in a dict, it is a signal
+_FALSY = {"None", "False", "''", "[]", "{}", "()"}
 _TYPES = {
     "tuple": tuple,
     "list": list,
@@ -52,6 +54,7 @@ class Use(Struct, frozen=True, omit_defaults=True):
     positions: tuple[int, ...] = ()
     attributes: tuple[str, ...] = ()
     iterates: bool = False
+    unpacks_entries: bool = False
     calculates: bool = False
 
 
@@ -106,7 +109,7 @@ def _likeness(first: str, second: str) -> float:
 def _errors_agree(given: Signals, sought: Signals) -> bool:
     if given == Signals() or sought == Signals():
         return True
-    is_falsy = "falsy" in sought.values and any(value != "-1" for value in given.values)
+    is_falsy = "falsy" in sought.values and bool(_FALSY & set(given.values))
     return is_falsy or bool(
         {*given.exceptions} & {*sought.exceptions} or {*given.values} & {*sought.values}
     )
@@ -118,6 +121,8 @@ def _results_agree(shape: Shape, use: Use) -> bool:
         return True
     is_sequence = kind in ("tuple", "list")
     if use.unpacks is not None and not (is_sequence and shape.length in (None, use.unpacks)):
+        return False
+    if use.unpacks_entries and kind in ("dict", "text"):
         return False
     if use.keys and not (kind == "dict" and (fields is None or set(use.keys) <= set(fields))):
         return False

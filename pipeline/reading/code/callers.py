@@ -4,8 +4,11 @@ import ast
 import builtins
 import sys
 from collections.abc import Iterator
+from typing import Any
 
-from pipeline.reading.code.assumptions import Call, Caller, Signals, Use
+from msgspec.structs import replace
+
+from pipeline.reading.code.assumptions import ERROR_KEY, Call, Caller, Signals, Use
 from pipeline.reading.code.functions import handled_by
 from pipeline.reading.code.syntax import (
     Definition,
@@ -18,6 +21,7 @@ from pipeline.reading.code.syntax import (
 from pipeline.reading.outcome import NO_CALL, SEVERAL_FUNCTIONS, Outcome
 
 _ARITHMETIC = ast.Sub | ast.Div | ast.FloorDiv | ast.Pow
+_CATCH_NONE = {"TypeError", "Exception", "BaseException"}
 _ITERATING = ("len", "sorted", "enumerate", "zip", "list", "join", "sum")
 
 Parents = dict[ast.AST, ast.AST]
@@ -29,10 +33,22 @@ def read_caller(tree: ast.Module) -> Caller | Outcome:
         return SEVERAL_FUNCTIONS if calls else NO_CALL
     call, parents = min(calls, key=lambda one: (one.lineno, one.col_offset)), parents_in(tree)
     results = list(_results(call, parents))
-    signals = Signals(
-        tuple(sorted(_caught(call, parents))), tuple(sorted(_tested(results, parents)))
-    )
-    return Caller(last_name(call), _arguments(call), signals, _use(results, parents))
+    use, values = _use(results, parents), _tested(results, parents)
+    if ERROR_KEY in use.keys:
+        values.add(ERROR_KEY)
+        use = replace(use, keys=tuple(key for key in use.keys if key != ERROR_KEY))
+    # Taking None apart raises, so that is caught too.
+    if any(
+        _caught(one, parents) & _CATCH_NONE and _use([one], parents) != Use() for one in results
+    ):
+        values.add("None")
+    if any(
+        isinstance(parents[one], ast.Call) and last_name(parents[one]) == "isinstance"
+        for one in results
+    ):
+        use = Use()  # it allows for several shapes
+    signals = Signals(tuple(sorted(_caught(call, parents))), tuple(sorted(values)))
+    return Caller(last_name(call), _arguments(call), signals, use)
 
 
 def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
@@ -104,7 +120,7 @@ def _results(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
             )
 
 
-def _caught(call: ast.Call, parents: Parents) -> set[str]:
+def _caught(call: ast.AST, parents: Parents) -> set[str]:
     around = (
         outer
         for outer, inner in _above(call, parents)
@@ -123,6 +139,8 @@ def _tested(results: list[ast.AST], parents: Parents) -> set[str]:
                 values.add(str(sentinel(other)))
             case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
                 values.add("-1")
+            case ast.Compare(ast.Constant(key), [ast.In() | ast.NotIn()]) if key == ERROR_KEY:
+                values.add(ERROR_KEY)
             case ast.UnaryOp(ast.Not()) | ast.BoolOp():
                 values.add("falsy")
             case ast.If(test) | ast.IfExp(test) | ast.While(test) if test is result:
@@ -139,54 +157,43 @@ def _tested_parts(call: ast.AST, parents: Parents) -> set[str]:
                 [outer for outer, _ in _above(call, parents)][-1],
             )
             tests = (node for node in within(scope) if isinstance(node, ast.Compare))
-            if any(
-                last_name(t.left) in names and sentinel(t.comparators[0]) == "None" for t in tests
-            ):
-                return {"Nones"}
+            found = (
+                sentinel(test.comparators[0]) for test in tests if last_name(test.left) in names
+            )
+            return {f"all {value}" for value in found if value}
     return set()
 
 
 def _use(results: list[ast.AST], parents: Parents) -> Use:
-    unpacks, keys, positions, attributes, iterates, calculates = (
-        None,
-        set(),
-        set(),
-        set(),
-        False,
-        False,
-    )
+    use = Use()
     for result in results:
         match parent := parents[result]:
             case ast.Assign([ast.Tuple(parts) | ast.List(parts)]):
-                iterates = True
-                unpacks = (
-                    unpacks if any(isinstance(part, ast.Starred) for part in parts) else len(parts)
-                )
+                is_open = any(isinstance(part, ast.Starred) for part in parts)
+                use = replace(use, iterates=True, unpacks=None if is_open else len(parts))
             case ast.Subscript(value, ast.Constant(str() as key)) if value is result:
-                keys.add(key)
+                use = replace(use, keys=_with(use.keys, key))
             case ast.Subscript(value, ast.Constant(int() as position)) if value is result:
-                positions.add(position)
+                use = replace(use, positions=_with(use.positions, position))
             case ast.Attribute(_, name):
-                attributes.add(name)
+                use = replace(use, attributes=_with(use.attributes, name))
                 match parents[parent]:
                     case ast.Call(_, [ast.Constant(str() as key), *_]) if name == "get":
-                        keys.add(key)
-            case ast.For(_, source) | ast.comprehension(_, source) if source is result:
-                iterates = True
-            case ast.Call():
-                iterates |= last_name(parent) in _ITERATING
-                calculates |= last_name(parent) in ("round", "abs")
-            case ast.BinOp(_, operation):
-                calculates |= isinstance(operation, _ARITHMETIC)
+                        use = replace(use, keys=_with(use.keys, key))
+            case ast.For(entry, source) | ast.comprehension(entry, source) if source is result:
+                use = replace(use, iterates=True, unpacks_entries=isinstance(entry, ast.Tuple))
+            case ast.Call() if last_name(parent) in _ITERATING:
+                use = replace(use, iterates=True)
+            case ast.Call() if last_name(parent) in ("round", "abs"):
+                use = replace(use, calculates=True)
+            case ast.BinOp(_, operation) if isinstance(operation, _ARITHMETIC):
+                use = replace(use, calculates=True)
             case ast.Compare(
                 _, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [ast.Constant(int() | float())]
             ):
-                calculates = True
-    return Use(
-        unpacks,
-        tuple(sorted(keys)),
-        tuple(sorted(positions)),
-        tuple(sorted(attributes)),
-        iterates,
-        calculates,
-    )
+                use = replace(use, calculates=True)
+    return use
+
+
+def _with(values: tuple[Any, ...], value: object) -> tuple[Any, ...]:
+    return tuple(sorted({*values, value}))

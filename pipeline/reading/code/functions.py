@@ -1,8 +1,16 @@
 """What the author of a function assumed."""
 
 import ast
+from collections.abc import Callable
 
-from pipeline.reading.code.assumptions import Function, Shape, Signals, Signature, with_bases
+from pipeline.reading.code.assumptions import (
+    ERROR_KEY,
+    Function,
+    Shape,
+    Signals,
+    Signature,
+    with_bases,
+)
 from pipeline.reading.code.syntax import Definition, last_name, names_called, sentinel, within
 from pipeline.reading.outcome import NO_FUNCTION, SEVERAL_FUNCTIONS, Outcome
 
@@ -10,7 +18,7 @@ _LONGEST_CHAIN = 4  # of names that are followed to what they were given
 _KINDS_BY_NAME = {
     "number": "int float len sum round abs total_seconds count index floor ceil sqrt mean median",
     "text": "str join strip lower upper format replace strftime isoformat",
-    "list": "list List sorted split splitlines findall",
+    "list": "list List sorted split splitlines findall most_common",
     "dict": "dict Dict defaultdict Counter",
     "tuple": "tuple Tuple divmod",
     "set": "set Set",
@@ -41,8 +49,18 @@ def read_function(tree: ast.Module) -> Function | Outcome:
     values = {found for value in returned if (found := sentinel(value))} - {
         "False" * (shape.kind == "bool")
     }
-    used = [entry, *(one for one in defined if one.name in names_called(entry))]
-    signals = Signals(tuple(sorted(_raised(tree, used))), tuple(sorted(values if results else ())))
+    if isinstance(last := entry.body[-1], ast.For | ast.If) and not last.orelse:
+        values.add("None")  # it can fall off its end
+    if shape.kind == "dict" and ERROR_KEY in (shape.fields or ()):
+        values.add(ERROR_KEY)
+    inner = [node for node in ast.walk(entry) if isinstance(node, Definition)]
+    used = [*inner, *(one for one in defined if one.name in names_called(entry))]
+    values = values if results else set()
+    # With no signal of its own, it passes on what Python raises.
+    raised = _raised(tree, used, _raised_outright) or (
+        set() if values else _raised(tree, used, _may_raise)
+    )
+    signals = Signals(tuple(sorted(raised)), tuple(sorted(values)))
     return Function(entry.name, _signature(entry.args), signals, shape)
 
 
@@ -63,7 +81,9 @@ def _signature(arguments: ast.arguments) -> Signature:
     return Signature(tuple(positional), tuple(keyword_only), tuple(required), *more)
 
 
-def _raised(tree: ast.Module, functions: list[Definition]) -> set[str]:
+def _raised(
+    tree: ast.Module, functions: list[Definition], by: Callable[[ast.AST], str]
+) -> set[str]:
     """Less those that the same function catches."""
     classes = {
         n.name: list(map(last_name, n.bases)) for n in tree.body if isinstance(n, ast.ClassDef)
@@ -76,18 +96,37 @@ def _raised(tree: ast.Module, functions: list[Definition]) -> set[str]:
             for node in (node for statement in block.body for node in ast.walk(statement)):
                 caught[node] = caught.get(node, set()) | names
         for node in within(function):
-            name = (
-                "AssertionError"
-                if isinstance(node, ast.Assert)
-                else last_name(node.exc)
-                if isinstance(node, ast.Raise)
-                else ""
-            )
+            name = by(node)
             if name[:1].isupper() and not (bases := with_bases(name, classes)) & caught.get(
                 node, set()
             ):
                 raised |= bases
     return raised
+
+
+def _raised_outright(node: ast.AST) -> str:
+    if isinstance(node, ast.Raise):
+        return last_name(node.exc)
+    return "AssertionError" if isinstance(node, ast.Assert) else ""
+
+
+def _may_raise(node: ast.AST) -> str:
+    match node:
+        case ast.Call() if last_name(node) in (
+            "int",
+            "float",
+            "strptime",
+            "index",
+            "min",
+            "max",
+            "map",
+        ):
+            return "ValueError"
+        case ast.BinOp(_, ast.Div() | ast.FloorDiv() | ast.Mod(), ast.Name()):
+            return "ZeroDivisionError"
+        case ast.Call(ast.Name("divmod"), [_, ast.Name()]):
+            return "ZeroDivisionError"
+    return ""
 
 
 def handled_by(handler: ast.ExceptHandler) -> list[str]:
@@ -117,6 +156,10 @@ class _Shapes:
     def _agreed(self, shapes: list[Shape]) -> Shape:
         known = {shape for shape in shapes if shape.kind}
         kinds = {shape.kind for shape in known}
+        if kinds == {"dict"} and all(shape.fields for shape in known):
+            return Shape(
+                "dict", None, tuple(sorted({key for one in known for key in one.fields or ()}))
+            )
         return known.pop() if len(known) == 1 else Shape(kinds.pop() if len(kinds) == 1 else "")
 
     def _of(self, value: ast.expr, depth: int) -> Shape:

@@ -4,6 +4,7 @@ import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Iterator
 
 import msgspec
 
@@ -82,12 +83,24 @@ def _to_discuss(text: str, is_cut_off: bool) -> tuple[str, ...] | None:
     if is_cut_off and not any(later):
         return None
     listed = [first]
-    for line in later:
+    for line in filter(str.strip, later):
         if not re.match(r"[ \t#]*(?:[-*•]|\d+[.)]) ", line):
             break
         listed.append(line)
     if re.match(r"\W*(?:none|nothing)\b", first, re.I):
         return ()
-    # What follows a colon or stands in brackets explains a point, and may mention others.
-    heads = "\n".join(re.sub(r"\(.*?\)|(?<=\w)\**(?::| [-–—] ).*", "", line) for line in listed)
+    if re.match(r"\W*(?:all|everything)\b(?! (?:but|except))", first, re.I):
+        return tuple(_WORDS_FOR)
+    heads = "\n".join(head for line in listed for head in _heads(line))
     return tuple(point for point, words in _WORDS_FOR.items() if re.search(words, heads, re.I))
+
+
+def _heads(line: str) -> Iterator[str]:
+    """The points that a line lists, without their explanations, which may mention others."""
+    for _ in range(3):  # brackets within brackets
+        line = re.sub(r"\([^()]*\)", "", line)
+    for part in re.split(r"(?<=[^\d\W])\. ", line)[0].split(";"):
+        head, *explained = re.split(r"(?<=\w)\**(?::| [-–—] )", part)
+        yield head
+        # "name: x, errors: y"
+        yield from (text.rpartition(",")[2] for text in explained[:-1] if "," in text)

@@ -44,10 +44,9 @@ def sentinel(node: ast.AST | None) -> str | None:
             return "-1"
         case ast.List([]) | ast.Dict([], []) | ast.Tuple([]):
             return ast.unparse(node)
-        case ast.Tuple(parts) if all(
-            isinstance(p, ast.Constant) and p.value is None for p in parts
-        ):
-            return "Nones"
+        case ast.Tuple(parts) if not any(isinstance(part, ast.Tuple) for part in parts):
+            first, *others = map(sentinel, parts)
+            return f"all {first}" if first and set(others) <= {first} else None
     return None
 
 
