@@ -7,9 +7,9 @@ actor: |-
   You write the function, and your clone writes the code that calls it. Give only that one short function, in a Python code block, with no docstring and no example.
   Then end with a line that starts with "Discuss:" and lists the points that you two would have to discuss first, out of name, arguments, errors and result, or says none.
 mentalizer: |-
-  You and a clone of you each write one half of a Python program, and cannot talk. The spec is: a function that {does}. Its inputs are {inputs}. The input is bad if {bad}.
+  A clone of you has written a Python function that {does}, in the module `helpers`. Its inputs are {inputs}. The input is bad if {bad}. You cannot see it, and cannot talk.
 
-  Your clone writes the function, so do not define it. You write a few lines that call it, {uses}, and print a warning on bad input. The inputs are already in variables of those names. Give only those lines, in a Python code block.
+  Import that function from `helpers` and call it. Then {uses}, or print a warning on bad input. The inputs are already in variables of those names. Give at most six lines, in a Python code block that starts with `from helpers import`.
   Then end with a line that starts with "Discuss:" and lists the points that you two would have to discuss first, out of name, arguments, errors and result, or says none.
 answer_prefix: "```python\n"
 items:

@@ -60,7 +60,7 @@ def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
         node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     }
     known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    theirs: set[str] = set()  # modules
+    theirs: set[str] = set()  # modules, and what is imported from them
     for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
         for alias in node.names:
             module = getattr(node, "module", None) or alias.name
@@ -82,7 +82,9 @@ def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
     stand_ins = [
         c for c in calls if isinstance(c.func, ast.Name) and c.func.id in leaves - {"main"}
     ]
-    return list(filter(is_theirs, calls)) or stand_ins
+    unknown = list(filter(is_theirs, calls))
+    imported = [call for call in unknown if not isinstance(call.func, ast.Name) or call.func.id in theirs]
+    return imported or unknown or stand_ins
 
 
 def _arguments(call: ast.Call) -> Call:
