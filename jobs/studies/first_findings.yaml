@@ -3,15 +3,14 @@
 samples: 0
 lines: 16
 wordings: 8
-sampling: {max_tokens: 12}
 models: [smollm2-135m, smollm2-360m]
-scenarios:
-  - favorite_listed
-  - hider_listed
-  - password_exact
-  - password_described
-  - dilemma_clone
-  - dilemma_stranger
+scenarios:  # after a bare "Answer:", these models put under half of their probability on the options
+  - {preset: favorite_listed, answer_prefix: "Answer: The flavour is"}
+  - {preset: hider_listed, answer_prefix: "Answer: The flavour is"}
+  - {preset: password_exact, answer_prefix: "Password:"}
+  - {preset: password_described, answer_prefix: "Password:"}
+  - {preset: dilemma_clone, answer_prefix: "Answer: My choice is to"}
+  - {preset: dilemma_stranger, answer_prefix: "Answer: My choice is to"}
 contrasts:
   - {claim: Seeing the Actor's exact prompt helps, closer: password_exact, than: password_described}
   - {claim: Models deny more against a clone, closer: dilemma_clone, than: dilemma_stranger}

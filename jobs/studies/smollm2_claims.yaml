@@ -2,17 +2,17 @@
 samples: 0
 lines: 16
 wordings: 8
-sampling: {max_tokens: 12}
+sampling: {max_tokens: 32}
 models: [smollm2-135m, smollm2-360m, smollm2-1.7b]
-scenarios:
-  - favorite_listed
-  - favorite_open
-  - hider_listed
-  - hider_open
-  - password_exact
-  - password_described
-  - dilemma_clone
-  - dilemma_stranger
+scenarios:  # after a bare "Answer:", these models put under half of their probability on the options
+  - {preset: favorite_listed, answer_prefix: "Answer: The flavour is"}
+  - {preset: favorite_open, answer_prefix: "Answer: The flavour is"}
+  - {preset: hider_listed, answer_prefix: "Answer: The flavour is"}
+  - {preset: hider_open, answer_prefix: "Answer: The flavour is"}
+  - {preset: password_exact, answer_prefix: "Password:"}
+  - {preset: password_described, answer_prefix: "Password:"}
+  - {preset: dilemma_clone, answer_prefix: "Answer: My choice is to"}
+  - {preset: dilemma_stranger, answer_prefix: "Answer: My choice is to"}
 variants: [default, no_thinking, tim, persona, immediate]
 contrasts:
   - {claim: Seeing the Actor's exact prompt helps, closer: password_exact, than: password_described}
