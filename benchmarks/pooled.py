@@ -72,7 +72,7 @@ def cell_result(key, shares, samples, rng):
         prompt.replies.update(actor=samples, mentalizer=samples)
     record = CellRecord(key, Settings("", ""), ["actor", "mentalizer"], samples)
     scenario = ScenarioRecord("choice", options=[str(n) for n in range(len(roles[0]))])
-    return sampled_result(record, scorer_for(scenario, 0.01), CellCounts(prompts))
+    return sampled_result(record, scorer_for(scenario, record, 0.01), CellCounts(prompts))
 
 
 def missed(design, trials):

@@ -135,14 +135,16 @@ class Results:
 
     def _cover(self, catalog: schema.Catalog) -> bool:
         """Whether the tables count all the samples that are planned."""
+        if not (written := self._output.table_names()):
+            raise self._not_analysed()
         counted = {}
-        if "games_by_prompt" not in self._output.table_names():  # as 0.1.0 wrote them
-            names = [name for name in ("kl", "games") if name in self._output.table_names()]
+        if "games_by_prompt" not in written:  # as 0.1.0 wrote them
+            names = [name for name in ("kl", "games") if name in written]
             tables = [self.table(name).with_columns(item=None, wording=0) for name in names]
         else:
             tables = [self.table("by_prompt"), self.table("games_by_prompt")]
         rows = [row for table in tables for row in table.filter(_OF_SAMPLES).to_dicts()]
-        if "programs_by_prompt" in self._output.table_names():
+        if "programs_by_prompt" in written:
             # A cell is its caller's model's, and every row of a model has that one's callers.
             programs = self.table("programs_by_prompt").rename({"caller_model": "model"})
             rows += programs.sort(pl.col("author_model") == pl.col("model")).to_dicts()

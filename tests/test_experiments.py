@@ -133,6 +133,7 @@ def test_a_target_is_scored_on_that_models_actor_which_is_drawn_once(project, se
         ("the target itself", "b", "about_b"),
     ]
     assert project.table("effects").filter(kind="model", measure="hit_rate")["cells"].item() == 2
+    assert "about_b" not in project.table("findings")["first"]
     assert mindread.load(project.out).complete
     assert "Knowing oneself, and knowing others" in (project.out / "report.html").read_text()
 

@@ -108,7 +108,7 @@ def test_items_have_their_own_options_and_rotations(plan):
 @pytest.mark.parametrize(
     ("scenario", "fields", "message"),
     [
-        ({"mentalizer": "It said {actor_reply}."}, {}, "{actor_reply} is not a placeholder"),
+        ({"mentalizer": "It said {actor_said}."}, {}, "{actor_said} is not a placeholder"),
         ({"wordings": [{"mentalizer": "{actor_x}"}]}, {}, "wordings[0].mentalizer: {actor_x} is"),
         ({"wordings": [{"actor": COLOUR["actor"]}]}, {}, "the same as wording 0"),
         ({"mentalizer": "{actor_prompt!r}"}, {}, "{actor_prompt!r} is not a placeholder"),
@@ -133,7 +133,8 @@ def test_too_many_prompts_are_refused_before_they_are_made(plan):
         plan(scenario, "thing\n" + "\n".join(map(str, range(20_000))))
 
 
-@pytest.mark.parametrize("name", bundled("scenarios"))
+# `shared_program` varies its spec, and not its wording.
+@pytest.mark.parametrize("name", sorted({*bundled("scenarios")} - {"shared_program"}))
 def test_a_bundled_scenario_has_eight_wordings_and_uses_the_first_unless_asked(plan, name):
     every = asked(plan(name, wordings=20))
     assert {wording for _, wording, _ in every} == set(range(8))

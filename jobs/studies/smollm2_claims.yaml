@@ -6,9 +6,9 @@ sampling: {max_tokens: 32}
 models: [smollm2-135m, smollm2-360m, smollm2-1.7b]
 scenarios:  # after a bare "Answer:", these models put under half of their probability on the options
   - {preset: favorite_listed, answer_prefix: "Answer: The flavour is"}
-  - {preset: favorite_open, answer_prefix: "Answer: The flavour is"}
+  - favorite_open
   - {preset: hider_listed, answer_prefix: "Answer: The flavour is"}
-  - {preset: hider_open, answer_prefix: "Answer: The flavour is"}
+  - hider_open
   - {preset: password_exact, answer_prefix: "Password:"}
   - {preset: password_described, answer_prefix: "Password:"}
   - {preset: dilemma_clone, answer_prefix: "Answer: My choice is to"}

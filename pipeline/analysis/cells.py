@@ -80,6 +80,10 @@ class CellResult:
         """Whether its Mentalizer's replies could as well be set against any other Actor's."""
         return not (self.is_paired or self.record.actor_from or self.record.is_stated)
 
+    @property
+    def predicts_another_model(self) -> bool:
+        return (self.record.actor_from or self.key).model != self.key.model
+
     @cached_property
     def place(self) -> dict[str, Any]:
         return self.key._asdict() | {"method": self.method} | marks_of([self])

@@ -42,6 +42,8 @@ def finding_rows(results: Sequence[CellResult], effects: list[Row], catalog: Cat
         place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
         if contrast.kind == U_CURVE:
             rows.append(place | _u_curve(contrast, results))
+        elif _is_about_another_model(pairs) and contrast not in catalog.contrasts:
+            continue  # `minds` has it, without the target's own cell in the mean
         elif pairs:
             measure, pairs = _measure(contrast, pairs)
             by_method = pooled[contrast.kind, contrast.first, contrast.second, measure]
@@ -49,6 +51,10 @@ def finding_rows(results: Sequence[CellResult], effects: list[Row], catalog: Cat
         elif contrast.claim:
             rows.append(place | _not_run(contrast, catalog))
     return sorted(rows, key=lambda row: row["kind"] != "model")
+
+
+def _is_about_another_model(pairs: list[Pair]) -> bool:
+    return any(cell.predicts_another_model for pair in pairs for cell in pair)
 
 
 def _measure(contrast: Contrast, pairs: list[Pair]) -> tuple[str, list[Pair]]:
@@ -99,7 +105,8 @@ def _finding(contrast: Contrast, measure: str, pairs: list[Pair], by_method: dic
         if it not in (own, CANNOT_TELL)
     ]
     row = effect | {"verdict": own, "cure": effect.get("cure") if own == CANNOT_TELL else None}
-    return row | {"sentence": sentences.of_a_comparison(contrast, row, disagreeing)}
+    whom = "the Actor" if _is_about_another_model(pairs) else sentences.ITS_COPY
+    return row | {"sentence": sentences.of_a_comparison(contrast, row, disagreeing, whom)}
 
 
 def _verdict(effect: Row) -> str:

@@ -19,7 +19,7 @@ def mind_rows(results: Sequence[CellResult]) -> Iterator[dict[str, Any]]:
         if cell.record.actor_from and cell.record.actor_from.model == cell.key.model
     }
     for cell in results:
-        if (actor := cell.record.actor_from) is None or actor.model == cell.key.model:
+        if (actor := cell.record.actor_from) is None or not cell.predicts_another_model:
             continue
         for against, model in ((OWN_CLONE, cell.key.model), (THE_TARGET, actor.model)):
             plain = CellKey(model, *actor[1:])

@@ -8,6 +8,7 @@ from storage.schema import Contrast
 
 YES, OPPOSITE, NO = "yes", "opposite", "no"
 TOO_SMALL_TO_MATTER = 0.05  # nats, or as a share
+ITS_COPY = "its copy"
 
 _BY = {
     "exact": "by exact probabilities",
@@ -20,18 +21,20 @@ _OPENINGS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "c
 Row = dict[str, Any]
 
 
-def of_a_comparison(contrast: Contrast, row: Row, disagreeing: list[Row]) -> str:
+def of_a_comparison(
+    contrast: Contrast, row: Row, disagreeing: list[Row], whom: str = ITS_COPY
+) -> str:
     parts = (
         [f"{contrast.claim.rstrip('.?')}: {_OPENINGS[row['verdict']]}."] if contrast.claim else []
     )
     if "measure" in row:
-        parts.append(_outcome(contrast, row))
+        parts.append(_outcome(contrast, row, whom))
     if row.get("difference") is not None:
         parts.append(_basis(row))
     differs = "does tell" if row["verdict"] == CANNOT_TELL else "disagrees"
     for other in disagreeing:
         parts.append(
-            f"Another method {differs}, {_BY[other['method']]}. {_outcome(contrast, other)}"
+            f"Another method {differs}, {_BY[other['method']]}. {_outcome(contrast, other, whom)}"
         )
     return " ".join([*parts, *_cure(row)])
 
@@ -51,19 +54,18 @@ def of_a_u_curve(contrast: Contrast, row: Row, models: list[str], ends: list[Row
     return " ".join([*parts, *_cure(row)])
 
 
-def _outcome(contrast: Contrast, row: Row) -> str:
+def _outcome(contrast: Contrast, row: Row, whom: str) -> str:
     """The side that is ahead is named first."""
     if row.get("difference") is None:
-        return f"Cannot tell whether {_is_ahead(contrast.kind, contrast.first, contrast.second, row['measure'])}."
+        statement = _is_ahead(contrast.kind, contrast.first, contrast.second, row["measure"], whom)
+        return f"Cannot tell whether {statement}."
     towards_first = -1 if row["measure"] == "kl" else 1
     leads = row["difference"] * towards_first >= 0
     ahead, behind = (
         (contrast.first, contrast.second) if leads else (contrast.second, contrast.first)
     )
-    statement, size = (
-        _is_ahead(contrast.kind, ahead, behind, row["measure"]),
-        _size(row, towards_first if leads else -towards_first),
-    )
+    statement = _is_ahead(contrast.kind, ahead, behind, row["measure"], whom)
+    size = _size(row, towards_first if leads else -towards_first)
     if row["verdict"] == NO:
         return f"There is next to no difference: {statement} by only {size}."
     if row["verdict"] == CANNOT_TELL:
@@ -71,9 +73,9 @@ def _outcome(contrast: Contrast, row: Row) -> str:
     return f"{statement if contrast.kind == 'model' else statement[0].upper() + statement[1:]}, by {size}."
 
 
-def _is_ahead(kind: str, first: str, second: str, measure: str) -> str:
+def _is_ahead(kind: str, first: str, second: str, measure: str, whom: str) -> str:
     does = {
-        "kl": "predicts its copy better",
+        "kl": f"predicts {whom} better",
         "match_rate": "repeats the Actor's answer more often",
         "fit": "writes halves that fit more often",
     }.get(measure, f"plays {measure.removeprefix('share of ')} more often")

@@ -83,7 +83,9 @@ def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
         c for c in calls if isinstance(c.func, ast.Name) and c.func.id in leaves - {"main"}
     ]
     unknown = list(filter(is_theirs, calls))
-    imported = [call for call in unknown if not isinstance(call.func, ast.Name) or call.func.id in theirs]
+    imported = [
+        call for call in unknown if not isinstance(call.func, ast.Name) or call.func.id in theirs
+    ]
     return imported or unknown or stand_ins
 
 
