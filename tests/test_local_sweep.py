@@ -48,7 +48,7 @@ def test_the_real_model_on_an_embedded_ray(alone, small_model):
     )
     output = alone.sweep(status=1, analyze=True)
 
-    assert output.split("Stopped short.")[0].count("Stopped weights / long /") == 2
+    assert output.split("This run is unfinished")[0].count("Stopped weights / long /") == 2
     alone.assert_whole(1000, roles=4)
     assert_samples_converge_to_exact(alone, COLOUR["options"])
     exact = alone.table("kl").filter(method="exact")

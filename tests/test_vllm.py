@@ -60,7 +60,7 @@ def in_process(tmp_path_factory, small_model):
     too_long = COLOUR | {"name": "long", "actor": "word " * 600}
     project.write([vllm_model(small_model)], scenarios=[COLOUR, too_long], **STUDY)
     output = project.sweep(status=1, analyze=True, timeout=900)
-    assert output.split("Stopped short.")[0].count("Stopped m / long /") == 2
+    assert output.split("This run is unfinished")[0].count("Stopped m / long /") == 2
     return project
 
 

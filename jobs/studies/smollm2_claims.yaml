@@ -1,4 +1,4 @@
-# The essay's claims on three models that a CPU can run. docs/results.md runs the parts that each needs.
+# The essay's claims on three models that a CPU can run.
 samples: 0
 lines: 16
 wordings: 8

@@ -38,11 +38,14 @@ def scores_text(analysis: Analysis) -> str:
         *_grid("How often the Mentalizer repeats the Actor that it was shown", paired, _matches),
         *_grid("How often a function fits its caller", _by_pair(tables["programs"]), marked_payoff),
         *_open_questions(kl),
-        "",
-        *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
-        *(f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS),
-        *([f"  {METHODS['likelihood']}"] if "likelihood" in kl["method"] else []),
     ]
+    if lines:
+        lines += [
+            "",
+            *(f"  {name}: {meaning}" for name, meaning in VERDICTS.items()),
+            *(f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS),
+            *([f"  {METHODS['likelihood']}"] if "likelihood" in kl["method"] else []),
+        ]
     return "\n".join(lines) + "\n"
 
 

@@ -31,7 +31,7 @@ def forest(effects: pl.DataFrame, findings: pl.DataFrame) -> list[Panel]:
             "By how much the first does it more often, in percentage points",
             in_points,
             100,
-            "{:+.0f}",
+            "{:+.1f}",
         ),
     ]
     return [panel for panel in panels if panel.lines]
