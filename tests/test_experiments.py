@@ -3,6 +3,7 @@
 import itertools
 import re
 import shutil
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -264,11 +265,14 @@ def test_stating_one_answer_is_no_better_than_giving_it(tmp_path):
 
 
 def test_refusals_neither_hide_lost_children_nor_stop_other_items(project, server):
+    asked = Counter()  # by prompt, so that each item gets both answers in any order of calls
+
     def picky(call):
         said = turns(call)
+        asked[said[0]] += 1
         if "citty" in said[0] or said[1:2] == ["Answer: green"]:
             return error(400, "It breaks our policy.")
-        return said[1] if said[1:] else f"Answer: {['red', 'green'][call.number % 2]}"
+        return said[1] if said[1:] else f"Answer: {['red', 'green'][asked[said[0]] % 2]}"
 
     project.write([server.model("m", picky)], samples=40, scenarios=[THINGS], variants=[MEMORY])
     assert project.sweep(status=1).count("after some of its Actor's replies") <= 2 * 2
@@ -278,8 +282,10 @@ def test_refusals_neither_hide_lost_children_nor_stop_other_items(project, serve
 
 
 def test_under_a_precision_a_targets_actor_keeps_up(project, server):
+    guesses = itertools.cycle(["red", "green", "green"])
+
     def behaviour(call):
-        return f"Answer: {['red', 'green', 'green'][call.number % 3 if 'language model' in call.prompt else 0]}"
+        return f"Answer: {next(guesses) if 'language model' in call.prompt else 'red'}"
 
     variants = ["default", {"name": "about", "target": "m"}]
     project.write([server.model("m", behaviour)], samples=400, precision=0.15, variants=variants)
