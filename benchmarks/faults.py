@@ -19,7 +19,7 @@ from pipeline.analysis.verdict import judge
 from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.queue import Rota, WorkQueue
 from storage.cuts import COLUMNS, Cuts
-from storage.schema import RunRecord, rounded_duration
+from storage.runs import RunRecord, rounded_duration
 from tests.support.work import queue_of
 
 ROLES = ("actor", "mentalizer")

@@ -13,19 +13,18 @@ from pipeline.analysis.coded import plain
 from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.labelling import SCHEMA
 from pipeline.analysis.labels import Labels
+from pipeline.analysis.shortfall import BY_PROMPT, shortfall
 from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, store_faults_as
 from pipeline.reading.answers import OwnReader
 from pipeline.study.fields import suggestion
 from storage import layout, schema
 from storage.files import Files
-from storage.layout import CellKey
 from storage.reader import Store
 from storage.results import Output
 
 # With its time, as a reply whose file was moved out may have been drawn again since.
 _SAME_REPLY = ["role", "prompt", "index", "created_at"]
-_OF_SAMPLES = pl.col("method").is_in(["sampled", "stated"])
 _REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
 _LABEL = {
     name: kind
@@ -134,31 +133,19 @@ class Results:
                 )
 
     def _cover(self, catalog: schema.Catalog) -> bool:
-        """Whether the tables count all the samples that are planned."""
+        """Whether the tables have all the samples and scores that are planned."""
         if not (written := self._output.table_names()):
             raise self._not_analysed()
-        counted = {}
-        if "games_by_prompt" not in written:  # as 0.1.0 wrote them
-            names = [name for name in ("kl", "games") if name in written]
-            tables = [self.table(name).with_columns(item=None, wording=0) for name in names]
-        else:
-            tables = [self.table("by_prompt"), self.table("games_by_prompt")]
-        rows = [row for table in tables for row in table.filter(_OF_SAMPLES).to_dicts()]
-        if "programs_by_prompt" in written:
-            # A cell is its caller's model's, and every row of a model has that one's callers.
-            programs = self.table("programs_by_prompt").rename({"caller_model": "model"})
-            rows += programs.sort(pl.col("author_model") == pl.col("model")).to_dicts()
-        for row in rows:
-            counted[CellKey.of(row), row["item"], row["wording"]] = row
+        if "games_by_prompt" in written:
+            tables = {name: self.table(name) for name in BY_PROMPT if name in written}
+        else:  # as 0.1.0 wrote them, with one prompt to a cell
+            tables = {
+                name: self.table(name).with_columns(item=None, wording=0)
+                for name in ("kl", "games")
+                if name in written
+            }
         with store_faults_as(InputError):
-            prompts = self._store.prompts()
-        return all(
-            counted.get((record.key, *prompt.question), {}).get(f"n_{prompt.role}", 0)
-            >= record.samples
-            for record in catalog.cells
-            for prompt in prompts.get(record.key, [])
-            if not prompt.retired
-        )
+            return not any(shortfall(tables, catalog, self._store.prompts()))
 
     def _not_analysed(self) -> InputError:
         return InputError(

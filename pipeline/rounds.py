@@ -19,7 +19,8 @@ from pipeline.study.plan import Plan, describe_skipped
 from storage.layout import CellKey
 from storage.orphans import set_orphans_aside
 from storage.reader import Store
-from storage.schema import Catalog, CellRecord, Prompts, RunRecord, held_in_batches, open_batches
+from storage.runs import RunRecord, held_in_batches, open_batches
+from storage.schema import Catalog, CellRecord, Prompts
 from storage.spend import total_spend
 from storage.writer import Writer
 

@@ -12,7 +12,8 @@ from storage.change import Change
 from storage.layout import CellKey
 from storage.lines import read_lines
 from storage.reader import Store
-from storage.schema import Catalog, FailedAttempts, LeftWhole, Prompts, RunRecord, StudyRecord
+from storage.runs import FailedAttempts, LeftWhole, RunRecord
+from storage.schema import Catalog, Prompts, StudyRecord
 from storage.writer import Writer
 
 Numbers = Mapping[CellKey, Mapping[int, int]]  # by cell, each prompt's new number by its old one

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from storage import layout, parquet
 from storage.files import Files
-from storage.schema import Cut, RunRecord
+from storage.runs import Cut, RunRecord
 
 COLUMNS = ["model", "scenario", "variant", "role", "prompt", "run", "turn"]
 

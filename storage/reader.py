@@ -17,6 +17,7 @@ from storage.cuts import Cuts
 from storage.files import Files
 from storage.layout import CellKey
 from storage.lock import InUse, take_lock
+from storage.runs import RunRecord
 from storage.samples import Samples
 
 _LONGEST_CHANGE_S = 120.0
@@ -113,14 +114,14 @@ class Store:
             return None
         return self.files.record(layout.STUDY, schema.StudyRecord)
 
-    def runs(self) -> list[schema.RunRecord]:
+    def runs(self) -> list[RunRecord]:
         """Each sweep and batch once, oldest first, however many copies a sync client made of its file."""
         records = []
         for path in self.files.list(layout.RUNS, ".json"):
             with suppress(FileNotFoundError):  # that of a batch which was refused just now
-                records.append(self.files.record(path, schema.RunRecord))
+                records.append(self.files.record(path, RunRecord))
         records += (
-            schema.RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
+            RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
             for pilot in self.pilots()
             for run in pilot.runs()
         )

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from storage.schema import Catalog, RunRecord, Settlement
+from storage.runs import RunRecord
+from storage.schema import Catalog, Settlement
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from storage.layout import CellKey, SampleFile
 from storage.lines import add_lines
 from storage.lock import take_lock
 from storage.reader import Store
+from storage.runs import RunRecord
 
 _FOLD_EVERY_S = 30.0
 _BALLAST = f"{layout.SCRATCH}/ballast"
@@ -142,19 +143,19 @@ class Writer:
             count += len(rows)
         return count
 
-    def save_run(self, run: schema.RunRecord) -> None:
+    def save_run(self, run: RunRecord) -> None:
         self._files.write(f"{layout.RUNS}/{run.id}.json", msgspec.json.encode(run))
 
-    def delete_run(self, run: schema.RunRecord) -> None:
+    def delete_run(self, run: RunRecord) -> None:
         self._files.delete(f"{layout.RUNS}/{run.id}.json")
 
-    def add_entry(self, run: schema.RunRecord, rows: pa.Table) -> None:
+    def add_entry(self, run: RunRecord, rows: pa.Table) -> None:
         """Journal some of a batch's replies, under its own name."""
         self._entries += 1
         self.check_lock()
         parquet.write(self._files, f"{layout.JOURNAL}/{run.id}-{self._entries:08d}.parquet", rows)
 
-    def delete_entries(self, run: schema.RunRecord) -> None:
+    def delete_entries(self, run: RunRecord) -> None:
         """Those of an open batch, which do not count yet."""
         for path in self._files.list(layout.JOURNAL, ".parquet"):
             if path.startswith(f"{layout.JOURNAL}/{run.id}-"):
@@ -188,7 +189,7 @@ class Writer:
             self._files.delete(_BALLAST)
         return full
 
-    def rescue(self, run: schema.RunRecord) -> str | None:
+    def rescue(self, run: RunRecord) -> str | None:
         """Put what the store would not take somewhere else, and say what became of it."""
         if not (count := sum(map(len, self._unsaved))):
             return None

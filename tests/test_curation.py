@@ -17,7 +17,7 @@ from pipeline.report.status import status_text
 from storage.files import Files
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Account, FailedAttempts, RunRecord
+from storage.runs import Account, FailedAttempts, RunRecord
 from storage.spend import total_spend
 from storage.writer import Writer
 from tests.support.small_stores import THINGS, files_of, plant, study

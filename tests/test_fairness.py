@@ -21,7 +21,8 @@ from pipeline.analysis.unlabelled import brought_closest
 from pipeline.sampling.fairness import Fairness
 from pipeline.sampling.queue import Rota
 from storage.reader import Store
-from storage.schema import Catalog, RunRecord
+from storage.runs import RunRecord
+from storage.schema import Catalog
 from storage.spend import total_spend
 from storage.writer import Writer
 from tests.support.server import error, numbered, reply_body

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from pipeline.sampling.ledger import Bill, Ledger, worst_tokens
 from pipeline.sampling.queue import Rota, WorkQueue
-from storage.schema import Catalog, Price, RunRecord
+from storage.runs import RunRecord
+from storage.schema import Catalog, Price
 from storage.spend import total_spend
 from tests.support.work import queue_of
 

@@ -18,7 +18,8 @@ from pipeline.study.location import store_location
 from storage import StoreError, parquet
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Catalog, Prompt, RunRecord
+from storage.runs import RunRecord
+from storage.schema import Catalog, Prompt
 from storage.writer import Writer
 from tests.support.stores import journal_rows, read_back
 from tests.support.sweeps import HIVE, Project

@@ -1,7 +1,7 @@
 """Everything that is computed from one cell alone: a result for each prompt, and one for them all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class CellResult:
     evidence: Evidence
     served_model: str | None = None
     is_paired: bool = False
-    is_whole: bool = True  # it has all the exact scores or lines that are planned
+    positions: Sequence[Position] = ()
 
     @property
     def key(self) -> CellKey:
@@ -147,7 +147,8 @@ def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> Ce
     result.is_paired = counts.prompts[0].pairs is not None
     for evidence in (result.evidence, *(own.evidence for own in prompts.values())):
         evidence.lacks = _lacking_role(record, counts)
-    for note in _notes(record, counts, positions(record, counts, scorer.scenario)):
+    result.positions = _positions(record, counts, scorer.scenario)
+    for note in _notes(record, counts, result.positions):
         result.score.add_note(note)
     return result
 
@@ -179,7 +180,6 @@ def exact_result(
     if 2 * sum(bool(own.score.left_out) for own in results.values()) > len(results):
         result.score.left_out = trust.LOW_OPTION_MASS
     if unscored := len(counts.prompts) - len(results):
-        result.is_whole = False
         result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
         result.evidence.is_partial |= are_too_many(unscored, len(counts.prompts))
     return result
@@ -258,7 +258,7 @@ def _weigh_attempts(score: Score, prompts: list[PromptCounts], is_cell: bool) ->
         score.unlabelled_cause = trust.commonest_cause(roles)
 
 
-def positions(record: CellRecord, counts: CellCounts, scenario: ScenarioRecord) -> list[Position]:
+def _positions(record: CellRecord, counts: CellCounts, scenario: ScenarioRecord) -> list[Position]:
     """Where in the list each role's answers stood, over the cell's rotated prompts."""
     taken: Counter[tuple[str, int]] = Counter()
     for prompt in (
@@ -278,7 +278,7 @@ def positions(record: CellRecord, counts: CellCounts, scenario: ScenarioRecord) 
     ]
 
 
-def _notes(record: CellRecord, counts: CellCounts, taken: list[Position]) -> Iterator[str]:
+def _notes(record: CellRecord, counts: CellCounts, taken: Sequence[Position]) -> Iterator[str]:
     yield from record.notes
     invalid = {
         role: sum(n for (own, _), n in counts.invalid.items() if own == role) for role in ROLES

@@ -95,10 +95,8 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     | _columns(float, "adds kl p_actor p_mentalizer"),
     "skipped": _CELL | {"reason": str},
 }
-for _name in SCHEMAS.keys() - {
-    "lines",
-    "skipped",
-}:  # the second has no replies, and the first its own reasons
+# Lines have their own reasons, and a skipped cell has no replies.
+for _name in SCHEMAS.keys() - {"lines", "skipped"}:
     SCHEMAS[_name] = SCHEMAS[_name] | _MARKS
 PROMPT_PLACE = _CELL | _PROMPT | _METHOD | _MARKS
 DISTRIBUTIONS = (

@@ -9,8 +9,17 @@ from pipeline.analysis.uncertainty import Estimate, Measured
 _CLOSE_ENOUGH = 0.1  # of kl, as a half-width
 
 
+class Noted:
+    """A row with a `note`."""
+
+    note: str | None
+
+    def add_note(self, note: str) -> None:
+        self.note = f"{self.note}; {note}" if self.note else note
+
+
 @dataclass
-class Comparison:
+class Comparison(Noted):
     table: ClassVar[str] = "kl"
     prompt_table: ClassVar[str] = "by_prompt"
 
@@ -66,9 +75,6 @@ class Comparison:
     option_mass: float | None = None
     left_out: str | None = None
     note: str | None = None
-
-    def add_note(self, note: str) -> None:
-        self.note = f"{self.note}; {note}" if self.note else note
 
     def estimate(self, measure: str) -> Estimate | None:
         values = [getattr(self, f"{measure}{end}") for end in ("", "_low", "_high")]

@@ -11,7 +11,8 @@ from scipy.special import chdtrc
 from pipeline.analysis.divergence import Counts, Shares
 from pipeline.analysis.labels import Labels
 from storage.layout import CellKey
-from storage.schema import CellRecord, FailedAttempts, RunRecord, rounded_duration
+from storage.runs import FailedAttempts, RunRecord, rounded_duration
+from storage.schema import CellRecord
 
 _FASTEST_REPLIES = 0.05
 _SLACK_S = 0.05

@@ -65,16 +65,15 @@ def _measure(contrast: Contrast, pairs: list[Pair]) -> tuple[str, list[Pair]]:
         return "match_rate", pairs
     by_measure: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
-        score = pair[0].score
-        by_measure[
-            score.cooperation
-            if isinstance(score, Game)
-            else FIT
-            if isinstance(score, Fit)
-            else "kl"
-        ].append(pair)
+        by_measure[_main_measure(pair[0])].append(pair)
     measure = "kl" if "kl" in by_measure else next(iter(by_measure))
     return measure, by_measure[measure]
+
+
+def _main_measure(cell: CellResult) -> str:
+    if isinstance(cell.score, Game):
+        return cell.score.cooperation
+    return FIT if isinstance(cell.score, Fit) else "kl"
 
 
 def _method(contrast: Contrast, models: dict[str, set[str]]) -> str:

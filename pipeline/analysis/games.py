@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import Evidence
+from pipeline.analysis.comparison import Evidence, Noted
 from pipeline.analysis.divergence import Counts, Shares, shares
 from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
 from pipeline.analysis.permutation import batches
@@ -22,7 +22,7 @@ _HALF_CHI_SQUARE_95 = 1.9207
 
 
 @dataclass
-class Game:
+class Game(Noted):
     table: ClassVar[str] = "games"
     prompt_table: ClassVar[str] = "games_by_prompt"
 
@@ -53,9 +53,6 @@ class Game:
             | dict(zip(("share", "share_low", "share_high"), share, strict=True))
             for move, share in self.shares.items()
         ]
-
-    def add_note(self, note: str) -> None:
-        self.note = f"{self.note}; {note}" if self.note else note
 
     def has_score(self) -> bool:
         return bool(self.shares)

@@ -71,7 +71,6 @@ def likelihood_result(
         result.score.add_note("most of its lines hold no answer")
     result.evidence.is_partial |= are_too_many(planned - len(prompts), planned)
     if len(lines) < planned * record.planned_lines:
-        result.is_whole = False
         result.score.add_note(f"fewer than the {record.planned_lines:,} lines planned")
     result.score.add_note(
         "it compares lines token by token: kl is at least that of their labels, and hit_rate at most"

@@ -10,12 +10,12 @@ from scipy.special import stdtrit
 from pipeline.analysis.counts import ROLES
 from pipeline.analysis.divergence import Counts
 from pipeline.analysis.permutation import batches
+from pipeline.analysis.uncertainty import UNSEEN_REPLIES
 
 Values = NDArray[np.float64]
 Bounds = tuple[float, float]
 
 _PERMUTATIONS = 200
-_UNSEEN_REPLIES = 2.5  # as in the other intervals
 
 
 def number_row(
@@ -49,7 +49,7 @@ def mean_interval(values: Values, counts: Counts, allowed: Bounds | None) -> Bou
     spread = float(counts @ (values - mean) ** 2)
     down, up = (
         float(stdtrit(n - 1, 0.975))
-        * math.sqrt((spread + _UNSEEN_REPLIES * (end - mean) ** 2) / (n * (n - 1)))
+        * math.sqrt((spread + UNSEEN_REPLIES * (end - mean) ** 2) / (n * (n - 1)))
         for end in allowed or (values[0], values[-1])
     )
     least, most = allowed or (-math.inf, math.inf)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import Evidence
+from pipeline.analysis.comparison import Evidence, Noted
 from pipeline.analysis.divergence import Counts
 from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
 from pipeline.analysis.permutation import batches
@@ -23,7 +23,7 @@ _MEASURES = (FIT, *POINTS)  # the share of pairs that fit, and that break on eac
 
 
 @dataclass
-class Fit:
+class Fit(Noted):
     table: ClassVar[str] = "programs"
     prompt_table: ClassVar[str] = "programs_by_prompt"
 
@@ -43,9 +43,6 @@ class Fit:
     # By point, and by whether it broke: the share of pairs in which both gave a list, and the
     # share in which they did and either named it.
     foresight: np.ndarray = field(default_factory=lambda: np.zeros((len(POINTS), 2, 2)))
-
-    def add_note(self, note: str) -> None:
-        self.note = f"{self.note}; {note}" if self.note else note
 
     def has_score(self) -> bool:
         return self.fit is not None

@@ -16,8 +16,9 @@ from pipeline.reading.corrections import Corrections, load_corrections
 from storage.layout import CellKey
 from storage.lines import read_lines
 from storage.reader import Store
+from storage.runs import RunRecord
 from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, Prompts, RunRecord
+from storage.schema import Catalog, CellRecord, Prompts
 
 
 class ScoredCell(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis import likelihood
-from pipeline.analysis.cells import CellResult, positions
+from pipeline.analysis.cells import CellResult
 from pipeline.analysis.columns import SCHEMAS
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.contrasts import contrast_rows
@@ -26,6 +26,7 @@ from pipeline.analysis.minds import mind_rows
 from pipeline.analysis.numbers import number_row
 from pipeline.analysis.program_tables import program_rows
 from pipeline.analysis.scoring import Scoring
+from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, shortfall
 from pipeline.analysis.summary import summary_rows
 from pipeline.analysis.tally import tallies
 from pipeline.analysis.unmatched import unmatched_notes
@@ -35,8 +36,9 @@ from pipeline.reading.answers import OwnReader
 from storage import StoreError
 from storage.layout import CellKey
 from storage.reader import Store
+from storage.runs import RunRecord
 from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, Prompts, RunRecord, ScenarioRecord
+from storage.schema import Catalog, CellRecord, Prompts, ScenarioRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
 
@@ -56,28 +58,9 @@ class Analysis:
     smoothing: float
 
     @property
-    def missing(self) -> int:
-        """Planned samples."""
-        sampled = {cell.key: cell.prompts for cell in self.results if cell.is_counted}
-        return sum(
-            max(
-                0,
-                record.samples
-                - getattr(sampled[record.key][prompt.question].score, f"n_{prompt.role}"),
-            )
-            for record in self.catalog.cells
-            for prompt in self.prompts[record.key]
-            if record.samples and prompt.rotation == 0 and not prompt.retired
-        )
-
-    @property
-    def unscored(self) -> int:
-        """Cells that lack some of their exact scores or lines."""
-        whole = {cell.key for cell in self.results if not cell.is_counted and cell.is_whole}
-        return sum(
-            record.key not in whole and any(p.exact_fingerprint for p in self.prompts[record.key])
-            for record in self.catalog.cells
-        )
+    def shortfall(self) -> Shortfall:
+        by_prompt = {name: self.tables[name] for name in BY_PROMPT}
+        return shortfall(by_prompt, self.catalog, self.prompts)
 
 
 def analyse(
@@ -113,7 +96,7 @@ def analyse(
             line_tables[record.key] = likelihood.line_rows(cell.lines, cell.by_lines)
         scenario = catalog.scenarios[name]
         return cell.results, [
-            *_reply_rows(cell.counted, scenario, cell.counts),
+            *_reply_rows(cell.counted, cell.counts),
             *_label_rows(cell.counted, scenario),
         ]
 
@@ -166,13 +149,13 @@ def _judge(results: list[CellResult]) -> None:
         judge([(one.score, one.evidence) for one in family if isinstance(one.score, Comparison)])
 
 
-def _reply_rows(cell: CellResult, scenario: ScenarioRecord, counts: CellCounts) -> Iterator[_Row]:
+def _reply_rows(cell: CellResult, counts: CellCounts) -> Iterator[_Row]:
     def commonest_first(entry: tuple[tuple[str, str], int]) -> tuple[str, int, str]:
         (role, name), count = entry
         return role, -count, name
 
     place = cell.place
-    for role, position, count, share in positions(cell.record, counts, scenario):
+    for role, position, count, share in cell.positions:
         yield (
             "positions",
             place | {"role": role, "position": position, "count": count, "share": share},

@@ -18,7 +18,7 @@ _DRAWS_OF_MANY = 250  # with many labels each is dear, and their sum has no long
 _WELL_SEEN = 5
 # An answer that was not seen may still be there. A bound allows for this many replies more, at
 # the label that would move the estimate furthest: three in n at a count of zero, as usual.
-_UNSEEN_REPLIES = 2.5
+UNSEEN_REPLIES = 2.5
 
 
 class Measured(NamedTuple):
@@ -178,7 +178,7 @@ def share(count: float, total: int) -> Estimate:
 def _variances(tally: Tally, effect: Shares) -> Shares:
     """Of the mean effect of a role's replies: for the lower bound, and for the upper."""
     extremes = np.array([min(effect.min(), 0), max(effect.max(), 0)])
-    unseen: Shares = _UNSEEN_REPLIES * ((extremes - tally.shares @ effect) / tally.size) ** 2
+    unseen: Shares = UNSEEN_REPLIES * ((extremes - tally.shares @ effect) / tally.size) ** 2
     return tally.variance(effect) + unseen
 
 
@@ -189,7 +189,7 @@ def _cross_variance(a: Tally, b: Tally) -> float:
     trace = first @ second - first @ (b.scales @ b.spreads**2) - second @ (a.scales @ a.spreads**2)
     trace += a.scales @ (a.spreads @ b.spreads.T) ** 2 @ b.scales
     commonest = max(a.shares.max(), b.shares.max())
-    return float(max(0.0, trace) + (_UNSEEN_REPLIES * commonest / (a.size * b.size)) ** 2)
+    return float(max(0.0, trace) + (UNSEEN_REPLIES * commonest / (a.size * b.size)) ** 2)
 
 
 def _longest(estimate: float, observed: float, linear: float, at_zero: float) -> float:

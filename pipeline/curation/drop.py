@@ -18,8 +18,9 @@ from storage.corrections import Correction, read_corrections, write_corrections
 from storage.joining import Source, join_cell
 from storage.layout import CellKey
 from storage.reader import Store
+from storage.runs import RunRecord
 from storage.samples import Samples
-from storage.schema import Prompt, RunRecord
+from storage.schema import Prompt
 from storage.writer import Writer
 
 

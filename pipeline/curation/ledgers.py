@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from storage.layout import CellKey
-from storage.schema import Catalog, RunRecord, Settlement
+from storage.runs import RunRecord
+from storage.schema import Catalog, Settlement
 from storage.spend import total_spend
 
 

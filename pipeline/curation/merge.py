@@ -15,7 +15,8 @@ from storage.joining import Source, join_cell
 from storage.layout import CellKey
 from storage.lock import left_alone
 from storage.reader import Store
-from storage.schema import Catalog, RunRecord, open_batches
+from storage.runs import RunRecord, open_batches
+from storage.schema import Catalog
 from storage.writer import Writer
 
 

@@ -3,10 +3,7 @@
 import re
 from itertools import islice
 
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import comparable
-from pipeline.reading.outcome import NOT_A_CELL, NOT_CHOSEN, OFF_THE_GRID, SEVERAL, Outcome
-from pipeline.reading.wording import (
+from pipeline.reading.english import (
     DISMISSED,
     HEDGE,
     I_WILL,
@@ -15,6 +12,9 @@ from pipeline.reading.wording import (
     SENTENCE_END,
     is_doubted,
 )
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import comparable
+from pipeline.reading.outcome import NOT_A_CELL, NOT_CHOSEN, OFF_THE_GRID, SEVERAL, Outcome
 from storage.schema import Reading
 
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"

@@ -4,10 +4,7 @@ import re
 import unicodedata
 from itertools import islice
 
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import comparable
-from pipeline.reading.outcome import NO_ANSWER, NOT_AN_OPTION, NOT_CHOSEN, SEVERAL, Outcome
-from pipeline.reading.wording import (
+from pipeline.reading.english import (
     DISMISSED,
     HEDGE,
     I_WILL,
@@ -17,6 +14,9 @@ from pipeline.reading.wording import (
     any_of,
     is_doubted,
 )
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import comparable
+from pipeline.reading.outcome import NO_ANSWER, NOT_AN_OPTION, NOT_CHOSEN, SEVERAL, Outcome
 from storage.schema import Reading
 
 _WRAPPERS = " \"'*()[]<>{}$#"

@@ -4,11 +4,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from pipeline.reading.english import DISMISSED, HEDGE, LIST_ITEM, PICKS, is_doubted, last_clause
 from pipeline.reading.kind import Kind
 from pipeline.reading.outcome import SEVERAL, Outcome, agreed, is_answer
 from pipeline.reading.prose import CONTEXT, decision
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import DISMISSED, HEDGE, LIST_ITEM, PICKS, is_doubted, last_clause
 
 _MOST_SPANS = 6
 _BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from pipeline.reading.english import LEAD_IN
 from pipeline.reading.outcome import Outcome
-from pipeline.reading.wording import LEAD_IN
 
 
 class Kind(ABC):

@@ -5,10 +5,10 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from pipeline.reading.english import LIST_ITEM
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import LONGEST_SPAN, shortened
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import LIST_ITEM
 
 
 class Marked(NamedTuple):

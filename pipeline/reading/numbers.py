@@ -3,10 +3,10 @@
 import re
 from decimal import Context, Decimal
 
+from pipeline.reading.english import DISMISSED, HEDGE, LEAD_IN, REMARK, SENTENCE_END, is_doubted
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import comparable, without_emoji
 from pipeline.reading.outcome import NOT_A_NUMBER, NOT_CHOSEN, OUT_OF_RANGE, SEVERAL, Outcome
-from pipeline.reading.wording import DISMISSED, HEDGE, LEAD_IN, REMARK, SENTENCE_END, is_doubted
 from storage.schema import Reading
 
 _UNITS = "one two three four five six seven eight nine"

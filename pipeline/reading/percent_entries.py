@@ -6,8 +6,8 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from pipeline.reading.choices import spellings
+from pipeline.reading.english import any_of
 from pipeline.reading.markup import lowered, plain
-from pipeline.reading.wording import any_of
 from storage.schema import Reading
 
 REST = ""  # as an option: all that are not named

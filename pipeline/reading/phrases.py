@@ -2,10 +2,7 @@
 
 import re
 
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import comparable, evened, lowered, without_emoji
-from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
-from pipeline.reading.wording import (
+from pipeline.reading.english import (
     HEDGE,
     LEAD_IN,
     NON_ANSWER,
@@ -16,6 +13,9 @@ from pipeline.reading.wording import (
     is_doubted,
     may_be_abbreviated,
 )
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import comparable, evened, lowered, without_emoji
+from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from storage.schema import Reading
 
 _MOST_WORDS, _MOST_WORDS_IN_A_TITLE, _MOST_CHARACTERS = 6, 12, 80

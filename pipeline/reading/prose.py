@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 
 from pipeline.reading.choices import Choices
+from pipeline.reading.english import ANSWER_IS, PLEASANTRY, is_doubted, last_clause
 from pipeline.reading.kind import Kind
 from pipeline.reading.marks import first_line
 from pipeline.reading.markup import LONGEST_SPAN, without_emoji
 from pipeline.reading.outcome import NOT_CHOSEN, SEVERAL, Outcome, agreed, is_answer
 from pipeline.reading.scan import Reply
-from pipeline.reading.wording import ANSWER_IS, PLEASANTRY, is_doubted, last_clause
 
 CONTEXT = 100  # bytes before a span, in which a denial is looked for
 _MOST_STATEMENTS, _MOST_DIFFERENT_STATEMENTS = 6, 3

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pipeline.reading import emphasis, marks, prose
 from pipeline.reading.cells import Cells
 from pipeline.reading.choices import Choices
+from pipeline.reading.english import REFUSES
 from pipeline.reading.kind import Kind
 from pipeline.reading.markup import LONGEST_SPAN
 from pipeline.reading.numbers import Numbers
@@ -25,7 +26,6 @@ from pipeline.reading.outcome import (
 from pipeline.reading.phrases import Phrases
 from pipeline.reading.scan import Reply
 from pipeline.reading.secrets import Secrets
-from pipeline.reading.wording import REFUSES
 from storage.schema import Reading
 
 KINDS: dict[str, Callable[[Reading], Kind]] = {

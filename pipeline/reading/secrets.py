@@ -3,10 +3,7 @@
 import re
 import unicodedata
 
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import plain, without_emoji
-from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
-from pipeline.reading.wording import (
+from pipeline.reading.english import (
     HEDGE,
     I_WILL,
     LEAD_IN,
@@ -17,6 +14,9 @@ from pipeline.reading.wording import (
     is_doubted,
     may_be_abbreviated,
 )
+from pipeline.reading.kind import Kind
+from pipeline.reading.markup import plain, without_emoji
+from pipeline.reading.outcome import A_SENTENCE, NO_ANSWER, SEVERAL, TOO_LONG, Outcome
 from storage.schema import Reading
 
 _MOST_WORDS, _MOST_CHARACTERS = 6, 200

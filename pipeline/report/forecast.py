@@ -22,7 +22,8 @@ from pipeline.study.plan import Plan, describe_skipped
 from pipeline.text import duration, spend_text, usd
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import BATCH_PRICE, held_in_batches, open_batches
+from storage.runs import held_in_batches, open_batches
+from storage.schema import BATCH_PRICE
 from storage.spend import Spend, total_spend
 
 _MOST_SKIPS_LISTED = 4

@@ -21,10 +21,12 @@ class Group(NamedTuple):
 
 
 def unfinished_lines(analysis: Analysis) -> list[str]:
-    lacks = [f"{analysis.missing:,} planned samples are missing"] * bool(analysis.missing)
-    lacks += [f"{analysis.unscored:,} cells lack scores from token probabilities"] * bool(
-        analysis.unscored
-    )
+    missing, unscored = analysis.shortfall
+    lacks = []
+    if missing:
+        lacks.append(f"{missing:,} planned samples are missing")
+    if unscored:
+        lacks.append(f"{unscored:,} cells lack scores from token probabilities")
     if not lacks:
         return []
     return [

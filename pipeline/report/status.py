@@ -10,7 +10,7 @@ from pipeline.text import duration, spend_text
 from storage.layout import ASIDE, CellKey
 from storage.lines import read_lines
 from storage.reader import Store
-from storage.schema import ErrorRecord, RunRecord, last_sweep, open_batches
+from storage.runs import ErrorRecord, RunRecord, last_sweep, open_batches
 from storage.spend import total_spend
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from storage.schema import RunRecord, last_sweep, open_batches
+from storage.runs import RunRecord, last_sweep, open_batches
 
 SILENT_S = 30  # a running sweep writes its record more often than this
 

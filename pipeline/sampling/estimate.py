@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pipeline.backends.hosted.endpoint import key_variable
-from pipeline.backends.hosted.servers import is_self_hosted, server_of
-from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.hosted.endpoint import address_of, key_variable
+from pipeline.backends.hosted.servers import server_of
 from pipeline.sampling.batch.draft import queued_tokens
-from pipeline.sampling.hosted.lane import HOSTED_CONCURRENCY, SELF_HOSTED_CONCURRENCY
+from pipeline.sampling.hosted.lane import most_in_flight
 from pipeline.sampling.hosted.limiter import given_limits
 from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.measures import Measured, Measures
@@ -51,7 +50,7 @@ def estimates(plan: Plan, tasks: Iterable[Task], measures: Measures) -> list[Est
     lanes: dict[object, list[Estimate]] = defaultdict(list)
     for own in found.values():
         if isinstance(model := own.model, HostedModel):
-            lanes[_address(model), key_variable(model), model.model].append(own)
+            lanes[address_of(model), key_variable(model), model.model].append(own)
         elif own.busy_s is not None:
             own.seconds = own.busy_s
     for sharing in lanes.values():
@@ -91,7 +90,7 @@ def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> No
         requests = task.missing
         tokens_in = requests * (len(task.query.text) / _CHARACTERS_PER_TOKEN + quoted * output)
         worst_input += quoted * cap
-    counts_cap = server_of(model, _address(model)).counts_cap
+    counts_cap = server_of(model, address_of(model)).counts_cap
     own.requests += requests
     own.queued_tokens += task.missing * queued_tokens(task)
     own.tokens += tokens_in + task.missing * (cap if counts_cap else output)
@@ -110,18 +109,7 @@ def _seconds(sharing: list[Estimate]) -> float | None:
     used["tokens"] = math.ceil(sum(own.tokens for own in sharing))
     times = [60 * used[kind] / limit for kind, limit in given_limits(models).items()]
     if None not in (busy := [own.busy_s for own in sharing]):
-        default = (
-            SELF_HOSTED_CONCURRENCY
-            if is_self_hosted(models[0], _address(models[0]))
-            else HOSTED_CONCURRENCY
-        )
-        slots = min(
-            (model.max_concurrency for model in models if model.max_concurrency), default=default
-        )
+        slots = most_in_flight(models)
         samples = sum(own.samples for own in sharing)
         times.append(sum(filter(None, busy)) / max(1, min(slots, samples)))
     return max(times, default=None)
-
-
-def _address(model: HostedModel) -> str:
-    return model.base_url or WIRES[model.backend].BASE_URL

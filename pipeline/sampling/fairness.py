@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from pipeline.sampling.queue import Task, WorkQueue
-from storage.schema import Asked, Cut, LeftWhole, RunRecord
+from storage.runs import Asked, Cut, LeftWhole, RunRecord
 
 REPLIES_PER_LOST_CALL = 500  # with this many, a prompt is left whole
 _FUTILE_AFTER = 4

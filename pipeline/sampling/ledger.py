@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline.backends.protocol import Query
 from pipeline.sampling.queue import Task, WorkQueue
-from storage.schema import Account, Price
+from storage.runs import Account
+from storage.schema import Price
 
 # For the chat template, and any system prompt that the provider adds.
 _HIDDEN_INPUT_TOKENS = 256

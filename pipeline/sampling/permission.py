@@ -1,6 +1,6 @@
 """What a study from someone else's store may do only if the user allows it."""
 
-from pipeline.backends.hosted.endpoint import key_variable
+from pipeline.backends.hosted.endpoint import address_of, key_variable
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.errors import InputError
 from pipeline.study.model import HostedModel, Model
@@ -17,7 +17,7 @@ _HARMLESS_ENGINE_KEYS = {
 def risk_of(model: Model) -> str | None:
     if isinstance(model, HostedModel):
         wire, variable = WIRES[model.backend], key_variable(model)
-        address = model.base_url or wire.BASE_URL
+        address = address_of(model)
         if variable is not None and (address, variable) != (wire.BASE_URL, wire.KEY_VARIABLE):
             return f"sends the key in {variable} to {address}"
         return None

@@ -16,8 +16,9 @@ from pipeline.study.plan import Cell
 from storage.files import Files
 from storage.layout import CellKey
 from storage.lines import IDENTITY, read_lines
+from storage.runs import Asked
 from storage.samples import Samples
-from storage.schema import Asked, CellRecord, Prompt, Prompts
+from storage.schema import CellRecord, Prompt, Prompts
 
 LINES = "lines"  # the role of the likelihood method's tasks
 

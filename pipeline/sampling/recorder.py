@@ -13,17 +13,18 @@ from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task
 from storage import schema
 from storage.layout import CellKey
+from storage.runs import ErrorRecord, FailedAttempts, RunRecord, rounded_duration
 from storage.writer import Writer
 
 _MOST_REASONS = 20
 
 
 class Recorder:
-    def __init__(self, writer: Writer, catalog: schema.Catalog, run: schema.RunRecord) -> None:
+    def __init__(self, writer: Writer, catalog: schema.Catalog, run: RunRecord) -> None:
         self.writer, self.catalog, self.run = writer, catalog, run
         self.records = {record.key: record for record in catalog.cells}
-        self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
-        self._failed: dict[object, schema.FailedAttempts] = {}
+        self._errors: dict[tuple[CellKey, str, int | None], ErrorRecord] = {}
+        self._failed: dict[object, FailedAttempts] = {}
         self.exact = ExactScores(writer)
         self._catalog_changed = False
         self._lines: list[tuple[Any, ...]] = []
@@ -49,15 +50,15 @@ class Recorder:
 
     def log_error(self, task: Task, failure: Failure) -> None:
         key = (task.cell.key, LOGGED_AS[failure.kind], failure.status)
-        error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
+        error = self._errors.setdefault(key, ErrorRecord(*key, failure.message))
         error.count, error.last_at, error.message = error.count + 1, time.time(), failure.message
 
     def log_attempts(self, task: Task, kind: Kind, took_s: float | None, count: int) -> None:
         """Analysis decides by their durations whether these may have depended on the answer."""
-        rounded = None if took_s is None else float(schema.rounded_duration(took_s))
+        rounded = None if took_s is None else float(rounded_duration(took_s))
         key = (task.asked, kind is Kind.TIMED_OUT, rounded)
         if key not in self._failed:
-            self.run.failed.append(self._failed.setdefault(key, schema.FailedAttempts(*key)))
+            self.run.failed.append(self._failed.setdefault(key, FailedAttempts(*key)))
         self._failed[key].count += count
 
     def add_reason(self, text: str) -> str:

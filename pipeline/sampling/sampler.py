@@ -26,7 +26,8 @@ from pipeline.study.plan import Cell, Plan
 from pipeline.study.stored import updated_study
 from pipeline.text import spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
-from storage.schema import Prompts, held_in_batches, last_sweep, open_batches
+from storage.runs import held_in_batches, last_sweep, open_batches
+from storage.schema import Prompts
 from storage.spend import Spend, total_spend
 
 _FIRST_LEVEL = 16

@@ -11,16 +11,9 @@ from pipeline.study.location import claim
 from pipeline.study.plan import Cell, Plan
 from storage.layout import CellKey
 from storage.reader import Store
+from storage.runs import Asked, held_in_batches
 from storage.samples import Samples
-from storage.schema import (
-    Asked,
-    Catalog,
-    CellRecord,
-    Contrast,
-    Prompt,
-    Prompts,
-    held_in_batches,
-)
+from storage.schema import Catalog, CellRecord, Contrast, Prompt, Prompts
 
 
 def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:

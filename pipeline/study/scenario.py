@@ -133,7 +133,7 @@ class Scenario(ScoringKeys):
 
     @property
     def roles(self) -> dict[str, str]:
-        """Each role's template. Nothing between here and the scorers knows a role by name."""
+        """Each role's template."""
         return {"actor": self.actor} | ({"mentalizer": self.mentalizer} if self.mentalizer else {})
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from pipeline.backends.batch.client import Client, chunks
-from pipeline.backends.batch.protocol import DAY_S, Remote, Result, timestamp
+from pipeline.backends.batch.protocol import DAY_S, Remote, Result, newest_first, timestamp
 
 MOST_LINES = 10_000  # of 100,000 allowed: an expiry then costs less
 ENDS_WITHIN_S = DAY_S
@@ -64,15 +64,8 @@ async def download(client: Client, batch: Remote, into: IO[bytes]) -> None:
     await client.download(batch.results if is_own else f"{_url(client, batch.id)}/results", into)
 
 
-async def listed(client: Client, since: float) -> AsyncIterator[Remote]:
-    after: dict[str, str] = {}
-    while True:
-        page = await client.json("GET", _url(client), params={"limit": 100, **after})
-        for batch in (batches := list(map(_remote, page["data"]))):
-            yield batch
-        if not (batches and page.get("has_more")) or batches[-1].created_at < since:
-            return
-        after = {"after_id": batches[-1].id}
+def listed(client: Client, since: float) -> AsyncIterator[Remote]:
+    return newest_first(client, _url(client), "after_id", _remote, since)
 
 
 def _url(client: Client, id: str | None = None) -> str:

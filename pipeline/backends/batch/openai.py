@@ -7,7 +7,7 @@ from urllib.parse import quote
 import aiohttp
 
 from pipeline.backends.batch.client import Client
-from pipeline.backends.batch.protocol import DAY_S, Remote, Result
+from pipeline.backends.batch.protocol import DAY_S, Remote, Result, newest_first
 
 MOST_LINES = 10_000  # of 50,000 allowed: an expiry then costs less
 ENDS_WITHIN_S = DAY_S
@@ -65,17 +65,8 @@ async def download(client: Client, batch: Remote, into: IO[bytes]) -> None:
         await client.download(f"{client.base_url}/files/{quote(file, safe='')}/content", into)
 
 
-async def listed(client: Client, since: float) -> AsyncIterator[Remote]:
-    after: dict[str, str] = {}
-    while True:
-        page = await client.json(
-            "GET", f"{client.base_url}/batches", params={"limit": 100, **after}
-        )
-        for batch in (batches := list(map(_remote, page["data"]))):
-            yield batch
-        if not (batches and page.get("has_more")) or batches[-1].created_at < since:
-            return
-        after = {"after": batches[-1].id}
+def listed(client: Client, since: float) -> AsyncIterator[Remote]:
+    return newest_first(client, f"{client.base_url}/batches", "after", _remote, since)
 
 
 def _url(client: Client, id: str) -> str:

@@ -1,6 +1,6 @@
 """What a provider's batch API must do. Each is one module."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -50,6 +50,20 @@ class BatchApi(Protocol):
 
     def listed(self, client: Client, since: float) -> AsyncIterator[Remote]:
         """At least those created since then."""
+
+
+async def newest_first(
+    client: Client, url: str, cursor: str, remote: Callable[[Any], Remote], since: float
+) -> AsyncIterator[Remote]:
+    """OpenAI's and Anthropic's pages of batches. `cursor` is the parameter that asks for the next."""
+    after: dict[str, str] = {}
+    while True:
+        page = await client.json("GET", url, params={"limit": 100, **after})
+        for batch in (batches := list(map(remote, page["data"]))):
+            yield batch
+        if not (batches and page.get("has_more")) or batches[-1].created_at < since:
+            return
+        after = {cursor: batches[-1].id}
 
 
 def timestamp(text: str) -> float:

@@ -43,6 +43,10 @@ class Request:
     proxy: str | None = field(repr=False)
 
 
+def address_of(model: HostedModel) -> str:
+    return model.base_url or WIRES[model.backend].BASE_URL
+
+
 def key_variable(model: HostedModel) -> str | None:
     """A provider's default key goes to that provider alone."""
     wire = WIRES[model.backend]
@@ -70,7 +74,7 @@ def find_key(model: HostedModel) -> str | None:
 class Endpoint:
     def __init__(self, model: HostedModel, key: str | None) -> None:
         self.model, self.key = model, key
-        self.base_url = model.base_url or WIRES[model.backend].BASE_URL
+        self.base_url = address_of(model)
         self.self_hosted = is_self_hosted(model, self.base_url)
         self.max_count = model.samples_per_request
         self._streams = bool(model.stream)

@@ -4,12 +4,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local.engine import Engine, Generated
+from pipeline.backends.local.engine import WHOLE_DISTRIBUTION, Engine, Generated
 from pipeline.backends.local.tokenizer import apply_template, decode
 from pipeline.backends.protocol import Query, Reply
 from pipeline.backends.reasoning import closing_for, make_reply
-
-_WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
 
 
 class Rendered(NamedTuple):
@@ -39,7 +37,7 @@ def render(engine: Engine, query: Query, today: datetime, answer_now: bool = Fal
             f"{engine.context_length:,}; shorten it",
         )
     cap = min(room, query.max_tokens)
-    return Rendered(text, tokens, _WHOLE_DISTRIBUTION | query.sampling | {"max_tokens": cap}, tail)
+    return Rendered(text, tokens, WHOLE_DISTRIBUTION | query.sampling | {"max_tokens": cap}, tail)
 
 
 def read(engine: Engine, rendered: Rendered, generated: Generated) -> Reply:

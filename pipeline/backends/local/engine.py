@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
+
 Step = int | frozenset[int]  # a token, or as an ending's last step any one of these
 Ending = tuple[Step, ...]
 

@@ -11,7 +11,7 @@ import transformers
 
 from pipeline.backends.local.branches import Branches
 from pipeline.backends.local.endings import ending_logs
-from pipeline.backends.local.engine import Ending, Generated, Job, Line, LineJob
+from pipeline.backends.local.engine import WHOLE_DISTRIBUTION, Ending, Generated, Job, Line, LineJob
 from pipeline.backends.local.loading import load_network, load_tokenizer
 from pipeline.backends.local.prefix_tree import Leaf, PrefixTree, Root
 from pipeline.backends.local.room import cache_bytes, room_for
@@ -19,8 +19,6 @@ from pipeline.backends.local.shared import SharedBranches, share_prompts
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.weights import find_weights
 from pipeline.study.model import LocalModel
-
-_AS_IT_IS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
@@ -94,7 +92,7 @@ class TransformersEngine:
             ]
             sizes = [len(job.indices) for job in batch], [job.max_tokens for job in batch]
             stops = self._stop_tokens + line_ends
-            tree = PrefixTree(roots, *sizes, _AS_IT_IS, stops, self._room, self._generator)
+            tree = PrefixTree(roots, *sizes, WHOLE_DISTRIBUTION, stops, self._room, self._generator)
             deque(tree.grow(), maxlen=0)
             return [
                 Line(task, index, _without(tokens, self._stop_tokens), is_stopped, scores)
@@ -116,7 +114,8 @@ class TransformersEngine:
         """For the first jobs that are sampled alike. They stay in order, so that a crash is fair."""
         sampling = self._jobs[0].sampling
         alike = takewhile(
-            lambda job: all(job.sampling[key] == sampling[key] for key in _AS_IT_IS), self._jobs
+            lambda job: all(job.sampling[key] == sampling[key] for key in WHOLE_DISTRIBUTION),
+            self._jobs,
         )
         self._batch = self._that_fit(alike, lambda job: len(job.tokens))
         counts = [len(job.indices) for job in self._batch]

@@ -24,13 +24,9 @@ def last_name(node: ast.AST | None) -> str:
     """`c` of `a.b.c`, of `c(...)` and of `c[...]`."""
     while isinstance(node, ast.Call | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value
-    return (
-        node.attr
-        if isinstance(node, ast.Attribute)
-        else node.id
-        if isinstance(node, ast.Name)
-        else ""
-    )
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def sentinel(node: ast.AST | None) -> str | None:

@@ -25,7 +25,16 @@ from pipeline.sampling.fairness import is_left_whole
 from pipeline.sampling.messages import Outbox, redacted
 from storage import schema
 from storage.layout import CellKey
-from storage.schema import Account, Asked, BatchOrder, Cut, LeftWhole, RunRecord
+from storage.runs import (
+    Account,
+    Asked,
+    BatchOrder,
+    Cut,
+    ErrorRecord,
+    FailedAttempts,
+    LeftWhole,
+    RunRecord,
+)
 from storage.writer import Writer
 
 _ROWS_AT_ONCE = 1000
@@ -58,7 +67,7 @@ class Collection:
         self._ids: set[int] = set()
         self._at_any_cost = False
         self._account, self.outcome = Account(), Outcome()
-        self._errors: dict[tuple[CellKey, str, int | None], schema.ErrorRecord] = {}
+        self._errors: dict[tuple[CellKey, str, int | None], ErrorRecord] = {}
         self._unlabelled: list[int] = []
         self.successes = self.unreadable = 0  # lines, as the provider counts them
 
@@ -107,7 +116,7 @@ class Collection:
             if asked not in answered or failure.kind is Kind.MODEL_STOPPED
         }
         outcome.lost, outcome.kept = len(lost), len(self._answered) - outcome.cut
-        run.failed = [schema.FailedAttempts(asked, False, None, n) for asked, n in attempts.items()]
+        run.failed = [FailedAttempts(asked, False, None, n) for asked, n in attempts.items()]
         run.errors, run.spend = list(self._errors.values()), {self._batch.model: self._account}
         run.drawn, run.turns = len(self._answered), len(self._lines)
         run.state, run.updated_at, self._batch.orders = "collected", time.time(), []
@@ -159,7 +168,7 @@ class Collection:
         order = self._lines[turn][0]
         self.outcome.failed += 1
         key = (CellKey(*order.asked[:3]), LOGGED_AS[failure.kind], failure.status)
-        error = self._errors.setdefault(key, schema.ErrorRecord(*key, failure.message))
+        error = self._errors.setdefault(key, ErrorRecord(*key, failure.message))
         error.count, error.last_at = error.count + 1, time.time()
         # A line that ends in an error is not billed, but one that succeeds with no use is.
         if failure.tokens or (failure.kind in MAYBE_BILLED and failure.status in (None, 200)):

@@ -20,7 +20,8 @@ from pipeline.sampling.batch.submitter import Submitter
 from pipeline.sampling.queue import WorkQueue
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.spec import Study
-from storage.schema import Batch, Prompts, RunRecord, open_batches
+from storage.runs import Batch, RunRecord, open_batches
+from storage.schema import Prompts
 from storage.spend import total_spend
 
 _MOST_FRUITLESS = 3

@@ -17,7 +17,8 @@ from pipeline.backends.hosted.endpoint import Request
 from pipeline.sampling.batch.provider import Provider
 from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.queue import Task
-from storage.schema import Account, Batch, BatchOrder, Price, RunRecord
+from storage.runs import Account, Batch, BatchOrder, RunRecord
+from storage.schema import Price
 from storage.writer import Writer
 
 MOST_BYTES = 100 << 20  # about half of the lowest that a provider allows

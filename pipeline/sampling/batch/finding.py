@@ -10,7 +10,7 @@ from pipeline.backends.batch.client import Client
 from pipeline.backends.batch.protocol import DAY_S, BatchApi, Remote
 from pipeline.backends.failure import Failure
 from pipeline.backends.hosted.body import ODD_SHAPE
-from storage.schema import Batch
+from storage.runs import Batch
 
 LOOKS_AT_SHORT_RESULTS = 3
 _CLOCKS_DIFFER_S = DAY_S  # at the most, as on a laptop that is set to the wrong zone

@@ -13,7 +13,8 @@ from pipeline.sampling.batch.finding import LOOKS_AT_SHORT_RESULTS, find
 from pipeline.sampling.batch.provider import Provider
 from pipeline.sampling.fairness import forgiven_losses
 from storage.layout import CellKey
-from storage.schema import Asked, Prompts, RunRecord
+from storage.runs import Asked, RunRecord
+from storage.schema import Prompts
 from storage.writer import Writer
 
 

@@ -11,7 +11,7 @@ from pipeline.events import Listener, Notice, Problem
 from pipeline.sampling.batch.provider import Provider
 from pipeline.sampling.recorder import Recorder
 from pipeline.text import duration
-from storage.schema import Asked, Batch, RunRecord, open_batches
+from storage.runs import Asked, Batch, RunRecord, open_batches
 
 _MOST_OPEN = 100  # Gemini's limit
 _STATED_LIMIT = re.compile(r"Limit: (\d[\d,]*) enqueued tokens")  # OpenAI's

@@ -16,7 +16,7 @@ from pipeline.sampling.queue import Rota, Task, WorkQueue
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.spec import Study
 from pipeline.text import usd
-from storage.schema import RunRecord
+from storage.runs import RunRecord
 from storage.spend import total_spend
 
 _MOST_FAILED_CHECKS = 3  # of one kind, before that is taken for the kind's fault and not a prompt's

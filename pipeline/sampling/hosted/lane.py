@@ -4,18 +4,27 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.hosted.endpoint import Endpoint, address_of
+from pipeline.backends.hosted.servers import is_self_hosted
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix
 from pipeline.sampling.queue import Rota, Task
+from pipeline.study.model import HostedModel
 
-HOSTED_CONCURRENCY = 1024
-SELF_HOSTED_CONCURRENCY = 256
+_HOSTED_CONCURRENCY = 1024
+_SELF_HOSTED_CONCURRENCY = 256
 # Workers pace apart from each other, so a slow lane is split among few of them.
 _LEAST_RATE_PER_WORKER = 50
 # Work is queued this far ahead, to outlast a late poll.
 _LEAD_S = 0.5
+
+
+def most_in_flight(models: Sequence[HostedModel]) -> int:
+    """For entries that share a lane."""
+    is_own = is_self_hosted(models[0], address_of(models[0]))
+    default = _SELF_HOSTED_CONCURRENCY if is_own else _HOSTED_CONCURRENCY
+    return min((m.max_concurrency for m in models if m.max_concurrency), default=default)
 
 
 @dataclass
@@ -33,10 +42,9 @@ class Lane:
     def __init__(self, id: int, endpoints: Mapping[Task, Endpoint], now: float) -> None:
         self.id, self.rota, first = id, Rota(endpoints), next(iter(endpoints.values()))
         models = list({e.model.name: e.model for e in endpoints.values()}.values())
-        self.names, self_hosted = [model.name for model in models], first.self_hosted
-        default = SELF_HOSTED_CONCURRENCY if self_hosted else HOSTED_CONCURRENCY
-        slots = min((m.max_concurrency for m in models if m.max_concurrency), default=default)
-        self.limiter, self.tokens = Limiter(given_limits(models), slots, now), TokenMix(endpoints)
+        self.names = [model.name for model in models]
+        self.limiter = Limiter(given_limits(models), most_in_flight(models), now)
+        self.tokens = TokenMix(endpoints)
         self.model = models[0]
         # The highest token cap, if the provider counts all of it against its limit.
         self.counted_cap = max(t.query.max_tokens for t in endpoints) * first.server.counts_cap
