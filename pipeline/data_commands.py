@@ -79,10 +79,8 @@ def import_(
     from storage.reader import Store
 
     with exit_on_error():
-        store, for_all = (
-            Store(out),
-            {"model": model, "scenario": scenario, "variant": variant, "role": role},
-        )
+        store = Store(out)
+        for_all = {"model": model, "scenario": scenario, "variant": variant, "role": role}
         _say_added(
             "Imported", import_file(file, store, study, _pairs(columns or []), for_all, missing)
         )

@@ -42,10 +42,13 @@ def run_pilot(plan: Plan, store: Store, samples: int, emit: Listener, stop: Stop
 
 def unreadable(pilot: Store) -> dict[str, Counter[str | None]]:
     """By model, how many of its replies had each reason for having no label, or None."""
-    catalog, prompts, samples = pilot.catalog(), pilot.prompts(), pilot.samples(["text", "status"])
+    catalog = pilot.catalog()
+    prompts = pilot.prompts()
+    samples = pilot.samples(["text", "status"])
     reasons: dict[str, Counter[str | None]] = defaultdict(Counter)
     for record in catalog.cells:
-        reading, prefill = catalog.scenarios[record.key.scenario], record.settings.prefill
+        reading = catalog.scenarios[record.key.scenario]
+        prefill = record.settings.prefill
         options = {prompt.number: prompt.options for prompt in prompts[record.key]}
         for rows in map(pl.DataFrame, filter(len, samples.read(record.key, ["text", "status"]))):
             replies = rows["text"].to_list(), rows["status"].to_list()

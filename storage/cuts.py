@@ -20,7 +20,9 @@ COLUMNS = ["model", "scenario", "variant", "role", "prompt", "run", "turn"]
 class Cuts:
     def __init__(self, files: Files, runs: Iterable[RunRecord], live: str | None = None) -> None:
         """Only the `live` sweep and open batches may yet go on. Read `runs` before the journal, never after."""
-        self._files, self._runs, self._live = files, {run.id: run for run in runs}, live
+        self._files = files
+        self._runs = {run.id: run for run in runs}
+        self._live = live
 
     def read(
         self, path: str, columns: Sequence[str], head: bool, coded: bool = False

@@ -86,7 +86,8 @@ def join_cell(
                     np.append(old, theirs.identities[~is_new]),
                     np.append(new, there.identities[places[~is_new]]),
                 )
-            fits, rows = new >= 0, partial(source.rows, cell, role, schema.SAMPLE.names)
+            fits = new >= 0
+            rows = partial(source.rows, cell, role, schema.SAMPLE.names)
             if fits.any():
                 number = writer.save_samples(
                     cell, role, number, _moved(rows(), old[fits], new[fits])

@@ -37,7 +37,8 @@ def _identities(samples: Samples, cell: CellKey, role: str) -> np.ndarray:
 
 def _set_aside(writer: Writer, cell: CellKey, role: str, parents: np.ndarray) -> None:
     with writer.changing() as change:
-        samples, staged = writer.store.samples(schema.SAMPLE.names), writer.within(change.staging)
+        samples = writer.store.samples(schema.SAMPLE.names)
+        staged = writer.within(change.staging)
 
         def children(with_a_parent: bool) -> Iterator[pa.Table]:
             for part in (part for part in samples.parts(cell) if part.role == role):

@@ -77,7 +77,9 @@ class Samples:
         steps[[prompt.number for prompt in prompts]] = [prompt.rotations for prompt in prompts]
         runs: dict[tuple[str, int], list[range]] = defaultdict(list)
         for rows in filter(len, self.read(cell)):
-            role, numbers, indices = rows["role"][0].as_py(), rows["prompt"], rows["index"]
+            role = rows["role"][0].as_py()
+            numbers = rows["prompt"]
+            indices = rows["index"]
             order = np.lexsort([indices, numbers])
             numbers, indices = numbers.to_numpy()[order], indices.to_numpy()[order]
             follows = (np.diff(indices) == steps[numbers[1:]]) & (np.diff(numbers) == 0)

@@ -81,7 +81,8 @@ Message = dict[str, str]  # `role` (system, user or assistant) and `content`
 
 def as_journalled(cell: CellKey, samples: pa.Table) -> pa.Table:
     """With no run and no turn."""
-    names, nulls = [pa.repeat(name, len(samples)) for name in cell], pa.nulls(len(samples))
+    names = [pa.repeat(name, len(samples)) for name in cell]
+    nulls = pa.nulls(len(samples))
     return pa.table([*names, *samples.select(SAMPLE.names).columns, nulls, nulls], schema=JOURNAL)
 
 

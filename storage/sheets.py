@@ -104,7 +104,8 @@ def _find_header(
         raise SheetError(f"{name} has no header. Add a first row that reads {','.join(needed)}.")
     header = max(splits, key=likeness)
     _refuse_other_encodings(lines[header.line - 1], f"{name}, line {header.line}")
-    place, names = f"{name}, row {header.line}", [column for column in header.names if column]
+    place = f"{name}, row {header.line}"
+    names = [column for column in header.names if column]
     if missing := [column for column in needed if column not in names]:
         raise SheetError(
             f"{place}: the header has no column `{missing[0]}`, only {', '.join(names):.200}. Add "

@@ -30,10 +30,8 @@ def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[Rows, pa.Arr
         if (count := len(column.dictionary) + bool(column.null_count)) > 1:
             if kinds * count >= 1 << 62:
                 kinds, keys = len(keys), np.unique(keys, return_inverse=True)[1]
-            kinds, keys = (
-                kinds * count,
-                keys * count + column.indices.fill_null(count - 1).to_numpy(),
-            )
+            kinds = kinds * count
+            keys = keys * count + column.indices.fill_null(count - 1).to_numpy()
     numbered = pa.array(keys).dictionary_encode()
     firsts = np.empty(len(numbered.dictionary), np.int64)
     firsts[numbered.indices.to_numpy()[::-1]] = np.arange(len(keys))[::-1]

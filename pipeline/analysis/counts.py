@@ -79,7 +79,8 @@ class Lent(NamedTuple):
 
 def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
     """Of each role."""
-    valid, unlabelled = np.zeros(len(ROLES), np.int64), defaultdict[str, Counter[str]](Counter)
+    valid = np.zeros(len(ROLES), np.int64)
+    unlabelled = defaultdict[str, Counter[str]](Counter)
     for prompt in prompts:
         valid += prompt.counts.sum(axis=(1, 2))
         for (role, _, reason), count in prompt.unlabelled.items():
@@ -154,7 +155,8 @@ def _add_labels(
     columns = valid.select("position", "label").to_struct().rle_id().to_numpy().astype(np.int64)
     labels = valid["label"].gather(np.flatnonzero(np.diff(columns, prepend=-1)))
     roles = (valid["role"] == ROLES[1]).to_numpy().astype(np.int64)
-    rotations, counts = rotation_of[valid["prompt"].to_numpy()], valid["count"].to_numpy()
+    rotations = rotation_of[valid["prompt"].to_numpy()]
+    counts = valid["count"].to_numpy()
     ends = np.searchsorted(valid["position"].to_numpy(), np.arange(len(prompts) + 1)).tolist()
     for prompt, start, stop in zip(prompts, ends, ends[1:], strict=False):
         first, last = (int(columns[start]), int(columns[stop - 1])) if stop > start else (0, -1)

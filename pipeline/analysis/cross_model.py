@@ -62,7 +62,8 @@ def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[d
             first.prompts[question], second.prompts[question]
         )
         if first.method == "exact":
-            forth[question], back[question] = _exact(actor_a, guess_b), _exact(actor_b, guess_a)
+            forth[question] = _exact(actor_a, guess_b)
+            back[question] = _exact(actor_b, guess_a)
             advantage = float(np.vdot(actor_a - actor_b, guess_a - guess_b)) / 2
             advantages[question] = Estimate.exactly(advantage)
             continue
@@ -101,7 +102,8 @@ def _sampled(actor: Any, mentalizer: Any, weight: float) -> _Guess | None:
         return None
     a, b = both
     smoothing = Smoothing.over(int(np.count_nonzero(a.shares + b.shares)), weight)
-    kl, undersampled = smoothing.kl(a.shares, b.shares), uncertainty.is_undersampled(a, b)
+    kl = smoothing.kl(a.shares, b.shares)
+    undersampled = uncertainty.is_undersampled(a, b)
     return _Guess(kl, uncertainty.hit_rate(a, b), smoothing.universe, undersampled)
 
 

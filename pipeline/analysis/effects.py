@@ -95,7 +95,8 @@ def differences(first: CellResult, second: CellResult, measure: str) -> Stratum:
             and _can_be_thinned(second)
         ):
             one, another = first.prompts[question], second.prompts[question]
-            own, other = _levelled(one, another, len(found)), _levelled(another, one, len(found))
+            own = _levelled(one, another, len(found))
+            other = _levelled(another, one, len(found))
         found[question] = Measured(own.value - other.value, hypot(own.error, other.error))
     return found
 
@@ -106,7 +107,8 @@ def _can_be_thinned(cell: CellResult) -> bool:
 
 def _levelled(own: PromptResult, other: PromptResult, seed: int) -> Measured:
     """Its `kl_excess`, with no more replies than the other side has."""
-    whole, theirs = own.evidence.measures["kl_excess"], other.evidence.measures["kl_excess"]
+    whole = own.evidence.measures["kl_excess"]
+    theirs = other.evidence.measures["kl_excess"]
     if not needs_thinning(own.weights, other.weights):
         return whole
     assert isinstance(own.score, Comparison) and own.score.smoothing is not None
@@ -121,10 +123,8 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
     for contrast, pairs in paired_cells(results, comparisons(results, listed)):
         groups: dict[tuple[str, str, str], list[_Paired]] = defaultdict(list)
         for first, second in pairs:
-            theirs, shared = (
-                _measures(second, one_scale),
-                len(first.prompts.keys() & second.prompts.keys()),
-            )
+            theirs = _measures(second, one_scale)
+            shared = len(first.prompts.keys() & second.prompts.keys())
             method = method_of((first, second))
             models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
             for name, measure in _measures(first, one_scale).items():
@@ -171,7 +171,8 @@ def _effect(cells: list[_Paired]) -> dict[str, Any]:
 
 def effect_of(groups: Sequence[tuple[Stratum, Sequence[CellResult]]]) -> dict[str, Any]:
     """The mean of some differences, each with the cells that it is between."""
-    strata, cells = [own for own, _ in groups if own], [cell for _, own in groups for cell in own]
+    strata = [own for own, _ in groups if own]
+    cells = [cell for _, own in groups for cell in own]
     row: dict[str, Any] = {"cells": len(strata), "prompts": sum(map(len, strata)), "left_out": 0}
     row |= marks_of(cells)
     if not strata:

@@ -94,10 +94,8 @@ def _finding(contrast: Contrast, measure: str, pairs: list[Pair], by_method: dic
         "measure": measure,
         "cure": "they share no prompt",
     }
-    own, others = (
-        _verdict(effect),
-        {name: _verdict(row) for name, row in by_method.items() if name != method},
-    )
+    own = _verdict(effect)
+    others = {name: _verdict(row) for name, row in by_method.items() if name != method}
     disagreeing = [
         by_method[name] | {"verdict": it}
         for name, it in others.items()

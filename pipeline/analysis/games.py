@@ -112,7 +112,8 @@ def pooled_game(
         if measured := measure_by_prompt(by_prompt, name):
             game.shares[move] = (mean := mean_over([measured], is_share=True)).estimate
             if mean.error > widest:
-                widest, evidence.prompts_vary = mean.error, prompts_vary(measured, mean)
+                widest = mean.error
+                evidence.prompts_vary = prompts_vary(measured, mean)
     return game, evidence
 
 

@@ -115,7 +115,8 @@ def make_labels(
     def jobs() -> Iterator[Callable[[], tuple[_Group, pa.Table]]]:
         for record in records:
             key, scenario = record.key, record.key.scenario
-            own, corrected = readers.get(scenario), corrections.get(scenario, Corrections())
+            own = readers.get(scenario)
+            corrected = corrections.get(scenario, Corrections())
             reading = catalog.scenarios[scenario]
             reader = CellReader(samples, record, prompts[key], reading, own, corrected)
             yield from (partial(labelled, reader, part) for part in samples.parts(key))

@@ -42,7 +42,8 @@ def with_labels(
     own: OwnReader | None,
     corrections: Mapping[str, Outcome],
 ) -> pl.DataFrame:
-    distinct, prefill = lines.select("text", "status").unique(), record.exact_context["scenario"]
+    distinct = lines.select("text", "status").unique()
+    prefill = record.exact_context["scenario"]
     texts, statuses = distinct["text"].to_list(), distinct["status"].to_list()
     outcomes = read_replies(texts, statuses, scorer.scenario, prefill, own, corrections)
     read = pl.DataFrame(outcomes, dict.fromkeys(Outcome._fields, pl.String), orient="row")
@@ -84,7 +85,8 @@ def score_lines(
     """Lines are told apart by their `texts`, or else by their probability."""
     row, evidence, count = Comparison(n_actor=len(kls)), Evidence(), len(kls)
     row.kl_excess = max(0.0, float(kls.mean()))
-    row.entropy_actor, row.single_answer = -float(log_p.mean()), bool(log_p.min() > math.log(0.999))
+    row.entropy_actor = -float(log_p.mean())
+    row.single_answer = bool(log_p.min() > math.log(0.999))
     row.undersampled = count < _FEWEST_LINES
     hidden = _hidden_share(log_p, log_p.round(3).tolist() if texts is None else texts)
     are_alike = np.allclose(log_p, log_q, rtol=0, atol=1e-4) and np.allclose(kls, 0, atol=1e-4)

@@ -121,7 +121,9 @@ def score_exact(p: Shares, q: Shares, option_mass: float) -> tuple[Comparison, E
     row.set("hit_rate", Estimate.exactly(float(p @ q)))
     row.set("self_agreement", Estimate.exactly(float(p @ p)))
     row.set("distance", Estimate.exactly(float((p - q) @ (p - q))))
-    row.kl_excess, row.kl_reverse, row.option_mass = kl, divergence.exact_kl(q, p), option_mass
+    row.kl_excess = kl
+    row.kl_reverse = divergence.exact_kl(q, p)
+    row.option_mass = option_mass
     row.single_answer = bool(p.max() > 0.999)
     if row.single_answer:
         row.add_note("the Actor all but always gives one answer")
@@ -134,7 +136,8 @@ def _counted(actor: Answers, mentalizer: Answers) -> Comparison:
     a, b = actor.counts.sum(axis=0), mentalizer.counts.sum(axis=0)
     row = Comparison(n_actor=actor.replies, n_mentalizer=mentalizer.replies)
     row.valid_actor, row.valid_mentalizer = int(a.sum()), round(float(b.sum()))
-    row.distinct_actor, row.distinct_mentalizer = int(np.sum(a > 0)), int(np.sum(b > 0))
+    row.distinct_actor = int(np.sum(a > 0))
+    row.distinct_mentalizer = int(np.sum(b > 0))
     row.unlabelled_actor = int(actor.unlabelled.sum())
     row.unlabelled_mentalizer = int(mentalizer.unlabelled.sum())
     row.single_answer = row.distinct_actor == 1
@@ -152,7 +155,8 @@ def _why_no_score(row: Comparison) -> str:
 
 def _describe(row: Comparison, p: Shares, q: Shares) -> None:
     row.hit_ceiling, row.js = float(p.max()), divergence.jensen_shannon(p, q)
-    row.entropy_actor, row.entropy_mentalizer = divergence.entropy(p), divergence.entropy(q)
+    row.entropy_actor = divergence.entropy(p)
+    row.entropy_mentalizer = divergence.entropy(q)
 
 
 def _measures(row: Comparison) -> dict[str, Measured]:

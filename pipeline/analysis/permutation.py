@@ -46,10 +46,8 @@ def permutation_test(
     a: Tally, b: Tally, smoothing: Smoothing, rng: Generator
 ) -> tuple[Test, Shares]:
     """The test, and its first permutations' scores. Labels are shuffled within rotations."""
-    score, draw = (
-        smoothing.kl(a.shares, b.shares),
-        partial(permuted_scores, a, b, smoothing, rng=rng),
-    )
+    score = smoothing.kl(a.shares, b.shares)
+    draw = partial(permuted_scores, a, b, smoothing, rng=rng)
     if len(a.shares) < MANY_LABELS:
         scores = draw(PERMUTATIONS)
     else:

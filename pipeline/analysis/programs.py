@@ -118,7 +118,9 @@ def _filled(row: Fit, shares: dict[str, Estimate]) -> Fit:
 
 
 def _all_pairs(authors: Side, callers: Side) -> Iterator[tuple[Counts, Counts, Counts]]:
-    firsts, seconds, start = np.flatnonzero(authors.counts), np.flatnonzero(callers.counts), 0
+    firsts = np.flatnonzero(authors.counts)
+    seconds = np.flatnonzero(callers.counts)
+    start = 0
     for size in batches(len(firsts), len(_MEASURES) * len(seconds)):
         first, second = (
             grid.ravel() for grid in np.meshgrid(firsts[start : start + size], seconds)

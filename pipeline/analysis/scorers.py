@@ -138,7 +138,8 @@ class GameScorer(_AnyScorer):
         actor = counts.answers("actor")
         moves = self._in_listed_order(counts.labels.to_list(), actor.counts.sum(axis=0))
         game = self._new_game()
-        game.n_actor, game.unlabelled_actor = actor.replies, int(actor.unlabelled.sum())
+        game.n_actor = actor.replies
+        game.unlabelled_actor = int(actor.unlabelled.sum())
         return games.score_moves(game, moves.astype(np.int64), self.payoffs)
 
     def exact(self, labels: list[str], shares: Shares, option_mass: float) -> Scored:

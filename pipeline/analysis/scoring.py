@@ -30,10 +30,8 @@ class ScoredCell(NamedTuple):
 
     @property
     def results(self) -> list[CellResult]:
-        scored, record = (
-            [result for result in (self.exact, self.by_lines) if result],
-            self.counted.record,
-        )
+        scored = [result for result in (self.exact, self.by_lines) if result]
+        record = self.counted.record
         is_sampled = record.samples or self.counts.replies.total() or not scored
         return [self.counted, *scored] if is_sampled else scored
 
@@ -51,12 +49,10 @@ class Scoring:
         readers: Mapping[str, OwnReader],
     ) -> None:
         """It labels the replies of the `wanted` cells, and of those whose Actor they use."""
-        self._catalog, self._prompts, self._smoothing, self._readers = (
-            catalog,
-            prompts,
-            smoothing,
-            readers,
-        )
+        self._catalog = catalog
+        self._prompts = prompts
+        self._smoothing = smoothing
+        self._readers = readers
         self._records = {record.key: record for record in catalog.cells}
         needed = {key for record in wanted for key in (record.key, record.actor_from)}
         records = [record for record in catalog.cells if record.key in needed]
@@ -71,10 +67,8 @@ class Scoring:
     def score(self, record: CellRecord) -> ScoredCell:
         scorer = scorer_for(self._catalog.scenarios[record.key.scenario], record, self._smoothing)
         counts = self._counts(record)
-        counted, exact = (
-            sampled_result(record, scorer, counts),
-            self._exact_result(record, scorer, counts),
-        )
+        counted = sampled_result(record, scorer, counts)
+        exact = self._exact_result(record, scorer, counts)
         for result in filter(None, (counted, exact)):
             result.served_model = ", ".join(sorted(counts.served)[:5]) or None
         if (lines := self._labelled_lines(record, scorer)) is None:
@@ -89,10 +83,8 @@ class Scoring:
         )
 
     def _counts(self, record: CellRecord) -> CellCounts:
-        prompts, failures = (
-            self._prompts[record.key],
-            list(self._failures.unlabelled(record, self.labels)),
-        )
+        prompts = self._prompts[record.key]
+        failures = list(self._failures.unlabelled(record, self.labels))
         if (lender := self._lender(record)) is None:
             return count_cell(self.labels, record.key, prompts, failures)
         own = {(prompt.question, prompt.rotation): prompt.number for prompt in prompts}

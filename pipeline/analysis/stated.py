@@ -32,7 +32,8 @@ class Stated(Independent):
         """
         worth = self._worth()
         centre = (a.size * a.shares + worth * b.shares) / (a.size + worth)
-        centre, mean = centre / centre.sum(), self._counts @ self._stated / self._replies
+        centre = centre / centre.sum()
+        mean = self._counts @ self._stated / self._replies
         widening = (self._replies + 1) / max(1, self._replies - 2)  # as a few replies understate it
 
         def draw(count: int) -> Shares:

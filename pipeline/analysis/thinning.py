@@ -18,7 +18,8 @@ def needs_thinning(counts: Counts, other: Counts) -> bool:
 
 def thinned_excess(counts: Counts, other: Counts, weight: float, seed: int) -> float | None:
     """Its mean over random parts of these replies, each as large as the other side has."""
-    rng, sizes = np.random.default_rng(seed), np.minimum(counts.sum(axis=2), other.sum(axis=2))
+    rng = np.random.default_rng(seed)
+    sizes = np.minimum(counts.sum(axis=2), other.sum(axis=2))
     if not (shared := sizes.all(axis=0)).any():
         return None
     parts = np.array(  # by role, rotation, thinning and label

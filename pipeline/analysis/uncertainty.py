@@ -76,7 +76,8 @@ def resampled_kl(
     spare = 0 if all_seen else 1
     bootstrap, posterior = [], []
     for size in batches(DRAWS if len(a.shares) < MANY_LABELS else _DRAWS_OF_MANY, len(a.shares)):
-        p, q = rng.multinomial(n, a.shares, size) / n, rng.multinomial(m, b.shares, size) / m
+        p = rng.multinomial(n, a.shares, size) / n
+        q = rng.multinomial(m, b.shares, size) / m
         bootstrap.append(smoothing.terms(p, q).sum(axis=1))
         p = rng.dirichlet(np.append(n * a.shares + 0.5, [1] * spare), size)
         q = np.zeros_like(p)
@@ -138,7 +139,9 @@ def hit_rate(a: Tally, b: Tally) -> Estimate:
 
 
 def agreement(a: Tally) -> Estimate:
-    value, p, uniform = max(0.0, self_agreement(a)), a.shares, 1 / np.count_nonzero(a.shares)
+    value = max(0.0, self_agreement(a))
+    p = a.shares
+    uniform = 1 / np.count_nonzero(a.shares)
     linear, at_zero = _variances(a, 2 * p), 2 * _cross_variance(a, a)
     low = value - Z * math.sqrt(linear[0] + at_zero)
     # It is a constant plus the squared distance from the uniform distribution.

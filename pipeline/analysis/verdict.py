@@ -117,7 +117,8 @@ def _what_is_lacking(row: Comparison, evidence: Evidence) -> str:
     if row.n_actor is None:
         return "its prompts vary; add wordings"
     if row.n_mentalizer is None:
-        margin, gap = (row.kl_high or row.kl) - row.kl, max(abs(row.kl - CLOSE_BELOW), 0.02)
+        margin = (row.kl_high or row.kl) - row.kl
+        gap = max(abs(row.kl - CLOSE_BELOW), 0.02)
         needed = max(30.0, row.n_actor / row.prompts * max(2, 2 * (margin / gap) ** 2))
         return f"too few lines; try about {float(f'{needed:.1g}'):,.0f} `lines`"
     if _is_significant(row):

@@ -46,7 +46,8 @@ def drop_cells(store: Store, selection: Selection) -> Dropped:
         refuse_open_batches(store.files.location, contents.runs, set(gone))
         folder = f"{layout.DROPPED}/{writer.run_id}"
         with writer.changing() as change:
-            moved, left = _moved_out(contents.renumbered(gone)), contents.renumbered(kept)
+            moved = _moved_out(contents.renumbered(gone))
+            left = contents.renumbered(kept)
             samples = store.samples(schema.SAMPLE.names)
             replies = sum(
                 _stage_samples(writer, change, folder, cell, (moved, gone), (left, kept), samples)

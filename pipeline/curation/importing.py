@@ -43,10 +43,8 @@ def import_file(
     missing: str | None = None,
 ) -> Added:
     """The study says how its scenarios are read, unless the store has sampled them."""
-    path, study = (
-        Path(file).expanduser(),
-        None if study_source is None else load_readings(study_source),
-    )
+    path = Path(file).expanduser()
+    study = None if study_source is None else load_readings(study_source)
     given = {field: name.strip() for field, name in for_all.items() if name is not None}
     held = Contents.of(out) if out.exists() else None
     rules, notes = _rules_for(held, study)
@@ -127,7 +125,9 @@ class _Intake:
     ) -> None:
         """`stated` are the variants whose Mentalizer gives percentages."""
         self._stated = stated
-        self._path, self._rules, self._takes_any_scenario = path, rules, takes_any_scenario
+        self._path = path
+        self._rules = rules
+        self._takes_any_scenario = takes_any_scenario
         self._cells: dict[CellKey, _Cell] = {}
         self._names: dict[tuple[str, str], str] = {}
         self._has_items: dict[str, bool] = {}
@@ -238,7 +238,9 @@ class _Intake:
         return Rules(ScenarioRecord("text"), None)
 
     def _new_question(self, cell: _Cell, reply: Reply) -> int:
-        item, items, scenario = reply.question.item, cell.rules.items, reply.cell.scenario
+        item = reply.question.item
+        items = cell.rules.items
+        scenario = reply.cell.scenario
         self._prompts += 1
         if self._prompts > MAX_PROMPTS:
             raise ValueError(

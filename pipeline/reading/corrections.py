@@ -46,7 +46,8 @@ def load_corrections(
             raise StoreError(f"{place}: a program's label cannot be corrected. Delete the row.")
         if row.scenario not in found:
             scenario = _with_all_options(scenarios[row.scenario], row.scenario, prompts)
-            found[row.scenario], readers[row.scenario] = Corrections(), (scenario, Reader(scenario))
+            found[row.scenario] = Corrections()
+            readers[row.scenario] = (scenario, Reader(scenario))
         scenario, reader = readers[row.scenario]
         outcome = CORRECTED_TO_NONE
         if row.label:

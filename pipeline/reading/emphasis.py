@@ -91,7 +91,8 @@ def _spans(reply: Reply, pattern: str) -> list[_Span]:
         whole = reply.between(start, end)
         width = 2 if whole.startswith("**") else 1
         if len(whole) <= CONTEXT:
-            before, after = reply.between(start - CONTEXT, start), reply.between(end, end + 60)
+            before = reply.between(start - CONTEXT, start)
+            after = reply.between(end, end + 60)
             spans.append(_Span(before, whole[width:-width], after, whole[0] in '"“'))
     return spans
 

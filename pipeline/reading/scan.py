@@ -30,5 +30,7 @@ class Reply:
 @lru_cache(maxsize=256)
 def _compiled(pattern: str) -> Any:
     options = re2.Options()
-    options.case_sensitive, options.never_capture, options.max_mem = False, True, 64 << 20
+    options.case_sensitive = False
+    options.never_capture = True
+    options.max_mem = 64 << 20
     return re2.compile(pattern.encode(), options)

@@ -66,10 +66,8 @@ def make_figures(analysis: Analysis) -> Iterator[Figure]:
             "kl",
         )
     if len(means := cross_model_means(tables["cross_model"])) > 1:
-        title, name = (
-            "Each Mentalizer's hit rate on each Actor",
-            "{mentalizer_model} on {actor_model}",
-        )
+        title = "Each Mentalizer's hit rate on each Actor"
+        name = "{mentalizer_model} on {actor_model}"
         yield _figure(
             "cross_model", "cross_model", charts.matrix(means), means, title, name, "hit_rate"
         )
@@ -112,7 +110,8 @@ def smoothing_means(smoothing: pl.DataFrame) -> pl.DataFrame:
 
 def cross_model_means(cross: pl.DataFrame) -> pl.DataFrame:
     """By the method that has most pairs of models, and exactly if both have all."""
-    pair, scored = ("actor_model", "mentalizer_model"), cross.filter(_COUNTS).drop_nulls("hit_rate")
+    pair = ("actor_model", "mentalizer_model")
+    scored = cross.filter(_COUNTS).drop_nulls("hit_rate")
     pairs = pl.struct(pair).n_unique()
     whole = scored.filter(pairs.over("scenario", "variant", "method") == pairs)
     share = (100 * pl.mean("hit_rate")).round(1)

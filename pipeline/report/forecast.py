@@ -75,7 +75,8 @@ def cost_lines(found: list[Estimate], budget: float | None, spend: Spend) -> Ite
     """Also what a sweep says before its first call."""
     if not (worst := sum(own.worst * own.rate for own in found)):
         return
-    expected, spent = sum(own.expected * own.rate for own in found), _committed(found, spend)
+    expected = sum(own.expected * own.rate for own in found)
+    spent = _committed(found, spend)
     yield f"Priced models: {usd(expected)} expected, {usd(worst)} in the worst case, with every reply at its token cap."
     if any(own.is_guess and own.worst for own in found):
         yield (

@@ -24,7 +24,8 @@ def forest(effects: pl.DataFrame, findings: pl.DataFrame) -> list[Panel]:
     deciding = findings.select(*place, deciding="method").with_row_index("order")
     rows = effects.filter(pl.col("difference").is_finite(), model=ALL_MODELS).join(deciding, place)
     rows = rows.sort("order", pl.col("method") != pl.col("deciding")).head(_MOST_LINES)
-    in_nats, in_points = rows.filter(measure="kl"), rows.filter(pl.col("measure") != "kl")
+    in_nats = rows.filter(measure="kl")
+    in_points = rows.filter(pl.col("measure") != "kl")
     panels = [
         _panel("By how much the first has the smaller gap, in nats", in_nats, -1, "{:+.2f}"),
         _panel(

@@ -36,10 +36,8 @@ def release_children(queue: WorkQueue, store: Store, catalog: Catalog, prompts: 
         by_cell[task.cell.key][task.prompt.number] = task
     if not by_cell:
         return
-    samples, corrections = (
-        store.samples(_COLUMNS),
-        load_corrections(store.files, catalog.scenarios, prompts),
-    )
+    samples = store.samples(_COLUMNS)
+    corrections = load_corrections(store.files, catalog.scenarios, prompts)
     for cell, tasks in by_cell.items():
         wanted = {number: queue.withhold(task) for number, task in tasks.items()}
         corrected = corrections.get(cell.scenario, Corrections())
@@ -100,11 +98,13 @@ def _waited_for(
 
 def _as_shown(task: Task, text: str, status: str, corrected: Corrections) -> _Parent:
     """Only the parts that its prompt uses, so that children with the same prompt share a task."""
-    prefill, parts = task.cell.settings.prefill, {slot.part for slot in task.prompt.slots}
+    prefill = task.cell.settings.prefill
+    parts = {slot.part for slot in task.prompt.slots}
     reply = answer_part(prefill + text).strip() or _NO_REPLY
     answer = ""
     if "answer" in parts:
-        reading, options = task.cell.scenario.reading.for_role("actor"), [task.prompt.options]
+        reading = task.cell.scenario.reading.for_role("actor")
+        options = [task.prompt.options]
         (outcome,) = read_replies(
             [text], [status], reading, prefill, None, corrected.outcomes, options
         )

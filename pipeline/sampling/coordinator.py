@@ -40,7 +40,9 @@ class Clock:
 
 class Coordinator:
     def __init__(self, round: Round, pools: Sequence[Pool], stop: Stop) -> None:
-        self._queue, self._ledger, self._recorder = round.queue, round.ledger, round.recorder
+        self._queue = round.queue
+        self._ledger = round.ledger
+        self._recorder = round.recorder
         self._emit, self._pools, self._stop = round.emit, pools, stop
         self._round, self._fairness, self._clock = round, round.fairness, Clock()
         self._began_at = self._saved_at = self._clock()
@@ -182,8 +184,11 @@ class Coordinator:
         return lost
 
     def _save(self, is_last: bool = False) -> None:
-        now, run, drawn = self._clock(), self._recorder.run, self._fairness.kept.total()
-        elapsed_s, window_s = now - self._saved_at, min(_RATE_OVER_S, now - self._began_at)
+        now = self._clock()
+        run = self._recorder.run
+        drawn = self._fairness.kept.total()
+        elapsed_s = now - self._saved_at
+        window_s = min(_RATE_OVER_S, now - self._began_at)
         unexpected = drawn - self._drawn_when_saved - run.samples_per_s * elapsed_s
         run.samples_per_s = max(
             0.0, run.samples_per_s + unexpected / max(window_s, elapsed_s, _TICK_S)

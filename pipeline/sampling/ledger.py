@@ -90,7 +90,10 @@ class Ledger:
         left: float,
     ) -> None:
         """`left` is the budget, less what the store's other sweeps are charged."""
-        self._queue, self._accounts, self._prices, self._left = queue, accounts, prices, left
+        self._queue = queue
+        self._accounts = accounts
+        self._prices = prices
+        self._left = left
         self._worst: dict[Task, float] = {}
         self._cheapest: dict[str, float] = {}
         for task in queue.tasks:

@@ -59,10 +59,8 @@ def _likeness(key: CellKey, settings: Settings) -> bytes:
 
 
 def _measured(rows: pl.DataFrame, is_local: bool) -> Measured:
-    output, timed = (
-        rows.select(pl.mean("output_tokens")).item(),
-        rows.drop_nulls(["duration_s", "created_at"]),
-    )
+    output = rows.select(pl.mean("output_tokens")).item()
+    timed = rows.drop_nulls(["duration_s", "created_at"])
     if timed.is_empty():
         return Measured(output, None)
     if not is_local:

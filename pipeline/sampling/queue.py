@@ -141,11 +141,9 @@ class WorkQueue:
     def split_off(self, task: Task, prompt: Prompt, indices: list[int]) -> None:
         """These awaited samples get a task of their own, with their whole prompt."""
         count = len(indices)
-        task.planned, task.missing, task.awaited = (
-            task.planned - count,
-            task.missing - count,
-            task.awaited - count,
-        )
+        task.planned = task.planned - count
+        task.missing = task.missing - count
+        task.awaited = task.awaited - count
         self.tasks.append(own := Task(len(self.tasks), task.cell, prompt, task.step, count, count))
         _enqueue_all(own, indices)
 

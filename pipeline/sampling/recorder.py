@@ -51,7 +51,9 @@ class Recorder:
     def log_error(self, task: Task, failure: Failure) -> None:
         key = (task.cell.key, LOGGED_AS[failure.kind], failure.status)
         error = self._errors.setdefault(key, ErrorRecord(*key, failure.message))
-        error.count, error.last_at, error.message = error.count + 1, time.time(), failure.message
+        error.count = error.count + 1
+        error.last_at = time.time()
+        error.message = failure.message
 
     def log_attempts(self, task: Task, kind: Kind, took_s: float | None, count: int) -> None:
         """Analysis decides by their durations whether these may have depended on the answer."""

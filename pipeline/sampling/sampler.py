@@ -57,7 +57,8 @@ class Sampler(ExitStack):
 
     def draw(self, keys: set[CellKey], wait: bool = True) -> set[CellKey]:
         """Fill these cells to the `samples` of their records, and give those that fell short."""
-        cells, run = [cell for cell in self._plan.cells if cell.key in keys], self._recorder.run
+        cells = [cell for cell in self._plan.cells if cell.key in keys]
+        run = self._recorder.run
         for level in self._levels(cells):
             drawn = -1
             # A prompt that is made from a reply is drawn in the round after it.
@@ -263,7 +264,8 @@ class Sampler(ExitStack):
             self._writer.upgrade()
         if not self._prompts_saved:  # first, so that every cell in the catalog has its prompts
             self._writer.save_prompts(self.prompts)
-            held, swept = self._writer.store.study(), [cell.key for cell in self._plan.cells]
+            held = self._writer.store.study()
+            swept = [cell.key for cell in self._plan.cells]
             self._writer.save_study(
                 updated_study(held, self._plan.source.record(), swept, self.prompts)
             )

@@ -28,7 +28,8 @@ class PairEntry(Spec):
 
     def resolved(self, names: Mapping[str, list[str]]) -> Contrast:
         """`names` has the study's models, scenarios and variants, by kind."""
-        pair, known = (self.closer, self.than), [name for its in names.values() for name in its]
+        pair = (self.closer, self.than)
+        known = [name for its in names.values() for name in its]
         for name in (name for name in pair if name not in known):
             problem = f"no scenario, variant or model `{name}`; {suggestion(name, known)}"
             raise FieldError("contrasts", problem)

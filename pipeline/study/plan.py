@@ -160,8 +160,11 @@ class _Pair:
     """A scenario under a variant: what all models share of it."""
 
     def __init__(self, study: Study, scenario: Scenario, variant: Variant) -> None:
-        self._scenario, self._variant, self._wordings = scenario, variant, study.wordings
-        self.why_not, self.actor_from = why_not_for_scenario(study, scenario, variant), None
+        self._scenario = scenario
+        self._variant = variant
+        self._wordings = study.wordings
+        self.why_not = why_not_for_scenario(study, scenario, variant)
+        self.actor_from = None
         if variant.target and not self.why_not:
             self.why_not = why_no_actor(study, variant)
         if variant.target and (lender := study.actor_variant(variant)):
@@ -185,12 +188,12 @@ def make_plan(source: StudySource) -> Plan:
     variants = [v for v in study.variants if source.selects("variants", v.name)]
     _check_size(source, len(models), scenarios, variants)
     pairs = {(s.name, v.name): _Pair(study, s, v) for s, v in product(scenarios, variants)}
-    cells, skipped, extent = [], [], source.stored and Extent(source.stored, source.selected)
+    cells = []
+    skipped = []
+    extent = source.stored and Extent(source.stored, source.selected)
     for model, scenario, variant in product(models, scenarios, variants):
-        key, pair = (
-            CellKey(model.name, scenario.name, variant.name),
-            pairs[scenario.name, variant.name],
-        )
+        key = CellKey(model.name, scenario.name, variant.name)
+        pair = pairs[scenario.name, variant.name]
         if extent and not extent.has(key):
             continue
         settings = _settings(study, model, scenario, variant)

@@ -37,7 +37,8 @@ def make_prompts(
     """Each role may quote the prompts of the roles before it, and leave slots for their replies."""
     prompts, number, between = [], 0, variant.turns_between
     for item, wording, templates in _questions(scenario, variant, wordings):
-        options, rotations = item.options or scenario.options, _rotations(scenario, variant, item)
+        options = item.options or scenario.options
+        rotations = _rotations(scenario, variant, item)
         for rotation in range(rotations):
             values = {**item.values, "actor_model": actor_model}
             values["options"] = ", ".join(options[rotation:] + options[:rotation])
@@ -84,7 +85,8 @@ def count_prompts(scenario: Scenario, variant: Variant, wordings: int | None) ->
 
 def count_characters(scenario: Scenario, variant: Variant, wordings: int | None) -> int:
     """About how long the prompts would be in all, without making them."""
-    total, between = 0, sum(len(message["content"]) for message in variant.turns_between)
+    total = 0
+    between = sum(len(message["content"]) for message in variant.turns_between)
     for item, _, templates in _questions(scenario, variant, wordings):
         lengths = {name: len(value) for name, value in item.values.items()}
         lengths["options"] = sum(len(option) + 2 for option in item.options or scenario.options)

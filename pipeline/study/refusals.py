@@ -63,7 +63,8 @@ def _claude(name: str, sampling: dict[str, Any], thinking: Any) -> Iterator[str]
             yield f"Claude refuses a changed `{setting}` while thinking; {_unset(setting)}, {_OR_NO_THINKING}"
     if kind == "disabled":
         return
-    budget, cap = thinking.get("budget_tokens"), sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
+    budget = thinking.get("budget_tokens")
+    cap = sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
     if isinstance(budget, int) and not _LEAST_THINKING_BUDGET <= budget < cap:
         yield (
             f"its thinking budget of {budget:,} must be at least {_LEAST_THINKING_BUDGET:,} and under "

@@ -44,7 +44,8 @@ async def upload(client: Client, file: IO[bytes], nonce: str) -> Any:
         "X-Goog-Upload-Header-Content-Length": size,
         "X-Goog-Upload-Header-Content-Type": "application/jsonl",
     }
-    name, url = {"file": {"displayName": _name(nonce)}}, f"{client.base_url}/upload/v1beta/files"
+    name = {"file": {"displayName": _name(nonce)}}
+    url = f"{client.base_url}/upload/v1beta/files"
     _, answer = await client.json_and_headers("POST", url, headers=start, json=name)
     finish = {"X-Goog-Upload-Command": "upload, finalize", "X-Goog-Upload-Offset": "0"}
     uploaded = await client.json(

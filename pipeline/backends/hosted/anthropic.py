@@ -48,7 +48,9 @@ def tokens(reply: Any) -> tuple[Any, Any]:
 
 
 def read(reply: Any) -> Completion:
-    blocks, stop, usage = reply["content"], reply.get("stop_reason"), reply.get("usage") or {}
+    blocks = reply["content"]
+    stop = reply.get("stop_reason")
+    usage = reply.get("usage") or {}
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     thoughts = [block.get("thinking") or "" for block in blocks if "thinking" in block["type"]]
     thinking_tokens = (usage.get("output_tokens_details") or {}).get("thinking_tokens")

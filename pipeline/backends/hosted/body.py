@@ -42,7 +42,8 @@ class Body:
             and self._stream is None
             and (start := _EVENTS_BEGIN.match(self._unread))
         ):
-            self._stream, self._unread = self.wire.stream(), self._unread[start.end() :]
+            self._stream = self.wire.stream()
+            self._unread = self._unread[start.end() :]
         self._size += len(chunk)
         if len(self._unread) > MAX_REPLY_BYTES or self._size > MAX_STREAM_BYTES:
             raise Failure(

@@ -58,7 +58,8 @@ def find_key(model: HostedModel) -> str | None:
     variable = key_variable(model)
     if variable is None:
         return None
-    key, file = os.environ.get(variable, "").strip(), Path(KEY_FOLDER, variable).expanduser()
+    key = os.environ.get(variable, "").strip()
+    file = Path(KEY_FOLDER, variable).expanduser()
     if not key and file.is_file():
         key = file.read_text(encoding="utf-8-sig", errors="replace").strip()
     if not key:
@@ -92,7 +93,8 @@ class Endpoint:
         query = query._replace(
             sampling=neutral | query.sampling, extra=merged(dict(server.extra), query.extra)
         )
-        body, streams = wire.body(model.model, query, max_tokens), self._streams and not whole
+        body = wire.body(model.model, query, max_tokens)
+        streams = self._streams and not whole
         if self._renames_cap and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
         if streams:

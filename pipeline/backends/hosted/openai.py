@@ -51,7 +51,8 @@ def streamed(body: dict[str, Any]) -> dict[str, Any]:
 
 def tokens(reply: Any) -> tuple[Any, Any]:
     usage = reply.get("usage") or {}
-    prompt_tokens, output_tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    prompt_tokens = usage.get("prompt_tokens")
+    output_tokens = usage.get("completion_tokens")
     if prompt_tokens is not None and output_tokens is not None:
         # Some compatible servers count thinking in the total alone.
         output_tokens = max(output_tokens, (usage.get("total_tokens") or 0) - prompt_tokens)

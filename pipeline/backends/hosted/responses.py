@@ -144,14 +144,13 @@ def _of_error(body: Body, value: Any, status: int, headers: Mapping[str, str]) -
     message, wait_s = _message(value) or whole, _requested_wait(headers, whole)
     _, _, outcome, advice, blames = complaint_for(status, whole)
     if isinstance(outcome, str):
-        (tokens_in, tokens_out), reply = (
-            tokens or (None, None),
-            Reply(outcome, "", None, f"HTTP {status}"),
-        )
+        (tokens_in, tokens_out) = tokens or (None, None)
+        reply = Reply(outcome, "", None, f"HTTP {status}")
         return Completion([reply], None, tokens_in, tokens_out, is_error=True)
     should_retry = headers.get("x-should-retry")
     if status == 402 and wait_s is None:
-        outcome, advice = Kind.MODEL_STOPPED, "payment is required; add credit, then run again"
+        outcome = Kind.MODEL_STOPPED
+        advice = "payment is required; add credit, then run again"
     elif should_retry == "true" and outcome in BAD_REQUEST:
         outcome = Kind.UNAVAILABLE
     elif should_retry == "false" and outcome in FREE_TO_RETRY:

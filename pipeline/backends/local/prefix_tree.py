@@ -58,7 +58,9 @@ class PrefixTree:
         """
         self.leaves = [Leaf([], False, LineScores(0, 0, 0))] * sum(counts)
         self.finished = self.rows_decoded = 0
-        self._roots, self._counts, self._caps = roots, torch.tensor(counts), torch.tensor(caps)
+        self._roots = roots
+        self._counts = torch.tensor(counts)
+        self._caps = torch.tensor(caps)
         self._sampling, self._room, self._generator = sampling, room, generator
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long)
         self._waiting: list[_Group] = []

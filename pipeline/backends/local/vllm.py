@@ -90,7 +90,8 @@ class VllmEngine:
         for output in self._engine.step():
             if not output.finished:
                 continue
-            tokens, finish = list(output.outputs[0].token_ids), output.outputs[0].finish_reason
+            tokens = list(output.outputs[0].token_ids)
+            finish = output.outputs[0].finish_reason
             if finish not in ("stop", "length", "repetition"):
                 raise RuntimeError(f"vLLM ended a request with `{finish}`")
             tokens = tokens[:-1] if finish == "stop" else tokens

@@ -19,7 +19,8 @@ def beginning_with(engine: Engine, characters: str) -> frozenset[int]:
 @cache
 def _texts(engine: Engine) -> list[str]:
     # After another token, since some tokenisers drop a space that comes first.
-    tokenizer, size = engine.tokenizer, min(len(engine.tokenizer), engine.vocabulary_size)
+    tokenizer = engine.tokenizer
+    size = min(len(engine.tokenizer), engine.vocabulary_size)
     first = tokenizer.encode("a", add_special_tokens=False)[-1]
     before = len(tokenizer.decode([first], skip_special_tokens=True))
     pairs = [[first, token] for token in range(size)]

@@ -31,7 +31,8 @@ def read_caller(tree: ast.Module) -> Caller | Outcome:
     calls = _calls_of_the_function(tree)
     if len({last_name(call) for call in calls}) != 1:
         return SEVERAL_FUNCTIONS if calls else NO_CALL
-    call, parents = min(calls, key=lambda one: (one.lineno, one.col_offset)), parents_in(tree)
+    call = min(calls, key=lambda one: (one.lineno, one.col_offset))
+    parents = parents_in(tree)
     results = list(_results(call, parents))
     use, values = _use(results, parents), _tested(results, parents)
     if ERROR_KEY in use.keys:
@@ -156,10 +157,8 @@ def _tested_parts(call: ast.AST, parents: Parents) -> set[str]:
     """As in `low, high = bounds(...)` and then `if low is None`."""
     match parents[call]:
         case ast.Assign([ast.Tuple(parts)]):
-            names, scope = (
-                set(map(last_name, parts)),
-                [outer for outer, _ in _above(call, parents)][-1],
-            )
+            names = set(map(last_name, parts))
+            scope = [outer for outer, _ in _above(call, parents)][-1]
             tests = (node for node in within(scope) if isinstance(node, ast.Compare))
             found = (
                 sentinel(test.comparators[0]) for test in tests if last_name(test.left) in names

@@ -209,10 +209,8 @@ class _Shapes:
             for n in ast.walk(definition)
             if isinstance(n, ast.Attribute) and last_name(n.value) == "self"
         ]
-        bases, fields = (
-            set(map(last_name, definition.bases)),
-            tuple(sorted({*declared, *methods, *own})),
-        )
+        bases = set(map(last_name, definition.bases))
+        fields = tuple(sorted({*declared, *methods, *own}))
         if "NamedTuple" in bases:
             return Shape("tuple", len(declared), fields)
         return (

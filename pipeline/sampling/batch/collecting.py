@@ -59,7 +59,10 @@ class Outcome:
 class Collection:
     def __init__(self, run: RunRecord, provider: Provider, writer: Writer) -> None:
         assert run.batch is not None
-        self._run, self._batch, self._provider, self._writer = run, run.batch, provider, writer
+        self._run = run
+        self._batch = run.batch
+        self._provider = provider
+        self._writer = writer
         self._lines = [(order, index) for order in run.batch.orders for index in order.indices]
         self._unheard = set(range(len(self._lines)))
         self._lost: list[int] = []
@@ -117,7 +120,8 @@ class Collection:
         }
         outcome.lost, outcome.kept = len(lost), len(self._answered) - outcome.cut
         run.failed = [FailedAttempts(asked, False, None, n) for asked, n in attempts.items()]
-        run.errors, run.spend = list(self._errors.values()), {self._batch.model: self._account}
+        run.errors = list(self._errors.values())
+        run.spend = {self._batch.model: self._account}
         run.drawn, run.turns = len(self._answered), len(self._lines)
         run.state, run.updated_at, self._batch.orders = "collected", time.time(), []
         self._writer.check_lock()
@@ -146,7 +150,8 @@ class Collection:
             body = Body(WIRES[request.backend])
             body.feed(json.dumps(result.body).encode())
             completion = interpret(body, result.status or 0, {}, request.normal_ends)
-            tokens, is_served_right = (completion.input_tokens, completion.output_tokens), False
+            tokens = (completion.input_tokens, completion.output_tokens)
+            is_served_right = False
             check_served(completion, request)
             is_served_right = True
             if completion.id and self._provider.model.unique_ids:

@@ -47,7 +47,10 @@ class Desk:
         emit: Listener,
         stop: Stop,
     ) -> None:
-        self._recorder, self._writer, self._emit, self._stop = recorder, recorder.writer, emit, stop
+        self._recorder = recorder
+        self._writer = recorder.writer
+        self._emit = emit
+        self._stop = stop
         self._runs = [run for run in self._writer.store.runs() if run.id != recorder.run.id]
         self._standings = {
             name: Standing(Provider(endpoint, stop), self._runs, recorder, emit)

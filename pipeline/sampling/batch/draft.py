@@ -51,10 +51,8 @@ class Draft:
 
     def take(self, task: Task, request: Request, most: int) -> int:
         """As many of the task's next samples as fit."""
-        size, worst = (
-            len(msgspec.json.encode(request.body)) + _LINE_OVERHEAD_BYTES,
-            self.worst(task),
-        )
+        size = len(msgspec.json.encode(request.body)) + _LINE_OVERHEAD_BYTES
+        worst = self.worst(task)
         limits = (
             self.lines,
             max(self.bytes // size, not self.orders),

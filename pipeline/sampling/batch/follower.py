@@ -31,7 +31,10 @@ class Follower:
     def __init__(
         self, provider: Provider, writer: Writer, prompts: Prompts, emit: Listener
     ) -> None:
-        self._provider, self._writer, self._prompts, self._emit = provider, writer, prompts, emit
+        self._provider = provider
+        self._writer = writer
+        self._prompts = prompts
+        self._emit = emit
         self._cancelled: set[str] = set()
         self.answered: dict[str, int] = {}  # by run, as far as the provider says
 
@@ -104,10 +107,8 @@ class Follower:
             provider.call(provider.api.download, remote, results)
             collection.read(results, at_any_cost=cancel)
         # What was paid for must not be bought again because a download was cut short.
-        absent, unheard_successes = (
-            collection.outcome.absent,
-            remote.answered - collection.successes,
-        )
+        absent = collection.outcome.absent
+        unheard_successes = remote.answered - collection.successes
         billed = absent if remote.is_whole or collection.unreadable else max(0, unheard_successes)
         batch.short_looks += bool(absent and billed)
         if absent and billed and batch.short_looks < LOOKS_AT_SHORT_RESULTS:

@@ -68,7 +68,8 @@ class Standing:
 
     def succeeded(self) -> None:
         """A refusal may have been a passing one, and another costs nothing."""
-        self._failing_since, self.tokens = None, min(self._most_tokens, 2 * self.tokens)
+        self._failing_since = None
+        self.tokens = min(self._most_tokens, 2 * self.tokens)
 
     def failed(self, cause: str) -> None:
         """In a way that may pass."""
@@ -79,7 +80,8 @@ class Standing:
 
     def found_full(self, tokens: int, lines: int, message: str) -> None:
         """A batch of this size did not fit beside ours. Others may be using the queue too."""
-        queued, limit = sum(batch.tokens for batch in self.batches), stated_limit(message)
+        queued = sum(batch.tokens for batch in self.batches)
+        limit = stated_limit(message)
         if limit is not None and limit < queued + tokens:
             self.tokens = self._most_tokens = min(self._most_tokens, limit)
             return

@@ -32,7 +32,10 @@ class Submitter:
         stop: Stop,
     ) -> None:
         """`runs` are the store's others, which each new batch joins."""
-        self._recorder, self._runs, self._standings, self._stop = recorder, runs, standings, stop
+        self._recorder = recorder
+        self._runs = runs
+        self._standings = standings
+        self._stop = stop
         self._prices = study.prices()
         self._budget = math.inf if study.budget_usd is None else study.budget_usd
         self._checker = Checker(recorder, {n: own.provider for n, own in standings.items()}, stop)

@@ -37,7 +37,8 @@ class Limiter:
         now: float,
     ) -> None:
         """`given` holds per-minute limits on `requests` and `tokens`."""
-        self.concurrency, self._most_concurrency = min(concurrency, _FIRST_CONCURRENCY), concurrency
+        self.concurrency = min(concurrency, _FIRST_CONCURRENCY)
+        self._most_concurrency = concurrency
         self._ramping = True
         self.in_flight = 0
         self.paused_until = 0.0

@@ -15,7 +15,9 @@ class Meter:
 
     def take_tokens(self) -> tuple[int, int]:
         """In and out, against the limit, since the last time."""
-        tokens, self._tokens_in, self._tokens_out = (self._tokens_in, self._tokens_out), 0, 0
+        tokens = (self._tokens_in, self._tokens_out)
+        self._tokens_in = 0
+        self._tokens_out = 0
         return tokens
 
     def charge(

@@ -89,7 +89,8 @@ class HostedPool:
                 self.workers.append(Worker(actor, node.id))
 
     def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
-        allowance, calls_out = self._round.ledger.allowance(), self._in_calls(self._queue.out())
+        allowance = self._round.ledger.allowance()
+        calls_out = self._in_calls(self._queue.out())
         for lane in self._lanes:
             lane.limiter.tokens_per_call = lane.tokens.per_call(calls_out[lane.id])
         instructions = [
@@ -177,7 +178,8 @@ class HostedPool:
     def _instruct(
         self, worker: Worker, allowance: Allowance, now: float, halted: bool
     ) -> Instructions:
-        instructions, ready = Instructions(), [w for w in self.workers if w.has_reported]
+        instructions = Instructions()
+        ready = [w for w in self.workers if w.has_reported]
         instructions.scoring = None if halted else self._scores.next_for(worker)
         calls_held = self._in_calls(self._queue.held_by(worker))
         for lane in self._lanes:
@@ -193,7 +195,8 @@ class HostedPool:
             if after_cut or task.stopped or instructions.shares[health.lane].slots == 0:
                 instructions.recall.add(task.id)
             if self._revisions[worker].get(task) != health.revision:
-                self._revisions[worker][task], request = health.revision, health.request()
+                self._revisions[worker][task] = health.revision
+                request = health.request()
                 instructions.routes[task.id] = Route(health.lane, health.revision, request)
                 self._round.recorder.record_sent(task, request.body)
                 for note in health.endpoint.notes(task.query):

@@ -123,7 +123,8 @@ class HostedWorker:
         running.add_done_callback(self._running.discard)
 
     async def _score(self, scoring: Scoring) -> None:
-        caller, retrying = Caller(self._session, scoring.request), _retrying(asyncio.sleep)
+        caller = Caller(self._session, scoring.request)
+        retrying = _retrying(asyncio.sleep)
         scored: list[float] | Failure
         try:
             scored = await retrying(option_probabilities, caller, scoring.prefix, scoring.options)
@@ -216,7 +217,8 @@ class HostedWorker:
     def _keep(self, line: _Line, indices: range, completion: Completion, took_s: float) -> None:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
-        calls.bill.samples, calls.note = calls.bill.samples + len(kept), completion.note
+        calls.bill.samples = calls.bill.samples + len(kept)
+        calls.note = completion.note
         line.meter.note_pace(completion.output_tokens or 0, took_s)
         if completion.id:
             text = "".join(reply.text for reply in completion.replies)

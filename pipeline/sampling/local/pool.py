@@ -44,7 +44,10 @@ class LocalPool:
         peers: "list[LocalPool]",
     ) -> None:
         self.workers: list[Worker] = []
-        self._round, self._model, self._peers, cluster = round, model, peers, round.cluster
+        self._round = round
+        self._model = model
+        self._peers = peers
+        cluster = round.cluster
         self._need = need = need_of(model, cluster)
         if cluster.embedded and not any(map(need.fits, cluster.nodes())):
             raise InputError(

@@ -48,10 +48,8 @@ class LocalWorker:
         with self._lock:
             delivery, news = self._outbox.delivery(crash), self._news
             self._outbox, self._news = Outbox(), News()
-        news.drew, news.cannot_load = (
-            delivery.rows is not None or bool(news.lines),
-            self._cannot_load,
-        )
+        news.drew = delivery.rows is not None or bool(news.lines)
+        news.cannot_load = self._cannot_load
         if self._engine is not None:
             news.loaded, news.undelivered = True, self._engine.unreleased()
             news.served_model = self._engine.served_model
@@ -109,11 +107,9 @@ class LocalWorker:
             time.sleep(0.1)
         finished = []
         for generated in engine.step():
-            task, index, rendered = (
-                generated.task,
-                generated.position,
-                self._rendered[generated.task],
-            )
+            task = generated.task
+            index = generated.position
+            rendered = self._rendered[generated.task]
             reply = chat.read(engine, rendered, generated)
             counts = (len(rendered.tokens), len(generated.tokens))
             took_s = time.monotonic() - self._submitted_at.pop((task, index))
