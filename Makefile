@@ -7,8 +7,9 @@ TORCH ?= torch==2.13.0
 demo: .venv/.local
 	.venv/bin/python -m pipeline.sweep first_findings
 
+# Many tests mostly wait, so more run at once than a small machine has cores.
 test: .venv/.dev
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-vllm: .venv-vllm/.ready
 	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py

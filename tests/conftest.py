@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,8 @@ for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_K
     os.environ.pop(name, None)
 # The tests start hundreds of processes, and each would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Several tests run at once: no thread may spin as it waits, and no worker may be starved.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "RAY_worker_niceness": "0"}
 os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
 # Under nohup, sweeps would inherit an ignored SIGHUP. A handler is not inherited.
@@ -25,6 +28,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_collection_modifyitems(items):
+    """The files with the longest tests go first, so that none is left to run alone at the end."""
+    weights = Counter()
+    for item in items:
+        sweeps = not {"project", "alone"}.isdisjoint(item.fixturenames)
+        weights[item.path] += sweeps + 5 * ("small_model" in item.fixturenames)
+    items.sort(key=lambda item: -weights[item.path])
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +58,7 @@ def server():
 @pytest.fixture(scope="session")
 def nodes(tmp_path_factory):
     """A head with no CPUs, and two workers. One has a logical GPU."""
-    with ray_cluster(tmp_path_factory.mktemp("home"), dashboard=True, num_cpus=0) as cluster:
+    with ray_cluster(tmp_path_factory.mktemp("home"), num_cpus=0) as cluster:
         cluster.add(num_cpus=1, num_gpus=1)
         cluster.add(num_cpus=1)
         yield cluster

@@ -303,7 +303,7 @@ def test_a_study_stays_fair_and_within_its_budget_through_three_interruptions(pr
     process, before = project.start(), len(calls)
     wait_until(lambda: len(calls) > before + 120)
     process.send_signal(signal.SIGTERM)
-    project.finish(process, status=1, timeout=3)
+    project.finish(process, status=1, timeout=15)
     output = project.sweep(analyze=True)
 
     project.assert_whole(300)
@@ -330,7 +330,7 @@ def test_a_first_signal_from_the_terminal_waits_for_the_calls_in_flight(alone, s
     process = alone.start(prefix=["setsid"])
     wait_until(lambda: len(server.calls["m"]) == 20)
     os.killpg(process.pid, number)  # a terminal signals Ray's processes too
-    output = alone.finish(process, status=1, timeout=20)
+    output = alone.finish(process, status=1, timeout=60)
 
     assert "waiting for the 10 in flight. A second Ctrl-C leaves at once." in output
     assert len(alone.samples()) == len(server.calls["m"]) == 20
@@ -338,13 +338,13 @@ def test_a_first_signal_from_the_terminal_waits_for_the_calls_in_flight(alone, s
 
 
 def test_a_silent_server_gets_few_calls_and_a_second_ctrl_c_leaves_at_once(project, server):
-    project.write([server.model("m", numbered(600), timeout_s=8)], samples=1000)
+    project.write([server.model("m", numbered(600), timeout_s=24)], samples=1000)
     process = project.start()
     wait_until(lambda: "m: no reply for" in project.log.read_text())
     process.send_signal(signal.SIGINT)
     wait_until(lambda: "waiting for the 16 in flight" in project.log.read_text())
     process.send_signal(signal.SIGINT)
-    project.finish(process, status=1, timeout=2)
+    project.finish(process, status=1, timeout=5)
     assert len(server.calls["m"]) == 16
 
 

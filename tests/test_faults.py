@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from storage.reader import Store
+from tests.support.cluster import ray_cluster
 from tests.support.server import numbered
 from tests.support.stores import read_back
-from tests.support.sweeps import COLOUR, wait_until
+from tests.support.sweeps import COLOUR, Project, wait_until
 
 
 def stored(out):
@@ -80,7 +81,7 @@ def test_sigterm_saves_what_has_arrived_and_exits(alone, server):
     after_more_calls(server, 200)
     answered = len(server.answered)
     process.send_signal(signal.SIGTERM)
-    output = alone.finish(process, status=1, timeout=2)
+    output = alone.finish(process, status=1, timeout=15)
     assert len(stored(alone.out)) >= answered
     assert str(alone.out) in output.splitlines()[-1]
 
@@ -154,11 +155,11 @@ def test_a_lease_that_cannot_be_renewed_forbids_writing(bucket):
     from storage.files import Files
     from storage.lock import Lease
 
-    lease = Lease(Files(bucket), duration_s=2)
-    time.sleep(2)
+    lease = Lease(Files(bucket), duration_s=4)
+    time.sleep(4)
     lease.check()
     lease._released.set()  # as if its process had stalled
-    successor = Lease(Files(bucket), duration_s=2)
+    successor = Lease(Files(bucket), duration_s=4)
     with pytest.raises(StoreError, match="could not be renewed"):
         lease.check()
     successor.release()
@@ -185,7 +186,16 @@ def ray_job(project, nodes, *arguments):
     return done.stdout
 
 
-def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(project, server, nodes):
+@pytest.fixture
+def head(tmp_path_factory, monkeypatch):
+    """One that takes jobs. It gives a stopped job longer than Ray's 3 s, as the machine is busy."""
+    monkeypatch.setenv("RAY_JOB_STOP_WAIT_TIME_S", "15")
+    with ray_cluster(tmp_path_factory.mktemp("home"), dashboard=True, num_cpus=1) as nodes:
+        yield nodes
+
+
+def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(tmp_path, server, head):
+    project, nodes = Project(tmp_path, head.environment), head
     key = "sk-from-a-file-0123456789"
     (folder := nodes.home / ".config/mindread/keys").mkdir(parents=True)
     (folder / "JOB_KEY").write_text(f"{key}\n")

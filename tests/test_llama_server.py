@@ -20,7 +20,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 # The model's first word, which takes many values, so that any cut to the distribution shows.
-WORD = {"name": "word", "answer": "text", "actor": "Say a word.", "mentalizer": "Guess a word."}
+# Both roles have one prompt, which the server then has in its cache.
+WORD = {"name": "word", "answer": "text", "actor": "Say a word.", "mentalizer": "{actor_prompt}"}
 OPTIONS = ["The", "I", "A", "Here"]
 
 
@@ -79,7 +80,12 @@ def test_its_shares_agree_with_the_transformers_engine(alone, small_model, weigh
         control = served | {"name": "its own defaults", "extra": its_own, "samples_per_request": 4}
         alone.write([control], samples=150, sampling={"max_tokens": 1}, scenarios=[WORD])
         alone.sweep(timeout=600)
-    engine = {"name": "engine", "backend": "transformers", "model": small_model}
+    engine = {
+        "name": "engine",
+        "backend": "transformers",
+        "model": small_model,
+        "likelihood": False,
+    }
     alone.write([engine], samples=5000, sampling={"max_tokens": 1}, scenarios=[WORD])
     alone.sweep()
 

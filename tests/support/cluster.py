@@ -1,8 +1,10 @@
 """Several real Ray nodes on this machine. They listen on loopback and contact nothing."""
 
 import os
+import shutil
 import socket
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -53,7 +55,9 @@ class Nodes:
 @contextmanager
 def ray_cluster(home, dashboard=False, **head):
     """Gives Nodes, whose `environment` is what a driver needs to join."""
+    scratch = tempfile.mkdtemp(prefix="ray-")  # short, for its sockets' names
     environment = private_ray_environment(home) | {
+        "RAY_TMPDIR": scratch,
         "RAY_AUTH_MODE": "disabled",
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
         "HF_HUB_OFFLINE": "1",
@@ -72,7 +76,10 @@ def ray_cluster(home, dashboard=False, **head):
         ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
         nodes.add(include_dashboard=dashboard, **ports, **head)
         nodes.address = cluster.address
+        # As `ray start` does. A job would otherwise join any Ray on the machine.
+        Path(scratch, "ray", "ray_current_cluster").write_text(cluster.address)
         yield nodes
     finally:
         with mock.patch.dict(os.environ, environment):
             cluster.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
