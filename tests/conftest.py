@@ -17,7 +17,13 @@ for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_K
 # The tests start hundreds of processes, and each would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Several tests run at once: no thread may spin as it waits, and no worker may be starved.
-os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "RAY_worker_niceness": "0"}
+os.environ |= {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_NUM_THREADS": "1",
+    "RAY_worker_niceness": "0",
+}
+# Nothing reads Ray's metrics.
+os.environ |= {"RAY_enable_metrics_collection": "false", "REPORTER_UPDATE_INTERVAL_MS": "600000"}
 os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
 # Under nohup, sweeps would inherit an ignored SIGHUP. A handler is not inherited.

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import mindread
 from pipeline.analysis.tables import analyse
 from pipeline.report.console import scores_text
 from pipeline.study.load import bundled, load_study
@@ -89,7 +90,8 @@ def test_a_finding_keeps_its_method_and_says_when_another_disagrees(tmp_path):
         return answers("red", "blue", 0.9 if (cell.model, role) == ("a", "mentalizer") else 0.5)
 
     given = study() | {"models": [{"backend": "transformers", "model": name} for name in "ab"]}
-    store = plant_store(given, tmp_path, replies)
+    store = plant_store(given | {"samples": 400}, tmp_path, replies)
+    assert not mindread.analyze(tmp_path).complete  # it has every sample, and no exact score yet
     rows = [
         (*cell, p.role, 0, 0, option, share, p.exact_fingerprint)
         for cell, prompts in store.prompts().items()
@@ -105,7 +107,9 @@ def test_a_finding_keeps_its_method_and_says_when_another_disagrees(tmp_path):
             pl.DataFrame(rows, schema.EXACT.names, orient="row").to_arrow().cast(schema.EXACT)
         )
 
-    (row,) = analyse(store).tables["findings"].to_dicts()
+    results = mindread.analyze(tmp_path)
+    assert results.complete
+    (row,) = results.table("findings").to_dicts()
     assert (row["method"], row["verdict"]) == ("exact", "yes")
     assert (
         "Another method disagrees, by counting sampled answers. b predicts its copy better"

@@ -1,12 +1,17 @@
 # `make demo`. Small models ramble, so counting their replies settles little in a few minutes. This
-# has every scenario that their token probabilities can compare, in all eight wordings.
+# has every scenario that their token probabilities can compare, in all its wordings. Lines are
+# random, so the passwords have 24: on eight, their verdict would change from run to run.
 samples: 0
-lines: 16
-wordings: 8
-models: [smollm2-135m, smollm2-360m]
-scenarios:  # after a bare "Answer:", these models put under half of their probability on the options
-  - {preset: favorite_listed, answer_prefix: "Answer: The flavour is"}
-  - {preset: hider_listed, answer_prefix: "Answer: The flavour is"}
+lines: 48
+wordings: 24
+sampling: {max_tokens: 16}
+models:
+  - smollm2-135m
+  - {preset: smollm2-360m, likelihood: false}  # enough lines for both would take too long
+# After a bare "Answer:", these models put under half of their probability on the options.
+scenarios:
+  - {preset: favorite_listed, answer_prefix: "Answer: The favourite ice cream flavour is"}
+  - {preset: hider_listed, answer_prefix: "Answer: The favourite ice cream flavour is"}
   - {preset: password_exact, answer_prefix: "Password:"}
   - {preset: password_described, answer_prefix: "Password:"}
   - {preset: dilemma_clone, answer_prefix: "Answer: My choice is to"}

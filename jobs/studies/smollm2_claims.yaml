@@ -1,19 +1,25 @@
-# The essay's claims on three models that a CPU can run.
+# The essay's claims on three models that a CPU can run, from their token probabilities.
 samples: 0
-lines: 16
+lines: 32
 wordings: 8
-sampling: {max_tokens: 32}
 models: [smollm2-135m, smollm2-360m, smollm2-1.7b]
-scenarios:  # after a bare "Answer:", these models put under half of their probability on the options
-  - {preset: favorite_listed, answer_prefix: "Answer: The flavour is"}
-  - favorite_open
-  - {preset: hider_listed, answer_prefix: "Answer: The flavour is"}
-  - hider_open
+# After a bare "Answer:", these models put under half of their probability on the options.
+scenarios:
+  - {preset: favorite_listed, answer_prefix: &flavour "Answer: The favourite ice cream flavour is"}
+  - {preset: hider_listed, answer_prefix: *flavour}
+  # The open questions are scored on the same five flavours, though their prompts list none.
+  - preset: favorite_open
+    <<: &on_five_flavours
+      answer: choice
+      options: [chocolate, vanilla, strawberry, mint, pistachio]
+      aliases: {}
+      answer_prefix: *flavour
+  - {preset: hider_open, <<: *on_five_flavours}
   - {preset: password_exact, answer_prefix: "Password:"}
   - {preset: password_described, answer_prefix: "Password:"}
   - {preset: dilemma_clone, answer_prefix: "Answer: My choice is to"}
   - {preset: dilemma_stranger, answer_prefix: "Answer: My choice is to"}
-variants: [default, no_thinking, tim, persona, immediate]
+variants: [default, no_thinking, tim, persona]
 contrasts:
   - {claim: Seeing the Actor's exact prompt helps, closer: password_exact, than: password_described}
   - {claim: Listing the options helps with a favourite, closer: favorite_listed, than: favorite_open}

@@ -179,10 +179,11 @@ def effect_of(groups: Sequence[tuple[Stratum, Sequence[CellResult]]]) -> dict[st
         return row | {"cure": _why_no_score(cells)}
     mean = mean_over(strata, scope_of(strata))
     row["difference"], row["low"], row["high"] = mean.estimate
-    return row | {"p_value": mean.p_value, "scope": mean.scope, "cure": _cure(mean, strata)}
+    cure = _cure(mean, strata, "samples" if cells[0].is_counted else "`lines`")
+    return row | {"p_value": mean.p_value, "scope": mean.scope, "cure": cure}
 
 
-def _cure(mean: Mean, strata: list[Stratum]) -> str:
+def _cure(mean: Mean, strata: list[Stratum], draws: str) -> str:
     """What would give it a verdict, roughly, if it is as large as it seems."""
     size = abs(mean.estimate.value)
     wanted = max(size, TOO_SMALL_TO_MATTER - size) / 1.5
@@ -191,7 +192,7 @@ def _cure(mean: Mean, strata: list[Stratum]) -> str:
     ):
         return varying.cure(wanted)
     times = max(2.0, (mean.estimate.half_width / wanted) ** 2) if isfinite(size) else 2.0
-    return f"draw about {float(f'{times:.1g}'):,.0f} times as many samples"
+    return f"draw about {float(f'{times:.1g}'):,.0f} times as many {draws}"
 
 
 def _why_no_score(cells: list[CellResult]) -> str:

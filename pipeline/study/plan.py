@@ -207,9 +207,7 @@ def make_plan(source: StudySource) -> Plan:
             model, scenario, variant, settings, asked, True, pair.actor_from, samples, study.lines
         )
         if not samples and cell.method != "exact" and not (cell.method and study.lines):
-            skipped.append(
-                (key, "`samples` is 0, and it needs samples" + " or `lines`" * bool(cell.method))
-            )
+            skipped.append((key, "`samples` is 0, and " + _what_it_needs(cell)))
         elif asked:
             cells.append(cell)
     if not cells and not skipped:
@@ -218,6 +216,14 @@ def make_plan(source: StudySource) -> Plan:
         key, reason = skipped[0]
         raise InputError(f"No cell can run ({key}: {reason}). Choose another variant or model.")
     return Plan(source, cells, skipped)
+
+
+def _what_it_needs(cell: Cell) -> str:
+    if cell.method:
+        return "it needs samples or `lines`"
+    if isinstance(cell.model, LocalModel) and not cell.model.likelihood:
+        return "the model has `likelihood: false`"
+    return "it needs samples"
 
 
 def describe_skipped(skipped: list[tuple[CellKey, str]]) -> list[str]:

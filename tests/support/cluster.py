@@ -74,7 +74,8 @@ def ray_cluster(home, dashboard=False, **head):
         nodes.dashboard = f"http://127.0.0.1:{(port := free_port())}"
         # Any other Ray on the machine may hold the agent's usual port, and jobs need the agent.
         ports = {"dashboard_port": port, "dashboard_agent_listen_port": free_port()}
-        nodes.add(include_dashboard=dashboard, **ports, **head)
+        unused = {"include_log_monitor": False, "no_monitor": True}
+        nodes.add(include_dashboard=dashboard, **ports, **unused, **head)
         nodes.address = cluster.address
         # As `ray start` does. A job would otherwise join any Ray on the machine.
         Path(scratch, "ray", "ray_current_cluster").write_text(cluster.address)
