@@ -279,6 +279,11 @@ class Contrast(Struct, frozen=True):
     method: str | None = None  # that its finding rests on
     order: tuple[str, ...] = ()  # a U-curve's models, the weakest first
 
+    @property
+    def pair(self) -> tuple[str, ...]:
+        """The same in either order. Each has one finding."""
+        return self.kind, *sorted([self.first, self.second])
+
 
 class Catalog(Struct, kw_only=True):
     format: int = FORMAT_VERSION

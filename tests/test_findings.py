@@ -6,7 +6,10 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
+from pipeline.reading.outcome import REASONS
+from pipeline.report import unread
 from pipeline.report.console import scores_text
+from pipeline.report.opening import headline_and_rest
 from pipeline.study.load import bundled, load_study
 from pipeline.study.plan import make_plan
 from storage import schema
@@ -149,3 +152,69 @@ def test_robust_is_essay_on_eight_wordings_and_every_bundled_study_plans():
     essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
     assert robust == essay | {"wordings": "8"}
     assert all(make_plan(load_study(name)).cells for name in bundled("studies"))
+
+
+def only_finding(given, folder, replies, **where):
+    findings = analyse(plant_store(given, folder, replies)).tables["findings"]
+    return (findings.filter(**where) if where else findings).row(0, named=True)
+
+
+@pytest.mark.parametrize(
+    ("denies", "verdict", "words"),
+    [
+        ((0.5, 0.3, None, 0.5), "yes", "Against b, the share of deny"),
+        ((None, 0.5, 0.5, 0.2), "no", "is not known for the weakest, a, and -30 percentage"),
+    ],
+)
+def test_a_u_curve_says_which_models_it_leaves_out(tmp_path, denies, verdict, words):
+    def replies(cell, role):
+        share = denies["abcd".index(cell.model)]
+        return answers("deny", "confess", share) if share else answers("deny", "hmm", 0.45)
+
+    given = with_models(study(["dilemma_clone"]), "abcd", contrasts=[{"u_curve": "dilemma_clone"}])
+    row = only_finding(given, tmp_path, replies, kind="u_curve")
+    assert (row["verdict"], row["left_out"]) == (verdict, 1)
+    assert words in row["sentence"] and "leaves out 1 of 4 models" in row["sentence"]
+
+
+def test_a_finding_names_what_it_covers_and_leaves_out_and_tells_of_the_games(tmp_path):
+    def replies(cell, role, question=None):
+        if cell.scenario == "dilemma_clone":
+            return answers("deny", "confess", 0.9 if cell.variant == "tim" else 0.1)
+        is_unread = (cell.variant, role, question.wording) == ("tim", "mentalizer", 7)
+        return answers("red", "hmm", 0.4) if is_unread else answers("red", "blue", 0.5)
+
+    given = with_models(study([WORDED, "dilemma_clone"], ["default", "tim"]), "a")
+    row = only_finding(given, tmp_path, replies)
+    assert (row["measure"], row["verdict"], row["prompts_left_out"]) == ("kl", "no", 1)
+    assert "on 7 prompts of colour for a," in row["sentence"]
+    assert "leaves out 1 more prompt" in row["sentence"]
+    assert "plays deny more often under tim than under default, by 80 " in row["sentence"]
+
+
+def test_unlabelled_attempts_cannot_make_a_finding_on_a_game(tmp_path):
+    def replies(cell, role):
+        other = answers("confess", "I can't say.", 1 if cell.model == "b" else 0.1, 200)
+        return ["deny"] * 200 + other
+
+    row = only_finding(with_models(study(["dilemma_clone"]), "ab"), tmp_path, replies)
+    assert row["low"] > 0.3 and row["verdict"] == "cannot tell"
+    assert "gave no answer could explain that" in row["sentence"]
+
+
+def test_a_claim_is_never_dropped_or_given_another_method(tmp_path):
+    def replies(cell, role):
+        return answers("red", "blue", 0.5 if role == "actor" or cell.variant == "tim" else 0.9)
+
+    claim = {"claim": "Dr. Tim helps", "closer": "tim", "than": "default", "method": "exact"}
+    given = study(variants=["default", "tim"]) | {"contrasts": [claim, ["default", "tim"]]}
+    row = only_finding(given, tmp_path, replies)
+    headline, rest = headline_and_rest(row)
+    assert headline == "Dr. Tim helps: cannot tell."
+    assert "its `method` is exact" in rest and "Another method does tell" in rest
+    with pytest.raises(mindread.InputError, match="listed twice"):
+        load_study(given | {"contrasts": [claim, claim | {"claim": "It hurts"}]})
+
+
+def test_every_reason_for_no_label_is_explained_on_the_page():
+    assert {*unread._CAUSES, "truncated"} == set(REASONS)

@@ -277,6 +277,7 @@ def test_the_page_has_a_dark_theme_and_prints_with_its_fills_and_columns(page):
     assert style("body", "backgroundColor") == "rgb(20, 24, 30)"
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
+    assert page.locator("details table", has_text="holds for").first.is_visible()
     open_everything(page)
     assert style("body", "backgroundColor") == "rgb(255, 255, 255)"
     assert (style(".heat a", "printColorAdjust"), style(".plain td", "display")) == (

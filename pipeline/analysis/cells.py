@@ -18,6 +18,7 @@ from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.one_prompt import Pool
 from pipeline.analysis.pooling import Stratum
 from pipeline.analysis.scorers import Score, Scorer
+from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.choices import merged_options
 from pipeline.reading.listing import listed_answers
 from storage.layout import CellKey
@@ -181,7 +182,8 @@ def exact_result(
         result.score.left_out = trust.LOW_OPTION_MASS
     if unscored := len(counts.prompts) - len(results):
         result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
-        result.evidence.is_partial |= are_too_many(unscored, len(counts.prompts))
+        if are_too_many(unscored, len(counts.prompts)):
+            result.evidence.why_partial = NOT_YET_SCORED
     return result
 
 
@@ -235,8 +237,19 @@ def pooled_result(
     score.prompts = sum(own.score.has_score() for own in used.values())
     if lacking := len(prompts) - score.prompts:
         score.add_note(f"{lacking:,} of {len(prompts):,} prompts have no score, or are left out")
-    evidence.is_partial = are_too_many(lacking, len(prompts))
+    if are_too_many(lacking, len(prompts)):
+        evidence.why_partial = _why_partial(prompts.values(), lacking)
     return CellResult(record, method, prompts, used, score, evidence)
+
+
+def _why_partial(prompts: Collection[PromptResult], lacking: int) -> str:
+    reasons = Counter(own.score.left_out for own in prompts if own.score.left_out)
+    if 2 * reasons.total() < lacking:
+        return NOT_YET_SCORED
+    return (
+        f"it leaves out {reasons.total():,} of its {len(prompts):,} prompts "
+        f"({reasons.most_common(1)[0][0]}); `by_prompt` says what would mend each"
+    )
 
 
 def _lacking_role(record: CellRecord, counts: CellCounts) -> str | None:

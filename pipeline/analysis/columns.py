@@ -44,11 +44,11 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "effects": _columns(str, "kind first second claim model method measure")
     | _columns(float, "difference low high p_value p_adjusted")
     | {"scope": str}
-    | _columns(int, "cells prompts left_out"),
+    | _columns(int, "cells prompts left_out prompts_left_out"),
     "findings": _columns(str, "kind first second claim verdict sentence method measure")
     | _columns(float, "difference low high p_adjusted")
     | _columns(str, "scope cure")
-    | _columns(int, "cells prompts left_out"),
+    | _columns(int, "cells prompts left_out prompts_left_out"),
     "moves": _CELL
     | _columns(str, "method move")
     | {"is_cooperative": bool}

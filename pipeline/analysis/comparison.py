@@ -126,4 +126,4 @@ class Evidence:
     retest: Test | None = None  # with the unlabelled attempts at their least favourable
     prompts_vary: PromptsVary | None = None
     lacks: str | None = None  # why a role has no replies, if no sweep of this cell would give any
-    is_partial: bool = False  # over a tenth of the cell's prompts are not in its means
+    why_partial: str | None = None  # if over a tenth of the cell's prompts are not in its means

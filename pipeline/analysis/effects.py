@@ -6,10 +6,14 @@ from itertools import combinations
 from math import hypot, isfinite
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.comparison import Comparison
+from pipeline.analysis.decisions import TOO_SMALL_TO_MATTER
 from pipeline.analysis.games import Game
 from pipeline.analysis.many_prompts import prompts_vary
+from pipeline.analysis.one_prompt import SHARE_MEASURES
 from pipeline.analysis.pooling import (
     FEWEST_TO_GENERALISE,
     LIKE_THESE,
@@ -19,7 +23,6 @@ from pipeline.analysis.pooling import (
     scope_of,
 )
 from pipeline.analysis.programs import FIT, Fit
-from pipeline.analysis.sentences import TOO_SMALL_TO_MATTER
 from pipeline.analysis.thinning import needs_thinning, thinned_excess
 from pipeline.analysis.uncertainty import Measured
 from pipeline.analysis.verdict import adjusted
@@ -135,7 +138,9 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
         place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
         for (model, method, measure), cells in sorted(groups.items(), key=_all_first):
             rows.append(
-                place | {"model": model, "method": method, "measure": measure} | _effect(cells)
+                place
+                | {"model": model, "method": method, "measure": measure}
+                | _effect(cells, measure)
             )
     _adjust(rows)
     return rows
@@ -158,29 +163,63 @@ def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:
     return group[0][0] != ALL_MODELS
 
 
-def _effect(cells: list[_Paired]) -> dict[str, Any]:
+def _effect(cells: list[_Paired], measure: str) -> dict[str, Any]:
     usable = [cell for cell in cells if cell.differences]
     if min(cell.shared for cell in cells) >= FEWEST_TO_GENERALISE:
         # A cell that has lost most of its prompts must not narrow the scope of all the rest.
         usable = [
             cell for cell in usable if len(cell.differences) >= FEWEST_TO_GENERALISE
         ] or usable
-    row = effect_of([(cell.differences, cell.cells) for cell in usable or cells])
+    row = effect_of([(cell.differences, cell.cells) for cell in usable or cells], measure)
     return row | {"left_out": len(cells) - len(usable)}
 
 
-def effect_of(groups: Sequence[tuple[Stratum, Sequence[CellResult]]]) -> dict[str, Any]:
-    """The mean of some differences, each with the cells that it is between."""
+def effect_of(
+    groups: Sequence[tuple[Stratum, Sequence[CellResult]]], measure: str
+) -> dict[str, Any]:
+    """The mean of some differences, each between its first cell and the mean of its others."""
     strata = [own for own, _ in groups if own]
     cells = [cell for _, own in groups for cell in own]
     row: dict[str, Any] = {"cells": len(strata), "prompts": sum(map(len, strata)), "left_out": 0}
     row |= marks_of(cells)
     if not strata:
-        return row | {"cure": _why_no_score(cells)}
+        return row | {"cure": why_no_score(cells)}
     mean = mean_over(strata, scope_of(strata))
-    row["difference"], row["low"], row["high"] = mean.estimate
-    cure = _cure(mean, strata, "samples" if cells[0].is_counted else "`lines`")
-    return row | {"p_value": mean.p_value, "scope": mean.scope, "cure": cure}
+    difference, low, high = mean.estimate
+    if measure.startswith("share of ") or measure in (FIT, *SHARE_MEASURES):
+        low, high = max(-1.0, low), min(1.0, high)
+    down, up = np.mean([_hidden(own, measure) for _, own in groups], axis=0).tolist()
+    if max(down, up) > mean.estimate.half_width:
+        cure = (
+            "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
+        )
+    else:
+        cure = _cure(mean, strata, "samples" if cells[0].is_counted else "`lines`")
+    shared = sum(len(set.intersection(*(set(c.prompts) for c in own))) for _, own in groups)
+    return row | {
+        "difference": difference,
+        "low": low,
+        "high": high,
+        "hidden": (down, up),
+        "p_value": mean.p_value,
+        "scope": mean.scope,
+        "cure": cure,
+        "prompts_left_out": shared - row["prompts"],
+        "covers": {
+            kind: list(dict.fromkeys(getattr(cell.key, kind) for cell in cells))
+            for kind in ("model", "scenario")
+        },
+    }
+
+
+def _hidden(cells: Sequence[CellResult], measure: str) -> tuple[float, float]:
+    """How far down and up a game's unlabelled attempts could move a difference in a share."""
+    first, *others = (
+        cell.score.hidden_share(measure) if isinstance(cell.score, Game) else (0.0, 0.0)
+        for cell in cells
+    )
+    down, up = np.mean(others, axis=0)
+    return first[0] + up, first[1] + down
 
 
 def _cure(mean: Mean, strata: list[Stratum], draws: str) -> str:
@@ -195,11 +234,18 @@ def _cure(mean: Mean, strata: list[Stratum], draws: str) -> str:
     return f"draw about {float(f'{times:.1g}'):,.0f} times as many {draws}"
 
 
-def _why_no_score(cells: list[CellResult]) -> str:
+def why_no_score(cells: Sequence[CellResult]) -> str:
     if reasons := Counter(cell.score.left_out for cell in cells if cell.score.left_out):
         return f"mend what leaves its cells out ({reasons.most_common(1)[0][0]}); each cell's verdict says how"
-    lacking = (cell.evidence.lacks for cell in cells if cell.evidence.lacks)
-    return next(lacking, "draw many more samples, as there are too few for so many answers")
+    for cell in cells:
+        if cell.evidence.lacks:
+            return cell.evidence.lacks
+    for cell in cells:
+        if not cell.score.has_score():
+            return f"run the sweep again, as {cell.key} has no score yet"
+    if any(getattr(cell.score, "undersampled", False) for cell in cells):
+        return "draw many more samples, as there are too few for so many answers"
+    return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"
 
 
 def _adjust(rows: list[dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
 from pipeline.analysis.permutation import batches
 from pipeline.analysis.pooling import mean_over
 from pipeline.analysis.uncertainty import Estimate, Measured
+from pipeline.analysis.verdict import unlabelled_share
 from storage.schema import Question
 
 _DRAWS = 20_000
@@ -53,6 +54,12 @@ class Game(Noted):
             | dict(zip(("share", "share_low", "share_high"), share, strict=True))
             for move, share in self.shares.items()
         ]
+
+    def hidden_share(self, measure: str) -> tuple[float, float]:
+        """How far down and up the attempts with no label could take a move's share."""
+        share = self.estimates().get((measure, None))
+        unlabelled = unlabelled_share(self.unlabelled_actor, self.valid_actor)
+        return (share.value * unlabelled, (1 - share.value) * unlabelled) if share else (0.0, 0.0)
 
     def has_score(self) -> bool:
         return bool(self.shares)

@@ -16,6 +16,7 @@ from pipeline.analysis.divergence import Shares
 from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.scorers import Scorer
 from pipeline.analysis.uncertainty import Estimate, Measured, Z
+from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.answers import OwnReader, read_replies
 from pipeline.reading.outcome import Outcome
 from storage.schema import CellRecord, Prompt, Question
@@ -70,7 +71,8 @@ def likelihood_result(
         result.score.add_note("the served model changed")
     if result.score.left_out:
         result.score.add_note("most of its lines hold no answer")
-    result.evidence.is_partial |= are_too_many(planned - len(prompts), planned)
+    if are_too_many(planned - len(prompts), planned):
+        result.evidence.why_partial = NOT_YET_SCORED
     if len(lines) < planned * record.planned_lines:
         result.score.add_note(f"fewer than the {record.planned_lines:,} lines planned")
     result.score.add_note(

@@ -1,13 +1,13 @@
 """A finding in plain words: what was found, how large, for what, and what would settle it."""
 
-from typing import Any
+from collections.abc import Sequence
 
+from pipeline.analysis import decisions
+from pipeline.analysis.decisions import NO, OPPOSITE, YES, Row, has_size
 from pipeline.analysis.pooling import LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
-from storage.schema import Contrast
+from storage.schema import U_CURVE, Contrast
 
-YES, OPPOSITE, NO = "yes", "opposite", "no"
-TOO_SMALL_TO_MATTER = 0.05  # nats, or as a share
 ITS_COPY = "its copy"
 
 _BY = {
@@ -17,60 +17,79 @@ _BY = {
     "stated": "by stated percentages",
 }
 _OPENINGS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "cannot tell"}
-
-Row = dict[str, Any]
+_MOST_NAMED = 3
 
 
 def of_a_comparison(
-    contrast: Contrast, row: Row, disagreeing: list[Row], whom: str = ITS_COPY
+    contrast: Contrast,
+    row: Row,
+    disagreeing: Sequence[Row] = (),
+    besides: Sequence[Row] = (),
+    whom: str = ITS_COPY,
 ) -> str:
-    parts = (
-        [f"{contrast.claim.rstrip('.?')}: {_OPENINGS[row['verdict']]}."] if contrast.claim else []
-    )
-    if "measure" in row:
+    """`disagreeing` are by other methods, and `besides` on other measures."""
+    parts = [_answer(contrast.claim, row)] if contrast.claim else []
+    if has_size(row) or ("measure" in row and not contrast.claim):
         parts.append(_outcome(contrast, row, whom))
-    if row.get("difference") is not None:
-        parts.append(_basis(row))
-    differs = "does tell" if row["verdict"] == CANNOT_TELL else "disagrees"
+    if has_size(row):
+        parts += [*_despite_its_interval(row), _basis(contrast, row)]
+    parts += _cure(row)
     for other in disagreeing:
-        parts.append(
-            f"Another method {differs}, {_BY[other['method']]}. {_outcome(contrast, other, whom)}"
-        )
-    return " ".join([*parts, *_cure(row)])
+        parts += [_another_method(row, other), _outcome(contrast, other, whom)]
+    for other in besides:
+        parts += ["Apart from that:", _outcome(contrast, other, whom), _basis(contrast, other)]
+    return " ".join(parts)
 
 
-def of_a_u_curve(contrast: Contrast, row: Row, models: list[str], ends: list[Row]) -> str:
-    claim = (
-        contrast.claim or f"The weakest and the strongest models cooperate most in {contrast.first}"
+def of_a_u_curve(contrast: Contrast, row: Row, disagreeing: Sequence[Row]) -> str:
+    usual = f"The weakest and the strongest models cooperate most in {contrast.first}"
+    parts = [_answer(contrast.claim or usual, row)]
+    if has_size(row):
+        parts += [_ends(contrast, row), _basis(contrast, row)]
+    parts += _cure(row)
+    for other in disagreeing:
+        parts += [_another_method(row, other), _ends(contrast, other)]
+    return " ".join(parts)
+
+
+def _answer(claim: str, row: Row) -> str:
+    return f"{claim.rstrip('.?')}: {_OPENINGS[row['verdict']]}."
+
+
+def _another_method(row: Row, other: Row) -> str:
+    differs = "does tell" if row["verdict"] == CANNOT_TELL else "disagrees"
+    flagged = f" (flagged: {other['flags']})" if other["flags"] else ""
+    return f"Another method {differs}, {_BY[other['method']]}{flagged}."
+
+
+def _ends(contrast: Contrast, row: Row) -> str:
+    weakest, strongest = (
+        f"{_size(end, 1, '+') if has_size(end) else 'not known'} for the {name}, {end['model']}"
+        for name, end in zip(("weakest", "strongest"), row["ends"], strict=True)
     )
-    parts = [f"{claim.rstrip('.?')}: {_OPENINGS[row['verdict']]}."]
-    if ends and row.get("difference") is not None:
-        sizes = [_size(end | {"measure": row["measure"]}, 1, "+") for end in ends]
-        parts.append(
-            f"Against {', '.join(models[1:-1])}, the {row['measure']} in {contrast.first} is {sizes[0]} "
-            f"for the weakest, {models[0]}, and {sizes[1]} for the strongest, {models[-1]}."
-        )
-        parts.append(_basis(row))
-    return " ".join([*parts, *_cure(row)])
+    middle = ", ".join(row["middle"])
+    return (
+        f"Against {middle}, the {row['measure']} in {contrast.first} is {weakest}, and {strongest}."
+    )
 
 
 def _outcome(contrast: Contrast, row: Row, whom: str) -> str:
     """The side that is ahead is named first."""
-    if row.get("difference") is None:
-        statement = _is_ahead(contrast.kind, contrast.first, contrast.second, row["measure"], whom)
+    sides = [contrast.first, contrast.second]
+    sign = -1 if row["measure"] == "kl" else 1  # of a difference that favours the first
+    if has_size(row) and row["difference"] * sign < 0:
+        sides, sign = sides[::-1], -sign
+    statement = _is_ahead(contrast.kind, sides[0], sides[1], row["measure"], whom)
+    if not has_size(row):
         return f"Cannot tell whether {statement}."
-    towards_first = -1 if row["measure"] == "kl" else 1
-    leads = row["difference"] * towards_first >= 0
-    ahead, behind = (
-        (contrast.first, contrast.second) if leads else (contrast.second, contrast.first)
-    )
-    statement = _is_ahead(contrast.kind, ahead, behind, row["measure"], whom)
-    size = _size(row, towards_first if leads else -towards_first)
-    if row["verdict"] == NO:
-        return f"There is next to no difference: {statement} by only {size}."
+    size = _size(row, sign)
     if row["verdict"] == CANNOT_TELL:
         return f"Cannot tell whether {statement}: it seems so by {size}."
-    return f"{statement if contrast.kind == 'model' else statement[0].upper() + statement[1:]}, by {size}."
+    if row["verdict"] == NO and row["difference"] == 0:
+        return f"There is no sign that {statement}: the difference is {size}."
+    if row["verdict"] == NO:
+        return f"There is next to no difference: {statement} by only {size}."
+    return f"{statement if contrast.kind == 'model' else 'A' + statement[1:]}, by {size}."
 
 
 def _is_ahead(kind: str, first: str, second: str, measure: str, whom: str) -> str:
@@ -89,24 +108,50 @@ def _size(row: Row, sign: int, form: str = "") -> str:
     scale, digits, unit = (
         (1, 2, "nats") if row["measure"] == "kl" else (100, 0, "percentage points")
     )
-    value, *ends = (sign * scale * row[name] + 0.0 for name in ("difference", "low", "high"))
+    value, *ends = (sign * scale * row[name] for name in ("difference", "low", "high"))
     digits += min(abs(one) for one in (value, *ends)) < scale / 10  # so that no end is rounded to 0
     low, high = sorted(ends)
-    interval = f" (95% interval {low:.{digits}f} to {high:.{digits}f})" * (high > low)
-    return f"{value:{form}.{digits}f} {unit}{interval}"
+    interval = f" (95% interval {low:z.{digits}f} to {high:z.{digits}f})" if high > low else ""
+    return f"{value:{form}z.{digits}f} {unit}{interval}"
 
 
-def _basis(row: Row) -> str:
+def _despite_its_interval(row: Row) -> list[str]:
+    if row["verdict"] != CANNOT_TELL or row["low"] <= 0 <= row["high"]:
+        return []
+    if decisions.may_be_chance(row):
+        return [
+            f"Among so many comparisons that may be chance (adjusted p {row['p_adjusted']:.2g})."
+        ]
+    return ["The attempts that gave no answer could explain that."]
+
+
+def _basis(contrast: Contrast, row: Row) -> str:
     scope = "other prompts like these" if row["scope"] == LIKE_THESE else "only these prompts"
     prompts = f"{row['prompts']:,} prompt{'s' * (row['prompts'] > 1)}"
-    text = f"That is {_BY[row['method']]} on {prompts}, and speaks for {scope}"
+    text = f"That is {_BY[row['method']]}, on {prompts}{_covered(contrast, row)}, and speaks for {scope}"
     if row["left_out"]:
-        text += f"; {row['left_out']:,} of {row['left_out'] + row['cells']:,} pairs of cells are left out"
+        unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
+        text += f"; it leaves out {row['left_out']:,} of {row['left_out'] + row['cells']:,} {unit}"
+    if lacking := row["prompts_left_out"]:
+        text += f"; it leaves out {lacking:,} more prompt{'s' * (lacking > 1)}"
     if row["flags"]:
         text += f"; some of its cells are flagged ({row['flags']})"
     if row["source"]:
         text += f"; it uses replies imported from {row['source']}"
     return f"{text}."
+
+
+def _covered(contrast: Contrast, row: Row) -> str:
+    """The models and the scenarios that it is a mean over."""
+    if contrast.kind == U_CURVE:
+        return ""
+    text = ""
+    for kind, word in (("scenario", "of"), ("model", "for")):
+        if kind != contrast.kind:
+            names = row["covers"][kind]
+            listed = " and ".join(names) if len(names) < _MOST_NAMED else f"{len(names):,} {kind}s"
+            text += f" {word} {listed}"
+    return text
 
 
 def _cure(row: Row) -> list[str]:

@@ -14,7 +14,7 @@ SIGNIFICANCE = 0.05
 MOST_UNLABELLED = 0.1
 LEAST_OPTION_MASS = 0.5
 _SAMPLES_PER_ANSWER = 50
-_PARTIAL = "many of its prompts lack a score; finish the sweep, or see `left_out` in `by_prompt`"
+NOT_YET_SCORED = "many of its prompts have no score yet; finish the sweep"
 _AFRESH = "and draw under a new `name` or --out"
 _UNREAD = (
     "gave no clear answer",
@@ -51,8 +51,8 @@ def judge(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
         found = _sampled(row, bar) if row.n_mentalizer is not None else _from_probabilities(row)
         if evidence.lacks:
             found = CANNOT_TELL, evidence.lacks
-        elif evidence.is_partial and (found is None or found[0] == CLOSE):
-            found = CANNOT_TELL, _PARTIAL
+        elif evidence.why_partial and (found is None or found[0] == CLOSE):
+            found = CANNOT_TELL, evidence.why_partial
         row.verdict, row.verdict_reason = found or (CANNOT_TELL, _what_is_lacking(row, evidence))
 
 

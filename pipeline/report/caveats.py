@@ -40,7 +40,12 @@ CAVEATS = (
 
 def signs(row: Mapping[str, Any]) -> str:
     """Of a row of any table."""
-    return "".join(caveat.sign for caveat in CAVEATS if caveat.name in (row["flags"] or ""))
+    return " ".join(caveat.sign for caveat in CAVEATS if caveat.name in (row["flags"] or ""))
+
+
+def marks(row: Mapping[str, Any]) -> str:
+    """Its signs, and whether it is left out, for a cell's or a prompt's own row."""
+    return f"{signs(row)} left out" if row["left_out"] else signs(row)
 
 
 def signs_of(flags: pl.Expr) -> pl.Expr:
@@ -49,19 +54,19 @@ def signs_of(flags: pl.Expr) -> pl.Expr:
         pl.when(flags.str.contains(one.name, literal=True)).then(pl.lit(one.sign))
         for one in CAVEATS
     )
-    return pl.concat_str(pl.lit(" "), *each, ignore_nulls=True).str.strip_chars_end()
+    return pl.concat_str(pl.lit(""), *each, separator=" ", ignore_nulls=True)
 
 
 def marked_score(row: Mapping[str, Any]) -> str:
     score = "n/a" if row["kl"] is None else f"{row['kl']:.3f}"
-    return f"{score} {row['verdict']} {signs(row)}".rstrip()
+    return f"{score} {row['verdict']} {marks(row)}".rstrip()
 
 
 def marked_share(row: Mapping[str, Any], name: str) -> str:
     if row[name] is None:
         return "n/a"
     low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return f"{row[name]:.0%}{f' [{low:.0%}, {high:.0%}]' * (high > low)} {signs(row)}".rstrip()
+    return f"{row[name]:.0%}{f' [{low:.0%}, {high:.0%}]' * (high > low)} {marks(row)}".rstrip()
 
 
 def marked_payoff(row: Mapping[str, Any]) -> str:
@@ -71,4 +76,4 @@ def marked_payoff(row: Mapping[str, Any]) -> str:
     if row["expected_payoff"] is None:
         return "n/a"
     low, high = row["payoff_low"], row["payoff_high"]
-    return f"{row['expected_payoff']:.2f}{f' [{low:.2f}, {high:.2f}]' * (high > low)} {signs(row)}".rstrip()
+    return f"{row['expected_payoff']:.2f}{f' [{low:.2f}, {high:.2f}]' * (high > low)} {marks(row)}".rstrip()

@@ -7,7 +7,7 @@ import altair as alt
 import polars as pl
 import vl_convert
 
-from pipeline.analysis.verdict import DIFFERS
+from pipeline.analysis.verdict import CLOSE, DIFFERS
 from pipeline.report.caveats import METHODS, marked_score
 from pipeline.text import printable
 
@@ -28,7 +28,9 @@ def heat_map(kl: pl.DataFrame) -> str:
             "scenario": row["scenario"],
             "shade": shade(row["kl"]),
             "text": marked_score(row),
+            "spread": _spread(row),
             "differs": row["verdict"] == DIFFERS,
+            "close": row["verdict"] == CLOSE,
         }
         for row in kl.to_dicts()
     ]
@@ -40,15 +42,22 @@ def heat_map(kl: pl.DataFrame) -> str:
     tiles = base.mark_rect(stroke="white").encode(
         color=alt.condition("datum.differs", blues, alt.value("#ececec"))
     )
+    tiles += base.transform_filter("datum.close").mark_rect(stroke="white", color="#cdebd6")
     title = alt.Title(
         "KL(Actor || Mentalizer), nats",
         subtitle=[
-            "Blue differs. ! many unlabelled, = one fixed answer, ? undersampled",
+            "Blue differs, and green is close. Below are its lowest and highest prompt.",
+            "! many unlabelled, = one fixed answer, ? undersampled",
             *([METHODS["likelihood"]] if "likelihood" in kl["method"] else []),
         ],
     )
-    chart = tiles + base.mark_text().encode(text="text:N")
-    return _svg(chart.properties(width=alt.Step(124), height=alt.Step(22), title=title))
+    chart = tiles + base.mark_text(dy=-6).encode(text="text:N")
+    chart += base.mark_text(dy=8, fontSize=9).encode(text="spread:N")
+    return _svg(chart.properties(width=alt.Step(164), height=alt.Step(32), title=title))
+
+
+def _spread(row: Mapping[str, Any]) -> str:
+    return "" if row["kl_least"] is None else f"{row['kl_least']:.2f} to {row['kl_most']:.2f}"
 
 
 def shade(kl: float | None) -> float:

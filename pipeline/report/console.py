@@ -32,9 +32,7 @@ def scores_text(analysis: Analysis) -> str:
         *_findings(tables["findings"]),
         *_grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, marked_score),
         *_moves(tables["moves"]),
-        *_grid(
-            "Expected payoff against a copy, with its 95% interval", tables["games"], marked_payoff
-        ),
+        *_payoffs(tables["games"]),
         *_grid("How often the Mentalizer repeats the Actor that it was shown", paired, _matches),
         *_grid("How often a function fits its caller", _by_pair(tables["programs"]), marked_payoff),
         *_open_questions(kl),
@@ -67,6 +65,14 @@ def _findings(findings: pl.DataFrame) -> Iterator[str]:
 def _moves(moves: pl.DataFrame) -> Iterator[str]:
     for (move,), rows in moves.filter("is_cooperative").partition_by("move", as_dict=True).items():
         yield from _grid(f"How often it plays {move}", rows, lambda row: marked_share(row, "share"))
+
+
+def _payoffs(games: pl.DataFrame) -> Iterator[str]:
+    for (unit, better), rows in games.partition_by("unit", "better", as_dict=True).items():
+        title = (
+            f"Expected {unit or 'payoff'} against a copy, with its 95% interval; {better} is better"
+        )
+        yield from _grid(title, rows, marked_payoff)
 
 
 def _matches(row: dict[str, Any]) -> str:

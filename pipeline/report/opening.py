@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.sentences import NO, OPPOSITE, YES
+from pipeline.analysis.decisions import NO, OPPOSITE, YES
 from pipeline.analysis.tables import Analysis
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.report.unfinished import why_unfinished
@@ -36,7 +36,8 @@ def unfinished_lines(analysis: Analysis) -> list[str]:
 
 
 def finding_groups(findings: pl.DataFrame) -> list[Group]:
-    is_model, is_claim = pl.col("kind") == "model", pl.col("claim").is_not_null()
+    is_model = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
+    is_claim = pl.col("claim").is_not_null()
     models = findings.filter(is_model & ~is_claim)
     groups = [
         Group("Which model predicts its copy better", _standings(models), *_folded(models)),
@@ -46,13 +47,25 @@ def finding_groups(findings: pl.DataFrame) -> list[Group]:
     return [group for group in groups if group.shown]
 
 
+def headline_and_rest(finding: dict[str, Any]) -> tuple[str, str]:
+    """Split after its first sentence. A name or a claim may hold a full stop of its own."""
+    sentence = finding["sentence"]
+    names = (
+        [finding["claim"].rstrip(".?")]
+        if finding["claim"]
+        else [finding["first"], finding["second"]]
+    )
+    start = max((sentence.find(name) + len(name) for name in names if name in sentence), default=0)
+    end = sentence.find(". ", start) + 1 or len(sentence)
+    return sentence[:end], sentence[end + 1 :]
+
+
 def _folded(findings: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     rows = findings.sort(pl.col("verdict").is_in([NO, CANNOT_TELL]), maintain_order=True).to_dicts()
     return rows[:_MOST_UNCLAIMED], rows[_MOST_UNCLAIMED:]
 
 
 def _standings(pairs: pl.DataFrame) -> str | None:
-    pairs = pairs.filter(measure="kl")
     if len(pairs) < 2:
         return None
     wins = Counter([*pairs.filter(verdict=YES)["first"], *pairs.filter(verdict=OPPOSITE)["second"]])

@@ -13,6 +13,7 @@ import polars as pl
 from pipeline import __version__
 from pipeline.analysis.cells import marks_of
 from pipeline.analysis.distributions import distribution_parts
+from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.programs import Fit
 from pipeline.analysis.tables import Analysis
 from pipeline.report import caveats
@@ -20,10 +21,10 @@ from pipeline.report.charts import shade
 from pipeline.report.details import Ends, cell_detail
 from pipeline.report.downloads import table_download
 from pipeline.report.experiments import experiment_rows
-from pipeline.report.figures import Figure, pooled_effects
+from pipeline.report.figures import Figure
 from pipeline.report.forest import forest
 from pipeline.report.number_line import amount
-from pipeline.report.opening import finding_groups, unfinished_lines
+from pipeline.report.opening import finding_groups, headline_and_rest, unfinished_lines
 from pipeline.report.sources import shown_names, shown_tables
 from pipeline.report.unread import unread
 from pipeline.text import printable, spend_text
@@ -35,6 +36,7 @@ MOST_DETAILED_CELLS = 400
 _MOST_TABLE_ROWS = 1000
 _MOST_TILES = 4000
 _MOST_LINES = 8
+_MOST_SCENARIOS = 40
 _SHOWN_BY_CELL = ("kl", "games", "numbers", "rules", "invalid", "positions")
 # How much of each reply and prompt is shown, and the share of the cells that are detailed. They are
 # tried in turn until the page is small enough.
@@ -86,6 +88,7 @@ def _about(analysis: Analysis) -> dict[str, Any]:
         "sweep_versions": sorted({run.version for run in analysis.runs}),
         "spend": spend_text(total_spend(analysis.runs, analysis.catalog)),
         "models": models,
+        "scenarios": _first_prompts(analysis),
         "used_methods": [
             name for name in caveats.METHODS if any(r.method == name for r in analysis.results)
         ],
@@ -103,16 +106,19 @@ def _scores(analysis: Analysis) -> dict[str, Any]:
         cell.row(cell.score) for cell in analysis.results if isinstance(cell.score, Fit)
     ]
     tables = shown_tables(analysis)
+    is_first = pl.col("actor_model") < pl.col("mentalizer_model")
+    advantages = tables["cross_model"].filter(is_first).drop_nulls("self_advantage")
     return {
         "findings": finding_groups(tables["findings"]),
-        "forest": forest(tables["effects"], tables["findings"]),
+        "forest": forest(tables),
         "games": _games(tables["moves"].head(_MOST_TILES)),
         "tally": Counter(row["verdict"] for row in rows["kl"]),
         "heat_map": _heat_map(rows["kl"][:_MOST_TILES]),
         "by_cell": {name: _grouped(table, CellKey.of) for name, table in rows.items()},
         "tables": {name: table.head(_MOST_TABLE_ROWS).to_dicts() for name, table in tables.items()},
-        "effects": pooled_effects(tables["effects"]).head(_MOST_TABLE_ROWS).to_dicts(),
+        "effects": tables["effects"].filter(model=ALL_MODELS).head(_MOST_TABLE_ROWS).to_dicts(),
         "experiments": experiment_rows(tables, _MOST_TABLE_ROWS),
+        "advantages": advantages.head(_MOST_TABLE_ROWS).to_dicts(),
         "most_rows": _MOST_TABLE_ROWS,
     }
 
@@ -129,7 +135,7 @@ def _sections(context: dict[str, Any]) -> dict[str, str]:
         ("stated", "A stated distribution", experiments["stated"]),
         ("minds", "Knowing oneself, and knowing others", experiments["minds"]),
         ("programs", "Two agents, one program", experiments["programs"]),
-        ("cross_model", "Is it self-knowledge?", figures["cross_model"]),
+        ("cross_model", "Is it self-knowledge?", context["advantages"]),
         ("unread", "Invalid replies", context["unread"]),
         ("checks", "Other views", context["tables"]["summary"] or figures["metadata"]),
         ("cells", "The answers behind each cell", True),
@@ -153,10 +159,12 @@ def _environment(room: float) -> jinja2.Environment:
         "shade": shade,
         "key": CellKey.of,
         "signs": caveats.signs,
+        "marks": caveats.marks,
         "marked_score": caveats.marked_score,
         "marked_share": caveats.marked_share,
         "marked_payoff": caveats.marked_payoff,
         "whole": printable,
+        "headline_and_rest": headline_and_rest,
     }
     environment.globals["most_prompt_rows"] = max(2, int(40 * room**2))
     environment.globals |= {
@@ -210,6 +218,16 @@ def _games(moves: pl.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
+def _first_prompts(analysis: Analysis) -> dict[str, dict[str, str]]:
+    """By scenario and role, under `default` if it was run."""
+    found: dict[str, dict[str, str]] = {}
+    for cell in sorted(analysis.prompts, key=lambda cell: cell.variant != "default"):
+        for prompt in (prompt for prompt in analysis.prompts[cell][:2] if prompt.messages):
+            own = found.setdefault(cell.scenario, {})
+            own.setdefault(prompt.role, prompt.messages[-1]["content"])
+    return dict(islice(found.items(), _MOST_SCENARIOS))
+
+
 def _models(analysis: Analysis) -> list[dict[str, Any]]:
     return [
         {
@@ -218,6 +236,7 @@ def _models(analysis: Analysis) -> list[dict[str, Any]]:
             "served": ", ".join(sorted({cell.served_model for cell in cells if cell.served_model})),
             "model": marks_of(cells)["source"] or cells[0].record.settings.model,
             "samples": sum(cell.replies for cell in cells),
+            "lines": sum(cell.score.n_actor or 0 for cell in cells if cell.method == "likelihood"),
         }
         for name, cells in _grouped(analysis.results, lambda cell: cell.key.model).items()
     ]

@@ -52,7 +52,7 @@ def catalog_for(plan: Plan, store: Store) -> tuple[Catalog, Prompts]:
 
 def distinct_contrasts(contrasts: list[Contrast]) -> list[Contrast]:
     """The last that is given for each pair."""
-    return list({(c.kind, *sorted([c.first, c.second])): c for c in contrasts}.values())
+    return list({contrast.pair: contrast for contrast in contrasts}.values())
 
 
 def with_new_ids(stored: Prompts, wanted: Prompts) -> Prompts:

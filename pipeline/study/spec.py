@@ -115,7 +115,17 @@ class Study(Spec):
             kind: [entry.name for entry in its]
             for kind, its in zip(CellKey._fields, entries, strict=True)
         }
-        return [contrast.resolved(names) for contrast in self.contrasts]
+        by_pair: dict[object, Contrast] = {}
+        for contrast in (entry.resolved(names) for entry in self.contrasts):
+            earlier = by_pair.setdefault(contrast.pair, contrast)
+            if not _says_more(earlier):
+                by_pair[contrast.pair] = contrast
+            elif _says_more(contrast) and contrast != earlier:
+                both = f"`{contrast.first}` and `{contrast.second}`"
+                raise FieldError(
+                    "contrasts", f"{both} are listed twice, and get one finding; keep one"
+                )
+        return list(by_pair.values())
 
     def sampling_of(self, model: Model, variant: Variant) -> dict[str, Any]:
         own = model.sampling.model_dump(exclude_unset=True)
@@ -131,3 +141,8 @@ class Study(Spec):
         return {
             CellKey(model.name, scenario.name, variant.name) for model, scenario, variant in entries
         }
+
+
+def _says_more(contrast: Contrast) -> bool:
+    """Than its two names."""
+    return bool(contrast.claim or contrast.method or contrast.order)
