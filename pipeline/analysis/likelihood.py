@@ -149,8 +149,9 @@ def _weigh(row: Comparison, lines: pl.DataFrame) -> None:
 def line_rows(lines: pl.DataFrame, result: CellResult) -> pl.DataFrame:
     """Of the `lines` table: each distinct line of each prompt, those that add most to the gap first."""
     used = pl.DataFrame(list(result.used), lines.select("item", "wording").schema, orient="row")
-    lines = lines.join(used, ["item", "wording"], nulls_equal=True)
-    share = 1 / pl.len().over("item", "wording") / len(used)
+    used = used.with_columns(weight=1 / len(used))
+    lines = lines.join(used, ["item", "wording"], how="left", nulls_equal=True)
+    share = pl.col("weight").fill_null(0) / pl.len().over("item", "wording")
     return (
         lines.with_columns(adds=share * pl.col("kl"))
         .group_by("model", "scenario", "variant", "item", "wording", "text", "label", "reason")
