@@ -83,6 +83,8 @@ def _outcome(contrast: Contrast, row: Row, whom: str) -> str:
     if not has_size(row):
         return f"Cannot tell whether {statement}."
     size = _size(row, sign)
+    if row["verdict"] == CANNOT_TELL and contrast.claim:
+        return f"It seems that {statement}, by {size}."
     if row["verdict"] == CANNOT_TELL:
         return f"Cannot tell whether {statement}: it seems so by {size}."
     if row["verdict"] == NO and row["difference"] == 0:
@@ -129,11 +131,14 @@ def _basis(contrast: Contrast, row: Row) -> str:
     scope = "other prompts like these" if row["scope"] == LIKE_THESE else "only these prompts"
     prompts = f"{row['prompts']:,} prompt{'s' * (row['prompts'] > 1)}"
     text = f"That is {_BY[row['method']]}, on {prompts}{_covered(contrast, row)}, and speaks for {scope}"
+    left_out = []
     if row["left_out"]:
         unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
-        text += f"; it leaves out {row['left_out']:,} of {row['left_out'] + row['cells']:,} {unit}"
+        left_out.append(f"{row['left_out']:,} of {row['left_out'] + row['cells']:,} {unit}")
     if lacking := row["prompts_left_out"]:
-        text += f"; it leaves out {lacking:,} more prompt{'s' * (lacking > 1)}"
+        left_out.append(f"{lacking:,} more prompt{'s' * (lacking > 1)}")
+    if left_out:
+        text += f"; it leaves out {' and '.join(left_out)}"
     if row["flags"]:
         text += f"; some of its cells are flagged ({row['flags']})"
     if row["source"]:
