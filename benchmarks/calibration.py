@@ -5,6 +5,7 @@ python -m benchmarks.calibration [statistics] [faults] [pooled] [--trials N]
 
 import argparse
 import itertools
+import multiprocessing
 import zlib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -278,7 +279,8 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--trials", type=int, default=300)
     arguments = parser.parse_args()
-    with ProcessPoolExecutor() as pool:
+    # Polars deadlocks in a forked process.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for name in arguments.parts or parts:
             parts[name](pool, arguments.trials)
 
