@@ -135,9 +135,10 @@ def test_too_many_prompts_are_refused_before_they_are_made(plan):
 
 # `shared_program` varies its spec, and not its wording.
 @pytest.mark.parametrize("name", sorted({*bundled("scenarios")} - {"shared_program"}))
-def test_a_bundled_scenario_has_eight_wordings_and_uses_the_first_unless_asked(plan, name):
-    every = asked(plan(name, wordings=20))
-    assert {wording for _, wording, _ in every} == set(range(8))
+def test_a_bundled_scenario_has_its_wordings_and_uses_the_first_unless_asked(plan, name):
+    every = asked(plan(name, wordings=100))
+    wordings = 24 if name.startswith("password") else 8
+    assert {wording for _, wording, _ in every} == set(range(wordings))
     assert len({text for *_, text in every}) == len(every)
     assert all("Answer:" in text for *_, text in every)
     assert asked(plan(name)) == [prompt for prompt in every if prompt[1] == 0]
