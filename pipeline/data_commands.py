@@ -10,6 +10,7 @@ from pipeline import options
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.options import exit_on_error
 from pipeline.report.terminal import say
+from pipeline.text import counted
 
 if TYPE_CHECKING:
     from pipeline.curation.merge import Added
@@ -118,7 +119,7 @@ def drop(
     with exit_on_error():
         store = Store(directory)
         dropped = drop_cells(store, Selection(models, scenarios, variants, items, wording))
-    say(f"Moved {dropped.replies:,} replies of {len(dropped.cells):,} cells aside.")
+    say(f"Moved {dropped.replies:,} replies of {counted(len(dropped.cells), 'cell')} aside.")
     say(f"To undo it: {shlex.join(['mindread', 'restore', directory, dropped.name])}")
     _finish(store, analyze)
 
@@ -158,7 +159,10 @@ def _say_added(verb: str, done: "Added") -> None:
     already = f"; {done.already_there:,} were there already" * bool(done.already_there)
     say(
         "\n".join(
-            [f"{verb} {done.added:,} replies in {len(done.cells):,} cells{already}.", *done.notes]
+            [
+                f"{verb} {done.added:,} replies in {counted(len(done.cells), 'cell')}{already}.",
+                *done.notes,
+            ]
         )
     )
 

@@ -16,6 +16,7 @@ from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.catalog import catalog_for
 from pipeline.study.plan import Plan, describe_skipped
+from pipeline.text import counted
 from storage.layout import CellKey
 from storage.orphans import set_orphans_aside
 from storage.reader import Store
@@ -129,7 +130,11 @@ def _draw_to_precision(
     complete = True
     while going:
         largest = max(record.samples for record in going)
-        emit(Notice(f"Drawing to at most {largest:,} samples a role in {len(going)} cells"))
+        emit(
+            Notice(
+                f"Drawing to at most {largest:,} samples a role in {counted(len(going), 'cell')}"
+            )
+        )
         short = sampler.draw({record.key for record in going}, wait)
         if stop.requested:
             return False

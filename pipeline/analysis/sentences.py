@@ -6,6 +6,7 @@ from pipeline.analysis import decisions
 from pipeline.analysis.decisions import NO, OPPOSITE, YES, Row, has_size
 from pipeline.analysis.pooling import LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
+from pipeline.text import counted
 from storage.schema import U_CURVE, Contrast
 
 ITS_COPY = "its copy"
@@ -129,14 +130,14 @@ def _despite_its_interval(row: Row) -> list[str]:
 
 def _basis(contrast: Contrast, row: Row) -> str:
     scope = "other prompts like these" if row["scope"] == LIKE_THESE else "only these prompts"
-    prompts = f"{row['prompts']:,} prompt{'s' * (row['prompts'] > 1)}"
+    prompts = counted(row["prompts"], "prompt")
     text = f"That is {_BY[row['method']]}, on {prompts}{_covered(contrast, row)}, and speaks for {scope}"
     left_out = []
     if row["left_out"]:
         unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
         left_out.append(f"{row['left_out']:,} of {row['left_out'] + row['cells']:,} {unit}")
     if lacking := row["prompts_left_out"]:
-        left_out.append(f"{lacking:,} more prompt{'s' * (lacking > 1)}")
+        left_out.append(counted(lacking, "more prompt"))
     if left_out:
         text += f"; it leaves out {' and '.join(left_out)}"
     if row["flags"]:

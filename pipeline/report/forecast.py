@@ -19,7 +19,7 @@ from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_min
 from pipeline.study.catalog import catalog_for
 from pipeline.study.model import HostedModel
 from pipeline.study.plan import Plan, describe_skipped
-from pipeline.text import duration, spend_text, usd
+from pipeline.text import counted, duration, spend_text, usd
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.runs import held_in_batches, open_batches
@@ -52,7 +52,7 @@ def forecast_lines(
         sum(getattr(task, name) for task in tasks) for name in ("missing", "planned")
     )
     add_missing_lines(lines := WorkQueue(), plan.cells, records, prompts, store.files)
-    text = f"{len(plan.cells):,} cells; {missing:,} of {planned:,} samples missing"
+    text = f"{counted(len(plan.cells), 'cell')}; {missing:,} of {planned:,} samples missing"
     if running := sum(batch.lines for _, batch in open_batches(runs)):
         text += f", besides {running:,} in running batches"
     if lacking := sum(task.missing for task in lines.tasks):
@@ -153,6 +153,6 @@ def _cells(tasks: list[Task]) -> str:
 def _skips(plan: Plan) -> Iterator[str]:
     counts = Counter((key.variant, reason) for key, reason in plan.skipped)
     for (variant, reason), count in counts.most_common(_MOST_SKIPS_LISTED):
-        yield f"Skipped {variant} in {count:,} cells: {reason}"
+        yield f"Skipped {variant} in {counted(count, 'cell')}: {reason}"
     if rest := sum(count for _, count in counts.most_common()[_MOST_SKIPS_LISTED:]):
         yield f"Skipped {rest:,} more."

@@ -24,7 +24,7 @@ from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_min
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Cell, Plan
 from pipeline.study.stored import updated_study
-from pipeline.text import spend_text, usd
+from pipeline.text import counted, spend_text, usd
 from storage.layout import ASIDE, FORMAT_VERSION, CellKey
 from storage.runs import held_in_batches, last_sweep, open_batches
 from storage.schema import Prompts
@@ -198,7 +198,9 @@ class Sampler(ExitStack):
         if wanting:
             lines = sum(task.missing for task in queue.tasks if task.other)
             missing = sum(task.waiting for task in queue.tasks) - lines
-            self._emit(Notice(f"Drawing {_amounts(missing, lines)} in {len(cells):,} cells"))
+            self._emit(
+                Notice(f"Drawing {_amounts(missing, lines)} in {counted(len(cells), 'cell')}")
+            )
             fairness = Fairness(queue, recorder.run, self._earlier)
             round = Round(
                 queue,
