@@ -33,12 +33,16 @@ ALL_MODELS = "all"
 Pair = tuple[CellResult, CellResult]
 
 
-class _Paired(NamedTuple):
-    """Two cells, on one measure."""
+class Compared(NamedTuple):
+    """The first cell less the mean of the others, on one measure."""
 
     differences: Stratum
     shared: int  # prompts, usable or not
-    cells: Pair
+    cells: Sequence[CellResult]
+
+
+def shared_prompts(first: CellResult, *others: CellResult) -> int:
+    return len(set(first.prompts).intersection(*(other.prompts for other in others)))
 
 
 def comparisons(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[Contrast]:
@@ -124,15 +128,15 @@ def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> li
     one_scale = len({(game.unit, game.better) for game in games}) <= 1
     rows = []
     for contrast, pairs in paired_cells(results, comparisons(results, listed)):
-        groups: dict[tuple[str, str, str], list[_Paired]] = defaultdict(list)
+        groups: dict[tuple[str, str, str], list[Compared]] = defaultdict(list)
         for first, second in pairs:
             theirs = _measures(second, one_scale)
-            shared = len(first.prompts.keys() & second.prompts.keys())
+            shared = shared_prompts(first, second)
             method = method_of((first, second))
             models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
             for name, measure in _measures(first, one_scale).items():
                 if name in theirs and shared:
-                    paired = _Paired(differences(first, second, measure), shared, (first, second))
+                    paired = Compared(differences(first, second, measure), shared, (first, second))
                     for model in dict.fromkeys(models):
                         groups[model, method, name].append(paired)
         place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
@@ -163,23 +167,21 @@ def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:
     return group[0][0] != ALL_MODELS
 
 
-def _effect(cells: list[_Paired], measure: str) -> dict[str, Any]:
+def _effect(cells: list[Compared], measure: str) -> dict[str, Any]:
     usable = [cell for cell in cells if cell.differences]
     if min(cell.shared for cell in cells) >= FEWEST_TO_GENERALISE:
         # A cell that has lost most of its prompts must not narrow the scope of all the rest.
         usable = [
             cell for cell in usable if len(cell.differences) >= FEWEST_TO_GENERALISE
         ] or usable
-    row = effect_of([(cell.differences, cell.cells) for cell in usable or cells], measure)
+    row = effect_of(usable or cells, measure)
     return row | {"left_out": len(cells) - len(usable)}
 
 
-def effect_of(
-    groups: Sequence[tuple[Stratum, Sequence[CellResult]]], measure: str
-) -> dict[str, Any]:
-    """The mean of some differences, each between its first cell and the mean of its others."""
-    strata = [own for own, _ in groups if own]
-    cells = [cell for _, own in groups for cell in own]
+def effect_of(groups: Sequence[Compared], measure: str) -> dict[str, Any]:
+    """The mean of their differences."""
+    strata = [group.differences for group in groups if group.differences]
+    cells = [cell for group in groups for cell in group.cells]
     row: dict[str, Any] = {"cells": len(strata), "prompts": sum(map(len, strata)), "left_out": 0}
     row |= marks_of(cells)
     if not strata:
@@ -188,14 +190,13 @@ def effect_of(
     difference, low, high = mean.estimate
     if measure.startswith("share of ") or measure in (FIT, *SHARE_MEASURES):
         low, high = max(-1.0, low), min(1.0, high)
-    down, up = np.mean([_hidden(own, measure) for _, own in groups], axis=0).tolist()
+    down, up = np.mean([_hidden(group.cells, measure) for group in groups], axis=0).tolist()
     if max(down, up) > mean.estimate.half_width:
         cure = (
             "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
         )
     else:
         cure = _cure(mean, strata, "samples" if cells[0].is_counted else "`lines`")
-    shared = sum(len(set.intersection(*(set(c.prompts) for c in own))) for _, own in groups)
     return row | {
         "difference": difference,
         "low": low,
@@ -204,7 +205,7 @@ def effect_of(
         "p_value": mean.p_value,
         "scope": mean.scope,
         "cure": cure,
-        "prompts_left_out": shared - row["prompts"],
+        "prompts_left_out": sum(group.shared for group in groups) - row["prompts"],
         "covers": {
             kind: list(dict.fromkeys(getattr(cell.key, kind) for cell in cells))
             for kind in ("model", "scenario")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline.analysis import decisions, sentences
 from pipeline.analysis.cells import CellResult, marks_of
 from pipeline.analysis.decisions import NO, OPPOSITE, TOO_SMALL_TO_MATTER, YES, Row
-from pipeline.analysis.effects import effect_of, why_no_score
+from pipeline.analysis.effects import Compared, effect_of, shared_prompts, why_no_score
 from pipeline.analysis.games import Game
 from pipeline.analysis.pooling import Stratum
 from pipeline.analysis.uncertainty import Measured
@@ -65,7 +65,8 @@ def _curve(contrast: Contrast, method: str, by_model: dict[str, CellResult]) -> 
 def _above_the_middle(end: CellResult, middle: list[CellResult], measure: str) -> Row:
     others = [cell.measures[measure] for cell in middle]
     differences = _less_their_mean(end.measures.get(measure, {}), others)
-    row = effect_of([(differences, (end, *middle))], measure)
+    cells = (end, *middle)
+    row = effect_of([Compared(differences, shared_prompts(*cells), cells)], measure)
     return row | {"model": end.key.model, "measure": measure}
 
 
