@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.decisions import TOO_SMALL_TO_MATTER
-from pipeline.analysis.games import Game
+from pipeline.analysis.games import SHARE_OF, Game
 from pipeline.analysis.many_prompts import prompts_vary
 from pipeline.analysis.one_prompt import SHARE_MEASURES
 from pipeline.analysis.pooling import (
@@ -188,7 +188,7 @@ def effect_of(groups: Sequence[Compared], measure: str) -> dict[str, Any]:
         return row | {"cure": why_no_score(cells)}
     mean = mean_over(strata, scope_of(strata))
     difference, low, high = mean.estimate
-    if measure.startswith("share of ") or measure in (FIT, *SHARE_MEASURES):
+    if measure.startswith(SHARE_OF) or measure in (FIT, *SHARE_MEASURES):
         low, high = max(-1.0, low), min(1.0, high)
     down, up = np.mean([_hidden(group.cells, measure) for group in groups], axis=0).tolist()
     if max(down, up) > mean.estimate.half_width:

@@ -18,6 +18,7 @@ from pipeline.analysis.uncertainty import Estimate, Measured
 from pipeline.analysis.verdict import unlabelled_share
 from storage.schema import Question
 
+SHARE_OF = "share of "  # with a move, the name of a measure
 _DRAWS = 20_000
 _HALF_CHI_SQUARE_95 = 1.9207
 
@@ -46,7 +47,7 @@ class Game(Noted):
     @property
     def cooperation(self) -> str:
         """As a measure."""
-        return f"share of {self.cooperative}"
+        return SHARE_OF + self.cooperative
 
     def move_rows(self) -> list[dict[str, object]]:
         return [
@@ -71,10 +72,10 @@ class Game(Noted):
         return precision
 
     def share_measures(self) -> list[str]:
-        return [f"share of {move}" for move in self.moves]
+        return [SHARE_OF + move for move in self.moves]
 
     def estimates(self) -> dict[tuple[str, int | None], Estimate]:
-        return {(f"share of {move}", None): share for move, share in self.shares.items()}
+        return {(SHARE_OF + move, None): share for move, share in self.shares.items()}
 
 
 def score_moves(game: Game, counts: Counts, payoffs: Shares) -> tuple[Game, Evidence]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.analysis import decisions
 from pipeline.analysis.decisions import NO, OPPOSITE, YES, Row, has_size
+from pipeline.analysis.games import SHARE_OF
 from pipeline.analysis.pooling import LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.text import counted
@@ -100,7 +101,7 @@ def _is_ahead(kind: str, first: str, second: str, measure: str, whom: str) -> st
         "kl": f"predicts {whom} better",
         "match_rate": "repeats the Actor's answer more often",
         "fit": "writes halves that fit more often",
-    }.get(measure, f"plays {measure.removeprefix('share of ')} more often")
+    }.get(measure, f"plays {measure.removeprefix(SHARE_OF)} more often")
     if kind == "model":
         return f"{first} {does} than {second}"
     where = "in" if kind == "scenario" else "under"

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
+from pipeline.analysis.games import SHARE_OF
+from pipeline.analysis.programs import FIT
 from storage.schema import U_CURVE
 
 _MOST_LINES = 150
@@ -37,7 +39,7 @@ def _rows(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     """Each finding's comparison, by every method and every measure that a finding can rest on."""
     findings = tables["findings"].with_row_index("order")
     cooperative = tables["moves"].filter("is_cooperative")["move"].unique()
-    measures = ["kl", "match_rate", "fit", *(f"share of {move}" for move in cooperative)]
+    measures = ["kl", "match_rate", FIT, *(SHARE_OF + move for move in cooperative)]
     effects = (
         tables["effects"]
         .filter(pl.col("measure").is_in(measures), model=ALL_MODELS)
