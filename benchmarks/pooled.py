@@ -66,7 +66,7 @@ def cell_result(key, shares, samples, rng):
     """Through the real scorer. `shares` has each question's two distributions."""
     prompts = []
     for question, roles in shares.items():
-        prompts.append(prompt := PromptCounts(question, None, 1, False))
+        prompts.append(prompt := PromptCounts(question, None, 1, is_retired=False, is_wanted=True))
         prompt.counts = np.array([[rng.multinomial(samples, role)] for role in roles])
         prompt.labels = pl.Series(map(str, range(len(roles[0]))))
         prompt.replies.update(actor=samples, mentalizer=samples)

@@ -1,13 +1,13 @@
 # A starter study. `mindread plan FILE` shows what it would do, and `mindread sweep FILE` does it.
 # name: mine               # results go to ~/mindread/<name>, by default this file's, or to --out
 samples: 100               # per role of each cell; raise it later and only the rest is drawn
-sampling: {max_tokens: 16} # enough for a pre-filled answer; remove it for models that reason
 # budget_usd: 5            # a hard cap on the store's spend; each hosted model then needs a price
 # precision: 0.05          # stop each cell once kl is known this well; `samples` is then the most
 
 models:
-  - smollm2-135m           # bundled; runs on a CPU with the `local` extra
-  # - {preset: claude-haiku-4-5, sampling: {max_tokens: null}}   # thinks; needs ANTHROPIC_API_KEY
+  - preset: smollm2-135m   # bundled; runs on a CPU with the `local` extra
+    sampling: {max_tokens: 16}   # it rambles; a model that reasons needs far more
+  # - claude-haiku-4-5     # thinks; needs ANTHROPIC_API_KEY
   # - name: qwen           # any OpenAI-compatible server
   #   backend: openai
   #   model: Qwen/Qwen3-8B

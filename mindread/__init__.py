@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -63,7 +63,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     *,
     samples: int | None = None,
-    budget: float | None = None,
+    budget: float | Literal["none"] | None = None,
     wordings: int | None = None,
     models: str | Sequence[str] | None = None,
     scenarios: str | Sequence[str] | None = None,
@@ -79,6 +79,7 @@ def sweep(
 
     `study` is a file, a bundled study's name, a store, or a dict with a study file's keys. A sweep that
     stops short returns too: see `complete` and `problems`. `verbose` prints as the command does.
+    A `budget` stays with the store until another is given, or "none".
     """
     with store_faults_as(InputError):
         chosen = {"models": models, "scenarios": scenarios, "variants": variants}
@@ -121,12 +122,13 @@ def analyze(
     smoothing: float | None = None,
     readers: Mapping[str, OwnReader] | None = None,
     out: str | os.PathLike[str] | None = None,
+    all: bool = False,
     verbose: bool = False,
 ) -> Results:
     """Write a store's tables and report. `readers` maps a scenario to a function of your own,
-    which takes a reply's text and gives its label or None."""
+    which takes a reply's text and gives its label or None. `all` also counts what is retired."""
     with store_faults_as(InputError):
-        analysis = analyze_store(Store(store), smoothing, readers, out)
+        analysis = analyze_store(Store(store), smoothing, readers, out, include_retired=all)
     if verbose:
         say(scores_text(analysis))
     return Results(store if out is None else out)

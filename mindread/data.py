@@ -79,12 +79,17 @@ def drop(
     variants: Names = None,
     items: Names = None,
     wording: int | None = None,
+    study: Location | None = None,
     analyze: bool = True,
 ) -> Dropped:
-    """Take what fits all the keywords out of the tables, and free its names. Replies are kept."""
+    """Take what fits all the keywords out of the tables, and free its names. Replies are kept.
+
+    `study` takes out all that only this study file lists, and is given alone.
+    """
     with store_faults_as(InputError):
         selection = Selection(models, scenarios, variants, items, wording)
-        dropped = drop_cells(opened := Store(store), selection)
+        study_file = None if study is None else os.fspath(study)
+        dropped = drop_cells(opened := Store(store), selection, study_file)
     _refresh(opened, analyze)
     return dropped
 

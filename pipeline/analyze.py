@@ -20,21 +20,32 @@ def analyze(
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write them here, and leave the store's own.")
     ] = None,
+    include_retired: Annotated[
+        bool, typer.Option("--all", help="Also count what the study no longer lists.")
+    ] = False,
 ) -> None:
     """Read a store's replies, and write its tables and report."""
     from storage.reader import Store
 
     with options.exit_on_error():
-        analyze_and_say(Store(directory), smoothing, out)
+        analyze_and_say(Store(directory), smoothing, out, include_retired)
 
 
-def analyze_and_say(store: "Store", smoothing: float | None = None, out: str | None = None) -> None:
+def analyze_and_say(
+    store: "Store",
+    smoothing: float | None = None,
+    out: str | None = None,
+    include_retired: bool = False,
+) -> None:
     from pipeline.report.console import scores_text
     from pipeline.results import analyze_store
     from storage.files import Files
     from storage.layout import REPORT
 
-    say(scores_text(analyze_store(store, smoothing, out=out)))
+    analysis = analyze_store(store, smoothing, out=out, include_retired=include_retired)
+    say(scores_text(analysis))
+    for line in (*analysis.view.describe_retired(), *analysis.view.describe_stale()):
+        say(line)
     say(f"The report is {(store.files if out is None else Files(out)).show(REPORT)}")
 
 

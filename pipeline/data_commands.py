@@ -109,6 +109,9 @@ def drop(
     variants: Only = None,
     items: Only = None,
     wording: Wording = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="FILE", help="All that only this study file lists.")
+    ] = None,
     analyze: options.Analyze = True,
 ) -> None:
     """Take what fits all the options out of the tables, and free its names. Replies are kept."""
@@ -118,7 +121,7 @@ def drop(
 
     with exit_on_error():
         store = Store(directory)
-        dropped = drop_cells(store, Selection(models, scenarios, variants, items, wording))
+        dropped = drop_cells(store, Selection(models, scenarios, variants, items, wording), study)
     say(f"Moved {dropped.replies:,} replies of {counted(len(dropped.cells), 'cell')} aside.")
     say(f"To undo it: {shlex.join(['mindread', 'restore', directory, dropped.name])}")
     _finish(store, analyze)

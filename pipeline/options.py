@@ -24,7 +24,8 @@ Out = Annotated[
 Samples = Annotated[str | None, typer.Option(metavar="N", help="Samples per role of each prompt.")]
 Wordings = Annotated[str | None, typer.Option(metavar="N", help="Use up to this many wordings.")]
 Budget = Annotated[
-    float | None, typer.Option(metavar="USD", help="A hard cap on the store's total spend.")
+    str | None,
+    typer.Option(metavar="USD|none", help="A hard cap on the store's total spend, from now on."),
 ]
 Batch = Annotated[bool, typer.Option("--batch", help="Use batch APIs, at half the price.")]
 Analyze = Annotated[bool, typer.Option(help="Write the tables and report at the end.")]

@@ -16,12 +16,12 @@ from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Stop
 from pipeline.reading.answers import read_replies
 from pipeline.rounds import run_sweep
-from pipeline.study.catalog import catalog_for
 from pipeline.study.model import HostedModel
 from pipeline.study.plan import Cell, Plan
+from pipeline.study.reconcile import reconcile
 from storage import layout
 from storage.reader import Store
-from storage.schema import Prompt
+from storage.schema import Prompt, by_question
 from storage.spend import total_spend
 from storage.writer import Writer
 
@@ -34,9 +34,10 @@ def run_pilot(plan: Plan, store: Store, samples: int, emit: Listener, stop: Stop
         raise InputError(f"--pilot: give a count from 1 to {MOST_SAMPLES:,}")
     # The store is locked, so that no sweep spends the same budget meanwhile.
     with store_faults_as(InputError), Writer(store) as writer:
-        spent = total_spend(store.runs(), catalog_for(plan, store)[0]).charged
+        reconciled = reconcile(plan, store)
+        spent = total_spend(store.runs(), reconciled.catalog).charged
         pilot = store.within(f"{layout.PILOTS}/{writer.run_id}")
-        run_sweep(_reduced(plan, samples, spent), pilot, emit, stop)
+        run_sweep(_reduced(reconciled.plan, samples, spent), pilot, emit, stop)
     return pilot
 
 
@@ -49,14 +50,14 @@ def unreadable(pilot: Store) -> dict[str, Counter[str | None]]:
     for record in catalog.cells:
         reading = catalog.scenarios[record.key.scenario]
         prefill = record.settings.prefill
-        options = {prompt.number: prompt.options for prompt in prompts[record.key]}
+        options = {prompt.key: prompt.options for prompt in prompts[record.key]}
         for rows in map(pl.DataFrame, filter(len, samples.read(record.key, ["text", "status"]))):
             replies = rows["text"].to_list(), rows["status"].to_list()
             outcomes = read_replies(
                 *replies,
                 reading.for_role(rows["role"][0], record.is_stated),
                 prefill,
-                options=[options[n] for n in rows["prompt"]],
+                options=[options[key] for key in rows["role", "prompt"].iter_rows()],
             )
             reasons[record.key.model].update(outcome.reason for outcome in outcomes)
     return reasons
@@ -73,16 +74,17 @@ def _reduced(plan: Plan, samples: int, spent: float) -> Plan:
         for cell, prompts in own:
             if each * sum(len(taken) for _, taken in chosen.values()) < samples:
                 taken = chosen.setdefault(id(cell), (cell, []))[1]
-                number = len(taken) // len(prompts)
-                taken += (msgspec.structs.replace(p, number=number, rotations=1) for p in prompts)
+                taken += (msgspec.structs.replace(prompt, rotations=1) for prompt in prompts)
         cells += (_as_pilot(cell, taken, each) for cell, taken in chosen.values())
     budget = plan.study.budget_usd
-    changes = {
-        "samples": each,
-        "precision": None,
-        "budget_usd": budget and max(0.0, budget - spent),
-    }
-    source = replace(plan.source, study=plan.study.model_copy(update=changes), out="the pilot's")
+    study = plan.study.model_copy(update={"samples": each, "precision": None, "budget_usd": None})
+    source = replace(
+        plan.source,
+        study=study,
+        written=study,
+        out="the pilot's",
+        budget_option=plan.source.budget_option if budget is None else max(0.0, budget - spent),
+    )
     return Plan(source, cells, [])
 
 
@@ -91,7 +93,7 @@ def _in_turn(cells: list[Cell], most: int) -> list[tuple[Cell, list[Prompt]]]:
     rng, by_variant = random.Random(0), defaultdict(list)
     for cell in rng.sample(cells, len(cells)):
         firsts = (prompt for prompt in cell.asked if prompt.rotation == 0)
-        questions = [list(own) for _, own in groupby(firsts, lambda prompt: prompt.number)]
+        questions = list(by_question(firsts).values())
         picked = rng.sample(questions, min(most, len(questions)))
         by_variant[cell.key.variant].append([(cell, prompts) for prompts in picked])
     return _woven([_woven(own) for own in by_variant.values()])

@@ -1,13 +1,15 @@
 """Analysing a store, and what a program is given of the outcome."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from pipeline.analysis.coded import plain
 from pipeline.analysis.distributions import distribution_parts
@@ -18,11 +20,12 @@ from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, store_faults_as
 from pipeline.reading.answers import OwnReader
 from pipeline.study.fields import suggestion
-from storage import layout, schema
+from storage import StoreChanged, layout, schema
 from storage.files import Files
 from storage.reader import Store
 from storage.results import Output
 
+_ANALYSIS_ATTEMPTS = 4
 # With its time, as a reply whose file was moved out may have been drawn again since.
 _SAME_REPLY = ["role", "prompt", "index", "created_at"]
 _REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
@@ -38,20 +41,36 @@ def analyze_store(
     smoothing: float | None = None,
     readers: Mapping[str, OwnReader] | None = None,
     out: str | os.PathLike[str] | None = None,
+    include_retired: bool = False,
 ) -> Analysis:
-    """Write the store's tables and its report: there, or in the folder `out`."""
-    store.catalog()  # refuses what is no store, before anything is made in it
+    """Write the store's tables and its report: there, or in the folder `out`.
+
+    If the store or the tables change meanwhile, it starts again, so it never replaces newer ones.
+    """
+    store.require()  # before anything is made in it
     if out is not None and not os.fspath(out).strip():
         raise InputError("--out is empty. Give a folder, or leave it out for the store's own.")
     output = Output.for_store(store, None if out is None else os.fspath(out))
-    with ThreadPoolExecutor(1) as drawing:  # charts are drawn outside Python, on one core
+    retrying = Retrying(
+        retry=retry_if_exception_type(StoreChanged),
+        stop=stop_after_attempt(_ANALYSIS_ATTEMPTS),
+        reraise=True,
+    )
+    compute = partial(analyse, store, smoothing, readers, include_retired)
+    return retrying(_write_results, store, output, compute)
+
+
+def _write_results(store: Store, output: Output, compute: Callable[[], Analysis]) -> Analysis:
+    basis = output.basis(store)
+    # Charts are drawn outside Python, on one core.
+    with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as drawing:
         drawing.submit(_start_drawing)
-        analysis = analyse(store, smoothing, readers)
+        analysis = compute()
         from pipeline.report.figures import make_figures
         from pipeline.report.page import render_report
 
         figures = drawing.submit(lambda: list(make_figures(analysis)))
-        with output.replacing(store) as draft:
+        with output.replacing(store, basis) as draft:
             draft.write_labels(analysis.labels.file)
             draft.write_table("distributions", distribution_parts(analysis.results))
             for name, table in analysis.tables.items():
@@ -78,10 +97,10 @@ class Results:
         with store_faults_as(InputError):
             self._output = Output(Files(location))
             self._store = self._output.store()
-            catalog = self._store.catalog()
+            self._store.require()
         self.location = self._output.files.location
         self.problems = list(problems)
-        self.complete = self._cover(catalog) if complete is None else complete
+        self.complete = self._cover() if complete is None else complete
 
     def __repr__(self) -> str:
         return f"Results({self.location!r}, complete={self.complete})"
@@ -132,7 +151,7 @@ class Results:
                     replies, _SAME_REPLY, nulls_equal=True, maintain_order="right"
                 )
 
-    def _cover(self, catalog: schema.Catalog) -> bool:
+    def _cover(self) -> bool:
         """Whether the tables have all the samples and scores that are planned."""
         if not (written := self._output.table_names()):
             raise self._not_analysed()
@@ -145,7 +164,7 @@ class Results:
                 if name in written
             }
         with store_faults_as(InputError):
-            return not any(shortfall(tables, catalog, self._store.prompts()))
+            return not any(shortfall(tables, *self._store.records()))
 
     def _not_analysed(self) -> InputError:
         return InputError(

@@ -2,26 +2,31 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from pipeline import __version__
+from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
-from pipeline.report.forecast import cost_lines
-from pipeline.sampling.estimate import estimates
+from pipeline.report.forecast import change_lines, cost_lines, view_after
+from pipeline.sampling.default_sampling import keep_default_sampling
+from pipeline.sampling.estimate import estimates, total_usd
 from pipeline.sampling.measures import Measures
-from pipeline.sampling.preflight import checked_endpoints, old_prices
+from pipeline.sampling.preflight import check_budget, check_prices, checked_endpoints, old_prices
 from pipeline.sampling.queue import plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.sampling.sampler import Sampler
-from pipeline.study.catalog import catalog_for
+from pipeline.sampling.stale_children import refresh_children
+from pipeline.study.current import View
 from pipeline.study.plan import Plan, describe_skipped
+from pipeline.study.reconcile import Reconciled, reconcile
 from pipeline.text import counted
-from storage.layout import CellKey
-from storage.orphans import set_orphans_aside
+from storage.layout import FORMAT_VERSION, SUPERSEDED, CellKey
 from storage.reader import Store
 from storage.runs import RunRecord, held_in_batches, open_batches
-from storage.schema import Catalog, CellRecord, Prompts
+from storage.schema import CellRecord, Prompts
 from storage.spend import total_spend
 from storage.writer import Writer
 
@@ -34,21 +39,21 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
     Unless it is to `wait`, it leaves batches running.
     """
     endpoints = checked_endpoints(plan)
+    with store_faults_as(InputError):
+        # A new store is planned first, so that a refusal leaves no folder behind.
+        prepared = None if store.exists() else _prepare(plan, store, endpoints)
     with store_faults_as(InputError), Writer(store) as writer:
-        catalog, prompts = catalog_for(plan, store)
-        if any(cell.is_chained for cell in plan.cells):
-            set_orphans_aside(writer)
-        for line in (
-            f"Study {plan.study.name}: results go to {store.files.location}",
-            *describe_skipped(plan.skipped),
-            *_not_in_stored_study(plan),
-            *old_prices(plan),
-            *_other_batches(plan, store),
-            *_expected_cost(plan, store, catalog, prompts),
-        ):
+        if prepared is None or store.exists():
+            prepared = _prepare(plan, store, endpoints)
+        reconciled, notices = prepared
+        for line in notices:
             emit(Notice(line))
-        recorder = Recorder(writer, catalog, RunRecord(writer.run_id, __version__, time.time()))
-        with Sampler(plan, recorder, prompts, endpoints, emit, stop) as sampler:
+        if revived := refresh_children(writer, reconciled):
+            emit(Notice(f"Brought back {counted(revived, 'sample')} from {SUPERSEDED}/."))
+        plan, run = reconciled.plan, RunRecord(writer.run_id, __version__, time.time())
+        recorder = Recorder(writer, reconciled.catalog, run)
+        save = partial(reconciled.save, writer)
+        with Sampler(plan, recorder, reconciled.prompts, endpoints, emit, stop, save) as sampler:
             if plan.study.precision is None:
                 complete = not sampler.draw({cell.key for cell in plan.cells}, wait)
             else:
@@ -62,8 +67,8 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
 def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool:
     """Those of the plan's models. What they had finished is collected. True if none is left."""
     with store_faults_as(InputError):
-        store.catalog()  # refuses what is no store, before a lock is made in it
-        catalog_for(plan, store)  # refuses a model that is no longer the batches' own
+        store.require()  # before a lock is made in it
+        reconcile(plan, store)  # refuses a model that is no longer the batches' own
         for line in _other_batches(plan, store):
             emit(Notice(line))
         names = {batch.model for _, batch in open_batches(store.runs())}
@@ -72,6 +77,7 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
             return True
         endpoints = checked_endpoints(plan := replace(plan, cells=cells))
         with Writer(store) as writer:
+            writer.upgrade()
             run = RunRecord(writer.run_id, __version__, time.time())
             recorder = Recorder(writer, store.catalog(), run)
             with Sampler(plan, recorder, store.prompts(), endpoints, emit, stop) as sampler:
@@ -85,9 +91,31 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
     return none_left
 
 
+def _prepare(
+    plan: Plan, store: Store, endpoints: Mapping[str, Endpoint]
+) -> tuple[Reconciled, list[str]]:
+    """Fit the plan into the store, and return what the sweep is to say before its first call."""
+    reconciled = reconcile(plan, store)
+    check_prices(plan := reconciled.plan)
+    view = view_after(reconciled, store)
+    notices = [
+        f"Study {plan.study.name}: results go to {store.files.location}",
+        *describe_skipped(plan.skipped),
+        *change_lines(reconciled, view),
+        *keep_default_sampling(endpoints, reconciled),
+        *_not_in_stored_study(plan),
+        *old_prices(plan),
+        *_other_batches(plan, store),
+        *_checked_cost(plan, view),
+    ]
+    if store.format() < FORMAT_VERSION:
+        notices.append(f"Upgrading the store to format {FORMAT_VERSION}")
+    return reconciled, notices
+
+
 def _not_in_stored_study(plan: Plan) -> list[str]:
     """As when a store of an earlier release was merged in."""
-    stored = plan.source.stored.questions.keys() if plan.source.stored else set()
+    stored = plan.source.stored.prompts.keys() if plan.source.stored else set()
     return [
         f"The store's study lacks {len(lacking):,} of its cells, such as {min(lacking)}. To extend "
         "those, sweep their study's file."
@@ -104,17 +132,16 @@ def _other_batches(plan: Plan, store: Store) -> list[str]:
     ]
 
 
-def _expected_cost(plan: Plan, store: Store, catalog: Catalog, prompts: Prompts) -> list[str]:
-    if not (
-        cells := [cell for cell in plan.cells if cell.key.model in plan.prices and cell.is_scored]
-    ):
+def _checked_cost(plan: Plan, view: View) -> list[str]:
+    """Say what the priced models will cost. Raises InputError if that is much, and not capped."""
+    if not (cells := [cell for cell in plan.cells if cell.key.model in plan.prices]):
         return []
-    records, runs = {record.key: record for record in catalog.cells}, store.runs()
-    tasks = plan_minus_store(
-        cells, records, prompts, store.samples(), held=held_in_batches(runs)
-    ).tasks
-    found = estimates(plan, tasks, Measures(store, cells))
-    return list(cost_lines(found, plan.study.budget_usd, total_spend(runs, catalog)))
+    records, runs = {record.key: record for record in view.catalog.cells}, view.store.runs()
+    queue = plan_minus_store(cells, records, view.prompts, view.samples, held=held_in_batches(runs))
+    found = estimates(plan, queue.tasks, Measures(view.store, cells))
+    check_budget(plan, *total_usd(found))
+    is_pilot = not any(cell.is_scored for cell in cells)
+    return [] if is_pilot else list(cost_lines(found, plan, total_spend(runs, view.catalog)))
 
 
 def _draw_to_precision(
@@ -141,7 +168,7 @@ def _draw_to_precision(
         complete = complete and not short
         going = [r for r in going if r.key not in short and r.key in recorder.records]
         with store_faults_as(SweepError):
-            for record, reason in reasons_to_stop(store, recorder.catalog, going, precision):
+            for record, reason in reasons_to_stop(store, going, precision):
                 if reason is None and record.samples >= record.most_samples:
                     reason = f"reached the most samples allowed ({record.most_samples:,})"
                 record.stopped = reason
@@ -176,7 +203,8 @@ def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store) -> 
     for asked, held in held_in_batches(store.runs()).items():
         batched[asked[:3]] = max(batched[asked[:3]], *(run[-1] + 1 for run in held))
     for record in records:
-        stored = samples.stored(record.key, prompts[record.key]).values()
+        wanted = [prompt for prompt in prompts[record.key] if prompt.is_wanted]
+        stored = samples.stored(record.key, wanted).values()
         highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
         while look < max(highest, batched[record.key]):
             look *= 2

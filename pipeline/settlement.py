@@ -16,7 +16,7 @@ def settle_store(store: Store, billed: float) -> tuple[Spend, Spend]:
     """`billed` is for all of its sweeps so far. Gives the spend before and after."""
     if not 0 <= billed < math.inf:
         raise InputError("--billed: give an amount in USD of 0 or more")
-    store.catalog()  # refuses what is no store, before a lock is made in it
+    store.require()  # before a lock is made in it
     with Writer(store) as writer:
         catalog, runs = store.catalog(), store.runs()
         before = total_spend(runs, catalog)

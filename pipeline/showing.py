@@ -12,9 +12,10 @@ import pyarrow as pa
 from pipeline.analysis.coded import plain
 from pipeline.analysis.labelling import COLUMNS, CellReader
 from pipeline.errors import InputError
-from pipeline.reading.corrections import Corrections, load_corrections
+from pipeline.reading.corrections import Corrections
 from pipeline.reading.outcome import REASONS
 from pipeline.selection import Selection
+from pipeline.study.current import View
 from pipeline.study.fields import folded, suggestion
 from pipeline.study.load import load_study, store_named
 from pipeline.study.plan import Plan, make_plan
@@ -79,9 +80,18 @@ def _planned_prompts(plan: Plan, selection: Selection, limit: int | None) -> Sho
 
 
 def _stored_prompts(store: Store, selection: Selection, limit: int | None) -> Shown:
-    prefills = {record.key: record.settings.prefill for record in store.catalog().cells}
-    prompts = {cell: own for cell, own in store.prompts().items() if cell in prefills}
-    return _prompts(selection.of_store(prompts), prefills, limit)
+    catalog, prompts = store.records()
+    prefills = {record.key: record.settings.prefill for record in catalog.cells}
+    return _prompts(_chosen(prompts, selection), prefills, limit)
+
+
+def _chosen(prompts: Prompts, selection: Selection) -> Prompts:
+    """Return the prompts that fit. Retired ones are shown only if no others do."""
+    chosen = selection.of_store(prompts)
+    current = {
+        cell: [prompt for prompt in own if not prompt.retired] for cell, own in chosen.items()
+    }
+    return {cell: own for cell, own in current.items() if own} or chosen
 
 
 def _prompts(prompts: Prompts, prefills: dict[CellKey, str], limit: int | None) -> Shown:
@@ -111,7 +121,7 @@ def _stored_replies(
         raise InputError(
             "A reply has a label or a reason, never both. Leave out --label or --reason."
         )
-    before, shown, total = store.catalog(), pl.DataFrame(schema=_REPLY_COLUMNS), 0
+    before, shown, total = store.changes(), pl.DataFrame(schema=_REPLY_COLUMNS), 0
     pieces = [shown]
     for rows in _fitting(store, selection, label, reason):
         total += len(rows)
@@ -125,13 +135,12 @@ def _stored_replies(
 def _fitting(
     store: Store, selection: Selection, label: str | None, reason: str | None
 ) -> Iterator[pl.DataFrame]:
-    samples = store.samples([*COLUMNS, "reasoning"])
-    catalog, prompts = store.catalog(), store.prompts()
-    chosen = selection.of_store({r.key: prompts[r.key] for r in catalog.cells if r.key in prompts})
-    corrections = load_corrections(store.files, catalog.scenarios, prompts)
+    view = View.of(store, [*COLUMNS, "reasoning"], include_retired=True)
+    catalog, prompts, samples = view.catalog, view.prompts, view.samples
+    chosen = _chosen(prompts, selection)
     for record in (record for record in catalog.cells if record.key in chosen):
         key, scenario = record.key, catalog.scenarios[record.key.scenario]
-        corrected = corrections.get(key.scenario, Corrections())
+        corrected = view.corrections.get(key.scenario, Corrections())
         reader = CellReader(samples, record, prompts[key], scenario, None, corrected)
         fits = _is_wanted(label, reason, is_exact=scenario.answer == "secret")
         for part in samples.parts(key):

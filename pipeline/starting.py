@@ -24,11 +24,6 @@ def write_study(path: Path, store: str | os.PathLike[str] | None) -> list[str]:
             for model in source.study.models
             if (risk := risk_of(model))
         ]
-        risks += (
-            f"Check it first: wording {number} of {name} was dropped from the store."
-            for name, numbers in source.stored.dropped_wordings.items()
-            for number in numbers
-        )
     for taken in filter(os.path.lexists, files):
         raise InputError(f"{taken} exists already. Give another name.")
     for file, content in files.items():
@@ -39,14 +34,9 @@ def write_study(path: Path, store: str | os.PathLike[str] | None) -> list[str]:
 def _files_of(stored: Stored, path: Path) -> dict[Path, bytes]:
     """The study, and a file for each scenario's items, which may be too many for YAML."""
     content = {key: value for key, value in stored.content.items() if value not in (None, [])}
-    asked: dict[str, set[str | None]] = {}
-    for cell, questions in stored.questions.items():
-        asked.setdefault(cell.scenario, set()).update(question.item for question in questions)
     files = {}
     for number, scenario in enumerate(content["scenarios"], 1):
         if items := scenario.get("items"):
-            wanted = asked.get(scenario["name"])
-            items = [item for item in items if not wanted or item["id"] in wanted]
             file = path.with_name(f"{path.stem}-items-{number}.jsonl")
             files[file], scenario["items"] = msgspec.json.Encoder().encode_lines(items), file.name
     return {path: yaml.safe_dump(content, allow_unicode=True, sort_keys=False).encode()} | files

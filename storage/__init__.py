@@ -3,3 +3,7 @@
 
 class StoreError(Exception):
     """The store cannot be used as asked. The message names the cause and the cure."""
+
+
+class StoreChanged(StoreError):
+    """Another process changed the store while this one was reading it."""

@@ -13,10 +13,10 @@ from storage.layout import CellKey
 from storage.lines import read_lines
 from storage.reader import Store
 from storage.runs import FailedAttempts, LeftWhole, RunRecord
-from storage.schema import Catalog, Prompts, StudyRecord
+from storage.schema import Catalog, Prompt, PromptKey, Prompts, StudyRecord
 from storage.writer import Writer
 
-Numbers = Mapping[CellKey, Mapping[int, int]]  # by cell, each prompt's new number by its old one
+Numbers = Mapping[CellKey, Mapping[PromptKey, int]]  # by cell, each prompt's new number
 
 _OfAPrompt = TypeVar("_OfAPrompt", FailedAttempts, LeftWhole)
 
@@ -32,10 +32,7 @@ class Contents:
 
     @classmethod
     def of(cls, store: Store) -> "Contents":
-        catalog, prompts = store.catalog(), store.prompts()
-        # A sweep that was killed between its prompts and its catalog had dropped these as empty.
-        catalog.cells = [record for record in catalog.cells if record.key in prompts]
-        prompts = {record.key: prompts[record.key] for record in catalog.cells}
+        catalog, prompts = store.records()
         exact, lines = pl.DataFrame(store.exact_scores()), read_lines(store.files)
         return cls(catalog, prompts, store.runs(), exact, lines, store.study())
 
@@ -44,14 +41,18 @@ class Contents:
         cells = [record for record in self.catalog.cells if record.key in numbers]
         prompts = {
             cell: [
-                replace(prompt, number=numbers[cell][prompt.number])
+                renumbered_prompt(prompt, numbers[cell])
                 for prompt in self.prompts[cell]
-                if prompt.number in numbers[cell]
+                if prompt.key in numbers[cell]
             ]
             for cell in (record.key for record in cells)
         }
         runs = [_renumbered_run(run, numbers) for run in self.runs]
-        exact, lines = (_renumbered_rows(rows, numbers) for rows in (self.exact, self.lines))
+        exact = _renumbered_rows(self.exact, numbers)
+        # A line is kept under the number of the Actor's prompt.
+        lines = _renumbered_rows(self.lines.with_columns(role=pl.lit("actor")), numbers).drop(
+            "role"
+        )
         return Contents(replace(self.catalog, cells=cells), prompts, runs, exact, lines, self.study)
 
     def save(self, writer: Writer) -> None:
@@ -77,6 +78,12 @@ class Contents:
         change.delete(layout.EXACT)
 
 
+def renumbered_prompt(prompt: Prompt, numbers: Mapping[PromptKey, int]) -> Prompt:
+    """Return the prompt with its own new number and that of its parent."""
+    parent = None if prompt.parent_key is None else numbers.get(prompt.parent_key)
+    return replace(prompt, number=numbers[prompt.key], parent_prompt=parent)
+
+
 def _renumbered_run(run: RunRecord, numbers: Numbers) -> RunRecord:
     """A cell that takes a dropped one's name must not inherit its failures."""
 
@@ -84,7 +91,8 @@ def _renumbered_run(run: RunRecord, numbers: Numbers) -> RunRecord:
         found = []
         for entry in entries:
             model, scenario, variant, role, old = entry.asked
-            if (new := numbers.get(CellKey(model, scenario, variant), {}).get(old)) is not None:
+            new = numbers.get(CellKey(model, scenario, variant), {}).get((role, old))
+            if new is not None:
                 found.append(replace(entry, asked=(model, scenario, variant, role, new)))
         return found
 
@@ -101,8 +109,8 @@ def _renumbered_run(run: RunRecord, numbers: Numbers) -> RunRecord:
 def _renumbered_rows(rows: pl.DataFrame, numbers: Numbers) -> pl.DataFrame:
     if rows.is_empty():
         return rows
-    place = [*CellKey._fields, "prompt"]
-    pairs = [(*cell, old, new) for cell, its in numbers.items() for old, new in its.items()]
+    place = [*CellKey._fields, "role", "prompt"]
+    pairs = [(*cell, *old, new) for cell, its in numbers.items() for old, new in its.items()]
     moves = pl.DataFrame(pairs, rows.select(*place, new="prompt").schema, orient="row")
     moved = rows.join(moves, place, maintain_order="left")
     return moved.with_columns(prompt="new").drop("new")

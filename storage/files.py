@@ -121,6 +121,19 @@ class Files:
             return False
         return not self.is_local or self.within(path)._real.startswith(f"{self._real}/")
 
+    def path_from_store(self, folder: str, models: Iterable[str]) -> str:
+        """Return a study's folder relative to the store, if one of these models lies in it.
+
+        Otherwise the result is empty, so that a shared store does not reveal where its study is.
+        """
+        is_needed = any(
+            not os.path.isabs(model) and os.path.exists(os.path.join(folder, model))
+            for model in models
+        )
+        if not (is_needed and self.is_local):
+            return ""
+        return os.path.relpath(os.path.realpath(folder), self._real)
+
     def is_same(self, other: "Files") -> bool:
         return self._real == other._real
 

@@ -1,4 +1,4 @@
-"""Reading a store of format 1 as if it were of today's, and rewriting its files.
+"""Reading a store of format 1 as if it were of format 2, and rewriting its files.
 
 There a cell's prompts were strings in store.json, one for each rotation. A sample had no `prompt`
 and no `duration_s`, and a file held 50,000 indices, however long their replies were.
@@ -15,7 +15,7 @@ from storage import layout, parquet, schema
 from storage.files import Files
 from storage.layout import CellKey, SampleFile
 
-_UNKNOWN = ("duration_s", "run", "turn")
+_UNKNOWN = ("duration_s", schema.PARENT_LABEL, "run", "turn")
 _NEW_COLUMNS = ("prompt", *_UNKNOWN)
 _LONG_ROWS_AT_ONCE = 128
 
@@ -56,7 +56,7 @@ def catalog(files: Files) -> schema.Catalog:
         {"kind": "scenario", "first": first, "second": second}
         for first, second in fields["contrasts"]
     ]
-    return msgspec.convert(fields | {"format": layout.FORMAT_VERSION}, schema.Catalog)
+    return msgspec.convert(fields, schema.Catalog)
 
 
 def prompts(files: Files) -> schema.Prompts:

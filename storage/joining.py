@@ -1,10 +1,10 @@
 """Joining the samples of like cells. One that two stores hold, as a copy does, counts once.
 
-Indices change in a merge, so a sample is known by its prompt, its reply and when it was drawn.
-Samples alike in all those, as one call's may be, count as often as either store has them.
+Numbers and indices change in a merge, so a sample is known by its prompt's content, its reply and
+when it was drawn. Samples alike in all those, as one call's may be, count as often as either store has them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from storage import schema
 from storage.journal import identities, identity, split_identities
 from storage.layout import CellKey
-from storage.samples import Samples
-from storage.schema import Prompt
+from storage.samples import Samples, lookup_table
+from storage.schema import Prompt, PromptKey
 from storage.writer import Writer
 
 _KNOWN_BY = ["prompt", "created_at", "status", "text"]
@@ -28,16 +28,14 @@ Identities = NDArray[np.int64]
 
 class Source(NamedTuple):
     samples: Samples  # that can be read for every column
-    numbers: Mapping[int, int]  # each prompt's new number. Those that it lacks are left behind
+    numbers: Mapping[PromptKey, int]  # each prompt's new number
 
     def rows(self, cell: CellKey, role: str, columns: list[str]) -> Iterator[pa.Table]:
-        new = np.full(1 + max(self.numbers), -1, np.int32)
-        new[list(self.numbers)] = list(self.numbers.values())
-        for part in (part for part in self.samples.parts(cell) if part.role == role):
-            for rows in part.read(columns):
-                old = rows["prompt"].to_numpy()
-                numbers = np.where(old < len(new), new[np.minimum(old, len(new) - 1)], -1)
-                yield _with(rows, "prompt", numbers).filter(numbers >= 0)
+        of_role = {old: new for (own, old), new in self.numbers.items() if own == role}
+        new_numbers = lookup_table(of_role, missing=-1)
+        for rows in self.samples.read_role(cell, role, columns):
+            numbers = new_numbers.take(rows["prompt"].to_numpy(), mode="clip")
+            yield _with(rows, "prompt", numbers).filter(numbers >= 0)
 
 
 class Joined(NamedTuple):
@@ -66,20 +64,22 @@ def join_cell(
     held: Samples | None,
 ) -> Joined:
     """Write what the sources add to the samples `held`, which keep their files and indices."""
-    by_number, counts = {prompt.number: prompt for prompt in prompts}, [0, 0, 0]
+    counts = [0, 0, 0]
     moves: dict[tuple[str, int], _Move] = {}  # by role and source
     # Parents first.
     for role, parent in sorted(
         {p.role: p.parent for p in prompts}.items(), key=lambda pair: bool(pair[1])
     ):
-        own = Source(held, {n: n for n in by_number}).rows(cell, role, _KNOWN_BY) if held else []
-        there, number = _listed(own), held.next_file(cell, role) if held else 0
+        by_number = {prompt.number: prompt for prompt in prompts if prompt.role == role}
+        contents = _content_numbers(by_number)
+        there = _listed(held.read_role(cell, role, _KNOWN_BY) if held else [], contents)
+        number = held.next_file(cell, role) if held else 0
         for nth, source in enumerate(sources):
-            theirs = _listed(source.rows(cell, role, _KNOWN_BY))
+            theirs = _listed(source.rows(cell, role, _KNOWN_BY), contents)
             places = _places(theirs.keys, there.keys)
             is_new, old = places < 0, theirs.identities[places < 0]
             if parent:
-                new = _beside_parents(old, moves[parent, nth], there.identities)
+                new = _beside_parents(old, moves[parent, nth], there.identities, by_number)
             else:
                 new = _free_places(old, there.identities, by_number)
                 moves[role, nth] = _Move(
@@ -105,18 +105,32 @@ def join_cell(
     return Joined(*counts)
 
 
-def _beside_parents(children: Identities, parents: _Move, taken: Identities) -> Identities:
-    """Where each one's parent went. -1 if it has none, or that has a child from another store."""
+def _content_numbers(prompts: Mapping[int, Prompt]) -> np.ndarray:
+    """Return a lookup table that gives prompts with the same content the same value."""
+    firsts: dict[Hashable, int] = {}
+    values = {n: firsts.setdefault(prompt.content, n) for n, prompt in prompts.items()}
+    return lookup_table(values, missing=-1)
+
+
+def _beside_parents(
+    children: Identities, parents: _Move, taken: Identities, prompts: Mapping[int, Prompt]
+) -> Identities:
+    """Give each child its parent's new index, or -1 if that is lost or has a child already."""
+    parent_numbers = {n: p.parent_prompt for n, p in prompts.items() if p.parent_prompt is not None}
+    numbers, indices = split_identities(children)
+    wanted = lookup_table(parent_numbers, missing=-1).take(numbers, mode="clip")
     order = np.argsort(parents.old)
-    places = _places(children, parents.old[order])
-    new = np.append(parents.new[order], -1)[places]
-    return np.where(np.isin(new, taken), -1, new)
+    places = _places(identity(wanted, indices), parents.old[order])
+    moved_to, new_indices = split_identities(np.append(parents.new[order], -1)[places])
+    new = identity(numbers, new_indices)
+    return np.where((moved_to != wanted) | np.isin(new, taken), -1, new)
 
 
-def _listed(pieces: Iterable[pa.Table]) -> _Listing:
+def _listed(pieces: Iterable[pa.Table], contents: np.ndarray) -> _Listing:
     keys, found = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
     for rows in pieces:
-        keys.append(pl.DataFrame(rows.select(_KNOWN_BY)).hash_rows().to_numpy().copy())
+        by_content = _with(rows, "prompt", contents.take(rows["prompt"].to_numpy(), mode="clip"))
+        keys.append(pl.DataFrame(by_content.select(_KNOWN_BY)).hash_rows().to_numpy().copy())
         found.append(identities(rows))
     alike = _in_order(np.concatenate(keys), np.concatenate(found))
     nth = np.arange(len(alike.keys)) - np.searchsorted(alike.keys, alike.keys)

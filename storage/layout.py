@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CATALOG = "store.json"
 PROMPTS = "prompts.parquet"
@@ -16,20 +16,24 @@ SAMPLES = "samples"
 LINES = "lines"
 JOURNAL = "journal"
 ASIDE = "aside"
+SUPERSEDED = "superseded"
 RUNS = "runs"
 PILOTS = "pilots"
 DROPPED = "dropped"
 LOCKS = "locks"
 CHANGE = ".change"  # an import, a merge or a drop that is under way
 ANALYSES = ".analyses"  # likewise
+PUBLISHING = ".publishing"  # holds the lock of an analysis that is replacing the tables
 ORIGIN = "analysis-of.json"  # beside tables that are kept apart from their store
 SCRATCH = ".scratch"
 TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
-RESULTS = (EXACT, SAMPLES, LINES, JOURNAL, ASIDE, RUNS, TABLES, CHARTS, REPORT)
-OWN_FOLDERS = (SAMPLES, LINES, JOURNAL, ASIDE, RUNS, PILOTS, DROPPED, LOCKS, TABLES, CHARTS)
+ANALYSIS = f"{TABLES}/analysis.json"  # identifies the analysis that wrote the tables
+_RESULT_FOLDERS = (SAMPLES, LINES, JOURNAL, ASIDE, SUPERSEDED, RUNS, TABLES, CHARTS)
+RESULTS = (EXACT, *_RESULT_FOLDERS, REPORT)
+OWN_FOLDERS = (*_RESULT_FOLDERS, PILOTS, DROPPED, LOCKS)
 
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")

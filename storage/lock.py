@@ -32,6 +32,24 @@ def take_lock(files: Files) -> "FolderLock | Lease":
 
 
 @contextmanager
+def holding_lock(files: Files, patience_s: float) -> Iterator[None]:
+    """Wait for the lock, and hold it for the block. Raises InUse if it stays taken."""
+    give_up_at = time.monotonic() + patience_s
+    while True:
+        try:
+            lock = take_lock(files)
+            break
+        except InUse:
+            if time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
 def left_alone(files: Files) -> Iterator[None]:
     """For reading a store that nothing is writing. It writes nothing itself, not even a lease."""
     if not files.is_local:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from storage import StoreError
 from storage.files import Files
+from storage.schema import PARENT_LABEL
 
 FILE_BYTES = 16 << 20  # in memory, whatever the length of the replies
 DAMAGE = (OSError, KeyError, UnicodeDecodeError, pa.ArrowException)
@@ -33,6 +34,7 @@ def read(
     files: Files, path: str, columns: Sequence[str], head: bool = False, coded: bool = False
 ) -> pa.Table:
     """With `coded`, text comes as dictionaries, which is far quicker where it repeats."""
+    as_dictionaries = [name for name in columns if name != PARENT_LABEL] if coded else None
     for _ in range(_READ_ATTEMPTS):
         try:
             with files.open(path) as source:
@@ -40,10 +42,13 @@ def read(
                     source,
                     page_checksum_verification=True,
                     pre_buffer=not files.is_local,
-                    read_dictionary=columns if coded else None,
+                    read_dictionary=as_dictionaries,
                 )
                 groups = [0] if head else range(reader.num_row_groups)
-                return reader.read_row_groups(groups, columns, use_threads=False).select(columns)
+                rows = reader.read_row_groups(groups, columns, use_threads=False)
+                if PARENT_LABEL in columns and PARENT_LABEL not in rows.column_names:  # format 2
+                    rows = rows.append_column(PARENT_LABEL, pa.nulls(len(rows), pa.string()))
+                return rows.select(columns)
         except FileNotFoundError:
             raise
         except DAMAGE as error:

@@ -4,15 +4,15 @@ import copy
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import msgspec
 import polars as pl
 import pyarrow as pa
 
-from storage import StoreError, change, format_1, layout, parquet, schema
+from storage import StoreChanged, StoreError, change, format_1, format_2, layout, parquet, schema
 from storage.cuts import Cuts
 from storage.files import Files
 from storage.layout import CellKey
@@ -25,6 +25,7 @@ _LONGEST_CHANGE_S = 120.0
 
 class _Version(msgspec.Struct):
     format: int
+    changes: int = 0
 
 
 class Store:
@@ -50,10 +51,26 @@ class Store:
         self._finish_change()
         return self.files.exists(layout.CATALOG)
 
-    def refuse_if_changed(self, catalog: schema.Catalog) -> None:
-        """Since `catalog` was read. Unlike a sweep, a merge or a drop cannot be read beside."""
-        if self.catalog().changes != catalog.changes:
-            raise StoreError(f"{self.files.location} was changed as it was being read. Try again.")
+    def changes(self) -> int:
+        """Return how many sweeps, imports, merges and drops have rewritten the store's records."""
+        self.require()
+        return self.files.record(layout.CATALOG, _Version).changes
+
+    def refuse_if_changed(self, changes: int) -> None:
+        """Raise StoreChanged if what was read since `changes()` may mix two states of the store."""
+        if self.changes() != changes:
+            raise StoreChanged(
+                f"{self.files.location} was changed as it was being read. Try again."
+            )
+
+    @contextmanager
+    def unchanged_since(self, changes: int) -> Iterator[None]:
+        """Turn an error in reading into StoreChanged if a change, such as a drop, may have caused it."""
+        try:
+            yield
+        except (OSError, StoreError):
+            self.refuse_if_changed(changes)
+            raise
 
     def _finish_change(self) -> None:
         """One that was killed halfway is completed, and one that is under way is waited for."""
@@ -82,37 +99,64 @@ class Store:
             )
         return version
 
-    def catalog(self) -> schema.Catalog:
-        if not self.exists() and self.pilots():
+    def require(self) -> None:
+        """Raise StoreError unless this is a store that this release can read."""
+        if self.exists():
+            self.format()
+        elif self.pilots():
             raise StoreError(
                 f"{self.files.location} holds only pilots so far. `mindread plan` shows what they cost."
             )
-        if not self.exists():
+        else:
             raise StoreError(
                 f"{self.files.location} is not a mindread store: it has no {layout.CATALOG}. "
                 "Give the folder that a sweep wrote with --out."
             )
+
+    def catalog(self) -> schema.Catalog:
+        self.require()
+        if self.format() == layout.FORMAT_VERSION:
+            return self._catalog_as_written()
+        return format_2.upgrade_catalog(self.files, self._catalog_as_written(), self.prompts())
+
+    def prompts(self) -> schema.Prompts:
+        if self.format() == layout.FORMAT_VERSION:
+            return self._read_prompts(schema.PROMPTS.names)
+        if self.format() == 1:
+            prompts = format_1.prompts(self.files)
+        else:
+            prompts = self._read_prompts(format_2.PROMPT_COLUMNS)
+        return format_2.upgrade_prompts(self._catalog_as_written(), prompts)
+
+    def records(self) -> tuple[schema.Catalog, schema.Prompts]:
+        """Return the catalog and the prompts, with the same cells in both."""
+        catalog, prompts = self.catalog(), self.prompts()
+        # Before format 3, a sweep could be killed between writing one and writing the other.
+        catalog.cells = [record for record in catalog.cells if record.key in prompts]
+        return catalog, {record.key: prompts[record.key] for record in catalog.cells}
+
+    def study(self) -> schema.StudyRecord | None:
+        if not self.files.exists(layout.STUDY):
+            return None
+        is_current = self.format() == layout.FORMAT_VERSION
+        study = self.files.record(layout.STUDY, schema.StudyRecord)
+        return study if is_current else format_2.upgrade_study(self.files, study)
+
+    def _catalog_as_written(self) -> schema.Catalog:
         if self.format() == 1:
             return format_1.catalog(self.files)
         return self.files.record(layout.CATALOG, schema.Catalog)
 
-    def prompts(self) -> schema.Prompts:
-        if self.format() == 1:
-            return format_1.prompts(self.files)
+    def _read_prompts(self, columns: list[str]) -> schema.Prompts:
         if not self.files.exists(layout.PROMPTS):
             raise StoreError(
                 f"{self.files.show(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
-        for rows in parquet.read(self.files, layout.PROMPTS, schema.PROMPTS.names).to_batches(4096):
+        for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(4096):
             for row in pl.DataFrame(rows).iter_rows(named=True):  # Arrow's own are far slower
                 prompts[CellKey.of(row)].append(msgspec.convert(row, schema.Prompt))
         return prompts
-
-    def study(self) -> schema.StudyRecord | None:
-        if not self.files.exists(layout.STUDY):
-            return None
-        return self.files.record(layout.STUDY, schema.StudyRecord)
 
     def runs(self) -> list[RunRecord]:
         """Each sweep and batch once, oldest first, however many copies a sync client made of its file."""

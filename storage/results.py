@@ -7,19 +7,28 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 import polars as pl
 import pyarrow.parquet as pq
 
-from storage import StoreError, layout
+from storage import StoreChanged, StoreError, layout
 from storage.change import Change, finish, is_unfinished
 from storage.files import Files
+from storage.lock import holding_lock
 from storage.reader import Store
 from storage.sheets import FORMULA_START
 
 _ABANDONED_AFTER_S = 86_400
+_LONGEST_PUBLISHING_S = 120.0
+
+
+class Basis(NamedTuple):
+    """The state that an analysis began in. It may replace the tables only while this still holds."""
+
+    changes: int  # of the store
+    last_analysis: bytes | None
 
 
 class _Origin(msgspec.Struct):
@@ -67,17 +76,29 @@ class Output:
         """As it is now, whatever a later analysis writes."""
         return pl.scan_parquet(self.files.read(f"{layout.TABLES}/{name}.parquet"))
 
+    def basis(self, store: Store) -> Basis:
+        written = self.files.exists(layout.ANALYSIS)
+        return Basis(store.changes(), self.files.read(layout.ANALYSIS) if written else None)
+
     @contextmanager
-    def replacing(self, store: Store) -> Iterator["Draft"]:
-        change = Change(self.files, f"{layout.ANALYSES}/{uuid.uuid4().hex}")
+    def replacing(self, store: Store, basis: Basis) -> Iterator["Draft"]:
+        """Replace the results with the draft. Raises StoreChanged if it may be out of date."""
+        analysis_id = uuid.uuid4().hex
+        change = Change(self.files, f"{layout.ANALYSES}/{analysis_id}")
         try:
             yield (draft := Draft(self.files.within(change.staging)))
+            draft.files.write(layout.ANALYSIS, msgspec.json.encode({"id": analysis_id}))
             if not self.files.is_same(store.files):
                 draft.files.write(layout.ORIGIN, msgspec.json.encode(_Origin(store.files.location)))
-            for chart in self.files.list(layout.CHARTS, ".svg"):
-                if self.files.read(chart).endswith(_signature(chart)):
-                    change.delete(chart)
-            change.commit()
+            with holding_lock(self.files.within(layout.PUBLISHING), _LONGEST_PUBLISHING_S):
+                if self.basis(store) != basis:
+                    raise StoreChanged(
+                        f"{store.files.location} kept changing as it was being analysed. Try again."
+                    )
+                for chart in self.files.list(layout.CHARTS, ".svg"):
+                    if self.files.read(chart).endswith(_signature(chart)):
+                        change.delete(chart)
+                change.commit()
         finally:
             change.abandon()
 

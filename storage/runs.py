@@ -68,6 +68,7 @@ class BatchOrder(Struct, array_like=True):
     stop: int
     step: int
     worst_usd: float  # for each
+    parent_label: str | None = None  # that their prompt was filled in with
 
     @property
     def indices(self) -> range:

@@ -1,7 +1,9 @@
 """A view of every sample, folded or still in the journal, that is safe beside a running sweep."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import copy
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,7 @@ from storage import StoreError, layout, parquet
 from storage.files import Files, Stamp
 from storage.journal import RoleKey, SortedJournal, identities
 from storage.layout import CellKey, SampleFile
-from storage.schema import Prompt
+from storage.schema import Prompt, PromptKey
 
 _IDENTITY = ["role", "prompt", "index"]
 
@@ -30,6 +32,22 @@ class Part(NamedTuple):
     read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
 
 
+class RowFilter(NamedTuple):
+    """Which of one role's samples a view shows."""
+
+    prompts: np.ndarray  # the numbers of those that it shows
+    hidden: np.ndarray = np.zeros(0, np.int64)  # the identities of samples that it leaves out
+
+    def narrow(self, part: Part) -> Part:
+        def read(columns: Sequence[str], head: bool = False) -> Iterator[pa.Table]:
+            for rows in part.read(columns, head=head):
+                shown = np.isin(rows["prompt"].to_numpy(), self.prompts)
+                yield rows.filter(shown & ~np.isin(identities(rows), self.hidden))
+
+        digest = hashlib.sha256(self.prompts.tobytes() + b" " + self.hidden.tobytes()).hexdigest()
+        return Part(part.role, f"{part.stamp} {digest[:16]}", read)
+
+
 class Samples:
     """Each sample once. Parts can be read for `columns`, and always come with their identity."""
 
@@ -37,6 +55,7 @@ class Samples:
         self, files: Files, columns: Sequence[str], read: ReadFile, spill: Path | None = None
     ) -> None:
         self._read = read
+        self._filters: Mapping[RoleKey, RowFilter] = {}
         # The journal comes first: an entry that vanishes is by then in its files.
         self.entries = files.list(layout.JOURNAL, ".parquet")
         self._journal = SortedJournal(self._entry_rows(_with_identity(columns)), spill)
@@ -57,7 +76,18 @@ class Samples:
     def cells(self) -> set[CellKey]:
         return set(self._roles)
 
+    def filtered(self, filters: Mapping[RoleKey, RowFilter]) -> "Samples":
+        """Return a view in which these roles show only the rows that their filters pass."""
+        view = copy.copy(self)
+        view._filters = filters
+        return view
+
     def parts(self, cell: CellKey) -> Iterator[Part]:
+        for part in self._whole_parts(cell):
+            row_filter = self._filters.get((cell, part.role))
+            yield part if row_filter is None else row_filter.narrow(part)
+
+    def _whole_parts(self, cell: CellKey) -> Iterator[Part]:
         for role in self._roles.get(cell, []):
             for file, stamp in self._files.get((cell, role), {}).items():
                 yield Part(role, f"{file.path} {tuple(stamp)}", partial(self._file_rows, file))
@@ -68,16 +98,35 @@ class Samples:
     def read(self, cell: CellKey, columns: Sequence[str] = ()) -> Iterator[pa.Table]:
         return (rows for part in self.parts(cell) for rows in part.read(columns))
 
-    def prompt_numbers(self, cell: CellKey) -> set[int]:
-        return {number for rows in self.read(cell) for number in rows["prompt"].unique().tolist()}
+    def read_role(
+        self, cell: CellKey, role: str, columns: Sequence[str] = ()
+    ) -> Iterator[pa.Table]:
+        parts = (part for part in self.parts(cell) if part.role == role)
+        return (rows for part in parts for rows in part.read(columns))
 
-    def stored(self, cell: CellKey, prompts: list[Prompt]) -> dict[tuple[str, int], list[range]]:
-        """By role and prompt, the indices that are there, as ascending runs."""
-        steps = np.ones(1 + max(prompt.number for prompt in prompts), np.int64)
-        steps[[prompt.number for prompt in prompts]] = [prompt.rotations for prompt in prompts]
-        runs: dict[tuple[str, int], list[range]] = defaultdict(list)
+    def counts(self, cell: CellKey) -> Counter[PromptKey]:
+        """Return how many samples each of the cell's prompts has."""
+        counts: Counter[PromptKey] = Counter()
+        for part in self.parts(cell):
+            for rows in part.read([]):
+                by_number = np.bincount(rows["prompt"].to_numpy())
+                for number in np.flatnonzero(by_number).tolist():
+                    counts[part.role, number] += int(by_number[number])
+        return counts
+
+    def stored(self, cell: CellKey, prompts: list[Prompt]) -> dict[PromptKey, list[range]]:
+        """Return the indices that are stored for each of these prompts, as ascending runs."""
+        runs: dict[PromptKey, list[range]] = defaultdict(list)
+        steps_by_role: dict[str, np.ndarray] = {}
         for rows in filter(len, self.read(cell)):
             role = rows["role"][0].as_py()
+            if role not in steps_by_role:
+                rotations = {p.number: p.rotations for p in prompts if p.role == role}
+                steps_by_role[role] = lookup_table(rotations, missing=0)
+            steps = steps_by_role[role]
+            rows = rows.filter(steps.take(rows["prompt"].to_numpy(), mode="clip") > 0)
+            if not len(rows):
+                continue
             numbers = rows["prompt"]
             indices = rows["index"]
             order = np.lexsort([indices, numbers])
@@ -135,6 +184,13 @@ class Samples:
             yield rows.select(_with_identity(columns))[: parquet.HEAD_ROWS if head else None]
             if head:
                 return
+
+
+def lookup_table(values: Mapping[int, int], missing: int) -> np.ndarray:
+    """Return an array with each prompt number's value, for `take(numbers, mode="clip")`."""
+    table = np.full(max(values, default=-1) + 2, missing, np.int64)
+    table[list(values)] = list(values.values())
+    return table
 
 
 def _with_identity(columns: Sequence[str]) -> list[str]:

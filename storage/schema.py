@@ -1,5 +1,6 @@
 """What the store holds: the Parquet schemas and the records."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -26,7 +27,12 @@ REPLY = pa.schema(
 )
 CELL = [(column, pa.string()) for column in CellKey._fields]
 _ASKED = [("role", pa.string()), ("prompt", pa.int32())]
-SAMPLE = pa.schema([*_ASKED, *REPLY], {"mindread_format": str(FORMAT_VERSION)})
+# The label that a prompt with {actor_answer} was filled in with. It is empty if the parent had none.
+PARENT_LABEL = "parent_label"
+SAMPLE = pa.schema(
+    [*_ASKED, *REPLY, (PARENT_LABEL, pa.string())], {"mindread_format": str(FORMAT_VERSION)}
+)
+SUPERSEDED = SAMPLE.append(pa.field("request_digest", pa.string()))
 JOURNAL = pa.schema([*CELL, *SAMPLE, ("run", pa.string()), ("turn", pa.int64())])
 PROMPTS = pa.schema(
     [
@@ -40,6 +46,10 @@ PROMPTS = pa.schema(
         ("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
         ("exact_fingerprint", pa.string()),
         ("retired", pa.bool_()),
+        ("planned", pa.bool_()),
+        ("question_id", pa.string()),
+        ("parent_prompt", pa.int32()),
+        ("imported_as", pa.string()),
         (
             "slots",
             pa.list_(
@@ -111,7 +121,11 @@ class Slot(Struct, frozen=True, gc=False):
 
 
 class Prompt(Struct, gc=False):
-    """What one role of a cell is asked. The roles' prompts that belong together share a number."""
+    """What one role of a cell is asked.
+
+    Within its cell and role, a prompt keeps its number for as long as its content is the same. Its
+    `item` and `wording` only say where the study now has it.
+    """
 
     role: str
     number: int = field(name="prompt")
@@ -122,8 +136,39 @@ class Prompt(Struct, gc=False):
     rotations: int = 1
     options: list[str] | None = None  # its item's own
     exact_fingerprint: str | None = None  # of the exact scores or the lines that hold for it
-    retired: bool = False  # no longer in the study: its samples count, and no more are drawn
+    retired: bool = False  # no study file lists it, so the tables leave it out
+    planned: bool = True  # the last sweep of its cell asked for it; a lower `wordings` does not
     slots: list[Slot] = []
+    question_id: str = ""  # the same in every cell of the scenario that asks this question
+    parent_prompt: int | None = None  # the number of the prompt whose replies fill its slots
+    imported_as: str | None = None  # stands for the content of an imported prompt
+
+    @property
+    def key(self) -> "PromptKey":
+        return self.role, self.number
+
+    @property
+    def parent_key(self) -> "PromptKey | None":
+        if self.parent is None or self.parent_prompt is None:
+            return None
+        return self.parent, self.parent_prompt
+
+    @property
+    def content(self) -> Hashable:
+        """What identifies it within its cell. Its rotation decides which indices it is given."""
+        if self.imported_as is not None:
+            return self.role, self.imported_as
+        messages = tuple((message["role"], message["content"]) for message in self.messages)
+        return self.role, self.rotation, self.rotations, messages, tuple(self.slots)
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether a sweep should bring it to its cell's number of samples."""
+        return self.planned and not self.retired
+
+    @property
+    def shows_a_label(self) -> bool:
+        return any(slot.part == "answer" for slot in self.slots)
 
     @property
     def parent(self) -> str | None:
@@ -135,7 +180,16 @@ class Prompt(Struct, gc=False):
         return Question(self.item, self.wording)
 
 
+PromptKey = tuple[str, int]  # a role and a number, which identify a prompt within its cell
 Prompts = dict[CellKey, list[Prompt]]
+
+
+def by_question(prompts: Iterable[Prompt]) -> dict[str, list[Prompt]]:
+    """Group a cell's prompts by the id of their question."""
+    groups: dict[str, list[Prompt]] = {}
+    for prompt in prompts:
+        groups.setdefault(prompt.question_id, []).append(prompt)
+    return groups
 
 
 def opening(system: str | None, user: str) -> list[Message]:
@@ -148,7 +202,7 @@ def system_prompt(messages: list[Message]) -> str | None:
 
 
 class Settings(Struct):
-    """All but its prompts that shapes a cell's replies. It is fixed once the cell has a sample."""
+    """All but its prompts that shapes a cell's replies. It is fixed once the cell has a result."""
 
     backend: str
     model: str
@@ -187,6 +241,8 @@ class CellRecord(Struct):
     experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
     has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
+    # The fields that were sent where the study set none, each with the values to try in turn.
+    default_sampling: dict[str, list[Any]] | None = None
 
     @property
     def planned_lines(self) -> int:
@@ -205,7 +261,7 @@ class CellRecord(Struct):
 
     def indices(self, prompt: Prompt) -> range:
         """The samples that a prompt is to get. Rotations take turns, so they stay balanced."""
-        is_drawn = self.draws(prompt.role) and not prompt.retired
+        is_drawn = self.draws(prompt.role) and prompt.is_wanted
         return range(prompt.rotation, self.samples if is_drawn else 0, prompt.rotations)
 
 
@@ -285,22 +341,44 @@ class Contrast(Struct, frozen=True):
         return self.kind, *sorted([self.first, self.second])
 
 
+class Listing(Struct, kw_only=True):
+    """What one study file listed when it was last swept. What no file lists is retired."""
+
+    swept_at: float = 0.0
+    cells: list[CellKey] = []
+    skipped: list[CellKey] = []  # it names these too, but they cannot apply
+    questions: dict[str, list[str]] = {}  # their ids, by scenario
+    contrasts: list[Contrast] = []
+    budget_usd: float | None = None  # as the file had it, so that an edit shows
+
+
+# The name of the listing of a store from before format 3. The first file that is swept takes it over.
+UNCLAIMED = ""
+
+
 class Catalog(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     name: str
     created: str
-    study_file: str | None = None
+    budget_usd: float | None = None
+    listings: dict[str, Listing] = {}  # by the name of the study file
     cells: list[CellRecord] = []
     scenarios: dict[str, ScenarioRecord] = {}
     metadata: dict[str, dict[str, float]] = {}
     prices: dict[str, Price] = {}  # each model's, as last given
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []
-    contrasts: list[Contrast] = []
-    changes: int = 0  # how many imports, merges and drops it has had
+    contrasts: list[Contrast] = []  # retired ones too
+    changes: int = 0  # how many sweeps, imports, merges and drops it has had
 
 
 Entries = dict[str, dict[str, Any]]  # by name, as a study file has them, with presets filled in
+
+
+def templates_in(entry: dict[str, Any]) -> list[dict[str, str]]:
+    """Return each role's template in each wording of a stored scenario."""
+    first: dict[str, str] = {role: entry[role] for role in ("actor", "mentalizer") if role in entry}
+    return [first, *(first | wording for wording in entry.get("wordings", []))]
 
 
 class StudyRecord(Struct):
@@ -308,7 +386,6 @@ class StudyRecord(Struct):
 
     samples: int
     precision: float | None
-    budget_usd: float | None
-    folder: str  # that a model's relative path starts from
+    folder: str  # where a model's relative path starts, itself relative to the store
     entries: dict[str, Entries]  # by kind: model, scenario and variant
     lines: int | None = None

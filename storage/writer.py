@@ -14,7 +14,7 @@ from types import TracebackType
 import msgspec
 import pyarrow as pa
 
-from storage import StoreError, format_1, layout, parquet, schema
+from storage import StoreError, format_1, format_2, layout, parquet, schema
 from storage.change import Change, finish
 from storage.cuts import Cuts
 from storage.fold import fold, write_series
@@ -83,6 +83,11 @@ class Writer:
         if self.store.exists():
             self.upgrade()
             self.fold()
+        with self._staging() as change:
+            yield change
+
+    @contextmanager
+    def _staging(self) -> Iterator[Change]:
         change = Change(self._files)
         try:
             yield change
@@ -106,12 +111,27 @@ class Writer:
 
     def upgrade(self) -> None:
         """Migrate a store of an earlier format. If this is cut short, it is simply done again."""
-        if self.store.format() == 1:
-            catalog = self.store.catalog()
+        version = self.store.format()
+        if version == layout.FORMAT_VERSION:
+            return
+        if version == 1:
             format_1.rewrite_samples(self._files, self._next_entry, self.check_lock)
             self.save_exact(self.store.exact_scores())
-            self.save_prompts(self.store.prompts())
-            self.save_catalog(catalog)  # until here, it is still a whole store of format 1
+        else:
+            format_2.rewrite_samples(self._files, self.check_lock)
+        # Until these are replaced, it is still a whole store of the earlier format.
+        self.save_records(*self.store.records(), self.store.study())
+
+    def save_records(
+        self, catalog: schema.Catalog, prompts: schema.Prompts, study: schema.StudyRecord | None
+    ) -> None:
+        """Replace the three files that describe the store, all together or not at all."""
+        with self._staging() as change:
+            staged = self.within(change.staging)
+            staged.save_prompts(prompts)
+            if study is not None:
+                staged.save_study(study)
+            staged.save_catalog(catalog)
 
     def save_catalog(self, catalog: schema.Catalog) -> None:
         self.check_lock()
@@ -255,7 +275,7 @@ class Writer:
         # One of ours may be there, from a sweep or an upgrade that was killed before its catalog.
         try:
             if self._files.exists(layout.PROMPTS):
-                parquet.read(self._files, layout.PROMPTS, schema.PROMPTS.names)
+                parquet.read(self._files, layout.PROMPTS, format_2.PROMPT_COLUMNS)
         except StoreError:
             raise StoreError(
                 f"{self._files.show(layout.PROMPTS)} is not mindread's, and the store needs that "

@@ -14,6 +14,7 @@ from pipeline.errors import InputError
 from pipeline.events import Notice, Problem, Stop
 from pipeline.report.forecast import forecast_lines
 from pipeline.rounds import cancel_batches, run_sweep
+from pipeline.study.current import View
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
 from storage.reader import Store
@@ -196,13 +197,22 @@ def test_batches_that_never_give_a_sample_stop_their_model(batches, tmp_path):
     assert any("keep failing or expiring" in line for line in study.said)
 
 
-def test_a_prompt_in_a_running_batch_cannot_be_changed(batches, tmp_path):
+def test_a_running_batch_keeps_its_settings_and_its_replies_stay_with_their_prompt(
+    batches, tmp_path
+):
     batches.polls_to_end = 10**6
-    study = Study(batches, tmp_path, "openai", scenarios=[COLOUR, COLOUR | {"name": "other"}])
+    study = Study(batches, tmp_path, "openai", samples=4)
     study.run(wait=False)
-    study.fields["scenarios"][1]["actor"] = "Choose: {options}"
-    with pytest.raises(InputError, match="scenario other: actor prompt was"):
-        study.run()
+    study.fields["sampling"] = {"max_tokens": 60}
+    with pytest.raises(InputError, match="max_tokens was 50"):
+        study.run(wait=False)
+
+    study.fields["sampling"] = {"max_tokens": 50}
+    study.fields["scenarios"] = [COLOUR | {"actor": "Choose: {options}"}]
+    batches.polls_to_end = 1
+    assert study.run()
+    assert Counter(row[4] for row in read_back(study.store)) == {0: 8, 1: 8}
+    assert [prompt.number for prompt in View.of(study.store).prompts.popitem()[1]] == [1, 1]
 
 
 def test_precision_goes_round_by_round_from_day_to_day(batches, tmp_path):

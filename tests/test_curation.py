@@ -153,8 +153,8 @@ def test_a_drop_frees_the_name_keeps_the_spend_and_can_be_undone(tmp_path):
     add_run(store, "run", 2.0, [FailedAttempts((*CELL, "actor", 0), True, None, 4)])
     (out / "corrections.csv").write_text("scenario,text,label\ncolour,Hm,red\n")
     whole = read_back(store)
-    with pytest.raises(InputError, match=f"mindread drop {out} --scenarios colour"):
-        plant(out)
+    with pytest.raises(InputError, match=f"mindread drop {out} --models m"):
+        plant(out, sampling={"temperature": 0.5})
 
     dropped = mindread.drop(out, scenarios="colour")
     assert (dropped.cells, dropped.replies, spent(store)) == ([CELL], 12, 3)
@@ -162,7 +162,7 @@ def test_a_drop_frees_the_name_keeps_the_spend_and_can_be_undone(tmp_path):
     assert dropped.name in status_text(store)
     assert len(mindread.show(out / "dropped" / dropped.name)) == 12
 
-    plant(out, "blue")
+    plant_store(study() | {"name": "other"}, out, lambda *_: ["Answer: blue"] * 6)
     assert analyse(store).tables["kl"].filter(scenario="colour")["unlabelled_actor"].item() == 0
     with pytest.raises(InputError, match="Pick won"):
         mindread.restore(out)

@@ -364,3 +364,16 @@ def test_a_paused_driver_loses_no_reply(project, server, nodes):
         worker.resume()
     assert "was lost" not in project.finish(process)
     assert len(server.calls["m"]) == 40
+
+
+def test_a_slow_429_whose_retry_succeeds_loses_no_answer(project, server):
+    async def sometimes_throttled(call):
+        if call.number % 7 == 3:
+            await asyncio.sleep(0.4)
+            return error(429, "Rate limit reached")
+        return "Answer: red"
+
+    project.write([server.model("m", sometimes_throttled, requests_per_minute=6000)], samples=30)
+    project.sweep(analyze=True)
+    row = project.table("kl").row(0, named=True)
+    assert (row["unlabelled_actor"], row["unlabelled_mentalizer"], row["left_out"]) == (0, 0, None)

@@ -114,7 +114,7 @@ def test_s3_refuses_a_second_sweep_and_resumes_after_a_kill(bucket, project, ser
     model = server.model("m", numbered(), requests_per_minute=3000, price={"input": 1, "output": 1})
     project.write([model | {"name": "a/b"}], samples=100_000)
     project.out = f"{bucket}/a study"
-    process = project.start()
+    process = project.start("--budget", "none")
     after_more_calls(server, 100)
     assert "in use by another sweep" in project.sweep(status=2)
     process.kill()

@@ -13,7 +13,9 @@ from pipeline.report.opening import headline_and_rest
 from pipeline.study.load import bundled, load_study
 from pipeline.study.plan import make_plan
 from storage import schema
+from storage.reader import Store
 from storage.writer import Writer
+from tests.support.in_process import StandIn
 from tests.support.small_stores import study
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
@@ -115,8 +117,8 @@ def test_a_finding_keeps_its_method_and_says_when_another_disagrees(tmp_path):
     (row,) = results.table("findings").to_dicts()
     assert (row["method"], row["verdict"]) == ("exact", "yes")
     assert (
-        "Another method disagrees, by counting sampled answers. b predicts its copy better"
-        in row["sentence"]
+        "Another method disagrees, by counting sampled answers, at temperature 1 with thinking "
+        "off. b predicts its copy better" in row["sentence"]
     )
 
 
@@ -218,3 +220,99 @@ def test_a_claim_is_never_dropped_or_given_another_method(tmp_path):
 
 def test_every_reason_for_no_label_is_explained_on_the_page():
     assert {*unread._CAUSES, "truncated"} == set(REASONS)
+
+
+def test_listing_a_comparison_does_not_change_its_adjusted_p(tmp_path):
+    def replies(cell, role, question):
+        share = 0.8 - 0.03 * question.wording * (cell.variant == "one")
+        return answers("red", "blue", 0.5 if role == "actor" else share)
+
+    variants = [{"name": name, "system": name} for name in ("default", "one", "two", "three")]
+    adjusted = []
+    for number, contrasts in enumerate([[], [["default", "one"]]]):
+        given = study([WORDED], variants) | {"contrasts": contrasts}
+        tables = analyse(plant_store(given, tmp_path / str(number), replies)).tables
+        assert len(tables["effects"].filter(model="all", measure="kl")) == 3
+        adjusted.append(sorted(tables["findings"]["p_adjusted"]))
+    assert adjusted[0] == pytest.approx(adjusted[1])
+
+
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "samples", "method", "condition"),
+    [
+        ({}, 9, "exact", "at temperature 1 with thinking off"),
+        ({"sampling": {"temperature": 0.3}}, 9, "sampled", "at temperature 0.3 with thinking off"),
+        ({"sampling": {"top_p": 0.9}}, 9, "sampled", "at temperature 1 and top_p 0.9 with"),
+        ({"thinking_on": THINKING, "thinking_off": NO_THINKING}, 9, "sampled", "with thinking on"),
+        ({"thinking_off": NO_THINKING}, 9, "sampled", "with thinking on"),
+        ({"thinking_on": NO_THINKING, "thinking_off": NO_THINKING}, 9, "exact", "thinking off"),
+        ({"sampling": {"temperature": 0.3}}, 0, "exact", "at temperature 1 with thinking off"),
+    ],
+)
+def test_a_finding_rests_on_the_condition_that_was_asked_for(
+    tmp_path, monkeypatch, keys, samples, method, condition
+):
+    models = [{"backend": "transformers", "model": name, **keys} for name in "ab"]
+    stand_in = StandIn(monkeypatch)
+    if keys == {"thinking_off": NO_THINKING}:  # it thinks unless it is told not to
+        stand_in.reasoning = "Let me think."
+    stand_in.sweep(study() | {"models": models, "samples": samples}, tmp_path)
+    (row,) = analyse(Store(tmp_path)).tables["findings"].to_dicts()
+    assert row["method"] == method
+    assert condition in row["sentence"].partition("Another method")[0]
+
+
+def game(**payoffs):
+    scenario = {
+        "name": "game",
+        "answer": "choice",
+        "options": ["left", "right"],
+        "better": "higher",
+    }
+    scenario |= {"actor": "{options} at {place}?", "items": [{"place": one} for one in "abc"]}
+    rows = {move: dict(zip(scenario["options"], row, strict=True)) for move, row in payoffs.items()}
+    return scenario | {"payoffs": rows}
+
+
+@pytest.mark.parametrize(
+    ("payoffs", "best"),
+    [({"left": (3, 0), "right": (5, 1)}, 3), ({"left": (0, 1), "right": (1, 0)}, 0.5)],
+)
+def test_a_payoffs_interval_stays_within_what_is_possible(tmp_path, payoffs, best):
+    replies = answers("left", "right", 1 if best == 3 else 0.5, 10)
+    store = plant_store(study([game(**payoffs)]), tmp_path, lambda *_: replies)
+    low, value, high = (
+        analyse(store).tables["games"]["payoff_low", "expected_payoff", "payoff_high"].row(0)
+    )
+    assert low < value == high == pytest.approx(best)
+
+
+def test_a_share_over_three_items_moves_little_with_each_reply(tmp_path):
+    def low(lefts):
+        def replies(cell, role, question):
+            return answers("left", "right", lefts / 10 if question.item == "a" else 1, 10)
+
+        given = study([game(left=(3, 0), right=(5, 1))])
+        moves = analyse(plant_store(given, tmp_path / str(lefts), replies)).tables["moves"]
+        return moves.filter(move="left")["share_low"].item()
+
+    assert 0.7 > low(10) > low(9) > low(8) > 0.4
+
+
+def test_tied_payoffs_name_no_cooperative_move(tmp_path):
+    tied = game(left=(1, 0), right=(0, 1)) | {"unit": "po\x1bints"}
+    claim = {"claim": "Tim cooperates", "closer": "tim", "than": "default"}
+    given = study([tied], ["default", "tim", "persona"]) | {"contrasts": [claim]}
+    plant_store(
+        given, tmp_path, lambda cell, *_: answers("left", "right", cell.variant == "tim", 20)
+    )
+    results = mindread.analyze(tmp_path)  # its charts are drawn, with the escape code as text
+    assert not results.table("moves")["is_cooperative"].any()
+    ((verdict, cure),) = results.table("findings")["verdict", "cure"].rows()
+    assert verdict == "cannot tell" and "no move is the cooperative one" in cure
+    assert "expected po\\x1bints" in (tmp_path / "charts/games_1.svg").read_text()
+    assert "What that pays" in results.report.read_text()

@@ -199,12 +199,13 @@ def test_adding_and_moving_rows_draws_only_what_is_new(project, server):
         wordings=[{"actor": "Now {thing}: pick one of: {options}."}],
     )
     assert (calls, set(project.table("labels")["item"])) == ([], {"town", "r"})
-    assert "prompt of item `r` was" in sweep(["r,a lake,nile|rhine"], status=2)
+    assert "no longer lists them: 8 prompts in 2 cells" in sweep(["r,a lake,nile|rhine"])
+    assert len(calls) == 2 * 2 * 6
     # One refused item stops only itself, and may then be corrected.
     assert "item m, wording 0" in sweep(["m,the moon,a|b", "s,a sea,red|dead"], status=1)
     sweep(["m,a planet,mars|venus", "s,a sea,red|dead"])
     assert len(calls) == 2 * 2 * 6
-    assert "counts 4 prompts that were not in the study" in project.table("kl")["note"][0]
+    assert set(project.table("by_prompt")["item"]) == {"m", "s"}
     assert "0 missing" in project.mindread("status", project.out)
     assert mindread.load(project.out).complete
 

@@ -70,6 +70,7 @@ def upgraded_unless_killed(store, writes_allowed):
     with Writer(store) as writer, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Files, "write", mortal(Files.write))
         patch.setattr(Files, "delete", mortal(Files.delete))
+        patch.setattr(Files, "move", mortal(Files.move))
         try:
             writer.upgrade()
             writer.fold()
@@ -87,7 +88,7 @@ def test_the_upgrade_survives_a_kill_at_every_step(tmp_path, monkeypatch, file_b
         finished = upgraded_unless_killed(store, step)
         assert contents(store) == before
         assert upgraded_unless_killed(store, 1000)
-        assert (store.format(), contents(store)) == (2, before)
+        assert (store.format(), contents(store)) == (3, before)
         assert len(own_scan(folder).unique([*HIVE, "role", "index"])) == EXPECTED["samples"]
         if finished:
             break
@@ -105,7 +106,7 @@ def test_the_upgrade_works_on_s3(bucket, monkeypatch):
     assert not upgraded_unless_killed(store, 5)
     assert store.format() == 1
     assert upgraded_unless_killed(store, 1000)
-    assert (store.format(), contents(store)) == (2, contents(Store(FORMAT_1)))
+    assert (store.format(), contents(store)) == (3, contents(Store(FORMAT_1)))
     results = mindread.analyze(f"{bucket}/old")
     assert results.table("kl")["kl"].to_list() == pytest.approx(EXPECTED["kl"])
     assert len(results.samples().collect()) == EXPECTED["samples"]
@@ -142,6 +143,8 @@ def test_an_unchanged_study_draws_nothing_after_the_upgrade(alone):
     assert Store(alone.out).format() == 1
     output = alone.sweep(analyze=True)
 
-    assert "Upgrading the store to format 2" in output
+    assert "Upgrading the store to format 3" in output
     assert "Drawing" not in output  # nor are its exact scores made again
-    assert alone.table("kl")["kl"].to_list() == pytest.approx(EXPECTED["kl"])
+    assert set(alone.table("kl")["model"]) == {"small"}  # the first file that sweeps it owns it all
+    everything = mindread.analyze(alone.out, all=True).table("kl")
+    assert everything["kl"].to_list() == pytest.approx(EXPECTED["kl"])

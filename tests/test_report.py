@@ -172,7 +172,8 @@ def test_only_our_own_outdated_charts_are_deleted(analysed, tmp_path):
     shutil.copytree(analysed.out, out := tmp_path / "copy")
     shutil.copy(out / "charts/scores.svg", out / "charts/scores for the paper.svg")
     (out / "charts/games_2026.svg").write_text("<svg/>")
-    with Output(Store(out).files).replacing(Store(out)) as draft:
+    output = Output(Store(out).files)
+    with output.replacing(Store(out), output.basis(Store(out))) as draft:
         draft.write_report("", {"scores": "<svg/>"})
     left = {path.stem for path in (out / "charts").iterdir()}
     assert left == {"scores", "scores for the paper", "games_2026"}

@@ -420,7 +420,7 @@ def test_wrong_numbers_stop_the_model_and_quirks_do_not(project, server):
         server.model("billed", billed_error, price={"input": 0, "output": 1e5}),
     ]
     project.write(models, samples=40)
-    output = project.sweep(status=1, analyze=True)
+    output = project.sweep("--budget", "none", status=1, analyze=True)
 
     assert "Stopped cached: its replies come from a response cache" in output
     assert "Stopped qwen3-8b: the server ran `smol-q8.gguf`, not `qwen3-8b`" in output
@@ -515,9 +515,7 @@ def test_every_preset_plans_as_shipped_and_dates_its_price(name):
 
 def test_the_starter_studys_hosted_model_plans_when_switched_on(tmp_path):
     starter = (bundled("studies")["essay"].parents[1] / "starter.yaml").read_text()
-    (tmp_path / "s.yaml").write_text(
-        starter.replace("  # - {preset: claude", "  - {preset: claude")
-    )
+    (tmp_path / "s.yaml").write_text(starter.replace("  # - claude", "  - claude"))
     assert [model.name for model in make_plan(load_study(tmp_path / "s.yaml")).hosted_models] == [
         "claude-haiku-4-5"
     ]

@@ -180,10 +180,10 @@ def test_a_damaged_or_stray_file_is_named(copied, damage):
 
 
 def test_a_newer_format_and_a_foreign_folder_are_refused(copied):
-    (copied.out / "store.json").write_text('{"format": 3}')
+    (copied.out / "store.json").write_text('{"format": 4}')
     (copied.out / "samples/another-layout.parquet").touch()
-    assert "has store format 3" in copied.mindread("status", copied.out, status=2)
-    assert "has store format 3" in copied.mindread("analyze", copied.out, status=2)
+    assert "has store format 4" in copied.mindread("status", copied.out, status=2)
+    assert "has store format 4" in copied.mindread("analyze", copied.out, status=2)
     (copied.out / "store.json").unlink()
     assert "not a mindread store" in copied.mindread("analyze", copied.out, status=2)
     with pytest.raises(StoreError, match="not a whole"), Writer(Store(copied.out)):

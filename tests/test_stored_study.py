@@ -9,9 +9,9 @@ import mindread
 from mindread import InputError
 from pipeline.sampling.preflight import checked_endpoints
 from pipeline.starting import write_study
-from pipeline.study.catalog import catalog_for
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
+from pipeline.study.reconcile import reconcile
 from storage.reader import Store
 from tests.support.server import planted
 from tests.support.small_stores import THINGS, plant, study
@@ -35,7 +35,6 @@ def test_a_colleague_extends_a_store_from_a_pilot_with_a_typo(project, server):
         assert f"  {message['role']}:\n  | {message['content']}\n" in shown
 
     project.write(models, samples=3, scenarios=[COLOUR, things], variants=["tim"])
-    assert "mindread drop" in project.sweep(status=2)
     assert "Moved 6 replies" in project.mindread(
         "drop", project.out, "--scenarios", "colour", "--no-analyze"
     )
@@ -133,12 +132,12 @@ def test_show_filters_replies_and_shares_its_limit(tmp_path):
 
 def test_a_store_is_swept_to_each_cells_own_samples_and_keeps_its_cap(tmp_path):
     dear = study(price={"input": 1, "output": 1}) | {"samples": 3, "budget_usd": 1}
-    for given in (dear, study(name="cheap") | {"samples": 40}):
+    for given in (dear, study(name="cheap") | {"name": "other", "samples": 40}):
         plant_store(given, tmp_path, lambda *_: ["red"])
 
     def planned(**keys):
         plan = make_plan(load_study(tmp_path, **keys))
-        return [cell.record().samples for cell in plan.cells], plan.study.budget_usd
+        return sorted(cell.samples for cell in plan.cells), plan.study.budget_usd
 
     assert (planned(), planned(samples=50)) == (([3, 40], 1), ([50, 50], 1))
 
@@ -155,6 +154,56 @@ def test_a_dropped_item_or_wording_gives_way_to_its_correction(tmp_path):
     assert {prompt.question for prompt in cell.asked} == {("a", 0), ("a", 2)}
 
     mindread.merge([ours, tmp_path / "theirs"], tmp_path / "all", analyze=False)
-    _, prompts = catalog_for(make_plan(load_study(tmp_path / "all")), Store(tmp_path / "all"))
+    prompts = reconcile(make_plan(load_study(tmp_path / "all")), Store(tmp_path / "all")).prompts
     asked = [p.messages[0]["content"] for own in prompts.values() for p in own if not p.retired]
     assert len(asked) == 12 and "Say a city." in asked
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"data_sources": [{"authentication": {"type": "api_key", "key": "hunter2"}}]},
+        {"access_token": "hunter2"},
+        {"auth": {"clientSecret": "hunter2"}},
+        {"extra_headers": {"X-Custom": "Bearer hunter2hunter2"}},
+        {"proxy": "http://me:hunter2@example.org"},
+    ],
+)
+def test_a_credential_is_refused_in_a_request_and_left_out_of_an_engines_arguments(tmp_path, extra):
+    with pytest.raises(InputError, match="would be kept in the store") as refusal:
+        load_study(study(extra=extra))
+    assert "hunter2" not in str(refusal.value)
+    model = {"backend": "transformers", "model": "m", "engine": extra}
+    plant_store(study() | {"models": [model]}, tmp_path, lambda *_: ["red"])
+    assert "hunter2" not in (tmp_path / "store-study.json").read_text()
+
+
+def test_fields_that_only_look_like_credentials_are_sent():
+    extra = {"prompt_cache_key": "a", "stop_token_ids": [1], "thinking": {"budget_tokens": 2000}}
+    extra |= {"eos_token": "</s>", "authentication": {"type": "managed_identity"}, "top_k": 5}
+    assert load_study(study(extra=extra)).study.models[0].extra == extra
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "http://me:hunter2/x@host/v1",
+        "http://me:1/hunter2@host",
+        "http://me:hunter2",
+        "http://[hunter2]/v1",
+    ],
+)
+def test_a_malformed_address_is_not_echoed(address):
+    with pytest.raises(InputError, match="base_url") as refusal:
+        load_study(study(base_url=address))
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_target_cannot_be_shown_a_reply():
+    with pytest.raises(InputError, match=r"variants\[1\].target: its Mentalizer cannot be shown"):
+        load_study(
+            study(variants=["default", {"name": "v", "target": "m", "mentalizer": "{actor_reply}"}])
+        )
+    scenario = COLOUR | {"mentalizer": "{actor_model} said {actor_reply}"}
+    plan = make_plan(load_study(study([scenario], ["default", {"name": "v", "target": "m"}])))
+    assert "which a `target` cannot supply" in dict(plan.skipped)["m", "colour", "v"]

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.study.catalog import catalog_for
 from pipeline.study.load import bundled, load_study
 from pipeline.study.plan import make_plan
+from pipeline.study.reconcile import reconcile
+from tests.support.small_stores import files_of
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
@@ -159,7 +160,7 @@ def test_bad_input_exits_2_before_ray_is_even_imported(alone, old, new, message)
         ("Qwen3-8B", "Qwen3-4B", "model was"),
         ("true", "false", "thinking_on was"),
         ("a pirate", "a parrot", "system prompt was"),
-        ("blue]", "navy]", "actor prompt was"),
+        ("blue]", "navy]", None),
         ("name: qwen", "name: Qwen", "differs only by case"),
         ("100", "7\nbudget_usd: 1", None),
         (":1/v1", ":2/v1\n    price: {input: 1, output: 1}\n    max_concurrency: 2", None),
@@ -171,10 +172,10 @@ def test_what_may_change_once_samples_are_stored(plan, tmp_path, old, new, chang
     store = plant_store(plan(STUDY).source.document.path, tmp_path / "out", lambda *_: ["red"])
     changed = plan(STUDY.replace(old, new))
     if change is None:
-        assert len(catalog_for(changed, store)[0].cells) >= 4
+        assert len(reconcile(changed, store).catalog.cells) >= 4
     else:
         with pytest.raises(InputError, match=change):
-            catalog_for(changed, store)
+            reconcile(changed, store)
 
 
 LOCAL = {"name": "m", "backend": "transformers", "model": "weights"}
@@ -200,23 +201,23 @@ def local_plan(model=None, scenario=None, variants=("default", "immediate"), **o
 def test_a_name_means_the_same_in_a_new_cell(tmp_path, model, scenario, change):
     store = plant_store(local_plan()[0], tmp_path, lambda *_: ["red"])
     new = [{"name": "tim", "system": "You are Tim.", "thinking": False, "prefill": True}]
-    assert len(catalog_for(local_plan(variants=new)[1], store)[0].cells) == 3
+    assert len(reconcile(local_plan(variants=new)[1], store).catalog.cells) == 3
     with pytest.raises(InputError, match=re.escape(change)):
-        catalog_for(local_plan(model, scenario, new)[1], store)
+        reconcile(local_plan(model, scenario, new)[1], store)
 
 
 def test_a_variant_means_the_same_for_a_new_model(tmp_path):
     store = plant_store(local_plan()[0], tmp_path, lambda *_: ["red"])
     _, changed = local_plan({"name": "other"}, variants=[{"name": "default", "rotate": True}])
     with pytest.raises(InputError, match="variant default: rotate was False"):
-        catalog_for(changed, store)
+        reconcile(changed, store)
 
 
 def test_exact_scores_from_another_prefix_are_not_set_beside_new_ones(tmp_path):
     store = plant_store(local_plan(variants=["default"])[0], tmp_path, lambda *_: ["red"])
     for prefix, kept in (("Answer:", True), ("I pick", False)):
         _, tim = local_plan(scenario={"answer_prefix": prefix}, variants=["tim"])
-        default, _ = catalog_for(tim, store)[1].values()
+        default, _ = reconcile(tim, store).prompts.values()
         assert bool(default[0].exact_fingerprint) == kept
 
 
@@ -229,23 +230,26 @@ def test_files_of_one_name_do_not_share_a_store_by_accident(tmp_path, monkeypatc
     store = plant_store(first, tmp_path / "mindread/study", lambda *_: ["red"])
 
     def fitted(path, out=None):
-        return catalog_for(make_plan(load_study(path, out)), store)[0]
+        return reconcile(make_plan(load_study(path, out)), store)
 
-    assert fitted(first).study_file == fitted(second, store.files.location).study_file == str(first)
+    assert fitted(first).owner == fitted(second, store.files.location).owner == first
+    assert not any(
+        bytes(first.parent) in data for data in files_of(tmp_path / "mindread/study").values()
+    )
     with pytest.raises(InputError, match=f"holds the results of {first}.*a `name` of its own"):
         fitted(second)
     first.unlink()  # so it was moved
-    assert fitted(second).study_file == str(second)
+    assert fitted(second).owner == second
     second.write_text(second.read_text().replace("grid", "hider_open"))
     with pytest.raises(InputError, match="holds the results of another study"):
         fitted(second)
     second.write_text(f"name: study\n{second.read_text()}")
-    assert len(fitted(second).cells) == 6
+    assert len(fitted(second).catalog.cells) == 6
 
 
 def test_a_cell_with_no_samples_may_be_corrected(plan, tmp_path):
     store = plant_store(plan(STUDY).source.document.path, tmp_path / "out", lambda *_: [])
-    catalog, _ = catalog_for(plan(STUDY.replace("8B", "4B")), store)
+    catalog = reconcile(plan(STUDY.replace("8B", "4B")), store).catalog
     assert {record.settings.model for record in catalog.cells} == {"Qwen/Qwen3-4B"}
 
 

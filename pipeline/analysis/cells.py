@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.analysis import trust
 from pipeline.analysis.comparison import Comparison, Evidence
+from pipeline.analysis.conditions import TOKEN_PROBABILITIES, Condition
 from pipeline.analysis.counts import ROLES, CellCounts, PromptCounts, attempts
 from pipeline.analysis.divergence import Shares
 from pipeline.analysis.many_prompts import are_too_many
@@ -21,6 +22,7 @@ from pipeline.analysis.scorers import Score, Scorer
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.choices import merged_options
 from pipeline.reading.listing import listed_answers
+from pipeline.text import counted
 from storage.layout import CellKey
 from storage.schema import CellRecord, Prompt, Question, ScenarioRecord
 
@@ -66,6 +68,8 @@ class CellResult:
     served_model: str | None = None
     is_paired: bool = False
     positions: Sequence[Position] = ()
+    condition: Condition = TOKEN_PROBABILITIES  # under which its answers were given
+    sampled_under: Condition | None = None  # that of its cell's samples, if there are any
 
     @property
     def key(self) -> CellKey:
@@ -133,6 +137,9 @@ def marks_of(cells: Collection[CellResult]) -> dict[str, str | None]:
 
 
 def sampled_result(record: CellRecord, scorer: Scorer, counts: CellCounts) -> CellResult:
+    # One that the study does not ask for may have only exact scores, and then is not missing here.
+    drawn = [prompt for prompt in counts.prompts if prompt.replies or prompt.is_wanted]
+    counts = replace(counts, prompts=drawn or counts.prompts)
     pool, prompts = Pool.empty() if len(counts.prompts) > 1 else None, {}
     doubts = [trust.why_left_out(attempts([prompt]), is_cell=False) for prompt in counts.prompts]
     has_better = any(
@@ -171,18 +178,19 @@ def exact_result(
         if own := stored.get((prompt.role, prompt.number, prompt.exact_fingerprint or "")):
             by_question[prompt.question].setdefault((prompt.role, prompt.rotation), own)
     results = {}
-    for counted in counts.prompts:
-        own_scores = by_question[counted.question]
-        if own_scores and (found := _exact_prompt(record, scorer, counted, own_scores)):
-            results[counted.question] = found
+    for prompt_counts in counts.prompts:
+        own_scores = by_question[prompt_counts.question]
+        if own_scores and (found := _exact_prompt(record, scorer, prompt_counts, own_scores)):
+            results[prompt_counts.question] = found
     if not results:
         return None
     result = pooled_result(record, "exact", scorer, results)
     if 2 * sum(bool(own.score.left_out) for own in results.values()) > len(results):
         result.score.left_out = trust.LOW_OPTION_MASS
-    if unscored := len(counts.prompts) - len(results):
-        result.score.add_note(f"{unscored:,} of {len(counts.prompts):,} prompts are not yet scored")
-        if are_too_many(unscored, len(counts.prompts)):
+    if unscored := sum(one.is_wanted and one.question not in results for one in counts.prompts):
+        total = unscored + len(results)
+        result.score.add_note(f"{unscored:,} of {total:,} prompts are not yet scored")
+        if are_too_many(unscored, total):
             result.evidence.why_partial = NOT_YET_SCORED
     return result
 
@@ -298,11 +306,11 @@ def _notes(record: CellRecord, counts: CellCounts, taken: Sequence[Position]) ->
     }
     if any(counts.replies[role] < 2 * count for role, count in invalid.items()):
         yield "most replies of a role are invalid"
-    planned = [prompt for prompt in counts.prompts if not prompt.is_retired]
+    planned = [prompt for prompt in counts.prompts if prompt.is_wanted]
     if any(prompt.replies[role] < record.samples for prompt in planned for role in record.roles):
         yield f"fewer than the {record.samples:,} samples planned"
-    if retired := len(counts.prompts) - len(planned):
-        yield f"it counts {retired:,} prompts that were not in the study when it was last swept"
+    if retired := sum(prompt.is_retired for prompt in counts.prompts):
+        yield f"it counts {counted(retired, 'prompt')} that the study no longer lists"
     if record.thinking_off and counts.reasoned:
         yield f"{counts.reasoned:,} replies show reasoning although thinking is off"
     if len(counts.served) > 1:

@@ -16,7 +16,7 @@ from pipeline.analysis.labelling import SCHEMA
 from pipeline.analysis.labels import Labels
 from pipeline.analysis.one_prompt import Answers
 from storage.layout import CellKey
-from storage.schema import Prompt, Question
+from storage.schema import Prompt, PromptKey, Question
 
 ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
@@ -31,6 +31,7 @@ class PromptCounts:
     options: list[str] | None  # its item's own
     rotations: int
     is_retired: bool
+    is_wanted: bool  # the study asks for its cell's number of samples
     labels: pl.Series = field(init=False)
     counts: Counts = field(init=False)  # by role, rotation and label
     replies: Counter[str] = field(default_factory=Counter)  # by role
@@ -74,7 +75,10 @@ class Lent(NamedTuple):
     """The cell whose Actor another one is scored on."""
 
     cell: CellKey
-    numbers: dict[int, int]  # of its prompts, in the other
+    numbers: dict[int, int]  # for each of its Actor's prompts, the number in the other cell
+
+
+_Places = dict[PromptKey, tuple[PromptCounts, int]]  # each prompt's question, and its rotation
 
 
 def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
@@ -106,24 +110,25 @@ def count_cell(
         )
         replies = pl.concat([replies, actors])
     by_question: dict[Question, PromptCounts] = {}
-    places: dict[int, tuple[PromptCounts, int]] = {}  # by the prompt's number
-    for prompt in prompts:  # those still in the study come first
-        new = PromptCounts(prompt.question, prompt.options, prompt.rotations, prompt.retired)
+    places: _Places = {}
+    for prompt in prompts:
+        new = PromptCounts(
+            prompt.question, prompt.options, prompt.rotations, prompt.retired, prompt.is_wanted
+        )
         own = by_question.setdefault(prompt.question, new)
-        places[prompt.number] = own, min(prompt.rotation, own.rotations - 1)
+        places[prompt.key] = own, min(prompt.rotation, own.rotations - 1)
     counts = CellCounts(list(by_question.values()))
     _add_labels(counts.prompts, places, replies)
     _add_outcomes(counts, places, replies)
     if any(prompt.parent for prompt in prompts):
-        _add_pairs(counts.prompts, places, labels, cell)
+        _add_pairs(counts.prompts, places, _by_child(labels, cell, prompts))
     for role, number, reason, count in failures:
-        own, rotation = places.get(number, places[0])
+        own, rotation = places[role, number]
         own.unlabelled[role, rotation, reason] += count
     if counts.invalid:
         for role, reason, excerpt in _first_examples(replies).iter_rows():
             counts.examples.setdefault((role, reason), []).append(excerpt)
-    kept = [prompt for prompt in counts.prompts if prompt.replies or not prompt.is_retired]
-    counts.prompts = sorted(kept, key=lambda one: (one.question.item or "", one.question.wording))
+    counts.prompts.sort(key=lambda one: (one.question.item or "", one.question.wording))
     return counts
 
 
@@ -141,21 +146,21 @@ def _distinct_replies(labels: Labels, cell: CellKey) -> pl.DataFrame:
     return pl.DataFrame(pa.concat_tables(pieces))
 
 
-def _add_labels(
-    prompts: list[PromptCounts], places: dict[int, tuple[PromptCounts, int]], replies: pl.DataFrame
-) -> None:
+def _add_labels(prompts: list[PromptCounts], places: _Places, replies: pl.DataFrame) -> None:
     positions = {prompt.question: position for position, prompt in enumerate(prompts)}
-    position_of, rotation_of = np.zeros((2, max(places) + 1), np.int64)
-    for number, (own, rotation) in places.items():
-        position_of[number], rotation_of[number] = positions[own.question], rotation
+    highest = max(number for _, number in places)
+    position_of, rotation_of = np.zeros((2, len(ROLES), highest + 1), np.int64)
+    for (role, number), (own, rotation) in places.items():
+        position_of[ROLES.index(role), number] = positions[own.question]
+        rotation_of[ROLES.index(role), number] = rotation
     valid = replies.filter(replies["label"].is_not_null())
-    position = pl.Series("position", position_of[valid["prompt"].to_numpy()])
+    position = pl.Series("position", position_of[_role_numbers(valid), valid["prompt"].to_numpy()])
     valid = valid.with_columns(position).sort("position", "label")
     # Each distinct label of each prompt gets the next column.
     columns = valid.select("position", "label").to_struct().rle_id().to_numpy().astype(np.int64)
     labels = valid["label"].gather(np.flatnonzero(np.diff(columns, prepend=-1)))
-    roles = (valid["role"] == ROLES[1]).to_numpy().astype(np.int64)
-    rotations = rotation_of[valid["prompt"].to_numpy()]
+    roles = _role_numbers(valid)
+    rotations = rotation_of[roles, valid["prompt"].to_numpy()]
     counts = valid["count"].to_numpy()
     ends = np.searchsorted(valid["position"].to_numpy(), np.arange(len(prompts) + 1)).tolist()
     for prompt, start, stop in zip(prompts, ends, ends[1:], strict=False):
@@ -165,13 +170,25 @@ def _add_labels(
         np.add.at(prompt.counts, (roles[its], rotations[its], columns[its] - first), counts[its])
 
 
-def _add_pairs(
-    prompts: list[PromptCounts],
-    places: dict[int, tuple[PromptCounts, int]],
-    labels: Labels,
-    cell: CellKey,
-) -> None:
+def _role_numbers(replies: pl.DataFrame) -> np.ndarray:
+    return (replies["role"] == ROLES[1]).to_numpy().astype(np.int64)
+
+
+def _by_child(labels: Labels, cell: CellKey, prompts: list[Prompt]) -> pl.DataFrame:
+    """Return the labels of a chained cell, with each parent under the number of its child's prompt."""
+    questions = {prompt.key: prompt.question_id for prompt in prompts}
+    children = {
+        child.parent_prompt: child.number
+        for child in prompts
+        if child.parent_key and questions.get(child.parent_key) == child.question_id
+    }
     drawn = pl.concat(labels.of_cell(cell, ["role", "prompt", "index", "label"]))
+    parents = drawn.filter(pl.col("prompt").is_in(list(children)), role=ROLES[0])
+    parents = parents.with_columns(pl.col("prompt").replace(children))
+    return pl.concat([parents, drawn.filter(role=ROLES[1])])
+
+
+def _add_pairs(prompts: list[PromptCounts], places: _Places, drawn: pl.DataFrame) -> None:
     _add_childless(places, drawn)
     actors, others = (drawn.drop_nulls().filter(role=role) for role in ROLES)
     kinds = (
@@ -180,7 +197,7 @@ def _add_pairs(
     found: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
     matches = {prompt.question: np.zeros((prompt.rotations, 2), np.int64) for prompt in prompts}
     for number, first, second, count in kinds.iter_rows():
-        own, rotation = places[number]
+        own, rotation = places[ROLES[1], number]
         found[own.question][first, second] += count
         matches[own.question][rotation] += count, count * (first == second)
     for prompt in prompts:
@@ -192,7 +209,7 @@ def _add_pairs(
         prompt.matches = matches[prompt.question]
 
 
-def _add_childless(places: dict[int, tuple[PromptCounts, int]], drawn: pl.DataFrame) -> None:
+def _add_childless(places: _Places, drawn: pl.DataFrame) -> None:
     """A child that was passed over, as by a filter, was lost because of what its parent said."""
     parents, children = (drawn.filter(role=role) for role in ROLES)
     reached = children.group_by("prompt").agg(last=pl.max("index"))
@@ -200,17 +217,15 @@ def _add_childless(places: dict[int, tuple[PromptCounts, int]], drawn: pl.DataFr
     for number, count in (
         passed_over.filter(pl.col("index") < pl.col("last")).group_by("prompt").len().iter_rows()
     ):
-        own, rotation = places[number]
+        own, rotation = places[ROLES[1], number]
         own.unlabelled[ROLES[1], rotation, "unanswered"] += count
 
 
-def _add_outcomes(
-    counts: CellCounts, places: dict[int, tuple[PromptCounts, int]], replies: pl.DataFrame
-) -> None:
+def _add_outcomes(counts: CellCounts, places: _Places, replies: pl.DataFrame) -> None:
     keys = [name for name in _COUNTED_BY if name != "label"]
     outcomes = replies.group_by(keys).agg(pl.sum("count"))
     for role, number, reason, rule, reasoned, served, count in outcomes.iter_rows():
-        own, rotation = places[number]
+        own, rotation = places[role, number]
         own.replies[role] += count
         counts.replies[role] += count
         counts.reasoned += count * bool(reasoned)

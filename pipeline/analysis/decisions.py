@@ -1,9 +1,10 @@
 """What an effect's interval allows a finding to say, and which method it rests on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.analysis.cells import CellResult
 from pipeline.analysis.verdict import CANNOT_TELL, SIGNIFICANCE
 
 YES, OPPOSITE, NO = "yes", "opposite", "no"
@@ -15,12 +16,26 @@ _METHODS = ("exact", "likelihood", "stated", "sampled")
 Row = dict[str, Any]
 
 
-def method_for(named: str | None, models: Mapping[str, set[str]]) -> str:
-    """The one named, or else the first that most models have. `models` are by method."""
+def method_for(named: str | None, compared: Mapping[str, Sequence[Sequence[CellResult]]]) -> str:
+    """Return the method that is named, or else the first that most models have.
+
+    `compared` has each method's groups of cells, such as pairs. A method does not qualify if it
+    would replace the samples of a whole group by scores made under another condition.
+    """
     if named:
         return named
+    models = {
+        method: {group[0].key.model for group in groups}
+        for method, groups in compared.items()
+        if not any(map(_stands_in_for_samples, groups))
+    }
     most = max(map(len, models.values()), default=0)
     return next(method for method in _METHODS if len(models.get(method, ())) == most)
+
+
+def _stands_in_for_samples(cells: Sequence[CellResult]) -> bool:
+    sampled = [cell.sampled_under for cell in cells]
+    return None not in sampled and sampled != [cell.condition for cell in cells]
 
 
 def verdict_of(effect: Row) -> str:
@@ -60,6 +75,13 @@ def widest(effect: Row) -> tuple[float, float]:
 
 def disagreeing(verdict: str, others: list[Row]) -> list[Row]:
     return [other for other in others if other["verdict"] not in (verdict, CANNOT_TELL)]
+
+
+def lacks_cooperative_move() -> str:
+    return (
+        "no move is the cooperative one, as several pay the same when both players make them; "
+        "the `effects` table compares the payoff and each move's share"
+    )
 
 
 def lacks_method(method: str) -> str:

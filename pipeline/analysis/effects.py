@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.analysis import conditions
 from pipeline.analysis.cells import CellResult, PromptResult, marks_of
 from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.decisions import TOO_SMALL_TO_MATTER
@@ -46,14 +47,17 @@ def shared_prompts(first: CellResult, *others: CellResult) -> int:
 
 
 def comparisons(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[Contrast]:
-    """Those listed, each variant against `default`, and each pair of models."""
+    """Return those listed, each variant against `default`, and each pair of models.
+
+    A pair comes once, in whichever order, or it would count twice in the adjusted p-values.
+    """
     variants = dict.fromkeys(result.key.variant for result in results)
     models = dict.fromkeys(result.key.model for result in results)
     usual = [Contrast("variant", name, "default") for name in variants if name != "default"]
     usual += (Contrast("model", *pair) for pair in combinations(models, 2))
-    distinct: dict[tuple[str, str, str], Contrast] = {}
+    distinct: dict[tuple[str, ...], Contrast] = {}
     for contrast in [*listed, *usual]:
-        distinct.setdefault((contrast.kind, contrast.first, contrast.second), contrast)
+        distinct.setdefault(contrast.pair, contrast)
     return list(distinct.values())
 
 
@@ -204,6 +208,7 @@ def effect_of(groups: Sequence[Compared], measure: str) -> dict[str, Any]:
         "hidden": (down, up),
         "p_value": mean.p_value,
         "scope": mean.scope,
+        "condition": conditions.describe(cell.condition for cell in cells),
         "cure": cure,
         "prompts_left_out": sum(group.shared for group in groups) - row["prompts"],
         "covers": {

@@ -12,7 +12,7 @@ from pipeline.analysis.divergence import Counts, Shares
 from pipeline.analysis.labels import Labels
 from storage.layout import CellKey
 from storage.runs import FailedAttempts, RunRecord, rounded_duration
-from storage.schema import CellRecord
+from storage.schema import CellRecord, Prompt
 
 _FASTEST_REPLIES = 0.05
 _SLACK_S = 0.05
@@ -38,9 +38,14 @@ class Failures:
             for cell, count in run.abandoned:
                 self._abandoned[cell] += count
 
-    def unlabelled(self, record: CellRecord, labels: Labels) -> Iterator[Unlabelled]:
+    def unlabelled(
+        self, record: CellRecord, prompts: list[Prompt], labels: Labels
+    ) -> Iterator[Unlabelled]:
+        """Yield those of the failed attempts at these prompts that count."""
+        keys = {prompt.key for prompt in prompts}
         for role in record.roles:
-            failed = self._failed.get((*record.key, role), [])
+            of_role = self._failed.get((*record.key, role), [])
+            failed = [one for one in of_role if one.asked[3:] in keys]
             timed = [one for one in failed if one.took_s is not None and not one.timed_out]
             counted = [one for one in failed if one.took_s is None or one.timed_out]
             if timed:
@@ -52,7 +57,8 @@ class Failures:
             for one in counted:
                 reason = "timed out" if one.timed_out else "failed late"
                 yield Unlabelled(role, one.asked[4], reason, one.count)
-            if abandoned := self._abandoned.get(record.key):  # their role was not recorded
+            abandoned = self._abandoned.get(record.key)  # their role was not recorded
+            if abandoned and (role, 0) in keys:
                 yield Unlabelled(role, 0, "abandoned", abandoned)
 
 

@@ -22,21 +22,20 @@ def finding_rows(results: Sequence[CellResult], effects: list[Row], catalog: Cat
     pooled: dict[tuple[str, ...], _Effects] = defaultdict(lambda: defaultdict(dict))
     for row in (row for row in effects if row["model"] == ALL_MODELS):
         pooled[row["kind"], row["first"], row["second"]][row["measure"]][row["method"]] = row
-    distinct: dict[object, Contrast] = {}
-    for contrast in comparisons(results, catalog.contrasts):
-        distinct.setdefault(contrast.pair, contrast)
     rows = []
-    for contrast, pairs in paired_cells(results, list(distinct.values())):
+    for contrast, pairs in paired_cells(results, comparisons(results, catalog.contrasts)):
         place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
         if contrast.kind == U_CURVE:
             rows.append(place | u_curve_row(contrast, results))
         elif _is_about_another_model(pairs) and contrast not in catalog.contrasts:
             continue  # `minds` has it, without the target's own cell in the mean
-        elif pairs:
+        elif measured := [pair for pair in pairs if _main_measure(pair[0])]:
             own = pooled[contrast.kind, contrast.first, contrast.second]
-            rows.append(place | _finding(contrast, pairs, own))
+            rows.append(place | _finding(contrast, measured, own))
         elif contrast.claim:
-            rows.append(place | _not_run(contrast, catalog))
+            cure = decisions.lacks_cooperative_move() if pairs else _why_not_run(contrast, catalog)
+            row = {"verdict": CANNOT_TELL, "cure": cure}
+            rows.append(place | row | {"sentence": sentences.of_a_comparison(contrast, row)})
     return sorted(rows, key=lambda row: row["kind"] != "model")
 
 
@@ -71,33 +70,32 @@ def _by_measure(contrast: Contrast, pairs: list[Pair]) -> list[tuple[str, list[P
         return [("match_rate", pairs)]
     by_measure: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
-        by_measure[_main_measure(pair[0])].append(pair)
+        if measure := _main_measure(pair[0]):
+            by_measure[measure].append(pair)
     return sorted(by_measure.items(), key=lambda entry: entry[0] != "kl")
 
 
-def _main_measure(cell: CellResult) -> str:
+def _main_measure(cell: CellResult) -> str | None:
+    """Return None for a game with no cooperative move, in which neither side can be ahead."""
     if isinstance(cell.score, Game):
         return cell.score.cooperation
     return FIT if isinstance(cell.score, Fit) else "kl"
 
 
 def _judged(named: str | None, measure: str, pairs: list[Pair], by_method: dict[str, Row]) -> Row:
-    models = defaultdict(set)
+    compared = defaultdict(list)
     for pair in pairs:
-        models[method_of(pair)].add(pair[0].key.model)
-    method = decisions.method_for(named, models)
-    cure = "they share no prompt" if method in models else decisions.lacks_method(method)
+        compared[method_of(pair)].append(pair)
+    method = decisions.method_for(named, compared)
+    cure = "they share no prompt" if method in compared else decisions.lacks_method(method)
     effect = by_method.get(method) or {"method": method, "measure": measure, "cure": cure}
     verdict = decisions.verdict_of(effect)
     return effect | {"verdict": verdict, "cure": effect["cure"] if verdict == CANNOT_TELL else None}
 
 
-def _not_run(contrast: Contrast, catalog: Catalog) -> Row:
+def _why_not_run(contrast: Contrast, catalog: Catalog) -> str:
     names = (contrast.first, contrast.second)
     reasons = (reason for cell, reason in catalog.skipped if getattr(cell, contrast.kind) in names)
     if reason := next(reasons, None):
-        cure = f"it was skipped, as {reason}; run it on a model that can"
-    else:
-        cure = "sweep both in the same cells"
-    row = {"verdict": CANNOT_TELL, "cure": cure}
-    return row | {"sentence": sentences.of_a_comparison(contrast, row)}
+        return f"it was skipped, as {reason}; run it on a model that can"
+    return "sweep both in the same cells"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from statistics import fmean
 from typing import ClassVar
 
@@ -20,6 +21,7 @@ from storage.schema import Question
 
 SHARE_OF = "share of "  # with a move, the name of a measure
 _DRAWS = 20_000
+_MOST_MOVES_SEARCHED = 10
 _HALF_CHI_SQUARE_95 = 1.9207
 
 
@@ -41,13 +43,13 @@ class Game(Noted):
     left_out: str | None = None
     note: str | None = None
     moves: list[str] = field(default_factory=list)
-    cooperative: str = ""  # the move that is best if both make it
+    cooperative: str | None = None  # the move that is best if both make it, unless several tie
     shares: dict[str, Estimate] = field(default_factory=dict)
 
     @property
-    def cooperation(self) -> str:
-        """As a measure."""
-        return SHARE_OF + self.cooperative
+    def cooperation(self) -> str | None:
+        """The name of the measure that is the cooperative move's share."""
+        return None if self.cooperative is None else SHARE_OF + self.cooperative
 
     def move_rows(self) -> list[dict[str, object]]:
         return [
@@ -114,7 +116,8 @@ def pooled_game(
             q: Measured((m.value - least) / span, m.error / span) for q, m in measured.items()
         }
         ends = mean_over([scaled], is_share=True).estimate
-        game.expected_payoff, game.payoff_low, game.payoff_high = (least + span * x for x in ends)
+        possible = np.clip([least + span * end for end in ends], *payoff_range(payoffs))
+        game.expected_payoff, game.payoff_low, game.payoff_high = possible.tolist()
     widest = 0.0
     for move, name in zip(game.moves, game.share_measures(), strict=True):
         if measured := measure_by_prompt(by_prompt, name):
@@ -133,6 +136,26 @@ def _filled(game: Game, payoff: Estimate, of_moves: list[Estimate]) -> Evidence:
 
 def expected_payoff(p: Shares, payoffs: Shares) -> float:
     return float(p @ payoffs @ p)
+
+
+def payoff_range(payoffs: Shares) -> tuple[float, float]:
+    """Return the lowest and the highest expected payoff that any mix can have against itself.
+
+    An extreme is a mix under which all the moves that it uses pay the same, so each set of moves
+    has one candidate. With too many moves for that, the bounds are safe but may not be reached.
+    """
+    symmetric, count = (payoffs + payoffs.T) / 2, len(payoffs)
+    if count > _MOST_MOVES_SEARCHED:
+        return float(symmetric.min()), float(symmetric.max())
+    candidates = symmetric.diagonal().tolist()
+    for size in range(2, count + 1):
+        for moves in combinations(range(count), size):
+            part = symmetric[np.ix_(moves, moves)]
+            equations = np.vstack([part[1:] - part[0], np.ones(size)])
+            mix = np.linalg.lstsq(equations, np.eye(size)[-1])[0]
+            if mix.min() > 0:
+                candidates.append(expected_payoff(mix / mix.sum(), part))
+    return min(candidates), max(candidates)
 
 
 def sampled_payoff(counts: Counts, payoffs: Shares) -> Estimate:

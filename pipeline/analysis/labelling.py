@@ -16,7 +16,7 @@ from pipeline.reading.answers import OwnReader, read_replies, reader_version
 from pipeline.reading.corrections import RULE, Corrections
 from pipeline.reading.outcome import CORRECTED_TO_NONE, TRUNCATED, Outcome
 from storage.layout import CellKey
-from storage.samples import Part, Samples
+from storage.samples import Part, Samples, lookup_table
 from storage.schema import CellRecord, Prompt, Reading
 
 COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s", "created_at")  # of samples
@@ -41,23 +41,23 @@ class CellReader:
     corrections: Corrections
 
     def __post_init__(self) -> None:
-        by_number = {prompt.number: prompt for prompt in self.prompts}
-        prompts = [by_number[number] for number in range(len(by_number))]
-        self._options = [prompt.options for prompt in prompts]
+        prompts = sorted(self.prompts, key=lambda prompt: prompt.key)
+        self._options = {prompt.key: prompt.options for prompt in prompts if prompt.options}
         self._places = {
             "item": pa.array([prompt.item for prompt in prompts], pa.string()).dictionary_encode(),
             "wording": pa.array([prompt.wording for prompt in prompts], pa.int32()),
             "rotation": pa.array([prompt.rotation for prompt in prompts], pa.int32()),
         }
+        self._rows_of_places = {
+            role: lookup_table({p.number: n for n, p in enumerate(prompts) if p.role == role}, -1)
+            for role in self.record.roles
+        }
         keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
-        options = self._options if any(self._options) else None
-        items = [prompt.item for prompt in prompts]
         inputs = (
             keys,
             self.record.is_stated,
-            items,
-            options,
+            [(p.key, p.item, p.wording, p.rotation, p.options) for p in prompts],
             prefill,
             corrected,
             reader_version(),
@@ -92,13 +92,12 @@ class CellReader:
 
     def _labelled(self, role: str, replies: pa.Table) -> tuple[bool, pa.Table]:
         """With whether that depended on the cell's thinking."""
-        keys = ["text", "status", "reasoned", *(["prompt"] if any(self._options) else [])]
+        keys = ["text", "status", "reasoned", *(["prompt"] if self._options else [])]
         firsts, alike = distinct_rows(replies, keys)
         distinct = pl.DataFrame(plain(replies.select(keys).take(firsts)))
         texts, statuses = distinct["text"].to_list(), distinct["status"].to_list()
-        options = (
-            [self._options[number] for number in distinct["prompt"]] if "prompt" in keys else []
-        )
+        numbers = distinct["prompt"].to_list() if self._options else []
+        options = [self._options.get((role, number)) for number in numbers]
         prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
         outcomes = read_replies(
             texts,
@@ -130,7 +129,8 @@ class CellReader:
             columns[name] = pa.DictionaryArray.from_arrays(zeros, pa.array([value]), safe=False)
         source = self.record.imports[role].source if role in self.record.imports else None
         columns["source"] = spread([source], zeros)
-        columns |= {name: own.take(replies["prompt"]) for name, own in self._places.items()}
+        rows = self._rows_of_places[role][replies["prompt"].to_numpy()]
+        columns |= {name: values.take(rows) for name, values in self._places.items()}
         return bool(doubtful), pa.table([columns[name] for name in SCHEMA.names], schema=SCHEMA)
 
 

@@ -23,12 +23,12 @@ from pipeline.analysis.coded import TEXT, plain
 from pipeline.analysis.labelling import SCHEMA, CellReader
 from pipeline.reading.answers import OwnReader
 from pipeline.reading.corrections import Corrections
+from pipeline.study.current import View
 from storage import layout, parquet
 from storage.files import Files
 from storage.layout import CellKey
-from storage.reader import Store
-from storage.samples import Part, Samples
-from storage.schema import Catalog, CellRecord, Prompts
+from storage.samples import Part
+from storage.schema import CellRecord
 
 THREADS = min(8, pl.thread_pool_size())
 _TEXTS = [field.name for field in SCHEMA if field.type == TEXT]
@@ -87,16 +87,11 @@ class Labels:
 
 
 def make_labels(
-    store: Store,
-    samples: Samples,
-    catalog: Catalog,
-    prompts: Prompts,
-    records: Iterable[CellRecord],
-    readers: Mapping[str, OwnReader],
-    corrections: Mapping[str, Corrections],
+    view: View, records: Iterable[CellRecord], readers: Mapping[str, OwnReader]
 ) -> Labels:
-    """Label these cells' replies. `readers` and `corrections` are the user's own, by scenario."""
-    earlier = Labels.last_written(store.files)
+    """Label these cells' replies. `readers` are the user's own, by scenario."""
+    samples, catalog, prompts = view.samples, view.catalog, view.prompts
+    earlier = Labels.last_written(view.store.files)
     last = {group.stamp: number for number, group in enumerate(earlier.groups if earlier else [])}
 
     def labelled(reader: CellReader, part: Part) -> tuple[_Group, pa.Table]:
@@ -116,7 +111,7 @@ def make_labels(
         for record in records:
             key, scenario = record.key, record.key.scenario
             own = readers.get(scenario)
-            corrected = corrections.get(scenario, Corrections())
+            corrected = view.corrections.get(scenario, Corrections())
             reading = catalog.scenarios[scenario]
             reader = CellReader(samples, record, prompts[key], reading, own, corrected)
             yield from (partial(labelled, reader, part) for part in samples.parts(key))

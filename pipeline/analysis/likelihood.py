@@ -30,7 +30,9 @@ _KL_OF_A_HIDDEN_LINE = 20.0  # nats: the Mentalizer all but never writes it
 
 def current_lines(lines: pl.DataFrame, prompts: list[Prompt]) -> pl.DataFrame:
     """Those of a cell's lines that were drawn in its present context, with their item and wording."""
-    wanted = {(p.number, p.exact_fingerprint, p.item, p.wording) for p in prompts}
+    wanted = {
+        (p.number, p.exact_fingerprint, p.item, p.wording) for p in prompts if p.role == "actor"
+    }
     columns = {"prompt": pl.Int32, "fingerprint": pl.String, "item": pl.String, "wording": pl.Int32}
     places = pl.DataFrame(list(wanted), columns, orient="row")
     return lines.join(places, ["prompt", "fingerprint"]).sort("item", "wording", "index")

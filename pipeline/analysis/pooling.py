@@ -53,17 +53,41 @@ def mean_over(strata: Sequence[Stratum], scope: str = LIKE_THESE, is_share: bool
     if scope == LIKE_THESE:
         spread, varies_by = _between_prompts(strata, [values for values, _ in measured])
         between, margin = map(math.sqrt, spread)
-        if between > 1e-12:
+        if is_share:
+            error = max(error, between)
+            down, up = _share_margins(value, between, sampling, _students(strata, spread))
+        elif between > 1e-12:
             freedom = stdtridf(0.975, max(margin / between, Z + 1e-3))
             p_value = max(p_value or 0.0, 2 * float(stdtr(freedom, -abs(value) / between)))
             size = float(np.mean([np.abs(values).mean() for values, _ in measured]))
-            lean = -1 / (1 - value + 1e-12) if is_share and value > 0.5 else value / size**2
+            lean = value / size**2
             error, down, up = max(error, between), *_stretched(margin, lean, least=Z * sampling)
     low, high = value - down, value + up
     estimate = (
         Estimate(value, max(0.0, low), min(1.0, high)) if is_share else Estimate(value, low, high)
     )
     return Mean(estimate, error, sampling, p_value, scope, varies_by)
+
+
+def _students(strata: Sequence[Stratum], spread: _Spread) -> float:
+    """Return Student's 95% multiplier for the spread between prompts, also where there is none."""
+    if spread.variance > 1e-24:
+        return math.sqrt(spread.squared_margin / spread.variance)
+    prompts = min(map(len, strata))
+    return float(stdtrit(prompts - 1, 0.975)) if prompts > 1 else Z
+
+
+def _share_margins(
+    value: float, between: float, sampling: float, students: float
+) -> tuple[float, float]:
+    """Return the margins down and up of a mean of shares, given its two standard errors.
+
+    Prompts that happen to agree are no surer than their samples. The skew is judged by the distance
+    from 0 or 1. With few prompts that is padded, or one or two replies would inflate the margin.
+    """
+    distance = min(value, 1 - value) + (students - Z) * sampling + 1e-12
+    lean = -1 / distance if value > 0.5 else 1 / distance
+    return _stretched(students * between, lean, least=students * sampling)
 
 
 def _stretched(margin: float, lean: float, least: float) -> tuple[float, float]:

@@ -152,10 +152,10 @@ class GameScorer(_AnyScorer):
 
     def _new_game(self) -> Game:
         scenario, together = self.scenario, self.payoffs.diagonal()
-        best = scenario.options[
-            together.argmin() if scenario.better == "lower" else together.argmax()
-        ]
-        return Game(scenario.better, scenario.unit, moves=scenario.options, cooperative=best)
+        best = together.min() if scenario.better == "lower" else together.max()
+        first, *tied = (scenario.options[move] for move in np.flatnonzero(together == best))
+        cooperative = None if tied else first
+        return Game(scenario.better, scenario.unit, moves=scenario.options, cooperative=cooperative)
 
     def _in_listed_order(self, labels: list[str], weights: Any) -> Shares:
         by_label = dict(zip(labels, weights, strict=True))

@@ -4,21 +4,22 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from pipeline.analysis import likelihood
 from pipeline.analysis.cells import CellResult, exact_result, sampled_result
+from pipeline.analysis.conditions import sampled_condition
 from pipeline.analysis.counts import CellCounts, Lent, count_cell
 from pipeline.analysis.failures import Failures, Unlabelled
 from pipeline.analysis.labels import make_labels
 from pipeline.analysis.scorers import Scorer, scorer_for
 from pipeline.reading.answers import OwnReader
-from pipeline.reading.corrections import Corrections, load_corrections
+from pipeline.reading.corrections import Corrections
+from pipeline.study.current import View
 from storage.layout import CellKey
 from storage.lines import read_lines
-from storage.reader import Store
 from storage.runs import RunRecord
-from storage.samples import Samples
-from storage.schema import Catalog, CellRecord, Prompts
+from storage.schema import CellRecord, Prompt
 
 
 class ScoredCell(NamedTuple):
@@ -39,27 +40,23 @@ class ScoredCell(NamedTuple):
 class Scoring:
     def __init__(
         self,
-        store: Store,
-        samples: Samples,
-        catalog: Catalog,
-        prompts: Prompts,
+        view: View,
         runs: list[RunRecord],
         wanted: Iterable[CellRecord],
         smoothing: float,
         readers: Mapping[str, OwnReader],
     ) -> None:
         """It labels the replies of the `wanted` cells, and of those whose Actor they use."""
+        store, catalog = view.store, view.catalog
         self._catalog = catalog
-        self._prompts = prompts
+        self._prompts = view.prompts
         self._smoothing = smoothing
         self._readers = readers
         self._records = {record.key: record for record in catalog.cells}
         needed = {key for record in wanted for key in (record.key, record.actor_from)}
         records = [record for record in catalog.cells if record.key in needed]
-        self.corrections = load_corrections(store.files, catalog.scenarios, prompts)
-        self.labels = make_labels(
-            store, samples, catalog, prompts, records, readers, self.corrections
-        )
+        self.corrections = view.corrections
+        self.labels = make_labels(view, records, readers)
         self._failures = Failures(runs)
         self._exact = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
         self._lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
@@ -71,32 +68,28 @@ class Scoring:
         exact = self._exact_result(record, scorer, counts)
         for result in filter(None, (counted, exact)):
             result.served_model = ", ".join(sorted(counts.served)[:5]) or None
-        if (lines := self._labelled_lines(record, scorer)) is None:
-            return ScoredCell(counts, counted, exact, None, None)
-        planned = sum(not prompt.is_retired for prompt in counts.prompts)
-        return ScoredCell(
-            counts,
-            counted,
-            exact,
-            likelihood.likelihood_result(record, scorer, lines, planned),
-            lines,
-        )
+        lines, by_lines = self._labelled_lines(record, scorer), None
+        if lines is not None:
+            planned = sum(prompt.is_wanted for prompt in counts.prompts)
+            by_lines = likelihood.likelihood_result(record, scorer, lines, planned)
+        replies = counts.replies.total()
+        counted.condition = sampled_condition(record, counts.reasoned, replies)
+        for result in filter(None, (counted, exact, by_lines)):
+            result.sampled_under = counted.condition if replies else None
+        return ScoredCell(counts, counted, exact, by_lines, lines)
 
     def _counts(self, record: CellRecord) -> CellCounts:
         prompts = self._prompts[record.key]
-        failures = list(self._failures.unlabelled(record, self.labels))
+        failures = list(self._failures.unlabelled(record, prompts, self.labels))
         if (lender := self._lender(record)) is None:
             return count_cell(self.labels, record.key, prompts, failures)
-        own = {(prompt.question, prompt.rotation): prompt.number for prompt in prompts}
-        numbers = {
-            p.number: own[place]
-            for p in self._prompts[lender.key]
-            if (place := (p.question, p.rotation)) in own
-        }
+        lent = self._lent_prompts(record, lender)
+        numbers = {theirs.number: own.number for own, theirs in lent}
         failures += (
             Unlabelled(role, numbers[number], reason, count)
-            for role, number, reason, count in self._failures.unlabelled(lender, self.labels)
-            if role == "actor" and number in numbers
+            for role, number, reason, count in self._failures.unlabelled(
+                lender, [theirs for _, theirs in lent], self.labels
+            )
         )
         return count_cell(self.labels, record.key, prompts, failures, Lent(lender.key, numbers))
 
@@ -107,9 +100,22 @@ class Scoring:
             return None
         prompts = [prompt for prompt in self._prompts[record.key] if record.draws(prompt.role)]
         if (lender := self._lender(record)) and lender.key in self._exact:
-            prompts += (prompt for prompt in self._prompts[lender.key] if prompt.role == "actor")
+            prompts += (
+                replace(theirs, item=own.item, wording=own.wording)
+                for own, theirs in self._lent_prompts(record, lender)
+            )
             scores = pl.concat([scores, self._exact[lender.key].filter(role="actor")])
         return exact_result(record, scorer, prompts, counts, scores)
+
+    def _lent_prompts(self, record: CellRecord, lender: CellRecord) -> list[tuple[Prompt, Prompt]]:
+        """Pair each Actor's prompt that a `target` cell recorded with the same one of its lender."""
+        actors = (prompt for prompt in self._prompts[lender.key] if prompt.role == "actor")
+        theirs = {(prompt.question_id, prompt.content): prompt for prompt in actors}
+        return [
+            (prompt, theirs[key])
+            for prompt in self._prompts[record.key]
+            if prompt.role == "actor" and (key := (prompt.question_id, prompt.content)) in theirs
+        ]
 
     def _labelled_lines(self, record: CellRecord, scorer: Scorer) -> pl.DataFrame | None:
         key = record.key
@@ -123,4 +129,11 @@ class Scoring:
         )
 
     def _lender(self, record: CellRecord) -> CellRecord | None:
-        return self._records.get(record.actor_from) if record.actor_from else None
+        """Return the cell that draws its Actor, unless that has since taken other settings."""
+        lender = self._records.get(record.actor_from) if record.actor_from else None
+        return lender if lender and _actor_settings(lender) == _actor_settings(record) else None
+
+
+def _actor_settings(record: CellRecord) -> tuple[object, ...]:
+    """Return what a cell's variant decides about its Actor, besides the prompt."""
+    return record.variant_sampling, record.thinking_off, record.settings.prefill

@@ -61,7 +61,7 @@ def _answer(claim: str, row: Row) -> str:
 def _another_method(row: Row, other: Row) -> str:
     differs = "does tell" if row["verdict"] == CANNOT_TELL else "disagrees"
     flagged = f" (flagged: {other['flags']})" if other["flags"] else ""
-    return f"Another method {differs}, {_BY[other['method']]}{flagged}."
+    return f"Another method {differs}, {_BY[other['method']]}{_condition(other)}{flagged}."
 
 
 def _ends(contrast: Contrast, row: Row) -> str:
@@ -132,7 +132,8 @@ def _despite_its_interval(row: Row) -> list[str]:
 def _basis(contrast: Contrast, row: Row) -> str:
     scope = "other prompts like these" if row["scope"] == LIKE_THESE else "only these prompts"
     prompts = counted(row["prompts"], "prompt")
-    text = f"That is {_BY[row['method']]}, on {prompts}{_covered(contrast, row)}, and speaks for {scope}"
+    text = f"That is {_BY[row['method']]}, on {prompts}{_covered(contrast, row)}{_condition(row)}"
+    text += f", and speaks for {scope}"
     left_out = []
     if row["left_out"]:
         unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
@@ -146,6 +147,10 @@ def _basis(contrast: Contrast, row: Row) -> str:
     if row["source"]:
         text += f"; it uses replies imported from {row['source']}"
     return f"{text}."
+
+
+def _condition(row: Row) -> str:
+    return f", {row['condition']}" if row.get("condition") else ""
 
 
 def _covered(contrast: Contrast, row: Row) -> str:

@@ -24,7 +24,7 @@ def shortfall(tables: Mapping[str, pl.DataFrame], catalog: Catalog, prompts: Pro
     samples, unscored = 0, set()
     for record in catalog.cells:
         for prompt in prompts.get(record.key, []):
-            if prompt.retired or prompt.rotation:
+            if not prompt.is_wanted or prompt.rotation:
                 continue
             place = (record.key, prompt.question)
             drawn = counted.get(place, {}).get(f"n_{prompt.role}", 0)

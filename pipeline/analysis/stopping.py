@@ -7,25 +7,26 @@ from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.labelling import COLUMNS
 from pipeline.analysis.scoring import Scoring
+from pipeline.study.current import View
 from storage.reader import Store
-from storage.schema import Catalog, CellRecord
+from storage.schema import CellRecord
 
 NEEDS_PROMPTS = "more samples would not reach the precision"
 
 
 def reasons_to_stop(
-    store: Store, catalog: Catalog, records: Sequence[CellRecord], precision: float
+    store: Store, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
-    samples = store.samples(COLUMNS, coded=True)
-    scoring = Scoring(
-        store, samples, catalog, store.prompts(), store.runs(), records, DEFAULT_SMOOTHING, {}
-    )
+    view = View.of(store, COLUMNS, coded=True)
+    scoring = Scoring(view, store.runs(), records, DEFAULT_SMOOTHING, {})
     for record in records:
         result = (cell := scoring.score(record)).counted
         # Where counting cannot give a score, the lines decide.
         is_countable = not isinstance(result.score, Comparison) or result.score.kl_high is not None
-        if not is_countable and cell.by_lines and not cell.by_lines.score.left_out:
-            result = cell.by_lines
+        lines = cell.by_lines
+        has_like_lines = lines and lines.condition == result.condition and not lines.score.left_out
+        if lines and has_like_lines and not is_countable:
+            result = lines
         yield record, reason_to_stop(result, precision)
 
 

@@ -33,11 +33,11 @@ from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
+from pipeline.study.current import View
 from storage import StoreError
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.runs import RunRecord
-from storage.samples import Samples
 from storage.schema import Catalog, CellRecord, Prompts, ScenarioRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
@@ -47,15 +47,20 @@ _Row = tuple[str, dict[str, Any]]  # with its table's name
 
 @dataclass(frozen=True)
 class Analysis:
-    store: Store
-    samples: Samples
+    view: View
     labels: Labels
-    catalog: Catalog
-    prompts: Prompts
     runs: list[RunRecord]
     results: list[CellResult]
     tables: dict[str, pl.DataFrame]
     smoothing: float
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.view.catalog
+
+    @property
+    def prompts(self) -> Prompts:
+        return self.view.prompts
 
     @property
     def shortfall(self) -> Shortfall:
@@ -64,26 +69,23 @@ class Analysis:
 
 
 def analyse(
-    store: Store, smoothing: float | None = None, readers: Mapping[str, OwnReader] | None = None
+    store: Store,
+    smoothing: float | None = None,
+    readers: Mapping[str, OwnReader] | None = None,
+    include_retired: bool = False,
 ) -> Analysis:
     weight = DEFAULT_SMOOTHING if smoothing is None else smoothing
     check_smoothing(weight)
-    # This also refuses what is no store, or one of a newer format, before its files are read.
-    _check_readers(readers := readers or {}, first := store.catalog())
-    # The catalog that is used comes after the samples: a sweep lists a cell before it stores any.
-    samples = store.samples([*COLUMNS, "reasoning"], coded=True)
-    catalog, runs, prompts = store.catalog(), store.runs(), store.prompts()
-    store.refuse_if_changed(first)
-    for stray in sorted(samples.cells() - {record.key for record in catalog.cells}):
+    view = View.of(store, [*COLUMNS, "reasoning"], coded=True, include_retired=include_retired)
+    catalog, runs = view.catalog, store.runs()
+    _check_readers(readers := readers or {}, catalog)
+    for stray in sorted(view.whole_samples.cells() - view.whole_prompts.keys()):
         raise StoreError(
             f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
             "that folder back to the store that it came from."
         )
-    # A sweep that was killed between its prompts and its catalog had dropped these as empty.
-    catalog.cells = [record for record in catalog.cells if record.key in prompts]
-    scoring = Scoring(store, samples, catalog, prompts, runs, catalog.cells, weight, readers)
-    unmatched = unmatched_notes(samples, catalog, scoring.corrections)
-    store.refuse_if_changed(first)
+    scoring = Scoring(view, runs, catalog.cells, weight, readers)
+    unmatched = unmatched_notes(view.whole_samples, view.whole_catalog, scoring.corrections)
     line_tables: dict[CellKey, pl.DataFrame] = {}
 
     def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
@@ -126,7 +128,7 @@ def analyse(
     tables = {name: pl.DataFrame(rows.pop(name, []), schema) for name, schema in SCHEMAS.items()}
     in_order = (line_tables[record.key] for record in catalog.cells if record.key in line_tables)
     tables["lines"] = pl.concat([tables["lines"], *in_order], how="vertical_relaxed")
-    return Analysis(store, samples, scoring.labels, catalog, prompts, runs, results, tables, weight)
+    return Analysis(view, scoring.labels, runs, results, tables, weight)
 
 
 def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:

@@ -19,7 +19,8 @@ def u_curve_row(contrast: Contrast, results: Sequence[CellResult]) -> Row:
     for cell in results:
         if cell.key[1:] == (contrast.first, contrast.second) and cell.key.model in contrast.order:
             cells[cell.method][cell.key.model] = cell
-    method = decisions.method_for(contrast.method, {name: set(own) for name, own in cells.items()})
+    compared = {name: [[cell] for cell in own.values()] for name, own in cells.items()}
+    method = decisions.method_for(contrast.method, compared)
     by_method = {name: _curve(contrast, name, own) for name, own in cells.items()}
     if method in by_method:
         row = by_method.pop(method)
@@ -40,7 +41,8 @@ def _curve(contrast: Contrast, method: str, by_model: dict[str, CellResult]) -> 
     ranked = [by_model[model] for model in contrast.order if model in by_model]
     if len(ranked) < 3 or not isinstance(game := ranked[0].score, Game):
         return _too_few(contrast)
-    measure = game.cooperation
+    if (measure := game.cooperation) is None:
+        return {"verdict": CANNOT_TELL, "cure": decisions.lacks_cooperative_move()}
     weakest, *between, strongest = ranked
     if not (middle := [cell for cell in between if measure in cell.measures]):
         return {"verdict": CANNOT_TELL, "cure": why_no_score(between)}

@@ -1,7 +1,8 @@
 """Taking cells out of a store, and putting them back. They wait in a store of their own inside it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,17 +11,18 @@ from pipeline.errors import InputError
 from pipeline.reading.corrections import lists_the_label
 from pipeline.selection import Selection
 from pipeline.study.fields import suggestion
-from pipeline.study.stored import without_dropped
+from pipeline.study.listings import listed_prompts
+from pipeline.study.study_record import without_unlisted
 from storage import layout, schema
 from storage.change import Change
-from storage.contents import Contents, Numbers
+from storage.contents import Contents
 from storage.corrections import Correction, read_corrections, write_corrections
-from storage.joining import Source, join_cell
+from storage.joining import Source
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.runs import RunRecord
 from storage.samples import Samples
-from storage.schema import Prompt
+from storage.schema import Listing, Prompt, PromptKey, Prompts
 from storage.writer import Writer
 
 
@@ -31,33 +33,42 @@ class Dropped:
     replies: int
 
 
-def drop_cells(store: Store, selection: Selection) -> Dropped:
-    if selection.is_everything:
+def drop_cells(store: Store, selection: Selection, study_file: str | None = None) -> Dropped:
+    """Drop what fits the selection, or else all that only this study file lists."""
+    if selection.is_everything == (study_file is None):
         raise InputError(
-            "Say what to drop, with --models, --scenarios, --variants, --items or --wording."
+            "Say what to drop, with --models, --scenarios, --variants, --items or --wording, or "
+            "else with --study alone."
         )
-    store.catalog()  # refuses what is no store, before a lock is made in it
+    store.require()  # before a lock is made in it
     with Writer(store) as writer:
         contents = Contents.of(store)
-        chosen = selection.of_store(contents.prompts)
-        gone = {cell: _in_turn(prompts) for cell, prompts in chosen.items()}
-        kept = {cell: _left(prompts, gone.get(cell)) for cell, prompts in contents.prompts.items()}
+        listings = dict(contents.catalog.listings)
+        if study_file is None:
+            chosen = selection.of_store(contents.prompts)
+        else:
+            chosen = _take_out_study_file(contents, study_file)
+        gone = {cell: _with_children(chosen[cell], contents.prompts[cell]) for cell in chosen}
+        kept = {
+            cell: {p.key: p.number for p in prompts if p.key not in gone.get(cell, ())}
+            for cell, prompts in contents.prompts.items()
+        }
         kept = {cell: numbers for cell, numbers in kept.items() if numbers}
         refuse_open_batches(store.files.location, contents.runs, set(gone))
         folder = f"{layout.DROPPED}/{writer.run_id}"
         with writer.changing() as change:
-            moved = _moved_out(contents.renumbered(gone))
+            moved = _moved_out(contents.renumbered(gone), listings)
             left = contents.renumbered(kept)
             samples = store.samples(schema.SAMPLE.names)
             replies = sum(
-                _stage_samples(writer, change, folder, cell, (moved, gone), (left, kept), samples)
+                _stage_samples(writer, change, folder, cell, gone[cell], kept.get(cell), samples)
                 for cell in gone
             )
             moved.save(staged := writer.within(f"{change.staging}/{folder}"))
             if corrections := _corrections_of(store, moved, left):
                 write_corrections(staged.store.files, corrections)
-            left.study = without_dropped(left.study, moved.prompts, left.prompts)
-            freed = set(gone) - set(kept)
+            left.study = without_unlisted(left.study, left.prompts, dropped=moved.prompts)
+            freed = set(gone) - set(kept) if study_file is None else set()
             left.catalog.skipped = [
                 (cell, reason)
                 for cell, reason in left.catalog.skipped
@@ -69,7 +80,7 @@ def drop_cells(store: Store, selection: Selection) -> Dropped:
 
 def restore_cells(store: Store, name: str | None) -> Added:
     """With no `name`, the store must have only one drop."""
-    store.catalog()
+    store.require()
     with Writer(store) as writer:
         drops, where = store.drops(), store.files.location
         if not drops:
@@ -80,7 +91,7 @@ def restore_cells(store: Store, name: str | None) -> Added:
             )
         if (name := name or next(iter(drops))) not in drops:
             raise InputError(f"{where} has no drop `{name}`; {suggestion(name, list(drops))}")
-        merger = Merger({f"the drop {name}": drops[name]}, store, takes_corrections=False)
+        merger = Merger({f"the drop {name}": drops[name]}, store, is_restore=True)
         with writer.changing() as change:
             added = merger.stage(writer, change)
             # Files that the user put there stay.
@@ -108,23 +119,47 @@ def restore_cells(store: Store, name: str | None) -> Added:
 def describe_drops(store: Store) -> list[str]:
     lines = []
     for name, dropped in store.drops().items():
-        first, *others = (record.key for record in dropped.catalog().cells)
-        lines.append(f"  {name}: {first}" + f" and {len(others):,} more" * bool(others))
+        cells = [str(record.key) for record in dropped.catalog().cells] or ["no cell"]
+        others = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
+        lines.append(f"  {name}: {cells[0]}{others}")
     return lines
 
 
-def _in_turn(prompts: Iterable[Prompt]) -> dict[int, int]:
-    """A cell's prompts are numbered with no gap."""
-    return {old: new for new, old in enumerate(sorted({prompt.number for prompt in prompts}))}
+def _take_out_study_file(contents: Contents, study_file: str) -> Prompts:
+    """Remove the file's listing, and return the prompts that no other file lists."""
+    listings = contents.catalog.listings
+    name = study_file if study_file in listings else Path(study_file).name
+    if not name or name not in listings:
+        known = list(filter(None, listings))
+        advice = suggestion(name, known) if known else "sweep a study into it first"
+        raise InputError(f"--study: the store was not swept with `{name}`; {advice}")
+    del listings[name]
+    listed = listed_prompts(contents.catalog, contents.prompts, listings.values())
+    chosen = {}
+    for cell, prompts in contents.prompts.items():
+        staying = {prompt.key for prompt in listed.get(cell, [])}
+        if going := [p for p in prompts if not p.retired and p.key not in staying]:
+            chosen[cell] = going
+    return chosen
 
 
-def _left(prompts: list[Prompt], gone: dict[int, int] | None) -> dict[int, int]:
-    return _in_turn(prompt for prompt in prompts if prompt.number not in (gone or ()))
+def _with_children(chosen: list[Prompt], prompts: list[Prompt]) -> dict[PromptKey, int]:
+    """Return the numbers of the chosen prompts, and of any retired ones that were made from them."""
+    keys = {prompt.key for prompt in chosen}
+    return {p.key: p.number for p in prompts if p.key in keys or p.parent_key in keys}
 
 
-def _moved_out(contents: Contents) -> Contents:
-    """What was spent stays in the store's own ledger."""
-    contents.catalog = replace(contents.catalog, settlement=None, skipped=[])
+def _moved_out(contents: Contents, listings: dict[str, Listing]) -> Contents:
+    """What was spent stays in the store's own ledger, and so does the budget."""
+    narrowed = {
+        name: replace(listing, cells=[cell for cell in listing.cells if cell in contents.prompts])
+        for name, listing in listings.items()
+        if name not in contents.catalog.listings
+        or not contents.prompts.keys().isdisjoint(listing.cells)
+    }
+    contents.catalog = replace(
+        contents.catalog, settlement=None, skipped=[], budget_usd=None, listings=narrowed
+    )
     contents.runs = [
         RunRecord(
             run.id,
@@ -157,22 +192,20 @@ def _stage_samples(
     change: Change,
     folder: str,
     cell: CellKey,
-    moved: tuple[Contents, Numbers],
-    left: tuple[Contents, Numbers],
+    gone: Mapping[PromptKey, int],
+    kept: Mapping[PromptKey, int] | None,
     samples: Samples,
 ) -> int:
-    """Gives how many go. Only a cell that keeps some of its prompts has to be rewritten."""
-    paths = writer.store.files.list(cell.folder, ".parquet")
-    if cell not in left[1]:
-        for path in paths:
+    """Return how many go. Only a cell that keeps some of its prompts has to be rewritten."""
+    counts = samples.counts(cell)
+    for path in writer.store.files.list(cell.folder, ".parquet"):
+        if kept is None:
             change.move(path, f"{folder}/{path}")
-        return sum(map(len, samples.read(cell)))
-    for path in paths:
-        change.delete(path)
-
-    def rewrite(staging: str, contents: Contents, numbers: Numbers) -> int:
-        sources = [Source(samples, numbers[cell])]
-        return join_cell(writer.within(staging), cell, contents.prompts[cell], sources, None).added
-
-    rewrite(change.staging, *left)
-    return rewrite(f"{change.staging}/{folder}", *moved)
+        else:
+            change.delete(path)
+    if kept is not None:
+        for staging, numbers in ((change.staging, kept), (f"{change.staging}/{folder}", gone)):
+            for role in {role for role, _ in counts}:
+                rows = Source(samples, numbers).rows(cell, role, schema.SAMPLE.names)
+                writer.within(staging).save_samples(cell, role, 0, rows)
+    return sum(counts[key] for key in gone)

@@ -21,13 +21,24 @@ from pipeline.errors import InputError
 from pipeline.reading.corrections import wanted_label
 from pipeline.reading.reader import Reader
 from pipeline.study.fields import folded, suggestion
+from pipeline.study.listings import with_additions
 from pipeline.study.plan import MAX_CELLS, MAX_PROMPTS
 from pipeline.study.readings import Readings, Rules, load_readings
 from storage import layout, schema
 from storage.contents import Contents
 from storage.layout import CellKey
+from storage.question_ids import imported_id
 from storage.reader import Store
-from storage.schema import Catalog, CellRecord, Import, Prompt, Question, Reading, ScenarioRecord
+from storage.schema import (
+    Catalog,
+    CellRecord,
+    Import,
+    Listing,
+    Prompt,
+    Question,
+    Reading,
+    ScenarioRecord,
+)
 from storage.writer import Writer
 
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 20_000, 4 << 20
@@ -65,10 +76,17 @@ def import_file(
             if study:  # as after a sweep, the latest aliases and filler hold
                 merger.union.contents.catalog.scenarios |= catalog.scenarios
                 merger.union.notes.clear()
+                _list_contrasts(merger.union.contents.catalog, study.file_name, catalog.contrasts)
             with writer.changing() as change:
                 added = merger.stage(writer, change)
     added.notes += [*(notes[name] for name in catalog.scenarios if name in notes), *intake.notes]
     return added
+
+
+def _list_contrasts(catalog: Catalog, file_name: str, contrasts: list[schema.Contrast]) -> None:
+    if contrasts:
+        listing = catalog.listings.get(file_name, Listing())
+        catalog.listings[file_name] = with_additions(listing, contrasts=contrasts)
 
 
 def _rules_for(
@@ -80,9 +98,12 @@ def _rules_for(
     if store is None:
         return rules, notes
     items: dict[str, dict[str | None, list[str] | None]] = defaultdict(dict)
-    for cell, prompts in store.prompts.items():
-        items[cell.scenario].update((prompt.item, prompt.options) for prompt in prompts)
     sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
+    held = [(cell.scenario, p) for cell, prompts in store.prompts.items() for p in prompts]
+    current = {scenario for scenario, prompt in held if not prompt.retired}
+    for scenario, prompt in held:
+        if not (prompt.retired and scenario in current):
+            items[scenario][prompt.item] = prompt.options
     for name, known in items.items():
         own, given = store.catalog.scenarios[name], rules.get(name)
         if given and given.scenario != own:
@@ -154,7 +175,9 @@ class _Intake:
                 for role in cell.roles:
                     asked = cell.asked.get((role, number))
                     messages = schema.opening(None, asked) if asked else []
-                    prompts[key].append(Prompt(role, number, messages, *question, options=options))
+                    prompt = Prompt(role, number, messages, *question, options=options)
+                    prompt.question_id = prompt.imported_as = imported_id(question)
+                    prompts[key].append(prompt)
         return prompts
 
     def catalog(self, study: Readings | None, held: Contents | None) -> Catalog:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pipeline.curation.union import Union
 from pipeline.errors import InputError
 from pipeline.reading.corrections import text_key
+from pipeline.study.study_record import moved_study
 from storage import layout, schema
 from storage.change import Change
 from storage.contents import Contents, Numbers
@@ -33,13 +34,11 @@ class Added:
 class Merger:
     """It refuses unlike stores as it is made, before anything is written."""
 
-    def __init__(
-        self, sources: Mapping[str, Store], out: Store, takes_corrections: bool = True
-    ) -> None:
+    def __init__(self, sources: Mapping[str, Store], out: Store, is_restore: bool = False) -> None:
         """`sources` go by their names in messages."""
         self._out, self._sources = out, sources
         theirs = {name: Contents.of(store) for name, store in sources.items()}
-        self._catalogs = {name: contents.catalog for name, contents in theirs.items()}
+        self._changes = {name: contents.catalog.changes for name, contents in theirs.items()}
         name = out.files.location if out.exists() else next(iter(sources))
         held = Contents.of(out) if out.exists() else _empty_like(theirs[name])
         self.union = Union(held, name)
@@ -47,8 +46,18 @@ class Merger:
         for name, contents in theirs.items():
             refuse_open_batches(name, contents.runs, None)
             refuse_open_batches(out.files.location, held.runs, set(contents.prompts))
+            if is_restore:  # the store has gone on following its study files since the drop
+                listings = contents.catalog.listings
+                contents.catalog.listings = {
+                    file: listings[file] for file in listings if file not in held.catalog.listings
+                }
+            elif contents.study:
+                contents.study = moved_study(contents.study, sources[name].files, out.files)
             self._numbers[name] = self.union.add(contents, name)
-        self._corrections = _added_corrections(out, sources) if takes_corrections else []
+        if held.catalog.budget_usd is None:
+            budgets = (contents.catalog.budget_usd for contents in theirs.values())
+            held.catalog.budget_usd = max((one for one in budgets if one is not None), default=None)
+        self._corrections = [] if is_restore else _added_corrections(out, sources)
 
     def stage(self, writer: Writer, change: Change) -> Added:
         contents, staged = self.union.contents, writer.within(change.staging)
@@ -73,7 +82,7 @@ class Merger:
                         "another Mentalizer here."
                     )
         for name, store in self._sources.items():
-            store.refuse_if_changed(self._catalogs[name])
+            store.refuse_if_changed(self._changes[name])
         self._stage_corrections(writer, staged, done)
         contents.replace_those_of(writer, change)
         return done
@@ -93,7 +102,7 @@ def merge_stores(stores: Sequence[Store], out: Store) -> Added:
     """Into a new store, or into one that is there, whose samples keep their indices."""
     sources: dict[str, Store] = {}
     for store in stores:
-        store.catalog()  # refuses what is no store
+        store.require()
         if out.files.lies_in(store.files, layout.OWN_FOLDERS):
             raise InputError(f"--out lies within {store.files.location}. Give a folder of its own.")
         if not any(store.files.is_same(other.files) for other in (out, *sources.values())):

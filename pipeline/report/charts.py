@@ -72,10 +72,10 @@ def intervals(rows: pl.DataFrame, title: str, series: str, zero_line: bool) -> s
         .axis(grid=True, tickBand="extent")
         .scale(padding=0),
         yOffset=alt.YOffset("series:N").scale(paddingOuter=0.4),
-        color=alt.Color("series:N", title=series),
+        color=alt.Color("series:N", title=_name(series)),
     )
     layers = [
-        base.mark_rule(strokeWidth=1.5).encode(x=alt.X("low:Q", title=title), x2="high:Q"),
+        base.mark_rule(strokeWidth=1.5).encode(x=alt.X("low:Q", title=_name(title)), x2="high:Q"),
         base.mark_point(filled=True, opacity=1).encode(x="value:Q"),
     ]
     if zero_line:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -69,7 +70,7 @@ def cell_detail(
         role: json.dumps(sent, indent=1, ensure_ascii=False) for role, sent in record.sent.items()
     }
     replies = _replies(analysis, record, distributions[0].commonest if distributions else [])
-    first_prompts = [prompt for prompt in prompts if prompt.number == prompts[0].number]
+    first_prompts = [p for p in prompts if p.question == prompts[0].question and not p.rotation]
     by_prompt = {
         r.method: (len(r.prompts), _prompt_rows(r))
         for r in results
@@ -146,7 +147,7 @@ def _replies(
     """The first replies behind each label, from the head of each role's first file."""
     if not labels:
         return {}
-    firsts = {part.role: part for part in reversed(list(analysis.samples.parts(record.key)))}
+    parts = list(analysis.view.samples.parts(record.key))
     by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
     read = analysis.labels.first_of_each_role(record.key, ["prompt", "index", "label"])
     for role, rows in sorted(read.items()):
@@ -154,7 +155,10 @@ def _replies(
         for number, index, label in pl.DataFrame(plain(rows[:HEAD_ROWS])).iter_rows():
             if label in by_label and taken[label] < _REPLIES_PER_LABEL:
                 wanted[number, index], taken[label] = label, taken[label] + 1
-        for head in firsts[role].read(["text", "reasoning"], head=True) if wanted else ():
+        # A file may hold only retired samples, and then has no labels.
+        files = (part for part in parts if part.role == role)
+        heads = (head for part in files for head in part.read(["text", "reasoning"], head=True))
+        for head in islice(filter(len, heads), 1) if wanted else ():
             for _, number, index, text, reasoning in pl.DataFrame(plain(head)).iter_rows():
                 if (number, index) in wanted:
                     texts = {"text": record.settings.prefill + text, "reasoning": reasoning or ""}

@@ -6,19 +6,15 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.backends.batch.apis import APIS
 from pipeline.report.terminal import table_text
-from pipeline.sampling.estimate import (
-    GUESSED_OUTPUT,
-    GUESSED_OUTPUT_WITH_THINKING,
-    Estimate,
-    budget_waves,
-    estimates,
-)
+from pipeline.sampling.estimate import Estimate, budget_waves, estimates, total_usd
 from pipeline.sampling.measures import Measures
-from pipeline.sampling.preflight import check_prices, old_prices
+from pipeline.sampling.preflight import check_prices, needs_a_budget, old_prices
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
-from pipeline.study.catalog import catalog_for
+from pipeline.study import parents
+from pipeline.study.current import View
 from pipeline.study.model import HostedModel
 from pipeline.study.plan import Plan, describe_skipped
+from pipeline.study.reconcile import Reconciled, reconcile
 from pipeline.text import counted, duration, spend_text, usd
 from storage.layout import CellKey
 from storage.reader import Store
@@ -34,11 +30,13 @@ Reasons = Mapping[str, Counter[str | None]]  # by model, a pilot's replies by wh
 def forecast_lines(
     plan: Plan, store: Store, detail: bool = False, piloted: Reasons | None = None
 ) -> Iterator[str]:
-    check_prices(plan)
-    catalog, prompts = catalog_for(plan, store)  # refuses what the sweep would refuse
+    reconciled = reconcile(plan, store)  # refuses what the sweep would refuse
+    check_prices(plan := reconciled.plan)
+    view = view_after(reconciled, store)
+    catalog, prompts = view.catalog, view.prompts
     records, runs = {record.key: record for record in catalog.cells}, store.runs()
     tasks = plan_minus_store(
-        plan.cells, records, prompts, store.samples(), held=held_in_batches(runs)
+        plan.cells, records, prompts, view.samples, held=held_in_batches(runs)
     ).tasks
     found = estimates(plan, tasks, Measures(store, plan.cells))
     yield f"Study {plan.study.name}: results go to {store.files.location}\n"
@@ -63,27 +61,57 @@ def forecast_lines(
         + " With `precision`, these are upper limits." * (plan.study.precision is not None)
     )
     yield from describe_skipped(plan.skipped) if detail else _skips(plan)
+    yield from change_lines(reconciled, view)
     if spent.charged:
         yield f"Spent so far: {spend_text(spent)}."
-    yield from cost_lines(found, budget, spent)
+    yield from cost_lines(found, plan, spent)
     yield from old_prices(plan)
     if not detail:
         yield "--detail lists every cell."
 
 
-def cost_lines(found: list[Estimate], budget: float | None, spend: Spend) -> Iterator[str]:
-    """Also what a sweep says before its first call."""
-    if not (worst := sum(own.worst * own.rate for own in found)):
-        return
-    expected = sum(own.expected * own.rate for own in found)
-    spent = _committed(found, spend)
-    yield f"Priced models: {usd(expected)} expected, {usd(worst)} in the worst case, with every reply at its token cap."
-    if any(own.is_guess and own.worst for own in found):
+def view_after(reconciled: Reconciled, store: Store) -> View:
+    """Return the store as it will be once the sweep has recorded its study."""
+    return View(store, reconciled.catalog, reconciled.prompts, store.samples(parents.COLUMNS))
+
+
+def change_lines(reconciled: Reconciled, view: View) -> Iterator[str]:
+    """Say what the store holds that the tables leave out, and what they hold of other studies."""
+    source = reconciled.plan.source
+    yield from view.describe_retired()
+    yield from view.describe_stale()
+    if not source.stored:
+        yield from view.describe_other_files(source.file_name)
+    if outdated := reconciled.outdated:
         yield (
-            f"That guesses {GUESSED_OUTPUT} tokens a reply, or {GUESSED_OUTPUT_WITH_THINKING:,} with thinking, "
-            "which may be far too low. `mindread plan --pilot 10` measures it."
+            f"The exact and likelihood scores of {counted(len(outdated), 'cell')}, such as "
+            f"{outdated[0]}, were made with another `answer_prefix` or `thinking_off`. They are "
+            "left out of the tables until those cells are swept again."
         )
-    if budget is None:
+
+
+def cost_lines(found: list[Estimate], plan: Plan, spend: Spend) -> Iterator[str]:
+    """Also what a sweep says before its first call."""
+    expected, worst = total_usd(found)
+    if not worst:
+        return
+    budget, spent = plan.study.budget_usd, _committed(found, spend)
+    yield f"Priced models: {usd(expected)} expected, {usd(worst)} in the worst case, with every reply at its token cap."
+    priced = [estimate for estimate in found if estimate.worst]
+    if guesses := sorted({guess for estimate in priced for guess in estimate.guesses}):
+        length = f"{guesses[0]:,}" if len(guesses) == 1 else f"{guesses[0]:,} to {guesses[-1]:,}"
+        yield (
+            f"That guesses {length} tokens a reply, which may be far too low. "
+            "`mindread plan --pilot 10` measures it."
+        )
+    for estimate in (estimate for estimate in priced if estimate.low_cap):
+        yield (
+            f"{estimate.model.name} has `max_tokens: {estimate.low_cap}`. A reply that is cut off "
+            "there is paid for, and seldom has an answer."
+        )
+    if needs_a_budget(plan, worst):
+        yield "There is no budget, so a sweep will need --budget N, or --budget none for no cap."
+    elif budget is None:
         yield "There is no budget, so nothing caps this. Set one with --budget."
     elif (left := max(0.0, budget - spent)) < expected:
         yield (
@@ -117,7 +145,7 @@ def _models(found: list[Estimate], waves: int, piloted: Reasons) -> str:
 def _costs(own: Estimate) -> list[str]:
     if not isinstance(model := own.model, HostedModel) or model.price is None:
         return ["no price" if isinstance(model, HostedModel) else "local", "", "", ""]
-    doubt = "?" * (own.is_guess and own.expected > 0)
+    doubt = "?" * (bool(own.guesses) and own.expected > 0)
     live, batch = (
         [usd(own.expected * rate) + doubt, usd(own.worst * rate)] for rate in (1, BATCH_PRICE)
     )

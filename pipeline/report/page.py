@@ -81,6 +81,7 @@ def _about(analysis: Analysis) -> dict[str, Any]:
         "catalog": analysis.catalog,
         "imported": shown_names(analysis),
         "unfinished": unfinished_lines(analysis),
+        "retired": [*analysis.view.describe_retired(), *analysis.view.describe_stale()],
         "unread": unread(analysis),
         "smoothing": analysis.smoothing,
         "version": __version__,
@@ -129,7 +130,7 @@ def _sections(context: dict[str, Any]) -> dict[str, str]:
     sections = [
         ("findings", "What was found", True),
         ("effects", "All effects" if context["forest"] else "Methods and flags", True),
-        ("games", "Games against a copy", context["games"]),
+        ("games", "Games against a copy", context["games"] or figures["games"]),
         ("scores", "The gap in every cell", context["heat_map"]),
         ("memory", "Memory against simulation", experiments["memory"]),
         ("stated", "A stated distribution", experiments["stated"]),

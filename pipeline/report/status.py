@@ -6,6 +6,7 @@ from collections import Counter
 from pipeline.curation.drop import describe_drops
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import is_alive, why_unfinished
+from pipeline.study.current import View
 from pipeline.text import duration, spend_text
 from storage.layout import ASIDE, CellKey
 from storage.lines import read_lines
@@ -15,8 +16,9 @@ from storage.spend import total_spend
 
 
 def status_text(store: Store) -> str:
-    catalog, runs, samples = store.catalog(), store.runs(), store.samples()
-    prompts, rows, done, missing = store.prompts(), [], 0, 0
+    view, runs = View.of(store), store.runs()
+    catalog, prompts, samples = view.catalog, view.prompts, view.samples
+    rows, done, missing = [], 0, 0
     for record in catalog.cells:
         stored = samples.stored(record.key, prompts[record.key])
         lacking = 0
@@ -35,6 +37,8 @@ def status_text(store: Store) -> str:
         f"Study {catalog.name} in {store.files.location}\n",
         table_text([*CellKey._fields, "done", "missing", ""], rows, labels=3),
         f"\n{done:,} samples done, {missing:,} missing.",
+        *view.describe_retired(),
+        *view.describe_stale(),
         *([f"{aside:,} more are in {ASIDE}/, cut after an interruption."] if aside else []),
         *(
             [f"{lines:,} lines are scored by likelihood."]

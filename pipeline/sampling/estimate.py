@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pipeline.backends.hosted.endpoint import address_of, key_variable
 from pipeline.backends.hosted.servers import server_of
@@ -34,7 +34,8 @@ class Estimate:
     queued_tokens: int = 0  # if it goes in batches
     tokens: float = 0.0  # against its limit
     busy_s: float | None = 0.0  # the calls' durations together, or a local engine's time
-    is_guess: bool = False  # some of its replies' lengths are
+    guesses: set[int] = field(default_factory=set)  # the lengths of replies that none measures
+    low_cap: int | None = None  # a token cap that is under the usual length of a reply
     seconds: float | None = None
 
     @property
@@ -59,6 +60,12 @@ def estimates(plan: Plan, tasks: Iterable[Task], measures: Measures) -> list[Est
     return list(found.values())
 
 
+def total_usd(found: list[Estimate]) -> tuple[float, float]:
+    """Return the expected cost and the worst case, at the prices that the study will pay."""
+    expected = sum(estimate.expected * estimate.rate for estimate in found)
+    return expected, sum(estimate.worst * estimate.rate for estimate in found)
+
+
 def budget_waves(found: list[Estimate], left: float) -> int:
     """How many times over the money that is `left` must be reserved for the batches, as it runs down."""
     worst = sum(own.worst * own.rate for own in found if own.rate != 1)
@@ -80,10 +87,14 @@ def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> No
     if not isinstance(model, HostedModel):
         return
     thinks = task.cell.variant.thinking and model.thinking_on
-    output = min(cap, GUESSED_OUTPUT_WITH_THINKING if thinks else GUESSED_OUTPUT)
-    own.is_guess |= measured is None or measured.output_tokens is None
     if measured and measured.output_tokens is not None:
         output = min(cap, math.ceil(measured.output_tokens))
+    else:
+        usual = GUESSED_OUTPUT_WITH_THINKING if thinks else GUESSED_OUTPUT
+        output = min(cap, usual)
+        own.guesses.add(output)
+        if cap < usual and not task.cell.variant.prefill:
+            own.low_cap = cap
     requests = math.ceil(task.missing / (1 if model.batch else model.samples_per_request))
     tokens_in = requests * len(task.query.text) / _CHARACTERS_PER_TOKEN
     if quoted := len(task.prompt.slots):  # its parent's reply is a part of its prompt

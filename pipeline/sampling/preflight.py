@@ -1,13 +1,17 @@
 """What a sweep needs besides a valid study, checked before any work starts."""
 
+import math
 from datetime import date, timedelta
 
 from pipeline.backends.hosted.endpoint import Endpoint, find_key
 from pipeline.backends.local.weights import missing_extra
+from pipeline.errors import InputError
 from pipeline.sampling.cluster import joins_a_cluster
 from pipeline.sampling.permission import check_permission
 from pipeline.study.plan import Plan
+from pipeline.text import usd
 
+MOST_USD_WITHOUT_A_BUDGET = 100
 _PRICES_KEEP = timedelta(days=90)
 
 
@@ -18,8 +22,23 @@ def check_prices(plan: Plan) -> None:
                 model.name,
                 "price",
                 "a budget cannot be kept without it; add `price: {input: ..., output: ...}` in "
-                "USD per million tokens (zeros for a server of your own)",
+                "USD per million tokens (zeros for a server of your own), or lift the store's budget "
+                "with --budget none",
             )
+
+
+def needs_a_budget(plan: Plan, worst_usd: float) -> bool:
+    is_uncapped = plan.study.budget_usd is None and plan.source.budget_option != math.inf
+    return is_uncapped and worst_usd > MOST_USD_WITHOUT_A_BUDGET
+
+
+def check_budget(plan: Plan, expected_usd: float, worst_usd: float) -> None:
+    if needs_a_budget(plan, worst_usd):
+        raise InputError(
+            f"This sweep has no budget. It is expected to cost {usd(expected_usd)}, and could cost "
+            f"{usd(worst_usd)} if every reply ran to its token cap. Give --budget N to cap the "
+            "store's spend at N dollars, or --budget none to run with no cap."
+        )
 
 
 def old_prices(plan: Plan) -> list[str]:
@@ -33,7 +52,6 @@ def old_prices(plan: Plan) -> list[str]:
 def checked_endpoints(plan: Plan) -> dict[str, Endpoint]:
     """Make every check, and give each hosted model's endpoint by its name."""
     check_permission(plan)
-    check_prices(plan)
     # On a cluster the driver's node may rightly lack an extra, so there each worker checks.
     for local in () if joins_a_cluster() else plan.local_models:
         if advice := missing_extra(local.backend):

@@ -18,7 +18,7 @@ from storage.layout import CellKey
 from storage.lines import IDENTITY, read_lines
 from storage.runs import Asked
 from storage.samples import Samples
-from storage.schema import CellRecord, Prompt, Prompts
+from storage.schema import CellRecord, Prompt, Prompts, by_question
 
 LINES = "lines"  # the role of the likelihood method's tasks
 
@@ -46,6 +46,7 @@ class Task:
     backlog: list[tuple[int, int]] = field(default_factory=list)
     rota: "Rota | None" = None
     other: Prompt | None = None  # for the likelihood method's lines: the prompt to score them after
+    parent_label: str | None = None  # that its prompt was filled in with
 
     @property
     def asked(self) -> Asked:
@@ -138,7 +139,7 @@ class WorkQueue:
         task.backlog, task.awaited, task.waiting = [], task.waiting, 0
         return runs
 
-    def split_off(self, task: Task, prompt: Prompt, indices: list[int]) -> None:
+    def split_off(self, task: Task, prompt: Prompt, indices: list[int]) -> Task:
         """These awaited samples get a task of their own, with their whole prompt."""
         count = len(indices)
         task.planned = task.planned - count
@@ -146,6 +147,7 @@ class WorkQueue:
         task.awaited = task.awaited - count
         self.tasks.append(own := Task(len(self.tasks), task.cell, prompt, task.step, count, count))
         _enqueue_all(own, indices)
+        return own
 
     def lease(self, holder: Hashable, task: Task, most: int) -> Order:
         run = task.next_run
@@ -254,7 +256,7 @@ def plan_minus_store(
     for cell in cells:
         record = records[cell.key]
         stored = samples.stored(cell.key, prompts[cell.key])
-        for prompt in (p for p in prompts[cell.key] if record.draws(p.role) and not p.retired):
+        for prompt in (p for p in prompts[cell.key] if record.draws(p.role) and p.is_wanted):
             wanted = record.indices(prompt)
             wanted = range(wanted.start, min(wanted.stop, below or wanted.stop), wanted.step)
             batched = (held or {}).get((*cell.key, prompt.role, prompt.number), [])
@@ -277,8 +279,8 @@ def add_missing_lines(
     by_prompt = read_lines(files, []).group_by(IDENTITY[:-1]).agg("index")
     stored = {row[:-1]: row[-1] for row in by_prompt.iter_rows()}
     for cell in wanting:
-        live = [prompt for prompt in prompts[cell.key] if not prompt.retired]
-        for actor, other in zip(live[::2], live[1::2], strict=True):
+        wanted_prompts = (prompt for prompt in prompts[cell.key] if prompt.is_wanted)
+        for actor, other in by_question(wanted_prompts).values():
             indices = stored.get((*cell.key, actor.number, actor.exact_fingerprint), [])
             wanted = range(records[cell.key].planned_lines)
             queue.add(cell, replace(actor, role=LINES), wanted, _runs(indices, 1)).other = other

@@ -29,18 +29,22 @@ class Recorder:
         self._catalog_changed = False
         self._lines: list[tuple[Any, ...]] = []
         self.lines_drawn = 0
+        self._first_prompts: dict[tuple[str, ...], int] = {}  # by cell and role
 
     def begin_round(self, tasks: list[Task]) -> None:
         columns = zip(
             zip(*(task.asked for task in tasks), strict=True), schema.JOURNAL.types, strict=False
         )
         self._task_columns = [pa.array(column, kind) for column, kind in columns]
+        self._parent_labels = pa.array([task.parent_label for task in tasks], pa.string())
+        self._first_prompts = {task.asked[:4]: task.prompt.number for task in reversed(tasks)}
         self.writer.save_run(self.run)  # before any reply, since it says which of them count
 
     def add_rows(self, rows: pa.Table, turns: list[int]) -> None:
         names = [column.take(rows["task"]) for column in self._task_columns]
         order = [pa.repeat(self.run.id, len(rows)), pa.array(turns, pa.int64())]
-        self.writer.add(pa.table([*names, *rows.columns[:-1], *order], schema=schema.JOURNAL))
+        reply = [*rows.columns[:-1], self._parent_labels.take(rows["task"])]
+        self.writer.add(pa.table([*names, *reply, *order], schema=schema.JOURNAL))
         self.run.drawn += len(rows)
 
     def add_line(self, task: Task, line: ScoredLine, served_model: str) -> None:
@@ -83,7 +87,8 @@ class Recorder:
 
     def record_sent(self, task: Task, sent: Any) -> None:
         record, prompt = self.records[task.cell.key], task.prompt
-        is_shown = prompt.number == 0 and not (prompt.parent and prompt.role in record.sent)
+        is_first = prompt.number == self._first_prompts.get(task.asked[:4])
+        is_shown = is_first and not (prompt.parent and prompt.role in record.sent)
         if is_shown and record.sent.get(prompt.role) != sent:
             record.sent[prompt.role] = sent
             self._catalog_changed = True

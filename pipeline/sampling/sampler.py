@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import count, takewhile
@@ -23,9 +23,8 @@ from pipeline.sampling.pool import Pool, Round
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan import Cell, Plan
-from pipeline.study.stored import updated_study
 from pipeline.text import counted, spend_text, usd
-from storage.layout import ASIDE, FORMAT_VERSION, CellKey
+from storage.layout import ASIDE, CellKey
 from storage.runs import held_in_batches, last_sweep, open_batches
 from storage.schema import Prompts
 from storage.spend import Spend, total_spend
@@ -42,10 +41,12 @@ class Sampler(ExitStack):
         endpoints: Mapping[str, Endpoint],
         emit: Listener,
         stop: Stop,
+        save_records: Callable[[], None] | None = None,
     ) -> None:
+        """`save_records` is called once, when nothing is left that could refuse the study."""
         super().__init__()
         self._plan, self._recorder, self.prompts = plan, recorder, prompts
-        self._prompts_saved = False
+        self._save_records = save_records
         self._endpoints, self._emit, self._stop = endpoints, emit, stop
         self._writer = recorder.writer
         self._earlier = self._writer.store.runs()
@@ -106,7 +107,6 @@ class Sampler(ExitStack):
 
     def cancel_batches(self) -> bool:
         """Of the plan's models. True if none is left."""
-        self._prompts_saved = True
         self._work_batches([], Until.CANCELLED)
         return not self._has_open_batches()
 
@@ -261,18 +261,11 @@ class Sampler(ExitStack):
         return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)
 
     def _save_plan(self) -> None:
-        if self._writer.store.format() < FORMAT_VERSION:
-            self._emit(Notice(f"Upgrading the store to format {FORMAT_VERSION}"))
-            self._writer.upgrade()
-        if not self._prompts_saved:  # first, so that every cell in the catalog has its prompts
-            self._writer.save_prompts(self.prompts)
-            held = self._writer.store.study()
-            swept = [cell.key for cell in self._plan.cells]
-            self._writer.save_study(
-                updated_study(held, self._plan.source.record(), swept, self.prompts)
-            )
-            self._prompts_saved = True
-        self._writer.save_catalog(self._recorder.catalog)
+        if self._save_records:
+            self._save_records()
+            self._save_records = None
+        else:
+            self._writer.save_catalog(self._recorder.catalog)
 
     def _skip(self, round: Round) -> None:
         sampled = {

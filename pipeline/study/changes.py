@@ -1,15 +1,18 @@
-"""A name keeps its meaning in a store, since the tables compare cells by name."""
+"""A name keeps its settings in a store, since the tables compare cells by name.
+
+A scenario's text is not among them: each prompt is identified by its own content.
+"""
 
 import shlex
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
 from pipeline.study.fields import folded
 from pipeline.study.model import Sampling
-from pipeline.study.plan import WEIGHT_SETTINGS, Plan
+from pipeline.study.plan import WEIGHT_SETTINGS, Cell
 from storage.layout import CellKey
 from storage.schema import IMPORTED, CellRecord, Prompt, Prompts, system_prompt
 
@@ -69,23 +72,24 @@ class Names:
 
 
 def refuse_changes(
-    plan: Plan, stored: Mapping[CellKey, CellRecord], prompts: Prompts, location: str
+    cells: Iterable[Cell], stored: Mapping[CellKey, CellRecord], prompts: Prompts, location: str
 ) -> None:
+    """Raise InputError if these cells give a name other settings than the `stored` ones do."""
     if not stored:
         return
     names = Names(stored, prompts)
     changes = {
         difference.as_change(): difference
-        for cell in plan.cells
+        for cell in cells
         for difference in names.differences(cell.record(), cell.asked)
     }
     if changes:
         first = next(iter(changes.values()))
         old_name = first.before if first.setting == "name" else first.name
         raise InputError(
-            f"The study differs from the samples in {location}:{listed(list(changes))}\n"
-            "Undo the change, give the changed model, scenario or variant a new `name` (or the "
-            "item a new `id`), or use another --out. To correct a mistake, move its replies aside: "
+            f"The study differs from the results in {location}:{listed(list(changes))}\n"
+            "Undo the change, give the changed model, scenario or variant a new `name`, or use "
+            "another --out. To correct a mistake, move its replies aside: "
             + shlex.join(["mindread", "drop", location, f"--{first.kind}s", old_name])
         )
 
@@ -100,12 +104,11 @@ def _meanings(record: CellRecord, prompts: list[Prompt]) -> _Meanings:
     """What this cell shows of each of its three names. Other cells may show more."""
     model: dict[str, Any] = {"backend": record.settings.backend}
     scenario: dict[str, Any] = {"roles": record.roles}
-    if prompts:
-        scenario["having items"] = prompts[0].item is not None
     variant: dict[str, Any] = {"stated": record.is_stated}
     if not record.imports:  # how those were drawn is not known
         model |= _of_model(record)
-        scenario |= _of_scenario(record, prompts)
+        if record.settings.prefill:
+            scenario["answer_prefix"] = record.settings.prefill
         variant |= _of_variant(record, prompts)
     meanings: _Meanings = {}
     for kind, name, own in zip(
@@ -122,23 +125,9 @@ def _of_model(record: CellRecord) -> dict[str, Any]:
     for name in (name for name in Sampling.model_fields if name not in record.variant_sampling):
         model[f"sampling.{name}"] = settings.sampling.get(name)
     model |= {name: settings.weights.get(name) for name in WEIGHT_SETTINGS}
+    if record.default_sampling is not None:
+        model["the default sampling"] = record.default_sampling
     return model | {"thinking_off" if record.thinking_off else "thinking_on": settings.thinking}
-
-
-def _of_scenario(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:
-    scenario: dict[str, Any] = {}
-    if record.settings.prefill:
-        scenario["answer_prefix"] = record.settings.prefill
-    for prompt in prompts:
-        where = f" of item `{prompt.item}`" if prompt.item is not None else ""
-        where += f" in wording {prompt.wording}" if prompt.wording else ""
-        if record.rotate:
-            scenario[f"number of options{where}"] = prompt.rotations
-        where += f" at rotation {prompt.rotation}" if prompt.rotation else ""
-        if record.has_own_words and prompt.role == "mentalizer":
-            where += f" for {record.key.model} under {record.key.variant}"
-        scenario[f"{prompt.role} prompt{where}"] = prompt.messages[-1]["content"]
-    return scenario
 
 
 def _of_variant(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:

@@ -10,11 +10,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from pipeline.study.yaml_text import Place, Unquoted
 from storage.layout import check_name
+from storage.secrets import secret_names
 
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_SECRET = re.compile(
-    r"(.*[_-])?(api[_-]?key|secret[_-]access[_-]key|authorization([_-]token)?)", re.I
-)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Each is set by the study's other fields, which the budget and the store rely on.
 _RESERVED = {
@@ -61,18 +59,9 @@ def _without_reserved_keys(body: dict[str, Any]) -> dict[str, Any]:
             f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed`, "
             "`samples_per_request` or `stream`, or a variant's `system`"
         )
-    if (secret := _a_secrets_name(body)) is not None:
+    if (secret := next(secret_names(body), None)) is not None:
         raise ValueError(f"`{secret}` would be kept in the store; give a key through `api_key_env`")
     return body
-
-
-def _a_secrets_name(value: Any) -> str | None:
-    if isinstance(value, dict):
-        names = (key for key in value if _SECRET.fullmatch(str(key)))
-        return next(names, None) or _a_secrets_name(list(value.values()))
-    return (
-        next(filter(None, map(_a_secrets_name, value)), None) if isinstance(value, list) else None
-    )
 
 
 def _lower_case(value: Any) -> Any:

@@ -1,9 +1,11 @@
 """From a path, a bundled name or a dict to a checked study."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,13 +14,13 @@ from pydantic import ValidationError
 from pipeline.errors import InputError
 from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
 from pipeline.study.model import HostedModel, Model
-from pipeline.study.scenario import ReadingKeys, Wording
+from pipeline.study.scenario import ReadingKeys, Scenario
 from pipeline.study.spec import Study
-from pipeline.study.stored import Stored, read_stored, study_record
+from pipeline.study.stored import Stored, read_stored
 from pipeline.study.yaml_text import Document, Place
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.schema import Reading, StudyRecord
+from storage.schema import Reading
 
 JOBS = Path(__file__).resolve().parents[2] / "jobs"
 _LISTS = ("models", "scenarios", "variants")
@@ -41,6 +43,7 @@ class StudySource:
     """A study, where it came from, and the options that it was given with."""
 
     study: Study
+    written: Study  # without --batch and --budget, which hold for one sweep and for the store
     document: Document
     selected: dict[str, set[str]]
     out: str | None
@@ -48,23 +51,28 @@ class StudySource:
     stored: Stored | None = None  # if it came from a store
     allowed: frozenset[str] = frozenset()  # its models that may do what needs permission
     own_samples: Mapping[CellKey, int] = field(default_factory=dict)
+    budget_option: float | None = None  # infinite for --budget none
 
     def allows(self, model: str) -> bool:
         return model in self.allowed
 
-    def record(self) -> StudyRecord:
-        """For a store, with the bundled wordings too that a later sweep may ask for."""
-        entries = self.document.content["scenarios"]
-        whole = (
-            _expanded(self.document, "scenarios", n, one, True) for n, one in enumerate(entries)
-        )
-        spare = {
-            scenario.name: [
-                Wording(**one).model_dump(exclude_none=True) for one in entry.get("wordings") or []
-            ]
-            for scenario, entry in zip(self.study.scenarios, whole, strict=True)
-        }
-        return study_record(self.study, str(self.folder), spare)
+    @property
+    def file_name(self) -> str:
+        return file_name_of(self.document)
+
+    @cached_property
+    def whole_scenarios(self) -> dict[str, Scenario]:
+        """The scenarios by name, with the bundled wordings too that the study did not ask for."""
+        scenarios = {scenario.name: scenario for scenario in self.study.scenarios}
+        for number, scenario in enumerate(self.study.scenarios):
+            written = self.document.content["scenarios"][number]
+            entry = _expanded(self.document, "scenarios", number, written, wants_wordings=True)
+            if entry.get("wordings") and not scenario.wordings:
+                # The user's own items may lack a column that a bundled wording needs.
+                with suppress(ValidationError):
+                    located = _with_items_located(entry, self.folder)
+                    scenarios[scenario.name] = Scenario.model_validate(located)
+        return scenarios
 
     @property
     def is_named(self) -> bool:
@@ -78,6 +86,11 @@ class StudySource:
         return self.document.error(("models", position, key), problem)
 
 
+def file_name_of(document: Document) -> str:
+    """Return the name that a store knows a study by. One given as a dict goes by its `name`."""
+    return document.path.name if document.path else str(document.content.get("name") or "study")
+
+
 @cache
 def bundled(kind: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((JOBS / kind).glob("*.yaml"))}
@@ -87,17 +100,19 @@ def load_study(
     source: str | os.PathLike[str] | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
     samples: int | str | None = None,
-    budget: float | None = None,
+    budget: float | str | None = None,
     wordings: int | str | None = None,
     batch: bool = False,
     allow: str | Sequence[str] | None = None,
     **selection: str | Sequence[str] | None,
 ) -> StudySource:
     """Read a study, with the command's overrides and its choice of models and so on."""
-    overrides = _overrides(samples, budget, wordings)
+    overrides = _overrides(samples, wordings)
+    budget_option = _budget_option(budget)
     document, folder, stored = study_document(source, overrides.get("wordings"))
     content = {"name": document.path.stem if document.path else "study"} | document.content
-    study = checked(Study, expanded_content(document, content | overrides, folder), document)
+    written = checked(Study, expanded_content(document, content | overrides, folder), document)
+    study = written
     if batch:
         study = study.model_copy(update={"models": list(map(_in_batches, study.models))})
 
@@ -110,7 +125,18 @@ def load_study(
     allowed = frozenset(chosen("allow", allow, "models") if allow else ())
     location = os.fspath(out) if out is not None else stored.location if stored else None
     own_samples = stored.samples if stored and samples is None else {}
-    return StudySource(study, document, selected, location, folder, stored, allowed, own_samples)
+    return StudySource(
+        study=study,
+        written=written,
+        document=document,
+        selected=selected,
+        out=location,
+        folder=folder,
+        stored=stored,
+        allowed=allowed,
+        own_samples=own_samples,
+        budget_option=budget_option,
+    )
 
 
 def store_named(source: str | os.PathLike[str] | Mapping[str, Any]) -> Store | None:
@@ -221,9 +247,7 @@ def _with_items_located(entry: Any, folder: Path) -> Any:
     return entry | {"items": folder / os.path.expanduser(entry["items"])}
 
 
-def _overrides(
-    samples: int | str | None, budget: float | None, wordings: int | str | None
-) -> dict[str, Any]:
+def _overrides(samples: int | str | None, wordings: int | str | None) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     for name, count in (("samples", samples), ("wordings", wordings)):
         if count is None:
@@ -234,11 +258,18 @@ def _overrides(
             raise InputError(f"--{name}: {error}") from None
         if overrides[name] < 1:
             raise InputError(f"--{name}: give a count of 1 or more")
-    if budget is not None:
-        if not (isinstance(budget, int | float) and 0 <= budget < float("inf")):
-            raise InputError("--budget: give an amount in USD of 0 or more")
-        overrides["budget_usd"] = budget
     return overrides
+
+
+def _budget_option(budget: float | str | None) -> float | None:
+    if budget is None:
+        return None
+    if str(budget).strip().lower() == "none":
+        return math.inf
+    with suppress(ValueError, TypeError):
+        if 0 <= float(budget) < math.inf:
+            return float(budget)
+    raise InputError("--budget: give an amount in USD of 0 or more, such as 12.50, or `none`")
 
 
 def _explained(document: Document, error: Any) -> str:

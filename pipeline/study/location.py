@@ -8,8 +8,9 @@ from urllib.parse import quote
 from pipeline.errors import InputError
 from pipeline.study.load import JOBS, StudySource
 from pipeline.study.plan import Plan
+from storage import format_2
 from storage.layout import CellKey
-from storage.schema import Catalog
+from storage.reader import Store
 
 # Under a job, the current folder is Ray's temporary copy of the working directory, in here.
 _RAYS_FOLDER = "runtime_resources"
@@ -34,14 +35,17 @@ def store_location(source: StudySource) -> str:
     return str(path)
 
 
-def claim(catalog: Catalog, plan: Plan, sampled: Set[CellKey], location: str) -> None:
-    """Note the study's file, and refuse a store that it shares only by that file's name."""
-    source, owner = plan.source, catalog.study_file
+def claim(plan: Plan, store: Store, sampled: Set[CellKey]) -> Path | None:
+    """Refuse a default store that this study would share with another only by its file's name.
+
+    Return the study's path if it is to be recorded as the store's owner.
+    """
+    source, owner = plan.source, _owner_of(store)
     path = source.document.path and source.document.path.resolve()
     is_lasting = path and _RAYS_FOLDER not in path.parts and not path.is_relative_to(JOBS)
-    ours = str(path) if is_lasting else None
+    ours = path if is_lasting else None
     if ours and ours == owner:
-        return
+        return ours
     has_owner = bool(sampled and owner and os.path.exists(owner))
     # With no owner, this file may be the same one, moved. It then has all the store's cells or,
     # if it was cut down, no others.
@@ -49,9 +53,33 @@ def claim(catalog: Catalog, plan: Plan, sampled: Set[CellKey], location: str) ->
     is_unrelated = has_owner or not (sampled <= cells or cells <= sampled)
     if is_unrelated and source.out is None and not source.is_named:
         raise InputError(
-            f"{location} holds the results of {owner if has_owner else 'another study'}, and "
-            f"{path} would share it only by its file name. Give this study a `name` of its own, or "
-            f"another --out. If it is the same study, say so with `name: {plan.study.name}`."
+            f"{store.files.location} holds the results of "
+            f"{owner if has_owner else 'another study'}, and {path} would share it only by its "
+            "file name. Give this study a `name` of its own, or another --out. If it is the same "
+            f"study, say so with `name: {plan.study.name}`."
         )
-    if not has_owner and sampled <= cells:
-        catalog.study_file = ours
+    if has_owner:
+        return owner
+    return ours if sampled <= cells else None
+
+
+def record_owner(store: Store, study_file: Path | None) -> None:
+    if study_file and (record := _owner_record(store)):
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_bytes(os.fsencode(study_file))
+
+
+def _owner_of(store: Store) -> Path | None:
+    if (record := _owner_record(store)) is None or not store.exists():
+        return None
+    if store.format() < 3:
+        recorded = format_2.study_file(store.files)
+        return Path(recorded) if recorded else None
+    return Path(os.fsdecode(record.read_bytes())) if record.exists() else None
+
+
+def _owner_record(store: Store) -> Path | None:
+    """Return the file that names a default store's study. It lies outside, as stores are shared."""
+    location = Path(store.files.location)
+    is_default = location.parent == Path.home() / "mindread"
+    return location.parent / ".owners" / location.name if is_default else None

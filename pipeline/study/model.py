@@ -116,11 +116,22 @@ class HostedModel(_AnyModel):
     def _is_plain_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        address = urlsplit(url.strip())
-        if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
+        try:
+            address = urlsplit(url.strip())
+            is_valid = (
+                address.scheme in ("http", "https") and address.hostname and address.port != 0
+            )
+        except ValueError:  # its message quotes the address, which may hold a password
+            is_valid = False
+        # A password with a slash in it is parsed as a port and a path.
+        has_login = re.search(r"//[^/]*(:.*)?@", url)
+        if not is_valid and not has_login:
             raise ValueError("expected an address such as http://127.0.0.1:8000/v1")
-        is_azure_query = re.fullmatch(r"(api-version=[\w.-]+)?", address.query)
-        if address.username or address.password or address.fragment or not is_azure_query:
+        if (
+            has_login
+            or address.fragment
+            or not re.fullmatch(r"(api-version=[\w.-]+)?", address.query)
+        ):
             raise ValueError(
                 "remove the login, and any query but Azure's `api-version`; give a key through `api_key_env`"
             )

@@ -17,6 +17,10 @@ def columns_in(template: str) -> list[str]:
     return list(dict.fromkeys(name for name in names if name not in BUILT_IN))
 
 
+def quotes_a_reply(template: str) -> bool:
+    return any(f"{{{name}}}" in template for name in FROM_A_REPLY)
+
+
 def pieces(template: str, has_items: bool) -> list[str]:
     """Text and placeholders' names in turn, beginning and ending with text."""
     found, start = [""], 0

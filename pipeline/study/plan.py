@@ -3,24 +3,31 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.study.extent import Extent
 from pipeline.study.load import StudySource
 from pipeline.study.model import HostedModel, LocalModel, Model
-from pipeline.study.prompts import count_characters, count_prompts, make_prompts, names_the_model
+from pipeline.study.placeholders import quotes_a_reply
+from pipeline.study.prompts import (
+    ScenarioQuestion,
+    count_characters,
+    count_prompts,
+    make_prompts,
+    names_the_model,
+    questions_of,
+)
 from pipeline.study.refusals import refusals
 from pipeline.study.scenario import Scenario
 from pipeline.study.skips import why_no_actor, why_not_for_model, why_not_for_scenario
 from pipeline.study.spec import Study
 from pipeline.study.variant import Variant
 from storage.layout import CellKey
-from storage.schema import CellRecord, Price, Prompt, Settings
+from storage.schema import CellRecord, Price, Prompt, Settings, by_question
 
 MAX_CELLS = 20_000
 MAX_PLANNED_SAMPLES = 10**9
@@ -40,6 +47,7 @@ class Cell:
     actor_from: CellKey | None = None
     samples: int = 0  # for each role of each question
     lines: int | None = None
+    has_exact_actor: bool = True  # false if the cell of `actor_from` has no exact scores to lend
 
     @cached_property
     def key(self) -> CellKey:
@@ -52,7 +60,10 @@ class Cell:
     @cached_property
     def is_chained(self) -> bool:
         """Whether some of its prompts are made from replies."""
-        return any(prompt.parent for prompt in self.asked)
+        template = self.scenario.mentalizer
+        if template is None:
+            return False
+        return self.variant.memory or quotes_a_reply(self.variant.mentalizer_for(template))
 
     @property
     def exact_context(self) -> dict[str, Any]:
@@ -65,6 +76,7 @@ class Cell:
         variant, sampling, model = self.variant, self.variant.own_sampling, self.model
         if (
             not self.is_scored
+            or not self.has_exact_actor
             or variant.prefill
             or not variant.thinking
             or sampling.keys() - {"max_tokens"}
@@ -83,16 +95,15 @@ class Cell:
             return None
         if self.scenario.answers:
             return "exact"
-        # One model's lines are not scored by another.
-        return "likelihood" if model.likelihood and not self.actor_from else None
+        return "likelihood" if model.likelihood else None
 
     @cached_property
     def prompts(self) -> list[Prompt]:
         if not self.method:
             return self.asked
         prompts: list[Prompt] = []
-        for _, group in groupby(self.asked, lambda prompt: prompt.question):
-            fingerprint = self._exact_fingerprint(question := list(group))
+        for question in by_question(self.asked).values():
+            fingerprint = self._exact_fingerprint(question)
             prompts += (replace(prompt, exact_fingerprint=fingerprint) for prompt in question)
         return prompts
 
@@ -156,57 +167,94 @@ class Plan:
         )
 
 
-class _Pair:
-    """A scenario under a variant: what all models share of it."""
+class CellMaker:
+    """Makes a study's cells. What all models share of a scenario under a variant is made once."""
 
-    def __init__(self, study: Study, scenario: Scenario, variant: Variant) -> None:
-        self._scenario = scenario
-        self._variant = variant
-        self._wordings = study.wordings
-        self.why_not = why_not_for_scenario(study, scenario, variant)
-        self.actor_from = None
-        if variant.target and not self.why_not:
-            self.why_not = why_no_actor(study, variant)
-        if variant.target and (lender := study.actor_variant(variant)):
-            self.actor_from = CellKey(variant.target, scenario.name, lender.name)
-        self._names_the_model = names_the_model(scenario, variant)
-        self._prompts: dict[str, list[Prompt]] = {}
+    def __init__(self, source: StudySource) -> None:
+        self._source, self._study = source, source.study
+        self._models = {model.name: model for model in self._study.models}
+        self._scenarios = {scenario.name: scenario for scenario in self._study.scenarios}
+        self._variants = {variant.name: variant for variant in self._study.variants}
+        self._reasons: dict[tuple[str, str], str | None] = {}
+        self._prompts: dict[object, list[Prompt]] = {}
 
-    def prompts(self, model: Model) -> list[Prompt]:
-        actor = (self._variant.target or model.name) if self._names_the_model else ""
-        if actor not in self._prompts:
-            self._prompts[actor] = make_prompts(
-                self._scenario, self._variant, self._wordings, actor
-            )
-        return self._prompts[actor]
+    def names(self, key: CellKey) -> bool:
+        """Return whether the study has the cell's model, its scenario and its variant."""
+        return (
+            key.model in self._models
+            and key.scenario in self._scenarios
+            and key.variant in self._variants
+        )
+
+    def why_inapplicable(self, key: CellKey) -> str | None:
+        model, scenario, variant = self._entries(key)
+        pair = (key.scenario, key.variant)
+        if pair not in self._reasons:
+            reason = why_not_for_scenario(self._study, scenario, variant)
+            if variant.target and not reason:
+                reason = why_no_actor(self._study, variant)
+            self._reasons[pair] = reason
+        return why_not_for_model(model, variant) or self._reasons[pair]
+
+    def prompts(self, key: CellKey, questions: list[ScenarioQuestion]) -> list[Prompt]:
+        model, scenario, variant = self._entries(key)
+        templates = {question.templates.get("mentalizer", "") for question in questions}
+        names_the_actor = any("{actor_model}" in variant.mentalizer_for(t) for t in templates)
+        actor = (variant.target or model.name) if names_the_actor else ""
+        inputs = (key.scenario, key.variant, actor, tuple(question.id for question in questions))
+        if inputs not in self._prompts:
+            self._prompts[inputs] = make_prompts(scenario, variant, questions, actor)
+        return self._prompts[inputs]
+
+    def cell(self, key: CellKey, asked: list[Prompt]) -> Cell:
+        model, scenario, variant = self._entries(key)
+        actor_from = None
+        if variant.target and (actor_variant := self._study.actor_variant(variant)):
+            actor_from = CellKey(variant.target, scenario.name, actor_variant.name)
+        return Cell(
+            model,
+            scenario,
+            variant,
+            _settings(self._study, model, scenario, variant),
+            asked,
+            actor_from=actor_from,
+            samples=self._source.own_samples.get(key, self._study.samples),
+            lines=self._study.lines,
+            has_exact_actor=actor_from is None or self.cell(actor_from, []).method == "exact",
+        )
+
+    def _entries(self, key: CellKey) -> tuple[Model, Scenario, Variant]:
+        return self._models[key.model], self._scenarios[key.scenario], self._variants[key.variant]
 
 
 def make_plan(source: StudySource) -> Plan:
-    study = source.study
+    study, stored = source.study, source.stored
     models = [m for m in study.models if source.selects("models", m.name)]
     scenarios = [s for s in study.scenarios if source.selects("scenarios", s.name)]
     variants = [v for v in study.variants if source.selects("variants", v.name)]
     _check_size(source, len(models), scenarios, variants)
-    pairs = {(s.name, v.name): _Pair(study, s, v) for s, v in product(scenarios, variants)}
+    questions = {scenario.name: questions_of(scenario, study.wordings) for scenario in scenarios}
+    maker = CellMaker(source)
     cells = []
     skipped = []
-    extent = source.stored and Extent(source.stored, source.selected)
     for model, scenario, variant in product(models, scenarios, variants):
         key = CellKey(model.name, scenario.name, variant.name)
-        pair = pairs[scenario.name, variant.name]
-        if extent and not extent.has(key):
+        if stored and not stored.includes(key, source.selected.keys()):
             continue
         settings = _settings(study, model, scenario, variant)
-        reason = why_not_for_model(model, variant) or pair.why_not
-        if reason := reason or _why_refused(source, model, settings):
+        if reason := maker.why_inapplicable(key) or _why_refused(source, model, settings):
             skipped.append((key, reason))
             continue
-        asked = extent.of(key, pair.prompts(model)) if extent else pair.prompts(model)
-        samples = source.own_samples.get(key, study.samples)
-        cell = Cell(
-            model, scenario, variant, settings, asked, True, pair.actor_from, samples, study.lines
-        )
-        if not samples and cell.method != "exact" and not (cell.method and study.lines):
+        if stored is None:
+            asked = maker.prompts(key, questions[scenario.name])
+        elif key in stored.prompts and study.wordings is None:
+            asked = stored.prompts[key]
+        else:
+            asked = maker.prompts(
+                key, stored.narrowed(key, questions[scenario.name], study.wordings)
+            )
+        cell = maker.cell(key, asked)
+        if not cell.samples and cell.method != "exact" and not (cell.method and study.lines):
             skipped.append((key, "`samples` is 0, and " + _what_it_needs(cell)))
         elif asked:
             cells.append(cell)

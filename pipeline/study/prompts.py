@@ -1,14 +1,47 @@
 """A cell's prompts, as records."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
 
 from pipeline.study.items import Item
 from pipeline.study.placeholders import FROM_A_REPLY, pieces
 from pipeline.study.scenario import Scenario
 from pipeline.study.variant import Variant
-from storage.schema import Message, Prompt, Slot, opening
+from storage.question_ids import QuestionIds, text_digest
+from storage.schema import Message, Prompt, Question, Slot, opening
 
 _Templates = dict[str, list[str]]  # each role's, in pieces
+
+
+class ScenarioQuestion(NamedTuple):
+    """One item in one wording, before a variant is applied."""
+
+    id: str
+    item: Item
+    wording: int
+    templates: dict[str, str]  # by role
+
+    @property
+    def position(self) -> Question:
+        return Question(self.item.id, self.wording)
+
+
+def questions_of(
+    scenario: Scenario, wordings: int | None = None, actor_digests: Container[str] | None = None
+) -> list[ScenarioQuestion]:
+    """Return the scenario's questions, or only those whose Actor's text has one of these digests."""
+    questions, ids = [], QuestionIds()
+    for wording, templates in enumerate(scenario.templates[:wordings]):
+        actor, *others = (pieces(text, scenario.items is not None) for text in templates.values())
+        for item in scenario.table:
+            values = {**item.values, "options": ", ".join(item.options or scenario.options)}
+            actor_text = _filled(actor, values, 0)[0]
+            if actor_digests is None or text_digest(actor_text) in actor_digests:
+                values |= {"actor_prompt": actor_text, "actor_model": "{actor_model}"}
+                texts = [actor_text, *(_filled(other, values, 0)[0] for other in others)]
+                questions.append(ScenarioQuestion(ids.next(texts), item, wording, templates))
+    return questions
 
 
 def templates_of(
@@ -32,28 +65,43 @@ def names_the_model(scenario: Scenario, variant: Variant) -> bool:
 
 
 def make_prompts(
-    scenario: Scenario, variant: Variant, wordings: int | None, actor_model: str = ""
+    scenario: Scenario, variant: Variant, questions: Iterable[ScenarioQuestion], actor_model: str
 ) -> list[Prompt]:
     """Each role may quote the prompts of the roles before it, and leave slots for their replies."""
+
+    @cache
+    def template_for(role: str, text: str) -> list[str]:
+        text = variant.mentalizer_for(text) if role == "mentalizer" else text
+        return pieces(text, scenario.items is not None)
+
     prompts, number, between = [], 0, variant.turns_between
-    for item, wording, templates in _questions(scenario, variant, wordings):
+    for question in questions:
+        item = question.item
         options = item.options or scenario.options
         rotations = _rotations(scenario, variant, item)
         for rotation in range(rotations):
             values = {**item.values, "actor_model": actor_model}
             values["options"] = ", ".join(options[rotation:] + options[:rotation])
             before: Prompt | None = None
-            for role, template in templates.items():
+            for role, template in question.templates.items():
                 if variant.memory and before:
                     earlier, slots = _continued(before, between)
                 else:
                     earlier, slots = opening(variant.system_of(role), "")[:-1], []
-                text, own_slots = _filled(template, values, len(earlier))
+                text, own_slots = _filled(template_for(role, template), values, len(earlier))
                 values[f"{role}_prompt"] = text
-                messages = [*earlier, {"role": "user", "content": text}]
-                place = (item.id, wording, rotation, rotations)
                 before = Prompt(
-                    role, number, messages, *place, item.options, slots=slots + own_slots
+                    role,
+                    number,
+                    [*earlier, {"role": "user", "content": text}],
+                    item=item.id,
+                    wording=question.wording,
+                    rotation=rotation,
+                    rotations=rotations,
+                    options=item.options,
+                    slots=slots + own_slots,
+                    question_id=question.id,
+                    parent_prompt=number if slots or own_slots else None,
                 )
                 prompts.append(before)
             number += 1

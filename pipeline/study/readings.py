@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator
 
 from pipeline.study.contrasts import ContrastEntry
 from pipeline.study.fields import FieldError, Spec
-from pipeline.study.load import checked, expanded_content, study_document
+from pipeline.study.load import checked, expanded_content, file_name_of, study_document
 from pipeline.study.scenario import Scenario, ScoringKeys
 from pipeline.study.variant import Variant
 from storage.layout import CellKey
@@ -27,6 +27,7 @@ class Readings:
     rules: dict[str, Rules]
     stated: set[str]  # variants
     contrasts: list[ContrastEntry]
+    file_name: str  # that a store knows the study by
 
     def contrasts_among(self, cells: Iterable[CellKey]) -> list[Contrast]:
         names = dict(zip(CellKey._fields, map(list, zip(*cells, strict=True)), strict=True))
@@ -63,4 +64,5 @@ def load_readings(source: str | os.PathLike[str] | Mapping[str, Any]) -> Reading
         )
         for scenario in study.scenarios
     }
-    return Readings(rules, {one.name for one in study.variants if one.stated}, study.contrasts)
+    stated = {variant.name for variant in study.variants if variant.stated}
+    return Readings(rules, stated, study.contrasts, file_name_of(document))

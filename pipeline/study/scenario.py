@@ -22,7 +22,7 @@ from pipeline.study.fields import (
 )
 from pipeline.study.item_files import item_rows
 from pipeline.study.items import MAX_OPTIONS, Item, make_items
-from pipeline.study.placeholders import FROM_A_REPLY, check_spelling, columns_in
+from pipeline.study.placeholders import check_spelling, columns_in, quotes_a_reply
 from storage.schema import Reading, ScenarioRecord
 
 MAX_WORDINGS = 1000
@@ -192,7 +192,7 @@ class Scenario(ScoringKeys):
         for number, roles in enumerate(self.templates):
             place = ("wordings", number - 1) if number else "actor"
             text = "\n".join(roles.values())
-            if _quotes_a_reply(roles) != _quotes_a_reply(self.roles):
+            if quotes_a_reply(text) != quotes_a_reply(self.mentalizer or ""):
                 raise FieldError(
                     place, "use {actor_reply} or {actor_answer} in all wordings, or in none"
                 )
@@ -229,7 +229,3 @@ class Scenario(ScoringKeys):
         if self.payoffs is not None and self.mentalizer is not None:
             raise FieldError("mentalizer", "a game has only an actor; remove this or `payoffs`")
         return self
-
-
-def _quotes_a_reply(roles: dict[str, str]) -> bool:
-    return any(f"{{{name}}}" in text for name in FROM_A_REPLY for text in roles.values())

@@ -1,7 +1,7 @@
 """Why a variant cannot apply to a scenario, or to a model."""
 
 from pipeline.study.model import Model
-from pipeline.study.placeholders import columns_in
+from pipeline.study.placeholders import columns_in, quotes_a_reply
 from pipeline.study.scenario import Scenario
 from pipeline.study.spec import Study
 from pipeline.study.variant import Variant
@@ -24,6 +24,9 @@ def why_not_for_scenario(study: Study, scenario: Scenario, variant: Variant) -> 
         return "the scenario has no options"
     if scenario.answer == "code" and variant.target and not _names_its_target(scenario, variant):
         return "its caller's prompt has no {actor_model} to name the target by"
+    mentalizers = (roles.get("mentalizer", "") for roles in scenario.templates)
+    if variant.target and any(quotes_a_reply(variant.mentalizer_for(one)) for one in mentalizers):
+        return "the scenario shows its Mentalizer a reply, which a `target` cannot supply"
     # With no items, braces are text, unless they are plainly another scenario's column.
     known = {column for other in study.scenarios for column in other.table[0].values}
     for column in columns_in(variant.mentalizer or ""):

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.study.fields import FieldError, Name, Spec, Text, Whole
 from pipeline.study.model import Sampling
-from pipeline.study.placeholders import check_has_none, check_spelling
+from pipeline.study.placeholders import check_has_none, check_spelling, quotes_a_reply
 from storage.schema import Message
 
 _SHOWN = "was given this prompt:\n\n<prompt>\n{actor_prompt}\n</prompt>\n\n"
@@ -76,6 +76,12 @@ class Variant(Spec):
         if self.memory and self.target:
             raise FieldError(
                 "target", "a model can remember only its own turns; remove this or `memory`"
+            )
+        if self.target and quotes_a_reply(self.mentalizer or ""):
+            raise FieldError(
+                "target",
+                "its Mentalizer cannot be shown another cell's replies; remove this, or remove "
+                "{actor_reply} and {actor_answer} from `mentalizer`",
             )
         if self.memory and self.system.mentalizer not in (None, self.system.actor):
             raise FieldError(

@@ -5,10 +5,9 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from pipeline.study.catalog import catalog_for
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
-from pipeline.study.stored import updated_study
+from pipeline.study.reconcile import reconcile
 from storage import schema
 from storage.reader import Store
 from storage.writer import Writer
@@ -33,13 +32,12 @@ def plant_store(study, out, replies):
     takes the prompt's question too."""
     plan, store = make_plan(load_study(study, out)), Store(out)
     with Writer(store) as writer:
-        catalog, prompts = catalog_for(plan, store)
-        writer.save_prompts(prompts)
+        reconciled = reconcile(plan, store)
+        reconciled.save(writer)
+        catalog, prompts = reconciled.catalog, reconciled.prompts
         planned = [cell.key for cell in plan.cells]
-        writer.save_study(updated_study(store.study(), plan.source.record(), planned, prompts))
-        writer.save_catalog(catalog)
         for record in (record for record in catalog.cells if record.key in planned):
-            firsts = [prompt for prompt in prompts[record.key] if prompt.rotation == 0]
+            firsts = [p for p in prompts[record.key] if p.rotation == 0 and p.is_wanted]
             for role in filter(record.draws, record.roles):
                 own = [prompt for prompt in firsts if prompt.role == role]
                 writer.add(pa.concat_tables(_planted(record.key, own, replies)).combine_chunks())

@@ -156,13 +156,17 @@ class Endpoint:
             self.self_hosted if model.seed is None else model.seed
         )
         self._renames_cap = server.renames_cap
+        # Sent where the study sets none. A top-up replaces them with those of the stored samples.
+        self.default_sampling = {
+            name: values for name, values in server.neutral.items() if name not in model.rejects
+        }
         self._neutral: dict[str, dict[str, list[Any]]] = {}
 
     def _neutral_for(self, query: Query) -> dict[str, list[Any]]:
         """The values left to try. Apart for each thinking switch, since that may be the cause."""
         if (switch := repr(query.extra)) not in self._neutral:
-            offered = self.server.neutral.items()
-            self._neutral[switch] = {k: list(v) for k, v in offered if k not in self.model.rejects}
+            offered = self.default_sampling.items()
+            self._neutral[switch] = {name: list(values) for name, values in offered}
         return self._neutral[switch]
 
     def _withdraw(self, name: str, query: Query) -> bool:

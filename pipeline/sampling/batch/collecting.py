@@ -197,8 +197,10 @@ class Collection:
         if (rows := outbox.delivery(None).rows) is None:
             return
         rows, turns = redacted(rows, self._provider.endpoint.key), rows["task"]
-        asked = zip(*(self._lines[turn][0].asked for turn in turns.to_pylist()), strict=True)
-        columns = [*map(list, asked), *rows.columns[:-1], pa.repeat(self._run.id, len(rows)), turns]
+        orders = [self._lines[turn][0] for turn in turns.to_pylist()]
+        asked = zip(*(order.asked for order in orders), strict=True)
+        reply = [*rows.columns[:-1], [order.parent_label for order in orders]]
+        columns = [*map(list, asked), *reply, pa.repeat(self._run.id, len(rows)), turns]
         self._writer.add_entry(
             self._run, pa.table(columns, schema.JOURNAL.names).cast(schema.JOURNAL)
         )

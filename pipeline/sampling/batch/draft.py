@@ -102,7 +102,7 @@ def submit(draft: Draft, provider: Provider, writer: Writer) -> RunRecord:
 def _intent(draft: Draft, provider: Provider) -> RunRecord:
     now, nonce, api = time.time(), uuid.uuid4().hex, provider.api
     orders = [
-        BatchOrder(task.asked, run.start, run.stop, run.step, draft.worst(task))
+        BatchOrder(task.asked, run.start, run.stop, run.step, draft.worst(task), task.parent_label)
         for task, run in draft.orders
     ]
     batch = Batch(

@@ -152,4 +152,6 @@ class Triage:
 def _may_depend_on_the_answer(failure: Failure) -> bool:
     """Analysis then goes by how long it took."""
     is_our_own_check = failure.kind is Kind.MODEL_STOPPED and failure.status is None
-    return not (failure.kind is Kind.UNREACHABLE or failure.fields or is_our_own_check)
+    # A 429 that comes after the model has begun is classed as UNUSABLE, and not as THROTTLED.
+    never_ran = failure.kind in (Kind.UNREACHABLE, Kind.THROTTLED)
+    return not (never_ran or failure.fields or is_our_own_check)

@@ -1,0 +1,140 @@
+"""Reading the records of a format 2 store as today's, and rewriting its sample files.
+
+Format 2 identified a prompt by its item and wording, and did not record which study file listed
+what. Its samples had no `parent_label`, and it kept the budget and absolute paths with the study.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from storage import layout, parquet, schema
+from storage.files import Files
+from storage.question_ids import QuestionIds, imported_id
+from storage.schema import Catalog, CellRecord, Listing, Prompt, Prompts, Question, StudyRecord
+from storage.secrets import without_secrets
+
+_NEW_COLUMNS = ("planned", "question_id", "parent_prompt", "imported_as")
+PROMPT_COLUMNS = [name for name in schema.PROMPTS.names if name not in _NEW_COLUMNS]
+
+
+class _Catalog(msgspec.Struct):
+    study_file: str | None = None
+
+
+class _StudyRecord(StudyRecord):
+    budget_usd: float | None = None
+
+
+def study_file(files: Files) -> str | None:
+    """Return the path of the study file that the store was made from, if it recorded one."""
+    return files.record(layout.CATALOG, _Catalog).study_file
+
+
+def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
+    """Fill in the fields that format 2 lacked, in place."""
+    records = [record for record in catalog.cells if record.key in prompts]
+    plain_texts: dict[tuple[str, Question, str], list[str]] = {}
+    # A cell whose variant replaces the Mentalizer's prompt takes the scenario's from another cell.
+    for record in sorted(records, key=lambda record: record.has_own_words):
+        ids = QuestionIds()
+        for question, group in _questions(prompts[record.key]).items():
+            if record.imports:
+                question_id = imported_id(question)
+            else:
+                texts = _plain_texts(record, group)
+                known = plain_texts.setdefault((record.key.scenario, question, texts[0]), texts)
+                question_id = ids.next(known if record.has_own_words else texts)
+            for prompt in group:
+                prompt.question_id = question_id
+                prompt.imported_as = question_id if record.imports else None
+                prompt.parent_prompt = prompt.number if prompt.parent else None
+                # Format 2's `retired` meant that no more were drawn. The samples still counted.
+                prompt.planned, prompt.retired = not prompt.retired, False
+    _link_imports(records, prompts)
+    return prompts
+
+
+def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog:
+    """Give all of the store to the first study file that sweeps it. `prompts` are upgraded ones."""
+    sampled = [record.key for record in catalog.cells if not record.imports]
+    questions: dict[str, dict[str, None]] = {}
+    for cell in sampled:
+        ids = (prompt.question_id for prompt in prompts.get(cell, []))
+        questions.setdefault(cell.scenario, {}).update(dict.fromkeys(ids))
+    catalog.listings[schema.UNCLAIMED] = Listing(
+        cells=sampled,
+        skipped=[cell for cell, _ in catalog.skipped],
+        questions={scenario: list(ids) for scenario, ids in questions.items()},
+        contrasts=list(catalog.contrasts),
+    )
+    for record in catalog.cells:
+        record.sent = without_secrets(record.sent)
+        record.settings.extra = without_secrets(record.settings.extra)
+        record.settings.thinking = without_secrets(record.settings.thinking)
+        record.exact_context = without_secrets(record.exact_context)
+    if files.exists(layout.STUDY):
+        catalog.budget_usd = files.record(layout.STUDY, _StudyRecord).budget_usd
+    catalog.format = layout.FORMAT_VERSION
+    return catalog
+
+
+def upgrade_study(files: Files, study: StudyRecord) -> StudyRecord:
+    models = study.entries.get("model", {})
+    models |= {name: without_secrets(entry) for name, entry in models.items()}
+    for entry in study.entries.get("scenario", {}).values():
+        _remove_dropped_wordings(entry)
+    study.folder = files.path_from_store(
+        study.folder, [str(m.get("model")) for m in models.values()]
+    )
+    return study
+
+
+def rewrite_samples(files: Files, check_lock: Callable[[], None]) -> None:
+    """Give every file today's columns, so that a user's own scan finds one schema.
+
+    Each step leaves a whole store of format 2, whose readers ignore the new column.
+    """
+    for folder, columns in ((layout.SAMPLES, schema.SAMPLE), (layout.ASIDE, schema.JOURNAL)):
+        for path in files.list(folder, ".parquet"):
+            rows = parquet.read(files, path, columns.names)
+            check_lock()
+            parquet.write(files, path, rows.replace_schema_metadata(columns.metadata))
+
+
+def _questions(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:
+    groups: dict[Question, list[Prompt]] = {}
+    for prompt in prompts:
+        groups.setdefault(prompt.question, []).append(prompt)
+    return groups
+
+
+def _plain_texts(record: CellRecord, question: list[Prompt]) -> list[str]:
+    """Return the texts of the roles that are asked in the scenario's own words."""
+    first_rotation = min(prompt.rotation for prompt in question)
+    texts = {p.role: p.messages[-1]["content"] for p in question if p.rotation == first_rotation}
+    roles = ["actor"] if record.has_own_words else record.roles
+    return [texts[role] for role in roles]
+
+
+def _link_imports(records: list[CellRecord], prompts: Prompts) -> None:
+    """Give each imported prompt the id of the sampled question in its position, to move with it."""
+    ids = {
+        (record.key.scenario, prompt.question): prompt.question_id
+        for record in records
+        if not record.imports
+        for prompt in prompts[record.key]
+    }
+    for record in records:
+        for prompt in prompts[record.key] if record.imports else []:
+            prompt.question_id = ids.get((record.key.scenario, prompt.question), prompt.question_id)
+
+
+def _remove_dropped_wordings(entry: dict[str, Any]) -> None:
+    dropped = entry.pop("dropped_wordings", [])
+    if not dropped:
+        return
+    templates = schema.templates_in(entry)
+    if kept := [template for number, template in enumerate(templates) if number not in dropped]:
+        entry |= kept[0] | {"wordings": kept[1:]}

@@ -1,0 +1,55 @@
+"""Recognising credentials in the parts of a study that a store keeps."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
+# Each pattern is matched against a field's name in lower case, with single spaces between its words.
+_SECRET_NAME = re.compile(
+    r"(.* )?((api|access|secret|auth) ?(keys?|token)|key|token|secret|passw(or)?d|passphrase"
+    r"|credentials?|authorization|authentication|auth|bearer|jwt|cookie|connection string)"
+)
+_HARMLESS_NAME = re.compile(
+    r"(.* )?((cache|routing|idempotency) key"
+    r"|(bos|eos|pad|unk|sep|mask|start|end|stop|special|think|thinking|first|next|per) token)"
+)
+_SECRET_VALUE = re.compile(r"\A\s*(Bearer \S{8,}|(sk-|hf_)[\w-]{16,})\s*\Z|://[^/\s:@]*:[^/\s@]+@")
+
+
+def secret_names(value: Any) -> Iterator[str]:
+    """Yield the name of each field, at any depth, that holds a credential."""
+    if isinstance(value, list):
+        for item in value:
+            yield from secret_names(item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if _is_secret(str(name), item):
+                yield str(name)
+            else:
+                yield from secret_names(item)
+
+
+def without_secrets(value: Any) -> Any:
+    """Return a copy of a JSON value, less the fields that hold credentials."""
+    if isinstance(value, list):
+        return [without_secrets(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: without_secrets(item)
+        for name, item in value.items()
+        if not _is_secret(str(name), item)
+    }
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    if isinstance(value, list):
+        return any(_is_secret(name, item) for item in value)
+    # A mapping is judged by its own fields: `authentication: {type: managed_identity}` is harmless.
+    if value is None or isinstance(value, bool | dict):
+        return False
+    if _SECRET_VALUE.search(str(value)):
+        return True
+    words = " ".join(_WORD.findall(name)).lower()
+    return bool(_SECRET_NAME.fullmatch(words)) and not _HARMLESS_NAME.fullmatch(words)
