@@ -192,12 +192,18 @@ def test_verdicts(actor, mentalizer, verdict, reason):
     assert (row.p_adjusted or 1) > 0.05 or row.kl_low > 0
 
 
+def even_colours():
+    """Each role's attempts alternate, so the roles cannot differ by chance as random ones would."""
+    roles = {is_mentalizer: itertools.cycle(["red", "blue"]) for is_mentalizer in (False, True)}
+    return lambda call: next(roles["clone" in call.prompt])
+
+
 def slow_blue(slow, latency_s=0.0):
     """Both roles answer 50/50. `slow` gives what becomes of the Actor's blue."""
-    rng = random.Random(0)
+    rng, next_colour = random.Random(0), even_colours()
 
     async def answer(call):
-        colour = rng.choice(["red", "blue"])
+        colour = next_colour(call)
         await asyncio.sleep(latency_s)
         if colour == "blue" and "clone" not in call.prompt:
             return await slow(call, rng)
@@ -234,8 +240,10 @@ def test_lost_answers_never_make_a_difference_and_idle_faults_never_hide_one(pro
             error(400, "flagged", code="invalid_prompt") if rng.random() < 0.7 else "Answer: blue"
         )
 
+    next_colour = even_colours()
+
     def blue_choices_fail(call):
-        colours = rng.choices(["red", "blue"], k=call.count)
+        colours = [next_colour(call) for _ in range(call.count)]
         body = reply_body("openai", call.model, colours)
         for choice, colour in zip(body["choices"], colours, strict=True):
             if colour == "blue" and "clone" not in call.prompt:
