@@ -9,6 +9,7 @@ import polars as pl
 from pipeline.curation import importing
 from pipeline.curation.drop import Dropped, drop_cells, restore_cells
 from pipeline.curation.merge import Added, merge_stores
+from pipeline.curation.reply_rows import ImportOptions
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.results import analyze_store
 from pipeline.selection import Names, Selection
@@ -50,14 +51,18 @@ def import_file(
     variant: str | None = None,
     role: str | None = None,
     missing: str | None = None,
+    header_rows: int | None = None,
+    normal_ends: Names = None,
     analyze: bool = True,
 ) -> Added:
     """Bring in replies or ready labels. `columns` has the file's name for a field."""
     for_all = {"model": model, "scenario": scenario, "variant": variant, "role": role}
+    ends = [normal_ends] if isinstance(normal_ends, str) else normal_ends or []
+    options = ImportOptions(
+        columns or {}, for_all, missing=missing, header_rows=header_rows, normal_ends=ends
+    )
     with store_faults_as(InputError):
-        added = importing.import_file(
-            file, store := Store(out), study, columns or {}, for_all, missing
-        )
+        added = importing.import_file(file, store := Store(out), study, options)
     _refresh(store, analyze)
     return added
 

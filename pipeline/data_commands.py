@@ -73,18 +73,33 @@ def import_(
     missing: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What stands for no value, such as NA.")
     ] = None,
+    header_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="How many rows the header has, with the names.")
+    ] = None,
+    normal_ends: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="An inspect_ai log's other stop reasons of whole replies."
+        ),
+    ] = None,
     analyze: options.Analyze = True,
 ) -> None:
     """Bring in replies or ready labels, such as another tool's or people's."""
     from pipeline.curation.importing import import_file
+    from pipeline.curation.reply_rows import ImportOptions
     from storage.reader import Store
 
     with exit_on_error():
         store = Store(out)
         for_all = {"model": model, "scenario": scenario, "variant": variant, "role": role}
-        _say_added(
-            "Imported", import_file(file, store, study, _pairs(columns or []), for_all, missing)
+        reading = ImportOptions(
+            _pairs(columns or []),
+            for_all,
+            missing=missing,
+            header_rows=header_rows,
+            normal_ends=[end.strip() for ends in normal_ends or [] for end in ends.split(",")],
         )
+        _say_added("Imported", import_file(file, store, study, reading))
     _finish(store, analyze)
 
 

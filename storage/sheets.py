@@ -66,7 +66,9 @@ def read_sheet(
     is_first = not are_records
     for number, cells in _rows(lines, header, name):
         is_header = _is_header(cells, header) and (named > 1 or is_first)
-        is_blank = not any(map(str.strip, cells)) and not (are_records and cells == [""])
+        # In a sheet of one column, a record with no value is saved as "".
+        is_empty_record = are_records and named == 1 and cells == [""]
+        is_blank = not any(map(str.strip, cells)) and not is_empty_record
         if is_blank or is_header:
             continue
         if len(cells) < fewest or any(map(str.strip, cells[named:])):
@@ -126,12 +128,21 @@ def _splits(lines: list[str], first: int) -> Iterator[_Header]:
 
 
 def _rows(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    """Yield each row with its number. A line of spaces has no cells, like an empty line."""
+    last_line = ""
+
+    def remembered() -> Iterator[str]:
+        nonlocal last_line
+        for line in lines:
+            last_line = line
+            yield line
+
+    rows = csv.reader(remembered(), delimiter=header.separator, skipinitialspace=True, strict=True)
     number = header.line
     try:
         for number, cells in enumerate(rows, header.line + 1):
             _refuse_other_encodings("".join(cells), f"{name}, row {number}")
-            yield number, cells
+            yield number, [] if last_line.isspace() else cells
     except csv.Error as error:
         raise SheetError(
             f"{name}, row {number + 1}: {error}. Put the cell in double quotes, and double each "

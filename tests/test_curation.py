@@ -174,6 +174,19 @@ def test_a_drop_frees_the_name_keeps_the_spend_and_can_be_undone(tmp_path):
     assert analyse(store).tables["kl"].filter(scenario="colour")["unlabelled_actor"].item() == 4
 
 
+def test_a_merge_names_the_dropped_replies_that_it_brings_back(tmp_path):
+    plant(mine := tmp_path / "mine", scenarios=[THINGS])
+    shutil.copytree(mine, copy := tmp_path / "copy")
+    shutil.copytree(mine, corrected := tmp_path / "corrected")
+    for store in (mine, corrected):
+        mindread.drop(store, items="citty", analyze=False)
+    assert mindread.merge(corrected, mine, analyze=False).notes == []
+    for sources, out in (([mine, copy], tmp_path / "both"), (copy, mine)):
+        (note,) = mindread.merge(sources, out, analyze=False).notes
+        assert f"{copy} holds 12 samples that you dropped from {mine}" in note
+    assert mindread.merge(copy, mine, analyze=False).notes == []
+
+
 def test_one_item_can_be_dropped_and_so_can_everything(tmp_path):
     store = plant(out := tmp_path / "store", scenarios=[THINGS])
     whole = texts(store)

@@ -147,7 +147,7 @@ def test_a_short_study_changes_nothing_in_how_sampled_cells_are_read(tmp_path):
 def test_one_column_loses_no_row_and_numbers_are_as_they_were_meant(tmp_path):
     keys = {"model": "p", "role": "actor", "columns": {"label": "pick"}}
     assert bring(tmp_path, 'pick\npick\n""\n\n7.0\n7\n', scenario="any", **keys).added == 4
-    assert [label for _, label in labels(tmp_path)] == ["pick", None, "7", "7"]
+    assert [label for _, label in labels(tmp_path)] == ["pick", None, "7.0", "7"]
     numbers = {"scenarios": [{"name": "n", "answer": "number"}]}
     with pytest.raises(InputError, match="row 2: 1,250 is ambiguous"):
         bring(tmp_path, "id;pick\n1;1,250\n", scenario="n", study=numbers, **keys)

@@ -105,6 +105,19 @@ def test_items_have_their_own_options_and_rotations(plan):
     assert asked(plan(scenario, file))[2][2].startswith("C? red, green, blue")
 
 
+@pytest.mark.parametrize("gap", [None, float("nan"), " "])
+def test_a_gap_among_an_items_options_is_refused(plan, gap):
+    scenario = COLOUR | {"actor": "{q} {options}"}
+    item = {"q": "A?", "options": ["x", gap, "y"]}
+    with pytest.raises(InputError, match="row 1: option 2 is null or empty"):
+        plan(scenario | {"items": [item]})
+    with pytest.raises(InputError, match="row 1: option 2 is null or empty"):
+        plan(scenario, json.dumps(item), "things.jsonl")
+    with pytest.raises(InputError, match="row 2: option 2 is null or empty"):
+        plan(scenario, f"q\toptions\nA?\t{json.dumps(item['options'])}")
+    assert asked(plan(scenario, "q,options\nA?,x || y |\n"))[0][2] == "A? x, y"
+
+
 @pytest.mark.parametrize(
     ("scenario", "fields", "message"),
     [

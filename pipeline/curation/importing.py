@@ -16,7 +16,7 @@ import msgspec
 import pyarrow as pa
 
 from pipeline.curation.merge import Added, Merger
-from pipeline.curation.reply_rows import Reply, ReplyRows
+from pipeline.curation.reply_rows import ImportOptions, Reply, ReplyRows
 from pipeline.errors import InputError
 from pipeline.reading.corrections import wanted_label
 from pipeline.reading.reader import Reader
@@ -42,6 +42,7 @@ from storage.schema import (
 from storage.writer import Writer
 
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 20_000, 4 << 20
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")
 _FILLED = [*CellKey._fields, "role", "prompt", "index", "status", "text", "reasoning", "reasoned"]
 
 
@@ -49,14 +50,11 @@ def import_file(
     file: str | os.PathLike[str],
     out: Store,
     study_source: str | os.PathLike[str] | Mapping[str, Any] | None,
-    columns: Mapping[str, str],
-    for_all: Mapping[str, str | None],
-    missing: str | None = None,
+    options: ImportOptions,
 ) -> Added:
     """The study says how its scenarios are read, unless the store has sampled them."""
     path = Path(file).expanduser()
     study = None if study_source is None else load_readings(study_source)
-    given = {field: name.strip() for field, name in for_all.items() if name is not None}
     held = Contents.of(out) if out.exists() else None
     rules, notes = _rules_for(held, study)
     stated = (
@@ -66,7 +64,7 @@ def import_file(
     with tempfile.TemporaryDirectory(prefix="mindread-import-") as folder:
         with Writer(source := Store(folder)) as draft:
             try:
-                intake.take(ReplyRows(path, columns, given, missing), draft)
+                intake.take(ReplyRows(path, options), draft)
             except ValueError as error:
                 raise InputError(f"{str(error).rstrip('.')}. Nothing was imported.") from None
             draft.save_prompts(intake.prompts())
@@ -132,6 +130,8 @@ class _Cell:
     counts: Counter[tuple[str, int]] = field(default_factory=Counter)  # by role and prompt
     asked: dict[tuple[str, int], str] = field(default_factory=dict)  # likewise
     digests: Counter[str] = field(default_factory=Counter)  # by role: a sum, so order is nothing
+    # By role, how many open answers are empty, are like 7.0, or are anything else.
+    forms: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     @property
     def roles(self) -> list[str]:
@@ -153,6 +153,7 @@ class _Intake:
         self._names: dict[tuple[str, str], str] = {}
         self._has_items: dict[str, bool] = {}
         self._prompts = 0
+        self._read_as_text_by_default: set[str] = set()
         self.notes: list[str] = []
 
     def take(self, replies: ReplyRows, draft: Writer) -> None:
@@ -165,7 +166,26 @@ class _Intake:
                 rows, characters = [], 0
         if not self._cells:
             raise ValueError(f"{self._path} has no rows below its header")
+        self.notes += replies.notes
+        self._check_whole_floats()
         _journal(draft, rows)
+
+    def _check_whole_floats(self) -> None:
+        """Point out open answers that are all like 7.0, since they would never match a 7."""
+        for key, cell in self._cells.items():
+            for role, forms in cell.forms.items():
+                if forms["other"] or not forms["float"]:
+                    continue
+                found = f"Every {role} answer of {key} is written like 7.0"
+                # pandas saves whole numbers in this way when their column has a gap.
+                if forms["empty"] and key.scenario in self._read_as_text_by_default:
+                    raise ValueError(
+                        f"{self._path}: {found}, which may stand for 7. Give a --study in which "
+                        f"{key.scenario} has `answer: number`, or `answer: text` to keep the .0"
+                    )
+                self.notes.append(
+                    f"{found}. As text that is not the answer 7; `answer: number` makes it so."
+                )
 
     def prompts(self) -> schema.Prompts:
         prompts: schema.Prompts = {key: [] for key in self._cells}
@@ -211,6 +231,8 @@ class _Intake:
                 "pool them with --columns input="
             )
         reply = _with_plain_number(reply, cell.rules)
+        if cell.rules.scenario.answer == "text":
+            cell.forms[reply.role][_form_of(reply.text)] += 1
         if reply.status == schema.READY_LABEL:
             if cell.rules.scenario.for_role(reply.role, cell.is_stated) is not cell.rules.scenario:
                 raise ValueError(
@@ -258,6 +280,7 @@ class _Intake:
             f"No study has the scenario {scenario}, so it is read as `answer: text`, which ignores "
             "case. To change that, drop it and import it with --study."
         )
+        self._read_as_text_by_default.add(scenario)
         return Rules(ScenarioRecord("text"), None)
 
     def _new_question(self, cell: _Cell, reply: Reply) -> int:
@@ -297,10 +320,19 @@ def _with_plain_number(reply: Reply, rules: Rules) -> Reply:
         raise ValueError(
             f"{reply.place}: {reply.text} is ambiguous; write it with no comma, and a point for decimals"
         )
-    whole = reply.text.endswith(".0") and re.fullmatch(r"(-?\d+)\.0", reply.text)
-    if whole and kind != "secret" and reply.text not in (options or rules.scenario.options):
-        return reply._replace(text=whole[1])
-    return reply
+    whole = _WHOLE_FLOAT.fullmatch(reply.text)
+    if not whole or kind not in ("number", "choice"):
+        return reply  # In an open answer, such as a version, 3.0 is not 3.
+    aliases = [alias for spellings in rules.scenario.aliases.values() for alias in spellings]
+    if reply.text in (*(options or rules.scenario.options), *aliases):
+        return reply
+    return reply._replace(text=whole[1])
+
+
+def _form_of(text: str) -> str:
+    if not text:
+        return "empty"
+    return "float" if _WHOLE_FLOAT.fullmatch(text) else "other"
 
 
 def _check_label(reply: Reply, rules: Rules) -> None:

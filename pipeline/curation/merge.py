@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from pipeline.curation.returning import returning_replies
 from pipeline.curation.union import Union
 from pipeline.errors import InputError
 from pipeline.reading.corrections import text_key
@@ -116,8 +117,15 @@ def merge_stores(stores: Sequence[Store], out: Store) -> Added:
             Merger(sources, out)  # so that a refusal leaves no folder behind
         writer = locks.enter_context(Writer(out))
         merger = Merger(sources, out)
+        compared = {out.files.location: out, **sources} if out.exists() else sources
+        returning = [
+            f"{found} Drop the cell from the merged store if it should stay out."
+            for found in returning_replies(compared)
+        ]
         with writer.changing() as change:
-            return merger.stage(writer, change)
+            added = merger.stage(writer, change)
+        added.notes += returning
+        return added
 
 
 def refuse_open_batches(name: str, runs: list[RunRecord], cells: set[CellKey] | None) -> None:

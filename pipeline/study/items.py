@@ -61,8 +61,14 @@ def _options(row: Row) -> list[str] | None:
     given = row.cells.get("options")
     if not isinstance(given, list | tuple):
         given = _split(text, row) if (text := row.as_text(given, "options")) else []
-    if not (options := [text for option in given if (text := row.as_text(option, "options"))]):
+    options = [row.as_text(option, "options") for option in given]
+    if not options:
         return None
+    if "" in options:
+        raise ValueError(
+            f"{row.place}: option {options.index('') + 1} is null or empty; remove it, or write "
+            'it as text in quotes, such as "None"'
+        )
     if not 2 <= len(options) <= MAX_OPTIONS:
         raise ValueError(f"{row.place}: give 2 to {MAX_OPTIONS:,} `options`, as `red | green`")
     if len(set(map(folded, options))) < len(options):
@@ -84,7 +90,7 @@ def _split(text: str, row: Row) -> list[Any]:
     if separator == "," and re.search(r"\d,\d{3}\b", text):
         raise ValueError(f"{row.place}: a comma in `options` may be part of a number; use `|`")
     if separator == "\n":
-        return text.splitlines()
+        return [line for line in text.splitlines() if line.strip()]
     options = next(
         csv.reader([" ".join(text.splitlines())], delimiter=separator, skipinitialspace=True)
     )
@@ -92,7 +98,8 @@ def _split(text: str, row: Row) -> list[Any]:
         raise ValueError(
             f"{row.place}: `{options[-1]:.80}` may not be one option; use `red | green`"
         )
-    return options
+    # A separator that was doubled, or typed at either end, does not stand for an option.
+    return [option for option in options if option.strip()]
 
 
 def _shortened(name: str) -> str:

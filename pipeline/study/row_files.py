@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from storage.sheets import column_name, read_sheet
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Row(NamedTuple):
@@ -36,7 +38,7 @@ class Row(NamedTuple):
         if isinstance(value, str):
             return value.strip().replace("\r\n", "\n").encode(errors="replace").decode()
         if isinstance(value, list | tuple | Mapping | bytes):
-            raise ValueError(f"{self.place}: `{column}` must be text or a number; put it in quotes")
+            raise ValueError(f"{self.place}: `{column}` must be one text or number, not several")
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
         if isinstance(value, bool):
@@ -55,6 +57,13 @@ def file_rows(
     if suffix == ".parquet":
         return _parquet(path, {*needed, *optional})
     return _json_lines(path) if "json" in suffix else _sheet(path, needed, optional, are_records)
+
+
+def first_rows(path: Path, columns: Collection[str], count: int) -> list[Row]:
+    """Return the first records of a file, with the other columns as well as these."""
+    if path.suffix.lower() == ".parquet":
+        return list(islice(_parquet(path, None, count), count))
+    return list(islice(file_rows(path, (), columns, are_records=True), count))
 
 
 def _sheet(
@@ -81,11 +90,16 @@ def _json_lines(path: Path) -> Iterator[Row]:
             yield Row.of(place, row)
 
 
-def _parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
+def _parquet(path: Path, wanted: Collection[str] | None, at_once: int = 1024) -> Iterator[Row]:
+    """If no columns are `wanted`, read those that hold text."""
     try:
         file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        used = [name for name in file.schema_arrow.names if column_name(name) in wanted]
-        batches = map(_with_short_numbers, file.iter_batches(1024, columns=used))
+        if wanted is None:
+            texts = (field.name for field in file.schema_arrow if field.type in _TEXT_TYPES)
+            used = list({column_name(name): name for name in texts}.values())
+        else:
+            used = [name for name in file.schema_arrow.names if column_name(name) in wanted]
+        batches = map(_with_short_numbers, file.iter_batches(at_once, columns=used))
         for number, row in enumerate((row for b in batches for row in b.to_pylist()), 1):
             yield Row.of(f"{path}, row {number}", row)
     except (OSError, pa.ArrowException) as error:
