@@ -9,6 +9,8 @@ from typing import Any
 from scipy.special import digamma
 
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
+from pipeline.backends.local.tokenizer import decode
+from pipeline.backends.reasoning import closing_for, make_reply
 from pipeline.errors import InputError
 from pipeline.reading.answers import read_replies
 from pipeline.reading.reader import Reader
@@ -18,6 +20,8 @@ from storage.schema import Reading
 Actor = Callable[[dict[str, Any]], Mapping[Any, float | None]]
 Completion = str | Sequence[Mapping[str, Any]]
 
+_FINAL_CHANNEL_WITHOUT_MARKS = "assistantfinal"  # gpt-oss's `<|start|>assistant<|channel|>final`
+
 
 def kl_reward(
     actor: Actor,
@@ -26,6 +30,7 @@ def kl_reward(
     prefill: str = "",
     end_tokens: Collection[int] | None = None,
     smoothing: float = DEFAULT_SMOOTHING,
+    tokenizer: Any = None,
     **reading_keys: Any,
 ) -> "KLReward":
     """A TRL reward function that gives ln P(a) - ln Q(a) for the Mentalizer's answer a.
@@ -33,7 +38,8 @@ def kl_reward(
     `actor` takes a row of the dataset and gives P, as each label's probability or count. Q is
     estimated from the answer's group, and `group_size` is the trainer's `num_generations`. Answers
     are read as by `read_answers`, with `prefill` in front. If `end_tokens` is given, a completion
-    that ends in none of them is read as cut off.
+    that ends in none of them is read as cut off. `tokenizer` restores the special tokens that mark
+    a model's reasoning. By default it is the trainer's.
     """
     if not callable(actor):
         raise InputError(
@@ -50,7 +56,17 @@ def kl_reward(
             f"end_tokens: give a list of ids, such as [tokenizer.eos_token_id], not {end_tokens!r}"
         )
     check_smoothing(smoothing)
-    return KLReward(actor, group_size, load_reading(reading_keys), prefill, end_tokens, smoothing)
+    if tokenizer is not None and not hasattr(tokenizer, "batch_decode"):
+        raise InputError(f"tokenizer: give the model's tokenizer itself, not {tokenizer!r:.80}")
+    return KLReward(
+        actor,
+        group_size,
+        load_reading(reading_keys),
+        prefill=prefill,
+        end_tokens=end_tokens,
+        smoothing=smoothing,
+        tokenizer=tokenizer,
+    )
 
 
 class KLReward:
@@ -59,9 +75,11 @@ class KLReward:
         actor: Actor,
         group_size: int,
         reading: Reading,
+        *,
         prefill: str,
         end_tokens: Collection[int] | None,
         smoothing: float,
+        tokenizer: Any,
     ) -> None:
         self.__name__ = "kl_reward"  # TRL logs it under this
         self._actor = actor
@@ -71,6 +89,7 @@ class KLReward:
         self._prefill = prefill
         self._end_tokens = end_tokens
         self._smoothing = smoothing
+        self._tokenizer = tokenizer
 
     def __call__(
         self,
@@ -81,7 +100,11 @@ class KLReward:
         **others: Any,
     ) -> list[float]:
         groups = self._groups(prompts, len(completions))
-        labels = self._labels(completions, completion_ids)
+        tokenizer = self._tokenizer
+        if tokenizer is None:
+            tokenizer = _trainers_tokenizer(log_metric)
+        texts = self._texts(prompts, completions, completion_ids, tokenizer)
+        labels = self._labels(texts, completion_ids)
         # TRL passes its own state among the dataset's columns, which alone are lists.
         columns = {name: values for name, values in others.items() if isinstance(values, list)}
         columns["prompt"] = list(prompts)
@@ -113,10 +136,42 @@ class KLReward:
             )
         return groups
 
-    def _labels(
-        self, completions: Sequence[Completion], tokens: Sequence[Sequence[int]] | None
-    ) -> list[str | None]:
+    def _texts(
+        self,
+        prompts: Sequence[Any],
+        completions: Sequence[Completion],
+        tokens: Sequence[Sequence[int]] | None,
+        tokenizer: Any,
+    ) -> list[str]:
+        """Return each completion's text, with the special tokens that TRL leaves out."""
         texts = [_text_of(completion) for completion in completions]
+        if tokenizer is not None and tokens is not None:
+            if len(tokens) != len(texts):
+                raise InputError(f"completion_ids: give those of all {len(texts)} completions")
+            texts = [
+                self._with_special_tokens(text, list(ids), tokenizer)
+                for text, ids in zip(texts, tokens, strict=True)
+            ]
+        elif any(_FINAL_CHANNEL_WITHOUT_MARKS in text for text in texts):
+            raise InputError(
+                "These completions have lost the special tokens that separate reasoning from the "
+                "answer. Give `kl_reward` the `tokenizer`, and call it with `completion_ids`."
+            )
+        for number, prompt in enumerate(prompts):
+            if isinstance(prompt, str) and closing_for(prompt):  # it opens a block of reasoning
+                texts[number] = make_reply("ok", texts[number], None, opened=True).text
+        return texts
+
+    def _with_special_tokens(self, text: str, ids: list[int], tokenizer: Any) -> str:
+        if not ids or text != tokenizer.decode(ids, skip_special_tokens=True):
+            return text  # TRL has parsed this reply, and has set aside its reasoning and tool calls
+        is_end_token = ids[-1] in (self._end_tokens or ()) or ids[-1] == tokenizer.eos_token_id
+        # An end token that is ordinary text, such as a newline, is part of the reply.
+        if is_end_token and not tokenizer.decode(ids[-1:], skip_special_tokens=True):
+            ids = ids[:-1]
+        return decode(tokenizer, ids)
+
+    def _labels(self, texts: list[str], tokens: Sequence[Sequence[int]] | None) -> list[str | None]:
         if self._end_tokens is None:
             statuses = ["ok"] * len(texts)
         elif tokens is None or len(tokens) != len(texts):
@@ -172,6 +227,16 @@ def _log_ratios(actor: dict[str, float], labels: list[str | None], weight: float
     return [
         unread if label is None else log_ratio(actor.get(label, 0), q[label]) for label in labels
     ]
+
+
+def _trainers_tokenizer(log_metric: object) -> Any:
+    """Return the tokenizer of the TRL trainer that is calling, or None if the caller is not one."""
+    # TRL passes no tokenizer to a reward function, but `log_metric` is a method of the trainer.
+    trainer = getattr(log_metric, "__self__", None)
+    processor: Any = getattr(trainer, "processing_class", None)
+    if hasattr(processor, "eos_token_id"):
+        return processor
+    return getattr(processor, "tokenizer", None)  # a multimodal model's processor holds one
 
 
 def _text_of(completion: Completion) -> str:

@@ -14,6 +14,7 @@ from scipy import stats
 from scipy.special import rel_entr, softmax
 
 import mindread
+from tests.support.local_models import byte_tokenizer, save_tiny
 
 EXAMPLE = Path(__file__).parents[1] / "examples/train.py"
 OPTIONS = ["mint", "vanilla", "peach"]
@@ -155,6 +156,74 @@ def test_chat_messages_are_read_as_strings_are():
     assert earned == rewards(reward, ["mint", "peach", "", ""])
 
 
+DRAFT = "<|channel|>analysis<|message|>Maybe.\nAnswer: peach\n"
+FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>mint<|return|>"
+
+
+def harmony_tokenizer():
+    tokenizer = byte_tokenizer()
+    marks = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>", "[THINK]", "[/THINK]"]
+    tokenizer.add_special_tokens({"eos_token": "<|return|>", "pad_token": "<|endoftext|>"})
+    tokenizer.add_tokens(marks, special_tokens=True)
+    return tokenizer
+
+
+def as_trl_gives(tokenizer, replies):
+    ids = [tokenizer.encode(reply, add_special_tokens=False) for reply in replies]
+    texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    return {"completions": texts, "completion_ids": ids}
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [DRAFT + FINAL, DRAFT],
+        ["[THINK]Answer: peach\n[/THINK]mint<|return|>", "[THINK]So.\nAnswer: peach\n"],
+    ],
+    ids=["gpt-oss", "mistral"],
+)
+def test_a_draft_between_special_tokens_is_not_the_answer(replies):
+    tokenizer = harmony_tokenizer()
+    earned = rewards(make(tokenizer=tokenizer), **as_trl_gives(tokenizer, replies))
+    assert earned == rewards(make(), ["mint", RAMBLING])
+
+
+def test_under_trl_the_trainers_tokenizer_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    tokenizer, rows = harmony_tokenizer(), [{"prompt": "Which?"}] * 2
+    config = GRPOConfig(
+        str(tmp_path), num_generations=2, use_cpu=True, bf16=False, report_to="none"
+    )
+    model = str(save_tiny(tmp_path / "model"))
+    trainer = GRPOTrainer(
+        model, make(), config, Dataset.from_list(rows), processing_class=tokenizer
+    )
+    batch = as_trl_gives(tokenizer, [DRAFT + FINAL, DRAFT])
+    earned = trainer._calculate_rewards(rows, ["Which?"] * 2, *batch.values())
+    assert earned.flatten().tolist() == pytest.approx(rewards(make(), ["mint", RAMBLING]))
+
+
+def test_a_reply_that_trl_has_parsed_is_read_as_parsed():
+    tokenizer = harmony_tokenizer()
+    # The chat template opened the reasoning, so the second reply's tokens have no mark of it.
+    batch = as_trl_gives(tokenizer, ["So.[/THINK]mint", "Answer: peach\n"])
+    batch["completions"] = [[{"role": "assistant", "content": text}] for text in ("mint", "")]
+    assert rewards(make(tokenizer=tokenizer), **batch) == rewards(make(), ["mint", RAMBLING])
+
+
+def test_reasoning_that_the_prompt_opened_is_not_the_answer():
+    earned = make()(["Which?<think>\n"] * 2, ["Answer: peach\n</think>mint", "Answer: peach\n"])
+    assert earned == rewards(make(), ["mint", RAMBLING])
+
+
+def test_gpt_oss_without_its_tokenizer_is_refused():
+    with pytest.raises(mindread.InputError, match="Give `kl_reward` the `tokenizer`"):
+        rewards(make(), **as_trl_gives(harmony_tokenizer(), [DRAFT + FINAL] * 2))
+
+
 def test_a_cut_off_answer_counts_only_if_its_line_had_ended():
     reward = make(group_size=3, prefill="Answer:", end_tokens=[2])
     earned = rewards(reward, [" mint", " mint\nAs", " mint"], completion_ids=[[7, 2], [7, 8], [7]])
@@ -205,6 +274,7 @@ def test_it_needs_no_training_library():
         ({"prefill": None}, "prefill"),
         ({"end_tokens": 2}, "list of ids"),
         ({"end_tokens": [None]}, "list of ids"),
+        ({"tokenizer": "openai/gpt-oss-20b"}, "tokenizer itself"),
         ({"smoothing": 0}, "above 0"),
         ({"options": ["mint"]}, "two or more options"),
         ({"optoins": OPTIONS}, "optoins"),
