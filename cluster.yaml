@@ -50,7 +50,7 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 4
-    resources: {GPU: 1}
+    resources: {}  # Ray looks up the instance type's GPUs. A number here would override that.
     node_config:
       InstanceType: g6e.2xlarge
       InstanceMarketOptions: {MarketType: spot}

@@ -40,6 +40,24 @@ def test_cluster_yaml_passes_rays_validator_and_opens_no_ray_port():
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
 
 
+def test_a_gpu_node_offers_all_the_gpus_of_its_instance_type(monkeypatch):
+    from ray.autoscaler._private.aws import node_provider
+
+    larger = {
+        "InstanceType": "g6e.12xlarge",
+        "VCpuInfo": {"DefaultVCpus": 48},
+        "MemoryInfo": {"SizeInMiB": 393_216},
+        "GpuInfo": {"Gpus": [{"Name": "L40S", "Manufacturer": "NVIDIA", "Count": 4}]},
+    }
+    monkeypatch.setattr(node_provider, "list_ec2_instances", lambda *_: [larger])
+    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    gpu = config["available_node_types"]["gpu"]
+    gpu["node_config"]["InstanceType"] = "g6e.12xlarge"  # as the file advises for `gpus: 4`
+    config["available_node_types"] = {"gpu": gpu}
+    filled = node_provider.AWSNodeProvider.fillout_available_node_types_resources(config)
+    assert filled["available_node_types"]["gpu"]["resources"]["GPU"] == 4
+
+
 def test_nodes_raise_the_limit_on_open_files_before_they_start_ray():
     config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
     for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
