@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The torch that the tests and figures were made with. Any that pyproject.toml allows should do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-vllm lint
+.PHONY: demo test test-vllm test-vllm-arguments lint
 
 demo: .venv/.local
 	.venv/bin/python -m pipeline.sweep first_findings
@@ -13,6 +13,10 @@ test: .venv/.dev
 
 test-vllm: .venv-vllm/.ready
 	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+
+# The newest vLLM that users can install, ahead of the CPU build on the path.
+test-vllm-arguments: .venv-vllm/.ready .venv-vllm-newest/.ready
+	PYTHONPATH=$(CURDIR)/.venv-vllm-newest .venv-vllm/bin/pytest -m vllm tests/test_vllm_arguments.py
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -31,4 +35,11 @@ lint: .venv/.dev
 
 .venv-vllm/.ready: pyproject.toml tests/support/make_vllm_env.sh
 	sh tests/support/make_vllm_env.sh $(PYTHON) .venv-vllm
+	touch $@
+
+# Only the wheel itself: its dependencies are gigabytes of CUDA, which validation does not use.
+.venv-vllm-newest/.ready: pyproject.toml | .venv-vllm/.ready
+	rm -rf $(@D)
+	.venv-vllm/bin/pip install --quiet --no-deps --only-binary :all: --target $(@D) \
+		"$$(sed -n 's/^vllm = \["\(.*\)"\]$$/\1/p' pyproject.toml)"
 	touch $@

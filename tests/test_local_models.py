@@ -9,9 +9,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local import chat
+from pipeline.backends.local import chat, loading
 from pipeline.backends.local.checkpoint import check_files
-from pipeline.backends.local.engine import Job
+from pipeline.backends.local.engine import ROUNDED_LOGITS, Job
+from pipeline.backends.local.loading import use_float32_head
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.transformers import TransformersEngine
 from pipeline.backends.local.variants import check_variant
@@ -214,6 +215,80 @@ def test_an_adapter_that_would_not_be_applied_whole_is_an_error(lora, changes, m
     edit_json(lora / "adapter_config.json", **changes)
     with pytest.raises(Failure, match=message):
         load(lora)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_in_16_bits_close_logits_stay_apart(tmp_path, tied):
+    config = transformers.LlamaConfig(**SIZES, **TOKENS, tie_word_embeddings=tied)
+    network = transformers.AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path, config=config))
+    with torch.no_grad():
+        # Every last hidden state is all ones. Tokens 9 and 10 get logits of 32 and 32 + 1/16.
+        for layer in network.model.layers:
+            layer.self_attn.o_proj.weight.zero_()
+            layer.mlp.down_proj.weight.zero_()
+        network.model.embed_tokens.weight[CONTEXT] = 1
+        network.lm_head.weight[9:11] = 2
+        network.lm_head.weight[10, 0] += 1 / 16
+    network.save_pretrained(tmp_path)
+
+    engine = load(tmp_path, dtype="bfloat16")
+    first, second = log_probabilities(engine, [[9], [10]])
+    assert second - first == pytest.approx(1 / 16, abs=1e-4)
+    assert (engine.served_model, engine.warnings) == (f"{tmp_path.name} bfloat16", [])
+
+
+@pytest.mark.parametrize("architecture", CONFIGS)
+def test_other_architectures_take_a_float32_head(tmp_path, architecture):
+    folder = save_tiny(tmp_path, config=CONFIGS[architecture]())
+    engine = load(folder, dtype="bfloat16")
+    expected = plain_log_probabilities(folder).expected
+    assert log_probabilities(engine, ENDINGS) == pytest.approx(expected, rel=0.05)
+    assert engine.warnings == []
+
+
+def test_a_lora_on_the_head_runs_in_float32_too(tmp_path):
+    import peft
+
+    base = transformers.AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path / "base"))
+    config = peft.LoraConfig(target_modules=["lm_head"], init_lora_weights=False, lora_alpha=32)
+    peft.get_peft_model(base, config).save_pretrained(
+        tmp_path / "lora", save_embedding_layers=False
+    )
+    engine = load(tmp_path / "lora", dtype="bfloat16")
+    assert engine._model(torch.tensor([CONTEXT])).logits.dtype == torch.float32
+    expected = log_probabilities(load(tmp_path / "lora"), ENDINGS)
+    assert log_probabilities(engine, ENDINGS) == pytest.approx(expected, rel=0.02)
+    assert plain_log_probabilities(tmp_path / "base").expected != pytest.approx(expected, rel=0.02)
+
+
+def test_a_quantised_head_is_left_alone_and_reported(tmp_path, monkeypatch):
+    network = transformers.AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path))
+    network.lm_head.weight = torch.nn.Parameter(network.lm_head.weight.to(torch.float8_e4m3fn))
+    assert not use_float32_head(network)
+    assert network.lm_head.weight.dtype == torch.float8_e4m3fn
+
+    monkeypatch.setattr(loading, "_is_quantised", lambda head: True)
+    engine = load(tmp_path, dtype="bfloat16")
+    assert engine.served_model.endswith(" (16-bit logits) bfloat16")
+    assert engine.warnings == [ROUNDED_LOGITS]
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_if_the_study_asked_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    source = str(save_tiny(tmp_path))
+    with pytest.raises(Failure, match=r"cannot use a GPU; install .* or set `gpus: 0`"):
+        TransformersEngine(LocalModel(backend="transformers", model="m", gpus=1), source, 1, 2)
+    by_default = TransformersEngine(LocalModel(backend="transformers", model="m"), source, 1, 2)
+    assert "so it runs on the CPU" in by_default.warnings[0]
+
+
+def test_mxfp4_weights_are_not_expanded_for_lack_of_kernels(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.utils, "is_kernels_available", lambda: False)
+    assert load(save_tiny(tmp_path)).warnings == []
+    edit_json(tmp_path / "config.json", quantization_config={"quant_method": "mxfp4"})
+    with pytest.raises(Failure, match=r"pip install \"transformers\[kernels\]\""):
+        load(tmp_path)
 
 
 def test_gguf_is_sent_to_llama_server(tmp_path):

@@ -8,6 +8,8 @@ import sys
 
 import polars as pl
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 from scipy import stats
 
 from pipeline.sampling.local.number_type import with_stored_dtype
@@ -143,6 +145,23 @@ def test_what_cannot_be_measured_is_left_out_and_the_rest_is_drawn(project):
     assert "Drew 0 samples" in project.sweep("--models", "deaf", "--variants", "default", status=1)
 
 
+def test_an_error_that_would_recur_stops_the_model_at_once_in_the_engines_words(project):
+    file = save_tiny(project.folder / "broken") / "model.safetensors"
+    weights = load_file(file)
+    save_file(weights | {"lm_head.weight": weights["lm_head.weight"] * torch.nan}, file)
+    lines = {"name": "open", "answer": "text", "actor": "Name one.", "mentalizer": "Guess it."}
+    model = {"backend": "transformers", "model": "broken", "gpus": 0}
+    project.write([model], samples=2, sampling={"max_tokens": 2}, scenarios=[lines])
+    output = project.sweep(status=1)
+
+    error = "FloatingPointError: the model's output is not finite"
+    # Lines that cannot be scored do not stop the model. It stops when its samples fail too.
+    assert f"No likelihood scores for broken / open / default (lines): {error}" in output
+    assert f"Stopped broken: its engine failed ({error}" in output
+    assert output.count("broken: loading on") == 1
+    assert "memory" not in output
+
+
 REPORT_STARTING_NODES = """
 import sys, time
 from ray._raylet import GcsClient
@@ -175,7 +194,7 @@ def test_a_need_that_this_machine_cannot_meet_is_an_error_at_once(alone, small_m
 
 
 def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nodes, small_model):
-    local = {"backend": "transformers", "model": small_model, "gpus": 1}
+    local = {"backend": "transformers", "model": small_model}  # each takes the one logical GPU
     models = [
         local | {"name": "first"},
         local | {"name": "second"},
@@ -185,6 +204,9 @@ def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nod
     project.write(models, samples=12, sampling={"max_tokens": 6}, scenarios=["hider_open"])
     output = project.sweep(status=1)
 
+    assert "first: loading on 1 GPU(s)" in output
+    if not (torch.cuda.is_available() or torch.backends.mps.is_available()):
+        assert "first: the torch on the worker's node cannot use a GPU" in output
     assert "greedy: waiting up to 4 s for a node with 4 GPU(s)" in output
     assert "Stopped greedy: no node offered 4 GPU(s)" in output
     assert "Stopped bare: on the worker's node, the vllm backend needs" in output

@@ -199,6 +199,18 @@ def test_what_vllm_cannot_run_is_refused_before_it_starts(tmp_path):
         VllmEngine(model, str(base), 0)
 
 
+def test_an_error_in_vllms_own_process_reaches_the_user_in_its_words(alone, small_model):
+    alone.environment |= ENVIRONMENT
+    del alone.environment["VLLM_CPU_KVCACHE_SPACE"]
+    # With no `max_model_len`, it takes the model's own 8,192 tokens, which this cache cannot hold.
+    engine = {"enforce_eager": True, "kv_cache_memory_bytes": 8 << 20}
+    alone.write([vllm_model(small_model) | {"engine": engine}])
+    output = alone.sweep(status=1, timeout=900)
+    assert "Stopped m: it failed to load (ValueError: To serve at least one request" in output
+    assert "max seq len (8192)" in output
+    assert output.count("m: loading on") == 1
+
+
 def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engine(
     alone, small_model
 ):

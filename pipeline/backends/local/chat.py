@@ -34,7 +34,7 @@ def render(engine: Engine, query: Query, today: datetime, answer_now: bool = Fal
         raise Failure(
             Kind.REFUSED,
             f"the prompt has {len(tokens):,} tokens and the model's context holds "
-            f"{engine.context_length:,}; shorten it",
+            f"{engine.context_length:,}; shorten it, or on vLLM raise `max_model_len` in `engine`",
         )
     cap = min(room, query.max_tokens)
     return Rendered(text, tokens, WHOLE_DISTRIBUTION | query.sampling | {"max_tokens": cap}, tail)

@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from pipeline.backends.failure import Failure, Kind
+from pipeline.study.model import LocalModel
+
 WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
+ROUNDED_LOGITS = (
+    "its output layer does not run in float32, so its exact and likelihood scores carry rounding "
+    "error that no interval shows"
+)
 
 Step = int | frozenset[int]  # a token, or as an ending's last step any one of these
 Ending = tuple[Step, ...]
@@ -54,6 +61,7 @@ class Engine(Protocol):
     context_length: int
     vocabulary_size: int
     served_model: str
+    warnings: list[str]  # for the sweep's log
 
     def submit(self, job: Job) -> None: ...
     def busy(self) -> bool: ...
@@ -74,3 +82,12 @@ class Engine(Protocol):
         """At temperature 1, and all at once, so that the short ones are not favoured. Likewise."""
 
     def __hash__(self) -> int: ...
+
+
+def warn_of_unused_gpu(model: LocalModel, library: str) -> str:
+    """Return the warning that a reserved GPU is unusable, or raise if the study asked for it."""
+    problem = f"the {library} on the worker's node cannot use a GPU"
+    suggestion = f"install a build of {library} for that GPU and its driver, or set `gpus: 0`"
+    if model.gpus:
+        raise Failure(Kind.MODEL_STOPPED, f"{problem}; {suggestion}")
+    return f"{problem}, so it runs on the CPU; {suggestion}"

@@ -3,6 +3,7 @@
 import importlib.util
 from typing import Any
 
+import torch
 import transformers
 
 from pipeline.backends.failure import Failure, Kind
@@ -25,11 +26,12 @@ _NO_REMOTE_CODE = {"trust_remote_code": False}  # left unset, transformers asks 
 
 def load_tokenizer(model: LocalModel, weights: Weights) -> Any:
     source, revision = weights.tokenizer
-    arguments = {key: model.engine[key] for key in model.engine.keys() & _FOR_THE_TOKENIZER_TOO}
+    arguments = _file_arguments(model)
     return _from_pretrained(transformers.AutoTokenizer, source, revision=revision, **arguments)
 
 
 def load_network(model: LocalModel, weights: Weights, dtype: str) -> Any:
+    _check_kernels(model, weights)
     network, report = _from_pretrained(
         transformers.AutoModelForCausalLM,
         weights.source,
@@ -39,6 +41,51 @@ def load_network(model: LocalModel, weights: Weights, dtype: str) -> Any:
     )
     refuse_missing([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
     return _with_adapter(network, weights.adapter) if weights.adapter else network
+
+
+def use_float32_head(network: Any) -> bool:
+    """Make the output layer compute in float32. Return False if it is quantised, and so cannot.
+
+    In bfloat16, a logit of 16 or more is rounded to the nearest 0.125.
+    """
+    head = network.get_output_embeddings()
+    if head is None or _is_quantised(head):
+        return False
+    for layer in head.modules():  # a LoRA on the head has several
+        for name, weight in list(layer.named_parameters(recurse=False)):
+            # A new parameter, since the input embeddings may share the old one.
+            setattr(layer, name, torch.nn.Parameter(weight.float(), requires_grad=False))
+    head.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(), *inputs[1:]))
+    return True
+
+
+def _is_quantised(layer: Any) -> bool:
+    # Quantisers keep weights in buffers, in tensor subclasses, or in types of under 16 bits.
+    plain_types = (torch.float32, torch.bfloat16, torch.float16)
+    return bool(list(layer.buffers())) or any(
+        type(weight) is not torch.nn.Parameter or weight.dtype not in plain_types
+        for weight in layer.parameters()
+    )
+
+
+def _check_kernels(model: LocalModel, weights: Weights) -> None:
+    """Refuse MXFP4 weights that transformers would expand, as gpt-oss-20b's from 13 GB to 42 GB."""
+    if transformers.utils.is_kernels_available() or "quantization_config" in model.engine:
+        return
+    config = _from_pretrained(
+        transformers.AutoConfig, weights.source, revision=weights.revision, **_file_arguments(model)
+    )
+    quantisation = getattr(config, "quantization_config", None) or {}
+    if quantisation.get("quant_method") == "mxfp4" and not quantisation.get("dequantize"):
+        raise Failure(
+            Kind.MODEL_STOPPED,
+            "without the `kernels` package, its MXFP4 weights would take over three times the "
+            'memory; use backend vllm, or run: pip install "transformers[kernels]"',
+        )
+
+
+def _file_arguments(model: LocalModel) -> dict[str, Any]:
+    return {key: model.engine[key] for key in model.engine.keys() & _FOR_THE_TOKENIZER_TOO}
 
 
 def _from_pretrained(auto_class: Any, source: str, **arguments: Any) -> Any:

@@ -11,8 +11,17 @@ import transformers
 
 from pipeline.backends.local.branches import Branches
 from pipeline.backends.local.endings import ending_logs
-from pipeline.backends.local.engine import WHOLE_DISTRIBUTION, Ending, Generated, Job, Line, LineJob
-from pipeline.backends.local.loading import load_network, load_tokenizer
+from pipeline.backends.local.engine import (
+    ROUNDED_LOGITS,
+    WHOLE_DISTRIBUTION,
+    Ending,
+    Generated,
+    Job,
+    Line,
+    LineJob,
+    warn_of_unused_gpu,
+)
+from pipeline.backends.local.loading import load_network, load_tokenizer, use_float32_head
 from pipeline.backends.local.prefix_tree import Leaf, PrefixTree, Root
 from pipeline.backends.local.room import cache_bytes, room_for
 from pipeline.backends.local.shared import SharedBranches, share_prompts
@@ -29,15 +38,22 @@ class TransformersEngine:
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(threads)
         device = _device(gpus, forced_to_cpu=model.gpus == 0)
+        self.warnings: list[str] = []
+        if gpus and device == "cpu":
+            self.warnings.append(warn_of_unused_gpu(model, "torch"))
         weights = find_weights(model, source)
         self.tokenizer = load_tokenizer(model, weights)
         network = load_network(model, weights, model.dtype or _dtype(device))
         self._model = network.to(device).eval()
+        dtype = network.dtype
+        has_rounded_logits = dtype != torch.float32 and not use_float32_head(self._model)
+        if has_rounded_logits:
+            self.warnings.append(ROUNDED_LOGITS)
         self._share = share_prompts(self._model)
         config = self._model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", 1 << 20)
         self.vocabulary_size: int = config.vocab_size
-        self.served_model = weights.versioned_name(model.model, network.dtype)
+        self.served_model = weights.versioned_name(model.model, dtype, has_rounded_logits)
         listed = self._model.generation_config.eos_token_id
         listed = listed if isinstance(listed, list) else [listed]
         self._stop_tokens = [t for t in listed if t is not None] + end_tokens(self.tokenizer)

@@ -1,60 +1,80 @@
 """The `vllm` engine: one request a sample, so that each is saved as soon as it ends."""
 
 import os
-import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, get_args
+from typing import Any
 
+import torch
 from scipy.special import logsumexp
-from vllm import LLM, SamplingParams
-from vllm.config.lora import LoRAConfig, MaxLoRARanks
-from vllm.lora.peft_helper import PEFTHelper
+from vllm import LLM
 from vllm.lora.request import LoRARequest
-from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm.platforms import current_platform
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.checkpoint import check_files
-from pipeline.backends.local.engine import Ending, Generated, Job, Line, LineJob, LineScores, Step
+from pipeline.backends.local.engine import (
+    ROUNDED_LOGITS,
+    Ending,
+    Generated,
+    Job,
+    Line,
+    LineJob,
+    LineScores,
+    Step,
+    warn_of_unused_gpu,
+)
+from pipeline.backends.local.errors import EngineError
 from pipeline.backends.local.tokenizer import end_tokens, unwrapped
-from pipeline.backends.local.weights import MERGE_IT, Adapter, Weights, find_weights
+from pipeline.backends.local.vllm_arguments import (
+    engine_arguments,
+    line_parameters,
+    sample_parameters,
+    score_parameters,
+)
+from pipeline.backends.local.vllm_errors import ErrorLog
+from pipeline.backends.local.weights import MERGE_IT, Adapter, find_weights
+from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 from pipeline.study.model import LocalModel
 
 _REQUESTS_AT_ONCE = 8192
+_QUANTISED_HEAD = "only supported for an unquantized lm_head"  # in vLLM's refusal of `head_dtype`
 
 
 class VllmEngine:
-    def __init__(self, model: LocalModel, source: str, gpus: int) -> None:
+    def __init__(
+        self, model: LocalModel, source: str, gpus: int, longest_reply: int = DEFAULT_MAX_TOKENS
+    ) -> None:
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         # vLLM would otherwise listen on the machine's outward address. An engine spans one node.
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        self.warnings: list[str] = []
+        if gpus and current_platform.is_cpu():
+            self.warnings.append(warn_of_unused_gpu(model, "vLLM"))
         weights = find_weights(model, source)
         if on_disk := os.path.isdir(weights.source):
             check_files(weights)
-        arguments = {
-            "tensor_parallel_size": max(1, gpus),
-            "enable_prefix_caching": True,
-            "use_tqdm_on_load": False,
-            **({"distributed_executor_backend": "mp"} if gpus > 1 else {}),
-            **_lora_arguments(weights),
-            **model.engine,
-        }
-        self._llm = LLM(
-            weights.source,
-            revision=weights.revision,
-            dtype=model.dtype or "auto",
-            seed=secrets.randbits(31),  # its default is 0 in every process
-            **arguments,
-        )
+        arguments = engine_arguments(model, weights, gpus, longest_reply)
+        self._errors = ErrorLog()
+        try:
+            self._llm = self._start(arguments)
+        except Exception:
+            self._errors.close()
+            raise
         self._engine = self._llm.llm_engine
         self.tokenizer = unwrapped(self._llm.get_tokenizer())
         self._stop_tokens = end_tokens(self.tokenizer)
-        self.context_length: int = self._engine.model_config.max_model_len
-        self.vocabulary_size: int = self._engine.model_config.get_vocab_size()
-        self.served_model = weights.versioned_name(model.model, self._engine.model_config.dtype)
+        config = self._engine.model_config
+        self.context_length: int = config.max_model_len
+        self.vocabulary_size: int = config.get_vocab_size()
+        has_rounded_logits = config.head_dtype != torch.float32
+        if has_rounded_logits:
+            self.warnings.append(ROUNDED_LOGITS)
+        self.served_model = weights.versioned_name(model.model, config.dtype, has_rounded_logits)
         self._requests: dict[str, tuple[int, int]] = {}
         self._ids = count()
         self._lora = None
@@ -63,19 +83,27 @@ class VllmEngine:
         if weights.adapter:
             self._apply(weights.adapter)
 
+    def _start(self, arguments: dict[str, Any]) -> Any:
+        try:
+            with self._errors.root_causes():
+                return LLM(**arguments)
+        except EngineError as error:
+            if _QUANTISED_HEAD not in str(error):
+                raise
+        # Each quantisation format has its own way to say that it covers the head, so vLLM decides.
+        self._errors.clear()
+        overrides = arguments["hf_overrides"] | {"head_dtype": "model"}
+        with self._errors.root_causes():
+            return LLM(**arguments | {"hf_overrides": overrides})
+
     def submit(self, job: Job) -> None:
-        # Explicit parameters inherit nothing from the model's generation config but its stops.
-        parameters = SamplingParams(
-            **job.sampling,
-            stop_token_ids=self._stop_tokens,
-            detokenize=False,
-            output_kind=RequestOutputKind.FINAL_ONLY,
-        )
-        (prompt,) = self._engine.renderer.render_cmpl([{"prompt_token_ids": job.tokens}])
-        for index in job.indices:
-            request = f"sample-{next(self._ids)}"
-            self._requests[request] = (job.task, index)
-            self._engine.add_request(request, prompt, parameters, lora_request=self._lora)
+        with self._errors.root_causes():
+            parameters = sample_parameters(job.sampling, self._stop_tokens)
+            (prompt,) = self._engine.renderer.render_cmpl([{"prompt_token_ids": job.tokens}])
+            for index in job.indices:
+                request = f"sample-{next(self._ids)}"
+                self._requests[request] = (job.task, index)
+                self._engine.add_request(request, prompt, parameters, lora_request=self._lora)
 
     def busy(self) -> bool:
         return bool(self._requests)
@@ -85,15 +113,16 @@ class VllmEngine:
 
     def close(self) -> None:
         self._engine.engine_core.shutdown()
+        self._errors.close()
 
     def step(self) -> Iterator[Generated]:
-        for output in self._engine.step():
+        with self._errors.root_causes():
+            outputs = self._engine.step()
+        for output in outputs:
             if not output.finished:
                 continue
             tokens = list(output.outputs[0].token_ids)
-            finish = output.outputs[0].finish_reason
-            if finish not in ("stop", "length", "repetition"):
-                raise RuntimeError(f"vLLM ended a request with `{finish}`")
+            finish = _finish_reason(output.outputs[0])
             tokens = tokens[:-1] if finish == "stop" else tokens
             yield Generated(*self._requests.pop(output.request_id), tokens, finish)
 
@@ -122,30 +151,30 @@ class VllmEngine:
     def draw_lines(self, jobs: Sequence[LineJob], line_ends: list[int]) -> list[Line]:
         """It gives no whole distributions, so a line's part of kl is ln P - ln Q."""
         places = [(job, index) for job in jobs for index in job.indices]
-        stops = self._stop_tokens + line_ends
-        outputs = self._generate(
-            [job.tokens for job, _ in places],
-            [
-                SamplingParams(
-                    max_tokens=job.max_tokens, stop_token_ids=stops, logprobs=0, detokenize=False
-                )
-                for job, _ in places
-            ],
-        )
+        with self._errors.root_causes():
+            outputs = self._generate(
+                [job.tokens for job, _ in places],
+                [
+                    line_parameters(job.max_tokens, self._stop_tokens, line_ends)
+                    for job, _ in places
+                ],
+            )
+        # vLLM may have run past the line's end. What follows a token does not change its odds.
+        ends = frozenset(line_ends)
+        drawn = [_first_line(output.token_ids, ends) for output in outputs]
         asked = [
-            (job.other, [tuple(output.token_ids)])
-            for (job, _), output in zip(places, outputs, strict=True)
+            (job.other, [tuple(tokens)]) for (job, _), tokens in zip(places, drawn, strict=True)
         ]
         lines = []
-        for (job, index), output, (log_q,) in zip(
-            places, outputs, self.log_probabilities(asked), strict=True
+        for (job, index), output, tokens, (log_q,) in zip(
+            places, outputs, drawn, self.log_probabilities(asked), strict=True
         ):
-            tokens, is_whole = list(output.token_ids), output.finish_reason == "stop"
-            log_p = sum(
-                own[token].logprob for token, own in zip(tokens, output.logprobs, strict=True)
-            )
+            log_p = sum(output.logprobs[n][token].logprob for n, token in enumerate(tokens))
             log_q = log_p if job.other == job.tokens else log_q  # they would differ by rounding
-            text = tokens[:-1] if is_whole and tokens[-1] not in line_ends else tokens
+            ended_the_line = tokens[-1] in ends
+            ended_the_turn = not ended_the_line and _finish_reason(output) == "stop"
+            text = tokens[:-1] if ended_the_turn else tokens
+            is_whole = ended_the_line or ended_the_turn
             lines.append(
                 Line(job.task, index, text, is_whole, LineScores(log_p - log_q, log_p, log_q))
             )
@@ -161,13 +190,11 @@ class VllmEngine:
         logs: dict[Any, dict[int, float]] = defaultdict(dict)
         for first in range(0, len(requests), _REQUESTS_AT_ONCE):
             batch = requests[first : first + _REQUESTS_AT_ONCE]
-            outputs = self._generate(
-                [[*context, *path] for (context, path), _ in batch],
-                [
-                    SamplingParams(max_tokens=1, logprob_token_ids=ids, detokenize=False)
-                    for _, ids in batch
-                ],
-            )
+            with self._errors.root_causes():
+                outputs = self._generate(
+                    [[*context, *path] for (context, path), _ in batch],
+                    [score_parameters(ids) for _, ids in batch],
+                )
             for (node, ids), output in zip(batch, outputs, strict=True):
                 logs[node] |= {token: output.logprobs[0][token].logprob for token in ids}
         return logs
@@ -190,18 +217,15 @@ def _any_of(step: Step) -> frozenset[int]:
     return frozenset([step]) if isinstance(step, int) else step
 
 
-def _lora_arguments(weights: Weights) -> dict[str, Any]:
-    if (adapter := weights.adapter) is None:
-        return {}
-    allowed = get_args(MaxLoRARanks)
-    rank = next((rank for rank in allowed if rank >= adapter.rank), allowed[-1])
-    try:  # vLLM checks this only at the first request, and dies of it
-        PEFTHelper.from_local_dir(str(adapter.folder), None).validate_legal(
-            LoRAConfig(max_lora_rank=rank)
-        )
-    except ValueError as error:
-        raise Failure(
-            Kind.MODEL_STOPPED,
-            f"vLLM cannot run its adapter ({error}); use backend transformers, or {MERGE_IT}",
-        ) from error
-    return {"enable_lora": True, "max_lora_rank": rank, "tokenizer": weights.tokenizer[0]}
+def _finish_reason(output: Any) -> str:
+    if output.finish_reason not in ("stop", "length", "repetition"):
+        raise RuntimeError(f"vLLM ended a request with `{output.finish_reason}`")
+    return str(output.finish_reason)
+
+
+def _first_line(tokens: Sequence[int], line_ends: frozenset[int]) -> list[int]:
+    """Return the tokens up to and including the first that ends a line, or all if none does."""
+    for position, token in enumerate(tokens):
+        if token in line_ends:
+            return list(tokens[: position + 1])
+    return list(tokens)

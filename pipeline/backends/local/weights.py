@@ -51,13 +51,15 @@ class Weights:
                 return Path(config).parent
         return None
 
-    def versioned_name(self, name: str, dtype: object) -> str:
+    def versioned_name(self, name: str, dtype: object, has_rounded_logits: bool = False) -> str:
         """With the hub's commit and the number type, so that a change under one name shows."""
         if self.adapter:
             name += f"@{self.adapter.commit[:12]}" if self.adapter.commit else ""
             name += f" on {Path(self.source).name if os.path.isdir(self.source) else self.source}"
         if not os.path.isdir(self.source) and (folder := self.folder()):
             name += f"@{folder.name[:12]}"
+        if has_rounded_logits:
+            name += " (16-bit logits)"
         return f"{name} {str(dtype).removeprefix('torch.')}"
 
 

@@ -19,6 +19,7 @@ class Setup:
     threads: int
     today: datetime
     home: str | None  # the user's own, which an embedded Ray's processes were not given
+    longest_reply: int  # the highest `max_tokens` of the model's cells
 
 
 class Scoring(NamedTuple):
@@ -55,4 +56,5 @@ class News:
     drew: bool = False
     undelivered: int = 0
     loaded: bool = False
-    cannot_load: Failure | None = None
+    warnings: list[str] = field(default_factory=list)  # the loaded engine's
+    fatal: Failure | None = None  # a new engine would fail in the same way

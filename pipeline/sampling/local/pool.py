@@ -1,6 +1,7 @@
 """The driver's side of one local model: its replicas, and its turn on the devices."""
 
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ _MOST_LOSSES_IN_A_ROW = 3
 _MENTION_WAIT_AFTER_S = 10.0
 _CLOSE_WITHIN_S = 15.0
 _LOOK_FOR_NODES_S = 10.0
+# A process that died without a word may have been killed for its memory.
+_MAY_BE_MEMORY = re.compile(r"memory|alloc|died|dead|killed|thread ended", re.IGNORECASE)
 
 
 class LocalPool:
@@ -56,8 +59,9 @@ class LocalPool:
             )
         home = str(Path.home()) if cluster.embedded else None
         source = weights_source(model, folder)
-        self._setup = Setup(model, source, need.gpus, need.threads, today, home)
         self._tasks = [task for task in round.queue.tasks if task.cell.key.model == model.name]
+        longest_reply = max((task.query.max_tokens for task in self._tasks), default=0)
+        self._setup = Setup(model, source, need.gpus, need.threads, today, home, longest_reply)
         self._dealer = Dealer(round.queue, model, self._tasks)
         self._lines_drawn = 0
         self._unscored = deque(filter(round.recorder.exact.lacks, self._tasks))
@@ -120,6 +124,8 @@ class LocalPool:
             self._round.emit(Notice(f"{self._model.name}: loading on {self._need}"))
         if news.loaded and not (before and before.loaded):
             self._round.emit(Notice(f"{self._model.name}: loaded"))
+            for warning in news.warnings:
+                self._round.emit(Notice(f"{self._model.name}: {warning}"))
         for number, sent in news.sent.items():
             recorder.record_sent(tasks[number], sent)
         for number, probabilities in news.scores.items():
@@ -147,8 +153,8 @@ class LocalPool:
         self._lines_drawn += len(news.lines)
         if news.drew:
             self._losses_in_a_row = 0
-        if news.cannot_load:
-            self._stop(news.cannot_load.message)
+        if news.fatal:
+            self._stop(news.fatal.message)
 
     def withheld(self, news: News) -> set[tuple[int, int]]:
         return set()
@@ -157,10 +163,13 @@ class LocalPool:
         self._retire(worker, worker.polled_at)
         self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW * self._model.replicas:
-            self._stop(
-                f"its engine keeps dying ({reason}). If memory is the cause, lower `max_tokens`, "
-                "or give it a smaller `dtype` or more `gpus`"
-            )
+            problem = f"its engine keeps dying ({reason})"
+            if _MAY_BE_MEMORY.search(reason):
+                problem += (
+                    ". If memory is the cause, lower `max_tokens`, or give it a smaller `dtype` or "
+                    "more `gpus`"
+                )
+            self._stop(problem)
         elif self.has_work():
             lost = f"an engine was lost ({reason}); another takes its place."
             self._round.emit(Problem(f"{self._model.name}: {lost}"))

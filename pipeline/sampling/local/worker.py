@@ -9,6 +9,7 @@ import time
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat, exact
 from pipeline.backends.local.engine import Engine, Job
+from pipeline.backends.local.errors import describe, is_deterministic
 from pipeline.backends.local.lines import line_job, scored_lines
 from pipeline.backends.local.variants import check_variant
 from pipeline.backends.local.weights import missing_extra
@@ -34,7 +35,7 @@ class LocalWorker:
         self._lock = threading.Lock()
         self._outbox, self._news = Outbox(), News()
         self._crash = "its engine's thread ended"  # too short of memory to say why
-        self._cannot_load: Failure | None = None
+        self._fatal: Failure | None = None
         self._polled_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -49,10 +50,10 @@ class LocalWorker:
             delivery, news = self._outbox.delivery(crash), self._news
             self._outbox, self._news = Outbox(), News()
         news.drew = delivery.rows is not None or bool(news.lines)
-        news.cannot_load = self._cannot_load
+        news.fatal = self._fatal
         if self._engine is not None:
             news.loaded, news.undelivered = True, self._engine.unreleased()
-            news.served_model = self._engine.served_model
+            news.served_model, news.warnings = self._engine.served_model, self._engine.warnings
         return delivery, news
 
     def close(self) -> None:
@@ -65,12 +66,14 @@ class LocalWorker:
             while True:
                 self._serve(engine)
         except Failure as failure:
-            self._cannot_load = failure
+            self._crash, self._fatal = failure.message, failure
         except Exception as error:
-            cause = _cause(error)
+            cause = describe(error)
             self._crash = f"its engine failed ({cause})"
             if self._engine is None:  # a model that will not load will not load next time either
-                self._cannot_load = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
+                self._fatal = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
+            elif is_deterministic(error):
+                self._fatal = Failure(Kind.MODEL_STOPPED, self._crash)
 
     def _serve(self, engine: Engine) -> None:
         while not engine.busy() or not self._inbox.empty():
@@ -137,7 +140,7 @@ class LocalWorker:
             for (task, listed), own in zip(listings.items(), logs, strict=True):
                 scores[task] = exact.probabilities(listed, own)
         except Exception as error:  # if the engine itself is broken, sampling will show that
-            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, _cause(error))
+            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, describe(error))
             failures |= dict.fromkeys(listings.keys() - scores.keys(), cause)
         with self._lock:
             self._news.scores |= scores
@@ -158,9 +161,19 @@ class LocalWorker:
                     self._news.score_failures[order.task] = failure
             with self._lock:
                 self._outbox.release(*order)
-        lines = scored_lines(engine, jobs) if jobs else []
-        with self._lock:
-            self._news.lines += lines
+        try:
+            lines = scored_lines(engine, jobs) if jobs else []
+        except Exception as error:
+            if not is_deterministic(error):
+                raise
+            # As when exact scores fail, the cells still draw their samples.
+            with self._lock:
+                for job in jobs:
+                    self._news.score_failures[job.task] = Failure(Kind.BROKEN, describe(error))
+                    self._outbox.release(job.task, job.indices)
+        else:
+            with self._lock:
+                self._news.lines += lines
 
     def _reaches_the_model(self, engine: Engine, task: int, query: Query) -> bool:
         """Whether the variant does. Only cells that think, and are not pre-filled, are scored."""
@@ -173,10 +186,6 @@ class LocalWorker:
                 self._news.failures[task] = failure
             return False
         return True
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:600]
 
 
 def _end_children_with_us() -> subprocess.Popen[bytes]:
@@ -194,7 +203,7 @@ def _load(setup: Setup) -> Engine:
     if setup.model.backend == "vllm":
         from pipeline.backends.local.vllm import VllmEngine
 
-        return VllmEngine(setup.model, setup.source, setup.gpus)
+        return VllmEngine(setup.model, setup.source, setup.gpus, setup.longest_reply)
     from pipeline.backends.local.transformers import TransformersEngine
 
     return TransformersEngine(setup.model, setup.source, setup.gpus, setup.threads)
