@@ -11,6 +11,7 @@ from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
 from pipeline.report.forecast import change_lines, cost_lines, view_after
+from pipeline.sampling.copied_choices import ask_for_single_choices
 from pipeline.sampling.default_sampling import keep_default_sampling
 from pipeline.sampling.estimate import estimates, total_usd
 from pipeline.sampling.measures import Measures
@@ -54,6 +55,7 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
         recorder = Recorder(writer, reconciled.catalog, run)
         save = partial(reconciled.save, writer)
         with Sampler(plan, recorder, reconciled.prompts, endpoints, emit, stop, save) as sampler:
+            sampler.set_copies_aside()  # in case the last sweep was killed before it did
             if plan.study.precision is None:
                 complete = not sampler.draw({cell.key for cell in plan.cells}, wait)
             else:
@@ -103,6 +105,7 @@ def _prepare(
         *describe_skipped(plan.skipped),
         *change_lines(reconciled, view),
         *keep_default_sampling(endpoints, reconciled),
+        *ask_for_single_choices(endpoints, reconciled.catalog.cells),
         *_not_in_stored_study(plan),
         *old_prices(plan),
         *_other_batches(plan, store),

@@ -8,7 +8,8 @@ import yaml
 
 from pipeline.errors import InputError
 from pipeline.sampling.permission import risk_of
-from pipeline.study.load import JOBS, load_study, store_named
+from pipeline.study.load import load_study, store_named
+from pipeline.study.model_facts import JOBS
 from pipeline.study.stored import Stored
 
 

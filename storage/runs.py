@@ -69,6 +69,7 @@ class BatchOrder(Struct, array_like=True):
     step: int
     worst_usd: float  # for each
     parent_label: str | None = None  # that their prompt was filled in with
+    max_tokens: int | None = None  # their cap, which was not recorded before format 3
 
     @property
     def indices(self) -> range:

@@ -241,8 +241,9 @@ class CellRecord(Struct):
     experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
     has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
-    # The fields that were sent where the study set none, each with the values to try in turn.
-    default_sampling: dict[str, list[Any]] | None = None
+    # The sampling fields that were sent where the study set none, and a router's `host`.
+    default_sampling: dict[str, Any] | None = None
+    has_copied_choices: bool = False  # its server was found to give one choice n times
 
     @property
     def planned_lines(self) -> int:
@@ -304,17 +305,35 @@ class ScenarioRecord(Reading):
 BATCH_PRICE = 0.5  # of the live price, at all three providers
 
 
-class Price(Struct):
-    """In USD per million tokens."""
-
+class LongPromptPrice(Struct):
+    above: int  # prompt tokens
     input: float
     output: float
 
+
+class Price(Struct):
+    """In USD per million tokens, at the standard tier."""
+
+    input: float
+    output: float
+    long_prompts: LongPromptPrice | None = None
+    rate: float = 1.0  # the multiple of that price which its service tier, or a batch, pays
+
     def usd(self, input_tokens: float, output_tokens: float) -> float:
-        return (self.input * input_tokens + self.output * output_tokens) / 1e6
+        """Return the cost of any number of calls whose prompts are not long."""
+        return self.rate * (self.input * input_tokens + self.output * output_tokens) / 1e6
+
+    def for_prompt(self, tokens: float) -> "Price":
+        """Return the price of a call whose prompt has so many tokens."""
+        if (long := self.long_prompts) is None or tokens <= long.above:
+            return self
+        return Price(long.input, long.output, rate=self.rate)
+
+    def at_rate(self, rate: float) -> "Price":
+        return Price(self.input, self.output, self.long_prompts, rate)
 
     def in_a_batch(self) -> "Price":
-        return Price(self.input * BATCH_PRICE, self.output * BATCH_PRICE)
+        return self.at_rate(BATCH_PRICE)
 
 
 class Settlement(Struct):

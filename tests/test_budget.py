@@ -6,7 +6,8 @@ import yaml
 import mindread
 from mindread import InputError
 from pipeline.report.forecast import forecast_lines
-from pipeline.study.load import JOBS, load_study
+from pipeline.study.load import load_study
+from pipeline.study.model_facts import JOBS
 from pipeline.study.plan import make_plan
 from storage.reader import Store
 from storage.spend import total_spend

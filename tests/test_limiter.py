@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.sampling.hosted.limiter import Limiter
-from pipeline.sampling.hosted.messages import Traffic, Usage
+from pipeline.sampling.hosted.messages import LimitUsage, Traffic
 from pipeline.sampling.hosted.tokens import TokenEstimate, TokenMix
 from tests.support.work import queue_of
 
@@ -99,7 +99,7 @@ def test_a_token_limit_holds_though_short_replies_come_first(long_share):
             ending[tick + tokens // 20].append(tokens)
             sent[tick] += tokens
         ended = np.array(ending.pop(tick, []), int)
-        estimate.observe(Usage(len(ended), 0, ended.sum(), ended @ ended))
+        estimate.observe(LimitUsage(len(ended), 0, ended.sum(), ended @ ended))
         limiter.observe(Traffic(int(calls), len(ended), tokens=(0, ended.sum())), (tick + 1) / 10)
     by_minute = sent.reshape(-1, 600).sum(axis=1) / 200_000
     assert (by_minute.cumsum() <= np.arange(1, 21)).all()
@@ -119,7 +119,7 @@ def test_short_replies_of_one_entry_say_nothing_of_another():
     mix = TokenMix({task: Endpoint(task.cell.model, None) for task in tasks})
     for _ in range(100):
         mix.leased(short)
-        mix.observe(short, Usage(100, 100, 100 * 50, 100 * 50**2))
+        mix.observe(short, LimitUsage(100, 100, 100 * 50, 100 * 50**2))
     assert mix.per_call({})[1] == pytest.approx(52, abs=1)
     for _ in range(8):
         mix.leased(long)

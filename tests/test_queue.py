@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.sampling.ledger import Bill, Ledger, worst_tokens
+from pipeline.backends.hosted.pricing import worst_tokens
+from pipeline.sampling.ledger import Bill, Ledger
 from pipeline.sampling.queue import Rota, WorkQueue
 from storage.runs import RunRecord
 from storage.schema import Catalog, Price
@@ -113,7 +114,7 @@ class Simulation:
                 self.ledger.settle(task, Bill(unmetered=1))
             else:
                 self.queue.complete(worker, task, indices[0])
-                self.ledger.settle(task, Bill(1, 0, tokens))
+                self.ledger.settle(task, Bill(1, 0, tokens, PRICE.usd(0, tokens)))
                 self.stored += [(task.cell.key.model, task.prompt.role, n) for n in indices]
         if self.rng.random() < self.faults:
             dead = self.rng.randrange(3)
@@ -151,7 +152,7 @@ def test_reservations_follow_the_queue_and_a_dearer_reply_raises_them():
     queue.lease("w", task, 4)
     assert ledger.post() == accounts["m"].reserved_usd == pytest.approx(4.4)
     queue.complete("w", task, 0)
-    ledger.settle(task, Bill(1, 0, 3000, dearest=(0, 3000)))
+    ledger.settle(task, Bill(1, 0, 3000, usd=3, dearest_usd=3))
     assert ledger.post() == pytest.approx(3 + 3 * 3 * 1.1)
     queue.release("w", task, [1, 2, 3])
     assert (ledger.post(), accounts["m"].reserved_usd) == (3, 0)

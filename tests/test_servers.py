@@ -103,6 +103,8 @@ def test_a_study_can_name_a_normal_end(server):
         (400, "Range of max_tokens should be [1, 8192]", Kind.CAP_TOO_HIGH, ()),
         (400, "Output data may contain inappropriate content.", "blocked", None),
         (429, "Your project has exceeded its monthly spending cap.", Kind.MODEL_STOPPED, ()),
+        (498, {"code": "capacity_exceeded", "message": "At capacity"}, Kind.THROTTLED, ()),
+        (400, "The anthropic-workspace-id header is required.", Kind.MODEL_STOPPED, ()),
         (500, "Context size has been exceeded.", Kind.CROWDED, ()),
         (400, "n_cmpl cannot be greater than the number of slots", Kind.REFUSED, ("n",)),
         (
@@ -218,8 +220,18 @@ SAME = [
     ("llama-4-scout", "Llama-4-Scout-17B-16E-Instruct"),
     ("claude-opus-4-6", "anthropic.claude-opus-4-6-v1"),
     ("chatgpt-4o-latest", "gpt-4o-2024-08-06"),
+    ("gpt-5.6", "gpt-5.6-sol"),
+    ("anthropic.claude-haiku-5-5", "claude-haiku-5-5"),
+    ("openai.gpt-6-luna", "gpt-6-luna-2026-09-01"),
+    ("gemini-4-neon", "gemini-4-neon-preview-12-2026"),
+    ("qwen3-8b-local", "Qwen3-8B-AWQ"),
 ]
 OTHER = [
+    ("gemini-4-neon", "gemini-4-hydrogen"),
+    ("claude-fable-5", "claude-mythos-5"),
+    ("gpt-5.6", "gpt-5.6-luna"),
+    ("ft:gpt-4.1-mini-2025-04-14:lab:self:B1x", "gpt-4.1-mini-2025-04-14"),
+    ("ft:gpt-4.1-mini-2025-04-14:lab:self:B1x", "ft:gpt-4.1-mini-2025-04-14:lab:self:C2y"),
     ("Qwen3-4B-Instruct-2507", "Qwen3-4B-Thinking-2507"),
     ("Qwen3-8B", "Qwen3-8B-Base"),
     ("llama-4-scout", "llama-4-maverick"),
@@ -271,7 +283,7 @@ def test_azure_and_foundry_are_called_as_their_sdks_call_them(server):
     client = openai.AzureOpenAI(api_key=KEY, azure_endpoint=server.url, api_version="2026-04-01")
     client.chat.completions.create(model="m", messages=PROMPT.messages, max_completion_tokens=9000)
     our_body, their_body = assert_same_request(server, "api-key")
-    assert our_body == their_body | {"stream": False}
+    assert our_body == their_body | {"stream": False, "top_p": 1}
     assert {one.request.query_string for one in server.calls["m"]} == {"api-version=2026-04-01"}
     assert "Authorization" not in server.calls["m"][0].headers
 

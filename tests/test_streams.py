@@ -140,7 +140,7 @@ def test_any_bytes_give_a_sample_that_can_be_stored_or_a_failure(backend):
 def test_the_official_sdks_ask_for_and_read_the_same_streams(server):
     def ours(backend):
         model = server.model("m", lambda call: thoughtful(backend), backend, stream=True)
-        return model["base_url"], call(model).replies[0].text
+        return model["base_url"], call(model, count=2).replies[0].text
 
     base_url, text = ours("openai")
     chunks = openai.OpenAI(api_key=KEY, base_url=base_url).chat.completions.create(

@@ -14,8 +14,9 @@ from pydantic import TypeAdapter
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.body import Body
-from pipeline.backends.hosted.endpoint import Endpoint, key_variable
+from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.http import Caller, open_session
+from pipeline.backends.hosted.keys import key_variable
 from pipeline.backends.hosted.responses import advertised_limits, interpret
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.backends.protocol import Query
@@ -57,12 +58,12 @@ def test_openai(server):
     assert [reply.text for reply in ours.replies] == [c.message.content for c in theirs.choices]
     openai.types.chat.ChatCompletion.model_validate(reply_body("openai", "m", ["red"]))
 
-    # Only built, never sent: the provider itself gets no field that the study did not ask for.
+    # Only built, never sent: the provider's own SDK knows each field.
     body = Endpoint(HostedModel(backend="openai", model="m"), KEY).request(PROMPT, 9000).body
     assert (
         TypeAdapter(CompletionCreateParamsNonStreaming).validate_python(body).keys() == body.keys()
     )
-    assert body.keys() == {"model", "messages", "max_completion_tokens"}
+    assert body.keys() == {"model", "messages", "max_completion_tokens", "top_p", "service_tier"}
 
 
 @pytest.mark.parametrize("preset", ["claude-haiku-4-5", "claude-sonnet-4-6"])

@@ -6,3 +6,5 @@ rejects: [top_k]  # fixed at 64
 sampling: {top_p: 1}  # its default is 0.95
 thinking_on: {generationConfig: {thinkingConfig: {thinkingBudget: -1, includeThoughts: true}}}
 thinking_off: {generationConfig: {thinkingConfig: {thinkingBudget: 0}}}
+notes:
+  - Gemini samples this model from its 64 likeliest tokens only

@@ -4,7 +4,7 @@ models:
   - {preset: smollm2-360m, sampling: {max_tokens: 32}}
   - qwen3-8b
   - claude-haiku-4-5
-  - gemini-2.5-flash-lite
+  - gemini-3.5-flash-lite
 scenarios:
   - spec_function_name
   - spec_argument_order

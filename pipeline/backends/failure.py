@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from pipeline.backends.protocol import Usage
+
 
 class Kind(Enum):
     THROTTLED = auto()
@@ -38,7 +40,7 @@ class Failure(Exception):
     status: int | None = None
     wait_s: float | None = None
     fields: tuple[str, ...] = ()  # of the request: those that a refusal blames
-    tokens: tuple[int, int] | None = None  # in and out, if the server says that it used some
+    tokens: Usage | None = None  # if the server says that it used some
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message

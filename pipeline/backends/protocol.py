@@ -1,5 +1,6 @@
 """What every backend is asked, and what it gives back."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 DEFAULT_MAX_TOKENS = 16_384
@@ -17,6 +18,10 @@ class Query(NamedTuple):
     def max_tokens(self) -> int:
         return int(self.sampling.get("max_tokens", DEFAULT_MAX_TOKENS))
 
+    def sets(self, name: str) -> bool:
+        """Return whether the study gives this field of the request."""
+        return name in self.sampling or name in self.extra
+
     @property
     def text(self) -> str:
         return "".join(message["content"] for message in self.messages)
@@ -27,6 +32,15 @@ class Reply(NamedTuple):
     text: str
     reasoning: str | None
     finish_reason: str | None
+
+
+class Usage(NamedTuple):
+    """What a call is billed for."""
+
+    input_tokens: int
+    output_tokens: int  # thinking included
+    cache_write_tokens: int = 0  # a part of the input
+    tier: str | None = None
 
 
 class Completion(NamedTuple):
@@ -40,6 +54,25 @@ class Completion(NamedTuple):
     id: str | None = None
     failed: int = 0  # choices that ended in a failure, and are not among the replies
     is_error: bool = False  # an error that stands for one reply, however many were asked for
+    cache_write_tokens: int = 0
+    tier: str | None = None  # the service tier that it was served at
+    host: str | None = None  # that a router passed it to
+
+    @property
+    def billed(self) -> Usage | None:
+        """None if the server did not say."""
+        if not self.input_tokens or self.output_tokens is None:
+            return None
+        return Usage(self.input_tokens, self.output_tokens, self.cache_write_tokens, self.tier)
+
+
+@dataclass
+class StreamedChoice:
+    """The pieces of one choice's text, as they came."""
+
+    pieces: list[str] = field(default_factory=list)
+    endings: int = 0  # how many events gave it a finish reason
+    has_two_sources: bool = False  # it came twice in one event, or went on after its end
 
 
 class Stream(Protocol):
@@ -47,6 +80,7 @@ class Stream(Protocol):
 
     def add(self, event: Any) -> None: ...
     def whole(self) -> dict[str, Any]: ...
+    def choices(self) -> list[StreamedChoice]: ...
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -1,33 +1,33 @@
-"""A top-up sends the same default sampling fields as the model's stored samples were drawn with.
+"""A top-up sends the same default sampling fields as the stored samples were drawn with.
 
-Those fields depend on the kind of server that we take a model's address to be. If they changed with
-`self_hosted`, `server` or `base_url`, one cell would mix two distributions.
+Those fields depend on the release, on the kind of server that we take an address to be, and on what
+that server refused. If they changed between sweeps, one cell would mix two distributions. A new
+cell follows the others of its model and thinking switch, with which it will be compared.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.backends.hosted.servers import SERVERS
+from pipeline.backends.hosted.endpoint import HOST, Endpoint
+from pipeline.backends.hosted.servers import ONE_SERVER_ONLY, SERVERS
+from pipeline.backends.protocol import Query, merged
 from pipeline.study.reconcile import Reconciled
 from storage.schema import CellRecord
-
-Fields = dict[str, list[Any]]  # the values to try in turn, by name
 
 _EVER_SENT = {name for server in SERVERS.values() for name in server.neutral}
 
 
 def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconciled) -> list[str]:
-    """Set each endpoint's fields, record them with its cells, and return a line for each change."""
+    """Set each endpoint's fields, and return a line for each that a new store would differ in."""
     lines = []
     for name, endpoint in endpoints.items():
-        records = [record for record in reconciled.catalog.cells if record.key.model == name]
-        drawn = [record for record in records if record.key in reconciled.with_results]
-        usual = endpoint.default_sampling
-        endpoint.default_sampling = kept = _drawn_with(drawn, usual)
-        for record in records:
-            record.default_sampling = kept
-        if changed := sorted(kept.keys() ^ usual.keys()):
+        drawn = [
+            record
+            for record in reconciled.catalog.cells
+            if record.key.model == name and record.key in reconciled.with_results
+        ]
+        if changed := sorted(_keep(endpoint, drawn)):
             lines.append(
                 f"{name} keeps the sampling fields that its stored samples were drawn with, though "
                 f"a new store would differ in {', '.join(changed)}. For those, give it a new `name`."
@@ -35,20 +35,41 @@ def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconci
     return lines
 
 
-def _drawn_with(records: list[CellRecord], usual: Fields) -> Fields:
-    for record in records:
+def _keep(endpoint: Endpoint, drawn: list[CellRecord]) -> set[str]:
+    by_switch = defaultdict(list)
+    for record in drawn:
+        if record.default_sampling is None and record.sent:
+            record.default_sampling = _shown_by_last_requests(record)
         if record.default_sampling is not None:
-            return record.default_sampling
-    # Before format 3, only each cell's last request shows them.
-    fields: Fields = {}
-    requests = [(record, body) for record in records for body in record.sent.values()]
-    for record, body in requests:
-        sent = dict(body)
+            by_switch[repr(_query_of(record).extra)].append(record)
+    changed: set[str] = set()
+    for records in by_switch.values():
+        queries = [_query_of(record) for record in records]
+        fields: dict[str, Any] = {}
+        for record in records:
+            fields |= record.default_sampling or {}
+        endpoint.host = fields.pop(HOST, endpoint.host)
+        unknown = {name for name in _EVER_SENT if all(query.sets(name) for query in queries)}
+        changed |= endpoint.neutral_fields(queries[0]).keep(fields, unknown) - ONE_SERVER_ONLY
+        for record, query in zip(records, queries, strict=True):
+            record.notes = list(dict.fromkeys([*record.notes, *endpoint.notes(query)]))
+    if by_switch and endpoint.awaits_host:
+        endpoint.awaits_host = False
+        changed |= set() if endpoint.host else {HOST}
+    return changed
+
+
+def _query_of(record: CellRecord) -> Query:
+    settings = record.settings
+    return Query([], settings.prefill, settings.sampling, merged(settings.extra, settings.thinking))
+
+
+def _shown_by_last_requests(record: CellRecord) -> dict[str, Any]:
+    """Return the default fields of a cell from before format 3, which did not record them."""
+    sent: dict[str, Any] = {}
+    for body in record.sent.values():
+        sent |= body
         if "topP" in (gemini := body.get("generationConfig", {})):
             sent["top_p"] = gemini["topP"]
-        for name in sorted(_EVER_SENT):
-            if name in record.settings.sampling or name in record.settings.extra:
-                fields |= {name: usual[name]} if name in usual else {}
-            elif name in sent:
-                fields[name] = usual.get(name, [sent[name]])
-    return fields if requests else usual
+    query = _query_of(record)
+    return {name: sent[name] for name in sorted(_EVER_SENT & sent.keys()) if not query.sets(name)}

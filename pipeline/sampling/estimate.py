@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pipeline.backends.hosted.endpoint import address_of, key_variable
-from pipeline.backends.hosted.servers import server_of
+from pipeline.backends.hosted.keys import key_variable
+from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
+from pipeline.backends.hosted.servers import address_of, server_of
 from pipeline.sampling.batch.draft import queued_tokens
 from pipeline.sampling.hosted.lane import most_in_flight
 from pipeline.sampling.hosted.limiter import given_limits
-from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.measures import Measured, Measures
 from pipeline.sampling.queue import Task
 from pipeline.study.model import HostedModel, Model
@@ -106,11 +106,11 @@ def _add(own: Estimate, task: Task, measured: Measured | None, plan: Plan) -> No
     own.queued_tokens += task.missing * queued_tokens(task)
     own.tokens += tokens_in + task.missing * (cap if counts_cap else output)
     if model.price:
-        price = plan.prices[model.name]
+        price = plan.prices[model.name].for_prompt(tokens_in / max(1, requests))
         batched_in = task.elsewhere * len(task.query.text) / _CHARACTERS_PER_TOKEN
         own.expected += price.usd(tokens_in, task.missing * output)
         own.running += price.in_a_batch().usd(batched_in, task.elsewhere * output)
-        own.worst += task.missing * price.usd(worst_input, cap)
+        own.worst += task.missing * worst_usd(plan.prices[model.name], worst_input, cap)
 
 
 def _seconds(sharing: list[Estimate]) -> float | None:

@@ -7,24 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.backends.protocol import Query
+from pipeline.backends.hosted.pricing import Tariff, worst_tokens, worst_usd
+from pipeline.backends.protocol import Usage
 from pipeline.sampling.queue import Task, WorkQueue
 from storage.runs import Account
 from storage.schema import Price
 
-# For the chat template, and any system prompt that the provider adds.
-_HIDDEN_INPUT_TOKENS = 256
 # Reserved beyond need, so that the ledger is not written for every batch.
 _HEADROOM = 0.1
 # The outlook goes over every task, so it is kept for a tick for each so many.
 _TASKS_PER_TICK = 1000
 # Of what is unspent. An interruption leaves all that was out charged, so this is the most it takes.
 MOST_AT_RISK = 0.1
-
-
-def worst_tokens(query: Query) -> tuple[int, int]:
-    # No tokeniser makes more than a token of a byte, and every cap covers thinking.
-    return len(query.text.encode()) + _HIDDEN_INPUT_TOKENS, query.max_tokens
 
 
 @dataclass
@@ -34,15 +28,28 @@ class Bill:
     samples: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
-    dearest: tuple[int, int] = (0, 0)  # the most input and output tokens that one sample took
+    usd: float = 0.0
+    dearest_usd: float = 0.0  # the most that one sample would have cost in a call of its own
     unmetered: int = 0  # samples that may have been billed, with no usage to settle them by
 
+    def add_call(self, tariff: Tariff | None, usage: Usage | None, choices: int = 1) -> None:
+        if usage is None or not usage.input_tokens:
+            self.unmetered += choices
+            return
+        self.input_tokens += usage.input_tokens
+        self.output_tokens += usage.output_tokens
+        if tariff is not None:
+            self.usd += (usd := tariff.usd(usage))
+            if choices > 1:
+                usd = tariff.usd(usage._replace(output_tokens=usage.output_tokens // choices))
+            self.dearest_usd = max(self.dearest_usd, usd)
+
     @classmethod
-    def of(cls, tokens_in: int | None, tokens_out: int | None) -> "Bill":
-        """For one call of one sample."""
-        if not tokens_in or tokens_out is None:
-            return cls(unmetered=1)
-        return cls(1, tokens_in, tokens_out)
+    def of(cls, tariff: Tariff | None, usage: Usage | None, samples: int) -> "Bill":
+        """Return the bill for one call that asked for one sample, and gave this many."""
+        bill = cls(samples)
+        bill.add_call(tariff, usage)
+        return bill
 
 
 @dataclass
@@ -99,7 +106,7 @@ class Ledger:
         for task in queue.tasks:
             if price := prices.get(model := task.cell.key.model):
                 accounts.setdefault(model, Account())
-                if worst := price.usd(*worst_tokens(task.query)):
+                if worst := worst_usd(price, *worst_tokens(task.query)):
                     self._worst[task] = worst
                     self._cheapest[model] = min(worst, self._cheapest.get(model, worst))
         self._usage: dict[str, Bill] = defaultdict(Bill)
@@ -135,8 +142,7 @@ class Ledger:
             account.unpriced_input_tokens += bill.input_tokens
             account.unpriced_output_tokens += bill.output_tokens
         elif task in self._worst:
-            price, account = self._prices[model], self._accounts[model]
-            confirmed = price.usd(bill.input_tokens, bill.output_tokens)
+            account, confirmed = self._accounts[model], bill.usd
             unconfirmed = bill.unmetered * self._worst[task]
             account.confirmed_usd += confirmed
             account.unconfirmed_usd += unconfirmed
@@ -147,7 +153,7 @@ class Ledger:
                 usage.output_tokens += bill.output_tokens
                 self._usage_usd[model] += confirmed + unconfirmed
             # A server that exceeds our worst case will do so again.
-            self._worst[task] = max(self._worst[task], price.usd(*bill.dearest))
+            self._worst[task] = max(self._worst[task], bill.dearest_usd)
 
     def outruns_disk(self) -> bool:
         committed = self.settled() + sum(self._reserved().values())

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,13 +61,15 @@ class Outbox:
         return Delivery(rows, self._released, crash)
 
 
-def redacted(rows: pa.Table, key: str | None) -> pa.Table:
-    if key is None or len(key) < _SHORTEST_REAL_KEY:
-        return rows
-    columns = [
-        pc.replace_substring(column, key, REDACTED)
-        if column.type in (pa.string(), pa.large_string())
-        else column
-        for column in rows.columns
-    ]
-    return pa.table(columns, schema=rows.schema)
+def redacted(rows: pa.Table, secrets: Iterable[str]) -> pa.Table:
+    for secret in secrets:
+        if len(secret) < _SHORTEST_REAL_KEY:
+            continue
+        columns = [
+            pc.replace_substring(column, secret, REDACTED)
+            if column.type in (pa.string(), pa.large_string())
+            else column
+            for column in rows.columns
+        ]
+        rows = pa.table(columns, schema=rows.schema)
+    return rows

@@ -1,6 +1,7 @@
 """What a study from someone else's store may do only if the user allows it."""
 
-from pipeline.backends.hosted.endpoint import address_of, key_variable
+from pipeline.backends.hosted.keys import header_variables, key_variable
+from pipeline.backends.hosted.servers import address_of
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.errors import InputError
 from pipeline.study.model import HostedModel, Model
@@ -18,9 +19,10 @@ def risk_of(model: Model) -> str | None:
     if isinstance(model, HostedModel):
         wire, variable = WIRES[model.backend], key_variable(model)
         address = address_of(model)
+        sent = list(header_variables(model).values())
         if variable is not None and (address, variable) != (wire.BASE_URL, wire.KEY_VARIABLE):
-            return f"sends the key in {variable} to {address}"
-        return None
+            sent.insert(0, variable)
+        return f"sends the key in {' and '.join(sent)} to {address}" if sent else None
     engine = {key: value for key, value in model.engine.items() if value is not False}
     if risky := {key: engine[key] for key in engine if key not in _HARMLESS_ENGINE_KEYS}:
         return f"loads {model.model} with {risky!r:.300}, which can run code that comes with it"

@@ -3,7 +3,8 @@
 import math
 from datetime import date, timedelta
 
-from pipeline.backends.hosted.endpoint import Endpoint, find_key
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.hosted.keys import find_key, find_secret_headers
 from pipeline.backends.local.weights import missing_extra
 from pipeline.errors import InputError
 from pipeline.sampling.cluster import joins_a_cluster
@@ -59,7 +60,11 @@ def checked_endpoints(plan: Plan) -> dict[str, Endpoint]:
     endpoints = {}
     for model in plan.hosted_models:
         try:
-            endpoints[model.name] = Endpoint(model, find_key(model))
+            key = find_key(model)
         except ValueError as error:
             raise plan.source.model_error(model.name, "api_key_env", str(error)) from None
+        try:
+            endpoints[model.name] = Endpoint(model, key, find_secret_headers(model))
+        except ValueError as error:
+            raise plan.source.model_error(model.name, "headers", str(error)) from None
     return endpoints

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.backends.failure import LOGGED_AS, Failure, Kind
+from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.local.lines import ScoredLine
 from pipeline.sampling.exact_scores import ExactScores
 from pipeline.sampling.fairness import Fairness
@@ -79,6 +80,20 @@ class Recorder:
             notes.append(note)
             self._catalog_changed = True
 
+    def record_distribution(self, task: Task, endpoint: Endpoint) -> None:
+        """Record the sampling fields that we chose for the cell, and what we could not choose."""
+        record, fields = self.records[task.cell.key], endpoint.default_sampling(task.query)
+        if record.default_sampling != fields:
+            record.default_sampling = fields
+            self._catalog_changed = True
+        for note in endpoint.notes(task.query):
+            self.add_note(task, note)
+
+    def mark_copied_choices(self, model: str) -> None:
+        for record in self.records.values():
+            record.has_copied_choices |= record.key.model == model
+        self._catalog_changed = True
+
     def skip(self, cell: CellKey, reason: str) -> None:
         """For a cell with no sample, which then is as if the plan had skipped it."""
         self.catalog.cells.remove(self.records.pop(cell))
@@ -94,6 +109,7 @@ class Recorder:
             self._catalog_changed = True
 
     def save(self, ledger: Ledger, fairness: Fairness, is_last: bool = False) -> None:
+        self.save_catalog()  # first, since it says how the replies were drawn
         self.writer.journal()
         fairness.post()
         if self._lines:
@@ -102,7 +118,6 @@ class Recorder:
             )
             self._lines = []
         self.exact.save(at_once=is_last)
-        self.save_catalog()
         self.save_run(ledger)
 
     def save_catalog(self) -> None:

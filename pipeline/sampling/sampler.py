@@ -9,14 +9,16 @@ from datetime import datetime
 from itertools import count, takewhile
 
 from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, Stop
 from pipeline.sampling.batch.desk import Desk, Until
 from pipeline.sampling.children import release_children
 from pipeline.sampling.cluster import Cluster, connect
+from pipeline.sampling.copied_choices import set_copies_aside
 from pipeline.sampling.estimate import estimates
 from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.ledger import Ledger, worst_tokens
+from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.local.number_type import with_stored_dtype
 from pipeline.sampling.measures import Measures
 from pipeline.sampling.pool import Pool, Round
@@ -105,6 +107,15 @@ class Sampler(ExitStack):
         tasks = self._queue_of([cell for cell in cells if cell.key in self._recorder.records]).tasks
         return {task.cell.key for task in tasks if task.missing or task.elsewhere}
 
+    def set_copies_aside(self) -> int:
+        """Move out the choices that a server was found to have copied, and return how many."""
+        with store_faults_as(SweepError):
+            count = set_copies_aside(self._writer, self._recorder.catalog.cells)
+        if count:
+            moved = f"Moved {counted(count, 'copied choice')} to {ASIDE}/"
+            self._emit(Notice(f"{moved}. Each is drawn again in a call of its own."))
+        return count
+
     def cancel_batches(self) -> bool:
         """Of the plan's models. True if none is left."""
         self._work_batches([], Until.CANCELLED)
@@ -162,7 +173,9 @@ class Sampler(ExitStack):
             if task.missing and task.cell.key.model in prices
         ]
         # At the live price for all, which a batch's check needs too.
-        worsts = (prices[task.cell.key.model].usd(*worst_tokens(task.query)) for task in tasks)
+        worsts = (
+            worst_usd(prices[task.cell.key.model], *worst_tokens(task.query)) for task in tasks
+        )
         if (dearest := max(worsts, default=0)) <= budget - spend.charged or not dearest:
             return
         found = estimates(self._plan, tasks, Measures(self._writer.store, cells))
@@ -222,6 +235,8 @@ class Sampler(ExitStack):
         self._stopped |= {
             _part_of(task) for task in queue.tasks if task.stopped and not task.prompt.parent
         }
+        if wanting and not self._stop.at_once and self.set_copies_aside():
+            return self._draw_live(keys, level)
         tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
         self.unscored -= keys
         self.unscored |= {task.cell.key for task in tasks if recorder.exact.lacks(task)}

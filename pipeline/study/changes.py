@@ -17,6 +17,7 @@ from storage.layout import CellKey
 from storage.schema import IMPORTED, CellRecord, Prompt, Prompts, system_prompt
 
 _MAX_LISTED_CHANGES = 5
+_SHAPING_FIELDS = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty"}
 
 # By the kind of name, the name in folded form, and the setting.
 _Meanings = dict[tuple[str, str, str], Any]
@@ -125,9 +126,12 @@ def _of_model(record: CellRecord) -> dict[str, Any]:
     for name in (name for name in Sampling.model_fields if name not in record.variant_sampling):
         model[f"sampling.{name}"] = settings.sampling.get(name)
     model |= {name: settings.weights.get(name) for name in WEIGHT_SETTINGS}
-    if record.default_sampling is not None:
-        model["the default sampling"] = record.default_sampling
-    return model | {"thinking_off" if record.thinking_off else "thinking_on": settings.thinking}
+    switch = "thinking_off" if record.thinking_off else "thinking_on"
+    if (defaults := record.default_sampling) is not None:
+        model["its router's host"] = defaults.get("host")
+        for name in _SHAPING_FIELDS - {*settings.sampling, *settings.extra, *settings.thinking}:
+            model[f"`{name}` with {switch}"] = "sent" if name in defaults else "the server's own"
+    return model | {switch: settings.thinking}
 
 
 def _of_variant(record: CellRecord, prompts: list[Prompt]) -> dict[str, Any]:

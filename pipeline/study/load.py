@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from pipeline.errors import InputError
 from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
 from pipeline.study.model import HostedModel, Model
+from pipeline.study.model_facts import JOBS
 from pipeline.study.scenario import ReadingKeys, Scenario
 from pipeline.study.spec import Study
 from pipeline.study.stored import Stored, read_stored
@@ -22,7 +23,6 @@ from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import Reading
 
-JOBS = Path(__file__).resolve().parents[2] / "jobs"
 _LISTS = ("models", "scenarios", "variants")
 _MAX_PROBLEMS = 10
 _PLAIN_WORDS = {
@@ -232,7 +232,7 @@ def _expanded(
             f"no bundled {kind[:-1]} is called `{name}`; {suggestion(name, list(presets))}",
         )
     preset = _preset(presets[name])
-    for key in ("sampling", "engine", "metadata"):
+    for key in ("sampling", "engine", "metadata", "headers"):
         if isinstance(changes.get(key), dict):
             changes[key] = preset.get(key, {}) | changes[key]
     # Bundled wordings are used only if asked for, and would not fit a prompt that was replaced.

@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pipeline.errors import InputError
-from pipeline.study.load import JOBS, StudySource
+from pipeline.study.load import StudySource
+from pipeline.study.model_facts import JOBS
 from pipeline.study.plan import Plan
 from storage import format_2
 from storage.layout import CellKey

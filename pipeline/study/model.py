@@ -5,7 +5,14 @@ from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from pipeline.study.fields import (
     ANY_CASE,
@@ -22,10 +29,13 @@ from pipeline.study.fields import (
     Text,
     Whole,
 )
+from storage.secrets import secret_names
 
 HostedBackend = Literal["openai", "anthropic", "gemini"]
 LocalBackend = Literal["vllm", "transformers"]
 HOSTED_BACKENDS, LOCAL_BACKENDS = get_args(HostedBackend), get_args(LocalBackend)
+HEADER_VALUE = re.compile(r"[ -~]+")
+_OWN_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
 
 
 class Sampling(Spec):
@@ -37,10 +47,46 @@ class Sampling(Spec):
     top_k: Count | None = None
 
 
+class LongPromptPrice(Spec):
+    above: Count  # prompt tokens
+    input: Amount
+    output: Amount
+
+
 class PriceEntry(Spec):
     input: Amount
     output: Amount
+    long_prompts: LongPromptPrice | None = None
     checked: date | None = None
+
+
+def _check_variable_name(name: str) -> str:
+    # The value is never echoed: it may be the key itself.
+    if not re.fullmatch(r"[A-Za-z_]\w*", name) or (len(name) > 30 and not name.isupper()):
+        raise ValueError("expected the name of a variable such as MY_KEY, not the key itself")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+
+
+class SecretHeader(Spec):
+    """A header whose value is read from a variable, as a key is, and is never stored."""
+
+    env: VariableName
+
+
+def _read_header_value(value: Any) -> str | SecretHeader:
+    if isinstance(value, dict | SecretHeader):
+        return SecretHeader.model_validate(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str) or not HEADER_VALUE.fullmatch(value.strip()):
+        raise ValueError("expected one line of plain ASCII text, or {env: NAME} for a secret")
+    return value.strip()
+
+
+HeaderValue = Annotated[str | SecretHeader, BeforeValidator(_read_header_value)]
 
 
 class _AnyModel(Spec):
@@ -72,7 +118,9 @@ class HostedModel(_AnyModel):
     base_url: str | None = None
     server: (
         Annotated[
-            Literal["openai", "azure", "openrouter", "groq", "vllm", "llama.cpp", "ollama"],
+            Literal[
+                "openai", "azure", "openrouter", "groq", "bedrock", "vllm", "llama.cpp", "ollama"
+            ],
             ANY_CASE,
         ]
         | None
@@ -81,7 +129,10 @@ class HostedModel(_AnyModel):
     normal_ends: OneOrMore = []
     stream: bool | None = None
     unique_ids: bool = True
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
+    headers: dict[str, HeaderValue] = {}
+    service_tier: Annotated[Literal["flex", "priority"], ANY_CASE] | None = None
+    notes: OneOrMore = []
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
     max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
@@ -96,10 +147,18 @@ class HostedModel(_AnyModel):
     batch_poll_s: Positive = 60
 
     @property
+    def tier(self) -> str | None:
+        """The service tier that its requests ask for."""
+        asked = self.service_tier or self.extra.get("service_tier") or self.extra.get("serviceTier")
+        return str(asked).lower() if asked else None
+
+    @property
     def can_batch(self) -> bool:
         """As far as is known before trying. Azure's batches need deployments of their own."""
+        if self.tier in ("flex", "priority", "fast"):
+            return False
         return self.server in (None, "openai", "groq") and not re.search(
-            r"\?|azure\.com|openrouter\.ai", self.base_url or ""
+            r"\?|azure\.com|openrouter\.ai|\.api\.aws", self.base_url or ""
         )
 
     @property
@@ -139,20 +198,32 @@ class HostedModel(_AnyModel):
         path = address.path.rstrip("/").removesuffix("/chat/completions")
         return address._replace(path=path).geturl()
 
-    @field_validator("api_key_env")
+    @field_validator("headers")
     @classmethod
-    def _is_variable_name(cls, name: str | None) -> str | None:
-        # The value is never echoed: it may be the key itself.
-        if name is not None and (
-            not re.fullmatch(r"[A-Za-z_]\w*", name) or (len(name) > 30 and not name.isupper())
-        ):
-            raise ValueError("expected the name of a variable such as MY_KEY, not the key itself")
-        return name
+    def _can_be_sent_and_stored(cls, headers: dict[str, Any]) -> dict[str, Any]:
+        seen: set[str] = set()
+        for name, value in headers.items():
+            # The name is not echoed, as it may be a whole line with its secret.
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+                raise ValueError("a header's name has only letters, digits and hyphens")
+            if name.lower() in _OWN_HEADERS | seen:
+                raise ValueError(f"`{name}` is set already; remove it")
+            if isinstance(value, str) and any(secret_names({name: value})):
+                raise ValueError(
+                    f"`{name}` would be kept in the store; put its value in a variable, and write "
+                    f"`{name}: {{env: NAME}}`"
+                )
+            seen.add(name.lower())
+        return headers
 
     @model_validator(mode="after")
     def _fits_backend(self) -> Self:
         if self.server not in (None, "openai") and self.base_url is None:
             raise FieldError("base_url", f"missing; add the address of the {self.server} server")
+        if self.service_tier and self.backend == "anthropic":
+            raise FieldError("service_tier", "Anthropic has none; for half price, use `batch`")
+        if self.batch and self.tier and not self.can_batch:
+            raise FieldError("batch", "a batch has no service tier; remove one of the two")
         if self.batch and not self.can_batch:
             raise FieldError(
                 "batch", "this server takes no batches in the provider's form; remove it"

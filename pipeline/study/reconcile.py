@@ -235,6 +235,7 @@ def _updated_record(listed: ListedCell, stored: CellRecord | None, has_results: 
     if stored and has_results:
         record.sent, record.notes = stored.sent, stored.notes
         record.default_sampling = stored.default_sampling
+        record.has_copied_choices = stored.has_copied_choices
     if stored and not listed.is_planned:
         record.samples, record.most_samples = stored.samples, stored.most_samples
         record.lines, record.stopped = stored.lines, stored.stopped

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from pipeline.backends.hosted.pricing import price_of
 from pipeline.study.contrasts import ContrastEntry
 from pipeline.study.fields import (
     Amount,
@@ -134,7 +135,7 @@ class Study(Spec):
 
     def prices(self) -> dict[str, Price]:
         hosted = (model for model in self.models if isinstance(model, HostedModel))
-        return {m.name: Price(m.price.input, m.price.output) for m in hosted if m.price}
+        return {model.name: price for model in hosted if (price := price_of(model))}
 
     def cell_keys(self) -> set[CellKey]:
         entries = product(self.models, self.scenarios, self.variants)

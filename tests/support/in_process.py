@@ -5,8 +5,9 @@ import itertools
 import json
 from typing import NamedTuple
 
+from pipeline.backends.hosted.pricing import tariff_of
 from pipeline.backends.local.lines import ScoredLine
-from pipeline.backends.protocol import Completion, Reply
+from pipeline.backends.protocol import Completion, Reply, Usage
 from pipeline.events import Notice, Stop
 from pipeline.rounds import run_sweep
 from pipeline.sampling import coordinator
@@ -14,6 +15,7 @@ from pipeline.sampling.ledger import Bill
 from pipeline.sampling.messages import Outbox
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.load import load_study
+from pipeline.study.model import HostedModel
 from pipeline.study.plan import make_plan
 from storage.layout import CellKey
 from storage.reader import Store
@@ -76,7 +78,9 @@ class StandIn:
                     recorder.add_line(task, self._line(task, index), task.cell.model.model)
                 else:
                     outbox.add(task.id, [index], self._reply(task, index), 0.1)
-                    round.ledger.settle(task, Bill.of(20, 10))
+                    model = task.cell.model
+                    tariff = tariff_of(model) if isinstance(model, HostedModel) else None
+                    round.ledger.settle(task, Bill.of(tariff, Usage(20, 10), samples=1))
                     turns.append(turn)
         if turns:
             recorder.add_rows(outbox.delivery(None).rows, turns)

@@ -106,6 +106,7 @@ class Server:
 
     def __init__(self):
         self.behaviours, self.calls = {}, {}
+        self.pages = {}  # texts, by path
         self.in_flight, self.most_in_flight, self.answered = {}, {}, []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -137,10 +138,16 @@ class Server:
         app.router.add_post("/v1/messages", self._handle)
         app.router.add_post("/v1beta/models/{model}:{method}", self._handle)
         app.router.add_post("/openai/deployments/{deployment}/chat/completions", self._handle)
+        app.router.add_get("/{page:version|metrics}", self._page)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _page(self, request):
+        if request.path not in self.pages:
+            raise web.HTTPNotFound
+        return web.Response(text=self.pages[request.path])
 
     async def _handle(self, request):
         body = await request.json()

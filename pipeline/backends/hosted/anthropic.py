@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.backends.hosted.finishes import status_of
-from pipeline.backends.protocol import Completion, Query, merged
+from pipeline.backends.protocol import Completion, Query, StreamedChoice, merged
 from pipeline.backends.reasoning import make_reply
 
 BASE_URL = "https://api.anthropic.com"
@@ -37,6 +37,10 @@ def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
     return body
 
 
+def with_tier(body: dict[str, Any], tier: str) -> dict[str, Any]:
+    return body  # it has none that a request can choose
+
+
 def streamed(body: dict[str, Any]) -> dict[str, Any]:
     return body | {"stream": True}
 
@@ -61,6 +65,7 @@ def read(reply: Any) -> Completion:
         usage,
         thinking_tokens or len(thoughts),  # a block with its text withheld is thinking too
         id=reply.get("id"),
+        cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
     )
 
 
@@ -86,6 +91,10 @@ class _Stream:
             }
             self._message["usage"] |= counts
             self._message["stop_reason"] = event["delta"].get("stop_reason")
+
+    def choices(self) -> list[StreamedChoice]:
+        texts = (pieces for kind, pieces in self._blocks.values() if kind == "text")
+        return [StreamedChoice([piece for pieces in texts for piece in pieces if piece])]
 
     def whole(self) -> dict[str, Any]:
         blocks = [

@@ -8,7 +8,7 @@ import msgspec
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.wire import Wire
-from pipeline.backends.protocol import Stream
+from pipeline.backends.protocol import Stream, StreamedChoice
 
 MAX_REPLY_BYTES = 32 << 20
 MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes in an envelope of its own
@@ -70,6 +70,9 @@ class Body:
         if self._stream is not None:
             value = self._stream.whole() | ({"error": self._error} if self._error else {})
         return _cleaned(value) if self._needs_cleaning else value
+
+    def streamed_choices(self) -> list[StreamedChoice]:
+        return self._stream.choices() if self._stream else []
 
     def text(self) -> str:
         """To show, or to seek an error's words in."""

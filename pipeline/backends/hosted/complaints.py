@@ -19,6 +19,7 @@ _CLIENT = range(400, 500)
 _ANY = range(1000)
 _NO_CREDIT = "credit or quota is used up; add some or wait, then run again"
 _BAD_KEY = "the key was refused; check it, and `api_key_env`"
+_NO_WORKSPACE = "name the workspace, with `headers: {anthropic-workspace-id: ID}`"
 _NO_SUCH = "no such model or address; check `model` and `base_url`"
 _CAP_FIELD = r"max[_ ]?(completion_|output_?|new_)?tokens"
 _OPTIONAL = ("repetition_penalty", "min_p", "top_k", "top_p", "temperature")
@@ -58,6 +59,8 @@ COMPLAINTS = (
     Complaint(
         [500], r"context size has been exceeded", Kind.CROWDED, "give the server a larger -c"
     ),
+    # Anthropic, for a key that is not tied to one workspace.
+    Complaint(_CLIENT, r"anthropic-workspace-id", Kind.MODEL_STOPPED, _NO_WORKSPACE),
     Complaint([401, 403], "", Kind.MODEL_STOPPED, _BAD_KEY),
     Complaint([400], r"API_KEY_INVALID", Kind.MODEL_STOPPED, _BAD_KEY),  # Gemini
     Complaint([404, 405], "", Kind.MODEL_STOPPED, _NO_SUCH),
@@ -77,7 +80,8 @@ COMPLAINTS = (
         Kind.CAP_TOO_HIGH,
         "one request is over the token limit; lower `max_tokens`",
     ),
-    Complaint([402, 429], "", Kind.THROTTLED),
+    # 498 is Groq's `capacity_exceeded`, on its flex tier.
+    Complaint([402, 429, 498], "", Kind.THROTTLED),
     # A gateway gave up waiting, so the model may well have run.
     Complaint([504, 524], "", Kind.UNUSABLE),
     Complaint([408, 409, 425], "", Kind.UNAVAILABLE),
@@ -104,7 +108,7 @@ _NAMED = {
     for name in (
         *("temperature", "top_k", "min_p", "repetition_penalty", "seed", "stream_options"),
         *("repeat_penalty", "samplers", "mirostat", "dynatemp_range"),
-        *("presence_penalty", "frequency_penalty"),
+        *("presence_penalty", "frequency_penalty", "watermarking", "service_tier"),
     )
 }
 _LIST_OF_THE_ALLOWED = re.compile(r"expected one of|\b(allowed|supported|valid) \w+( are|:)", re.I)

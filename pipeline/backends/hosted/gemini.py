@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pipeline.backends.hosted.finishes import status_of
-from pipeline.backends.protocol import Completion, Query, Reply, merged
+from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, merged
 from pipeline.backends.reasoning import make_reply
 
 BASE_URL = "https://generativelanguage.googleapis.com"
@@ -45,6 +45,10 @@ def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
     return merged(body, {"generationConfig": {"candidateCount": count}}) if count > 1 else body
 
 
+def with_tier(body: dict[str, Any], tier: str) -> dict[str, Any]:
+    return {"serviceTier": tier} | body
+
+
 def streamed(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
@@ -73,6 +77,7 @@ def read(reply: Any) -> Completion:
         usage,
         thoughts,
         id=reply.get("responseId"),
+        tier=usage.get("serviceTier"),
     )
 
 
@@ -100,6 +105,11 @@ class _Stream:
             index = int(piece.get("index", position))
             self._pieces[index].append(_words(piece))
             self._finishes[index] = piece.get("finishReason") or self._finishes.get(index)
+
+    def choices(self) -> list[StreamedChoice]:
+        return [
+            StreamedChoice([text for text, _ in pieces if text]) for pieces in self._pieces.values()
+        ]
 
     def whole(self) -> dict[str, Any]:
         candidates = []

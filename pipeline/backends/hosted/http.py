@@ -14,14 +14,15 @@ from yarl import URL
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.body import Body
 from pipeline.backends.hosted.endpoint import Request
+from pipeline.backends.hosted.invariants import Exchange, checked
 from pipeline.backends.hosted.responses import checked_value, interpret
-from pipeline.backends.hosted.served import is_another_model
 from pipeline.backends.hosted.wire import WIRES
 from pipeline.backends.protocol import Completion
 
 REDACTED = "[key]"
 _MAX_MESSAGE = 400
 _KEEP_ALIVE_S = 30
+_PAGE_TIMEOUT_S = 5
 FAULTS = (Failure, aiohttp.ClientError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Seeded by the system in each worker. 52 bits survive any JSON parser.
@@ -51,6 +52,7 @@ class Caller:
 
     def __init__(self, session: aiohttp.ClientSession, request: Request) -> None:
         self.request = request
+        self.sends_seeds = request.seeded
         self._session = session
         self._wire = WIRES[request.backend]
         self._url = URL(request.url)
@@ -61,7 +63,8 @@ class Caller:
         try:
             status, headers, body = await self._post(self._body(count))
             completion = interpret(body, status, headers, self.request.normal_ends)
-            self._check_server(completion, headers)
+            streamed = body.streamed_choices()
+            completion = checked(Exchange(self.request, count, completion, headers, streamed))
         except FAULTS as error:
             raise safe_failure(error, self.request) from None
         return completion, headers
@@ -74,18 +77,28 @@ class Caller:
         except FAULTS as error:
             raise safe_failure(error, self.request) from None
 
-    def _check_server(self, completion: Completion, headers: Mapping[str, str]) -> None:
-        check_served(completion, self.request)
-        # Its Messages endpoint drops `min_p` and the penalties, so the server's own would apply.
-        if self.request.backend == "anthropic" and headers.get("Server") == "llama.cpp":
-            problem = "llama.cpp cuts the distribution on this protocol; use `backend: openai` and its /v1"
-            raise Failure(Kind.REFUSED, problem, fields=("backend",), tokens=_tokens(completion))
+    async def get_page(self, path: str) -> str:
+        """Return a page at the server's root, or nothing if it has none."""
+        request = self.request
+        try:
+            async with self._session.get(
+                request.url.removesuffix("/chat/completions").removesuffix("/v1") + path,
+                headers=request.headers,
+                proxy=request.proxy,
+                timeout=aiohttp.ClientTimeout(total=_PAGE_TIMEOUT_S),
+                allow_redirects=False,
+            ) as response:
+                return await response.text(errors="replace") if response.status == 200 else ""
+        except _NEVER_SENT as error:
+            raise safe_failure(error, request) from None
+        except FAULTS:
+            return ""
 
     def _body(self, count: int) -> bytes:
         if (body := self._bodies.get(count)) is None:
             body = msgspec.json.encode(self._wire.with_count(self.request.body, count))
             self._bodies[count] = body
-        if self.request.seeded:
+        if self.sends_seeds:
             return b'%b,"seed":%d}' % (body[:-1], _SEEDS.getrandbits(52))
         return body
 
@@ -102,20 +115,6 @@ class Caller:
             while not response.content.at_eof():
                 received.feed(await response.content.readany())
             return response.status, response.headers, received
-
-
-def check_served(completion: Completion, request: Request) -> None:
-    served, names = completion.served_model, request.may_serve
-    if served and names and all(is_another_model(name, served[:_MAX_MESSAGE]) for name in names):
-        problem = (
-            f"the server ran `{served}`, not `{names[0]}`. Load the right model or, if this is "
-            "it, list that name in `served_as`"
-        )
-        raise Failure(Kind.MODEL_STOPPED, problem, tokens=_tokens(completion))
-
-
-def _tokens(completion: Completion) -> tuple[int, int]:
-    return completion.input_tokens or 0, completion.output_tokens or 0
 
 
 def safe_failure(error: Exception, request: Request) -> Failure:
@@ -138,7 +137,7 @@ def safe_failure(error: Exception, request: Request) -> Failure:
 
 def _safe(message: str, request: Request) -> str:
     # Redacted before it is cut, or half a key could remain.
-    for secret in (request.key, urlsplit(request.proxy or "").password):
+    for secret in (*request.secrets, urlsplit(request.proxy or "").password):
         if secret and len(secret) > 3:
             message = message.replace(secret, REDACTED)
             message = message.replace(secret.replace("/", "\\/"), REDACTED)

@@ -4,12 +4,13 @@ from collections import defaultdict
 from typing import Any
 
 from pipeline.backends.hosted.finishes import FAILED, status_of, truest
-from pipeline.backends.protocol import Completion, Query, Reply, merged
+from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, merged
 from pipeline.backends.reasoning import make_reply
 
 BASE_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"
 
+_TOP_FIELDS = ("id", "model", "usage", "system_fingerprint", "service_tier", "provider")
 _OLLAMA_NOTE = "Ollama's own top_k, repeat_penalty and num_ctx apply; set them in a Modelfile"
 
 
@@ -45,6 +46,10 @@ def with_count(body: dict[str, Any], count: int) -> dict[str, Any]:
     return body | {"n": count} if count > 1 else body
 
 
+def with_tier(body: dict[str, Any], tier: str) -> dict[str, Any]:
+    return {"service_tier": tier} | body
+
+
 def streamed(body: dict[str, Any]) -> dict[str, Any]:
     return body | {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -69,6 +74,10 @@ def read(reply: Any) -> Completion:
         (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
         _OLLAMA_NOTE if reply.get("system_fingerprint") == "fp_ollama" else None,
         reply.get("id"),
+        cache_write_tokens=(usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")
+        or 0,
+        tier=reply.get("service_tier"),
+        host=reply.get("provider"),
     )
 
 
@@ -108,11 +117,11 @@ class _Stream:
         self._top: dict[str, Any] = {}
         self._pieces: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
         self._endings: dict[int, dict[str, Any]] = defaultdict(dict)
+        self._choices: dict[int, StreamedChoice] = defaultdict(StreamedChoice)
 
     def add(self, event: Any) -> None:
-        self._top |= {
-            k: event[k] for k in ("id", "model", "usage", "system_fingerprint") if event.get(k)
-        }
+        self._top |= {name: event[name] for name in _TOP_FIELDS if event.get(name)}
+        with_text = set()
         for choice in event.get("choices") or ():
             index = int(choice.get("index") or 0)
             pieces = self._pieces[index]
@@ -125,6 +134,17 @@ class _Stream:
             pieces.append(_parts(choice.get("delta") or whole or {}))
             ending = {"finish_reason": _finish(choice), "error": choice.get("error")}
             self._endings[index] |= {name: value for name, value in ending.items() if value}
+            seen, is_end = self._choices[index], bool(ending["finish_reason"])
+            if text := pieces[-1][0]:
+                seen.pieces.append(text)
+                # Some servers put a finish reason on every piece, which is harmless.
+                if index in with_text or (seen.endings and not is_end):
+                    seen.has_two_sources = True
+                with_text.add(index)
+            seen.endings += is_end
+
+    def choices(self) -> list[StreamedChoice]:
+        return list(self._choices.values())
 
     def whole(self) -> dict[str, Any]:
         choices = []

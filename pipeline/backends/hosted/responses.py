@@ -13,7 +13,7 @@ from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, Failure, Kind
 from pipeline.backends.hosted.body import ODD_SHAPE, Body
 from pipeline.backends.hosted.complaints import complaint_for, fields_named
 from pipeline.backends.hosted.finishes import ACCOUNT_DISABLED, FAILED
-from pipeline.backends.protocol import Completion, Reply
+from pipeline.backends.protocol import Completion, Reply, Usage
 
 CACHED = "its replies come from a response cache; turn that off in the gateway"
 # Those of OpenRouter, Cloudflare, Helicone and Portkey. Others give themselves away by their ids.
@@ -24,6 +24,7 @@ _CACHE_HEADERS = (
     "x-portkey-cache-status",
 )
 _LONGEST_MESSAGE = 8000
+_LONGEST_HOST = 80
 _MOST_TOKENS = 1 << 31
 _ERROR_TYPES = {
     "invalid_request_error": 400,
@@ -88,6 +89,12 @@ def advertised_limits(
 def _checked(completion: Completion) -> Completion:
     """One odd value must fail its own call, not the batch that it would be stored with."""
     texts = [completion.served_model, *(text for reply in completion.replies for text in reply)]
+    if completion.tier or completion.host or completion.cache_write_tokens:
+        completion = completion._replace(
+            tier=completion.tier.lower() if type(completion.tier) is str else None,
+            host=completion.host[:_LONGEST_HOST] if type(completion.host) is str else None,
+            cache_write_tokens=_count(completion.cache_write_tokens) or 0,
+        )
     if not completion.replies or not all(text is None or type(text) is str for text in texts):
         raise TypeError("no replies, or text that is not text")
     counts = (completion.input_tokens, completion.output_tokens)
@@ -101,13 +108,13 @@ def _count(tokens: Any) -> int | None:
     return math.ceil(tokens) if is_count else None
 
 
-def _tokens(body: Body, value: Any) -> tuple[int, int] | None:
+def _tokens(body: Body, value: Any) -> Usage | None:
     """What a call that failed says that it used."""
     with suppress(*ODD_SHAPE):
         tokens_in, tokens_out = map(_count, body.wire.tokens(value))
         # A stream's counts may be only those up to where it broke.
         if tokens_in and tokens_out is not None and not body.is_stream:
-            return tokens_in, tokens_out
+            return Usage(tokens_in, tokens_out)
     return None
 
 
@@ -144,7 +151,7 @@ def _of_error(body: Body, value: Any, status: int, headers: Mapping[str, str]) -
     message, wait_s = _message(value) or whole, _requested_wait(headers, whole)
     _, _, outcome, advice, blames = complaint_for(status, whole)
     if isinstance(outcome, str):
-        (tokens_in, tokens_out) = tokens or (None, None)
+        tokens_in, tokens_out = tokens[:2] if tokens else (None, None)
         reply = Reply(outcome, "", None, f"HTTP {status}")
         return Completion([reply], None, tokens_in, tokens_out, is_error=True)
     should_retry = headers.get("x-should-retry")

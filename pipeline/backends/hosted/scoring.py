@@ -7,6 +7,7 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted import openai
 from pipeline.backends.hosted.body import ODD_SHAPE
 from pipeline.backends.hosted.http import Caller
+from pipeline.backends.hosted.invariants import check_probabilities
 from pipeline.backends.options import Tokens, option_totals, owners_of, spellings
 
 
@@ -24,7 +25,11 @@ async def option_probabilities(caller: Caller, prefix: str, options: Sequence[st
         endings.append((position, ending := tokens[len(context) :]))
         logs[ending] = sum(own_logs[len(context) :])
     owners = owners_of(endings, options)
-    return option_totals(owners, [logs[ending] for ending in owners])
+    # A log-probability above zero is a fault too, and must not overflow before it is named.
+    option_logs = [min(logs[ending], 10.0) for ending in owners]
+    totals = option_totals(owners, option_logs)
+    check_probabilities(option_logs, totals)
+    return totals
 
 
 async def _scored(caller: Caller, prefill: str) -> tuple[Tokens, list[float]]:

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from pipeline.study.model_facts import name_words
+
 _DATE = re.compile(
     r"[-@_](20\d\d-?\d\d-?\d\d(?!\d)|(?:\d{4}|0\d\d|\d\d-\d\d|\d\d-20\d\d)(?=$|[-_:.]))"
 )
@@ -14,23 +16,6 @@ _BUILD = re.compile(
 )
 _SIZE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?[bm])(?![a-z])")
 _VERSION = re.compile(r"\d+o?(?:[-._]\d+(?![a-z\d]))*")
-_TIERS = {
-    *("nano", "mini", "lite", "small", "medium", "large", "flash", "pro", "max", "plus", "air"),
-    *("haiku", "sonnet", "opus", "luna", "sol", "astra", "scout", "maverick", "oss"),
-    *("base", "thinking", "coder", "distill", "safeguard"),
-}
-_SAYS_NOTHING = {
-    "instruct",
-    "it",
-    "chat",
-    "latest",
-    "preview",
-    "model",
-    "models",
-    "meta",
-    "hf",
-    "gguf",
-}
 
 
 class _Name(NamedTuple):
@@ -38,23 +23,39 @@ class _Name(NamedTuple):
     sizes: set[str]
     version: list[str]
     tiers: set[str]
-    family: list[str]
+    family: list[str]  # its other words
+    title: list[str]  # its words up to its size, after which they describe a build
 
 
 @lru_cache(maxsize=256)
 def is_another_model(asked: str, served: str) -> bool:
     """A name may leave things out, as an alias does. It may not say something else."""
-    one, other = _parsed(asked), _parsed(served)
-    if asked.lower() == served.lower() or not other.family:
+    if asked.lower() == served.lower():
         return False
+    if "ft:" in (asked[:3], served[:3]):  # a fine-tune has no alias
+        return True
+    wanted, ran = _parsed(asked), _parsed(served)
+    if not ran.family:
+        return False
+    tiers_ran = ran.tiers if wanted.tiers else ran.tiers - name_words().default_tiers
     differences = (
-        len(one.date) == len(other.date) and one.date != other.date,
-        one.sizes and other.sizes and one.sizes.isdisjoint(other.sizes),
-        one.version and other.version and one.version != other.version,
-        one.tiers != other.tiers and (one.version or one.tiers),
-        not _leads_into(one.family, other.family) and not _leads_into(other.family, one.family),
+        len(wanted.date) == len(ran.date) and wanted.date != ran.date,
+        wanted.sizes and ran.sizes and wanted.sizes.isdisjoint(ran.sizes),
+        wanted.version and ran.version and wanted.version != ran.version,
+        wanted.tiers != tiers_ran and (wanted.version or wanted.tiers),
+        _have_rival_words(wanted.title, ran.title),
+        not _leads_into(wanted.family, ran.family) and not _leads_into(ran.family, wanted.family),
     )
     return any(differences)
+
+
+def _have_rival_words(first: list[str], second: list[str]) -> bool:
+    """Whether each name has a word after the family's that the other lacks, as two tiers do."""
+    family = next((word for word in first if word in second), None)
+    if family is None:
+        return False
+    first_words, second_words = (set(name[name.index(family) :]) for name in (first, second))
+    return bool(first_words - second_words and second_words - first_words)
 
 
 def _leads_into(family: list[str], others: list[str]) -> bool:
@@ -78,11 +79,16 @@ def _parsed_part(name: str) -> _Name:
     sizes, rest = set(_SIZE.findall(name)), _SIZE.sub(" ", name)
     first_number = _VERSION.search(rest)
     version = re.split(r"[-._]", first_number[0]) if first_number else []
-    words = [word for word in re.findall(r"[a-z]+", rest) if word not in _SAYS_NOTHING]
+    words, tiers = _words_of(rest), name_words().tiers
     return _Name(
         date,
         sizes,
         version[:-1] if version[-1:] == ["0"] else version,
-        _TIERS & set(words),
-        [word for word in words if word not in _TIERS] or words,
+        set(words) & tiers,
+        [word for word in words if word not in tiers] or words,
+        _words_of(_SIZE.split(name)[0]),
     )
+
+
+def _words_of(text: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z]+", text) if word not in name_words().ignored]

@@ -40,6 +40,7 @@ class Checker:
         # All are stored together, so that a kill cannot keep the quick ones alone.
         for check in checks:
             self._keep(check, queue, ledger)
+        self._recorder.save_catalog()
         self._recorder.writer.journal()
         self._recorder.run.turns = queue.next_turn
         self._recorder.save_run(ledger)
@@ -54,18 +55,22 @@ class Checker:
         return list(firsts.values())
 
     def _keep(self, check: Check, queue: WorkQueue, ledger: Ledger) -> None:
-        task, recorder = check.task, self._recorder
+        task, recorder, tariff = check.task, self._recorder, check.endpoint.tariff
         for failure, took_s in check.failures:
             recorder.log_error(task, failure)
             if failure.kind in (*MAYBE_BILLED, Kind.UNAVAILABLE):
                 recorder.log_attempts(task, failure.kind, took_s, 1)
             if failure.tokens or failure.kind in MAYBE_BILLED:
-                ledger.settle(task, Bill.of(*failure.tokens or (None, None)))
+                ledger.settle(task, Bill.of(tariff, failure.tokens, samples=0))
+        for usage in check.template_usage:
+            ledger.settle(task, Bill.of(tariff, usage, samples=0))
         if (completion := check.completion) is None:
             queue.release(_HOLDER, task, [check.position])
             return
         (outbox := Outbox()).add(task.id, [check.position], completion, check.took_s)
-        rows = redacted(outbox.delivery(None).rows, check.endpoint.key)
+        rows = redacted(outbox.delivery(None).rows, check.endpoint.secrets)
         recorder.add_rows(rows, [queue.complete(_HOLDER, task, check.position)])
-        ledger.settle(task, Bill.of(completion.input_tokens, completion.output_tokens))
+        ledger.settle(task, Bill.of(tariff, completion.billed, samples=1))
+        check.endpoint.answered(task.query, completion.host)
+        recorder.record_distribution(task, check.endpoint)
         self.passed[kind_of(task)] = check

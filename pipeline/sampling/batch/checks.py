@@ -5,7 +5,7 @@ Its reply is a sample like any other. What the server refuses is withdrawn, as i
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import aiohttp
@@ -13,8 +13,9 @@ import aiohttp
 from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.backends.hosted.http import Caller, open_session
-from pipeline.backends.protocol import Completion
-from pipeline.sampling.hosted.worker import backoff_s
+from pipeline.backends.hosted.templates import TemplateCheck
+from pipeline.backends.protocol import Completion, Usage
+from pipeline.sampling.hosted.worker import backoff_s, retrying
 from pipeline.sampling.queue import Task
 
 _ATTEMPTS = 6
@@ -35,6 +36,7 @@ class Check:
     completion: Completion | None = None
     took_s: float = 0.0
     failures: list[tuple[Failure, float]] = field(default_factory=list)  # with how long each took
+    template_usage: list[Usage] = field(default_factory=list)  # of checking the chat template
 
     @cached_property
     def headers(self) -> frozenset[tuple[str, str]]:
@@ -56,8 +58,14 @@ async def _call(check: Check, session: aiohttp.ClientSession) -> None:
     while attempts < _ATTEMPTS:
         began, request = time.monotonic(), endpoint.request(query, check.max_tokens)
         try:
-            check.completion, _ = await Caller(session, request).call(1)
+            completion, _ = await (caller := Caller(session, request)).call(1)
             check.took_s = time.monotonic() - began
+            template = TemplateCheck(caller, retrying(asyncio.sleep))
+            check.template_usage = template.usage
+            for part in request.templated:
+                if dropped := await template.run(part):
+                    raise replace(dropped, tokens=completion.billed or Usage(0, 0))
+            check.completion = completion
             return
         except Failure as error:
             check.failures.append((failure := error, time.monotonic() - began))

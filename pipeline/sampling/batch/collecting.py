@@ -7,7 +7,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import msgspec
@@ -16,10 +16,12 @@ import pyarrow as pa
 from pipeline.backends.batch.protocol import Result
 from pipeline.backends.failure import BAD_REQUEST, LOGGED_AS, MAYBE_BILLED, Failure, Kind
 from pipeline.backends.hosted.body import ODD_SHAPE, Body
-from pipeline.backends.hosted.http import check_served, safe_failure
+from pipeline.backends.hosted.http import safe_failure
+from pipeline.backends.hosted.invariants import Exchange, checked, ran_another_model
+from pipeline.backends.hosted.pricing import Tariff
 from pipeline.backends.hosted.responses import CACHED, interpret
 from pipeline.backends.hosted.wire import WIRES
-from pipeline.backends.protocol import Completion
+from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Completion, Usage
 from pipeline.sampling.batch.provider import Provider
 from pipeline.sampling.fairness import is_left_whole
 from pipeline.sampling.messages import Outbox, redacted
@@ -40,7 +42,7 @@ from storage.writer import Writer
 _ROWS_AT_ONCE = 1000
 _BYTES_AT_ONCE = 8 << 20
 # These come before the model has run, so they strike all answers alike.
-_INSTANT_STATUSES = (429, 503, 529)
+_INSTANT_STATUSES = (429, 498, 503, 529)
 
 # For some prompts: how many replies the store has, and how many lost calls it has been forgiven.
 History = Callable[[set[Asked]], dict[Asked, tuple[int, int]]]
@@ -62,6 +64,7 @@ class Collection:
         self._run = run
         self._batch = run.batch
         self._provider = provider
+        self._request = provider.request  # with the cap of the latest line
         self._writer = writer
         self._lines = [(order, index) for order in run.batch.orders for index in order.indices]
         self._unheard = set(range(len(self._lines)))
@@ -144,29 +147,28 @@ class Collection:
             yield int(turn), result, len(line)
 
     def _completion(self, turn: int, result: Result) -> Completion | None:
-        request, order = self._provider.request, self._lines[turn][0]
-        is_served_right = None
+        request, order = self._request, self._lines[turn][0]
+        if (cap := order.max_tokens or DEFAULT_MAX_TOKENS) != request.max_tokens:
+            request = self._request = replace(request, max_tokens=cap)
+        exchange = None
         try:
             body = Body(WIRES[request.backend])
             body.feed(json.dumps(result.body).encode())
             completion = interpret(body, result.status or 0, {}, request.normal_ends)
-            tokens = (completion.input_tokens, completion.output_tokens)
-            is_served_right = False
-            check_served(completion, request)
-            is_served_right = True
+            completion = checked(exchange := Exchange(request, 1, completion, {}, ()))
             if completion.id and self._provider.model.unique_ids:
                 if (seen := hash((str(completion.id), completion.replies[0].text))) in self._ids:
-                    raise Failure(
-                        Kind.MODEL_STOPPED, CACHED, tokens=(tokens[0] or 0, tokens[1] or 0)
-                    )
+                    usage = completion.billed or Usage(0, 0)
+                    raise Failure(Kind.MODEL_STOPPED, CACHED, tokens=usage)
                 self._ids.add(seen)
         except Failure as failure:
-            if is_served_right is False and not self._at_any_cost:  # the study may be what is wrong
+            # The study may be what is wrong.
+            if exchange and ran_another_model(exchange) and not self._at_any_cost:
                 waits = f"{failure.message}. Its batch waits for that, or for `mindread cancel`"
                 raise safe_failure(Failure(failure.kind, waits), request) from None
             self._failed(turn, safe_failure(failure, request))
             return None
-        self._charge(order, *tokens)
+        self._charge(order, completion.billed)
         return completion
 
     def _failed(self, turn: int, failure: Failure) -> None:
@@ -177,26 +179,27 @@ class Collection:
         error.count, error.last_at = error.count + 1, time.time()
         # A line that ends in an error is not billed, but one that succeeds with no use is.
         if failure.tokens or (failure.kind in MAYBE_BILLED and failure.status in (None, 200)):
-            self._charge(order, *failure.tokens or (None, None))
+            self._charge(order, failure.tokens)
         if failure.kind in (*BAD_REQUEST, Kind.MODEL_STOPPED):
             self.outcome.refusals[order.asked] = failure
         # A line has no duration, so any other failure may have come late.
         if failure.status not in _INSTANT_STATUSES and failure.kind is not Kind.MODEL_STOPPED:
             self._unlabelled.append(turn)
 
-    def _charge(self, order: BatchOrder, tokens_in: int | None, tokens_out: int | None) -> None:
-        if not tokens_in or tokens_out is None:
+    def _charge(self, order: BatchOrder, usage: Usage | None) -> None:
+        if usage is None or not usage.input_tokens:
             self._account.unconfirmed_usd += order.worst_usd
         elif self._batch.price:
-            self._account.confirmed_usd += self._batch.price.usd(tokens_in, tokens_out)
+            # A batch has its own price, whichever tier its replies name.
+            self._account.confirmed_usd += Tariff(self._batch.price, {}).usd(usage)
         else:
-            self._account.unpriced_input_tokens += tokens_in
-            self._account.unpriced_output_tokens += tokens_out
+            self._account.unpriced_input_tokens += usage.input_tokens
+            self._account.unpriced_output_tokens += usage.output_tokens
 
     def _journal(self, outbox: Outbox) -> None:
         if (rows := outbox.delivery(None).rows) is None:
             return
-        rows, turns = redacted(rows, self._provider.endpoint.key), rows["task"]
+        rows, turns = redacted(rows, self._provider.endpoint.secrets), rows["task"]
         orders = [self._lines[turn][0] for turn in turns.to_pylist()]
         asked = zip(*(order.asked for order in orders), strict=True)
         reply = [*rows.columns[:-1], [order.parent_label for order in orders]]

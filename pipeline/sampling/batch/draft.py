@@ -14,8 +14,8 @@ from pipeline import __version__
 from pipeline.backends.batch.protocol import BatchApi
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.endpoint import Request
+from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.sampling.batch.provider import Provider
-from pipeline.sampling.ledger import worst_tokens
 from pipeline.sampling.queue import Task
 from storage.runs import Account, Batch, BatchOrder, RunRecord
 from storage.schema import Price
@@ -25,6 +25,7 @@ MOST_BYTES = 100 << 20  # about half of the lowest that a provider allows
 _LINE_OVERHEAD_BYTES = 150
 _BYTES_PER_TOKEN = 3  # on the safe side for a provider's queue, which counts prompt tokens
 _TOKENS_PER_LINE = 10
+_LIVE_ONLY = ("stream", "service_tier")
 # After a time-out, a conflict or any 5xx, the batch may exist all the same.
 _SURELY_REFUSED = set(range(300, 500)) - {408, 409, 425, 499}
 
@@ -68,7 +69,7 @@ class Draft:
         return max(0, count)
 
     def worst(self, task: Task) -> float:
-        return self.price.usd(*worst_tokens(task.query)) if self.price else 0.0
+        return worst_usd(self.price, *worst_tokens(task.query)) if self.price else 0.0
 
 
 def queued_tokens(task: Task) -> int:
@@ -102,7 +103,15 @@ def submit(draft: Draft, provider: Provider, writer: Writer) -> RunRecord:
 def _intent(draft: Draft, provider: Provider) -> RunRecord:
     now, nonce, api = time.time(), uuid.uuid4().hex, provider.api
     orders = [
-        BatchOrder(task.asked, run.start, run.stop, run.step, draft.worst(task), task.parent_label)
+        BatchOrder(
+            task.asked,
+            run.start,
+            run.stop,
+            run.step,
+            worst_usd=draft.worst(task),
+            parent_label=task.parent_label,
+            max_tokens=draft.requests[task].max_tokens,
+        )
         for task, run in draft.orders
     ]
     batch = Batch(
@@ -128,7 +137,7 @@ def _write_lines(file: IO[bytes], draft: Draft, api: BatchApi, nonce: str) -> No
     tasks: Sequence[Task] = [task for task, run in draft.orders for _ in run]
     for turn, task in enumerate(tasks):
         request = draft.requests[task]
-        body = {name: value for name, value in request.body.items() if name != "stream"}
+        body = {name: value for name, value in request.body.items() if name not in _LIVE_ONLY}
         if request.seeded:
             body["seed"] = random.getrandbits(52)
         file.write(

@@ -81,7 +81,8 @@ class Submitter:
         standing, kind = self._standing_of(task), kind_of(task)
         self._failed_checks[kind] += 1
         is_last = self._failed_checks[kind] >= _MOST_FAILED_CHECKS
-        if failure.kind in BAD_REQUEST:
+        is_last |= failure.kind is Kind.NOT_APPLIED
+        if failure.kind in (*BAD_REQUEST, Kind.NOT_APPLIED):
             for other in [one for one in tasks if kind_of(one) == kind] if is_last else [task]:
                 standing.refuse(other.asked, failure)
         elif is_last or failure.kind is Kind.MODEL_STOPPED:
@@ -126,8 +127,7 @@ class Submitter:
     def _record_sent(self, draft: Draft, standing: Standing) -> None:
         for task, request in draft.requests.items():
             self._recorder.record_sent(task, request.body)
-            for note in standing.provider.endpoint.notes(task.query):
-                self._recorder.add_note(task, note)
+            self._recorder.record_distribution(task, standing.provider.endpoint)
         self._recorder.save_catalog()
 
     def _explain_waiting(self, standing: Standing, draft: Draft, task: Task) -> None:

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.events import Problem
+from pipeline.sampling.copied_choices import COPIES, CopyDetector
 from pipeline.sampling.hosted.messages import Calls
 from pipeline.sampling.hosted.worker import backoff_s
 from pipeline.sampling.pool import Round
@@ -32,7 +33,7 @@ class Health:
     max_tokens: int | None = field(init=False)
     lower_caps: list[int | None] = field(init=False)
     failing_since: float | None = None
-    _proven: bool = False
+    is_proven: bool = False
     _probed_at: float = 0.0
     _failures: int = 0
     _not_before: float = 0.0
@@ -50,9 +51,9 @@ class Health:
 
     def calls_allowed(self, wanted: int, now: float) -> int:
         """One call at a time while it is untried or failing, so that a bad request costs one."""
-        if self.is_suspect or (self._failures and not self._proven):
+        if self.is_suspect or (self._failures and not self.is_proven):
             return int(self.task.out == 0 and now >= self._not_before)
-        if self._proven:
+        if self.is_proven:
             return wanted
         if self.task.out == 0:
             self._probed_at = now
@@ -60,7 +61,7 @@ class Health:
         return wanted if now - self._probed_at > _PROBE_S else 0
 
     def succeeded(self) -> None:
-        self._proven, self._failures, self.failing_since = True, 0, None
+        self.is_proven, self._failures, self.failing_since = True, 0, None
 
     def failed(self, now: float) -> float:
         """Note a passing failure, and give how long there has been nothing else."""
@@ -76,6 +77,7 @@ class Triage:
         self._round, self._everyone = round, everyone
         self._useless: Counter[str] = Counter()
         self._troubled: set[str] = set()
+        self._copies = CopyDetector()
         self._answered_at: dict[str, float] = {}
 
     def judge(self, health: Health, calls: Calls, now: float) -> None:
@@ -88,13 +90,24 @@ class Triage:
         # Calls that dropped together are one fault, not a sign that their prompt is bad.
         for revision, failure, _, _ in calls.failures + calls.dropped[:1]:
             self._round.recorder.log_error(task, failure)
-            if failure.kind is Kind.MODEL_STOPPED:
+            if failure.kind in (Kind.MODEL_STOPPED, Kind.NOT_APPLIED):
                 self._round.stop_for(task, failure)
             elif failure.kind not in BAD_REQUEST:
+                if revision == health.revision and failure.fields:
+                    self._change_request(health, failure)
                 self._wait_out(health, failure, now)
             elif revision == health.revision and not self._change_request(health, failure):
-                self._round.stop_for(task, failure)
+                self._round.stop_for(task, _explained(health, failure))
+        if calls.choices and self._copies.are_shown_by(task, calls.choices):
+            self._stop_asking_for_several(endpoint)
+        if calls.host:
+            self._round.recorder.add_note(task, f"served by {calls.host}")
         if calls.bill.samples:
+            if not health.is_proven and endpoint.answered(task.query, calls.host):
+                self._revise(endpoint)
+                for other in self._everyone:
+                    if other.endpoint is endpoint:
+                        self._round.recorder.record_distribution(other.task, endpoint)
             health.succeeded()
             self._answered_at[endpoint.model.name] = now
             self._troubled.discard(endpoint.model.name)
@@ -114,6 +127,13 @@ class Triage:
         elif changed := health.endpoint.concede(health.task.query, failure):
             self._revise(health.endpoint)
         return changed
+
+    def _stop_asking_for_several(self, endpoint: Endpoint) -> None:
+        name = endpoint.model.name
+        self._round.recorder.mark_copied_choices(name)
+        self._round.emit(Problem(f"{name}: {COPIES}, so each call now asks for one."))
+        endpoint.max_count = 1
+        self._revise(endpoint)
 
     def _revise(self, endpoint: Endpoint) -> None:
         for health in self._everyone:
@@ -154,4 +174,16 @@ def _may_depend_on_the_answer(failure: Failure) -> bool:
     is_our_own_check = failure.kind is Kind.MODEL_STOPPED and failure.status is None
     # A 429 that comes after the model has begun is classed as UNUSABLE, and not as THROTTLED.
     never_ran = failure.kind in (Kind.UNREACHABLE, Kind.THROTTLED)
-    return not (never_ran or failure.fields or is_our_own_check)
+    was_bad_request = failure.kind is Kind.NOT_APPLIED or (
+        failure.kind in BAD_REQUEST and bool(failure.fields)
+    )
+    return not (never_ran or was_bad_request or is_our_own_check)
+
+
+def _explained(health: Health, failure: Failure) -> Failure:
+    """Say so if a refused field could have been withdrawn, but for the samples that have it."""
+    fields = health.endpoint.neutral_fields(health.task.query)
+    for name in filter(fields.is_fixed, failure.fields):
+        advice = f"its stored samples were drawn with `{name}`, so give the model a new `name`"
+        return replace(failure, message=f"{advice} ({failure.message})")
+    return failure

@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.backends.hosted.endpoint import Endpoint, address_of
-from pipeline.backends.hosted.servers import is_self_hosted
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.hosted.servers import address_of, is_self_hosted
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix

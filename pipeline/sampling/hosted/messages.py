@@ -28,6 +28,7 @@ class Route(NamedTuple):
 
 class Scoring(NamedTuple):
     task: int
+    lane: int
     request: Request
     prefix: str
     options: list[str]
@@ -50,7 +51,7 @@ class FailedCall(NamedTuple):
 
 
 @dataclass
-class Usage:
+class LimitUsage:
     """What some calls took of a token limit, which may be more than they are billed for."""
 
     calls: int = 0
@@ -64,11 +65,14 @@ class Calls:
     """One task's calls since the last poll."""
 
     bill: Bill = field(default_factory=Bill)
-    usage: Usage = field(default_factory=Usage)
+    usage: LimitUsage = field(default_factory=LimitUsage)
     failures: list[FailedCall] = field(default_factory=list)
     dropped: list[FailedCall] = field(default_factory=list)  # at once, and not yet released
     most_returned: int | None = None  # by a call that gave fewer than were asked for
     note: str | None = None
+    host: str | None = None  # that a router passed the latest call to
+    # For each call with several choices: their number, and their hash if they were all the same.
+    choices: list[tuple[int, int | None]] = field(default_factory=list)
     longest_s: float = 0.0
     ids: list[tuple[str, int, range]] = field(default_factory=list)  # with a hash of the text
 

@@ -3,6 +3,7 @@
 import math
 
 from pipeline.backends.hosted.endpoint import Request
+from pipeline.backends.protocol import Usage
 from pipeline.sampling.hosted.messages import Calls
 
 _GENERATING_AFTER_S = 2.0
@@ -20,23 +21,11 @@ class Meter:
         self._tokens_out = 0
         return tokens
 
-    def charge(
-        self,
-        calls: Calls,
-        request: Request,
-        samples: int,
-        tokens_in: int | None,
-        tokens_out: int | None,
-    ) -> None:
-        bill = calls.bill
-        if not tokens_in or tokens_out is None:
-            bill.unmetered += samples
-            return
-        bill.input_tokens += tokens_in
-        bill.output_tokens += tokens_out
-        most_in, most_out = bill.dearest
-        bill.dearest = (max(most_in, tokens_in), max(most_out, tokens_out // samples))
-        self._count(calls, tokens_in, max(tokens_out, samples * request.counted_tokens))
+    def charge(self, calls: Calls, request: Request, samples: int, usage: Usage | None) -> None:
+        calls.bill.add_call(request.tariff, usage, samples)
+        if usage is not None and usage.input_tokens:
+            tokens_out = max(usage.output_tokens, samples * request.counted_tokens)
+            self._count(calls, usage.input_tokens, tokens_out)
 
     def note_pace(self, tokens_out: int, took_s: float) -> None:
         self._generated += tokens_out

@@ -37,6 +37,7 @@ class HostedPool:
         self._look_at = self._staffed_at = now
         self._mentioned_wait = False
         self._losses_in_a_row = 0
+        self._first_calls: dict[Endpoint, Task] = {}
         self._revisions: dict[Worker, dict[Task, int]] = defaultdict(dict)  # that each one has
         sharing: dict[object, dict[Task, Endpoint]] = defaultdict(dict)
         for task in round.queue.tasks:
@@ -199,8 +200,7 @@ class HostedPool:
                 request = health.request()
                 instructions.routes[task.id] = Route(health.lane, health.revision, request)
                 self._round.recorder.record_sent(task, request.body)
-                for note in health.endpoint.notes(task.query):
-                    self._round.recorder.add_note(task, note)
+                self._round.recorder.record_distribution(task, health.endpoint)
         return instructions
 
     def _in_calls(self, samples: Mapping[Task, int]) -> dict[int, dict[Task, int]]:
@@ -216,6 +216,11 @@ class HostedPool:
     ) -> list[Order]:
         def size(task: Task, room: int) -> tuple[int, int]:
             health, run = self._health[task], task.next_run
+            if health.endpoint.awaits_host:  # two calls at once could go to two hosts
+                first = self._first_calls.get(health.endpoint)
+                if first is not None and first.out:
+                    return 0, 0
+                self._first_calls[health.endpoint] = task
             per_call = health.endpoint.max_count
             # Larger orders are cheaper to handle, but one cell may lead by only 2%.
             at_once = max(1, min(room, run.start // (50 * per_call * run.step)))

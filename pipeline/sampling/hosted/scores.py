@@ -25,10 +25,9 @@ class ServerScores:
         while self._waiting and not self._held:
             if not (task := self._waiting.popleft()).stopped:
                 self._held[worker], query = task, task.exact_query
-                request = self._health[task].endpoint.request(
-                    query._replace(prefill=""), 1, whole=True
-                )
-                return Scoring(task.id, request, query.prefill, task.options)
+                health = self._health[task]
+                request = health.endpoint.request(query._replace(prefill=""), 1, whole=True)
+                return Scoring(task.id, health.lane, request, query.prefill, task.options)
         return None
 
     def absorb(self, worker: Worker, scored: list[float] | Failure) -> None:

@@ -4,8 +4,8 @@ from collections import Counter, deque
 from collections.abc import Mapping
 
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.sampling.hosted.messages import Usage
-from pipeline.sampling.ledger import worst_tokens
+from pipeline.backends.hosted.pricing import worst_tokens
+from pipeline.sampling.hosted.messages import LimitUsage
 from pipeline.sampling.queue import Task
 
 _REMEMBERED_CALLS = 200
@@ -27,7 +27,7 @@ class TokenEstimate:
         # With one imagined reply that ran to the cap.
         self._output_sum, self._output_squares = float(worst[1]), float(worst[1]) ** 2
 
-    def observe(self, usage: Usage) -> None:
+    def observe(self, usage: LimitUsage) -> None:
         if not usage.calls:
             return
         self._calls += usage.calls
@@ -60,7 +60,7 @@ class TokenMix:
     def leased(self, task: Task) -> None:
         self._recent.append(_group(task))
 
-    def observe(self, task: Task, usage: Usage) -> None:
+    def observe(self, task: Task, usage: LimitUsage) -> None:
         self._estimates[_group(task)].observe(usage)
 
     def per_call(self, calls_out: Mapping[Task, int]) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,11 @@ from pipeline.backends.hosted.http import Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits
 from pipeline.backends.hosted.scoring import option_probabilities
 from pipeline.backends.protocol import Completion
+from pipeline.sampling.copied_choices import hash_if_identical
 from pipeline.sampling.hosted.messages import FailedCall, Instructions, News, Scoring
 from pipeline.sampling.hosted.meter import Meter
 from pipeline.sampling.hosted.pacer import Pacer
+from pipeline.sampling.hosted.server_checks import ServerChecks
 from pipeline.sampling.messages import Delivery, Outbox, redacted
 from pipeline.sampling.queue import Order
 
@@ -36,10 +38,12 @@ class _Line:
     """A route, made ready for calling."""
 
     task: int
+    lane: int
     revision: int
     caller: Caller
     pacer: Pacer
     meter: Meter
+    has_checked_seeds: bool = False
 
 
 @dataclass
@@ -68,6 +72,9 @@ class HostedWorker:
         self._meters: dict[int, Meter] = defaultdict(Meter)
         self._breakages: dict[Pacer, _Breakage] = {}
         self._secrets: set[str] = set()
+        self._checks: dict[int, ServerChecks] = defaultdict(
+            lambda: ServerChecks(partial(retrying, asyncio.sleep))
+        )
         self._crash: str | None = None
         # Each call makes many short-lived objects; scanning Ray's modules for them is waste.
         gc.freeze()
@@ -78,10 +85,9 @@ class HostedWorker:
         for task, (lane, revision, request) in instructions.routes.items():
             caller = Caller(self._session, request)
             self._lines[task] = _Line(
-                task, revision, caller, self._pacers[lane], self._meters[lane]
+                task, lane, revision, caller, self._pacers[lane], self._meters[lane]
             )
-            if request.key:
-                self._secrets.add(request.key)
+            self._secrets.update(request.secrets)
         self._recall(instructions.recall)
         for order in instructions.orders:
             self._lines[order.task].pacer.queue.append(order)
@@ -91,8 +97,8 @@ class HostedWorker:
             self._pacers[lane].renew(share)
         delivery, news = self._outbox.delivery(self._crash), self._news
         self._outbox, self._news = Outbox(), News()
-        for secret in self._secrets:
-            delivery.rows = delivery.rows and redacted(delivery.rows, secret)
+        if delivery.rows is not None:
+            delivery.rows = redacted(delivery.rows, self._secrets)
         for lane, pacer in self._pacers.items():
             news.traffic[lane] = pacer.take_traffic()
             news.traffic[lane].tokens = self._meters[lane].take_tokens()
@@ -124,10 +130,13 @@ class HostedWorker:
 
     async def _score(self, scoring: Scoring) -> None:
         caller = Caller(self._session, scoring.request)
-        retrying = _retrying(asyncio.sleep)
+        retry = retrying(asyncio.sleep)
         scored: list[float] | Failure
         try:
-            scored = await retrying(option_probabilities, caller, scoring.prefix, scoring.options)
+            parts = (*scoring.request.templated, "prefill")
+            if dropped := await self._why_dropped(scoring.lane, scoring.task, caller, parts):
+                raise dropped
+            scored = await retry(option_probabilities, caller, scoring.prefix, scoring.options)
         except Failure as failure:
             scored = failure
         except Exception as error:
@@ -153,6 +162,9 @@ class HostedWorker:
         pacer, request, began = line.pacer, line.caller.request, time.monotonic()
         self._in_flight[pacer] += 1
         try:
+            if request.may_drop_seeds and not line.has_checked_seeds:
+                line.caller.sends_seeds = await self._checks[line.lane].takes_seeds(line.caller)
+                line.has_checked_seeds, began = True, time.monotonic()
             completion, headers = await line.caller.call(len(indices))
         except Failure as failure:
             took_s, calls = time.monotonic() - began, self._news.calls[line.task]
@@ -172,7 +184,23 @@ class HostedWorker:
         if not pacer.traffic.accepted:  # once a tick is enough
             pacer.traffic.advertised = advertised_limits(headers, request.requests_are_daily)
         pacer.accepted()
-        self._keep(line, indices, completion, time.monotonic() - began)
+        took_s = time.monotonic() - began
+        if request.templated and (
+            dropped := await self._why_dropped(line.lane, line.task, line.caller, request.templated)
+        ):
+            dropped = replace(dropped, tokens=completion.billed)
+            failed = FailedCall(line.revision, dropped, indices, took_s)
+            self._news.calls[line.task].failures.append(failed)
+            raise dropped
+        self._keep(line, indices, completion, took_s)
+
+    async def _why_dropped(
+        self, lane: int, task: int, caller: Caller, parts: tuple[str, ...]
+    ) -> Failure | None:
+        # The news is replaced at each poll, so the bill is looked up when it is needed.
+        return await self._checks[lane].why_dropped(
+            caller, parts, lambda: self._news.calls[task].bill
+        )
 
     async def _broke(self, line: _Line, failed: FailedCall) -> None:
         """One broken connection is a failed call. Most of them at once is an interruption."""
@@ -198,7 +226,7 @@ class HostedWorker:
         breakage.judged.set()
 
     async def _retry(self, line: _Line, indices: range, first: Failure) -> None:
-        async for attempt in _retrying(partial(self._rest, line)):
+        async for attempt in retrying(partial(self._rest, line)):
             with attempt:
                 if attempt.retry_state.attempt_number == 1:
                     raise first
@@ -218,13 +246,14 @@ class HostedWorker:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
         calls.bill.samples = calls.bill.samples + len(kept)
-        calls.note = completion.note
+        calls.note, calls.host = completion.note, completion.host
+        if len(completion.replies) > 1:
+            calls.choices.append((len(completion.replies), hash_if_identical(completion.replies)))
         line.meter.note_pace(completion.output_tokens or 0, took_s)
         if completion.id:
             text = "".join(reply.text for reply in completion.replies)
             calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
-        tokens = (completion.input_tokens, completion.output_tokens)
-        line.meter.charge(calls, line.caller.request, len(indices), *tokens)
+        line.meter.charge(calls, line.caller.request, len(indices), completion.billed)
         if not (rest := indices[len(kept) :]):
             return
         self._outbox.release(line.task, rest)
@@ -238,15 +267,15 @@ class HostedWorker:
 
     def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
         self._outbox.release(line.task, indices)
-        if failure.kind in MAYBE_BILLED or failure.tokens:
+        if failure.kind in (*MAYBE_BILLED, Kind.NOT_APPLIED) or failure.tokens:
             # Not retried here, because another try needs another reservation.
-            calls, tokens = self._news.calls[line.task], failure.tokens or (None, None)
-            line.meter.charge(calls, line.caller.request, len(indices), *tokens)
+            calls = self._news.calls[line.task]
+            line.meter.charge(calls, line.caller.request, len(indices), failure.tokens)
         if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
             self._recall({line.task})
 
 
-def _retrying(sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:
+def retrying(sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:
     return AsyncRetrying(
         retry=retry_if_exception(lambda e: isinstance(e, Failure) and e.kind in FREE_TO_RETRY),
         stop=stop_after_attempt(_ATTEMPTS),
