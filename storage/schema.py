@@ -360,6 +360,14 @@ class Contrast(Struct, frozen=True):
         return self.kind, *sorted([self.first, self.second])
 
 
+class Deleted(Struct, kw_only=True):
+    """What a study file once listed and no longer does. A merge or a restore must not list it again."""
+
+    cells: list[CellKey] = []
+    questions: list[tuple[str, str]] = []  # each with its scenario
+    contrasts: list[tuple[str, ...]] = []  # their pairs
+
+
 class Listing(Struct, kw_only=True):
     """What one study file listed when it was last swept. What no file lists is retired."""
 
@@ -369,6 +377,7 @@ class Listing(Struct, kw_only=True):
     questions: dict[str, list[str]] = {}  # their ids, by scenario
     contrasts: list[Contrast] = []
     budget_usd: float | None = None  # as the file had it, so that an edit shows
+    deleted: Deleted = field(default_factory=Deleted)
 
 
 # The name of the listing of a store from before format 3. The first file that is swept takes it over.

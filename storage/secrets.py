@@ -8,7 +8,7 @@ _WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
 # Each pattern is matched against a field's name in lower case, with single spaces between its words.
 _SECRET_NAME = re.compile(
     r"(.* )?((api|access|secret|auth) ?(keys?|token)|key|token|secret|passw(or)?d|passphrase"
-    r"|credentials?|authorization|authentication|auth|bearer|jwt|cookie|connection string)"
+    r"|credentials?|authorization|authentication|auth|bearer|jwt|cookie|connection string)( value)?"
 )
 _HARMLESS_NAME = re.compile(
     r"(.* )?((cache|routing|idempotency) key"
@@ -23,6 +23,8 @@ def secret_names(value: Any) -> Iterator[str]:
         for item in value:
             yield from secret_names(item)
     elif isinstance(value, dict):
+        if _is_secret_pair(value):
+            yield str(value["name"])
         for name, item in value.items():
             if _is_secret(str(name), item):
                 yield str(name)
@@ -39,8 +41,13 @@ def without_secrets(value: Any) -> Any:
     return {
         name: without_secrets(item)
         for name, item in value.items()
-        if not _is_secret(str(name), item)
+        if not (_is_secret(str(name), item) or (name == "value" and _is_secret_pair(value)))
     }
+
+
+def _is_secret_pair(fields: dict[str, Any]) -> bool:
+    """Lists of headers and of variables are often written as `{name: ..., value: ...}`."""
+    return "name" in fields and _is_secret(str(fields["name"]), fields.get("value"))
 
 
 def _is_secret(name: str, value: Any) -> bool:

@@ -119,6 +119,10 @@ class Writer:
             self.save_exact(self.store.exact_scores())
         else:
             format_2.rewrite_samples(self._files, self.check_lock)
+            # The stores inside it may hold keys and paths that format 3 does not keep.
+            for folder in (layout.DROPPED, layout.PILOTS):
+                for path in self._files.list(folder, f"/{layout.CATALOG}"):
+                    self.within(path.rpartition("/")[0]).upgrade()
         # Until these are replaced, it is still a whole store of the earlier format.
         self.save_records(*self.store.records(), self.store.study())
 

@@ -416,3 +416,68 @@ def test_the_command_retires_and_counts_all(project, server):
     )
     assert project.table("kl")["scenario"].to_list() == ["colour", "shade"]
     assert "also count what the study no longer lists" in (project.out / "report.html").read_text()
+
+
+CLAIM = {"claim": "Shades are easier", "closer": "shade", "than": "colour"}
+
+
+def import_rows(lab, text, **fields):
+    (sheet := lab.folder / "poll.csv").write_text(text)
+    return mindread.import_file(sheet, lab.out, model="people", analyze=False, **fields)
+
+
+def test_a_second_role_is_not_imported_under_other_numbers(lab):
+    lab.sweep(scenarios=[worded(0, 1)])
+    import_rows(lab, "wording,label\n0,red\n1,blue\n", scenario="colour", role="actor")
+    lab.sweep(scenarios=[worded(1, 0)])
+    with pytest.raises(InputError, match="were renumbered after its other role was imported"):
+        import_rows(lab, "wording,label\n1,red\n0,blue\n", scenario="colour", role="mentalizer")
+
+
+def test_an_imported_item_never_takes_another_items_id(lab):
+    river, city = {"id": "1", "thing": "river"}, {"id": "2", "thing": "city"}
+    lab.sweep(scenarios=[THINGS | {"items": [river, city]}])
+    import_rows(lab, "item,label\n1,nile\n2,paris\n", scenario="things", role="actor")
+    lab.sweep(scenarios=[THINGS | {"items": [city | {"id": "1"}]}])
+    shown = mindread.show(lab.out, models="people")["item", "wording", "label"]
+    assert sorted(shown.rows()) == [("1", 0, "paris"), ("1 (former)", 0, "nile")]
+
+
+def test_a_second_file_cannot_change_what_the_first_ones_contrast_pairs(lab):
+    lab.sweep(scenarios=[worded(0, 1), worded(0, scenario=SHADE)], contrasts=[CLAIM])
+    with pytest.raises(InputError, match="other texts would be paired"):
+        lab.sweep("other.yaml", models=[hosted("b")], scenarios=[worded(1)])
+    assert lab.sweep("other.yaml", models=[hosted("b")], scenarios=[worded(0)]) == 8
+
+
+def test_merging_an_earlier_copy_does_not_list_what_was_deleted_and_dropped(lab):
+    lab.sweep(scenarios=[COLOUR, SHADE], contrasts=[CLAIM])
+    earlier = shutil.copytree(lab.out, lab.folder / "earlier")
+    lab.sweep()
+    mindread.drop(lab.out, scenarios="shade", analyze=False)
+    lab.sweep()
+    assert "Retired" not in lab.said
+    mindread.merge(earlier, lab.out, analyze=False)
+    assert lab.rows("kl", "scenario") == [("colour",)]
+
+
+def test_a_stores_study_takes_its_budget_and_contrasts_into_a_new_store(lab):
+    model = hosted("a") | {"price": {"input": 1, "output": 1}}
+    lab.sweep(models=[model], scenarios=[COLOUR, SHADE], contrasts=[CLAIM], budget_usd=5)
+    lab.stand_in.sweep(lab.out, new := lab.folder / "new")
+    assert Store(new).catalog().budget_usd == 5
+    assert analyse(Store(new)).tables["findings"]["claim"].to_list() == [CLAIM["claim"]]
+
+
+def test_renaming_a_file_is_no_edit_of_its_budget(lab):
+    study = {"models": [hosted("a") | {"price": {"input": 1, "output": 1}}], "budget_usd": 50}
+    lab.sweep(only={"budget": 0.5}, **study)
+    lab.sweep("renamed.yaml", **study)
+    assert Store(lab.out).catalog().budget_usd == 0.5
+
+
+def test_a_listed_cell_that_waits_for_its_new_text_is_not_called_deleted(lab):
+    models = [hosted("a"), hosted("b")]
+    lab.sweep(models=models)
+    lab.sweep(only={"models": "a"}, models=models, scenarios=[COLOUR | {"actor": "New: {options}"}])
+    assert "lists them: 2 prompts in 2 cells" in lab.said

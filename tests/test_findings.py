@@ -263,7 +263,7 @@ def test_a_finding_rests_on_the_condition_that_was_asked_for(
     stand_in.sweep(study() | {"models": models, "samples": samples}, tmp_path)
     (row,) = analyse(Store(tmp_path)).tables["findings"].to_dicts()
     assert row["method"] == method
-    assert condition in row["sentence"].partition("Another method")[0]
+    assert condition in row["sentence"].partition("nother ")[0]
 
 
 def game(**payoffs):

@@ -105,3 +105,27 @@ def test_a_key_that_it_kept_is_removed(old):
     assert "hunter2" not in mindread.analyze(old).report.read_text()
     assert upgraded_unless_killed(Store(old), 1000)
     assert "hunter2" not in (old / "store.json").read_text()
+
+
+def test_an_old_copy_or_drop_brings_back_nothing_that_was_deleted(old, tmp_path, monkeypatch):
+    copy = shutil.copytree(old, tmp_path / "copy")
+    study = yaml.safe_load(STUDY.read_text())
+    del study["contrasts"], study["scenarios"][1]
+    (edited := tmp_path / "lab.yaml").write_text(yaml.safe_dump(study))
+    StandIn(monkeypatch).sweep(edited, old, budget="none")
+    assert not any("study_file" in file.read_text() for file in old.rglob("store.json"))
+
+    mindread.restore(old, analyze=False)
+    assert Store(old).catalog().budget_usd is None
+    mindread.merge(copy, old, analyze=False)
+    tables = analyse(Store(old)).tables
+    assert "things" not in tables["kl"].filter(pl.col("source").is_null())["scenario"]
+    assert tables["findings"]["claim"].drop_nulls().is_empty()
+
+
+def test_its_first_sweep_does_not_raise_its_budget(old, tmp_path, monkeypatch):
+    held = Store(old).catalog().budget_usd
+    study = yaml.safe_load(STUDY.read_text()) | {"budget_usd": 10 * held}
+    (file := tmp_path / "lab.yaml").write_text(yaml.safe_dump(study))
+    StandIn(monkeypatch).sweep(file, old)
+    assert Store(old).catalog().budget_usd == held

@@ -61,6 +61,8 @@ def _answer(claim: str, row: Row) -> str:
 def _another_method(row: Row, other: Row) -> str:
     differs = "does tell" if row["verdict"] == CANNOT_TELL else "disagrees"
     flagged = f" (flagged: {other['flags']})" if other["flags"] else ""
+    if row.get("condition") and other.get("condition") not in (None, "", row["condition"]):
+        return f"Under another condition, {_BY[other['method']]}{_condition(other)}{flagged}:"
     return f"Another method {differs}, {_BY[other['method']]}{_condition(other)}{flagged}."
 
 

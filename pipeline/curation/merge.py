@@ -55,7 +55,7 @@ class Merger:
             elif contents.study:
                 contents.study = moved_study(contents.study, sources[name].files, out.files)
             self._numbers[name] = self.union.add(contents, name)
-        if held.catalog.budget_usd is None:
+        if held.catalog.budget_usd is None and not is_restore:
             budgets = (contents.catalog.budget_usd for contents in theirs.values())
             held.catalog.budget_usd = max((one for one in budgets if one is not None), default=None)
         self._corrections = [] if is_restore else _added_corrections(out, sources)

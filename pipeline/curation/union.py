@@ -118,6 +118,13 @@ class Union:
                         f"{record.key}: its {role} came from {held.source}, and these replies are "
                         "others. An imported role is never topped up: drop the cell, and import one whole file"
                     )
+            held_record = records.get(record.key)
+            adds_a_role = held_record and record.imports.keys() - held_record.imports.keys()
+            if adds_a_role and _have_moved(ours.prompts[record.key], other.prompts[record.key]):
+                yield (
+                    f"{record.key}: its items or wordings were renumbered after its other role was "
+                    "imported. Drop the cell, and import both roles with today's numbers"
+                )
         for scenario, (own, theirs) in self._shared_scenarios(other).items():
             for key in _WHAT_AN_ANSWER_IS:
                 if (first := getattr(own, key)) != (second := getattr(theirs, key)):
@@ -184,6 +191,13 @@ class Union:
         ours.lines = lines.join(longer, [*place, "side"], how="semi").drop("side")
 
 
+def _have_moved(held: list[Prompt], incoming: list[Prompt]) -> bool:
+    """Return whether two sides of an imported cell disagree on where its questions stand."""
+    places = {(prompt.imported_as, prompt.question) for prompt in (*held, *incoming)}
+    ids, questions = zip(*places, strict=True)
+    return len(set(ids)) < len(places) or len(set(questions)) < len(places)
+
+
 def _matching(held: list[Prompt], incoming: list[Prompt]) -> Matching:
     """Two different questions that both count never share a prompt."""
     in_order = [sorted(side, key=lambda prompt: prompt.retired) for side in (held, incoming)]
@@ -204,6 +218,7 @@ def _joined_record(own: CellRecord, other: CellRecord) -> CellRecord:
         notes=list(dict.fromkeys([*own.notes, *other.notes])),
         stopped=own.stopped if own.stopped == other.stopped else None,
         imports=other.imports | own.imports,
+        has_copied_choices=own.has_copied_choices or other.has_copied_choices,
         default_sampling=other.default_sampling
         if own.default_sampling is None
         else own.default_sampling,

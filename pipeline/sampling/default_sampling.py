@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.backends.hosted.endpoint import HOST, Endpoint
-from pipeline.backends.hosted.servers import ONE_SERVER_ONLY, SERVERS
+from pipeline.backends.hosted.servers import SERVERS
 from pipeline.backends.protocol import Query, merged
 from pipeline.study.reconcile import Reconciled
 from storage.schema import CellRecord
@@ -50,7 +50,7 @@ def _keep(endpoint: Endpoint, drawn: list[CellRecord]) -> set[str]:
             fields |= record.default_sampling or {}
         endpoint.host = fields.pop(HOST, endpoint.host)
         unknown = {name for name in _EVER_SENT if all(query.sets(name) for query in queries)}
-        changed |= endpoint.neutral_fields(queries[0]).keep(fields, unknown) - ONE_SERVER_ONLY
+        changed |= endpoint.neutral_fields(queries[0]).keep(fields, unknown)
         for record, query in zip(records, queries, strict=True):
             record.notes = list(dict.fromkeys([*record.notes, *endpoint.notes(query)]))
     if by_switch and endpoint.awaits_host:

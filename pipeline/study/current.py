@@ -1,7 +1,7 @@
 """The part of a store that the tables describe: the study as it stands."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from storage.journal import RoleKey
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import RowFilter, Samples
-from storage.schema import UNCLAIMED, Catalog, Prompts
+from storage.schema import UNCLAIMED, Catalog, Contrast, Prompts
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,14 @@ class View:
             cell: [prompt for prompt in prompts if prompt.retired]
             for cell, prompts in self.whole_prompts.items()
         }
-        contrasts = len(catalog.contrasts) - len(listed_contrasts(catalog.listings.values()))
-        if not (what := _amounts(retired, self.whole_prompts, contrasts)):
+        listings = catalog.listings.values()
+        listed_pairs = {contrast.pair for contrast in listed_contrasts(listings)}
+        contrasts = sum(
+            contrast.pair not in listed_pairs and _has_cells(contrast, self.whole_prompts)
+            for contrast in catalog.contrasts
+        )
+        listed_cells = {cell for listing in listings for cell in listing.cells}
+        if not (what := _amounts(retired, self.whole_prompts, contrasts, listed_cells)):
             return []
         samples = 0
         for cell in (cell for cell in retired if retired[cell]):
@@ -169,13 +175,23 @@ class View:
         return lines
 
 
-def _amounts(part: Prompts, whole: Prompts, contrasts: int) -> str:
-    """Say how many whole cells, prompts of other cells and contrasts there are in this part."""
-    cells: list[CellKey] = [cell for cell in part if len(part[cell]) == len(whole[cell])]
+def _has_cells(contrast: Contrast, prompts: Prompts) -> bool:
+    names = {name for cell in prompts for name in cell}
+    return contrast.first in names and contrast.second in names
+
+
+def _amounts(
+    part: Prompts, whole: Prompts, contrasts: int, staying: Container[CellKey] = ()
+) -> str:
+    """Say how many whole cells, prompts of other cells and contrasts there are in this part.
+
+    A cell that is `staying` is not counted as a whole, even if all its prompts are in the part.
+    """
+    cells = [cell for cell in part if len(part[cell]) == len(whole[cell]) and cell not in staying]
     questions = {
         (cell, prompt.question_id)
         for cell, prompts in part.items()
-        if len(prompts) < len(whole[cell])
+        if len(prompts) < len(whole[cell]) or cell in staying
         for prompt in prompts
     }
     amounts = []

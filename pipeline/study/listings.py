@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from storage.layout import CellKey
-from storage.schema import Catalog, Contrast, Listing, Prompts, by_question
+from storage.schema import UNCLAIMED, Catalog, Contrast, Deleted, Listing, Prompts, by_question
 
 
 def listed_prompts(catalog: Catalog, prompts: Prompts, listings: Iterable[Listing]) -> Prompts:
@@ -53,7 +53,8 @@ def merged_listings(
     """Return the listings of two stores as those of one.
 
     Where both were swept with one file, the later sweep decides about all that its store holds.
-    Whatever only the other store holds stays as it was, since nobody deleted it.
+    Whatever only the other store holds stays as it was, unless the file has deleted it. What an
+    older store lists is subject to the deletions of every file.
     """
     listings = dict(first[0].listings)
     for name, listing in second[0].listings.items():
@@ -63,10 +64,46 @@ def merged_listings(
             listings[name] = _extended(listing, *second, earlier=listings[name])
         else:
             listings[name] = _extended(listings[name], *first, earlier=listing)
+    if UNCLAIMED in listings:
+        for name in listings.keys() - {UNCLAIMED}:
+            listings[UNCLAIMED] = _without(listings[UNCLAIMED], listings[name].deleted)
     return listings
 
 
+def deleted_between(before: Listing, after: Listing) -> Deleted:
+    """Return all that a file has ever listed and does not list now."""
+    was, now = _entries(before), _entries(after)
+    return Deleted(
+        cells=sorted({*before.deleted.cells, *was.cells} - {*now.cells, *after.skipped}),
+        questions=sorted({*before.deleted.questions, *was.questions} - set(now.questions)),
+        contrasts=sorted({*before.deleted.contrasts, *was.contrasts} - set(now.contrasts)),
+    )
+
+
+def _entries(listing: Listing) -> Deleted:
+    """Return what deleting the whole listing would delete."""
+    return Deleted(
+        cells=listing.cells,
+        questions=[(scenario, one) for scenario, ids in listing.questions.items() for one in ids],
+        contrasts=[contrast.pair for contrast in listing.contrasts],
+    )
+
+
+def _without(listing: Listing, deleted: Deleted) -> Listing:
+    cells, questions = set(deleted.cells), set(deleted.questions)
+    return replace(
+        listing,
+        cells=[cell for cell in listing.cells if cell not in cells],
+        questions={
+            scenario: [one for one in ids if (scenario, one) not in questions]
+            for scenario, ids in listing.questions.items()
+        },
+        contrasts=[one for one in listing.contrasts if one.pair not in deleted.contrasts],
+    )
+
+
 def _extended(later: Listing, catalog: Catalog, prompts: Prompts, earlier: Listing) -> Listing:
+    earlier = _without(earlier, later.deleted)
     held_questions = {
         (cell.scenario, prompt.question_id) for cell in prompts for prompt in prompts[cell]
     }

@@ -66,6 +66,19 @@ def rivals_between(first: Positions, second: Positions) -> Iterator[Rivals]:
                 yield Rivals(scenario, position, only_first[position], question_id)
 
 
+def pairs_between(
+    scenarios: tuple[str, str], positions: Positions, listing: Listing
+) -> set[tuple[str, str]]:
+    """Return the ids of a file's questions that have one position in the two scenarios."""
+    sides = []
+    for scenario in scenarios:
+        listed = set(listing.questions.get(scenario, []))
+        placed = positions.get(scenario, {}).items()
+        sides.append({place: question_id for question_id, place in placed if question_id in listed})
+    first, second = sides
+    return {(first[place], second[place]) for place in first.keys() & second.keys()}
+
+
 def aliases_between(first: Positions, second: Positions) -> Aliases:
     """Take a question whose text is not fully known to be the one that has its position."""
     aliases = {}
@@ -110,18 +123,20 @@ def _placed(
 
     One that `deciding` lacks moves with its item and its wording, as far as the questions that both
     sides have show where those went. If that position is taken, it gets a wording after the rest.
+    An item whose id has gone to another item gets a new id.
     """
     shared = [(following[one], deciding[one]) for one in following if one in deciding]
     new_items = {old.item: new.item for old, new in reversed(shared)}
     new_wordings = {old.wording: new.wording for old, new in reversed(shared)}
-    reused_wordings = set(new_wordings.values())
+    reused_items, reused_wordings = set(new_items.values()), set(new_wordings.values())
     placed = {one: deciding[one] for one in present if one in deciding}
     taken, displaced = set(placed.values()), []
     for question_id in (one for one in present if one not in placed):
         old = following.get(question_id, present[question_id])
-        new = Question(
-            new_items.get(old.item, old.item), new_wordings.get(old.wording, old.wording)
-        )
+        item = new_items.get(old.item, old.item)
+        if old.item is not None and old.item not in new_items and old.item in reused_items:
+            item = f"{old.item} (former)"
+        new = Question(item, new_wordings.get(old.wording, old.wording))
         lost_its_wording = old.wording not in new_wordings and old.wording in reused_wordings
         if new in taken or lost_its_wording:
             displaced.append((question_id, Question(new.item, old.wording)))

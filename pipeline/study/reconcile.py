@@ -21,7 +21,13 @@ from pipeline.study.budget import budget_for, with_budget
 from pipeline.study.changes import listed as as_a_list
 from pipeline.study.changes import refuse_changes
 from pipeline.study.listed_cells import ListedCell, ListedCells, listed_cells
-from pipeline.study.listings import distinct_contrasts, mark_retired, with_additions
+from pipeline.study.listings import (
+    deleted_between,
+    distinct_contrasts,
+    listed_contrasts,
+    mark_retired,
+    with_additions,
+)
 from pipeline.study.location import claim, record_owner
 from pipeline.study.matching import Matching
 from pipeline.study.plan import CellMaker, Plan
@@ -103,6 +109,8 @@ def reconcile(plan: Plan, store: Store) -> Reconciled:
     mark_retired(catalog, prompts, catalog.listings.values())
     _forget_what_is_empty(catalog, prompts, holdings)
     positions.assign_positions(prompts, deciding, following)
+    if not plan.source.stored:
+        _refuse_new_pairings(catalog, plan.source.file_name, following, prompts, store)
     catalog.changes += 1
 
     scored = _scored_prompts(prompts)
@@ -147,7 +155,9 @@ def _take_listing(catalog: Catalog, file_name: str) -> Listing:
     own = catalog.listings.pop(file_name, Listing())
     unclaimed = catalog.listings.pop(UNCLAIMED, Listing())
     cells = [*unclaimed.cells, *unclaimed.skipped, *own.skipped]
-    return with_additions(own, cells=cells, questions=unclaimed.questions)
+    return with_additions(
+        own, cells=cells, questions=unclaimed.questions, contrasts=unclaimed.contrasts
+    )
 
 
 def _refuse_rivals(
@@ -177,10 +187,31 @@ def _refuse_rivals(
             raise InputError(
                 f"{location} holds the results of {other_file}, which differs from this study:"
                 f"{as_a_list([difference])}\nGive the scenario a new `name`, or use another --out. "
-                "If this study replaces that one, first sweep it without the change, or move the "
-                "other's replies aside: "
+                "If this study replaces that one, sweep it without the change, and then run this "
+                "before you make the change: "
                 + shlex.join(["mindread", "drop", location, "--study", other_file])
             )
+
+
+def _refuse_new_pairings(
+    catalog: Catalog, file_name: str, before: positions.Positions, prompts: Prompts, store: Store
+) -> None:
+    """Refuse an order of items or wordings that would pair other texts in another file's contrast."""
+    after = positions.positions_in(prompts)
+    own_pairs = {contrast.pair for contrast in catalog.listings[file_name].contrasts}
+    for other_file, listing in catalog.listings.items():
+        for contrast in listing.contrasts:
+            if contrast.kind != "scenario" or contrast.pair in own_pairs:
+                continue
+            scenarios = contrast.first, contrast.second
+            paired_before = positions.pairs_between(scenarios, before, listing)
+            if positions.pairs_between(scenarios, after, listing) - paired_before:
+                raise InputError(
+                    f"{store.files.location} holds the results of {other_file}, which compares "
+                    f"{contrast.first} with {contrast.second}. This study numbers their items or "
+                    "wordings differently, so other texts would be paired. Number them as that "
+                    "file does, give the scenario a new `name`, or use another --out."
+                )
 
 
 def _update_entries(catalog: Catalog, prompts: Prompts, plan: Plan, listed: ListedCells) -> None:
@@ -278,7 +309,7 @@ def _add_listing(catalog: Catalog, plan: Plan, listed: ListedCells, previous: Li
     # What was listed before stays listed while the file names it, in case a drop is restored.
     named = [*listed.cells, *filter(maker.names, previous.cells), *dict(plan.skipped)]
     named = list(dict.fromkeys([*named, *listed.inapplicable]))
-    catalog.listings[plan.source.file_name] = Listing(
+    listing = catalog.listings[plan.source.file_name] = Listing(
         swept_at=time.time(),
         cells=[key for key in named if not maker.why_inapplicable(key)],
         skipped=[key for key in named if maker.why_inapplicable(key)],
@@ -286,6 +317,7 @@ def _add_listing(catalog: Catalog, plan: Plan, listed: ListedCells, previous: Li
         contrasts=plan.study.comparisons(),
         budget_usd=plan.source.written.budget_usd,
     )
+    listing.deleted = deleted_between(previous, listing)
 
 
 def _extend_listings(catalog: Catalog, plan: Plan) -> None:
@@ -309,6 +341,12 @@ def _extend_listings(catalog: Catalog, plan: Plan) -> None:
             name = max(likely, key=lambda name: listings[name].swept_at, default=UNCLAIMED)
             listing = listings.get(name, Listing())
             listings[name] = with_additions(listing, cells=[key], questions={key.scenario: new})
+    # Another store's study brings its contrasts with it.
+    pairs = {contrast.pair for contrast in listed_contrasts(listings.values())}
+    if contrasts := [one for one in plan.study.comparisons() if one.pair not in pairs]:
+        listings[UNCLAIMED] = with_additions(
+            listings.get(UNCLAIMED, Listing()), contrasts=contrasts
+        )
 
 
 def _forget_what_is_empty(catalog: Catalog, prompts: Prompts, holdings: Holdings) -> None:
