@@ -253,7 +253,7 @@ def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
 
     try:
         wait_until(is_up, 600)
-        served = {"backend": "openai", "model": small_model, "base_url": base_url, "seed": False}
+        served = {"backend": "openai", "model": small_model, "base_url": base_url}
         models = [
             served | {"name": "capped", "samples_per_request": 4, "sampling": {"max_tokens": 8}},
             served | {"name": "default cap", "samples_per_request": 4},
