@@ -24,4 +24,4 @@ names:
   # A name with no tier is an alias of this one, as gpt-5.6 is of gpt-5.6-sol.
   default_tiers: [sol]
   # These words do not tell models apart.
-  ignored: [instruct, it, chat, latest, preview, model, models, meta, hf, gguf, v]
+  ignored: [instruct, it, chat, reasoner, latest, preview, model, models, meta, hf, gguf, v]

@@ -16,6 +16,12 @@ from storage.schema import Catalog, CellRecord, Listing, Prompt, Prompts, Questi
 from storage.secrets import without_secrets
 
 _NEW_COLUMNS = ("planned", "question_id", "parent_prompt", "imported_as")
+_HOSTED_BACKENDS = ("openai", "anthropic", "gemini")
+# The fields that releases of formats 1 and 2 sent where a study set none.
+_DEFAULT_FIELDS = (
+    *("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "repeat_penalty", "samplers"),
+    *("presence_penalty", "frequency_penalty", "mirostat", "dynatemp_range"),
+)
 PROMPT_COLUMNS = [name for name in schema.PROMPTS.names if name not in _NEW_COLUMNS]
 
 
@@ -74,6 +80,8 @@ def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog
         record.settings.extra = without_secrets(record.settings.extra)
         record.settings.thinking = without_secrets(record.settings.thinking)
         record.exact_context = without_secrets(record.exact_context)
+        if record.sent and record.settings.backend in _HOSTED_BACKENDS:
+            record.default_sampling = _default_sampling(record)
     if files.exists(layout.STUDY):
         catalog.budget_usd = files.record(layout.STUDY, _StudyRecord).budget_usd
     catalog.format = layout.FORMAT_VERSION
@@ -101,6 +109,18 @@ def rewrite_samples(files: Files, check_lock: Callable[[], None]) -> None:
             rows = parquet.read(files, path, columns.names)
             check_lock()
             parquet.write(files, path, rows.replace_schema_metadata(columns.metadata))
+
+
+def _default_sampling(record: CellRecord) -> dict[str, Any]:
+    """Return the fields that were our choice, as the cell's last requests show them."""
+    sent: dict[str, Any] = {}
+    for body in record.sent.values():
+        sent |= body
+        if "topP" in (gemini := body.get("generationConfig", {})):
+            sent["top_p"] = gemini["topP"]
+    settings = record.settings
+    asked = {*settings.sampling, *settings.extra, *settings.thinking}
+    return {name: sent[name] for name in _DEFAULT_FIELDS if name in sent and name not in asked}
 
 
 def _questions(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:

@@ -14,7 +14,11 @@ _HARMLESS_NAME = re.compile(
     r"(.* )?((cache|routing|idempotency) key"
     r"|(bos|eos|pad|unk|sep|mask|start|end|stop|special|think|thinking|first|next|per) token)"
 )
-_SECRET_VALUE = re.compile(r"\A\s*(Bearer \S{8,}|(sk-|hf_)[\w-]{16,})\s*\Z|://[^/\s:@]*:[^/\s@]+@")
+_SECRET_VALUE = re.compile(
+    r"\A\s*(Bearer \S{8,}|Basic (?=\S*[\d=A-Z])[\w+/=]{12,})\s*\Z"
+    r"|(?<![\w-])((sk-|hf_)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,})"  # the last is a JSON Web Token
+    r"|://[^/\s:@]*:[^/\s@]+@"
+)
 
 
 def secret_names(value: Any) -> Iterator[str]:

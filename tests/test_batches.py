@@ -220,7 +220,10 @@ def test_precision_goes_round_by_round_from_day_to_day(batches, tmp_path):
         f"Answer: {['red', 'blue', 'green'][hash((batch.id, turn)) % 3]}"
     )
     batches.polls_to_end = 10**6
-    study, days = Study(batches, tmp_path, "anthropic", samples=10_000, precision=0.015), 1
+    study, days = (
+        Study(batches, tmp_path, "anthropic", samples=10_000, precision=0.015, budget_usd=10**4),
+        1,
+    )
     while not study.run(wait=False):
         days += 1
         for batch in batches.running():
@@ -233,7 +236,7 @@ def test_precision_goes_round_by_round_from_day_to_day(batches, tmp_path):
 @each_backend
 def test_a_kill_between_creating_and_hearing_of_it(alone, batches, backend):
     model = batches.model("m", numbered(), backend, price=PRICE, batch_poll_s=0.05)
-    alone.write([model])
+    alone.write([model], budget_usd=1000)
     batches.on = lambda step, batch: alone.processes[0].kill() if step == "created" else None
     alone.finish(alone.start("--batch"), status=-signal.SIGKILL)
     assert "not yet confirmed" in alone.mindread("status", alone.out)
@@ -251,7 +254,8 @@ def test_a_laptop_submits_closes_and_collects_with_no_ray(alone, batches):
             batches.model(
                 "m", numbered(), price=PRICE, batch=True, batch_poll_s=0.05, api_key_env="MY_KEY"
             )
-        ]
+        ],
+        budget_usd=1000,
     )
     output = alone.sweep("--no-wait", status=1, analyze=True)
     assert "39 samples are in 1 batch at the provider" in output

@@ -172,7 +172,7 @@ def test_samples_per_request_count_what_came_back_and_requests_adapt(project, se
         .agg(pl.mean("probability"))
     )
     assert dict(shares.rows()) == pytest.approx({"red": 0.5, "green": 0.3, "blue": 0.2}, abs=0.04)
-    assert "refuses `top_k`" in project.table("kl").filter(model="strict")["note"].item()
+    assert "own default for `top_k`" in project.table("kl").filter(model="strict")["note"].item()
     sent = {record.key.model: record.sent["actor"] for record in Store(project.out).catalog().cells}
     assert sent["greedy"]["top_k"] == 0
     assert "top_k" not in sent["strict"]

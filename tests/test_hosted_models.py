@@ -98,6 +98,8 @@ def test_bedrock_is_called_as_its_sdk_calls_it(server):
     [
         ({"Authorization": "Basic hunter2"}, "would be kept in the store"),
         ({"Helicone-Auth": "hunter2"}, "would be kept in the store"),
+        ({"X-Gateway": "Basic hunter2hunter2"}, "would be kept in the store"),
+        ({"X-Config": '{"api_key": "sk-hunter2hunter2hunter2"}'}, "would be kept in the store"),
         ({"X-Team": "a\r\nHost: hunter2"}, "one line of plain ASCII"),
         ({"X-Key: hunter2": "a"}, "only letters, digits and hyphens"),
         ({"X-Key": {"env": "sk-hunter2"}}, "not the key itself"),
@@ -119,11 +121,11 @@ def test_headers_are_sent_and_a_secret_one_is_never_stored(project, server):
 
     project.write([server.model("m", echoing, "anthropic", headers=headers)], samples=2)
     assert "no value for `Helicone-Auth` in GATEWAY_KEY" in project.sweep(status=2)
-    project.environment["GATEWAY_KEY"] = f"Bearer {secret}"
+    project.environment["GATEWAY_KEY"] = f"session={secret}; region=eu"
     output = project.sweep(analyze=True)
     sent = server.calls["m"][-1].headers
     assert sent["anthropic-workspace-id"] == "wrkspc_01"
-    assert sent["Helicone-Auth"] == f"Bearer {secret}"
+    assert sent["Helicone-Auth"] == f"session={secret}; region=eu"
     assert set(project.samples()["text"]) == {"red, says [key]"}
     stored = b"".join(file.read_bytes() for file in project.out.rglob("*") if file.is_file())
     assert secret.encode() not in stored and secret not in output
@@ -155,33 +157,41 @@ def test_a_sweep_is_charged_by_the_tier_that_each_reply_names(project, server):
         body["usage"]["prompt_tokens_details"] = {"cache_write_tokens": 20}
         return body
 
+    def sometimes_flex(call):
+        body = reply_body("gemini", call.model, ["red"])
+        body["usageMetadata"] |= {"serviceTier": "flex"} if call.number % 2 else {}
+        return body
+
     price = {"input": 1000, "output": 1000}
     models = [
         server.model("priority", at_priority, price=price),
-        server.model("flex", lambda _: "red", "gemini", price=price, service_tier="flex"),
+        server.model("flex", sometimes_flex, "gemini", price=price, service_tier="flex"),
     ]
     project.write(models, samples=5, sampling={"max_tokens": 50})
     project.sweep("--models", "priority")
     store = Store(project.out)
     assert total_spend(store.runs(), store.catalog()).confirmed == pytest.approx(10 * 0.035 * 2)
     project.sweep("--models", "flex", "--batch")
-    assert total_spend(store.runs(), store.catalog()).confirmed == pytest.approx(0.7 + 0.3 / 2)
+    assert total_spend(store.runs(), store.catalog()).confirmed == pytest.approx(0.7 + 0.3 * 0.75)
     assert {call.body["serviceTier"] for call in server.calls["flex"]} == {"flex"}
 
 
 def test_a_router_is_held_to_one_host_over_all_sweeps(project, server):
+    either = {"provider": {"only": ["alibaba", "deepinfra"]}}
     hosts = itertools.cycle(["Alibaba", "DeepInfra"])
 
     def routing(call):
+        if call.number == 0:  # a sample, which names no host
+            return error(400, "Output data may contain inappropriate content.")
         asked = call.body["provider"]
         is_held = asked.get("allow_fallbacks") is False
         host = asked["order"][0] if is_held else next(hosts)
         return reply_body("openai", "m", [f"red, from {host}"]) | {"provider": host}
 
-    project.write([server.model("m", routing, server="openrouter")], samples=10)
+    project.write([server.model("m", routing, server="openrouter", extra=either)], samples=10)
     project.sweep()
     project.sweep("--samples", 15, analyze=True)
-    assert project.samples()["text"].to_list() == ["red, from Alibaba"] * 30
+    assert project.samples().filter(status="ok")["text"].to_list() == ["red, from Alibaba"] * 29
     assert len(server.calls["m"]) == 30
     assert "served by Alibaba" in project.table("kl")["note"].item()
 

@@ -261,3 +261,18 @@ def test_a_log_with_only_unknown_stop_reasons_needs_the_users_word(tmp_path, log
     assert files_of(out) == before
     mindread.import_file(logs["unknown"], out, normal_ends=["unknown"], **FOR_ALL)
     assert mindread.show(out, models="p")["label"].to_list() == ["red"]
+
+
+@pytest.mark.parametrize(
+    ("column", "whole", "cut"),
+    [
+        ("stop_reason", "end_turn", "max_tokens"),
+        ("finishReason", "STOP", "MAX_TOKENS"),
+        ("status", "completed", "incomplete"),
+    ],
+)
+def test_each_providers_own_column_of_finish_reasons_counts(tmp_path, column, whole, cut):
+    (file := tmp_path / "replies.csv").write_text(f"text,{column}\n42,{whole}\n4,{cut}\n")
+    out = tmp_path / "store"
+    mindread.import_file(file, out, model="m", scenario="s", role="actor", analyze=False)
+    assert mindread.show(out).sort("text")["reason"].to_list() == ["truncated", None]

@@ -49,7 +49,7 @@ def test_a_batchs_reply_that_used_its_whole_cap_is_truncated(batches, tmp_path):
     assert statuses.to_list() == ["truncated"] * 10
 
 
-def streaming(*events):
+def streaming(*events, tokens=None):
     """Each event is a piece of text, None for the end, or a list of those."""
 
     def piece(text):
@@ -58,6 +58,9 @@ def streaming(*events):
 
     lists = [event if isinstance(event, list) else [event] for event in events]
     lines = [f"data: {json.dumps({'choices': list(map(piece, texts))})}\n\n" for texts in lists]
+    if tokens:
+        usage = {"prompt_tokens": 9, "completion_tokens": tokens}
+        lines.append(f"data: {json.dumps({'usage': usage})}\n\n")
     return web.Response(text="".join(lines) + "data: [DONE]\n\n", content_type="text/event-stream")
 
 
@@ -84,6 +87,12 @@ def test_a_stream_that_is_not_plain_deltas_is_a_failed_call(server, events, coun
 def test_an_honest_stream_may_repeat_itself(server, pieces):
     model = server.model("m", lambda _: streaming(*pieces, None, None))
     assert call(model).replies[0].text == "".join(pieces)
+
+
+@pytest.mark.parametrize("pieces", [["1", "17", "17"], ["1", "7", "17"]])
+def test_a_short_answer_that_is_repeated_shows_by_its_count_of_tokens(server, pieces):
+    with pytest.raises(Failure, match="repeat earlier text"):
+        call(server.model("m", lambda _: streaming(*pieces, None, tokens=2)))
 
 
 def test_more_choices_than_were_asked_for_are_a_failed_call(server):
@@ -127,6 +136,13 @@ def test_copied_choices_are_set_aside_and_drawn_again(project, server):
 
     project.sweep("--samples", 48, "--models", "copying")
     assert [call.count for call in server.calls["copying"][80:]] == [1] * 16
+
+
+def test_copies_are_found_though_one_call_would_fill_each_prompt(project, server):
+    model = server.model("m", lambda call: [f"red {call.number}"] * call.count)
+    project.write([model | {"samples_per_request": 16}], samples=16)
+    project.sweep()
+    assert project.samples()["text"].n_unique() == 32
 
 
 def like_vllm(drops_system=False, closes_prefill=False, log_probability=-2.0):

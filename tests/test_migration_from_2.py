@@ -49,7 +49,7 @@ def test_a_sweep_upgrades_it_and_needs_no_new_sample_or_score(old, monkeypatch, 
     stand_in, before = StandIn(monkeypatch), read_back(Store(old))
     said = stand_in.sweep(STUDY if source == "file" else old, old)
     assert "Upgrading the store to format 3" in said
-    assert "no longer lists" not in said and "sampling fields" not in said
+    assert "no longer lists" not in said and "would differ in watermarking. " in said
     assert (stand_in.purchases, stand_in.scores_made, read_back(Store(old))) == ([], 0, before)
     assert_as_it_was(old)
     assert Store(old).catalog().budget_usd == 5

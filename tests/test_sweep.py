@@ -99,7 +99,7 @@ def test_top_up_draws_only_the_difference_and_changes_are_refused(project, serve
 def test_variants_change_what_is_sent_and_those_that_cannot_apply_are_listed(project, server):
     def first_listed(call):
         thinking = call.body.get("chat_template_kwargs", {}).get("enable_thinking")
-        option = call.prompt.split("of: ")[1].split(",")[0]
+        option = call.prompt.partition("of: ")[2].split(",")[0]
         return f"<think>blue?</think>{option}" if thinking or call.model == "stubborn" else option
 
     switch = {

@@ -7,7 +7,7 @@ from pipeline.study.row_files import Row
 
 # A list of quoted texts, as JSON, Python or NumPy prints it.
 PRINTED_LIST = re.compile(r"""\[\[?(["']).*["']\]\]?""", re.DOTALL)
-_LOG_LIKELIHOOD = re.compile(r"-\d+\.\d+(e-?\d+)? (true|false)", re.IGNORECASE)
+_LOG_LIKELIHOOD = re.compile(r"-\d+(\.\d+(e-?\d+)?|e-?\d+) (true|false)", re.IGNORECASE)
 
 
 def listed_replies(row: Row, column: str) -> list[str]:
@@ -32,10 +32,19 @@ def harness_rows(rows: Iterable[Row], column: str) -> Iterator[Row]:
     The harness logs every document again for each filter, with the same `resps`.
     """
     first_filter = None
+    documents: set[str] = set()
     for number, row in enumerate(rows):
         if number == 0:
             first_filter = row.cells.get("filter")
-        if row.cells.get("filter") != first_filter:
+        is_repeated = (document := repr(row.cells.get("doc_id"))) in documents
+        if row.cells.get("filter") == first_filter:
+            documents.add(document)
+        elif not is_repeated:
+            raise ValueError(
+                f"{row.place}: its document has other filters than the first row's, as in two logs "
+                "that were joined. Keep only the rows of one `filter` from each"
+            )
+        else:
             if column == "resps":
                 continue
             raise ValueError(

@@ -2,21 +2,21 @@
 
 from unicodedata import normalize
 
+from pipeline.backends.hosted.finishes import STATUS_BY_FINISH
 from pipeline.study.row_files import Row
 
 STATUSES = ("ok", "truncated", "refused", "blocked", "failed")
-USUAL_COLUMNS = ("status", "finish_reason")
-_SPELLINGS = {status: status for status in STATUSES} | {
-    "stop": "ok",
-    "end_turn": "ok",
-    "success": "ok",
-    "length": "truncated",
-    "max_tokens": "truncated",
-    "refusal": "refused",
-    "content_filter": "blocked",
-    "error": "failed",
-    "timeout": "failed",
-}
+USUAL_COLUMNS = ("status", "finish_reason", "finishreason", "stop_reason", "stopreason")
+_SPELLINGS = (
+    STATUS_BY_FINISH
+    | {status: status for status in STATUSES}
+    | {
+        "success": "ok",
+        "completed": "ok",
+        "incomplete": "truncated",
+        "timeout": "failed",
+    }
+)
 _MOST_LISTED = 5
 
 
@@ -41,10 +41,16 @@ class StatusColumn:
 
     def _status_in(self, row: Row, column: str) -> str:
         value = row.cells[column]
-        text = str(value) if isinstance(value, list | dict | bytes) else row.text(column)
+        if isinstance(value, list) and value and all(_status_named(str(one)) for one in value):
+            if len({_status_named(str(one)) for one in value}) > 1:
+                raise ValueError(
+                    f"{row.place}: its replies ended in different ways; give a row for each reply"
+                )
+            value = value[0]
+        text = str(value) if isinstance(value, list | dict | bytes) else row.as_text(value, column)
         if not text or text == self._missing:
             return "ok"
-        status = _SPELLINGS.get(normalize("NFKC", text).lower().rstrip("."))
+        status = _status_named(text)
         others = self._other_values.setdefault(column, {})
         if status:
             self._has_statuses.add(column)
@@ -65,3 +71,7 @@ class StatusColumn:
             for column, others in self._other_values.items()
             if others
         ]
+
+
+def _status_named(text: str) -> str | None:
+    return _SPELLINGS.get(normalize("NFKC", text).lower().rstrip("."))

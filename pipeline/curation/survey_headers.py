@@ -83,7 +83,7 @@ def _may_be_a_question(column: str, first: dict[str, str], below: list[dict[str,
         return False
     labels = [cell for cell in other_cells if cell]
     is_coded = _QUESTION_CODE.fullmatch(column) is not None
-    if _QUESTION.match(text):
+    if _QUESTION.match(text) or text.endswith(":"):
         return is_coded or bool(labels)
     # In another language the question is not recognised, so more evidence is needed.
     return len(set(labels)) >= 2 or (is_coded and bool(labels) and " " in text)

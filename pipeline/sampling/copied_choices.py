@@ -43,6 +43,9 @@ class CopyDetector:
         self._log_chances: dict[Task, float] = defaultdict(float)
         self._totals: dict[str, float] = defaultdict(float)  # of those, by model
 
+    def has_judged(self, model: str) -> bool:
+        return model in self._judged
+
     def are_shown_by(self, task: Task, calls: Iterable[tuple[int, int | None]]) -> bool:
         """Take each call's number of choices and their common hash. This is true once at most."""
         if (model := task.cell.key.model) in self._judged:

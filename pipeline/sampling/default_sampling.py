@@ -38,8 +38,6 @@ def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconci
 def _keep(endpoint: Endpoint, drawn: list[CellRecord]) -> set[str]:
     by_switch = defaultdict(list)
     for record in drawn:
-        if record.default_sampling is None and record.sent:
-            record.default_sampling = _shown_by_last_requests(record)
         if record.default_sampling is not None:
             by_switch[repr(_query_of(record).extra)].append(record)
     changed: set[str] = set()
@@ -62,14 +60,3 @@ def _keep(endpoint: Endpoint, drawn: list[CellRecord]) -> set[str]:
 def _query_of(record: CellRecord) -> Query:
     settings = record.settings
     return Query([], settings.prefill, settings.sampling, merged(settings.extra, settings.thinking))
-
-
-def _shown_by_last_requests(record: CellRecord) -> dict[str, Any]:
-    """Return the default fields of a cell from before format 3, which did not record them."""
-    sent: dict[str, Any] = {}
-    for body in record.sent.values():
-        sent |= body
-        if "topP" in (gemini := body.get("generationConfig", {})):
-            sent["top_p"] = gemini["topP"]
-    query = _query_of(record)
-    return {name: sent[name] for name in sorted(_EVER_SENT & sent.keys()) if not query.sets(name)}

@@ -154,9 +154,9 @@ class Server:
         model = request.match_info.get("model") or body["model"]
         backend = {"completions": "openai", "messages": "anthropic"}.get(request.url.name, "gemini")
         calls = self.calls[model]
-        calls.append(
-            call := Call(backend, model, len(calls), body, request.headers, time.time(), request)
-        )
+        call = Call(backend, model, len(calls), body, request.headers, time.time(), request)
+        if "Say hi." not in str(body.get("messages")):  # as a check of the chat template does
+            calls.append(call)
         self.in_flight[model] += 1
         self.most_in_flight[model] = max(self.most_in_flight[model], self.in_flight[model])
         try:

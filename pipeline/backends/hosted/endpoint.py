@@ -1,6 +1,7 @@
 """One hosted model's address and key, and the requests that its server will accept."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -55,9 +56,7 @@ class Endpoint:
             name: text for name, text in model.headers.items() if isinstance(text, str)
         }
         self._headers = plain_headers | dict(secret_headers or {})
-        # A server may echo a header's token without the scheme that comes before it.
-        tokens = [value.split()[-1] for value in (secret_headers or {}).values()]
-        self.secrets = tuple(secret for secret in (key, *tokens) if secret)
+        self.secrets = _secrets(key, (secret_headers or {}).values())
         self._streams = bool(model.stream)
         self._may_stream = model.stream is None
         self._refused: set[str] = set()  # of `stream`, `stream_options` and `service_tier`
@@ -66,10 +65,8 @@ class Endpoint:
         if self._proxy and "://" not in self._proxy:
             self._proxy = f"http://{self._proxy}"
         self._use_protocol(model.backend, self.base_url, server_of(model, self.base_url))
-        routing = model.extra.get("provider")
-        names_hosts = isinstance(routing, dict) and bool(routing.keys() & {"order", "only"})
-        # Unless the study chooses, a router is held to the host of its first reply.
-        self.awaits_host = self.server.routes and not names_hosts
+        # Unless the study chooses one, a router is held to the host of its first reply.
+        self.awaits_host = self.server.routes and not _names_one_host(model.extra)
         self.host: str | None = None
 
     def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
@@ -124,12 +121,15 @@ class Endpoint:
         return notes
 
     def answered(self, query: Query, host: str | None) -> bool:
-        """Hold later requests to this one's distribution. Return whether that changes them."""
+        """Hold later requests to this one's distribution. Return whether that changes them.
+
+        `host` is None if the reply was an error that stands for one, and so cannot name its host.
+        """
         self.neutral_fields(query).fix(self.default_sampling(query))
-        if not self.awaits_host:
+        if not self.awaits_host or host is None:
             return False
-        self.awaits_host, self.host = False, host
-        return host is not None
+        self.awaits_host, self.host = False, host or None
+        return bool(host)
 
     def begin_streaming(self) -> bool:
         """For calls so long that a gateway might take them for dead. True if that is a change."""
@@ -152,11 +152,12 @@ class Endpoint:
 
     def _body(self, query: Query, max_tokens: int | None, streams: bool) -> dict[str, Any]:
         model, server, wire = self.model, self.server, WIRES[self._backend]
-        extra = dict(server.extra)
-        if server.routes and (self.host or "provider" in query.extra) and not self.awaits_host:
-            routing = {"allow_fallbacks": False} | ({"order": [self.host]} if self.host else {})
-            extra = merged(extra, {"provider": routing})
-        body = wire.body(model.model, query._replace(extra=merged(extra, query.extra)), max_tokens)
+        extra = merged(dict(server.extra), query.extra)
+        if self.host:
+            extra = merged(extra, {"provider": {"order": [self.host], "allow_fallbacks": False}})
+        elif server.routes and _names_one_host(extra):
+            extra = merged({"provider": {"allow_fallbacks": False}}, extra)
+        body = wire.body(model.model, query._replace(extra=extra), max_tokens)
         if tier := model.service_tier or server.default_tier:
             body = wire.with_tier(body, tier)
         if self._renames_cap and "max_tokens" in body:
@@ -219,3 +220,17 @@ class Endpoint:
         if self.server.default_tier and not self.model.tier:
             names.append("service_tier")
         return names
+
+
+def _names_one_host(extra: dict[str, Any]) -> bool:
+    routing = extra.get("provider")
+    lists = [routing.get("order"), routing.get("only")] if isinstance(routing, dict) else []
+    return any(isinstance(hosts, list) and len(hosts) == 1 for hosts in lists)
+
+
+def _secrets(key: str | None, header_values: Iterable[str]) -> tuple[str, ...]:
+    """A server may echo any part of a header, such as its token without the scheme before it."""
+    secrets = [key] if key else []
+    for value in header_values:
+        secrets += [value, *re.findall(r"""[^\s;,="']{9,}""", value)]
+    return tuple(dict.fromkeys(secrets))

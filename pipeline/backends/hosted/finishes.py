@@ -22,16 +22,17 @@ _TABLE = (
     ("malformed_response other schema_enforcement_failed", FAILED, "google-genai; anthropic"),
 )
 # Gateways pass one protocol's reasons through another's, so they are looked up together.
-_STATUS = {reason: status for reasons, status, _ in _TABLE for reason in reasons.split()}
+STATUS_BY_FINISH = {reason: status for reasons, status, _ in _TABLE for reason in reasons.split()}
 
 
 def status_of(finish_reason: str | None) -> str:
-    return _STATUS.get((finish_reason or "").lower(), FAILED)
+    return STATUS_BY_FINISH.get((finish_reason or "").lower(), FAILED)
 
 
 def truest(finish_reason: str | None, native: str | None) -> str | None:
     """LiteLLM and OpenRouter may say `stop`, and give the host's own reason beside it."""
     is_hidden = (
-        status_of(finish_reason) == "ok" and _STATUS.get((native or "").lower(), "ok") != "ok"
+        status_of(finish_reason) == "ok"
+        and STATUS_BY_FINISH.get((native or "").lower(), "ok") != "ok"
     )
     return native if is_hidden else finish_reason

@@ -60,18 +60,22 @@ def _has_too_many_choices(exchange: Exchange) -> bool:
 
 
 def _repeats_streamed_text(exchange: Exchange) -> bool:
-    return any(_repeats_itself(choice.pieces) for choice in exchange.streamed)
+    tokens = exchange.completion.output_tokens
+    return any(_repeats_itself(choice.pieces, tokens) for choice in exchange.streamed)
 
 
-def _repeats_itself(pieces: list[str]) -> bool:
+def _repeats_itself(pieces: list[str], tokens: int | None) -> bool:
+    """Return whether each piece holds all the text so far, or the last piece does."""
     if len(pieces) < 2:
         return False
-    if all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
-        lengths = {len(piece) for piece in pieces}
-        if len(lengths) > 2 or (len(lengths) == 2 and min(lengths) >= _SHORTEST_TELLING_PIECE):
-            return True
     *earlier, last = pieces
-    return len(earlier) > 1 and len(last) >= _SHORTEST_TELLING_PIECE and last == "".join(earlier)
+    lengths = {len(piece) for piece in pieces}
+    outnumber_tokens = bool(tokens) and len(pieces) > (tokens or 0) and len(last) > 1
+    if all(after.startswith(before) for before, after in pairwise(pieces)):
+        if outnumber_tokens or len(lengths) > 2:
+            return True
+        return min(lengths) >= _SHORTEST_TELLING_PIECE * (2 if len(lengths) == 1 else 1)
+    return last == "".join(earlier) and (outnumber_tokens or len(last) >= _SHORTEST_TELLING_PIECE)
 
 
 def _mixes_streamed_choices(exchange: Exchange) -> bool:

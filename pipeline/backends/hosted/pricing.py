@@ -31,9 +31,12 @@ class Tariff(NamedTuple):
 def tariff_of(model: HostedModel) -> Tariff | None:
     if (entry := model.price) is None:
         return None
-    rates = server_of(model, address_of(model)).tier_rates(model.backend)
+    server = server_of(model, address_of(model))
+    rates = server.tier_rates(model.backend)
     # With `auto`, the project's settings decide, so the dearest tier is reserved for.
     rate = max(rates.values(), default=1.0) if model.tier == "auto" else rates.get(model.tier or "")
+    if model.base_url and not server.default_tier:
+        rate = max(rate or 1.0, 1.0)  # it may ignore the tier, so only a reply can earn a discount
     long = LongPromptPrice(**entry.long_prompts.model_dump()) if entry.long_prompts else None
     return Tariff(Price(entry.input, entry.output, long, rate or 1.0), rates)
 

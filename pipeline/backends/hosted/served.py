@@ -32,8 +32,9 @@ def is_another_model(asked: str, served: str) -> bool:
     """A name may leave things out, as an alias does. It may not say something else."""
     if asked.lower() == served.lower():
         return False
-    if "ft:" in (asked[:3], served[:3]):  # a fine-tune has no alias
-        return True
+    fine_tunes = [name.rpartition("/")[2] for name in (asked, served)]
+    if any(name.startswith("ft:") for name in fine_tunes):  # a fine-tune has no alias
+        return fine_tunes[0] != fine_tunes[1]
     wanted, ran = _parsed(asked), _parsed(served)
     if not ran.family:
         return False

@@ -71,6 +71,6 @@ class Checker:
         rows = redacted(outbox.delivery(None).rows, check.endpoint.secrets)
         recorder.add_rows(rows, [queue.complete(_HOLDER, task, check.position)])
         ledger.settle(task, Bill.of(tariff, completion.billed, samples=1))
-        check.endpoint.answered(task.query, completion.host)
+        check.endpoint.answered(task.query, completion.host or "")
         recorder.record_distribution(task, check.endpoint)
         self.passed[kind_of(task)] = check

@@ -77,7 +77,7 @@ class Triage:
         self._round, self._everyone = round, everyone
         self._useless: Counter[str] = Counter()
         self._troubled: set[str] = set()
-        self._copies = CopyDetector()
+        self.copies = CopyDetector()
         self._answered_at: dict[str, float] = {}
 
     def judge(self, health: Health, calls: Calls, now: float) -> None:
@@ -90,6 +90,8 @@ class Triage:
         # Calls that dropped together are one fault, not a sign that their prompt is bad.
         for revision, failure, _, _ in calls.failures + calls.dropped[:1]:
             self._round.recorder.log_error(task, failure)
+            if failure.kind is Kind.NOT_APPLIED:  # samples from earlier sweeps may lack it too
+                self._round.recorder.add_note(task, failure.message)
             if failure.kind in (Kind.MODEL_STOPPED, Kind.NOT_APPLIED):
                 self._round.stop_for(task, failure)
             elif failure.kind not in BAD_REQUEST:
@@ -98,12 +100,13 @@ class Triage:
                 self._wait_out(health, failure, now)
             elif revision == health.revision and not self._change_request(health, failure):
                 self._round.stop_for(task, _explained(health, failure))
-        if calls.choices and self._copies.are_shown_by(task, calls.choices):
+        if calls.choices and self.copies.are_shown_by(task, calls.choices):
             self._stop_asking_for_several(endpoint)
         if calls.host:
             self._round.recorder.add_note(task, f"served by {calls.host}")
         if calls.bill.samples:
-            if not health.is_proven and endpoint.answered(task.query, calls.host):
+            is_first = not health.is_proven or endpoint.awaits_host
+            if is_first and endpoint.answered(task.query, calls.host):
                 self._revise(endpoint)
                 for other in self._everyone:
                     if other.endpoint is endpoint:

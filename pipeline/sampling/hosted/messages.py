@@ -70,7 +70,7 @@ class Calls:
     dropped: list[FailedCall] = field(default_factory=list)  # at once, and not yet released
     most_returned: int | None = None  # by a call that gave fewer than were asked for
     note: str | None = None
-    host: str | None = None  # that a router passed the latest call to
+    host: str | None = None  # that a router named in the latest reply; empty if it named none
     # For each call with several choices: their number, and their hash if they were all the same.
     choices: list[tuple[int, int | None]] = field(default_factory=list)
     longest_s: float = 0.0

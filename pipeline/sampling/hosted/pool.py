@@ -224,9 +224,11 @@ class HostedPool:
             per_call = health.endpoint.max_count
             # Larger orders are cheaper to handle, but one cell may lead by only 2%.
             at_once = max(1, min(room, run.start // (50 * per_call * run.step)))
-            count = allowance.take(
-                task, min(len(run), health.calls_allowed(at_once, now) * per_call)
-            )
+            wanted = min(len(run), health.calls_allowed(at_once, now) * per_call)
+            is_first_call = per_call > 1 and not health.is_proven and task.out == 0
+            if is_first_call and not self._triage.copies.has_judged(task.cell.key.model):
+                wanted = min(wanted, math.ceil(len(run) / 2))  # copies show only between two calls
+            count = allowance.take(task, wanted)
             if count:
                 lane.tokens.leased(task)
             elif all(allowance.is_closed(name, run.start) for name in lane.names):

@@ -246,7 +246,9 @@ class HostedWorker:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
         calls.bill.samples = calls.bill.samples + len(kept)
-        calls.note, calls.host = completion.note, completion.host
+        calls.note = completion.note
+        if not completion.is_error:
+            calls.host = completion.host or ""
         if len(completion.replies) > 1:
             calls.choices.append((len(completion.replies), hash_if_identical(completion.replies)))
         line.meter.note_pace(completion.output_tokens or 0, took_s)
