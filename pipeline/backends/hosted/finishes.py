@@ -31,6 +31,8 @@ def status_of(finish_reason: str | None) -> str:
 
 def truest(finish_reason: str | None, native: str | None) -> str | None:
     """LiteLLM and OpenRouter may say `stop`, and give the host's own reason beside it."""
+    if native is None:
+        return finish_reason
     is_hidden = (
         status_of(finish_reason) == "ok"
         and STATUS_BY_FINISH.get((native or "").lower(), "ok") != "ok"

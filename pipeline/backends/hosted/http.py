@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
+from multidict import CIMultiDict
 from yarl import URL
 
 from pipeline.backends.failure import Failure, Kind
@@ -53,6 +54,7 @@ class Caller:
     def __init__(self, session: aiohttp.ClientSession, request: Request) -> None:
         self.request = request
         self.sends_seeds = request.seeded
+        self._headers = CIMultiDict(request.headers)
         self._session = session
         self._wire = WIRES[request.backend]
         self._url = URL(request.url)
@@ -106,7 +108,7 @@ class Caller:
         async with self._session.post(
             self._url,
             data=body,
-            headers=self.request.headers,
+            headers=self._headers,
             proxy=self.request.proxy,
             timeout=self._timeout,
             allow_redirects=False,

@@ -6,6 +6,7 @@ Three more checks need several calls: a response cache (`sampling/hosted/replays
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,7 +43,12 @@ def ran_another_model(exchange: Exchange) -> bool:
     served, names = exchange.completion.served_model, exchange.request.may_serve
     if not served or not names:
         return False
-    return all(is_another_model(name, served[:_LONGEST_NAME]) for name in names)
+    return _is_none_of(names, served[:_LONGEST_NAME])
+
+
+@lru_cache(maxsize=256)
+def _is_none_of(names: tuple[str, ...], served: str) -> bool:
+    return all(is_another_model(name, served) for name in names)
 
 
 def _used_another_host(exchange: Exchange) -> bool:
@@ -60,6 +66,8 @@ def _has_too_many_choices(exchange: Exchange) -> bool:
 
 
 def _repeats_streamed_text(exchange: Exchange) -> bool:
+    if not exchange.streamed:
+        return False
     tokens = exchange.completion.output_tokens
     return any(_repeats_itself(choice.pieces, tokens) for choice in exchange.streamed)
 
@@ -79,7 +87,8 @@ def _repeats_itself(pieces: list[str], tokens: int | None) -> bool:
 
 
 def _mixes_streamed_choices(exchange: Exchange) -> bool:
-    streamed = exchange.streamed
+    if not (streamed := exchange.streamed):
+        return False
     if len(streamed) < exchange.choices and any(choice.endings > 1 for choice in streamed):
         return True
     return any(choice.has_two_sources for choice in streamed)

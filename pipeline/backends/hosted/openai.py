@@ -85,8 +85,9 @@ def _reply(choice: Any) -> Reply:
     if choice.get("error"):
         return Reply(FAILED, "", None, "error")
     finish = _finish(choice)
-    message = choice.get("message") or {} if status_of(finish) == "blocked" else choice["message"]
-    (text, reasoning, refusal), status = _parts(message), status_of(finish)
+    status = status_of(finish)
+    message = choice.get("message") or {} if status == "blocked" else choice["message"]
+    text, reasoning, refusal = _parts(message)
     status = "refused" if refusal and status != FAILED else status
     return make_reply(status, text + refusal, finish, reasoning)
 
@@ -106,10 +107,10 @@ def _parts(message: Any) -> tuple[str, str, str]:
         ]
         reasoning += "".join(thought.get("text", "") for thought in thoughts)
         text = "".join(part["text"] for part in text if part.get("type") == "text")
-    parts = (text, reasoning, message.get("refusal") or "")
-    if not all(isinstance(part, str) for part in parts):
+    refusal = message.get("refusal") or ""
+    if not (isinstance(text, str) and isinstance(reasoning, str) and isinstance(refusal, str)):
         raise TypeError("text that is not text")
-    return parts
+    return text, reasoning, refusal
 
 
 class _Stream:
@@ -120,28 +121,31 @@ class _Stream:
         self._choices: dict[int, StreamedChoice] = defaultdict(StreamedChoice)
 
     def add(self, event: Any) -> None:
-        self._top |= {name: event[name] for name in _TOP_FIELDS if event.get(name)}
-        with_text = set()
+        # This runs for every token, so it builds nothing that the event does not call for.
+        for name in _TOP_FIELDS:
+            if value := event.get(name):
+                self._top[name] = value
+        with_text = []
         for choice in event.get("choices") or ():
             index = int(choice.get("index") or 0)
-            pieces = self._pieces[index]
+            pieces, seen = self._pieces[index], self._choices[index]
+            message = choice.get("delta")
             # Some send a whole reply as one event. Others repeat it after the pieces.
-            whole = (
-                choice.get("message")
-                if choice.get("message") and not any(map(any, pieces))
-                else None
-            )
-            pieces.append(_parts(choice.get("delta") or whole or {}))
-            ending = {"finish_reason": _finish(choice), "error": choice.get("error")}
-            self._endings[index] |= {name: value for name, value in ending.items() if value}
-            seen, is_end = self._choices[index], bool(ending["finish_reason"])
-            if text := pieces[-1][0]:
+            if not message and choice.get("message") and not any(map(any, pieces)):
+                message = choice["message"]
+            pieces.append(parts := _parts(message or {}))
+            is_end = bool(choice.get("finish_reason"))
+            if text := parts[0]:
                 seen.pieces.append(text)
                 # Some servers put a finish reason on every piece, which is harmless.
                 if index in with_text or (seen.endings and not is_end):
                     seen.has_two_sources = True
-                with_text.add(index)
-            seen.endings += is_end
+                with_text.append(index)
+            if is_end:
+                seen.endings += 1
+                self._endings[index]["finish_reason"] = _finish(choice)
+            if error := choice.get("error"):
+                self._endings[index]["error"] = error
 
     def choices(self) -> list[StreamedChoice]:
         return list(self._choices.values())

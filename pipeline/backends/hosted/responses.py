@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from itertools import chain
 from typing import Any
 
 from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, Failure, Kind
@@ -25,6 +26,7 @@ _CACHE_HEADERS = (
 )
 _LONGEST_MESSAGE = 8000
 _LONGEST_HOST = 80
+_TEXT_TYPES = {str, type(None)}
 _MOST_TOKENS = 1 << 31
 _ERROR_TYPES = {
     "invalid_request_error": 400,
@@ -69,8 +71,9 @@ def checked_value(body: Body, status: int, headers: Mapping[str, str]) -> Any:
     error = value.get("error") if isinstance(value, dict) else None
     if status != 200 or error:
         return _of_error(body, value, _status_within(error) if status == 200 else status, headers)
-    if any("HIT" in headers.get(name, "").upper() for name in _CACHE_HEADERS):
-        raise Failure(Kind.MODEL_STOPPED, CACHED)
+    for name in _CACHE_HEADERS:
+        if name in headers and "HIT" in headers[name].upper():
+            raise Failure(Kind.MODEL_STOPPED, CACHED)
     return value
 
 
@@ -88,19 +91,23 @@ def advertised_limits(
 
 def _checked(completion: Completion) -> Completion:
     """One odd value must fail its own call, not the batch that it would be stored with."""
-    texts = [completion.served_model, *(text for reply in completion.replies for text in reply)]
     if completion.tier or completion.host or completion.cache_write_tokens:
         completion = completion._replace(
             tier=completion.tier.lower() if type(completion.tier) is str else None,
             host=completion.host[:_LONGEST_HOST] if type(completion.host) is str else None,
             cache_write_tokens=_count(completion.cache_write_tokens) or 0,
         )
-    if not completion.replies or not all(text is None or type(text) is str for text in texts):
+    types = set(map(type, chain([completion.served_model], *completion.replies)))
+    if not completion.replies or not types <= _TEXT_TYPES:
         raise TypeError("no replies, or text that is not text")
-    counts = (completion.input_tokens, completion.output_tokens)
-    if all(type(count) is int and 0 <= count < _MOST_TOKENS for count in counts):
+    tokens_in, tokens_out = completion.input_tokens, completion.output_tokens
+    if _is_count(tokens_in) and _is_count(tokens_out):
         return completion
-    return completion._replace(input_tokens=_count(counts[0]), output_tokens=_count(counts[1]))
+    return completion._replace(input_tokens=_count(tokens_in), output_tokens=_count(tokens_out))
+
+
+def _is_count(tokens: Any) -> bool:
+    return type(tokens) is int and 0 <= tokens < _MOST_TOKENS
 
 
 def _count(tokens: Any) -> int | None:

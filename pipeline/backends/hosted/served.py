@@ -1,7 +1,6 @@
 """Whether the model that a server says it ran is plainly not the one that was asked for."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from pipeline.study.model_facts import name_words
@@ -27,7 +26,6 @@ class _Name(NamedTuple):
     title: list[str]  # its words up to its size, after which they describe a build
 
 
-@lru_cache(maxsize=256)
 def is_another_model(asked: str, served: str) -> bool:
     """A name may leave things out, as an alias does. It may not say something else."""
     if asked.lower() == served.lower():

@@ -179,12 +179,11 @@ class HostedWorker:
             raise
         finally:
             self._in_flight[pacer] -= 1
-            calls = self._news.calls[line.task]
-            calls.longest_s = max(calls.longest_s, time.monotonic() - began)
+            took_s, calls = time.monotonic() - began, self._news.calls[line.task]
+            calls.longest_s = max(calls.longest_s, took_s)
         if not pacer.traffic.accepted:  # once a tick is enough
             pacer.traffic.advertised = advertised_limits(headers, request.requests_are_daily)
         pacer.accepted()
-        took_s = time.monotonic() - began
         if request.templated and (
             dropped := await self._why_dropped(line.lane, line.task, line.caller, request.templated)
         ):
@@ -245,7 +244,7 @@ class HostedWorker:
     def _keep(self, line: _Line, indices: range, completion: Completion, took_s: float) -> None:
         self._outbox.add(line.task, indices, completion, took_s)
         calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
-        calls.bill.samples = calls.bill.samples + len(kept)
+        calls.bill.samples += len(kept)
         calls.note = completion.note
         if not completion.is_error:
             calls.host = completion.host or ""
@@ -253,11 +252,12 @@ class HostedWorker:
             calls.choices.append((len(completion.replies), hash_if_identical(completion.replies)))
         line.meter.note_pace(completion.output_tokens or 0, took_s)
         if completion.id:
-            text = "".join(reply.text for reply in completion.replies)
+            text = "".join([reply.text for reply in completion.replies])
             calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
         line.meter.charge(calls, line.caller.request, len(indices), completion.billed)
-        if not (rest := indices[len(kept) :]):
+        if len(kept) == len(indices):
             return
+        rest = indices[len(kept) :]
         self._outbox.release(line.task, rest)
         if completion.failed:
             failure = Failure(Kind.UNUSABLE, "some of a call's choices failed")
