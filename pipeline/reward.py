@@ -10,7 +10,7 @@ from scipy.special import digamma
 
 from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.backends.local.tokenizer import decode
-from pipeline.backends.reasoning import closing_for, make_reply
+from pipeline.backends.reasoning import closing_for, is_reasoning_mark, make_reply
 from pipeline.errors import InputError
 from pipeline.reading.answers import read_replies
 from pipeline.reading.reader import Reader
@@ -165,9 +165,10 @@ class KLReward:
     def _with_special_tokens(self, text: str, ids: list[int], tokenizer: Any) -> str:
         if not ids or text != tokenizer.decode(ids, skip_special_tokens=True):
             return text  # TRL has parsed this reply, and has set aside its reasoning and tool calls
-        is_end_token = ids[-1] in (self._end_tokens or ()) or ids[-1] == tokenizer.eos_token_id
-        # An end token that is ordinary text, such as a newline, is part of the reply.
-        if is_end_token and not tokenizer.decode(ids[-1:], skip_special_tokens=True):
+        # Special tokens at the end are no part of the answer, unless they close its reasoning.
+        while ids and not tokenizer.decode(ids[-1:], skip_special_tokens=True):
+            if is_reasoning_mark(decode(tokenizer, ids[-1:])):
+                break
             ids = ids[:-1]
         return decode(tokenizer, ids)
 

@@ -1,11 +1,15 @@
 """The root cause of an error in one of vLLM's child processes, and whether it is retried."""
 
+import math
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from pipeline.backends.local import lines
+from pipeline.backends.local.engine import Line, LineScores
 from pipeline.backends.local.errors import describe, is_deterministic
 from pipeline.backends.local.vllm_errors import ErrorLog
 
@@ -59,3 +63,10 @@ def test_a_users_own_logging_configuration_stays(monkeypatch):
     monkeypatch.setenv("VLLM_LOGGING_CONFIG_PATH", "mine.json")
     ErrorLog().close()
     assert os.environ["VLLM_LOGGING_CONFIG_PATH"] == "mine.json"
+
+
+def test_a_line_whose_score_is_not_a_number_is_never_stored(monkeypatch):
+    line = Line(0, 0, [1], True, LineScores(math.nan, -1.0, math.nan))
+    monkeypatch.setattr(lines, "line_ends", lambda engine: [])
+    with pytest.raises(FloatingPointError, match="dtype: float32"):
+        lines.scored_lines(SimpleNamespace(draw_lines=lambda *_: [line]), [])

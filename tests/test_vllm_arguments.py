@@ -222,6 +222,24 @@ def test_a_quantised_head_runs_in_the_models_type_and_says_so(load, monkeypatch)
     assert engine.warnings == [ROUNDED_LOGITS]
 
 
+def test_a_multimodal_checkpoints_language_model_gets_a_float32_head(tmp_path):
+    from vllm.config import ModelConfig
+
+    from pipeline.backends.local.vllm_arguments import engine_arguments
+    from pipeline.backends.local.weights import Weights
+
+    architecture = (
+        "Gemma3ForCausalLM"  # the multimodal class needs torchvision; the config is its own
+    )
+    transformers.Gemma3Config(architectures=[architecture], dtype="bfloat16").save_pretrained(
+        tmp_path
+    )
+    model = LocalModel(backend="vllm", model="m")
+    arguments = engine_arguments(model, Weights(str(tmp_path), None), 1, 16)
+    config = ModelConfig(str(tmp_path), hf_overrides=arguments["hf_overrides"])
+    assert config.hf_text_config.head_dtype == "float32"
+
+
 def test_a_study_may_choose_its_own_head_type(load):
     engine, core = load(hf_overrides={"head_dtype": "model"})
     assert core.config.model_config.head_dtype == torch.bfloat16

@@ -16,7 +16,7 @@ from pipeline.analysis.labelling import SCHEMA
 from pipeline.analysis.labels import Labels
 from pipeline.analysis.one_prompt import Answers
 from storage.layout import CellKey
-from storage.schema import Prompt, PromptKey, Question
+from storage.schema import CellRecord, Prompt, PromptKey, Question
 
 ROLES = ("actor", "mentalizer")  # that the scorers know
 EXAMPLES = 3
@@ -94,12 +94,13 @@ def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
 
 def count_cell(
     labels: Labels,
-    cell: CellKey,
+    record: CellRecord,
     prompts: list[Prompt],
     failures: Iterable[Unlabelled],
     lent: Lent | None = None,
 ) -> CellCounts:
     """`failures` are the cell's failed attempts that count as unlabelled."""
+    cell = record.key
     replies = _distinct_replies(labels, cell)
     if lent:
         actors = _distinct_replies(labels, lent.cell).filter(
@@ -121,7 +122,9 @@ def count_cell(
     _add_labels(counts.prompts, places, replies)
     _add_outcomes(counts, places, replies)
     if any(prompt.parent for prompt in prompts):
-        _add_pairs(counts.prompts, places, _by_child(labels, cell, prompts))
+        drawn = _by_child(labels, cell, prompts)
+        _add_childless(places, drawn, record.samples)
+        _add_pairs(counts.prompts, places, drawn)
     for role, number, reason, count in failures:
         own, rotation = places[role, number]
         own.unlabelled[role, rotation, reason] += count
@@ -189,7 +192,6 @@ def _by_child(labels: Labels, cell: CellKey, prompts: list[Prompt]) -> pl.DataFr
 
 
 def _add_pairs(prompts: list[PromptCounts], places: _Places, drawn: pl.DataFrame) -> None:
-    _add_childless(places, drawn)
     actors, others = (drawn.drop_nulls().filter(role=role) for role in ROLES)
     kinds = (
         actors.join(others, ["prompt", "index"]).group_by("prompt", "label", "label_right").len()
@@ -209,14 +211,17 @@ def _add_pairs(prompts: list[PromptCounts], places: _Places, drawn: pl.DataFrame
         prompt.matches = matches[prompt.question]
 
 
-def _add_childless(places: _Places, drawn: pl.DataFrame) -> None:
-    """A child that was passed over, as by a filter, was lost because of what its parent said."""
+def _add_childless(places: _Places, drawn: pl.DataFrame, planned: int) -> None:
+    """A child that was passed over, as by a filter, was lost because of what its parent said.
+
+    Gaps that lie only beyond the planned samples are left by merges, and no sweep tries to fill them.
+    """
     parents, children = (drawn.filter(role=role) for role in ROLES)
     reached = children.group_by("prompt").agg(last=pl.max("index"))
-    passed_over = parents.join(children, ["prompt", "index"], how="anti").join(reached, "prompt")
-    for number, count in (
-        passed_over.filter(pl.col("index") < pl.col("last")).group_by("prompt").len().iter_rows()
-    ):
+    childless = parents.join(children, ["prompt", "index"], how="anti").join(reached, "prompt")
+    passed_over = childless.filter(pl.col("index") < pl.col("last"))
+    lost = passed_over.filter(pl.col("index").min().over("prompt") < planned)
+    for number, count in lost.group_by("prompt").len().iter_rows():
         own, rotation = places[ROLES[1], number]
         own.unlabelled[ROLES[1], rotation, "unanswered"] += count
 

@@ -82,7 +82,7 @@ class Scoring:
         prompts = self._prompts[record.key]
         failures = list(self._failures.unlabelled(record, prompts, self.labels))
         if (lender := self._lender(record)) is None:
-            return count_cell(self.labels, record.key, prompts, failures)
+            return count_cell(self.labels, record, prompts, failures)
         lent = self._lent_prompts(record, lender)
         numbers = {theirs.number: own.number for own, theirs in lent}
         failures += (
@@ -91,7 +91,7 @@ class Scoring:
                 lender, [theirs for _, theirs in lent], self.labels
             )
         )
-        return count_cell(self.labels, record.key, prompts, failures, Lent(lender.key, numbers))
+        return count_cell(self.labels, record, prompts, failures, Lent(lender.key, numbers))
 
     def _exact_result(
         self, record: CellRecord, scorer: Scorer, counts: CellCounts

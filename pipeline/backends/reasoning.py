@@ -86,6 +86,10 @@ def closing_for(prompt: str) -> str | None:
     return None
 
 
+def is_reasoning_mark(text: str) -> bool:
+    return _MARK.fullmatch(text) is not None
+
+
 def _may_have_marks(text: str) -> bool:
     return "<" in text or "◁" in text or "THINK]" in text or "my thought process:" in text
 

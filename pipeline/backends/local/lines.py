@@ -1,5 +1,6 @@
 """The likelihood method: the Actor's answer lines, and how likely each role is to write them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ def line_job(task: int, indices: Sequence[int], actor: Rendered, other: Rendered
 
 
 def scored_lines(engine: Engine, jobs: Sequence[LineJob]) -> list[ScoredLine]:
+    lines = engine.draw_lines(jobs, line_ends(engine))
+    if any(math.isnan(score) for line in lines for score in line.scores):
+        raise FloatingPointError("the model's output is not finite; set `dtype: float32`")
     return [
         ScoredLine(
             line.task,
@@ -33,5 +37,5 @@ def scored_lines(engine: Engine, jobs: Sequence[LineJob]) -> list[ScoredLine]:
             "ok" if line.is_whole else "truncated",
             line.scores,
         )
-        for line in engine.draw_lines(jobs, line_ends(engine))
+        for line in lines
     ]

@@ -33,6 +33,7 @@ from pipeline.backends.local.vllm_arguments import (
     line_parameters,
     sample_parameters,
     score_parameters,
+    with_the_models_own_head,
 )
 from pipeline.backends.local.vllm_errors import ErrorLog
 from pipeline.backends.local.weights import MERGE_IT, Adapter, find_weights
@@ -92,9 +93,8 @@ class VllmEngine:
                 raise
         # Each quantisation format has its own way to say that it covers the head, so vLLM decides.
         self._errors.clear()
-        overrides = arguments["hf_overrides"] | {"head_dtype": "model"}
         with self._errors.root_causes():
-            return LLM(**arguments | {"hf_overrides": overrides})
+            return LLM(**with_the_models_own_head(arguments))
 
     def submit(self, job: Job) -> None:
         with self._errors.root_causes():
@@ -202,6 +202,8 @@ class VllmEngine:
     def _generate(self, prompts: list[list[int]], parameters: list[Any]) -> list[Any]:
         tokens = [{"prompt_token_ids": prompt} for prompt in prompts]
         outputs = self._llm.generate(tokens, parameters, use_tqdm=False, lora_request=self._lora)
+        for output in outputs:
+            _finish_reason(output.outputs[0])
         return [output.outputs[0] for output in outputs]
 
     def _apply(self, adapter: Adapter) -> None:
@@ -219,7 +221,9 @@ def _any_of(step: Step) -> frozenset[int]:
 
 def _finish_reason(output: Any) -> str:
     if output.finish_reason not in ("stop", "length", "repetition"):
-        raise RuntimeError(f"vLLM ended a request with `{output.finish_reason}`")
+        # Its core ends a request that it refuses with `error`, and would do so again.
+        problem = f"vLLM ended a request with `{output.finish_reason}`; its log has the cause"
+        raise EngineError(problem, is_deterministic=output.finish_reason == "error")
     return str(output.finish_reason)
 
 

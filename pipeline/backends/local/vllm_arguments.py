@@ -46,13 +46,26 @@ def engine_arguments(
         arguments["distributed_executor_backend"] = "mp"
     arguments |= _lora_arguments(weights) | model.engine
     # In bfloat16, a logit of 16 or more is rounded to the nearest 0.125.
-    arguments["hf_overrides"] = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
+    overrides = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
+    arguments["hf_overrides"] = overrides
+    config = _model_config(arguments)
+    # vLLM builds a multimodal checkpoint's language model from its nested config alone.
+    if config.hf_text_config is getattr(config.hf_config, "text_config", None):
+        nested = {"head_dtype": overrides["head_dtype"]} | overrides.get("text_config", {})
+        overrides["text_config"] = nested
     if arguments.get("max_model_len") is None:
         # vLLM's default is the model's whole context, whose cache may not fit. Its `auto` takes
         # what fits, so where replies are cut off would depend on the GPU and on what else uses it.
         wanted = max(longest_reply, DEFAULT_MAX_TOKENS) + _PROMPT_ALLOWANCE
-        arguments["max_model_len"] = min(wanted, _model_context_length(arguments))
+        arguments["max_model_len"] = min(wanted, config.max_model_len)
     return arguments
+
+
+def with_the_models_own_head(arguments: dict[str, Any]) -> dict[str, Any]:
+    overrides = arguments["hf_overrides"] | {"head_dtype": "model"}
+    if "text_config" in overrides:
+        overrides["text_config"] = overrides["text_config"] | {"head_dtype": "model"}
+    return arguments | {"hf_overrides": overrides}
 
 
 def sample_parameters(sampling: dict[str, Any], end_tokens: list[int]) -> Any:
@@ -80,11 +93,11 @@ def _parameters(**fields: Any) -> Any:
     return SamplingParams(**fields, detokenize=False, watermarking=False)
 
 
-def _model_context_length(arguments: dict[str, Any]) -> int:
-    """Return the context that vLLM would give the model, which allows for rope scaling."""
+def _model_config(arguments: dict[str, Any]) -> Any:
+    """Return the model as vLLM would configure it. Its context allows for rope scaling."""
     shared = _field_names(EngineArgs) & _field_names(ModelConfig)
     about_the_model = {name: value for name, value in arguments.items() if name in shared}
-    return int(EngineArgs(**about_the_model).create_model_config().max_model_len)
+    return EngineArgs(**about_the_model).create_model_config()
 
 
 def _field_names(config_class: Any) -> set[str]:
