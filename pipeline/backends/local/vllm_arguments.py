@@ -46,7 +46,7 @@ def engine_arguments(
         arguments["distributed_executor_backend"] = "mp"
     arguments |= _lora_arguments(weights) | model.engine
     # In bfloat16, a logit of 16 or more is rounded to the nearest 0.125.
-    overrides = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
+    overrides: dict[str, Any] = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
     arguments["hf_overrides"] = overrides
     config = _model_config(arguments)
     # vLLM builds a multimodal checkpoint's language model from its nested config alone.
