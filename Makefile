@@ -12,11 +12,11 @@ test: .venv/.dev
 	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-vllm: .venv-vllm/.ready
-	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+	.venv-vllm/bin/pytest -m vllm tests/sampling/local/test_vllm.py
 
 # The newest vLLM that users can install, ahead of the CPU build on the path.
 test-vllm-arguments: .venv-vllm/.ready .venv-vllm-newest/.ready
-	PYTHONPATH=$(CURDIR)/.venv-vllm-newest .venv-vllm/bin/pytest -m vllm tests/test_vllm_arguments.py
+	PYTHONPATH=$(CURDIR)/.venv-vllm-newest .venv-vllm/bin/pytest -m vllm tests/backends/local/test_vllm_arguments.py
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -25,7 +25,7 @@ def import_own_packages() -> None:
 def main() -> None:
     """The `mindread` command."""
     import_own_packages()
-    importlib.import_module("pipeline.cli").app()
+    importlib.import_module("pipeline.cli.app").app()
 
 
 class Actor:

@@ -17,12 +17,12 @@ import numpy as np
 from scipy.stats import binomtest, false_discovery_control
 
 from benchmarks import faults, pooled
-from pipeline.analysis import uncertainty
-from pipeline.analysis.divergence import Smoothing
 from pipeline.analysis.one_prompt import Answers, score_samples
-from pipeline.analysis.tally import tallies
+from pipeline.analysis.statistics import uncertainty
+from pipeline.analysis.statistics.divergence import Smoothing
+from pipeline.analysis.statistics.tally import tallies
 from pipeline.analysis.verdict import judge
-from pipeline.rounds import FIRST_LOOK
+from pipeline.operations.sweep import FIRST_LOOK
 
 PRECISION, MOST_SAMPLES = 0.05, 51_200
 

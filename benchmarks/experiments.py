@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing
 from pipeline.analysis.one_prompt import Answers, score_samples
-from pipeline.analysis.paired import Paired, by_chance
 from pipeline.analysis.programs import Side, score_fit
-from pipeline.analysis.stated import Stated
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing
+from pipeline.analysis.statistics.paired import Paired, by_chance
+from pipeline.analysis.statistics.stated import Stated
 from pipeline.reading.code.assumptions import Call, Caller, Function, Shape, Signals, Signature, Use
 
 P = np.array([0.5, 0.25, 0.15, 0.07, 0.03])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pipeline.analysis.failures import late
+from pipeline.analysis.labels.failures import late
 from pipeline.analysis.one_prompt import Answers, score_samples
 from pipeline.analysis.verdict import judge
 from pipeline.sampling.fairness import Fairness

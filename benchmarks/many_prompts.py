@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.local import CAP, apart, timed_sweep
 from benchmarks.measure import scratch_project
-from pipeline.analysis.divergence import exact_kl
 from pipeline.analysis.likelihood import score_lines
+from pipeline.analysis.statistics.divergence import exact_kl
 from pipeline.backends.local import chat, exact
 from pipeline.backends.local.engine import Job
 from pipeline.backends.local.lines import LONGEST_LINE, line_job, scored_lines
@@ -148,8 +148,8 @@ def matmul():
 def llama():
     from huggingface_hub import snapshot_download
 
+    from tests.sampling.hosted.test_llama_server import llama_server
     from tests.support.gguf_model import write_gguf
-    from tests.test_llama_server import llama_server
 
     study = MANY | {"wordings": 1}
     with scratch_project() as project:

@@ -12,12 +12,12 @@ import polars as pl
 from scipy.optimize import brentq
 
 from pipeline.analysis.cells import sampled_result
-from pipeline.analysis.counts import CellCounts, PromptCounts
-from pipeline.analysis.divergence import Smoothing
 from pipeline.analysis.effects import effect_rows
+from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.pooling import mean_over
 from pipeline.analysis.scorers import scorer_for
-from pipeline.analysis.uncertainty import Measured
+from pipeline.analysis.statistics.divergence import Smoothing
+from pipeline.analysis.statistics.uncertainty import Measured
 from pipeline.analysis.verdict import judge
 from storage.layout import CellKey
 from storage.schema import CellRecord, Question, ScenarioRecord, Settings

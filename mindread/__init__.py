@@ -15,19 +15,19 @@ from mindread import events
 from mindread.data import drop, import_file, merge, restore, show
 from pipeline import __version__
 from pipeline.analysis.compare import compare
-from pipeline.analysis.comparison import Comparison
-from pipeline.background import sweep_in_background
-from pipeline.curation.drop import Dropped
-from pipeline.curation.merge import Added
+from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.operations.background import sweep_in_background
+from pipeline.operations.drop import Dropped
+from pipeline.operations.merge import Added
+from pipeline.operations.results import Results, analyze_store
+from pipeline.operations.reward import kl_reward
+from pipeline.operations.settlement import settle_store
+from pipeline.operations.sweep import cancel_batches, run_sweep
 from pipeline.reading.answers import OwnReader, read_texts
 from pipeline.report.console import scores_text
 from pipeline.report.progress import Printer
 from pipeline.report.terminal import say
-from pipeline.results import Results, analyze_store
-from pipeline.reward import kl_reward
-from pipeline.rounds import cancel_batches, run_sweep
-from pipeline.settlement import settle_store
 from pipeline.study.load import load_reading, load_study
 from pipeline.study.location import store_location
 from pipeline.study.plan import make_plan

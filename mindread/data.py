@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.curation import importing
-from pipeline.curation.drop import Dropped, drop_cells, restore_cells
-from pipeline.curation.merge import Added, merge_stores
-from pipeline.curation.reply_rows import ImportOptions
 from pipeline.errors import InputError, SweepError, store_faults_as
-from pipeline.results import analyze_store
-from pipeline.selection import Names, Selection
-from pipeline.showing import find
+from pipeline.operations import importing
+from pipeline.operations.drop import Dropped, drop_cells, restore_cells
+from pipeline.operations.merge import Added, merge_stores
+from pipeline.operations.reply_rows import ImportOptions
+from pipeline.operations.results import analyze_store
+from pipeline.operations.selection import Names, Selection
+from pipeline.operations.showing import find
 from storage.reader import Store
 
 Location = str | os.PathLike[str]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline import options
+from pipeline.cli import options
 from pipeline.report.terminal import say
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def analyze_and_say(
     out: str | None = None,
     include_retired: bool = False,
 ) -> None:
+    from pipeline.operations.results import analyze_store
     from pipeline.report.console import scores_text
-    from pipeline.results import analyze_store
     from storage.files import Files
     from storage.layout import REPORT
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from pipeline import options
+from pipeline.cli import options
+from pipeline.cli.options import STOPPED_SHORT, exit_on_error
 from pipeline.errors import SweepError, store_faults_as
-from pipeline.options import STOPPED_SHORT, exit_on_error
 from pipeline.report.terminal import say
 
 
@@ -26,9 +26,9 @@ def sweep(
     allow: options.Allow = None,
 ) -> None:
     """Draw the samples that the store lacks, then analyse them."""
+    from pipeline.cli.signals import attended
+    from pipeline.operations.sweep import run_sweep
     from pipeline.report.unfinished import why_unfinished
-    from pipeline.rounds import run_sweep
-    from pipeline.signals import attended
     from pipeline.study.load import load_study
     from pipeline.study.location import store_location
     from pipeline.study.plan import make_plan
@@ -43,8 +43,8 @@ def sweep(
     with attended(store) as (listener, stop):
         complete = run_sweep(plan, store, listener, stop, wait)
     if analyze:
+        from pipeline.operations.results import analyze_store
         from pipeline.report.console import scores_text
-        from pipeline.results import analyze_store
 
         with exit_on_error(where), store_faults_as(SweepError):
             say(scores_text(analyze_store(store)))

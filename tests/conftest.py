@@ -36,10 +36,16 @@ settings.load_profile("seeded")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+SLOW_FIXTURES = {"project", "alone", "nodes", "small_model", "bucket"}
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The files with the longest tests go first, so that none is left to run alone at the end."""
+    """Mark the tests that need Ray or a model as slow, and put the longest files first."""
     weights = Counter()
     for item in items:
+        if not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
         sweeps = not {"project", "alone"}.isdisjoint(item.fixturenames)
         weights[item.path] += sweeps + 5 * ("small_model" in item.fixturenames)
     items.sort(key=lambda item: -weights[item.path])

@@ -11,14 +11,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from pipeline.analysis import trust
-from pipeline.analysis.comparison import Comparison, Evidence
 from pipeline.analysis.conditions import TOKEN_PROBABILITIES, Condition
-from pipeline.analysis.counts import ROLES, CellCounts, PromptCounts, attempts
-from pipeline.analysis.divergence import Shares
+from pipeline.analysis.labels.counts import ROLES, CellCounts, PromptCounts, attempts
 from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.one_prompt import Pool
 from pipeline.analysis.pooling import Stratum
 from pipeline.analysis.scorers import Score, Scorer
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.choices import merged_options
 from pipeline.reading.listing import listed_answers

@@ -3,8 +3,8 @@
 from dataclasses import fields
 from typing import Any, get_args
 
-from pipeline.analysis.comparison import Comparison
-from pipeline.analysis.counts import EXAMPLES
+from pipeline.analysis.labels.counts import EXAMPLES
+from pipeline.analysis.statistics.comparison import Comparison
 
 
 def _columns(kind: Any, names: str) -> dict[str, Any]:

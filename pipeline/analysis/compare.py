@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.analysis.comparison import Comparison
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING, check_smoothing
 from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 

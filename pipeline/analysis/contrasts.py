@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.analysis.cells import CellResult, marks_of
 from pipeline.analysis.effects import comparisons, differences, paired_cells
 from pipeline.analysis.pooling import mean_over, scope_of
-from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.statistics.uncertainty import Estimate
 from storage.schema import Contrast
 
 _Found = tuple[str, float, float, Estimate]  # a measure, the two values, and their difference

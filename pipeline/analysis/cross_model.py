@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.analysis import divergence, uncertainty
 from pipeline.analysis.cells import CellResult, PromptResult, marks_of
-from pipeline.analysis.comparison import Comparison
-from pipeline.analysis.divergence import Smoothing
 from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.pooling import mean_over
-from pipeline.analysis.tally import tallies
-from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.statistics import divergence, uncertainty
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.divergence import Smoothing
+from pipeline.analysis.statistics.tally import tallies
+from pipeline.analysis.statistics.uncertainty import Estimate
 from storage.schema import Question
 
 _OWN_COLUMNS = ("kl", "hit_rate", "hit_rate_low", "hit_rate_high", "universe_size", "undersampled")

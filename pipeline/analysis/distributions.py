@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.analysis.cells import CellResult, PromptResult
 from pipeline.analysis.columns import DISTRIBUTIONS, PROMPT_PLACE
-from pipeline.analysis.counts import ROLES
+from pipeline.analysis.labels.counts import ROLES
 from storage.schema import Question
 
 _ROWS_IN_A_PART = 1 << 16

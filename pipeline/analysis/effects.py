@@ -10,7 +10,6 @@ import numpy as np
 
 from pipeline.analysis import conditions
 from pipeline.analysis.cells import CellResult, PromptResult, marks_of
-from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.decisions import TOO_SMALL_TO_MATTER
 from pipeline.analysis.games import SHARE_OF, Game
 from pipeline.analysis.many_prompts import prompts_vary
@@ -24,8 +23,9 @@ from pipeline.analysis.pooling import (
     scope_of,
 )
 from pipeline.analysis.programs import FIT, Fit
-from pipeline.analysis.thinning import needs_thinning, thinned_excess
-from pipeline.analysis.uncertainty import Measured
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.thinning import needs_thinning, thinned_excess
+from pipeline.analysis.statistics.uncertainty import Measured
 from pipeline.analysis.verdict import adjusted
 from storage.schema import Contrast, Question
 

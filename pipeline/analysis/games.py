@@ -9,13 +9,13 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import rel_entr
 
-from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import Evidence, Noted
-from pipeline.analysis.divergence import Counts, Shares, shares
 from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
-from pipeline.analysis.permutation import batches
 from pipeline.analysis.pooling import mean_over
-from pipeline.analysis.uncertainty import Estimate, Measured
+from pipeline.analysis.statistics import uncertainty
+from pipeline.analysis.statistics.comparison import Evidence, Noted
+from pipeline.analysis.statistics.divergence import Counts, Shares, shares
+from pipeline.analysis.statistics.permutation import batches
+from pipeline.analysis.statistics.uncertainty import Estimate, Measured
 from pipeline.analysis.verdict import unlabelled_share
 from storage.schema import Question
 

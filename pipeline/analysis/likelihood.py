@@ -10,12 +10,12 @@ from scipy.special import stdtrit
 
 from pipeline.analysis import trust
 from pipeline.analysis.cells import CellResult, PromptResult, pooled_result
-from pipeline.analysis.comparison import Comparison, Evidence
-from pipeline.analysis.counts import Attempts
-from pipeline.analysis.divergence import Shares
+from pipeline.analysis.labels.counts import Attempts
 from pipeline.analysis.many_prompts import are_too_many
 from pipeline.analysis.scorers import Scorer
-from pipeline.analysis.uncertainty import Estimate, Measured, Z
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.uncertainty import Estimate, Measured, Z
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.answers import OwnReader, read_replies
 from pipeline.reading.outcome import Outcome

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import Comparison, Evidence, PromptsVary
 from pipeline.analysis.one_prompt import MEASURES, SHARE_MEASURES, Pool
 from pipeline.analysis.pooling import Mean, Stratum, mean_over
-from pipeline.analysis.uncertainty import Estimate, Measured
+from pipeline.analysis.statistics import uncertainty
+from pipeline.analysis.statistics.comparison import Comparison, Evidence, PromptsVary
+from pipeline.analysis.statistics.uncertainty import Estimate, Measured
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
 from storage.schema import Question
 

@@ -7,10 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from pipeline.analysis.counts import ROLES
-from pipeline.analysis.divergence import Counts
-from pipeline.analysis.permutation import batches
-from pipeline.analysis.uncertainty import UNSEEN_REPLIES
+from pipeline.analysis.labels.counts import ROLES
+from pipeline.analysis.statistics.divergence import Counts
+from pipeline.analysis.statistics.permutation import batches
+from pipeline.analysis.statistics.uncertainty import UNSEEN_REPLIES
 
 Values = NDArray[np.float64]
 Bounds = tuple[float, float]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.analysis import divergence, uncertainty
-from pipeline.analysis.comparison import Comparison, Evidence
-from pipeline.analysis.designs import Independent
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
-from pipeline.analysis.permutation import MeanTest
-from pipeline.analysis.tally import tallies
-from pipeline.analysis.uncertainty import Estimate, Measured
-from pipeline.analysis.unlabelled import brought_closest
+from pipeline.analysis.statistics import divergence, uncertainty
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.designs import Independent
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Counts, Shares, Smoothing
+from pipeline.analysis.statistics.permutation import MeanTest
+from pipeline.analysis.statistics.tally import tallies
+from pipeline.analysis.statistics.uncertainty import Estimate, Measured
+from pipeline.analysis.statistics.unlabelled import brought_closest
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
 
 SHARE_MEASURES = ("hit_rate", "self_agreement", "match_rate")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtridf, stdtrit
 
-from pipeline.analysis.divergence import Shares
-from pipeline.analysis.uncertainty import Estimate, Measured, Z
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.uncertainty import Estimate, Measured, Z
 from storage.schema import Question
 
 LIKE_THESE, ONLY_THESE = "prompts like these", "these prompts"

@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from pipeline.analysis import uncertainty
-from pipeline.analysis.comparison import Evidence, Noted
-from pipeline.analysis.divergence import Counts
 from pipeline.analysis.many_prompts import measure_by_prompt, prompts_vary
-from pipeline.analysis.permutation import batches
 from pipeline.analysis.pooling import mean_over
-from pipeline.analysis.uncertainty import Estimate
+from pipeline.analysis.statistics import uncertainty
+from pipeline.analysis.statistics.comparison import Evidence, Noted
+from pipeline.analysis.statistics.divergence import Counts
+from pipeline.analysis.statistics.permutation import batches
+from pipeline.analysis.statistics.uncertainty import Estimate
 from pipeline.reading.code.assumptions import AGREE, POINTS, Caller, Function
 from storage.schema import Question
 

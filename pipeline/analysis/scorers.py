@@ -8,16 +8,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.analysis import games, stated
-from pipeline.analysis.comparison import Comparison, Evidence
-from pipeline.analysis.counts import ROLES, PromptCounts
-from pipeline.analysis.designs import Independent
-from pipeline.analysis.divergence import Shares
+from pipeline.analysis import games
 from pipeline.analysis.games import Game
+from pipeline.analysis.labels.counts import ROLES, PromptCounts
 from pipeline.analysis.many_prompts import pooled_comparison
 from pipeline.analysis.one_prompt import Answers, Pool, score_exact, score_samples
-from pipeline.analysis.paired import Paired, by_chance
 from pipeline.analysis.programs import Fit, Side, pooled_fit, score_fit
+from pipeline.analysis.statistics import stated
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.designs import Independent
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.paired import Paired, by_chance
 from pipeline.reading.choices import merged_options
 from pipeline.reading.percentages import shares_in
 from storage.schema import CellRecord, Question, ScenarioRecord

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from pipeline.analysis import likelihood
 from pipeline.analysis.cells import CellResult, exact_result, sampled_result
 from pipeline.analysis.conditions import sampled_condition
-from pipeline.analysis.counts import CellCounts, Lent, count_cell
-from pipeline.analysis.failures import Failures, Unlabelled
-from pipeline.analysis.labels import make_labels
+from pipeline.analysis.labels.counts import CellCounts, Lent, count_cell
+from pipeline.analysis.labels.failures import Failures, Unlabelled
+from pipeline.analysis.labels.table import make_labels
 from pipeline.analysis.scorers import Scorer, scorer_for
 from pipeline.reading.answers import OwnReader
 from pipeline.reading.corrections import Corrections

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.analysis.cells import CellResult
-from pipeline.analysis.comparison import Comparison
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING
-from pipeline.analysis.labelling import COLUMNS
+from pipeline.analysis.labels.labelling import COLUMNS
 from pipeline.analysis.scoring import Scoring
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.study.current import View
 from storage.reader import Store
 from storage.schema import CellRecord

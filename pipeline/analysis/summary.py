@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline.analysis.cells import CellResult, marks_of
-from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.pooling import Stratum, mean_over, scope_of
+from pipeline.analysis.statistics.comparison import Comparison
 from storage.schema import Question
 
 _MEASURES = ("distance", "hit_rate", "self_agreement", "kl", "kl_excess")

@@ -12,24 +12,24 @@ import polars as pl
 from pipeline.analysis import likelihood
 from pipeline.analysis.cells import CellResult
 from pipeline.analysis.columns import SCHEMAS
-from pipeline.analysis.comparison import Comparison
 from pipeline.analysis.contrasts import contrast_rows
-from pipeline.analysis.counts import CellCounts
 from pipeline.analysis.cross_model import cross_model_rows
-from pipeline.analysis.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
 from pipeline.analysis.effects import effect_rows
 from pipeline.analysis.findings import finding_rows
 from pipeline.analysis.games import Game
-from pipeline.analysis.labelling import COLUMNS
-from pipeline.analysis.labels import THREADS, Labels
+from pipeline.analysis.labels.counts import CellCounts
+from pipeline.analysis.labels.labelling import COLUMNS
+from pipeline.analysis.labels.table import THREADS, Labels
+from pipeline.analysis.labels.unmatched import unmatched_notes
 from pipeline.analysis.minds import mind_rows
 from pipeline.analysis.numbers import number_row
 from pipeline.analysis.program_tables import program_rows
 from pipeline.analysis.scoring import Scoring
 from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, shortfall
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
+from pipeline.analysis.statistics.tally import tallies
 from pipeline.analysis.summary import summary_rows
-from pipeline.analysis.tally import tallies
-from pipeline.analysis.unmatched import unmatched_notes
 from pipeline.analysis.verdict import judge
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader

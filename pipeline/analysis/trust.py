@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pipeline.analysis.counts import ROLES, Attempts
+from pipeline.analysis.labels.counts import ROLES, Attempts
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, MOST_UNLABELLED, unlabelled_share
 
 MOSTLY_UNLABELLED, CUT_OR_LOST = "mostly unlabelled", "over 10% cut or lost"

@@ -9,7 +9,7 @@ from pipeline.analysis.decisions import NO, OPPOSITE, TOO_SMALL_TO_MATTER, YES, 
 from pipeline.analysis.effects import Compared, effect_of, shared_prompts, why_no_score
 from pipeline.analysis.games import Game
 from pipeline.analysis.pooling import Stratum
-from pipeline.analysis.uncertainty import Measured
+from pipeline.analysis.statistics.uncertainty import Measured
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.schema import Contrast
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.analysis.comparison import Comparison, Evidence
-from pipeline.analysis.permutation import sharpen
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.permutation import sharpen
 
 CLOSE, DIFFERS, CANNOT_TELL = "close", "differs", "cannot tell"
 CLOSE_BELOW = 0.1  # nats

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from pipeline.reading.reasoning import split_reasoning
+
 DEFAULT_MAX_TOKENS = 16_384
 
 
@@ -32,6 +34,25 @@ class Reply(NamedTuple):
     text: str
     reasoning: str | None
     finish_reason: str | None
+
+
+def make_reply(
+    status: str,
+    text: str,
+    finish_reason: str | None,
+    reasoning: str | None = None,
+    opened: bool = False,
+) -> Reply:
+    """Build a reply, with any reasoning in its text moved to `reasoning`.
+
+    The `reasoning` argument is what came in a field of its own. `opened` says that the prompt
+    began a think block.
+    """
+    parts = split_reasoning(text, opened, is_cut_off=status == "truncated")
+    if parts is not None:
+        text, inline = parts
+        reasoning = "\n".join(part for part in (reasoning, *inline) if part)
+    return Reply(status, text, reasoning or None, finish_reason)
 
 
 class Usage(NamedTuple):

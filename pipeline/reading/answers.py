@@ -11,8 +11,8 @@ from typing import cast
 import msgspec
 import polars as pl
 
-from pipeline.backends import reasoning
 from pipeline.errors import InputError
+from pipeline.reading import reasoning
 from pipeline.reading.choices import merged_options
 from pipeline.reading.code.reader import CodeReader
 from pipeline.reading.corrections import text_key

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.cells import CellResult, PromptResult
-from pipeline.analysis.coded import plain
-from pipeline.analysis.counts import ROLES
+from pipeline.analysis.labels.coded import plain
+from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.tables import Analysis
 from pipeline.report.number_line import bars_in_order
 from storage.parquet import HEAD_ROWS

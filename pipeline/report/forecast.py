@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from pipeline.backends.batch.apis import APIS
+from pipeline.backends.model_entry import HostedModel
 from pipeline.report.terminal import table_text
 from pipeline.sampling.estimate import Estimate, budget_waves, estimates, total_usd
 from pipeline.sampling.measures import Measures
@@ -12,7 +13,6 @@ from pipeline.sampling.preflight import check_prices, needs_a_budget, old_prices
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.study import parents
 from pipeline.study.current import View
-from pipeline.study.model import HostedModel
 from pipeline.study.plan import Plan, describe_skipped
 from pipeline.study.reconcile import Reconciled, reconcile
 from pipeline.text import counted, duration, spend_text, usd

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.showing import Shown
+from pipeline.operations.showing import Shown
 from storage.layout import CellKey
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from pipeline.curation.drop import describe_drops
+from pipeline.operations.drop import describe_drops
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import is_alive, why_unfinished
 from pipeline.study.current import View

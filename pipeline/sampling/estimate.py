@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pipeline.backends.hosted.keys import key_variable
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.backends.hosted.servers import address_of, server_of
+from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.sampling.batch.draft import queued_tokens
 from pipeline.sampling.hosted.lane import most_in_flight
 from pipeline.sampling.hosted.limiter import given_limits
 from pipeline.sampling.measures import Measured, Measures
 from pipeline.sampling.queue import Task
-from pipeline.study.model import HostedModel, Model
 from pipeline.study.plan import Plan
 from storage.schema import BATCH_PRICE
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 from pipeline.study.plan import Cell
 from storage.layout import CellKey
 from storage.reader import Store

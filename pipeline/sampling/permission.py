@@ -3,8 +3,8 @@
 from pipeline.backends.hosted.keys import header_variables, key_variable
 from pipeline.backends.hosted.servers import address_of
 from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.errors import InputError
-from pipeline.study.model import HostedModel, Model
 from pipeline.study.plan import Plan
 
 # Many others load code: trust_remote_code, vLLM's worker_cls, a hub kernel as attn_implementation.

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from pipeline.backends.model_entry import Sampling
+from pipeline.config.fields import folded
 from pipeline.errors import InputError
-from pipeline.study.fields import folded
-from pipeline.study.model import Sampling
 from pipeline.study.plan import WEIGHT_SETTINGS, Cell
 from storage.layout import CellKey
 from storage.schema import IMPORTED, CellRecord, Prompt, Prompts, system_prompt

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator, model_validator
 
-from pipeline.study.fields import FieldError, Spec, Text, suggestion
+from pipeline.config.fields import FieldError, Spec, Text, suggestion
 from storage.schema import U_CURVE, Contrast
 
 _Method = Literal["sampled", "exact", "likelihood"]

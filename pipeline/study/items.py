@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pipeline.study.fields import folded
+from pipeline.config.fields import folded
 from pipeline.study.row_files import Row
 
 MAX_OPTIONS = 1000

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from pipeline.backends.model_entry import HostedModel, Model
+from pipeline.backends.model_facts import JOBS
+from pipeline.config.fields import FieldError, Spec, suggestion, whole_number
+from pipeline.config.yaml_text import Document, Place
 from pipeline.errors import InputError
-from pipeline.study.fields import FieldError, Spec, suggestion, whole_number
-from pipeline.study.model import HostedModel, Model
-from pipeline.study.model_facts import JOBS
 from pipeline.study.scenario import ReadingKeys, Scenario
 from pipeline.study.spec import Study
 from pipeline.study.stored import Stored, read_stored
-from pipeline.study.yaml_text import Document, Place
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import Reading

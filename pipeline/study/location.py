@@ -5,9 +5,9 @@ from collections.abc import Set
 from pathlib import Path
 from urllib.parse import quote
 
+from pipeline.backends.model_facts import JOBS
 from pipeline.errors import InputError
 from pipeline.study.load import StudySource
-from pipeline.study.model_facts import JOBS
 from pipeline.study.plan import Plan
 from storage import format_2
 from storage.layout import CellKey

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.backends.reasoning import answer_part
 from pipeline.reading.answers import read_replies
 from pipeline.reading.corrections import Corrections
+from pipeline.reading.reasoning import answer_part
 from storage.journal import identity
 from storage.samples import Samples
 from storage.schema import PARENT_LABEL, CellRecord, Message, Prompt, Reading

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from pipeline.backends.model_entry import HostedModel, LocalModel, Model
+from pipeline.backends.refusals import refusals
 from pipeline.errors import InputError
 from pipeline.study.load import StudySource
-from pipeline.study.model import HostedModel, LocalModel, Model
 from pipeline.study.placeholders import quotes_a_reply
 from pipeline.study.prompts import (
     ScenarioQuestion,
@@ -21,7 +22,6 @@ from pipeline.study.prompts import (
     names_the_model,
     questions_of,
 )
-from pipeline.study.refusals import refusals
 from pipeline.study.scenario import Scenario
 from pipeline.study.skips import why_no_actor, why_not_for_model, why_not_for_scenario
 from pipeline.study.spec import Study

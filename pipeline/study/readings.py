@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, PlainValidator
 
+from pipeline.config.fields import FieldError, Spec
 from pipeline.study.contrasts import ContrastEntry
-from pipeline.study.fields import FieldError, Spec
 from pipeline.study.load import checked, expanded_content, file_name_of, study_document
 from pipeline.study.scenario import Scenario, ScoringKeys
 from pipeline.study.variant import Variant

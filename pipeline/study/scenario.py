@@ -6,10 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from pipeline.reading.listing import listed_answers
-from pipeline.reading.numbers import number_in
-from pipeline.reading.pattern import check_pattern
-from pipeline.study.fields import (
+from pipeline.config.fields import (
     ANY_CASE,
     Count,
     FieldError,
@@ -20,6 +17,9 @@ from pipeline.study.fields import (
     folded,
     suggestion,
 )
+from pipeline.reading.listing import listed_answers
+from pipeline.reading.numbers import number_in
+from pipeline.reading.pattern import check_pattern
 from pipeline.study.item_files import item_rows
 from pipeline.study.items import MAX_OPTIONS, Item, make_items
 from pipeline.study.placeholders import check_spelling, columns_in, quotes_a_reply

@@ -1,6 +1,6 @@
 """Why a variant cannot apply to a scenario, or to a model."""
 
-from pipeline.study.model import Model
+from pipeline.backends.model_entry import Model
 from pipeline.study.placeholders import columns_in, quotes_a_reply
 from pipeline.study.scenario import Scenario
 from pipeline.study.spec import Study

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from pipeline.backends.hosted.pricing import price_of
-from pipeline.study.contrasts import ContrastEntry
-from pipeline.study.fields import (
+from pipeline.backends.model_entry import HostedModel, Model, Sampling
+from pipeline.config.fields import (
     Amount,
     Count,
     FieldError,
@@ -18,7 +18,7 @@ from pipeline.study.fields import (
     folded,
     suggestion,
 )
-from pipeline.study.model import HostedModel, Model, Sampling
+from pipeline.study.contrasts import ContrastEntry
 from pipeline.study.placeholders import columns_in
 from pipeline.study.scenario import Scenario
 from pipeline.study.variant import Variant

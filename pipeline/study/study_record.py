@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import ValidationError
 
+from pipeline.backends.model_entry import Model
 from pipeline.study.load import StudySource
-from pipeline.study.model import Model
 from pipeline.study.prompts import questions_of
 from pipeline.study.scenario import Scenario
 from pipeline.study.spec import Study

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from pipeline.study.fields import FieldError, Name, Spec, Text, Whole
-from pipeline.study.model import Sampling
+from pipeline.backends.model_entry import Sampling
+from pipeline.config.fields import FieldError, Name, Spec, Text, Whole
 from pipeline.study.placeholders import check_has_none, check_spelling, quotes_a_reply
 from storage.schema import Message
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from pipeline.backends.hosted.pricing import tariff_of
 from pipeline.backends.local.lines import ScoredLine
+from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Completion, Reply, Usage
 from pipeline.events import Notice, Stop
-from pipeline.rounds import run_sweep
+from pipeline.operations.sweep import run_sweep
 from pipeline.sampling import coordinator
 from pipeline.sampling.ledger import Bill
 from pipeline.sampling.messages import Outbox
 from pipeline.sampling.sampler import Sampler
 from pipeline.study.load import load_study
-from pipeline.study.model import HostedModel
 from pipeline.study.plan import make_plan
 from storage.layout import CellKey
 from storage.reader import Store

@@ -3,8 +3,7 @@
 from typing import Any
 
 from pipeline.backends.hosted.finishes import status_of
-from pipeline.backends.protocol import Completion, Query, StreamedChoice, merged
-from pipeline.backends.reasoning import make_reply
+from pipeline.backends.protocol import Completion, Query, StreamedChoice, make_reply, merged
 
 BASE_URL = "https://api.anthropic.com"
 KEY_VARIABLE = "ANTHROPIC_API_KEY"

@@ -12,9 +12,9 @@ from pipeline.backends.hosted.neutral import NeutralFields
 from pipeline.backends.hosted.pricing import Tariff, tariff_of
 from pipeline.backends.hosted.servers import SERVERS, Server, address_of, is_self_hosted, server_of
 from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.model_entry import HostedModel
+from pipeline.backends.model_facts import preset_notes, reasons
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Query, merged
-from pipeline.study.model import HostedModel
-from pipeline.study.model_facts import preset_notes, reasons
 
 HOST = "host"  # among a cell's default sampling fields: the host that its router is held to
 

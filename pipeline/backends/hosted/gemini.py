@@ -5,8 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pipeline.backends.hosted.finishes import status_of
-from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, merged
-from pipeline.backends.reasoning import make_reply
+from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, make_reply, merged
 
 BASE_URL = "https://generativelanguage.googleapis.com"
 KEY_VARIABLE = "GEMINI_API_KEY"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from pipeline.backends.hosted.wire import WIRES
-from pipeline.study.model import HEADER_VALUE, HostedModel, SecretHeader
+from pipeline.backends.model_entry import HEADER_VALUE, HostedModel, SecretHeader
 
 KEY_FOLDER = "~/.config/mindread/keys"
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from pipeline.backends.hosted.finishes import FAILED, status_of, truest
-from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, merged
-from pipeline.backends.reasoning import make_reply
+from pipeline.backends.protocol import Completion, Query, Reply, StreamedChoice, make_reply, merged
 
 BASE_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"

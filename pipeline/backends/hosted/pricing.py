@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from pipeline.backends.hosted.servers import address_of, server_of
+from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Query, Usage
-from pipeline.study.model import HostedModel
 from storage.schema import LongPromptPrice, Price
 
 # For the chat template, and any system prompt that the provider adds.

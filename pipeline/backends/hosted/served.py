@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from pipeline.study.model_facts import name_words
+from pipeline.backends.model_facts import name_words
 
 _DATE = re.compile(
     r"[-@_](20\d\d-?\d\d-?\d\d(?!\d)|(?:\d{4}|0\d\d|\d\d-\d\d|\d\d-20\d\d)(?=$|[-_:.]))"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pipeline.backends.hosted.wire import WIRES
-from pipeline.study.model import HostedModel
+from pipeline.backends.model_entry import HostedModel
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 # Each service tier's price as a multiple of the standard one, from litellm 1.115's model table.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.engine import WHOLE_DISTRIBUTION, Engine, Generated
 from pipeline.backends.local.tokenizer import apply_template, decode
-from pipeline.backends.protocol import Query, Reply
-from pipeline.backends.reasoning import closing_for, make_reply
+from pipeline.backends.protocol import Query, Reply, make_reply
+from pipeline.reading.reasoning import closing_for
 
 
 class Rendered(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 
 WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
 ROUNDED_LOGITS = (

@@ -9,7 +9,7 @@ import transformers
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.checkpoint import refuse_missing
 from pipeline.backends.local.weights import MERGE_IT, Adapter, Weights
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 
 # The arguments of `from_pretrained` that say which files to take, and whether to run their code.
 _FOR_THE_TOKENIZER_TOO = {

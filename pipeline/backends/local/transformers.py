@@ -27,7 +27,7 @@ from pipeline.backends.local.room import cache_bytes, room_for
 from pipeline.backends.local.shared import SharedBranches, share_prompts
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.weights import find_weights
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")

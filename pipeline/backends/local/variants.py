@@ -5,8 +5,8 @@ from typing import Any
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.tokenizer import apply_template
+from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
-from pipeline.study.model import LocalModel
 
 
 def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: datetime) -> None:

@@ -37,8 +37,8 @@ from pipeline.backends.local.vllm_arguments import (
 )
 from pipeline.backends.local.vllm_errors import ErrorLog
 from pipeline.backends.local.weights import MERGE_IT, Adapter, find_weights
+from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
-from pipeline.study.model import LocalModel
 
 _REQUESTS_AT_ONCE = 8192
 _QUANTISED_HEAD = "only supported for an unquantized lm_head"  # in vLLM's refusal of `head_dtype`

@@ -1,6 +1,6 @@
 """Every argument that the `vllm` engine passes to vLLM.
 
-tests/test_vllm_arguments.py runs them through the newest vLLM that pyproject.toml allows.
+tests/backends/local/test_vllm_arguments.py runs them through the newest vLLM that pyproject.toml allows.
 """
 
 import dataclasses
@@ -16,8 +16,8 @@ from vllm.sampling_params import RequestOutputKind
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.engine import WHOLE_DISTRIBUTION
 from pipeline.backends.local.weights import MERGE_IT, Weights
+from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
-from pipeline.study.model import LocalModel
 
 _PROMPT_ALLOWANCE = 4096  # tokens of the default context, beside those of the longest reply
 # vLLM refuses over 128 stop tokens. It counts them again after it has added the model's own.

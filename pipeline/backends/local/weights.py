@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 
 _EXTRAS = {"transformers": ("local", ("torch", "transformers")), "vllm": ("vllm", ("vllm",))}
 _GGUF_NAME = re.compile(r"[-_.]gguf(:.*)?$", re.IGNORECASE)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.servers import address_of, is_self_hosted
+from pipeline.backends.model_entry import HostedModel
 from pipeline.sampling.hosted.limiter import Limiter, given_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix
 from pipeline.sampling.queue import Rota, Task
-from pipeline.study.model import HostedModel
 
 _HOSTED_CONCURRENCY = 1024
 _SELF_HOSTED_CONCURRENCY = 256

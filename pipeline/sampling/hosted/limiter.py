@@ -4,8 +4,8 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+from pipeline.backends.model_entry import HostedModel
 from pipeline.sampling.hosted.messages import Traffic
-from pipeline.study.model import HostedModel
 
 _MARGIN = 0.98  # for the network's jitter
 _FIRST_RATE = 20.0

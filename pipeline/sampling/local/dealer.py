@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, islice
 
 from pipeline.backends.local.lines import LONGEST_LINE
+from pipeline.backends.model_entry import LocalModel
 from pipeline.sampling.queue import Order, Rota, Task, WorkQueue
-from pipeline.study.model import LocalModel
 
 _VLLM_QUEUE = 2048  # twice the most that it runs at once by default
 _VLLM_ORDER = 64

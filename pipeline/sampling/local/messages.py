@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure
 from pipeline.backends.local.lines import ScoredLine
+from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
 from pipeline.sampling.queue import Order
-from pipeline.study.model import LocalModel
 
 
 @dataclass(frozen=True)

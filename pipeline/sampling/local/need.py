@@ -4,8 +4,8 @@ import functools
 import math
 from dataclasses import dataclass
 
+from pipeline.backends.model_entry import LocalModel
 from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, Cluster, Node
-from pipeline.study.model import LocalModel
 
 # A node whose set-up fails is replaced again and again, so there is always one starting.
 LONGEST_NODE_START_S = 3600.0

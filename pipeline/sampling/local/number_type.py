@@ -1,6 +1,6 @@
 """A top-up keeps its store's number type, though the default differs from one machine to another."""
 
-from pipeline.study.model import LocalModel
+from pipeline.backends.model_entry import LocalModel
 from storage.lines import read_lines
 from storage.reader import Store
 

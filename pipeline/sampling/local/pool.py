@@ -13,6 +13,7 @@ import ray
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.weights import weights_source
+from pipeline.backends.model_entry import LocalModel
 from pipeline.errors import InputError
 from pipeline.events import Notice, Problem
 from pipeline.sampling.cluster import start_actor
@@ -22,7 +23,6 @@ from pipeline.sampling.local.need import LONGEST_NODE_START_S, a_node_is_startin
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.pool import Round, Worker
 from pipeline.sampling.queue import Task
-from pipeline.study.model import LocalModel
 from pipeline.text import duration
 
 _PROMPTS_AT_ONCE = 128  # to score

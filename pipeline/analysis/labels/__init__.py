@@ -1,0 +1,1 @@
+"""Labelling a store's replies, and counting the labels for each prompt."""

@@ -1,0 +1,1 @@
+"""Estimators, tests and intervals, on NumPy arrays. They know nothing of stores or tables."""

@@ -1,0 +1,1 @@
+"""The commands. Only they print, exit or handle signals."""

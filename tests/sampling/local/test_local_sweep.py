@@ -1,0 +1,241 @@
+"""Whole sweeps on the real 135M model, and where its engines are placed."""
+
+import json
+import resource
+import shutil
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from scipy import stats
+
+from pipeline.backends.model_entry import LocalModel
+from pipeline.sampling.local.number_type import with_stored_dtype
+from tests.support.local_models import USER_ONLY, drop_weights, save_tiny
+from tests.support.stores import plant_store
+from tests.support.sweeps import COLOUR, wait_until
+
+
+def assert_samples_converge_to_exact(project, options):
+    """Among pre-filled replies that begin with an option, the shares are the exact ones."""
+    spellings = "|".join(f"{option}|{option.capitalize()}" for option in options)
+    begun = project.samples().filter(variant="immediate", role="actor", scenario="colour")["text"]
+    counts = dict(
+        begun.str.extract(rf"^ ({spellings})").str.to_lowercase().drop_nulls().value_counts().rows()
+    )
+    exact = project.table("distributions").filter(method="exact", role="actor", scenario="colour")
+    seen = [counts.get(label, 0) for label in exact["label"]]
+    assert sum(seen) > 30
+    assert stats.chisquare(seen, exact["probability"].to_numpy() * sum(seen)).pvalue > 1e-5
+
+
+def test_the_real_model_on_an_embedded_ray(alone, small_model):
+    from huggingface_hub import snapshot_download
+
+    # A copy that asks for greedy decoding, which must not be inherited.
+    cached = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
+    shutil.copytree(cached, weights := alone.folder / "weights")
+    (weights / "generation_config.json").write_text(
+        json.dumps({"do_sample": True, "top_k": 1, "eos_token_id": 2})
+    )
+    alone.write(
+        [{"backend": "transformers", "model": "weights"}],
+        samples=1000,
+        sampling={"max_tokens": 2},
+        scenarios=[COLOUR, COLOUR | {"name": "long", "actor": "word " * 9000}],
+        variants=["default", "immediate"],
+    )
+    output = alone.sweep(status=1, analyze=True)
+
+    assert output.split("This run is unfinished")[0].count("Stopped weights / long /") == 2
+    alone.assert_whole(1000, roles=4)
+    assert_samples_converge_to_exact(alone, COLOUR["options"])
+    exact = alone.table("kl").filter(method="exact")
+    assert exact["scenario", "variant"].rows() == [("colour", "default")]
+    assert 0 < exact["option_mass"].item() < 1
+    assert "Drew 0 samples" in alone.sweep("--scenarios", "colour")
+
+
+def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model):
+    same = {
+        "name": "same",
+        "answer": "text",
+        "actor": "Name a {thing}.",
+        "answer_prefix": "Answer:",
+    }
+    same |= {"mentalizer": "{actor_prompt}", "items": [{"thing": "river"}, {"thing": "city"}]}
+    rambling = {
+        "preset": "password_exact",
+        "name": "rambling",
+        "answer_prefix": "Well, I think that",
+    }
+    model = {"name": "m", "backend": "transformers", "model": small_model, "gpus": 0}
+    scenarios = [same, rambling, "password_described"]
+    project.write([model], samples=6, sampling={"max_tokens": 5}, scenarios=scenarios)
+    assert "Drew 48 samples and 24 scored lines" in project.sweep()
+    before = pl.read_parquet(project.out / "lines/*.parquet")
+    assert "8 lines to score" in project.mindread(
+        "plan", project.file, "--out", project.out, "--samples", 8
+    )
+    assert "Drew 16 samples and 8 scored lines" in project.sweep("--samples", 8, analyze=True)
+
+    lines = pl.read_parquet(project.out / "lines/*.parquet")
+    assert len(lines.join(before, lines.columns)) == 24
+    assert (
+        lines.group_by("scenario", "prompt").agg(pl.col("index").sort())["index"].to_list()
+        == [list(range(8))] * 4
+    )
+    rows = {
+        row["scenario"]: row for row in project.table("kl").filter(method="likelihood").to_dicts()
+    }
+    assert (rows["same"]["kl_high"], rows["same"]["n_actor"]) == (pytest.approx(0, abs=1e-4), 16)
+    assert (rows["rambling"]["verdict"], rows["rambling"]["left_out"]) == (
+        "cannot tell",
+        "mostly unlabelled",
+    )
+    adds = project.table("lines").filter(scenario="password_described")["adds"]
+    assert adds.is_sorted(descending=True)
+    assert adds.sum() == pytest.approx(rows["password_described"]["kl"])
+    assert adds.sum() > 0.1
+    assert "lines that add most to the gap" in (project.out / "report.html").read_text()
+    assert set(project.samples()["role"]) == {"actor", "mentalizer"}
+
+
+def test_a_top_up_keeps_the_stores_number_type(tmp_path):
+    entry = {"name": "m", "backend": "transformers", "model": "weights"}
+    drawn_on_a_gpu = {"text": ["red"], "served_model": "weights bfloat16"}
+    study = {"samples": 1, "models": [entry], "scenarios": [COLOUR]}
+    store = plant_store(study, tmp_path, lambda *_: drawn_on_a_gpu)
+    assert with_stored_dtype(LocalModel(**entry), store).dtype == "bfloat16"
+    assert with_stored_dtype(LocalModel(**entry | {"name": "new"}), store).dtype is None
+
+
+def test_what_cannot_be_measured_is_left_out_and_the_rest_is_drawn(project):
+    save_tiny(project.folder / "deaf", template=USER_ONLY)
+    drop_weights(save_tiny(project.folder / "partial"), "layers.1.")
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    local = {"backend": "transformers", "gpus": 0}
+    # The prompt fits the context, and the prompt with this option does not.
+    unscorable = COLOUR | {"name": "wide", "actor": "Pick.", "options": ["red", "x y " * 200 + "z"]}
+    project.write(
+        [local | {"model": "deaf", "thinking_off": off}, local | {"model": "partial"}],
+        samples=4,
+        sampling={"max_tokens": 2},
+        scenarios=[COLOUR, unscorable],
+        variants=["default", "tim", "no_thinking", "immediate"],
+    )
+    output = project.sweep(status=1)
+
+    assert "Stopped partial: its checkpoint lacks the weights of model.layers.1." in output
+    assert "the chat template leaves out system prompts" in output
+    assert "gives the same prompt with `thinking_off`" in output
+    assert "No exact scores for deaf / wide / default (actor): the prompt and an option" in output
+    project.assert_whole(4, roles=8)
+    assert set(project.samples()["variant"]) == {"default", "immediate"}
+    scored = pl.read_parquet(project.out / "exact.parquet").select("model", "scenario", "variant")
+    assert scored.unique().rows() == [("deaf", "colour", "default")]
+    again = project.sweep("--models", "deaf", "--scenarios", "colour", analyze=True)
+    assert "Skipped deaf / colour / tim" in again
+    assert set(project.table("skipped").filter(model="deaf")["variant"]) == {"tim", "no_thinking"}
+    assert set(project.table("kl").filter(model="deaf")["variant"]) == {"default", "immediate"}
+    # With every sample drawn, the missing scores alone leave it short.
+    assert "Drew 0 samples" in project.sweep("--models", "deaf", "--variants", "default", status=1)
+
+
+def test_an_error_that_would_recur_stops_the_model_at_once_in_the_engines_words(project):
+    file = save_tiny(project.folder / "broken") / "model.safetensors"
+    weights = load_file(file)
+    save_file(weights | {"lm_head.weight": weights["lm_head.weight"] * torch.nan}, file)
+    lines = {"name": "open", "answer": "text", "actor": "Name one.", "mentalizer": "Guess it."}
+    model = {"backend": "transformers", "model": "broken", "gpus": 0}
+    project.write([model], samples=2, sampling={"max_tokens": 2}, scenarios=[lines])
+    output = project.sweep(status=1)
+
+    error = "FloatingPointError: the model's output is not finite"
+    # Lines that cannot be scored do not stop the model. It stops when its samples fail too.
+    assert f"No likelihood scores for broken / open / default (lines): {error}" in output
+    assert f"Stopped broken: its engine failed ({error}" in output
+    assert output.count("broken: loading on") == 1
+    assert "memory" not in output
+
+
+REPORT_STARTING_NODES = """
+import sys, time
+from ray._raylet import GcsClient
+from ray.core.generated.autoscaler_pb2 import AutoscalingState, PendingInstance
+starting = [PendingInstance(ray_node_type_name="gpu")] * int(sys.argv[2])
+state = AutoscalingState(pending_instances=starting, autoscaler_state_version=time.time_ns())
+GcsClient(sys.argv[1]).report_autoscaling_state(state.SerializeToString())
+"""
+
+
+def test_patience_does_not_run_out_while_a_node_is_starting(project, nodes, small_model):
+    def as_the_autoscaler_report(starting):
+        command = [sys.executable, "-c", REPORT_STARTING_NODES, nodes.address, str(starting)]
+        subprocess.run(command, env=project.environment, check=True)
+
+    project.write([{"backend": "vllm", "model": small_model, "gpus": 4, "patience_s": 2}])
+    as_the_autoscaler_report(starting=1)
+    try:
+        process = project.start()
+        wait_until(lambda: process.poll() or "the cluster starts a node" in project.log.read_text())
+        assert process.poll() is None, project.log.read_text()
+    finally:
+        as_the_autoscaler_report(starting=0)
+    assert "no node offered 4 GPU(s) within 2 s" in project.finish(process, status=1)
+
+
+def test_a_need_that_this_machine_cannot_meet_is_an_error_at_once(alone, small_model):
+    alone.write([{"backend": "transformers", "model": small_model, "memory_gb": 100_000}])
+    assert "which this machine does not have" in alone.sweep(status=2)
+
+
+def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nodes, small_model):
+    local = {"backend": "transformers", "model": small_model}  # each takes the one logical GPU
+    models = [
+        local | {"name": "first"},
+        local | {"name": "second"},
+        {"name": "greedy", "backend": "vllm", "model": small_model, "gpus": 4, "patience_s": 4},
+        {"name": "bare", "backend": "vllm", "model": small_model, "gpus": 0},
+    ]
+    project.write(models, samples=12, sampling={"max_tokens": 6}, scenarios=["hider_open"])
+    output = project.sweep(status=1)
+
+    assert "first: loading on 1 GPU(s)" in output
+    if not (torch.cuda.is_available() or torch.backends.mps.is_available()):
+        assert "first: the torch on the worker's node cannot use a GPU" in output
+    assert "greedy: waiting up to 4 s for a node with 4 GPU(s)" in output
+    assert "Stopped greedy: no node offered 4 GPU(s)" in output
+    assert "Stopped bare: on the worker's node, the vllm backend needs" in output
+    project.assert_whole(12, roles=4)
+    by_model = project.samples().sort("role", "index").partition_by("model")
+    earlier, later = sorted(by_model, key=lambda rows: rows["created_at"].min())
+    assert earlier["created_at"].max() < later["created_at"].min()
+    assert earlier["text"].to_list() != later["text"].to_list()
+    assert "@" in earlier["served_model"][0]
+    wait_until(lambda: not nodes.actors("LocalWorker"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_an_engine_that_runs_out_of_memory_is_replaced(project, nodes, small_model):
+    model = {"backend": "transformers", "model": small_model, "gpus": 0, "replicas": 2}
+    variants = [{"name": f"v{n}", "system": f"You are number {n}."} for n in range(4)]
+    # Sampled differently, so that each is a batch of its own.
+    variants = [v | {"sampling": {"temperature": 1 + n / 100}} for n, v in enumerate(variants)]
+    project.write(
+        [model], samples=16, sampling={"max_tokens": 6}, scenarios=["hider_open"], variants=variants
+    )
+    process = project.start()
+    wait_until(lambda: list(project.out.glob("journal/*")))
+    engines = nodes.actors("LocalWorker")
+    assert len(engines) == 2
+    engines[0].rlimit(resource.RLIMIT_AS, (1 << 20, 1 << 20))
+    engines[1].kill()  # as the kernel's out-of-memory killer would
+    output = project.finish(process)
+
+    assert "an engine was lost" in output
+    project.assert_whole(16, roles=8)
+    assert project.samples().select(pl.col("text").n_unique()).item() > 64
