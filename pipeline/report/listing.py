@@ -1,10 +1,20 @@
 """Prompts and replies for the terminal. Their lines are barred, so none can pass for one of ours."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from pipeline.operations.showing import Shown
+import polars as pl
+
 from storage.layout import CellKey
+
+
+@dataclass
+class Shown:
+    """The prompts or replies that `mindread show` selected, up to its limit."""
+
+    rows: pl.DataFrame
+    total: int  # How many matched the selection, including those beyond the limit.
 
 
 def prompts_text(shown: Shown) -> Iterator[str]:

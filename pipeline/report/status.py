@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 
-from pipeline.operations.drop import describe_drops
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import is_alive, why_unfinished
 from pipeline.study.current import View
@@ -57,6 +56,16 @@ def status_text(store: Store) -> str:
         _errors([error for run in runs for error in run.errors]),
     ]
     return "\n".join(text)
+
+
+def describe_drops(store: Store) -> list[str]:
+    """Return one indented line for each drop that `mindread restore` could bring back."""
+    lines = []
+    for name, dropped in store.drops().items():
+        cells = [str(record.key) for record in dropped.catalog().cells] or ["no cell"]
+        others = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
+        lines.append(f"  {name}: {cells[0]}{others}")
+    return lines
 
 
 def _last_sweep(run: RunRecord, missing: int) -> str:
