@@ -38,6 +38,24 @@ _PLAIN_WORDS = {
 Entry = TypeVar("Entry", bound=Spec)
 
 
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """What a command changes in a study, and which part of the study it runs.
+
+    Each field is the command-line option of the same name, as the user gave it. A name may be
+    several names with commas between them. None leaves the study as it is written.
+    """
+
+    samples: int | str | None = None
+    budget: float | str | None = None  # in USD, or "none" to lift the store's budget
+    wordings: int | str | None = None
+    batch: bool = False
+    allow: str | Sequence[str] | None = None  # models that may do what needs permission
+    models: str | Sequence[str] | None = None
+    scenarios: str | Sequence[str] | None = None
+    variants: str | Sequence[str] | None = None
+
+
 @dataclass(frozen=True)
 class StudySource:
     """A study, where it came from, and the options that it was given with."""
@@ -99,16 +117,23 @@ def bundled(kind: str) -> dict[str, Path]:
 def load_study(
     source: str | os.PathLike[str] | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
-    samples: int | str | None = None,
-    budget: float | str | None = None,
-    wordings: int | str | None = None,
-    batch: bool = False,
-    allow: str | Sequence[str] | None = None,
-    **selection: str | Sequence[str] | None,
+    options: LoadOptions | int | str | None = None,
+    *positional: Any,
+    **keywords: Any,
 ) -> StudySource:
     """Read a study, with the command's overrides and its choice of models and so on."""
-    overrides = _overrides(samples, wordings)
-    budget_option = _budget_option(budget)
+    if not isinstance(options, LoadOptions):
+        given = (options, *positional) if options is not None or positional else ()
+        names = ("samples", "budget", "wordings", "batch", "allow")
+        options = LoadOptions(**dict(zip(names, given, strict=False)), **keywords)
+    samples, batch, allow = options.samples, options.batch, options.allow
+    selection = {
+        "models": options.models,
+        "scenarios": options.scenarios,
+        "variants": options.variants,
+    }
+    overrides = _overrides(samples, options.wordings)
+    budget_option = _budget_option(options.budget)
     document, folder, stored = study_document(source, overrides.get("wordings"))
     content = {"name": document.path.stem if document.path else "study"} | document.content
     written = checked(Study, expanded_content(document, content | overrides, folder), document)
