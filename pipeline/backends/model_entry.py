@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.backends.local_engines import ENGINES, EngineSpec
 from pipeline.config.fields import (
     ANY_CASE,
     Amount,
@@ -246,9 +247,14 @@ class LocalModel(_AnyModel):
     can_prefill: ClassVar[bool] = True
     gives_probabilities: ClassVar[bool] = True
 
+    @property
+    def engine_spec(self) -> EngineSpec:
+        """The capabilities of the engine that runs this model."""
+        return ENGINES[self.backend]
+
     @model_validator(mode="after")
     def _fits_backend(self) -> Self:
-        if self.backend == "transformers" and (self.gpus or 0) > 1:
+        if (self.gpus or 0) > 1 and not self.engine_spec.supports_multiple_gpus:
             raise FieldError("gpus", "transformers uses one GPU; use `replicas`, or backend vllm")
         for key in sorted(self.engine.keys() & {"seed", "model", "dtype", "revision"}):
             raise FieldError("engine", f"`{key}` cannot be set here; remove it")
