@@ -1,6 +1,12 @@
-"""A worker's side of one lane: it starts calls evenly, within the share that the driver gave it."""
+"""Start a worker's calls to a hosted model at even intervals.
+
+A rate-limit group is all calls that share an address, a key and a model. The driver divides the
+group's limits among the workers, and sends each its share whenever it polls: a number of slots
+(calls in progress at once), a rate, and perhaps a pause. A worker has one pacer for each group.
+"""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,84 +18,122 @@ from pipeline.sampling.queue import Order
 
 # Timers run late. Up to this much is made up, which the limiter's margin leaves room for.
 _CATCH_UP_S = 0.015
+_MIN_TIMER_S = 0.001
+_MIN_CALLS_PER_S = 1e-9  # stands in for a rate of zero
+# Failures are a passing blip until every call of this long has failed, and at least two.
+_BLIP_S = 0.1
+_MAX_BLIP_WAIT_S = 1  # a longer Retry-After is never a blip
 
 
 class Pacer:
+    """Starts queued calls and retries within the worker's share, and counts their outcomes."""
+
     def __init__(
         self, start_call: Callable[["Pacer"], None], clock: Callable[[], float] = time.monotonic
     ) -> None:
-        """`start_call` takes one call's worth from `queue` and runs it."""
+        """`start_call` must take one call's work from `queue` and start it in the background."""
         self.queue: deque[Order] = deque()
-        self.traffic = Traffic()
-        self._start_call, self._clock = start_call, clock
-        self._retries: deque[asyncio.Future[None]] = deque()
-        self._slots = self._active = self._refused_in_a_row = 0
-        self._interval = 1.0
-        self._last_start = -float("inf")
-        self._paused_until = self._trusted_until = 0.0
-        self._ever_accepted = False
+        self.traffic = Traffic()  # the counts since the driver's last poll
+        self._start_call = start_call
+        self._clock = clock
+        self._waiting_retries: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
 
+        self._slots = 0
+        self._interval_s = 1.0
+        self._paused_until = 0.0
+        self._share_expires_at = 0.0
+
+        self._active_calls = 0
+        self._last_start = -math.inf
+        self._failures_in_a_row = 0
+        self._has_succeeded = False
+
     def renew(self, share: Share) -> None:
+        """Adopt the driver's latest share. It expires, so that calls stop if the driver is lost."""
         now = self._clock()
-        self._slots, self._interval = share.slots, 1 / max(share.calls_per_s, 1e-9)
-        self._paused_until = max(self._paused_until, now + share.pause_s if share.pause_s else 0)
-        self._trusted_until = now + UNPOLLED_S
+        self._slots = share.slots
+        self._interval_s = 1 / max(share.calls_per_s, _MIN_CALLS_PER_S)
+        if share.pause_s:
+            self._paused_until = max(self._paused_until, now + share.pause_s)
+        self._share_expires_at = now + UNPOLLED_S
         if self._timer is not None:
             self._timer.cancel()
         self._wake()
 
     def take_traffic(self) -> Traffic:
-        traffic, self.traffic = self.traffic, Traffic()
-        traffic.active = self._active
+        """Return the counts since the last time, and start new ones."""
+        traffic = self.traffic
+        traffic.active = self._active_calls
+        self.traffic = Traffic()
         return traffic
 
     async def turn(self) -> None:
         """Wait until a retry may be sent. It goes before new calls, and keeps its slot."""
-        self._retries.append(turn := asyncio.get_running_loop().create_future())
-        self._pump()
-        await turn
+        permission = asyncio.get_running_loop().create_future()
+        self._waiting_retries.append(permission)
+        self._start_due_calls()
+        await permission
 
     def accepted(self) -> None:
+        """Count an attempt that succeeded."""
         self.traffic.accepted += 1
-        self._refused_in_a_row, self._ever_accepted = 0, True
+        self._failures_in_a_row = 0
+        self._has_succeeded = True
 
     def refused(self, failure: Failure) -> None:
-        """Retry-After always binds its own call. It stops the lane unless it is a passing blip."""
-        self.traffic.throttled += failure.kind is Kind.THROTTLED
-        self.traffic.timed_out += failure.kind is Kind.TIMED_OUT
-        self.traffic.crowded += failure.kind is Kind.CROWDED
+        """Count an attempt that failed, and pause all calls for its Retry-After unless it is a blip.
+
+        The failed call itself always waits for its Retry-After, which the caller sees to.
+        """
         self.traffic.refused += 1
-        self._refused_in_a_row += 1
-        lasting = self._refused_in_a_row >= max(2, 0.1 / self._interval) or not self._ever_accepted
-        if failure.wait_s and (lasting or failure.wait_s > 1):
+        if failure.kind is Kind.THROTTLED:
+            self.traffic.throttled += 1
+        elif failure.kind is Kind.TIMED_OUT:
+            self.traffic.timed_out += 1
+        elif failure.kind is Kind.CROWDED:
+            self.traffic.crowded += 1
+        self._failures_in_a_row += 1
+        if not failure.wait_s:
+            return
+        is_blip = (
+            self._has_succeeded
+            and self._failures_in_a_row < max(2, _BLIP_S / self._interval_s)
+            and failure.wait_s <= _MAX_BLIP_WAIT_S
+        )
+        if not is_blip:
             self._paused_until = max(self._paused_until, self._clock() + failure.wait_s)
             self.traffic.pause_s = max(self.traffic.pause_s, failure.wait_s)
 
     def finished(self) -> None:
-        self._active -= 1
-        self._pump()
+        """Free the slot of a call that has ended, and will not be retried."""
+        self._active_calls -= 1
+        self._start_due_calls()
 
     def _wake(self) -> None:
+        """Forget the timer, which has fired or been cancelled, and start what is due."""
         self._timer = None
-        self._pump()
+        self._start_due_calls()
 
-    def _pump(self) -> None:
+    def _start_due_calls(self) -> None:
+        """Start every retry and call that is due, and set a timer for the next one that is not."""
         now = self._clock()
-        while self._timer is None and now < self._trusted_until:
-            if not self._retries and not (self.queue and self._active < self._slots):
+        while self._timer is None and now < self._share_expires_at:
+            can_start_new_call = self.queue and self._active_calls < self._slots
+            if not self._waiting_retries and not can_start_new_call:
                 return
-            due = max(self._last_start + self._interval, self._paused_until)
-            if due > now:
-                wait_s = min(max(due - now, 0.001), UNPOLLED_S)
+            due_at = max(self._last_start + self._interval_s, self._paused_until)
+            if due_at > now:
+                wait_s = min(max(due_at - now, _MIN_TIMER_S), UNPOLLED_S)
                 self._timer = asyncio.get_running_loop().call_later(wait_s, self._wake)
                 return
-            if not self._retries:
-                self._active += 1
-                self._start_call(self)
-            elif (turn := self._retries.popleft()).cancelled():
-                continue
+            if self._waiting_retries:
+                permission = self._waiting_retries.popleft()
+                if permission.cancelled():
+                    continue
+                permission.set_result(None)
             else:
-                turn.set_result(None)
-            self._last_start = max(due, now - _CATCH_UP_S)
+                self._active_calls += 1
+                self._start_call(self)
+            self._last_start = max(due_at, now - _CATCH_UP_S)
             self.traffic.sent += 1

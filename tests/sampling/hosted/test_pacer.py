@@ -1,4 +1,4 @@
-"""A worker's pacer, and a lane's sharing of its slots, on a simulated clock."""
+"""A worker's pacer, and how a rate-limit group shares out its slots, on a simulated clock."""
 
 import asyncio
 import itertools
@@ -18,7 +18,7 @@ from tests.support.work import queue_of
 
 
 class SimulatedLoop(asyncio.SelectorEventLoop):
-    """Where it would wait for a timer, it moves its clock on."""
+    """An event loop that moves its clock on wherever it would wait for a timer."""
 
     def __init__(self):
         self.now = 0.0
@@ -34,23 +34,27 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
         return []
 
 
-class Rig:
-    """A pacer with endless work, whose calls take `latency_s`."""
+class BusyWorker:
+    """A pacer with endless work. Its calls take `latency_s`."""
 
     def __init__(self, loop, latency_s):
-        self.loop, self.latency_s, self.starts, self.most_active = loop, latency_s, [], 0
+        self.loop = loop
+        self.latency_s = latency_s
+        self.starts = []
+        self.most_active = 0
         self.pacer = Pacer(self._start, loop.time)
         self.pacer.queue.extend(Order(0, range(n, n + 1)) for n in range(10_000))
 
     def _start(self, pacer):
         pacer.queue.popleft()
-        self.starts.append(now := self.loop.time())
+        now = self.loop.time()
+        self.starts.append(now)
         active = sum(start > now - self.latency_s + 1e-6 for start in self.starts)
         self.most_active = max(self.most_active, active)
         self.loop.call_later(self.latency_s, pacer.finished)
 
     def run(self, seconds, share=None):
-        """With a share, it is polled ten times a second."""
+        """Let time pass. If there is a share, renew it ten times a second, as a driver does."""
 
         async def polling():
             for _ in range(round(10 * seconds)):
@@ -63,58 +67,65 @@ class Rig:
 
 @pytest.fixture
 def loop():
-    yield (made := SimulatedLoop())
-    made.close()
+    simulated = SimulatedLoop()
+    yield simulated
+    simulated.close()
 
 
 def test_calls_start_evenly_at_the_rate_given(loop):
-    (rig := Rig(loop, 0.01)).run(30, Share(100, 20, 0))
-    assert np.diff(rig.starts[1:]) == pytest.approx(0.05, abs=0.002)
-    assert rig.pacer.take_traffic().sent == len(rig.starts) == pytest.approx(600, abs=1)
+    worker = BusyWorker(loop, latency_s=0.01)
+    worker.run(30, Share(100, 20, 0))
+    assert np.diff(worker.starts[1:]) == pytest.approx(0.05, abs=0.002)
+    assert worker.pacer.take_traffic().sent == len(worker.starts) == pytest.approx(600, abs=1)
 
 
 def test_slots_bound_the_calls_in_flight_and_idle_time_is_not_saved_up(loop):
-    (rig := Rig(loop, 2)).run(20, Share(5, 10, 0))
-    assert (rig.most_active, len(rig.starts)) == (5, pytest.approx(50, abs=1))
-    assert np.diff(rig.starts).min() > 0.08
+    worker = BusyWorker(loop, latency_s=2)
+    worker.run(20, Share(5, 10, 0))
+    assert (worker.most_active, len(worker.starts)) == (5, pytest.approx(50, abs=1))
+    assert np.diff(worker.starts).min() > 0.08
 
 
 def test_it_stops_when_the_driver_falls_silent_and_goes_on_when_it_is_back(loop):
-    (rig := Rig(loop, 0.01)).run(1, Share(10, 10, 0))
-    rig.run(60)
-    assert max(rig.starts) <= 1 + UNPOLLED_S
-    rig.run(1, Share(10, 10, 0))
-    assert sum(start > 60 for start in rig.starts) == pytest.approx(10, abs=1)
+    worker = BusyWorker(loop, latency_s=0.01)
+    worker.run(1, Share(10, 10, 0))
+    worker.run(60)
+    assert max(worker.starts) <= 1 + UNPOLLED_S
+    worker.run(1, Share(10, 10, 0))
+    assert sum(start > 60 for start in worker.starts) == pytest.approx(10, abs=1)
 
 
-def test_a_long_retry_after_pauses_the_lane_and_then_retries_go_first(loop):
-    (rig := Rig(loop, 0.01)).run(1, share := Share(10, 10, 0))
-    rig.pacer.accepted()
-    rig.pacer.refused(Failure(Kind.THROTTLED, "slow down", 429, wait_s=30))
+def test_a_long_retry_after_pauses_all_calls_and_then_retries_go_first(loop):
+    worker = BusyWorker(loop, latency_s=0.01)
+    share = Share(10, 10, 0)
+    worker.run(1, share)
+    worker.pacer.accepted()
+    worker.pacer.refused(Failure(Kind.THROTTLED, "slow down", 429, wait_s=30))
     retried = []
-    retry = loop.create_task(rig.pacer.turn())
+    retry = loop.create_task(worker.pacer.turn())
     retry.add_done_callback(lambda _: retried.append(loop.time()))
-    rig.run(40, share)
+    worker.run(40, share)
 
-    later = [start for start in rig.starts if start > 1.01]
+    later = [start for start in worker.starts if start > 1.01]
     assert 31 - 1e-6 <= retried[0] < min(later) < 31.2
-    traffic = rig.pacer.take_traffic()
+    traffic = worker.pacer.take_traffic()
     assert (traffic.pause_s, traffic.throttled) == (30, 1)
 
 
-def test_a_lane_never_grants_a_slot_that_another_worker_may_still_be_using():
+def test_a_group_never_grants_a_slot_that_another_worker_may_still_be_using():
     task = queue_of(1).tasks[0]
     model = task.cell.model.model_copy(update={"max_concurrency": 8, "requests_per_minute": 10**6})
-    lane, clock = Lane(0, {task: Endpoint(model, None)}, 0), itertools.count()
+    group = Lane(0, {task: Endpoint(model, None)}, 0)
+    clock = itertools.count()
 
     def slots(workers):
-        return [lane.share(worker, workers, next(clock)).slots for worker in workers]
+        return [group.share(worker, workers, next(clock)).slots for worker in workers]
 
     assert slots(["a"]) == [8]
     assert slots(["a", "b"]) == [4, 0]
-    lane.observe("a", Traffic(active=6), next(clock))
+    group.observe("a", Traffic(active=6), next(clock))
     assert slots(["a", "b"]) == [4, 2]
-    lane.observe("a", Traffic(active=4), next(clock))
+    group.observe("a", Traffic(active=4), next(clock))
     assert slots(["a", "b"]) == [4, 4]
-    lane.vacate("a")
+    group.vacate("a")
     assert slots(["b"]) == [8]
