@@ -1,8 +1,11 @@
-"""The store: the only code that knows the files. docs/store.md describes the format."""
+"""The store: the folder or S3 prefix that holds a study's replies and records.
+
+This is the only package that knows file names and formats. docs/store.md describes them.
+"""
 
 
 class StoreError(Exception):
-    """The store cannot be used as asked. The message names the cause and the cure."""
+    """The store cannot be used as asked. The message names the cause and the fix."""
 
 
 class StoreChanged(StoreError):

@@ -1,4 +1,7 @@
-"""All of a store but its samples, as values that can be cut down, renumbered and saved elsewhere."""
+"""Everything in a store but its samples, held in memory for a merge, a drop or a restore.
+
+Those operations keep some of the prompts, give them new numbers, and save the result.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,21 +11,24 @@ import polars as pl
 from msgspec.structs import replace
 
 from storage import layout, schema
-from storage.change import Change
+from storage.catalog import Catalog, StudyRecord
+from storage.completions import read_completions
 from storage.layout import CellKey
-from storage.lines import read_lines
+from storage.prompts import Prompt, PromptKey, Prompts
 from storage.reader import Store
-from storage.runs import FailedAttempts, LeftWhole, RunRecord
-from storage.schema import Catalog, Prompt, PromptKey, Prompts, StudyRecord
+from storage.runs import ExemptPrompt, FailedAttempts, RunRecord
+from storage.transaction import Transaction
 from storage.writer import Writer
 
-Numbers = Mapping[CellKey, Mapping[PromptKey, int]]  # by cell, each prompt's new number
+Renumbering = Mapping[CellKey, Mapping[PromptKey, int]]  # by cell, each prompt's new number
 
-_OfAPrompt = TypeVar("_OfAPrompt", FailedAttempts, LeftWhole)
+_PromptRecord = TypeVar("_PromptRecord", FailedAttempts, ExemptPrompt)
 
 
 @dataclass
 class Contents:
+    """A store's records, exact scores and scored completions."""
+
     catalog: Catalog
     prompts: Prompts
     runs: list[RunRecord]
@@ -33,30 +39,31 @@ class Contents:
     @classmethod
     def of(cls, store: Store) -> "Contents":
         catalog, prompts = store.records()
-        exact, lines = pl.DataFrame(store.exact_scores()), read_lines(store.files)
-        return cls(catalog, prompts, store.runs(), exact, lines, store.study())
+        exact = pl.DataFrame(store.exact_scores())
+        completions = read_completions(store.files)
+        return cls(catalog, prompts, store.runs(), exact, completions, store.study())
 
-    def renumbered(self, numbers: Numbers) -> "Contents":
-        """With only the cells and prompts that `numbers` has. All spend stays."""
+    def renumbered(self, numbers: Renumbering) -> "Contents":
+        """Return only the cells and prompts in `numbers`, with their new numbers. All spend stays."""
         cells = [record for record in self.catalog.cells if record.key in numbers]
-        prompts = {
-            cell: [
-                renumbered_prompt(prompt, numbers[cell])
-                for prompt in self.prompts[cell]
-                if prompt.key in numbers[cell]
-            ]
-            for cell in (record.key for record in cells)
-        }
-        runs = [_renumbered_run(run, numbers) for run in self.runs]
-        exact = _renumbered_rows(self.exact, numbers)
-        # A line is kept under the number of the Actor's prompt.
-        lines = _renumbered_rows(self.lines.with_columns(role=pl.lit("actor")), numbers).drop(
-            "role"
+        prompts: Prompts = {}
+        for record in cells:
+            cell_numbers = numbers[record.key]
+            kept = [prompt for prompt in self.prompts[record.key] if prompt.key in cell_numbers]
+            prompts[record.key] = [renumbered_prompt(prompt, cell_numbers) for prompt in kept]
+        # A scored completion is stored under the number of the Actor's prompt.
+        completions = self.lines.with_columns(role=pl.lit("actor"))
+        return Contents(
+            catalog=replace(self.catalog, cells=cells),
+            prompts=prompts,
+            runs=[_renumbered_run(run, numbers) for run in self.runs],
+            exact=_renumbered_rows(self.exact, numbers),
+            lines=_renumbered_rows(completions, numbers).drop("role"),
+            study=self.study,
         )
-        return Contents(replace(self.catalog, cells=cells), prompts, runs, exact, lines, self.study)
 
     def save(self, writer: Writer) -> None:
-        """Into a store that is new, or staged."""
+        """Write everything to a store that is new, or to a transaction's staging folder."""
         writer.save_prompts(self.prompts)
         for run in self.runs:
             writer.save_run(run)
@@ -67,15 +74,15 @@ class Contents:
             writer.save_study(self.study)
         writer.save_catalog(self.catalog)
 
-    def replace_those_of(self, writer: Writer, change: Change) -> None:
-        files = writer.store.files
+    def replace_those_of(self, writer: Writer, transaction: Transaction) -> None:
+        """Make these the contents of the writer's store, once the transaction commits."""
         self.catalog.changes += 1
-        self.save(writer.within(change.staging))
-        # Each run has one file again, whatever copies a sync client made.
+        self.save(writer.within(transaction.staging))
+        # This leaves one file for each run, whatever copies a sync client made.
         for folder, suffix in ((layout.LINES, ".parquet"), (layout.RUNS, ".json")):
-            for path in files.list(folder, suffix):
-                change.delete(path)
-        change.delete(layout.EXACT)
+            for path in writer.store.files.list(folder, suffix):
+                transaction.delete(path)
+        transaction.delete(layout.EXACT)
 
 
 def renumbered_prompt(prompt: Prompt, numbers: Mapping[PromptKey, int]) -> Prompt:
@@ -84,33 +91,56 @@ def renumbered_prompt(prompt: Prompt, numbers: Mapping[PromptKey, int]) -> Promp
     return replace(prompt, number=numbers[prompt.key], parent_prompt=parent)
 
 
-def _renumbered_run(run: RunRecord, numbers: Numbers) -> RunRecord:
-    """A cell that takes a dropped one's name must not inherit its failures."""
+def _renumbered_run(run: RunRecord, numbers: Renumbering) -> RunRecord:
+    """Return the run with its prompts renumbered, and with no mention of those that are gone.
 
-    def kept(entries: list[_OfAPrompt]) -> list[_OfAPrompt]:
-        found = []
-        for entry in entries:
-            model, scenario, variant, role, old = entry.asked
+    Otherwise a cell that later takes a dropped cell's name would inherit its failures.
+    """
+
+    def renumber(records: list[_PromptRecord]) -> list[_PromptRecord]:
+        kept = []
+        for record in records:
+            model, scenario, variant, role, old = record.asked
             new = numbers.get(CellKey(model, scenario, variant), {}).get((role, old))
             if new is not None:
-                found.append(replace(entry, asked=(model, scenario, variant, role, new)))
-        return found
+                kept.append(replace(record, asked=(model, scenario, variant, role, new)))
+        return kept
 
     return replace(
         run,
-        failed=kept(run.failed),
-        cuts=[replace(cut, whole=kept(cut.whole)) for cut in run.cuts],
-        open_cuts=[replace(cut, whole=kept(cut.whole)) for cut in run.open_cuts],
+        failed=renumber(run.failed),
+        cuts=[replace(censored, whole=renumber(censored.whole)) for censored in run.cuts],
+        open_cuts=[replace(censored, whole=renumber(censored.whole)) for censored in run.open_cuts],
         errors=[error for error in run.errors if error.cell in numbers],
         abandoned=[(cell, count) for cell, count in run.abandoned if cell in numbers],
     )
 
 
-def _renumbered_rows(rows: pl.DataFrame, numbers: Numbers) -> pl.DataFrame:
+def _renumbered_rows(rows: pl.DataFrame, numbers: Renumbering) -> pl.DataFrame:
+    """Return the rows whose prompts are in `numbers`, with the new number in `prompt`."""
     if rows.is_empty():
         return rows
-    place = [*CellKey._fields, "role", "prompt"]
-    pairs = [(*cell, *old, new) for cell, its in numbers.items() for old, new in its.items()]
-    moves = pl.DataFrame(pairs, rows.select(*place, new="prompt").schema, orient="row")
-    moved = rows.join(moves, place, maintain_order="left")
-    return moved.with_columns(prompt="new").drop("new")
+    key_columns = [*CellKey._fields, "role", "prompt"]
+    mapping_rows = []
+    for cell, cell_numbers in numbers.items():
+        for (role, old), new in cell_numbers.items():
+            mapping_rows.append((*cell, role, old, new))
+    mapping_schema = rows.select(*key_columns, new="prompt").schema
+    mapping = pl.DataFrame(mapping_rows, mapping_schema, orient="row")
+    joined = rows.join(mapping, key_columns, maintain_order="left")
+    return joined.with_columns(prompt="new").drop("new")
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from storage.contents import Renumbering as Numbers  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Numbers': ('storage.contents', 'Renumbering')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

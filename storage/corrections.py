@@ -1,4 +1,7 @@
-"""The user's own CSV of corrections. Only a merge writes one."""
+"""corrections.csv, in which the user gives labels that replace the reader's for some replies.
+
+The user edits it in a spreadsheet. mindread writes one only when it merges stores.
+"""
 
 import csv
 import io
@@ -16,6 +19,8 @@ _FORMULA_GUARD = re.compile(r"\A'(?=\s*[=+\-@＝＋－＠]|[\t\r])")
 
 
 class Correction(NamedTuple):
+    """The label that the user gives to every reply with this text in this scenario."""
+
     number: int  # of its row, as a spreadsheet counts
     scenario: str
     text: str
@@ -25,21 +30,26 @@ class Correction(NamedTuple):
 def read_corrections(files: Files) -> list[Correction]:
     if not files.exists(layout.CORRECTIONS):
         return []
-    name, content = files.show(layout.CORRECTIONS), files.read(layout.CORRECTIONS)
+    name = files.show(layout.CORRECTIONS)
+    content = io.BytesIO(files.read(layout.CORRECTIONS))
     try:
-        return [_correction(row, name) for row in read_sheet(io.BytesIO(content), name, COLUMNS)]
+        return [_parse_row(row, name) for row in read_sheet(content, name, COLUMNS)]
     except SheetError as error:
         raise StoreError(str(error)) from None
 
 
 def write_corrections(files: Files, corrections: Iterable[Correction]) -> None:
-    rows = csv.writer(sheet := io.StringIO())
-    rows.writerow(COLUMNS)
-    rows.writerows([re.sub(FORMULA_START, r"'\1", cell) for cell in one[1:]] for one in corrections)
+    """Write the file so that a spreadsheet opens it as UTF-8, and runs no cell as a formula."""
+    sheet = io.StringIO()
+    writer = csv.writer(sheet)
+    writer.writerow(COLUMNS)
+    for correction in corrections:
+        cells = (correction.scenario, correction.text, correction.label)
+        writer.writerow(re.sub(FORMULA_START, r"'\1", cell) for cell in cells)
     files.write(layout.CORRECTIONS, sheet.getvalue().encode("utf-8-sig"))
 
 
-def _correction(row: Row, name: str) -> Correction:
+def _parse_row(row: Row, name: str) -> Correction:
     scenario, text, label = (_FORMULA_GUARD.sub("", row.cells[column]) for column in COLUMNS)
     if not text.strip():
         raise StoreError(f"{name}, row {row.number}: `text` is empty. Paste the whole reply there.")

@@ -1,6 +1,6 @@
 """Reading a store of format 1 as if it were of format 2, and rewriting its files.
 
-There a cell's prompts were strings in store.json, one for each rotation. A sample had no `prompt`
+In format 1, a cell's prompts were strings in store.json, one for each rotation. A sample had no `prompt`
 and no `duration_s`, and a file held 50,000 indices, however long their replies were.
 """
 
@@ -12,20 +12,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from storage import layout, parquet, schema
+from storage.catalog import Catalog, Settings
 from storage.files import Files
 from storage.layout import CellKey, SampleFile
+from storage.prompts import Prompt, Prompts, first_turn
 
-_UNKNOWN = ("duration_s", schema.PARENT_LABEL, "run", "turn")
-_NEW_COLUMNS = ("prompt", *_UNKNOWN)
-_LONG_ROWS_AT_ONCE = 128
+_NULL_COLUMNS = ("duration_s", schema.PARENT_LABEL, "run", "turn")
+_NEW_COLUMNS = ("prompt", *_NULL_COLUMNS)
+_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE_WITH_TEXT = 128
 
 
-class _Definition(schema.Settings, kw_only=True):
+class _Definition(Settings, kw_only=True):
+    """A cell's settings, with each role's prompt in each rotation."""
+
     prompts: dict[str, list[str]]
     system: str | None = None
 
 
 class _Cell(msgspec.Struct):
+    """A cell's record as format 1 wrote it."""
+
     key: CellKey
     definition: _Definition
     samples: int
@@ -40,12 +47,15 @@ class _Cell(msgspec.Struct):
         return len(self.definition.prompts["actor"])
 
 
-class _Catalog(schema.Catalog, kw_only=True):
+class _Catalog(Catalog, kw_only=True):
+    """The content of store.json in format 1."""
+
     cells: list[_Cell]  # type: ignore[assignment]
     contrasts: list[tuple[str, str]] = msgspec.field(default_factory=list)  # type: ignore[assignment]
 
 
-def catalog(files: Files) -> schema.Catalog:
+def read_catalog(files: Files) -> Catalog:
+    """Return the catalog in the form of format 2. Format 1 could contrast only scenarios."""
     fields = msgspec.to_builtins(files.record(layout.CATALOG, _Catalog))
     for cell in fields["cells"]:
         prompts = cell["definition"]["prompts"]
@@ -56,28 +66,30 @@ def catalog(files: Files) -> schema.Catalog:
         {"kind": "scenario", "first": first, "second": second}
         for first, second in fields["contrasts"]
     ]
-    return msgspec.convert(fields, schema.Catalog)
+    return msgspec.convert(fields, Catalog)
 
 
-def prompts(files: Files) -> schema.Prompts:
-    return {
-        cell.key: [
-            schema.Prompt(
-                role,
-                n,
-                schema.opening(cell.definition.system, text),
-                rotation=n,
-                rotations=cell.rotations,
-                exact_fingerprint=cell.exact_fingerprint,
-            )
-            for role, texts in cell.definition.prompts.items()
-            for n, text in enumerate(texts)
-        ]
-        for cell in files.record(layout.CATALOG, _Catalog).cells
-    }
+def read_prompts(files: Files) -> Prompts:
+    """Return each cell's prompts. A prompt's number is its rotation."""
+    prompts: Prompts = {}
+    for cell in files.record(layout.CATALOG, _Catalog).cells:
+        prompts[cell.key] = []
+        for role, texts in cell.definition.prompts.items():
+            for rotation, text in enumerate(texts):
+                prompt = Prompt(
+                    role=role,
+                    number=rotation,
+                    messages=first_turn(cell.definition.system, text),
+                    rotation=rotation,
+                    rotations=cell.rotations,
+                    exact_fingerprint=cell.exact_fingerprint,
+                )
+                prompts[cell.key].append(prompt)
+    return prompts
 
 
-def exact_scores(files: Files) -> pa.Table:
+def read_exact_scores(files: Files) -> pa.Table:
+    """Return the exact scores in today's schema. A prompt's number is its rotation."""
     columns = [name for name in schema.EXACT.names if name not in _NEW_COLUMNS]
     scores = parquet.read(files, layout.EXACT, columns)
     scores = scores.append_column("prompt", scores["rotation"])
@@ -85,7 +97,10 @@ def exact_scores(files: Files) -> pa.Table:
 
 
 class SampleReader:
-    """Reads a sample file or a journal entry in pieces, since one can hold gigabytes."""
+    """Reads a sample file or a journal entry with today's columns.
+
+    It yields the rows in pieces, since one file can hold gigabytes.
+    """
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -97,20 +112,24 @@ class SampleReader:
         for rows in parquet.bounded(self._batches(path, stored, head)):
             prompts = rows["index"].to_numpy() % self._rotations_of(path, rows)
             rows = rows.append_column("prompt", pa.array(prompts, pa.int32()))
-            for name in _UNKNOWN:
+            for name in _NULL_COLUMNS:
                 rows = rows.append_column(
                     name, pa.nulls(len(rows), schema.JOURNAL.field(name).type)
                 )
             yield rows.select(columns)
 
     def _rotations_of(self, path: str, rows: pa.Table) -> int | list[int]:
-        if file := SampleFile.from_path(path):
+        """Return the number of rotations of a sample file's cell, or of each journal row's cell."""
+        file = SampleFile.from_path(path)
+        if file is not None:
             return self._rotations.get(file.cell, 1)
         cells = zip(*(rows[name].to_pylist() for name in CellKey._fields), strict=True)
         return [self._rotations.get(CellKey(*cell), 1) for cell in cells]
 
     def _batches(self, path: str, columns: list[str], head: bool) -> Iterator[pa.Table]:
-        at_once = _LONG_ROWS_AT_ONCE if {"text", "reasoning"} & set(columns) else 1 << 16
+        """Yield a file's rows a few at a time. With `head`, yield only its first row group."""
+        has_text = "text" in columns or "reasoning" in columns
+        at_once = _ROWS_AT_ONCE_WITH_TEXT if has_text else _ROWS_AT_ONCE
         try:
             with self._files.open(path) as source:
                 reader = pq.ParquetFile(
@@ -122,11 +141,11 @@ class SampleReader:
         except FileNotFoundError:
             raise
         except parquet.DAMAGE as error:
-            raise parquet.damaged(self._files, path, error) from error
+            raise parquet.damaged_file_error(self._files, path, error) from error
 
 
 def rewrite_samples(
-    files: Files, next_entry: Callable[[], str], check_lock: Callable[[], None]
+    files: Files, next_entry_path: Callable[[], str], check_lock: Callable[[], None]
 ) -> None:
     """Give every file today's columns and size. Each step leaves a whole store of format 1.
 
@@ -137,11 +156,10 @@ def rewrite_samples(
         for path in files.list(folder, ".parquet"):
             pieces = parquet.bounded(read(path, columns.names, False))
             first = next(pieces, columns.empty_table())
+            file = SampleFile.from_path(path)
             for rows in pieces:
-                parquet.write(files, next_entry(), _with_cell(rows, SampleFile.from_path(path)))
+                if file is not None:  # a journal entry names its cells already
+                    rows = schema.as_journal_rows(file.cell, rows)
+                parquet.write(files, next_entry_path(), rows)
             check_lock()
             parquet.write(files, path, first.replace_schema_metadata(columns.metadata))
-
-
-def _with_cell(rows: pa.Table, file: SampleFile | None) -> pa.Table:
-    return schema.as_journalled(file.cell, rows) if file else rows  # an entry names its cells

@@ -10,26 +10,39 @@ from typing import Any
 import msgspec
 
 from storage import layout, parquet, schema
+from storage.catalog import UNCLAIMED, Catalog, CellRecord, Listing, StudyRecord, templates_in
 from storage.files import Files
-from storage.question_ids import QuestionIds, imported_id
-from storage.schema import Catalog, CellRecord, Listing, Prompt, Prompts, Question, StudyRecord
+from storage.prompts import Prompt, Prompts, Question, QuestionIds, imported_id
 from storage.secrets import without_secrets
 
 _NEW_COLUMNS = ("planned", "question_id", "parent_prompt", "imported_as")
 _HOSTED_BACKENDS = ("openai", "anthropic", "gemini")
 # The fields that releases of formats 1 and 2 sent where a study set none.
 _DEFAULT_FIELDS = (
-    *("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "repeat_penalty", "samplers"),
-    *("presence_penalty", "frequency_penalty", "mirostat", "dynatemp_range"),
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "repeat_penalty",
+    "samplers",
+    "presence_penalty",
+    "frequency_penalty",
+    "mirostat",
+    "dynatemp_range",
 )
 PROMPT_COLUMNS = [name for name in schema.PROMPTS.names if name not in _NEW_COLUMNS]
 
 
 class _Catalog(msgspec.Struct):
+    """The field of store.json that format 3 no longer has."""
+
     study_file: str | None = None
 
 
 class _StudyRecord(StudyRecord):
+    """The stored study of format 2, which also held the budget."""
+
     budget_usd: float | None = None
 
 
@@ -39,37 +52,44 @@ def study_file(files: Files) -> str | None:
 
 
 def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
-    """Fill in the fields that format 2 lacked, in place."""
+    """Fill in the fields that format 2 lacked, above all each question's id, in place."""
     records = [record for record in catalog.cells if record.key in prompts]
     plain_texts: dict[tuple[str, Question, str], list[str]] = {}
-    # A cell whose variant replaces the Mentalizer's prompt takes the scenario's from another cell.
+    # A cell whose variant replaces the Mentalizer's prompt takes the scenario's own from another
+    # cell with the same Actor, so those other cells come first.
     for record in sorted(records, key=lambda record: record.has_own_words):
         ids = QuestionIds()
-        for question, group in _questions(prompts[record.key]).items():
+        for question, group in _group_by_position(prompts[record.key]).items():
             if record.imports:
                 question_id = imported_id(question)
             else:
                 texts = _plain_texts(record, group)
-                known = plain_texts.setdefault((record.key.scenario, question, texts[0]), texts)
-                question_id = ids.next(known if record.has_own_words else texts)
+                actor_key = (record.key.scenario, question, texts[0])
+                first_seen = plain_texts.setdefault(actor_key, texts)
+                question_id = ids.next(first_seen if record.has_own_words else texts)
             for prompt in group:
                 prompt.question_id = question_id
                 prompt.imported_as = question_id if record.imports else None
                 prompt.parent_prompt = prompt.number if prompt.parent else None
                 # Format 2's `retired` meant that no more were drawn. The samples still counted.
-                prompt.planned, prompt.retired = not prompt.retired, False
+                prompt.planned = not prompt.retired
+                prompt.retired = False
     _link_imports(records, prompts)
     return prompts
 
 
 def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog:
-    """Give all of the store to the first study file that sweeps it. `prompts` are upgraded ones."""
+    """Upgrade the catalog in place, given prompts that have been upgraded.
+
+    Everything in the store is put in one listing, which the first study file to sweep it takes
+    over. Credentials are removed, and the budget is moved here from the stored study.
+    """
     sampled = [record.key for record in catalog.cells if not record.imports]
     questions: dict[str, dict[str, None]] = {}
     for cell in sampled:
         ids = (prompt.question_id for prompt in prompts.get(cell, []))
         questions.setdefault(cell.scenario, {}).update(dict.fromkeys(ids))
-    catalog.listings[schema.UNCLAIMED] = Listing(
+    catalog.listings[UNCLAIMED] = Listing(
         cells=sampled,
         skipped=[cell for cell, _ in catalog.skipped],
         questions={scenario: list(ids) for scenario, ids in questions.items()},
@@ -89,13 +109,13 @@ def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog
 
 
 def upgrade_study(files: Files, study: StudyRecord) -> StudyRecord:
+    """Remove credentials, the absolute path and dropped wordings from the study, in place."""
     models = study.entries.get("model", {})
     models |= {name: without_secrets(entry) for name, entry in models.items()}
     for entry in study.entries.get("scenario", {}).values():
         _remove_dropped_wordings(entry)
-    study.folder = files.path_from_store(
-        study.folder, [str(m.get("model")) for m in models.values()]
-    )
+    model_paths = [str(entry.get("model")) for entry in models.values()]
+    study.folder = files.path_from_store(study.folder, model_paths)
     return study
 
 
@@ -112,18 +132,19 @@ def rewrite_samples(files: Files, check_lock: Callable[[], None]) -> None:
 
 
 def _default_sampling(record: CellRecord) -> dict[str, Any]:
-    """Return the fields that were our choice, as the cell's last requests show them."""
+    """Return the sampling fields that the cell's last requests had, and its study did not set."""
     sent: dict[str, Any] = {}
     for body in record.sent.values():
         sent |= body
-        if "topP" in (gemini := body.get("generationConfig", {})):
-            sent["top_p"] = gemini["topP"]
+        gemini_config = body.get("generationConfig", {})
+        if "topP" in gemini_config:
+            sent["top_p"] = gemini_config["topP"]
     settings = record.settings
-    asked = {*settings.sampling, *settings.extra, *settings.thinking}
-    return {name: sent[name] for name in _DEFAULT_FIELDS if name in sent and name not in asked}
+    set_by_study = {*settings.sampling, *settings.extra, *settings.thinking}
+    return {name: sent[name] for name in _DEFAULT_FIELDS if name in sent.keys() - set_by_study}
 
 
-def _questions(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:
+def _group_by_position(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:
     groups: dict[Question, list[Prompt]] = {}
     for prompt in prompts:
         groups.setdefault(prompt.question, []).append(prompt)
@@ -131,7 +152,7 @@ def _questions(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:
 
 
 def _plain_texts(record: CellRecord, question: list[Prompt]) -> list[str]:
-    """Return the texts of the roles that are asked in the scenario's own words."""
+    """Return the text of each role whose prompt the variant left as the scenario has it."""
     first_rotation = min(prompt.rotation for prompt in question)
     texts = {p.role: p.messages[-1]["content"] for p in question if p.rotation == first_rotation}
     roles = ["actor"] if record.has_own_words else record.roles
@@ -147,14 +168,18 @@ def _link_imports(records: list[CellRecord], prompts: Prompts) -> None:
         for prompt in prompts[record.key]
     }
     for record in records:
-        for prompt in prompts[record.key] if record.imports else []:
+        if not record.imports:
+            continue
+        for prompt in prompts[record.key]:
             prompt.question_id = ids.get((record.key.scenario, prompt.question), prompt.question_id)
 
 
 def _remove_dropped_wordings(entry: dict[str, Any]) -> None:
+    """Delete from a scenario's entry the wordings that format 2 only marked as dropped."""
     dropped = entry.pop("dropped_wordings", [])
     if not dropped:
         return
-    templates = schema.templates_in(entry)
-    if kept := [template for number, template in enumerate(templates) if number not in dropped]:
+    templates = templates_in(entry)
+    kept = [template for number, template in enumerate(templates) if number not in dropped]
+    if kept:
         entry |= kept[0] | {"wordings": kept[1:]}

@@ -1,4 +1,9 @@
-"""The journal's rows, sorted by cell and role through a temporary file, so memory stays flat."""
+"""The journal's rows, grouped by cell and role.
+
+The journal is the store's write-ahead log: small files, called entries, that mix the newest
+replies of all cells. A sample's *identity* is its prompt's number and its index, packed into one
+integer that is unique within its cell and role.
+"""
 
 import os
 import tempfile
@@ -19,60 +24,72 @@ _PROMPT_BITS = 24
 
 
 def identities(rows: pa.Table) -> np.ndarray:
-    """One number for a sample's prompt and index, which is unique within its cell and role."""
+    """Return the identity of each row's sample."""
     return identity(rows["prompt"].to_numpy(), rows["index"].to_numpy())
 
 
 def identity(prompts: np.ndarray | int, indices: np.ndarray) -> np.ndarray:
-    combined: np.ndarray = (indices << _PROMPT_BITS) | prompts
-    return combined
+    """Pack prompt numbers and sample indices into identities."""
+    packed: np.ndarray = (indices << _PROMPT_BITS) | prompts
+    return packed
 
 
-def split_identities(combined: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their prompts, and their indices."""
-    return combined & ((1 << _PROMPT_BITS) - 1), combined >> _PROMPT_BITS
+def split_identities(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Unpack identities into their prompt numbers and their sample indices."""
+    return packed & ((1 << _PROMPT_BITS) - 1), packed >> _PROMPT_BITS
 
 
-class SortedJournal:
+class GroupedJournal:
+    """Journal rows grouped by cell and role. A long journal is spilled to a temporary file."""
+
     def __init__(self, entries: Iterable[pa.Table], spill_folder: Path | None) -> None:
+        # A piece is a table in memory, or the range of bytes that holds it in the spill file.
         self._pieces: dict[RoleKey, list[pa.Table | slice]] = defaultdict(list)
         self._identities: dict[RoleKey, list[np.ndarray]] = defaultdict(list)
-        for number, batch in enumerate(parquet.bounded(entries)):
-            if number == 1:  # the first batch stays in memory, and is often the only one
-                self._file = tempfile.TemporaryFile(dir=spill_folder)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            for key, rows in _by_role(batch):
-                self._pieces[key].append(self._spilled(rows) if number else rows)
+        for batch_number, batch in enumerate(parquet.bounded(entries)):
+            # The first batch stays in memory, and is often the only one.
+            if batch_number == 1:
+                self._spill_file = tempfile.TemporaryFile(dir=spill_folder)  # noqa: SIM115
+                weakref.finalize(self, self._spill_file.close)
+            for key, rows in _group_by_role(batch):
+                self._pieces[key].append(rows if batch_number == 0 else self._spill(rows))
                 self._identities[key].append(identities(rows))
 
     def roles(self) -> list[RoleKey]:
         return sorted(self._pieces)
 
     def identities(self, key: RoleKey) -> np.ndarray:
+        """Return the identities of one role's rows, in the journal's order."""
         return np.concatenate(self._identities[key])
 
-    def rows(self, key: RoleKey, wanted: np.ndarray) -> Iterator[pa.Table]:
-        """`wanted` has a flag for each of `identities(key)`."""
+    def rows(self, key: RoleKey, mask: np.ndarray) -> Iterator[pa.Table]:
+        """Yield the role's rows for which `mask` is true. It lines up with `identities(key)`."""
         start = 0
-        for piece, its_identities in zip(self._pieces[key], self._identities[key], strict=True):
-            flags = wanted[start : (start := start + len(its_identities))]
-            if flags.any():
-                yield (self._unspilled(piece) if isinstance(piece, slice) else piece).filter(flags)
+        for piece, piece_identities in zip(self._pieces[key], self._identities[key], strict=True):
+            end = start + len(piece_identities)
+            piece_mask = mask[start:end]
+            start = end
+            if piece_mask.any():
+                rows = self._read_spilled(piece) if isinstance(piece, slice) else piece
+                yield rows.filter(piece_mask)
 
-    def _spilled(self, rows: pa.Table) -> slice:
-        start = self._file.tell()
+    def _spill(self, rows: pa.Table) -> slice:
+        """Append the rows to the spill file, and return the range of bytes that holds them."""
+        start = self._spill_file.tell()
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_stream(self._file, rows.schema, options=options) as stream:
+        with pa.ipc.new_stream(self._spill_file, rows.schema, options=options) as stream:
             stream.write_table(rows)
-        self._file.flush()
-        return slice(start, self._file.tell())
+        self._spill_file.flush()
+        return slice(start, self._spill_file.tell())
 
-    def _unspilled(self, place: slice) -> pa.Table:
-        data = os.pread(self._file.fileno(), place.stop - place.start, place.start)
+    def _read_spilled(self, byte_range: slice) -> pa.Table:
+        length = byte_range.stop - byte_range.start
+        data = os.pread(self._spill_file.fileno(), length, byte_range.start)
         return pa.ipc.open_stream(data).read_all()
 
 
-def _by_role(journal: pa.Table) -> Iterator[tuple[RoleKey, pa.Table]]:
+def _group_by_role(journal: pa.Table) -> Iterator[tuple[RoleKey, pa.Table]]:
+    """Yield each cell and role with its rows, which no longer have the cell's columns."""
     keys = [*CellKey._fields, "role"]
     groups = (
         journal.select(keys)
@@ -82,5 +99,5 @@ def _by_role(journal: pa.Table) -> Iterator[tuple[RoleKey, pa.Table]]:
     )
     samples = journal.drop_columns(list(CellKey._fields)).combine_chunks()
     names = zip(*(groups[key].to_pylist() for key in keys), strict=True)
-    for (*cell, role), rows in zip(names, groups["row_list"], strict=True):
-        yield (CellKey(*cell), role), samples.take(rows.values)
+    for (*cell, role), row_numbers in zip(names, groups["row_list"], strict=True):
+        yield (CellKey(*cell), role), samples.take(row_numbers.values)

@@ -1,4 +1,4 @@
-"""Where each thing lies in a store."""
+"""The names of a store's files and folders."""
 
 import re
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ CATALOG = "store.json"
 PROMPTS = "prompts.parquet"
 STUDY = "store-study.json"
 EXACT = "exact.parquet"
-CORRECTIONS = "corrections.csv"  # the user's own
+CORRECTIONS = "corrections.csv"  # written by the user
 SAMPLES = "samples"
-LINES = "lines"
+LINES = "lines"  # the likelihood method's scored completions
 JOURNAL = "journal"
-ASIDE = "aside"
+ASIDE = "aside"  # replies that were paid for and do not count
 SUPERSEDED = "superseded"
 RUNS = "runs"
 PILOTS = "pilots"
 DROPPED = "dropped"
 LOCKS = "locks"
-CHANGE = ".change"  # an import, a merge or a drop that is under way
-ANALYSES = ".analyses"  # likewise
+CHANGE = ".change"  # stages an import, a merge or a drop that is under way
+ANALYSES = ".analyses"  # stages the output of each analysis that is under way
 PUBLISHING = ".publishing"  # holds the lock of an analysis that is replacing the tables
-ORIGIN = "analysis-of.json"  # beside tables that are kept apart from their store
+ORIGIN = "analysis-of.json"  # names the store, beside tables that are written elsewhere
 SCRATCH = ".scratch"
 TABLES = "tables"
 CHARTS = "charts"
@@ -35,6 +35,7 @@ _RESULT_FOLDERS = (SAMPLES, LINES, JOURNAL, ASIDE, SUPERSEDED, RUNS, TABLES, CHA
 RESULTS = (EXACT, *_RESULT_FOLDERS, REPORT)
 OWN_FOLDERS = (*_RESULT_FOLDERS, PILOTS, DROPPED, LOCKS)
 
+# File systems allow 255 bytes in a folder's name, and "scenario=" is the longest prefix.
 _MAX_ENCODED_NAME = 255 - len("scenario=")
 _READ_AS_NULL = ("__hive_default_partition__", "null")
 _SAMPLE_PATH = re.compile(
@@ -43,12 +44,15 @@ _SAMPLE_PATH = re.compile(
 
 
 class CellKey(NamedTuple):
+    """The three names that identify a cell of a study."""
+
     model: str
     scenario: str
     variant: str
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "CellKey":
+        """Return the cell that a table's row belongs to."""
         return cls(row["model"], row["scenario"], row["variant"])
 
     def __str__(self) -> str:
@@ -56,12 +60,13 @@ class CellKey(NamedTuple):
 
     @property
     def folder(self) -> str:
+        """The Hive-partitioned folder of the cell's samples, relative to the store."""
         names = (f"{column}={quote(name, safe='')}" for column, name in self._asdict().items())
         return "/".join([SAMPLES, *names])
 
 
 class SampleFile(NamedTuple):
-    """One role of one cell is a numbered series of these. Only the last one ever grows."""
+    """One of the numbered files that hold a role's samples in a cell. Only the last one grows."""
 
     cell: CellKey
     role: str
@@ -73,15 +78,18 @@ class SampleFile(NamedTuple):
 
     @classmethod
     def from_path(cls, path: str) -> "SampleFile | None":
+        """Parse a path. Return None unless it is exactly as mindread would have written it."""
         match = _SAMPLE_PATH.fullmatch(path)
         if match is None:
             return None
-        file = cls(CellKey(*map(unquote, match.groups()[:3])), match[4], int(match[5]))
+        model, scenario, variant, role, number = match.groups()
+        cell = CellKey(unquote(model), unquote(scenario), unquote(variant))
+        file = cls(cell, role, int(number))
         return file if file.path == path else None
 
 
 def check_name(name: str) -> str:
-    """Raise ValueError for a name that would not read back from a folder name."""
+    """Return the name, or raise ValueError if it could not be read back from a folder's name."""
     if not name.strip():
         raise ValueError("a name cannot be empty")
     if name.lower() in _READ_AS_NULL:

@@ -1,4 +1,8 @@
-"""One sweep to a store. Neither kind of lock outlives its sweep for long."""
+"""The lock that lets only one process write to a store.
+
+A folder is locked with `flock`, and an S3 prefix with a lease that is renewed in the background.
+Neither outlives its process for long.
+"""
 
 import fcntl
 import random
@@ -13,27 +17,32 @@ from storage import StoreError, layout
 from storage.files import Files
 
 LEASE_S = 30.0
+# A writer stops after this share of its lease, well before another could take over.
+_TRUSTED_SHARE_OF_LEASE = 0.8
+_RENEWALS_PER_LEASE = 10
+RETRY_EVERY_S = 0.1
 _LOCK_FILE = f"{layout.LOCKS}/sweep"
 
 
 class InUse(StoreError):
-    pass
+    """Another process holds the store's lock."""
 
 
-def _in_use(files: Files) -> InUse:
+def _in_use_error(files: Files) -> InUse:
     return InUse(
         f"{files.location} is in use by another sweep, or is being changed. Wait for that to end, "
         "or stop it."
     )
 
 
-def take_lock(files: Files) -> "FolderLock | Lease":
-    return FolderLock(files) if files.is_local else Lease(files)
+def take_lock(files: Files) -> "FolderLock | S3Lease":
+    """Take the lock, or raise InUse."""
+    return FolderLock(files) if files.is_local else S3Lease(files)
 
 
 @contextmanager
 def holding_lock(files: Files, patience_s: float) -> Iterator[None]:
-    """Wait for the lock, and hold it for the block. Raises InUse if it stays taken."""
+    """Wait for the lock, and hold it for the block. Raise InUse if it stays taken."""
     give_up_at = time.monotonic() + patience_s
     while True:
         try:
@@ -42,7 +51,7 @@ def holding_lock(files: Files, patience_s: float) -> Iterator[None]:
         except InUse:
             if time.monotonic() > give_up_at:
                 raise
-            time.sleep(0.1)
+            time.sleep(RETRY_EVERY_S)
     try:
         yield
     finally:
@@ -50,12 +59,16 @@ def holding_lock(files: Files, patience_s: float) -> Iterator[None]:
 
 
 @contextmanager
-def left_alone(files: Files) -> Iterator[None]:
-    """For reading a store that nothing is writing. It writes nothing itself, not even a lease."""
+def read_lock(files: Files) -> Iterator[None]:
+    """Ensure that nothing writes to the store during the block, or raise InUse.
+
+    The store may be read-only, so nothing is written to it. A folder gets a shared lock, and an S3
+    prefix is checked for a writer's lease before and after the block.
+    """
     if not files.is_local:
-        _refuse_a_lease(files)
+        _check_no_lease(files)
         yield
-        _refuse_a_lease(files)
+        _check_no_lease(files)
     elif not files.exists(_LOCK_FILE):
         yield
     else:
@@ -63,17 +76,18 @@ def left_alone(files: Files) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise _in_use(files) from None
+                raise _in_use_error(files) from None
             yield
 
 
-def _refuse_a_lease(files: Files) -> None:
-    if any(time.time() - stamp.modified < LEASE_S for stamp in files.list(layout.LOCKS).values()):
-        raise _in_use(files)
+def _check_no_lease(files: Files) -> None:
+    for lease in files.list(layout.LOCKS).values():
+        if time.time() - lease.modified < LEASE_S:
+            raise _in_use_error(files)
 
 
 class FolderLock:
-    """The kernel drops it when the process dies."""
+    """An exclusive `flock` on a local store, which the kernel drops when the process dies."""
 
     def __init__(self, files: Files) -> None:
         path = Path(files.show(_LOCK_FILE))
@@ -83,20 +97,21 @@ class FolderLock:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._file.close()
-            raise _in_use(files) from None
+            raise _in_use_error(files) from None
 
     def check(self) -> None:
-        """It cannot be lost."""
+        """Do nothing, since this kind of lock cannot be lost."""
 
     def release(self) -> None:
         self._file.close()
 
 
-class Lease:
-    """S3 through pyarrow has no conditional write, but its listings are consistent.
+class S3Lease:
+    """A lock on an S3 store, held by rewriting a file before it expires.
 
-    So each contender writes its own file and then lists: of two, at least one sees the other.
-    Ages are taken from the store's clock alone.
+    S3 through pyarrow has no conditional write, but its listings are consistent. So each contender
+    writes its own file and then lists them all: of two contenders, at least one sees the other.
+    The files' ages are taken from S3's clock alone.
     """
 
     def __init__(self, files: Files, duration_s: float = LEASE_S) -> None:
@@ -109,7 +124,8 @@ class Lease:
         self._renewer.start()
 
     def check(self) -> None:
-        if self._lapsed():
+        """Raise StoreError if the lease may have been lost."""
+        if self._has_lapsed():
             raise StoreError(
                 f"The lease on {self._files.location} could not be renewed in time, so another "
                 "sweep may hold it. Run again to resume."
@@ -122,32 +138,50 @@ class Lease:
             self._files.delete(self._path)
 
     def _acquire(self) -> None:
+        """Wait until every other lease has expired. Raise InUse if one of them is renewed."""
         first_seen: dict[str, float] = {}
         while True:
             self._renewed_at = time.time()
             self._files.write(self._path, b"lease")
-            leases = {
-                path: stamp.modified for path, stamp in self._files.list(layout.LOCKS).items()
-            }
+            leases = {path: stat.modified for path, stat in self._files.list(layout.LOCKS).items()}
             now = leases.pop(self._path)
-            rivals = {path: at for path, at in leases.items() if now - at <= self._duration_s}
-            if not rivals:
-                for expired in leases:
-                    self._files.delete(expired)
+            unexpired = [path for path in leases if now - leases[path] <= self._duration_s]
+            if not unexpired:
+                for path in leases:
+                    self._files.delete(path)
                 return
             self._files.delete(self._path)
-            if any(first_seen.setdefault(path, at) != at for path, at in rivals.items()):
-                raise _in_use(self._files)
+            for path in unexpired:
+                was_renewed = first_seen.setdefault(path, leases[path]) != leases[path]
+                if was_renewed:
+                    raise _in_use_error(self._files)
             time.sleep(random.uniform(0.5, 1.0))
 
-    def _lapsed(self) -> bool:
+    def _has_lapsed(self) -> bool:
         # Wall time, which also runs while a laptop sleeps.
-        return time.time() - self._renewed_at > 0.8 * self._duration_s
+        return time.time() - self._renewed_at > _TRUSTED_SHARE_OF_LEASE * self._duration_s
 
     def _keep_renewing(self) -> None:
-        while not self._released.wait(self._duration_s / 10) and not self._lapsed():
+        interval_s = self._duration_s / _RENEWALS_PER_LEASE
+        while not self._released.wait(interval_s) and not self._has_lapsed():
             attempted_at = time.time()
             with suppress(OSError):  # `check` reports it if it lasts
                 self._files.write(self._path, b"lease")
-                if not self._lapsed():
+                if not self._has_lapsed():
                     self._renewed_at = attempted_at
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from storage.lock import S3Lease as Lease  # noqa
+    from storage.lock import read_lock as left_alone  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Lease': ('storage.lock', 'S3Lease'), 'left_alone': ('storage.lock', 'read_lock')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

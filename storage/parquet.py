@@ -1,4 +1,7 @@
-"""Parquet files of bounded size, with checksums: damage is an error, never a different answer."""
+"""Reading and writing Parquet files of bounded size.
+
+Every page has a checksum, so that a damaged file raises an error and never gives other answers.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,11 +14,13 @@ from storage import StoreError
 from storage.files import Files
 from storage.schema import PARENT_LABEL
 
-FILE_BYTES = 16 << 20  # in memory, whatever the length of the replies
+# The most that a file holds, as measured in memory. It bounds memory however long the replies are.
+FILE_BYTES = 16 << 20
+# What pyarrow may raise on a damaged file.
 DAMAGE = (OSError, KeyError, UnicodeDecodeError, pa.ArrowException)
-# A small first row group, so that examples can be read without the rest of the reasoning.
+# The first row group is small, so that examples can be read without the rest of the reasoning.
 HEAD_ROWS = 200
-# On S3 a fold can replace a file between two of a reader's range requests.
+# On S3, compaction can replace a file between two of a reader's range requests.
 _READ_ATTEMPTS = 3
 
 
@@ -33,7 +38,11 @@ def write(files: Files, path: str, table: pa.Table) -> None:
 def read(
     files: Files, path: str, columns: Sequence[str], head: bool = False, coded: bool = False
 ) -> pa.Table:
-    """With `coded`, text comes as dictionaries, which is far quicker where it repeats."""
+    """Read some columns of a file, or raise StoreError if it is damaged.
+
+    With `head`, only the first HEAD_ROWS rows are read. With `coded`, text columns are
+    dictionary-encoded, which is far quicker where replies repeat.
+    """
     as_dictionaries = [name for name in columns if name != PARENT_LABEL] if coded else None
     for _ in range(_READ_ATTEMPTS):
         try:
@@ -46,17 +55,18 @@ def read(
                 )
                 groups = [0] if head else range(reader.num_row_groups)
                 rows = reader.read_row_groups(groups, columns, use_threads=False)
-                if PARENT_LABEL in columns and PARENT_LABEL not in rows.column_names:  # format 2
+                # Files of format 2 lack this column.
+                if PARENT_LABEL in columns and PARENT_LABEL not in rows.column_names:
                     rows = rows.append_column(PARENT_LABEL, pa.nulls(len(rows), pa.string()))
                 return rows.select(columns)
         except FileNotFoundError:
             raise
         except DAMAGE as error:
             cause = error
-    raise damaged(files, path, cause)
+    raise damaged_file_error(files, path, cause)
 
 
-def damaged(files: Files, path: str, cause: Exception) -> StoreError:
+def damaged_file_error(files: Files, path: str, cause: Exception) -> StoreError:
     return StoreError(
         f"{files.show(path)} is damaged or unreadable ({cause}). Restore it from a copy, or move "
         "it out of the store and sweep again to redraw what it held."
@@ -64,24 +74,32 @@ def damaged(files: Files, path: str, cause: Exception) -> StoreError:
 
 
 def bounded(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in the same order, in tables of up to FILE_BYTES or else of one row."""
-    held: list[pa.Table] = []
-    room = FILE_BYTES
+    """Yield the same rows in the same order, regrouped into tables of up to FILE_BYTES.
+
+    A single row that is larger than that gets a table of its own.
+    """
+    pending: list[pa.Table] = []
+    free_bytes = FILE_BYTES
     for table in tables:
         while len(table):
-            ends = np.cumsum(row_bytes(table))
-            fitting = max(int(np.searchsorted(ends, room, "right")), 0 if held else 1)
-            if fitting:
-                held.append(table[:fitting])
-                room, table = room - int(ends[fitting - 1]), table[fitting:]
+            cumulative_bytes = np.cumsum(row_bytes(table))
+            rows_that_fit = int(np.searchsorted(cumulative_bytes, free_bytes, "right"))
+            if not pending:
+                rows_that_fit = max(rows_that_fit, 1)
+            if rows_that_fit:
+                pending.append(table[:rows_that_fit])
+                free_bytes -= int(cumulative_bytes[rows_that_fit - 1])
+                table = table[rows_that_fit:]
             if len(table):
-                yield pa.concat_tables(held)
-                held, room = [], FILE_BYTES
-    if held:
-        yield pa.concat_tables(held)
+                yield pa.concat_tables(pending)
+                pending = []
+                free_bytes = FILE_BYTES
+    if pending:
+        yield pa.concat_tables(pending)
 
 
 def row_bytes(table: pa.Table) -> np.ndarray:
+    """Return each row's rough size in memory: eight bytes for each column, plus its text."""
     sizes = np.full(len(table), 8 * table.num_columns)
     for column in table.columns:
         if column.type in (pa.string(), pa.large_string()):

@@ -12,49 +12,64 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
-from storage import StoreChanged, StoreError, change, format_1, format_2, layout, parquet, schema
-from storage.cuts import Cuts
+from storage import StoreChanged, StoreError, format_1, format_2, layout, parquet, schema
+from storage.catalog import Catalog, StudyRecord
+from storage.censoring import CensoringReader
 from storage.files import Files
 from storage.layout import CellKey
-from storage.lock import InUse, take_lock
+from storage.lock import RETRY_EVERY_S, InUse, take_lock
+from storage.prompts import Prompt, Prompts
 from storage.runs import RunRecord
 from storage.samples import Samples
+from storage.transaction import finish_transaction, has_unfinished_transaction
 
-_LONGEST_CHANGE_S = 120.0
+_LONGEST_TRANSACTION_S = 120.0
 
 
-class _Version(msgspec.Struct):
+class _CatalogHeader(msgspec.Struct):
+    """The fields of store.json that can be read whatever its format."""
+
     format: int
     changes: int = 0
 
 
 class Store:
+    """Reads a store. Records of an earlier format are returned in today's form."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.files = Files(location)
 
     def within(self, folder: str) -> "Store":
+        """Return the store in a subfolder of this one."""
         inner = copy.copy(self)
         inner.files = self.files.within(folder)
         return inner
 
+    def inner_store_folders(self, parent: str) -> list[str]:
+        """Return the folders below `parent` that are stores of their own."""
+        catalogs = self.files.list(parent, f"/{layout.CATALOG}")
+        return [path.removesuffix(f"/{layout.CATALOG}") for path in catalogs]
+
     def pilots(self) -> list["Store"]:
-        paths = self.files.list(layout.PILOTS, f"/{layout.CATALOG}")
-        return [self.within(path.rpartition("/")[0]) for path in paths]
+        """Return the store of each pilot, a small trial run whose replies do not count."""
+        return [self.within(folder) for folder in self.inner_store_folders(layout.PILOTS)]
 
     def drops(self) -> dict[str, "Store"]:
-        """What each `drop` took out, by name, oldest first."""
-        paths = self.files.list(layout.DROPPED, f"/{layout.CATALOG}")
-        folders = (path.rpartition("/")[0] for path in paths)
-        return {folder.partition("/")[2]: self.within(folder) for folder in folders}
+        """Return a store of what each `drop` took out, by the drop's name, oldest first."""
+        return {
+            folder.removeprefix(f"{layout.DROPPED}/"): self.within(folder)
+            for folder in self.inner_store_folders(layout.DROPPED)
+        }
 
     def exists(self) -> bool:
-        self._finish_change()
+        """Return whether there is a store here, after completing any interrupted transaction."""
+        self._finish_transaction()
         return self.files.exists(layout.CATALOG)
 
     def changes(self) -> int:
         """Return how many sweeps, imports, merges and drops have rewritten the store's records."""
         self.require()
-        return self.files.record(layout.CATALOG, _Version).changes
+        return self.files.record(layout.CATALOG, _CatalogHeader).changes
 
     def refuse_if_changed(self, changes: int) -> None:
         """Raise StoreChanged if what was read since `changes()` may mix two states of the store."""
@@ -72,26 +87,30 @@ class Store:
             self.refuse_if_changed(changes)
             raise
 
-    def _finish_change(self) -> None:
-        """One that was killed halfway is completed, and one that is under way is waited for."""
-        give_up_at = time.monotonic() + _LONGEST_CHANGE_S
-        while change.is_unfinished(self.files):
+    def _finish_transaction(self) -> None:
+        """Complete a transaction whose process was killed, or wait for one that is under way."""
+        give_up_at = time.monotonic() + _LONGEST_TRANSACTION_S
+        while has_unfinished_transaction(self.files):
             try:
                 lock = take_lock(self.files)
             except InUse:
                 if time.monotonic() > give_up_at:
                     raise
-                time.sleep(0.1)
+                time.sleep(RETRY_EVERY_S)
                 continue
             try:
-                change.finish(self.files)
+                finish_transaction(self.files)
             finally:
                 lock.release()
 
     def format(self) -> int:
+        """Return the store's format version, which for a store yet to be made is the newest.
+
+        Raise StoreError if it is newer than this release can read.
+        """
         if not self.exists():
             return layout.FORMAT_VERSION
-        version = self.files.record(layout.CATALOG, _Version).format
+        version = self.files.record(layout.CATALOG, _CatalogHeader).format
         if version > layout.FORMAT_VERSION:
             raise StoreError(
                 f"{self.files.location} has store format {version}, and this release reads up to "
@@ -113,80 +132,88 @@ class Store:
                 "Give the folder that a sweep wrote with --out."
             )
 
-    def catalog(self) -> schema.Catalog:
+    def catalog(self) -> Catalog:
         self.require()
         if self.format() == layout.FORMAT_VERSION:
             return self._catalog_as_written()
         return format_2.upgrade_catalog(self.files, self._catalog_as_written(), self.prompts())
 
-    def prompts(self) -> schema.Prompts:
+    def prompts(self) -> Prompts:
         if self.format() == layout.FORMAT_VERSION:
             return self._read_prompts(schema.PROMPTS.names)
         if self.format() == 1:
-            prompts = format_1.prompts(self.files)
+            prompts = format_1.read_prompts(self.files)
         else:
             prompts = self._read_prompts(format_2.PROMPT_COLUMNS)
         return format_2.upgrade_prompts(self._catalog_as_written(), prompts)
 
-    def records(self) -> tuple[schema.Catalog, schema.Prompts]:
+    def records(self) -> tuple[Catalog, Prompts]:
         """Return the catalog and the prompts, with the same cells in both."""
         catalog, prompts = self.catalog(), self.prompts()
         # Before format 3, a sweep could be killed between writing one and writing the other.
         catalog.cells = [record for record in catalog.cells if record.key in prompts]
         return catalog, {record.key: prompts[record.key] for record in catalog.cells}
 
-    def study(self) -> schema.StudyRecord | None:
+    def study(self) -> StudyRecord | None:
+        """Return the copy of its study that the store keeps, or None if it has none."""
         if not self.files.exists(layout.STUDY):
             return None
         is_current = self.format() == layout.FORMAT_VERSION
-        study = self.files.record(layout.STUDY, schema.StudyRecord)
+        study = self.files.record(layout.STUDY, StudyRecord)
         return study if is_current else format_2.upgrade_study(self.files, study)
 
-    def _catalog_as_written(self) -> schema.Catalog:
+    def _catalog_as_written(self) -> Catalog:
         if self.format() == 1:
-            return format_1.catalog(self.files)
-        return self.files.record(layout.CATALOG, schema.Catalog)
+            return format_1.read_catalog(self.files)
+        return self.files.record(layout.CATALOG, Catalog)
 
-    def _read_prompts(self, columns: list[str]) -> schema.Prompts:
+    def _read_prompts(self, columns: list[str]) -> Prompts:
         if not self.files.exists(layout.PROMPTS):
             raise StoreError(
                 f"{self.files.show(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
         for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(4096):
-            for row in pl.DataFrame(rows).iter_rows(named=True):  # Arrow's own are far slower
-                prompts[CellKey.of(row)].append(msgspec.convert(row, schema.Prompt))
+            # Polars makes Python rows far faster than Arrow does.
+            for row in pl.DataFrame(rows).iter_rows(named=True):
+                prompts[CellKey.of(row)].append(msgspec.convert(row, Prompt))
         return prompts
 
     def runs(self) -> list[RunRecord]:
-        """Each sweep and batch once, oldest first, however many copies a sync client made of its file."""
+        """Return the record of each sweep and batch, oldest first. Pilots' runs give only spend."""
         records = []
         for path in self.files.list(layout.RUNS, ".json"):
-            with suppress(FileNotFoundError):  # that of a batch which was refused just now
+            with suppress(
+                FileNotFoundError
+            ):  # a batch was refused, and its record deleted, just now
                 records.append(self.files.record(path, RunRecord))
-        records += (
-            RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
-            for pilot in self.pilots()
-            for run in pilot.runs()
-        )
+        for pilot in self.pilots():
+            for run in pilot.runs():
+                records.append(
+                    RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
+                )
         records.sort(key=lambda run: (run.started_at, run.updated_at))
+        # A sync client may have left copies of a run's file. The newest one wins.
         return list({run.id: run for run in records}.values())
 
     def exact_scores(self) -> pa.Table:
         if not self.files.exists(layout.EXACT):
             return schema.EXACT.empty_table()
         if self.format() == 1:
-            return format_1.exact_scores(self.files)
+            return format_1.read_exact_scores(self.files)
         return parquet.read(self.files, layout.EXACT, schema.EXACT.names)
 
     def samples(self, columns: Sequence[str] = (), coded: bool = False) -> Samples:
-        """With `coded`, a column of text may come as a dictionary."""
+        """Return a snapshot of the samples, from which `columns` can be read.
+
+        With `coded`, text columns may come dictionary-encoded.
+        """
         if self.format() == 1:
             return Samples(self.files, columns, format_1.SampleReader(self.files))
-        return Samples(
-            self.files, columns, partial(Cuts(self.files, self.runs()).read, coded=coded)
-        )
+        reader = CensoringReader(self.files, self.runs())
+        return Samples(self.files, columns, partial(reader.read, coded=coded))
 
     def replies_set_aside(self) -> int:
+        """Return how many replies are in `aside/`, having been paid for but not counted."""
         paths = self.files.list(layout.ASIDE, ".parquet")
         return sum(len(parquet.read(self.files, path, ["index"])) for path in paths)

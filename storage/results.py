@@ -1,4 +1,7 @@
-"""What an analysis makes: tables, charts and the report. They replace the last ones together."""
+"""Writing an analysis's tables, charts and report.
+
+They are staged in a folder, and then replace those of the last analysis in one transaction.
+"""
 
 import tempfile
 import time
@@ -14,48 +17,63 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from storage import StoreChanged, StoreError, layout
-from storage.change import Change, finish, is_unfinished
 from storage.files import Files
 from storage.lock import holding_lock
 from storage.reader import Store
 from storage.sheets import FORMULA_START
+from storage.transaction import Transaction, finish_transaction, has_unfinished_transaction
 
 _ABANDONED_AFTER_S = 86_400
 _LONGEST_PUBLISHING_S = 120.0
 
 
-class Basis(NamedTuple):
+class StartingState(NamedTuple):
     """The state that an analysis began in. It may replace the tables only while this still holds."""
 
-    changes: int  # of the store
-    last_analysis: bytes | None
+    changes: int  # how many times the store had been changed
+    last_analysis: bytes | None  # the id file of the analysis that had written the tables
 
 
 class _Origin(msgspec.Struct):
+    """Names the store that the results in another folder came from."""
+
     store: str
 
 
-class Output:
-    """A folder of results: the store's own, or another."""
+class ResultsFolder:
+    """The folder that an analysis writes to: the store itself, or one that `--out` names.
+
+    Opening it completes or clears away what earlier analyses left when they were killed.
+    """
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        for folder, written_at in self._drafts().items():
-            if is_unfinished(files, folder):  # no lock is needed, as a staged file moves only once
-                finish(files, folder)
+        for folder, written_at in self._staging_folders().items():
+            if has_unfinished_transaction(files, folder):
+                # No lock is needed, as a staged file can be moved only once.
+                finish_transaction(files, folder)
             elif time.time() - written_at > _ABANDONED_AFTER_S:
                 files.delete_folder(folder)
 
     @classmethod
-    def for_store(cls, store: Store, location: str | None) -> "Output":
-        if location is None or (other := Store(location)).files.is_same(store.files):
+    def for_store(cls, store: Store, location: str | None) -> "ResultsFolder":
+        """Return the folder at `location`, or the store's own if that is None.
+
+        Raise StoreError if writing there could overwrite a store or the user's files.
+        """
+        if location is None:
+            return cls(store.files)
+        other = Store(location)
+        if other.files.is_same(store.files):
             return cls(store.files)
         if other.exists() or other.files.lies_in(store.files, layout.OWN_FOLDERS):
             raise StoreError(
                 f"{other.files.location} is a store, or a part of one. Give --out a folder of its own."
             )
         output = cls(other.files)
-        for name in () if other.files.exists(layout.ORIGIN) else (layout.REPORT, layout.TABLES):
+        if other.files.exists(layout.ORIGIN):  # an earlier analysis wrote here
+            return output
+        for name in (layout.REPORT, layout.TABLES):
             if other.files.exists(name):
                 raise StoreError(
                     f"{other.files.show(name)} is not from `analyze --out`. Give another folder."
@@ -63,7 +81,7 @@ class Output:
         return output
 
     def store(self) -> Store:
-        """That the results are of."""
+        """Return the store that these results were computed from."""
         here = Store(self.files.location)
         if here.exists() or not self.files.exists(layout.ORIGIN):
             return here
@@ -73,23 +91,31 @@ class Output:
         return [Path(path).stem for path in self.files.list(layout.TABLES, ".parquet")]
 
     def scan_table(self, name: str) -> pl.LazyFrame:
-        """As it is now, whatever a later analysis writes."""
+        """Return a table as it is now. Its bytes are read at once, so a later analysis cannot change it."""
         return pl.scan_parquet(self.files.read(f"{layout.TABLES}/{name}.parquet"))
 
-    def basis(self, store: Store) -> Basis:
-        written = self.files.exists(layout.ANALYSIS)
-        return Basis(store.changes(), self.files.read(layout.ANALYSIS) if written else None)
+    def basis(self, store: Store) -> StartingState:
+        """Return the present state of the store and of these results."""
+        has_tables = self.files.exists(layout.ANALYSIS)
+        last_analysis = self.files.read(layout.ANALYSIS) if has_tables else None
+        return StartingState(store.changes(), last_analysis)
 
     @contextmanager
-    def replacing(self, store: Store, basis: Basis) -> Iterator["Draft"]:
-        """Replace the results with the draft. Raises StoreChanged if it may be out of date."""
+    def replacing(self, store: Store, basis: StartingState) -> Iterator["StagedResults"]:
+        """Yield a place to write new results, which replace the old ones at the end of the block.
+
+        Raise StoreChanged if the store or the results have changed since `basis` was taken.
+        """
         analysis_id = uuid.uuid4().hex
-        change = Change(self.files, f"{layout.ANALYSES}/{analysis_id}")
+        transaction = Transaction(self.files, f"{layout.ANALYSES}/{analysis_id}")
         try:
-            yield (draft := Draft(self.files.within(change.staging)))
-            draft.files.write(layout.ANALYSIS, msgspec.json.encode({"id": analysis_id}))
+            staged = StagedResults(self.files.within(transaction.staging))
+            yield staged
+            staged.files.write(layout.ANALYSIS, msgspec.json.encode({"id": analysis_id}))
             if not self.files.is_same(store.files):
-                draft.files.write(layout.ORIGIN, msgspec.json.encode(_Origin(store.files.location)))
+                staged.files.write(
+                    layout.ORIGIN, msgspec.json.encode(_Origin(store.files.location))
+                )
             with holding_lock(self.files.within(layout.PUBLISHING), _LONGEST_PUBLISHING_S):
                 if self.basis(store) != basis:
                     raise StoreChanged(
@@ -97,18 +123,23 @@ class Output:
                     )
                 for chart in self.files.list(layout.CHARTS, ".svg"):
                     if self.files.read(chart).endswith(_signature(chart)):
-                        change.delete(chart)
-                change.commit()
+                        transaction.delete(chart)
+                transaction.commit()
         finally:
-            change.abandon()
+            transaction.abandon()
 
-    def _drafts(self) -> dict[str, float]:
-        """Each one's folder, and when it was written to."""
-        stamps = self.files.list(layout.ANALYSES).items()
-        return {"/".join(path.split("/")[:2]): stamp.modified for path, stamp in stamps}
+    def _staging_folders(self) -> dict[str, float]:
+        """Return each unfinished analysis's staging folder, with a time when it was written to."""
+        folders = {}
+        for path, stat in self.files.list(layout.ANALYSES).items():
+            analysis_id = path.split("/")[1]
+            folders[f"{layout.ANALYSES}/{analysis_id}"] = stat.modified
+        return folders
 
 
-class Draft:
+class StagedResults:
+    """Writes the results of one analysis to its staging folder."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
 
@@ -116,15 +147,18 @@ class Draft:
         self.files.copy_in(layout.LABELS, file)
 
     def write_table(self, name: str, parts: Iterable[pl.DataFrame]) -> None:
-        """The first part gives the columns, and may be empty."""
-        first = next(parts := iter(parts))
-        with tempfile.TemporaryFile() as parquet, tempfile.TemporaryFile() as sheet:
-            with pq.ParquetWriter(parquet, first.to_arrow().schema, compression="zstd") as exact:
+        """Write a table as Parquet and as CSV. The first part gives the columns, and may be empty."""
+        parts = iter(parts)
+        first = next(parts)
+        with tempfile.TemporaryFile() as parquet_file, tempfile.TemporaryFile() as csv_file:
+            with pq.ParquetWriter(
+                parquet_file, first.to_arrow().schema, compression="zstd"
+            ) as parquet_writer:
                 for part in chain([first], filter(len, parts)):
-                    exact.write_table(part.to_arrow())
-                    as_sheet(part).write_csv(sheet, include_header=part is first)
-            self.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet)
-            self.files.copy_in(f"{layout.TABLES}/{name}.csv", sheet)
+                    parquet_writer.write_table(part.to_arrow())
+                    escape_formulas(part).write_csv(csv_file, include_header=part is first)
+            self.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet_file)
+            self.files.copy_in(f"{layout.TABLES}/{name}.csv", csv_file)
 
     def write_report(self, page: str, charts: Mapping[str, str]) -> None:
         for name, svg in charts.items():
@@ -133,11 +167,30 @@ class Draft:
         self.files.write(layout.REPORT, page.encode())
 
 
-def as_sheet(table: pl.DataFrame) -> pl.DataFrame:
-    """With nothing that a spreadsheet would run."""
+def escape_formulas(table: pl.DataFrame) -> pl.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     return table.with_columns(pl.col(pl.String).str.replace(FORMULA_START, "'${1}"))
 
 
 def _signature(path: str) -> bytes:
-    # With its name, so that a user's renamed copy is not taken for an outdated chart of ours.
+    """Return the comment that ends each of our charts, so that the next analysis may delete it.
+
+    It holds the chart's path, so that a user's renamed copy is not taken for one of ours.
+    """
     return f"<!-- mindread: {path} -->".encode()
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from storage.results import ResultsFolder as Output  # noqa
+    from storage.results import escape_formulas as as_sheet  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Output': ('storage.results', 'ResultsFolder'), 'as_sheet': ('storage.results', 'escape_formulas')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

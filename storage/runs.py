@@ -1,26 +1,34 @@
-"""The record of a sweep or a batch: its spend, its failures, and which of its replies count."""
+"""The record of a run: what it spent, which calls failed, and which of its replies count.
+
+A run is one sweep, or one batch at a provider. Field names are part of the store's format, in
+which a call's sequence number is its `turn`, and a censored range of them is a `cut`.
+"""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
+from storage.catalog import Catalog, Price, Settlement
 from storage.layout import CellKey
-from storage.schema import Price
+from storage.prompts import FullPromptKey
 
 
 class Account(Struct):
     """One model's line in a run's ledger."""
 
-    confirmed_usd: float = 0.0
-    unconfirmed_usd: float = 0.0
-    reserved_usd: float = 0.0  # worst case of the calls handed out; a crash leaves it charged
+    confirmed_usd: float = 0.0  # by the usage that the provider reported
+    unconfirmed_usd: float = 0.0  # the worst case of calls that may have been billed
+    reserved_usd: float = 0.0  # the worst case of calls in flight; a crash leaves it charged
     unpriced_input_tokens: int = 0
     unpriced_output_tokens: int = 0
 
 
 class ErrorRecord(Struct):
+    """One kind of error in one cell, and how often it came."""
+
     cell: CellKey
     kind: str
     status: int | None
@@ -29,46 +37,50 @@ class ErrorRecord(Struct):
     last_at: float = 0.0
 
 
-Asked = tuple[str, str, str, str, int]  # model, scenario, variant, role and prompt
+class ExemptPrompt(Struct, array_like=True):
+    """A prompt that is not censored, because it has lost very few calls for its replies."""
 
-
-class LeftWhole(Struct, array_like=True):
-    asked: Asked
+    asked: FullPromptKey
     lost: int
 
 
-class Cut(Struct):
-    """A model's replies with these turns do not count, but for those of the prompts left whole."""
+class CensoredRange(Struct):
+    """The sequence numbers, from `first` to `last`, for which a model's replies do not count.
+
+    An interruption loses slow calls and keeps fast ones, which would bias the sample. So the
+    replies that were dispatched after the first lost call are censored.
+    """
 
     model: str
     first: int
     last: int
-    whole: list[LeftWhole] = []
+    whole: list[ExemptPrompt] = []
 
 
 class FailedAttempts(Struct, array_like=True):
-    """Samples of one prompt whose calls failed after about the same time."""
+    """A count of one prompt's calls that failed after about the same time."""
 
-    asked: Asked
+    asked: FullPromptKey
     timed_out: bool
     took_s: float | None  # None if it counts however soon it came, as when its worker was lost
     count: int = 0
 
 
 def rounded_duration(seconds: Any) -> Any:
-    """To steps of 9%, for a number or an array."""
-    return np.round(2 ** (np.round(8 * np.log2(np.maximum(seconds, 0.001))) / 8), 5)
+    """Round a duration, or an array of them, to eight steps for each doubling: about 9% apart."""
+    steps = np.round(8 * np.log2(np.maximum(seconds, 0.001)))
+    return np.round(2 ** (steps / 8), 5)
 
 
 class BatchOrder(Struct, array_like=True):
-    """Some samples of one prompt."""
+    """A range of one prompt's sample indices that a batch was asked for."""
 
-    asked: Asked
+    asked: FullPromptKey
     start: int
     stop: int
     step: int
-    worst_usd: float  # for each
-    parent_label: str | None = None  # that their prompt was filled in with
+    worst_usd: float  # for each sample
+    parent_label: str | None = None  # the label that their prompt was filled in with
     max_tokens: int | None = None  # their cap, which was not recorded before format 3
 
     @property
@@ -77,28 +89,31 @@ class BatchOrder(Struct, array_like=True):
 
 
 class Batch(Struct, kw_only=True):
-    """A batch at a provider. Its lines are its orders' samples, and a line's number is its turn."""
+    """A batch at a provider.
+
+    Its file has a line for each sample of its orders, and a line's number is its sequence number.
+    """
 
     nonce: str  # in each line's id, and in the batch's name where it can have one
     model: str
     address: str
-    key_digest: str  # to tell whether the key has changed
+    key_digest: str  # to tell whether the API key has changed
     price: Price | None
-    orders: list[BatchOrder]  # none once it is closed
+    orders: list[BatchOrder]  # emptied once the batch is closed
     lines: int
     tokens: int  # of its prompts, roughly
-    ends_by: float
-    results_until: float
-    id: str | None = None  # the provider's; None until it is known to exist
-    is_checking: bool = False
-    missed_at: float | None = None  # when it was first sought, and not found
-    short_looks: int = 0  # downloads that lacked lines
-    not_ours: list[str] = []  # batches like it that proved to be another's
-    queue_tokens: float | None = None  # that its queue holds, as its refusal said
+    ends_by: float  # when the provider gives up on it
+    results_until: float  # when the provider deletes its results
+    id: str | None = None  # the provider's; None until the batch is known to exist
+    is_checking: bool = False  # the provider is validating it, and may yet refuse it
+    missed_at: float | None = None  # when a search at the provider first failed to find it
+    short_looks: int = 0  # how many downloads of its results lacked lines
+    not_ours: list[str] = []  # the ids of similar batches that proved to be someone else's
+    queue_tokens: float | None = None  # the provider's limit on queued tokens, if it refused this
 
 
 class RunRecord(Struct):
-    """One sweep's or one batch's ledger, its error log, and which of its replies count."""
+    """The content of one file in runs/."""
 
     id: str
     version: str
@@ -107,18 +122,19 @@ class RunRecord(Struct):
     state: str = "running"
     drawn: int = 0
     samples_per_s: float = 0.0
-    spend: dict[str, Account] = field(default_factory=dict)
+    spend: dict[str, Account] = field(default_factory=dict)  # by model
     errors: list[ErrorRecord] = []
     failed: list[FailedAttempts] = []
     cached_ids: list[str] = []  # of replies that a response cache was found to hold
     turns: int = 0  # how many samples had been dispatched when the journal was last written
-    cuts: list[Cut] = []
-    open_cuts: list[Cut] = []  # for the calls then in flight; they hold if the sweep never went on
-    abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, with no cut
+    cuts: list[CensoredRange] = []
+    # What the calls then in flight would censor. It applies if the run died at that point.
+    open_cuts: list[CensoredRange] = []
+    abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, uncensored
     collected: int = 0  # replies that it took in from batches
-    reasons: list[str] = []  # why it stopped short, each with its cure
+    reasons: list[str] = []  # why it stopped short, each with its fix
     batch: Batch | None = None
-    is_pilot: bool = False  # of another store within this one, and here only for its spend
+    is_pilot: bool = False  # it belongs to a pilot's store, and is listed here only for its spend
 
     @property
     def is_a_sweep(self) -> bool:
@@ -126,6 +142,7 @@ class RunRecord(Struct):
 
     @property
     def is_open_batch(self) -> bool:
+        """Whether it is a batch whose results have not been collected yet."""
         return self.batch is not None and self.state == "running"
 
 
@@ -134,12 +151,70 @@ def last_sweep(runs: Sequence[RunRecord]) -> RunRecord | None:
 
 
 def open_batches(runs: Iterable[RunRecord]) -> list[tuple[RunRecord, Batch]]:
+    """Return the batches whose results have not been collected, each with its run."""
     return [(run, run.batch) for run in runs if run.batch and run.is_open_batch]
 
 
-def held_in_batches(runs: Iterable[RunRecord]) -> dict[Asked, list[range]]:
-    held: dict[Asked, list[range]] = {}
+def held_in_batches(runs: Iterable[RunRecord]) -> dict[FullPromptKey, list[range]]:
+    """Return, for each prompt, the sample indices that open batches have been asked for."""
+    indices: dict[FullPromptKey, list[range]] = {}
     for _, batch in open_batches(runs):
         for order in batch.orders:
-            held.setdefault(order.asked, []).append(order.indices)
-    return held
+            indices.setdefault(order.asked, []).append(order.indices)
+    return indices
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What a store's runs have spent, in USD. The budget, `status` and the report all use it."""
+
+    confirmed: float
+    unconfirmed: float
+    unpriced_tokens: int  # drawn from models that have never been given a price
+    in_batches: float = 0.0  # the worst case of the open batches
+
+    @property
+    def charged(self) -> float:
+        """The amount that counts against the budget."""
+        return self.confirmed + self.unconfirmed + self.in_batches
+
+
+def total_spend(runs: Iterable[RunRecord], catalog: Catalog) -> Spend:
+    """Add up the runs' ledgers. Tokens drawn before a model had a price count at its price now."""
+    settlement = catalog.settlement or Settlement(0.0, [])
+    confirmed = settlement.billed_usd
+    unconfirmed = 0.0
+    in_batches = 0.0
+    unpriced_tokens = 0
+    for run in runs:
+        if run.id in settlement.runs:
+            continue
+        if run.is_open_batch:
+            in_batches += sum(account.reserved_usd for account in run.spend.values())
+            continue
+        for model, account in run.spend.items():
+            confirmed += account.confirmed_usd
+            unconfirmed += account.unconfirmed_usd + account.reserved_usd
+            tokens = (account.unpriced_input_tokens, account.unpriced_output_tokens)
+            if model in catalog.prices:
+                confirmed += catalog.prices[model].usd(*tokens)
+            else:
+                unpriced_tokens += sum(tokens)
+    return Spend(confirmed, unconfirmed, unpriced_tokens, in_batches)
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from storage.prompts import FullPromptKey as Asked  # noqa
+    from storage.runs import CensoredRange as Cut  # noqa
+    from storage.runs import ExemptPrompt as LeftWhole  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Asked': ('storage.prompts', 'FullPromptKey'), 'Cut': ('storage.runs', 'CensoredRange'), 'LeftWhole': ('storage.runs', 'ExemptPrompt')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

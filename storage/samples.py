@@ -1,4 +1,9 @@
-"""A view of every sample, folded or still in the journal, that is safe beside a running sweep."""
+"""A snapshot of a store's samples, which is safe to read beside a running sweep.
+
+A sample is in a file under `samples/`, or still in the journal, or for a while in both, as
+compaction moves it from one to the other. The snapshot shows each sample once. A sample's
+*identity* is its prompt's number and its index, packed into one integer.
+"""
 
 import copy
 import hashlib
@@ -13,96 +18,100 @@ import numpy as np
 import pyarrow as pa
 
 from storage import StoreError, layout, parquet
-from storage.files import Files, Stamp
-from storage.journal import RoleKey, SortedJournal, identities
+from storage.files import Files, FileStat
+from storage.journal import GroupedJournal, RoleKey, identities
 from storage.layout import CellKey, SampleFile
-from storage.schema import Prompt, PromptKey
+from storage.prompts import Prompt, PromptKey
 
-_IDENTITY = ["role", "prompt", "index"]
+_IDENTITY_COLUMNS = ["role", "prompt", "index"]
 
-# Takes a path, columns, and whether the first rows will do. Gives tables of bounded size.
+# Takes a path, columns, and whether the first rows will do. Yields tables of bounded size.
 ReadFile = Callable[[str, Sequence[str], bool], Iterator[pa.Table]]
 
 
 class Part(NamedTuple):
-    """Some of one role's samples: a file, or those that wait in the journal."""
+    """Some of one role's samples in a cell: one file, or all those that are in the journal."""
 
     role: str
-    stamp: str  # differs whenever its rows may
+    stamp: str  # a cache key, which changes whenever the part's rows may have changed
     read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
 
 
 class RowFilter(NamedTuple):
-    """Which of one role's samples a view shows."""
+    """Which of one role's samples a snapshot shows."""
 
-    prompts: np.ndarray  # the numbers of those that it shows
-    hidden: np.ndarray = np.zeros(0, np.int64)  # the identities of samples that it leaves out
+    prompts: np.ndarray  # the numbers of the prompts whose samples are shown
+    hidden: np.ndarray = np.zeros(0, np.int64)  # the identities of samples to leave out even so
 
-    def narrow(self, part: Part) -> Part:
+    def apply(self, part: Part) -> Part:
+        """Return the part with only the rows that this filter shows."""
+
         def read(columns: Sequence[str], head: bool = False) -> Iterator[pa.Table]:
             for rows in part.read(columns, head=head):
-                shown = np.isin(rows["prompt"].to_numpy(), self.prompts)
-                yield rows.filter(shown & ~np.isin(identities(rows), self.hidden))
+                is_shown_prompt = np.isin(rows["prompt"].to_numpy(), self.prompts)
+                yield rows.filter(is_shown_prompt & ~np.isin(identities(rows), self.hidden))
 
         digest = hashlib.sha256(self.prompts.tobytes() + b" " + self.hidden.tobytes()).hexdigest()
         return Part(part.role, f"{part.stamp} {digest[:16]}", read)
 
 
 class Samples:
-    """Each sample once. Parts can be read for `columns`, and always come with their identity."""
+    """Every sample of a store, once.
+
+    Any of `columns` can be read later. Rows always come with their role, prompt and index too.
+    """
 
     def __init__(
-        self, files: Files, columns: Sequence[str], read: ReadFile, spill: Path | None = None
+        self,
+        files: Files,
+        columns: Sequence[str],
+        read_file: ReadFile,
+        spill_folder: Path | None = None,
     ) -> None:
-        self._read = read
+        self._read_file = read_file
         self._filters: Mapping[RoleKey, RowFilter] = {}
-        # The journal comes first: an entry that vanishes is by then in its files.
+        # The journal is read first. If an entry vanishes meanwhile, its rows are in the files.
         self.entries = files.list(layout.JOURNAL, ".parquet")
-        self._journal = SortedJournal(self._entry_rows(_with_identity(columns)), spill)
-        self._files: dict[RoleKey, dict[SampleFile, Stamp]] = defaultdict(dict)
-        for path, stamp in files.list(layout.SAMPLES, ".parquet").items():
-            if (file := SampleFile.from_path(path)) is None:
-                raise StoreError(
-                    f"{files.show(path)} was not written by mindread, and other readers would "
-                    "count its rows as samples. Move it out of the store."
-                )
-            self._files[file.cell, file.role][file] = stamp
-        flags = {key: self._not_yet_folded(key) for key in self._journal.roles()}
-        self._unfolded = {key: flagged for key, flagged in flags.items() if flagged.any()}
+        self._journal = GroupedJournal(self._read_entries(_with_identity(columns)), spill_folder)
+        self._files = _list_sample_files(files)
+        # For each role that has any, a mask of the journal's rows that no file holds yet.
+        self._uncompacted: dict[RoleKey, np.ndarray] = {}
+        for key in self._journal.roles():
+            mask = self._find_uncompacted(key)
+            if mask.any():
+                self._uncompacted[key] = mask
         self._roles: dict[CellKey, list[str]] = defaultdict(list)
-        for cell, role in sorted(self._files.keys() | self._unfolded.keys()):
+        for cell, role in sorted(self._files.keys() | self._uncompacted.keys()):
             self._roles[cell].append(role)
 
     def cells(self) -> set[CellKey]:
+        """Return the cells that have at least one sample."""
         return set(self._roles)
 
     def filtered(self, filters: Mapping[RoleKey, RowFilter]) -> "Samples":
-        """Return a view in which these roles show only the rows that their filters pass."""
-        view = copy.copy(self)
-        view._filters = filters
-        return view
+        """Return a snapshot in which these roles show only the rows that their filters pass."""
+        snapshot = copy.copy(self)
+        snapshot._filters = filters
+        return snapshot
 
     def parts(self, cell: CellKey) -> Iterator[Part]:
-        for part in self._whole_parts(cell):
+        """Yield the parts that together hold the cell's samples."""
+        for part in self._unfiltered_parts(cell):
             row_filter = self._filters.get((cell, part.role))
-            yield part if row_filter is None else row_filter.narrow(part)
-
-    def _whole_parts(self, cell: CellKey) -> Iterator[Part]:
-        for role in self._roles.get(cell, []):
-            for file, stamp in self._files.get((cell, role), {}).items():
-                yield Part(role, f"{file.path} {tuple(stamp)}", partial(self._file_rows, file))
-            if (cell, role) in self._unfolded:
-                stamp_text = f"{cell!r} {role} {self._unfolded[cell, role].sum()} {self._newest}"
-                yield Part(role, stamp_text, partial(self._journal_rows, (cell, role)))
+            yield part if row_filter is None else row_filter.apply(part)
 
     def read(self, cell: CellKey, columns: Sequence[str] = ()) -> Iterator[pa.Table]:
-        return (rows for part in self.parts(cell) for rows in part.read(columns))
+        """Yield the cell's samples in tables of bounded size. Each table has one role."""
+        for part in self.parts(cell):
+            yield from part.read(columns)
 
     def read_role(
         self, cell: CellKey, role: str, columns: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
-        parts = (part for part in self.parts(cell) if part.role == role)
-        return (rows for part in parts for rows in part.read(columns))
+        """Yield one role's samples in tables of bounded size."""
+        for part in self.parts(cell):
+            if part.role == role:
+                yield from part.read(columns)
 
     def counts(self, cell: CellKey) -> Counter[PromptKey]:
         """Return how many samples each of the cell's prompts has."""
@@ -115,83 +124,126 @@ class Samples:
         return counts
 
     def stored(self, cell: CellKey, prompts: list[Prompt]) -> dict[PromptKey, list[range]]:
-        """Return the indices that are stored for each of these prompts, as ascending runs."""
-        runs: dict[PromptKey, list[range]] = defaultdict(list)
+        """Return the sample indices that are stored for each of these prompts, as sorted ranges."""
+        ranges: dict[PromptKey, list[range]] = defaultdict(list)
         steps_by_role: dict[str, np.ndarray] = {}
-        for rows in filter(len, self.read(cell)):
-            role = rows["role"][0].as_py()
-            if role not in steps_by_role:
-                rotations = {p.number: p.rotations for p in prompts if p.role == role}
-                steps_by_role[role] = lookup_table(rotations, missing=0)
-            steps = steps_by_role[role]
-            rows = rows.filter(steps.take(rows["prompt"].to_numpy(), mode="clip") > 0)
+        for rows in self.read(cell):
             if not len(rows):
                 continue
-            numbers = rows["prompt"]
-            indices = rows["index"]
-            order = np.lexsort([indices, numbers])
-            numbers, indices = numbers.to_numpy()[order], indices.to_numpy()[order]
-            follows = (np.diff(indices) == steps[numbers[1:]]) & (np.diff(numbers) == 0)
-            breaks = np.flatnonzero(~follows)
-            for first, last in zip([0, *(breaks + 1)], [*breaks, -1], strict=True):
-                number = int(numbers[first])
-                run = range(int(indices[first]), int(indices[last]) + 1, int(steps[number]))
-                runs[role, number].append(run)
-        return {key: sorted(found, key=lambda run: run.start) for key, found in runs.items()}
+            role = rows["role"][0].as_py()
+            if role not in steps_by_role:
+                # Rotations alternate, so a prompt's indices are as far apart as it has rotations.
+                steps = {p.number: p.rotations for p in prompts if p.role == role}
+                steps_by_role[role] = lookup_table(steps, missing=0)
+            for number, indices in _index_ranges(rows, steps_by_role[role]):
+                ranges[role, number].append(indices)
+        for prompt_ranges in ranges.values():
+            prompt_ranges.sort(key=lambda indices: indices.start)
+        return dict(ranges)
 
     def next_file(self, cell: CellKey, role: str) -> int:
+        """Return the number that the role's next sample file should have."""
         return max((file.number + 1 for file in self._files.get((cell, role), ())), default=0)
 
-    def unfolded(self) -> Iterator[tuple[SampleFile, Iterator[pa.Table]]]:
-        """Each role's last file, which may not exist yet, and the rows that wait to join it."""
-        for key, flags in self._unfolded.items():
-            last = max(self._files.get(key, ()), default=SampleFile(*key, 0))
-            yield last, self._journal.rows(key, flags)
+    def uncompacted(self) -> Iterator[tuple[SampleFile, Iterator[pa.Table]]]:
+        """Yield each role's last file, which may not exist yet, with the journal's rows for it."""
+        for key, mask in self._uncompacted.items():
+            last_file = max(self._files.get(key, ()), default=SampleFile(*key, 0))
+            yield last_file, self._journal.rows(key, mask)
 
-    @property
-    def _newest(self) -> object:
-        return next(reversed(self.entries.items()))
+    def _unfiltered_parts(self, cell: CellKey) -> Iterator[Part]:
+        for role in self._roles.get(cell, []):
+            key = (cell, role)
+            for file, stat in self._files.get(key, {}).items():
+                yield Part(role, f"{file.path} {tuple(stat)}", partial(self._file_rows, file))
+            if key in self._uncompacted:
+                newest_entry = next(reversed(self.entries.items()))
+                stamp = f"{cell!r} {role} {self._uncompacted[key].sum()} {newest_entry}"
+                yield Part(role, stamp, partial(self._journal_rows, key))
 
-    def _entry_rows(self, columns: list[str]) -> Iterator[pa.Table]:
+    def _read_entries(self, columns: list[str]) -> Iterator[pa.Table]:
         for path in self.entries:
-            with suppress(FileNotFoundError):
-                yield from self._read(path, [*CellKey._fields, *columns], False)
+            with suppress(FileNotFoundError):  # it was compacted since the listing
+                yield from self._read_file(path, [*CellKey._fields, *columns], False)
 
-    def _not_yet_folded(self, key: RoleKey) -> np.ndarray:
-        journalled = self._journal.identities(key)
-        flags = np.zeros(len(journalled), bool)
-        flags[np.unique(journalled, return_index=True)[1]] = True
+    def _find_uncompacted(self, key: RoleKey) -> np.ndarray:
+        """Return a mask of the role's journal rows that are in no file, and in no earlier row."""
+        in_journal = self._journal.identities(key)
+        mask = np.zeros(len(in_journal), bool)
+        _, first_occurrences = np.unique(in_journal, return_index=True)
+        mask[first_occurrences] = True
         for file in self._files.get(key, ()):
-            for rows in self._read(file.path, ["prompt", "index"], False):
-                if len(rows) and (folded := identities(rows)).max() >= journalled.min():
-                    flags &= ~np.isin(journalled, folded)
-        return flags
+            for rows in self._read_file(file.path, ["prompt", "index"], False):
+                in_file = identities(rows)
+                if len(in_file) and in_file.max() >= in_journal.min():
+                    mask &= ~np.isin(in_journal, in_file)
+        return mask
 
     def _file_rows(
         self, file: SampleFile, columns: Sequence[str], head: bool = False
     ) -> Iterator[pa.Table]:
+        """Yield a file's rows, except those that this snapshot takes from the journal."""
         key = (file.cell, file.role)
-        for rows in self._read(file.path, _with_identity(columns), head):
-            if key in self._unfolded:  # a fold may have moved some here since we looked
-                journalled = self._journal.identities(key)[self._unfolded[key]]
-                rows = rows.filter(~np.isin(identities(rows), journalled))
+        for rows in self._read_file(file.path, _with_identity(columns), head):
+            if key in self._uncompacted:  # compaction may have added them since the snapshot
+                from_journal = self._journal.identities(key)[self._uncompacted[key]]
+                rows = rows.filter(~np.isin(identities(rows), from_journal))
             yield rows
 
     def _journal_rows(
         self, key: RoleKey, columns: Sequence[str], head: bool = False
     ) -> Iterator[pa.Table]:
-        for rows in parquet.bounded(self._journal.rows(key, self._unfolded[key])):
-            yield rows.select(_with_identity(columns))[: parquet.HEAD_ROWS if head else None]
+        for rows in parquet.bounded(self._journal.rows(key, self._uncompacted[key])):
+            rows = rows.select(_with_identity(columns))
             if head:
+                yield rows[: parquet.HEAD_ROWS]
                 return
+            yield rows
 
 
 def lookup_table(values: Mapping[int, int], missing: int) -> np.ndarray:
-    """Return an array with each prompt number's value, for `take(numbers, mode="clip")`."""
+    """Return an array with each prompt number's value, to be used with `take(..., mode="clip")`.
+
+    It ends in `missing`, so that a number beyond its end also gets that value.
+    """
     table = np.full(max(values, default=-1) + 2, missing, np.int64)
     table[list(values)] = list(values.values())
     return table
 
 
+def _list_sample_files(files: Files) -> dict[RoleKey, dict[SampleFile, FileStat]]:
+    """Return each role's files. Raise StoreError if `samples/` holds a file that is not ours."""
+    by_role: dict[RoleKey, dict[SampleFile, FileStat]] = defaultdict(dict)
+    for path, stat in files.list(layout.SAMPLES, ".parquet").items():
+        file = SampleFile.from_path(path)
+        if file is None:
+            raise StoreError(
+                f"{files.show(path)} was not written by mindread, and other readers would "
+                "count its rows as samples. Move it out of the store."
+            )
+        by_role[file.cell, file.role][file] = stat
+    return by_role
+
+
+def _index_ranges(rows: pa.Table, steps: np.ndarray) -> Iterator[tuple[int, range]]:
+    """Yield each unbroken range of a prompt's indices in the rows, with the prompt's number.
+
+    `steps` is a lookup table of the distance between a prompt's indices. Prompts with 0 are skipped.
+    """
+    rows = rows.filter(steps.take(rows["prompt"].to_numpy(), mode="clip") > 0)
+    if not len(rows):
+        return
+    numbers = rows["prompt"].to_numpy()
+    indices = rows["index"].to_numpy()
+    order = np.lexsort([indices, numbers])
+    numbers, indices = numbers[order], indices[order]
+    continues_range = (np.diff(numbers) == 0) & (np.diff(indices) == steps[numbers[1:]])
+    range_ends = np.flatnonzero(~continues_range)
+    for first, last in zip([0, *(range_ends + 1)], [*range_ends, -1], strict=True):
+        number = int(numbers[first])
+        yield number, range(int(indices[first]), int(indices[last]) + 1, int(steps[number]))
+
+
 def _with_identity(columns: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([*_IDENTITY, *columns]))
+    """Return the columns, after those that identify a sample."""
+    return list(dict.fromkeys([*_IDENTITY_COLUMNS, *columns]))

@@ -37,24 +37,29 @@ def secret_names(value: Any) -> Iterator[str]:
 
 
 def without_secrets(value: Any) -> Any:
-    """Return a copy of a JSON value, less the fields that hold credentials."""
+    """Return a copy of a JSON value without the fields that hold credentials."""
     if isinstance(value, list):
         return [without_secrets(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return {
-        name: without_secrets(item)
-        for name, item in value.items()
-        if not (_is_secret(str(name), item) or (name == "value" and _is_secret_pair(value)))
-    }
+    kept = {}
+    for name, item in value.items():
+        is_value_of_secret_pair = name == "value" and _is_secret_pair(value)
+        if not is_value_of_secret_pair and not _is_secret(str(name), item):
+            kept[name] = without_secrets(item)
+    return kept
 
 
 def _is_secret_pair(fields: dict[str, Any]) -> bool:
-    """Lists of headers and of variables are often written as `{name: ..., value: ...}`."""
+    """Return whether a mapping is a credential in the form `{name: ..., value: ...}`.
+
+    Lists of headers and of environment variables are often written so.
+    """
     return "name" in fields and _is_secret(str(fields["name"]), fields.get("value"))
 
 
 def _is_secret(name: str, value: Any) -> bool:
+    """Return whether a field is a credential, judging by its name or by the form of its value."""
     if isinstance(value, list):
         return any(_is_secret(name, item) for item in value)
     # A mapping is judged by its own fields: `authentication: {type: managed_identity}` is harmless.

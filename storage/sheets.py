@@ -1,4 +1,7 @@
-"""CSV files as spreadsheets save them: any separator, a BOM, a title, and empty rows."""
+"""Reading CSV files as spreadsheets save them.
+
+A file may have any common separator, a byte order mark, a title above its header, and empty rows.
+"""
 
 import csv
 import io
@@ -6,7 +9,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-# What a spreadsheet would run, also after blanks that it strips.
+# The start of a cell that a spreadsheet would run as a formula, also after blanks that it strips.
 FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _LONGEST_CELL = 16 << 20
 _SEPARATORS = ",;\t|"
@@ -16,7 +19,7 @@ _HEADER_WITHIN_LINES = 50
 
 
 class SheetError(ValueError):
-    """The message names the file, the row and the cure."""
+    """The message names the file, the row and the fix."""
 
 
 class Row(NamedTuple):
@@ -26,7 +29,9 @@ class Row(NamedTuple):
 
 
 class _Header(NamedTuple):
-    line: int  # its last
+    """A line that may be the header, as one separator splits it."""
+
+    line: int  # the number of its last line, since a quoted name may span several
     separator: str
     names: list[str]
     next_width: int  # how many cells the row below it has
@@ -34,6 +39,7 @@ class _Header(NamedTuple):
 
 @lru_cache(maxsize=64)
 def column_name(text: str) -> str:
+    """Return a header's text in the form in which names are compared."""
     return " ".join(text.split()).casefold()
 
 
@@ -44,9 +50,11 @@ def read_sheet(
     optional: Collection[str] = (),
     are_records: bool = False,
 ) -> Iterator[Row]:
-    """The rows below the header, which is the line that names the `needed` columns.
+    """Yield the rows below the header, which is the line that names the `needed` columns.
 
-    If rows `are_records`, each counts: it must be whole, and may be like the header or hold nothing.
+    `name` is the file's name for error messages. Blank rows and repeats of the header are skipped.
+    With `are_records`, every row is an observation: it must also have the `optional` columns that
+    the header has, and in a sheet of one column it may be empty or equal to the header.
     """
     start = file.read(_HEADER_WITHIN_BYTES)
     if not start.decode("utf-8-sig", "replace").strip():
@@ -58,26 +66,34 @@ def read_sheet(
     header = _find_header(start, name, needed, optional)
     for _ in range(header.line):
         next(lines)
-    named = max(place for place, column in enumerate(header.names) if column) + 1
-    used = [
-        column for column in (*needed, *(optional if are_records else ())) if column in header.names
-    ]
-    fewest = max((header.names.index(column) + 1 for column in used), default=0)
-    is_first = not are_records
-    for number, cells in _rows(lines, header, name):
-        is_header = _is_header(cells, header) and (named > 1 or is_first)
+    width = _width_to_cover(header, set(header.names) - {""})
+    required_width = _width_to_cover(header, {*needed, *optional} if are_records else needed)
+    # In a sheet of one column, a value may equal the column's name.
+    may_repeat_header = width > 1 or not are_records
+    for number, cells in _read_rows(lines, header, name):
         # In a sheet of one column, a record with no value is saved as "".
-        is_empty_record = are_records and named == 1 and cells == [""]
-        is_blank = not any(map(str.strip, cells)) and not is_empty_record
-        if is_blank or is_header:
+        is_empty_record = are_records and width == 1 and cells == [""]
+        if _is_blank(cells) and not is_empty_record:
             continue
-        if len(cells) < fewest or any(map(str.strip, cells[named:])):
+        if may_repeat_header and _is_header(cells, header):
+            continue
+        if len(cells) < required_width or not _is_blank(cells[width:]):
             raise SheetError(
                 f"{name}, row {number}: its cells do not fit the header. Give a cell for each "
                 "column, with double quotes around any that holds a separator or a line break."
             )
-        is_first = False
+        may_repeat_header = width > 1
         yield Row(number, dict(zip(header.names, cells, strict=False)), header.separator)
+
+
+def _width_to_cover(header: _Header, columns: Collection[str]) -> int:
+    """Return how many cells a row needs to reach the last of these columns that the header has."""
+    positions = [header.names.index(column) for column in columns if column in header.names]
+    return max(positions, default=-1) + 1
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not any(cell.strip() for cell in cells)
 
 
 def _is_header(cells: list[str], header: _Header) -> bool:
@@ -89,59 +105,71 @@ def _is_header(cells: list[str], header: _Header) -> bool:
 def _find_header(
     start: bytes, name: str, needed: Collection[str], optional: Collection[str]
 ) -> _Header:
+    """Return the line and the separator, in the file's first bytes, that best give the columns.
+
+    Raise SheetError if even that line lacks a needed column, or names one twice.
+    """
     lines = io.StringIO(start.decode("utf-8-sig", "surrogateescape"), newline="").readlines()
-    _refuse_other_encodings(lines[0], f"{name}, line 1")
+    _check_is_utf8(lines[0], f"{name}, line 1")
 
     def likeness(header: _Header) -> tuple[int, int, bool]:
-        """A title may name a column too, but no row of as many cells follows it."""
+        """Return a sort key by which the candidate that is most like the header is largest."""
         names = set(header.names) - {""}
+        # A title may name a column too, but no row of as many cells follows it.
         heads_a_table = 1 < len(names) <= header.next_width
         return len(names & set(needed)), len(names & set(optional)), heads_a_table
 
-    splits = [
-        max(_splits(lines, first), key=lambda split: (*likeness(split), len(split.names)))
-        for first in range(min(len(lines), _HEADER_WITHIN_LINES))
-    ]
-    if not (splits := [split for split in splits if any(split.names)]):
+    candidates = []
+    for first_line in range(min(len(lines), _HEADER_WITHIN_LINES)):
+        splits = _split_by_each_separator(lines, first_line)
+        best_split = max(splits, key=lambda split: (*likeness(split), len(split.names)))
+        if any(best_split.names):
+            candidates.append(best_split)
+    if not candidates:
         raise SheetError(f"{name} has no header. Add a first row that reads {','.join(needed)}.")
-    header = max(splits, key=likeness)
-    _refuse_other_encodings(lines[header.line - 1], f"{name}, line {header.line}")
+    header = max(candidates, key=likeness)
+    _check_is_utf8(lines[header.line - 1], f"{name}, line {header.line}")
     place = f"{name}, row {header.line}"
     names = [column for column in header.names if column]
-    if missing := [column for column in needed if column not in names]:
+    missing = [column for column in needed if column not in names]
+    if missing:
         raise SheetError(
             f"{place}: the header has no column `{missing[0]}`, only {', '.join(names):.200}. Add "
             f"a header row that names {', '.join(needed)}."
         )
-    for column in (column for column in names if names.count(column) > 1):
-        raise SheetError(f"{place}: two columns are named `{column:.80}`. Name each once.")
+    for column in names:
+        if names.count(column) > 1:
+            raise SheetError(f"{place}: two columns are named `{column:.80}`. Name each once.")
     return header
 
 
-def _splits(lines: list[str], first: int) -> Iterator[_Header]:
-    """The row that starts at this line, by each separator."""
+def _split_by_each_separator(lines: list[str], first: int) -> Iterator[_Header]:
+    """Yield the row that starts at line `first` as a candidate header, once for each separator."""
     for separator in _NO_SEPARATOR + _SEPARATORS:
         rows = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
-        names, last = list(map(column_name, next(rows))), first + rows.line_num
-        below = next((row for row in rows if any(map(str.strip, row))), [])
-        yield _Header(last, separator, names, len(below))
+        names = [column_name(cell) for cell in next(rows)]
+        last_line = first + rows.line_num
+        row_below = next((row for row in rows if not _is_blank(row)), [])
+        yield _Header(last_line, separator, names, len(row_below))
 
 
-def _rows(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
+def _read_rows(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
     """Yield each row with its number. A line of spaces has no cells, like an empty line."""
     last_line = ""
 
-    def remembered() -> Iterator[str]:
+    def remember_last_line() -> Iterator[str]:
         nonlocal last_line
         for line in lines:
             last_line = line
             yield line
 
-    rows = csv.reader(remembered(), delimiter=header.separator, skipinitialspace=True, strict=True)
+    rows = csv.reader(
+        remember_last_line(), delimiter=header.separator, skipinitialspace=True, strict=True
+    )
     number = header.line
     try:
         for number, cells in enumerate(rows, header.line + 1):
-            _refuse_other_encodings("".join(cells), f"{name}, row {number}")
+            _check_is_utf8("".join(cells), f"{name}, row {number}")
             yield number, [] if last_line.isspace() else cells
     except csv.Error as error:
         raise SheetError(
@@ -150,7 +178,8 @@ def _rows(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[in
         ) from None
 
 
-def _refuse_other_encodings(text: str, place: str) -> None:
+def _check_is_utf8(text: str, place: str) -> None:
+    """Raise SheetError if the text has lone surrogates, which stand for bytes that were not UTF-8."""
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -1,4 +1,8 @@
-"""The one writer of a store: it holds the lock, journals replies and folds them."""
+"""The one writer of a store.
+
+It holds the store's lock. New replies go to the journal, a write-ahead log of small files that are
+called entries, and compaction later moves them into `samples/`.
+"""
 
 import errno
 import os
@@ -15,40 +19,48 @@ import msgspec
 import pyarrow as pa
 
 from storage import StoreError, format_1, format_2, layout, parquet, schema
-from storage.change import Change, finish
-from storage.cuts import Cuts
-from storage.fold import fold, write_series
+from storage.catalog import Catalog, StudyRecord
+from storage.censoring import CensoringReader
+from storage.compaction import compact_journal, write_sample_files
+from storage.completions import add_completions
 from storage.layout import CellKey, SampleFile
-from storage.lines import add_lines
 from storage.lock import take_lock
+from storage.prompts import Prompts
 from storage.reader import Store
 from storage.runs import RunRecord
+from storage.transaction import Transaction, finish_transaction
 
-_FOLD_EVERY_S = 30.0
+_COMPACT_EVERY_S = 30.0
+# Compaction rewrites whole files, so it waits this many times as long as it last took.
+_COMPACTION_BACKOFF = 20
+# A file that is deleted when the disk is full, to make room for the last replies.
 _BALLAST = f"{layout.SCRATCH}/ballast"
 _BALLAST_BYTES = 4 << 20
-_STALE_DRAFT_S = 3600
+_STALE_TEMPORARY_FILE_S = 3600
 
 
 class Writer:
+    """Writes to a store. Use it as a context manager, which holds the lock."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._files = store.files
         self.run_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-        self.set_aside = self._entries = 0
+        self.set_aside = 0  # how many censored replies compaction has moved to aside/
+        self._entries_written = 0
         self._closed = False
         self._unsaved: list[pa.Table] = []
-        self._folding: Future[None] | None = None
-        self._next_fold_at = time.monotonic() + _FOLD_EVERY_S
+        self._compaction: Future[None] | None = None
+        self._next_compaction_at = time.monotonic() + _COMPACT_EVERY_S
 
     def __enter__(self) -> "Writer":
         if not self.store.exists():
-            self._refuse_to_overwrite()
+            self._check_has_no_results()
         if not self.store.exists() or self.store.format() == 1:
-            self._refuse_foreign_prompts()
+            self._check_prompts_file_is_ours()
         self._lock = take_lock(self._files)
         try:
-            finish(self._files)  # a change whose process died just now
+            finish_transaction(self._files)  # in case its process died just now
         except BaseException:
             self._lock.release()
             raise
@@ -60,11 +72,12 @@ class Writer:
         self.close()
 
     def close(self) -> None:
+        """Release the lock. Replies that were added but not journalled are not saved."""
         if self._closed:
             return
         self._closed = True
-        if self._folding is not None:  # it gives up at its next check of the lock
-            wait([self._folding], timeout=1)
+        if self._compaction is not None:  # it gives up at its next check of the lock
+            wait([self._compaction], timeout=1)
         try:
             if self._files.is_local:
                 self._files.delete(_BALLAST)
@@ -72,39 +85,44 @@ class Writer:
             self._lock.release()
 
     def within(self, folder: str) -> "Writer":
-        """For a store inside this one, under the same lock."""
+        """Return a writer for a store inside this one, under the same lock."""
         inner = Writer(self.store.within(folder))
         inner._lock = self._lock
         return inner
 
     @contextmanager
-    def changing(self) -> Iterator[Change]:
-        """Unless the block raises, all that is done to the change happens at its end."""
+    def changing(self) -> Iterator[Transaction]:
+        """Upgrade and compact the store, and then yield a transaction on it.
+
+        The transaction is committed at the end of the block, unless the block raises.
+        """
         if self.store.exists():
             self.upgrade()
             self.fold()
-        with self._staging() as change:
-            yield change
+        with self._transaction() as transaction:
+            yield transaction
 
     @contextmanager
-    def _staging(self) -> Iterator[Change]:
-        change = Change(self._files)
+    def _transaction(self) -> Iterator[Transaction]:
+        """Yield a transaction that is committed at the end of the block, unless that raises."""
+        transaction = Transaction(self._files)
         try:
-            yield change
+            yield transaction
             self.check_lock()
-            change.commit()
+            transaction.commit()
         finally:
-            change.abandon()
+            transaction.abandon()
 
     def prepare(self) -> None:
-        """Clear up after a crash, and set room aside for the last replies on a full disk."""
-        for path, stamp in self._files.list(layout.SCRATCH).items():
-            if time.time() - stamp.modified > _STALE_DRAFT_S:
+        """Delete the temporary files of a crash, and reserve space in case the disk fills up."""
+        for path, stat in self._files.list(layout.SCRATCH).items():
+            if time.time() - stat.modified > _STALE_TEMPORARY_FILE_S:
                 self._files.delete(path)
         if self._files.is_local:
             self._files.write(_BALLAST, os.urandom(_BALLAST_BYTES))
 
     def check_lock(self) -> None:
+        """Raise StoreError unless this writer still holds the lock."""
         if self._closed:
             raise StoreError(f"This sweep has given up {self._files.location}.")
         self._lock.check()
@@ -115,33 +133,31 @@ class Writer:
         if version == layout.FORMAT_VERSION:
             return
         if version == 1:
-            format_1.rewrite_samples(self._files, self._next_entry, self.check_lock)
+            format_1.rewrite_samples(self._files, self._next_entry_path, self.check_lock)
             self.save_exact(self.store.exact_scores())
         else:
             format_2.rewrite_samples(self._files, self.check_lock)
             # The stores inside it may hold keys and paths that format 3 does not keep.
-            for folder in (layout.DROPPED, layout.PILOTS):
-                for path in self._files.list(folder, f"/{layout.CATALOG}"):
-                    self.within(path.rpartition("/")[0]).upgrade()
+            for parent in (layout.DROPPED, layout.PILOTS):
+                for folder in self.store.inner_store_folders(parent):
+                    self.within(folder).upgrade()
         # Until these are replaced, it is still a whole store of the earlier format.
         self.save_records(*self.store.records(), self.store.study())
 
-    def save_records(
-        self, catalog: schema.Catalog, prompts: schema.Prompts, study: schema.StudyRecord | None
-    ) -> None:
+    def save_records(self, catalog: Catalog, prompts: Prompts, study: StudyRecord | None) -> None:
         """Replace the three files that describe the store, all together or not at all."""
-        with self._staging() as change:
-            staged = self.within(change.staging)
+        with self._transaction() as transaction:
+            staged = self.within(transaction.staging)
             staged.save_prompts(prompts)
             if study is not None:
                 staged.save_study(study)
             staged.save_catalog(catalog)
 
-    def save_catalog(self, catalog: schema.Catalog) -> None:
+    def save_catalog(self, catalog: Catalog) -> None:
         self.check_lock()
         self._files.write(layout.CATALOG, msgspec.json.format(msgspec.json.encode(catalog)))
 
-    def save_prompts(self, prompts: schema.Prompts) -> None:
+    def save_prompts(self, prompts: Prompts) -> None:
         rows = [
             cell._asdict() | msgspec.to_builtins(prompt)
             for cell, records in prompts.items()
@@ -150,20 +166,22 @@ class Writer:
         self.check_lock()
         parquet.write(self._files, layout.PROMPTS, pa.Table.from_pylist(rows, schema.PROMPTS))
 
-    def save_study(self, study: schema.StudyRecord) -> None:
+    def save_study(self, study: StudyRecord) -> None:
         self.check_lock()
         self._files.write(layout.STUDY, msgspec.json.encode(study))
 
     def save_samples(self, cell: CellKey, role: str, number: int, rows: Iterable[pa.Table]) -> int:
-        """As whole files, from this number on. Gives the number of the next."""
-        return write_series(self._files, SampleFile(cell, role, number), rows, self.check_lock)
+        """Write samples straight to files, from file `number` on. Return the next free number."""
+        return write_sample_files(
+            self._files, SampleFile(cell, role, number), rows, self.check_lock
+        )
 
     def save_aside(self, cell: CellKey, samples: Iterable[pa.Table]) -> int:
-        """Replies that were paid for and do not count. Gives how many."""
+        """Keep replies that were paid for and do not count in `aside/`. Return how many."""
         count = 0
         for rows in parquet.bounded(samples):
             path = f"{layout.ASIDE}/{self.run_id}-{uuid.uuid4().hex[:8]}.parquet"
-            parquet.write(self._files, path, schema.as_journalled(cell, rows))
+            parquet.write(self._files, path, schema.as_journal_rows(cell, rows))
             count += len(rows)
         return count
 
@@ -174,48 +192,55 @@ class Writer:
         self._files.delete(f"{layout.RUNS}/{run.id}.json")
 
     def add_entry(self, run: RunRecord, rows: pa.Table) -> None:
-        """Journal some of a batch's replies, under its own name."""
-        self._entries += 1
+        """Write some of a batch's replies to the journal at once, under the batch's run id."""
         self.check_lock()
-        parquet.write(self._files, f"{layout.JOURNAL}/{run.id}-{self._entries:08d}.parquet", rows)
+        parquet.write(self._files, self._next_entry_path(run.id), rows)
 
     def delete_entries(self, run: RunRecord) -> None:
-        """Those of an open batch, which do not count yet."""
+        """Delete an open batch's journal entries. Their replies do not count yet."""
         for path in self._files.list(layout.JOURNAL, ".parquet"):
             if path.startswith(f"{layout.JOURNAL}/{run.id}-"):
                 self._files.delete(path)
 
     def save_exact(self, scores: pa.Table) -> None:
+        """Replace all the exact scores, unless there are none to write."""
         self.check_lock()
         if len(scores):
             parquet.write(self._files, layout.EXACT, scores)
 
     def save_lines(self, rows: pa.Table) -> None:
-        add_lines(self._files, rows, self.check_lock)
+        """Add scored completions to those that the store has."""
+        add_completions(self._files, rows, self.check_lock)
 
     def add(self, rows: pa.Table) -> None:
+        """Buffer replies in memory until the next call of `journal`."""
         self._unsaved.append(rows)
 
     def holds_a_full_entry(self) -> bool:
+        """Return whether the buffer is large enough to be written without waiting."""
         return sum(rows.nbytes for rows in self._unsaved) > parquet.FILE_BYTES // 2
 
     def journal(self) -> None:
-        """Make the added rows durable. If that fails they are kept for the next try."""
+        """Write the buffered replies to the journal. If that fails, they stay in the buffer."""
         self._unsaved = list(parquet.bounded(self._unsaved))
         while self._unsaved:
-            parquet.write(self._files, self._next_entry(), self._unsaved[0])
+            parquet.write(self._files, self._next_entry_path(), self._unsaved[0])
             del self._unsaved[0]
 
     def make_room(self, error: OSError) -> bool:
-        """If `error` is a full disk, give up the room that was set aside, and return True."""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        if full:
+        """If `error` says that the disk is full, free the reserved space and return True."""
+        is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if is_disk_full:
             self._files.delete(_BALLAST)
-        return full
+        return is_disk_full
 
     def rescue(self, run: RunRecord) -> str | None:
-        """Put what the store would not take somewhere else, and say what became of it."""
-        if not (count := sum(map(len, self._unsaved))):
+        """Save the buffered replies in a temporary folder, after the store has refused them.
+
+        Return a message that says what became of them, or None if the buffer is empty.
+        """
+        count = sum(map(len, self._unsaved))
+        if not count:
             return None
         try:
             elsewhere = Writer(Store(tempfile.mkdtemp(prefix="mindread-rescue-")))
@@ -230,44 +255,50 @@ class Writer:
         )
 
     def fold_when_due(self) -> None:
-        """Fold in the background. Raises what the last such fold raised."""
-        if self._folding is None and time.monotonic() >= self._next_fold_at:
-            self._folding = Future()
+        """Start a compaction in the background if one is due. Raise any error of the last one."""
+        if self._compaction is None and time.monotonic() >= self._next_compaction_at:
+            self._compaction = Future()
             # A daemon, so that a signal need not wait for it.
-            threading.Thread(target=self._fold_into, args=[self._folding], daemon=True).start()
-        elif self._folding is not None and self._folding.done():
-            finished, self._folding = self._folding, None
+            threading.Thread(
+                target=self._compact_in_background, args=[self._compaction], daemon=True
+            ).start()
+        elif self._compaction is not None and self._compaction.done():
+            finished, self._compaction = self._compaction, None
             finished.result()
 
     def fold(self) -> None:
-        if self._folding is not None:
-            self._folding.exception()  # wait; a lasting fault shows again below
-            self._folding = None
-        self._fold_what_is_decided()
+        """Compact the journal now, after waiting for any compaction in the background."""
+        if self._compaction is not None:
+            self._compaction.exception()  # this waits for it; a lasting fault is raised again below
+            self._compaction = None
+        self._compact()
 
-    def _fold_what_is_decided(self) -> None:
-        cuts = Cuts(self._files, self.store.runs(), live=self.run_id)
-        self.set_aside += fold(self._files, cuts, self.check_lock)
+    def _compact(self) -> None:
+        reader = CensoringReader(self._files, self.store.runs(), live_run_id=self.run_id)
+        self.set_aside += compact_journal(self._files, reader, self.check_lock)
 
-    def _fold_into(self, outcome: Future[None]) -> None:
+    def _compact_in_background(self, outcome: Future[None]) -> None:
+        """Compact the journal, schedule the next compaction, and report through `outcome`."""
         started = time.monotonic()
         try:
             try:
-                self._fold_what_is_decided()
+                self._compact()
             finally:
-                # A fold rewrites whole files: hold that to a twentieth of the time.
-                took = time.monotonic() - started
-                self._next_fold_at = time.monotonic() + max(_FOLD_EVERY_S, 20 * took)
+                took_s = time.monotonic() - started
+                pause_s = max(_COMPACT_EVERY_S, _COMPACTION_BACKOFF * took_s)
+                self._next_compaction_at = time.monotonic() + pause_s
         except Exception as error:
             outcome.set_exception(error)
         else:
             outcome.set_result(None)
 
-    def _next_entry(self) -> str:
-        self._entries += 1
-        return f"{layout.JOURNAL}/{self.run_id}-{self._entries:08d}.parquet"
+    def _next_entry_path(self, run_id: str | None = None) -> str:
+        """Return an unused path in the journal, by default for this writer's own run."""
+        self._entries_written += 1
+        return f"{layout.JOURNAL}/{run_id or self.run_id}-{self._entries_written:08d}.parquet"
 
-    def _refuse_to_overwrite(self) -> None:
+    def _check_has_no_results(self) -> None:
+        """Raise StoreError if a folder that has no catalog holds files that we would overwrite."""
         for name in layout.RESULTS:
             if self._files.exists(name):
                 raise StoreError(
@@ -275,8 +306,11 @@ class Writer:
                     f"whole mindread store. Restore {layout.CATALOG}, or give another --out."
                 )
 
-    def _refuse_foreign_prompts(self) -> None:
-        # One of ours may be there, from a sweep or an upgrade that was killed before its catalog.
+    def _check_prompts_file_is_ours(self) -> None:
+        """Raise StoreError if the user has a file of their own named prompts.parquet here.
+
+        One of ours may be there, from a sweep or an upgrade that was killed before its catalog.
+        """
         try:
             if self._files.exists(layout.PROMPTS):
                 parquet.read(self._files, layout.PROMPTS, format_2.PROMPT_COLUMNS)

@@ -1,0 +1,245 @@
+"""The records in store.json, called the catalog, and in store-study.json.
+
+The catalog describes a store's cells (a model in a scenario under a variant), how their replies
+are read, and what they cost. Field names are part of the store's format.
+"""
+
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from storage.layout import FORMAT_VERSION, CellKey
+from storage.prompts import Prompt
+
+IMPORTED = "imported"  # the backend of a cell whose replies came from a file
+BATCH_PRICE = 0.5  # as a share of the live price, at all three providers
+U_CURVE = "u_curve"  # a kind of contrast, whose two names are a game and a variant
+# The name of the listing of a store from before format 3. The first file that is swept takes it over.
+UNCLAIMED = ""
+
+
+class Settings(Struct):
+    """Everything but the prompts that shapes a cell's replies. It is fixed once there is a result."""
+
+    backend: str
+    model: str
+    prefill: str = ""  # the text that every reply is made to begin with
+    sampling: dict[str, Any] = {}
+    thinking: dict[str, Any] = {}  # the request fields that turn thinking on or off
+    extra: dict[str, Any] = {}  # a hosted model's other request fields
+    weights: dict[str, Any] = {}  # a local model's dtype, revision and quantization
+
+
+class Import(Struct):
+    """The file that one role's replies were imported from."""
+
+    source: str  # the file's name
+    digest: str  # of its rows, whatever their order and however they were saved
+
+
+class CellRecord(Struct):
+    """What the store knows of one cell, besides its prompts and its results."""
+
+    key: CellKey
+    settings: Settings
+    roles: list[str]
+    samples: int  # planned for each role of each question
+    lines: int | None = None  # scored completions for each question, if not as many as `samples`
+    most_samples: int = 0  # the cap on `samples`, which grows when sampling to a precision
+    thinking_off: bool = False
+    rotate: bool = False
+    variant_sampling: dict[str, Any] = {}  # the part of the settings that its variant gives
+    # What the exact method uses and sampling does not: under `model`, the fields that turn thinking
+    # off, and under `scenario`, the answer's prefix.
+    exact_context: dict[str, Any] = {}
+    sent: dict[str, Any] = {}  # by role: the request for the first prompt, as last sent
+    notes: list[str] = []
+    stopped: str | None = None  # why sampling to a precision ended
+    imports: dict[str, Import] = {}  # by role, if its replies were not drawn here
+    experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
+    has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
+    actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
+    # The sampling fields that were sent where the study set none, and a router's `host`.
+    default_sampling: dict[str, Any] | None = None
+    has_copied_choices: bool = False  # its server was found to give one choice n times
+
+    @property
+    def planned_lines(self) -> int:
+        """How many completions the likelihood method is to score for each question."""
+        return self.lines or self.samples
+
+    def draws(self, role: str) -> bool:
+        """Return whether the role is sampled in this cell. A shared Actor is sampled in another."""
+        return role != "actor" or self.actor_from is None
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether its Mentalizer is asked to state percentages, in place of one answer."""
+        return bool(self.experiment.get("stated"))
+
+    @property
+    def source(self) -> str | None:
+        """The names of the files that it was imported from, or None if it was sampled."""
+        names = sorted({imported.source for imported in self.imports.values()})
+        return ", ".join(names) or None
+
+    def indices(self, prompt: Prompt) -> range:
+        """Return the sample indices planned for a prompt. Rotations alternate, to stay balanced."""
+        is_sampled = self.draws(prompt.role) and prompt.is_wanted
+        end = self.samples if is_sampled else 0
+        return range(prompt.rotation, end, prompt.rotations)
+
+
+class Reading(Struct):
+    """The settings by which a scenario's replies are turned into labels."""
+
+    answer: str  # the kind of answer, such as `choice` or `number`
+    options: list[str] = []
+    aliases: dict[str, list[str]] = {}
+    filler: list[str] = []
+    grid: tuple[int, int] = (12, 12)
+    range: tuple[float, float] | None = None
+    pattern: str | None = None
+
+    def for_role(self, role: str, is_stated: bool = False) -> "Reading":
+        """Return the settings for one role, which differ where the roles answer in different forms."""
+        if self.answer == "code":
+            return replace(self, answer="function" if role == "actor" else "caller", pattern=None)
+        if is_stated and role == "mentalizer":
+            return replace(self, answer="percentages", pattern=None)
+        return self
+
+    def for_item(self, options: list[str] | None) -> "Reading":
+        """Return the settings for an item, with its own options if it has any, and their aliases."""
+        if self.answer not in ("choice", "percentages"):
+            return self
+        options = options or self.options
+        aliases = {label: others for label, others in self.aliases.items() if label in options}
+        return replace(self, options=options, aliases=aliases)
+
+
+class ScenarioRecord(Reading):
+    """How a scenario's replies are read, and its payoffs if it is a game. Each sweep may replace it."""
+
+    payoffs: dict[str, dict[str, float]] | None = None
+    better: str | None = None
+    unit: str | None = None
+
+
+class LongPromptPrice(Struct):
+    """The higher price of calls whose prompts have more than `above` tokens."""
+
+    above: int
+    input: float
+    output: float
+
+
+class Price(Struct):
+    """A model's price in USD per million tokens, at the standard service tier."""
+
+    input: float
+    output: float
+    long_prompts: LongPromptPrice | None = None
+    rate: float = 1.0  # the multiple of that price which its service tier, or a batch, pays
+
+    def usd(self, input_tokens: float, output_tokens: float) -> float:
+        """Return the cost of any number of calls whose prompts are not long."""
+        return self.rate * (self.input * input_tokens + self.output * output_tokens) / 1e6
+
+    def for_prompt(self, tokens: float) -> "Price":
+        """Return the price of a call whose prompt has so many tokens."""
+        long_price = self.long_prompts
+        if long_price is None or tokens <= long_price.above:
+            return self
+        return Price(long_price.input, long_price.output, rate=self.rate)
+
+    def at_rate(self, rate: float) -> "Price":
+        return Price(self.input, self.output, self.long_prompts, rate)
+
+    def in_a_batch(self) -> "Price":
+        return self.at_rate(BATCH_PRICE)
+
+
+class Settlement(Struct):
+    """What the provider's bill shows for some runs. It replaces those runs' own ledgers."""
+
+    billed_usd: float
+    runs: list[str]
+
+
+class Contrast(Struct, frozen=True):
+    """A comparison between two named models, scenarios or variants, as a study lists it."""
+
+    kind: str  # model, scenario, variant or U_CURVE
+    first: str
+    second: str
+    claim: str | None = None  # the user's words for "the first predicts its copy better"
+    method: str | None = None  # the scoring method that its finding must rest on
+    order: tuple[str, ...] = ()  # a U-curve's models, the weakest first
+
+    @property
+    def pair(self) -> tuple[str, ...]:
+        """A key that is the same for either order of the two names, since both give one finding."""
+        return self.kind, *sorted([self.first, self.second])
+
+
+class Tombstones(Struct, kw_only=True):
+    """What a study file once listed and no longer does. A merge or a restore must not list it again."""
+
+    cells: list[CellKey] = []
+    questions: list[tuple[str, str]] = []  # each is a scenario's name and a question's id
+    contrasts: list[tuple[str, ...]] = []  # each is a contrast's `pair`
+
+
+class Listing(Struct, kw_only=True):
+    """What one study file listed when it was last swept. What no file lists is retired."""
+
+    swept_at: float = 0.0
+    cells: list[CellKey] = []
+    skipped: list[CellKey] = []  # cells that it names, but whose variant cannot apply
+    questions: dict[str, list[str]] = {}  # their ids, by scenario
+    contrasts: list[Contrast] = []
+    budget_usd: float | None = None  # as the file had it, so that an edit shows
+    deleted: Tombstones = field(default_factory=Tombstones)
+
+
+class Catalog(Struct, kw_only=True):
+    """The content of store.json."""
+
+    format: int = FORMAT_VERSION
+    name: str
+    created: str
+    budget_usd: float | None = None
+    listings: dict[str, Listing] = {}  # by the name of the study file
+    cells: list[CellRecord] = []
+    scenarios: dict[str, ScenarioRecord] = {}
+    metadata: dict[str, dict[str, float]] = {}  # by model: numbers to plot scores against
+    prices: dict[str, Price] = {}  # by model, as last given
+    settlement: Settlement | None = None
+    skipped: list[tuple[CellKey, str]] = []  # each with the reason
+    contrasts: list[Contrast] = []  # retired ones too
+    changes: int = 0  # how many sweeps, imports, merges and drops it has had
+
+
+Entries = dict[str, dict[str, Any]]  # by name, as a study file has them, with presets filled in
+
+
+class StudyRecord(Struct):
+    """The content of store-study.json: all the studies that were swept into a store, as one.
+
+    Items are listed in their scenarios, so that it needs no other file.
+    """
+
+    samples: int
+    precision: float | None
+    folder: str  # where a model's relative path starts, itself relative to the store
+    entries: dict[str, Entries]  # by kind: model, scenario and variant
+    lines: int | None = None
+
+
+def templates_in(entry: dict[str, Any]) -> list[dict[str, str]]:
+    """Return each role's template in each wording of a stored scenario."""
+    first: dict[str, str] = {role: entry[role] for role in ("actor", "mentalizer") if role in entry}
+    other_wordings = [first | wording for wording in entry.get("wordings", [])]
+    return [first, *other_wordings]

@@ -1,0 +1,84 @@
+"""Deciding which of the journal's rows count as samples.
+
+An interruption loses slow calls and keeps fast ones, so the replies that it may have selected by
+speed are censored. Each journal row has its `run` and its sequence number, `turn`, in that run's
+order of dispatch. The run's record lists the ranges that are censored, and those that would be if
+it died now. docs/method.md has the rule, under "Interruptions".
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from storage import layout, parquet
+from storage.files import Files
+from storage.runs import CensoredRange, RunRecord
+
+_PROMPT_OF_MODEL = ["scenario", "variant", "role", "prompt"]
+CENSORING_COLUMNS = ["model", *_PROMPT_OF_MODEL, "run", "turn"]
+
+
+class CensoringReader:
+    """Reads a store's sample files and journal entries, leaving out the rows that do not count."""
+
+    def __init__(
+        self, files: Files, runs: Iterable[RunRecord], live_run_id: str | None = None
+    ) -> None:
+        """Only the run `live_run_id` and open batches are taken to be still going on.
+
+        `runs` must have been read before the journal, never after it.
+        """
+        self._files = files
+        self._runs = {run.id: run for run in runs}
+        self._live_run_id = live_run_id
+
+    def read(
+        self, path: str, columns: Sequence[str], head: bool, coded: bool = False
+    ) -> Iterator[pa.Table]:
+        """Yield all of a sample file, or those rows of a journal entry that are known to count."""
+        if not path.startswith(layout.JOURNAL):
+            yield parquet.read(self._files, path, columns, head, coded)
+            return
+        needed_columns = list(dict.fromkeys([*columns, *CENSORING_COLUMNS]))
+        rows = parquet.read(self._files, path, needed_columns)
+        censored, undecided = self.sort(rows)
+        yield rows.filter(~censored & ~undecided).select(columns)
+
+    def sort(self, entry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return two masks over a journal entry's rows: the censored, and the undecided.
+
+        A row is undecided while a call that was dispatched before it may yet be lost. If its run
+        has died, that call was lost, and the row is censored.
+        """
+        censored = np.zeros(len(entry), bool)
+        no_rows = np.zeros(len(entry), bool)
+        run = self._runs.get(entry["run"][0].as_py()) if len(entry) else None
+        if run is None:  # rows from format 1 have no run
+            return censored, no_rows
+        sequence_numbers = entry["turn"].to_numpy()
+        for censored_range in run.cuts:
+            censored |= _in_range(censored_range, entry, sequence_numbers, allow_exemptions=True)
+        is_live = run.id == self._live_run_id or run.is_open_batch
+        at_risk = sequence_numbers >= run.turns
+        for open_range in run.open_cuts:
+            at_risk |= _in_range(open_range, entry, sequence_numbers, allow_exemptions=not is_live)
+        if is_live:
+            return censored, at_risk
+        return censored | at_risk, no_rows
+
+
+def _in_range(
+    censored: CensoredRange, entry: pa.Table, sequence_numbers: np.ndarray, allow_exemptions: bool
+) -> np.ndarray:
+    """Return a mask of the rows that the range covers: those of its model and its numbers."""
+    mask: np.ndarray = (sequence_numbers >= censored.first) & (sequence_numbers <= censored.last)
+    if not mask.any():
+        return mask
+    mask &= pc.equal(entry["model"], censored.model).to_numpy()
+    if allow_exemptions and censored.whole:
+        exempt = {prompt.asked[1:] for prompt in censored.whole}  # without the model's name
+        row_prompts = zip(*(entry[name].to_pylist() for name in _PROMPT_OF_MODEL), strict=True)
+        mask &= np.array([prompt not in exempt for prompt in row_prompts])
+    return mask

@@ -1,0 +1,66 @@
+"""Compaction: moving replies from the journal into the files under `samples/`.
+
+A journal entry is deleted only after its rows are in their files, and rows that are there already
+are not added again. So a crash at any point loses and doubles nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+
+from storage import layout, parquet, schema
+from storage.censoring import CENSORING_COLUMNS, CensoringReader
+from storage.files import Files
+from storage.layout import SampleFile
+from storage.samples import Samples
+
+
+def compact_journal(files: Files, reader: CensoringReader, check_lock: Callable[[], None]) -> int:
+    """Move the rows that count to `samples/`. Return how many censored ones went to `aside/`."""
+    spill_folder = None
+    if files.is_local:
+        spill_folder = Path(files.show(layout.SCRATCH))
+        spill_folder.mkdir(exist_ok=True)
+    samples = Samples(files, schema.SAMPLE.names, reader.read, spill_folder)
+    for file, rows in samples.uncompacted():
+        if files.exists(file.path):
+            stored_rows = parquet.read(files, file.path, schema.SAMPLE.names)
+            has_room = parquet.row_bytes(stored_rows).sum() < parquet.FILE_BYTES
+            if has_room:
+                rows = chain([stored_rows], rows)
+            else:
+                file = file._replace(number=file.number + 1)
+        write_sample_files(files, file, rows, check_lock)
+    return sum(_delete_entry(files, reader, path, check_lock) for path in samples.entries)
+
+
+def write_sample_files(
+    files: Files, file: SampleFile, rows: Iterable[pa.Table], check_lock: Callable[[], None]
+) -> int:
+    """Write the rows to `file` and as many after it as they need. Return the next free number."""
+    for table in parquet.bounded(rows):
+        table = table.sort_by("index").replace_schema_metadata(schema.SAMPLE.metadata)
+        check_lock()
+        parquet.write(files, file.path, table)
+        file = file._replace(number=file.number + 1)
+    return file.number
+
+
+def _delete_entry(
+    files: Files, reader: CensoringReader, path: str, check_lock: Callable[[], None]
+) -> int:
+    """Delete a compacted journal entry, unless some of its rows may yet be censored.
+
+    Its censored rows were paid for, so they are first copied to `aside/`. Return their number.
+    """
+    censored, undecided = reader.sort(parquet.read(files, path, CENSORING_COLUMNS))
+    if undecided.any():
+        return 0
+    check_lock()
+    if censored.any():
+        censored_rows = parquet.read(files, path, schema.JOURNAL.names).filter(censored)
+        parquet.write(files, f"{layout.ASIDE}/{Path(path).name}", censored_rows)
+    files.delete(path)
+    return int(censored.sum())

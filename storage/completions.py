@@ -1,0 +1,47 @@
+"""The files under `lines/`, which hold the likelihood method's scored completions.
+
+They cost no money and are not samples, so they bypass the journal. A file is written whole and
+never changed. Small files are merged, and a completion that two files hold after a crash counts
+once.
+"""
+
+import uuid
+from collections.abc import Callable
+
+import polars as pl
+import pyarrow as pa
+
+from storage import layout, parquet, schema
+from storage.files import Files
+
+COMPLETION_KEY = [*layout.CellKey._fields, "prompt", "fingerprint", "index"]
+_SMALL_FILE_BYTES = 1 << 20
+_MAX_SMALL_FILES = 32
+
+
+def read_completions(files: Files, columns: list[str] = schema.LINES.names) -> pl.DataFrame:
+    """Return every scored completion once, with `columns` and those of its key, sorted by key."""
+    columns = list(dict.fromkeys([*COMPLETION_KEY, *columns]))
+    while True:
+        try:
+            paths = files.list(layout.LINES, ".parquet")
+            tables = [parquet.read(files, path, columns) for path in paths]
+            break
+        except FileNotFoundError:  # a sweep has just merged that file into another
+            continue
+    empty = schema.LINES.empty_table().select(columns)
+    completions = pl.DataFrame(pa.concat_tables(tables or [empty]))
+    return completions.unique(COMPLETION_KEY, keep="first").sort(COMPLETION_KEY)
+
+
+def add_completions(files: Files, rows: pa.Table, check_lock: Callable[[], None]) -> None:
+    """Write the rows to a new file, which also takes in the small files once they are many."""
+    stats = files.list(layout.LINES, ".parquet")
+    small_files = [path for path, stat in stats.items() if stat.size < _SMALL_FILE_BYTES]
+    to_merge = small_files if len(small_files) >= _MAX_SMALL_FILES else []
+    tables = [parquet.read(files, path, schema.LINES.names) for path in to_merge]
+    check_lock()
+    new_path = f"{layout.LINES}/{uuid.uuid4().hex}.parquet"
+    parquet.write(files, new_path, pa.concat_tables([*tables, rows]))
+    for path in to_merge:
+        files.delete(path)
