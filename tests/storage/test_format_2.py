@@ -16,8 +16,8 @@ from polars.testing import assert_frame_equal
 import mindread
 from pipeline.analysis.tables import analyse
 from storage.reader import Store
-from tests.storage.test_migration import contents, own_scan, upgraded_unless_killed
 from tests.support.in_process import StandIn
+from tests.support.migrations import contents, own_scan, upgraded_unless_killed
 from tests.support.paths import FIXTURES
 from tests.support.small_stores import files_of
 from tests.support.stores import read_back

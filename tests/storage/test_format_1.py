@@ -8,21 +8,19 @@ import json
 import shutil
 from pathlib import Path
 
-import polars as pl
 import pytest
 
 import mindread
 from storage import parquet
 from storage.files import Files
 from storage.reader import Store
-from storage.writer import Writer
+from tests.support.migrations import COLUMNS, contents, own_scan, upgraded_unless_killed
 from tests.support.paths import FIXTURES
 from tests.support.stores import read_back
 from tests.support.sweeps import COLOUR, HIVE
 
 FORMAT_1 = FIXTURES / "format_1"
 EXPECTED = json.loads(FORMAT_1.with_suffix(".json").read_text())
-COLUMNS = pl.read_parquet_schema(min(FORMAT_1.glob("samples/**/*.parquet")))
 
 
 def copy_to(location):
@@ -32,17 +30,6 @@ def copy_to(location):
     return Store(location)
 
 
-def contents(store):
-    scores = store.exact_scores().to_pylist()
-    return read_back(store, list(COLUMNS)), store.catalog(), store.prompts(), scores, store.runs()
-
-
-def own_scan(folder):
-    files = f"{folder}/samples/**/*.parquet"
-    scan = pl.scan_parquet(files, hive_partitioning=True, hive_schema=HIVE)
-    return scan.select(*HIVE, *COLUMNS).sort(*HIVE, "role", "index").collect()
-
-
 def test_it_is_analysed_as_it_is(alone):
     store = copy_to(alone.out)
     assert len(read_back(store)) == EXPECTED["samples"]
@@ -50,34 +37,6 @@ def test_it_is_analysed_as_it_is(alone):
     assert EXPECTED["spend"] in alone.mindread("status", alone.out)
     for path in filter(Path.is_file, FORMAT_1.rglob("*")):
         assert (alone.out / path.relative_to(FORMAT_1)).read_bytes() == path.read_bytes()
-
-
-class Killed(BaseException):
-    pass
-
-
-def upgraded_unless_killed(store, writes_allowed):
-    """Files appear whole or not at all, so a kill can only come between two changes."""
-    changes = itertools.count()
-
-    def mortal(change):
-        def changing(files, path, *arguments):
-            if not path.startswith(("locks", ".scratch")) and next(changes) >= writes_allowed:
-                raise Killed
-            return change(files, path, *arguments)
-
-        return changing
-
-    with Writer(store) as writer, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Files, "write", mortal(Files.write))
-        patch.setattr(Files, "delete", mortal(Files.delete))
-        patch.setattr(Files, "move", mortal(Files.move))
-        try:
-            writer.upgrade()
-            writer.fold()
-        except Killed:
-            return False
-    return True
 
 
 @pytest.mark.parametrize("file_bytes", [parquet.FILE_BYTES, 2000])
