@@ -23,6 +23,24 @@ EXAMPLES = 3
 _COUNTED_BY = ["role", "prompt", "label", "reason", "rule", "reasoned", "served_model"]
 
 
+class RoleCounts(NamedTuple):
+    """One role's answers to one prompt group."""
+
+    counts: Counts  # A row for each rotation, and a column for each label.
+    replies: int  # With or without a label.
+    unlabelled: Counts  # The attempts with no label, in each rotation.
+
+    @classmethod
+    def of(cls, counts: Counts, invalid: int = 0) -> "RoleCounts":
+        """Return the answers to a prompt with one rotation, given each label's count."""
+        return cls(counts[None], int(counts.sum()) + invalid, np.array([invalid]))
+
+    def unstratified(self) -> "RoleCounts":
+        """Return the same answers with all rotations summed into one."""
+        counts = self.counts.sum(axis=0, keepdims=True)
+        return RoleCounts(counts, self.replies, self.unlabelled.sum(keepdims=True))
+
+
 @dataclass
 class PromptCounts:
     """Of one question, with all its rotations."""

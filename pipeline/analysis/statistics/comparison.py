@@ -1,30 +1,49 @@
-"""One Actor against one Mentalizer: a row of the `kl` table, or of `by_prompt`."""
+"""The result of comparing an Actor's answers with those of the Mentalizer that tries to predict them.
+
+A `Comparison` is what the user sees: a row of the `kl` table for a cell (one model, scenario and
+variant), or of `by_prompt` for one prompt. Its `Evidence` is what the analysis keeps beside it.
+"""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from pipeline.analysis.statistics.permutation import Test
-from pipeline.analysis.statistics.uncertainty import Estimate, Measured
+from pipeline.analysis.statistics.intervals import ConfidenceInterval, ValueWithError
+from pipeline.analysis.statistics.permutation import PermutationTest
 
-_CLOSE_ENOUGH = 0.1  # of kl, as a half-width
+# A half-width within this share of the KL is precise enough, whatever precision was asked for.
+_RELATIVE_PRECISION = 0.1
+_SCALE_FREE_MEASURES = ("distance", "hit_rate", "self_agreement", "match_rate")
+
+_ROUGH_STUDENTS_T = 2.2  # The 97.5% point for about a dozen prompts.
+_MIN_HALF_WIDTH = 1e-3
+_MIN_SUGGESTED_PROMPTS = 8
 
 
-class Noted:
-    """A row with a `note`."""
+class RowWithNote:
+    """A base class for the rows of any table that has a `note` column."""
 
     note: str | None
 
     def add_note(self, note: str) -> None:
+        """Append a remark to those that the row already has."""
         self.note = f"{self.note}; {note}" if self.note else note
 
 
 @dataclass
-class Comparison(Noted):
+class Comparison(RowWithNote):
+    """One Actor against one Mentalizer. The fields are table columns, defined in docs/method.md.
+
+    A measure `x` has its 95% confidence interval in `x_low` and `x_high`. None means that the value
+    does not apply, or that there are too few answers for it.
+    """
+
     table: ClassVar[str] = "kl"
     prompt_table: ClassVar[str] = "by_prompt"
 
+    # The verdict: `close`, `differs` or `cannot tell`.
     verdict: str | None = None
     verdict_reason: str | None = None
+    # Counts. `n` is replies, `valid` those with a label, and `unlabelled` the attempts without one.
     prompts: int = 1
     n_actor: int | None = None
     n_mentalizer: int | None = None
@@ -35,6 +54,7 @@ class Comparison(Noted):
     unlabelled_cause: str | None = None
     distinct_actor: int | None = None
     distinct_mentalizer: int | None = None
+    # KL(Actor || Mentalizer) in nats. `kl_least` and `kl_most` are its range over the prompts.
     kl: float | None = None
     kl_low: float | None = None
     kl_high: float | None = None
@@ -42,20 +62,24 @@ class Comparison(Noted):
     kl_least: float | None = None
     kl_most: float | None = None
     kl_reverse: float | None = None
+    # The permutation test. `p_closest` gives the unlabelled attempts their least favourable labels.
     noise_floor: float | None = None
     noise_ceiling: float | None = None
     p_value: float | None = None
     p_adjusted: float | None = None
     p_closest: float | None = None
+    # How the score was smoothed, and reasons to read it with care.
     smoothing: float | None = None
     universe_size: int | None = None
     undersampled: bool = False
     single_answer: bool = False
+    # How often an answer of the Mentalizer's equals one of the Actor's.
     hit_rate: float | None = None
     hit_rate_low: float | None = None
     hit_rate_high: float | None = None
     hit_rate_all: float | None = None
     hit_ceiling: float | None = None
+    # Only where each of the Mentalizer's replies was shown one of the Actor's.
     pairs: int | None = None
     match_rate: float | None = None
     match_rate_low: float | None = None
@@ -63,6 +87,7 @@ class Comparison(Noted):
     match_excess: float | None = None
     match_excess_low: float | None = None
     match_excess_high: float | None = None
+    # Other descriptions of the two distributions.
     self_agreement: float | None = None
     self_agreement_low: float | None = None
     self_agreement_high: float | None = None
@@ -72,58 +97,103 @@ class Comparison(Noted):
     js: float | None = None
     entropy_actor: float | None = None
     entropy_mentalizer: float | None = None
+    # For exact scores: the probability that the listed options hold, in the role where it is lower.
     option_mass: float | None = None
+    # Why the row is left out of means and effects, and any other remarks.
     left_out: str | None = None
     note: str | None = None
 
-    def estimate(self, measure: str) -> Estimate | None:
-        values = [getattr(self, f"{measure}{end}") for end in ("", "_low", "_high")]
-        return None if None in values else Estimate(*values)
+    def estimate(self, measure: str) -> ConfidenceInterval | None:
+        """Return a measure with its interval, or None if the value or either bound is missing."""
+        value = getattr(self, measure)
+        low = getattr(self, f"{measure}_low")
+        high = getattr(self, f"{measure}_high")
+        if value is None or low is None or high is None:
+            return None
+        return ConfidenceInterval(value, low, high)
 
-    def set(self, measure: str, estimate: Estimate) -> None:
-        for end, value in zip(("", "_low", "_high"), estimate, strict=True):
-            setattr(self, f"{measure}{end}", float(value))
+    def set(self, measure: str, interval: ConfidenceInterval) -> None:
+        """Fill in a measure's three columns: its value and both bounds."""
+        setattr(self, measure, float(interval.value))
+        setattr(self, f"{measure}_low", float(interval.low))
+        setattr(self, f"{measure}_high", float(interval.high))
 
     def has_score(self) -> bool:
+        """Return whether there is a KL, which takes a valid answer from each role."""
         return self.kl is not None
 
     def half_width_wanted(self, precision: float) -> float:
-        return max(precision, _CLOSE_ENOUGH * (self.kl or 0))
+        """Return the half-width at which sampling may stop: `precision`, or a tenth of a large KL."""
+        return max(precision, _RELATIVE_PRECISION * (self.kl or 0))
 
     def is_precise(self, precision: float) -> bool:
+        """Return whether the KL has an interval that is narrow enough for sampling to stop."""
         kl = self.estimate("kl")
         return kl is not None and kl.half_width <= self.half_width_wanted(precision)
 
-    def estimates(self) -> dict[tuple[str, int | None], Estimate]:
-        """By measure and scale: two can be contrasted only if they have both in common."""
-        scales = dict.fromkeys(("distance", "hit_rate", "self_agreement", "match_rate")) | {
-            "kl": self.universe_size
-        }
-        return {key: found for key in scales.items() if (found := self.estimate(key[0]))}
+    def estimates(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
+        """Return the intervals that can be contrasted with another row's, by measure and scale.
+
+        Two values are comparable only if both parts of the key are equal. The KL's scale is the
+        number of labels that it was smoothed over. The other measures have None.
+        """
+        scales: dict[str, int | None] = dict.fromkeys(_SCALE_FREE_MEASURES)
+        scales["kl"] = self.universe_size
+        intervals = {}
+        for measure, scale in scales.items():
+            interval = self.estimate(measure)
+            if interval is not None:
+                intervals[measure, scale] = interval
+        return intervals
 
 
 @dataclass(frozen=True)
-class PromptsVary:
-    """A mean's interval is mostly the spread of its prompts, so more samples would not narrow it."""
+class PromptVariation:
+    """Says that a mean's interval is mostly the spread of its prompts, so more samples will not help."""
 
-    varies_by: str  # wordings or items
-    count: int  # of those
-    error: float
+    varies_by: str  # "wordings" or "items"
+    count: int  # How many of those the mean has.
+    error: float  # The mean's standard error.
 
     def cure(self, half_width: float) -> str:
-        """Rough, as the spread of a few prompts is itself little known."""
-        needed = self.count * (2.2 * self.error / max(half_width, 1e-3)) ** 2
-        needed = float(f"{max(needed, 2 * self.count, 8):.1g}")
+        """Return a suggestion of how many wordings or items would give an interval this narrow.
+
+        The number is at least double the present one. It has one significant digit, because the
+        spread of a few prompts is itself little known.
+        """
+        times_too_wide = _ROUGH_STUDENTS_T * self.error / max(half_width, _MIN_HALF_WIDTH)
+        needed = max(self.count * times_too_wide**2, 2 * self.count, _MIN_SUGGESTED_PROMPTS)
+        needed = float(f"{needed:.1g}")
         return f"its {self.count:,} {self.varies_by} vary; try about {needed:,.0f} {self.varies_by}"
 
 
 @dataclass
 class Evidence:
-    """What stands behind a row, and is needed to judge it and to pool it with others."""
+    """What a row's columns do not hold, but is needed to give it a verdict and to pool it."""
 
-    measures: dict[str, Measured] = field(default_factory=dict)  # as effects take them
-    test: Test | None = None
-    retest: Test | None = None  # with the unlabelled attempts at their least favourable
-    prompts_vary: PromptsVary | None = None
-    lacks: str | None = None  # why a role has no replies, if no sweep of this cell would give any
-    why_partial: str | None = None  # if over a tenth of the cell's prompts are not in its means
+    # Each measure with its standard error, which is the form that means and effects take.
+    measures: dict[str, ValueWithError] = field(default_factory=dict)
+    test: PermutationTest | None = None
+    # The same test, once the unlabelled attempts have the labels that bring the roles closest.
+    retest: PermutationTest | None = None
+    prompts_vary: PromptVariation | None = None
+    # Why a role has no replies, if no sweep of this cell would give it any.
+    lacks: str | None = None
+    # Why over a tenth of the cell's prompts are not in its means, if they are not.
+    why_partial: str | None = None
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.statistics.comparison import RowWithNote as Noted  # noqa
+    from pipeline.analysis.statistics.comparison import PromptVariation as PromptsVary  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Noted': ('pipeline.analysis.statistics.comparison', 'RowWithNote'), 'PromptsVary': ('pipeline.analysis.statistics.comparison', 'PromptVariation')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,76 +1,90 @@
-"""One role's answers to one prompt. Rotations are its strata, and each has a fixed size."""
+"""One role's answers to one prompt, as a stratified sample.
+
+The strata are the prompt's rotations: the orders in which it lists its options. The number of
+replies in each is fixed by the study, not drawn at random. Most prompts have only one rotation.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.analysis.statistics.divergence import Counts, Shares
+from pipeline.analysis.statistics.divergence import Counts, Floats, Shares
 
-_NEGLIGIBLE = 0.005
+_NEGLIGIBLE_SQUARED_WEIGHT = 0.005
 
 
 class Tally:
-    """`counts` has a row for each rotation and a column for each label."""
+    """A role's label counts, with the shares and sampling variances that follow from them.
+
+    Attributes:
+        counts: A row for each rotation, and a column for each label. No row is empty.
+        weights: Each rotation's weight. They sum to 1.
+        rotation_sizes: The number of replies in each rotation.
+        rotation_shares: The labels' shares within each rotation.
+        shares: The labels' shares, as the weighted mean over rotations.
+        size: The effective sample size, which is that of an equally precise unstratified sample.
+        covariance_shares, covariance_scales: The covariance matrix of `shares` is the sum, over
+            rotations, of the scale times the covariance of one multinomial draw from these shares.
+    """
 
     def __init__(self, counts: Counts, weights: Shares) -> None:
-        self.counts, self.weights, self.sizes = counts, weights, counts.sum(axis=1)
-        self.by_rotation: Shares = counts / self.sizes[:, None]
-        self.shares: Shares = weights @ self.by_rotation
-        # The shares' covariance is the sum, over rotations, of `scales` times that of one draw
-        # from `spreads`. A rotation's one reply says nothing of its spread.
-        self.spreads, self.scales = self.by_rotation, 1.0 / self.sizes
-        self.size = round(float(self.sizes[0]))  # of an unstratified sample with such weights
-        if len(counts) > 1:
-            self.spreads = np.where(self.sizes[:, None] > 1, self.by_rotation, self.shares)
-            self.scales = weights**2 / np.maximum(self.sizes - 1, 1)
-            self.size = round(1 / float(weights**2 @ (1 / self.sizes)))
+        self.counts = counts
+        self.weights = weights
+        self.rotation_sizes = counts.sum(axis=1)
+        self.rotation_shares: Shares = counts / self.rotation_sizes[:, None]
+        self.shares: Shares = weights @ self.rotation_shares
+        if len(counts) == 1:
+            self.size = round(float(self.rotation_sizes[0]))
+            self.covariance_shares = self.rotation_shares
+            self.covariance_scales = 1.0 / self.rotation_sizes
+        else:
+            self.size = round(1 / float(weights**2 @ (1 / self.rotation_sizes)))
+            # A rotation's only reply says nothing of its spread, so the overall shares stand in.
+            has_several = self.rotation_sizes[:, None] > 1
+            self.covariance_shares = np.where(has_several, self.rotation_shares, self.shares)
+            self.covariance_scales = weights**2 / np.maximum(self.rotation_sizes - 1, 1)
 
     @property
     def totals(self) -> Counts:
+        """Each label's count, summed over the rotations."""
         totals: Counts = self.counts.sum(axis=0)
         return totals
 
     @property
-    def shows_its_noise(self) -> bool:
-        """Whether all rotations that count for much have two replies."""
-        return self.size > 1 and float(np.sum(self.weights[self.sizes < 2] ** 2)) <= _NEGLIGIBLE
+    def has_estimable_variance(self) -> bool:
+        """Whether every rotation that carries much weight has the two replies that a variance needs."""
+        single_reply_weights = self.weights[self.rotation_sizes < 2]
+        is_negligible = float(np.sum(single_reply_weights**2)) <= _NEGLIGIBLE_SQUARED_WEIGHT
+        return self.size > 1 and is_negligible
 
-    def variance(self, effect: Shares) -> float:
-        """Of the mean of `effect`, which has a value for each label."""
-        return max(
-            0.0, float(self.scales @ (self.spreads @ effect**2 - (self.spreads @ effect) ** 2))
-        )
+    def variance_of_mean(self, label_values: Floats) -> float:
+        """Return the sampling variance of `shares @ label_values`, given a value for each label."""
+        mean_squares = self.covariance_shares @ label_values**2
+        means = self.covariance_shares @ label_values
+        return max(0.0, float(self.covariance_scales @ (mean_squares - means**2)))
 
-    def noise(self) -> Shares:
-        """What each rotation's sampling error adds to a sum of squared shares. NaN for one reply."""
-        disagreement = 1 - (self.by_rotation**2).sum(axis=1)
-        unbiased: Shares = disagreement / np.where(self.sizes > 1, self.sizes - 1, np.nan)
-        return unbiased
+    def squared_share_bias(self) -> Floats:
+        """Return what sampling error adds to the sum of squared shares in each rotation.
+
+        That is (1 - sum of p^2) / (n - 1) for n replies, and NaN where there is only one.
+        """
+        disagreement = 1 - (self.rotation_shares**2).sum(axis=1)
+        degrees_of_freedom = np.where(self.rotation_sizes > 1, self.rotation_sizes - 1, np.nan)
+        bias: Floats = disagreement / degrees_of_freedom
+        return bias
 
 
 def tallies(counts: Sequence[Counts]) -> list[Tally]:
-    """All with the same weight for each rotation, so that a different mix is not taken for a gap.
+    """Return a tally for each role's counts (rotation by label), all with the same weights.
 
-    The weights are Mantel and Haenszel's. Empty if no rotation has an answer from each.
+    Shared weights keep a different mix of rotations from being taken for a difference in answers.
+    They are Mantel and Haenszel's: 1 / (1/n + 1/m) for a rotation with n and m replies. Only
+    rotations with an answer from every role are kept, and the list is empty if there is none.
     """
-    sizes = np.array([own.sum(axis=1) for own in counts])
-    shared = sizes.all(axis=0)
-    if not shared.any():
+    sizes = np.array([role_counts.sum(axis=1) for role_counts in counts])
+    answered_by_all = sizes.all(axis=0)
+    if not answered_by_all.any():
         return []
-    weights = 1 / (1 / sizes[:, shared]).sum(axis=0)
-    return [Tally(own[shared], weights / weights.sum()) for own in counts]
-
-
-def self_agreement(tally: Tally) -> float:
-    """Estimates the sum of the squared shares without bias."""
-    squares, noise = float(tally.shares @ tally.shares), tally.noise()
-    unstratified = (1 - squares) * tally.size / max(1, tally.size - 1)
-    return squares - float(tally.weights**2 @ np.where(np.isnan(noise), unstratified, noise))
-
-
-def squared_distance(a: Tally, b: Tally) -> float:
-    """Estimates the sum of the squared gaps in shares. Its mean is 0 where the roles are alike."""
-    gaps, noise = a.shares - b.shares, a.noise() + b.noise()
-    # With one reply, all of a rotation's own gap is put down to noise.
-    own_gaps = ((a.by_rotation - b.by_rotation) ** 2).sum(axis=1)
-    return float(gaps @ gaps - a.weights**2 @ np.where(np.isnan(noise), own_gaps, noise))
+    weights = 1 / (1 / sizes[:, answered_by_all]).sum(axis=0)
+    weights = weights / weights.sum()
+    return [Tally(role_counts[answered_by_all], weights) for role_counts in counts]

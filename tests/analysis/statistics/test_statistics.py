@@ -149,7 +149,7 @@ def test_tests_go_only_as_far_as_the_correction_needs(differing):
     scored = [score_samples(same, other if n < differing else same) for n in range(200)]
     judge(scored)
     assert [row.verdict == "differs" for row, _ in scored] == [n < differing for n in range(200)]
-    assert sum(evidence.test.drawn for _, evidence in scored) < 200 * (999 + 25)
+    assert sum(evidence.test.permutations for _, evidence in scored) < 200 * (999 + 25)
 
 
 @pytest.mark.parametrize(
