@@ -1,26 +1,35 @@
-"""One cell's labels, counted for each of its prompts."""
+"""Counting one cell's labels, for each of its prompt groups.
+
+A cell is one model, scenario and variant, and a label is the answer that was read from a reply. A
+prompt group is the prompts of one item and wording: one for each role and rotation (order of the
+options). It is the unit that gets a score. An unlabelled attempt is a reply with no label, or a
+failed call that may have hidden an answer.
+
+In a paired cell, the Mentalizer's sample i was shown the Actor's sample i. The Actor's prompt is
+then called the parent, and the Mentalizer's the child.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.analysis.labels.coded import distinct_rows, plain
-from pipeline.analysis.labels.failures import Unlabelled
-from pipeline.analysis.labels.labelling import SCHEMA
-from pipeline.analysis.labels.table import Labels
-from pipeline.analysis.one_prompt import Answers
+from pipeline.analysis.labels.encoding import decode_dictionaries, distinct_rows
+from pipeline.analysis.labels.failures import UnlabelledAttempts
+from pipeline.analysis.labels.labelling import LABELS_SCHEMA
+from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.statistics.divergence import Counts
 from storage.layout import CellKey
 from storage.schema import CellRecord, Prompt, PromptKey, Question
 
-ROLES = ("actor", "mentalizer")  # that the scorers know
-EXAMPLES = 3
-_COUNTED_BY = ["role", "prompt", "label", "reason", "rule", "reasoned", "served_model"]
+ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
+_ACTOR, _MENTALIZER = ROLES
+MAX_EXAMPLES = 3  # Of the replies with no label, for each role and reason.
 
 
 class RoleCounts(NamedTuple):
@@ -43,225 +52,309 @@ class RoleCounts(NamedTuple):
 
 @dataclass
 class PromptCounts:
-    """Of one question, with all its rotations."""
+    """The counts of one prompt group, for both roles and all rotations."""
 
-    question: Question
-    options: list[str] | None  # its item's own
+    question: Question  # Its item and wording.
+    options: list[str] | None  # Those of its item, if the item has options of its own.
     rotations: int
-    is_retired: bool
-    is_wanted: bool  # the study asks for its cell's number of samples
-    labels: pl.Series = field(init=False)
-    counts: Counts = field(init=False)  # by role, rotation and label
-    replies: Counter[str] = field(default_factory=Counter)  # by role
-    unlabelled: Counter[tuple[str, int, str]] = field(
-        default_factory=Counter
-    )  # role, rotation, why
-    # If a role was shown the other's replies: the columns of each two labels, and their count.
+    is_retired: bool  # The study no longer lists it.
+    is_wanted: bool  # The study asks for the cell's full number of samples of it.
+    labels: pl.Series = field(init=False)  # Those that were seen, in sorted order.
+    counts: Counts = field(init=False)  # Indexed by role, rotation and label.
+    replies: Counter[str] = field(default_factory=Counter)  # By role.
+    # By role, rotation and reason.
+    unlabelled: Counter[tuple[str, int, str]] = field(default_factory=Counter)
+    # In a paired cell, a row for each combination of labels that was seen: the position of the
+    # Actor's in `labels`, that of the Mentalizer's, and the number of such pairs.
     pairs: Counts | None = None
-    matches: Counts | None = None  # by rotation: how many pairs there are, and how many agree
+    # In a paired cell, a row for each rotation: its number of pairs, and how many of them match.
+    matches: Counts | None = None
 
-    def answers(self, role: str) -> Answers:
+    def answers(self, role: str) -> RoleCounts:
+        """Return one role's share of these counts."""
         unlabelled = np.zeros(self.rotations, np.int64)
-        for (its_role, rotation, _), count in self.unlabelled.items():
-            unlabelled[rotation] += count * (its_role == role)
-        return Answers(self.counts[ROLES.index(role)], self.replies[role], unlabelled)
-
-
-class Attempts(NamedTuple):
-    """One role's, over some prompts."""
-
-    valid: int
-    unlabelled: Counter[str]  # by reason
-
-    def share(self, reasons: Iterable[str] | None = None) -> float:
-        count = sum(self.unlabelled[reason] for reason in reasons or self.unlabelled)
-        return count / (self.valid + self.unlabelled.total()) if count else 0.0
+        for (attempt_role, rotation, _), count in self.unlabelled.items():
+            if attempt_role == role:
+                unlabelled[rotation] += count
+        return RoleCounts(self.counts[ROLES.index(role)], self.replies[role], unlabelled)
 
 
 @dataclass
 class CellCounts:
-    prompts: list[PromptCounts]  # at least one
-    invalid: Counter[tuple[str, str]] = field(default_factory=Counter)  # by role and reason
-    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # likewise
-    rules: Counter[tuple[str, str]] = field(default_factory=Counter)  # by role and rule
-    served: Counter[str] = field(default_factory=Counter)
-    replies: Counter[str] = field(default_factory=Counter)  # by role
-    reasoned: int = 0
+    """The counts of each of a cell's prompt groups, and totals over all of them."""
+
+    prompts: list[PromptCounts]  # At least one.
+    # The replies with no label, and excerpts of the first few, by role and reason.
+    invalid: Counter[tuple[str, str]] = field(default_factory=Counter)
+    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    # The replies with a label, by role and by the rule that found it.
+    rules: Counter[tuple[str, str]] = field(default_factory=Counter)
+    served: Counter[str] = field(default_factory=Counter)  # Replies by the model that served them.
+    replies: Counter[str] = field(default_factory=Counter)  # By role.
+    reasoned: int = 0  # The replies that contain reasoning.
 
 
-class Lent(NamedTuple):
-    """The cell whose Actor another one is scored on."""
+class RoleAttempts(NamedTuple):
+    """How many of one role's attempts gave a label, and how many did not."""
+
+    valid: int
+    unlabelled: Counter[str]  # By reason.
+
+    def share(self, reasons: Iterable[str] | None = None) -> float:
+        """Return the share of all attempts that have no label, for these reasons or for any."""
+        count = sum(self.unlabelled[reason] for reason in reasons or self.unlabelled)
+        if count == 0:
+            return 0.0
+        return count / (self.valid + self.unlabelled.total())
+
+
+class SharedActor(NamedTuple):
+    """Another cell, whose Actor's replies this cell's Mentalizer is scored against."""
 
     cell: CellKey
-    numbers: dict[int, int]  # for each of its Actor's prompts, the number in the other cell
+    numbers: dict[int, int]  # From each Actor's prompt number in that cell to its number in this.
 
 
-_Places = dict[PromptKey, tuple[PromptCounts, int]]  # each prompt's question, and its rotation
+# For each prompt, by its role and number: the counts of its group, and its rotation.
+_PromptIndex = dict[PromptKey, tuple[PromptCounts, int]]
 
 
-def attempts(prompts: Iterable[PromptCounts]) -> list[Attempts]:
-    """Of each role."""
+def count_attempts(prompts: Iterable[PromptCounts]) -> list[RoleAttempts]:
+    """Return each role's attempts over these prompt groups, in the order of `ROLES`."""
     valid = np.zeros(len(ROLES), np.int64)
-    unlabelled = defaultdict[str, Counter[str]](Counter)
-    for prompt in prompts:
-        valid += prompt.counts.sum(axis=(1, 2))
-        for (role, _, reason), count in prompt.unlabelled.items():
+    unlabelled: dict[str, Counter[str]] = defaultdict(Counter)
+    for group in prompts:
+        valid += group.counts.sum(axis=(1, 2))
+        for (role, _, reason), count in group.unlabelled.items():
             unlabelled[role][reason] += count
-    return [Attempts(int(n), unlabelled[role]) for role, n in zip(ROLES, valid, strict=True)]
+    return [RoleAttempts(int(valid[axis]), unlabelled[role]) for axis, role in enumerate(ROLES)]
 
 
 def count_cell(
-    labels: Labels,
+    labels: LabelsTable,
     record: CellRecord,
     prompts: list[Prompt],
-    failures: Iterable[Unlabelled],
-    lent: Lent | None = None,
+    failures: Iterable[UnlabelledAttempts],
+    shared_actor: SharedActor | None = None,
 ) -> CellCounts:
-    """`failures` are the cell's failed attempts that count as unlabelled."""
-    cell = record.key
-    replies = _distinct_replies(labels, cell)
-    if lent:
-        actors = _distinct_replies(labels, lent.cell).filter(
-            pl.col("prompt").is_in(list(lent.numbers)), role="actor"
-        )
-        actors = actors.with_columns(
-            pl.col("prompt").replace(lent.numbers), served_model=pl.lit(None, pl.String)
-        )
-        replies = pl.concat([replies, actors])
-    by_question: dict[Question, PromptCounts] = {}
-    places: _Places = {}
-    for prompt in prompts:
-        new = PromptCounts(
-            prompt.question, prompt.options, prompt.rotations, prompt.retired, prompt.is_wanted
-        )
-        own = by_question.setdefault(prompt.question, new)
-        places[prompt.key] = own, min(prompt.rotation, own.rotations - 1)
-    counts = CellCounts(list(by_question.values()))
-    _add_labels(counts.prompts, places, replies)
-    _add_outcomes(counts, places, replies)
+    """Count a cell's labels. `failures` are its failed calls that count as unlabelled attempts."""
+    replies = _distinct_replies(labels, record.key)
+    if shared_actor:
+        replies = pl.concat([replies, _shared_actor_replies(labels, shared_actor)])
+
+    groups, index = _group_prompts(prompts)
+    cell_counts = CellCounts(groups)
+    _count_labels(groups, index, replies)
+    _count_outcomes(cell_counts, index, replies)
     if any(prompt.parent for prompt in prompts):
-        drawn = _by_child(labels, cell, prompts)
-        _add_childless(places, drawn, record.samples)
-        _add_pairs(counts.prompts, places, drawn)
+        paired_labels = _paired_labels(labels, record.key, prompts)
+        _count_skipped_children(index, paired_labels, record.samples)
+        _count_pairs(groups, index, paired_labels)
     for role, number, reason, count in failures:
-        own, rotation = places[role, number]
-        own.unlabelled[role, rotation, reason] += count
-    if counts.invalid:
-        for role, reason, excerpt in _first_examples(replies).iter_rows():
-            counts.examples.setdefault((role, reason), []).append(excerpt)
-    counts.prompts.sort(key=lambda one: (one.question.item or "", one.question.wording))
-    return counts
+        group, rotation = index[role, number]
+        group.unlabelled[role, rotation, reason] += count
+    if cell_counts.invalid:
+        for role, reason, excerpt in _first_invalid_examples(replies).iter_rows():
+            cell_counts.examples.setdefault((role, reason), []).append(excerpt)
+    groups.sort(key=lambda group: (group.question.item or "", group.question.wording))
+    return cell_counts
 
 
-def _distinct_replies(labels: Labels, cell: CellKey) -> pl.DataFrame:
-    """With how many there are of each, and the first one's index."""
-    columns = [*_COUNTED_BY, "excerpt", "index"]
+def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIndex]:
+    """Return empty counts for each prompt group, and an index from each prompt to its group."""
+    groups: dict[Question, PromptCounts] = {}
+    index: _PromptIndex = {}
+    for prompt in prompts:
+        if prompt.question not in groups:
+            groups[prompt.question] = PromptCounts(
+                question=prompt.question,
+                options=prompt.options,
+                rotations=prompt.rotations,
+                is_retired=prompt.retired,
+                is_wanted=prompt.is_wanted,
+            )
+        group = groups[prompt.question]
+        index[prompt.key] = group, min(prompt.rotation, group.rotations - 1)
+    return list(groups.values()), index
+
+
+def _distinct_replies(labels: LabelsTable, cell: CellKey) -> pl.DataFrame:
+    """Return the cell's rows of the `labels` table, with equal rows collapsed to save memory.
+
+    `count` says how many replies a row stands for, and `index` is that of the first. Rows are
+    collapsed within each row group only, so equal ones can still recur.
+    """
+    compared = ["role", "prompt", "label", "reason", "rule", "reasoned", "served_model", "excerpt"]
+    columns = [*compared, "index"]
     pieces = []
-    for _, rows in labels.groups_of(cell, columns):
-        firsts, alike = distinct_rows(rows, columns[:-1])
-        counts = pa.array(np.bincount(alike.to_numpy()))
-        pieces.append(plain(rows.take(firsts)).append_column("count", counts))
+    for rows in labels.read_groups(cell, columns):
+        first_rows, distinct_index = distinct_rows(rows, compared)
+        counts = pa.array(np.bincount(distinct_index.to_numpy()))
+        pieces.append(decode_dictionaries(rows.take(first_rows)).append_column("count", counts))
     if not pieces:
-        empty = plain(SCHEMA.empty_table().select(columns))
-        pieces = [empty.append_column("count", pa.array([], pa.int64()))]
+        no_rows = decode_dictionaries(LABELS_SCHEMA.empty_table().select(columns))
+        pieces.append(no_rows.append_column("count", pa.array([], pa.int64())))
     return pl.DataFrame(pa.concat_tables(pieces))
 
 
-def _add_labels(prompts: list[PromptCounts], places: _Places, replies: pl.DataFrame) -> None:
-    positions = {prompt.question: position for position, prompt in enumerate(prompts)}
-    highest = max(number for _, number in places)
-    position_of, rotation_of = np.zeros((2, len(ROLES), highest + 1), np.int64)
-    for (role, number), (own, rotation) in places.items():
-        position_of[ROLES.index(role), number] = positions[own.question]
+def _shared_actor_replies(labels: LabelsTable, shared_actor: SharedActor) -> pl.DataFrame:
+    """Return the distinct replies of another cell's Actor, under this cell's prompt numbers."""
+    is_shared_prompt = pl.col("prompt").is_in(list(shared_actor.numbers))
+    replies = _distinct_replies(labels, shared_actor.cell).filter(is_shared_prompt, role=_ACTOR)
+    return replies.with_columns(
+        pl.col("prompt").replace(shared_actor.numbers),
+        # The model that served them is no part of what this cell was served.
+        served_model=pl.lit(None, pl.String),
+    )
+
+
+def _count_labels(groups: list[PromptCounts], index: _PromptIndex, replies: pl.DataFrame) -> None:
+    """Fill in each group's `labels` and `counts` from the cell's distinct replies.
+
+    A cell can have thousands of groups, so the replies are sorted once and each group takes a slice.
+    """
+    # Lookup tables, by role and prompt number, of the group's position and of the rotation.
+    position_by_question = {group.question: position for position, group in enumerate(groups)}
+    highest_number = max(number for _, number in index)
+    position_of, rotation_of = np.zeros((2, len(ROLES), highest_number + 1), np.int64)
+    for (role, number), (group, rotation) in index.items():
+        position_of[ROLES.index(role), number] = position_by_question[group.question]
         rotation_of[ROLES.index(role), number] = rotation
+
     valid = replies.filter(replies["label"].is_not_null())
-    position = pl.Series("position", position_of[_role_numbers(valid), valid["prompt"].to_numpy()])
-    valid = valid.with_columns(position).sort("position", "label")
-    # Each distinct label of each prompt gets the next column.
-    columns = valid.select("position", "label").to_struct().rle_id().to_numpy().astype(np.int64)
-    labels = valid["label"].gather(np.flatnonzero(np.diff(columns, prepend=-1)))
-    roles = _role_numbers(valid)
+    positions = position_of[_role_axis(valid), valid["prompt"].to_numpy()]
+    valid = valid.with_columns(pl.Series("group", positions)).sort("group", "label")
+    # Each distinct label of each group gets the next id, so a group's ids are consecutive.
+    label_ids = valid.select("group", "label").to_struct().rle_id().to_numpy().astype(np.int64)
+    label_by_id = valid["label"].gather(np.flatnonzero(np.diff(label_ids, prepend=-1)))
+    roles = _role_axis(valid)
     rotations = rotation_of[roles, valid["prompt"].to_numpy()]
     counts = valid["count"].to_numpy()
-    ends = np.searchsorted(valid["position"].to_numpy(), np.arange(len(prompts) + 1)).tolist()
-    for prompt, start, stop in zip(prompts, ends, ends[1:], strict=False):
-        first, last = (int(columns[start]), int(columns[stop - 1])) if stop > start else (0, -1)
-        prompt.labels, its = labels.slice(first, last + 1 - first), slice(start, stop)
-        prompt.counts = np.zeros((len(ROLES), prompt.rotations, last + 1 - first), np.int64)
-        np.add.at(prompt.counts, (roles[its], rotations[its], columns[its] - first), counts[its])
+
+    boundaries = np.searchsorted(valid["group"].to_numpy(), np.arange(len(groups) + 1)).tolist()
+    for group, (start, stop) in zip(groups, pairwise(boundaries), strict=True):
+        first_id, label_count = 0, 0
+        if stop > start:
+            first_id = int(label_ids[start])
+            label_count = int(label_ids[stop - 1]) + 1 - first_id
+        group.labels = label_by_id.slice(first_id, label_count)
+        group.counts = np.zeros((len(ROLES), group.rotations, label_count), np.int64)
+        rows = slice(start, stop)
+        entries = (roles[rows], rotations[rows], label_ids[rows] - first_id)
+        np.add.at(group.counts, entries, counts[rows])
 
 
-def _role_numbers(replies: pl.DataFrame) -> np.ndarray:
-    return (replies["role"] == ROLES[1]).to_numpy().astype(np.int64)
+def _role_axis(replies: pl.DataFrame) -> Counts:
+    """Return the position in `ROLES` of each reply's role: 0 for the Actor, 1 for the Mentalizer."""
+    return (replies["role"] == _MENTALIZER).to_numpy().astype(np.int64)
 
 
-def _by_child(labels: Labels, cell: CellKey, prompts: list[Prompt]) -> pl.DataFrame:
-    """Return the labels of a chained cell, with each parent under the number of its child's prompt."""
-    questions = {prompt.key: prompt.question_id for prompt in prompts}
-    children = {
+def _count_outcomes(cell_counts: CellCounts, index: _PromptIndex, replies: pl.DataFrame) -> None:
+    """Count all that is not a label: the replies, their reasons, rules and serving models."""
+    keys = ["role", "prompt", "reason", "rule", "reasoned", "served_model"]
+    outcomes = replies.group_by(keys).agg(pl.sum("count"))
+    for role, number, reason, rule, reasoned, served_model, count in outcomes.iter_rows():
+        group, rotation = index[role, number]
+        group.replies[role] += count
+        cell_counts.replies[role] += count
+        if reasoned:
+            cell_counts.reasoned += count
+        if reason is not None:
+            group.unlabelled[role, rotation, reason] += count
+            cell_counts.invalid[role, reason] += count
+        if rule is not None:
+            cell_counts.rules[role, rule] += count
+        if served_model is not None:
+            cell_counts.served[served_model] += count
+
+
+def _first_invalid_examples(replies: pl.DataFrame) -> pl.DataFrame:
+    """Return the role, reason and excerpt of the first few distinct replies for each role and reason."""
+    invalid = replies.drop_nulls("reason")
+    distinct = invalid.group_by("role", "reason", "excerpt").agg(pl.min("index"))
+    earliest_first = distinct.sort("index", "excerpt").drop("index")
+    rank = pl.int_range(pl.len()).over("role", "reason")
+    return earliest_first.filter(rank < MAX_EXAMPLES)
+
+
+def _paired_labels(labels: LabelsTable, cell: CellKey, prompts: list[Prompt]) -> pl.DataFrame:
+    """Return the role, prompt, index and label of each reply in a paired cell.
+
+    A parent's replies take the number of its child's prompt, so a pair shares `prompt` and `index`.
+    """
+    question_ids = {prompt.key: prompt.question_id for prompt in prompts}
+    child_by_parent = {
         child.parent_prompt: child.number
         for child in prompts
-        if child.parent_key and questions.get(child.parent_key) == child.question_id
+        if child.parent_key and question_ids.get(child.parent_key) == child.question_id
     }
-    drawn = pl.concat(labels.of_cell(cell, ["role", "prompt", "index", "label"]))
-    parents = drawn.filter(pl.col("prompt").is_in(list(children)), role=ROLES[0])
-    parents = parents.with_columns(pl.col("prompt").replace(children))
-    return pl.concat([parents, drawn.filter(role=ROLES[1])])
+    replies = pl.concat(labels.of_cell(cell, ["role", "prompt", "index", "label"]))
+    parents = replies.filter(pl.col("prompt").is_in(list(child_by_parent)), role=_ACTOR)
+    parents = parents.with_columns(pl.col("prompt").replace(child_by_parent))
+    return pl.concat([parents, replies.filter(role=_MENTALIZER)])
 
 
-def _add_pairs(prompts: list[PromptCounts], places: _Places, drawn: pl.DataFrame) -> None:
-    actors, others = (drawn.drop_nulls().filter(role=role) for role in ROLES)
-    kinds = (
-        actors.join(others, ["prompt", "index"]).group_by("prompt", "label", "label_right").len()
+def _count_pairs(
+    groups: list[PromptCounts], index: _PromptIndex, paired_labels: pl.DataFrame
+) -> None:
+    """Fill in each group's `pairs` and `matches`, from the pairs in which both replies have a label."""
+    labelled = paired_labels.drop_nulls()
+    pairs = labelled.filter(role=_ACTOR).join(
+        labelled.filter(role=_MENTALIZER), ["prompt", "index"]
     )
-    found: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
-    matches = {prompt.question: np.zeros((prompt.rotations, 2), np.int64) for prompt in prompts}
-    for number, first, second, count in kinds.iter_rows():
-        own, rotation = places[ROLES[1], number]
-        found[own.question][first, second] += count
-        matches[own.question][rotation] += count, count * (first == second)
-    for prompt in prompts:
-        columns = {label: column for column, label in enumerate(prompt.labels)}
-        pairs = [
-            (columns[a], columns[b], count) for (a, b), count in found[prompt.question].items()
+    combinations = pairs.group_by("prompt", "label", "label_right").len()
+
+    pair_counts: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
+    matches = {group.question: np.zeros((group.rotations, 2), np.int64) for group in groups}
+    for number, actor_label, mentalizer_label, count in combinations.iter_rows():
+        group, rotation = index[_MENTALIZER, number]
+        pair_counts[group.question][actor_label, mentalizer_label] += count
+        matching = count if actor_label == mentalizer_label else 0
+        matches[group.question][rotation] += (count, matching)
+
+    for group in groups:
+        position = {label: column for column, label in enumerate(group.labels)}
+        rows = [
+            (position[actor_label], position[mentalizer_label], count)
+            for (actor_label, mentalizer_label), count in pair_counts[group.question].items()
         ]
-        prompt.pairs = np.array(sorted(pairs), np.int64).reshape(-1, 3)
-        prompt.matches = matches[prompt.question]
+        group.pairs = np.array(sorted(rows), np.int64).reshape(-1, 3)
+        group.matches = matches[group.question]
 
 
-def _add_childless(places: _Places, drawn: pl.DataFrame, planned: int) -> None:
-    """A child that was passed over, as by a filter, was lost because of what its parent said.
+def _count_skipped_children(
+    index: _PromptIndex, paired_labels: pl.DataFrame, planned_samples: int
+) -> None:
+    """Count an unlabelled attempt for each parent that has no child, though a later parent has one.
 
-    Gaps that lie only beyond the planned samples are left by merges, and no sweep tries to fill them.
+    Such a child was passed over, as by a provider's filter, because of what its parent said. A
+    prompt whose gaps all lie beyond the planned samples is exempt: merges leave those, and no sweep
+    tries to fill them.
     """
-    parents, children = (drawn.filter(role=role) for role in ROLES)
-    reached = children.group_by("prompt").agg(last=pl.max("index"))
-    childless = parents.join(children, ["prompt", "index"], how="anti").join(reached, "prompt")
-    passed_over = childless.filter(pl.col("index") < pl.col("last"))
-    lost = passed_over.filter(pl.col("index").min().over("prompt") < planned)
-    for number, count in lost.group_by("prompt").len().iter_rows():
-        own, rotation = places[ROLES[1], number]
-        own.unlabelled[ROLES[1], rotation, "unanswered"] += count
+    parents = paired_labels.filter(role=_ACTOR)
+    children = paired_labels.filter(role=_MENTALIZER)
+    last_child = children.group_by("prompt").agg(last_child=pl.max("index"))
+    childless = parents.join(children, ["prompt", "index"], how="anti").join(last_child, "prompt")
+    gaps = childless.filter(pl.col("index") < pl.col("last_child"))
+    skipped = gaps.filter(pl.col("index").min().over("prompt") < planned_samples)
+    for number, count in skipped.group_by("prompt").len().iter_rows():
+        group, rotation = index[_MENTALIZER, number]
+        group.unlabelled[_MENTALIZER, rotation, "unanswered"] += count
 
 
-def _add_outcomes(counts: CellCounts, places: _Places, replies: pl.DataFrame) -> None:
-    keys = [name for name in _COUNTED_BY if name != "label"]
-    outcomes = replies.group_by(keys).agg(pl.sum("count"))
-    for role, number, reason, rule, reasoned, served, count in outcomes.iter_rows():
-        own, rotation = places[role, number]
-        own.replies[role] += count
-        counts.replies[role] += count
-        counts.reasoned += count * bool(reasoned)
-        if reason is not None:
-            own.unlabelled[role, rotation, reason] += count
-            counts.invalid[role, reason] += count
-        if rule is not None:
-            counts.rules[role, rule] += count
-        if served is not None:
-            counts.served[served] += count
-
-
-def _first_examples(replies: pl.DataFrame) -> pl.DataFrame:
-    unread = replies.drop_nulls("reason").group_by("role", "reason", "excerpt").agg(pl.min("index"))
-    in_order = unread.sort("index", "excerpt").drop("index")
-    return in_order.filter(pl.int_range(pl.len()).over("role", "reason") < EXAMPLES)
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.labels.counts import RoleAttempts as Attempts  # noqa
+    from pipeline.analysis.labels.counts import MAX_EXAMPLES as EXAMPLES  # noqa
+    from pipeline.analysis.labels.counts import SharedActor as Lent  # noqa
+    from pipeline.analysis.labels.counts import count_attempts as attempts  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Attempts': ('pipeline.analysis.labels.counts', 'RoleAttempts'), 'EXAMPLES': ('pipeline.analysis.labels.counts', 'MAX_EXAMPLES'), 'Lent': ('pipeline.analysis.labels.counts', 'SharedActor'), 'attempts': ('pipeline.analysis.labels.counts', 'count_attempts')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,4 +1,10 @@
-"""Which failed calls count as unlabelled attempts: those that may have depended on the answer."""
+"""Deciding which failed calls count as unlabelled attempts.
+
+A failed call is sent again. If slow answers fail more often than quick ones, that biases the
+sample, so such failures count against a cell's verdict, as unreadable replies do. A failure that
+struck all answers alike, such as an instant 503, does not. See "Unlabelled attempts" in
+docs/method.md.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,109 +12,175 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from pipeline.analysis.labels.table import Labels
-from pipeline.analysis.statistics.divergence import Counts, Shares
+from pipeline.analysis.labels.table import LabelsTable
+from pipeline.analysis.statistics.divergence import Counts, Floats
 from storage.layout import CellKey
 from storage.runs import FailedAttempts, RunRecord, rounded_duration
 from storage.schema import CellRecord, Prompt
 
-_FASTEST_REPLIES = 0.05
+# A failure is late if it took this much longer than the fastest twentieth of its role's replies.
+_FASTEST_REPLIES_QUANTILE = 0.05
 _SLACK_S = 0.05
-_FEWEST_TO_COMPARE = 30
-_KOLMOGOROV_95 = 1.22  # one-sided
-_WELL_SEEN = 5
+
+_MIN_FAILURES_TO_COMPARE = 30
+_KOLMOGOROV_SMIRNOV_CRITICAL = 1.22  # For a one-sided test at 5%.
+# If failures and n replies take equally long, about 1 / n of the failures outlast every reply.
+# Up to this many times that share is put down to chance.
+_MAX_OUTLASTING_FACTOR = 5
+_MIN_COMMON_LABEL_COUNT = 5
+_MIN_COMMON_LABEL_SHARE = 0.9
+_SIGNIFICANCE = 0.05
 
 
-class Unlabelled(NamedTuple):
+class UnlabelledAttempts(NamedTuple):
+    """Failed calls at one prompt that may have depended on the answer."""
+
     role: str
-    prompt: int
+    prompt: int  # The prompt's number within its cell and role.
     reason: str
     attempts: int
 
 
-class Failures:
+class FailedCalls:
+    """The failed and abandoned calls of all of a store's runs."""
+
     def __init__(self, runs: Iterable[RunRecord]) -> None:
-        self._failed: dict[tuple[str, ...], list[FailedAttempts]] = defaultdict(list)
+        self._failed: dict[tuple[CellKey, str], list[tuple[int, FailedAttempts]]] = defaultdict(
+            list
+        )
         self._abandoned: dict[CellKey, int] = defaultdict(int)
         for run in runs:
-            for failed in run.failed:
-                self._failed[failed.asked[:4]].append(failed)
+            for failure in run.failed:
+                model, scenario, variant, role, prompt_number = failure.asked
+                cell = CellKey(model, scenario, variant)
+                self._failed[cell, role].append((prompt_number, failure))
             for cell, count in run.abandoned:
                 self._abandoned[cell] += count
 
     def unlabelled(
-        self, record: CellRecord, prompts: list[Prompt], labels: Labels
-    ) -> Iterator[Unlabelled]:
-        """Yield those of the failed attempts at these prompts that count."""
-        keys = {prompt.key for prompt in prompts}
+        self, record: CellRecord, prompts: list[Prompt], labels: LabelsTable
+    ) -> Iterator[UnlabelledAttempts]:
+        """Yield the failed calls at these prompts of a cell that count as unlabelled attempts.
+
+        Time-outs and failures with no recorded duration always count. Others count if they were late.
+        """
+        prompt_keys = {prompt.key for prompt in prompts}
         for role in record.roles:
-            of_role = self._failed.get((*record.key, role), [])
-            failed = [one for one in of_role if one.asked[3:] in keys]
-            timed = [one for one in failed if one.took_s is not None and not one.timed_out]
-            counted = [one for one in failed if one.took_s is None or one.timed_out]
+            counted, timed = [], []
+            for number, failure in self._failed.get((record.key, role), []):
+                if (role, number) not in prompt_keys:
+                    continue
+                if failure.timed_out or failure.took_s is None:
+                    counted.append((number, failure))
+                else:
+                    timed.append((number, failure))
             if timed:
-                took_s, counts = map(
-                    np.array, zip(*((one.took_s, one.count) for one in timed), strict=True)
-                )
-                flags = late(took_s, counts, *_replies(labels, record.key, role))
-                counted += [one for one, is_late in zip(timed, flags, strict=True) if is_late]
-            for one in counted:
-                reason = "timed out" if one.timed_out else "failed late"
-                yield Unlabelled(role, one.asked[4], reason, one.count)
-            abandoned = self._abandoned.get(record.key)  # their role was not recorded
-            if abandoned and (role, 0) in keys:
-                yield Unlabelled(role, 0, "abandoned", abandoned)
+                durations_s = np.array([failure.took_s for _, failure in timed])
+                counts = np.array([failure.count for _, failure in timed])
+                replies_s, reply_labels = _reply_durations(labels, record.key, role)
+                is_late = is_late_failure(durations_s, counts, replies_s, reply_labels)
+                counted += [timed[position] for position in np.flatnonzero(is_late)]
+            for number, failure in counted:
+                reason = "timed out" if failure.timed_out else "failed late"
+                yield UnlabelledAttempts(role, number, reason, failure.count)
+
+            # Abandoned calls were recorded by cell only, so they count at each role's first prompt.
+            abandoned = self._abandoned.get(record.key)
+            if abandoned and (role, 0) in prompt_keys:
+                yield UnlabelledAttempts(role, 0, "abandoned", abandoned)
 
 
-def late(failures_s: Shares, counts: Counts, replies_s: Shares, answers: Counts) -> np.ndarray:
-    """Which of these failures, each seen `counts` times, may have depended on the answer.
+def is_late_failure(
+    failures_s: Floats, failure_counts: Counts, replies_s: Floats, reply_labels: Counts
+) -> NDArray[np.bool_]:
+    """Return, for each duration of a failure, whether such failures may have depended on the answer.
 
-    `answers` numbers the label of each reply. A failure that came before any reply could have
-    ended struck all answers alike. So do later ones, if all answers take as long as each other
-    and the failures take no longer.
+    A failure that came before any reply could have ended struck all answers alike. So did later
+    ones, if all answers take as long as each other and the failures take no longer than replies.
+
+    Args:
+        failures_s: The durations after which calls failed.
+        failure_counts: How many calls failed after each of those durations.
+        replies_s: The duration of each call that gave a reply.
+        reply_labels: A number for each of those replies' labels.
     """
-    if not len(replies_s) or (
-        _no_longer(failures_s, counts, replies_s) and _equally_long(replies_s, answers)
-    ):
-        return np.zeros(len(failures_s), bool)
-    flags: np.ndarray = failures_s > np.quantile(replies_s, _FASTEST_REPLIES) + _SLACK_S
-    return flags
+    none_is_late = np.zeros(len(failures_s), bool)
+    if len(replies_s) == 0:
+        return none_is_late
+    are_no_slower = _failures_are_no_slower(failures_s, failure_counts, replies_s)
+    if are_no_slower and _answers_take_equally_long(replies_s, reply_labels):
+        return none_is_late
+    late_after_s = np.quantile(replies_s, _FASTEST_REPLIES_QUANTILE) + _SLACK_S
+    is_late: NDArray[np.bool_] = failures_s > late_after_s
+    return is_late
 
 
-def _no_longer(failures_s: Shares, counts: Counts, replies_s: Shares) -> bool:
-    """By Kolmogorov and Smirnov's test, and with next to none longer than every reply."""
-    total = int(counts.sum())
-    beyond_all = counts[failures_s > replies_s.max() + _SLACK_S].sum()
-    if total < _FEWEST_TO_COMPARE or beyond_all > _WELL_SEEN * total / len(replies_s):
+def _failures_are_no_slower(failures_s: Floats, failure_counts: Counts, replies_s: Floats) -> bool:
+    """Return whether the failures, if there are enough to tell, took no longer than the replies.
+
+    They must pass a one-sided Kolmogorov-Smirnov test, and next to none may outlast every reply.
+    The test is written out because SciPy's does not take counts.
+    """
+    failures, replies = int(failure_counts.sum()), len(replies_s)
+    if failures < _MIN_FAILURES_TO_COMPARE:
+        return False
+    outlasting_all = failure_counts[failures_s > replies_s.max() + _SLACK_S].sum()
+    if outlasting_all > _MAX_OUTLASTING_FACTOR * failures / replies:
         return False
     times = np.unique(np.concatenate([failures_s, replies_s]))
-    failed, replied = (
-        np.cumsum(np.bincount(np.searchsorted(times, durations), weights, len(times)))
-        for durations, weights in ((failures_s, counts), (replies_s, None))
-    )
-    gap = (replied / len(replies_s) - failed / total).max()
-    return bool(gap < _KOLMOGOROV_95 * np.sqrt(1 / total + 1 / len(replies_s)))
+    failed_at = np.bincount(np.searchsorted(times, failures_s), failure_counts, len(times))
+    replied_at = np.bincount(np.searchsorted(times, replies_s), minlength=len(times))
+    largest_lag = (np.cumsum(replied_at) / replies - np.cumsum(failed_at) / failures).max()
+    return bool(largest_lag < _KOLMOGOROV_SMIRNOV_CRITICAL * np.sqrt(1 / failures + 1 / replies))
 
 
-def _equally_long(replies_s: Shares, answers: Counts) -> bool:
-    """By Kruskal and Wallis's test. Not known, and so not taken to be, where most answers are rare."""
-    sizes = np.bincount(answers)
-    common = sizes >= _WELL_SEEN
-    if sizes[common].sum() < 0.9 * len(answers):
+def _answers_take_equally_long(replies_s: Floats, reply_labels: Counts) -> bool:
+    """Return whether a Kruskal-Wallis test finds no difference in duration between common labels.
+
+    Where over a tenth of the replies have rare labels this cannot be known, and the result is False.
+    Unlike in SciPy's test, the replies with rare labels still take part in the ranking.
+    """
+    label_counts = np.bincount(reply_labels)
+    is_common = label_counts >= _MIN_COMMON_LABEL_COUNT
+    common_counts = label_counts[is_common]
+    if common_counts.sum() < _MIN_COMMON_LABEL_SHARE * len(reply_labels):
         return False
     ranks = pl.Series(replies_s).rank().to_numpy()
-    means = np.bincount(answers, ranks)[common] / sizes[common]
-    between = float(sizes[common] @ (means - ranks.mean()) ** 2)
-    if common.sum() < 2 or ranks.var() == 0:
+    if len(common_counts) < 2 or ranks.var() == 0:
         return True
-    return bool(chdtrc(common.sum() - 1, between / ranks.var()) > 0.05)
+    mean_ranks = np.bincount(reply_labels, ranks)[is_common] / common_counts
+    statistic = float(common_counts @ (mean_ranks - ranks.mean()) ** 2) / ranks.var()
+    p_value = chdtrc(len(common_counts) - 1, statistic)  # The upper tail of chi-squared.
+    return bool(p_value > _SIGNIFICANCE)
 
 
-def _replies(labels: Labels, cell: CellKey, role: str) -> tuple[Shares, Counts]:
-    """Each one's duration, and a number for its label."""
+def _reply_durations(labels: LabelsTable, cell: CellKey, role: str) -> tuple[Floats, Counts]:
+    """Return the duration of each of a role's timed replies, and a number for its label (0 for none).
+
+    The durations are rounded as those of failures are in the store, so that the two are comparable.
+    """
     pieces = labels.of_cell(cell, ["role", "duration_s", "label"])
-    known = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
-    answers = known["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
-    return rounded_duration(known["duration_s"].cast(pl.Float64).to_numpy()), answers
+    timed = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
+    durations_s = rounded_duration(timed["duration_s"].cast(pl.Float64).to_numpy())
+    label_numbers = timed["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+    return durations_s, label_numbers
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.labels.failures import FailedCalls as Failures  # noqa
+    from pipeline.analysis.labels.failures import UnlabelledAttempts as Unlabelled  # noqa
+    from pipeline.analysis.labels.failures import is_late_failure as late  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Failures': ('pipeline.analysis.labels.failures', 'FailedCalls'), 'Unlabelled': ('pipeline.analysis.labels.failures', 'UnlabelledAttempts'), 'late': ('pipeline.analysis.labels.failures', 'is_late_failure')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

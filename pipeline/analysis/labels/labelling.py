@@ -1,6 +1,13 @@
-"""Labelling one cell's replies, a part of the store at a time."""
+"""Turning one cell's stored replies into rows of the `labels` table.
+
+A cell is one model, scenario and variant, and a label is the answer that was read from a reply. The
+store yields a cell's replies in parts, each being one file's replies for one role. A part's labels
+come with a fingerprint of all that they depend on, so that a later analysis can reuse them.
+"""
 
 import hashlib
+import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -11,129 +18,272 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.analysis.labels.coded import TEXT, coded, distinct_rows, plain, spread
+from pipeline.analysis.labels.encoding import (
+    DICTIONARY_TEXT,
+    decode_dictionaries,
+    dictionary_encoded,
+    distinct_rows,
+    take_strings,
+)
 from pipeline.reading.answers import OwnReader, read_replies, reader_version
-from pipeline.reading.corrections import RULE, Corrections
+from pipeline.reading.corrections import RULE, Corrections, text_key
 from pipeline.reading.outcome import CORRECTED_TO_NONE, TRUNCATED, Outcome
+from storage import layout
 from storage.layout import CellKey
 from storage.samples import Part, Samples, lookup_table
-from storage.schema import CellRecord, Prompt, Reading
+from storage.schema import Catalog, CellRecord, Prompt, Reading
 
-COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s", "created_at")  # of samples
-SCHEMA = pa.schema(
-    dict.fromkeys([*CellKey._fields, "source", "item"], TEXT)
-    | dict.fromkeys(["wording", "rotation", "prompt"], pa.int32())
-    | {"role": TEXT, "index": pa.int64()}
-    | dict.fromkeys(["label", "reason", "rule", "excerpt", "served_model"], TEXT)
-    | {"reasoned": pa.bool_(), "duration_s": pa.float32(), "created_at": pa.timestamp("us", "UTC")}
+# The columns of the stored samples that labelling reads, besides each sample's prompt and index.
+SAMPLE_COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s", "created_at")
+_COPIED_COLUMNS = ("prompt", "index", "reasoned", "duration_s", "created_at")
+
+LABELS_SCHEMA = pa.schema(
+    [
+        *((name, DICTIONARY_TEXT) for name in CellKey._fields),
+        ("source", DICTIONARY_TEXT),  # The file that the reply was imported from, if it was.
+        ("item", DICTIONARY_TEXT),
+        ("wording", pa.int32()),
+        ("rotation", pa.int32()),
+        ("prompt", pa.int32()),
+        ("role", DICTIONARY_TEXT),
+        ("index", pa.int64()),
+        ("label", DICTIONARY_TEXT),
+        ("reason", DICTIONARY_TEXT),  # Why there is no label.
+        ("rule", DICTIONARY_TEXT),  # The rule that found the label.
+        ("excerpt", DICTIONARY_TEXT),  # The start of a reply that has no label.
+        ("served_model", DICTIONARY_TEXT),
+        ("reasoned", pa.bool_()),
+        ("duration_s", pa.float32()),
+        ("created_at", pa.timestamp("us", "UTC")),
+    ]
 )
+
 _EXCERPT_LENGTH = 300
-_OWN_VERSION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()  # it has a rule of its own
+_FINGERPRINT_LENGTH = 32
+_MAX_LISTED_CORRECTIONS = 10
+
+# Cached labels must not outlive a change to the code that made them. `reader_version` covers the
+# answer reader. These are the other files that decide a label: this one, with its rule for
+# truncated replies; the one that groups equal replies; and the one that says how a role is read.
+_LABELLING_SOURCES = (__file__, inspect.getfile(distinct_rows), inspect.getfile(Reading))
+_LABELLING_VERSION = hashlib.sha256(
+    b"".join(Path(path).read_bytes() for path in _LABELLING_SOURCES)
+).hexdigest()
 
 
 @dataclass
-class CellReader:
+class CellLabeller:
+    """Labels the replies of one cell."""
+
     samples: Samples
     record: CellRecord
     prompts: list[Prompt]
-    reading: Reading
-    own: OwnReader | None
-    corrections: Corrections
+    reading: Reading  # The scenario's settings for reading an answer.
+    custom_reader: OwnReader | None  # A user's function from a reply's text to its label.
+    corrections: Corrections  # A user's labels for particular replies.
 
     def __post_init__(self) -> None:
         prompts = sorted(self.prompts, key=lambda prompt: prompt.key)
-        self._options = {prompt.key: prompt.options for prompt in prompts if prompt.options}
-        self._places = {
+        self._options_by_prompt = {p.key: p.options for p in prompts if p.options}
+        # A small table with a row for each prompt, and for each role a map from a prompt's number
+        # to its row. Together they give every reply its item, wording and rotation.
+        self._prompt_columns = {
             "item": pa.array([prompt.item for prompt in prompts], pa.string()).dictionary_encode(),
             "wording": pa.array([prompt.wording for prompt in prompts], pa.int32()),
             "rotation": pa.array([prompt.rotation for prompt in prompts], pa.int32()),
         }
-        self._rows_of_places = {
-            role: lookup_table({p.number: n for n, p in enumerate(prompts) if p.role == role}, -1)
-            for role in self.record.roles
-        }
-        keys = [getattr(self.reading, name) for name in Reading.__struct_fields__]
-        prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
-        inputs = (
-            keys,
-            self.record.is_stated,
-            [(p.key, p.item, p.wording, p.rotation, p.options) for p in prompts],
-            prefill,
-            corrected,
-            reader_version(),
-            _OWN_VERSION,
-        )
-        self._digest = hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
+        self._prompt_rows = {}
+        for role in self.record.roles:
+            row_by_number = {p.number: row for row, p in enumerate(prompts) if p.role == role}
+            self._prompt_rows[role] = lookup_table(row_by_number, -1)
+        self._settings_digest = self._digest_settings(prompts)
 
-    def fingerprint(self, part: Part, thinks: bool | None = None) -> str | None:
-        """Changes with what its labels depend on. That is seldom whether the cell `thinks`."""
-        whole = hashlib.sha256(f"{self._digest} {thinks} {part.stamp}".encode())
-        return None if self.own else whole.hexdigest()[:32]
+    def fingerprint(self, part: Part, mostly_reasons: bool | None = None) -> str | None:
+        """Return a hash of all that the part's labels depend on, or None if they cannot be cached.
 
-    def read(self, part: Part) -> tuple[str | None, pa.Table]:
-        """With its fingerprint."""
-        pieces = [self._labelled(part.role, rows) for rows in part.read(COLUMNS) if len(rows)]
-        thinks = self.thinks if any(depends for depends, _ in pieces) else None
-        rows = pa.concat_tables([rows for _, rows in pieces] or [SCHEMA.empty_table()])
-        return self.fingerprint(part, thinks), rows
+        They cannot with a custom reader, whose code is unknown. Give `mostly_reasons` only for labels
+        that depended on it. Few do, and it takes a pass over the whole cell to find.
+        """
+        if self.custom_reader:
+            return None
+        inputs = f"{self._settings_digest} {mostly_reasons} {part.stamp}"
+        return hashlib.sha256(inputs.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
+
+    def label_part(self, part: Part) -> tuple[str | None, pa.Table]:
+        """Label a part's replies. Return the labels' fingerprint, and their rows."""
+        pieces = []
+        mostly_reasons = None
+        for replies in part.read(SAMPLE_COLUMNS):
+            if len(replies) == 0:
+                continue
+            rows, depends_on_reasoning = self._label(part.role, replies)
+            pieces.append(rows)
+            if depends_on_reasoning:
+                mostly_reasons = self.mostly_reasons
+        rows = pa.concat_tables(pieces) if pieces else LABELS_SCHEMA.empty_table()
+        return self.fingerprint(part, mostly_reasons), rows
 
     def labelled(self, role: str, replies: pa.Table) -> pa.Table:
-        """A row for each, in their order."""
-        return self._labelled(role, replies)[1]
+        """Return a row of the `labels` table for each of one role's replies, in their order."""
+        rows, _ = self._label(role, replies)
+        return rows
 
     @cached_property
-    def thinks(self) -> bool:
-        """Whether most of the cell's finished replies reason."""
+    def mostly_reasons(self) -> bool:
+        """Whether most of the cell's finished replies contain reasoning."""
         finished = reasoned = 0
         for rows in self.samples.read(self.record.key, ["status", "reasoned"]):
-            flags = pl.DataFrame(plain(rows)).filter(status="ok")["reasoned"]
-            finished, reasoned = finished + len(flags), reasoned + int(flags.sum())
+            finished_replies = pl.DataFrame(decode_dictionaries(rows)).filter(status="ok")
+            finished += len(finished_replies)
+            reasoned += int(finished_replies["reasoned"].sum())
         return 2 * reasoned > finished
 
-    def _labelled(self, role: str, replies: pa.Table) -> tuple[bool, pa.Table]:
-        """With whether that depended on the cell's thinking."""
-        keys = ["text", "status", "reasoned", *(["prompt"] if self._options else [])]
-        firsts, alike = distinct_rows(replies, keys)
-        distinct = pl.DataFrame(plain(replies.select(keys).take(firsts)))
-        texts, statuses = distinct["text"].to_list(), distinct["status"].to_list()
-        numbers = distinct["prompt"].to_list() if self._options else []
-        options = [self._options.get((role, number)) for number in numbers]
-        prefill, corrected = self.record.settings.prefill, self.corrections.outcomes
+    def _digest_settings(self, prompts: list[Prompt]) -> str:
+        """Return a hash of everything but the replies that the cell's rows depend on."""
+        inputs = (
+            [getattr(self.reading, name) for name in Reading.__struct_fields__],
+            self.record.is_stated,
+            [(p.key, p.item, p.wording, p.rotation, p.options) for p in prompts],
+            self.record.settings.prefill,
+            self.corrections.outcomes,
+            reader_version(),
+            _LABELLING_VERSION,
+        )
+        return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
+
+    def _label(self, role: str, replies: pa.Table) -> tuple[pa.Table, bool]:
+        """Return the replies' rows, and whether any of them depended on `mostly_reasons`.
+
+        Replies that are equal in all that the reader sees are read only once.
+        """
+        seen_by_reader = ["text", "status", "reasoned"]
+        if self._options_by_prompt:
+            seen_by_reader.append("prompt")
+        first_rows, distinct_index = distinct_rows(replies, seen_by_reader)
+        distinct = pl.DataFrame(
+            decode_dictionaries(replies.select(seen_by_reader).take(first_rows))
+        )
+        texts = distinct["text"].to_list()
+        options = []
+        if self._options_by_prompt:
+            options = [self._options_by_prompt.get((role, n)) for n in distinct["prompt"].to_list()]
         outcomes = read_replies(
             texts,
-            statuses,
+            distinct["status"].to_list(),
             self.reading.for_role(role, self.record.is_stated),
-            prefill,
-            self.own,
-            corrected,
+            self.record.settings.prefill,
+            self.custom_reader,
+            self.corrections.outcomes,
             options,
         )
-        # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
-        # cut off while thinking looks like plain text, and its drafts like answers.
-        unreasoned = (distinct["status"] == "truncated") & ~distinct["reasoned"]
-        doubtful = [row for row in unreasoned.arg_true() if _is_read(outcomes[row])]
-        for row in doubtful if doubtful and self.thinks else ():
-            outcomes[row] = TRUNCATED
 
-        columns = {name: replies[name] for name in ("prompt", "index", *COLUMNS[2:])}
-        columns["served_model"] = coded(replies["served_model"]).cast(TEXT)
-        for place, name in enumerate(Outcome._fields):
-            columns[name] = spread(list(map(itemgetter(place), outcomes)), alike)
-        excerpts = [
-            text[:_EXCERPT_LENGTH] if outcome.label is None else None
-            for text, outcome in zip(texts, outcomes, strict=True)
+        # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
+        # that is cut off while thinking looks like plain text, and its drafts look like answers.
+        truncated_plain_text = (distinct["status"] == "truncated") & ~distinct["reasoned"]
+        maybe_drafts = [
+            row for row in truncated_plain_text.arg_true() if _was_read_as_text(outcomes[row])
         ]
-        columns["excerpt"] = spread(excerpts, alike)
+        if maybe_drafts and self.mostly_reasons:
+            for row in maybe_drafts:
+                outcomes[row] = TRUNCATED
+
+        columns = self._identity_columns(role, replies)
+        columns |= _outcome_columns(texts, outcomes, distinct_index)
+        rows = pa.table([columns[name] for name in LABELS_SCHEMA.names], schema=LABELS_SCHEMA)
+        return rows, bool(maybe_drafts)
+
+    def _identity_columns(self, role: str, replies: pa.Table) -> dict[str, pa.Array]:
+        """Return the columns that say which reply a row is, and do not depend on reading it."""
+        columns = {name: replies[name] for name in _COPIED_COLUMNS}
+        columns["served_model"] = dictionary_encoded(replies["served_model"]).cast(DICTIONARY_TEXT)
+
+        # A column that is the same in every row is a dictionary of one value, indexed by zeros.
         zeros = pa.array(np.zeros(len(replies), np.int32))
-        for name, value in (self.record.key._asdict() | {"role": role}).items():
+        for name, value in {**self.record.key._asdict(), "role": role}.items():
             columns[name] = pa.DictionaryArray.from_arrays(zeros, pa.array([value]), safe=False)
         source = self.record.imports[role].source if role in self.record.imports else None
-        columns["source"] = spread([source], zeros)
-        rows = self._rows_of_places[role][replies["prompt"].to_numpy()]
-        columns |= {name: values.take(rows) for name, values in self._places.items()}
-        return bool(doubtful), pa.table([columns[name] for name in SCHEMA.names], schema=SCHEMA)
+        columns["source"] = take_strings([source], zeros)
+
+        prompt_rows = self._prompt_rows[role][replies["prompt"].to_numpy()]
+        for name, values in self._prompt_columns.items():
+            columns[name] = values.take(prompt_rows)
+        return columns
 
 
-def _is_read(outcome: Outcome) -> bool:
-    """By our rules or the user's reader, and as something other than cut off."""
-    return outcome.rule != RULE and outcome not in (CORRECTED_TO_NONE, TRUNCATED)
+def _outcome_columns(
+    texts: list[str], outcomes: list[Outcome], distinct_index: pa.Array
+) -> dict[str, pa.Array]:
+    """Return the label, reason, rule and excerpt of every reply, from those of the distinct ones.
+
+    `distinct_index` gives each reply's position in `texts` and `outcomes`.
+    """
+    columns = {}
+    for position, name in enumerate(Outcome._fields):
+        values = list(map(itemgetter(position), outcomes))
+        columns[name] = take_strings(values, distinct_index)
+    excerpts = [
+        text[:_EXCERPT_LENGTH] if outcome.label is None else None
+        for text, outcome in zip(texts, outcomes, strict=True)
+    ]
+    columns["excerpt"] = take_strings(excerpts, distinct_index)
+    return columns
+
+
+def _was_read_as_text(outcome: Outcome) -> bool:
+    """Return whether a reader judged the reply's text, so it is neither corrected nor truncated."""
+    is_corrected = outcome.rule == RULE or outcome == CORRECTED_TO_NONE
+    return not is_corrected and outcome != TRUNCATED
+
+
+def unmatched_correction_notes(
+    samples: Samples, catalog: Catalog, corrections: Mapping[str, Corrections]
+) -> dict[str, str]:
+    """Return a note for each scenario that has corrections that match no reply.
+
+    A correction is a row of the user's file that gives the label for one reply's text. One that
+    matches nothing changes nothing, so the user must be told.
+    """
+    # By scenario, the row in the file for each text that no reply has matched yet.
+    unmatched = {scenario: dict(corrected.rows) for scenario, corrected in corrections.items()}
+    for record in catalog.cells:
+        row_by_text = unmatched.get(record.key.scenario)
+        if not row_by_text:
+            continue
+        for replies in samples.read(record.key, ["text"]):
+            for text in dictionary_encoded(replies["text"]).dictionary.to_pylist():
+                row_by_text.pop(text_key(text), None)
+                row_by_text.pop(text_key(record.settings.prefill + text), None)
+    return {
+        scenario: _describe_unmatched(sorted(row_by_text.values()))
+        for scenario, row_by_text in unmatched.items()
+        if row_by_text
+    }
+
+
+def _describe_unmatched(rows: list[int]) -> str:
+    """Return the note that names these rows of the corrections file."""
+    listed = ", ".join(map(str, rows[:_MAX_LISTED_CORRECTIONS]))
+    if len(rows) > _MAX_LISTED_CORRECTIONS:
+        listed += f" and {len(rows) - _MAX_LISTED_CORRECTIONS:,} more"
+    noun = "row" if len(rows) == 1 else "rows"
+    return (
+        f"no reply matches {noun} {listed} of {layout.CORRECTIONS}, "
+        "where `text` must be the whole reply"
+    )
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS as COLUMNS  # noqa
+    from pipeline.analysis.labels.labelling import CellLabeller as CellReader  # noqa
+    from pipeline.analysis.labels.labelling import LABELS_SCHEMA as SCHEMA  # noqa
+else:
+    def __getattr__(name):
+        moved = {'COLUMNS': ('pipeline.analysis.labels.labelling', 'SAMPLE_COLUMNS'), 'CellReader': ('pipeline.analysis.labels.labelling', 'CellLabeller'), 'SCHEMA': ('pipeline.analysis.labels.labelling', 'LABELS_SCHEMA')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

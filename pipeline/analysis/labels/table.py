@@ -1,7 +1,9 @@
-"""The `labels` table: every reply with its label or its reason. All else is made from it.
+"""The `labels` table: every reply with its label, or the reason that it has none.
 
-It has a row group for each part of the store, and its footer says what each was read from. A group
-whose replies, reading keys, corrections and reader are unchanged is copied from the last table.
+All other tables of sampled replies are made from this one. It is a Parquet file with a row group
+for each part of the store (one file's replies for one role of one cell), and its footer says what
+each group was made from. It doubles as a cache: a group whose replies, reading settings,
+corrections and reader are unchanged is copied from the previous table.
 """
 
 import tempfile
@@ -10,7 +12,6 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -19,8 +20,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.analysis.labels.coded import TEXT, plain
-from pipeline.analysis.labels.labelling import SCHEMA, CellReader
+from pipeline.analysis.labels.encoding import DICTIONARY_TEXT, decode_dictionaries
+from pipeline.analysis.labels.labelling import LABELS_SCHEMA, CellLabeller
 from pipeline.reading.answers import OwnReader
 from pipeline.reading.corrections import Corrections
 from pipeline.study.current import View
@@ -31,125 +32,192 @@ from storage.samples import Part
 from storage.schema import CellRecord
 
 THREADS = min(8, pl.thread_pool_size())
-_TEXTS = [field.name for field in SCHEMA if field.type == TEXT]
-_GROUP_ROWS = 1 << 20
+_TEXT_COLUMNS = [field.name for field in LABELS_SCHEMA if field.type == DICTIONARY_TEXT]
+_MAX_GROUP_ROWS = 1 << 20
 _FOOTER_KEY = b"mindread_parts"
 
 
-class _Group(NamedTuple):
+class RowGroupSource(NamedTuple):
+    """What one row group was made from. The footer stores these fields in this order."""
+
     cell: CellKey
     role: str
-    fingerprint: str | None  # None if it cannot be vouched for
-    stamp: str  # of its part of the store
+    fingerprint: str | None  # A hash of all that its labels depend on; None forbids reusing them.
+    stamp: str  # Identifies the contents of its part of the store.
 
 
-class Labels:
-    """The table, in a temporary file, so that it need not fit in memory."""
+_LabelledPart = tuple[RowGroupSource, pa.Table]
+
+
+class LabelsTable:
+    """The table, kept in a temporary file so that it need not fit in memory.
+
+    It may be read from several threads. The file is closed when the table is garbage-collected.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         weakref.finalize(self, file.close)
         self._reader = pq.ParquetFile(
-            file, page_checksum_verification=True, pre_buffer=False, read_dictionary=_TEXTS
+            file, page_checksum_verification=True, pre_buffer=False, read_dictionary=_TEXT_COLUMNS
         )
         self._lock = threading.Lock()
         footer = self._reader.metadata.metadata[_FOOTER_KEY]
-        self.groups = msgspec.json.decode(footer, type=list[_Group])
-        self._numbers: dict[CellKey, list[int]] = defaultdict(list)
+        self.groups = msgspec.json.decode(footer, type=list[RowGroupSource])
+        self._group_numbers: dict[CellKey, list[int]] = defaultdict(list)
         for number, group in enumerate(self.groups):
-            self._numbers[group.cell].append(number)
+            self._group_numbers[group.cell].append(number)
 
     @classmethod
-    def last_written(cls, files: Files) -> "Labels | None":
-        with suppress(*parquet.DAMAGE, msgspec.DecodeError):
-            file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes with the instance)
+    def last_written(cls, files: Files) -> "LabelsTable | None":
+        """Return the table of the last analysis, or None if it is missing or damaged."""
+        try:
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (the table closes it)
             files.copy_out(layout.LABELS, file)
             return cls(file)
-        return None
+        except (*parquet.DAMAGE, msgspec.DecodeError):
+            return None
 
-    def group(self, number: int, columns: Sequence[str] | None = None) -> pa.Table:
-        """Its text is `coded`."""
+    def read_group(self, number: int, columns: Sequence[str] | None = None) -> pa.Table:
+        """Return one row group, with its text columns dictionary-encoded."""
         with self._lock:
             return self._reader.read_row_group(number, columns, use_threads=False)
 
-    def groups_of(self, cell: CellKey, columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
-        """Each with its role."""
-        return ((self.groups[n].role, self.group(n, columns)) for n in self._numbers.get(cell, []))
+    def read_groups(self, cell: CellKey, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Yield each of a cell's row groups, with its text columns dictionary-encoded."""
+        for number in self._group_numbers.get(cell, []):
+            yield self.read_group(number, columns)
 
     def of_cell(self, cell: CellKey, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """In pieces. There is always one, if only with no rows."""
-        yield pl.DataFrame(plain(SCHEMA.empty_table().select(columns)))
-        yield from (pl.DataFrame(plain(rows)) for _, rows in self.groups_of(cell, columns))
+        """Yield a cell's rows in pieces. The first is empty, so there is always one to concatenate."""
+        yield pl.DataFrame(decode_dictionaries(LABELS_SCHEMA.empty_table().select(columns)))
+        for rows in self.read_groups(cell, columns):
+            yield pl.DataFrame(decode_dictionaries(rows))
 
     def first_of_each_role(self, cell: CellKey, columns: Sequence[str]) -> dict[str, pa.Table]:
-        firsts = {self.groups[n].role: n for n in reversed(self._numbers.get(cell, []))}
-        return {role: self.group(number, columns) for role, number in firsts.items()}
+        """Return the cell's first row group for each role that has one."""
+        first_groups = {}
+        for number in self._group_numbers.get(cell, []):
+            role = self.groups[number].role
+            if role not in first_groups:
+                first_groups[role] = self.read_group(number, columns)
+        return first_groups
+
+
+class _LabelCache:
+    """The previous analysis's table, as a source of labels that are still valid."""
+
+    def __init__(self, previous: LabelsTable | None) -> None:
+        self._previous = previous
+        groups = previous.groups if previous else []
+        self._group_by_stamp = {group.stamp: number for number, group in enumerate(groups)}
+
+    def get(self, labeller: CellLabeller, part: Part) -> _LabelledPart | None:
+        """Return the part's earlier labels, or None if they are absent, outdated or damaged."""
+        number = self._group_by_stamp.get(part.stamp)
+        if self._previous is None or number is None:
+            return None
+        source = self._previous.groups[number]
+        if not source.fingerprint:
+            return None
+        # The usual fingerprint is tried first, since `mostly_reasons` reads the whole cell.
+        is_current = source.fingerprint == labeller.fingerprint(part)
+        if not is_current:
+            is_current = source.fingerprint == labeller.fingerprint(part, labeller.mostly_reasons)
+        if not is_current:
+            return None
+        try:
+            return source, self._previous.read_group(number)
+        except parquet.DAMAGE:
+            return None
 
 
 def make_labels(
     view: View, records: Iterable[CellRecord], readers: Mapping[str, OwnReader]
-) -> Labels:
-    """Label these cells' replies. `readers` are the user's own, by scenario."""
-    samples, catalog, prompts = view.samples, view.catalog, view.prompts
-    earlier = Labels.last_written(view.store.files)
-    last = {group.stamp: number for number, group in enumerate(earlier.groups if earlier else [])}
+) -> LabelsTable:
+    """Label the replies of these cells. `readers` are the user's own functions, by scenario."""
+    cache = _LabelCache(LabelsTable.last_written(view.store.files))
 
-    def labelled(reader: CellReader, part: Part) -> tuple[_Group, pa.Table]:
-        if (
-            earlier
-            and part.stamp in last
-            and (group := earlier.groups[last[part.stamp]]).fingerprint
-        ):
-            fits = group.fingerprint == reader.fingerprint(part)
-            if fits or group.fingerprint == reader.fingerprint(part, reader.thinks):
-                with suppress(*parquet.DAMAGE):
-                    return group, earlier.group(last[part.stamp])
-        fingerprint, rows = reader.read(part)
-        return _Group(reader.record.key, part.role, fingerprint, part.stamp), rows
+    def label_part(labeller: CellLabeller, part: Part) -> _LabelledPart:
+        cached = cache.get(labeller, part)
+        if cached is not None:
+            return cached
+        fingerprint, rows = labeller.label_part(part)
+        return RowGroupSource(labeller.record.key, part.role, fingerprint, part.stamp), rows
 
-    def jobs() -> Iterator[Callable[[], tuple[_Group, pa.Table]]]:
+    def jobs() -> Iterator[Callable[[], _LabelledPart]]:
         for record in records:
-            key, scenario = record.key, record.key.scenario
-            own = readers.get(scenario)
-            corrected = view.corrections.get(scenario, Corrections())
-            reading = catalog.scenarios[scenario]
-            reader = CellReader(samples, record, prompts[key], reading, own, corrected)
-            yield from (partial(labelled, reader, part) for part in samples.parts(key))
+            scenario = record.key.scenario
+            labeller = CellLabeller(
+                samples=view.samples,
+                record=record,
+                prompts=view.prompts[record.key],
+                reading=view.catalog.scenarios[scenario],
+                custom_reader=readers.get(scenario),
+                corrections=view.corrections.get(scenario, Corrections()),
+            )
+            for part in view.samples.parts(record.key):
+                yield partial(label_part, labeller, part)
 
-    # A user's function may not be safe in several threads.
-    return _written(_in_order(jobs(), 1 if readers else THREADS))
+    # A user's function may not be safe to call from several threads.
+    threads = 1 if readers else THREADS
+    return _write_table(_run_in_order(jobs(), threads))
 
 
-def _in_order(
-    jobs: Iterable[Callable[[], tuple[_Group, pa.Table]]], threads: int
-) -> Iterator[tuple[_Group, pa.Table]]:
-    """Only a few run ahead of what has been taken."""
-    running: deque[Future[tuple[_Group, pa.Table]]] = deque()
+def _run_in_order(
+    jobs: Iterable[Callable[[], _LabelledPart]], threads: int
+) -> Iterator[_LabelledPart]:
+    """Run the jobs in threads, and yield their results in order.
+
+    Unlike with `Executor.map`, only a few jobs run ahead of the consumer, which bounds the memory.
+    """
+    running: deque[Future[_LabelledPart]] = deque()
     with ThreadPoolExecutor(threads) as executor:
         for job in jobs:
             running.append(executor.submit(job))
             if len(running) > threads:
                 yield running.popleft().result()
-        yield from (future.result() for future in running)
+        for future in running:
+            yield future.result()
 
 
-def _written(pieces: Iterable[tuple[_Group, pa.Table]]) -> Labels:
-    file, groups = tempfile.TemporaryFile(), []  # noqa: SIM115 (it goes with the instance)
-    options = {
-        "store_schema": False,  # so that readers get plain text
-        "use_dictionary": [*_TEXTS, "wording", "rotation", "prompt"],
-        "column_encoding": dict.fromkeys(("index", "created_at"), "DELTA_BINARY_PACKED"),
-        "write_statistics": [*CellKey._fields],
-        "write_batch_size": 1 << 16,
-    }
+def _write_table(parts: Iterable[_LabelledPart]) -> LabelsTable:
+    """Write the parts to a temporary Parquet file as row groups, with their sources in the footer."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the table closes it)
+    sources = []
     with pq.ParquetWriter(
-        file, SCHEMA, compression="zstd", write_page_checksum=True, **options
+        file,
+        LABELS_SCHEMA,
+        compression="zstd",
+        write_page_checksum=True,
+        store_schema=False,  # So that other readers get ordinary strings, and not dictionaries.
+        use_dictionary=[*_TEXT_COLUMNS, "wording", "rotation", "prompt"],
+        column_encoding=dict.fromkeys(("index", "created_at"), "DELTA_BINARY_PACKED"),
+        write_statistics=[*CellKey._fields],
+        write_batch_size=1 << 16,
     ) as writer:
-        for group, rows in pieces:
-            for start in range(0, len(rows), _GROUP_ROWS):
-                writer.write_table(rows.slice(start, _GROUP_ROWS), row_group_size=_GROUP_ROWS)
-                groups.append(
-                    group if len(rows) <= _GROUP_ROWS else group._replace(fingerprint=None)
-                )
-        writer.add_key_value_metadata({_FOOTER_KEY: msgspec.json.encode(groups)})
-    return Labels(file)
+        for source, rows in parts:
+            if len(rows) > _MAX_GROUP_ROWS:
+                # The cache copies one group for a part, so a part in several groups is never reused.
+                source = source._replace(fingerprint=None)
+            for start in range(0, len(rows), _MAX_GROUP_ROWS):
+                group = rows.slice(start, _MAX_GROUP_ROWS)
+                writer.write_table(group, row_group_size=_MAX_GROUP_ROWS)
+                sources.append(source)
+        writer.add_key_value_metadata({_FOOTER_KEY: msgspec.json.encode(sources)})
+    return LabelsTable(file)
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.labels.table import LabelsTable as Labels  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Labels': ('pipeline.analysis.labels.table', 'LabelsTable')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

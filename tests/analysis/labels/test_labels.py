@@ -27,11 +27,14 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def replies_read(store, monkeypatch):
-    """Analyses the store, and gives how many replies went to the reader."""
-    read, counts = labelling.CellReader._labelled, []
-    monkeypatch.setattr(
-        labelling.CellReader, "_labelled", lambda *a: counts.append(len(a[-1])) or read(*a)
-    )
+    """A function that analyses the store, and returns how many replies went to the reader."""
+    label, counts = labelling.CellLabeller._label, []
+
+    def counting_label(labeller, role, replies):
+        counts.append(len(replies))
+        return label(labeller, role, replies)
+
+    monkeypatch.setattr(labelling.CellLabeller, "_label", counting_label)
 
     def analysed(**options):
         counts.clear()
