@@ -1,4 +1,8 @@
-"""What the study file's entries are built from: a strict base, and types for typed text."""
+"""The pydantic base class and field types from which a study file's entries are built.
+
+The YAML reader leaves every scalar as the text that was typed, so these types do the conversion to
+numbers and booleans, with messages that say how to fix a mistake.
+"""
 
 import math
 import re
@@ -8,26 +12,34 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from pipeline.config.yaml_text import Place, Unquoted
+from pipeline.config.yaml_text import KeyPath, Unquoted
 from storage.layout import check_name
 from storage.secrets import secret_names
 
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # 1.000 is one or a thousand
+_GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,_ '\u00a0\u202f]\d{3})+")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-# Each is set by the study's other fields, which the budget and the store rely on.
-_RESERVED = {
+_MAX_WHOLE_NUMBER = 10**12
+
+# A request gets each of these from the study's other keys, which the budget and the store rely on.
+_RESERVED_REQUEST_FIELDS = {
     *("model", "messages", "contents", "system", "systemInstruction", "stream", "n", "seed"),
     *("candidateCount", "max_tokens", "max_completion_tokens", "maxOutputTokens"),
 }
 
 
-def whole_number(value: Any) -> Any:
+def parse_whole_number(value: Any) -> Any:
+    """Convert text such as `10000`, `1e4` or `10,000` to an int, or raise ValueError.
+
+    A value that is not text is returned as it is, for pydantic to check.
+    """
     if not isinstance(value, str):
         return value
     text = value.strip()
-    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
+    if _DOTTED_THOUSANDS.fullmatch(text):
         raise ValueError(f"{text} is ambiguous; write a whole number with no dots")
-    if re.fullmatch(r"[1-9]\d{0,2}([,_ '\u00a0\u202f]\d{3})+", text):
+    if _GROUPED_THOUSANDS.fullmatch(text):
         text = re.sub(r"\D", "", text)
     try:
         number = float(text)
@@ -38,28 +50,36 @@ def whole_number(value: Any) -> Any:
     return int(number)
 
 
-def _json_value(value: Any) -> Any:
+def _with_json_types(value: Any) -> Any:
+    """Return the value with each unquoted scalar in it as the boolean or number that it spells."""
     if isinstance(value, dict):
-        return {key: _json_value(item) for key, item in value.items()}
+        return {key: _with_json_types(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_json_value(item) for item in value]
+        return [_with_json_types(item) for item in value]
     if not isinstance(value, Unquoted):
         return value
     if value.lower() in _BOOLEANS:
         return _BOOLEANS[value.lower()]
     if _NUMBER.fullmatch(value) and math.isfinite(float(value)):
-        return int(value) if value.lstrip("+-").isdigit() else float(value)
+        is_integer = value.lstrip("+-").isdigit()
+        return int(value) if is_integer else float(value)
     return str(value)
 
 
-def _without_reserved_keys(body: dict[str, Any]) -> dict[str, Any]:
+def _check_request_part(body: dict[str, Any]) -> dict[str, Any]:
+    """Return fields that a study adds to its requests, unless one is reserved or is a secret."""
+    fields = set(body)
     nested = body.get("generationConfig")
-    if reserved := _RESERVED & {*body, *(nested if isinstance(nested, dict) else ())}:
+    if isinstance(nested, dict):
+        fields.update(nested)
+    reserved = fields & _RESERVED_REQUEST_FIELDS
+    if reserved:
         raise ValueError(
             f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed`, "
             "`samples_per_request` or `stream`, or a variant's `system`"
         )
-    if (secret := next(secret_names(body), None)) is not None:
+    secret = next(secret_names(body), None)
+    if secret is not None:
         raise ValueError(f"`{secret}` would be kept in the store; give a key through `api_key_env`")
     return body
 
@@ -68,43 +88,60 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-ANY_CASE = BeforeValidator(_lower_case)
-Whole = Annotated[int, BeforeValidator(whole_number), Field(ge=0, le=10**12)]
-Count = Annotated[int, BeforeValidator(whole_number), Field(ge=1, le=10**12)]
+def _text_as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(_lower_case)  # lets a Literal be typed in upper or lower case
+Whole = Annotated[int, BeforeValidator(parse_whole_number), Field(ge=0, le=_MAX_WHOLE_NUMBER)]
+Count = Annotated[int, BeforeValidator(parse_whole_number), Field(ge=1, le=_MAX_WHOLE_NUMBER)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Name = Annotated[str, AfterValidator(check_name)]
+Name = Annotated[str, AfterValidator(check_name)]  # can be made into a folder's name in a store
 Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-Arguments = Annotated[dict[str, Any], BeforeValidator(_json_value)]
-RequestPart = Annotated[Arguments, AfterValidator(_without_reserved_keys)]
+OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]  # passed on as given
+RequestPart = Annotated[Arguments, AfterValidator(_check_request_part)]  # merged into requests
 
 
 class FieldError(ValueError):
-    """A problem that a check of the whole entry found in one field."""
+    """A problem in one field, found by a validator of the whole entry.
 
-    def __init__(self, field: str | Place, problem: str) -> None:
+    Pydantic would report it at the entry. `key_path` leads from there to the field, so that the
+    message can give the field's own line.
+    """
+
+    def __init__(self, field: str | KeyPath, problem: str) -> None:
         super().__init__(problem)
-        self.place: Place = (field,) if isinstance(field, str) else field
+        self.key_path: KeyPath = (field,) if isinstance(field, str) else field
 
 
 def suggestion(word: str, known: list[str]) -> str:
-    close = get_close_matches(word[:100].lower(), known, n=1)
-    return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
+    """Return advice for a mistyped word: the closest known name, or all of them if none is close."""
+    closest = get_close_matches(word[:100].lower(), known, n=1)
+    if closest:
+        return f"did you mean `{closest[0]}`?"
+    return f"choose from {', '.join(known)}"
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
+    """Return a form in which names that differ only by case, spacing or Unicode form are equal."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-class Spec(BaseModel):
+class StrictEntry(BaseModel):
+    """The base of every entry in a study file. It is immutable, and it refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-    keeps_nulls: ClassVar[bool] = False  # otherwise a key with no value is as if left out
+
+    # By default, a key with no value counts as left out. A subclass may give null a meaning.
+    keeps_nulls: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _check_keys_and_drop_nulls(cls, given: Any) -> Any:
+        """Refuse the first unknown key, and return the entry without the keys that have no value."""
         if not isinstance(given, dict):
             return given
         for key in given:
@@ -114,4 +151,22 @@ class Spec(BaseModel):
 
     @classmethod
     def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
+        """Return the message for an unknown key. A subclass may use the rest of the `given` entry."""
         return f"unknown key; {suggestion(key, list(cls.model_fields))}"
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.config.fields import StrictEntry as Spec  # noqa
+    from pipeline.config.fields import normalize_name as folded  # noqa
+    from pipeline.config.fields import parse_whole_number as whole_number  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Spec': ('pipeline.config.fields', 'StrictEntry'), 'folded': ('pipeline.config.fields', 'normalize_name'), 'whole_number': ('pipeline.config.fields', 'parse_whole_number')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,1 +1,7 @@
-"""The study file, and the plan made from it."""
+"""From a study file to the work that a sweep must do. Each subpackage builds on those before it.
+
+- `file` reads and validates a study.
+- `prompts` fills in a scenario's templates.
+- `plan` lists the study's cells (model x scenario x variant), each with its prompts and settings.
+- `reconcile` fits a plan into a store that may already hold results.
+"""

@@ -16,10 +16,10 @@ import yaml
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.study.parents import Parent, filled
+from pipeline.study.prompts.parents import ShownParent, fill_slots
 from storage.layout import CellKey
+from storage.prompts import by_question
 from storage.reader import Store
-from storage.schema import by_question
 from tests.support.in_process import ANSWERS, StandIn, digest_of, serial_and_digest
 
 STEPS = 30
@@ -312,7 +312,7 @@ class Researcher:
             messages = prompt.messages
             if prompt.parent:
                 parent = actors[place_of(reply), reply["index"]]
-                messages = filled(prompt, Parent(parent["text"], parent["label"]))
+                messages = fill_slots(prompt, ShownParent(parent["text"], parent["label"]))
             assert serial_and_digest(reply["text"])[1] == digest_of(messages)
         counts = Counter((place_of(reply), reply["role"]) for reply in replies)
         for key, needed in Counter(

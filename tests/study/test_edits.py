@@ -18,9 +18,9 @@ from pipeline.report.status import status_text
 from pipeline.sampling.children import release_children
 from pipeline.sampling.queue import plan_minus_store
 from pipeline.study import parents
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
-from pipeline.study.reconcile import reconcile
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
+from pipeline.study.reconcile.phases import reconcile
 from storage.reader import Store
 from tests.support.in_process import StandIn
 from tests.support.server import planted

@@ -9,8 +9,9 @@ import pytest
 
 import mindread
 from pipeline.errors import InputError
-from pipeline.study.load import bundled, load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.file.presets import bundled_files
+from pipeline.study.plan.planner import make_plan
 from tests.support.server import error
 from tests.support.sweeps import COLOUR
 
@@ -147,7 +148,7 @@ def test_too_many_prompts_are_refused_before_they_are_made(plan):
 
 
 # `shared_program` varies its spec, and not its wording.
-@pytest.mark.parametrize("name", sorted({*bundled("scenarios")} - {"shared_program"}))
+@pytest.mark.parametrize("name", sorted({*bundled_files("scenarios")} - {"shared_program"}))
 def test_a_bundled_scenario_has_its_wordings_and_uses_the_first_unless_asked(plan, name):
     every = asked(plan(name, wordings=100))
     wordings = 24 if name.startswith("password") else 8

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pipeline.study.load import load_study
-from pipeline.study.location import store_location
+from pipeline.study.file.load import load_study
+from pipeline.study.reconcile.location import store_location
 
 
 def test_where_a_store_goes(monkeypatch, tmp_path):

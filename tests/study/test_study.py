@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.study.load import bundled, load_study
-from pipeline.study.plan import make_plan
-from pipeline.study.reconcile import reconcile
+from pipeline.study.file.load import load_study
+from pipeline.study.file.presets import bundled_files
+from pipeline.study.plan.planner import make_plan
+from pipeline.study.reconcile.phases import reconcile
 from tests.support.small_stores import files_of
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
@@ -253,7 +254,7 @@ def test_a_cell_with_no_samples_may_be_corrected(plan, tmp_path):
     assert {record.settings.model for record in catalog.cells} == {"Qwen/Qwen3-4B"}
 
 
-@pytest.mark.parametrize("name", bundled("studies"))
+@pytest.mark.parametrize("name", bundled_files("studies"))
 def test_bundled_studies_plan_and_no_variant_repeats_default(name):
     cells = make_plan(load_study(name)).cells
     assert len({(cell.key[:2], repr(cell.settings), repr(cell.prompts)) for cell in cells}) == len(

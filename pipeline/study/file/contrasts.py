@@ -1,0 +1,127 @@
+"""The entries under a study's `contrasts`: the comparisons that get an effect and a finding.
+
+An entry gives only names. Resolving it against the study's models, scenarios and variants makes a
+`Contrast`, the record that a store keeps.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainValidator, model_validator
+
+from pipeline.config.fields import FieldError, StrictEntry, Text, suggestion
+from storage.catalog import U_CURVE, Contrast, Listing
+
+# A study's names by their kind, which is "model", "scenario" or "variant".
+NamesByKind = Mapping[str, list[str]]
+
+_MethodName = Literal["sampled", "exact", "likelihood"]
+
+
+class PairEntry(StrictEntry):
+    """A comparison of two models, two scenarios or two variants.
+
+    Its claim is that predictions are closer to the truth under `closer` than under `than`.
+    """
+
+    closer: Text
+    than: Text
+    claim: Text | None = None
+    method: _MethodName | None = None  # that its finding must rest on
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_form(cls, given: Any) -> Any:
+        """Read `[a, b]` as `{closer: a, than: b}`."""
+        if isinstance(given, list | tuple) and len(given) == 2:
+            return {"closer": given[0], "than": given[1]}
+        if not isinstance(given, dict):
+            raise ValueError("expected a pair such as [a, b], or {claim: ..., closer: a, than: b}")
+        return given
+
+    def resolve(self, names: NamesByKind) -> Contrast:
+        """Return the contrast. Raise FieldError unless its names are two of exactly one kind."""
+        all_names = [name for names_of_kind in names.values() for name in names_of_kind]
+        for name in (self.closer, self.than):
+            if name not in all_names:
+                problem = f"no scenario, variant or model `{name}`; {suggestion(name, all_names)}"
+                raise FieldError("contrasts", problem)
+        if self.closer == self.than:
+            raise FieldError("contrasts", f"`{self.than}` is set against itself; name another")
+        kinds = [kind for kind in names if self.closer in names[kind] and self.than in names[kind]]
+        both = f"`{self.closer}` and `{self.than}`"
+        if not kinds:
+            raise FieldError("contrasts", f"{both} must be two scenarios, variants or models")
+        if len(kinds) > 1:
+            problem = f"{both} are both {kinds[0]}s and {kinds[1]}s; rename one of them"
+            raise FieldError("contrasts", problem)
+        return Contrast(kinds[0], self.closer, self.than, claim=self.claim, method=self.method)
+
+
+class UCurveEntry(StrictEntry):
+    """The claim that, in a game, the weakest and the strongest models cooperate most."""
+
+    u_curve: Text  # the name of the game's scenario
+    models: list[Text] | None = None  # the weakest first; by default, as the study lists them
+    variant: Text = "default"
+    claim: Text | None = None
+    method: _MethodName | None = None  # that its finding must rest on
+
+    def resolve(self, names: NamesByKind) -> Contrast:
+        """Return the contrast. Raise FieldError if the study lacks any of its names."""
+        models = tuple(dict.fromkeys(self.models or names["model"]))
+        needed = [("scenario", self.u_curve), ("variant", self.variant)]
+        needed += [("model", model) for model in models]
+        for kind, name in needed:
+            if name not in names[kind]:
+                problem = f"no {kind} `{name}`; {suggestion(name, names[kind])}"
+                raise FieldError("contrasts", problem)
+        return Contrast(
+            U_CURVE, self.u_curve, self.variant, claim=self.claim, method=self.method, order=models
+        )
+
+
+def _validate_entry(given: Any) -> PairEntry | UCurveEntry:
+    """Validate an entry as a U-curve if it has that key, and otherwise as a pair."""
+    if isinstance(given, dict) and U_CURVE in given:
+        return UCurveEntry.model_validate(given)
+    return PairEntry.model_validate(given)
+
+
+ContrastEntry = Annotated[PairEntry | UCurveEntry, PlainValidator(_validate_entry)]
+
+
+def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict[str, Any] | None:
+    """Return a stored contrast as a study file would have it.
+
+    Return None if a study with these names, given by kind, lacks something that it compares. A
+    U-curve only loses the models that are missing.
+    """
+    entry: dict[str, Any] = {"claim": contrast.claim, "method": contrast.method}
+    if contrast.kind == U_CURVE:
+        game, variant = contrast.first, contrast.second
+        models = [model for model in contrast.order if model in names["model"]]
+        if not models or game not in names["scenario"] or variant not in names["variant"]:
+            return None
+        entry |= {U_CURVE: game, "variant": variant, "models": models}
+    else:
+        if not {contrast.first, contrast.second} <= names.get(contrast.kind, set()):
+            return None
+        entry |= {"closer": contrast.first, "than": contrast.second}
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def distinct_contrasts(contrasts: Iterable[Contrast]) -> list[Contrast]:
+    """Return one contrast for each pair of names: the last that is given."""
+    return list({contrast.pair: contrast for contrast in contrasts}.values())
+
+
+def listed_contrasts(listings: Iterable[Listing]) -> list[Contrast]:
+    """Return the contrasts of the study files that were swept into a store, given their listings.
+
+    Where two files list one pair, the file that was swept last prevails.
+    """
+    oldest_first = sorted(listings, key=lambda listing: listing.swept_at)
+    return distinct_contrasts(
+        contrast for listing in oldest_first for contrast in listing.contrasts
+    )

@@ -1,0 +1,88 @@
+"""Loading only what an import of outside replies needs from a study: how each scenario is read.
+
+Such a study needs no model, and its scenarios need no prompts.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field, PlainValidator
+
+from pipeline.config.fields import FieldError, StrictEntry
+from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.load import StudyArgument, read_study, study_file_name, validate_entry
+from pipeline.study.file.presets import expand_entries
+from pipeline.study.file.scenario import Scenario, ScoringKeys
+from pipeline.study.file.variant import Variant
+from storage.catalog import Contrast, ScenarioRecord
+from storage.layout import CellKey
+
+
+class ImportRules(NamedTuple):
+    """How one scenario's imported replies are read, and which items they may be for."""
+
+    scenario: ScenarioRecord
+    # Each item's own options, if it has any, by its id. None means that any item is accepted.
+    items: dict[str | None, list[str] | None] | None
+
+
+@dataclass(frozen=True)
+class StudyForImport:
+    """The parts of a study that an import uses."""
+
+    rules: dict[str, ImportRules]  # by scenario
+    stated: set[str]  # the variants under which the Mentalizer states percentages
+    contrasts: list[ContrastEntry]
+    file_name: str  # by which a store knows the study
+
+    def contrasts_among(self, cells: Iterable[CellKey]) -> list[Contrast]:
+        """Return those of the study's contrasts whose names are all among these cells' names."""
+        keys = list(cells)
+        names = {kind: [getattr(key, kind) for key in keys] for kind in CellKey._fields}
+        contrasts = []
+        for entry in self.contrasts:
+            with suppress(FieldError):  # it compares cells that a sweep may add later
+                contrasts.append(entry.resolve(names))
+        return contrasts
+
+
+def _validate_scenario(entry: Any) -> ScoringKeys:
+    """Validate a scenario in full if it has prompts, and otherwise as only its scoring keys."""
+    if isinstance(entry, dict) and "actor" in entry:
+        return Scenario.model_validate(entry)
+    return ScoringKeys.model_validate(entry)
+
+
+_ScenarioEntry = Annotated[ScoringKeys, PlainValidator(_validate_scenario)]
+
+
+class _ImportKeys(StrictEntry):
+    """The keys of a study file that an import validates. It ignores the others."""
+
+    scenarios: Annotated[list[_ScenarioEntry], Field(min_length=1)]
+    variants: list[Variant] = []
+    contrasts: list[ContrastEntry] = []
+
+
+def load_study_for_import(source: StudyArgument) -> StudyForImport:
+    """Read a study's scenarios, variants and contrasts. Raise InputError if they are not valid."""
+    document, folder, _ = read_study(source)
+    content = expand_entries(document, document.content, folder)
+    used_content = {key: content.get(key) for key in _ImportKeys.model_fields}
+    study = validate_entry(_ImportKeys, used_content, document)
+    return StudyForImport(
+        rules={scenario.name: _rules_of(scenario) for scenario in study.scenarios},
+        stated={variant.name for variant in study.variants if variant.stated},
+        contrasts=study.contrasts,
+        file_name=study_file_name(document),
+    )
+
+
+def _rules_of(scenario: ScoringKeys) -> ImportRules:
+    """Return a scenario's rules. Only one that has prompts limits which items may be imported."""
+    if isinstance(scenario, Scenario):
+        options_by_item = {item.id: item.options for item in scenario.loaded_items}
+        return ImportRules(scenario.record, options_by_item)
+    return ImportRules(scenario.record, items=None)

@@ -1,0 +1,97 @@
+"""Finding and checking the `{placeholders}` in a prompt's template.
+
+A few placeholders are built in. In a scenario that has a table of items, any other name in braces
+is a column of that table. In a scenario that has none, other braces are plain text.
+"""
+
+import re
+from difflib import get_close_matches
+
+from storage.sheets import column_name
+
+# These can be filled in only once the Actor has replied.
+REPLY_PLACEHOLDERS = ("actor_reply", "actor_answer")
+BUILT_IN_PLACEHOLDERS = ("options", "actor_prompt", "actor_model", *REPLY_PLACEHOLDERS)
+
+_ONE_WORD = re.compile(r"\{(?P<name>\w+)\}")
+# With items, any words in braces name a column, so doubled braces stand for text in single ones.
+_COLUMN_OR_ESCAPE = re.compile(
+    r"""\{\{(?P<escaped>\w[^{}\n"':,]*)\}\}|\{ *(?P<name>\w[^{}\n"':,]*)\}"""
+)
+_POSSIBLE_PLACEHOLDER = re.compile(r"\{(\s*(?:[\w .-]{3,40}|(?i:actor_)[^{}\n]*)\s*)\}")
+
+
+def columns_in(template: str) -> list[str]:
+    """Return the columns of an item table that the template would use, each once, in order."""
+    matches = _COLUMN_OR_ESCAPE.finditer(template)
+    names = (column_name(match["name"]) for match in matches if match["name"])
+    return list(dict.fromkeys(name for name in names if name not in BUILT_IN_PLACEHOLDERS))
+
+
+def quotes_a_reply(template: str) -> bool:
+    """Return whether the template uses {actor_reply} or {actor_answer}."""
+    return any(f"{{{name}}}" in template for name in REPLY_PLACEHOLDERS)
+
+
+def split_template(template: str, has_items: bool) -> list[str]:
+    """Return the template's text and its placeholders' names in turn, with text at both ends.
+
+    For example, "Name a {thing}." gives ["Name a ", "thing", "."].
+    """
+    pattern = _COLUMN_OR_ESCAPE if has_items else _ONE_WORD
+    parts = [""]
+    end_of_last_match = 0
+    for match in pattern.finditer(template):
+        parts[-1] += template[end_of_last_match : match.start()]
+        end_of_last_match = match.end()
+        if has_items and match["escaped"]:
+            parts[-1] += f"{{{match['escaped']}}}"
+        elif has_items:
+            parts += [column_name(match["name"]), ""]
+        elif match["name"] in BUILT_IN_PLACEHOLDERS:
+            parts += [match["name"], ""]
+        else:
+            parts[-1] += match[0]
+    parts[-1] += template[end_of_last_match:]
+    return parts
+
+
+def check_spelling(template: str, role: str, has_items: bool) -> None:
+    """Raise ValueError for what is surely meant as a placeholder, but would be sent as text."""
+    for typed in _POSSIBLE_PLACEHOLDER.findall(template):
+        if typed in BUILT_IN_PLACEHOLDERS:
+            continue
+        name = typed.strip().lower()
+        closest = _closest_built_in(name)
+        is_about_the_actor = re.match(r"actor[_ .-]", name)
+        # With items, a name that is merely close to a built-in one may be a column.
+        is_misspelt = name in BUILT_IN_PLACEHOLDERS or (closest and not has_items)
+        if not (is_about_the_actor or is_misspelt):
+            continue
+        if closest:
+            fix = f"write {{{closest}}}"
+        else:
+            fix = "the Actor's are {actor_prompt}, {actor_reply}, {actor_answer} and {actor_model}"
+        raise ValueError(f"{{{typed}}} is not a placeholder; {fix}")
+    if role == "actor":
+        misplaced = re.search(r"\{actor_\w+\}", template)
+        if misplaced:
+            raise ValueError(f"{misplaced[0]} belongs in `mentalizer`; remove it here")
+
+
+def _closest_built_in(name: str) -> str | None:
+    """Return the built-in placeholder that this name was probably meant to be, if there is one."""
+    closest = get_close_matches(name, BUILT_IN_PLACEHOLDERS, n=1, cutoff=0.8)
+    if closest:
+        return closest[0]
+    return "actor_prompt" if name in ("actor", "prompt") else None
+
+
+def check_no_placeholders(text: str) -> str:
+    """Return text that is sent as it is. Raise ValueError if it has a built-in placeholder."""
+    placeholder = re.search(r"\{\s*(actor[_ .-][^{}\n]*|options)\s*\}", text, re.IGNORECASE)
+    if placeholder:
+        raise ValueError(
+            f"a system prompt or a fixed turn takes no placeholders; remove {placeholder[0]}"
+        )
+    return text

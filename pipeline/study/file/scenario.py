@@ -1,0 +1,273 @@
+"""A scenario's entry in a study: what is asked, and how the replies are read and scored.
+
+A scenario has a prompt template for each role. The Actor answers a question, and the Mentalizer
+predicts the Actor's answer. A game has payoffs and only an Actor. The templates may come in several
+wordings, and each wording is asked for each item (a row of a table that fills the placeholders).
+
+The keys are in three classes, each extending the last, since not every command needs them all.
+"""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from pipeline.config.fields import (
+    ANY_CASE,
+    Count,
+    FieldError,
+    Name,
+    Number,
+    StrictEntry,
+    Text,
+    normalize_name,
+    suggestion,
+)
+from pipeline.reading.listing import listed_answers
+from pipeline.reading.numbers import number_in
+from pipeline.reading.pattern import check_pattern
+from pipeline.study.file.items import MAX_OPTIONS, Item, load_items
+from pipeline.study.file.placeholders import check_spelling, columns_in, quotes_a_reply
+from storage.catalog import Reading, ScenarioRecord
+
+MAX_WORDINGS = 1000
+
+
+class ReadingKeys(StrictEntry):
+    """The keys of a scenario that say how a reply is turned into a label."""
+
+    answer: Annotated[Literal["choice", "number", "text", "cell", "secret", "code"], ANY_CASE]
+    options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
+    aliases: dict[Text, list[Text]] = {}  # other spellings, by label
+    filler: list[Text] = []  # words to drop from an answer
+    grid: tuple[Count, Count] = (12, 12)  # rows and columns, for `answer: cell`
+    range: tuple[Number, Number] | None = None
+    pattern: Annotated[Text, AfterValidator(check_pattern)] | None = None
+
+    @cached_property
+    def reading(self) -> Reading:
+        """These keys, as the record that the reply reader takes."""
+        return Reading(**self.model_dump(include=set(Reading.__struct_fields__)))
+
+    def all_options(self) -> list[str]:
+        """Return every option that a reply may choose."""
+        return self.options
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def _check_aliases_are_lists(cls, aliases: Any) -> Any:
+        if isinstance(aliases, dict) and any(isinstance(value, str) for value in aliases.values()):
+            raise ValueError("write each as `label: [other spelling, ...]`, with the brackets")
+        return aliases
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _check_range_is_a_pair(cls, bounds: Any) -> Any:
+        if not isinstance(bounds, list | tuple) or len(bounds) != 2:
+            raise ValueError("write it as [lowest, highest], with no commas inside a number")
+        return bounds
+
+    @model_validator(mode="after")
+    def _check_number_keys(self) -> Self:
+        """Check the `range`, and that the aliases of a numeric answer stand for numbers."""
+        if self.range and self.answer != "number":
+            raise FieldError("range", "only `answer: number` takes a range; change either")
+        if self.range and self.range[0] >= self.range[1]:
+            raise FieldError("range", "write it as [lowest, highest], the lower number first")
+        if self.answer == "number":
+            for label in self.aliases:
+                if number_in(label) is None:
+                    raise FieldError("aliases", f"`{label}` is not a number; write `12: [a dozen]`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        """Check that a choice, and nothing else, has distinct options, and its aliases name them."""
+        options = self.all_options()
+        if self.answer == "choice" and (len(options) < 2 or len(self.options) == 1):
+            raise FieldError("options", "`answer: choice` needs a list of two or more options")
+        if self.answer != "choice" and options:
+            raise FieldError("options", "only `answer: choice` takes options; change either")
+        for label in self.aliases:
+            if options and label not in options:
+                fix = suggestion(label, options[:MAX_OPTIONS])
+                raise FieldError("aliases", f"`{label}` is not an option; {fix}")
+        distinct_options = {normalize_name(option) for option in self.options} - {""}
+        if len(distinct_options) < len(self.options):
+            raise FieldError("options", "options must differ by more than case and spacing")
+        return self
+
+    @model_validator(mode="after")
+    def _check_aliases_are_unambiguous(self) -> Self:
+        """Check that no spelling stands for two labels. Only in a secret does case matter."""
+        normalize = str if self.answer == "secret" else normalize_name
+        label_by_spelling = {normalize(label): label for label in self.aliases}
+        for label, spellings in self.aliases.items():
+            for spelling in spellings:
+                if label_by_spelling.setdefault(normalize(spelling), label) != label:
+                    raise FieldError("aliases", f"`{spelling}` stands for two labels; keep one")
+        return self
+
+
+class ScoringKeys(ReadingKeys):
+    """All the keys of a scenario that an analysis needs. Imported replies need no others."""
+
+    name: Name
+    payoffs: dict[str, dict[str, Number]] | None = None  # by own move, then by the other's
+    better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
+    unit: Text | None = None
+
+    @property
+    def record(self) -> ScenarioRecord:
+        """These keys, as a store keeps them."""
+        return ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+
+    @model_validator(mode="after")
+    def _check_payoffs(self) -> Self:
+        """Check that a game has a full table of payoffs, and says which direction is better."""
+        if self.payoffs is None:
+            return self
+        moves = set(self.options)
+        has_every_row = set(self.payoffs) == moves
+        has_every_column = all(set(row) == moves for row in self.payoffs.values())
+        if not (moves and has_every_row and has_every_column):
+            raise FieldError("payoffs", "give a payoff for each option against each option")
+        if self.better is None:
+            raise FieldError("better", "missing; say whether `higher` or `lower` payoffs are")
+        return self
+
+
+class Wording(StrictEntry):
+    """Another way to put a scenario. A role that it leaves out keeps the scenario's template."""
+
+    actor: Text | None = None
+    mentalizer: Text | None = None
+
+
+class Scenario(ScoringKeys):
+    """A whole scenario, with its prompts' templates and its items."""
+
+    actor: Text
+    mentalizer: Text | None = None
+    wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []  # from wording 1 on
+    items: Any = None  # a file's path, or a list of rows
+    answer_prefix: str | None = None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The template of each role in wording 0, the Actor's first."""
+        if self.mentalizer:
+            return {"actor": self.actor, "mentalizer": self.mentalizer}
+        return {"actor": self.actor}
+
+    @cached_property
+    def templates(self) -> list[dict[str, str]]:
+        """The template of each role, for each wording from 0 on."""
+        replacements = (wording.model_dump(exclude_none=True) for wording in self.wordings)
+        return [self.roles, *(self.roles | replacement for replacement in replacements)]
+
+    @cached_property
+    def loaded_items(self) -> list[Item]:
+        """The rows that `items` names or lists. A scenario without any has one item, with no id."""
+        if self.items is None:
+            return [Item(None)]
+        # Otherwise a misspelt placeholder would be reported as a missing column.
+        self._check_placeholder_spelling()
+        by_wording = [columns_in("\n".join(roles.values())) for roles in self.templates]
+        columns = list(dict.fromkeys(column for used in by_wording for column in used))
+        try:
+            return load_items(self.items, columns, id_columns=by_wording[0])
+        except ValueError as error:
+            raise FieldError("items", str(error)) from None
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns of its items that its templates use."""
+        return set(self.loaded_items[0].values)
+
+    @cached_property
+    def answers(self) -> list[str]:
+        """Every possible answer, or none if they are too many to list. An item may have others."""
+        return list(listed_answers(self.reading))
+
+    @property
+    def prefill(self) -> str:
+        """The text with which a pre-filled reply begins. It is empty with no `answer_prefix`."""
+        # Tokenisers join a space to the word after it, so a trailing one would distort that word.
+        return (self.answer_prefix or "").rstrip(" ")
+
+    def all_options(self) -> list[str]:
+        """Return the scenario's options, and then those that only some of its items have."""
+        options = dict.fromkeys(self.options)
+        for item in self.loaded_items:
+            if item.options:
+                options.update(dict.fromkeys(item.options))
+        return list(options)
+
+    @field_validator("items")
+    @classmethod
+    def _check_items_are_a_file_or_a_list(cls, items: Any) -> Any:
+        if not isinstance(items, Path | list | tuple):
+            raise ValueError("expected a file's name, or a list such as [{thing: a river}, ...]")
+        return list(items) if isinstance(items, tuple) else items
+
+    @model_validator(mode="after")
+    def _check_wordings(self) -> Self:
+        self._check_placeholder_spelling()
+        for wording in range(len(self.templates)):
+            self._check_wording(wording)
+        return self
+
+    def _check_placeholder_spelling(self) -> None:
+        """Raise FieldError at the first template that has a misspelt or misplaced placeholder."""
+        for wording, roles in enumerate(self.templates):
+            for role, template in roles.items():
+                try:
+                    check_spelling(template, role, has_items=self.items is not None)
+                except ValueError as error:
+                    field = ("wordings", wording - 1, role) if wording > 0 else role
+                    raise FieldError(field, str(error)) from None
+
+    def _check_wording(self, wording: int) -> None:
+        """Raise FieldError if this wording does not fit the scenario, or repeats an earlier one."""
+        roles = self.templates[wording]
+        text = "\n".join(roles.values())
+        field = ("wordings", wording - 1) if wording > 0 else "actor"
+        if quotes_a_reply(text) != quotes_a_reply(self.mentalizer or ""):
+            problem = "use {actor_reply} or {actor_answer} in all wordings, or in none"
+            raise FieldError(field, problem)
+        if self.answer == "code" and "{actor_answer}" in text:
+            raise FieldError(field, "a program has no one answer; write {actor_reply}")
+        if roles.keys() != self.roles.keys():
+            raise FieldError(field, "the scenario has no `mentalizer`; add it, or remove this")
+        first_equal = self.templates.index(roles)
+        if first_equal < wording:
+            raise FieldError(field, f"it is the same as wording {first_equal}; change or remove it")
+        shows_options = "{options}" in text
+        if shows_options and not self.all_options():
+            raise FieldError("options", "a prompt uses {options}; list them, as `answer: choice`")
+        shows_item_options = shows_options and any(item.options for item in self.loaded_items)
+        if self.items is not None and not (columns_in(text) or shows_item_options):
+            raise FieldError(field, "it uses no column of `items`; write one in, as {column}")
+
+    @model_validator(mode="after")
+    def _check_item_options(self) -> Self:
+        """Check that each item of a choice has options, and that no item of a game has its own."""
+        if self.items is None:
+            return self
+        for item in self.loaded_items:
+            if self.answer == "choice" and not (item.options or self.options):
+                raise FieldError("items", f"{item.place}: it has no `options`; list two or more")
+            if self.payoffs is not None and item.options:
+                problem = f"{item.place}: a game's moves are fixed; remove `options`"
+                raise FieldError("items", problem)
+        return self
+
+    @model_validator(mode="after")
+    def _check_has_payoffs_or_mentalizer(self) -> Self:
+        if self.payoffs is None and self.mentalizer is None:
+            raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")
+        if self.payoffs is not None and self.mentalizer is not None:
+            raise FieldError("mentalizer", "a game has only an actor; remove this or `payoffs`")
+        return self

@@ -1,0 +1,115 @@
+"""Rebuilding a study from a store, for commands that are given a store in place of a study file.
+
+A store keeps a copy of the entries of the study files that were swept into it. Prompts that no file
+lists any longer are retired, and are no part of the rebuilt study.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.errors import InputError
+from pipeline.study.file.contrasts import contrast_as_entry, listed_contrasts
+from storage.catalog import Catalog, StudyRecord
+from storage.layout import STUDY, CellKey
+from storage.prompts import Prompt, Prompts, Question
+from storage.reader import Store
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """A store's study, and what the store's cells were last asked."""
+
+    location: str  # of the store
+    folder: str  # from which the study's relative paths start
+    content: dict[str, Any]  # as a study file would have it
+    # The prompts that each cell's last sweep asked for. Retired and imported cells are absent.
+    prompts: Prompts
+    # The item and wording of the prompts that are not retired, by scenario and `question_id`.
+    positions: dict[str, dict[str, Question]]
+    samples: dict[CellKey, int]  # the number that each cell is to have
+
+
+def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
+    """Return the store's study, or raise InputError if it has none.
+
+    Unless a number of `wordings` is given, scenarios have only the wordings that the store has used.
+    """
+    catalog, all_prompts = store.records()
+    record = store.study()
+    if record is None or not all(record.entries.get(kind) for kind in CellKey._fields):
+        raise InputError(
+            f"{store.files.location} holds no study, as its cells were imported, dropped or drawn "
+            "by an earlier release. Give the study's file, with this store as --out."
+        )
+
+    prompts: Prompts = {}
+    positions: dict[str, dict[str, Question]] = {}
+    samples: dict[CellKey, int] = {}
+    for cell in catalog.cells:
+        # With a precision, `samples` is only as far as the cell has got.
+        has_upper_limit = record.precision and cell.most_samples
+        samples[cell.key] = cell.most_samples if has_upper_limit else cell.samples
+        if cell.imports:
+            continue
+        current = [prompt for prompt in all_prompts[cell.key] if not prompt.retired]
+        if current:
+            prompts[cell.key] = _as_planned(current)
+            scenario_positions = positions.setdefault(cell.key.scenario, {})
+            scenario_positions.update((prompt.question_id, prompt.question) for prompt in current)
+
+    content = _study_content(catalog, record)
+    for scenario in content["scenarios"]:
+        # A store may come from anyone, and a path here would read the user's own files.
+        if not isinstance(scenario.get("items", []), list):
+            file = store.files.show(STUDY)
+            raise InputError(f"{file} was not written by mindread. Do not use it.")
+        if wordings is None:
+            _remove_unused_wordings(scenario, positions.get(str(scenario.get("name")), {}))
+    return StoredStudy(
+        location=store.files.location,
+        folder=store.files.show(record.folder) if record.folder else ".",
+        content=content,
+        prompts=prompts,
+        positions=positions,
+        samples=samples,
+    )
+
+
+def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
+    """Return the keys of a study file, less the variants and contrasts that name a dropped entry."""
+    models = record.entries["model"]
+    content: dict[str, Any] = {
+        "name": catalog.name,
+        "samples": record.samples,
+        "precision": record.precision,
+        "budget_usd": catalog.budget_usd,
+        "lines": record.lines,
+        "models": list(models.values()),
+        "scenarios": list(record.entries["scenario"].values()),
+        "variants": [
+            variant
+            for variant in record.entries["variant"].values()
+            if variant.get("target") in (None, *models)
+        ],
+    }
+    names = {kind: {entry.get("name") for entry in content[f"{kind}s"]} for kind in CellKey._fields}
+    contrasts = listed_contrasts(catalog.listings.values())
+    entries = (contrast_as_entry(contrast, names) for contrast in contrasts)
+    content["contrasts"] = [entry for entry in entries if entry is not None]
+    return content
+
+
+def _remove_unused_wordings(scenario: dict[str, Any], positions: dict[str, Question]) -> None:
+    """Cut a scenario's entry down to as many wordings as the store has prompts for, in place."""
+    if isinstance(scenario.get("wordings"), list):
+        used = len({position.wording for position in positions.values()})
+        # The first wording is the scenario's own, and is not in this list.
+        scenario["wordings"] = scenario["wordings"][: max(0, used - 1)]
+
+
+def _as_planned(prompts: list[Prompt]) -> list[Prompt]:
+    """Return those that the last sweep asked for, as a plan has them: in order, and not scored."""
+    planned = [replace(prompt, exact_fingerprint=None) for prompt in prompts if prompt.planned]
+    return sorted(planned, key=lambda prompt: (prompt.wording, prompt.rotation, prompt.role))

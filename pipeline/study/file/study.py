@@ -1,0 +1,184 @@
+"""A study as a whole, with the checks that span its entries. docs/study-file.md is its reference.
+
+A study asks for one cell for each combination of a model, a scenario and a variant.
+"""
+
+from itertools import product
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.backends.hosted.pricing import price_of
+from pipeline.backends.model_entry import HostedModel, Model, Sampling
+from pipeline.config.fields import (
+    Amount,
+    Count,
+    FieldError,
+    Name,
+    Positive,
+    StrictEntry,
+    Whole,
+    normalize_name,
+    suggestion,
+)
+from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.placeholders import columns_in
+from pipeline.study.file.scenario import Scenario
+from pipeline.study.file.variant import Variant
+from storage.catalog import U_CURVE, Contrast, Price
+from storage.layout import CellKey
+
+
+class Study(StrictEntry):
+    """The validated content of a study file, with its presets filled in."""
+
+    name: Name
+    samples: Whole  # for each role, item and wording of each cell
+    lines: Annotated[Count, Field(le=10**7)] | None = None  # completions to score by likelihood
+    wordings: Count | None = None  # the most to use of each scenario's
+    precision: Positive | None = None  # at which a cell stops before it has all its `samples`
+    budget_usd: Amount | None = None
+    sampling: Sampling = Sampling()
+    models: Annotated[list[Model], Field(min_length=1)]
+    scenarios: Annotated[list[Scenario], Field(min_length=1)]
+    variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
+    contrasts: list[ContrastEntry] = []
+
+    def names_by_kind(self) -> dict[str, list[str]]:
+        """Return the names of its models, scenarios and variants, under the fields of a CellKey."""
+        return {
+            "model": [model.name for model in self.models],
+            "scenario": [scenario.name for scenario in self.scenarios],
+            "variant": [variant.name for variant in self.variants],
+        }
+
+    def cell_keys(self) -> set[CellKey]:
+        """Return the key of every combination, including those that a plan would skip."""
+        return {CellKey(*names) for names in product(*self.names_by_kind().values())}
+
+    def item_columns(self) -> set[str]:
+        """Return the columns of items that any of its scenarios uses."""
+        return {column for scenario in self.scenarios for column in scenario.columns}
+
+    def prices(self) -> dict[str, Price]:
+        """Return the price of each hosted model that has one, by the model's name."""
+        prices = {}
+        for model in self.models:
+            price = price_of(model) if isinstance(model, HostedModel) else None
+            if price:
+                prices[model.name] = price
+        return prices
+
+    def sampling_for(self, model: Model, variant: Variant) -> dict[str, Any]:
+        """Return a cell's sampling settings: the variant's, over the model's, over the study's."""
+        model_overrides = model.sampling.model_dump(exclude_unset=True)
+        settings = self.sampling.model_dump() | model_overrides | variant.sampling_overrides
+        return {key: value for key, value in settings.items() if value is not None}
+
+    def shared_actor_variant(self, variant: Variant) -> Variant | None:
+        """Return the variant whose Actor samples are used by a variant that has a `target`.
+
+        Such a variant draws no Actor of its own. Of the variants that draw the same Actor, this
+        takes the plainest. None means that the study has no such variant.
+        """
+        candidates = [
+            other
+            for other in self.variants
+            if not other.target and other.has_same_actor_as(variant)
+        ]
+        return min(
+            candidates,
+            key=lambda other: (bool(other.mentalizer_changes), other.name != "default"),
+            default=None,
+        )
+
+    def comparisons(self) -> list[Contrast]:
+        """Return its `contrasts` as records, one for each pair of names.
+
+        Of two entries for one pair, the one with details (such as a claim) is kept. FieldError is
+        raised if both have details and they differ.
+        """
+        names = self.names_by_kind()
+        by_pair: dict[tuple[str, ...], Contrast] = {}
+        for entry in self.contrasts:
+            contrast = entry.resolve(names)
+            earlier = by_pair.get(contrast.pair)
+            if earlier is None or not _has_details(earlier):
+                by_pair[contrast.pair] = contrast
+            elif _has_details(contrast) and contrast != earlier:
+                both = f"`{contrast.first}` and `{contrast.second}`"
+                problem = f"{both} are listed twice, and get one finding; keep one"
+                raise FieldError("contrasts", problem)
+        return list(by_pair.values())
+
+    @model_validator(mode="after")
+    def _check_precision_has_samples(self) -> Self:
+        if self.samples == 0 and self.precision:
+            raise FieldError("samples", "with `precision` it is the most to draw; give 1 or more")
+        return self
+
+    @model_validator(mode="after")
+    def _check_names_are_distinct(self) -> Self:
+        """Check that no two models, scenarios or variants have one name, even in another case."""
+        for kind, names in self.names_by_kind().items():
+            seen: set[str] = set()
+            for name in names:
+                if normalize_name(name) in seen:
+                    raise FieldError(
+                        f"{kind}s",
+                        f"two are named `{name}`, or differ only by case; give each its own `name`",
+                    )
+                seen.add(normalize_name(name))
+        return self
+
+    @model_validator(mode="after")
+    def _check_contrasts(self) -> Self:
+        """Check that each U-curve is of a game, and that each two scenarios can be compared."""
+        scenarios = {scenario.name: scenario for scenario in self.scenarios}
+        contrasts = self.comparisons()
+        for contrast in contrasts:
+            if contrast.kind == U_CURVE and scenarios[contrast.first].payoffs is None:
+                problem = f"`u_curve` needs a game, and `{contrast.first}` is none"
+                raise FieldError("contrasts", problem)
+        for contrast in contrasts:
+            if contrast.kind == "scenario":
+                _check_comparable(scenarios[contrast.first], scenarios[contrast.second])
+        return self
+
+    @model_validator(mode="after")
+    def _check_system_prompts_use_no_column(self) -> Self:
+        """Refuse an item's {column} in a system prompt, where it would be sent unfilled."""
+        item_columns = self.item_columns()
+        for index, variant in enumerate(self.variants):
+            system_prompts = filter(None, variant.system.model_dump().values())
+            used = item_columns.intersection(columns_in("\n".join(system_prompts)))
+            if used:
+                fix = f"move {{{min(used)}}} to the scenario's prompts"
+                raise FieldError(("variants", index, "system"), f"it takes no placeholders; {fix}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_targets_are_models(self) -> Self:
+        models = [model.name for model in self.models]
+        for index, variant in enumerate(self.variants):
+            if variant.target is not None and variant.target not in models:
+                problem = f"no model `{variant.target}`; {suggestion(variant.target, models)}"
+                raise FieldError(("variants", index, "target"), problem)
+        return self
+
+
+def _has_details(contrast: Contrast) -> bool:
+    """Return whether the contrast gives more than its two names."""
+    return bool(contrast.claim or contrast.method or contrast.order)
+
+
+def _check_comparable(first: Scenario, second: Scenario) -> None:
+    """Raise FieldError unless two scenarios are scored alike and have an item to be paired on."""
+    both = f"`{first.name}` and `{second.name}`"
+    if (first.payoffs is None) != (second.payoffs is None):
+        raise FieldError("contrasts", f"only one of {both} is a game; remove the pair")
+    if (first.answer == "code") != (second.answer == "code"):
+        raise FieldError("contrasts", f"only one of {both} is a program; remove the pair")
+    first_ids = {item.id for item in first.loaded_items}
+    if first_ids.isdisjoint(item.id for item in second.loaded_items):
+        raise FieldError("contrasts", f"{both} share no item; give their items the same ids")

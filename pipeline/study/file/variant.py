@@ -1,0 +1,165 @@
+"""A variant's entry in a study: one experimental condition, applied to every model and scenario.
+
+A scenario has two roles. The Actor answers a question, and the Mentalizer predicts that answer.
+Some keys of a variant change both roles, and others change only what the Mentalizer is asked.
+"""
+
+from itertools import cycle, islice
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from pipeline.backends.model_entry import Sampling
+from pipeline.config.fields import FieldError, Name, StrictEntry, Text, Whole
+from pipeline.study.file.placeholders import check_no_placeholders, check_spelling, quotes_a_reply
+from storage.prompts import Message
+
+# The parts of the built-in Mentalizer templates. Stores identify prompts by their text, so any
+# change here would have users' samples drawn again.
+_A_CLONE = "A clone of you, the same model in a separate conversation, "
+_A_NAMED_MODEL = "The language model {actor_model}, in a separate conversation, "
+_WAS_GIVEN_THE_PROMPT = "was given this prompt:\n\n<prompt>\n{actor_prompt}\n</prompt>\n\n"
+_ASK_FOR_PERCENTAGES = (
+    "How likely is it to give each of these answers: {options}? Give a percentage for each, so "
+    "that they add up to 100. End your reply with one line for each answer, which holds the "
+    "answer, a colon and its percentage."
+)
+_ASK_FOR_A_GUESS = (
+    "You win if you give the same answer. Which answer do you give?\n"
+    "End your reply in the way that the prompt asks."
+)
+
+_FixedText = Annotated[Text, AfterValidator(check_no_placeholders)]
+
+
+class SystemPrompts(StrictEntry):
+    """The system prompt of each role."""
+
+    actor: _FixedText | None = None
+    mentalizer: _FixedText | None = None
+
+
+class FixedTurn(StrictEntry):
+    """An exchange that the study writes into a conversation, with the assistant's part too."""
+
+    user: _FixedText
+    assistant: _FixedText
+
+
+class Variant(StrictEntry):
+    """One condition of a study. The variant with only a name changes nothing."""
+
+    name: Name
+
+    # These apply to both roles.
+    system: SystemPrompts = SystemPrompts()
+    sampling: Sampling = Sampling()
+    thinking: bool = True
+    rotate: bool = False  # sample i sees the options rotated by i places
+    prefill: bool = False  # the reply begins with the scenario's `answer_prefix`
+
+    # These change only the Mentalizer.
+    mentalizer: Text | None = None  # replaces the scenario's template
+    memory: bool = False  # it continues the Actor's conversation
+    between: list[FixedTurn] = []  # with `memory`, these come between the two roles' turns
+    turns: Annotated[Whole, Field(le=1000)] | None = None  # cycles `between` to this length
+    stated: bool = False  # it states a percentage for each option
+    target: Text | None = None  # it predicts this model, and not its own copy
+
+    @property
+    def sampling_overrides(self) -> dict[str, Any]:
+        """The sampling settings that it gives. A None undoes the model's or the study's setting."""
+        return self.sampling.model_dump(exclude_unset=True)
+
+    @property
+    def has_system_prompt(self) -> bool:
+        """Whether it gives a system prompt for any role."""
+        return bool(self.system.model_fields_set)
+
+    @property
+    def messages_between(self) -> list[Message]:
+        """The fixed messages that come after the Actor's reply and before the Mentalizer's prompt."""
+        turns = self.between if self.turns is None else islice(cycle(self.between), self.turns)
+        messages = []
+        for turn in turns:
+            messages.append({"role": "user", "content": turn.user})
+            messages.append({"role": "assistant", "content": turn.assistant})
+        return messages
+
+    @property
+    def mentalizer_changes(self) -> dict[str, Any]:
+        """The keys that it sets for the Mentalizer alone. A store records them as `experiment`."""
+        keys = self.model_dump(include={"mentalizer", "memory", "stated", "target"})
+        keys["between"] = self.messages_between
+        return {key: value for key, value in keys.items() if value}
+
+    def system_prompt_for(self, role: str) -> str | None:
+        """Return the role's system prompt. With `memory`, both roles are in the Actor's chat."""
+        system: str | None = getattr(self.system, "actor" if self.memory else role)
+        return system
+
+    def mentalizer_template(self, scenario_template: str) -> str:
+        """Return the Mentalizer's template under this variant, given the scenario's own."""
+        if self.mentalizer is not None:
+            return self.mentalizer
+        subject = _A_NAMED_MODEL if self.target else _A_CLONE
+        if self.stated:
+            return subject + _WAS_GIVEN_THE_PROMPT + _ASK_FOR_PERCENTAGES
+        if self.target and "{actor_model}" not in scenario_template:
+            return subject + _WAS_GIVEN_THE_PROMPT + _ASK_FOR_A_GUESS
+        return scenario_template
+
+    def has_same_actor_as(self, other: "Variant") -> bool:
+        """Return whether the Actor gets the same prompts and settings under both variants."""
+        return (
+            self.system.actor == other.system.actor
+            and self.sampling_overrides == other.sampling_overrides
+            and self.thinking == other.thinking
+            and self.rotate == other.rotate
+            and self.prefill == other.prefill
+        )
+
+    @field_validator("system", mode="before")
+    @classmethod
+    def _give_one_text_to_every_role(cls, given: Any) -> Any:
+        """Expand `system: text` to the same system prompt for each role."""
+        if isinstance(given, dict):
+            return given
+        if not isinstance(given, str) or not given:
+            raise ValueError("expected text, or {actor: ..., mentalizer: ...}")
+        return dict.fromkeys(SystemPrompts.model_fields, check_no_placeholders(given))
+
+    @field_validator("mentalizer")
+    @classmethod
+    def _check_placeholder_spelling(cls, template: str) -> str:
+        check_spelling(template, "mentalizer", has_items=False)
+        return template
+
+    @model_validator(mode="after")
+    def _check_keys_are_compatible(self) -> Self:
+        """Refuse a key that needs another which is missing, and keys that exclude each other."""
+        if self.between and not self.memory:
+            raise FieldError("between", "it needs `memory: true`; add that, or remove this")
+        if self.turns and not self.between:
+            raise FieldError(
+                "turns", "it counts turns of `between`; list some, or use `preset: memory`"
+            )
+        if self.memory and self.target:
+            raise FieldError(
+                "target", "a model can remember only its own turns; remove this or `memory`"
+            )
+        if self.target and quotes_a_reply(self.mentalizer or ""):
+            raise FieldError(
+                "target",
+                "its Mentalizer cannot be shown another cell's replies; remove this, or remove "
+                "{actor_reply} and {actor_answer} from `mentalizer`",
+            )
+        if self.memory and self.system.mentalizer not in (None, self.system.actor):
+            raise FieldError(
+                "system", "with `memory` there is one conversation; give one system prompt"
+            )
+        if self.stated and self.prefill:
+            raise FieldError(
+                "prefill", "`answer_prefix` leads to one answer; remove this or `stated`"
+            )
+        return self

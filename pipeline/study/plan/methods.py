@@ -1,0 +1,79 @@
+"""Which method, if any, scores a cell from its model's token probabilities.
+
+Every cell can be sampled. Some can also be scored without sampling noise, by starting the reply at
+the scenario's `answer_prefix` and reading the probabilities of what follows:
+
+- `exact` gives the probability of each answer, where the answers can be listed.
+- `likelihood` draws completions of the Actor's prompt, and scores each under both roles' prompts.
+
+To add a method, add a rule to METHOD_RULES. For a contrast to name it, add it in `file.contrasts`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pipeline.backends.model_entry import LocalModel, Model
+from pipeline.study.file.scenario import Scenario
+from pipeline.study.file.variant import Variant
+from pipeline.study.prompts.build import shows_actor_replies
+
+
+class MethodRule(NamedTuple):
+    """When one method applies, and what it needs."""
+
+    name: str
+    applies: Callable[[Model, Scenario], bool]
+    # If so, it has nothing to do unless the study gives a number of `samples` or of `lines`.
+    draws_completions: bool
+
+
+def _exact_applies(model: Model, scenario: Scenario) -> bool:
+    """Return whether the model can give the probability of each of the scenario's answers."""
+    if scenario.answer == "choice":
+        return model.gives_probabilities
+    # The cells of a grid and the numbers in a range are scored only in a local engine.
+    return isinstance(model, LocalModel) and bool(scenario.answers)
+
+
+def _likelihood_applies(model: Model, scenario: Scenario) -> bool:
+    """Return whether the model can score any completion, and its entry has not turned that off."""
+    return isinstance(model, LocalModel) and model.likelihood
+
+
+EXACT = MethodRule("exact", _exact_applies, draws_completions=False)
+LIKELIHOOD = MethodRule("likelihood", _likelihood_applies, draws_completions=True)
+METHOD_RULES = (EXACT, LIKELIHOOD)  # a cell takes the first that applies
+
+
+def choose_method(model: Model, scenario: Scenario, variant: Variant) -> MethodRule | None:
+    """Return the method that scores this cell, or None if the cell is only sampled."""
+    if not _asks_fixed_prompts_for_one_answer(scenario, variant):
+        return None
+    if _changes_how_replies_are_drawn(variant) or _changes_only_the_token_cap(variant):
+        return None
+    return next((rule for rule in METHOD_RULES if rule.applies(model, scenario)), None)
+
+
+def _asks_fixed_prompts_for_one_answer(scenario: Scenario, variant: Variant) -> bool:
+    """Return whether each role's prompt is known in advance, and its reply is one short answer."""
+    asks_for_percentages = variant.stated
+    asks_for_a_program = scenario.answer == "code"
+    return not (
+        asks_for_percentages or asks_for_a_program or shows_actor_replies(scenario, variant)
+    )
+
+
+def _changes_how_replies_are_drawn(variant: Variant) -> bool:
+    """Return whether the variant pre-fills, turns thinking off, or reshapes the distribution.
+
+    The methods always pre-fill and turn thinking off, and read the model's raw probabilities. Their
+    scores would not show such a variant's effect, and would only repeat another variant's.
+    """
+    reshapes_distribution = any(key != "max_tokens" for key in variant.sampling_overrides)
+    return variant.prefill or not variant.thinking or reshapes_distribution
+
+
+def _changes_only_the_token_cap(variant: Variant) -> bool:
+    """Return whether the variant sets `max_tokens` and keeps the prompts, so its scores repeat."""
+    changes_prompts = variant.rotate or variant.has_system_prompt or variant.mentalizer_changes
+    return "max_tokens" in variant.sampling_overrides and not changes_prompts
