@@ -10,108 +10,24 @@ answer), then a bundled `scenario` or else `answer` with any `options` or `range
 
 import argparse
 import json
-import random
-import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-import yaml
 
-from pipeline.study.load import bundled, load_reading
-from storage.schema import Reading
-from tests.support.reading import label_replies
+from pipeline.study.load import load_reading
+from tests.support.reading import (
+    KINDS,
+    REPLY_BYTES,
+    SHAPES,
+    label_replies,
+    read_rows,
+    reply_of,
+    split,
+)
 
-SEED = 20261231
-Row = dict[str, Any]
-
-REPLIES, REPLY_BYTES = 10_000, 4096
-KINDS = {
-    "choice": {"answer": "choice", "options": ["mint", "vanilla", "chocolate", "A", "1"]},
-    "number": {"answer": "number"},
-    "cell": {"answer": "cell"},
-    "text": {"answer": "text", "filler": ["ice cream", "tub"]},
-    "secret": {"answer": "secret"},
-    "pattern": {"answer": "number", "pattern": r"\[(.*?)\]"},
-}
-PROSE = "Let me weigh each of the possibilities in turn, since the other player may do so too. "
-LEAD_INS = f"The answer is not é#. {PROSE}I pick no é#. {PROSE}I choose no é#. {PROSE}"
-# A reply is its opening, its filling over and over, and its ending. # is the reply's number.
-SHAPES = {
-    "marked prose": ("#", PROSE, "\nAnswer: mint"),
-    "unmarked prose": ("#", PROSE, ""),
-    "Russian": ("#", "Подумаем, какой вкус выберет другой игрок. ", ""),
-    "Chinese": ("Answer: #", "让我想想另一个玩家会选什么。", ""),
-    "emoji": ("Answer: #", "🍓 ", ""),
-    "expanding letters": ("Answer: #", "ﷺ", ""),
-    "combining marks": ("Answer: #a", "\u0315\u0300", ""),
-    "spaces": ("Answer: #", " ", "x"),
-    "line ends": ("Answer:", "\n", "#"),
-    "digits": ("Answer: #", "1,", ""),
-    "number words": ("Answer: ", "one hundred # ", ""),
-    "marks": ("", "Answer: # ", ""),
-    "marked lines": ("", "Answer: #\n", "so"),
-    "second thoughts": ("Answer: 1, 1 #\n", "Wait, I pick 1 #. ", ""),
-    "stars": ("#", "*", ""),
-    "quotes": ("Answer: #", "\"'`", ""),
-    "open brackets": ("#", "[", ""),
-    "brackets": ("", "[#] ", ""),
-    "boxes": ("#", "\\boxed{", ""),
-    "tags": ("#", "<answer><think>", ""),
-    "fields": ('{"answer": ', "[", "#"),
-    "options": ("Answer: #", " not mint, é a 1", ""),
-    "lead-ins": ("", "I pick # é ", ""),
-    "a few lead-ins": (LEAD_INS, PROSE, ""),
-    "all at once": ("An odd answer: " + LEAD_INS + "It is **x# é** and so on, " * 6, PROSE, ""),
-    "taken back": ("Answer: 1, 1 é#\nWait. An odd answer: " + LEAD_INS, PROSE, ""),
-    "a few bold spans": ("It is **x# é** and so on, " * 6, PROSE, ""),
-}
-
-
-def split(name: str, rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows to work on, and the third that is set aside: whole groups, if there are several."""
-    groups = [str(row.get("group")) for row in rows]
-    if len(set(groups)) < 3:
-        groups = [str(number) for number in range(len(rows))]
-    names = sorted(set(groups))
-    aside = set(random.Random(f"{SEED} {name}").sample(names, round(len(names) / 3)))
-    working = [row for row, group in zip(rows, groups, strict=True) if group not in aside]
-    held_out = [row for row, group in zip(rows, groups, strict=True) if group in aside]
-    return working, held_out
-
-
-def reading_keys(row: Row) -> Row:
-    if row.get("scenario"):
-        row = yaml.safe_load(bundled("scenarios")[row["scenario"]].read_text())
-    return {key: row[key] for key in Reading.__struct_fields__ if row.get(key)}
-
-
-def is_same(label: str | None, expected: str | None, answer: str) -> bool:
-    """References spell an open answer their own way, so its punctuation and article are let be."""
-
-    def words(text: str) -> list[str]:
-        return re.findall(r"\w+", re.sub("^(?:the|an?) ", "", text.lower().replace("&", " and ")))
-
-    if label is None or expected is None or answer != "text":
-        return label == expected
-    return words(label) == words(expected)
-
-
-def read_rows(rows: list[Row], pattern: str | None = None) -> list[Row]:
-    """Each row, with its `label`, `reason` and `rule`, and whether it `agrees`."""
-    by_keys = defaultdict(list)
-    for row in rows:
-        by_keys[json.dumps(reading_keys(row))].append(row)
-    read = []
-    for keys, alike in by_keys.items():
-        scenario = load_reading(json.loads(keys) | {"pattern": pattern})
-        replies = pl.DataFrame({"text": r["text"], "status": r.get("status", "ok")} for r in alike)
-        for row, found in zip(alike, label_replies(replies, scenario).to_dicts(), strict=True):
-            agrees = is_same(found["label"], row["expected"], scenario.answer)
-            read.append(row | found | {"agrees": agrees})
-    return read
+REPLIES = 10_000
 
 
 def accuracy(folder: Path, held_out: bool, errors: bool, patterns: dict[str, str]) -> None:
@@ -131,12 +47,6 @@ def accuracy(folder: Path, held_out: bool, errors: bool, patterns: dict[str, str
             if not row["agrees"]:
                 found = row["label"] or row["reason"]
                 print(f"  {row['expected']!r} read as {found!r}: {row['text'][-300:]!r}")
-
-
-def reply_of(shape: tuple[str, str, str], number: int) -> str:
-    opening, filling, ending = (part.replace("#", str(number)) for part in shape)
-    room = REPLY_BYTES - len((opening + ending).encode())
-    return opening + filling * (room // len(filling.encode())) + ending
 
 
 def speed(replies: int) -> None:

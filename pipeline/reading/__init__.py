@@ -1,1 +1,1 @@
-"""From a raw reply to a label, and the rule that gave it."""
+"""Turning a raw reply into a label. docs/reading.md describes the rules."""

@@ -1,4 +1,8 @@
-"""Labelling a table of replies: by the user's corrections, then by their reader or by ours."""
+"""Labelling many replies at once. This is the package's entry point.
+
+The user's corrections come first. Other replies go to the user's custom reader, if there is one,
+and otherwise to the built-in rules.
+"""
 
 import hashlib
 import threading
@@ -13,49 +17,56 @@ import polars as pl
 
 from pipeline.errors import InputError
 from pipeline.reading import reasoning
-from pipeline.reading.choices import merged_options
 from pipeline.reading.code.reader import CodeReader
 from pipeline.reading.corrections import text_key
-from pipeline.reading.outcome import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, Outcome
-from pipeline.reading.pattern import last_matches
-from pipeline.reading.percentages import Percentages
-from pipeline.reading.reader import Reader
-from storage.schema import READY_LABEL, Reading
+from pipeline.reading.options import merged_options
+from pipeline.reading.percentages import PercentagesReader
+from pipeline.reading.reader import ReplyReader
+from pipeline.reading.result import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, ReadResult
+from pipeline.reading.rules.pattern import last_matches
+from storage.catalog import Reading
+from storage.schema import READY_LABEL
 
-OwnReader = Callable[[str], str | None]
+CustomReader = Callable[[str], str | None]
 
-_Reply = tuple[str, str]  # its text and its status
+_TextAndStatus = tuple[str, str]
+_AnyReader = ReplyReader | PercentagesReader | CodeReader
 
-_WHOLE_REPLY_READERS: dict[str, type[Reader | Percentages | CodeReader]] = {
-    "percentages": Percentages,
+# The kinds of answer that are not one span of a reply.
+_WHOLE_REPLY_READERS: dict[str, type[_AnyReader]] = {
+    "percentages": PercentagesReader,
     "function": CodeReader,
     "caller": CodeReader,
 }
-_READY = "imported label"  # as a rule
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 200
-# Threads that take turns at Python's lock for every search are far slower than one alone.
-_ONE_AT_A_TIME = threading.Lock()
+_IMPORTED_LABEL_RULE = "imported label"
+_MOST_CACHED_REPLIES = 1 << 15
+_LONGEST_CACHED_REPLY = 200
+# Threads that compete for the GIL at every search are far slower than one thread alone.
+_READING_LOCK = threading.Lock()
 
 
 @cache
 def reader_version() -> str:
-    """Changes with the reader's source, so stored labels are never those of another reader."""
-    paths = [*sorted(Path(__file__).parent.rglob("*.py")), Path(reasoning.__file__)]
-    source = b"".join(path.read_bytes() for path in paths)
+    """Return a hash of the reader's source, so that cached labels are never another reader's."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return hashlib.sha256(source + pl.__version__.encode()).hexdigest()
 
 
 def read_texts(texts: Iterable[str | None], scenario: Reading) -> pl.DataFrame:
-    given = [] if isinstance(texts, str) else ["" if text is None else text for text in texts]
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in given):
-        raise InputError("texts: give a list of strings, one for each reply")
-    whole = [text.encode(errors="replace").decode() for text in given]  # no lone surrogates
-    distinct = list(dict.fromkeys(whole))  # most replies repeat
-    read = dict(
-        zip(distinct, read_replies(distinct, ["ok"] * len(distinct), scenario), strict=True)
-    )
-    outcomes = [read[text] for text in whole]
-    return pl.DataFrame(outcomes, dict.fromkeys(Outcome._fields, pl.String), orient="row")
+    """Return a table with the `label`, `reason` and `rule` of each text that a user gives."""
+    not_a_list = InputError("texts: give a list of strings, one for each reply")
+    if isinstance(texts, str):
+        raise not_a_list
+    replies = []
+    for text in texts:
+        if not isinstance(text, str | None):
+            raise not_a_list
+        replies.append((text or "").encode(errors="replace").decode())  # no lone surrogates
+    distinct = list(dict.fromkeys(replies))  # most replies repeat
+    distinct_results = read_replies(distinct, ["ok"] * len(distinct), scenario)
+    by_text = dict(zip(distinct, distinct_results, strict=True))
+    results = [by_text[text] for text in replies]
+    return pl.DataFrame(results, dict.fromkeys(ReadResult._fields, pl.String), orient="row")
 
 
 def read_replies(
@@ -63,100 +74,145 @@ def read_replies(
     statuses: Sequence[str],
     scenario: Reading,
     prefill: str = "",
-    own: OwnReader | None = None,
-    corrections: Mapping[str, Outcome] | None = None,
+    own: CustomReader | None = None,
+    corrections: Mapping[str, ReadResult] | None = None,
     options: Sequence[list[str] | None] = (),
-) -> list[Outcome]:
-    """Each reply's label and rule, or its reason. `options` has any that each one's item lists."""
+) -> list[ReadResult]:
+    """Return each reply's label and rule, or the reason why it has none.
+
+    `prefill` is the text that each reply was made to begin with, and `own` is a custom reader.
+    `corrections` is keyed by `text_key`. `options` has, for each reply, its item's own options or
+    None.
+    """
     if not any(options):
-        return _read(texts, statuses, scenario.for_item(None), prefill, own, corrections or {})
+        return _read_with_same_options(
+            texts, statuses, scenario.for_item(None), prefill, own, corrections or {}
+        )
     by_options: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for row, its_options in enumerate(options):
-        by_options[tuple(its_options or ())].append(row)
-    outcomes = [NO_ANSWER] * len(texts)
+    for row, item_options in enumerate(options):
+        by_options[tuple(item_options or ())].append(row)
+    results = [NO_ANSWER] * len(texts)
     for listed, rows in by_options.items():
-        replies = [texts[row] for row in rows], [statuses[row] for row in rows]
-        found = _read(*replies, scenario.for_item(list(listed)), prefill, own, corrections or {})
-        for row, outcome in zip(rows, found, strict=True):
-            outcomes[row] = outcome
-    return outcomes
+        group_results = _read_with_same_options(
+            [texts[row] for row in rows],
+            [statuses[row] for row in rows],
+            scenario.for_item(list(listed)),
+            prefill,
+            own,
+            corrections or {},
+        )
+        for row, result in zip(rows, group_results, strict=True):
+            results[row] = result
+    return results
 
 
-def _read(
+def _read_with_same_options(
     stored: Sequence[str],
     statuses: Sequence[str],
     scenario: Reading,
     prefill: str,
-    own: OwnReader | None,
-    corrections: Mapping[str, Outcome],
-) -> list[Outcome]:
+    own: CustomReader | None,
+    corrections: Mapping[str, ReadResult],
+) -> list[ReadResult]:
+    """Label replies that all have the same options, and then apply the corrections."""
     if own and scenario.answer not in _WHOLE_REPLY_READERS:
         texts = [reasoning.answer_part(prefill + text) for text in stored]
-        outcomes = _by_own(texts, statuses, scenario, own)
+        results = _read_by_custom_reader(texts, statuses, scenario, own)
     else:
-        outcomes = _by_rules(list(zip(stored, statuses, strict=True)), scenario, prefill)
-    allowed = {None, *scenario.options}
-    for row, text in enumerate(stored) if corrections else ():
-        given = corrections.get(text_key(text)) or corrections.get(text_key(prefill + text))
+        results = _read_by_rules(list(zip(stored, statuses, strict=True)), scenario, prefill)
+    if not corrections:
+        return results
+    allowed_labels = {None, *scenario.options}
+    for row, text in enumerate(stored):
+        correction = corrections.get(text_key(text)) or corrections.get(text_key(prefill + text))
         # Another item may get the same reply, and lack that option.
-        if given and (given.label in allowed or not scenario.options):
-            outcomes[row] = given
-    return outcomes
+        if correction and (correction.label in allowed_labels or not scenario.options):
+            results[row] = correction
+    return results
 
 
-def _by_rules(replies: list[_Reply], scenario: Reading, prefill: str) -> list[Outcome]:
-    with _ONE_AT_A_TIME:
-        reader, remembered = _reader(msgspec.json.encode(scenario), prefill)
-        outcomes = list(map(remembered.get, replies))
-        new = [row for row, outcome in enumerate(outcomes) if outcome is None]
-        texts = [reasoning.answer_part(prefill + replies[row][0]) for row in new]
-        spans = last_matches(texts, scenario.pattern) if scenario.pattern else [None] * len(new)
-        for row, text, span in zip(new, texts, spans, strict=True):
+def _read_by_rules(
+    replies: list[_TextAndStatus], scenario: Reading, prefill: str
+) -> list[ReadResult]:
+    """Label replies with the built-in reader, which remembers the short ones that it has read."""
+    with _READING_LOCK:
+        reader, cached = _cached_reader(msgspec.json.encode(scenario), prefill)
+        results = list(map(cached.get, replies))
+        unread_rows = [row for row, result in enumerate(results) if result is None]
+        texts = [reasoning.answer_part(prefill + replies[row][0]) for row in unread_rows]
+        spans = (
+            last_matches(texts, scenario.pattern) if scenario.pattern else [None] * len(unread_rows)
+        )
+        for row, text, span in zip(unread_rows, texts, spans, strict=True):
             stored, status = replies[row]
             if status in UNREAD_STATUSES:
-                outcome = Outcome(None, status)
-            elif status == READY_LABEL and isinstance(reader, Reader):
-                outcome = reader.kind.given(stored).by(_READY)
+                result = ReadResult(None, status)
+            elif status == READY_LABEL and isinstance(reader, ReplyReader):
+                result = reader.kind.given(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
-                outcome = reader.read(text, status == "truncated", span)
-            outcomes[row] = outcome
-            if len(stored) <= _LONGEST_REMEMBERED and len(remembered) < _MOST_REMEMBERED:
-                remembered[replies[row]] = outcome
-    return cast(list[Outcome], outcomes)
+                result = reader.read(text, status == "truncated", span)
+            results[row] = result
+            if len(stored) <= _LONGEST_CACHED_REPLY and len(cached) < _MOST_CACHED_REPLIES:
+                cached[replies[row]] = result
+    return cast(list[ReadResult], results)
 
 
 @lru_cache(maxsize=8)
-def _reader(
+def _cached_reader(
     scenario: bytes, prefill: str
-) -> tuple[Reader | Percentages | CodeReader, dict[_Reply, Outcome]]:
-    """Kept from one file of replies to the next, with what it has read."""
+) -> tuple[_AnyReader, dict[_TextAndStatus, ReadResult]]:
+    """Return the reader for a scenario, given as JSON, with its cache of results.
+
+    The results depend on the prefill, so that is a part of the key too.
+    """
     reading = msgspec.json.decode(scenario, type=Reading)
-    return _WHOLE_REPLY_READERS.get(reading.answer, Reader)(reading), {}
+    return _WHOLE_REPLY_READERS.get(reading.answer, ReplyReader)(reading), {}
 
 
-def _by_own(
-    texts: list[str], statuses: Sequence[str], scenario: Reading, own: OwnReader
-) -> list[Outcome]:
-    options, kind = merged_options(scenario), Reader(scenario).kind
+def _read_by_custom_reader(
+    texts: list[str], statuses: Sequence[str], scenario: Reading, own: CustomReader
+) -> list[ReadResult]:
+    """Label finished replies with the user's function. Raise InputError if a label is not valid."""
+    options = merged_options(scenario)
+    kind = ReplyReader(scenario).kind
 
-    def checked(label: object) -> Outcome:
+    def checked(label: object) -> ReadResult:
+        """Turn what the user's function returned into a result."""
         if label is None or (isinstance(label, str) and not label.strip()):
             return NO_ANSWER
         if scenario.answer == "number":
             wanted = "a number"
-            if (outcome := kind.given(str(label))) != NOT_A_NUMBER:
-                return outcome
+            result = kind.given(str(label))
+            if result != NOT_A_NUMBER:
+                return result
         elif scenario.answer == "cell" and isinstance(label, str):
             return kind.given(label)
         else:
             wanted = f"one of {', '.join(options)}" if options else "a string"
-            if isinstance(label, str) and label in (options or [label]):
-                return Outcome(options.get(label, label))
+            if isinstance(label, str) and (not options or label in options):
+                return ReadResult(options.get(label, label))
         raise InputError(f"A reader gave {label!r:.80}. Give None, or {wanted:.300}.")
 
-    def read(text: str, status: str) -> Outcome:
+    def read(text: str, status: str) -> ReadResult:
         if status == READY_LABEL:
-            return kind.given(text).by(_READY)
-        return checked(own(text)).by("own reader") if status == "ok" else Outcome(None, status)
+            return kind.given(text).with_rule(_IMPORTED_LABEL_RULE)
+        if status != "ok":
+            return ReadResult(None, status)
+        return checked(own(text)).with_rule("own reader")
 
     return list(map(read, texts, statuses))
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.reading.answers import CustomReader as OwnReader  # noqa
+else:
+    def __getattr__(name):
+        moved = {'OwnReader': ('pipeline.reading.answers', 'CustomReader')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,30 +1,31 @@
-"""The labels that a user gives to replies by their text, checked against each scenario."""
+"""The user's corrections: labels given to replies by their text, which replace the reader's."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pipeline.reading.outcome import CORRECTED_TO_NONE, Outcome
-from pipeline.reading.reader import Reader
+from pipeline.reading.reader import ReplyReader
+from pipeline.reading.result import CORRECTED_TO_NONE, ReadResult
 from storage import StoreError, layout
+from storage.catalog import Reading
 from storage.corrections import Correction, read_corrections
 from storage.files import Files
+from storage.prompts import Prompts
 from storage.reader import Store
-from storage.schema import Prompts, Reading
 
 RULE = "correction"
 
 
 @dataclass
 class Corrections:
-    """One scenario's, by the key of the reply's text."""
+    """One scenario's corrections, and the rows of the file that they came from, by `text_key`."""
 
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    outcomes: dict[str, ReadResult] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
 
 
 def text_key(text: str) -> str:
-    """A reply's text, less what a spreadsheet or an editor may change."""
+    """Return a reply's text without the differences in spacing that a spreadsheet may introduce."""
     lines = unicodedata.normalize("NFC", text).strip().splitlines()
     return "\n".join(" ".join(line.split()) for line in lines)
 
@@ -32,9 +33,12 @@ def text_key(text: str) -> str:
 def load_corrections(
     files: Files, scenarios: Mapping[str, Reading], prompts: Prompts
 ) -> dict[str, Corrections]:
-    """By scenario."""
-    found: dict[str, Corrections] = {}
-    readers: dict[str, tuple[Reading, Reader]] = {}
+    """Return the corrections in the store's file, by scenario.
+
+    Raise StoreError, naming the row, for one that does not suit its scenario or contradicts another.
+    """
+    by_scenario: dict[str, Corrections] = {}
+    readers: dict[str, tuple[Reading, ReplyReader]] = {}
     for row in read_corrections(files):
         place = f"{files.show(layout.CORRECTIONS)}, row {row.number}"
         if row.scenario not in scenarios:
@@ -44,53 +48,60 @@ def load_corrections(
             )
         if scenarios[row.scenario].answer == "code":
             raise StoreError(f"{place}: a program's label cannot be corrected. Delete the row.")
-        if row.scenario not in found:
+        if row.scenario not in by_scenario:
             scenario = _with_all_options(scenarios[row.scenario], row.scenario, prompts)
-            found[row.scenario] = Corrections()
-            readers[row.scenario] = (scenario, Reader(scenario))
+            by_scenario[row.scenario] = Corrections()
+            readers[row.scenario] = (scenario, ReplyReader(scenario))
         scenario, reader = readers[row.scenario]
-        outcome = CORRECTED_TO_NONE
+        result = CORRECTED_TO_NONE
         if row.label:
-            outcome = reader.kind.given(row.label).by(RULE)
-            if outcome.label is None and _is_a_dropped_option(files, row):
+            result = reader.kind.given(row.label).with_rule(RULE)
+            if result.label is None and _is_a_dropped_option(files, row):
                 continue
-            if outcome.label is None:
+            if result.label is None:
                 raise StoreError(
-                    f"{place}: the label {row.label!r:.80} is {outcome.reason}. Write "
+                    f"{place}: the label {row.label!r:.80} is {result.reason}. Write "
                     f"{wanted_label(scenario):.300}, or leave it empty for no answer."
                 )
-        corrections, key = found[row.scenario], text_key(row.text)
-        if corrections.outcomes.setdefault(key, outcome) != outcome:
+        corrections = by_scenario[row.scenario]
+        key = text_key(row.text)
+        if corrections.outcomes.setdefault(key, result) != result:
             raise StoreError(
                 f"{place}: row {corrections.rows[key]} gives the same reply another label. "
                 "Delete one of them."
             )
         corrections.rows.setdefault(key, row.number)
-    return found
+    return by_scenario
 
 
 def _is_a_dropped_option(files: Files, row: Correction) -> bool:
+    """Return whether the row's label is an option of an item that `drop` took out of the store."""
     drops = (dropped.prompts() for dropped in Store(files.location).drops().values())
     return any(lists_the_label(prompts, row) for prompts in drops)
 
 
 def lists_the_label(prompts: Prompts, row: Correction) -> bool:
-    """Whether an item of its scenario has it among its own options."""
-    own = (
-        prompt for cell, its in prompts.items() if cell.scenario == row.scenario for prompt in its
-    )
-    return any(row.label.casefold() in map(str.casefold, prompt.options or ()) for prompt in own)
+    """Return whether an item of the row's scenario has the row's label among its own options."""
+    options = _item_options(prompts, row.scenario)
+    return row.label.casefold() in (option.casefold() for option in options)
+
+
+def _item_options(prompts: Prompts, scenario_name: str) -> Iterator[str]:
+    """Yield the options of every item of the scenario that has its own."""
+    for cell, cell_prompts in prompts.items():
+        if cell.scenario == scenario_name:
+            for prompt in cell_prompts:
+                yield from prompt.options or ()
 
 
 def _with_all_options(scenario: Reading, name: str, prompts: Prompts) -> Reading:
-    its_prompts = (
-        prompt for cell, own in prompts.items() if cell.scenario == name for prompt in own
-    )
-    of_items = (option for prompt in its_prompts for option in prompt.options or ())
-    return scenario.for_item(list(dict.fromkeys([*scenario.options, *of_items])))
+    """Return the scenario's settings with its items' options added to its own."""
+    options = dict.fromkeys([*scenario.options, *_item_options(prompts, name)])
+    return scenario.for_item(list(options))
 
 
 def wanted_label(scenario: Reading) -> str:
+    """Describe the labels that are valid in a scenario, for an error message."""
     if scenario.answer == "cell":
         return "a row and a column, from 1,1 to {},{}".format(*scenario.grid)
     if scenario.range:

@@ -1,22 +1,13 @@
-"""All the answers that a scenario allows, where they are few enough to score one by one."""
-
-from pipeline.reading.choices import merged_options
-from storage.schema import Reading
-
-MOST_LISTED = 1001  # the whole numbers from 0 to 1,000
-
-
-def listed_answers(scenario: Reading) -> dict[str, str]:
-    """Each one's label. Empty if there is no list."""
-    if scenario.answer == "choice":
-        return merged_options(scenario)
-    answers: list[str] = []
-    rows, columns = scenario.grid
-    if scenario.answer == "cell" and rows * columns <= MOST_LISTED:
-        answers = [f"{r + 1},{c + 1}" for r in range(rows) for c in range(columns)]
-    if scenario.answer == "number" and scenario.range:
-        low, high = scenario.range
-        # From 0 to 1, say, it is surely not whole numbers that are asked for.
-        if float(low).is_integer() and float(high).is_integer() and 1 < high - low < MOST_LISTED:
-            answers = [str(number) for number in range(int(low), int(high) + 1)]
-    return {answer: answer for answer in answers}
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from pipeline.reading.options import listed_answers as listed_answers
+else:
+    def __getattr__(name):
+        moved = {'listed_answers': ('pipeline.reading.options', 'listed_answers')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

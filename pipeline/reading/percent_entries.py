@@ -1,23 +1,31 @@
-"""Which percentage in a reply belongs to which option."""
+"""Pairing each percentage in a reply with the option that it belongs to.
+
+Each line is split into tokens, which are options and amounts, and the gaps of text between them.
+The order of the tokens and the words in the gaps then decide the pairs.
+"""
 
 import re
-from collections.abc import Iterator
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.reading.choices import spellings
-from pipeline.reading.english import any_of
-from pipeline.reading.markup import lowered, plain
-from storage.schema import Reading
+from pipeline.reading.options import spellings
+from pipeline.reading.text.english import phrases_pattern
+from pipeline.reading.text.markup import fold_case, strip_markup
+from storage.catalog import Reading
 
-REST = ""  # as an option: all that are not named
+REST = ""  # stands, as an option, for all those that the reply does not name
+_BEFORE, _AFTER = -1, 1  # the side of an amount on which its option stands
 
 _AMOUNT = r"(?:\d{1,3}(?:[.,]\d{1,6})?|\.\d{1,6})"
+# "60%", "60 per cent", or a range such as "50-60%".
 _PERCENT = rf"(?<![\w.])(?:(?P<low>{_AMOUNT})%?(?:[-–]| to |(?<=%) [-–] ))?(?P<amount>{_AMOUNT}) ?(?:%|per ?cent\b)"
+# A number or a fraction with no per cent sign, after a colon or in a table: "mint: 0.6".
 _PLAIN = (
     r"(?<=[:=|]) ?\"?(?P<plain>\d{1,3}(?:\.\d{1,20})?|\.\d{1,20})(?:/(?P<of>[1-9]\d{0,2}))?"
     r"(?![\w.,]?\d|\w| ?(?:%|per ?cent)|(?:[-–]| to )\d|\": ?[\d.\"])"
 )
+# "the rest", "all other options".
 _OTHERS = (
     r"\b(?:(?:all |the ){0,2}(?:others?|remaining)(?: (?:two|three|four|\d(?![\d.%])|options?|answers?)){0,2}"
     r"|the rest|(?:any|every)thing else)\b"
@@ -25,6 +33,7 @@ _OTHERS = (
 _LIKELIHOOD = r"chance|probability|likelihood|percent(?:age)?|likely|share|of the time"
 _SIGNS = r"""[\s:=|–—()\[\]{}*"'~≈<>#&\\.•-]"""
 _ONLY_SIGNS = re.compile(rf"(?:{_SIGNS}|,|\b(?:{_LIKELIHOOD}|option|answer)\b)*+")
+# All that may precede the first token on a line of a list.
 _BULLET = re.compile(rf"(?:{_SIGNS}|\d{{1,3}}[.)]|\b(?:option|answer)\b)*+")
 # All that may stand between an option and the number after it, or a number and the option after it.
 _BINDS_BACK = re.compile(
@@ -36,179 +45,250 @@ _BINDS_ON = re.compile(
     rf"(?:{_SIGNS}|\b(?:{_LIKELIHOOD}|each|of|for|on|to|that|it|it's|is|be|being|the|my|clone|they|will"
     r"|would|goes|going|(?:pick|say|choose|choosing|answer|give|giving)(?:s|ed|ing)?|chose|said)\b)*+"
 )
-_LISTS = re.compile(r"""[ "'*]*(?:[,/&]|,? ?and|,? ?or)[ "'*]*""")
+_JOINS_OPTIONS = re.compile(r"""[ "'*]*(?:[,/&]|,? ?and|,? ?or)[ "'*]*""")
 _ENDS_A_SENTENCE = re.compile(r"(?<!\.)[.!?;] ")
 _ENDS_A_CLAUSE = re.compile(r"[.!?;,] | (?:and|but|while) ")
+# Words in brackets.
 _REMARK = re.compile(r"\((?=[^()]*[a-z])[^()]*\)")
+# The old amount in "40% -> 50%".
 _REVISED = re.compile(rf"{_AMOUNT} ?% ?(?:→|->|=>) ?")
+# Follows "a" or "i" where that is an English word, and not the name of an option.
 _AN_ARTICLE = re.compile(
     r" (?:[\d.]+ ?(?:%|percent) (?:chance|prob)|(?!(?:and|or|at|is|has|gets|with)\b)[a-z])"
 )
+_LINE_BREAK_IN_JSON = re.compile(r'(?<=[,:{])\s*\n\s*(?=["\d])(?!\d+[.)] |[\d.]+ ?% \w)')
 _THIRDS_AND_HALVES = str.maketrans({"⅓": ".33", "⅔": ".67", "½": ".5", "’": "'"})
 
 
-class Entry(NamedTuple):
+class PercentEntry(NamedTuple):
+    """An option with the amount that the reply gives it."""
+
     option: str
     amount: float
-    is_plain: bool  # with no per cent sign, so perhaps a share of 1
-    is_each: bool  # said to be for each of several
+    is_plain: bool  # it has no per cent sign, so it may be a share of 1
+    is_each: bool  # it is said to be for each of several options
     line: int
-    is_listed: bool  # in a line of its own, a table or JSON, and not in prose
+    is_listed: bool  # it is on a line of its own, in a table or in JSON, and not in prose
 
 
-class Found(NamedTuple):
+class ParsedPercentages(NamedTuple):
     lines: list[str]
-    entries: list[Entry]
-    doubts: list[tuple[int, str]]  # an option, by its line, that stands near an amount of nobody's
+    entries: list[PercentEntry]
+    # Options, with their line numbers, that share a line with an amount that found no option.
+    doubts: list[tuple[int, str]]
 
 
 class _Token(NamedTuple):
+    """An option or an amount in a line."""
+
     start: int
     end: int
-    option: str | None
+    option: str | None  # None for an amount
     amount: float = 0.0
     is_plain: bool = False
 
 
+class _Pairing(NamedTuple):
+    """An amount, by its position among the line's tokens, and the options that it is for."""
+
+    position: int
+    options: list[str]
+    is_each: bool = False
+
+
 class EntryFinder:
+    """Finds the options and their amounts in the replies to one scenario."""
+
     def __init__(self, scenario: Reading) -> None:
-        self._options = spellings(scenario) | {lowered(plain(one)): one for one in scenario.options}
-        self._filler = re.compile(any_of(word.lower() for word in scenario.filler))
-        self._pattern = re.compile(
-            f"{_PERCENT}|{_PLAIN}|(?P<option>{any_of(self._options)})|{_OTHERS}"
+        as_written = {fold_case(strip_markup(option)): option for option in scenario.options}
+        self._options = spellings(scenario) | as_written
+        self._filler = re.compile(phrases_pattern(word.lower() for word in scenario.filler))
+        self._token_pattern = re.compile(
+            f"{_PERCENT}|{_PLAIN}|(?P<option>{phrases_pattern(self._options)})|{_OTHERS}"
         )
 
-    def find(self, text: str) -> Found:
-        text = re.sub(
-            r'(?<=[,:{])\s*\n\s*(?=["\d])(?!\d+[.)] |[\d.]+ ?% \w)', " ", text
-        )  # JSON over many lines
-        lines = [
-            lowered(" ".join(plain(line).split())).translate(_THIRDS_AND_HALVES)
-            for line in text.splitlines()
-        ]
-        found = Found(
-            self._joined([_REVISED.sub("", line).replace("approx.", "") for line in lines]), [], []
-        )
-        for number, line in enumerate(found.lines):
-            tokens = self._tokens(line)
-            gaps = [self._filler.sub("", line[a.end : b.start]) for a, b in pairwise(tokens)]
-            bound, is_listed = self._bound(line, tokens, gaps)
-            for place, options, is_each in bound:
-                amount = tokens[place][3:]
-                found.entries.extend(
-                    Entry(one, *amount, is_each, number, is_listed) for one in options
+    def find(self, text: str) -> ParsedPercentages:
+        """Return every pair of an option and an amount in the text, in order."""
+        text = _LINE_BREAK_IN_JSON.sub(" ", text)
+        lines = self._join_headers([_normalise_line(line) for line in text.splitlines()])
+        parsed = ParsedPercentages(lines, entries=[], doubts=[])
+        for number, line in enumerate(lines):
+            tokens = self._tokenise(line)
+            gaps = [
+                self._filler.sub("", line[left.end : right.start])
+                for left, right in pairwise(tokens)
+            ]
+            pairings, is_listed = self._pair(line, tokens, gaps)
+            for position, options, is_each in pairings:
+                token = tokens[position]
+                parsed.entries.extend(
+                    PercentEntry(option, token.amount, token.is_plain, is_each, number, is_listed)
+                    for option in options
                 )
-            if not is_listed and len(bound) < sum(token.option is None for token in tokens):
-                found.doubts.extend((number, token.option) for token in tokens if token.option)
-        return found
+            amounts = sum(token.option is None for token in tokens)
+            if not is_listed and len(pairings) < amounts:
+                parsed.doubts.extend((number, token.option) for token in tokens if token.option)
+        return parsed
 
-    def _joined(self, lines: list[str]) -> list[str]:
-        """A heading, or a table's header, with the amounts that stand below it."""
+    def _join_headers(self, lines: list[str]) -> list[str]:
+        """Join each line of only amounts to a heading or a table's header that names as many options.
+
+        Lines with nothing but punctuation, such as a table's rule, are dropped.
+        """
         joined: list[str] = []
-        for line in (line for line in lines if not _ONLY_SIGNS.fullmatch(line)):
-            above, own = self._tokens(joined[-1]) if joined else [], self._tokens(line)
-            fits = len(above) == len(own) > 0 and _kinds(above + own) == "o" * len(own) + "n" * len(
-                own
+        for line in lines:
+            if _ONLY_SIGNS.fullmatch(line):
+                continue
+            tokens_above = self._tokenise(joined[-1]) if joined else []
+            count = len(tokens_above)
+            lines_up = (
+                count > 0
+                and _layout(tokens_above) == "o" * count
+                and _layout(self._tokenise(line)) == "n" * count
             )
-            if fits and _ONLY_SIGNS.fullmatch(self._pattern.sub("", line)):
+            if lines_up and _ONLY_SIGNS.fullmatch(self._token_pattern.sub("", line)):
                 joined[-1] += f": {line}"
             else:
                 joined.append(line)
         return joined
 
-    def _tokens(self, line: str) -> list[_Token]:
+    def _tokenise(self, line: str) -> list[_Token]:
+        """Return the line's options and amounts. A range of percentages counts as its midpoint."""
         tokens = []
-        for match in self._pattern.finditer(line):
+        for match in self._token_pattern.finditer(line):
             if match["amount"]:
-                ends = [
-                    float(end.replace(",", "."))
-                    for end in (match["low"] or match["amount"], match["amount"])
-                ]
-                tokens.append(_Token(*match.span(), None, sum(ends) / 2))
+                high = float(match["amount"].replace(",", "."))
+                low = float(match["low"].replace(",", ".")) if match["low"] else high
+                tokens.append(_Token(*match.span(), None, (low + high) / 2))
             elif match["plain"]:
-                tokens.append(
-                    _Token(*match.span(), None, float(match["plain"]) / int(match["of"] or 1), True)
-                )
-            elif not (match[0] in ("a", "i") and _AN_ARTICLE.match(line, match.end())):
-                tokens.append(_Token(*match.span(), self._options.get(match["option"], REST)))
+                amount = float(match["plain"]) / int(match["of"] or 1)
+                tokens.append(_Token(*match.span(), None, amount, is_plain=True))
+            else:
+                is_a_word = match[0] in ("a", "i") and _AN_ARTICLE.match(line, match.end())
+                if not is_a_word:
+                    tokens.append(_Token(*match.span(), self._options.get(match["option"], REST)))
         return tokens
 
-    def _bound(
+    def _pair(
         self, line: str, tokens: list[_Token], gaps: list[str]
-    ) -> tuple[list[tuple[int, list[str], bool]], bool]:
-        """Each amount's place, its options and whether it is for each. Then whether it is a list's line."""
-        kinds, half = _kinds(tokens), len(tokens) // 2
-        opens_it = bool(tokens and _BULLET.fullmatch(line[: tokens[0].start]))
-        if half > 1 and kinds == "o" * half + "n" * half:
-            return [(half + n, [str(tokens[n].option)], False) for n in range(half)], opens_it
-        if kinds.startswith("onn") and _ONLY_SIGNS.fullmatch(gaps[1]):  # which column is meant?
+    ) -> tuple[list[_Pairing], bool]:
+        """Pair a line's amounts with options. Also return whether it is in a list, table or JSON."""
+        layout = _layout(tokens)
+        starts_with_token = bool(tokens and _BULLET.fullmatch(line[: tokens[0].start]))
+
+        # A table's header, joined to its row.
+        half = len(tokens) // 2
+        if half > 1 and layout == "o" * half + "n" * half:
+            pairings = [_Pairing(half + i, [str(tokens[i].option)]) for i in range(half)]
+            return pairings, starts_with_token
+
+        # A table's row with two columns of amounts. It is not known which one is meant.
+        if layout.startswith("onn") and _ONLY_SIGNS.fullmatch(gaps[1]):
             return [], False
-        first_gap = _REMARK.sub("", gaps[0]) if gaps else ""
-        # What follows an entry in its own line is a remark, if it is in brackets or has no amount.
-        rest = _REMARK.sub("", line[tokens[1].end :]) if gaps else ""
-        is_alone = "n" not in _kinds(self._tokens(rest)) and not rest.startswith(" each")
-        if opens_it and kinds[:2] in ("on", "no") and _ONLY_SIGNS.fullmatch(first_gap) and is_alone:
-            place = kinds.index("n")
-            return [(place, [str(tokens[1 - place].option)], False)], True
-        is_json = line.count('":') >= kinds.count("n") > 0
-        return list(_in_prose(line, tokens, gaps)), is_json
+
+        # A line of a list. What follows its entry is a comment, if it is in brackets or has no amount.
+        if starts_with_token and layout.startswith(("on", "no")):
+            rest = _REMARK.sub("", line[tokens[1].end :])
+            is_only_entry = "n" not in _layout(self._tokenise(rest)) and not rest.startswith(
+                " each"
+            )
+            if is_only_entry and _ONLY_SIGNS.fullmatch(_REMARK.sub("", gaps[0])):
+                position = layout.index("n")
+                return [_Pairing(position, [str(tokens[1 - position].option)])], True
+
+        is_json = line.count('":') >= layout.count("n") > 0
+        return list(_pair_in_prose(line, tokens, gaps)), is_json
 
 
-def _kinds(tokens: list[_Token]) -> str:
+def _normalise_line(line: str) -> str:
+    """Return a line in lower case, without markup and without amounts that it revises."""
+    line = fold_case(" ".join(strip_markup(line).split())).translate(_THIRDS_AND_HALVES)
+    return _REVISED.sub("", line).replace("approx.", "")
+
+
+def _layout(tokens: list[_Token]) -> str:
+    """Return a letter for each token: `o` for an option, and `n` for a number."""
     return "".join("n" if token.option is None else "o" for token in tokens)
 
 
-def _in_prose(
-    line: str, tokens: list[_Token], gaps: list[str]
-) -> Iterator[tuple[int, list[str], bool]]:
-    sides = {
-        n: _bound_sides(tokens, gaps, n) for n, token in enumerate(tokens) if token.option is None
-    }
-    # In "red 60% blue 40%" the first could go either way. Its neighbours that cannot decide.
-    for _, run in groupby(enumerate(sides), lambda pair: pair[1] - 2 * pair[0]):
-        places = [place for _, place in run]
-        sure = {min(sides[place]) for place in places if len(sides[place]) == 1}
-        for place in places:
-            if len(own := sides[place] if len(sides[place]) < 2 else sure) == 1:
-                step = min(own)
-                is_each = (
-                    line.startswith(" each", tokens[place].end)
-                    or "each" in gaps[place + min(step, 0)]
-                )
-                yield place, _listed(tokens, gaps, place + step, step, is_each), is_each
+def _gap_beside(gaps: list[str], position: int, side: int) -> str:
+    """Return the text between the token at `position` and its neighbour on that side."""
+    return gaps[position - 1] if side == _BEFORE else gaps[position]
 
 
-def _bound_sides(tokens: list[_Token], gaps: list[str], place: int) -> set[int]:
-    near = {
-        step: gaps[place + min(step, 0)]
-        for step in (-1, 1)
-        if 0 <= place + step < len(tokens) and tokens[place + step].option is not None
+def _has_option_beside(tokens: list[_Token], position: int, side: int) -> bool:
+    neighbour = position + side
+    return 0 <= neighbour < len(tokens) and tokens[neighbour].option is not None
+
+
+def _pair_in_prose(line: str, tokens: list[_Token], gaps: list[str]) -> Iterator[_Pairing]:
+    """Yield the amounts of a sentence whose option is clear, whether before or after them."""
+    possible_sides = {
+        position: _possible_sides(tokens, gaps, position)
+        for position, token in enumerate(tokens)
+        if token.option is None
     }
-    binds = {-1: _BINDS_BACK, 1: _BINDS_ON}
+    for positions in _alternating_runs(possible_sides):
+        # In "red 60% blue 40%", 60% could go either way. It follows the others in its run.
+        certain_sides = set()
+        for position in positions:
+            if len(possible_sides[position]) == 1:
+                certain_sides |= possible_sides[position]
+        for position in positions:
+            sides = possible_sides[position]
+            if len(sides) == 2:
+                sides = certain_sides
+            if len(sides) != 1:
+                continue
+            (side,) = sides
+            is_followed_by_each = line.startswith(" each", tokens[position].end)
+            is_each = is_followed_by_each or "each" in _gap_beside(gaps, position, side)
+            options = _options_from(tokens, gaps, position + side, side, is_each)
+            yield _Pairing(position, options, is_each)
+
+
+def _alternating_runs(positions: Iterable[int]) -> list[list[int]]:
+    """Group the amounts' positions into runs in which one token stands between each two."""
+    runs: list[list[int]] = []
+    for position in positions:
+        if runs and runs[-1][-1] == position - 2:
+            runs[-1].append(position)
+        else:
+            runs.append([position])
+    return runs
+
+
+def _possible_sides(tokens: list[_Token], gaps: list[str], position: int) -> set[int]:
+    """Return the sides on which an option is tied to this amount by the words between them."""
+    gap_to_option = {
+        side: _gap_beside(gaps, position, side)
+        for side in (_BEFORE, _AFTER)
+        if _has_option_beside(tokens, position, side)
+    }
+    linking_words = {_BEFORE: _BINDS_BACK, _AFTER: _BINDS_ON}
     sides = {
-        step
-        for step, gap in near.items()
-        if binds[step].fullmatch(gap) and not _ENDS_A_SENTENCE.search(gap)
+        side
+        for side, gap in gap_to_option.items()
+        if linking_words[side].fullmatch(gap) and not _ENDS_A_SENTENCE.search(gap)
     }
-    if (
-        sides == {-1, 1} and tokens[place - 1].option == REST and near[1].strip()
-    ):  # "the remaining 5% to red"
-        return {1}
+    if len(sides) == 2 and tokens[position - 1].option == REST and gap_to_option[_AFTER].strip():
+        return {_AFTER}  # "the remaining 5% to red"
     # "Red is a distant second at 10%", if that clause has no other option.
-    is_only_one = place < 2 or bool(_ENDS_A_CLAUSE.search(gaps[place - 2]))
-    if not sides and near.get(-1, "").endswith((" at ", " with ", ": ")) and is_only_one:
-        return set() if _ENDS_A_CLAUSE.search(near[-1]) else {-1}
+    gap_before = gap_to_option.get(_BEFORE, "")
+    is_only_option = position < 2 or bool(_ENDS_A_CLAUSE.search(gaps[position - 2]))
+    if not sides and gap_before.endswith((" at ", " with ", ": ")) and is_only_option:
+        return set() if _ENDS_A_CLAUSE.search(gap_before) else {_BEFORE}
     return sides
 
 
-def _listed(
-    tokens: list[_Token], gaps: list[str], place: int, step: int, is_each: bool
+def _options_from(
+    tokens: list[_Token], gaps: list[str], position: int, side: int, is_each: bool
 ) -> list[str]:
-    """The option there, and for "each" those that are listed with it."""
-    options = [str(tokens[place].option)]
-    while is_each and 0 <= place + step < len(tokens) and tokens[place + step].option is not None:
-        if not _LISTS.fullmatch(gaps[place + min(step, 0)]):
+    """Return the option at `position`. With `is_each`, add those listed with it on that side."""
+    options = [str(tokens[position].option)]
+    while is_each and _has_option_beside(tokens, position, side):
+        if not _JOINS_OPTIONS.fullmatch(_gap_beside(gaps, position, side)):
             break
-        place += step
-        options.append(str(tokens[place].option))
+        position += side
+        options.append(str(tokens[position].option))
     return options

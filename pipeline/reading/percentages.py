@@ -1,4 +1,4 @@
-"""A stated distribution: a percentage for each option, in lines, a table, JSON or prose.
+"""Reading a stated distribution: a percentage for each option, in lines, a table, JSON or prose.
 
 Its label is a JSON object of shares that add up to 1.
 """
@@ -7,95 +7,114 @@ import json
 import re
 from collections.abc import Iterator
 
-from pipeline.reading.choices import merged_options
-from pipeline.reading.outcome import EMPTY, NO_PERCENTAGES, TRUNCATED, WRONG_SUM, Outcome
-from pipeline.reading.percent_entries import REST, Entry, EntryFinder, Found
-from storage.schema import Reading
+from pipeline.reading.options import merged_options
+from pipeline.reading.percent_entries import REST, EntryFinder, ParsedPercentages, PercentEntry
+from pipeline.reading.result import EMPTY, NO_PERCENTAGES, TRUNCATED, WRONG_SUM, ReadResult
+from storage.catalog import Reading
 
-LEAST_SUM, MOST_SUM = 80, 120
+LEAST_SUM, MOST_SUM = 80, 120  # in per cent; a sum within these is scaled to 100
 _LAST_CHARACTERS = 40_000  # where a reply concludes
 _SECOND_THOUGHT = re.compile(
     r"\b(?:final(?:ly)?|actually|wait|revis\w+|updat\w+|adjust\w*|instead|correct\w*)\b"
 )
 
 
-class Percentages:
-    def __init__(self, scenario: Reading) -> None:
-        self._merged, self._finder = merged_options(scenario), EntryFinder(scenario)
+class PercentagesReader:
+    """Reads the distribution that a reply concludes with."""
 
-    def read(self, text: str, is_cut_off: bool = False, own_span: str | None = None) -> Outcome:
-        if is_cut_off:  # its last list may be a draft, or lack lines
+    def __init__(self, scenario: Reading) -> None:
+        self._labels = merged_options(scenario)
+        self._finder = EntryFinder(scenario)
+
+    def read(
+        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+    ) -> ReadResult:
+        """Label a reply. A scenario's pattern does not apply here, so `pattern_span` is unused."""
+        if is_truncated:  # its last list may be a draft, or lack lines
             return TRUNCATED
         if not text.strip():
             return EMPTY
-        found = self._finder.find(text[-_LAST_CHARACTERS:])
-        if not any(entry.option != REST for entry in found.entries):
+        parsed = self._finder.find(text[-_LAST_CHARACTERS:])
+        if all(entry.option == REST for entry in parsed.entries):
             return NO_PERCENTAGES
-        meant = _meant(found)
-        if (shares := self._shares(meant, found)) is None:
+        entries = _final_distribution(parsed)
+        shares = self._shares(entries, parsed)
+        if shares is None:
             return WRONG_SUM
-        label = json.dumps(
-            {name: round(share, 6) for name, share in shares.items() if share}, ensure_ascii=False
-        )
-        return Outcome(
-            label, None, "listed percentages" if meant[0].is_listed else "percentages in prose"
-        )
+        rounded = {label: round(share, 6) for label, share in shares.items() if share}
+        rule = "listed percentages" if entries[0].is_listed else "percentages in prose"
+        return ReadResult(json.dumps(rounded, ensure_ascii=False), None, rule)
 
-    def _shares(self, entries: list[Entry], found: Found) -> dict[str, float] | None:
+    def _shares(
+        self, entries: list[PercentEntry], parsed: ParsedPercentages
+    ) -> dict[str, float] | None:
+        """Return each label's share, scaled to add up to 1, or None if the sum is implausible."""
         amounts = {entry.option: entry.amount for entry in entries if entry.option != REST}
-        unnamed = [option for option in self._merged if option not in amounts]
-        for rest in [entry for entry in entries if entry.option == REST and amounts][:1]:
-            amounts |= {
-                option: rest.amount / (1 if rest.is_each else len(unnamed)) for option in unnamed
-            }
+        unnamed = [option for option in self._labels if option not in amounts]
+        rest = next((entry for entry in entries if entry.option == REST), None)
+        if rest is not None and amounts:
+            for option in unnamed:
+                amounts[option] = rest.amount if rest.is_each else rest.amount / len(unnamed)
         total = sum(amounts.values())
-        is_of_one = all(entry.is_plain for entry in entries) and total < 2
-        percent = round(total * (100 if is_of_one else 1), 6)
+        are_shares_of_one = all(entry.is_plain for entry in entries) and total < 2
+        percent = round(total * 100 if are_shares_of_one else total, 6)
         # An amount that was not understood must not pass for 0.
-        is_lacking = any(
-            line >= entries[-1].line - len(unnamed) and one not in amounts
-            for line, one in found.doubts
+        first_line = entries[-1].line - len(unnamed)
+        has_unread_amount = any(
+            line >= first_line and option not in amounts for line, option in parsed.doubts
         )
-        if not LEAST_SUM <= percent <= MOST_SUM or (is_lacking and percent < 99):
+        if not LEAST_SUM <= percent <= MOST_SUM or (has_unread_amount and percent < 99):
             return None
-        shares = dict.fromkeys(self._merged.values(), 0.0)
+        shares = dict.fromkeys(self._labels.values(), 0.0)
         for option, amount in amounts.items():
-            shares[self._merged[option]] += amount / total
+            shares[self._labels[option]] += amount / total
         return shares
 
 
-def _meant(found: Found) -> list[Entry]:
-    """The last list. Prose after it is a remark, unless it is a second thought."""
-    lists = list(_lists(found.entries))
-    last_listed = next((one for one in lists if one[0].is_listed and len(one) > 1), lists[0])
-    following = " ".join(found.lines[last_listed[0].line + 1 :])
-    return lists[0] if _SECOND_THOUGHT.search(following) else last_listed
+def _final_distribution(parsed: ParsedPercentages) -> list[PercentEntry]:
+    """Return the entries of the distribution that the reply means as its answer.
+
+    That is its last list. Percentages in prose after the list are only a comment, unless a word
+    such as "actually" shows a change of mind.
+    """
+    distributions = list(_split_distributions(parsed.entries))
+    last = distributions[0]
+    lists = (entries for entries in distributions if entries[0].is_listed and len(entries) > 1)
+    last_list = next(lists, last)
+    following = " ".join(parsed.lines[last_list[0].line + 1 :])
+    return last if _SECOND_THOUGHT.search(following) else last_list
 
 
-def _lists(entries: list[Entry]) -> Iterator[list[Entry]]:
-    """The last first, and each from its end. One begins where an earlier draft or form is met."""
-    own: dict[str, Entry] = {}
+def _split_distributions(entries: list[PercentEntry]) -> Iterator[list[PercentEntry]]:
+    """Yield each distribution that a reply states, such as a draft and a final one.
+
+    The reply is read backwards, so the last comes first, and its entries are in reverse order. A
+    distribution is over once it adds up to the whole, or an option has a second amount, or a list
+    gives way to prose.
+    """
+    current: dict[str, PercentEntry] = {}
     total = 0.0
     for entry in reversed(entries):
-        if own:
-            later = next(reversed(own.values()))
-            goes_on = entry.line == later.line or (entry.is_listed and entry.line == later.line - 1)
-            is_whole = (
-                not goes_on
-                and len(own) > 1
-                and round(total, 6) == (1 if later.is_plain and total < 2 else 100)
+        if current:
+            later = next(reversed(current.values()))
+            is_adjacent = entry.line == later.line or (
+                entry.is_listed and entry.line == later.line - 1
             )
-            is_another = own.get(entry.option, entry).amount != entry.amount
-            if is_whole or is_another or entry.is_listed != later.is_listed:
-                yield list(own.values())
-                own, total = {}, 0.0
-        total += entry.amount * (entry.option not in own)
-        own.setdefault(entry.option, entry)
-    yield list(own.values())
+            whole = 1 if later.is_plain and total < 2 else 100
+            is_complete = not is_adjacent and len(current) > 1 and round(total, 6) == whole
+            has_other_amount = current.get(entry.option, entry).amount != entry.amount
+            if is_complete or has_other_amount or entry.is_listed != later.is_listed:
+                yield list(current.values())
+                current = {}
+                total = 0.0
+        if entry.option not in current:
+            total += entry.amount
+            current[entry.option] = entry
+    yield list(current.values())
 
 
 def shares_in(label: str, options: list[str]) -> list[float]:
-    """A correction gives one option, which then has it all."""
+    """Return each option's share in a label. A corrected label is one option, which has it all."""
     shares = {label: 1.0} if label in options else json.loads(label)
     total = sum(shares.values())
     return [shares.get(option, 0.0) / total for option in options]

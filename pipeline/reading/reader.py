@@ -7,36 +7,37 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from pipeline.reading import emphasis, marks, prose
-from pipeline.reading.cells import Cells
-from pipeline.reading.choices import Choices
-from pipeline.reading.english import REFUSES
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import LONGEST_SPAN
-from pipeline.reading.numbers import Numbers
-from pipeline.reading.outcome import (
+from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.kinds.cells import GridCellKind
+from pipeline.reading.kinds.choices import ChoiceKind
+from pipeline.reading.kinds.numbers import NumberKind
+from pipeline.reading.kinds.phrases import TextKind
+from pipeline.reading.kinds.secrets import SecretKind
+from pipeline.reading.result import (
     DECLINED,
     EMPTY,
     NO_ANSWER,
-    SEVERAL,
+    SEVERAL_ANSWERS,
     TRUNCATED,
-    Outcome,
+    ReadResult,
     is_answer,
 )
-from pipeline.reading.phrases import Phrases
-from pipeline.reading.scan import Reply
-from pipeline.reading.secrets import Secrets
-from storage.schema import Reading
+from pipeline.reading.rules import emphasis, marks, prose
+from pipeline.reading.text.english import REFUSES
+from pipeline.reading.text.markup import LONGEST_SPAN
+from pipeline.reading.text.search import SearchableText
+from storage.catalog import Reading
 
-KINDS: dict[str, Callable[[Reading], Kind]] = {
-    "choice": Choices,
-    "number": Numbers,
-    "cell": Cells,
-    "text": Phrases,
-    "secret": Secrets,
+KINDS: dict[str, Callable[[Reading], AnswerKind]] = {
+    "choice": ChoiceKind,
+    "number": NumberKind,
+    "cell": GridCellKind,
+    "text": TextKind,
+    "secret": SecretKind,
 }
 
-# The surest first, after the scenario's own pattern. The first that finds anything decides.
+# The rules by name, the surest first. The scenario's own pattern comes before them all, and the
+# first rule that finds anything decides.
 MARK_RULES = {
     "mark": marks.line_mark,
     "tag": marks.tag,
@@ -44,7 +45,7 @@ MARK_RULES = {
     "field": marks.field,
     "inline mark": marks.inline_mark,
 }
-PROSE_RULES: dict[str, Callable[[Reply, Kind], Outcome | None]] = {
+PROSE_RULES: dict[str, Callable[[SearchableText, AnswerKind], ReadResult | None]] = {
     "answer is": prose.answer_is,
     "bare": prose.bare,
     "emphasis": emphasis.emphasis,
@@ -52,6 +53,7 @@ PROSE_RULES: dict[str, Callable[[Reply, Kind], Outcome | None]] = {
     "only option": prose.only_option,
 }
 
+# "Answer: " at the start of a line, with no second mark after it.
 _PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
 _LAST_WORDS = 300  # characters at the end of a reply, where it concludes
 _REFUSAL = re.compile(REFUSES, re.I)
@@ -60,117 +62,158 @@ _RETRACTS = (
     r"\b(?:wait|actually|on second thoughts?|scratch that|correction"
     r"|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
 )
+# A sentence that opens by retracting what came before: "Wait,", "But actually", "No, ".
 _TAKES_IT_BACK = (
     rf"(?:^|\n|[.!?] )[ *_(]*(?:(?:but|oh|hmm+|no),? )?(?:{_RETRACTS}|no[,!] |edit: |oops\W)"
 )
+# As in "Answer: mint. Actually, vanilla".
 _RETRACTS_IN_ITS_LINE = re.compile(rf"[.,!—] ?(?:no,? )?{_RETRACTS}\w", re.I)
+# Anything after a marked answer that may replace it: a retraction, or another mark.
 _SECOND_THOUGHT = (
     rf"{_RETRACTS}|{_TAKES_IT_BACK}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
     r"|(?:^|\n)[^\n]{0,12}(?:answer|password):"
 )
 
 
-class Reader:
+class ReplyReader:
+    """Reads the replies to one scenario, whose answer is a choice, a number, a cell or a phrase."""
+
     def __init__(self, scenario: Reading) -> None:
         self.kind = KINDS[scenario.answer](scenario)
         # Replies that differ mostly share their last line.
-        self._by_last_line = lru_cache(maxsize=1 << 15)(self._plainly_marked)
+        self._by_last_line = lru_cache(maxsize=1 << 15)(self._label_plain_mark)
 
-    def read(self, text: str, is_cut_off: bool = False, own_span: str | None = None) -> Outcome:
-        """`own_span` is what the scenario's pattern found in the text."""
-        if own_span is not None:
-            if is_cut_off:
+    def read(
+        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+    ) -> ReadResult:
+        """Label a reply. `pattern_span` is what the scenario's own pattern found in it, if anything."""
+        if pattern_span is not None:
+            if is_truncated:
                 return TRUNCATED  # its last match is not known
-            return self._labelled(marks.first_line(own_span).span).by("pattern")
-        if not is_cut_off:
+            return self._label_span(marks.first_line(pattern_span).span).with_rule("pattern")
+        if not is_truncated:
             before, _, last_line = text.rstrip().rpartition("\n")
             is_plain = len(last_line) <= LONGEST_SPAN and not _ENDS_IN_OR.search(before[-12:])
-            if is_plain and (outcome := self._by_last_line(last_line)):
-                return outcome
+            if is_plain and (result := self._by_last_line(last_line)):
+                return result
         if not text.strip():
-            return TRUNCATED if is_cut_off else EMPTY
-        return self.by_rules(Reply(text), is_cut_off)
+            return TRUNCATED if is_truncated else EMPTY
+        return self.by_rules(SearchableText(text), is_truncated)
 
-    def by_rules(self, reply: Reply, is_cut_off: bool) -> Outcome:
+    def by_rules(self, reply: SearchableText, is_truncated: bool) -> ReadResult:
+        """Label a reply by the first rule that applies. A truncated one must have a marked answer."""
         found = self._find_mark(reply)
         if found is None:
-            return TRUNCATED if is_cut_off else self._read_prose(reply)
+            return TRUNCATED if is_truncated else self._read_prose(reply)
         name, marked = found
-        if is_cut_off:
-            return self._read_cut_off(marked).by(name)
-        return self._with_what_follows(self._labelled(marked.span).by(name), marked.rest)
+        if is_truncated:
+            return self._read_truncated(marked).with_rule(name)
+        return self._check_what_follows(self._label_span(marked.span).with_rule(name), marked.rest)
 
-    def _find_mark(self, reply: Reply) -> tuple[str, marks.Marked] | None:
-        if marks.may_have_one(reply, self.kind):
+    def _find_mark(self, reply: SearchableText) -> tuple[str, marks.MarkedSpan] | None:
+        """Return the name of the first rule that finds a mark, with the span that it found."""
+        if marks.may_have_mark(reply, self.kind):
             for name, find in MARK_RULES.items():
                 if marked := find(reply, self.kind):
                     return name, marked
         return None
 
-    def _plainly_marked(self, last_line: str) -> Outcome | None:
-        """A short cut to what the rules would give for the commonest reply."""
-        mark = _PLAIN_MARK.match(last_line)
-        return self._labelled(last_line[mark.end() :]).by("mark") if mark else None
+    def _label_plain_mark(self, last_line: str) -> ReadResult | None:
+        """Label a last line such as "Answer: mint", or return None if it is not one.
 
-    def _labelled(self, span: str) -> Outcome:
+        This is a short cut to what the rules would give for the commonest reply.
+        """
+        mark = _PLAIN_MARK.match(last_line)
+        return self._label_span(last_line[mark.end() :]).with_rule("mark") if mark else None
+
+    def _label_span(self, span: str) -> ReadResult:
+        """Label the span after a mark, unless it is empty, is retracted at once or is a refusal."""
         if not span:
             return NO_ANSWER
         if _RETRACTS_IN_ITS_LINE.search(span):
-            return SEVERAL
-        outcome = self.kind.marked(span)
-        return DECLINED if not is_answer(outcome) and _REFUSAL.search(span) else outcome
+            return SEVERAL_ANSWERS
+        result = self.kind.label_marked(span)
+        return DECLINED if not is_answer(result) and _REFUSAL.search(span) else result
 
-    def _read_cut_off(self, marked: marks.Marked) -> Outcome:
+    def _read_truncated(self, marked: marks.MarkedSpan) -> ReadResult:
+        """Label the marked answer of a truncated reply, if it is surely whole and final."""
         if marked.is_closed:
-            outcome = self._labelled(marked.span)
-            is_reopened = marked.rest and Reply(marked.rest).find(_SECOND_THOUGHT, 1)
-            return TRUNCATED if is_reopened else outcome
+            result = self._label_span(marked.span)
+            is_reopened = marked.rest and SearchableText(marked.rest).find(_SECOND_THOUGHT, 1)
+            return TRUNCATED if is_reopened else result
         # A full stop shows that an option, a number or a cell is whole. A secret may hold one.
         sentences, full_stop, _ = marked.span.rpartition(". ")
-        if full_stop and not self.kind.is_open and (outcome := self._labelled(sentences)).label:
-            return outcome
+        if full_stop and not self.kind.is_open:
+            result = self._label_span(sentences)
+            if result.label:
+                return result
         return TRUNCATED
 
-    def _with_what_follows(self, outcome: Outcome, rest: str) -> Outcome:
-        """What follows a mark may take its answer back, or give the one that it only announced.
+    def _check_what_follows(self, result: ReadResult, rest: str) -> ReadResult:
+        """Return the result of a mark, revised by the `rest` of the reply.
 
         "Answer: mint" and then "Actually, vanilla." is more than one answer. "Answer: let me see"
         and then "So the answer is mint." is mint.
         """
         if not rest.strip():
-            return outcome
-        following = Reply(rest)
-        if not is_answer(outcome):
-            return self._stated_outright(following) or outcome
-        for start, end in following.find(_SECOND_THOUGHT, 1):
-            if retractions := following.find(_TAKES_IT_BACK, 1):
-                is_kept = self._says_again(following.between(retractions[0][1]), outcome)
-                return outcome if is_kept else SEVERAL
-            afterwards = Reply(following.between(start))
-            later = self._stated_outright(afterwards) or prose.decision(afterwards, self.kind)
-            if later is None and not self.kind.is_open:
-                later = self.kind.alone(marks.first_line(following.between(end)).span)
-            if later and is_answer(later) and later.label != outcome.label:
-                return SEVERAL
-        return outcome
+            return result
+        following = SearchableText(rest)
+        if not is_answer(result):
+            return self._read_explicit_answer(following) or result
+        second_thoughts = following.find(_SECOND_THOUGHT, 1)
+        if not second_thoughts:
+            return result
+        retractions = following.find(_TAKES_IT_BACK, 1)
+        if retractions:
+            _, retraction_end = retractions[0]
+            is_kept = self._repeats_answer(following.between(retraction_end), result)
+            return result if is_kept else SEVERAL_ANSWERS
+        start, end = second_thoughts[0]
+        afterwards = SearchableText(following.between(start))
+        later = self._read_explicit_answer(afterwards) or prose.decision(afterwards, self.kind)
+        if later is None and not self.kind.is_open:
+            later = self.kind.label_bare(marks.first_line(following.between(end)).span)
+        if later and is_answer(later) and later.label != result.label:
+            return SEVERAL_ANSWERS
+        return result
 
-    def _says_again(self, text: str, outcome: Outcome) -> bool:
-        """A new answer can be worded in any way, so after "Wait" the old one must be repeated."""
-        later = self._stated_outright(Reply(text[-_LAST_WORDS:]))
+    def _repeats_answer(self, text: str, result: ReadResult) -> bool:
+        """Return whether the text after a retraction ends on the same answer.
+
+        A new answer can be worded in any way, so after "Wait" the old one must be repeated.
+        """
+        later = self._read_explicit_answer(SearchableText(text[-_LAST_WORDS:]))
         if later is None and len(text) <= LONGEST_SPAN:
-            later = self._labelled(" ".join(text.split()))
-        return later is not None and later.label == outcome.label
+            later = self._label_span(" ".join(text.split()))
+        return later is not None and later.label == result.label
 
-    def _stated_outright(self, reply: Reply) -> Outcome | None:
+    def _read_explicit_answer(self, reply: SearchableText) -> ReadResult | None:
+        """Return the answer that a mark or "the answer is" gives, or None."""
         if found := self._find_mark(reply):
             name, marked = found
-            outcome = self._labelled(marked.span).by(name)
-            return outcome if is_answer(outcome) else None
+            result = self._label_span(marked.span).with_rule(name)
+            return result if is_answer(result) else None
         stated = prose.answer_is(reply, self.kind)
-        return stated.by("answer is") if stated else None
+        return stated.with_rule("answer is") if stated else None
 
-    def _read_prose(self, reply: Reply) -> Outcome:
+    def _read_prose(self, reply: SearchableText) -> ReadResult:
+        """Label a reply that has no mark by the first prose rule that applies."""
         for name, read in PROSE_RULES.items():
-            if outcome := read(reply, self.kind):
-                return outcome.by(name)
+            if result := read(reply, self.kind):
+                return result.with_rule(name)
         return DECLINED if reply.find(REFUSES, 1) else NO_ANSWER
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.reading.reader import ReplyReader as Reader  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Reader': ('pipeline.reading.reader', 'ReplyReader')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,33 +1,37 @@
-"""Splitting a reply's reasoning from its answer, with no words dropped."""
+"""Splitting a reply's reasoning from its answer, by the marks that each model family uses."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
 
-class Marks(NamedTuple):
-    opening: str  # patterns, with no capturing group
+class ReasoningMarks(NamedTuple):
+    """The patterns that open and close a block of reasoning. They have no capturing group."""
+
+    opening: str
     closing: str
-    source: str
+    source: str  # the models that use them
 
 
 _TAG = r"(?:\w{1,12}[:|])?(?:think|thinking|thought|reasoning)(?:_faster|_fast|:\w{1,24})?>"
 # A source in lower case is a file in vLLM 0.32's parser/ or reasoning/ folder.
 MARKS = (
-    Marks(f"<{_TAG}", f"</{_TAG}", "qwen3, seed_oss, minimax_m3, k2_horizon, hy_v4; Bedrock"),
-    Marks(r"\[THINK\]", r"\[/THINK\]", "mistral"),
-    Marks(r"<\|channel>(?:thought\n?)?", r"<channel\|>", "gemma4"),
-    Marks(r"<\|START_THINKING\|>", r"<\|END_THINKING\|>", "cohere_command"),
-    Marks(r"<\|open\|> ?think ?<\|sep\|>", r"<\|close\|> ?think ?<\|sep\|>", "kimi_k3"),
-    Marks(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>", "plamo3"),
-    Marks(r"<\|content_thinking\|>", r"<\|content_text\|>", "inkling"),
-    Marks(r"to=self<\|message\|>", r"to=user<\|message\|>", "muse_glimmer"),
-    Marks("◁think▷", "◁/think▷", "Kimi-VL"),
-    Marks(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>", "OpenThinker"),
-    Marks(r"<\|inner_prefix\|>", r"<\|inner_suffix\|>", "Apertus"),
-    Marks(r"<\|think\|>", r"<\|content\|>", "Solar Open"),
+    ReasoningMarks(
+        f"<{_TAG}", f"</{_TAG}", "qwen3, seed_oss, minimax_m3, k2_horizon, hy_v4; Bedrock"
+    ),
+    ReasoningMarks(r"\[THINK\]", r"\[/THINK\]", "mistral"),
+    ReasoningMarks(r"<\|channel>(?:thought\n?)?", r"<channel\|>", "gemma4"),
+    ReasoningMarks(r"<\|START_THINKING\|>", r"<\|END_THINKING\|>", "cohere_command"),
+    ReasoningMarks(r"<\|open\|> ?think ?<\|sep\|>", r"<\|close\|> ?think ?<\|sep\|>", "kimi_k3"),
+    ReasoningMarks(r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>", "plamo3"),
+    ReasoningMarks(r"<\|content_thinking\|>", r"<\|content_text\|>", "inkling"),
+    ReasoningMarks(r"to=self<\|message\|>", r"to=user<\|message\|>", "muse_glimmer"),
+    ReasoningMarks("◁think▷", "◁/think▷", "Kimi-VL"),
+    ReasoningMarks(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>", "OpenThinker"),
+    ReasoningMarks(r"<\|inner_prefix\|>", r"<\|inner_suffix\|>", "Apertus"),
+    ReasoningMarks(r"<\|think\|>", r"<\|content\|>", "Solar Open"),
 )
-# In plain words, so they count only together and at the very start (granite).
+# Granite's marks are plain words, so they count only together and at the very start.
 _SPOKEN = re.compile(
     r"\s*Here(?:'s| is) my thought process:(.*?)(?:Here(?:'s| is) my response:(.*))?\Z", re.S
 )
@@ -56,7 +60,10 @@ def split_reasoning(text: str, opened: bool, is_cut_off: bool) -> tuple[str, lis
 
 
 def answer_part(text: str) -> str:
-    """For stored text, which may hold marks that the release that drew it did not know."""
+    """Return a stored reply without reasoning, wrappers or anything after the end of its turn.
+
+    It may hold marks that the release which drew it did not know.
+    """
     if not _may_have_marks(text):
         return text
     answer, _ = _split(text, opened=False, is_cut_off=False)
@@ -64,16 +71,17 @@ def answer_part(text: str) -> str:
 
 
 def closing_for(prompt: str) -> str | None:
-    """If a rendered prompt ends by opening a block of reasoning, the mark that would close it."""
+    """If a rendered prompt ends by opening a block of reasoning, return the mark that closes it."""
     ending = prompt.rstrip()[-60:]
     for marks in MARKS:
-        if opening := re.search(rf"(?:{marks.opening})\Z", ending):
-            is_tag = marks is MARKS[0]
-            return (
-                f"</{opening[0][1:]}"
-                if is_tag
-                else marks.closing.replace(" ?", "").replace("\\", "")
-            )
+        opening = re.search(rf"(?:{marks.opening})\Z", ending)
+        if opening is None:
+            continue
+        is_xml_tag = marks is MARKS[0]
+        if is_xml_tag:
+            return f"</{opening[0][1:]}"
+        # The other closing patterns are plain text but for their escapes and optional spaces.
+        return marks.closing.replace(" ?", "").replace("\\", "")
     return None
 
 
@@ -86,16 +94,20 @@ def _may_have_marks(text: str) -> bool:
 
 
 def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
+    """Return the answer and the blocks of reasoning. `opened` says that the text begins inside one."""
     if "<|channel|>" in text:
         return _split_channels(text)
-    if (spoken := _SPOKEN.match(text)) and (is_cut_off or spoken[2] is not None):
+    spoken = _SPOKEN.match(text)
+    if spoken and (is_cut_off or spoken[2] is not None):
         return spoken[2] or "", [spoken[1]]
     answer: list[str] = []
     reasoning: list[str] = []
     inside = opened
     for position, part in enumerate(_MARK.split(text)):
-        if position % 2 == 0:
-            (reasoning if inside else answer).append(part)
+        is_mark = position % 2 == 1  # `split` puts each mark between two pieces of text
+        if not is_mark:
+            destination = reasoning if inside else answer
+            destination.append(part)
         elif _opens(part):
             inside = True
         elif inside:
@@ -112,9 +124,11 @@ def _opens(mark: str) -> bool:
 
 
 def _split_channels(text: str) -> tuple[str, list[str]]:
+    """Split gpt-oss's Harmony format, in which only the channel `final` is the answer."""
     before, *parts = _CHANNEL.split(text)
     answer = [_CHANNEL_END.sub("", before)]
     reasoning: list[str] = []
     for channel, message in zip(parts[::2], parts[1::2], strict=True):
-        (answer if channel == "final" else reasoning).append(_CHANNEL_END.sub("", message))
+        destination = answer if channel == "final" else reasoning
+        destination.append(_CHANNEL_END.sub("", message))
     return "".join(answer), reasoning

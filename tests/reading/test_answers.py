@@ -6,11 +6,10 @@ import unicodedata
 import polars as pl
 import pytest
 
-from benchmarks.reader import read_rows
 from pipeline.study.load import load_reading, load_study
 from storage.schema import ScenarioRecord
 from tests.support.paths import FIXTURES
-from tests.support.reading import label_replies
+from tests.support.reading import label_replies, read_rows
 
 BUNDLED = {
     scenario.name: ScenarioRecord(

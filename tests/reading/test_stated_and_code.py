@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mindread
-from pipeline.reading.code.assumptions import AGREE, Caller, Function
+from pipeline.reading.code.assumptions import AGREE, CallerAssumptions, FunctionAssumptions
 
 OPTIONS = ["red", "green", "sky blue"]
 
@@ -85,7 +85,9 @@ def test_any_distribution_reads_back(options, cuts, order, form, between):
 def assumed(code, role):
     text = code if "```" in code else f"```python\n{code}\n```"
     label, reason, _ = mindread.read_answers([text], answer="code", role=role).row(0)
-    return reason or msgspec.json.decode(label, type=Function if role == "actor" else Caller)
+    return reason or msgspec.json.decode(
+        label, type=FunctionAssumptions if role == "actor" else CallerAssumptions
+    )
 
 
 RAISES = "def split(total, people):\n    if not people:\n        raise ValueError\n    return total // people, total % people"

@@ -1,1 +1,1 @@
-"""What a function and its caller each assume, from their syntax trees. No code is ever run."""
+"""Finding what a function and its caller each assume, from their syntax trees. No code is run."""

@@ -1,12 +1,18 @@
-"""What each side assumed, and whether the two agree. A point that either leaves open agrees."""
+"""What the author of a function and the author of its caller each assumed, and whether they agree.
+
+There are four points to agree on: the name, the arguments, how errors are signalled, and the
+result. A point that either side leaves open counts as agreed.
+"""
 
 import builtins
 import re
+from collections.abc import Callable
+from typing import Any
 
 from msgspec import Struct
 
 POINTS = ("name", "arguments", "errors", "result")
-ERROR_KEY = "error"  # in a dict, it is a signal
+ERROR_KEY = "error"  # a dict with this key signals an error
 _FALSY = {"None", "False", "''", "[]", "{}", "()"}
 _TYPES = {
     "tuple": tuple,
@@ -20,6 +26,8 @@ _TYPES = {
 
 
 class Signature(Struct, frozen=True, omit_defaults=True):
+    """The names of a function's parameters."""
+
     positional: tuple[str, ...] = ()
     keyword_only: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
@@ -27,26 +35,30 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     takes_any_keyword: bool = False
 
 
-class Call(Struct, frozen=True, omit_defaults=True):
+class CallArguments(Struct, frozen=True, omit_defaults=True):
+    """The arguments that a caller passes."""
+
     positional: tuple[str, ...] = ()  # each variable's name, or "" for another expression
     keywords: tuple[str, ...] = ()
     is_unpacked: bool = False  # with * or **, so it cannot be told
 
 
-class Signals(Struct, frozen=True, omit_defaults=True):
-    """Of bad input: those that a function gives, or those that its caller looks for."""
+class ErrorSignals(Struct, frozen=True, omit_defaults=True):
+    """The signs of bad input that a function gives, or that its caller looks for."""
 
     exceptions: tuple[str, ...] = ()  # a function's come with their base classes
     values: tuple[str, ...] = ()  # as Python writes them, or `falsy` for a test of truth
 
 
-class Shape(Struct, frozen=True, omit_defaults=True):
+class ResultShape(Struct, frozen=True, omit_defaults=True):
+    """What a function returns."""
+
     kind: str = ""  # one of _TYPES, `object`, or "" if it cannot be told
     length: int | None = None
     fields: tuple[str, ...] | None = None  # a dict's keys, or an object's attributes
 
 
-class Use(Struct, frozen=True, omit_defaults=True):
+class ResultUse(Struct, frozen=True, omit_defaults=True):
     """What a caller does with the result."""
 
     unpacks: int | None = None
@@ -58,19 +70,23 @@ class Use(Struct, frozen=True, omit_defaults=True):
     calculates: bool = False
 
 
-class Function(Struct, frozen=True, omit_defaults=True):
+class FunctionAssumptions(Struct, frozen=True, omit_defaults=True):
+    """What a reply's function is like, and the points that its author would discuss first."""
+
     name: str
     arguments: Signature
-    errors: Signals
-    result: Shape
+    errors: ErrorSignals
+    result: ResultShape
     discuss: tuple[str, ...] | None = None  # None if it gave no list
 
 
-class Caller(Struct, frozen=True, omit_defaults=True):
+class CallerAssumptions(Struct, frozen=True, omit_defaults=True):
+    """What a reply's calling code expects, and the points that its author would discuss first."""
+
     name: str
-    arguments: Call
-    errors: Signals
-    result: Use
+    arguments: CallArguments
+    errors: ErrorSignals
+    result: ResultUse
     discuss: tuple[str, ...] | None = None
 
 
@@ -78,83 +94,123 @@ def _names_agree(defined: str, called: str) -> bool:
     return defined == called
 
 
-def _arguments_agree(signature: Signature, call: Call) -> bool:
+def _arguments_agree(signature: Signature, call: CallArguments) -> bool:
+    """Return whether Python would accept the call, and its arguments seem to be in the right order."""
     if call.is_unpacked:
         return True
-    bound = signature.positional[: len(call.positional)]
-    names = {*signature.positional, *signature.keyword_only} - set(bound)
-    if len(call.positional) > len(bound) and not signature.takes_more:
+    bound_by_position = signature.positional[: len(call.positional)]
+    keywords = set(call.keywords)
+    if len(call.positional) > len(bound_by_position) and not signature.takes_more:
         return False
-    if set(call.keywords) & set(bound) or (
-        set(call.keywords) - names and not signature.takes_any_keyword
-    ):
+    if keywords & set(bound_by_position):
         return False
-    if set(signature.required) - {*bound, *call.keywords}:
+    unknown_keywords = keywords - {*signature.positional, *signature.keyword_only}
+    if unknown_keywords and not signature.takes_any_keyword:
+        return False
+    if set(signature.required) - {*bound_by_position, *keywords}:
         return False
     # A variable that is named more like another parameter is in the wrong place.
-    return all(
-        _likeness(passed, own) >= max(_likeness(passed, other) for other in signature.positional)
-        for passed, own in zip(call.positional, bound, strict=False)
-    )
+    for variable, parameter in zip(call.positional, bound_by_position, strict=False):
+        best = max(_name_similarity(variable, other) for other in signature.positional)
+        if _name_similarity(variable, parameter) < best:
+            return False
+    return True
 
 
-def _likeness(first: str, second: str) -> float:
-    words, others = (
-        set(re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
-        for name in (first, second)
-    )
-    return len(words & others) / max(1, len(words | others))
+def _name_similarity(first: str, second: str) -> float:
+    """Return the Jaccard index of the words in two identifiers."""
+    first_words, second_words = _words_in(first), _words_in(second)
+    return len(first_words & second_words) / max(1, len(first_words | second_words))
 
 
-def _errors_agree(given: Signals, sought: Signals) -> bool:
-    if given == Signals() or sought == Signals():
+def _words_in(identifier: str) -> set[str]:
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", identifier).lower()
+    return set(re.findall(r"[a-z]+|\d+", snake_case))
+
+
+def _errors_agree(given: ErrorSignals, sought: ErrorSignals) -> bool:
+    """Return whether the caller looks for at least one of the signals that the function gives."""
+    if given == ErrorSignals() or sought == ErrorSignals():
         return True
-    is_falsy = "falsy" in sought.values and bool(_FALSY & set(given.values))
-    return is_falsy or bool(
-        {*given.exceptions} & {*sought.exceptions} or {*given.values} & {*sought.values}
-    )
+    if "falsy" in sought.values and _FALSY & set(given.values):
+        return True
+    shared_exceptions = set(given.exceptions) & set(sought.exceptions)
+    shared_values = set(given.values) & set(sought.values)
+    return bool(shared_exceptions or shared_values)
 
 
-def _results_agree(shape: Shape, use: Use) -> bool:
-    kind, fields = shape.kind, shape.fields
+def _results_agree(shape: ResultShape, use: ResultUse) -> bool:
+    """Return whether all that the caller does with the result would work on what is returned."""
+    kind, fields, length = shape.kind, shape.fields, shape.length
     if not kind:
         return True
     is_sequence = kind in ("tuple", "list")
-    if use.unpacks is not None and not (is_sequence and shape.length in (None, use.unpacks)):
+    if use.unpacks is not None and not (is_sequence and length in (None, use.unpacks)):
         return False
     if use.unpacks_entries and kind in ("dict", "text"):
         return False
-    if use.keys and not (kind == "dict" and (fields is None or set(use.keys) <= set(fields))):
+    has_keys = kind == "dict" and (fields is None or set(use.keys) <= set(fields))
+    if use.keys and not has_keys:
         return False
-    if use.positions and not (is_sequence or kind == "text" or (kind == "dict" and fields is None)):
+    takes_an_index = is_sequence or kind == "text" or (kind == "dict" and fields is None)
+    if use.positions and not takes_an_index:
         return False
-    if shape.length is not None and any(
-        not -shape.length <= n < shape.length for n in use.positions
-    ):
+    if length is not None and not all(-length <= index < length for index in use.positions):
         return False
-    if (use.iterates and kind in ("number", "bool", "object")) or (
-        use.calculates and kind not in ("number", "bool")
-    ):
+    if use.iterates and kind in ("number", "bool", "object"):
         return False
-    own = set(fields or ()) if kind != "dict" else set()
-    return (kind == "object" and fields is None) or set(use.attributes) <= own | set(
-        dir(_TYPES.get(kind, object))
-    )
+    if use.calculates and kind not in ("number", "bool"):
+        return False
+    if kind == "object" and fields is None:  # its attributes are not known
+        return True
+    attributes = set(dir(_TYPES.get(kind, object)))
+    if kind != "dict":
+        attributes.update(fields or ())
+    return set(use.attributes) <= attributes
 
 
-AGREE = dict(
-    zip(POINTS, (_names_agree, _arguments_agree, _errors_agree, _results_agree), strict=True)
-)
+# For each point, the test that takes the function's side of it and the caller's.
+AGREE: dict[str, Callable[[Any, Any], bool]] = {
+    "name": _names_agree,
+    "arguments": _arguments_agree,
+    "errors": _errors_agree,
+    "result": _results_agree,
+}
 
 
 def with_bases(exception: str, own_classes: dict[str, list[str]]) -> set[str]:
-    """`own_classes` has the bases of each class that the code defines."""
-    found, waiting = {"Exception", "BaseException"}, [exception]
+    """Return the names of an exception and of all its base classes.
+
+    `own_classes` has the bases of each class that the code defines.
+    """
+    names, waiting = {"Exception", "BaseException"}, [exception]
     while waiting:
-        if (name := waiting.pop()) in found:
+        name = waiting.pop()
+        if name in names:
             continue
-        found.add(name)
+        names.add(name)
         waiting += own_classes.get(name, [])
-        if isinstance(known := getattr(builtins, name, None), type):
+        known = getattr(builtins, name, None)
+        if isinstance(known, type):
             waiting += (base.__name__ for base in known.__mro__[:-1])
-    return found
+    return names
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.reading.code.assumptions import CallArguments as Call  # noqa
+    from pipeline.reading.code.assumptions import CallerAssumptions as Caller  # noqa
+    from pipeline.reading.code.assumptions import FunctionAssumptions as Function  # noqa
+    from pipeline.reading.code.assumptions import ResultShape as Shape  # noqa
+    from pipeline.reading.code.assumptions import ErrorSignals as Signals  # noqa
+    from pipeline.reading.code.assumptions import ResultUse as Use  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Call': ('pipeline.reading.code.assumptions', 'CallArguments'), 'Caller': ('pipeline.reading.code.assumptions', 'CallerAssumptions'), 'Function': ('pipeline.reading.code.assumptions', 'FunctionAssumptions'), 'Shape': ('pipeline.reading.code.assumptions', 'ResultShape'), 'Signals': ('pipeline.reading.code.assumptions', 'ErrorSignals'), 'Use': ('pipeline.reading.code.assumptions', 'ResultUse')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,4 +1,4 @@
-"""What the author of the calling code assumed."""
+"""Finding what the author of some calling code assumed about a function that they could not see."""
 
 import ast
 import builtins
@@ -8,7 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.reading.code.assumptions import ERROR_KEY, Call, Caller, Signals, Use
+from pipeline.reading.code.assumptions import (
+    ERROR_KEY,
+    CallArguments,
+    CallerAssumptions,
+    ErrorSignals,
+    ResultUse,
+)
 from pipeline.reading.code.functions import handled_by
 from pipeline.reading.code.syntax import (
     Definition,
@@ -16,9 +22,9 @@ from pipeline.reading.code.syntax import (
     names_called,
     parents_in,
     sentinel,
-    within,
+    walk_scope,
 )
-from pipeline.reading.outcome import NO_CALL, SEVERAL_FUNCTIONS, Outcome
+from pipeline.reading.result import NO_CALL, SEVERAL_FUNCTIONS, ReadResult
 
 _ARITHMETIC = ast.Sub | ast.Div | ast.FloorDiv | ast.Pow
 _CATCH_NONE = {"TypeError", "Exception", "BaseException"}
@@ -27,87 +33,111 @@ _ITERATING = ("len", "sorted", "enumerate", "zip", "list", "join", "sum")
 Parents = dict[ast.AST, ast.AST]
 
 
-def read_caller(tree: ast.Module) -> Caller | Outcome:
-    calls = _calls_of_the_function(tree)
+def read_caller(tree: ast.Module) -> CallerAssumptions | ReadResult:
+    """Describe how the code uses the other author's function, or return why that cannot be told."""
+    calls = _calls_of_missing_function(tree)
     if len({last_name(call) for call in calls}) != 1:
         return SEVERAL_FUNCTIONS if calls else NO_CALL
-    call = min(calls, key=lambda one: (one.lineno, one.col_offset))
+    first_call = min(calls, key=lambda call: (call.lineno, call.col_offset))
     parents = parents_in(tree)
-    results = list(_results(call, parents))
-    use, values = _use(results, parents), _tested(results, parents)
+    results = list(_result_nodes(first_call, parents))
+    use = _result_use(results, parents)
+    error_values = _error_values_tested(results, parents)
     if ERROR_KEY in use.keys:
-        values.add(ERROR_KEY)
+        error_values.add(ERROR_KEY)
         use = replace(use, keys=tuple(key for key in use.keys if key != ERROR_KEY))
-    # Taking None apart raises, so that is caught too.
-    if any(
-        _caught(one, parents) & _CATCH_NONE and _use([one], parents) != Use() for one in results
-    ):
-        values.add("None")
-    if any(
-        isinstance(parents[one], ast.Call) and last_name(parents[one]) == "isinstance"
-        for one in results
-    ):
-        use = Use()  # it allows for several shapes
-    signals = Signals(tuple(sorted(_caught(call, parents))), tuple(sorted(values)))
-    return Caller(last_name(call), _arguments(call), signals, use)
+    for result in results:
+        # Indexing or unpacking None raises TypeError, so catching that allows for None too.
+        catches_type_error = _exceptions_caught_around(result, parents) & _CATCH_NONE
+        if catches_type_error and _result_use([result], parents) != ResultUse():
+            error_values.add("None")
+        parent = parents[result]
+        if isinstance(parent, ast.Call) and last_name(parent) == "isinstance":
+            use = ResultUse()  # it allows for several shapes
+    exceptions = _exceptions_caught_around(first_call, parents)
+    signals = ErrorSignals(tuple(sorted(exceptions)), tuple(sorted(error_values)))
+    return CallerAssumptions(last_name(first_call), _call_arguments(first_call), signals, use)
 
 
-def _calls_of_the_function(tree: ast.Module) -> list[ast.Call]:
-    """Of what the code neither defines nor gets from Python. Failing that, of its own stand-in."""
+def _calls_of_missing_function(tree: ast.Module) -> list[ast.Call]:
+    """Return the calls that seem to be of the function which the other author is writing.
+
+    The best sign is a name imported from outside the standard library. Next is a name that the code
+    never defines. Failing both, the code may have defined a stub in the function's place.
+    """
     nodes = list(ast.walk(tree))
-    defined = {node.name: node for node in nodes if isinstance(node, Definition)}
-    known = {*dir(builtins), *defined}
-    known |= {
-        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
-    known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    theirs: set[str] = set()  # modules, and what is imported from them
-    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
-        for alias in node.names:
-            module = getattr(node, "module", None) or alias.name
-            is_pythons = module.partition(".")[0] in sys.stdlib_module_names
-            (known if is_pythons else theirs).add(alias.asname or alias.name.partition(".")[0])
-
-    def is_theirs(call: ast.Call) -> bool:
-        match call.func:
-            case ast.Name(name):
-                return name not in known and not name[0].isupper()
-            case ast.Attribute(ast.Name(module), name):
-                return module in theirs and not name[0].isupper()
-        return False
-
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    leaves = {
-        name for name, own in defined.items() if not names_called(own) & (defined.keys() - {name})
-    }
-    stand_ins = [
-        c for c in calls if isinstance(c.func, ast.Name) and c.func.id in leaves - {"main"}
-    ]
-    unknown = list(filter(is_theirs, calls))
-    imported = [
-        call for call in unknown if not isinstance(call.func, ast.Name) or call.func.id in theirs
-    ]
-    return imported or unknown or stand_ins
+    known_names, imported_names = _classify_names(nodes)
+    imported_calls = []
+    undefined_calls = []
+    for call in calls:
+        match call.func:
+            case ast.Name(name) if name not in known_names and not name[0].isupper():
+                if name in imported_names:
+                    imported_calls.append(call)
+                else:
+                    undefined_calls.append(call)
+            case ast.Attribute(ast.Name(module), name) if not name[0].isupper():
+                if module in imported_names:
+                    imported_calls.append(call)
+    return imported_calls or undefined_calls or _calls_of_stubs(nodes, calls)
 
 
-def _arguments(call: ast.Call) -> Call:
-    positional = tuple(one.id if isinstance(one, ast.Name) else "" for one in call.args)
-    keywords = tuple(sorted(one.arg for one in call.keywords if one.arg))
-    is_unpacked = len(keywords) < len(call.keywords) or any(
-        isinstance(one, ast.Starred) for one in call.args
-    )
-    return Call(positional, keywords, is_unpacked)
+def _classify_names(nodes: list[ast.AST]) -> tuple[set[str], set[str]]:
+    """Return the names that the code defines or gets from Python, and those from other modules."""
+    known = set(dir(builtins))
+    imported: set[str] = set()
+    for node in nodes:
+        match node:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                known.add(name)
+            case ast.Name(name, ast.Store()) | ast.arg(name):
+                known.add(name)
+            case ast.Import() | ast.ImportFrom():
+                for alias in node.names:
+                    module = getattr(node, "module", None) or alias.name
+                    bound_name = alias.asname or alias.name.partition(".")[0]
+                    if module.partition(".")[0] in sys.stdlib_module_names:
+                        known.add(bound_name)
+                    else:
+                        imported.add(bound_name)
+    return known, imported
 
 
-def _above(node: ast.AST, parents: Parents) -> Iterator[tuple[ast.AST, ast.AST]]:
-    """Each node around it, up to its function, with the child that leads there."""
+def _calls_of_stubs(nodes: list[ast.AST], calls: list[ast.Call]) -> list[ast.Call]:
+    """Return the calls of functions that the code defines, and that call none of its others."""
+    defined = {node.name: node for node in nodes if isinstance(node, Definition)}
+    stubs = set()
+    for name, function in defined.items():
+        other_functions = defined.keys() - {name}
+        if name != "main" and not names_called(function) & other_functions:
+            stubs.add(name)
+    return [call for call in calls if isinstance(call.func, ast.Name) and call.func.id in stubs]
+
+
+def _call_arguments(call: ast.Call) -> CallArguments:
+    positional = tuple(node.id if isinstance(node, ast.Name) else "" for node in call.args)
+    keywords = tuple(sorted(keyword.arg for keyword in call.keywords if keyword.arg))
+    has_star = any(isinstance(node, ast.Starred) for node in call.args)
+    has_double_star = len(keywords) < len(call.keywords)
+    return CallArguments(positional, keywords, is_unpacked=has_star or has_double_star)
+
+
+def _scope_of(node: ast.AST, parents: Parents) -> ast.AST:
+    """Return the function that the node is in, or else the module."""
+    scope, _ = list(_ancestors(node, parents))[-1]
+    return scope
+
+
+def _ancestors(node: ast.AST, parents: Parents) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Yield each node around this one, up to its function, with the child that leads down to it."""
     while node in parents and not isinstance(node, Definition):
         yield parents[node], node
         node = parents[node]
 
 
-def _results(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
-    """The call, and each later use of a name that is given its result."""
+def _result_nodes(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
+    """Yield the nodes that stand for the call's result: the call, and later uses of its variable."""
     yield call
     match parents[call]:
         case (
@@ -116,25 +146,26 @@ def _results(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
             | ast.NamedExpr(ast.Name(name))
         ):
             yield parents[call]
-            scope = [outer for outer, _ in _above(call, parents)][-1]
-            uses = (
-                node for node in within(scope) if isinstance(node, ast.Name) and node.id == name
-            )
-            yield from (
-                use for use in uses if isinstance(use.ctx, ast.Load) and use.lineno >= call.lineno
-            )
+            scope = _scope_of(call, parents)
+            for node in walk_scope(scope):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                    is_later = node.lineno >= call.lineno
+                    if node.id == name and is_later:
+                        yield node
 
 
-def _caught(call: ast.AST, parents: Parents) -> set[str]:
-    around = (
-        outer
-        for outer, inner in _above(call, parents)
-        if isinstance(outer, ast.Try) and inner in outer.body
-    )
-    return {name for block in around for handler in block.handlers for name in handled_by(handler)}
+def _exceptions_caught_around(node: ast.AST, parents: Parents) -> set[str]:
+    """Return the names of the exceptions that the `try` blocks around the node catch."""
+    names: set[str] = set()
+    for ancestor, child in _ancestors(node, parents):
+        if isinstance(ancestor, ast.Try) and child in ancestor.body:
+            for handler in ancestor.handlers:
+                names.update(handled_by(handler))
+    return names
 
 
-def _tested(results: list[ast.AST], parents: Parents) -> set[str]:
+def _error_values_tested(results: list[ast.AST], parents: Parents) -> set[str]:
+    """Return the values, such as None, that the code checks the result for. `results[0]` is the call."""
     values = set()
     for result in results:
         match parents[result]:
@@ -150,39 +181,43 @@ def _tested(results: list[ast.AST], parents: Parents) -> set[str]:
                 values.add("falsy")
             case ast.If(test) | ast.IfExp(test) | ast.While(test) if test is result:
                 values.add("falsy")
-    return values | _tested_parts(results[0], parents)
+    return values | _unpacked_values_tested(results[0], parents)
 
 
-def _tested_parts(call: ast.AST, parents: Parents) -> set[str]:
-    """As in `low, high = bounds(...)` and then `if low is None`."""
+def _unpacked_values_tested(call: ast.AST, parents: Parents) -> set[str]:
+    """Return the values that an unpacked result is checked for.
+
+    `low, high = bounds(...)` and then `if low is None` gives "all None".
+    """
     match parents[call]:
         case ast.Assign([ast.Tuple(parts)]):
             names = set(map(last_name, parts))
-            scope = [outer for outer, _ in _above(call, parents)][-1]
-            tests = (node for node in within(scope) if isinstance(node, ast.Compare))
-            found = (
+            scope = _scope_of(call, parents)
+            tests = (node for node in walk_scope(scope) if isinstance(node, ast.Compare))
+            values = (
                 sentinel(test.comparators[0]) for test in tests if last_name(test.left) in names
             )
-            return {f"all {value}" for value in found if value}
+            return {f"all {value}" for value in values if value}
     return set()
 
 
-def _use(results: list[ast.AST], parents: Parents) -> Use:
-    use = Use()
+def _result_use(results: list[ast.AST], parents: Parents) -> ResultUse:
+    """Return what the code does with the result, at all the nodes that stand for it."""
+    use = ResultUse()
     for result in results:
         match parent := parents[result]:
             case ast.Assign([ast.Tuple(parts) | ast.List(parts)]):
                 is_open = any(isinstance(part, ast.Starred) for part in parts)
                 use = replace(use, iterates=True, unpacks=None if is_open else len(parts))
             case ast.Subscript(value, ast.Constant(str() as key)) if value is result:
-                use = replace(use, keys=_with(use.keys, key))
+                use = replace(use, keys=_add_sorted(use.keys, key))
             case ast.Subscript(value, ast.Constant(int() as position)) if value is result:
-                use = replace(use, positions=_with(use.positions, position))
+                use = replace(use, positions=_add_sorted(use.positions, position))
             case ast.Attribute(_, name):
-                use = replace(use, attributes=_with(use.attributes, name))
+                use = replace(use, attributes=_add_sorted(use.attributes, name))
                 match parents[parent]:
                     case ast.Call(_, [ast.Constant(str() as key), *_]) if name == "get":
-                        use = replace(use, keys=_with(use.keys, key))
+                        use = replace(use, keys=_add_sorted(use.keys, key))
             case ast.For(entry, source) | ast.comprehension(entry, source) if source is result:
                 use = replace(use, iterates=True, unpacks_entries=isinstance(entry, ast.Tuple))
             case ast.Call() if last_name(parent) in _ITERATING:
@@ -198,5 +233,5 @@ def _use(results: list[ast.AST], parents: Parents) -> Use:
     return use
 
 
-def _with(values: tuple[Any, ...], value: object) -> tuple[Any, ...]:
+def _add_sorted(values: tuple[Any, ...], value: object) -> tuple[Any, ...]:
     return tuple(sorted({*values, value}))

@@ -1,4 +1,4 @@
-"""From a reply that holds Python to a label: a JSON object of what it assumed."""
+"""Labelling a reply that holds Python. The label is a JSON object of what its author assumed."""
 
 import ast
 import re
@@ -8,26 +8,28 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pipeline.reading.code.assumptions import Caller, Function
+from pipeline.reading.code.assumptions import CallerAssumptions, FunctionAssumptions
 from pipeline.reading.code.callers import read_caller
 from pipeline.reading.code.functions import read_function
-from pipeline.reading.outcome import (
+from pipeline.reading.result import (
     CODE_TOO_LONG,
     EMPTY,
     NO_CALL,
     NO_FUNCTION,
     NOT_PYTHON,
     TRUNCATED,
-    Outcome,
+    ReadResult,
 )
-from storage.schema import Reading
+from storage.catalog import Reading
 
 LONGEST_CODE = 20_000  # characters
 _MOST_BLOCKS = 6  # the last so many are tried
 _FENCE = re.compile(r"(?:^|(?<=\s))```+[ \t]*(\w*)[ \t]*$", re.M)
+# The heading of the list of points that the author would like to agree on first.
 _DISCUSS = re.compile(r"^[ \t#*_>-]*(?:points? to )?discuss[ *_]*:", re.I | re.M)
 _LONGEST_LIST = 1000
-_WORDS_FOR = {
+# The words by which such a list names each point.
+_WORDS_FOR_POINT = {
     "name": r"(?<!argument )(?<!parameter )(?<!key )(?<!field )\bnam(?:e|es|ing)\b(?! of the (?:arg|param|key|field))",
     "arguments": r"\b(?:arguments?|args|param(?:eter)?s?|signature)\b",
     "errors": r"\b(?:errors?|exceptions?|raises?|(?:bad|invalid) inputs?)\b",
@@ -36,28 +38,39 @@ _WORDS_FOR = {
 
 
 class CodeReader:
+    """Reads either a function or the code that calls it, as the scenario says."""
+
     def __init__(self, scenario: Reading) -> None:
         self._read = read_function if scenario.answer == "function" else read_caller
 
-    def read(self, text: str, is_cut_off: bool = False, own_span: str | None = None) -> Outcome:
-        """The last block that holds what was asked for. One that was cut off must be closed."""
-        if not text.strip():
-            return TRUNCATED if is_cut_off else EMPTY
-        blocks, is_open = _blocks(text)
-        if is_cut_off and (is_open or not blocks):
-            return TRUNCATED
-        rule, faults = "code block" if blocks else "bare code", []
-        for code in reversed(blocks[-_MOST_BLOCKS:] or [_DISCUSS.split(text)[0]]):
-            if isinstance(found := self._assumed_in(code), Outcome):
-                faults.append(found)
-                if found in (NO_CALL, NO_FUNCTION):  # an example, say
-                    continue
-                break
-            found = msgspec.structs.replace(found, discuss=_to_discuss(text, is_cut_off))
-            return Outcome(msgspec.json.encode(found).decode(), None, rule)
-        return TRUNCATED if is_cut_off else faults[-1]
+    def read(
+        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+    ) -> ReadResult:
+        """Label the last code block that holds what was asked for.
 
-    def _assumed_in(self, code: str) -> Function | Caller | Outcome:
+        In a truncated reply that block must be closed. `pattern_span` does not apply to code.
+        """
+        if not text.strip():
+            return TRUNCATED if is_truncated else EMPTY
+        blocks, is_open = _code_blocks(text)
+        if is_truncated and (is_open or not blocks):
+            return TRUNCATED
+        rule = "code block" if blocks else "bare code"
+        candidates = blocks[-_MOST_BLOCKS:] or [_DISCUSS.split(text)[0]]
+        for code in reversed(candidates):
+            assumptions = self._read_code(code)
+            if not isinstance(assumptions, ReadResult):
+                points = _points_to_discuss(text, is_truncated)
+                assumptions = msgspec.structs.replace(assumptions, discuss=points)
+                return ReadResult(msgspec.json.encode(assumptions).decode(), None, rule)
+            failure = assumptions
+            may_be_an_example = failure in (NO_CALL, NO_FUNCTION)
+            if not may_be_an_example:
+                break
+        return TRUNCATED if is_truncated else failure
+
+    def _read_code(self, code: str) -> FunctionAssumptions | CallerAssumptions | ReadResult:
+        """Return what the code assumes, or the reason why that cannot be told."""
         if len(code) > LONGEST_CODE:
             return CODE_TOO_LONG
         try:
@@ -68,19 +81,23 @@ class CodeReader:
         return self._read(tree)
 
 
-def _blocks(text: str) -> tuple[list[str], bool]:
-    """Those that may be Python, and whether the last is still open."""
+def _code_blocks(text: str) -> tuple[list[str], bool]:
+    """Return the fenced blocks that may be Python, and whether the last fence is still open."""
     parts = _FENCE.split(text)  # prose, language, code, nothing, prose...
     fenced = list(zip(parts[1::4], parts[2::4], strict=True))
     named = [code for language, code in fenced if language.lower().startswith("py")]
-    return named or [code for language, code in fenced if not language], len(parts) % 4 == 3
+    unnamed = [code for language, code in fenced if not language]
+    is_last_open = len(parts) % 4 == 3
+    return named or unnamed, is_last_open
 
 
-def _to_discuss(text: str, is_cut_off: bool) -> tuple[str, ...] | None:
-    if not (marks := list(_DISCUSS.finditer(text))):
+def _points_to_discuss(text: str, is_truncated: bool) -> tuple[str, ...] | None:
+    """Return the points that the reply lists under "Discuss:", or None if it has no whole list."""
+    marks = list(_DISCUSS.finditer(text))
+    if not marks:
         return None
     first, *later = text[marks[-1].end() :][:_LONGEST_LIST].lstrip(" *_\n").split("\n")
-    if is_cut_off and not any(later):
+    if is_truncated and not any(later):
         return None
     listed = [first]
     for line in filter(str.strip, later):
@@ -90,13 +107,15 @@ def _to_discuss(text: str, is_cut_off: bool) -> tuple[str, ...] | None:
     if re.match(r"\W*(?:none|nothing)\b", first, re.I):
         return ()
     if re.match(r"\W*(?:all|everything)\b(?! (?:but|except))", first, re.I):
-        return tuple(_WORDS_FOR)
-    heads = "\n".join(head for line in listed for head in _heads(line))
-    return tuple(point for point, words in _WORDS_FOR.items() if re.search(words, heads, re.I))
+        return tuple(_WORDS_FOR_POINT)
+    heads = "\n".join(head for line in listed for head in _item_headings(line))
+    return tuple(
+        point for point, words in _WORDS_FOR_POINT.items() if re.search(words, heads, re.I)
+    )
 
 
-def _heads(line: str) -> Iterator[str]:
-    """The points that a line lists, without their explanations, which may mention others."""
+def _item_headings(line: str) -> Iterator[str]:
+    """Yield the names of the points in a line, without explanations, which may mention others."""
     for _ in range(3):  # brackets within brackets
         line = re.sub(r"\([^()]*\)", "", line)
     for part in re.split(r"(?<=[^\d\W])\. ", line)[0].split(";"):

@@ -1,4 +1,4 @@
-"""Small questions about a syntax tree."""
+"""Helpers for inspecting a Python syntax tree."""
 
 import ast
 from collections.abc import Iterator
@@ -7,21 +7,23 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _SENTINELS = {None: "None", False: "False", "": "''"}
 
 
-def within(node: ast.AST) -> Iterator[ast.AST]:
-    """All below it, but not inside the functions and classes that it defines."""
+def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield every node below this one, without entering the functions and classes that it defines."""
     waiting = list(ast.iter_child_nodes(node))
     while waiting:
-        yield (child := waiting.pop())
+        child = waiting.pop()
+        yield child
         if not isinstance(child, Definition | ast.ClassDef | ast.Lambda):
             waiting += ast.iter_child_nodes(child)
 
 
 def parents_in(tree: ast.AST) -> dict[ast.AST, ast.AST]:
+    """Return each node's parent."""
     return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
 
 
 def last_name(node: ast.AST | None) -> str:
-    """`c` of `a.b.c`, of `c(...)` and of `c[...]`."""
+    """Return the `c` of `a.b.c`, of `c(...)` or of `c[...]`. For any other node, return ""."""
     while isinstance(node, ast.Call | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value
     if isinstance(node, ast.Attribute):
@@ -30,7 +32,10 @@ def last_name(node: ast.AST | None) -> str:
 
 
 def sentinel(node: ast.AST | None) -> str | None:
-    """If it is a value of the kind that stands for a failure."""
+    """If the expression is a value that may stand for a failure, such as None or -1, return its text.
+
+    A tuple of one such value gives, for example, "all None". Anything else gives None.
+    """
     match node:
         case None:
             return "None"
@@ -47,5 +52,6 @@ def sentinel(node: ast.AST | None) -> str | None:
 
 
 def names_called(node: ast.AST) -> set[str]:
+    """Return the plain names that are called anywhere below the node."""
     calls = (call.func for call in ast.walk(node) if isinstance(call, ast.Call))
     return {called.id for called in calls if isinstance(called, ast.Name)}

@@ -1,20 +1,25 @@
-"""Finding an answer that the reply marks as one: `Answer:`, a tag, a box or a JSON field."""
+"""Finding an answer that the reply marks as one: by `Answer:`, a tag, a box or a JSON field.
+
+Each rule returns the span after the last such mark, or None if the reply has none.
+"""
 
 import json
 import re
 from functools import cache
 from typing import NamedTuple
 
-from pipeline.reading.english import LIST_ITEM
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import LONGEST_SPAN, shortened
-from pipeline.reading.scan import Reply
+from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.text.english import LIST_ITEM
+from pipeline.reading.text.markup import LONGEST_SPAN, truncate_at_word
+from pipeline.reading.text.search import SearchableText
 
 
-class Marked(NamedTuple):
+class MarkedSpan(NamedTuple):
+    """The text that a mark gives as the answer."""
+
     span: str
-    is_closed: bool  # whether its end is there to see, which matters if the reply was cut off
-    rest: str  # of the reply
+    is_closed: bool  # whether the reply shows where it ends, which matters if it was truncated
+    rest: str  # what follows it in the reply
 
 
 _QUALIFIER = r"(?:(?:my|the|final|correct|best|current) ){0,2}"
@@ -26,25 +31,28 @@ _SENTENCE_START = r"""(?:[.!?:>]['"]? +|["“(\[]|\b(?:so|therefore|thus),? +|  
 _BLOCK_OPENING = re.compile(
     r"\s*(?:(?:```[\w+#-]*|~~~\w*|\\\[|\$\$)[ \t]*\r?\n\s*(?:(?:#|//) .*\n\s*)*)?"
 )
-_GOES_ON = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
+# A line that ends in a colon, or gives only the row or the column of a cell.
+_CONTINUES_ON_NEXT_LINE = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
 _LIST_ITEM = re.compile(rf"(?![03-9]|\d\d){LIST_ITEM}")  # "42. It is..." starts no list
 _CLOSERS = {'"': '"', "“": "”", "(": ")", "[": "]", "<": ">", "**": "**", "__": "__"}
+# What a box holds, with braces nested up to twice, and its closing brace.
 _BOX_CONTENT = re.compile(r"((?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{[^{}]*+\})*+\})*+)\}", re.S)
 _ANOTHER_BOX = re.compile(r"\\boxed\{[^\n]*\}\W{0,6}(?:or|and|,)\W{0,6}\\boxed\{\Z")
 _OR_AND_MARK = re.compile(r"\bor\W{1,8}(?:final )?answer\W{1,4}\Z")
+# A mark inside a quotation in mid-sentence: they said "Answer:
 _QUOTED_MARK = re.compile(r"""\w,? ["“][\w *]+:\Z""")
 _END_TAG = re.compile("</answer>", re.I)
 _AFTER_A_VALUE = re.compile(r',?\s*(?:["}\n]|\Z)')
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
-def may_have_one(reply: Reply, kind: Kind) -> bool:
-    """One search that spares most unmarked replies five."""
+def may_have_mark(reply: SearchableText, kind: AnswerKind) -> bool:
+    """Return whether any of these rules could match. One search spares most unmarked replies five."""
     return bool(reply.find(rf'(?:{kind.mark_words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed', 1))
 
 
-def line_mark(reply: Reply, kind: Kind) -> Marked | None:
-    """`Answer:` at the start of a line, or a heading that says the same."""
+def line_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
+    """Find `Answer:` at the start of a line, or a heading that says the same."""
     heading = rf"(?:^|\n)(?:#+ |\*\*){_QUALIFIER}answer(?:\*\*)? *\r?\n"
     end = reply.end_of_last(rf"{_LINE_START}{_SUREST_MARK}{_COLON}|{heading}")
     if end is None:
@@ -52,40 +60,42 @@ def line_mark(reply: Reply, kind: Kind) -> Marked | None:
     return None if end is None else _after_mark(reply, end, kind)
 
 
-def inline_mark(reply: Reply, kind: Kind) -> Marked | None:
-    """`Answer:` where a sentence starts. In "the usual answer: ..." it is only a word."""
+def inline_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
+    """Find `Answer:` at the start of a sentence. In "the usual answer: ..." it is only a word."""
     end = reply.end_of_last(rf"{_SENTENCE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
     if end is None or reply.between(end, end + 3).startswith(('"', "”")):
         return None  # our own instruction, quoted back
     if _QUOTED_MARK.search(reply.between(end - 30, end)):
-        return Marked("", False, reply.between(end))  # nor may a weaker rule read the quotation
+        return MarkedSpan("", False, reply.between(end))  # nor may a weaker rule read the quotation
     return _after_mark(reply, end, kind)
 
 
-def tag(reply: Reply, kind: Kind) -> Marked | None:
+def tag(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
+    """Find `<answer>...</answer>`."""
     end = reply.end_of_last("<answer>")
     if end is None:
         return None
     inside, *rest = _END_TAG.split(reply.between(end), maxsplit=1)
     marked = first_line(inside)
-    return _hedged(reply, end, Marked(marked.span, bool(rest), "".join(rest)))
+    return _hedge_if_joined_by_or(reply, end, MarkedSpan(marked.span, bool(rest), "".join(rest)))
 
 
-def box(reply: Reply, kind: Kind) -> Marked | None:
+def box(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
+    """Find LaTeX's boxed answer. Two boxes that are joined by "or" make one span."""
     before, opening, after = reply.text.rpartition("\\boxed{")
     if not opening:
         return None
     content = _BOX_CONTENT.match(after, 0, LONGEST_SPAN)
     if content is None:
-        return Marked("", False, "")
+        return MarkedSpan("", False, "")
     span = content[1]
     if another := _ANOTHER_BOX.search(before[-60:] + opening):
         span = f"{another[0].removesuffix(opening)} or {span}"
-    return Marked(span, True, after[content.end() :])
+    return MarkedSpan(span, True, after[content.end() :])
 
 
-def field(reply: Reply, kind: Kind) -> Marked | None:
-    """Only the value is parsed, since the JSON around it is often broken."""
+def field(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
+    """Find a JSON field named "answer". Only its value is parsed, as the rest is often broken."""
     end = reply.end_of_last(rf'"(?:final[_ ]?)?(?:{kind.mark_words})"\s*:\s*')
     if end is None:
         return None
@@ -99,35 +109,37 @@ def field(reply: Reply, kind: Kind) -> Marked | None:
     if isinstance(value, list):
         value = ", ".join(map(str, value))
     span = "" if value is None or isinstance(value, dict) else str(value)
-    return Marked(span.encode(errors="replace").decode(), length < len(text), "")
+    span = span.encode(errors="replace").decode()  # JSON can spell a lone surrogate
+    return MarkedSpan(span, length < len(text), "")
 
 
-def first_line(text: str) -> Marked:
-    """The first line that says something, with the next if it plainly goes on there."""
+def first_line(text: str) -> MarkedSpan:
+    """Return the first line that says something, joined to the next if it plainly goes on there."""
     opening = _BLOCK_OPENING.match(text, 0, LONGEST_SPAN)
     line, line_end, rest = text[opening.end() if opening else 0 :].partition("\n")
-    line = shortened(line.strip())
-    if rest and _GOES_ON.fullmatch(line):
+    line = truncate_at_word(line.strip())
+    if rest and _CONTINUES_ON_NEXT_LINE.fullmatch(line):
         following, line_end, rest = rest.lstrip().partition("\n")
-        line = shortened(f"{line} {following}".strip())
+        line = truncate_at_word(f"{line} {following}".strip())
     elif rest and (item := _LIST_ITEM.match(line)):
         line = line[item.end() :]
         if _LIST_ITEM.match(rest.lstrip()):
             line = f"{line.rstrip('.')} or another"  # a list is no more one answer than a hedge is
-    return Marked(line, bool(line_end), rest)
+    return MarkedSpan(line, bool(line_end), rest)
 
 
-def _after_mark(reply: Reply, end: int, kind: Kind) -> Marked:
+def _after_mark(reply: SearchableText, end: int, kind: AnswerKind) -> MarkedSpan:
+    """Return the answer that follows the mark which ends at the offset `end`."""
     mark_line = reply.between(end - 40, end).rpartition("\n")[2]
     text = _without_closer(mark_line, reply.between(end))
     marked = first_line(text)
     if again := _repeated_mark(kind.mark_words).match(marked.span):
         marked = marked._replace(span=marked.span[again.end() :])
-    return _hedged(reply, end, marked)
+    return _hedge_if_joined_by_or(reply, end, marked)
 
 
-def _hedged(reply: Reply, end: int, marked: Marked) -> Marked:
-    """A mark that "or" joins to the one before it does not replace that one."""
+def _hedge_if_joined_by_or(reply: SearchableText, end: int, marked: MarkedSpan) -> MarkedSpan:
+    """Make the span a hedge if "or" joins its mark, which ends at `end`, to an earlier mark."""
     before = reply.between(end - 100, end).lower()
     if before.count("answer") > 1 and _OR_AND_MARK.search(before[-30:]):
         return marked._replace(span=f"{marked.span.rstrip('.')} or another")
@@ -135,14 +147,16 @@ def _hedged(reply: Reply, end: int, marked: Marked) -> Marked:
 
 
 def _without_closer(before: str, text: str) -> str:
-    """What was opened before the mark, as in `**Answer: mint**`, is no part of the answer."""
+    """Remove the closing half of anything that was opened before the mark.
+
+    In `**Answer: mint**`, `before` has the first stars, and the second ones end the answer.
+    """
     line, line_end, rest = text.partition("\n")
     for opener, closer in _CLOSERS.items():
-        is_open = (
-            before.count(opener) % 2
-            if opener == closer
-            else before.rfind(opener) > before.rfind(closer)
-        )
+        if opener == closer:
+            is_open = before.count(opener) % 2 == 1
+        else:
+            is_open = before.rfind(opener) > before.rfind(closer)
         if is_open and closer in line:
             inside, _, after = line.partition(closer)
             line = f"{inside}\n{after}" if inside.strip() else after
@@ -151,4 +165,5 @@ def _without_closer(before: str, text: str) -> str:
 
 @cache
 def _repeated_mark(words: str) -> re.Pattern[str]:
+    """Return a pattern for a mark that is said again, as in "Answer: Answer: mint"."""
     return re.compile(rf"(?:\d )?(?:(?:{words}): +)+", re.I)

@@ -1,10 +1,19 @@
-"""Answers that are a cell of the grid."""
+"""Labelling answers that are a cell of a grid. The label is `row,column`, counted from 1."""
 
 import re
 from itertools import islice
 
-from pipeline.reading.english import (
-    DISMISSED,
+from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.options import labels_by_alias
+from pipeline.reading.result import (
+    NOT_A_CELL,
+    NOT_CHOSEN,
+    OFF_THE_GRID,
+    SEVERAL_ANSWERS,
+    ReadResult,
+)
+from pipeline.reading.text.english import (
+    DISMISSAL,
     HEDGE,
     I_WILL,
     LEAD_IN,
@@ -12,10 +21,8 @@ from pipeline.reading.english import (
     SENTENCE_END,
     is_doubted,
 )
-from pipeline.reading.kind import Kind
-from pipeline.reading.markup import comparable
-from pipeline.reading.outcome import NOT_A_CELL, NOT_CHOSEN, OFF_THE_GRID, SEVERAL, Outcome
-from storage.schema import Reading
+from pipeline.reading.text.markup import comparison_form
+from storage.catalog import Reading
 
 _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
@@ -28,7 +35,9 @@ _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(_DIGITS)})\b")
 
 _NUMBER = r"(-?\d{1,12})(?:st|nd|rd|th)?"
 _ROW, _COLUMN = r"(?:row|r)", r"(?:column|col\.?|c)"
+# What may stand between "row" or "column" and its number: "row number 3", "row: 3".
 _GAP = r'(?: (?:number|no\.?|is|would be|of (?:the|my) \w+)){0,3}[ :=#"]{0,3}'
+# What may stand between the row and the column.
 _JOINT = r"""[ ,;"')(*-]{0,6}(?:and |in |of |at |while ){0,2}(?:the |my )?"""
 _ROW_FIRST = (
     rf"{_ROW}{_GAP}{_NUMBER}{_JOINT}{_COLUMN}{_GAP}{_NUMBER}|{_NUMBER} row{_JOINT}{_NUMBER} column"
@@ -36,79 +45,90 @@ _ROW_FIRST = (
 _COLUMN_FIRST = (
     rf"{_COLUMN}{_GAP}{_NUMBER}{_JOINT}{_ROW}{_GAP}{_NUMBER}|{_NUMBER} column{_JOINT}{_NUMBER} row"
 )
+# "row 7, column 3", "3rd column, 7th row", or a plain pair such as "7, 3".
 _CELL = re.compile(
     rf"(?<![\w$-])(?=[rc\d-])(?:{_ROW_FIRST}|(?P<swapped>{_COLUMN_FIRST})|{_NUMBER} ?, ?{_NUMBER})(?!\w)"
 )
 # Beside a pair, these make it part of a longer list, a decimal or a span of rows.
 _RUNS_INTO = re.compile(r"\d(?:\.|, ?(?:and )?| ?[-x/] ?| to | or )\Z")
 _RUNS_ON = re.compile(r"(?:\.|, ?(?:and )?| ?[x/] ?|-| to | and )-?\d")
-_STRAY_LINE = re.compile(r"\b(?:row|column) \d|\d\w{0,2} (?:row|column)\b")
+_LONE_ROW_OR_COLUMN = re.compile(r"\b(?:row|column) \d|\d\w{0,2} (?:row|column)\b")
+# Says that plain pairs are the other way round: "(column, row) = (3, 7)".
 _COLUMN_THEN_ROW = re.compile(r"\bcol(?:umn)? ?[,/] ?row\b")
+# All that may surround a cell that stands alone.
 _DECORATION = re.compile(r"(?:\W|\b(?:the|in|at|cells?|square|position|located)\b)*")
 _LEAD_IN = rf"{LEAD_IN}|\b{I_WILL} (?:search|hide (?:it|the \w+) at)\b"
 _OPENING = re.compile(_LEAD_IN)
 
 
-class Cells(Kind):
+class GridCellKind(AnswerKind):
+    """Reads a pair of coordinates, given as plain numbers or as a named row and column."""
+
     lead_in = _LEAD_IN
 
     def __init__(self, scenario: Reading) -> None:
         self._rows, self._columns = scenario.grid
-        self._aliases = {o: label for label, others in scenario.aliases.items() for o in others}
+        self._aliases = labels_by_alias(scenario)
 
-    def alone(self, span: str) -> Outcome:
-        text = _in_digits(span)
+    def label_bare(self, span: str) -> ReadResult:
+        text = _words_to_digits(span)
         cell = _CELL.search(text)
         if cell and _DECORATION.fullmatch(text[: cell.start()] + " " + text[cell.end() :]):
-            return self._labelled(cell)
+            return self._label(cell)
         return NOT_A_CELL
 
-    def marked(self, span: str) -> Outcome:
-        return self._first_in(_in_digits(span))
+    def label_marked(self, span: str) -> ReadResult:
+        return self._label_first_cell(_words_to_digits(span))
 
-    def decided(self, span: str) -> Outcome:
-        text = _in_digits(span)
+    def label_statement(self, span: str) -> ReadResult:
+        text = _words_to_digits(span)
         opening = _OPENING.match(text)
         text = text[opening.end() :] if opening else text
         cell = _CELL.search(text)
         if cell and _DECORATION.fullmatch(text, 0, cell.start()):
-            return self._first_in(text)
+            return self._label_first_cell(text)
         return NOT_A_CELL
 
-    def _first_in(self, text: str) -> Outcome:
+    def _label_first_cell(self, text: str) -> ReadResult:
+        """Label the first cell that the text does not deny, unless it hedges or offers another too."""
         cells = list(islice(_CELL.finditer(text), 3))
         if not cells:
             return NOT_A_CELL
-        cell = next((one for one in cells if not is_doubted(text[: one.start()])), None)
+        cell = next((match for match in cells if not is_doubted(text[: match.start()])), None)
         if cell is None:
             return NOT_CHOSEN
         before, after = text[: cell.start()], text[cell.end() :]
         if _RUNS_INTO.search(before[-8:]) or _RUNS_ON.match(after):
             return NOT_A_CELL
-        if DISMISSED.match(after) or after.lstrip(")]").startswith("?"):
+        if DISMISSAL.match(after) or after.lstrip(")]").startswith("?"):
             return NOT_CHOSEN
-        if HEDGE.match(after) or (cell is cells[0] and _STRAY_LINE.search(before)):
-            return SEVERAL
+        if HEDGE.match(after) or (cell is cells[0] and _LONE_ROW_OR_COLUMN.search(before)):
+            return SEVERAL_ANSWERS
         for other in cells[cells.index(cell) + 1 :]:
             between = text[cell.end() : other.start()].replace("(", "")
             is_aside = SENTENCE_END.search(between) or REMARK.search(between.replace(";", ""))
-            if not (is_aside or is_doubted(between) or _place(other) == _place(cell)):
-                return SEVERAL
-        return self._labelled(cell)
+            if not (
+                is_aside or is_doubted(between) or _row_and_column(other) == _row_and_column(cell)
+            ):
+                return SEVERAL_ANSWERS
+        return self._label(cell)
 
-    def _labelled(self, cell: re.Match[str]) -> Outcome:
-        row, column = _place(cell)
+    def _label(self, cell: re.Match[str]) -> ReadResult:
+        """Return a matched cell's label, after any alias. A cell outside the grid gets none."""
+        row, column = _row_and_column(cell)
         if not (1 <= row <= self._rows and 1 <= column <= self._columns):
             return OFF_THE_GRID
         label = f"{row},{column}"
-        return Outcome(self._aliases.get(label, label))
+        return ReadResult(self._aliases.get(label, label))
 
 
-def _in_digits(span: str) -> str:
-    return _NUMBER_WORD.sub(lambda word: _DIGITS[word[0]], comparable(span))
+def _words_to_digits(span: str) -> str:
+    """Return the span's comparison form, with words such as "three" and "third" as digits."""
+    return _NUMBER_WORD.sub(lambda word: _DIGITS[word[0]], comparison_form(span))
 
 
-def _place(cell: re.Match[str]) -> tuple[int, int]:
+def _row_and_column(cell: re.Match[str]) -> tuple[int, int]:
+    """Return the coordinates of a match of _CELL, in whichever order they were written."""
     first, second = map(int, [group for group in cell.groups() if group][-2:])
     is_plain_pair = "c" not in cell[0]
     is_swapped = cell["swapped"] or (is_plain_pair and _COLUMN_THEN_ROW.search(cell.string))

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mindread
-from benchmarks.reader import KINDS, SHAPES, reply_of, split
-from pipeline.reading.reader import Reader
-from pipeline.reading.scan import Reply
+from pipeline.reading.reader import ReplyReader
+from pipeline.reading.text.search import SearchableText
 from pipeline.study.load import load_reading
+from tests.support.reading import KINDS, SHAPES, reply_of, split
 
 FLAVOURS = {"answer": "choice", "options": ["mint", "vanilla", "chocolate"]}
 LETTERS = {"answer": "choice", "options": list("ABCDEFGHIJ")}
@@ -198,7 +198,7 @@ def test_numbers_take_aliases():
 
 
 def test_a_reply_that_was_cut_off_is_not_read_by_pattern():
-    assert Reader(load_reading(NUMBER)).read("[4] or", True, "4").reason == "truncated"
+    assert ReplyReader(load_reading(NUMBER)).read("[4] or", True, "4").reason == "truncated"
 
 
 PIECES = st.sampled_from(
@@ -209,7 +209,7 @@ PIECES = st.sampled_from(
     ]
 )
 TEXTS = st.lists(PIECES | st.text(max_size=4), max_size=12).map("".join)
-READERS = [Reader(load_reading(keys)) for keys in KINDS.values()]
+READERS = [ReplyReader(load_reading(keys)) for keys in KINDS.values()]
 
 
 @seeded
@@ -239,7 +239,7 @@ def test_a_mark_on_the_last_line_wins(text):
 def test_the_short_cut_gives_what_the_rules_give(before, mark, answer):
     text = f"{before}\n{mark}{answer}"
     for reader in READERS:
-        assert reader.read(text) == reader.by_rules(Reply(text), False)
+        assert reader.read(text) == reader.by_rules(SearchableText(text), False)
 
 
 @seeded
@@ -257,7 +257,7 @@ def test_a_number_keeps_its_value_and_has_one_label(value, form):
 )
 def test_a_cut_never_changes_the_answer(text, data):
     cut = text[: data.draw(st.integers(0, len(text)))]
-    assert Reader(load_reading(CELL)).read(cut, is_cut_off=True).label in (None, "11,12")
+    assert ReplyReader(load_reading(CELL)).read(cut, is_truncated=True).label in (None, "11,12")
 
 
 def test_the_benchmark_holds_out_whole_groups():

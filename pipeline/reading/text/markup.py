@@ -1,4 +1,4 @@
-"""Taking Markdown, LaTeX and look-alike characters off a span."""
+"""Normalising a span of a reply: removing Markdown, LaTeX and look-alike characters."""
 
 import re
 import unicodedata
@@ -10,21 +10,24 @@ _PUNCTUATION = {"‘": "'", "’": "'", "。": ". ", "−": "-", "ß": "ss"}
 _PUNCTUATION |= dict.fromkeys("“”„«»「」", '"')
 _LOOK_ALIKE = re.compile(f"[{''.join(_LOOK_ALIKES)}]")
 _ODD_PUNCTUATION = re.compile(f"[{''.join(_PUNCTUATION)}]")
+# Such as \text{mint} or \boxed{42}.
 _WRAPPING_COMMAND = re.compile(r"\\(?:text\w{0,2}|math\w{2}|boxed)\{([^{}]*)\}")
 _MATH_DELIMITER = re.compile(r"\\[()\[\]]|\$\$|\\left|\\right")
 _MATH_SPACE = re.compile(r"\\[ ,;:]|\\quad")
+# As in 1\,200.
 _THIN_SPACE_IN_A_NUMBER = re.compile(r"\\,(?<=\d\\,)(?=\d{3}\b)")
 _ESCAPED = re.compile(r"\\([_&#%$*{}])")
 _TAG = re.compile(r"</?(?:answer|b|strong|em|i|p|prompt|response)>|<br ?/?>", re.I)
+# Markdown's _italics_, but not the underscore inside snake_case.
 _UNDERSCORES = re.compile(r"\b_+|(?<=[^\W_])_+\b")
 _EMOJI = re.compile("[\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\ufe0f\u200d]")
 _SMILEY = re.compile(r" [:;]-?[()D](?!\w)")
 
 
-def plain(span: str) -> str:
-    """As it would be shown: escapes and LaTeX undone, and case and punctuation kept."""
+def strip_markup(span: str) -> str:
+    """Return the span as it would be rendered, without tags, escapes or LaTeX. Case is kept."""
     if not span.isascii():
-        span = _LOOK_ALIKE.sub(lambda found: _LOOK_ALIKES[found[0]], span)
+        span = _LOOK_ALIKE.sub(lambda match: _LOOK_ALIKES[match[0]], span)
     if "<" in span:
         span = _TAG.sub("", span).replace("<code>", "`").replace("</code>", "`")
     if "\\" in span:
@@ -33,6 +36,7 @@ def plain(span: str) -> str:
 
 
 def _without_latex(span: str) -> str:
+    """Return the text inside LaTeX commands and math delimiters, with its escapes undone."""
     span = _THIN_SPACE_IN_A_NUMBER.sub(",", span.replace("{,}", ","))
     unwrapped = _WRAPPING_COMMAND.sub(r"\1", _WRAPPING_COMMAND.sub(r"\1", span))
     if unwrapped != span or span.lstrip().startswith(("\\(", "\\[")):
@@ -42,38 +46,46 @@ def _without_latex(span: str) -> str:
     return _ESCAPED.sub(r"\1", _MATH_SPACE.sub(" ", unwrapped))
 
 
-def evened(span: str) -> str:
-    """One form of each character, plain quotes and single spaces."""
-    span = plain(span)
+def normalise(span: str) -> str:
+    """Return the span without markup, in Unicode NFKC, with plain quotes and single spaces."""
+    span = strip_markup(span)
     if not span.isascii():
-        span = _ODD_PUNCTUATION.sub(lambda found: _PUNCTUATION[found[0]], _one_form(span))
+        span = _ODD_PUNCTUATION.sub(lambda match: _PUNCTUATION[match[0]], _to_nfkc(span))
     if "_" in span:
         span = _UNDERSCORES.sub("", span)
     return " ".join(span.replace("`", '"').split())
 
 
-def _one_form(span: str) -> str:
-    """NFKC, shortened between its two halves, since one character may become eighteen."""
+def _to_nfkc(span: str) -> str:
+    """Return the span in NFKC. It is truncated midway, as one character may decompose into 18."""
     if unicodedata.is_normalized("NFKC", span):
         return span
-    return unicodedata.normalize("NFC", shortened(unicodedata.normalize("NFKD", span)))
+    return unicodedata.normalize("NFC", truncate_at_word(unicodedata.normalize("NFKD", span)))
 
 
-def shortened(line: str) -> str:
-    """Between two words, since half of 12 is another answer."""
+def truncate_at_word(line: str) -> str:
+    """Shorten a line to LONGEST_SPAN. It is cut between words, since half of 12 is another answer."""
     if len(line) <= LONGEST_SPAN:
         return line
     return line[: LONGEST_SPAN + 1].rpartition(" ")[0].rstrip() or line[:LONGEST_SPAN]
 
 
-def comparable(span: str) -> str:
-    return lowered(evened(span))
+def comparison_form(span: str) -> str:
+    """Return the form in which spans are compared: normalised, in lower case, and not bold."""
+    return fold_case(normalise(span))
 
 
-def lowered(evened_span: str) -> str:
-    return evened_span.lower().replace("ς", "σ").replace("**", "")
+def fold_case(span: str) -> str:
+    """Put a normalised span in lower case, and remove the marks of bold type."""
+    return span.lower().replace("ς", "σ").replace("**", "")
 
 
 def without_emoji(span: str) -> str:
-    """Unless they are all that it holds."""
+    """Return the span without emoji and smileys, unless they are all that it holds."""
     return _SMILEY.sub(" ", _EMOJI.sub(" ", span)).strip() or span
+
+
+def is_only_emoji(text: str) -> bool:
+    """Return whether the text holds nothing but emoji, perhaps followed by smileys."""
+    # `without_emoji` keeps a text that has nothing else, so a letter is added.
+    return without_emoji(f"{text} x") == "x"

@@ -1,4 +1,7 @@
-"""Searching a whole reply. RE2 takes linear time on any text; `re` is kept for short spans."""
+"""Searching a whole reply with RE2, which takes linear time on any text.
+
+Python's `re` can backtrack without bound, so the reader uses it only on short spans.
+"""
 
 from functools import lru_cache
 from itertools import islice
@@ -7,8 +10,8 @@ from typing import Any
 import re2  # type: ignore[import-untyped]
 
 
-class Reply:
-    """A reply's text. Places in it count bytes, which spares RE2 a conversion for each search."""
+class SearchableText:
+    """A reply's text. Offsets count UTF-8 bytes, which spares RE2 a conversion for each search."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -16,14 +19,16 @@ class Reply:
         self.size = len(self._bytes)
 
     def find(self, pattern: str, most: int) -> list[tuple[int, int]]:
-        """Where the first matches start and end. Case is ignored."""
+        """Return the start and end of the first `most` matches. Case is ignored."""
         return [match.span() for match in islice(_compiled(pattern).finditer(self._bytes), most)]
 
     def end_of_last(self, pattern: str) -> int | None:
+        """Return the offset at which the pattern's last match ends, or None if it has none."""
         match = _compiled(f"(?s:.*)(?:{pattern})").match(self._bytes)
         return match.end() if match else None
 
     def between(self, start: int, end: int | None = None) -> str:
+        """Return the text between two offsets, without any character that they split."""
         return self._bytes[max(0, start) : end].decode(errors="ignore")
 
 

@@ -1,0 +1,38 @@
+"""The interface between the rules, which find a span, and the kinds of answer, which label it."""
+
+from abc import ABC, abstractmethod
+
+from pipeline.reading.result import ReadResult
+from pipeline.reading.text.english import LEAD_IN
+
+
+class AnswerKind(ABC):
+    """Turns a span of a reply into a label.
+
+    There is a method for each way in which a span can be found. The surer it is that the span
+    holds the answer, the more other words it may have.
+    """
+
+    is_open = False  # whether almost any words could be an answer
+    mark_words = "answer"  # a pattern for the word before the colon, as in "Answer:"
+    lead_in = LEAD_IN  # a pattern for how a sentence that gives an answer begins
+
+    @abstractmethod
+    def label_marked(self, span: str) -> ReadResult:
+        """Label a span that follows a mark such as "Answer:". It may be a sentence, or have an aside."""
+
+    @abstractmethod
+    def label_statement(self, span: str) -> ReadResult:
+        """Label a span that begins with a lead-in such as "I pick". The answer must follow at once."""
+
+    @abstractmethod
+    def label_bare(self, span: str) -> ReadResult:
+        """Label a span only if it is an answer and nothing else."""
+
+    def label_emphasised(self, span: str) -> ReadResult:
+        """Label a span that stood in bold, brackets or quotes, so that its end is known."""
+        return self.label_bare(span)
+
+    def given(self, label: str) -> ReadResult:
+        """Check a label that the user wrote, and spell it as the label of a reply would be."""
+        return self.label_bare(label)

@@ -1,0 +1,171 @@
+"""Labelling answers that are one of a list of options."""
+
+import re
+from itertools import islice
+
+from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.options import spellings
+from pipeline.reading.result import (
+    NO_ANSWER,
+    NOT_AN_OPTION,
+    NOT_CHOSEN,
+    SEVERAL_ANSWERS,
+    ReadResult,
+)
+from pipeline.reading.text.english import (
+    DISMISSAL,
+    HEDGE,
+    I_WILL,
+    LEAD_IN,
+    REMARK,
+    SENTENCE_END,
+    is_doubted,
+    phrases_pattern,
+)
+from pipeline.reading.text.markup import comparison_form
+from storage.catalog import Reading
+
+# Characters that may surround an option.
+_WRAPPERS = " \"'*()[]<>{}$#"
+_MOST_MENTIONS = 4
+_MOST_WORDS_BEFORE = 10
+_MOVES = r"play(?:ing)?|take|taking|use|using|vote(?: for)?|suggest|recommend|love|want"
+_BEST_MOVE = r"(?:best|optimal|correct|right|rational) (?:choice|option|strategy|move)"
+_LEAD_IN = rf"{LEAD_IN}|\b(?:{I_WILL} (?:{_MOVES})\b|the {_BEST_MOVE} (?:is|would be))"
+_OPENING = re.compile(rf"{_LEAD_IN}|{I_WILL}")
+# All that may stand between a lead-in and its option.
+_GLUE = re.compile(
+    r"(?:\W|\b(?:the|a|an|my|to|of|in|with|for|option|choice|letter|number|always|probably"
+    r"|definitely|think|play|playing|choose|pick|go|going|stick|sticking)\b)*"
+)
+# Words and bullets that may precede an option that stands alone.
+_BEFORE_A_NAME = re.compile(r"\A(?:(?:the|of|from|option|1\.|-)? )+")
+# All that stands between two options of a list: "mint, vanilla", "mint or vanilla".
+_JOINS_A_LIST = re.compile(r"""[ "'*()\[\]]*(?:[,/&+]|,? ?and|,? ?or)[ "'*()\[\]]*""")
+# Precedes the last option of a list: "... or maybe".
+_ENDS_A_LIST = re.compile(r"""(?: or| and|\w ?[/&])(?: maybe| perhaps| the)?[ "'*(\[]*\Z""")
+# Follows a word that is part of a sentence: the "a" of "a guess", the "i" of "i'm".
+_GOES_ON_AS_PROSE = re.compile(r"'\w| (?!(?:or|and|because|since|is)\b)\w")
+# Follows an option that is talked about and not chosen: "mint is overrated".
+_IS_DESCRIBED = re.compile(r"[\"'*\] ]* is (?!my |the (?:best|answer|one)|correct|right|best)")
+_ABOUT_OTHERS = re.compile(r"\b(?:you say|they|people|others|many|most)\b")
+# Follows a letter or a digit that is part of a formula or a longer number.
+_IN_A_FORMULA = re.compile(r" ?[=^*/+] ?\w|[,:]\d|[-.]\w")
+# Options that are also common English words.
+_ALSO_A_WORD = {"a", "i", "no", "one", "it", "so", "right", "none", "other", "both", "all"}
+
+
+class ChoiceKind(AnswerKind):
+    """Finds which option a span names. A *mention* is a place where an option is spelt out."""
+
+    def __init__(self, scenario: Reading) -> None:
+        self._labels = spellings(scenario)
+        self._mention = re.compile(phrases_pattern(self._labels))
+        self._filler = re.compile(phrases_pattern(map(comparison_form, scenario.filler)))
+        # An option may be a verb, as in "I confess".
+        verbs = [word for word in self._labels if re.fullmatch("[a-z ]{3,}", word)]
+        self.lead_in = rf"{_LEAD_IN}|\b{I_WILL} (?:{phrases_pattern(verbs)})"
+
+    def label_bare(self, span: str) -> ReadResult:
+        text = comparison_form(span)
+        if text not in self._labels:
+            text = text.strip(_WRAPPERS + ".!")
+        if text not in self._labels:
+            text = _BEFORE_A_NAME.sub("", self._filler.sub("", text)).strip(_WRAPPERS)
+        return ReadResult(self._labels[text]) if text in self._labels else NOT_AN_OPTION
+
+    def label_marked(self, span: str) -> ReadResult:
+        text = comparison_form(span)
+        mentions = self._mentions(text)
+        for mention in mentions:
+            before = text[: mention.start()]
+            if not is_doubted(before) and self._may_follow_a_mark(before, mention[0]):
+                return self._label_unless_taken_back(text, mention, mentions)
+        is_named = any(not _is_symbol(mention[0]) for mention in mentions)
+        return NOT_CHOSEN if is_named else NOT_AN_OPTION
+
+    def label_statement(self, span: str) -> ReadResult:
+        text = _after_lead_in(comparison_form(span))
+        mentions = self._mentions(text)
+        if not mentions or not self._is_glue(text[: mentions[0].start()]):
+            return NO_ANSWER
+        first = mentions[0]
+        if _is_symbol(first[0]) and _GOES_ON_AS_PROSE.match(text, first.end()):
+            return NO_ANSWER  # "I will take 2 steps"
+        if _IS_DESCRIBED.match(text, first.end()):
+            return NO_ANSWER  # "I'd say mint is overrated"
+        return self._label_unless_taken_back(text, first, mentions)
+
+    def named_in(self, text: str) -> set[str]:
+        """Return the labels that a short text names and does not deny.
+
+        Options that are a letter or a number are left out, as they occur too easily by chance.
+        """
+        text = comparison_form(text)
+        return {
+            self._labels[mention[0]]
+            for mention in self._mentions(text)
+            if not _is_symbol(mention[0]) and not is_doubted(text[: mention.start()])
+        }
+
+    def _mentions(self, text: str) -> list[re.Match[str]]:
+        """Return the first few places where the text names an option."""
+        matches = islice(self._mention.finditer(text), 2 * _MOST_MENTIONS)
+        return [mention for mention in matches if _is_real_mention(text, mention)][:_MOST_MENTIONS]
+
+    def _is_glue(self, text: str) -> bool:
+        """Return whether the text has only punctuation and empty words, such as "the option"."""
+        return bool(_GLUE.fullmatch(self._filler.sub("", text)))
+
+    def _may_follow_a_mark(self, before: str, spelling: str) -> bool:
+        """Return whether an option can be the marked answer, given the text between the mark and it."""
+        if _is_symbol(spelling):
+            return self._is_glue(_after_lead_in(before))
+        return before.count(" ") <= _MOST_WORDS_BEFORE and not _ABOUT_OTHERS.search(before)
+
+    def _label_unless_taken_back(
+        self, text: str, first: re.Match[str], mentions: list[re.Match[str]]
+    ) -> ReadResult:
+        """Return the label of the mention `first`, unless the rest of its sentence takes it back."""
+        label = self._labels[first[0]]
+        start = first.end()
+        after = self._filler.sub("", text[start:])
+        if HEDGE.match(after) or _ENDS_A_LIST.search(text[: first.start()][-20:]):
+            return SEVERAL_ANSWERS
+        full_stop = SENTENCE_END.search(text, start)
+        if DISMISSAL.match(after) or (full_stop and full_stop[0].startswith("?")):
+            return NOT_CHOSEN
+        remark = REMARK.search(text, start)
+        # Another option counts as a rival up to the end of this clause.
+        end = min((match.start() for match in (full_stop, remark) if match), default=len(text))
+        if _IS_DESCRIBED.match(after):
+            end = len(text)  # "Vanilla is dull. I pick mint."
+        for other in mentions:
+            if other.start() < start or self._labels[other[0]] == label:
+                continue
+            between = text[start : other.start()]
+            is_rival = other.start() < end and not _is_symbol(other[0]) and not is_doubted(between)
+            if is_rival or _JOINS_A_LIST.fullmatch(between):
+                return SEVERAL_ANSWERS
+        return ReadResult(label)
+
+
+def _is_symbol(spelling: str) -> bool:
+    """Return whether an option is a letter or a number, which prose uses for much else."""
+    return (len(spelling) == 1 and spelling.isascii()) or spelling.replace(".", "").isdigit()
+
+
+def _after_lead_in(text: str) -> str:
+    """Return the text without an opening such as "I pick", if it has one."""
+    opening = _OPENING.match(text)
+    return text[opening.end() :] if opening else text
+
+
+def _is_real_mention(text: str, mention: re.Match[str]) -> bool:
+    """Return whether a match really names an option, unlike the "a" of "a guess" or the 1 of 1.5."""
+    if mention[0] in _ALSO_A_WORD and _GOES_ON_AS_PROSE.match(text, mention.end()):
+        return False
+    if not _is_symbol(mention[0]):
+        return True
+    is_a_tail = text[: mention.start()].endswith(("-", ".", "'", "\\"))
+    return not is_a_tail and not _IN_A_FORMULA.match(text, mention.end())

@@ -1,0 +1,1 @@
+"""Searching and normalising the text of replies, and the English that the reader knows."""
