@@ -1,4 +1,4 @@
-"""`compare`: the score of any two sets of labels."""
+"""`mindread.compare`, which scores any two sets of labels with no study or store."""
 
 from collections import Counter
 from collections.abc import Hashable, ItemsView, Iterable, Mapping
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.labels.counts import RoleCounts
+from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
-from pipeline.analysis.verdict import judge
+from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
 
 _MOST_REPLIES = 10**9 - 1  # that NumPy can shuffle
@@ -29,41 +30,65 @@ def compare(
     `possible_labels` is how many there can be. Once all are seen, kl's interval is narrower.
     """
     check_smoothing(smoothing)
-    first, second = _counted(actor), _counted(mentalizer)
-    labels = [label for label in first | second if label is not None and label == label]
-    n, m = first.total(), second.total()
-    if n + m > _MOST_REPLIES:
-        raise InputError(f"{n + m:,} replies is over the limit of {_MOST_REPLIES:,}")
-    a, b = (np.array([side[label] for label in labels], np.int64) for side in (first, second))
-    roles = Answers.of(a, n - int(a.sum())), Answers.of(b, m - int(b.sum()))
-    judge([scored := score_samples(*roles, smoothing, possible_labels, seed)])
-    return scored[0]
+    actor_counts, mentalizer_counts = _count_labels(actor), _count_labels(mentalizer)
+    replies = actor_counts.total() + mentalizer_counts.total()
+    if replies > _MOST_REPLIES:
+        raise InputError(f"{replies:,} replies is over the limit of {_MOST_REPLIES:,}")
+    labels = [label for label in actor_counts | mentalizer_counts if _is_valid(label)]
+    row, evidence = score_samples(
+        _as_answers(actor_counts, labels),
+        _as_answers(mentalizer_counts, labels),
+        smoothing_weight=smoothing,
+        possible_labels=possible_labels,
+        seed=seed,
+    )
+    assign_verdicts([(row, evidence)])
+    return row
 
 
-def _counted(side: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
-    if isinstance(side, str | bytes):
+def _is_valid(label: Hashable) -> bool:
+    return label is not None and label == label  # only NaN differs from itself
+
+
+def _as_answers(counts: Counter[Hashable], valid_labels: list[Hashable]) -> RoleCounts:
+    """Return a role's counts of the valid labels, with all its other replies counted as invalid."""
+    valid_counts = np.array([counts[label] for label in valid_labels], np.int64)
+    return RoleCounts.of(valid_counts, invalid=counts.total() - int(valid_counts.sum()))
+
+
+def _count_labels(answers: Iterable[Hashable] | Mapping[Any, int]) -> Counter[Hashable]:
+    """Return one role's count of each label, and refuse input that would give a wrong score."""
+    if isinstance(answers, str | bytes):
         raise TypeError("give a sequence of labels for each role, not one string")
-    if isinstance(side, ItemsView):
-        side = dict(side)
-    if not isinstance(side, Mapping) and _may_be_counts(side):
-        raise InputError("these look like counts; give a dict of label: count, or a list of labels")
-    if not isinstance(side, Mapping):
-        return Counter(iter(side))
-    for label, count in side.items():
+    if isinstance(answers, ItemsView):
+        answers = dict(answers)
+    if not isinstance(answers, Mapping):
+        if _looks_like_counts(answers):
+            raise InputError(
+                "these look like counts; give a dict of label: count, or a list of labels"
+            )
+        return Counter(iter(answers))
+    for label, count in answers.items():
         if not (isinstance(count, Real) and float(count) >= 0 and float(count).is_integer()):
             raise InputError(
                 f"{label!r} has {count!r}; give a whole number of replies, not a share"
             )
-    return Counter({label: int(count) for label, count in side.items()})
+    return Counter({label: int(count) for label, count in answers.items()})
 
 
-def _may_be_counts(side: Any) -> bool:
-    """As `most_common` and a data frame's `value_counts` give them. Read as labels, they mislead."""
-    if hasattr(side, "columns") or getattr(side, "name", None) in ("count", "proportion"):
+def _looks_like_counts(answers: Any) -> bool:
+    """Return whether this seems to come from `Counter.most_common` or a frame's `value_counts`.
+
+    Iterating over such a thing gives no error, but it does not give the labels.
+    """
+    is_data_frame = hasattr(answers, "columns")
+    if is_data_frame or getattr(answers, "name", None) in ("count", "proportion"):
         return True
-    if hasattr(side, "dtype") and hasattr(side, "keys"):  # pandas: numbers by label
-        return side.dtype.kind in "iuf" and any(isinstance(key, str) for key in side.index)
-    if not isinstance(side, list) or not all(isinstance(one, tuple) for one in side):
+    is_pandas_series = hasattr(answers, "dtype") and hasattr(answers, "keys")
+    if is_pandas_series:
+        holds_numbers = answers.dtype.kind in "iuf"
+        return holds_numbers and any(isinstance(key, str) for key in answers.index)
+    if not isinstance(answers, list) or not all(isinstance(entry, tuple) for entry in answers):
         return False
-    kinds = {tuple(map(type, one)) for one in side}
-    return kinds == {(str, int)} and len(dict(side)) == len(side)
+    entry_types = {tuple(map(type, entry)) for entry in answers}
+    return entry_types == {(str, int)} and len(dict(answers)) == len(answers)

@@ -1,56 +1,72 @@
-"""The temperature and the thinking that a row's answers were given under."""
+"""The condition that a cell's answers were given under: its temperature, and whether it thought.
+
+Two scores are about the same behaviour only if their conditions are equal, so findings name theirs.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from storage.schema import CellRecord
+from storage.catalog import CellRecord
 
-_MOST_NAMED = 3
+_MOST_TEMPERATURES_NAMED = 3
 
 
 class Condition(NamedTuple):
-    """A field is None where it is not known, as for imported replies."""
+    """How answers were produced. A field is None where it is not known, as for imported replies."""
 
     temperature: float | None = None
     thinks: bool | None = None
-    truncation: str = ""  # top_p or top_k, if either leaves out part of the distribution
+    truncation: str = ""  # names top_p or top_k, if either leaves out part of the distribution
 
 
-# The exact and likelihood methods always score the whole distribution of an immediate answer.
+UNKNOWN_CONDITION = Condition()
+# Token probabilities always give the whole distribution of an immediate answer.
 TOKEN_PROBABILITIES = Condition(temperature=1.0, thinks=False)
 
 
-def sampled_condition(record: CellRecord, reasoned: int, replies: int) -> Condition:
-    """Return a cell's condition, given how many of its replies show reasoning."""
+def sampled_condition(record: CellRecord, replies_with_reasoning: int, replies: int) -> Condition:
+    """Return the condition of a cell's samples.
+
+    The model thinks if its thinking switch was sent, or if most of its replies show reasoning.
+    """
     if record.imports:
-        return Condition()
+        return UNKNOWN_CONDITION
     sampling = record.settings.extra | record.settings.sampling
-    limits = [f"top_p {sampling['top_p']}"] if sampling.get("top_p", 1) != 1 else []
+    limits = []
+    if sampling.get("top_p", 1) != 1:
+        limits.append(f"top_p {sampling['top_p']}")
     if sampling.get("top_k") not in (None, 0, -1):
         limits.append(f"top_k {sampling['top_k']}")
+
     # A switch that is the same for on and for off leaves thinking off.
     switch = record.settings.thinking
-    is_switched_on = (
-        not record.thinking_off and switch and switch != record.exact_context.get("model")
+    off_switch = record.exact_context.get("model")
+    is_switched_on = not record.thinking_off and bool(switch) and switch != off_switch
+    return Condition(
+        temperature=sampling.get("temperature", 1.0),
+        thinks=is_switched_on or 2 * replies_with_reasoning > replies,
+        truncation=" and ".join(limits),
     )
-    thinks = bool(is_switched_on) or 2 * reasoned > replies
-    return Condition(sampling.get("temperature", 1.0), thinks, " and ".join(limits))
 
 
-def describe(conditions: Iterable[Condition]) -> str:
-    """Name what a mean over rows with these conditions was measured under, or return nothing."""
-    known = {condition for condition in conditions if condition != Condition()}
+def describe_conditions(conditions: Iterable[Condition]) -> str:
+    """Return a phrase such as "at temperature 1 with thinking off", or "" if none is known."""
+    known = set(conditions) - {UNKNOWN_CONDITION}
     if not known:
         return ""
     temperatures = sorted({f"{condition.temperature}".removesuffix(".0") for condition in known})
     if len(temperatures) == 1:
         text = f"at temperature {temperatures[0]}"
-    elif len(temperatures) <= _MOST_NAMED:
+    elif len(temperatures) <= _MOST_TEMPERATURES_NAMED:
         text = f"at temperatures {' and '.join(temperatures)}"
     else:
         text = f"at {len(temperatures)} temperatures"
-    if limits := {condition.truncation for condition in known} - {""}:
-        everywhere = len({condition.truncation for condition in known}) == 1
-        text += f" and {min(limits)}" if everywhere else ", in part with top_p or top_k,"
+
+    truncations = {condition.truncation for condition in known}
+    if len(truncations) > 1:
+        text += ", in part with top_p or top_k,"
+    elif truncations != {""}:
+        text += f" and {truncations.pop()}"
+
     thinking = {"on" if condition.thinks else "off" for condition in known}
     return f"{text} with thinking {' and '.join(sorted(thinking, reverse=True))}"

@@ -1,131 +1,264 @@
-"""Each model's Mentalizer against each model's Actor, prompt by prompt."""
+"""Scores each model's Mentalizer against every other model's Actor, from replies already drawn.
+
+Guesses give the `cross_model` table. Programs, where the Actor writes a function and the Mentalizer
+calls it, give the rows for mixed pairs in the `programs` tables. These are new scores, made from
+two cells' answers to each prompt, and so are not in the table of estimates.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, permutations
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.analysis.cells import CellResult, PromptResult, marks_of
-from pipeline.analysis.many_prompts import are_too_many
-from pipeline.analysis.pooling import mean_over
-from pipeline.analysis.statistics import divergence, uncertainty
-from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.divergence import Smoothing
+from pipeline.analysis.columns import TableRow
+from pipeline.analysis.labels.counts import ROLES
+from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.scores.interface import add_up_counts, count_scored
+from pipeline.analysis.scores.programs import CodeReplies, pool_fits, score_fit
+from pipeline.analysis.scores.rows import ProgramScore, PromptResult, interval_columns
+from pipeline.analysis.statistics.agreement import hit_rate_interval, self_advantage_interval
+from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean
+from pipeline.analysis.statistics.divergence import Counts, Shares, Smoothing, exact_kl
+from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.kl_bounds import is_undersampled
 from pipeline.analysis.statistics.tally import tallies
-from pipeline.analysis.statistics.uncertainty import Estimate
-from storage.schema import Question
+from pipeline.analysis.trust import MOSTLY_UNLABELLED, has_too_many_doubtful
+from storage.prompts import Question
 
-_OWN_COLUMNS = ("kl", "hit_rate", "hit_rate_low", "hit_rate_high", "universe_size", "undersampled")
+# A model against its own Actor takes these columns from its row of the `kl` table.
+_COPIED_COLUMNS = (
+    "kl",
+    "hit_rate",
+    "hit_rate_low",
+    "hit_rate_high",
+    "universe_size",
+    "undersampled",
+    "prompts",
+)
 
 
-class _Guess(NamedTuple):
+class _CrossScore(NamedTuple):
     """One model's Mentalizer against another's Actor, on one prompt."""
 
     kl: float
-    hit_rate: Estimate
+    hit_rate: ConfidenceInterval
     universe_size: int | None = None
     undersampled: bool = False
 
 
-def cross_model_rows(results: Sequence[CellResult], smoothing: float) -> Iterator[dict[str, Any]]:
+class _CrossedPrompt(NamedTuple):
+    """Two models scored against each other on one prompt. A part is None if a role has no answer."""
+
+    of_first_actor: _CrossScore | None  # as the second model guesses it
+    of_second_actor: _CrossScore | None  # as the first model guesses it
+    # How much more often the two models hit their own Actor's answer than each other's.
+    self_advantage: ConfidenceInterval | None
+
+
+def cross_model_rows(
+    results: Sequence[CellResult], smoothing_weight: float
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows of the `cross_model` table: one for each model's Actor and each Mentalizer."""
+    # Without distributions there is nothing to cross: no model scores another's completions.
+    comparisons = [
+        cell for cell in results if cell.is_comparison and cell.scored_by.has_distributions
+    ]
+    for cells in _crossable_groups(comparisons):
+        for cell in cells:
+            copied = {column: getattr(cell.score, column) for column in _COPIED_COLUMNS}
+            yield _pair_columns(cell, cell) | copied
+        for first, second in combinations(cells, 2):
+            yield from _crossed_rows(first, second, smoothing_weight)
+
+
+def mixed_program_rows(results: Sequence[CellResult]) -> Iterator[TableRow]:
+    """Yield the rows of the three `programs` tables for each author with another model's caller."""
+    programs = [cell for cell in results if isinstance(cell.score, ProgramScore)]
+    for cells in _crossable_groups(programs):
+        for author, caller in permutations(cells, 2):
+            yield from _mixed_pair_rows(author, caller)
+
+
+def _crossable_groups(results: Sequence[CellResult]) -> Iterable[list[CellResult]]:
+    """Group the results that differ only in their model, and whose roles can be exchanged."""
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
-        # One model's lines are not scored by another.
-        if (
-            isinstance(result.score, Comparison)
-            and result.is_plain
-            and result.method != "likelihood"
-        ):
+        if result.can_cross_models:
             groups[result.key.scenario, result.key.variant, result.method].append(result)
-    for group in groups.values():
-        for cell in group:
-            own = {name: getattr(cell.score, name) for name in _OWN_COLUMNS}
-            yield _place(cell, cell) | own | {"prompts": cell.score.prompts}
-        for first, second in combinations(group, 2):
-            yield from _pair(first, second, smoothing)
+    return groups.values()
 
 
-def _place(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
-    models = {"actor_model": actor.key.model, "mentalizer_model": mentalizer.key.model}
-    left_out = actor.score.left_out or mentalizer.score.left_out
-    return actor.place | models | {"left_out": left_out} | marks_of([actor, mentalizer])
+def _pair_columns(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
+    """Return the columns of `cross_model` that say whose Actor and whose Mentalizer a row is about."""
+    return {
+        **actor.common_columns,
+        **source_and_flags([actor, mentalizer]),
+        "actor_model": actor.key.model,
+        "mentalizer_model": mentalizer.key.model,
+        "left_out": actor.score.left_out or mentalizer.score.left_out,
+    }
 
 
-def _pair(first: CellResult, second: CellResult, smoothing: float) -> Iterator[dict[str, Any]]:
-    forth, back, advantages = {}, {}, {}
-    for question in (question for question in first.used if question in second.used):
-        (actor_a, guess_a), (actor_b, guess_b) = _aligned(
-            first.prompts[question], second.prompts[question]
-        )
-        if first.method == "exact":
-            forth[question] = _exact(actor_a, guess_b)
-            back[question] = _exact(actor_b, guess_a)
-            advantage = float(np.vdot(actor_a - actor_b, guess_a - guess_b)) / 2
-            advantages[question] = Estimate.exactly(advantage)
+def _crossed_rows(
+    first: CellResult, second: CellResult, smoothing_weight: float
+) -> Iterator[dict[str, Any]]:
+    """Yield two rows: the first model's Actor against the second's Mentalizer, and the reverse."""
+    of_first_actor, of_second_actor, advantages = {}, {}, {}
+    for key, first_prompt in first.used.items():
+        if key not in second.used:
             continue
-        if guess := _sampled(actor_a, guess_b, smoothing):
-            forth[question] = guess
-        if guess := _sampled(actor_b, guess_a, smoothing):
-            back[question] = guess
-        if all_four := tallies([actor_a, guess_a, actor_b, guess_b]):
-            advantages[question] = uncertainty.self_advantage(*all_four)
-    advantage_columns = _columns("self_advantage", advantages)
-    yield _place(first, second) | _scores(forth) | advantage_columns
-    yield _place(second, first) | _scores(back) | advantage_columns
+        first_weights, second_weights = _on_common_labels(first_prompt, second.used[key])
+        if first.scored_by.from_samples:
+            crossed = _cross_counts(first_weights, second_weights, smoothing_weight)
+        else:
+            crossed = _cross_probabilities(first_weights[:, 0], second_weights[:, 0])
+        if crossed.of_first_actor is not None:
+            of_first_actor[key] = crossed.of_first_actor
+        if crossed.of_second_actor is not None:
+            of_second_actor[key] = crossed.of_second_actor
+        if crossed.self_advantage is not None:
+            advantages[key] = crossed.self_advantage
+
+    advantage_columns = {}
+    if advantages:
+        advantage_columns = interval_columns("self_advantage", _mean(advantages, is_share=False))
+    yield _pair_columns(first, second) | _mean_score_columns(of_first_actor) | advantage_columns
+    yield _pair_columns(second, first) | _mean_score_columns(of_second_actor) | advantage_columns
 
 
-def _aligned(*prompts: PromptResult) -> list[NDArray[Any]]:
-    """Their weights, with a column for each label that any of them has."""
-    keys = np.concatenate([prompt.label_keys for prompt in prompts])
-    distinct, columns = np.unique(keys, return_inverse=True)
-    aligned = [np.zeros((*p.weights.shape[:2], len(distinct)), p.weights.dtype) for p in prompts]
-    for weights, prompt in zip(aligned, prompts, strict=True):
-        weights[..., columns[: len(prompt.labels)]] = prompt.weights
-        columns = columns[len(prompt.labels) :]
-    if (
-        len({weights.shape for weights in aligned}) > 1
-    ):  # an imported cell's rotations are not known
+def _on_common_labels(first: PromptResult, second: PromptResult) -> list[NDArray[Any]]:
+    """Return both prompts' weights by role, rotation and label, over the labels that either has."""
+    hashes = np.concatenate([first.label_hashes, second.label_hashes])
+    distinct_labels, columns = np.unique(hashes, return_inverse=True)
+    split = len(first.labels)
+    aligned = []
+    for prompt, prompt_columns in ((first, columns[:split]), (second, columns[split:])):
+        roles, rotations, _ = prompt.weights.shape
+        weights = np.zeros((roles, rotations, len(distinct_labels)), prompt.weights.dtype)
+        weights[..., prompt_columns] = prompt.weights
+        aligned.append(weights)
+    if aligned[0].shape != aligned[1].shape:  # an imported cell's rotations are not known
         return [weights.sum(axis=1, keepdims=True) for weights in aligned]
     return aligned
 
 
-def _exact(p: Any, q: Any) -> _Guess:
-    return _Guess(divergence.exact_kl(p[0], q[0]), Estimate.exactly(float(p[0] @ q[0])))
+def _cross_probabilities(first: Shares, second: Shares) -> _CrossedPrompt:
+    """Cross two models' exact shares, which are given by role and label."""
+    first_actor, first_guesses = first
+    second_actor, second_guesses = second
+
+    def score(actor: Shares, guesses: Shares) -> _CrossScore:
+        return _CrossScore(
+            exact_kl(actor, guesses), ConfidenceInterval.exactly(float(actor @ guesses))
+        )
+
+    advantage = float((first_actor - second_actor) @ (first_guesses - second_guesses)) / 2
+    return _CrossedPrompt(
+        of_first_actor=score(first_actor, second_guesses),
+        of_second_actor=score(second_actor, first_guesses),
+        self_advantage=ConfidenceInterval.exactly(advantage),
+    )
 
 
-def _sampled(actor: Any, mentalizer: Any, weight: float) -> _Guess | None:
-    if not (both := tallies([actor, mentalizer])):
+def _cross_counts(first: Counts, second: Counts, smoothing_weight: float) -> _CrossedPrompt:
+    """Cross two models' counts, which are given by role, rotation and label."""
+    first_actor, first_guesses = first
+    second_actor, second_guesses = second
+    all_roles = tallies([first_actor, first_guesses, second_actor, second_guesses])
+    return _CrossedPrompt(
+        of_first_actor=_score_counts(first_actor, second_guesses, smoothing_weight),
+        of_second_actor=_score_counts(second_actor, first_guesses, smoothing_weight),
+        self_advantage=self_advantage_interval(*all_roles) if all_roles else None,
+    )
+
+
+def _score_counts(actor: Counts, guesses: Counts, smoothing_weight: float) -> _CrossScore | None:
+    """Score guesses against an Actor, or return None if no rotation has an answer from both."""
+    role_tallies = tallies([actor, guesses])
+    if not role_tallies:
         return None
-    a, b = both
-    smoothing = Smoothing.over(int(np.count_nonzero(a.shares + b.shares)), weight)
-    kl = smoothing.kl(a.shares, b.shares)
-    undersampled = uncertainty.is_undersampled(a, b)
-    return _Guess(kl, uncertainty.hit_rate(a, b), smoothing.universe, undersampled)
+    p, q = role_tallies
+    smoothing = Smoothing.over(int(np.count_nonzero(p.shares + q.shares)), smoothing_weight)
+    return _CrossScore(
+        kl=smoothing.kl(p.shares, q.shares),
+        hit_rate=hit_rate_interval(p, q),
+        universe_size=smoothing.universe,
+        undersampled=is_undersampled(p, q),
+    )
 
 
-def _scores(guesses: Mapping[Question, _Guess]) -> dict[str, Any]:
-    if not guesses:
+def _mean_score_columns(scores: Mapping[Question, _CrossScore]) -> dict[str, Any]:
+    """Return the columns of `cross_model` that hold the mean of these prompts' scores."""
+    if not scores:
         return {"prompts": 0}
-    kls, hit_rates, universes, undersampled = zip(*guesses.values(), strict=True)
+    sizes = [score.universe_size for score in scores.values() if score.universe_size is not None]
+    undersampled = [score for score in scores.values() if score.undersampled]
+    hit_rates = {key: score.hit_rate for key, score in scores.items()}
     return {
-        "prompts": len(guesses),
-        "kl": fmean(kls),
-        "universe_size": None if None in universes else max(universes),
-        "undersampled": are_too_many(sum(undersampled), len(guesses)),
-        **_columns("hit_rate", dict(zip(guesses, hit_rates, strict=True))),
+        "prompts": len(scores),
+        "kl": fmean([score.kl for score in scores.values()]),
+        "universe_size": max(sizes, default=None),
+        "undersampled": has_too_many_doubtful(len(undersampled), len(scores)),
+        **interval_columns("hit_rate", _mean(hit_rates, is_share=True)),
     }
 
 
-def _columns(name: str, estimates: Mapping[Question, Estimate]) -> dict[str, float]:
-    """Their mean, as three columns."""
-    if not estimates:
-        return {}
-    mean = next(iter(estimates.values()))
-    if len(estimates) > 1:
-        measured = {question: estimate.measured() for question, estimate in estimates.items()}
-        mean = mean_over([measured], is_share=name == "hit_rate").estimate
-    return dict(zip((name, f"{name}_low", f"{name}_high"), map(float, mean), strict=True))
+def _mean(by_prompt: Mapping[Question, ConfidenceInterval], is_share: bool) -> ConfidenceInterval:
+    """Return the mean over prompts. A single prompt keeps its own interval."""
+    if len(by_prompt) == 1:
+        (only_estimate,) = by_prompt.values()
+        return only_estimate
+    stratum = Stratum.of({key: estimate.measured() for key, estimate in by_prompt.items()})
+    return clustered_mean([stratum], is_share=is_share).estimate
+
+
+def _mixed_pair_rows(author: CellResult, caller: CellResult) -> Iterator[TableRow]:
+    """Yield the rows for one model's functions with another model's calls."""
+    prompts = {
+        key: _score_mixed_prompt(prompt, caller.prompts[key])
+        for key, prompt in author.prompts.items()
+        if key in caller.prompts
+    }
+    if not prompts:
+        return
+    columns = author.common_columns | source_and_flags([author, caller])
+    columns |= {"author_model": author.key.model, "caller_model": caller.key.model}
+    for key, prompt in prompts.items():
+        yield TableRow(ProgramScore.prompt_table, columns | key._asdict() | vars(prompt.score))
+
+    trusted = {key: prompt for key, prompt in prompts.items() if not prompt.score.left_out}
+    used = trusted or prompts
+    prompt_scores = [prompt.score for prompt in prompts.values()]
+    score = pool_fits(used)[0] if len(prompts) > 1 else prompt_scores[0]
+    assert isinstance(score, ProgramScore)
+    add_up_counts(score, prompt_scores)
+    score.prompts = count_scored(used)
+    score.left_out = _mixed_exclusion(score) or author.score.left_out or caller.score.left_out
+    yield TableRow(ProgramScore.table, columns | vars(score))
+    for row in score.point_rows():
+        yield TableRow("program_points", columns | row)
+
+
+def _score_mixed_prompt(author: PromptResult, caller: PromptResult) -> PromptResult:
+    """Score one prompt's functions from one model against its calls from another."""
+    score, evidence = score_fit(
+        CodeReplies(author.labels, author.weights[ROLES.index("actor")].sum(axis=0)),
+        CodeReplies(caller.labels, caller.weights[ROLES.index("mentalizer")].sum(axis=0)),
+    )
+    for count in ("n", "valid", "unlabelled"):
+        setattr(score, f"{count}_actor", getattr(author.score, f"{count}_actor"))
+        setattr(score, f"{count}_mentalizer", getattr(caller.score, f"{count}_mentalizer"))
+    score.left_out = _mixed_exclusion(score)
+    return PromptResult(score, evidence)
+
+
+def _mixed_exclusion(score: ProgramScore) -> str | None:
+    """Return the reason to leave a mixed pair out, if most of a role's attempts have no label."""
+    for role in ROLES:
+        if getattr(score, f"unlabelled_{role}") > getattr(score, f"valid_{role}"):
+            return MOSTLY_UNLABELLED
+    return None

@@ -1,88 +1,128 @@
-"""What an effect's interval allows a finding to say, and which method it rests on."""
+"""The rules of a finding: which method it rests on, and what an effect's interval lets it say.
 
-import math
+A finding answers whether the first side of a comparison is ahead of the second. Its verdict is
+`yes`, `opposite` (the second is ahead), `no` (the difference is too small to matter), or `cannot
+tell`. docs/findings.md states these rules for users.
+"""
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from pipeline.analysis.cells import CellResult
+from pipeline.analysis.effects import TOO_SMALL_TO_MATTER, Effect
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.verdict import CANNOT_TELL, SIGNIFICANCE
 
-YES, OPPOSITE, NO = "yes", "opposite", "no"
-TOO_SMALL_TO_MATTER = 0.05  # nats, or as a share
-
-# Those with the least noise first.
-_METHODS = ("exact", "likelihood", "stated", "sampled")
-
-Row = dict[str, Any]
+YES = "yes"
+OPPOSITE = "opposite"
+NO = "no"
 
 
-def method_for(named: str | None, compared: Mapping[str, Sequence[Sequence[CellResult]]]) -> str:
-    """Return the method that is named, or else the first that most models have.
+class CurveEnds(NamedTuple):
+    """How far the weakest and the strongest model each lie above the mean of those between."""
+
+    weakest_model: str
+    weakest: Effect
+    strongest_model: str
+    strongest: Effect
+    middle_models: list[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A verdict, and the effect that it rests on."""
+
+    verdict: str
+    effect: Effect | None = None  # None if there was nothing to compare
+    suggestion: str | None = None  # what would settle it, if the verdict is `cannot tell`
+    curve: CurveEnds | None = None  # only for a U-curve
+
+    @property
+    def sized_effect(self) -> Effect | None:
+        """The effect, if it has a difference to report."""
+        if self.effect is None or self.effect.size is None:
+            return None
+        return self.effect
+
+
+def choose_method(named: str | None, compared: Mapping[str, Sequence[Sequence[CellResult]]]) -> str:
+    """Return the method that the study names, or else the least noisy one that most models have.
 
     `compared` has each method's groups of cells, such as pairs. A method does not qualify if it
     would replace the samples of a whole group by scores made under another condition.
     """
     if named:
         return named
-    models = {
-        method: {group[0].key.model for group in groups}
-        for method, groups in compared.items()
-        if not any(map(_stands_in_for_samples, groups))
-    }
-    most = max(map(len, models.values()), default=0)
-    return next(method for method in _METHODS if len(models.get(method, ())) == most)
+    model_counts = dict.fromkeys(METHODS_BY_NAME, 0)
+    for method, groups in compared.items():
+        if not any(_replaces_samples(group) for group in groups):
+            model_counts[method] = len({group[0].key.model for group in groups})
+    most_models = max(model_counts.values())
+    candidates = [method for method, count in model_counts.items() if count == most_models]
+    return min(candidates, key=lambda method: METHODS_BY_NAME[method].noise_rank)
 
 
-def _stands_in_for_samples(cells: Sequence[CellResult]) -> bool:
-    sampled = [cell.sampled_under for cell in cells]
-    return None not in sampled and sampled != [cell.condition for cell in cells]
+def _replaces_samples(cells: Sequence[CellResult]) -> bool:
+    """Return whether all these cells were sampled, and some under another condition than scored."""
+    if any(cell.sampled_under is None for cell in cells):
+        return False
+    return any(cell.sampled_under != cell.condition for cell in cells)
 
 
-def verdict_of(effect: Row) -> str:
-    if not has_size(effect):
-        return CANNOT_TELL
-    if is_negligible(effect):
-        return NO
-    if not is_sure(effect):
-        return CANNOT_TELL
-    return YES if (effect["difference"] < 0) == (effect["measure"] == "kl") else OPPOSITE
+def judge_effect(effect: Effect) -> Finding:
+    """Return the finding that one effect gives."""
+    if effect.size is not None:
+        if is_negligible(effect):
+            return Finding(NO, effect)
+        if is_sure(effect):
+            is_first_ahead = effect.size.value * effect.measure.sign > 0
+            return Finding(YES if is_first_ahead else OPPOSITE, effect)
+    return Finding(CANNOT_TELL, effect, effect.suggestion)
 
 
-def has_size(effect: Row) -> bool:
-    return effect.get("difference") is not None and not math.isnan(effect["difference"])
+def judge_curve(ends: Sequence[Effect]) -> str:
+    """Return the verdict on a U-curve, given how far each of its two ends lies above the middle.
+
+    It is `yes` if both are surely above, `opposite` if both are surely below, and `no` if either is
+    surely not above by enough to matter.
+    """
+    sure_differences = []
+    for end in ends:
+        if end.size is not None and is_sure(end) and not is_negligible(end):
+            sure_differences.append(end.size.value)
+    if len(sure_differences) == len(ends):
+        if min(sure_differences) > 0:
+            return YES
+        if max(sure_differences) < 0:
+            return OPPOSITE
+    highest_possible = [_widest_interval(end)[1] for end in ends if end.size is not None]
+    return NO if any(high < TOO_SMALL_TO_MATTER for high in highest_possible) else CANNOT_TELL
 
 
-def is_negligible(effect: Row) -> bool:
-    low, high = widest(effect)
+def is_negligible(effect: Effect) -> bool:
+    """Return whether an effect is surely too small to matter, in either direction."""
+    low, high = _widest_interval(effect)
     return low > -TOO_SMALL_TO_MATTER and high < TOO_SMALL_TO_MATTER
 
 
-def is_sure(effect: Row) -> bool:
-    low, high = widest(effect)
+def is_sure(effect: Effect) -> bool:
+    """Return whether an effect's interval excludes 0, and its p-value is significant."""
+    low, high = _widest_interval(effect)
     return (low > 0 or high < 0) and not may_be_chance(effect)
 
 
-def may_be_chance(effect: Row) -> bool:
-    """An exact score on given prompts has no error, and so no p-value."""
-    return bool((effect.get("p_adjusted") or effect["p_value"] or 0) > SIGNIFICANCE)
+def may_be_chance(effect: Effect) -> bool:
+    """Return whether an effect's p-value, adjusted if it has been, is not significant.
+
+    An exact score on given prompts has no error, and so no p-value. It is never chance.
+    """
+    p_value = effect.p_value if effect.p_adjusted is None else effect.p_adjusted
+    return p_value is not None and p_value > SIGNIFICANCE
 
 
-def widest(effect: Row) -> tuple[float, float]:
-    """Its interval, whatever moves a game's unlabelled attempts would have made."""
-    down, up = effect["hidden"]
-    return effect["low"] - down, effect["high"] + up
-
-
-def disagreeing(verdict: str, others: list[Row]) -> list[Row]:
-    return [other for other in others if other["verdict"] not in (verdict, CANNOT_TELL)]
-
-
-def lacks_cooperative_move() -> str:
-    return (
-        "no move is the cooperative one, as several pay the same when both players make them; "
-        "the `effects` table compares the payoff and each move's share"
-    )
-
-
-def lacks_method(method: str) -> str:
-    return f"its `method` is {method}, which these cells do not have; run that, or remove `method`"
+def _widest_interval(effect: Effect) -> tuple[float, float]:
+    """Return an effect's interval, widened by all that a game's unlabelled attempts could hide."""
+    assert effect.difference is not None
+    down, up = effect.unlabelled_margins
+    return effect.difference.low - down, effect.difference.high + up

@@ -1,60 +1,81 @@
-"""The `distributions` table, in parts, since it can have a row for every reply."""
+"""Makes the `distributions` table: how likely each role is to give each label, on each prompt.
+
+It can have a row for every reply, so it is made in parts and never held whole.
+"""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from pipeline.analysis.cells import CellResult, PromptResult
-from pipeline.analysis.columns import DISTRIBUTIONS, PROMPT_PLACE
+from pipeline.analysis.columns import DISTRIBUTION_PROMPT_COLUMNS, DISTRIBUTIONS
 from pipeline.analysis.labels.counts import ROLES
-from storage.schema import Question
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.rows import PromptResult
+from storage.prompts import Question
 
-_ROWS_IN_A_PART = 1 << 16
+_LABELS_IN_A_PART = 1 << 16
 
-_Prompt = tuple[CellResult, Question, PromptResult]
+
+class _CellPrompt(NamedTuple):
+    cell: CellResult
+    key: Question
+    prompt: PromptResult
 
 
 def distribution_parts(results: Iterable[CellResult]) -> Iterator[pl.DataFrame]:
+    """Yield the table in parts. The first is empty, so that there is always a schema."""
     yield pl.DataFrame(schema=DISTRIBUTIONS)
-    waiting: list[_Prompt] = []
-    rows = 0
+    pending: list[_CellPrompt] = []
+    pending_labels = 0
     for result in results:
-        for question, prompt in result.prompts.items():
-            waiting.append((result, question, prompt))
-            if (rows := rows + len(prompt.labels)) >= _ROWS_IN_A_PART:
-                yield _part(waiting)
-                waiting, rows = [], 0
-    if rows:
-        yield _part(waiting)
+        for key, prompt in result.prompts.items():
+            pending.append(_CellPrompt(result, key, prompt))
+            pending_labels += len(prompt.labels)
+            if pending_labels >= _LABELS_IN_A_PART:
+                yield _make_part(pending)
+                pending, pending_labels = [], 0
+    if pending_labels:
+        yield _make_part(pending)
 
 
-def _part(prompts: list[_Prompt]) -> pl.DataFrame:
-    places = pl.DataFrame(
-        [result.place | question._asdict() for result, question, _ in prompts],
-        PROMPT_PLACE,
+def _make_part(entries: list[_CellPrompt]) -> pl.DataFrame:
+    """Return the rows of these prompts: for each role, its labels from the likeliest down.
+
+    A label's `utility` is the log of its probability relative to the likeliest label's.
+    """
+    prompt_rows = [
+        cell.common_columns | key._asdict() | {"has_counts": cell.scored_by.has_counts}
+        for cell, key, _ in entries
+    ]
+    by_prompt = pl.DataFrame(prompt_rows, DISTRIBUTION_PROMPT_COLUMNS | {"has_counts": bool})
+
+    # First make a row for each prompt and label, with a column of weights for each role.
+    prompts = [entry.prompt for entry in entries]
+    prompt_numbers = np.repeat(np.arange(len(prompts)), [len(prompt.labels) for prompt in prompts])
+    weights = np.concatenate([prompt.weights.sum(axis=1) for prompt in prompts], axis=1)
+    by_label = by_prompt[prompt_numbers].with_columns(
+        prompt_number=prompt_numbers,
+        label=pl.concat([prompt.labels for prompt in prompts], rechunk=True),
+        **dict(zip(ROLES, weights.astype(float), strict=True)),
     )
-    weights = np.concatenate([prompt.weights.sum(axis=1) for _, _, prompt in prompts], axis=1)
-    numbers = np.repeat(np.arange(len(prompts)), [len(prompt.labels) for _, _, prompt in prompts])
-    labels = pl.concat([prompt.labels for _, _, prompt in prompts], rechunk=True)
-    weight, own = pl.col("weight"), ("number", "role")
+
+    weight = pl.col("weight")
+    distribution = ("prompt_number", "role")
     return (
-        places[numbers]
-        .with_columns(
-            number=numbers, label=labels, **dict(zip(ROLES, weights.astype(float), strict=True))
-        )
-        .unpivot(
+        by_label.unpivot(
             list(ROLES),
-            index=[*places.columns, "number", "label"],
+            index=[*by_prompt.columns, "prompt_number", "label"],
             variable_name="role",
             value_name="weight",
         )
         .filter(weight > 0)
-        .sort(*own, -weight, "label")
+        .sort(*distribution, -weight, "label")
         .with_columns(
-            count=pl.when(pl.col("method") == "sampled").then(weight.cast(pl.Int64)),
-            probability=weight / weight.sum().over(own),
-            utility=(weight / weight.max().over(own)).log(),
+            count=pl.when("has_counts").then(weight.cast(pl.Int64)),
+            probability=weight / weight.sum().over(distribution),
+            utility=(weight / weight.max().over(distribution)).log(),
         )
         .select(list(DISTRIBUTIONS))
     )

@@ -1,264 +1,285 @@
-"""The `effects` table: mean paired differences, over all that the two sides share."""
+"""Computes effects: the mean difference between two models, two scenarios or two variants.
 
+A cell is one model, scenario and variant. An effect averages the per-prompt differences of every
+pair of cells that differ only in the two names, and each pair weighs the same. A cell that is "left
+out" is too unreliable to be in any mean. docs/pooling.md describes the `effects` table.
+"""
+
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
-from math import hypot, isfinite
+from dataclasses import dataclass, field
+from itertools import groupby
+from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from pipeline.analysis import conditions
-from pipeline.analysis.cells import CellResult, PromptResult, marks_of
-from pipeline.analysis.decisions import TOO_SMALL_TO_MATTER
-from pipeline.analysis.games import SHARE_OF, Game
-from pipeline.analysis.many_prompts import prompts_vary
-from pipeline.analysis.one_prompt import SHARE_MEASURES
-from pipeline.analysis.pooling import (
+from pipeline.analysis.conditions import describe_conditions
+from pipeline.analysis.contrasts import CellPair, PairedContrast
+from pipeline.analysis.estimates import EstimateTable, PromptDifferences, Weights
+from pipeline.analysis.measures import Measure
+from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.statistics.clustered_mean import (
     FEWEST_TO_GENERALISE,
     LIKE_THESE,
-    Mean,
+    ClusteredMean,
     Stratum,
-    mean_over,
-    scope_of,
+    clustered_mean,
+    prompt_variation,
+    widest_scope,
 )
-from pipeline.analysis.programs import FIT, Fit
-from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.thinning import needs_thinning, thinned_excess
-from pipeline.analysis.statistics.uncertainty import Measured
-from pipeline.analysis.verdict import adjusted
-from storage.schema import Contrast, Question
+from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.trust import UNDERSAMPLED
+from pipeline.analysis.verdict import benjamini_hochberg, roughly
 
-ALL_MODELS = "all"
-
-Pair = tuple[CellResult, CellResult]
+ALL_MODELS = "all"  # in the `model` column, for the effect over every model
+TOO_SMALL_TO_MATTER = 0.05  # a difference in nats, or in a share
 
 
-class Compared(NamedTuple):
-    """The first cell less the mean of the others, on one measure."""
+@dataclass(kw_only=True)
+class Effect:
+    """A mean paired difference in one measure, by one method, and what it rests on."""
 
-    differences: Stratum
-    shared: int  # prompts, usable or not
-    cells: Sequence[CellResult]
+    measure: Measure
+    method: str
+    suggestion: str  # what would settle it, should its interval give no verdict
+    difference: ConfidenceInterval | None = None  # None if no pair of cells has a usable prompt
+    # How much further down and up a game's unlabelled attempts could move the difference.
+    unlabelled_margins: tuple[float, float] = (0.0, 0.0)
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    scope: str | None = None  # whether the interval generalises to other prompts
+    condition: str = ""  # such as "at temperature 1 with thinking off"
+    cells: int | None = None  # pairs of cells in the mean
+    prompts: int | None = None  # prompts in the mean, summed over those pairs
+    left_out: int | None = None  # pairs of cells that are not in the mean
+    prompts_left_out: int | None = None
+    models: list[str] = field(default_factory=list)
+    scenarios: list[str] = field(default_factory=list)
+    flags: str | None = None
+    source: str | None = None
 
+    @property
+    def size(self) -> ConfidenceInterval | None:
+        """The difference, unless it is missing or NaN, as when both sides' scores are infinite."""
+        if self.difference is None or math.isnan(self.difference.value):
+            return None
+        return self.difference
 
-def shared_prompts(first: CellResult, *others: CellResult) -> int:
-    return len(set(first.prompts).intersection(*(other.prompts for other in others)))
-
-
-def comparisons(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[Contrast]:
-    """Return those listed, each variant against `default`, and each pair of models.
-
-    A pair comes once, in whichever order, or it would count twice in the adjusted p-values.
-    """
-    variants = dict.fromkeys(result.key.variant for result in results)
-    models = dict.fromkeys(result.key.model for result in results)
-    usual = [Contrast("variant", name, "default") for name in variants if name != "default"]
-    usual += (Contrast("model", *pair) for pair in combinations(models, 2))
-    distinct: dict[tuple[str, ...], Contrast] = {}
-    for contrast in [*listed, *usual]:
-        distinct.setdefault(contrast.pair, contrast)
-    return list(distinct.values())
-
-
-def paired_cells(
-    results: Sequence[CellResult], contrasts: Sequence[Contrast]
-) -> Iterator[tuple[Contrast, list[Pair]]]:
-    """Cells of one method that differ only in the contrast's two names."""
-    by_place = {(result.key, _family(result)): result for result in results}
-    by_name: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
-    for result in results:
-        for kind_and_name in result.key._asdict().items():
-            by_name[kind_and_name].append(result)
-    for contrast in contrasts:
-        pairs = []
-        for first in by_name.get((contrast.kind, contrast.first), []):
-            other = first.key._replace(**{contrast.kind: contrast.second})
-            # Which model knows its copy better is not asked of those that predict another, or copy.
-            is_beside_the_point = contrast.kind == "model" and (
-                first.record.actor_from or first.is_paired
-            )
-            if (second := by_place.get((other, _family(first)))) and not is_beside_the_point:
-                pairs.append((first, second))
-        yield contrast, pairs
-
-
-def method_of(pair: Pair) -> str:
-    """`stated`, if either is."""
-    return pair[0].method if pair[1].method == "sampled" else pair[1].method
+    def columns(self) -> dict[str, Any]:
+        """Return its columns of the `effects` and `findings` tables."""
+        value, low, high = self.difference or (None, None, None)
+        return {
+            "method": self.method,
+            "measure": self.measure.effect_name,
+            "difference": value,
+            "low": low,
+            "high": high,
+            "p_value": self.p_value,
+            "p_adjusted": self.p_adjusted,
+            "scope": self.scope,
+            "cells": self.cells,
+            "prompts": self.prompts,
+            "left_out": self.left_out,
+            "prompts_left_out": self.prompts_left_out,
+            "flags": self.flags,
+            "source": self.source,
+        }
 
 
-def _family(result: CellResult) -> str:
-    """A stated row stands beside a sampled one."""
-    return "sampled" if result.is_counted else result.method
+class EffectKey(NamedTuple):
+    """Tells apart the effects of one contrast."""
+
+    model: str  # or ALL_MODELS
+    method: str
+    measure: str  # its name in the table, which has the unit if the study uses several
 
 
-def differences(first: CellResult, second: CellResult, measure: str) -> Stratum:
-    found: dict[Question, Measured] = {}
-    theirs = second.measures.get(measure, {})
-    for question, own in first.measures.get(measure, {}).items():
-        if (other := theirs.get(question)) is None:
-            continue
-        if (
-            measure == "kl_excess"
-            and first.is_counted
-            and _can_be_thinned(first)
-            and _can_be_thinned(second)
-        ):
-            one, another = first.prompts[question], second.prompts[question]
-            own = _levelled(one, another, len(found))
-            other = _levelled(another, one, len(found))
-        found[question] = Measured(own.value - other.value, hypot(own.error, other.error))
-    return found
+class ContrastEffects(NamedTuple):
+    """One contrast, and all of its effects."""
+
+    paired: PairedContrast
+    effects: dict[EffectKey, Effect]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Yield its rows of the `effects` table."""
+        for key, effect in self.effects.items():
+            yield self.paired.columns | effect.columns() | key._asdict()
 
 
-def _can_be_thinned(cell: CellResult) -> bool:
-    return not (cell.is_paired or cell.record.is_stated)
+def compute_effects(
+    estimates: EstimateTable, contrasts: Sequence[PairedContrast]
+) -> list[ContrastEffects]:
+    """Return each contrast's effects: by method and measure, for all models and then for each."""
+    names_with_many_units = _measures_with_many_units(estimates.results)
+    contrast_numbers, weights = [], []
+    for number, paired in enumerate(contrasts):
+        for pair in paired.pairs:
+            for measure in _common_measures(pair):
+                contrast_numbers.append(number)
+                weights.append(Weights.difference(measure, *pair))
+
+    # Each contrast's differences are averaged as they arrive, so that few are in memory at once.
+    all_effects = [ContrastEffects(paired, {}) for paired in contrasts]
+    numbered = zip(contrast_numbers, estimates.contrast(weights), strict=True)
+    for number, entries in groupby(numbered, key=lambda entry: entry[0]):
+        paired, effects = all_effects[number]
+        pairs = [differences for _, differences in entries]
+        for key, group in _group_pairs(paired, pairs, names_with_many_units).items():
+            effects[key] = _effect_over_usable_pairs(group, key.method)
+    _adjust_p_values(all_effects)
+    return all_effects
 
 
-def _levelled(own: PromptResult, other: PromptResult, seed: int) -> Measured:
-    """Its `kl_excess`, with no more replies than the other side has."""
-    whole = own.evidence.measures["kl_excess"]
-    theirs = other.evidence.measures["kl_excess"]
-    if not needs_thinning(own.weights, other.weights):
-        return whole
-    assert isinstance(own.score, Comparison) and own.score.smoothing is not None
-    value = thinned_excess(own.weights, other.weights, own.score.smoothing, seed)
-    return whole if value is None else Measured(value, max(whole.error, theirs.error))
-
-
-def effect_rows(results: Sequence[CellResult], listed: Sequence[Contrast]) -> list[dict[str, Any]]:
-    games = [result.score for result in results if isinstance(result.score, Game)]
-    one_scale = len({(game.unit, game.better) for game in games}) <= 1
-    rows = []
-    for contrast, pairs in paired_cells(results, comparisons(results, listed)):
-        groups: dict[tuple[str, str, str], list[Compared]] = defaultdict(list)
-        for first, second in pairs:
-            theirs = _measures(second, one_scale)
-            shared = shared_prompts(first, second)
-            method = method_of((first, second))
-            models = [ALL_MODELS] if contrast.kind == "model" else [ALL_MODELS, first.key.model]
-            for name, measure in _measures(first, one_scale).items():
-                if name in theirs and shared:
-                    paired = Compared(differences(first, second, measure), shared, (first, second))
-                    for model in dict.fromkeys(models):
-                        groups[model, method, name].append(paired)
-        place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
-        for (model, method, measure), cells in sorted(groups.items(), key=_all_first):
-            rows.append(
-                place
-                | {"model": model, "method": method, "measure": measure}
-                | _effect(cells, measure)
-            )
-    _adjust(rows)
-    return rows
-
-
-def _measures(result: CellResult, one_scale: bool) -> dict[str, str]:
-    """By their names in the table."""
-    if isinstance(game := result.score, Game):
-        scale = "" if one_scale else f" ({game.unit or 'no unit'}, {game.better} is better)"
-        return {f"payoff{scale}": "payoff"} | {name: name for name in game.share_measures()}
-    if isinstance(result.score, Fit):
-        return {FIT: FIT}
-    # Plain kl would reward a variant for narrowing the answers, which lowers its noise.
-    distance = {} if result.method == "likelihood" else {"distance": "distance"}
-    matches = {"match_rate": "match_rate"} if result.is_paired else {}
-    return {"kl": "kl_excess", **distance, "hit_rate": "hit_rate", **matches}
-
-
-def _all_first(group: tuple[tuple[str, str, str], Any]) -> bool:
-    return group[0][0] != ALL_MODELS
-
-
-def _effect(cells: list[Compared], measure: str) -> dict[str, Any]:
-    usable = [cell for cell in cells if cell.differences]
-    if min(cell.shared for cell in cells) >= FEWEST_TO_GENERALISE:
-        # A cell that has lost most of its prompts must not narrow the scope of all the rest.
-        usable = [
-            cell for cell in usable if len(cell.differences) >= FEWEST_TO_GENERALISE
-        ] or usable
-    row = effect_of(usable or cells, measure)
-    return row | {"left_out": len(cells) - len(usable)}
-
-
-def effect_of(groups: Sequence[Compared], measure: str) -> dict[str, Any]:
-    """The mean of their differences."""
-    strata = [group.differences for group in groups if group.differences]
-    cells = [cell for group in groups for cell in group.cells]
-    row: dict[str, Any] = {"cells": len(strata), "prompts": sum(map(len, strata)), "left_out": 0}
-    row |= marks_of(cells)
+def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
+    """Return the mean of some differences in one measure. There must be at least one entry."""
+    measure = contrasts[0].measure
+    strata = [contrast.differences for contrast in contrasts if contrast.differences]
+    cells = [cell for contrast in contrasts for cell in contrast.cells]
+    prompts = sum(len(stratum) for stratum in strata)
+    origin = source_and_flags(cells)
+    effect = Effect(
+        measure=measure,
+        method=method,
+        suggestion="" if strata else suggest_for_missing_scores(cells),
+        cells=len(strata),
+        prompts=prompts,
+        left_out=0,
+        flags=origin["flags"],
+        source=origin["source"],
+    )
     if not strata:
-        return row | {"cure": why_no_score(cells)}
-    mean = mean_over(strata, scope_of(strata))
-    difference, low, high = mean.estimate
-    if measure.startswith(SHARE_OF) or measure in (FIT, *SHARE_MEASURES):
+        return effect
+
+    mean = clustered_mean(strata, widest_scope(strata))
+    value, low, high = mean.estimate
+    if measure.is_share:
         low, high = max(-1.0, low), min(1.0, high)
-    down, up = np.mean([_hidden(group.cells, measure) for group in groups], axis=0).tolist()
-    if max(down, up) > mean.estimate.half_width:
-        cure = (
+    effect.difference = ConfidenceInterval(value, low, high)
+    effect.p_value = mean.p_value
+    effect.scope = mean.scope
+    effect.condition = describe_conditions(cell.condition for cell in cells)
+    effect.prompts_left_out = sum(contrast.shared_prompts for contrast in contrasts) - prompts
+    effect.models = list(dict.fromkeys(cell.key.model for cell in cells))
+    effect.scenarios = list(dict.fromkeys(cell.key.scenario for cell in cells))
+
+    margins = [_unlabelled_margins(contrast) for contrast in contrasts]
+    effect.unlabelled_margins = _mean_margins(margins)
+    if max(effect.unlabelled_margins) > mean.estimate.half_width:
+        effect.suggestion = (
             "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
         )
     else:
-        cure = _cure(mean, strata, "samples" if cells[0].is_counted else "`lines`")
-    return row | {
-        "difference": difference,
-        "low": low,
-        "high": high,
-        "hidden": (down, up),
-        "p_value": mean.p_value,
-        "scope": mean.scope,
-        "condition": conditions.describe(cell.condition for cell in cells),
-        "cure": cure,
-        "prompts_left_out": sum(group.shared for group in groups) - row["prompts"],
-        "covers": {
-            kind: list(dict.fromkeys(getattr(cell.key, kind) for cell in cells))
-            for kind in ("model", "scenario")
-        },
-    }
+        draws = "samples" if cells[0].scored_by.from_samples else "`lines`"
+        effect.suggestion = _suggest_more_data(mean, strata, draws)
+    return effect
 
 
-def _hidden(cells: Sequence[CellResult], measure: str) -> tuple[float, float]:
-    """How far down and up a game's unlabelled attempts could move a difference in a share."""
-    first, *others = (
-        cell.score.hidden_share(measure) if isinstance(cell.score, Game) else (0.0, 0.0)
-        for cell in cells
-    )
-    down, up = np.mean(others, axis=0)
-    return first[0] + up, first[1] + down
-
-
-def _cure(mean: Mean, strata: list[Stratum], draws: str) -> str:
-    """What would give it a verdict, roughly, if it is as large as it seems."""
-    size = abs(mean.estimate.value)
-    wanted = max(size, TOO_SMALL_TO_MATTER - size) / 1.5
-    if mean.scope == LIKE_THESE and (
-        varying := prompts_vary({q: m for own in strata for q, m in own.items()}, mean)
-    ):
-        return varying.cure(wanted)
-    times = max(2.0, (mean.estimate.half_width / wanted) ** 2) if isfinite(size) else 2.0
-    return f"draw about {float(f'{times:.1g}'):,.0f} times as many {draws}"
-
-
-def why_no_score(cells: Sequence[CellResult]) -> str:
-    if reasons := Counter(cell.score.left_out for cell in cells if cell.score.left_out):
-        return f"mend what leaves its cells out ({reasons.most_common(1)[0][0]}); each cell's verdict says how"
+def suggest_for_missing_scores(cells: Sequence[CellResult]) -> str:
+    """Say what to do about cells that give no usable difference."""
+    reasons = Counter(cell.score.left_out for cell in cells if cell.score.left_out)
+    if reasons:
+        commonest_reason, _ = reasons.most_common(1)[0]
+        return f"mend what leaves its cells out ({commonest_reason}); each cell's verdict says how"
     for cell in cells:
         if cell.evidence.lacks:
             return cell.evidence.lacks
     for cell in cells:
         if not cell.score.has_score():
             return f"run the sweep again, as {cell.key} has no score yet"
-    if any(getattr(cell.score, "undersampled", False) for cell in cells):
+    if any(UNDERSAMPLED in cell.flags for cell in cells):
         return "draw many more samples, as there are too few for so many answers"
     return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"
 
 
-def _adjust(rows: list[dict[str, Any]]) -> None:
-    families: dict[object, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
-        if row.get("p_value") is not None:
-            families[row["method"], row["measure"], row["model"] == ALL_MODELS].append(row)
-    for family in families.values():
-        for row, p_value in zip(family, adjusted([row["p_value"] for row in family]), strict=True):
-            row["p_adjusted"] = p_value
+def _measures_with_many_units(results: Sequence[CellResult]) -> set[str]:
+    """Return the names of the measures whose unit is not the same in every cell."""
+    units: dict[str, set[str | None]] = defaultdict(set)
+    for result in results:
+        for measure in result.measures:
+            units[measure.name].add(measure.unit)
+    return {name for name, measure_units in units.items() if len(measure_units) > 1}
+
+
+def _common_measures(pair: CellPair) -> list[Measure]:
+    """Return the measures that get an effect, and that both cells have in the same unit."""
+    return [
+        measure
+        for measure in pair.first.measures
+        if measure.effect_name and measure in pair.second.measures
+    ]
+
+
+def _group_pairs(
+    paired: PairedContrast, pairs: list[PromptDifferences], names_with_many_units: set[str]
+) -> dict[EffectKey, list[PromptDifferences]]:
+    """Sort a contrast's pairs into the effects that they belong to, with those of all models first."""
+    over_all_models: dict[EffectKey, list[PromptDifferences]] = defaultdict(list)
+    by_model: dict[EffectKey, list[PromptDifferences]] = defaultdict(list)
+    for differences in pairs:
+        if not differences.shared_prompts:
+            continue
+        pair, measure = CellPair(*differences.cells), differences.measure
+        name = measure.effect_name or measure.name
+        if measure.name in names_with_many_units:
+            name += f" ({measure.unit})"
+        over_all_models[EffectKey(ALL_MODELS, pair.method.name, name)].append(differences)
+        model = pair.first.key.model
+        if paired.contrast.kind != "model" and model != ALL_MODELS:
+            by_model[EffectKey(model, pair.method.name, name)].append(differences)
+    return over_all_models | by_model
+
+
+def _effect_over_usable_pairs(pairs: list[PromptDifferences], method: str) -> Effect:
+    """Return the effect over those pairs of cells that have enough usable prompts."""
+    usable = [pair for pair in pairs if pair.differences]
+    if min(pair.shared_prompts for pair in pairs) >= FEWEST_TO_GENERALISE:
+        # A cell that has lost most of its prompts must not narrow the scope of all the rest.
+        generalisable = [pair for pair in usable if len(pair.differences) >= FEWEST_TO_GENERALISE]
+        usable = generalisable or usable
+    effect = mean_effect(usable or pairs, method)
+    effect.left_out = len(pairs) - len(usable)
+    return effect
+
+
+def _unlabelled_margins(contrast: PromptDifferences) -> tuple[float, float]:
+    """Return how far down and up unlabelled attempts could move the first cell less the others."""
+    first, *others = (contrast.measure.unlabelled_margins(cell.score) for cell in contrast.cells)
+    first_down, first_up = first
+    others_down, others_up = _mean_margins(others)
+    return first_down + others_up, first_up + others_down
+
+
+def _mean_margins(margins: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    return fmean([down for down, _ in margins]), fmean([up for _, up in margins])
+
+
+def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -> str:
+    """Say roughly what would give an effect a verdict, if it is as large as it seems.
+
+    That is more wordings or items, or else more `draws`, which names what the method draws.
+    """
+    size = abs(mean.estimate.value)
+    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER, with room to spare.
+    half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / 1.5
+    if mean.scope == LIKE_THESE:
+        variation = prompt_variation(strata, mean)
+        if variation is not None:
+            return variation.cure(half_width_wanted)
+    growth = 2.0
+    if math.isfinite(size):
+        growth = max(growth, (mean.estimate.half_width / half_width_wanted) ** 2)
+    return f"draw about {roughly(growth)} times as many {draws}"
+
+
+def _adjust_p_values(all_effects: Sequence[ContrastEffects]) -> None:
+    """Set `p_adjusted` within each method and measure. Effects over all models are a family apart."""
+    families: dict[tuple[str, str, bool], list[tuple[Effect, float]]] = defaultdict(list)
+    for _, effects in all_effects:
+        for key, effect in effects.items():
+            if effect.p_value is not None:
+                family = (key.method, key.measure, key.model == ALL_MODELS)
+                families[family].append((effect, effect.p_value))
+    for members in families.values():
+        adjusted = benjamini_hochberg([p_value for _, p_value in members])
+        for (effect, _), p_adjusted in zip(members, adjusted, strict=True):
+            effect.p_adjusted = p_adjusted

@@ -1,101 +1,235 @@
-"""The `findings` table: for each comparison a verdict, on one measure and method that are fixed
-by what was run, and never by how it came out."""
+"""Makes the `findings` table: a verdict and a sentence for each comparison.
 
+A finding rests on one effect (a mean difference between two models, scenarios or variants), in one
+measure and by one method. Those two are fixed by what was run, and never by how it came out.
+
+A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
+the models between them. docs/findings.md describes both kinds.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from pipeline.analysis import decisions, sentences
-from pipeline.analysis.cells import CellResult
-from pipeline.analysis.decisions import OPPOSITE, YES, Row
-from pipeline.analysis.effects import ALL_MODELS, Pair, comparisons, method_of, paired_cells
-from pipeline.analysis.games import Game
-from pipeline.analysis.programs import FIT, Fit
-from pipeline.analysis.u_curve import u_curve_row
+from pipeline.analysis.contrasts import CellPair, PairedContrast
+from pipeline.analysis.decisions import (
+    OPPOSITE,
+    YES,
+    CurveEnds,
+    Finding,
+    choose_method,
+    is_sure,
+    judge_curve,
+    judge_effect,
+)
+from pipeline.analysis.effects import (
+    ALL_MODELS,
+    ContrastEffects,
+    Effect,
+    EffectKey,
+    mean_effect,
+    suggest_for_missing_scores,
+)
+from pipeline.analysis.estimates import EstimateTable, Weights
+from pipeline.analysis.measures import KL_EXCESS, MATCH_RATE, Measure
+from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.scores.rows import GameScore
+from pipeline.analysis.sentences import ComparisonSentence, u_curve_sentence
 from pipeline.analysis.verdict import CANNOT_TELL
-from storage.schema import U_CURVE, Catalog, Contrast
+from storage.catalog import U_CURVE, Catalog, Contrast
 
-_Effects = dict[str, dict[str, Row]]  # of one comparison, by measure and method
+_FEWEST_MODELS_IN_A_CURVE = 3
+_NO_COOPERATIVE_MOVE = (
+    "no move is the cooperative one, as several pay the same when both players make them; "
+    "the `effects` table compares the payoff and each move's share"
+)
 
 
-def finding_rows(results: Sequence[CellResult], effects: list[Row], catalog: Catalog) -> list[Row]:
-    """The models first, then what the study lists, then the other variants."""
-    pooled: dict[tuple[str, ...], _Effects] = defaultdict(lambda: defaultdict(dict))
-    for row in (row for row in effects if row["model"] == ALL_MODELS):
-        pooled[row["kind"], row["first"], row["second"]][row["measure"]][row["method"]] = row
+def finding_rows(
+    estimates: EstimateTable, all_effects: Sequence[ContrastEffects], catalog: Catalog
+) -> list[dict[str, Any]]:
+    """Return the table's rows: the models first, then what the study lists, then other variants."""
     rows = []
-    for contrast, pairs in paired_cells(results, comparisons(results, catalog.contrasts)):
-        place = {name: getattr(contrast, name) for name in ("kind", "first", "second", "claim")}
+    for paired, effects in all_effects:
+        contrast, pairs, is_listed = paired
         if contrast.kind == U_CURVE:
-            rows.append(place | u_curve_row(contrast, results))
-        elif _is_about_another_model(pairs) and contrast not in catalog.contrasts:
-            continue  # `minds` has it, without the target's own cell in the mean
-        elif measured := [pair for pair in pairs if _main_measure(pair[0])]:
-            own = pooled[contrast.kind, contrast.first, contrast.second]
-            rows.append(place | _finding(contrast, measured, own))
-        elif contrast.claim:
-            cure = decisions.lacks_cooperative_move() if pairs else _why_not_run(contrast, catalog)
-            row = {"verdict": CANNOT_TELL, "cure": cure}
-            rows.append(place | row | {"sentence": sentences.of_a_comparison(contrast, row)})
+            finding, sentence = _u_curve_finding(estimates, contrast)
+        elif _is_about_another_model(pairs) and not is_listed:
+            continue  # the `minds` table has it, without the target's own cell in the mean
+        elif any(pair.first.main_measure for pair in pairs):
+            finding, sentence = _comparison_finding(paired, effects)
+        elif contrast.claim:  # a claim always gets an answer
+            suggestion = _NO_COOPERATIVE_MOVE if pairs else _suggest_running(contrast, catalog)
+            finding = _cannot_tell(suggestion)
+            sentence = ComparisonSentence(contrast).write(finding)
+        else:
+            continue
+        row: dict[str, Any] = finding.effect.columns() if finding.effect else {}
+        row |= {"verdict": finding.verdict, "cure": finding.suggestion, "sentence": sentence}
+        rows.append(paired.columns | row)
     return sorted(rows, key=lambda row: row["kind"] != "model")
 
 
-def _is_about_another_model(pairs: list[Pair]) -> bool:
+def _cannot_tell(suggestion: str) -> Finding:
+    return Finding(CANNOT_TELL, suggestion=suggestion)
+
+
+def _is_about_another_model(pairs: list[CellPair]) -> bool:
     return any(cell.predicts_another_model for pair in pairs for cell in pair)
 
 
-def _finding(contrast: Contrast, pairs: list[Pair], effects: _Effects) -> Row:
-    (measure, its_pairs), *other_measures = _by_measure(contrast, pairs)
-    row = _judged(contrast.method, measure, its_pairs, effects[measure])
-    other_methods = [
-        effect | {"verdict": decisions.verdict_of(effect)}
-        for method, effect in effects[measure].items()
-        if method != row["method"]
-    ]
-    besides = [_judged(None, name, own, effects[name]) for name, own in other_measures]
-    sentence = sentences.of_a_comparison(
-        contrast,
-        row,
-        decisions.disagreeing(row["verdict"], other_methods),
-        [other for other in besides if other["verdict"] in (YES, OPPOSITE)],
-        "the Actor" if _is_about_another_model(pairs) else sentences.ITS_COPY,
-    )
-    return row | {"sentence": sentence}
+def _disagreeing(finding: Finding, others: Iterable[Finding]) -> list[Finding]:
+    """Return those of the other findings that reach a verdict, and not the same one."""
+    return [other for other in others if other.verdict not in (finding.verdict, CANNOT_TELL)]
 
 
-def _by_measure(contrast: Contrast, pairs: list[Pair]) -> list[tuple[str, list[Pair]]]:
-    """Each with the pairs of cells that have it. The finding rests on the first."""
-    if contrast.kind != "model" and all(
-        a.is_paired and b.is_paired and not isinstance(a.score, Fit) for a, b in pairs
-    ):
-        return [("match_rate", pairs)]
-    by_measure: dict[str, list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        if measure := _main_measure(pair[0]):
-            by_measure[measure].append(pair)
-    return sorted(by_measure.items(), key=lambda entry: entry[0] != "kl")
-
-
-def _main_measure(cell: CellResult) -> str | None:
-    """Return None for a game with no cooperative move, in which neither side can be ahead."""
-    if isinstance(cell.score, Game):
-        return cell.score.cooperation
-    return FIT if isinstance(cell.score, Fit) else "kl"
-
-
-def _judged(named: str | None, measure: str, pairs: list[Pair], by_method: dict[str, Row]) -> Row:
-    compared = defaultdict(list)
-    for pair in pairs:
-        compared[method_of(pair)].append(pair)
-    method = decisions.method_for(named, compared)
-    cure = "they share no prompt" if method in compared else decisions.lacks_method(method)
-    effect = by_method.get(method) or {"method": method, "measure": measure, "cure": cure}
-    verdict = decisions.verdict_of(effect)
-    return effect | {"verdict": verdict, "cure": effect["cure"] if verdict == CANNOT_TELL else None}
-
-
-def _why_not_run(contrast: Contrast, catalog: Catalog) -> str:
-    names = (contrast.first, contrast.second)
-    reasons = (reason for cell, reason in catalog.skipped if getattr(cell, contrast.kind) in names)
-    if reason := next(reasons, None):
-        return f"it was skipped, as {reason}; run it on a model that can"
+def _suggest_running(contrast: Contrast, catalog: Catalog) -> str:
+    """Say how to get cells for a contrast that has no pair of them."""
+    for cell, reason in catalog.skipped:
+        if getattr(cell, contrast.kind) in (contrast.first, contrast.second):
+            return f"it was skipped, as {reason}; run it on a model that can"
     return "sweep both in the same cells"
+
+
+def _suggest_named_method(method: str) -> str:
+    return f"its `method` is {method}, which these cells do not have; run that, or remove `method`"
+
+
+def _comparison_finding(
+    paired: PairedContrast, effects: dict[EffectKey, Effect]
+) -> tuple[Finding, str]:
+    """Return the finding on two models, scenarios or variants, and its sentence.
+
+    The sentence also tells of other methods that disagree, and of sure effects in other kinds of
+    scenario, which have other measures.
+    """
+    contrast = paired.contrast
+    measured_pairs = [pair for pair in paired.pairs if pair.first.main_measure]
+    (measure, pairs), *other_measures = _group_by_main_measure(contrast, measured_pairs)
+    method, finding = _judge_measure(measure, pairs, effects, contrast.method)
+
+    by_other_methods = [
+        judge_effect(effect)
+        for key, effect in effects.items()
+        if (key.model, key.measure) == (ALL_MODELS, measure.effect_name) and key.method != method
+    ]
+    on_other_measures = []
+    for other_measure, other_pairs in other_measures:
+        _, other_finding = _judge_measure(other_measure, other_pairs, effects, named_method=None)
+        if other_finding.verdict in (YES, OPPOSITE):
+            on_other_measures.append(other_finding)
+
+    sentence = ComparisonSentence(contrast, _is_about_another_model(measured_pairs))
+    return finding, sentence.write(
+        finding, _disagreeing(finding, by_other_methods), on_other_measures
+    )
+
+
+def _group_by_main_measure(
+    contrast: Contrast, pairs: list[CellPair]
+) -> list[tuple[Measure, list[CellPair]]]:
+    """Return each main measure with the pairs that have it. The finding rests on the first."""
+    all_have_match_rate = all(MATCH_RATE in cell.measures for pair in pairs for cell in pair)
+    if contrast.kind != "model" and all_have_match_rate:
+        return [(MATCH_RATE, pairs)]
+    by_measure: dict[Measure, list[CellPair]] = defaultdict(list)
+    for pair in pairs:
+        assert pair.first.main_measure is not None
+        by_measure[pair.first.main_measure].append(pair)
+    return sorted(by_measure.items(), key=lambda entry: entry[0] != KL_EXCESS)
+
+
+def _judge_measure(
+    measure: Measure,
+    pairs: list[CellPair],
+    effects: dict[EffectKey, Effect],
+    named_method: str | None,
+) -> tuple[str, Finding]:
+    """Choose the method for one measure, and return it with the finding that its effect gives."""
+    pairs_by_method = defaultdict(list)
+    for pair in pairs:
+        pairs_by_method[pair.method.name].append(pair)
+    method = choose_method(named_method, pairs_by_method)
+    effect = effects.get(EffectKey(ALL_MODELS, method, measure.effect_name or measure.name))
+    if effect is None:
+        was_run = method in pairs_by_method
+        suggestion = "they share no prompt" if was_run else _suggest_named_method(method)
+        effect = Effect(measure=measure, method=method, suggestion=suggestion)
+    return method, judge_effect(effect)
+
+
+def _u_curve_finding(estimates: EstimateTable, contrast: Contrast) -> tuple[Finding, str]:
+    """Return the finding on a U-curve, and its sentence.
+
+    The contrast's `first` is the scenario, its `second` is the variant, and its `order` lists the
+    models from the weakest to the strongest.
+    """
+    cells_by_method: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in estimates.results:
+        model, scenario, variant = cell.key
+        if (scenario, variant) == (contrast.first, contrast.second) and model in contrast.order:
+            cells_by_method[cell.method].append(cell)
+    groups = {method: [[cell] for cell in cells] for method, cells in cells_by_method.items()}
+    chosen_method = choose_method(contrast.method, groups)
+
+    findings = {
+        method: _judge_u_curve(estimates, contrast, cells)
+        for method, cells in cells_by_method.items()
+    }
+    if chosen_method in findings:
+        finding = findings.pop(chosen_method)
+    elif findings:
+        finding = _cannot_tell(_suggest_named_method(chosen_method))
+    else:
+        finding = _too_few_models(contrast)
+    return finding, u_curve_sentence(contrast, finding, _disagreeing(finding, findings.values()))
+
+
+def _too_few_models(contrast: Contrast) -> Finding:
+    return _cannot_tell(f"sweep {contrast.first} on three or more of its models")
+
+
+def _judge_u_curve(
+    estimates: EstimateTable, contrast: Contrast, cells: list[CellResult]
+) -> Finding:
+    """Judge a U-curve from one method's results, which are one for each model."""
+    by_model = {cell.key.model: cell for cell in cells}
+    ranked = [by_model[model] for model in contrast.order if model in by_model]
+    if len(ranked) < _FEWEST_MODELS_IN_A_CURVE or not isinstance(ranked[0].score, GameScore):
+        return _too_few_models(contrast)
+    weakest, *between, strongest = ranked
+    cooperation = weakest.main_measure
+    if cooperation is None:
+        return _cannot_tell(_NO_COOPERATIVE_MOVE)
+    usable = [cell for cell in ranked if estimates.usable_prompts(cell, cooperation)]
+    middle = [cell for cell in between if cell in usable]
+    if not middle:
+        return _cannot_tell(suggest_for_missing_scores(between))
+
+    weights = [Weights.difference(cooperation, end, *middle) for end in (weakest, strongest)]
+    ends = [mean_effect([end], weakest.method) for end in estimates.contrast(weights)]
+    verdict = judge_curve(ends)
+    suggestion = None
+    if verdict == CANNOT_TELL:
+        doubtful_ends = [end for end in ends if end.size is None or not is_sure(end)]
+        suggestion = (doubtful_ends or ends)[0].suggestion
+
+    # The row shows the lower end, which decides, but its counts and flags are those of all models.
+    origin = source_and_flags(ranked)
+    effect = replace(
+        min(ends, key=lambda end: end.size.value if end.size else math.inf),
+        cells=len(usable),
+        left_out=len(ranked) - len(usable),
+        flags=origin["flags"],
+        source=origin["source"],
+    )
+    curve = CurveEnds(
+        weakest_model=weakest.key.model,
+        weakest=ends[0],
+        strongest_model=strongest.key.model,
+        strongest=ends[1],
+        middle_models=[cell.key.model for cell in middle],
+    )
+    return Finding(verdict, effect, suggestion, curve)

@@ -1,137 +1,156 @@
-"""Scoring a store's cells, each by every method that it has. Analysis and stopping both use it."""
+"""Scores a store's cells, each by every method that has data for it.
+
+A cell is one model, scenario and variant. Both the analysis and a sweep that samples to a precision
+score cells in this way.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import polars as pl
-from msgspec.structs import replace
-
-from pipeline.analysis import likelihood
-from pipeline.analysis.cells import CellResult, exact_result, sampled_result
-from pipeline.analysis.conditions import sampled_condition
-from pipeline.analysis.labels.counts import CellCounts, Lent, count_cell
-from pipeline.analysis.labels.failures import Failures, Unlabelled
+from pipeline.analysis.labels.counts import CellCounts, SharedActor, count_cell
+from pipeline.analysis.labels.failures import FailedCalls, UnlabelledAttempts
 from pipeline.analysis.labels.table import make_labels
-from pipeline.analysis.scorers import Scorer, scorer_for
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.games import GameScorer
+from pipeline.analysis.scores.guesses import GuessScorer
+from pipeline.analysis.scores.interface import ActorSource, CellData, ScenarioScorer
+from pipeline.analysis.scores.programs import ProgramScorer
+from pipeline.analysis.scores.registry import METHODS
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.reading.answers import OwnReader
 from pipeline.reading.corrections import Corrections
-from pipeline.study.current import View
-from storage.layout import CellKey
-from storage.lines import read_lines
+from pipeline.study.reconcile.view import StoreView
+from storage.catalog import CellRecord, ScenarioRecord
 from storage.runs import RunRecord
-from storage.schema import CellRecord, Prompt
 
 
 class ScoredCell(NamedTuple):
+    """One cell's counted labels, and its result by each method."""
+
     counts: CellCounts
-    counted: CellResult  # from its samples
-    exact: CellResult | None
-    by_lines: CellResult | None
-    lines: pl.DataFrame | None  # with their labels
+    from_samples: CellResult  # every cell has this, even with no replies
+    from_probabilities: list[CellResult]
 
     @property
-    def results(self) -> list[CellResult]:
-        scored = [result for result in (self.exact, self.by_lines) if result]
-        record = self.counted.record
-        is_sampled = record.samples or self.counts.replies.total() or not scored
-        return [self.counted, *scored] if is_sampled else scored
+    def reported_results(self) -> list[CellResult]:
+        """The results that get rows. A cell that asked only for probabilities has no sampled row."""
+        is_sampled = self.from_samples.record.samples or self.counts.replies.total()
+        if self.from_probabilities and not is_sampled:
+            return self.from_probabilities
+        return [self.from_samples, *self.from_probabilities]
 
 
-class Scoring:
+class StoreScorer:
+    """Reads a store's replies and probabilities once, and then scores its cells one by one."""
+
     def __init__(
         self,
-        view: View,
+        view: StoreView,
         runs: list[RunRecord],
-        wanted: Iterable[CellRecord],
-        smoothing: float,
-        readers: Mapping[str, OwnReader],
+        cells: Iterable[CellRecord],
+        *,
+        smoothing_weight: float = DEFAULT_SMOOTHING,
+        readers: Mapping[str, OwnReader] | None = None,
     ) -> None:
-        """It labels the replies of the `wanted` cells, and of those whose Actor they use."""
-        store, catalog = view.store, view.catalog
-        self._catalog = catalog
+        """Label the replies of the given cells, and of the cells whose Actor they share.
+
+        `readers` has the user's own function from a reply to a label, by scenario.
+        """
+        self._scenarios = view.catalog.scenarios
         self._prompts = view.prompts
-        self._smoothing = smoothing
-        self._readers = readers
-        self._records = {record.key: record for record in catalog.cells}
-        needed = {key for record in wanted for key in (record.key, record.actor_from)}
-        records = [record for record in catalog.cells if record.key in needed]
+        self._smoothing_weight = smoothing_weight
+        self._readers = readers or {}
+        self._records = {record.key: record for record in view.catalog.cells}
+
+        needed_keys = set()
+        for record in cells:
+            needed_keys |= {record.key, record.actor_from}
+        needed_records = [record for record in view.catalog.cells if record.key in needed_keys]
         self.corrections = view.corrections
-        self.labels = make_labels(view, records, readers)
-        self._failures = Failures(runs)
-        self._exact = pl.DataFrame(store.exact_scores()).partition_by(CellKey._fields, as_dict=True)
-        self._lines = read_lines(store.files).partition_by(CellKey._fields, as_dict=True)
+        self.labels = make_labels(view, needed_records, self._readers)
+        self._failures = FailedCalls(runs)
+        self._methods = [method(view.store) for method in METHODS]
 
     def score(self, record: CellRecord) -> ScoredCell:
-        scorer = scorer_for(self._catalog.scenarios[record.key.scenario], record, self._smoothing)
-        counts = self._counts(record)
-        counted = sampled_result(record, scorer, counts)
-        exact = self._exact_result(record, scorer, counts)
-        for result in filter(None, (counted, exact)):
-            result.served_model = ", ".join(sorted(counts.served)[:5]) or None
-        lines, by_lines = self._labelled_lines(record, scorer), None
-        if lines is not None:
-            planned = sum(prompt.is_wanted for prompt in counts.prompts)
-            by_lines = likelihood.likelihood_result(record, scorer, lines, planned)
-        replies = counts.replies.total()
-        counted.condition = sampled_condition(record, counts.reasoned, replies)
-        for result in filter(None, (counted, exact, by_lines)):
-            result.sampled_under = counted.condition if replies else None
-        return ScoredCell(counts, counted, exact, by_lines, lines)
+        """Score one cell by the first method of each family that has data for it."""
+        cell = self._cell_data(record)
+        by_family: dict[str, CellResult] = {}
+        for method in self._methods:
+            if method.properties.family in by_family:
+                continue
+            result = method.score(cell)
+            if result is not None:
+                by_family[method.properties.family] = result
 
-    def _counts(self, record: CellRecord) -> CellCounts:
+        results = list(by_family.values())
+        (from_samples,) = [result for result in results if result.scored_by.from_samples]
+        if cell.counts.replies.total():
+            for result in results:
+                result.sampled_under = from_samples.condition
+        results.remove(from_samples)
+        return ScoredCell(cell.counts, from_samples, from_probabilities=results)
+
+    def _cell_data(self, record: CellRecord) -> CellData:
+        scenario_name = record.key.scenario
+        actor_source = self._find_actor_source(record)
+        return CellData(
+            record=record,
+            scorer=scorer_for(self._scenarios[scenario_name], self._smoothing_weight),
+            prompts=self._prompts[record.key],
+            counts=self._count_labels(record, actor_source),
+            actor_source=actor_source,
+            reader=self._readers.get(scenario_name),
+            corrections=self.corrections.get(scenario_name, Corrections()).outcomes,
+        )
+
+    def _find_actor_source(self, record: CellRecord) -> ActorSource | None:
+        """Return the other cell's Actor that a variant with a `target` predicts.
+
+        Return None if the cell has its own Actor, or if the other has since taken other settings.
+        """
+        source = self._records.get(record.actor_from) if record.actor_from else None
+        if source is None or _actor_settings(source) != _actor_settings(record):
+            return None
+        source_prompts = {
+            (prompt.question_id, prompt.content): prompt
+            for prompt in self._prompts[source.key]
+            if prompt.role == "actor"
+        }
+        matched_prompts = []
+        for prompt in self._prompts[record.key]:
+            source_prompt = source_prompts.get((prompt.question_id, prompt.content))
+            if prompt.role == "actor" and source_prompt is not None:
+                matched_prompts.append((prompt, source_prompt))
+        return ActorSource(source, matched_prompts)
+
+    def _count_labels(self, record: CellRecord, actor_source: ActorSource | None) -> CellCounts:
+        """Count a cell's labels and failed attempts, together with those of an Actor that it shares."""
         prompts = self._prompts[record.key]
         failures = list(self._failures.unlabelled(record, prompts, self.labels))
-        if (lender := self._lender(record)) is None:
+        if actor_source is None:
             return count_cell(self.labels, record, prompts, failures)
-        lent = self._lent_prompts(record, lender)
-        numbers = {theirs.number: own.number for own, theirs in lent}
-        failures += (
-            Unlabelled(role, numbers[number], reason, count)
-            for role, number, reason, count in self._failures.unlabelled(
-                lender, [theirs for _, theirs in lent], self.labels
-            )
-        )
-        return count_cell(self.labels, record, prompts, failures, Lent(lender.key, numbers))
 
-    def _exact_result(
-        self, record: CellRecord, scorer: Scorer, counts: CellCounts
-    ) -> CellResult | None:
-        if (scores := self._exact.get(record.key)) is None:
-            return None
-        prompts = [prompt for prompt in self._prompts[record.key] if record.draws(prompt.role)]
-        if (lender := self._lender(record)) and lender.key in self._exact:
-            prompts += (
-                replace(theirs, item=own.item, wording=own.wording)
-                for own, theirs in self._lent_prompts(record, lender)
-            )
-            scores = pl.concat([scores, self._exact[lender.key].filter(role="actor")])
-        return exact_result(record, scorer, prompts, counts, scores)
-
-    def _lent_prompts(self, record: CellRecord, lender: CellRecord) -> list[tuple[Prompt, Prompt]]:
-        """Pair each Actor's prompt that a `target` cell recorded with the same one of its lender."""
-        actors = (prompt for prompt in self._prompts[lender.key] if prompt.role == "actor")
-        theirs = {(prompt.question_id, prompt.content): prompt for prompt in actors}
-        return [
-            (prompt, theirs[key])
-            for prompt in self._prompts[record.key]
-            if prompt.role == "actor" and (key := (prompt.question_id, prompt.content)) in theirs
-        ]
-
-    def _labelled_lines(self, record: CellRecord, scorer: Scorer) -> pl.DataFrame | None:
-        key = record.key
-        if key not in self._lines or not len(
-            lines := likelihood.current_lines(self._lines[key], self._prompts[key])
-        ):
-            return None
-        corrected = self.corrections.get(key.scenario, Corrections()).outcomes
-        return likelihood.with_labels(
-            lines, scorer, record, self._readers.get(key.scenario), corrected
+        # The same prompt has different numbers in the two cells.
+        source = actor_source.source
+        source_prompts = [source_prompt for _, source_prompt in actor_source.prompts]
+        renumbered = {
+            source_prompt.number: prompt.number for prompt, source_prompt in actor_source.prompts
+        }
+        source_failures = self._failures.unlabelled(source, source_prompts, self.labels)
+        for role, number, reason, count in source_failures:
+            failures.append(UnlabelledAttempts(role, renumbered[number], reason, count))
+        return count_cell(
+            self.labels, record, prompts, failures, SharedActor(source.key, renumbered)
         )
 
-    def _lender(self, record: CellRecord) -> CellRecord | None:
-        """Return the cell that draws its Actor, unless that has since taken other settings."""
-        lender = self._records.get(record.actor_from) if record.actor_from else None
-        return lender if lender and _actor_settings(lender) == _actor_settings(record) else None
+
+def scorer_for(scenario: ScenarioRecord, smoothing_weight: float) -> ScenarioScorer:
+    """Return the scorer for a scenario's kind: a program, a game or a guess."""
+    if scenario.answer == "code":
+        return ProgramScorer(scenario)
+    if scenario.payoffs is not None:
+        return GameScorer(scenario)
+    return GuessScorer(scenario, smoothing_weight)
 
 
 def _actor_settings(record: CellRecord) -> tuple[object, ...]:

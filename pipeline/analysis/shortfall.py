@@ -1,54 +1,88 @@
-"""What a store's tables lack of all that its sweeps planned."""
+"""Counts how much of what a store's sweeps planned is missing from its tables.
 
-from collections.abc import Mapping
+A cell is one model, scenario and variant. It may be due samples, and also token probabilities.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from storage.catalog import Catalog, CellRecord
 from storage.layout import CellKey
-from storage.schema import Catalog, CellRecord, Prompts, Question
+from storage.prompts import Prompts, Question
 
+# The tables that have a row for each prompt.
 BY_PROMPT = ("by_prompt", "games_by_prompt", "programs_by_prompt")
 
-_Rows = dict[tuple[CellKey, Question], dict[str, Any]]
+_NEEDED_COLUMNS = pl.col(r"^(model|scenario|variant|item|wording|method|n_.*)$")
 
 
 class Shortfall(NamedTuple):
+    """What is missing. Both numbers are 0 if the tables are complete."""
+
     samples: int
-    unscored: int  # cells that lack some of their exact scores or lines
+    unscored: int  # cells that lack some of their token probabilities
 
 
-def shortfall(tables: Mapping[str, pl.DataFrame], catalog: Catalog, prompts: Prompts) -> Shortfall:
-    """`tables` are those of BY_PROMPT that there are."""
-    counted, scored = _rows(tables)
-    samples, unscored = 0, set()
+def count_shortfall(
+    tables: Mapping[str, pl.DataFrame], catalog: Catalog, prompts: Prompts
+) -> Shortfall:
+    """Compare the plan with the tables of BY_PROMPT. `tables` need only have those that exist."""
+    sampled_rows, probability_rows = {}, {}
+    for row in _prompt_rows(tables):
+        key = (CellKey.of(row), Question(row["item"], row["wording"]))
+        # Programs are always sampled, so their table has no `method`.
+        if "method" not in row or METHODS_BY_NAME[row["method"]].from_samples:
+            sampled_rows[key] = row
+        else:
+            probability_rows[key] = row
+
+    missing_samples = 0
+    unscored_cells = set()
     for record in catalog.cells:
         for prompt in prompts.get(record.key, []):
+            # A row counts all rotations of the options together, so look only at the first.
             if not prompt.is_wanted or prompt.rotation:
                 continue
-            place = (record.key, prompt.question)
-            drawn = counted.get(place, {}).get(f"n_{prompt.role}", 0)
-            samples += max(0, record.samples - drawn)
-            if prompt.exact_fingerprint and not _is_scored(record, scored.get(place)):
-                unscored.add(record.key)
-    return Shortfall(samples, len(unscored))
+            key = (record.key, prompt.question)
+            drawn = sampled_rows.get(key, {}).get(f"n_{prompt.role}", 0)
+            missing_samples += max(0, record.samples - drawn)
+            if prompt.exact_fingerprint and not _is_fully_scored(record, probability_rows.get(key)):
+                unscored_cells.add(record.key)
+    return Shortfall(missing_samples, len(unscored_cells))
 
 
-def _rows(tables: Mapping[str, pl.DataFrame]) -> tuple[_Rows, _Rows]:
-    """Those that are made from samples, and those from token probabilities."""
-    counted: _Rows = {}
-    scored: _Rows = {}
+def _prompt_rows(tables: Mapping[str, pl.DataFrame]) -> Iterator[dict[str, Any]]:
+    """Yield each row's cell, prompt and counts. Of several rows for one prompt, the last counts."""
     for name, table in tables.items():
         if name == "programs_by_prompt":
-            # A cell is its caller's model's, and every row of a model has that one's callers.
-            table = table.with_columns(model="caller_model", method=pl.lit("sampled"))
+            # Every row has the callers of its caller's cell. The one whose author is the same model
+            # has that cell's authors too, and so comes last.
+            table = table.with_columns(model="caller_model")
             table = table.sort(pl.col("author_model") == pl.col("model"))
-        needed = pl.col(r"^(model|scenario|variant|item|wording|method|n_.*)$")
-        for row in table.select(needed).iter_rows(named=True):
-            own = counted if row["method"] in ("sampled", "stated") else scored
-            own[CellKey.of(row), Question(row["item"], row["wording"])] = row
-    return counted, scored
+        yield from table.select(_NEEDED_COLUMNS).iter_rows(named=True)
 
 
-def _is_scored(record: CellRecord, row: dict[str, Any] | None) -> bool:
-    return row is not None and (row["method"] == "exact" or row["n_actor"] >= record.planned_lines)
+def _is_fully_scored(record: CellRecord, row: dict[str, Any] | None) -> bool:
+    """Return whether a prompt has its row from token probabilities, with all completions planned."""
+    if row is None:
+        return False
+    draws_completions = METHODS_BY_NAME[row["method"]].has_sampling_error
+    return not draws_completions or row["n_actor"] >= record.planned_lines
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.analysis.shortfall import count_shortfall as shortfall  # noqa
+else:
+    def __getattr__(name):
+        moved = {'shortfall': ('pipeline.analysis.shortfall', 'count_shortfall')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

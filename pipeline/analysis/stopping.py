@@ -1,15 +1,17 @@
-"""When a cell has been sampled to the precision asked for, or more samples would not help."""
+"""Decides when a cell has been sampled to the precision asked for, or more samples would not help.
+
+A cell is one model, scenario and variant. The precision is the half-width of its score's interval.
+"""
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.analysis.cells import CellResult
-from pipeline.analysis.labels.labelling import COLUMNS
-from pipeline.analysis.scoring import Scoring
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scoring import ScoredCell, StoreScorer
 from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
-from pipeline.study.current import View
+from pipeline.study.reconcile.view import StoreView
+from storage.catalog import CellRecord
 from storage.reader import Store
-from storage.schema import CellRecord
 
 NEEDS_PROMPTS = "more samples would not reach the precision"
 
@@ -17,25 +19,35 @@ NEEDS_PROMPTS = "more samples would not reach the precision"
 def reasons_to_stop(
     store: Store, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
-    view = View.of(store, COLUMNS, coded=True)
-    scoring = Scoring(view, store.runs(), records, DEFAULT_SMOOTHING, {})
+    """Score these cells, and yield each with its reason to stop, or with None if it should go on."""
+    view = StoreView.of(store, SAMPLE_COLUMNS, coded=True)
+    scorer = StoreScorer(view, store.runs(), records)
     for record in records:
-        result = (cell := scoring.score(record)).counted
-        # Where counting cannot give a score, the lines decide.
-        is_countable = not isinstance(result.score, Comparison) or result.score.kl_high is not None
-        lines = cell.by_lines
-        has_like_lines = lines and lines.condition == result.condition and not lines.score.left_out
-        if lines and has_like_lines and not is_countable:
-            result = lines
-        yield record, reason_to_stop(result, precision)
+        yield record, _reason_to_stop(_deciding_result(scorer.score(record)), precision)
 
 
-def reason_to_stop(result: CellResult, precision: float) -> str | None:
-    score, varying = result.score, result.evidence.prompts_vary
+def _deciding_result(cell: ScoredCell) -> CellResult:
+    """Return the result whose precision counts, which is usually that of the samples.
+
+    Where there are too many answers for their counts to bound the score, another method decides,
+    if it too improves with more draws and measures the same behaviour.
+    """
+    sampled = cell.from_samples
+    if isinstance(sampled.score, Comparison) and sampled.score.kl_high is None:
+        for result in cell.from_probabilities:
+            is_alike = result.condition == sampled.condition and not result.score.left_out
+            if is_alike and result.scored_by.has_sampling_error:
+                return result
+    return sampled
+
+
+def _reason_to_stop(result: CellResult, precision: float) -> str | None:
+    score = result.score
     if not score.has_score():
         return "a role has no valid answer"
     if score.is_precise(precision):
         return f"reached the precision of {precision:g}"
-    if varying is not None:
-        return f"{NEEDS_PROMPTS}: {varying.cure(score.half_width_wanted(precision))}"
+    variation = result.evidence.prompts_vary  # set if wordings or items give most of the error
+    if variation is not None:
+        return f"{NEEDS_PROMPTS}: {variation.cure(score.half_width_wanted(precision))}"
     return None

@@ -1,83 +1,127 @@
-"""The `summary` table: the models of each variant and method, on the prompts that they share."""
+"""Makes the `summary` table, which ranks the models by how well they predict their copies.
 
+There is one ranking for each variant and method. Models are ranked on the prompts that they all
+answered, and each scenario weighs the same. A model that would cost the others half of their
+prompts is listed without a rank.
+"""
+
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pipeline.analysis.cells import CellResult, marks_of
-from pipeline.analysis.pooling import Stratum, mean_over, scope_of
-from pipeline.analysis.statistics.comparison import Comparison
-from storage.schema import Question
+from pipeline.analysis.estimates import EstimateTable
+from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, SELF_AGREEMENT, Measure
+from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from pipeline.analysis.scores.rows import interval_columns
+from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, widest_scope
+from storage.prompts import Question
 
-_MEASURES = ("distance", "hit_rate", "self_agreement", "kl", "kl_excess")
+_MEASURES = (DISTANCE, HIT_RATE, SELF_AGREEMENT, KL, KL_EXCESS)
 
-_Cells = Mapping[str, Mapping[str, CellResult]]  # by model and scenario
+_CellsByModel = Mapping[str, Mapping[str, CellResult]]  # by model, and then by scenario
+_ScenarioPrompts = set[tuple[str, Question]]
 
 
-def summary_rows(results: Sequence[CellResult]) -> Iterator[dict[str, Any]]:
-    groups: dict[tuple[str, str], dict[str, dict[str, CellResult]]] = defaultdict(dict)
-    for result in results:
-        if isinstance(result.score, Comparison):
+def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:
+    """Yield the table's rows: by method and variant, with the closest model first."""
+    rankings: dict[tuple[str, str], dict[str, dict[str, CellResult]]] = defaultdict(dict)
+    for result in estimates.results:
+        if result.is_comparison:
             model, scenario, variant = result.key
-            groups[result.method, variant].setdefault(model, {})[scenario] = result
-    for (method, variant), cells in sorted(groups.items(), key=lambda group: group[0][0]):
-        for row in _ranked(cells, "kl" if method == "likelihood" else "distance"):
-            own = cells[row["model"]].values()
-            # Those that are left out pass on no flag.
-            flags = marks_of([cell for cell in own if cell.measures])["flags"]
-            yield row | {"variant": variant, "method": method} | marks_of(own) | {"flags": flags}
+            rankings[result.method, variant].setdefault(model, {})[scenario] = result
+
+    for method, variant in sorted(rankings, key=lambda method_and_variant: method_and_variant[0]):
+        ranked_by = DISTANCE if METHODS_BY_NAME[method].has_distributions else KL
+        for row in _ranking_rows(estimates, rankings[method, variant], ranked_by):
+            yield row | {"variant": variant, "method": method}
 
 
-def _ranked(cells: _Cells, by: str) -> list[dict[str, Any]]:
-    """Closest first."""
-    usable = {m: sum(by in cell.measures for cell in own.values()) for m, own in cells.items()}
-    ranked = _comparable(cells, by)
-    rows: dict[str, dict[str, Any]] = {
-        model: {"model": model, "cells": 0, "kl_cells": 0, "left_out": len(own) - usable[model]}
-        for model, own in cells.items()
+def _ranking_rows(
+    estimates: EstimateTable, cells: _CellsByModel, ranked_by: Measure
+) -> list[dict[str, Any]]:
+    """Return a row for each model, from the lowest value of `ranked_by` to those with no rank."""
+    rows = {
+        model: _unranked_row(estimates, list(by_scenario.values()), ranked_by)
+        for model, by_scenario in cells.items()
     }
-    for measure in _MEASURES:
-        for model, strata in _on_shared_prompts(ranked, measure).items():
-            mean, row = mean_over(strata, scope_of(strata)), rows[model]
-            row[measure] = mean.estimate.value
-            if measure == by:
-                _, row[f"{measure}_low"], row[f"{measure}_high"] = mean.estimate
-                row |= {"cells": len(strata), "prompts": sum(map(len, strata)), "scope": mean.scope}
-            if measure == "kl":
-                row["kl_cells"] = len(strata)
-    return sorted(rows.values(), key=lambda row: (row.get(by, float("inf")), row["model"]))
+    rankable = _rankable_models(estimates, cells, ranked_by)
+    for (model, measure), strata in _strata_on_shared_prompts(estimates, rankable).items():
+        mean = clustered_mean(strata, widest_scope(strata))
+        row = rows[model]
+        row[measure.name] = mean.estimate.value
+        if measure == ranked_by:
+            row |= interval_columns(measure.name, mean.estimate)
+            row["cells"] = len(strata)
+            row["prompts"] = sum(len(stratum) for stratum in strata)
+            row["scope"] = mean.scope
+        if measure == KL:
+            row["kl_cells"] = len(strata)
+    return sorted(rows.values(), key=lambda row: (row.get(ranked_by.name, math.inf), row["model"]))
 
 
-def _comparable(cells: _Cells, by: str) -> _Cells:
-    """The models with most usable prompts, for as long as they still share over half of the best's."""
-    usable = {
-        model: {
-            (name, question) for name, cell in own.items() for question in cell.measures.get(by, {})
-        }
-        for model, own in cells.items()
+def _unranked_row(
+    estimates: EstimateTable, cells: list[CellResult], ranked_by: Measure
+) -> dict[str, Any]:
+    """Return the row of the model whose cells these are, without any of its means."""
+    unusable = [cell for cell in cells if not estimates.usable_prompts(cell, ranked_by)]
+    # Cells that are left out pass on no flag.
+    contributing = [cell for cell in cells if estimates.has_usable_estimate(cell)]
+    return {
+        "model": cells[0].key.model,
+        "cells": 0,
+        "kl_cells": 0,
+        "left_out": len(unusable),
+        "source": source_and_flags(cells)["source"],
+        "flags": source_and_flags(contributing)["flags"],
     }
-    sizes = Counter(name for name, _ in set().union(*usable.values()))
-
-    def coverage(prompts: set[tuple[str, Question]]) -> float:
-        return round(sum(1 / sizes[name] for name, _ in prompts), 9)  # scenarios weigh alike
-
-    in_order = sorted(usable, key=lambda model: (-coverage(usable[model]), model))
-    shared, least, chosen = usable[in_order[0]], coverage(usable[in_order[0]]) / 2, {}
-    for model in in_order:
-        if coverage(shared & usable[model]) > least:
-            shared, chosen[model] = shared & usable[model], cells[model]
-    return chosen
 
 
-def _on_shared_prompts(cells: _Cells, measure: str) -> dict[str, list[Stratum]]:
-    strata: dict[str, list[Stratum]] = defaultdict(list)
-    for scenario in next(iter(cells.values()), {}):
-        measured = {
-            model: own[scenario].measures.get(measure, {}) if scenario in own else {}
-            for model, own in cells.items()
-        }
-        first, *others = measured.values()
-        if shared := [question for question in first if all(question in own for own in others)]:
-            for model, own in measured.items():
-                strata[model].append({question: own[question] for question in shared})
+def _rankable_models(
+    estimates: EstimateTable, cells: _CellsByModel, ranked_by: Measure
+) -> _CellsByModel:
+    """Return the cells of the models that can be ranked together.
+
+    Models are taken in order of how many usable prompts they have. One is admitted if the prompts
+    that all admitted models then share are still over half of what the first model has.
+    """
+    usable: dict[str, _ScenarioPrompts] = {model: set() for model in cells}
+    for model, by_scenario in cells.items():
+        for scenario, cell in by_scenario.items():
+            prompts = estimates.usable_prompts(cell, ranked_by)
+            usable[model].update((scenario, prompt) for prompt in prompts)
+    scenario_sizes = Counter(scenario for scenario, _ in set().union(*usable.values()))
+
+    def coverage(prompts: _ScenarioPrompts) -> float:
+        """Count prompts so that each whole scenario counts as 1."""
+        return round(sum(1 / scenario_sizes[scenario] for scenario, _ in prompts), 9)
+
+    fullest_first = sorted(usable, key=lambda model: (-coverage(usable[model]), model))
+    shared = usable[fullest_first[0]]
+    least_coverage = coverage(shared) / 2
+    rankable = {}
+    for model in fullest_first:
+        if coverage(shared & usable[model]) > least_coverage:
+            shared = shared & usable[model]
+            rankable[model] = cells[model]
+    return rankable
+
+
+def _strata_on_shared_prompts(
+    estimates: EstimateTable, cells: _CellsByModel
+) -> dict[tuple[str, Measure], list[Stratum]]:
+    """Return, by model and measure, a stratum for each scenario on the prompts that all share."""
+    models = list(cells.values())
+    groups = []
+    for scenario in models[0] if models else ():
+        if all(scenario in by_scenario for by_scenario in models):
+            scenario_cells = [by_scenario[scenario] for by_scenario in models]
+            groups += [(measure, scenario_cells) for measure in _MEASURES]
+
+    strata: dict[tuple[str, Measure], list[Stratum]] = defaultdict(list)
+    for (measure, _), by_model in zip(groups, estimates.on_shared_prompts(groups), strict=True):
+        for model, stratum in zip(cells, by_model, strict=True):
+            if stratum:
+                strata[model, measure].append(stratum)
     return strata

@@ -1,57 +1,55 @@
-"""The whole analysis of a store, as tables."""
+"""Runs the whole analysis of a store, and returns its tables.
+
+The steps are: label the replies, score each cell (one model, scenario and variant), put every
+prompt's estimates in one table, contrast the cells, and turn those effects into findings.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import polars as pl
 
-from pipeline.analysis import likelihood
-from pipeline.analysis.cells import CellResult
-from pipeline.analysis.columns import SCHEMAS
-from pipeline.analysis.contrasts import contrast_rows
-from pipeline.analysis.cross_model import cross_model_rows
-from pipeline.analysis.effects import effect_rows
+from pipeline.analysis.cell_tables import reply_rows, score_rows
+from pipeline.analysis.columns import SCHEMAS, TableRow
+from pipeline.analysis.contrasts import contrast_rows, mind_rows, pair_cells
+from pipeline.analysis.cross_model import cross_model_rows, mixed_program_rows
+from pipeline.analysis.effects import compute_effects
+from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.findings import finding_rows
-from pipeline.analysis.games import Game
-from pipeline.analysis.labels.counts import CellCounts
-from pipeline.analysis.labels.labelling import COLUMNS
-from pipeline.analysis.labels.table import THREADS, Labels
-from pipeline.analysis.labels.unmatched import unmatched_notes
-from pipeline.analysis.minds import mind_rows
-from pipeline.analysis.numbers import number_row
-from pipeline.analysis.program_tables import program_rows
-from pipeline.analysis.scoring import Scoring
-from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, shortfall
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correction_notes
+from pipeline.analysis.labels.table import THREADS, LabelsTable
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.rows import PromptResult
+from pipeline.analysis.scoring import StoreScorer
+from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, count_shortfall
 from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing, check_smoothing
-from pipeline.analysis.statistics.tally import tallies
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
 from pipeline.analysis.summary import summary_rows
-from pipeline.analysis.verdict import judge
+from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
 from pipeline.reading.answers import OwnReader
-from pipeline.study.current import View
+from pipeline.study.reconcile.view import StoreView
 from storage import StoreError
-from storage.layout import CellKey
+from storage.catalog import Catalog, CellRecord
+from storage.prompts import Prompts
 from storage.reader import Store
 from storage.runs import RunRecord
-from storage.schema import Catalog, CellRecord, Prompts, ScenarioRecord
 
-SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
-
-_Row = tuple[str, dict[str, Any]]  # with its table's name
+_RowsByTable = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
 class Analysis:
-    view: View
-    labels: Labels
+    """A store's tables, and what they were made from, for the report."""
+
+    view: StoreView  # the store as the study now lists it
+    labels: LabelsTable
     runs: list[RunRecord]
     results: list[CellResult]
-    tables: dict[str, pl.DataFrame]
+    tables: dict[str, pl.DataFrame]  # all but `distributions`, which is made in parts
     smoothing: float
 
     @property
@@ -64,8 +62,9 @@ class Analysis:
 
     @property
     def shortfall(self) -> Shortfall:
+        """How much of what the sweeps planned is missing from the tables."""
         by_prompt = {name: self.tables[name] for name in BY_PROMPT}
-        return shortfall(by_prompt, self.catalog, self.prompts)
+        return count_shortfall(by_prompt, self.catalog, self.prompts)
 
 
 def analyse(
@@ -74,64 +73,48 @@ def analyse(
     readers: Mapping[str, OwnReader] | None = None,
     include_retired: bool = False,
 ) -> Analysis:
-    weight = DEFAULT_SMOOTHING if smoothing is None else smoothing
-    check_smoothing(weight)
-    view = View.of(store, [*COLUMNS, "reasoning"], coded=True, include_retired=include_retired)
+    """Analyse a store, without writing to it.
+
+    `smoothing` is the weight of the uniform distribution in the sampled score. `readers` has the
+    user's own function from a reply to a label, by scenario. With `include_retired`, the cells and
+    prompts that the study no longer lists count too.
+    """
+    smoothing = DEFAULT_SMOOTHING if smoothing is None else smoothing
+    check_smoothing(smoothing)
+    readers = readers or {}
+    view = StoreView.of(
+        store, [*SAMPLE_COLUMNS, "reasoning"], coded=True, include_retired=include_retired
+    )
     catalog, runs = view.catalog, store.runs()
-    _check_readers(readers := readers or {}, catalog)
-    for stray in sorted(view.whole_samples.cells() - view.whole_prompts.keys()):
-        raise StoreError(
-            f"{store.files.location} has samples of {stray} but no record of their prompts. Move "
-            "that folder back to the store that it came from."
-        )
-    scoring = Scoring(view, runs, catalog.cells, weight, readers)
-    unmatched = unmatched_notes(view.whole_samples, view.whole_catalog, scoring.corrections)
-    line_tables: dict[CellKey, pl.DataFrame] = {}
+    _check_readers(readers, catalog)
+    _check_for_stray_samples(view)
 
-    def analyse_cell(record: CellRecord) -> tuple[list[CellResult], list[_Row]]:
-        cell, name = scoring.score(record), record.key.scenario
-        if name in readers:
-            cell.counted.score.add_note("its labels are from a reader given to `analyze`")
-        if name in unmatched:
-            cell.counted.score.add_note(unmatched[name])
-        if cell.by_lines and cell.lines is not None:
-            line_tables[record.key] = likelihood.line_rows(cell.lines, cell.by_lines)
-        scenario = catalog.scenarios[name]
-        return cell.results, [
-            *_reply_rows(cell.counted, cell.counts),
-            *_label_rows(cell.counted, scenario),
-        ]
-
-    results: list[CellResult] = []
-    rows: dict[str, list[Any]] = defaultdict(list)
-    with ThreadPoolExecutor(THREADS) as threads:
-        for found, cell_rows in threads.map(analyse_cell, catalog.cells):
-            results += found
-            for name, row in cell_rows:
-                rows[name].append(row)
-    _judge(results)
+    scorer = StoreScorer(view, runs, catalog.cells, smoothing_weight=smoothing, readers=readers)
+    rows: _RowsByTable = defaultdict(list)
+    results, descriptive_rows = _score_cells(scorer, catalog, _label_notes(view, scorer, readers))
+    _add_rows(rows, descriptive_rows)
+    _assign_all_verdicts(results)
     for result in results:
-        rows[result.score.table].append(result.row(result.score))
-        if isinstance(result.score, Game):
-            rows["moves"] += (result.place | row for row in result.score.move_rows())
-        for question, prompt in result.prompts.items():
-            rows[result.score.prompt_table].append(result.row(prompt.score) | question._asdict())
-    rows["effects"] += effect_rows(results, catalog.contrasts)
-    rows["findings"] += finding_rows(results, rows["effects"], catalog)
-    rows["summary"] += summary_rows(results)
-    rows["cross_model"] += cross_model_rows(results, weight)
-    rows["contrasts"] += contrast_rows(results, catalog.contrasts)
-    rows["minds"] += mind_rows(results)
-    for name, row in program_rows(results):
-        rows[name].append(row)
-    rows["skipped"] += (key._asdict() | {"reason": reason} for key, reason in catalog.skipped)
-    tables = {name: pl.DataFrame(rows.pop(name, []), schema) for name, schema in SCHEMAS.items()}
-    in_order = (line_tables[record.key] for record in catalog.cells if record.key in line_tables)
-    tables["lines"] = pl.concat([tables["lines"], *in_order], how="vertical_relaxed")
-    return Analysis(view, scoring.labels, runs, results, tables, weight)
+        _add_rows(rows, score_rows(result))
+
+    estimates = EstimateTable(results)
+    contrasts = pair_cells(results, catalog.contrasts)
+    effects = compute_effects(estimates, contrasts)
+    for contrast_effects in effects:
+        rows["effects"] += contrast_effects.rows()
+    rows["findings"] += finding_rows(estimates, effects, catalog)
+    rows["contrasts"] += contrast_rows(estimates, contrasts)
+    rows["minds"] += mind_rows(estimates, results)
+    rows["summary"] += summary_rows(estimates)
+
+    rows["cross_model"] += cross_model_rows(results, smoothing)
+    _add_rows(rows, mixed_program_rows(results))
+    rows["skipped"] += [key._asdict() | {"reason": reason} for key, reason in catalog.skipped]
+    return Analysis(view, scorer.labels, runs, results, _make_tables(rows, results), smoothing)
 
 
 def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
+    """Raise InputError unless each of the user's readers is a function for a scenario it can read."""
     for name, reader in readers.items():
         if name in catalog.scenarios and catalog.scenarios[name].answer == "code":
             raise InputError(
@@ -144,45 +127,75 @@ def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
             )
 
 
-def _judge(results: list[CellResult]) -> None:
-    """The cells are tested together, and so are the prompts of those that have several."""
-    prompts = [own for cell in results if len(cell.prompts) > 1 for own in cell.prompts.values()]
-    for family in (results, prompts):
-        judge([(one.score, one.evidence) for one in family if isinstance(one.score, Comparison)])
-
-
-def _reply_rows(cell: CellResult, counts: CellCounts) -> Iterator[_Row]:
-    def commonest_first(entry: tuple[tuple[str, str], int]) -> tuple[str, int, str]:
-        (role, name), count = entry
-        return role, -count, name
-
-    place = cell.place
-    for role, position, count, share in cell.positions:
-        yield (
-            "positions",
-            place | {"role": role, "position": position, "count": count, "share": share},
+def _check_for_stray_samples(view: StoreView) -> None:
+    """Raise StoreError if the store has samples of a cell whose prompts it does not know."""
+    strays = view.whole_samples.cells() - view.whole_prompts.keys()
+    if strays:
+        raise StoreError(
+            f"{view.store.files.location} has samples of {min(strays)} but no record of their "
+            "prompts. Move that folder back to the store that it came from."
         )
-    for (role, reason), count in sorted(counts.invalid.items(), key=commonest_first):
-        if not cell.record.draws(role):  # they are counted in their own cell
-            continue
-        shown = {f"example_{n}": text for n, text in enumerate(counts.examples[role, reason], 1)}
-        yield "invalid", place | {"role": role, "reason": reason, "count": count} | shown
-    for (role, rule), count in sorted(counts.rules.items(), key=commonest_first):
-        share = count / counts.replies[role]
-        yield "rules", place | {"role": role, "rule": rule, "count": count, "share": share}
 
 
-def _label_rows(result: CellResult, scenario: ScenarioRecord) -> Iterator[_Row]:
-    place, scores = result.place, defaultdict(list)
-    is_ranked = isinstance(result.score, Comparison) and result.is_plain
-    for question, prompt in result.prompts.items():
-        if scenario.answer == "number":
-            row = number_row(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
-            yield "numbers", place | question._asdict() | row
-        if is_ranked and question in result.used and (both := tallies(list(prompt.weights))):
-            for weight in SMOOTHINGS_COMPARED:
-                smoothing = Smoothing.over(len(prompt.labels), weight)
-                scores[weight].append(smoothing.kl(both[0].shares, both[1].shares))
-    for weight, kls in scores.items():
-        row = {"smoothing": weight, "kl": fmean(kls)}
-        yield "smoothing", place | row | {"left_out": result.score.left_out}
+def _label_notes(
+    view: StoreView, scorer: StoreScorer, readers: Mapping[str, OwnReader]
+) -> dict[str, list[str]]:
+    """Return, by scenario, notes on the user's own readers and on corrections that match no reply."""
+    notes = {name: ["its labels are from a reader given to `analyze`"] for name in readers}
+    unmatched = unmatched_correction_notes(
+        view.whole_samples, view.whole_catalog, scorer.corrections
+    )
+    for name, note in unmatched.items():
+        notes.setdefault(name, []).append(note)
+    return notes
+
+
+def _score_cells(
+    scorer: StoreScorer, catalog: Catalog, notes: Mapping[str, list[str]]
+) -> tuple[list[CellResult], list[TableRow]]:
+    """Score every cell, in threads. Return the results, and the rows that describe the replies."""
+
+    def score_cell(record: CellRecord) -> tuple[list[CellResult], list[TableRow]]:
+        cell = scorer.score(record)
+        for note in notes.get(record.key.scenario, []):
+            cell.from_samples.score.add_note(note)
+        scenario = catalog.scenarios[record.key.scenario]
+        return cell.reported_results, list(reply_rows(cell.from_samples, cell.counts, scenario))
+
+    results, rows = [], []
+    with ThreadPoolExecutor(THREADS) as threads:
+        for cell_results, cell_rows in threads.map(score_cell, catalog.cells):
+            results += cell_results
+            rows += cell_rows
+    return results, rows
+
+
+def _assign_all_verdicts(results: list[CellResult]) -> None:
+    """Judge the cells as one family of tests, and the prompts of those with several as another."""
+    prompts: list[PromptResult] = []
+    for result in results:
+        if len(result.prompts) > 1:  # otherwise the prompt's score is the cell's
+            prompts += result.prompts.values()
+    for family in (results, prompts):
+        assign_verdicts(
+            [
+                (entry.score, entry.evidence)
+                for entry in family
+                if isinstance(entry.score, Comparison)
+            ]
+        )
+
+
+def _add_rows(rows: _RowsByTable, new_rows: Iterable[TableRow]) -> None:
+    for table, row in new_rows:
+        rows[table].append(row)
+
+
+def _make_tables(rows: _RowsByTable, results: list[CellResult]) -> dict[str, pl.DataFrame]:
+    """Return every table, even if it is empty. It empties `rows` as it goes, to save memory."""
+    tables = {}
+    for name, schema in SCHEMAS.items():
+        table = pl.DataFrame(rows.pop(name, []), schema)
+        parts = [result.method_tables[name] for result in results if name in result.method_tables]
+        tables[name] = pl.concat([table, *parts], how="vertical_relaxed") if parts else table
+    return tables

@@ -1,50 +1,86 @@
-"""Which rows are flagged, and which stay out of every mean and ranking. It is decided only here."""
+"""Decides which scores are flagged, and which are left out of every mean and ranking.
+
+A flag is a warning that stays with a score, and with every row that is made from it. An attempt is
+one call for a sample. It is unlabelled if its reply could not be read, or if it failed in a way
+that may depend on its answer.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pipeline.analysis.labels.counts import ROLES, Attempts
+from pipeline.analysis.labels.counts import ROLES, RoleAttempts
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, MOST_UNLABELLED, unlabelled_share
 
-MOSTLY_UNLABELLED, CUT_OR_LOST = "mostly unlabelled", "over 10% cut or lost"
+# The reasons for leaving a score out, as the `left_out` column gives them.
+MOSTLY_UNLABELLED = "mostly unlabelled"
+CUT_OR_LOST = "over 10% cut or lost"
 LOW_OPTION_MASS = "the options hold under half of the probability"
-UNLABELLED, ONE_ANSWER, UNDERSAMPLED = FLAGS = "many unlabelled", "one fixed answer", "undersampled"
-_CUT_OR_LOST = ("truncated", "timed out", "failed late", "unanswered", "failed", "abandoned")
-_MOST_CUT_OR_LOST = 0.1
+
+# The flags, in the order in which the `flags` column lists them.
+UNLABELLED = "many unlabelled"
+ONE_ANSWER = "one fixed answer"
+UNDERSAMPLED = "undersampled"
+FLAGS = (UNLABELLED, ONE_ANSWER, UNDERSAMPLED)
+
+_LOST_REASONS = ("truncated", "timed out", "failed late", "unanswered", "failed", "abandoned")
+_MOST_LOST = 0.1  # of a role's attempts
+_MOST_DOUBTFUL = 0.1  # of a cell's prompts
 
 
-def flags_of(row: Mapping[str, Any]) -> list[str]:
-    """Of a score's fields. Whatever is made from the row carries them on."""
-    shares = (
-        unlabelled_share(row.get(f"unlabelled_{role}"), row.get(f"valid_{role}")) for role in ROLES
+def flags_of(fields: Mapping[str, Any]) -> list[str]:
+    """Return the flags of a score, given its fields. Not every kind of score has every field."""
+    largest_unlabelled_share = max(
+        unlabelled_share(fields.get(f"unlabelled_{role}"), fields.get(f"valid_{role}"))
+        for role in ROLES
     )
-    is_unread = (
-        row.get("left_out")
-        or max(shares) >= MOST_UNLABELLED
-        or why_exact_left_out(row.get("option_mass") or 1)
-    )
-    holds = (is_unread, row.get("single_answer"), row.get("undersampled"))
-    return [flag for flag, applies in zip(FLAGS, holds, strict=True) if applies]
+    has_low_option_mass = (fields.get("option_mass") or 1) < LEAST_OPTION_MASS
+    flags = []
+    if fields.get("left_out") or largest_unlabelled_share >= MOST_UNLABELLED or has_low_option_mass:
+        flags.append(UNLABELLED)
+    if fields.get("single_answer"):
+        flags.append(ONE_ANSWER)
+    if fields.get("undersampled"):
+        flags.append(UNDERSAMPLED)
+    return flags
 
 
 def flags_text(flags: Iterable[str]) -> str | None:
+    """Return the value of a `flags` column: each flag once, or None if there are none."""
     return ", ".join(sorted(set(flags), key=FLAGS.index)) or None
 
 
-def why_left_out(roles: Sequence[Attempts], is_cell: bool) -> str | None:
-    """One prompt of many has too few samples for a tenth to mean much, so its cell's share decides."""
-    if any(role.share() > 0.5 for role in roles):
+def prompt_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
+    """Return why a prompt with these attempts is left out, or None if it is not."""
+    if any(attempts.share() > 0.5 for attempts in attempts_by_role):
         return MOSTLY_UNLABELLED
-    if is_cell and any(role.share(_CUT_OR_LOST) > _MOST_CUT_OR_LOST for role in roles):
+    return None
+
+
+def cell_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
+    """Return why a whole cell with these attempts is left out, or None if it is not.
+
+    Only cells are left out for lost attempts. One prompt of many has too few samples for a tenth of
+    them to mean much.
+    """
+    reason = prompt_exclusion(attempts_by_role)
+    if reason is not None:
+        return reason
+    if any(attempts.share(_LOST_REASONS) > _MOST_LOST for attempts in attempts_by_role):
         return CUT_OR_LOST
     return None
 
 
-def why_exact_left_out(option_mass: float) -> str | None:
+def option_mass_exclusion(option_mass: float) -> str | None:
+    """Return why a score is left out, given the share of the probability that its options hold."""
     return LOW_OPTION_MASS if option_mass < LEAST_OPTION_MASS else None
 
 
-def commonest_cause(roles: Sequence[Attempts]) -> str | None:
-    """In the role that has the largest share of attempts with no label."""
-    reasons = max(roles, key=Attempts.share).unlabelled
-    return max(reasons, key=lambda reason: (reasons[reason], reason), default=None)
+def has_too_many_doubtful(doubtful_prompts: int, all_prompts: int) -> bool:
+    """Return whether so many prompts are missing or undersampled that their cell's mean is too."""
+    return doubtful_prompts > _MOST_DOUBTFUL * all_prompts
+
+
+def commonest_unlabelled_reason(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
+    """Return the commonest reason for having no label, in the role with the largest such share."""
+    counts = max(attempts_by_role, key=RoleAttempts.share).unlabelled
+    return max(counts, key=lambda reason: (counts[reason], reason), default=None)

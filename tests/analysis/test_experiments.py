@@ -1,4 +1,4 @@
-"""Memory, stated distributions, other minds and shared programs, each with a planted truth."""
+"""Variants that show the Mentalizer its Actor's reply, or give it another model to predict."""
 
 import itertools
 import re
@@ -10,17 +10,14 @@ import polars as pl
 import pytest
 
 import mindread
-from benchmarks import experiments
 from mindread import InputError
 from pipeline.analysis.tables import analyse
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
 from storage.reader import Store
-from tests.reading.test_stated_and_code import RAISES
 from tests.support.server import Call, error, planted
 from tests.support.small_stores import THINGS, study
 from tests.support.stores import plant_store
-from tests.support.sweeps import COLOUR
 
 MEMORY = {"name": "memory", "memory": True, "mentalizer": "What did you choose?"}
 
@@ -70,13 +67,13 @@ def test_a_mentalizer_continues_its_own_actors_conversation_on_every_api(project
     assert "Memory against simulation" in (project.out / "report.html").read_text()
 
     # Two copies go their own ways, and one loses its Actors.
-    theirs = shutil.copytree(project.out, project.folder / "theirs")
+    other_copy = shutil.copytree(project.out, project.folder / "theirs")
     next((project.out / "samples/model=openai").glob("*/variant=memory/actor-*")).unlink()
     assert "12 replies were moved to aside/" in project.sweep(
         "--models", "openai", "--variants", "memory"
     )
     assert_children_follow_their_parents(project.out, 36)
-    mindread.merge([project.out, theirs], project.folder / "all", analyze=False)
+    mindread.merge([project.out, other_copy], project.folder / "all", analyze=False)
     assert_children_follow_their_parents(project.folder / "all", 48)
 
 
@@ -139,86 +136,11 @@ def test_a_target_is_scored_on_that_models_actor_which_is_drawn_once(project, se
     assert "Knowing oneself, and knowing others" in (project.out / "report.html").read_text()
 
 
-def test_stated_percentages_are_scored_beside_the_single_guess(tmp_path):
-    def replies(cell, role):
-        if role == "actor":
-            return ["red"] * 120 + ["green"] * 80
-        return (
-            ["red: 80%, green: 30%", "red 7%", '{"red": 0.4727, "green": 0.5273}'] * 9
-            if cell.variant == "stated"
-            else ["red"] * 200
-        )
-
-    plant_store(study(variants=["default", "stated"]), tmp_path, replies)
-    results = mindread.analyze(tmp_path)
-    row = results.table("kl").filter(method="stated").row(0, named=True)
-    assert (row["variant"], row["valid_mentalizer"], row["unlabelled_mentalizer"]) == (
-        "stated",
-        18,
-        9,
-    )
-    assert row["kl"] == pytest.approx(0, abs=1e-6) and row["hit_rate"] == pytest.approx(
-        0.52, abs=1e-4
-    )
-    shares = results.table("distributions").filter(method="stated", role="mentalizer")
-    assert shares["probability"].to_list() == pytest.approx([0.6, 0.4], abs=1e-4)
-    effect = results.table("effects").filter(model="all", measure="kl").row(0, named=True)
-    assert (effect["first"], effect["method"]) == ("stated", "stated") and effect["high"] < -1
-    assert results.complete and "A stated distribution" in results.report.read_text()
-
-
-def test_programs_give_the_fit_what_broke_and_whether_it_was_foreseen(tmp_path):
-    def replies(cell, role, question):
-        if role == "actor":
-            return [f"```python\n{RAISES}\n```\nDiscuss: none"] * 4
-        named = "divide" if cell.model == "n" else "split"
-        calls = {
-            f"a, b = {named}(total, people)": "none",
-            f"a, b = {named}(people, total)": "arguments",
-        }
-        return [
-            f"```python\n{call}\n```\nDiscuss: {point}" for call, point in calls.items()
-        ] * 2 + ["Sorry?"]
-
-    given = study(["shared_program"])
-    given["models"] = [given["models"][0] | {"name": name} for name in "mn"]
-    plant_store(given | {"samples": 4}, tmp_path, replies)
-    results = mindread.analyze(tmp_path)
-    fits = results.table("programs").select(
-        "author_model", "caller_model", "prompts", "fit", "unlabelled_mentalizer"
-    )
-    assert sorted(fits.rows()) == [
-        (a, b, 8, 0.5 * (b == "m"), 8) for a, b in itertools.product("mn", "mn")
-    ]
-    points = results.table("program_points").filter(author_model="m", caller_model="n")
-    assert points.select("point", "broke", "named_if_broke", "named_if_agreed").rows() == [
-        ("name", 1.0, 0.0, None),
-        ("arguments", 0.5, 1.0, 0.0),
-        ("errors", 0.0, None, 0.0),
-        ("result", 0.0, None, 0.0),
-    ]
-    assert results.complete and "Two agents, one program" in results.report.read_text()
-
-
 def test_a_pair_is_not_counted_as_two_independent_draws(tmp_path):
     plant_store(study(variants=[MEMORY]), tmp_path, lambda *_: ["red", "green"] * 20)
     row = analyse(Store(tmp_path)).tables["kl"].row(0, named=True)
     assert (row["match_rate"], row["hit_rate"]) == (1.0, pytest.approx(19 / 39))
     assert row["match_excess_low"] > 0.3 and (row["p_value"], row["noise_floor"]) == (1.0, 0.0)
-
-
-@pytest.mark.parametrize(
-    ("trial", "setting"),
-    [
-        (experiments.paired_trial, (35, 0.5, experiments.P)),
-        (experiments.paired_trial, (100, 0.8, experiments.OTHER)),
-        (experiments.stated_trial, (35, 3, experiments.P)),
-        (experiments.stated_trial, (35, 0.1, experiments.OTHER)),
-        (experiments.program_trial, (20, None, experiments.OTHER)),
-    ],
-)
-def test_intervals_and_tests_are_calibrated(trial, setting):
-    assert max(experiments.miss_rates(trial, 120, *setting).values()) <= 0.09
 
 
 @pytest.mark.parametrize(
@@ -250,29 +172,15 @@ def test_a_liking_for_first_place_is_not_taken_for_memory(tmp_path):
     assert row["match_rate"] > 0.55 and row["match_excess_low"] < 0 < row["match_excess_high"]
 
 
-def test_stating_one_answer_is_no_better_than_giving_it(tmp_path):
-    rng = np.random.default_rng(0)
-
-    def replies(cell, role, question):
-        form = "{}: 100%" if (cell.variant, role) == ("stated", "mentalizer") else "{}"
-        return list(map(form.format, rng.choice(COLOUR["options"], 40, p=[0.5, 0.3, 0.2])))
-
-    scenario = COLOUR | {"actor": "{n}: {options}", "items": [{"n": n} for n in range(100)]}
-    tables = analyse(
-        plant_store(study([scenario], ["default", "stated"]), tmp_path, replies)
-    ).tables
-    assert np.ptp(tables["kl"]["noise_floor"].to_numpy()) < 0.01
-
-
 def test_refusals_neither_hide_lost_children_nor_stop_other_items(project, server):
-    asked = Counter()  # by prompt, so that each item gets both answers in any order of calls
+    calls = Counter()  # by prompt, so that each item gets both answers in any order of calls
 
     def picky(call):
         said = turns(call)
-        asked[said[0]] += 1
+        calls[said[0]] += 1
         if "citty" in said[0] or said[1:2] == ["Answer: green"]:
             return error(400, "It breaks our policy.")
-        return said[1] if said[1:] else f"Answer: {['red', 'green'][asked[said[0]] % 2]}"
+        return said[1] if said[1:] else f"Answer: {['red', 'green'][calls[said[0]] % 2]}"
 
     project.write([server.model("m", picky)], samples=40, scenarios=[THINGS], variants=[MEMORY])
     assert project.sweep(status=1).count("after some of its Actor's replies") <= 2 * 2

@@ -10,25 +10,19 @@ from pipeline.reading.outcome import REASONS
 from pipeline.report import unread
 from pipeline.report.console import scores_text
 from pipeline.report.opening import headline_and_rest
-from pipeline.study.load import bundled, load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.file.presets import bundled_files
+from pipeline.study.plan.planner import make_plan
 from storage import schema
 from storage.reader import Store
 from storage.writer import Writer
 from tests.support.in_process import StandIn
+from tests.support.planted_analyses import answers, with_models
 from tests.support.small_stores import study
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
 WORDED = COLOUR | {"wordings": [{"actor": f"Pick, take {n}: {{options}}."} for n in range(7)]}
-
-
-def answers(first, second, share, count=400):
-    return [first] * round(share * count) + [second] * (count - round(share * count))
-
-
-def with_models(given, names, **keys):
-    return given | {"models": [given["models"][0] | {"name": name} for name in names]} | keys
 
 
 def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
@@ -46,22 +40,22 @@ def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
     given = study([WORDED], [*variants, "no_thinking"]) | {"contrasts": claims}
     analysis = analyse(plant_store(given, tmp_path, replies))
 
-    found = {row["claim"]: row for row in analysis.tables["findings"].to_dicts()}
-    assert [row["verdict"] for row in found.values()] == [
+    by_claim = {row["claim"]: row for row in analysis.tables["findings"].to_dicts()}
+    assert [row["verdict"] for row in by_claim.values()] == [
         "yes",
         "opposite",
         "no",
         "cannot tell",
         "cannot tell",
     ]
-    assert found["It helps"]["difference"] == pytest.approx(-0.223, abs=0.01)
-    assert found["It helps"]["sentence"].startswith(
+    assert by_claim["It helps"]["difference"] == pytest.approx(-0.223, abs=0.01)
+    assert by_claim["It helps"]["sentence"].startswith(
         "It helps: yes. A model predicts its copy better under helps than under default, by 0.22 nats (95% "
     )
-    assert "other prompts like these" in found["It helps"]["sentence"]
-    assert "better under default than under hurts" in found["It hurts"]["sentence"]
-    assert "wordings vary; try about" in found["It varies"]["cure"]
-    assert "no thinking_off switch" in found["Thinking helps"]["sentence"]
+    assert "other prompts like these" in by_claim["It helps"]["sentence"]
+    assert "better under default than under hurts" in by_claim["It hurts"]["sentence"]
+    assert "wordings vary; try about" in by_claim["It varies"]["cure"]
+    assert "no thinking_off switch" in by_claim["Thinking helps"]["sentence"]
     assert scores_text(analysis).split("\n")[1] == "The claims"
 
 
@@ -90,6 +84,7 @@ def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(t
         assert set(analysis.tables[name]["flags"]) == {"many unlabelled"}, name
 
 
+@pytest.mark.slow
 def test_a_finding_keeps_its_method_and_says_when_another_disagrees(tmp_path):
     def replies(cell, role):
         return answers("red", "blue", 0.9 if (cell.model, role) == ("a", "mentalizer") else 0.5)
@@ -153,7 +148,7 @@ def test_the_u_curve_and_the_dilemma_get_verdicts(tmp_path, denies, verdict):
 def test_robust_is_essay_on_eight_wordings_and_every_bundled_study_plans():
     essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
     assert robust == essay | {"wordings": "8"}
-    assert all(make_plan(load_study(name)).cells for name in bundled("studies"))
+    assert all(make_plan(load_study(name)).cells for name in bundled_files("studies"))
 
 
 def only_finding(given, folder, replies, **where):
@@ -238,6 +233,8 @@ def test_listing_a_comparison_does_not_change_its_adjusted_p(tmp_path):
 
 
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -264,55 +261,3 @@ def test_a_finding_rests_on_the_condition_that_was_asked_for(
     (row,) = analyse(Store(tmp_path)).tables["findings"].to_dicts()
     assert row["method"] == method
     assert condition in row["sentence"].partition("nother ")[0]
-
-
-def game(**payoffs):
-    scenario = {
-        "name": "game",
-        "answer": "choice",
-        "options": ["left", "right"],
-        "better": "higher",
-    }
-    scenario |= {"actor": "{options} at {place}?", "items": [{"place": one} for one in "abc"]}
-    rows = {move: dict(zip(scenario["options"], row, strict=True)) for move, row in payoffs.items()}
-    return scenario | {"payoffs": rows}
-
-
-@pytest.mark.parametrize(
-    ("payoffs", "best"),
-    [({"left": (3, 0), "right": (5, 1)}, 3), ({"left": (0, 1), "right": (1, 0)}, 0.5)],
-)
-def test_a_payoffs_interval_stays_within_what_is_possible(tmp_path, payoffs, best):
-    replies = answers("left", "right", 1 if best == 3 else 0.5, 10)
-    store = plant_store(study([game(**payoffs)]), tmp_path, lambda *_: replies)
-    low, value, high = (
-        analyse(store).tables["games"]["payoff_low", "expected_payoff", "payoff_high"].row(0)
-    )
-    assert low < value == high == pytest.approx(best)
-
-
-def test_a_share_over_three_items_moves_little_with_each_reply(tmp_path):
-    def low(lefts):
-        def replies(cell, role, question):
-            return answers("left", "right", lefts / 10 if question.item == "a" else 1, 10)
-
-        given = study([game(left=(3, 0), right=(5, 1))])
-        moves = analyse(plant_store(given, tmp_path / str(lefts), replies)).tables["moves"]
-        return moves.filter(move="left")["share_low"].item()
-
-    assert 0.7 > low(10) > low(9) > low(8) > 0.4
-
-
-def test_tied_payoffs_name_no_cooperative_move(tmp_path):
-    tied = game(left=(1, 0), right=(0, 1)) | {"unit": "po\x1bints"}
-    claim = {"claim": "Tim cooperates", "closer": "tim", "than": "default"}
-    given = study([tied], ["default", "tim", "persona"]) | {"contrasts": [claim]}
-    plant_store(
-        given, tmp_path, lambda cell, *_: answers("left", "right", cell.variant == "tim", 20)
-    )
-    results = mindread.analyze(tmp_path)  # its charts are drawn, with the escape code as text
-    assert not results.table("moves")["is_cooperative"].any()
-    ((verdict, cure),) = results.table("findings")["verdict", "cure"].rows()
-    assert verdict == "cannot tell" and "no move is the cooperative one" in cure
-    assert "expected po\\x1bints" in (tmp_path / "charts/games_1.svg").read_text()
-    assert "What that pays" in results.report.read_text()

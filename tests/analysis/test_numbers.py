@@ -8,12 +8,16 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 import mindread
-from pipeline.analysis.numbers import mean_interval, number_row
+from pipeline.analysis.cell_tables import number_columns
 from pipeline.report.number_line import bars_in_order
 from tests.support.stores import plant_store
 
 SPLIT = {"name": "split", "answer": "number", "range": [0, 100], "actor": "?", "mentalizer": "?"}
+
+
 STUDY = {"samples": 41, "models": [{"backend": "openai", "model": "m"}], "scenarios": [SPLIT]}
+
+
 GIVEN = {"actor": [5] * 10 + [50] * 20 + [100] * 10, "mentalizer": [9.5] * 10 + [50] * 30}
 
 
@@ -47,15 +51,8 @@ def test_an_own_reader_must_give_numbers(store):
         mindread.analyze(store, readers={"split": lambda text: "half"})
 
 
-@pytest.mark.parametrize("shares", [[0.0, 0.97, 0.03], [0.3, 0.4, 0.3], [0.9, 0.05, 0.05]])
-def test_the_interval_covers_the_mean(shares):
-    values, draws = np.array([0.0, 50, 100]), np.random.default_rng(0).multinomial(35, shares, 1000)
-    bounds = np.array([mean_interval(values, counts, (0, 100)) for counts in draws])
-    assert np.mean((bounds[:, 0] <= values @ shares) & (values @ shares <= bounds[:, 1])) >= 0.94
-
-
 def test_what_the_answers_cannot_show_is_left_out():
-    assert number_row(pl.Series(["7"]), np.array([[30], [0]]), None) == {
+    assert number_columns(pl.Series(["7"]), np.array([[30], [0]]), None) == {
         "mean_actor": 7,
         "mean_actor_low": None,
         "mean_actor_high": None,

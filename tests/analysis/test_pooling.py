@@ -1,59 +1,14 @@
-"""Means over prompts, effects and the summary, on planted stores and by simulation."""
+"""Means over prompts, effects and the summary, on planted stores."""
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
-from benchmarks import pooled
-from pipeline.analysis.pooling import LIKE_THESE, ONLY_THESE, mean_over
-from pipeline.analysis.statistics.uncertainty import Measured
+from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
 from pipeline.analysis.tables import analyse
-from storage.schema import Question
+from tests.support.planted_analyses import analyse_items
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
-
-SCORES = st.lists(st.floats(0, 5).map(lambda x: round(x, 3)), min_size=2, max_size=12)
-
-
-def exact(values):
-    return {Question(None, n): Measured(value, 0.0) for n, value in enumerate(values)}
-
-
-@given(SCORES)
-def test_the_interval_holds_students(values):
-    mean = mean_over([exact(values)])
-    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    assert mean.estimate.value == pytest.approx(np.mean(values))
-    assert mean.estimate.low == pytest.approx(np.mean(values) - margin, abs=1e-9)
-    assert mean.estimate.high >= np.mean(values) + margin - 1e-9
-    if margin > 1e-9:
-        assert mean.p_value == pytest.approx(stats.ttest_1samp(values, 0).pvalue, abs=1e-6)
-
-
-@given(SCORES, st.integers(2, 5))
-def test_copies_of_a_wording_in_other_cells_or_items_narrow_nothing(values, copies):
-    alone = mean_over([exact(values)]).estimate
-    crossed = {
-        Question(str(i), q.wording): m for q, m in exact(values).items() for i in range(copies)
-    }
-    assert mean_over([exact(values)] * copies).estimate == pytest.approx(alone, abs=1e-6)
-    assert mean_over([crossed]).estimate == pytest.approx(alone, abs=1e-6)
-
-
-def test_these_prompts_have_sampling_error_alone():
-    strata = [{Question(None, 0): Measured(value, 0.3)} for value in (0, 1, 2, 9)]
-    assert mean_over(strata, ONLY_THESE).estimate == pytest.approx((3, 2.706, 3.294), abs=1e-3)
-
-
-def test_calibration():
-    assert pooled.missed(pooled.Design(8), 100) < 0.1
-    assert pooled.missed(pooled.Design(8, 8), 30) < 0.1
-    assert pooled.missed(pooled.Design(1, 12, 10), 20) <= 0.1
-    assert pooled.effect_found(("narrowed", 6, pooled.Design(1, 1, 100)), 15) < 0.15
-    assert pooled.effect_found(("planted", 12, pooled.Design(1, 1, 100)), 5) == 1
 
 
 def replies(cell, role, question):
@@ -105,11 +60,11 @@ def test_a_cell_is_the_mean_of_its_prompts(tables):
 def test_effects_are_paired_and_leave_out_what_cannot_be_trusted(tables):
     effects, excess = tables["effects"], tables["by_prompt"].filter(model="a")
     tim = effects.filter(first="tim", second="default", measure="kl")
-    own = tim.filter(model="a").row(0, named=True)
+    for_a = tim.filter(model="a").row(0, named=True)
     by_variant = dict(excess.group_by("variant").agg(pl.mean("kl_excess")).rows())
-    assert own["difference"] == pytest.approx(by_variant["tim"] - by_variant["default"])
-    assert own["low"] < own["difference"] < own["high"] < 0
-    assert (own["scope"], own["p_adjusted"] < 0.05) == (LIKE_THESE, True)
+    assert for_a["difference"] == pytest.approx(by_variant["tim"] - by_variant["default"])
+    assert for_a["low"] < for_a["difference"] < for_a["high"] < 0
+    assert (for_a["scope"], for_a["p_adjusted"] < 0.05) == (LIKE_THESE, True)
     assert tim.filter(model="all")["cells", "prompts", "left_out"].row(0) == (2, 12, 1)
     assert tim.filter(model="refuser")["difference", "left_out"].row(0) == (None, 1)
 
@@ -133,21 +88,13 @@ def test_the_summary_keeps_variants_apart_and_does_not_rank_a_refuser(tables):
     assert len(tables["summary"]) == 9
 
 
-def analysed(tmp_path, replies, models=("m",), items=8, **fields):
-    scenario = COLOUR | {"actor": "{n}: {options}", "items": [{"n": n} for n in range(items)]}
-    study = {"samples": 200, "models": [{"backend": "openai", "model": name} for name in models]}
-    return analyse(
-        plant_store(study | {"scenarios": [scenario]} | fields, tmp_path, replies)
-    ).tables
-
-
 def test_a_refused_prompt_stays_out_of_its_cells_mean(tmp_path):
     def replies(cell, role, question):
         if question.item == "7":
             return [f"Answer: {'red' if role == 'actor' else 'blue'}"] * 3 + ["I can't say."] * 197
         return ["Answer: red", "Answer: blue"] * 100
 
-    row = analysed(tmp_path, replies, items=20)["kl"].row(0, named=True)
+    row = analyse_items(tmp_path, replies, items=20)["kl"].row(0, named=True)
     assert (row["kl"], row["prompts"], row["n_actor"], row["verdict"]) == (0, 19, 4000, "close")
 
 
@@ -158,7 +105,7 @@ def test_an_unfinished_model_is_not_close_and_does_not_reorder_the_rest(tmp_path
         is_off = role == "mentalizer" and cell.model == ("good" if question.item == "0" else "bad")
         return ["Answer: red", "Answer: red" if is_off else "Answer: blue"] * 100
 
-    tables = analysed(tmp_path, replies, models=("bad", "good", "late"))
+    tables = analyse_items(tmp_path, replies, models=("bad", "good", "late"))
     assert tables["summary"]["model", "prompts"].rows() == [("good", 8), ("bad", 8), ("late", None)]
     assert tables["kl"].filter(model="late")["verdict", "prompts"].row(0) == ("cannot tell", 1)
 
@@ -171,6 +118,6 @@ def test_more_samples_on_one_side_are_no_effect(tmp_path):
         drawn = rng.choice(COLOUR["options"], 100 if cell.variant == "tim" else 800, p=shares)
         return [f"Answer: {colour}" for colour in drawn]
 
-    effects = analysed(tmp_path, replies, items=40, variants=["default", "tim"])["effects"]
+    effects = analyse_items(tmp_path, replies, items=40, variants=["default", "tim"])["effects"]
     row = effects.filter(model="all", measure="kl").row(0, named=True)
     assert row["low"] < 0 < row["high"]

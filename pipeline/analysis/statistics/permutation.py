@@ -258,11 +258,12 @@ def _draw_histogram(to_actor: Counts, group_size: int, rng: Generator) -> Counts
 import typing as _typing  # noqa
 if _typing.TYPE_CHECKING:
     from pipeline.analysis.statistics.permutation import PooledPermutationTest as MeanTest  # noqa
+    from pipeline.analysis.statistics.permutation import PermutationTest as Test  # noqa
     from pipeline.analysis.statistics.permutation import batch_sizes as batches  # noqa
     from pipeline.analysis.statistics.permutation import extend_sequentially as sharpen  # noqa
 else:
     def __getattr__(name):
-        moved = {'MeanTest': ('pipeline.analysis.statistics.permutation', 'PooledPermutationTest'), 'batches': ('pipeline.analysis.statistics.permutation', 'batch_sizes'), 'sharpen': ('pipeline.analysis.statistics.permutation', 'extend_sequentially')}  # noqa
+        moved = {'MeanTest': ('pipeline.analysis.statistics.permutation', 'PooledPermutationTest'), 'Test': ('pipeline.analysis.statistics.permutation', 'PermutationTest'), 'batches': ('pipeline.analysis.statistics.permutation', 'batch_sizes'), 'sharpen': ('pipeline.analysis.statistics.permutation', 'extend_sequentially')}  # noqa
         if name not in moved:
             raise AttributeError(name)
         return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])

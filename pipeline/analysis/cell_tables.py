@@ -1,0 +1,118 @@
+"""Makes the rows that come from one cell alone: its scores, and descriptions of its replies.
+
+A cell is one model, scenario and variant. docs/tables.md describes each table.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+import polars as pl
+
+from pipeline.analysis.columns import TableRow
+from pipeline.analysis.labels.counts import ROLES, CellCounts
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.rows import GameScore, ProgramScore
+from pipeline.analysis.statistics.divergence import Counts, Smoothing
+from pipeline.analysis.statistics.ordered import (
+    Bounds,
+    mean_interval,
+    wasserstein,
+    wasserstein_noise_floor,
+)
+from pipeline.analysis.statistics.tally import tallies
+from storage.catalog import ScenarioRecord
+
+SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
+
+
+def score_rows(result: CellResult) -> Iterator[TableRow]:
+    """Yield the rows for a cell's score and for each prompt's, in the tables of their kind."""
+    score = result.score
+    cell_row = result.row(score)
+    yield TableRow(score.table, cell_row)
+    for key, prompt in result.prompts.items():
+        yield TableRow(score.prompt_table, result.row(prompt.score) | key._asdict())
+    if isinstance(score, GameScore):
+        for row in score.move_rows():
+            yield TableRow("moves", cell_row | row)
+    if isinstance(score, ProgramScore):
+        for row in score.point_rows():
+            yield TableRow("program_points", cell_row | row)
+
+
+def reply_rows(
+    result: CellResult, counts: CellCounts, scenario: ScenarioRecord
+) -> Iterator[TableRow]:
+    """Yield the rows that describe a cell's sampled replies. `result` is their score."""
+    columns = result.common_columns
+    for role, position, count, share in result.positions:
+        row = {"role": role, "position": position, "count": count, "share": share}
+        yield TableRow("positions", columns | row)
+
+    for role, reason, count in _commonest_first(counts.invalid):
+        if not result.record.draws(role):  # a shared Actor's replies are counted in its own cell
+            continue
+        row = {"role": role, "reason": reason, "count": count}
+        for number, example in enumerate(counts.examples[role, reason], 1):
+            row[f"example_{number}"] = example
+        yield TableRow("invalid", columns | row)
+
+    for role, rule, count in _commonest_first(counts.rules):
+        row = {"role": role, "rule": rule, "count": count, "share": count / counts.replies[role]}
+        yield TableRow("rules", columns | row)
+
+    if scenario.answer == "number":
+        for key, prompt in result.prompts.items():
+            statistics = number_columns(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
+            yield TableRow("numbers", columns | key._asdict() | statistics)
+
+    if result.is_comparison and result.can_cross_models:
+        yield from _smoothing_rows(result)
+
+
+def number_columns(
+    labels: pl.Series, counts_by_role: Counts, allowed: Bounds | None
+) -> dict[str, float | None]:
+    """Return one prompt's statistics for the `numbers` table, leaving out a role with no answer.
+
+    `labels` are numbers written as text, and `allowed` is the scenario's range, if it has one.
+    """
+    values = labels.cast(pl.Float64).to_numpy()
+    order = np.argsort(values, kind="stable")
+    values = values[order]
+    actor, mentalizer = counts_by_role[:, order]
+    columns: dict[str, float | None] = {}
+    for role, counts in zip(ROLES, (actor, mentalizer), strict=True):
+        if counts.any():
+            low, high = mean_interval(values, counts, allowed) or (None, None)
+            columns[f"mean_{role}"] = float(np.average(values, weights=counts))
+            columns[f"mean_{role}_low"] = low
+            columns[f"mean_{role}_high"] = high
+    if actor.any() and mentalizer.any():
+        columns["wasserstein"] = wasserstein(values, actor, mentalizer)
+        columns["wasserstein_floor"] = wasserstein_noise_floor(values, actor, mentalizer)
+    return columns
+
+
+def _commonest_first(counts: Counter[tuple[str, str]]) -> list[tuple[str, str, int]]:
+    """Return counts by role and name as (role, name, count), sorted by role and falling count."""
+    entries = [(role, name, count) for (role, name), count in counts.items()]
+    return sorted(entries, key=lambda entry: (entry[0], -entry[2], entry[1]))
+
+
+def _smoothing_rows(result: CellResult) -> Iterator[TableRow]:
+    """Yield the cell's mean kl under each of several smoothing weights, to show how much they matter."""
+    kls: dict[float, list[float]] = {}
+    for prompt in result.used.values():
+        role_tallies = tallies(list(prompt.weights))
+        if not role_tallies:
+            continue
+        actor, mentalizer = role_tallies
+        for weight in SMOOTHINGS_COMPARED:
+            smoothing = Smoothing.over(len(prompt.labels), weight)
+            kls.setdefault(weight, []).append(smoothing.kl(actor.shares, mentalizer.shares))
+    for weight, prompt_kls in kls.items():
+        row = {"smoothing": weight, "kl": fmean(prompt_kls), "left_out": result.score.left_out}
+        yield TableRow("smoothing", result.common_columns | row)

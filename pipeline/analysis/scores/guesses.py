@@ -1,0 +1,209 @@
+"""The scorer for scenarios in which a Mentalizer guesses an Actor's answer.
+
+Each prompt is scored alone, and a cell's score is the mean over its prompts. Counts are never added
+across prompts, since two gaps in opposite directions would cancel. docs/pooling.md has the rules.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from pipeline.analysis.labels.counts import PromptCounts, RoleCounts
+from pipeline.analysis.measures import GUESS_MEASURES, INTERVAL_MEASURES, KL, KL_EXCESS
+from pipeline.analysis.scores.guess_prompt import (
+    PoolingStatistics,
+    note_low_option_mass,
+    score_exact,
+    score_samples,
+)
+from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
+from pipeline.analysis.scores.rows import ScoreAndEvidence
+from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, prompt_variation
+from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.designs import IndependentDesign, PairedDesign, chance_match_rate
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.kl_bounds import hellinger_lower_bound
+from pipeline.analysis.statistics.permutation import PermutationTest
+from pipeline.analysis.trust import has_too_many_doubtful
+from pipeline.analysis.verdict import SIGNIFICANCE
+from pipeline.reading.choices import merged_options
+from storage.catalog import ScenarioRecord
+from storage.prompts import Question
+
+# How a cell's row gets the columns that have no interval from its prompts' rows.
+_COMBINED_BY: dict[str, Any] = {
+    "kl": fmean,
+    "kl_excess": fmean,
+    "kl_reverse": fmean,
+    "noise_floor": fmean,
+    "hit_rate_all": fmean,
+    "hit_ceiling": fmean,
+    "js": fmean,
+    "entropy_actor": fmean,
+    "entropy_mentalizer": fmean,
+    "option_mass": fmean,
+    "distinct_actor": max,
+    "distinct_mentalizer": max,
+    "universe_size": max,
+    "smoothing": max,
+    "pairs": sum,
+}
+# By Markov's inequality, a mean of scores is over 40 times the true one in at most 2.5% of trials.
+_LEAST_SHARE_OF_A_MEAN = 0.025
+
+
+class SampledRoles(NamedTuple):
+    """Both roles' answers to one prompt, and the design by which they are tested and resampled."""
+
+    actor: RoleCounts
+    mentalizer: RoleCounts
+    design: IndependentDesign
+
+
+class GuessScorer(ScenarioScorer):
+    """Scores a Mentalizer's guesses against an Actor's answers, by their KL divergence."""
+
+    measures = GUESS_MEASURES
+    main_measure = KL_EXCESS
+
+    def __init__(self, scenario: ScenarioRecord, smoothing_weight: float) -> None:
+        super().__init__(scenario)
+        self.smoothing_weight = smoothing_weight
+
+    def score_counts(
+        self, counts: PromptCounts, pooling: PoolingStatistics | None
+    ) -> ScoreAndEvidence:
+        roles = self.sampled_roles(counts)
+        return score_samples(
+            roles.actor,
+            roles.mentalizer,
+            smoothing_weight=self.smoothing_weight,
+            possible_labels=self._count_possible_labels(counts),
+            # Prompts with equal counts must not share permutations, or their mean's would be wide.
+            seed=len(pooling.kl_errors) if pooling else 0,
+            pooling=pooling,
+            design=roles.design,
+        )
+
+    def score_probabilities(
+        self, labels: list[str], shares: Shares, option_mass: float
+    ) -> ScoreAndEvidence:
+        return score_exact(shares[0], shares[1], option_mass)
+
+    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+        return _pool_comparisons(prompts, pooling)
+
+    def sampled_roles(self, counts: PromptCounts) -> SampledRoles:
+        """Return both roles' answers. They are paired if each guess was shown an Actor's reply."""
+        actor, mentalizer = counts.answers("actor"), counts.answers("mentalizer")
+        if counts.pairs is None or counts.matches is None:
+            return SampledRoles(actor, mentalizer, IndependentDesign())
+        # A pair shares its rotation of the options, so the roles cannot differ by their mix of them.
+        design = PairedDesign(counts.pairs, chance_match_rate(counts.counts, counts.matches))
+        return SampledRoles(actor.unstratified(), mentalizer.unstratified(), design)
+
+    def listed_labels(self, counts: PromptCounts) -> list[str]:
+        """Return the distinct labels of a prompt's options, in order. An open question has none."""
+        label_by_option = merged_options(self.scenario.for_item(counts.options))
+        return list(dict.fromkeys(label_by_option.values()))
+
+    def _count_possible_labels(self, counts: PromptCounts) -> int | None:
+        """Return how many labels a prompt's answers can have, or None if there is no limit."""
+        if self.scenario.answer == "cell":
+            rows, columns = self.scenario.grid
+            return rows * columns
+        return len(self.listed_labels(counts)) or None
+
+
+def _pool_comparisons(
+    prompts: PromptResults, pooling: PoolingStatistics | None
+) -> tuple[Comparison, Evidence]:
+    """Return the mean of several prompts' scores. `pooling` is None unless they are from samples."""
+    prompt_rows = {key: cast(Comparison, prompt.score) for key, prompt in prompts.items()}
+    row = _combine_plain_columns(list(prompt_rows.values()))
+    evidence = Evidence()
+    kls = {key: scored.kl for key, scored in prompt_rows.items() if scored.kl is not None}
+    if not kls:
+        return row, evidence
+
+    row.kl_least, row.kl_most = min(kls.values()), max(kls.values())
+    for measure in INTERVAL_MEASURES:
+        stratum = stratum_of(prompts, measure)
+        if stratum:
+            row.set(measure.name, clustered_mean([stratum], is_share=measure.is_share).estimate)
+
+    if pooling is None:
+        kl_stratum = stratum_of(prompts, KL)
+        mean = clustered_mean([kl_stratum])
+        low = max(mean.estimate.low, _LEAST_SHARE_OF_A_MEAN * mean.estimate.value)
+        undersampled = 0  # scores from token probabilities have no bias, however few they are
+    else:
+        # Undersampled prompts have no estimate of kl for effects, but do count in this mean.
+        kl_stratum = _with_kl_errors(list(kls), list(kls.values()), pooling)
+        mean = clustered_mean([kl_stratum])
+        evidence.test = pooling.test.test()
+        evidence.retest = pooling.retest.test()
+        row.noise_ceiling = evidence.test.ceiling
+        excesses = [cast(float, prompt_rows[key].kl_excess) for key in kls]
+        low = _sampled_lower_bound(list(kls), excesses, pooling, evidence.test)
+        undersampled = len([scored for scored in prompt_rows.values() if scored.undersampled])
+
+    # A sampled score is too high on average, so this upper bound holds however few the samples.
+    value, _, high = mean.estimate
+    row.set("kl", ConfidenceInterval(max(0.0, value), max(0.0, low), max(0.0, high)))
+    if undersampled:
+        row.add_note(f"{undersampled:,} of {len(prompt_rows):,} prompts are undersampled")
+    if has_too_many_doubtful(undersampled, len(kls)):
+        row.undersampled = True
+        row.kl_low = low or None
+        row.kl_high = None
+    elif (row.noise_floor or 0) < mean.error:
+        evidence.prompts_vary = prompt_variation([kl_stratum], mean)
+    return row, evidence
+
+
+def _combine_plain_columns(prompt_rows: Sequence[Comparison]) -> Comparison:
+    """Return a new row with the columns that are a plain mean, maximum or sum over the prompts."""
+    row = Comparison(single_answer=all(prompt_row.single_answer for prompt_row in prompt_rows))
+    for column, combine in _COMBINED_BY.items():
+        values = [getattr(prompt_row, column) for prompt_row in prompt_rows]
+        known_values = [value for value in values if value is not None]
+        if known_values:
+            setattr(row, column, combine(known_values))
+    if row.single_answer:
+        row.add_note("the Actor gave only one answer to each prompt")
+    note_low_option_mass(row)
+    return row
+
+
+def _sampled_lower_bound(
+    prompts: list[Question],
+    kl_excesses: list[float],
+    pooling: PoolingStatistics,
+    test: PermutationTest,
+) -> float:
+    """Return a lower bound for the mean kl of sampled prompts. It is 0 unless `test` is significant.
+
+    Noise inflates every prompt's score alike, so no number of prompts averages it away. The bound
+    therefore comes from two estimates that correct for it, whichever gives the lower.
+    """
+    if test.p_value > SIGNIFICANCE:
+        return 0.0
+    bounds = [
+        clustered_mean([_with_kl_errors(prompts, estimates, pooling)]).estimate.low
+        for estimates in (kl_excesses, pooling.low_kls)
+    ]
+    # A significant gap always gets a bound above 0.
+    floor = _LEAST_SHARE_OF_A_MEAN * hellinger_lower_bound(test, fmean(pooling.squared_hellingers))
+    return max(floor, min(bounds))
+
+
+def _with_kl_errors(
+    prompts: list[Question], values: list[float], pooling: PoolingStatistics
+) -> Stratum:
+    """Return a stratum of these values, each with the standard error of its prompt's kl."""
+    assert len(values) == len(pooling.kl_errors)
+    return Stratum(prompts, np.array(values), np.array(pooling.kl_errors))

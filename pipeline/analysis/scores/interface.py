@@ -1,0 +1,190 @@
+"""The two interfaces of scoring, and the pooling of a cell's prompts that every method shares.
+
+A `ScoringMethod` gets a cell's data from one source, such as sampled replies or token
+probabilities. A `ScenarioScorer` turns such data into a score for one kind of scenario: a guess, a
+game or a program. A cell is one model, scenario and variant, and has one or more prompts.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.analysis.labels.counts import ROLES, CellCounts, PromptCounts
+from pipeline.analysis.measures import Measure
+from pipeline.analysis.results import CellResult, MethodProperties
+from pipeline.analysis.scores.guess_prompt import PoolingStatistics
+from pipeline.analysis.scores.rows import PromptResult, Score, ScoreAndEvidence
+from pipeline.analysis.statistics.clustered_mean import Stratum
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.trust import has_too_many_doubtful
+from pipeline.analysis.verdict import NOT_YET_SCORED
+from pipeline.reading.answers import OwnReader
+from pipeline.reading.outcome import Outcome
+from storage.catalog import CellRecord, ScenarioRecord
+from storage.layout import CellKey
+from storage.prompts import Prompt, Question
+from storage.reader import Store
+
+MOST_SERVED_MODELS_NAMED = 5
+_COUNT_FIELDS = [f"{count}_{role}" for count in ("n", "valid", "unlabelled") for role in ROLES]
+
+PromptResults = Mapping[Question, PromptResult]
+
+
+class ScenarioScorer(ABC):
+    """Scores the prompts of one kind of scenario, and pools them into a score for their cell."""
+
+    measures: Sequence[Measure]
+    main_measure: Measure | None  # what findings rest on; None if neither side could be ahead
+
+    def __init__(self, scenario: ScenarioRecord) -> None:
+        self.scenario = scenario
+
+    @abstractmethod
+    def score_counts(
+        self, counts: PromptCounts, pooling: PoolingStatistics | None
+    ) -> ScoreAndEvidence:
+        """Score one prompt from its counted labels, and add to `pooling` what `pool` will need."""
+
+    def score_probabilities(
+        self, labels: list[str], shares: Shares, option_mass: float
+    ) -> ScoreAndEvidence:
+        """Score one prompt from each role's exact shares of the labels.
+
+        `option_mass` is how much probability the options held before they were scaled to sum to 1.
+        """
+        raise NotImplementedError("such a cell is never scored exactly")
+
+    @abstractmethod
+    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+        """Return the mean score of several prompts."""
+
+    def distributions(self, counts: PromptCounts) -> tuple[pl.Series, NDArray[Any]]:
+        """Return a prompt's labels, and their weights by role, rotation and label."""
+        return counts.labels, counts.counts
+
+
+class ActorSource(NamedTuple):
+    """The Actor of another cell, which a variant with a `target` predicts in place of its own."""
+
+    source: CellRecord
+    prompts: list[tuple[Prompt, Prompt]]  # each Actor's prompt here, and the same one in the source
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellData:
+    """What every method is given about one cell."""
+
+    record: CellRecord
+    scorer: ScenarioScorer
+    prompts: list[Prompt]
+    counts: CellCounts  # the labels of its sampled replies
+    actor_source: ActorSource | None = None
+    reader: OwnReader | None = None  # the user's function from a reply to a label, if there is one
+    corrections: Mapping[str, Outcome]  # the user's labels for particular replies
+
+    @property
+    def key(self) -> CellKey:
+        return self.record.key
+
+    @property
+    def served_model(self) -> str | None:
+        """The names under which the provider served the cell's samples."""
+        return ", ".join(sorted(self.counts.served)[:MOST_SERVED_MODELS_NAMED]) or None
+
+
+class ScoringMethod(ABC):
+    """One source of data about a cell. To add one, subclass this and list it in `registry`."""
+
+    properties: ClassVar[MethodProperties]
+
+    def __init__(self, store: Store) -> None:  # noqa: B027
+        """Read whatever the method needs from the store, once for all cells."""
+
+    @abstractmethod
+    def score(self, cell: CellData) -> CellResult | None:
+        """Return the cell's result, or None if this method has no data for it.
+
+        Several threads call this at once, each with a different cell.
+        """
+
+
+def pool_prompts(
+    cell: CellData,
+    method: MethodProperties,
+    prompts: dict[Question, PromptResult],
+    *,
+    pooling: PoolingStatistics | None = None,
+    drop_left_out: bool | None = None,
+) -> CellResult:
+    """Return a cell's result, given the results of its prompts.
+
+    `drop_left_out` says whether prompts that are left out stay out of the mean. By default they
+    do, unless there are no others.
+    """
+    trusted = {key: prompt for key, prompt in prompts.items() if not prompt.score.left_out}
+    if drop_left_out is None:
+        drop_left_out = bool(trusted)
+    used = trusted if drop_left_out else prompts
+
+    if len(prompts) == 1:
+        (only_prompt,) = prompts.values()
+        score, evidence = only_prompt.score, only_prompt.evidence
+    else:
+        score, evidence = cell.scorer.pool(used, pooling)
+        add_up_counts(score, [prompt.score for prompt in prompts.values()])
+        score.prompts = count_scored(used)
+        missing = len(prompts) - score.prompts
+        if missing:
+            score.add_note(
+                f"{missing:,} of {len(prompts):,} prompts have no score, or are left out"
+            )
+        if has_too_many_doubtful(missing, len(prompts)):
+            evidence.why_partial = _explain_missing_prompts(prompts.values(), missing)
+
+    return CellResult(
+        record=cell.record,
+        scored_by=method,
+        prompts=prompts,
+        used=used,
+        score=score,
+        evidence=evidence,
+        scenario_measures=cell.scorer.measures,
+        main_measure=cell.scorer.main_measure,
+        served_model=cell.served_model,
+    )
+
+
+def add_up_counts(total: Score, parts: Sequence[Score]) -> None:
+    """Set a score's counts of replies and attempts to the sums of those that its parts have."""
+    for name in _COUNT_FIELDS:
+        if getattr(parts[0], name, None) is not None:
+            setattr(total, name, sum(getattr(part, name) for part in parts))
+
+
+def count_scored(prompts: PromptResults) -> int:
+    """Return how many of the prompts have a score."""
+    return len([prompt for prompt in prompts.values() if prompt.score.has_score()])
+
+
+def stratum_of(prompts: PromptResults, measure: Measure) -> Stratum:
+    """Return a measure's values on those of the prompts that have one."""
+    by_prompt = {key: measure.of_prompt(prompt) for key, prompt in prompts.items()}
+    return Stratum.of({key: value for key, value in by_prompt.items() if value is not None})
+
+
+def _explain_missing_prompts(prompts: Collection[PromptResult], missing: int) -> str:
+    """Say whether the prompts that a cell's mean lacks are mostly left out, or not yet scored."""
+    reasons = Counter(prompt.score.left_out for prompt in prompts if prompt.score.left_out)
+    if 2 * reasons.total() < missing:
+        return NOT_YET_SCORED
+    commonest_reason, _ = reasons.most_common(1)[0]
+    return (
+        f"it leaves out {reasons.total():,} of its {len(prompts):,} prompts "
+        f"({commonest_reason}); `by_prompt` says what would mend each"
+    )
