@@ -1,31 +1,31 @@
-"""Looking at a store's data, and changing it. `mindread` gives each of these."""
+"""The Python API's functions that show or change what a store holds.
+
+A store is the folder that holds a study's replies and tables. Each function that changes one then
+writes its tables and report again, unless `analyze` is False. docs/your-data.md has the keywords.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import polars as pl
 
-from pipeline.errors import InputError, SweepError, store_faults_as
-from pipeline.operations import importing
-from pipeline.operations.drop import Dropped, drop_cells, restore_cells
-from pipeline.operations.merge import Added, merge_stores
-from pipeline.operations.reply_rows import ImportOptions
-from pipeline.operations.results import analyze_store
-from pipeline.operations.selection import Names, Selection
-from pipeline.operations.showing import find
-from storage.reader import Store
-
-Location = str | os.PathLike[str]
+from pipeline.operations import Location, NameList, StudyInput
+from pipeline.operations.drop import DropOptions, Dropped, RestoreOptions, drop_cells, restore_cells
+from pipeline.operations.importing.importer import import_replies
+from pipeline.operations.importing.replies import ImportOptions
+from pipeline.operations.merge.merger import Added, MergeOptions, merge_stores
+from pipeline.operations.results import analyze_after_change
+from pipeline.operations.selection import Selection
+from pipeline.operations.show import ShowOptions, find_rows
 
 
 def show(
-    source: Location | Mapping[str, Any],
+    source: StudyInput,
     *,
-    models: Names = None,
-    scenarios: Names = None,
-    variants: Names = None,
-    items: Names = None,
+    models: NameList | None = None,
+    scenarios: NameList | None = None,
+    variants: NameList | None = None,
+    items: NameList | None = None,
     wording: int | None = None,
     role: str | None = None,
     label: str | None = None,
@@ -34,17 +34,32 @@ def show(
     wordings: int | None = None,
     limit: int | None = None,
 ) -> pl.DataFrame:
-    """A study's prompts as they will be sent, or a store's replies with their labels."""
-    selection = Selection(models, scenarios, variants, items, wording, role)
-    with store_faults_as(InputError):
-        return find(source, selection, label, reason, prompts, wordings, limit).rows
+    """Return a study's prompts as they will be sent, or a store's replies with their labels."""
+    selection = Selection(
+        models=models,
+        scenarios=scenarios,
+        variants=variants,
+        items=items,
+        wording=wording,
+        role=role,
+    )
+    options = ShowOptions(
+        source=source,
+        selection=selection,
+        label=label,
+        reason=reason,
+        prompts=prompts,
+        wordings=wordings,
+        limit=limit,
+    )
+    return find_rows(options).rows
 
 
 def import_file(
     file: Location,
     out: Location,
     *,
-    study: Location | Mapping[str, Any] | None = None,
+    study: StudyInput | None = None,
     columns: Mapping[str, str] | None = None,
     model: str | None = None,
     scenario: str | None = None,
@@ -52,62 +67,70 @@ def import_file(
     role: str | None = None,
     missing: str | None = None,
     header_rows: int | None = None,
-    normal_ends: Names = None,
+    normal_ends: NameList | None = None,
     analyze: bool = True,
 ) -> Added:
-    """Bring in replies or ready labels. `columns` has the file's name for a field."""
-    for_all = {"model": model, "scenario": scenario, "variant": variant, "role": role}
-    ends = [normal_ends] if isinstance(normal_ends, str) else normal_ends or []
+    """Add a file's replies or ready labels to the store `out`.
+
+    `columns` maps a field, such as "text", to the name of the file's column that holds it.
+    """
     options = ImportOptions(
-        columns or {}, for_all, missing=missing, header_rows=header_rows, normal_ends=ends
+        file=file,
+        out=out,
+        study=study,
+        columns=columns or {},
+        model=model,
+        scenario=scenario,
+        variant=variant,
+        role=role,
+        missing=missing,
+        header_rows=header_rows,
+        normal_ends=normal_ends,
     )
-    with store_faults_as(InputError):
-        added = importing.import_file(file, store := Store(out), study, options)
-    _refresh(store, analyze)
+    added = import_replies(options)
+    if analyze:
+        analyze_after_change(out)
     return added
 
 
 def merge(stores: Location | Sequence[Location], out: Location, *, analyze: bool = True) -> Added:
-    """Combine stores, which are left as they are, into `out`."""
-    listed = [stores] if isinstance(stores, str | os.PathLike) else stores
-    with store_faults_as(InputError):
-        added = merge_stores(list(map(Store, listed)), store := Store(out))
-    _refresh(store, analyze)
+    """Combine one or more stores into the store `out`. They are left as they are."""
+    if isinstance(stores, str | os.PathLike):
+        stores = [stores]
+    added = merge_stores(MergeOptions(stores=stores, out=out))
+    if analyze:
+        analyze_after_change(out)
     return added
 
 
 def drop(
     store: Location,
     *,
-    models: Names = None,
-    scenarios: Names = None,
-    variants: Names = None,
-    items: Names = None,
+    models: NameList | None = None,
+    scenarios: NameList | None = None,
+    variants: NameList | None = None,
+    items: NameList | None = None,
     wording: int | None = None,
     study: Location | None = None,
     analyze: bool = True,
 ) -> Dropped:
-    """Take what fits all the keywords out of the tables, and free its names. Replies are kept.
+    """Take whatever matches all the keywords out of the tables, and free its names.
 
-    `study` takes out all that only this study file lists, and is given alone.
+    The replies are kept, and `restore` puts them back. `study` is given alone, and takes out
+    everything that only this study file lists.
     """
-    with store_faults_as(InputError):
-        selection = Selection(models, scenarios, variants, items, wording)
-        study_file = None if study is None else os.fspath(study)
-        dropped = drop_cells(opened := Store(store), selection, study_file)
-    _refresh(opened, analyze)
+    selection = Selection(
+        models=models, scenarios=scenarios, variants=variants, items=items, wording=wording
+    )
+    dropped = drop_cells(DropOptions(store=store, selection=selection, study_file=study))
+    if analyze:
+        analyze_after_change(store)
     return dropped
 
 
 def restore(store: Location, name: str | None = None, *, analyze: bool = True) -> Added:
-    """Put back what was dropped. `name` is the drop's, if there are several."""
-    with store_faults_as(InputError):
-        added = restore_cells(opened := Store(store), name)
-    _refresh(opened, analyze)
-    return added
-
-
-def _refresh(store: Store, analyze: bool) -> None:
+    """Put back what `drop` took out. If there are several drops, `name` says which."""
+    added = restore_cells(RestoreOptions(store=store, name=name))
     if analyze:
-        with store_faults_as(SweepError):
-            analyze_store(store)
+        analyze_after_change(store)
+    return added

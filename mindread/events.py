@@ -1,4 +1,4 @@
-"""What `sweep` gives to `on_event`."""
+"""The events that `mindread.sweep` passes to its `on_event` function."""
 
 from pipeline.events import Event, Listener, Notice, Problem, Progress, RoundBegan, RoundSaved
 

@@ -1,4 +1,7 @@
-"""mindread: can a language model predict its own copy?"""
+"""The implementation of mindread, which measures whether a language model can predict its own copy.
+
+Programs use the `mindread` package. docs/python.md also promises `from pipeline import compare`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +13,7 @@ __all__ = ["__version__", "compare"]
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that `mindread --help` does not wait for NumPy.
+    """Import `compare` on first use, so that `mindread --help` does not wait for NumPy."""
     if name == "compare":
         from pipeline.analysis.compare import compare
 

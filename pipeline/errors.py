@@ -1,4 +1,4 @@
-"""The errors that the library raises. Each message names the cause and the cure."""
+"""The errors that mindread raises to its users. Each message names the cause and how to fix it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +13,15 @@ class SweepError(Exception):
 
 
 @contextmanager
-def store_faults_as(kind: type[Exception]) -> Iterator[None]:
-    from storage import StoreError  # late, so that an entry point can first choose which `storage`
+def store_faults_as(error_type: type[Exception]) -> Iterator[None]:
+    """Raise any error of the store or the file system as `error_type`, with the same message.
+
+    Use it in a `with` statement or as a decorator.
+    """
+    # This import is late so that an entry point can first make sure that `storage` is mindread's.
+    from storage import StoreError
 
     try:
         yield
     except (StoreError, OSError) as error:
-        raise kind(str(error)) from error
+        raise error_type(str(error)) from error

@@ -1,4 +1,7 @@
-"""What a sweep tells its caller as it goes, and how it is stopped. The library prints nothing."""
+"""The events by which a sweep reports to its caller, and the flag by which the caller stops it.
+
+A sweep prints nothing itself. It draws its samples in one or more rounds, and saves each round.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Notice:
+    """The sweep has something to tell the user, and nothing has failed."""
+
     text: str
 
 
@@ -18,20 +23,22 @@ class Problem:
 
 @dataclass(frozen=True)
 class RoundBegan:
-    """From here until `RoundSaved`, there may be replies that are not yet in the store."""
+    """A round of sampling began. Until `RoundSaved`, some replies may not be in the store yet."""
 
-    missing: Mapping[str, int]  # by model
+    missing: Mapping[str, int]  # The samples to draw in this round, by model.
 
 
 @dataclass(frozen=True)
 class Progress:
-    drawn: Mapping[str, int]  # in this round, by model
-    spent_usd: float = 0.0  # in the whole store
+    """The sweep has got this far in the current round."""
+
+    drawn: Mapping[str, int]  # The samples drawn in this round, by model.
+    spent_usd: float = 0.0  # The spend of the whole store, including earlier sweeps.
 
 
 @dataclass(frozen=True)
 class RoundSaved:
-    pass
+    """The round ended, and every reply that arrived is in the store."""
 
 
 Event = Notice | Problem | RoundBegan | Progress | RoundSaved
@@ -40,10 +47,13 @@ Listener = Callable[[Event], None]
 
 @dataclass
 class Stop:
-    """Set by the caller, from a signal handler or another thread."""
+    """A flag that a sweep polls. The caller sets it from a signal handler or another thread."""
 
-    requested: bool = False  # send no more calls, and wait for those in flight
-    at_once: bool = False  # do not wait
+    requested: bool = False  # Send no more calls, and wait for those in flight.
+    at_once: bool = False  # Do not wait for the calls in flight either.
 
     def request(self, at_once: bool = False) -> None:
-        self.at_once, self.requested = self.at_once or at_once, True
+        """Ask the sweep to stop. A later request never undoes an earlier `at_once`."""
+        if at_once:
+            self.at_once = True
+        self.requested = True

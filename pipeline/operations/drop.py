@@ -1,16 +1,26 @@
-"""Taking cells out of a store, and putting them back. They wait in a store of their own inside it."""
+"""The drop operation takes prompts and their replies out of a store, and restore puts them back.
 
+What is dropped moves to `dropped/<name>/`, which is a whole store of its own inside the main one.
+A restore is therefore a merge. Both stage their files in a `Change`, which takes effect at once.
+
+A cell is one model, scenario and variant. A store's `Contents` are all that it holds except the
+samples. A listing records which cells and prompts one study file asks for.
+"""
+
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pipeline.config.fields import suggestion
-from pipeline.errors import InputError
-from pipeline.operations.merge import Added, Merger, refuse_open_batches
+from pipeline.errors import InputError, store_faults_as
+from pipeline.operations import Location
+from pipeline.operations.merge.merger import Added, Merger, refuse_open_batches
 from pipeline.operations.selection import Selection
 from pipeline.reading.corrections import lists_the_label
+from pipeline.report.status import describe_drops
 from pipeline.study.listings import listed_prompts
 from pipeline.study.study_record import without_unlisted
 from storage import layout, schema
@@ -25,142 +35,190 @@ from storage.samples import Samples
 from storage.schema import Listing, Prompt, PromptKey, Prompts
 from storage.writer import Writer
 
+# Some prompts of one cell, as each one's number by its key.
+_PromptNumbers = Mapping[PromptKey, int]
+
+# A restore deletes these from the drop's folder. Files that the user put there stay.
+_DROP_FILES = (layout.CATALOG, layout.PROMPTS, layout.EXACT, layout.STUDY, layout.CORRECTIONS)
+_DROP_SUFFIX_BY_FOLDER = {
+    layout.SAMPLES: ".parquet",
+    layout.LINES: ".parquet",
+    layout.RUNS: ".json",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropOptions:
+    """The options of `drop_cells`. Give either a selection or a study file."""
+
+    store: Location
+    selection: Selection = field(default_factory=Selection)
+    study_file: Location | None = None  # Drop everything that only this file lists.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreOptions:
+    """The options of `restore_cells`."""
+
+    store: Location
+    name: str | None = None  # It may be left out if the store has only one drop.
+
 
 @dataclass
 class Dropped:
-    name: str  # by which it is restored
-    cells: list[CellKey]
+    """What a drop took out of a store."""
+
+    name: str  # Give this to `restore`.
+    cells: list[CellKey]  # The cells that lost some or all of their prompts.
     replies: int
 
 
-def drop_cells(store: Store, selection: Selection, study_file: str | None = None) -> Dropped:
-    """Drop what fits the selection, or else all that only this study file lists."""
-    if selection.is_everything == (study_file is None):
+@store_faults_as(InputError)
+def drop_cells(options: DropOptions) -> Dropped:
+    """Drop whatever matches the selection, or else everything that only the study file lists."""
+    store = Store(options.store)
+    has_selection = not options.selection.is_everything
+    has_study_file = options.study_file is not None
+    if has_selection == has_study_file:
         raise InputError(
             "Say what to drop, with --models, --scenarios, --variants, --items or --wording, or "
             "else with --study alone."
         )
-    store.require()  # before a lock is made in it
+    store.require()  # This comes before a lock is made in the folder.
     with Writer(store) as writer:
         contents = Contents.of(store)
-        listings = dict(contents.catalog.listings)
-        if study_file is None:
-            chosen = selection.of_store(contents.prompts)
+        listings_before = dict(contents.catalog.listings)
+        if options.study_file is None:
+            selected = options.selection.select(contents.prompts)
         else:
-            chosen = _take_out_study_file(contents, study_file)
-        gone = {cell: _with_children(chosen[cell], contents.prompts[cell]) for cell in chosen}
-        kept = {
-            cell: {p.key: p.number for p in prompts if p.key not in gone.get(cell, ())}
-            for cell, prompts in contents.prompts.items()
-        }
-        kept = {cell: numbers for cell, numbers in kept.items() if numbers}
-        refuse_open_batches(store.files.location, contents.runs, set(gone))
-        folder = f"{layout.DROPPED}/{writer.run_id}"
-        with writer.changing() as change:
-            moved = _moved_out(contents.renumbered(gone), listings)
-            left = contents.renumbered(kept)
-            samples = store.samples(schema.SAMPLE.names)
-            replies = sum(
-                _stage_samples(writer, change, folder, cell, gone[cell], kept.get(cell), samples)
-                for cell in gone
-            )
-            moved.save(staged := writer.within(f"{change.staging}/{folder}"))
-            if corrections := _corrections_of(store, moved, left):
-                write_corrections(staged.store.files, corrections)
-            left.study = without_unlisted(left.study, left.prompts, dropped=moved.prompts)
-            freed = set(gone) - set(kept) if study_file is None else set()
-            left.catalog.skipped = [
+            selected = _unlist_study_file(contents, os.fspath(options.study_file))
+        dropped, kept = _split_prompts(contents.prompts, selected)
+        refuse_open_batches(store.files.location, contents.runs, cells=set(dropped))
+
+        dropped_contents = _as_separate_store(contents.renumbered(dropped), listings_before)
+        kept_contents = contents.renumbered(kept)
+        kept_contents.study = without_unlisted(
+            kept_contents.study, kept_contents.prompts, dropped=dropped_contents.prompts
+        )
+        removes_a_whole_cell = any(cell not in kept for cell in dropped)
+        if has_selection and removes_a_whole_cell:
+            # The names are now free, so the record of the cells skipped under them goes too.
+            prompt_filter = options.selection.resolve(contents.prompts)
+            kept_contents.catalog.skipped = [
                 (cell, reason)
-                for cell, reason in left.catalog.skipped
-                if not (freed and selection.has(cell))
+                for cell, reason in kept_contents.catalog.skipped
+                if not prompt_filter.matches_cell(cell)
             ]
-            left.replace_those_of(writer, change)
-    return Dropped(writer.run_id, list(gone), replies)
+
+        with writer.changing() as change:
+            staging = _DropStaging(writer, change)
+            replies = sum(
+                staging.move_samples(cell, dropped=dropped[cell], kept=kept.get(cell))
+                for cell in dropped
+            )
+            staging.save_contents(dropped=dropped_contents, kept=kept_contents)
+    return Dropped(name=writer.run_id, cells=list(dropped), replies=replies)
 
 
-def restore_cells(store: Store, name: str | None) -> Added:
-    """With no `name`, the store must have only one drop."""
+@store_faults_as(InputError)
+def restore_cells(options: RestoreOptions) -> Added:
+    """Merge a drop back into its store, and delete the drop."""
+    store = Store(options.store)
     store.require()
     with Writer(store) as writer:
-        drops, where = store.drops(), store.files.location
-        if not drops:
-            raise InputError(f"Nothing has been dropped from {where}.")
-        if name is None and len(drops) > 1:
-            raise InputError(
-                f"Name one of the drops of {where}:\n" + "\n".join(describe_drops(store))
-            )
-        if (name := name or next(iter(drops))) not in drops:
-            raise InputError(f"{where} has no drop `{name}`; {suggestion(name, list(drops))}")
-        merger = Merger({f"the drop {name}": drops[name]}, store, is_restore=True)
+        name, drop = _find_drop(store, options.name)
+        folder = f"{layout.DROPPED}/{name}"
+        merger = Merger({f"the drop {name}": drop}, store, is_restore=True)
         with writer.changing() as change:
             added = merger.stage(writer, change)
-            # Files that the user put there stay.
-            folder = f"{layout.DROPPED}/{name}"
-            for path in (
-                layout.CATALOG,
-                layout.PROMPTS,
-                layout.EXACT,
-                layout.STUDY,
-                layout.CORRECTIONS,
-            ):
-                change.delete(f"{folder}/{path}")
-            for part, suffix in (
-                (layout.SAMPLES, ".parquet"),
-                (layout.LINES, ".parquet"),
-                (layout.RUNS, ".json"),
-            ):
-                for path in store.files.list(f"{folder}/{part}", suffix):
+            for file in _DROP_FILES:
+                change.delete(f"{folder}/{file}")
+            for subfolder, suffix in _DROP_SUFFIX_BY_FOLDER.items():
+                for path in store.files.list(f"{folder}/{subfolder}", suffix):
                     change.delete(path)
         if not store.files.list(folder):
             store.files.delete_folder(folder)
     return added
 
 
-def describe_drops(store: Store) -> list[str]:
-    lines = []
-    for name, dropped in store.drops().items():
-        cells = [str(record.key) for record in dropped.catalog().cells] or ["no cell"]
-        others = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
-        lines.append(f"  {name}: {cells[0]}{others}")
-    return lines
+def _find_drop(store: Store, name: str | None) -> tuple[str, Store]:
+    """Return the name and the store of the named drop, or of the only drop if there is no name."""
+    drops = store.drops()
+    location = store.files.location
+    if not drops:
+        raise InputError(f"Nothing has been dropped from {location}.")
+    if name is None and len(drops) > 1:
+        lines = [f"Name one of the drops of {location}:", *describe_drops(store)]
+        raise InputError("\n".join(lines))
+    name = name or next(iter(drops))
+    if name not in drops:
+        raise InputError(f"{location} has no drop `{name}`; {suggestion(name, list(drops))}")
+    return name, drops[name]
 
 
-def _take_out_study_file(contents: Contents, study_file: str) -> Prompts:
-    """Remove the file's listing, and return the prompts that no other file lists."""
+def _unlist_study_file(contents: Contents, study_file: str) -> Prompts:
+    """Remove the file's listing from `contents`, and return the prompts that only it had listed."""
     listings = contents.catalog.listings
     name = study_file if study_file in listings else Path(study_file).name
     if not name or name not in listings:
-        known = list(filter(None, listings))
-        advice = suggestion(name, known) if known else "sweep a study into it first"
+        known_names = [known for known in listings if known]
+        advice = suggestion(name, known_names) if known_names else "sweep a study into it first"
         raise InputError(f"--study: the store was not swept with `{name}`; {advice}")
     del listings[name]
-    listed = listed_prompts(contents.catalog, contents.prompts, listings.values())
-    chosen = {}
+
+    still_listed = listed_prompts(contents.catalog, contents.prompts, listings.values())
+    unlisted = {}
     for cell, prompts in contents.prompts.items():
-        staying = {prompt.key for prompt in listed.get(cell, [])}
-        if going := [p for p in prompts if not p.retired and p.key not in staying]:
-            chosen[cell] = going
-    return chosen
+        listed_keys = {prompt.key for prompt in still_listed.get(cell, [])}
+        newly_unlisted = [
+            prompt for prompt in prompts if not prompt.retired and prompt.key not in listed_keys
+        ]
+        if newly_unlisted:
+            unlisted[cell] = newly_unlisted
+    return unlisted
 
 
-def _with_children(chosen: list[Prompt], prompts: list[Prompt]) -> dict[PromptKey, int]:
-    """Return the numbers of the chosen prompts, and of any retired ones that were made from them."""
-    keys = {prompt.key for prompt in chosen}
-    return {p.key: p.number for p in prompts if p.key in keys or p.parent_key in keys}
+def _split_prompts(
+    prompts: Prompts, selected: Prompts
+) -> tuple[dict[CellKey, _PromptNumbers], dict[CellKey, _PromptNumbers]]:
+    """Return the prompts to drop and the prompts to keep. Neither has a cell with no prompts."""
+    dropped = {cell: _with_children(selected[cell], prompts[cell]) for cell in selected}
+    kept: dict[CellKey, _PromptNumbers] = {}
+    for cell, cell_prompts in prompts.items():
+        dropped_keys = dropped.get(cell, {})
+        numbers = {
+            prompt.key: prompt.number for prompt in cell_prompts if prompt.key not in dropped_keys
+        }
+        if numbers:
+            kept[cell] = numbers
+    return dropped, kept
 
 
-def _moved_out(contents: Contents, listings: dict[str, Listing]) -> Contents:
-    """What was spent stays in the store's own ledger, and so does the budget."""
-    narrowed = {
-        name: replace(listing, cells=[cell for cell in listing.cells if cell in contents.prompts])
-        for name, listing in listings.items()
-        if name not in contents.catalog.listings
-        or not contents.prompts.keys().isdisjoint(listing.cells)
+def _with_children(selected: list[Prompt], cell_prompts: list[Prompt]) -> _PromptNumbers:
+    """Return the selected prompts, and any (even retired) prompts that quote their replies."""
+    selected_keys = {prompt.key for prompt in selected}
+    return {
+        prompt.key: prompt.number
+        for prompt in cell_prompts
+        if prompt.key in selected_keys or prompt.parent_key in selected_keys
     }
-    contents.catalog = replace(
-        contents.catalog, settlement=None, skipped=[], budget_usd=None, listings=narrowed
+
+
+def _as_separate_store(dropped: Contents, listings_before: dict[str, Listing]) -> Contents:
+    """Reduce the dropped contents, in place, to what the drop's own store holds, and return them.
+
+    The spend and the budget stay with the main store, so runs keep only their failures.
+    """
+    listings = {}
+    for name, listing in listings_before.items():
+        dropped_cells = [cell for cell in listing.cells if cell in dropped.prompts]
+        is_being_unlisted = name not in dropped.catalog.listings
+        if dropped_cells or is_being_unlisted:
+            listings[name] = replace(listing, cells=dropped_cells)
+    dropped.catalog = replace(
+        dropped.catalog, settlement=None, skipped=[], budget_usd=None, listings=listings
     )
-    contents.runs = [
+    dropped.runs = [
         RunRecord(
             run.id,
             run.version,
@@ -170,42 +228,69 @@ def _moved_out(contents: Contents, listings: dict[str, Listing]) -> Contents:
             failed=run.failed,
             abandoned=run.abandoned,
         )
-        for run in contents.runs
+        for run in dropped.runs
         if run.failed or run.errors or run.abandoned
     ]
-    return contents
+    return dropped
 
 
-def _corrections_of(store: Store, moved: Contents, left: Contents) -> list[Correction]:
-    """A copy, so that the drop reads as it did. The user's own file stays whole."""
-    scenarios = {cell.scenario for cell in moved.prompts}
-    return [
-        row
-        for row in read_corrections(store.files)
-        if row.scenario in scenarios
-        and (lists_the_label(moved.prompts, row) or not lists_the_label(left.prompts, row))
-    ]
+class _DropStaging:
+    """Stages the files of one drop, both in the main store and in the drop's folder."""
 
+    def __init__(self, writer: Writer, change: Change) -> None:
+        self._writer = writer
+        self._change = change
+        self._samples: Samples = writer.store.samples(schema.SAMPLE.names)
+        self._drop_folder = f"{layout.DROPPED}/{writer.run_id}"
+        self._staged_drop_folder = f"{change.staging}/{self._drop_folder}"
 
-def _stage_samples(
-    writer: Writer,
-    change: Change,
-    folder: str,
-    cell: CellKey,
-    gone: Mapping[PromptKey, int],
-    kept: Mapping[PromptKey, int] | None,
-    samples: Samples,
-) -> int:
-    """Return how many go. Only a cell that keeps some of its prompts has to be rewritten."""
-    counts = samples.counts(cell)
-    for path in writer.store.files.list(cell.folder, ".parquet"):
+    def move_samples(
+        self, cell: CellKey, *, dropped: _PromptNumbers, kept: _PromptNumbers | None
+    ) -> int:
+        """Stage the move of a cell's dropped samples, and return how many they are.
+
+        If the cell keeps no prompt, its files simply move. Otherwise they are split by rewriting.
+        """
+        counts = self._samples.counts(cell)
+        paths = self._writer.store.files.list(cell.folder, ".parquet")
         if kept is None:
-            change.move(path, f"{folder}/{path}")
+            for path in paths:
+                self._change.move(path, f"{self._drop_folder}/{path}")
         else:
-            change.delete(path)
-    if kept is not None:
-        for staging, numbers in ((change.staging, kept), (f"{change.staging}/{folder}", gone)):
+            for path in paths:
+                self._change.delete(path)
             for role in {role for role, _ in counts}:
-                rows = Source(samples, numbers).rows(cell, role, schema.SAMPLE.names)
-                writer.within(staging).save_samples(cell, role, 0, rows)
-    return sum(counts[key] for key in gone)
+                self._copy_samples(cell, role, kept, folder=self._change.staging)
+                self._copy_samples(cell, role, dropped, folder=self._staged_drop_folder)
+        return sum(counts[key] for key in dropped)
+
+    def save_contents(self, *, dropped: Contents, kept: Contents) -> None:
+        """Stage the drop's contents and corrections, and the main store's new contents."""
+        drop_writer = self._writer.within(self._staged_drop_folder)
+        dropped.save(drop_writer)
+        corrections = _corrections_for_drop(self._writer.store, dropped=dropped, kept=kept)
+        if corrections:
+            write_corrections(drop_writer.store.files, corrections)
+        kept.replace_those_of(self._writer, self._change)
+
+    def _copy_samples(
+        self, cell: CellKey, role: str, prompts: _PromptNumbers, *, folder: str
+    ) -> None:
+        rows = Source(self._samples, prompts).rows(cell, role, schema.SAMPLE.names)
+        self._writer.within(folder).save_samples(cell, role, 0, rows)
+
+
+def _corrections_for_drop(store: Store, *, dropped: Contents, kept: Contents) -> list[Correction]:
+    """Return the user's label corrections that the drop needs, to be read as it was before.
+
+    They are copied, and the user's own file stays whole. A correction is left out if its label is
+    an option only of prompts that are kept.
+    """
+    dropped_scenarios = {cell.scenario for cell in dropped.prompts}
+    corrections = []
+    for row in read_corrections(store.files):
+        if row.scenario not in dropped_scenarios:
+            continue
+        if lists_the_label(dropped.prompts, row) or not lists_the_label(kept.prompts, row):
+            corrections.append(row)
+    return corrections

@@ -1,43 +1,78 @@
-"""Writing a study file to start from: the bundled starter, or the study that a store holds."""
+"""The init operation, which writes the bundled starter study or the study that a store holds."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import yaml
 
 from pipeline.backends.model_facts import JOBS
-from pipeline.errors import InputError
+from pipeline.errors import InputError, store_faults_as
+from pipeline.operations import Location
 from pipeline.sampling.permission import risk_of
 from pipeline.study.load import load_study, store_named
 from pipeline.study.stored import Stored
 
 
-def write_study(path: Path, store: str | os.PathLike[str] | None) -> list[str]:
-    """Gives a warning for each thing that the store's study would need permission for."""
-    files, risks = {path: (JOBS / "starter.yaml").read_bytes()}, []
-    if store is not None:
-        if store_named(store) is None or (source := load_study(store)).stored is None:
-            raise InputError(f"--from: {os.fspath(store)} is not a store. Give a store's folder.")
-        files = _files_of(source.stored, path)
-        risks = [
-            f"Check it first: model {model.name!r} {risk}."
-            for model in source.study.models
-            if (risk := risk_of(model))
-        ]
-    for taken in filter(os.path.lexists, files):
-        raise InputError(f"{taken} exists already. Give another name.")
-    for file, content in files.items():
-        file.write_bytes(content)
-    return risks
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    """The options of `write_study`."""
+
+    path: Path  # The file to write, or a folder in which to write study.yaml.
+    from_store: Location | None = None  # None writes the starter study.
 
 
-def _files_of(stored: Stored, path: Path) -> dict[Path, bytes]:
-    """The study, and a file for each scenario's items, which may be too many for YAML."""
-    content = {key: value for key, value in stored.content.items() if value not in (None, [])}
-    files = {}
-    for number, scenario in enumerate(content["scenarios"], 1):
-        if items := scenario.get("items"):
-            file = path.with_name(f"{path.stem}-items-{number}.jsonl")
-            files[file], scenario["items"] = msgspec.json.Encoder().encode_lines(items), file.name
-    return {path: yaml.safe_dump(content, allow_unicode=True, sort_keys=False).encode()} | files
+@dataclass(frozen=True)
+class WrittenStudy:
+    """A study file that has just been written."""
+
+    path: Path
+    # A store may come from anyone. These name its models that could leak a key or run code.
+    warnings: list[str]
+
+
+@store_faults_as(InputError)
+def write_study(options: InitOptions) -> WrittenStudy:
+    """Write a study file, and any files of items beside it. No existing file is overwritten."""
+    path = options.path / "study.yaml" if options.path.is_dir() else options.path
+    if options.from_store is None:
+        _write_new_files({path: (JOBS / "starter.yaml").read_bytes()})
+        return WrittenStudy(path, warnings=[])
+
+    location = os.fspath(options.from_store)
+    source = None if store_named(location) is None else load_study(location)
+    if source is None or source.stored is None:
+        raise InputError(f"--from: {location} is not a store. Give a store's folder.")
+    warnings = []
+    for model in source.study.models:
+        risk = risk_of(model)
+        if risk:
+            warnings.append(f"Check it first: model {model.name!r} {risk}.")
+    _write_new_files(_study_files(source.stored, path))
+    return WrittenStudy(path, warnings)
+
+
+def _write_new_files(contents: dict[Path, bytes]) -> None:
+    """Write all the files, or none if any of them exists."""
+    for path in contents:
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists already. Give another name.")
+    for path, content in contents.items():
+        path.write_bytes(content)
+
+
+def _study_files(stored: Stored, path: Path) -> dict[Path, bytes]:
+    """Return the content of each file that a stored study needs, starting with the study at `path`.
+
+    Each scenario's items go to a JSON Lines file, since they may be too many for YAML.
+    """
+    study = {key: value for key, value in stored.content.items() if value not in (None, [])}
+    item_files = {}
+    for number, scenario in enumerate(study["scenarios"], 1):
+        if scenario.get("items"):
+            items_path = path.with_name(f"{path.stem}-items-{number}.jsonl")
+            item_files[items_path] = msgspec.json.Encoder().encode_lines(scenario["items"])
+            scenario["items"] = items_path.name
+    study_text = yaml.safe_dump(study, allow_unicode=True, sort_keys=False)
+    return {path: study_text.encode(), **item_files}

@@ -1,6 +1,10 @@
-"""A pilot: a few live samples of each model, to measure it by.
+"""A pilot draws a few live samples of each model, to measure its cost, speed and unread replies.
 
-They go to a store of their own within the study's, so they fix no prompt. Their spend counts.
+The samples go to a separate store inside the study's store, so the study's prompts can still be
+edited afterwards. What they cost counts against the study's budget.
+
+A cell is one model, scenario and variant. A prompt group is the prompts, one for each role, of one
+item and wording in a cell.
 """
 
 import math
@@ -8,6 +12,7 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import chain, groupby, zip_longest
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -20,90 +25,140 @@ from pipeline.reading.answers import read_replies
 from pipeline.study.plan import Cell, Plan
 from pipeline.study.reconcile import reconcile
 from storage import layout
+from storage.layout import CellKey
 from storage.reader import Store
 from storage.schema import Prompt, by_question
 from storage.spend import total_spend
 from storage.writer import Writer
 
-MOST_SAMPLES = 10_000
+MAX_PILOT_SAMPLES = 10_000
+_REPLY_COLUMNS = ["text", "status"]
+
+# For each model, how many replies had each reason for having no label. None counts labelled ones.
+ReasonCounts = dict[str, Counter[str | None]]
 
 
-def run_pilot(plan: Plan, store: Store, samples: int, emit: Listener, stop: Stop) -> Store:
-    """About so many samples for each model, spread over its variants, scenarios and prompts."""
-    if not 1 <= samples <= MOST_SAMPLES:
-        raise InputError(f"--pilot: give a count from 1 to {MOST_SAMPLES:,}")
-    # The store is locked, so that no sweep spends the same budget meanwhile.
-    with store_faults_as(InputError), Writer(store) as writer:
+class _Candidate(NamedTuple):
+    """A prompt group that the pilot may sample."""
+
+    cell: Cell
+    prompts: list[Prompt]
+
+
+@store_faults_as(InputError)
+def run_pilot(
+    plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int
+) -> ReasonCounts:
+    """Draw about `samples` samples of each model, and count how many of them could be read."""
+    if not 1 <= samples <= MAX_PILOT_SAMPLES:
+        raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
+    # The study's store is locked, so that no sweep spends the same budget meanwhile.
+    with Writer(store) as writer:
         reconciled = reconcile(plan, store)
-        spent = total_spend(store.runs(), reconciled.catalog).charged
-        pilot = store.within(f"{layout.PILOTS}/{writer.run_id}")
-        run_sweep(_reduced(reconciled.plan, samples, spent), pilot, emit, stop)
-    return pilot
+        spent_usd = total_spend(store.runs(), reconciled.catalog).charged
+        pilot_store = store.within(f"{layout.PILOTS}/{writer.run_id}")
+        run_sweep(_pilot_plan(reconciled.plan, samples, spent_usd), pilot_store, emit, stop)
+    return _count_reasons(pilot_store)
 
 
-def unreadable(pilot: Store) -> dict[str, Counter[str | None]]:
-    """By model, how many of its replies had each reason for having no label, or None."""
-    catalog = pilot.catalog()
-    prompts = pilot.prompts()
-    samples = pilot.samples(["text", "status"])
-    reasons: dict[str, Counter[str | None]] = defaultdict(Counter)
+def _count_reasons(pilot_store: Store) -> ReasonCounts:
+    """Read the pilot's replies, and count each model's by the reason why they have no label."""
+    catalog = pilot_store.catalog()
+    prompts = pilot_store.prompts()
+    samples = pilot_store.samples(_REPLY_COLUMNS)
+    counts: ReasonCounts = defaultdict(Counter)
     for record in catalog.cells:
-        reading = catalog.scenarios[record.key.scenario]
-        prefill = record.settings.prefill
-        options = {prompt.key: prompt.options for prompt in prompts[record.key]}
-        for rows in map(pl.DataFrame, filter(len, samples.read(record.key, ["text", "status"]))):
-            replies = rows["text"].to_list(), rows["status"].to_list()
+        scenario = catalog.scenarios[record.key.scenario]
+        options_by_prompt = {prompt.key: prompt.options for prompt in prompts[record.key]}
+        for batch in samples.read(record.key, _REPLY_COLUMNS):
+            if len(batch) == 0:
+                continue
+            replies = pl.DataFrame(batch)
+            role = replies["role"][0]  # All the replies in a batch are of one role.
             outcomes = read_replies(
-                *replies,
-                reading.for_role(rows["role"][0], record.is_stated),
-                prefill,
-                options=[options[key] for key in rows["role", "prompt"].iter_rows()],
+                replies["text"].to_list(),
+                replies["status"].to_list(),
+                scenario.for_role(role, record.is_stated),
+                record.settings.prefill,
+                options=[options_by_prompt[key] for key in replies["role", "prompt"].iter_rows()],
             )
-            reasons[record.key.model].update(outcome.reason for outcome in outcomes)
-    return reasons
+            counts[record.key.model].update(outcome.reason for outcome in outcomes)
+    return counts
 
 
-def _reduced(plan: Plan, samples: int, spent: float) -> Plan:
-    by_model = [list(cells) for _, cells in groupby(plan.cells, lambda cell: cell.key.model)]
-    asked = [_in_turn(cells, samples) for cells in by_model]
-    fewest = min(sum(len(prompts) for _, prompts in own) for own in asked)
-    each = math.ceil(samples / fewest)
-    cells: list[Cell] = []
-    for own in asked:
-        chosen: dict[int, tuple[Cell, list[Prompt]]] = {}
-        for cell, prompts in own:
-            if each * sum(len(taken) for _, taken in chosen.values()) < samples:
-                taken = chosen.setdefault(id(cell), (cell, []))[1]
-                taken += (msgspec.structs.replace(prompt, rotations=1) for prompt in prompts)
-        cells += (_as_pilot(cell, taken, each) for cell, taken in chosen.values())
-    budget = plan.study.budget_usd
-    study = plan.study.model_copy(update={"samples": each, "precision": None, "budget_usd": None})
+def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
+    """Return a plan of about `samples` samples for each model, within what is left of the budget."""
+    candidates_by_model = [
+        _shuffled_candidates(list(model_cells), max_per_cell=samples)
+        for _, model_cells in groupby(plan.cells, lambda cell: cell.key.model)
+    ]
+    # All prompts get the same number of samples, which must do for the model with the fewest.
+    fewest_prompts = min(_count_prompts(candidates) for candidates in candidates_by_model)
+    samples_per_prompt = math.ceil(samples / fewest_prompts)
+    cells = []
+    for candidates in candidates_by_model:
+        cells += _choose_cells(candidates, samples=samples, samples_per_prompt=samples_per_prompt)
+
+    budget_left_usd = plan.source.budget_option
+    if plan.study.budget_usd is not None:
+        budget_left_usd = max(0.0, plan.study.budget_usd - spent_usd)
+    study = plan.study.model_copy(
+        update={"samples": samples_per_prompt, "precision": None, "budget_usd": None}
+    )
     source = replace(
         plan.source,
         study=study,
         written=study,
-        out="the pilot's",
-        budget_option=plan.source.budget_option if budget is None else max(0.0, budget - spent),
+        out="the pilot's",  # Any value will do: with none, it would be checked as a default store.
+        budget_option=budget_left_usd,
     )
     return Plan(source, cells, [])
 
 
-def _in_turn(cells: list[Cell], most: int) -> list[tuple[Cell, list[Prompt]]]:
-    """Questions, with each role's prompt: one from each variant in turn, and each cell in turn."""
-    rng, by_variant = random.Random(0), defaultdict(list)
+def _count_prompts(candidates: list[_Candidate]) -> int:
+    return sum(len(candidate.prompts) for candidate in candidates)
+
+
+def _shuffled_candidates(cells: list[Cell], max_per_cell: int) -> list[_Candidate]:
+    """Return one model's prompt groups, in an order of which any beginning is spread evenly.
+
+    The variants take turns, and so do the cells of each variant. The order is the same every time.
+    """
+    rng = random.Random(0)
+    by_variant: dict[str, list[list[_Candidate]]] = defaultdict(list)
     for cell in rng.sample(cells, len(cells)):
-        firsts = (prompt for prompt in cell.asked if prompt.rotation == 0)
-        questions = list(by_question(firsts).values())
-        picked = rng.sample(questions, min(most, len(questions)))
-        by_variant[cell.key.variant].append([(cell, prompts) for prompts in picked])
-    return _woven([_woven(own) for own in by_variant.values()])
+        unrotated = (prompt for prompt in cell.asked if prompt.rotation == 0)
+        groups = list(by_question(unrotated).values())
+        picked = rng.sample(groups, min(max_per_cell, len(groups)))
+        by_variant[cell.key.variant].append([_Candidate(cell, prompts) for prompts in picked])
+    return _interleave([_interleave(by_cell) for by_cell in by_variant.values()])
 
 
-def _woven(lists: list[list[tuple[Cell, list[Prompt]]]]) -> list[tuple[Cell, list[Prompt]]]:
-    return [one for one in chain.from_iterable(zip_longest(*lists)) if one is not None]
+def _interleave(lists: list[list[_Candidate]]) -> list[_Candidate]:
+    """Return the first entry of each list, then the second of each, and so on."""
+    padded = chain.from_iterable(zip_longest(*lists))
+    return [candidate for candidate in padded if candidate is not None]
 
 
-def _as_pilot(cell: Cell, prompts: list[Prompt], samples: int) -> Cell:
-    is_hosted = isinstance(cell.model, HostedModel)
-    model = cell.model.model_copy(update={"batch": False}) if is_hosted else cell.model
-    return replace(cell, model=model, asked=prompts, is_scored=False, samples=samples)
+def _choose_cells(
+    candidates: list[_Candidate], *, samples: int, samples_per_prompt: int
+) -> list[Cell]:
+    """Take prompt groups in order until they give `samples` samples, and return their cells."""
+    cells: dict[CellKey, Cell] = {}
+    prompts: dict[CellKey, list[Prompt]] = defaultdict(list)
+    planned_samples = 0
+    for cell, group in candidates:
+        if planned_samples >= samples:
+            break
+        cells[cell.key] = cell
+        prompts[cell.key] += [msgspec.structs.replace(prompt, rotations=1) for prompt in group]
+        planned_samples += samples_per_prompt * len(group)
+    return [_pilot_cell(cell, prompts[key], samples_per_prompt) for key, cell in cells.items()]
+
+
+def _pilot_cell(cell: Cell, prompts: list[Prompt], samples_per_prompt: int) -> Cell:
+    """Return the cell with only these prompts, to be sampled live and not scored."""
+    model = cell.model
+    if isinstance(model, HostedModel):
+        model = model.model_copy(update={"batch": False})
+    return replace(cell, model=model, asked=prompts, is_scored=False, samples=samples_per_prompt)

@@ -1,75 +1,112 @@
-"""Analysing a store, and what a program is given of the outcome."""
+"""The analyze operation, which reads a store's replies and writes its tables and report."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
-import polars as pl
-from polars.io.plugins import register_io_source
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from pipeline.analysis.distributions import distribution_parts
-from pipeline.analysis.labels.coded import plain
-from pipeline.analysis.labels.labelling import SCHEMA
-from pipeline.analysis.labels.table import Labels
-from pipeline.analysis.shortfall import BY_PROMPT, shortfall
 from pipeline.analysis.tables import Analysis, analyse
-from pipeline.config.fields import suggestion
-from pipeline.errors import InputError, store_faults_as
+from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.operations import Location
 from pipeline.reading.answers import OwnReader
-from storage import StoreChanged, layout, schema
-from storage.files import Files
+from storage import StoreChanged, layout
 from storage.reader import Store
 from storage.results import Output
 
-_ANALYSIS_ATTEMPTS = 4
-# With its time, as a reply whose file was moved out may have been drawn again since.
-_SAME_REPLY = ["role", "prompt", "index", "created_at"]
-_REPLY = pl.DataFrame(schema.SAMPLE.empty_table()).schema
-_LABEL = {
-    name: kind
-    for name, kind in pl.DataFrame(plain(SCHEMA.empty_table())).schema.items()
-    if name not in [*_REPLY, "excerpt"]
-}
+_MAX_ATTEMPTS = 4
 
 
-def analyze_store(
-    store: Store,
-    smoothing: float | None = None,
-    readers: Mapping[str, OwnReader] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    include_retired: bool = False,
-) -> Analysis:
-    """Write the store's tables and its report: there, or in the folder `out`.
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions:
+    """The options of `analyze_store`."""
 
-    If the store or the tables change meanwhile, it starts again, so it never replaces newer ones.
+    store: Location
+    out: Location | None = None  # A folder for the tables and the report, in place of the store.
+    smoothing: float | None = None  # The weight of the uniform distribution in the KL score.
+    readers: Mapping[str, OwnReader] | None = None  # The user's own labelling, by scenario.
+    include_retired: bool = False  # Also count what the study no longer lists.
+
+
+@dataclass(frozen=True)
+class AnalysisOutcome:
+    """An analysis whose tables and report have been written."""
+
+    analysis: Analysis
+    report: str  # The path or address of report.html.
+
+    def scores(self) -> str:
+        """Return the scores and findings as text for a terminal."""
+        from pipeline.report.console import scores_text
+
+        return scores_text(self.analysis)
+
+    def summary(self) -> str:
+        """Return the scores, what the analysis did not count, and where the report is."""
+        view = self.analysis.view
+        lines = [self.scores(), *view.describe_retired(), *view.describe_stale()]
+        return "\n".join([*lines, f"The report is {self.report}"])
+
+
+def analyze_store(options: AnalyzeOptions) -> AnalysisOutcome:
+    """Write a store's tables and report. A store that cannot be read or written is bad input."""
+    with store_faults_as(InputError):
+        return _analyze_with_retries(options)
+
+
+def analyze_after_sweep(store: Location) -> AnalysisOutcome:
+    """Analyse a store that was just written to. A fault in it is then a SweepError.
+
+    An InputError would tell the user that nothing had been done.
     """
-    store.require()  # before anything is made in it
-    if out is not None and not os.fspath(out).strip():
+    with store_faults_as(SweepError):
+        return _analyze_with_retries(AnalyzeOptions(store=store))
+
+
+def analyze_after_change(store: Location) -> AnalysisOutcome:
+    """Analyse a store after an import, merge, drop or restore, which stands even if this fails."""
+    try:
+        return analyze_after_sweep(store)
+    except SweepError as error:
+        error.add_note("The change itself was made.")
+        raise
+
+
+def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
+    """Start again if the store or its tables change meanwhile, so newer tables are never replaced."""
+    store = Store(options.store)
+    store.require()  # This comes before anything is made in the folder.
+    out = None if options.out is None else os.fspath(options.out)
+    if out is not None and not out.strip():
         raise InputError("--out is empty. Give a folder, or leave it out for the store's own.")
-    output = Output.for_store(store, None if out is None else os.fspath(out))
+    output = Output.for_store(store, out)
     retrying = Retrying(
         retry=retry_if_exception_type(StoreChanged),
-        stop=stop_after_attempt(_ANALYSIS_ATTEMPTS),
+        stop=stop_after_attempt(_MAX_ATTEMPTS),
         reraise=True,
     )
-    compute = partial(analyse, store, smoothing, readers, include_retired)
-    return retrying(_write_results, store, output, compute)
+    analysis = retrying(_analyze_and_write, store, output, options)
+    return AnalysisOutcome(analysis, report=output.files.show(layout.REPORT))
 
 
-def _write_results(store: Store, output: Output, compute: Callable[[], Analysis]) -> Analysis:
+def _analyze_and_write(store: Store, output: Output, options: AnalyzeOptions) -> Analysis:
+    """Analyse the store once, and replace all the files in `output` together.
+
+    Raise StoreChanged if another process changed the store or the tables in the meantime.
+    """
     basis = output.basis(store)
-    # Charts are drawn outside Python, on one core.
-    with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as drawing:
-        drawing.submit(_start_drawing)
-        analysis = compute()
+    # Charts are drawn outside Python, on one core, so a thread draws them beside the other work.
+    with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as chart_thread:
+        chart_thread.submit(_start_chart_engine)
+        analysis = analyse(store, options.smoothing, options.readers, options.include_retired)
+
+        # These import the chart library, which the thread has had time to load by now.
         from pipeline.report.figures import make_figures
         from pipeline.report.page import render_report
 
-        figures = drawing.submit(lambda: list(make_figures(analysis)))
+        figures = chart_thread.submit(lambda: list(make_figures(analysis)))
         with output.replacing(store, basis) as draft:
             draft.write_labels(analysis.labels.file)
             draft.write_table("distributions", distribution_parts(analysis.results))
@@ -79,94 +116,8 @@ def _write_results(store: Store, output: Output, compute: Callable[[], Analysis]
     return analysis
 
 
-def _start_drawing() -> None:
-    from pipeline.report.charts import start_engine  # it takes a second to import, and to start
+def _start_chart_engine() -> None:
+    """Import and start the chart renderer, which takes about a second."""
+    from pipeline.report.charts import start_engine
 
     start_engine()
-
-
-class Results:
-    """A store's tables as last written."""
-
-    def __init__(
-        self,
-        location: str | os.PathLike[str],
-        complete: bool | None = None,
-        problems: Sequence[str] = (),
-    ) -> None:
-        with store_faults_as(InputError):
-            self._output = Output(Files(location))
-            self._store = self._output.store()
-            self._store.require()
-        self.location = self._output.files.location
-        self.problems = list(problems)
-        self.complete = self._cover() if complete is None else complete
-
-    def __repr__(self) -> str:
-        return f"Results({self.location!r}, complete={self.complete})"
-
-    @property
-    def report(self) -> Path | str:
-        """Where report.html is: a path, or for S3 its address."""
-        where = self._output.files.show(layout.REPORT)
-        return Path(where) if self._output.files.is_local else where
-
-    def table(self, name: str) -> pl.DataFrame:
-        with store_faults_as(InputError):
-            if not (names := self._output.table_names()):
-                raise self._not_analysed()
-            if name not in names:
-                raise InputError(f"There is no table `{name}`; {suggestion(name, names)}")
-            return self._output.scan_table(name).collect()
-
-    def samples(self) -> pl.LazyFrame:
-        """Each reply that the tables count, with its label. Only the columns used are read."""
-        if (labels := Labels.last_written(self._output.files)) is None:
-            raise self._not_analysed()
-
-        def source(
-            columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: Any
-        ) -> Iterator[pl.DataFrame]:
-            columns = [*_LABEL, *_REPLY] if columns is None else columns
-            needed = {*columns, *(() if predicate is None else predicate.meta.root_names())}
-            for rows in self._labelled(
-                labels, [name for name in _REPLY if name in {*needed, *_SAME_REPLY}]
-            ):
-                if most is not None:
-                    rows, most = rows.head(most), max(0, most - len(rows))
-                yield (rows if predicate is None else rows.filter(predicate)).select(columns)
-                if most == 0:
-                    return
-
-        return register_io_source(source, schema=_LABEL | dict(_REPLY))
-
-    def _labelled(self, labels: Labels, columns: list[str]) -> Iterator[pl.DataFrame]:
-        samples = self._store.samples(columns)
-        for cell in dict.fromkeys(group.cell for group in labels.groups):
-            its_labels = pl.concat(labels.of_cell(cell, [*_LABEL, *_SAME_REPLY]))
-            for rows in filter(len, samples.read(cell, columns)):
-                replies = pl.DataFrame(rows)
-                near = pl.col("index").is_between(*replies["index"].sort()[[0, -1]])
-                yield its_labels.filter(near).join(
-                    replies, _SAME_REPLY, nulls_equal=True, maintain_order="right"
-                )
-
-    def _cover(self) -> bool:
-        """Whether the tables have all the samples and scores that are planned."""
-        if not (written := self._output.table_names()):
-            raise self._not_analysed()
-        if "games_by_prompt" in written:
-            tables = {name: self.table(name) for name in BY_PROMPT if name in written}
-        else:  # as 0.1.0 wrote them, with one prompt to a cell
-            tables = {
-                name: self.table(name).with_columns(item=None, wording=0)
-                for name in ("kl", "games")
-                if name in written
-            }
-        with store_faults_as(InputError):
-            return not any(shortfall(tables, *self._store.records()))
-
-    def _not_analysed(self) -> InputError:
-        return InputError(
-            f"{self.location} lacks tables, or their `labels`. Write them with `analyze`."
-        )

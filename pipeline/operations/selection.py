@@ -1,59 +1,98 @@
-"""Part of a store or a study, as `show` and `drop` are told it. All that is given must hold."""
+"""The filters with which `show` and `drop` select part of a store or a study.
 
-from collections.abc import Sequence
+A cell is one model, scenario and variant. `Prompts` maps each cell to its list of prompts.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pipeline.errors import InputError
+from pipeline.operations import NameList
 from pipeline.study.load import chosen_names
 from storage.layout import CellKey
-from storage.schema import Prompts
-
-Names = str | Sequence[str] | None
+from storage.schema import Prompt, Prompts
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Selection:
-    models: Names = None
-    scenarios: Names = None
-    variants: Names = None
-    items: Names = None
+    """The filters as the user gave them. All of them must match, and None matches everything."""
+
+    models: NameList | None = None
+    scenarios: NameList | None = None
+    variants: NameList | None = None
+    items: NameList | None = None
     wording: int | None = None
     role: str | None = None
 
-    def __post_init__(self) -> None:
-        self._names: dict[str, set[str]] = {}
-
     @property
     def is_everything(self) -> bool:
-        given = (self.models, self.scenarios, self.variants, self.items, self.wording, self.role)
-        return all(one is None for one in given)
+        """Return whether no filter was given."""
+        return self == Selection()
 
-    def of_store(self, prompts: Prompts, owner: str = "the store") -> Prompts:
-        """Raises InputError for a name that is not there, or if nothing is left."""
-        known = {f"{kind}s": [getattr(cell, kind) for cell in prompts] for kind in CellKey._fields}
-        known["items"] = [p.item for own in prompts.values() for p in own if p.item is not None]
-        known["role"] = [prompt.role for own in prompts.values() for prompt in own]
-        for option, names in known.items():
-            if (given := getattr(self, option)) is not None:
-                self._names[option] = chosen_names(option, given, list(dict.fromkeys(names)), owner)
-        chosen = {
-            cell: [
-                prompt
-                for prompt in own
-                if self._allows("items", prompt.item)
-                and self._allows("role", prompt.role)
-                and self.wording in (None, prompt.wording)
-            ]
-            for cell, own in prompts.items()
-            if self.has(cell)
-        }
-        if not any(chosen.values()):
-            raise InputError(f"Nothing in {owner} fits all of those options. Leave one out.")
-        return {cell: own for cell, own in chosen.items() if own}
+    def resolve(self, prompts: Prompts, source_name: str = "the store") -> "PromptFilter":
+        """Look the names up among these prompts. Raise InputError for one that is not there.
 
-    def has(self, cell: CellKey) -> bool:
-        """After `of_store`."""
-        return all(self._allows(f"{kind}s", name) for kind, name in cell._asdict().items())
+        `source_name` says in messages where the prompts are from.
+        """
 
-    def _allows(self, option: str, name: str | None) -> bool:
-        return option not in self._names or name in self._names[option]
+        def look_up(option: str, given: NameList | None, known: Iterable[str]) -> set[str] | None:
+            if given is None:
+                return None
+            return chosen_names(option, given, list(dict.fromkeys(known)), source_name)
+
+        all_prompts = [prompt for cell_prompts in prompts.values() for prompt in cell_prompts]
+        items = (prompt.item for prompt in all_prompts if prompt.item is not None)
+        return PromptFilter(
+            models=look_up("models", self.models, (cell.model for cell in prompts)),
+            scenarios=look_up("scenarios", self.scenarios, (cell.scenario for cell in prompts)),
+            variants=look_up("variants", self.variants, (cell.variant for cell in prompts)),
+            items=look_up("items", self.items, items),
+            roles=look_up("role", self.role, (prompt.role for prompt in all_prompts)),
+            wording=self.wording,
+        )
+
+    def select(self, prompts: Prompts, source_name: str = "the store") -> Prompts:
+        """Return the prompts that match, by cell. Raise InputError if there are none."""
+        prompt_filter = self.resolve(prompts, source_name)
+        selected = {}
+        for cell, cell_prompts in prompts.items():
+            if not prompt_filter.matches_cell(cell):
+                continue
+            matching = [prompt for prompt in cell_prompts if prompt_filter.matches_prompt(prompt)]
+            if matching:
+                selected[cell] = matching
+        if not selected:
+            raise InputError(f"Nothing in {source_name} fits all of those options. Leave one out.")
+        return selected
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptFilter:
+    """A selection whose names have been split at commas and checked. None matches everything."""
+
+    models: set[str] | None
+    scenarios: set[str] | None
+    variants: set[str] | None
+    items: set[str] | None
+    roles: set[str] | None
+    wording: int | None
+
+    def matches_cell(self, cell: CellKey) -> bool:
+        """Return whether the cell's model, scenario and variant are all selected."""
+        return (
+            _is_selected(cell.model, self.models)
+            and _is_selected(cell.scenario, self.scenarios)
+            and _is_selected(cell.variant, self.variants)
+        )
+
+    def matches_prompt(self, prompt: Prompt) -> bool:
+        """Return whether the prompt's item, role and wording are all selected."""
+        return (
+            _is_selected(prompt.item, self.items)
+            and _is_selected(prompt.role, self.roles)
+            and self.wording in (None, prompt.wording)
+        )
+
+
+def _is_selected(name: str | None, selected: set[str] | None) -> bool:
+    return selected is None or name in selected

@@ -7,7 +7,7 @@ import pytest
 
 import mindread
 from mindread import InputError
-from pipeline.operations.init import write_study
+from pipeline.operations.init import InitOptions, write_study
 from pipeline.sampling.preflight import checked_endpoints
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
@@ -75,7 +75,7 @@ def test_a_stored_study_plans_what_the_store_has_and_more_only_if_asked(tmp_path
         ("hider_listed", "tim"): 1
     }
 
-    assert write_study(tmp_path / "mine.yaml", out) == []
+    assert write_study(InitOptions(path=tmp_path / "mine.yaml", from_store=out)).warnings == []
     assert planned(tmp_path / "mine.yaml") == planned() | {("hider_listed", "tim"): 1}
 
 

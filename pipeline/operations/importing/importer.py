@@ -1,0 +1,148 @@
+"""Imports a file by writing its rows to a temporary store, and merging that into the user's store.
+
+A scenario's reading rules say what a valid answer is, and which items and options it has. They come
+from the store if it has sampled the scenario, and otherwise from the study that the user gives.
+"""
+
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.errors import InputError, store_faults_as
+from pipeline.operations.importing.replies import ImportOptions, ReplyFile
+from pipeline.operations.importing.temporary_store import TemporaryStoreBuilder
+from pipeline.operations.merge.contents import MergedContents
+from pipeline.operations.merge.merger import Added, Merger
+from pipeline.study.listings import with_additions
+from pipeline.study.readings import Readings, Rules, load_readings
+from storage.contents import Contents
+from storage.reader import Store
+from storage.schema import Catalog, Listing
+from storage.writer import Writer
+
+# Each item's own options, or None if it has none. A scenario without items has the one item None.
+_OptionsByItem = dict[str | None, list[str] | None]
+
+
+@dataclass
+class _ChosenRules:
+    """The reading rules of an import, by scenario."""
+
+    rules: dict[str, Rules]
+    # A note for each scenario that the study and the store read differently.
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+@store_faults_as(InputError)
+def import_replies(options: ImportOptions) -> Added:
+    """Add the file's replies to the store. A bad row raises InputError, and nothing is changed."""
+    destination = Store(options.out)
+    path = Path(options.file).expanduser()
+    study = None if options.study is None else load_readings(options.study)
+    existing = Contents.of(destination) if destination.exists() else None
+    chosen = _choose_rules(existing, study)
+    builder = TemporaryStoreBuilder(
+        path,
+        chosen.rules,
+        stated_variants=_stated_variants(existing, study),
+        allows_unknown_scenarios=study is None,
+    )
+
+    with tempfile.TemporaryDirectory(prefix="mindread-import-") as folder:
+        source = Store(folder)
+        with Writer(source) as source_writer:
+            try:
+                builder.write_replies(ReplyFile(path, options), source_writer)
+            except ValueError as error:
+                raise InputError(f"{str(error).rstrip('.')}. Nothing was imported.") from None
+            catalog = builder.catalog()
+            if study is not None:
+                cells = [record.key for record in catalog.cells]
+                if existing is not None:
+                    cells += existing.prompts.keys()
+                catalog.contrasts = study.contrasts_among(cells)
+            source_writer.save_prompts(builder.prompts())
+            source_writer.save_catalog(catalog)
+
+        with Writer(destination) as writer:
+            merger = Merger({path.name: source}, destination)
+            if study is not None:
+                _apply_study(merger.merged, catalog, study.file_name)
+            with writer.changing() as change:
+                added = merger.stage(writer, change)
+
+    added.notes += [chosen.notes[name] for name in catalog.scenarios if name in chosen.notes]
+    added.notes += builder.notes
+    return added
+
+
+def _apply_study(merged: MergedContents, imported: Catalog, study_file_name: str) -> None:
+    """Let the imported scenarios' aliases and filler win, as after a sweep, and list the contrasts."""
+    catalog = merged.contents.catalog
+    catalog.scenarios |= imported.scenarios
+    merged.notes.clear()  # They say that the store's aliases and filler were kept.
+    if imported.contrasts:
+        listing = catalog.listings.get(study_file_name, Listing())
+        catalog.listings[study_file_name] = with_additions(listing, contrasts=imported.contrasts)
+
+
+def _stated_variants(store: Contents | None, study: Readings | None) -> set[str]:
+    """Return the variants in which the Mentalizer states a percentage for each option."""
+    variants: set[str] = set()
+    if store is not None:
+        variants.update(record.key.variant for record in store.catalog.cells if record.is_stated)
+    if study is not None:
+        variants.update(study.stated)
+    return variants
+
+
+def _choose_rules(store: Contents | None, study: Readings | None) -> _ChosenRules:
+    """Return how to read each scenario that the store or the study has.
+
+    The store's rules hold for a scenario that it has sampled. For one that it has only imported,
+    the study's hold if it has any.
+    """
+    chosen = _ChosenRules(rules={} if study is None else dict(study.rules))
+    if store is None:
+        return chosen
+    sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
+    for name, stored_items in _items_by_scenario(store).items():
+        stored_scenario = store.catalog.scenarios[name]
+        study_rules = chosen.rules.get(name)
+        study_scenario = stored_scenario if study_rules is None else study_rules.scenario
+        study_items = None if study_rules is None else study_rules.items
+
+        if name in sampled:
+            chosen.rules[name] = Rules(stored_scenario, (study_items or {}) | stored_items)
+        elif study_items is None:
+            # Another file may well bring other items, so any are allowed unless they have options.
+            items_have_options = any(stored_items.values())
+            chosen.rules[name] = Rules(study_scenario, stored_items if items_have_options else None)
+
+        if study_scenario != stored_scenario:
+            keys_used = "the study's keys"
+            if name in sampled:
+                keys_used = "the store's keys, which only a sweep changes"
+            chosen.notes[name] = (
+                f"The study and the store read {name} differently. All its cells use {keys_used}."
+            )
+    return chosen
+
+
+def _items_by_scenario(store: Contents) -> dict[str, _OptionsByItem]:
+    """Return each stored scenario's items.
+
+    Items that the study no longer lists (retired ones) are left out, unless all of them are.
+    """
+    has_current_prompts = {
+        cell.scenario
+        for cell, prompts in store.prompts.items()
+        if any(not prompt.retired for prompt in prompts)
+    }
+    items: dict[str, _OptionsByItem] = defaultdict(dict)
+    for cell, prompts in store.prompts.items():
+        for prompt in prompts:
+            if not prompt.retired or cell.scenario not in has_current_prompts:
+                items[cell.scenario][prompt.item] = prompt.options
+    return items

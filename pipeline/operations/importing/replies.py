@@ -1,0 +1,296 @@
+"""Reads a file to import, and turns each of its rows into a reply.
+
+A field is something that a reply has, such as its model or its text. A column is where the file
+keeps a field. A sheet is a CSV or TSV file, in which no value has a type. Every fault raises a
+ValueError that names the row. docs/your-data.md lists the fields.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+from pipeline.config.fields import suggestion, whole_number
+from pipeline.operations import Location, NameList, StudyInput
+from pipeline.operations.importing import inspect_logs, reply_lists, survey_headers
+from pipeline.operations.importing.status_column import USUAL_STATUS_COLUMNS, StatusReader
+from pipeline.study.row_files import Row, file_rows, first_rows
+from pipeline.study.scenario import MAX_WORDINGS
+from storage.layout import CellKey
+from storage.schema import READY_LABEL, Question
+from storage.sheets import column_name
+
+_REQUIRED_FIELDS = ("model", "scenario", "role")
+_ANSWER_FIELDS = ("text", "label")
+_FIELDS = (
+    *_REQUIRED_FIELDS,
+    *("variant", "text", "label", "item", "wording", "reasoning", "input", "status"),
+)
+_ROLE_BY_SPELLING = {"actor": "actor", "mentalizer": "mentalizer", "mentaliser": "mentalizer"}
+# R and Excel write these where there is no value.
+_MISSING_MARKERS = {"NA", "NaN", "#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!"}
+_MAX_HEADER_ROWS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """Which file to import, into which store, and how the user says that it is to be read."""
+
+    file: Location
+    out: Location
+    study: StudyInput | None = None  # It says how each scenario's answers are read.
+    # The file's column for a field, or "" to ignore the field.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    # Each of these four holds for all rows, in place of a column.
+    model: str | None = None
+    scenario: str | None = None
+    variant: str | None = None
+    role: str | None = None
+    missing: str | None = None  # The text that stands for no value.
+    header_rows: int | None = None  # This count includes the row of column names.
+    # More stop reasons that end a whole reply in an inspect_ai log.
+    normal_ends: NameList | None = None
+
+    def fixed_values(self) -> dict[str, str]:
+        """Return the value of each field that is given for all rows."""
+        given = {
+            "model": self.model,
+            "scenario": self.scenario,
+            "variant": self.variant,
+            "role": self.role,
+        }
+        return {name: value.strip() for name, value in given.items() if value is not None}
+
+    def normal_stop_reasons(self) -> list[str]:
+        """Return `normal_ends` as a list of single stop reasons."""
+        if self.normal_ends is None:
+            return []
+        arguments = [self.normal_ends] if isinstance(self.normal_ends, str) else self.normal_ends
+        return [reason.strip() for argument in arguments for reason in argument.split(",")]
+
+
+class ImportedReply(NamedTuple):
+    """One reply from the file."""
+
+    place: str  # The file and row, for messages.
+    cell: CellKey  # Its model, scenario and variant.
+    role: str
+    question: Question  # Its item and wording.
+    status: str  # How it ended, or READY_LABEL if `text` is an answer that needs no reading.
+    text: str
+    reasoning: str
+    prompt: str  # It is empty if the file does not have it.
+    may_use_decimal_commas: bool  # It is from a sheet whose separator is not a comma.
+
+
+class ReplyFile:
+    """An iterable of a file's replies. After the last one, `notes` says how it was understood."""
+
+    def __init__(self, path: Path, options: ImportOptions) -> None:
+        self._path = path
+        self._options = options
+        self._is_inspect_log = path.suffix.lower() in inspect_logs.SUFFIXES
+        _check_options(options, is_inspect_log=self._is_inspect_log)
+        self.notes: list[str] = []
+        self._fixed_values = options.fixed_values()
+        # Whether the first row has a variant and a wording. All other rows must be the same.
+        self._first_row_has: dict[str, bool] = {}
+
+        self._column_by_field = _choose_columns(options, is_inspect_log=self._is_inspect_log)
+        self._required_field_by_column = {
+            column: name
+            for name, column in self._column_by_field.items()
+            if name in _REQUIRED_FIELDS or name in options.columns
+        }
+        self._answer_columns = [
+            column for name, column in self._column_by_field.items() if name in _ANSWER_FIELDS
+        ]
+        self._status = self._make_status_reader(self._column_by_field.pop("status", None))
+
+    def __iter__(self) -> Iterator[ImportedReply]:
+        if not self._path.is_file():
+            raise ValueError(f"{self._path}: there is no such file")
+        if self._is_inspect_log:
+            stop_reasons = self._options.normal_stop_reasons()
+            rows = inspect_logs.read_log_rows(self._path, stop_reasons, self.notes)
+        else:
+            rows = reply_lists.expand_reply_lists(
+                self._read_data_rows(), self._answer_columns, path=self._path, notes=self.notes
+            )
+        yield from map(self._parse_row, rows)
+        self.notes += self._status.notes()
+
+    def _make_status_reader(self, status_column: str | None) -> StatusReader:
+        """Return a reader of the status column, or of all the usual ones if the user named none."""
+        missing = self._options.missing
+        if status_column is None:
+            return StatusReader([], is_required=False, missing=missing)
+        if self._is_inspect_log or "status" in self._options.columns:
+            return StatusReader([status_column], is_required=True, missing=missing)
+        return StatusReader(USUAL_STATUS_COLUMNS, is_required=False, missing=missing)
+
+    def _read_data_rows(self) -> Iterator[Row]:
+        """Return the file's rows, without extra header rows or the repeats in a harness's log."""
+        # A sheet's header row is found by all these names. `_parse_row` reports any that it lacks.
+        columns = [*self._column_by_field.values(), *self._status.columns]
+        top_rows = first_rows(self._path, columns, survey_headers.ROWS_COMPARED)
+        rows = file_rows(self._path, (), columns, are_records=True)
+
+        if self._options.header_rows is None:
+            extra_count = survey_headers.count_extra_header_rows(top_rows, self._answer_columns)
+        else:
+            extra_count = self._options.header_rows - 1
+        extra_headers = list(islice(rows, extra_count))
+        self.notes += [f"{row.place} is a header, so it was left out." for row in extra_headers]
+
+        if top_rows and reply_lists.is_harness_row(top_rows[0]) and self._answer_columns:
+            rows = reply_lists.deduplicate_harness_rows(rows, self._answer_columns[0])
+        # If two exports were joined into one file, these headers come again further down.
+        header_cells = [row.cells for row in extra_headers if len(row.cells) > 1]
+        return (row for row in rows if row.cells not in header_cells)
+
+    def _parse_row(self, row: Row) -> ImportedReply:
+        values = self._field_values(row)
+        role = _ROLE_BY_SPELLING.get(values["role"].lower())
+        if role is None:
+            raise ValueError(
+                f"{row.place}: the role `{values['role']:.80}` must be actor or mentalizer"
+            )
+        cell = CellKey(
+            normalize("NFC", values["model"]),
+            normalize("NFC", values["scenario"]),
+            normalize("NFC", values.get("variant") or "default"),
+        )
+        question = Question(values.get("item") or None, _parse_wording(row, values.get("wording")))
+        status, text = self._status_and_text(row, values)
+        return ImportedReply(
+            place=row.place,
+            cell=cell,
+            role=role,
+            question=question,
+            status=status,
+            text=text,
+            reasoning=values.get("reasoning", ""),
+            prompt=values.get("input", ""),
+            may_use_decimal_commas=row.separator not in ("", ","),
+        )
+
+    def _field_values(self, row: Row) -> dict[str, str]:
+        """Return the text of each field that the row has, or that is given for all rows."""
+        for column, name in self._required_field_by_column.items():
+            if column not in row.cells:
+                raise _missing_column_error(row, column, name)
+        values = {
+            name: row.text(column)
+            for name, column in self._column_by_field.items()
+            if column in row.cells
+        }
+        self._clear_missing_values(row, values)
+        self._check_filled_like_first_row(row, values)
+        values |= self._fixed_values
+        for name in _REQUIRED_FIELDS:
+            if not values.get(name):
+                raise ValueError(f"{row.place}: `{name}` is empty; fill it in, or delete the row")
+        return values
+
+    def _clear_missing_values(self, row: Row, values: dict[str, str]) -> None:
+        """Empty each value that stands for no value. Refuse one that may, or that is a header."""
+        missing = self._options.missing
+        for name, value in values.items():
+            if value == missing:
+                values[name] = ""
+            elif value in _MISSING_MARKERS and row.separator and missing is None:
+                raise ValueError(
+                    f"{row.place}: `{value}` may stand for no `{name}`. If so, give --missing "
+                    f"'{value}'; if it is meant as it is, give --missing ''"
+                )
+            elif survey_headers.QUALTRICS_IMPORT_ID.match(value):
+                raise ValueError(
+                    f"{row.place}: this row and the one above are Qualtrics' headers; delete both"
+                )
+
+    def _check_filled_like_first_row(self, row: Row, values: Mapping[str, str]) -> None:
+        """Refuse a variant or wording that only some rows have, as when a sheet has merged cells."""
+        for name in ("variant", "wording"):
+            is_filled = bool(values.get(name))
+            if self._first_row_has.setdefault(name, is_filled) != is_filled:
+                raise ValueError(
+                    f"{row.place}: `{name}` is empty in some rows and not in others; fill it in"
+                )
+
+    def _status_and_text(self, row: Row, values: Mapping[str, str]) -> tuple[str, str]:
+        """Return how the reply ended and its text, or READY_LABEL and its label."""
+        if "text" not in values and "label" not in values:
+            raise _missing_column_error(row, self._column_by_field.get("text", "text"), "text")
+        if values.get("text") and values.get("label"):
+            raise ValueError(
+                f"{row.place}: it has both a `text` and a `label`. Say which counts, with "
+                "--columns text=text or --columns label=label"
+            )
+        status = self._status.read(row)
+        if values.get("label") and status == "ok":
+            return READY_LABEL, values["label"]
+        return status, values.get("text", "")
+
+
+def _check_options(options: ImportOptions, *, is_inspect_log: bool) -> None:
+    """Raise ValueError for an option that is invalid, or does not apply to this kind of file."""
+    for name in options.columns:
+        if name not in _FIELDS:
+            raise ValueError(f"--columns: `{name}` is unknown; {suggestion(name, list(_FIELDS))}")
+    if options.header_rows is not None:
+        if options.header_rows not in range(1, _MAX_HEADER_ROWS + 1):
+            raise ValueError(f"--header-rows must be a number from 1 to {_MAX_HEADER_ROWS}")
+        if is_inspect_log:
+            raise ValueError("An inspect_ai log has no header rows; leave out --header-rows")
+    if options.normal_stop_reasons() and not is_inspect_log:
+        raise ValueError("--normal-ends is only for an inspect_ai log; leave it out")
+
+
+def _choose_columns(options: ImportOptions, *, is_inspect_log: bool) -> dict[str, str]:
+    """Return the column to read each field from: the one that the user named, or else its own name.
+
+    A field is left out if the user ignores it, or gives its value for all rows.
+    """
+    named = {name: column_name(column) for name, column in options.columns.items()}
+    # Naming the column of `text` or of `label` says that the other one is not the answer. In a
+    # log, a `label` in the metadata is not the model's answer either.
+    no_default = set()
+    if named.get("label"):
+        no_default.add("text")
+    if named.get("text") or is_inspect_log:
+        no_default.add("label")
+    defaults = {
+        name: name for name in _FIELDS if name not in no_default and name not in named.values()
+    }
+    fixed_values = options.fixed_values()
+    return {
+        name: column
+        for name, column in (defaults | named).items()
+        if column and name not in fixed_values
+    }
+
+
+def _missing_column_error(row: Row, column: str, field_name: str) -> ValueError:
+    wanted = "`text` or `label`" if column == "text" else f"`{column}`"
+    present = ", ".join(filter(None, row.cells))
+    advice = f"Name the column with --columns {field_name}=NAME"
+    if field_name in _REQUIRED_FIELDS:
+        advice += f", or give --{field_name} for all rows"
+    return ValueError(f"{row.place}: it has no {wanted}, only {present:.200}. {advice}")
+
+
+def _parse_wording(row: Row, text: str | None) -> int:
+    """Return the number of the row's wording, which is 0 if it has none."""
+    if not text:
+        return 0
+    with suppress(ValueError):
+        wording = int(whole_number(text))
+        if 0 <= wording <= MAX_WORDINGS:
+            return wording
+    raise ValueError(
+        f"{row.place}: the wording `{text:.80}` must be a number from 0 to {MAX_WORDINGS:,}"
+    )

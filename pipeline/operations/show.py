@@ -1,0 +1,222 @@
+"""The show operation, which lists a study's prompts, or a store's prompts or labelled replies.
+
+A cell is one model, scenario and variant. A reply has either a label, which is the answer that was
+read from it, or a reason why it has none. A prompt is retired once no study file lists it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from pipeline.analysis.labels.coded import plain
+from pipeline.analysis.labels.labelling import COLUMNS, CellReader
+from pipeline.config.fields import folded, suggestion
+from pipeline.errors import InputError, store_faults_as
+from pipeline.operations import StudyInput
+from pipeline.operations.selection import Selection
+from pipeline.reading.corrections import Corrections
+from pipeline.reading.outcome import REASONS
+from pipeline.report.listing import Shown
+from pipeline.study.current import View
+from pipeline.study.load import LoadOptions, load_study, store_named
+from pipeline.study.plan import make_plan
+from storage.layout import CellKey
+from storage.reader import Store
+from storage.schema import CellRecord, Prompt, Prompts
+
+ANY_REASON = "any"
+
+_STORED_COLUMNS = [*COLUMNS, "reasoning"]
+_POSITION_SCHEMA = {"item": pl.String, "wording": pl.Int32, "rotation": pl.Int32, "role": pl.String}
+_PROMPT_SCHEMA: dict[str, Any] = {
+    "models": pl.List(pl.String),
+    "scenario": pl.String,
+    "variant": pl.String,
+    **_POSITION_SCHEMA,
+    "messages": pl.List(pl.Struct({"role": pl.String, "content": pl.String})),
+    "prefill": pl.String,
+}
+_REPLY_SCHEMA: dict[str, Any] = {
+    **dict.fromkeys(["model", "scenario", "variant", "source"], pl.String),
+    **_POSITION_SCHEMA,
+    "index": pl.Int64,
+    **dict.fromkeys(["label", "reason", "rule", "prefill", "text", "reasoning"], pl.String),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowOptions:
+    """The options of `find_rows`."""
+
+    source: StudyInput  # A study, or a store.
+    selection: Selection = field(default_factory=Selection)
+    label: str | None = None  # Only replies with this label.
+    reason: str | None = None  # Only replies that have no label for this reason, or for "any".
+    prompts: bool = False  # List a store's prompts in place of its replies.
+    wordings: int | str | None = None  # Use up to this many of a study's wordings.
+    limit: int | None = None
+
+
+class _DistinctPrompt(NamedTuple):
+    """A prompt as it is sent, whatever the model. The fields are the columns that are shown."""
+
+    scenario: str
+    variant: str
+    item: str | None
+    wording: int
+    rotation: int
+    role: str
+    messages: tuple[tuple[str, str], ...]  # Each message's role and content.
+    prefill: str
+
+
+@store_faults_as(InputError)
+def find_rows(options: ShowOptions) -> Shown:
+    """Return the matching prompts or replies up to the limit, and how many match in all."""
+    if options.limit is not None and options.limit < 1:
+        raise InputError("--limit: give a count of 1 or more")
+    store = store_named(options.source)
+    if store is not None and options.wordings is not None:
+        raise InputError("--wordings is for a study. For one wording of a store, give --wording.")
+    if store is not None and not options.prompts:
+        return _stored_replies(store, options)
+    if options.label is not None or options.reason is not None:
+        raise InputError("--label and --reason are for a store's replies, and not for prompts.")
+    if store is not None:
+        return _stored_prompts(store, options)
+    return _planned_prompts(options)
+
+
+def _planned_prompts(options: ShowOptions) -> Shown:
+    """Return the prompts that a sweep of the study would send."""
+    plan = make_plan(load_study(options.source, options=LoadOptions(wordings=options.wordings)))
+    sent_prompts = {}
+    for cell in plan.cells:
+        if cell.actor_from:  # This cell shares another cell's Actor, and does not sample its own.
+            sent_prompts[cell.key] = [prompt for prompt in cell.asked if prompt.role != "actor"]
+        else:
+            sent_prompts[cell.key] = list(cell.asked)
+    prefills = {cell.key: cell.settings.prefill for cell in plan.cells}
+    selected = options.selection.select(sent_prompts, "the study")
+    return _prompt_table(selected, prefills, options.limit)
+
+
+def _stored_prompts(store: Store, options: ShowOptions) -> Shown:
+    """Return the prompts that the store holds."""
+    catalog, prompts = store.records()
+    prefills = {record.key: record.settings.prefill for record in catalog.cells}
+    selected = _select_preferring_current(prompts, options.selection)
+    return _prompt_table(selected, prefills, options.limit)
+
+
+def _select_preferring_current(prompts: Prompts, selection: Selection) -> Prompts:
+    """Return the prompts that match. Retired ones are returned only if no others match."""
+    selected = selection.select(prompts)
+    current = {}
+    for cell, cell_prompts in selected.items():
+        not_retired = [prompt for prompt in cell_prompts if not prompt.retired]
+        if not_retired:
+            current[cell] = not_retired
+    return current or selected
+
+
+def _prompt_table(prompts: Prompts, prefills: dict[CellKey, str], limit: int | None) -> Shown:
+    """Return a row for each distinct prompt, with the models that it is sent to."""
+    models_by_prompt: dict[_DistinctPrompt, list[str]] = defaultdict(list)
+    for cell, cell_prompts in prompts.items():
+        for prompt in cell_prompts:
+            distinct = _DistinctPrompt(
+                scenario=cell.scenario,
+                variant=cell.variant,
+                item=prompt.item,
+                wording=prompt.wording,
+                rotation=prompt.rotation,
+                role=prompt.role,
+                messages=tuple(
+                    (message["role"], message["content"]) for message in prompt.messages
+                ),
+                prefill=prefills[cell],
+            )
+            models_by_prompt[distinct].append(cell.model)
+
+    rows = []
+    for distinct, models in islice(models_by_prompt.items(), limit):
+        messages = [{"role": role, "content": content} for role, content in distinct.messages]
+        rows.append({**distinct._asdict(), "models": models, "messages": messages})
+    return Shown(pl.DataFrame(rows, _PROMPT_SCHEMA), total=len(models_by_prompt))
+
+
+def _stored_replies(store: Store, options: ShowOptions) -> Shown:
+    """Return the store's matching replies, labelled as an analysis would label them now."""
+    known_reasons = [ANY_REASON, *REASONS]
+    if options.reason is not None and options.reason not in known_reasons:
+        advice = suggestion(str(options.reason), known_reasons)
+        raise InputError(f"--reason: `{options.reason}` is unknown; {advice}")
+    if options.label is not None and options.reason is not None:
+        raise InputError(
+            "A reply has a label or a reason, never both. Leave out --label or --reason."
+        )
+
+    changes_before = store.changes()
+    view = View.of(store, _STORED_COLUMNS, include_retired=True)
+    selected = _select_preferring_current(view.prompts, options.selection)
+    batches = [pl.DataFrame(schema=_REPLY_SCHEMA)]
+    total = 0
+    for record in view.catalog.cells:
+        if record.key not in selected:
+            continue
+        for batch in _matching_replies(view, record, selected[record.key], options):
+            total += len(batch)
+            batches.append(batch)
+            if options.limit is not None:  # Trimming after each batch keeps memory small.
+                batches = [_limit_evenly(pl.concat(batches), options.limit)]
+    store.refuse_if_changed(changes_before)
+    return Shown(pl.concat(batches), total=total)
+
+
+def _matching_replies(
+    view: View, record: CellRecord, prompts: list[Prompt], options: ShowOptions
+) -> Iterator[pl.DataFrame]:
+    """Label one cell's replies to these prompts, and yield batches of those that match."""
+    cell = record.key
+    scenario = view.catalog.scenarios[cell.scenario]
+    corrections = view.corrections.get(cell.scenario, Corrections())
+    reader = CellReader(view.samples, record, view.prompts[cell], scenario, None, corrections)
+    label_matches = _label_filter(options, is_case_sensitive=scenario.answer == "secret")
+    prefill = pl.lit(record.settings.prefill)
+
+    for part in view.samples.parts(cell):
+        prompt_numbers = [prompt.number for prompt in prompts if prompt.role == part.role]
+        if not prompt_numbers:
+            continue
+        for replies in part.read(_STORED_COLUMNS):
+            if len(replies) == 0:
+                continue
+            labels = pl.DataFrame(plain(reader.labelled(part.role, replies)))
+            rows = labels.hstack(pl.DataFrame(replies.select(["text", "reasoning"])))
+            rows = rows.filter(pl.col("prompt").is_in(prompt_numbers) & label_matches)
+            yield rows.with_columns(prefill=prefill).select(list(_REPLY_SCHEMA))
+
+
+def _label_filter(options: ShowOptions, *, is_case_sensitive: bool) -> pl.Expr:
+    """Return the condition that the `label` or `reason` option puts on a labelled reply."""
+    if options.label is not None:
+        if is_case_sensitive:
+            return pl.col("label") == options.label
+        spellings = [options.label.lower(), folded(options.label)]
+        return pl.col("label").str.to_lowercase().is_in(spellings)
+    if options.reason == ANY_REASON:
+        return pl.col("reason").is_not_null()
+    if options.reason is not None:
+        return pl.col("reason") == options.reason
+    return pl.lit(True)
+
+
+def _limit_evenly(rows: pl.DataFrame, limit: int) -> pl.DataFrame:
+    """Keep `limit` rows: the first of each cell and role, then the second of each, and so on."""
+    position_in_group = pl.int_range(pl.len()).over(*CellKey._fields, "role")
+    return rows.filter(position_in_group.rank("ordinal") <= limit)
