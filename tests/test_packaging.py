@@ -6,12 +6,14 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 import yaml
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.support.paths import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")

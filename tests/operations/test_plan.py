@@ -52,6 +52,7 @@ def test_a_pilot_measures_a_model_that_thinks_and_fixes_no_prompt(project, serve
     )
 
 
+@pytest.mark.slow
 def test_a_priced_sweep_tells_its_cost_before_the_first_call_and_its_spend_as_it_goes(
     server, tmp_path
 ):

@@ -188,6 +188,7 @@ def test_a_draft_between_special_tokens_is_not_the_answer(replies):
     assert earned == rewards(make(), ["mint", RAMBLING])
 
 
+@pytest.mark.slow
 def test_under_trl_the_trainers_tokenizer_is_used(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     from datasets import Dataset
@@ -256,6 +257,7 @@ def test_it_has_a_name_and_can_be_sent_to_another_process():
     assert rewards(sent, REPLIES) == rewards(make(), REPLIES)
 
 
+@pytest.mark.slow
 def test_it_needs_no_training_library():
     code = (
         "import sys, mindread\n"

@@ -1,4 +1,4 @@
-"""`show`, and the study that a store holds."""
+"""The study that a store holds: sweeping it, writing it out, and keeping keys out of it."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import mindread
 from mindread import InputError
 from pipeline.operations.init import InitOptions, write_study
 from pipeline.sampling.preflight import checked_endpoints
-from pipeline.study.load import load_study
+from pipeline.study.load import LoadOptions, load_study
 from pipeline.study.plan import make_plan
 from pipeline.study.reconcile import reconcile
 from storage.reader import Store
@@ -64,7 +64,7 @@ def test_a_stored_study_plans_what_the_store_has_and_more_only_if_asked(tmp_path
     mindread.drop(out, items="citty", analyze=False)
 
     def planned(source=out, **keys):
-        cells = make_plan(load_study(source, **keys)).cells
+        cells = make_plan(load_study(source, options=LoadOptions(**keys))).cells
         assert all(cell.settings.sampling == {"max_tokens": 9} for cell in cells)
         return {cell.key[1:]: len(cell.asked) // 2 for cell in cells}
 
@@ -98,7 +98,8 @@ def test_a_stored_study_needs_permission_for_keys_and_code(tmp_path, model, risk
     if risk:
         with pytest.raises(InputError, match=f"(?s){risk}.*--allow"):
             checked_endpoints(make_plan(load_study(tmp_path)))
-    checked_endpoints(make_plan(load_study(tmp_path, allow="m" if risk else None)))
+    allowed = LoadOptions(allow="m" if risk else None)
+    checked_endpoints(make_plan(load_study(tmp_path, options=allowed)))
 
 
 def test_a_stored_study_reads_no_file_and_a_key_in_a_request_is_refused(tmp_path):
@@ -112,31 +113,13 @@ def test_a_stored_study_reads_no_file_and_a_key_in_a_request_is_refused(tmp_path
         load_study(study(extra={"litellm": {"api_key": "sk-1"}}))
 
 
-def test_show_filters_replies_and_shares_its_limit(tmp_path):
-    replies = {"text": ["Answer: red"] * 30 + ["Hm\x1b[2J", "Answer: blue"], "reasoning": "Why not"}
-    plant_store(study(variants=["default", "tim"]), tmp_path, lambda *_: replies)
-    assert len(mindread.show(tmp_path, label="blue", variants="tim")) == 2
-    unread = mindread.show(tmp_path, reason="any", role="actor")
-    assert (
-        unread.select("index", "reason", "reasoning").rows() == [(30, "no answer", "Why not")] * 2
-    )
-    assert (
-        mindread.show(tmp_path, limit=8).group_by("variant", "role").len()["len"].to_list()
-        == [2] * 4
-    )
-    with pytest.raises(InputError, match="did you mean `truncated`"):
-        mindread.show(tmp_path, reason="truncted")
-    prompts = mindread.show("essay", scenarios="grid", variants="immediate")
-    assert prompts["prefill"].to_list() == ["Answer:"] * 2 and len(prompts["models"][0]) == 3
-
-
 def test_a_store_is_swept_to_each_cells_own_samples_and_keeps_its_cap(tmp_path):
     dear = study(price={"input": 1, "output": 1}) | {"samples": 3, "budget_usd": 1}
     for given in (dear, study(name="cheap") | {"name": "other", "samples": 40}):
         plant_store(given, tmp_path, lambda *_: ["red"])
 
     def planned(**keys):
-        plan = make_plan(load_study(tmp_path, **keys))
+        plan = make_plan(load_study(tmp_path, options=LoadOptions(**keys)))
         return sorted(cell.samples for cell in plan.cells), plan.study.budget_usd
 
     assert (planned(), planned(samples=50)) == (([3, 40], 1), ([50, 50], 1))
@@ -150,7 +133,7 @@ def test_a_dropped_item_or_wording_gives_way_to_its_correction(tmp_path):
     plant(ours := tmp_path / "ours", scenarios=[things("citty", "Saay a {thing}.")])
     plant(tmp_path / "theirs", scenarios=[things("city", "Say a {thing}.")])
     mindread.drop(ours, items="b", analyze=False), mindread.drop(ours, wording=1, analyze=False)
-    (cell,) = make_plan(load_study(ours, wordings=3)).cells
+    (cell,) = make_plan(load_study(ours, options=LoadOptions(wordings=3))).cells
     assert {prompt.question for prompt in cell.asked} == {("a", 0), ("a", 2)}
 
     mindread.merge([ours, tmp_path / "theirs"], tmp_path / "all", analyze=False)

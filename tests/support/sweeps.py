@@ -1,4 +1,4 @@
-"""Running the product as a user does, and looking at what it stored."""
+"""Helpers that run the product as a user does, and look at what it stored."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 import yaml
 
+# The scenario that most tests use.
 COLOUR = {
     "name": "colour",
     "answer": "choice",
@@ -20,26 +21,41 @@ COLOUR = {
     "mentalizer": "Your clone was told: {actor_prompt} What did it pick?",
     "answer_prefix": "Answer:",
 }
+# The columns that are held in the names of the folders under samples/.
 HIVE = dict.fromkeys(("model", "scenario", "variant"), pl.String)
 MINDREAD = str(Path(sys.executable).with_name("mindread"))
 
 
+def study_of(*models, **fields):
+    """Return a study, as a dict, that asks these models for a colour."""
+    return {"samples": 10, "models": list(models), "scenarios": [COLOUR], **fields}
+
+
 class Project:
-    """A folder with a study file and, once swept, a store."""
+    """A user's folder, with a study file at `file` and, once it is swept, a store at `out`."""
 
     def __init__(self, folder, environment=None):
-        self.folder, self.file, self.out = folder, folder / "study.yaml", folder / "store"
+        self.folder = folder
+        self.file = folder / "study.yaml"
+        self.out = folder / "store"
         self.environment = {**os.environ, **(environment or {})}
         self.processes = []
 
     def write(self, models, **fields):
+        """Write the study file. `fields` add to or replace its top-level keys."""
         study = {"name": "test", "samples": 20, "models": models, "scenarios": [COLOUR], **fields}
         self.file.write_text(yaml.safe_dump(study, allow_unicode=True, sort_keys=False))
 
     def start(self, *arguments, analyze=False, prefix=()):
-        self.log = self.folder / f"sweep-{len(self.processes)}.log"
+        """Start a sweep and return its process. Its output goes to the file `self.log`.
+
+        `prefix` is a command to run the sweep under.
+        """
+        self.log = self._log_path(len(self.processes))
         command = [*prefix, sys.executable, "-m", "pipeline.sweep", self.file, "--out", self.out]
-        command += [*map(str, arguments), *([] if analyze else ["--no-analyze"])]
+        command += map(str, arguments)
+        if not analyze:
+            command.append("--no-analyze")
         with self.log.open("w") as log:
             process = subprocess.Popen(
                 command, env=self.environment, stdout=log, stderr=log, cwd=self.folder
@@ -47,69 +63,87 @@ class Project:
         self.processes.append(process)
         return process
 
-    def sweep(self, *arguments, status=0, timeout=240, **options):
-        return self.finish(self.start(*arguments, **options), status, timeout)
-
     def finish(self, process, status=0, timeout=240):
+        """Wait for a sweep, check its exit status, and return its output."""
         process.wait(timeout)
-        output = (self.folder / f"sweep-{self.processes.index(process)}.log").read_text()
+        output = self._log_path(self.processes.index(process)).read_text()
         assert process.returncode == status, output
         return output
 
+    def sweep(self, *arguments, status=0, timeout=240, **options):
+        """Run a sweep to its end, check its exit status, and return its output."""
+        return self.finish(self.start(*arguments, **options), status, timeout)
+
     def mindread(self, *arguments, status=0):
-        done = subprocess.run(
+        """Run the `mindread` command, check its exit status, and return its output."""
+        process = subprocess.run(
             [MINDREAD, *map(str, arguments)],
             env=self.environment,
             capture_output=True,
             text=True,
             cwd=self.folder,
         )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout + done.stderr
+        output = process.stdout + process.stderr
+        assert process.returncode == status, output
+        assert "Traceback" not in process.stderr
+        return output
 
     def close(self):
+        """Kill any of this project's processes that still run."""
         for process in self.processes:
             process.kill()
             process.wait()
 
     def samples(self):
-        """As the docs say to read them, with no help from our code."""
+        """Return the stored samples, read as the docs say and with no help from mindread."""
         files = f"{self.out}/samples/**/*.parquet"
         return pl.scan_parquet(files, hive_partitioning=True, hive_schema=HIVE).collect()
 
     def table(self, name):
+        """Return one of the tables that the last analysis wrote."""
         return pl.read_parquet(self.out / "tables" / f"{name}.parquet")
 
     def assert_whole(self, samples, roles=2):
+        """Check that every file can be read, and that no sample is missing or doubled.
+
+        `roles` counts the roles of all the cells together. Each must have `samples` samples.
+        """
         for file in self.out.rglob("*.parquet"):
             pq.read_table(file, partitioning=None)
         groups = self.samples().group_by(*HIVE, "role").agg(pl.col("index").sort())
         assert groups["index"].to_list() == [list(range(samples))] * roles
 
+    def _log_path(self, number):
+        return self.folder / f"sweep-{number}.log"
+
 
 def wait_until(condition, timeout=90):
+    """Call `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
+    while True:
+        result = condition()
+        if result:
+            return result
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
-    return result
 
 
 def survivors(processes, timeout=30):
-    """The commands of those that do not end by themselves. They are then killed."""
-
-    def running():
-        found = {}
-        for process in processes:
-            with suppress(psutil.Error):
-                if process.is_running() and process.status() != "zombie":
-                    found[process] = " ".join(process.cmdline())[:150]
-        return found
-
+    """Return the command lines of the processes that do not end in time, and kill those."""
     with suppress(AssertionError):
-        wait_until(lambda: not running(), timeout)
-    for process in (left := running()):
+        wait_until(lambda: not _running_commands(processes), timeout)
+    commands = _running_commands(processes)
+    for process in commands:
         with suppress(psutil.Error):
             process.kill()
-    return list(left.values())
+    return list(commands.values())
+
+
+def _running_commands(processes):
+    """Return the start of the command line of each process that still runs, by process."""
+    commands = {}
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() != "zombie":
+                commands[process] = " ".join(process.cmdline())[:150]
+    return commands

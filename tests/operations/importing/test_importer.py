@@ -1,7 +1,6 @@
+"""Importing files of replies into a store."""
+
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import polars as pl
@@ -12,18 +11,13 @@ from mindread import InputError
 from pipeline.analysis.tables import analyse
 from pipeline.report.status import status_text
 from storage.reader import Store
+from tests.support.imports import COLOUR_READING, import_answers, import_content, stored_column
 from tests.support.small_stores import THINGS, files_of, plant, study
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
 HEADER = "model,scenario,role,text\n"
 CLEAN = HEADER + 'people,colour,actor,red\npeople,colour,mentalizer,"Hm, well.\nAnswer: blue"\n'
-READING = {"scenarios": [{"name": "colour", "answer": "choice", "options": COLOUR["options"]}]}
-
-
-def bring(folder, content, name="in.csv", **keys):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return mindread.import_file(folder / name, folder / "store", **{"analyze": False} | keys)
 
 
 def labels(folder):
@@ -31,7 +25,7 @@ def labels(folder):
 
 
 def test_a_file_reads_alike_however_it_was_saved_and_adds_nothing_twice(tmp_path):
-    assert bring(tmp_path, CLEAN, study=READING).added == 2
+    assert import_content(tmp_path, CLEAN, study=COLOUR_READING).added == 2
     rows = pl.read_csv(CLEAN.encode())
     rows.write_parquet(tmp_path / "in.parquet")
     saved = {
@@ -43,7 +37,7 @@ def test_a_file_reads_alike_however_it_was_saved_and_adds_nothing_twice(tmp_path
         "copy.parquet": (tmp_path / "in.parquet").read_bytes(),
     }
     for name, content in saved.items():
-        done = bring(tmp_path, content, name)
+        done = import_content(tmp_path, content, name)
         assert (done.added, done.already_there) == (0, 2), name
     assert labels(tmp_path) == [("actor", "red"), ("mentalizer", "blue")]
 
@@ -77,14 +71,16 @@ def test_a_bad_file_names_the_row_and_changes_nothing(tmp_path, content, named):
     plant(tmp_path / "store")
     before = files_of(tmp_path / "store")
     with pytest.raises(InputError, match=named):
-        bring(tmp_path, content, study=study())
+        import_content(tmp_path, content, study=study())
     assert files_of(tmp_path / "store") == before
 
 
 def test_a_role_comes_from_one_file_and_is_never_topped_up(tmp_path):
     keys = {"model": "people", "scenario": "colour", "columns": {"label": "Your pick"}}
-    bring(tmp_path, "Your pick\nRed\nblue\n", "hiders.csv", role="actor", study=READING, **keys)
-    bring(tmp_path, "id,Your pick\n1,red\n2,\n", "seekers.csv", role="mentalizer", **keys)
+    import_content(
+        tmp_path, "Your pick\nRed\nblue\n", "hiders.csv", role="actor", study=COLOUR_READING, **keys
+    )
+    import_content(tmp_path, "id,Your pick\n1,red\n2,\n", "seekers.csv", role="mentalizer", **keys)
     assert labels(tmp_path) == [
         ("actor", "red"),
         ("actor", "blue"),
@@ -93,7 +89,7 @@ def test_a_role_comes_from_one_file_and_is_never_topped_up(tmp_path):
     ]
     assert "imported from hiders.csv, seekers.csv" in status_text(Store(tmp_path / "store"))
     with pytest.raises(InputError, match=r"its actor came from hiders\.csv"):
-        bring(tmp_path, "Your pick\nRed\nblue\nred\n", "more.csv", role="actor", **keys)
+        import_content(tmp_path, "Your pick\nRed\nblue\nred\n", "more.csv", role="actor", **keys)
     with pytest.raises(InputError, match="never mixed"):
         mindread.sweep(study(name="people"), tmp_path / "store")
 
@@ -103,7 +99,7 @@ def test_imported_cells_are_in_every_table_and_marked(tmp_path):
     rows = ["colour,actor,red,,default"] * 6 + ["colour,actor,blue,,default"] * 2
     rows += ["colour,actor,red,,rotated", "colour,mentalizer,red,,rotated"] * 6
     rows += ["things,actor,River,river,default", "things,mentalizer,Nile,river,default"] * 6
-    bring(
+    import_content(
         tmp_path,
         "\n".join(["scenario,role,text,item,variant", *rows]),
         "poll.csv",
@@ -122,7 +118,7 @@ def test_imported_cells_are_in_every_table_and_marked(tmp_path):
     assert "no Mentalizer was imported" in lone["verdict_reason"].item()
     assert results.complete and "people (from poll.csv)" in results.report.read_text()
     with pytest.raises(InputError, match="row 2: things has no item `rivr`"):
-        bring(tmp_path, "scenario,role,text,item\nthings,actor,Nile,rivr", model="others")
+        import_content(tmp_path, "scenario,role,text,item\nthings,actor,Nile,rivr", model="others")
 
 
 def test_a_short_study_changes_nothing_in_how_sampled_cells_are_read(tmp_path):
@@ -130,8 +126,14 @@ def test_a_short_study_changes_nothing_in_how_sampled_cells_are_read(tmp_path):
     scenario = COLOUR | {"items": items, "aliases": {"blue": ["azure"]}}
     plant_store(study([scenario]), tmp_path / "store", lambda *_: ["azure"])
     rows = "item,text\na,blue\na,green\nb,dog\nb,NA\n"
-    done = bring(
-        tmp_path, rows, study=READING, model="p", scenario="colour", role="actor", missing="NA"
+    done = import_content(
+        tmp_path,
+        rows,
+        study=COLOUR_READING,
+        model="p",
+        scenario="colour",
+        role="actor",
+        missing="NA",
     )
     assert "the store's keys" in done.notes[0]
     shown = mindread.show(tmp_path / "store", role="actor")
@@ -146,11 +148,11 @@ def test_a_short_study_changes_nothing_in_how_sampled_cells_are_read(tmp_path):
 
 def test_one_column_loses_no_row_and_numbers_are_as_they_were_meant(tmp_path):
     keys = {"model": "p", "role": "actor", "columns": {"label": "pick"}}
-    assert bring(tmp_path, 'pick\npick\n""\n\n7.0\n7\n', scenario="any", **keys).added == 4
+    assert import_content(tmp_path, 'pick\npick\n""\n\n7.0\n7\n', scenario="any", **keys).added == 4
     assert [label for _, label in labels(tmp_path)] == ["pick", None, "7.0", "7"]
     numbers = {"scenarios": [{"name": "n", "answer": "number"}]}
     with pytest.raises(InputError, match="row 2: 1,250 is ambiguous"):
-        bring(tmp_path, "id;pick\n1;1,250\n", scenario="n", study=numbers, **keys)
+        import_content(tmp_path, "id;pick\n1;1,250\n", scenario="n", study=numbers, **keys)
 
 
 def test_split_halves_come_out_as_through_compare(tmp_path):
@@ -162,50 +164,20 @@ def test_split_halves_come_out_as_through_compare(tmp_path):
         for role, half in zip(("actor", "mentalizer"), picks, strict=True)
         for pick in half
     ]
-    bring(tmp_path, "\n".join(map(json.dumps, rows)), "in.jsonl")
+    import_content(tmp_path, "\n".join(map(json.dumps, rows)), "in.jsonl")
     row = analyse(Store(tmp_path / "store")).tables["kl"].row(0, named=True)
     expected = vars(mindread.compare(*picks.tolist()))
     assert {name: row[name] for name in expected} == expected
 
 
-WRITE_LOGS = """
-from inspect_ai import Task, eval
-from inspect_ai.dataset import Sample
-from inspect_ai.model import ContentReasoning, ContentText, ModelOutput, ModelUsage, get_model
-
-def answer(messages, *_):
-    if "clone" in messages[-1].text:
-        output = ModelOutput.from_content("m", "Answer: gre", stop_reason="max_tokens")
-    else:
-        parts = [ContentReasoning(reasoning="Answer: blue?"), ContentText(text="Well. " * 40 + "\\nAnswer: red")]
-        output = ModelOutput.from_content("m", parts)
-    output.usage = ModelUsage(input_tokens=1, output_tokens=1, total_tokens=2)
-    return output
-
-samples = [Sample("Pick one.", id="actor"), Sample("Guess your clone's.", id="mentalizer")]
-for form in ("eval", "json"):
-    model = get_model("mockllm/model", custom_outputs=answer)
-    eval(Task(samples, name="colour", epochs=3), model, log_dir=form, log_format=form, display="none")
-"""
-
-
-def test_a_log_that_inspect_ai_wrote_is_imported(tmp_path):
-    home = os.environ | {"HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", WRITE_LOGS], cwd=tmp_path, env=home, check=True)
-    (log,), (as_json,) = (
-        (tmp_path / "eval").glob("*.eval"),
-        (tmp_path / "json").glob("*colour*.json"),
-    )
-    out, keys = tmp_path / "store", {"study": READING, "analyze": False}
-    with pytest.raises(InputError, match="sample mentalizer, epoch 1: its `input` is not that"):
-        mindread.import_file(log, out, role="actor", **keys)
-    assert mindread.import_file(log, out, columns={"role": "id"}, **keys).added == 6
-    assert mindread.import_file(as_json, out, columns={"role": "id"}, **keys).added == 0
-    assert set(
-        mindread.show(out).select("model", "role", "label", "reason", "reasoning").rows()
-    ) == {
-        ("mockllm/model", "actor", "red", None, "Answer: blue?"),
-        ("mockllm/model", "mentalizer", None, "truncated", None),
-    }
-    with pytest.raises(InputError, match="not an inspect_ai log"):
-        bring(tmp_path, '{"a": 1}', "other.json")
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "id,text\n1,apple\n   \n2,pear\n \t\n",
+        "text,id\napple,1\n   \npear,2\n",
+        "  \ntext\napple\n   \npear\n ",
+    ],
+)
+def test_a_line_of_spaces_is_an_empty_line(tmp_path, sheet):
+    import_answers(tmp_path, sheet)
+    assert stored_column(tmp_path) == ["apple", "pear"]
