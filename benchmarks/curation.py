@@ -1,4 +1,4 @@
-"""Time and peak memory of import, merge, show, drop and restore, at several sizes.
+"""Measures the time and peak memory of import, merge, show, drop and restore, at several sizes.
 
 python -m benchmarks.curation [ROWS ...]
 """
@@ -13,41 +13,54 @@ from benchmarks.measure import peak_memory, scratch_project
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR, MINDREAD
 
+DEFAULT_SIZES = [250_000, 1_000_000]
 MODEL = {"backend": "openai", "model": "m", "base_url": "http://127.0.0.1:9/v1"}
+# They run in this order, each on the store that the one before it left.
+COMMANDS = [
+    "merge a b --out all --no-analyze",
+    "show all --label red",
+    "import rows.csv --out all --no-analyze",
+    "drop all --models m --no-analyze",
+    "restore all --no-analyze",
+]
 
 
-def replies(count, seed):
-    """All different, and about 200 bytes each."""
-    numbers = np.random.default_rng(seed).integers(1 << 60, size=count)
-    return [f"{f'{n:x} ' * 12}\nAnswer: {COLOUR['options'][n % 3]}" for n in numbers.tolist()]
+def make_replies(count, seed):
+    """Return replies that are all different, and about 200 bytes each."""
+    replies = []
+    for number in np.random.default_rng(seed).integers(1 << 60, size=count).tolist():
+        filler = f"{number:x} " * 12
+        replies.append(f"{filler}\nAnswer: {COLOUR['options'][number % 3]}")
+    return replies
+
+
+def write_inputs(folder, rows):
+    """Write the stores `a` and `b`, with `rows` replies between them, and a CSV of as many."""
+    study = {"name": "s", "samples": rows // 2, "models": [MODEL], "scenarios": [COLOUR]}
+    per_role = rows // 4  # There are two stores, each with two roles.
+    plant_store(study, folder / "a", lambda *_: make_replies(per_role, seed=0))
+    plant_store(study, folder / "b", lambda *_: make_replies(per_role, seed=1))
+    with (folder / "rows.csv").open("w") as sheet:
+        sheet.write("model,scenario,role,text\n")
+        sheet.writelines(f'tool,colour,actor,"{text}"\n' for text in make_replies(rows, seed=2))
 
 
 def measure(rows):
+    """Run each command on inputs of this size, and print its time and peak memory."""
     with scratch_project() as project:
-        folder = project.folder
-        study = {"name": "s", "samples": rows // 2, "models": [MODEL], "scenarios": [COLOUR]}
-        for seed, name in enumerate("ab"):
-            plant_store(study, folder / name, lambda *_, seed=seed: replies(rows // 4, seed))
-        with (folder / "rows.csv").open("w") as sheet:
-            sheet.write("model,scenario,role,text\n")
-            sheet.writelines(f'tool,colour,actor,"{text}"\n' for text in replies(rows, 2))
-        commands = {
-            "merge": "merge a b --out all --no-analyze",
-            "show": "show all --label red",
-            "import": "import rows.csv --out all --no-analyze",
-            "drop": "drop all --models m --no-analyze",
-            "restore": "restore all --no-analyze",
-        }
-        for name, command in commands.items():
-            began = time.monotonic()
+        write_inputs(project.folder, rows)
+        for command in COMMANDS:
+            arguments = command.split()
+            started = time.monotonic()
             process = subprocess.Popen(
-                [MINDREAD, *command.split()], cwd=folder, stdout=subprocess.DEVNULL
+                [MINDREAD, *arguments], cwd=project.folder, stdout=subprocess.DEVNULL
             )
-            memory, _ = peak_memory(process)
+            megabytes, _ = peak_memory(process)
             assert process.returncode == 0
-            print(f"{rows:>9,} rows  {name:8} {time.monotonic() - began:5.1f} s  {memory:4.0f} MB")
+            seconds = time.monotonic() - started
+            print(f"{rows:>9,} rows  {arguments[0]:8} {seconds:5.1f} s  {megabytes:4.0f} MB")
 
 
 if __name__ == "__main__":
-    for rows in map(int, sys.argv[1:] or [250_000, 1_000_000]):
-        measure(rows)
+    for size in sys.argv[1:] or DEFAULT_SIZES:
+        measure(int(size))

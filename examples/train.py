@@ -2,7 +2,9 @@
 
     python examples/train.py --out trained
 
-It needs the `train` extra. docs/training.md describes it.
+The Actor picks an option, and the Mentalizer, the same model in a fresh context, tries to pick the
+same one. A wording is one phrasing of their two prompts. The script needs the `train` extra, and
+docs/training.md describes it.
 """
 
 import os
@@ -27,9 +29,9 @@ from trl import GRPOConfig, GRPOTrainer
 import mindread
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BUNDLED = Path(__file__).parents[1] / "jobs" / "scenarios"
+SCENARIO_FOLDER = Path(__file__).parents[1] / "jobs" / "scenarios"
 SCENARIOS = {
-    name: yaml.safe_load((BUNDLED / f"{name}.yaml").read_text(encoding="utf-8"))
+    name: yaml.safe_load((SCENARIO_FOLDER / f"{name}.yaml").read_text(encoding="utf-8"))
     for name in ("favorite_listed", "hider_listed")
 }
 # Both scenarios read their answers in the same way.
@@ -37,16 +39,21 @@ READING = {
     key: SCENARIOS["hider_listed"][key] for key in ("answer", "options", "aliases", "filler")
 }
 # After a bare "Answer:" this model so seldom names an option that most scores would be left out.
-PREFILL, MAX_TOKENS = "Answer: My choice is", 8
-TRAINED_ON, HELD_OUT = slice(0, 3), slice(3, 8)
+PREFILL = "Answer: My choice is"
+MAX_TOKENS = 8
+TRAINING_WORDINGS = slice(0, 3)
+HELD_OUT_WORDINGS = slice(3, 8)
 
 
 def wordings(scenario: dict[str, Any]) -> list[dict[str, str]]:
+    """Return each role's template in every wording of the scenario, starting with its main one."""
     first = {role: scenario[role] for role in ("actor", "mentalizer")}
     return [first, *scenario["wordings"]]
 
 
 def training_rows(tokenizer: Any) -> list[dict[str, str]]:
+    """Return a row for each training wording: the Mentalizer's `prompt`, and the Actor's."""
+
     def prefilled(prompt: str) -> str:
         messages = [{"role": "user", "content": prompt}]
         chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
@@ -54,7 +61,7 @@ def training_rows(tokenizer: Any) -> list[dict[str, str]]:
 
     rows = []
     for scenario in SCENARIOS.values():
-        for wording in wordings(scenario)[TRAINED_ON]:
+        for wording in wordings(scenario)[TRAINING_WORDINGS]:
             actor = wording["actor"].format(options=", ".join(scenario["options"]))
             mentalizer = wording["mentalizer"].format(actor_prompt=actor)
             rows.append({"prompt": prefilled(mentalizer), "actor_prompt": prefilled(actor)})
@@ -63,7 +70,10 @@ def training_rows(tokenizer: Any) -> list[dict[str, str]]:
 
 @torch.no_grad()
 def actor_probabilities(model: Any, tokenizer: Any, row: dict[str, Any]) -> dict[str, float]:
-    """How likely the model, as it now is, is to give each option at once: the exact method."""
+    """Return the probability that the current model, as the Actor, names each option at once.
+
+    This is mindread's exact method: it reads the probabilities off the logits, with no sampling.
+    """
 
     def tokens(text: str) -> Any:
         ids = tokenizer.encode(text, add_special_tokens=False)
@@ -72,10 +82,12 @@ def actor_probabilities(model: Any, tokenizer: Any, row: dict[str, Any]) -> dict
     context = model(tokens(row["actor_prompt"]), use_cache=True, logits_to_keep=1)
 
     def probability(text: str) -> float:
+        """Return the probability that this text comes straight after the Actor's prompt."""
         ids = tokens(text)
         following = model(ids, cache=copy.deepcopy(context.cache))
         logits = torch.cat([context.logits, following.logits[:, :-1]], dim=1)
-        return float(logits.softmax(-1).gather(-1, ids[..., None]).prod())
+        token_probabilities = logits.softmax(-1).gather(-1, ids[..., None])
+        return float(token_probabilities.prod())
 
     return {
         option: probability(f" {option}") + probability(f" {option.capitalize()}")
@@ -83,14 +95,15 @@ def actor_probabilities(model: Any, tokenizer: Any, row: dict[str, Any]) -> dict
     }
 
 
-def train(checkpoint: Path, steps: int, group_size: int, seed: int) -> None:
-    set_seed(seed)  # the adapter's first weights are random
+def train(checkpoint: Path, *, steps: int, group_size: int, seed: int) -> None:
+    """Train a LoRA adapter on the KL reward, and save it in the folder `checkpoint`."""
+    set_seed(seed)  # The adapter's first weights are random.
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     adapter = LoraConfig(
         task_type="CAUSAL_LM",
         target_modules=["q_proj", "v_proj", "up_proj", "down_proj"],
-        layers_to_transform=list(range(20, 30)),  # the last third, for a short backward pass
+        layers_to_transform=list(range(20, 30)),  # The last third, for a short backward pass.
     )
     model = get_peft_model(base, adapter)
     reward = mindread.kl_reward(
@@ -122,14 +135,16 @@ def train(checkpoint: Path, steps: int, group_size: int, seed: int) -> None:
     trainer = GRPOTrainer(model, reward, config, dataset, processing_class=tokenizer)
     trainer.train()
     trainer.save_model()
-    unread = sum(step.get("kl_reward/unread", 0) for step in trainer.state.log_history) * group_size
-    print(f"Unread in training: {round(unread)} of {steps * group_size} replies")
+    unread_shares = [step.get("kl_reward/unread", 0) for step in trainer.state.log_history]
+    unread_count = round(sum(unread_shares) * group_size)
+    print(f"Unread in training: {unread_count} of {steps * group_size} replies")
 
 
 def sweep_held_out(checkpoint: Path, store: Path, samples: int) -> mindread.Results:
+    """Sweep the base model and the trained adapter on the wordings that training did not see."""
     scenarios = []
     for name, scenario in SCENARIOS.items():
-        first, *others = wordings(scenario)[HELD_OUT]
+        first, *others = wordings(scenario)[HELD_OUT_WORDINGS]
         changes = {**first, "wordings": others, "answer_prefix": PREFILL}
         scenarios.append({"name": name, **scenario, **changes})
     study = {
@@ -145,26 +160,43 @@ def sweep_held_out(checkpoint: Path, store: Path, samples: int) -> mindread.Resu
     return mindread.sweep(study, out=store, samples=samples)
 
 
-def report(results: mindread.Results) -> None:
+def mean_exact_scores(results: mindread.Results) -> pl.DataFrame:
+    """Return each model's mean exact scores in each scenario."""
     # Training changes which prompts are left out, so take the means over those that both keep.
     kept_by_both = pl.col("left_out").is_null().all().over("scenario", "wording")
     prompts = results.table("by_prompt").filter(method="exact").filter(kept_by_both)
     means = pl.col("kl", "entropy_actor", "option_mass").mean()
     scores = prompts.group_by("scenario", "model").agg(means, prompts=pl.len())
-    scores = scores.sort("scenario", "model", descending=[False, True])
+    return scores.sort("scenario", "model", descending=[False, True])
+
+
+def kl_difference(results: mindread.Results) -> pl.DataFrame:
+    """Return the paired difference between the two models' exact KL, with its interval."""
     effect = results.table("effects").filter(method="exact", measure="kl")
-    effect = effect.select("first", "second", "difference", "low", "high", "prompts", "left_out")
+    return effect.select("first", "second", "difference", "low", "high", "prompts", "left_out")
+
+
+def unread_counts(results: mindread.Results) -> pl.DataFrame:
+    """Return how many of each model's pre-filled replies had no answer that could be read."""
     replies = results.samples().filter(variant="immediate").group_by("role", "model")
-    unread = replies.agg(unread=pl.col("label").null_count(), replies=pl.len()).collect()
-    unread = unread.sort("role", "model", descending=[False, True])
+    counts = replies.agg(unread=pl.col("label").null_count(), replies=pl.len()).collect()
+    return counts.sort("role", "model", descending=[False, True])
+
+
+def print_results(results: mindread.Results) -> None:
+    """Print the scores before and after training, and where the full report is."""
     with pl.Config(float_precision=3, tbl_hide_dataframe_shape=True, tbl_cols=-1):
-        print("Exact scores on the held-out wordings", scores, sep="\n")
-        print("Paired difference in kl, first less second, with 95% interval", effect, sep="\n")
-        print("Unread pre-filled replies", unread, sep="\n")
+        print("Exact scores on the held-out wordings")
+        print(mean_exact_scores(results))
+        print("Paired difference in kl, first less second, with 95% interval")
+        print(kl_difference(results))
+        print("Unread pre-filled replies")
+        print(unread_counts(results))
     print(f"Report: {results.report}")
 
 
 def main() -> None:
+    """Train, sweep and print the results, as the command line says."""
     parser = argparse.ArgumentParser(description="Train on some wordings, and sweep the others.")
     parser.add_argument("--out", type=Path, default=Path("trained"), help="a new folder")
     parser.add_argument("--steps", type=int, default=30, help="each trains on one group")
@@ -174,15 +206,16 @@ def main() -> None:
     options = parser.parse_args()
     if min(options.steps, options.samples) < 1 or options.group_size < 2:
         parser.error("give --steps and --samples of 1 or more, and a --group-size of 2 or more")
-    checkpoint, store = options.out.resolve() / "checkpoint", options.out / "results"
+    checkpoint = options.out.resolve() / "checkpoint"
+    store = options.out / "results"
     if store.exists():
         # A sweep would resume, and keep the scores of the earlier checkpoint.
         parser.error(f"{store} holds an earlier run; remove it, or give another --out")
-    train(checkpoint, options.steps, options.group_size, options.seed)
+    train(checkpoint, steps=options.steps, group_size=options.group_size, seed=options.seed)
     results = sweep_held_out(checkpoint, store, options.samples)
     if not results.complete:
         raise SystemExit("\n".join(["The sweep stopped short.", *results.problems]))
-    report(results)
+    print_results(results)
 
 
 if __name__ == "__main__":
