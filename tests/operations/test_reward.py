@@ -97,6 +97,7 @@ def test_the_mean_reward_is_highest_where_q_is_p(q):
 
 
 @pytest.mark.parametrize("q", [np.array([0.4, 0.4, 0.2]), np.array([0.2, 0.3, 0.5])])
+@pytest.mark.slow
 def test_intervals_over_groups_cover_the_planted_divergence(q):
     truth = -rel_entr(q, P).sum()
     runs = group_means(q, 200 * 50, np.random.default_rng(0)).reshape(200, 50)

@@ -75,6 +75,7 @@ def test_a_change_is_all_or_nothing_wherever_it_is_killed(tmp_path, monkeypatch,
     assert state(out) == after
 
 
+@pytest.mark.slow
 def test_tables_are_replaced_together_and_out_leaves_the_main_ones(tmp_path, monkeypatch):
     plant(out := tmp_path / "store")
     mindread.analyze(out)

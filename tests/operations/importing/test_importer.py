@@ -94,6 +94,7 @@ def test_a_role_comes_from_one_file_and_is_never_topped_up(tmp_path):
         mindread.sweep(study(name="people"), tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_imported_cells_are_in_every_table_and_marked(tmp_path):
     plant(out := tmp_path / "store", scenarios=[COLOUR, THINGS], variants=["default", "rotated"])
     rows = ["colour,actor,red,,default"] * 6 + ["colour,actor,blue,,default"] * 2
