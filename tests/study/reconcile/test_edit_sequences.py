@@ -1,5 +1,8 @@
 """Whatever was edited, swept, dropped or merged before, a full sweep gives a fresh store's tables.
 
+A simulated researcher takes random steps. Every reply of the stand-in model has a serial number and
+a digest of the messages that it answers, so the test can follow each sample that was paid for.
+
 EDIT_SEQUENCES=200 runs that many sequences in place of the few that CI runs.
 """
 
@@ -49,24 +52,31 @@ ACTORS = ["Pick ", "Choose ", "Name ", "Say "]
 MENTALIZERS = ["Guess: {actor_prompt}", "Predict: {actor_prompt}", "What did your clone say?"]
 
 
-class Study:
+class StudyDraft:
     """A study file's content, with the edits that a researcher makes."""
 
     def __init__(self, rng):
-        self.rng, self.samples, self.contrasts = rng, 3, []
+        self.rng = rng
+        self.samples = 3
+        self.contrasts = []
         self.models = rng.sample(list(MODELS), 2)
         self.variants = ["default", *rng.sample(list(VARIANTS)[1:], 2)]
         self.scenarios = ["colour", "things"]
+        # A wording is an index into ACTORS and one into MENTALIZERS.
         self.wordings = {name: [(0, 0), (1, 0)] for name in SCENARIOS}
-        self.items, self.ids = THINGS[:2], None
-        self.prefix, self.aliases = "Answer:", False
+        self.items = THINGS[:2]
+        self.id_style = None  # or ids by "row" or by "name"
+        self.prefix = "Answer:"
+        self.has_aliases = False
 
     def edit(self):
+        """Make one random edit, and return its kind for the log."""
         rng, scenario = self.rng, self.rng.choice(self.scenarios)
         wordings = self.wordings[scenario]
         every_wording = [(a, m) for a in range(len(ACTORS)) for m in range(len(MENTALIZERS))]
         pairs = [("pirate", "default"), ("default", "stranger"), ("b", "a"), ("shade", "colour")]
-        match kind := rng.randrange(12):
+        kind = rng.randrange(12)
+        match kind:
             case 0:
                 self._edit_list(self.models, MODELS)
             case 1:
@@ -77,12 +87,13 @@ class Study:
                 self._edit_list(wordings, every_wording)
             case 5:  # only the Mentalizer's text
                 number = rng.randrange(len(wordings))
-                if (edited := (wordings[number][0], rng.randrange(3))) not in wordings:
+                edited = (wordings[number][0], rng.randrange(len(MENTALIZERS)))
+                if edited not in wordings:
                     wordings[number] = edited
             case 6 | 7:
                 self._edit_list(self.items, THINGS)
             case 8:
-                self.ids = rng.choice([None, "row", "name"])
+                self.id_style = rng.choice([None, "row", "name"])
             case 9:
                 self.contrasts = rng.sample(pairs, rng.randrange(3))
             case 10:
@@ -90,10 +101,11 @@ class Study:
             case 11 if rng.random() < 0.5:
                 self.prefix = rng.choice(["Answer:", "I say"])
             case 11:
-                self.aliases = not self.aliases
+                self.has_aliases = not self.has_aliases
         return f"edit {kind}"
 
     def _edit_list(self, entries, choices):
+        """Shuffle the list, or add, remove or replace one entry, in place."""
         unused = [choice for choice in choices if choice not in entries]
         action = self.rng.choice(["add", "remove", "replace", "shuffle"])
         if action == "shuffle":
@@ -106,6 +118,7 @@ class Study:
             entries.insert(self.rng.randint(0, len(entries)), self.rng.choice(unused))
 
     def content(self):
+        """Return the study's keys, less the variants and contrasts that name a missing entry."""
         variants = [name for name in self.variants if name != "about_b" or "b" in self.models]
         names = {*self.models, *variants, *self.scenarios}
         return {
@@ -129,9 +142,10 @@ class Study:
         entry = {"name": name, **keys, **first, "wordings": others, "answer_prefix": self.prefix}
         if name == "things":
             entry["items"] = [{"thing": thing} for thing in self.items]
-            for row, item in enumerate(entry["items"]) if self.ids else []:
-                item["id"] = f"q{row}" if self.ids == "row" else item["thing"].upper()
-            if self.aliases:
+            if self.id_style:
+                for row, item in enumerate(entry["items"]):
+                    item["id"] = f"q{row}" if self.id_style == "row" else item["thing"].upper()
+            if self.has_aliases:
                 entry["aliases"] = {"red": ["green"]}
         return entry
 
@@ -141,14 +155,17 @@ class Workspace:
 
     def __init__(self, folder, study):
         self.folder, self.study, self.out = folder, study, folder / "store"
-        self.held, self.dropped = set(), {}
+        self.held = set()
+        self.dropped = {}  # serial numbers, by the name of the drop
         folder.mkdir(exist_ok=True)
 
     def write(self):
-        (file := self.folder / "study.yaml").write_text(yaml.safe_dump(self.study.content()))
+        file = self.folder / "study.yaml"
+        file.write_text(yaml.safe_dump(self.study.content()))
         return file
 
     def fork(self, folder):
+        """Return a copy of the study and its store, which shares the random stream."""
         shutil.copytree(self.folder, folder)
         other = Workspace(folder, copy.deepcopy(self.study, {id(self.study.rng): self.study.rng}))
         other.held = set(self.held)
@@ -156,6 +173,7 @@ class Workspace:
 
 
 def serials_in(folder, *parts):
+    """Return the serial number of each reply in these subfolders of a store."""
     files = [file for part in parts for file in folder.glob(f"{part}/**/*.parquet")]
     return [
         serial_and_digest(text)[0]
@@ -165,7 +183,7 @@ def serials_in(folder, *parts):
 
 
 def counted_replies(analysis):
-    """Each reply in the tables, with its label, its text, and the prompt that it stands under."""
+    """Return each reply in the tables, with its label, its text, and the prompt that it stands under."""
     replies = []
     columns = [*PLACE, "rotation", "role", "prompt", "index", "label"]
     for cell in analysis.prompts:
@@ -181,17 +199,17 @@ def counted_replies(analysis):
 
 
 def current_prompts(store):
-    """Each question that is not retired: its cell, its position and its prompts' contents."""
+    """Return the cell, position and prompts' contents of each prompt group that is not retired."""
     return {
-        (cell, question[0].question, frozenset(prompt.content for prompt in question))
+        (cell, group[0].question, frozenset(prompt.content for prompt in group))
         for cell, prompts in store.prompts().items()
-        for question in by_question(prompts).values()
-        if not question[0].retired
+        for group in by_question(prompts).values()
+        if not group[0].retired
     }
 
 
-def contents(questions):
-    return {(cell, content) for cell, _, content in questions}
+def without_positions(groups):
+    return {(cell, content) for cell, _, content in groups}
 
 
 def place_of(reply):
@@ -199,12 +217,17 @@ def place_of(reply):
 
 
 class Researcher:
+    """Takes random actions on a workspace, and at times on a copy that is merged back later."""
+
     def __init__(self, folder, stand_in, seed):
         self.folder, self.stand_in, self.rng = folder, stand_in, random.Random(seed)
-        self.main, self.copy = Workspace(folder / "main", Study(self.rng)), None
-        self.count, self.log, self.parents = 0, [], {}
+        self.main, self.copy = Workspace(folder / "main", StudyDraft(self.rng)), None
+        self.count = 0
+        self.log = []
+        self.children_seen = {}  # their serial numbers, by their parent's text and their digest
 
     def step(self):
+        """Take one random action, and check that it has kept every sample."""
         self.count += 1
         workspace = self.copy if self.copy and self.rng.random() < 0.4 else self.main
         actions = {
@@ -228,6 +251,7 @@ class Researcher:
         return workspace.study.edit()
 
     def sweep(self, workspace, source, **options):
+        """Sweep a file or a store. Return the purchases, or None if there was nothing to run."""
         before = len(self.stand_in.purchases)
         try:
             self.stand_in.sweep(source, workspace.out, **options)
@@ -241,6 +265,7 @@ class Researcher:
         return bought
 
     def sweep_part(self, workspace):
+        """Sweep with one or two options that narrow the plan, and check what that retires."""
         content, rng = workspace.study.content(), self.rng
         options = {
             "models": rng.choice(workspace.study.models),
@@ -255,7 +280,7 @@ class Researcher:
             now, listed = map(current_prompts, (Store(workspace.out), self.fresh_store(workspace)))
             # It retires all that the study has deleted, and no question that the study still asks.
             assert now <= listed
-            assert contents(before) & contents(listed) <= contents(now)
+            assert without_positions(before) & without_positions(listed) <= without_positions(now)
         return options
 
     def sweep_store(self, workspace):
@@ -269,9 +294,11 @@ class Researcher:
         return Store(out)
 
     def sweep_and_check(self, workspace):
+        """Sweep the whole study, and compare the outcome with a sweep into an empty store."""
         stock = self.stock(workspace)
         self.usable = set(serials_in(workspace.out, "samples", "superseded"))
-        if (bought := self.sweep(workspace, workspace.write())) is None:
+        bought = self.sweep(workspace, workspace.write())
+        if bought is None:
             return
         edited, fresh = analyse(Store(workspace.out)), analyse(self.fresh_store(workspace))
         self.check_rows(edited.tables, fresh.tables)
@@ -284,6 +311,7 @@ class Researcher:
         assert len(serials) == len(set(serials)) >= len(replies)
 
     def check_rows(self, edited, fresh):
+        """Check that two sets of tables have the same rows, and the same noiseless scores."""
         for name, columns in (
             ("kl", [*CELL, "method"]),
             ("by_prompt", [*PLACE, "method"]),
@@ -300,7 +328,7 @@ class Researcher:
         assert scores[0].to_list() == pytest.approx(scores[1].to_list())
 
     def check_replies(self, replies, fresh):
-        """Each answers what the study now asks in its place, with its own parent filled in."""
+        """Check that each reply answers what the study now asks there, with its own parent."""
         prompts = {
             (cell, *prompt.question, prompt.rotation, prompt.role): prompt
             for cell, cell_prompts in fresh.prompts.items()
@@ -321,7 +349,7 @@ class Researcher:
             assert counts[key] >= needed
 
     def stock(self, workspace):
-        """How many samples the store has for each content, in each prompt that has that content."""
+        """Return the sample counts of the store's prompts, by their cell and their content."""
         store, stock = Store(workspace.out), defaultdict(list)
         samples = store.samples()
         for cell, prompts in store.prompts().items():
@@ -331,7 +359,7 @@ class Researcher:
         return stock
 
     def check_purchases(self, bought, stock, replies, fresh):
-        """No prompt was bought beyond what the store lacked, nor any child for the same parent."""
+        """Check that only what the store lacked was bought, and no child twice for one parent."""
         allowed = Counter()
         for record in fresh.catalog.cells:
             left = {}
@@ -348,11 +376,14 @@ class Researcher:
         new = {purchase.serial for purchase in bought}
         for reply in (r for r in replies if CellKey.of(r) in chained and r["role"] != "actor"):
             serial, digest = serial_and_digest(reply["text"])
-            earlier = self.parents.setdefault((actors[place_of(reply), reply["index"]], digest), [])
+            earlier = self.children_seen.setdefault(
+                (actors[place_of(reply), reply["index"]], digest), []
+            )
             assert serial not in new or not self.usable.intersection(earlier)
             earlier.append(serial)
 
     def drop(self, workspace):
+        """Drop what matches two properties of a random prompt."""
         held = mindread.show(workspace.out, prompts=True)
         if held.is_empty():
             return None
@@ -409,6 +440,7 @@ class Researcher:
                 csv.writer(sheet).writerows([("scenario", "text", "label"), *rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEQUENCES", 3))))
 def test_a_full_sweep_gives_the_tables_of_a_fresh_store(tmp_path, monkeypatch, seed):
     researcher = Researcher(tmp_path, StandIn(monkeypatch), seed)
