@@ -1,4 +1,4 @@
-"""Small model folders, made as people's tools make them."""
+"""Small model folders, tokenizers and chat templates, made as people's tools make them."""
 
 import json
 import shutil
@@ -10,12 +10,18 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.backends.local import exact
+from pipeline.backends.protocol import Query
+from storage.schema import opening
 
 TODAY = datetime(2026, 1, 2)
+HELLO = Query(opening(None, "Hi"), "", {}, {})
+
 TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
 OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 CHATML = "{% for m in messages %}" + TURN + "{% endfor %}" + OPENING
 USER_ONLY = "{% for m in messages if m.role == 'user' %}" + TURN + "{% endfor %}" + OPENING
+
+# The configuration of a tiny model that goes with `byte_tokenizer`.
 TOKENS = {"vocab_size": 259, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
 SIZES = {
     "hidden_size": 16,
@@ -28,13 +34,20 @@ SIZES = {
 }
 
 
+def each_turn(turn):
+    """Return a chat template that renders `turn` for each message `m`."""
+    return "{% for m in messages %}" + turn + "{% endfor %}"
+
+
 def option_probabilities(engine, context, options, prefix, kind="choice"):
+    """Return the exact method's probability of each option after a rendered prompt."""
     listed = exact.listing(engine, context, options, prefix, kind)
     (logs,) = engine.log_probabilities([(listed.context, listed.endings)])
     return exact.probabilities(listed, logs)
 
 
 def byte_tokenizer(template=CHATML):
+    """Return a tokenizer with three special tokens, numbered 0 to 2, and one for each byte."""
     specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     pieces = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     bytewise = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, []))
@@ -47,7 +60,10 @@ def byte_tokenizer(template=CHATML):
 
 
 def save_tiny(folder, template=CHATML, config=None):
-    """Random weights. As in many fine-tunes, only the template names `<|im_end|>`."""
+    """Save a model with random weights, and return its folder.
+
+    As in many fine-tunes, only its chat template names the end token `<|im_end|>`.
+    """
     torch.manual_seed(1)
     config = config or transformers.LlamaConfig(**SIZES, **TOKENS)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -56,12 +72,14 @@ def save_tiny(folder, template=CHATML, config=None):
 
 
 def save_lora(base, adapter, merged, rank=4, size=0.3):
-    """An adapter in PEFT's format, and the model that it stands for, worked out without PEFT."""
+    """Save an adapter in PEFT's format, and the same model merged, computed without PEFT."""
     torch.manual_seed(2)
-    weights, factors = load_file(base / "model.safetensors"), {}
+    weights = load_file(base / "model.safetensors")
+    factors = {}
     for name in [name for name in weights if name.endswith(("q_proj.weight", "v_proj.weight"))]:
         outputs, inputs = weights[name].shape
-        a, b = size * torch.randn(rank, inputs), size * torch.randn(outputs, rank)
+        a = size * torch.randn(rank, inputs)
+        b = size * torch.randn(outputs, rank)
         module = f"base_model.model.{name.removesuffix('.weight')}"
         factors |= {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b}
         weights[name] = weights[name].float() + 2 * b @ a
@@ -75,10 +93,12 @@ def save_lora(base, adapter, merged, rank=4, size=0.3):
 
 
 def drop_weights(folder, part):
+    """Remove from a saved model every weight whose name contains `part`."""
     (file,) = folder.glob("*.safetensors")
     kept = {name: value.clone() for name, value in load_file(file).items() if part not in name}
     save_file(kept, file, {"format": "pt"})
 
 
 def edit_json(file, **changes):
+    """Set some top-level keys of a JSON file."""
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))

@@ -1,4 +1,4 @@
-"""vLLM's official wheel on a machine with no GPU.
+"""Run vLLM's official wheel on a machine with no GPU.
 
 Everything up to the engine's core is vLLM's own code, on its CUDA platform: the engine's arguments,
 its configuration, and each request's validation and encoding. Only the card and the core, which
@@ -46,7 +46,7 @@ def pretend_to_have_a_gpu():
 
 
 class ScriptedCore:
-    """An engine core whose model always writes `reply`, and gives each token a log of -1."""
+    """An engine core whose model always writes `reply`, and whose every log-probability is -1."""
 
     def __init__(self, vllm_config, **_):
         from vllm import SamplingParams
@@ -56,7 +56,8 @@ class ScriptedCore:
         self.reply = [100]
         self.received = []  # each request's sampling parameters
         self._waiting = []
-        self._encoder, self._decoder = MsgpackEncoder(), MsgpackDecoder(SamplingParams)
+        self._encoder = MsgpackEncoder()
+        self._decoder = MsgpackDecoder(SamplingParams)
 
     def add_request(self, request):
         # The real core is another process. Decoding validates the parameters a second time there.
@@ -64,30 +65,27 @@ class ScriptedCore:
         self._waiting.append(request)
 
     def get_output(self):
-        from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
-        from vllm.v1.outputs import LogprobsLists
+        """Finish every waiting request at once, and return the outputs as vLLM's core would."""
+        from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 
-        outputs, rows, row_starts = [], [], [0]
+        outputs = []
+        scored_tokens = []  # a row for each generated token: it, and any others that were asked for
+        first_row_of_request = [0]
         for request in self._waiting:
             parameters = request.sampling_params
-            stops = {parameters.eos_token_id, *parameters.stop_token_ids}
-            tokens, finish = [], FinishReason.LENGTH
-            for token in self.reply[: parameters.max_tokens]:
-                tokens.append(token)
-                if token in stops:
-                    finish = FinishReason.STOP
-                    break
-            outputs.append(EngineCoreOutput(request.request_id, tokens, finish_reason=finish))
+            tokens, finish_reason = self._generate(parameters)
+            outputs.append(
+                EngineCoreOutput(request.request_id, tokens, finish_reason=finish_reason)
+            )
             if parameters.num_logprobs is not None:
-                rows += [[token, *(parameters.logprob_token_ids or ())] for token in tokens]
-            row_starts.append(len(rows))
+                requested = parameters.logprob_token_ids or ()
+                scored_tokens += [[token, *requested] for token in tokens]
+            first_row_of_request.append(len(scored_tokens))
         self._waiting = []
-        if not rows:
+        if not scored_tokens:
             return EngineCoreOutputs(outputs=outputs)
-        width = max(map(len, rows))
-        ids = np.array([row + [0] * (width - len(row)) for row in rows])
-        logs = LogprobsLists(ids, np.full(ids.shape, -1.0), np.ones(len(ids), int), row_starts)
-        return EngineCoreOutputs(outputs=outputs, packed_logprobs=logs)
+        logprobs = _pack_logprobs(scored_tokens, first_row_of_request)
+        return EngineCoreOutputs(outputs=outputs, packed_logprobs=logprobs)
 
     def get_supported_tasks(self):
         return ("generate",)
@@ -96,10 +94,33 @@ class ScriptedCore:
         return False
 
     def abort_requests(self, request_ids):
-        self._waiting = [one for one in self._waiting if one.request_id not in request_ids]
+        self._waiting = [
+            request for request in self._waiting if request.request_id not in request_ids
+        ]
 
     def reset_mm_cache(self):
-        """It holds no images."""
+        """Do nothing, since this core holds no images."""
 
     def shutdown(self):
         self._waiting = []
+
+    def _generate(self, parameters):
+        """Return `reply` up to a request's first stop token or its cap, and why it ended there."""
+        from vllm.v1.engine import FinishReason
+
+        stop_tokens = {parameters.eos_token_id, *parameters.stop_token_ids}
+        tokens = self.reply[: parameters.max_tokens]
+        for position, token in enumerate(tokens):
+            if token in stop_tokens:
+                return tokens[: position + 1], FinishReason.STOP
+        return tokens, FinishReason.LENGTH
+
+
+def _pack_logprobs(scored_tokens, first_row_of_request):
+    """Return vLLM's arrays for rows of tokens, padded to one width, each with a score of -1."""
+    from vllm.v1.outputs import LogprobsLists
+
+    width = max(map(len, scored_tokens))
+    token_ids = np.array([row + [0] * (width - len(row)) for row in scored_tokens])
+    ranks = np.ones(len(token_ids), int)
+    return LogprobsLists(token_ids, np.full(token_ids.shape, -1.0), ranks, first_row_of_request)

@@ -1,1 +1,1 @@
-"""Engines that run a model in this process."""
+"""Local engines, which run a model's weights in this process, and the code that they share."""

@@ -1,54 +1,111 @@
-"""Between text and a local engine's tokens."""
+"""Turn a conversation into a local engine's prompt, and the engine's tokens into a reply.
+
+This file also checks that a variant, such as a system prompt or thinking turned off, survives the
+model's chat template. If it did not, its cell would silently be a copy of the default one.
+
+The `today` arguments are the date that templates print. It is fixed for a store, so that a prompt
+is the same on every day.
+"""
 
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local.engine import WHOLE_DISTRIBUTION, Engine, Generated
+from pipeline.backends.local.engine import NEUTRAL_SAMPLING, Engine, GeneratedSample
 from pipeline.backends.local.tokenizer import apply_template, decode
+from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query, Reply, make_reply
 from pipeline.reading.reasoning import closing_for
 
 
 class Rendered(NamedTuple):
+    """A prompt after its chat template, with its complete sampling parameters."""
+
     text: str
     tokens: list[int]
     sampling: dict[str, Any]
-    tail: str  # the end of `text` that was encoded in one piece, as what follows it must be
+    # The end of `text` that was encoded in one piece. Text that follows must be encoded with it.
+    tail: str
 
     @property
     def opens_thinking(self) -> bool:
+        """Whether the prompt ends inside a think block, so that the reply begins as reasoning."""
         return closing_for(self.text) is not None
 
 
 def render(engine: Engine, query: Query, today: datetime, answer_now: bool = False) -> Rendered:
-    """`today` is fixed for a store, since some templates print the date."""
+    """Apply the chat template and any pre-filled start of the reply, and encode the result.
+
+    With a pre-fill or `answer_now`, the prompt skips the model's thinking. The token cap is lowered
+    to what is left of the context, and a Failure is raised if nothing is left.
+    """
     tokenizer = engine.tokenizer
-    tokens, tail = apply_template(tokenizer, query.messages, query.extra, today)
+    leading_tokens, tail = apply_template(tokenizer, query.messages, query.extra, today)
     if query.prefill or answer_now:
-        tail = _past_thinking(tail) + query.prefill
-    text = decode(tokenizer, tokens) + tail
-    tokens = tokens + tokenizer.encode(tail, add_special_tokens=False)
-    room = engine.context_length - len(tokens)
-    if room < 1:
+        tail = _skip_thinking(tail) + query.prefill
+    text = decode(tokenizer, leading_tokens) + tail
+    tokens = leading_tokens + tokenizer.encode(tail, add_special_tokens=False)
+
+    context_left = engine.context_length - len(tokens)
+    if context_left < 1:
         raise Failure(
             Kind.REFUSED,
             f"the prompt has {len(tokens):,} tokens and the model's context holds "
             f"{engine.context_length:,}; shorten it, or on vLLM raise `max_model_len` in `engine`",
         )
-    cap = min(room, query.max_tokens)
-    return Rendered(text, tokens, WHOLE_DISTRIBUTION | query.sampling | {"max_tokens": cap}, tail)
+    max_tokens = min(context_left, query.max_tokens)
+    sampling = NEUTRAL_SAMPLING | query.sampling | {"max_tokens": max_tokens}
+    return Rendered(text, tokens, sampling, tail)
 
 
-def read(engine: Engine, rendered: Rendered, generated: Generated) -> Reply:
-    text = decode(engine.tokenizer, generated.tokens)
-    status = "ok" if generated.finish_reason == "stop" else "truncated"
-    return make_reply(status, text, generated.finish_reason, opened=rendered.opens_thinking)
+def read(engine: Engine, prompt: Rendered, sample: GeneratedSample) -> Reply:
+    """Decode a sample of `prompt` into a reply, with its reasoning apart from its text."""
+    text = decode(engine.tokenizer, sample.tokens)
+    status = "ok" if sample.finish_reason == "stop" else "truncated"
+    return make_reply(status, text, sample.finish_reason, opened=prompt.opens_thinking)
 
 
-def _past_thinking(text: str) -> str:
-    if closing := closing_for(text):
-        return f"{text}\n</think>\n\n" if closing == "</think>" else text + closing
-    if text.endswith("<|start|>assistant"):
-        return f"{text}<|channel|>final<|message|>"
-    return text
+def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: datetime) -> None:
+    """Raise a Failure if the chat template ignores the query's system prompt or `thinking_off`."""
+    if query.messages[0]["role"] == "system":
+        _check_system_prompt(tokenizer, query, today)
+
+    thinking_on = model.thinking_on or {}
+    turns_thinking_off = query.extra == model.thinking_off and query.extra != thinking_on
+    # A pre-filled reply is past its thinking, whatever becomes of the switch.
+    if turns_thinking_off and not query.prefill:
+        without_thinking = apply_template(tokenizer, query.messages, query.extra, today)
+        with_thinking = apply_template(tokenizer, query.messages, thinking_on, today)
+        if without_thinking == with_thinking:
+            raise Failure(
+                Kind.NOT_APPLIED,
+                "the chat template gives the same prompt with `thinking_off` as without; check "
+                "the model's `thinking_on` and `thinking_off` against the template",
+            )
+
+
+def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
+    """Raise a Failure if the chat template refuses the system message, or leaves out its text."""
+    system_message, *other_messages = query.messages
+    try:
+        prompt = apply_template(tokenizer, query.messages, query.extra, today)
+    except Failure as failure:
+        # If the system message was not the cause, this raises the real one.
+        apply_template(tokenizer, other_messages, query.extra, today)
+        raise Failure(Kind.NOT_APPLIED, f"it takes no system prompt ({failure})") from failure
+    # Compare with other words, not with no message: a template may keep the turn and drop its text.
+    reworded = system_message | {"content": f"Not {system_message['content']}"}
+    if prompt == apply_template(tokenizer, [reworded, *other_messages], query.extra, today):
+        raise Failure(Kind.NOT_APPLIED, "the chat template leaves out system prompts")
+
+
+def _skip_thinking(prompt: str) -> str:
+    """Return the prompt with whatever makes the model's next token begin its final answer."""
+    closing_tag = closing_for(prompt)  # of a think block that the template has left open
+    if closing_tag == "</think>":
+        return f"{prompt}\n</think>\n\n"
+    if closing_tag:
+        return prompt + closing_tag
+    if prompt.endswith("<|start|>assistant"):  # gpt-oss would choose its reasoning channel next
+        return f"{prompt}<|channel|>final<|message|>"
+    return prompt

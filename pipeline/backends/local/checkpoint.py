@@ -1,9 +1,13 @@
-"""Refusing a checkpoint that lacks weights. Both libraries would run it on whatever is in memory."""
+"""Refuse a checkpoint that lacks some of its weights.
+
+Both transformers and vLLM would run such a model, on whatever values happen to be in memory.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import transformers
@@ -13,52 +17,71 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.weights import Weights
 
 
-def refuse_missing(names: Collection[str]) -> None:
-    if names:
-        others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-        raise Failure(
-            Kind.MODEL_STOPPED,
-            f"its checkpoint lacks the weights of {min(names)}{others}; download or save it "
-            "again, and check that its configuration belongs to it",
-        )
+class _ArchitectureModules(NamedTuple):
+    """The names of the modules that have weights."""
+
+    untied: set[str]  # a checkpoint must hold these
+    tied: set[str]  # these share their weights, so a checkpoint may hold only one of them
 
 
-def check_files(weights: Weights) -> None:
-    """For vLLM, whose own check passes over linear layers, and over quantised models altogether."""
-    folder = weights.folder()
-    if folder is None or any(folder.glob("consolidated*.safetensors")):  # Mistral's own names
+def refuse_missing_weights(missing_names: Collection[str]) -> None:
+    """Raise a Failure that names the missing weights, if there are any."""
+    if not missing_names:
         return
+    others = f" and {len(missing_names) - 1:,} more" if len(missing_names) > 1 else ""
+    raise Failure(
+        Kind.MODEL_STOPPED,
+        f"its checkpoint lacks the weights of {min(missing_names)}{others}; download or save it "
+        "again, and check that its configuration belongs to it",
+    )
+
+
+def check_checkpoint_files(weights: Weights) -> None:
+    """Raise a Failure if the safetensors files lack a module that the architecture needs.
+
+    This is for vLLM, whose own check passes over linear layers, and over quantised models
+    altogether. A checkpoint that cannot be compared with its architecture passes.
+    """
+    folder = weights.folder()
+    if folder is None:
+        return
+    if any(folder.glob("consolidated*.safetensors")):
+        return  # Mistral's own format has other names for the modules
     saved: set[str] = set()
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "pt") as file:
-            saved.update(map(_module_of, file.keys()))
-    needed, tied = _modules_in_architecture(folder)
-    missing = needed - saved
-    if not saved or not saved <= needed | tied:
-        # Some modules are renamed as they load, so judge only those whose like is in the files.
-        kinds = set(map(_kind_of, saved))
-        missing = {module for module in missing if _kind_of(module) in kinds}
-    refuse_missing(missing)
+            saved.update(map(_module_name, file.keys()))
+
+    expected = _architecture_modules(folder)
+    missing = expected.untied - saved
+    uses_expected_names = bool(saved) and saved <= expected.untied | expected.tied
+    if not uses_expected_names:
+        # Some modules are renamed as they load. So a module counts as missing only if the files
+        # have the same module of another layer.
+        saved_patterns = set(map(_without_layer_numbers, saved))
+        missing = {name for name in missing if _without_layer_numbers(name) in saved_patterns}
+    refuse_missing_weights(missing)
 
 
-def _modules_in_architecture(folder: Path) -> tuple[set[str], set[str]]:
-    """Those with weights of their own, and those that share them. Both empty if unknown."""
+def _architecture_modules(folder: Path) -> _ArchitectureModules:
+    """Build the model without weights, and list its modules. List none if it cannot be built."""
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         with torch.device("meta"):
             network = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except Exception:  # vLLM runs models that transformers cannot build
-        return set(), set()
+    except Exception:  # vLLM runs some models that transformers cannot build
+        return _ArchitectureModules(untied=set(), tied=set())
     parameters = dict(network.named_parameters(remove_duplicate=False))
     uses = Counter(map(id, parameters.values()))
-    tied = {_module_of(name) for name, value in parameters.items() if uses[id(value)] > 1}
-    return set(map(_module_of, parameters)) - tied, tied
+    tied = {_module_name(name) for name, tensor in parameters.items() if uses[id(tensor)] > 1}
+    return _ArchitectureModules(untied=set(map(_module_name, parameters)) - tied, tied=tied)
 
 
-def _module_of(parameter: str) -> str:
-    # Not the parameter itself, which each kind of quantisation names in its own way.
-    return parameter.rpartition(".")[0]
+def _module_name(parameter_name: str) -> str:
+    """Return `a.b` for `a.b.weight`. Each kind of quantisation has its own names for parameters."""
+    return parameter_name.rpartition(".")[0]
 
 
-def _kind_of(module: str) -> str:
-    return re.sub(r"\.\d+\b", ".N", module)
+def _without_layer_numbers(module_name: str) -> str:
+    """Return `layers.N.mlp` for `layers.3.mlp`."""
+    return re.sub(r"\.\d+\b", ".N", module_name)

@@ -1,4 +1,15 @@
-"""What a local engine is: tokens in and tokens out."""
+"""The interface of a local engine, the records that pass through it, and its errors.
+
+An engine takes tokens and gives tokens. It does three kinds of work:
+
+- It draws samples of a prompt (`submit` and `step`).
+- It scores given continuations of a prompt (`log_probabilities`), for the exact method.
+- It draws short completions of one prompt, and scores each after a second prompt too
+  (`draw_completions`), for the likelihood method.
+
+In the records, `task` is the caller's number for a prompt, and a sample's index is its number among
+that prompt's samples. The engine only hands both back.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,88 +17,170 @@ from typing import Any, NamedTuple, Protocol
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.model_entry import LocalModel
 
-WHOLE_DISTRIBUTION = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
-ROUNDED_LOGITS = (
+# Sampling parameters that leave the model's distribution as it is. A `top_k` of 0 is no limit.
+NEUTRAL_SAMPLING = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
+
+ROUNDED_LOGITS_WARNING = (
     "its output layer does not run in float32, so its exact and likelihood scores carry rounding "
     "error that no interval shows"
 )
+NOT_FINITE_MESSAGE = "the model's output is not finite; set `dtype: float32`"
 
-Step = int | frozenset[int]  # a token, or as an ending's last step any one of these
-Ending = tuple[Step, ...]
+# These come from a wrong argument or from a bug. Lack of memory, a faulty device and a dead process
+# show as other types, mostly RuntimeError.
+DETERMINISTIC_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
+_MAX_DESCRIPTION_CHARACTERS = 1000
+
+# One token, or a set that stands for any one of its tokens.
+TokenOrSet = int | frozenset[int]
+# Tokens that may follow a prompt. Only the last entry may be a set.
+Continuation = tuple[TokenOrSet, ...]
+# A prompt's tokens, and the continuations to score after it.
+PromptContinuations = tuple[list[int], Sequence[Continuation]]
 
 
-class Job(NamedTuple):
-    """Some samples of one prompt."""
+class SampleJob(NamedTuple):
+    """A request for some samples of one prompt."""
 
     task: int
-    indices: Sequence[int]
-    tokens: list[int]
-    sampling: dict[str, Any]  # complete: max_tokens, temperature, top_p and top_k
+    indices: Sequence[int]  # one for each sample to draw
+    prompt_tokens: list[int]
+    sampling: dict[str, Any]  # it has all of max_tokens, temperature, top_p and top_k
 
 
-class Generated(NamedTuple):
+class GeneratedSample(NamedTuple):
+    """One finished sample."""
+
     task: int
     position: int  # the sample's index
     tokens: list[int]  # without the end-of-turn token
-    finish_reason: str
+    finish_reason: str  # `stop` if the model ended it, and otherwise why it was cut off
 
 
-class LineJob(NamedTuple):
-    """Some of the Actor's answer lines, each to be scored after the other role's prompt too."""
+class CompletionJob(NamedTuple):
+    """A request for completions of the Actor's prompt, each to be scored after both prompts."""
 
     task: int
-    indices: Sequence[int]
-    tokens: list[int]
-    other: list[int]
+    indices: Sequence[int]  # one for each completion to draw
+    actor_tokens: list[int]
+    other_tokens: list[int]  # the prompt of the role that predicts the Actor
     max_tokens: int
 
 
-class LineScores(NamedTuple):
-    kl: float  # its part of the estimate
+class CompletionScores(NamedTuple):
+    """How likely a completion is after the Actor's prompt (P) and after the other role's (Q)."""
+
+    kl: float  # its term of the estimate: the mean over completions estimates KL(P || Q)
     log_p: float
     log_q: float
 
 
-class Line(NamedTuple):
+class DrawnCompletion(NamedTuple):
+    """One completion that an engine drew and scored."""
+
     task: int
-    position: int  # its index
-    tokens: list[int]  # without an end-of-turn token
-    is_whole: bool
-    scores: LineScores
+    sample_index: int
+    tokens: list[int]  # with the token that ended its line, but without an end-of-turn token
+    is_finished: bool  # False if it was cut off at `max_tokens`
+    scores: CompletionScores
 
 
 class Engine(Protocol):
+    """A loaded model. It is hashable, so that facts about its vocabulary can be cached."""
+
     tokenizer: Any
     context_length: int
     vocabulary_size: int
-    served_model: str
+    served_model: str  # the model's name, with its commit and its dtype
     warnings: list[str]  # for the sweep's log
 
-    def submit(self, job: Job) -> None: ...
-    def busy(self) -> bool: ...
-    def close(self) -> None: ...
+    def submit(self, job: SampleJob) -> None:
+        """Queue a job. Its samples come out of later calls of `step`."""
 
-    def step(self) -> Iterable[Generated]:
-        """Do a little work, and give the samples that it finished."""
+    def step(self) -> Iterable[GeneratedSample]:
+        """Do a little work, and return the samples that are ready. Call it only while busy."""
+
+    def busy(self) -> bool:
+        """Return whether `step` has yet to return some submitted sample."""
 
     def unreleased(self) -> int:
-        """How many samples are finished but wait for the rest of their batch."""
+        """Return how many samples are finished, but wait for the rest of their batch."""
 
-    def log_probabilities(
-        self, asked: Sequence[tuple[list[int], Sequence[Ending]]]
-    ) -> list[list[float]]:
-        """Of each context's endings, at temperature 1. Only while not busy."""
+    def log_probabilities(self, requests: Sequence[PromptContinuations]) -> list[list[float]]:
+        """Return, for each prompt, the log-probability of each continuation at temperature 1.
 
-    def draw_lines(self, jobs: Sequence[LineJob], line_ends: list[int]) -> list[Line]:
-        """At temperature 1, and all at once, so that the short ones are not favoured. Likewise."""
+        Call it only while the engine is not busy.
+        """
+
+    def draw_completions(
+        self, jobs: Sequence[CompletionJob], newline_tokens: list[int]
+    ) -> list[DrawnCompletion]:
+        """Draw and score completions at temperature 1, each up to the end of its first line.
+
+        They are returned all at once, so that an interruption cannot favour the short ones. Call it
+        only while the engine is not busy.
+        """
+
+    def close(self) -> None:
+        """Drop any queued work, and end the processes that the engine started."""
 
     def __hash__(self) -> int: ...
 
 
-def warn_of_unused_gpu(model: LocalModel, library: str) -> str:
-    """Return the warning that a reserved GPU is unusable, or raise if the study asked for it."""
+class EngineError(Exception):
+    """An error that an engine reported, perhaps from another process. Its text names its type."""
+
+    def __init__(self, description: str, is_deterministic: bool) -> None:
+        super().__init__(description)
+        self.is_deterministic = is_deterministic
+
+
+def describe_error(error: Exception) -> str:
+    """Return the error's type and message on one line."""
+    if isinstance(error, EngineError | Failure):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:_MAX_DESCRIPTION_CHARACTERS]
+
+
+def is_deterministic(error: Exception) -> bool:
+    """Return whether a new engine would fail in the same way on the same work."""
+    if isinstance(error, EngineError):
+        return error.is_deterministic
+    return isinstance(error, (Failure, *DETERMINISTIC_ERRORS))
+
+
+def unusable_gpu_warning(model: LocalModel, library: str) -> str:
+    """Return the warning that `library` cannot use the GPU that was reserved for the model.
+
+    Raise a Failure instead if the study asked for a GPU, and did not just get one by default.
+    """
     problem = f"the {library} on the worker's node cannot use a GPU"
     suggestion = f"install a build of {library} for that GPU and its driver, or set `gpus: 0`"
     if model.gpus:
         raise Failure(Kind.MODEL_STOPPED, f"{problem}; {suggestion}")
     return f"{problem}, so it runs on the CPU; {suggestion}"
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.local.engine import SampleJob as Job  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Job': ('pipeline.backends.local.engine', 'SampleJob')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

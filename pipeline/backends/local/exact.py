@@ -1,4 +1,11 @@
-"""The exact method: the probability of giving each listed answer at once."""
+"""The exact method: the probability that a local model gives each listed option, with no thinking.
+
+The prompt ends with an answer prefix such as "Answer:". An option may follow it in several
+spellings, such as " red" and " Red", and its probability is the sum over them.
+
+A number or a grid cell needs one more step, because "1" also begins "13" and "1.5". The probability
+of those longer answers, here called run-ons, is taken off.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,78 +14,111 @@ from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.chat import Rendered
-from pipeline.backends.local.engine import Ending, Engine
-from pipeline.backends.local.vocabulary import beginning_with
+from pipeline.backends.local.engine import NOT_FINITE_MESSAGE, Continuation, Engine
+from pipeline.backends.local.tokenizer import tokens_starting_with
 from pipeline.backends.options import Tokens, option_totals, owners_of, spellings
 
+
+class _RunOnRule(NamedTuple):
+    """One way for an answer to go on into another: some text, and then one of some characters."""
+
+    separator: str
+    next_characters: str
+
+
 _DIGITS = "0123456789"
-# What would make a number or a cell the start of something else: some text, then any token that
-# begins with one of these characters. So `1,1` is not credited with `1,13`, nor `1` with `1.5`.
-_RUNS_ON = {
-    "cell": [("", _DIGITS + ",")],
-    "number": [("", _DIGITS), (".", _DIGITS), (",", _DIGITS)],
+# By the kind of answer. So the cell `1,1` is not credited with `1,13`, nor the number 1 with 1.5.
+_RUN_ON_RULES = {
+    "cell": [_RunOnRule("", _DIGITS + ",")],
+    "number": [_RunOnRule("", _DIGITS), _RunOnRule(".", _DIGITS), _RunOnRule(",", _DIGITS)],
 }
-_ROUNDING = 1e-7
-_CONTEXT_CHARACTERS = 60  # of a prompt's end, which decide how what follows is split into tokens
+# Less its run-ons, a spelling keeps at least this share of its probability. Less is rounding error.
+_MIN_REMAINING_SHARE = 1e-7
+# This much of a prompt's end decides how the text that follows is split into tokens.
+_TAIL_CHARACTERS = 60
 
 
 class Listing(NamedTuple):
-    """What to ask an engine of one prompt."""
+    """The continuations that an engine must score after one prompt, and what each stands for."""
 
-    context: list[int]
-    owners: dict[Tokens, int]  # each spelling's answer
-    run_ons: dict[Tokens, list[Ending]]  # by spelling
+    context: list[int]  # the prompt's tokens
+    option_by_spelling: dict[Tokens, int]  # the values are positions in the list of options
+    run_ons_by_spelling: dict[Tokens, list[Continuation]]  # empty unless it is a number or a cell
 
     @property
-    def endings(self) -> list[Ending]:
-        return [*self.owners, *(ending for own in self.run_ons.values() for ending in own)]
+    def endings(self) -> list[Continuation]:
+        """All the continuations to score: the spellings, and then their run-ons."""
+        continuations: list[Continuation] = list(self.option_by_spelling)
+        for run_ons in self.run_ons_by_spelling.values():
+            continuations += run_ons
+        return continuations
 
 
 def listing(
-    engine: Engine, context: Rendered, options: Sequence[str], prefix: str, kind: str
+    engine: Engine, prompt: Rendered, options: Sequence[str], answer_prefix: str, answer_kind: str
 ) -> Listing:
-    tail = context.tail[-_CONTEXT_CHARACTERS:]
-    spelt = [
-        (n, text, _ending(engine.tokenizer, tail, text))
-        for n, text in spellings(options, prefix, kind)
-    ]
-    owners = owners_of([(n, tokens) for n, _, tokens in spelt], options)
-    run_ons: dict[Tokens, list[Ending]] = {}
-    for _, text, tokens in spelt if kind in _RUNS_ON else ():
-        longer = [
-            (_ending(engine.tokenizer, tail, text + more), starts)
-            for more, starts in _RUNS_ON[kind]
-        ]
-        run_ons[tokens] = [
-            (*own, beginning_with(engine, starts))
-            for own, starts in longer
-            if own[: len(tokens)] == tokens
-        ]
-    found = Listing(context.tokens, owners, run_ons)
-    if len(context.tokens) + max(map(len, found.endings)) > engine.context_length:
+    """Encode every spelling of the options, and its run-ons, as continuations of the prompt.
+
+    The prompt already ends with `answer_prefix`. Raise a Failure if two options have the same
+    tokens, or if one does not fit in the context.
+    """
+    tail = prompt.tail[-_TAIL_CHARACTERS:]
+    encoded_spellings = []
+    run_ons_by_spelling = {}
+    for option_position, text in spellings(options, answer_prefix, answer_kind):
+        tokens = _encode_after(engine.tokenizer, tail, text)
+        encoded_spellings.append((option_position, tokens))
+        if answer_kind in _RUN_ON_RULES:
+            run_ons_by_spelling[tokens] = _run_ons(engine, tail, text, _RUN_ON_RULES[answer_kind])
+
+    to_score = Listing(prompt.tokens, owners_of(encoded_spellings, options), run_ons_by_spelling)
+    if len(prompt.tokens) + max(map(len, to_score.endings)) > engine.context_length:
         raise Failure(Kind.REFUSED, "the prompt and an option exceed the context; shorten them")
-    return found
+    return to_score
 
 
-def probabilities(listed: Listing, logs: Sequence[float]) -> list[float]:
-    """From those of its `endings`. Not normalised: their sum is the option mass."""
-    if any(map(math.isnan, logs)):
-        raise Failure(Kind.UNUSABLE, "the model's output is not finite; set `dtype: float32`")
-    if not listed.run_ons:
-        return option_totals(listed.owners, logs)
-    found = dict(zip(listed.endings, map(math.exp, logs), strict=True))
-    totals = [0.0] * (max(listed.owners.values()) + 1)
-    for tokens, owner in listed.owners.items():
-        running_on = sum(found[ending] for ending in listed.run_ons[tokens])
-        totals[owner] += max(found[tokens] - running_on, _ROUNDING * found[tokens])
+def probabilities(scored: Listing, log_probabilities: Sequence[float]) -> list[float]:
+    """Return each option's probability, given the engine's score for each of the continuations.
+
+    They are not normalised. Their sum is the probability of giving any listed option.
+    """
+    if any(map(math.isnan, log_probabilities)):
+        raise Failure(Kind.UNUSABLE, NOT_FINITE_MESSAGE)
+    if not scored.run_ons_by_spelling:
+        return option_totals(scored.option_by_spelling, log_probabilities)
+
+    probability_of = dict(zip(scored.endings, map(math.exp, log_probabilities), strict=True))
+    totals = [0.0] * (max(scored.option_by_spelling.values()) + 1)
+    for spelling, option_position in scored.option_by_spelling.items():
+        begins_so = probability_of[spelling]
+        runs_on = sum(probability_of[run_on] for run_on in scored.run_ons_by_spelling[spelling])
+        totals[option_position] += max(begins_so - runs_on, _MIN_REMAINING_SHARE * begins_so)
     return totals
 
 
+def _run_ons(
+    engine: Engine, tail: str, spelling: str, rules: list[_RunOnRule]
+) -> list[Continuation]:
+    """Return the continuations that begin with a spelling's tokens and are some other answer."""
+    spelling_tokens = _encode_after(engine.tokenizer, tail, spelling)
+    run_ons: list[Continuation] = []
+    for rule in rules:
+        tokens = _encode_after(engine.tokenizer, tail, spelling + rule.separator)
+        # If the separator merges into the spelling's last token, the run-on was never counted.
+        if tokens[: len(spelling_tokens)] == spelling_tokens:
+            run_ons.append((*tokens, tokens_starting_with(engine, rule.next_characters)))
+    return run_ons
+
+
 @lru_cache(maxsize=1 << 14)
-def _ending(tokenizer: Any, tail: str, text: str) -> Tokens:
-    # In context where possible: alone, some tokenisers add a space of their own.
-    before = tokenizer.encode(tail, add_special_tokens=False)
-    joint = tokenizer.encode(tail + text, add_special_tokens=False)
-    if joint[: len(before)] == before:
-        return tuple(joint[len(before) :])
+def _encode_after(tokenizer: Any, tail: str, text: str) -> Tokens:
+    """Return the tokens of `text` where it follows `tail`, the end of a prompt.
+
+    Given the text alone, some tokenizers add a space of their own. So it is encoded alone only if
+    it would otherwise change the tail's tokens.
+    """
+    tail_tokens = tokenizer.encode(tail, add_special_tokens=False)
+    joint_tokens = tokenizer.encode(tail + text, add_special_tokens=False)
+    if joint_tokens[: len(tail_tokens)] == tail_tokens:
+        return tuple(joint_tokens[len(tail_tokens) :])
     return tuple(tokenizer.encode(text, add_special_tokens=False))

@@ -1,109 +1,180 @@
-"""One way to use a model's tokenizer, whether it has a chat template or is Mistral's own."""
+"""Apply a model's chat template, decode its tokens, and find kinds of token in its vocabulary.
+
+These functions work alike for a Hugging Face tokenizer, which has a Jinja chat template, and for
+Mistral's own tokenizer, which builds prompts in code.
+"""
 
 import re
 from datetime import datetime
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import jinja2
 
 from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.local.engine import Engine
 
-_CURRENT_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_THOUGHT, _ANSWER = "mindread-thought", "mindread-answer"
-_QUESTION = {"role": "user", "content": "Hello"}
-_REPLY = {"role": "assistant", "content": _ANSWER}
+# A template's call for the current date, as in `strftime_now("%d %b %Y")`.
+_CURRENT_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
+_TEMPLATE_ERRORS = (jinja2.TemplateError, TypeError, ValueError)
+
+# A made-up conversation, whose markers show what a template puts around a reply.
+_THOUGHT_MARKER = "mindread-thought"
+_ANSWER_MARKER = "mindread-answer"
+_USER_TURN = {"role": "user", "content": "Hello"}
+_ASSISTANT_TURN = {"role": "assistant", "content": _ANSWER_MARKER}
+_THINKING_TURN = _ASSISTANT_TURN | {
+    "thinking": _THOUGHT_MARKER,
+    "reasoning_content": _THOUGHT_MARKER,
+}
 
 
-class Templated(NamedTuple):
-    """A prompt: tokens, and then text that is still to be encoded."""
+class TemplatedPrompt(NamedTuple):
+    """A prompt as tokens followed by text that is still to be encoded. Either may be empty."""
 
     tokens: list[int]
     text: str
 
 
-def unwrapped(tokenizer: Any) -> Any:
-    """vLLM wraps Mistral's tokenizer in a class with other arguments."""
+def unwrap_tokenizer(tokenizer: Any) -> Any:
+    """Return the transformers tokenizer. vLLM wraps Mistral's in a class with other arguments."""
     return getattr(tokenizer, "transformers_tokenizer", tokenizer)
 
 
 def apply_template(
-    tokenizer: Any, messages: list[dict[str, str]], switch: dict[str, Any], today: datetime
-) -> Templated:
-    """`switch` is a model's `thinking_on` or `thinking_off`."""
-    arguments = switch.get("chat_template_kwargs", {})
-    if _is_mistrals_own(tokenizer):
-        return Templated(_mistral_tokens(tokenizer, messages, arguments), "")
-    if has_template := bool(tokenizer.chat_template):
-        template = _CURRENT_DATE.sub(
-            lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template()
+    tokenizer: Any, messages: list[dict[str, str]], thinking_switch: dict[str, Any], today: datetime
+) -> TemplatedPrompt:
+    """Return the prompt that asks for the assistant's next turn, or raise a Failure.
+
+    `thinking_switch` is a model's `thinking_on` or `thinking_off`, whose `chat_template_kwargs` go
+    to the template. A template that prints the current date gets `today` instead.
+    """
+    arguments = thinking_switch.get("chat_template_kwargs", {})
+    if _is_mistral_tokenizer(tokenizer):
+        return TemplatedPrompt(_mistral_prompt_tokens(tokenizer, messages, arguments), text="")
+
+    has_template = bool(tokenizer.chat_template)
+    if has_template:
+        dated_template = _CURRENT_DATE_CALL.sub(
+            lambda call: repr(today.strftime(call["format"])), tokenizer.get_chat_template()
         )
-        arguments = {"chat_template": template, **arguments}
-    try:  # a custom tokenizer may do this in code, with no template
+        arguments = {"chat_template": dated_template, **arguments}
+    try:
+        # This is tried even with no template, since a custom tokenizer may do the work in code.
         text = tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, **arguments
         )
-    except (jinja2.TemplateError, TypeError, ValueError) as error:
+    except _TEMPLATE_ERRORS as error:
         if not has_template:
             raise Failure(
                 Kind.MODEL_STOPPED, "it has no chat template; choose an instruction-tuned model"
             ) from error
         raise Failure(Kind.REFUSED, f"the chat template refuses the prompt: {error}") from error
-    return Templated([], text)
+    return TemplatedPrompt(tokens=[], text=text)
 
 
 def decode(tokenizer: Any, tokens: list[int]) -> str:
-    """Special tokens stay, because think tags and channel marks can be among them."""
-    if not _is_mistrals_own(tokenizer):
+    """Return the tokens' text. Special tokens stay, as think tags and channel marks may be such."""
+    if not _is_mistral_tokenizer(tokenizer):
         return str(
             tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
         )
-    # Told to keep special tokens, its SentencePiece models give raw pieces for the words too.
+    # Told to keep special tokens, Mistral's SentencePiece models give raw pieces for the words too.
+    # So runs of special tokens and runs of ordinary ones are decoded apart.
     is_special = tokenizer.tokenizer.instruct_tokenizer.tokenizer.is_special
     return "".join(
         tokenizer.decode(
-            list(run), skip_special_tokens=not special, clean_up_tokenization_spaces=False
+            list(run), skip_special_tokens=not run_is_special, clean_up_tokenization_spaces=False
         )
-        for special, run in groupby(tokens, is_special)
+        for run_is_special, run in groupby(tokens, is_special)
     )
 
 
 def end_tokens(tokenizer: Any) -> list[int]:
-    """Those that end a reply. Fine-tunes often name theirs nowhere but in the chat template."""
-    named = None if _is_mistrals_own(tokenizer) else _end_of_turn(tokenizer)
-    return sorted({token for token in (tokenizer.eos_token_id, named) if token is not None})
+    """Return the tokens that end a reply: the tokenizer's own, and the chat template's.
+
+    Fine-tunes often name their end-of-turn token nowhere but in the template.
+    """
+    tokens = {tokenizer.eos_token_id}
+    if not _is_mistral_tokenizer(tokenizer):
+        tokens.add(_template_end_token(tokenizer))
+    return sorted(token for token in tokens if token is not None)
 
 
-def _end_of_turn(tokenizer: Any) -> int | None:
-    # As the last turn first, since gpt-oss ends earlier ones with the token that ends thinking.
-    after = _rendered([_QUESTION, _REPLY], tokenizer).partition(_ANSWER)[2].strip()
-    if not after:  # a turn that only the next one's opening ends
-        after = _rendered([_QUESTION, _REPLY, _QUESTION], tokenizer).partition(_ANSWER)[2].strip()
-    added: dict[str, int] = tokenizer.get_added_vocab()
-    end = max(filter(after.startswith, added), key=len, default="")
-    thoughtful = _REPLY | {"thinking": _THOUGHT, "reasoning_content": _THOUGHT}
-    from_thought = _rendered([_QUESTION, thoughtful], tokenizer).partition(_THOUGHT)[2]
-    if not end or end in from_thought.partition(_ANSWER)[0]:  # it would cut replies short
+@cache
+def newline_tokens(engine: Engine) -> list[int]:
+    """Return every token whose text contains a newline."""
+    return [token for token, text in enumerate(_token_texts(engine)) if "\n" in text]
+
+
+@cache
+def tokens_starting_with(engine: Engine, characters: str) -> frozenset[int]:
+    """Return every token whose text starts with any one of the characters."""
+    prefixes = tuple(characters)
+    texts = _token_texts(engine)
+    return frozenset(token for token, text in enumerate(texts) if text.startswith(prefixes))
+
+
+@cache
+def _token_texts(engine: Engine) -> list[str]:
+    """Return the text of each token, by its id. A special token's text is empty."""
+    tokenizer = engine.tokenizer
+    vocabulary_size = min(len(tokenizer), engine.vocabulary_size)
+    # Each token is decoded after another, since some tokenizers drop a space that comes first.
+    leading_token = tokenizer.encode("a", add_special_tokens=False)[-1]
+    leading_length = len(tokenizer.decode([leading_token], skip_special_tokens=True))
+    texts = tokenizer.batch_decode(
+        [[leading_token, token] for token in range(vocabulary_size)],
+        skip_special_tokens=True,
+        clean_up_tokenization_spaces=False,
+    )
+    return [text[leading_length:] for text in texts]
+
+
+def _template_end_token(tokenizer: Any) -> int | None:
+    """Return the added token with which the chat template ends the assistant's turn.
+
+    Return None if there is no such token, or if it ends thinking too and so would cut replies short.
+    """
+    # Try the reply as the last turn first: gpt-oss ends earlier turns as it ends thinking.
+    after_reply = _text_after(_ANSWER_MARKER, [_USER_TURN, _ASSISTANT_TURN], tokenizer).strip()
+    if not after_reply:  # only the opening of the next turn ends this one
+        conversation = [_USER_TURN, _ASSISTANT_TURN, _USER_TURN]
+        after_reply = _text_after(_ANSWER_MARKER, conversation, tokenizer).strip()
+
+    added_tokens: dict[str, int] = tokenizer.get_added_vocab()
+    candidates = [text for text in added_tokens if after_reply.startswith(text)]
+    end_text = max(candidates, key=len, default="")
+
+    after_thought = _text_after(_THOUGHT_MARKER, [_USER_TURN, _THINKING_TURN], tokenizer)
+    between_thought_and_answer = after_thought.partition(_ANSWER_MARKER)[0]
+    if not end_text or end_text in between_thought_and_answer:
         return None
-    return added[end]
+    return added_tokens[end_text]
 
 
-def _rendered(messages: list[dict[str, str]], tokenizer: Any) -> str:
+def _text_after(marker: str, messages: list[dict[str, str]], tokenizer: Any) -> str:
+    """Return what follows `marker` in the templated conversation, or "" if it is not there."""
     try:
-        return str(tokenizer.apply_chat_template(messages, tokenize=False))
-    except (jinja2.TemplateError, TypeError, ValueError):
-        return ""  # if it refuses the study's prompts too, that is reported then
+        text = str(tokenizer.apply_chat_template(messages, tokenize=False))
+    except _TEMPLATE_ERRORS:
+        return ""  # if the template refuses the study's prompts too, that is reported then
+    return text.partition(marker)[2]
 
 
-def _is_mistrals_own(tokenizer: Any) -> bool:
-    # By name, since the class can be imported only where mistral-common is installed.
+def _is_mistral_tokenizer(tokenizer: Any) -> bool:
+    # The test is by name, since the class can be imported only where mistral-common is installed.
     return type(tokenizer).__name__ == "MistralCommonBackend"
 
 
-def _mistral_tokens(
+def _mistral_prompt_tokens(
     tokenizer: Any, messages: list[dict[str, str]], arguments: dict[str, Any]
 ) -> list[int]:
-    """Its prompts exist only as tokens: it would encode the text `[INST]` as ordinary letters."""
+    """Return the prompt of Mistral's tokenizer, which exists only as tokens.
+
+    That tokenizer would encode the text `[INST]` as ordinary letters.
+    """
     from mistral_common.exceptions import MistralCommonException
 
     try:

@@ -1,6 +1,9 @@
-"""Where a local model's weights come from, and what its engine needs installed."""
+"""Find a local model's weights, in a folder or on the Hugging Face hub, perhaps under a LoRA adapter.
 
-import importlib.util
+A "source" is either a folder's full path or a name on the hub. This module imports no torch, so the
+driver can use it on a machine that runs no models.
+"""
+
 import json
 import os
 import re
@@ -9,80 +12,120 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.local_engines import ENGINES
 from pipeline.backends.model_entry import LocalModel
 
-_EXTRAS = {"transformers": ("local", ("torch", "transformers")), "vllm": ("vllm", ("vllm",))}
-_GGUF_NAME = re.compile(r"[-_.]gguf(:.*)?$", re.IGNORECASE)
+MERGE_ADAPTER_ADVICE = (
+    "merge it into its base model with PEFT's `merge_and_unload`, and name the saved folder"
+)
+_GGUF_HUB_NAME = re.compile(r"[-_.]gguf(:.*)?$", re.IGNORECASE)  # as in `Smol-GGUF:Q4_K_M`
+# The files to download of an adapter's repository: the adapter itself, and any tokenizer.
 _ADAPTER_FILES = ["adapter_*", "*.json", "*.jinja", "*.model", "*.txt", "*.py"]
-MERGE_IT = "merge it into its base model with PEFT's `merge_and_unload`, and name the saved folder"
+_SHORT_COMMIT_LENGTH = 12
 
 
 @dataclass(frozen=True)
-class Adapter:
+class LoraAdapter:
     """A LoRA adapter, as PEFT saves it."""
 
     folder: Path
-    rank: int  # its highest
-    commit: str | None
+    max_rank: int  # over all its layers
+    commit: str | None  # None unless it came from the hub
 
 
 @dataclass(frozen=True)
 class Weights:
-    source: str  # a folder or a hub name; with an adapter, its base model's
-    revision: str | None
-    adapter: Adapter | None = None
+    """Where a model's weights are. With an adapter, `source` and `revision` are its base model's."""
 
-    @property
-    def tokenizer(self) -> tuple[str, str | None]:
-        """Its source and revision. A fine-tune may bring its own, with another chat template."""
+    source: str
+    revision: str | None
+    adapter: LoraAdapter | None = None
+
+    def tokenizer_location(self) -> tuple[str, str | None]:
+        """Return the tokenizer's source and revision.
+
+        An adapter may bring a tokenizer of its own, with another chat template.
+        """
         if self.adapter and (self.adapter.folder / "tokenizer_config.json").exists():
             return str(self.adapter.folder), None
         return self.source, self.revision
 
     def folder(self) -> Path | None:
-        """Where the files are. For a hub name, only once they have been fetched."""
+        """Return the folder that holds the files, or None for a hub model not yet downloaded."""
         from huggingface_hub import try_to_load_from_cache
 
         if os.path.isdir(self.source):
             return Path(self.source)
-        for name in ("config.json", "params.json"):  # the second is Mistral's
-            config = try_to_load_from_cache(self.source, name, revision=self.revision)
-            if isinstance(config, str):
-                return Path(config).parent
+        for file_name in ("config.json", "params.json"):  # the second is Mistral's
+            cached_file = try_to_load_from_cache(self.source, file_name, revision=self.revision)
+            if isinstance(cached_file, str):
+                return Path(cached_file).parent
         return None
 
     def versioned_name(self, name: str, dtype: object, has_rounded_logits: bool = False) -> str:
-        """With the hub's commit and the number type, so that a change under one name shows."""
+        """Return `name` with its hub commits and its dtype, so that a change under one name shows.
+
+        An example is `my-lora on org/base@0123456789ab bfloat16`. The dtype must stay last, because
+        later sweeps read it back from there.
+        """
+        is_from_hub = not os.path.isdir(self.source)
         if self.adapter:
-            name += f"@{self.adapter.commit[:12]}" if self.adapter.commit else ""
-            name += f" on {Path(self.source).name if os.path.isdir(self.source) else self.source}"
-        if not os.path.isdir(self.source) and (folder := self.folder()):
-            name += f"@{folder.name[:12]}"
+            if self.adapter.commit:
+                name += f"@{self.adapter.commit[:_SHORT_COMMIT_LENGTH]}"
+            base_name = self.source if is_from_hub else Path(self.source).name
+            name += f" on {base_name}"
+        snapshot = self.folder() if is_from_hub else None
+        if snapshot:  # the hub's cache names each snapshot's folder after its commit
+            name += f"@{snapshot.name[:_SHORT_COMMIT_LENGTH]}"
         if has_rounded_logits:
             name += " (16-bit logits)"
         return f"{name} {str(dtype).removeprefix('torch.')}"
 
 
 def missing_extra(backend: str) -> str | None:
-    extra, modules = _EXTRAS[backend]
-    if all(importlib.util.find_spec(module) for module in modules):
-        return None
-    return (
-        f"the {backend} backend needs the `{extra}` extra; in a mindread checkout, run: "
-        f'pip install ".[{extra}]"'
-    )
+    """Return how to install a backend's engine, or None if it is installed."""
+    return ENGINES[backend].missing_extra_message()
 
 
 def weights_source(model: LocalModel, study_folder: Path) -> str:
-    """A folder by its full path, since workers run elsewhere; otherwise the hub name."""
-    for base in (study_folder, Path.cwd()):
-        folder = base / os.path.expanduser(model.model)
-        if os.path.exists(folder):
-            return str(folder.resolve())
+    """Return the source that a study means by a model's name.
+
+    A folder is looked for beside the study, and then in the current folder. It is given by its full
+    path, since workers run elsewhere. Any other name is taken for a name on the hub.
+    """
+    for parent in (study_folder, Path.cwd()):
+        path = parent / os.path.expanduser(model.model)
+        if os.path.exists(path):
+            return str(path.resolve())
     return model.model
 
 
 def find_weights(model: LocalModel, source: str) -> Weights:
+    """Return the weights at `source`, following an adapter to its base model.
+
+    This runs on the worker's node. It raises a Failure for a source that no engine can load.
+    """
+    _check_source(model, source)
+    adapter_folder = _find_adapter_folder(model, source)
+    if adapter_folder is None:
+        return Weights(source, model.revision)
+
+    config = json.loads((adapter_folder / "adapter_config.json").read_text())
+    if config.get("peft_type", "LORA") != "LORA" or config.get("alora_invocation_tokens"):
+        raise Failure(
+            Kind.MODEL_STOPPED, f"it is an adapter other than a plain LoRA; {MERGE_ADAPTER_ADVICE}"
+        )
+    rank_by_layer = config.get("rank_pattern") or {}
+    adapter = LoraAdapter(
+        adapter_folder,
+        max_rank=max([config["r"], *rank_by_layer.values()]),
+        commit=None if os.path.isdir(source) else adapter_folder.name,
+    )
+    return Weights(_base_model_source(adapter_folder, config), config.get("revision"), adapter)
+
+
+def _check_source(model: LocalModel, source: str) -> None:
+    """Raise a Failure for GGUF weights, a single file, or a folder that this node lacks."""
     if _is_gguf(source) and "gguf_file" not in model.engine:
         raise Failure(
             Kind.MODEL_STOPPED,
@@ -96,50 +139,47 @@ def find_weights(model: LocalModel, source: str) -> Weights:
             Kind.MODEL_STOPPED,
             f"the worker's node has no folder {source}; put the model there, or use a hub name",
         )
-    folder = _adapter_folder(model, source)
-    if folder is None:
-        return Weights(source, model.revision)
-    config = json.loads((folder / "adapter_config.json").read_text())
-    if config.get("peft_type", "LORA") != "LORA" or config.get("alora_invocation_tokens"):
-        raise Failure(Kind.MODEL_STOPPED, f"it is an adapter other than a plain LoRA; {MERGE_IT}")
-    rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
-    adapter = Adapter(folder, rank, commit=None if os.path.isdir(source) else folder.name)
-    return Weights(_base_of(folder, config), config.get("revision"), adapter)
 
 
 def _is_gguf(source: str) -> bool:
+    """Return whether a folder, a file or a hub name has weights only in llama.cpp's GGUF format."""
     path = Path(source)
     if path.is_dir():
-        return any(path.glob("*.gguf")) and not any(
-            file.suffix in (".safetensors", ".bin") for file in path.iterdir()
-        )
+        if not any(path.glob("*.gguf")):
+            return False
+        return not any(file.suffix in (".safetensors", ".bin") for file in path.iterdir())
     if path.is_file():
         with path.open("rb") as file:
             return file.read(4) == b"GGUF"
-    return bool(_GGUF_NAME.search(source))
+    return bool(_GGUF_HUB_NAME.search(source))
 
 
-def _adapter_folder(model: LocalModel, source: str) -> Path | None:
+def _find_adapter_folder(model: LocalModel, source: str) -> Path | None:
+    """Return the folder of the adapter at `source`, downloaded if need be, or None if it is none."""
     from huggingface_hub import snapshot_download
     from transformers.utils import find_adapter_config_file
 
     if os.path.isdir(source):
         return Path(source) if Path(source, "adapter_config.json").exists() else None
-    access = {key: model.engine[key] for key in model.engine.keys() & {"token", "cache_dir"}}
+    hub_options = {key: model.engine[key] for key in ("token", "cache_dir") if key in model.engine}
     try:
-        if find_adapter_config_file(source, revision=model.revision, **access) is None:
-            return None
-    except OSError:  # the engine may have other ways to it, and says why if it has none
+        config_file = find_adapter_config_file(source, revision=model.revision, **hub_options)
+    except OSError:
+        return None  # the engine may have other ways to the model, and says why if it has none
+    if config_file is None:
         return None
-    return Path(
-        snapshot_download(source, revision=model.revision, allow_patterns=_ADAPTER_FILES, **access)
+    folder = snapshot_download(
+        source, revision=model.revision, allow_patterns=_ADAPTER_FILES, **hub_options
     )
+    return Path(folder)
 
 
-def _base_of(adapter: Path, config: dict[str, Any]) -> str:
-    base = str(config.get("base_model_name_or_path") or "")
-    if base and (beside := adapter.parent / base).is_dir():
-        return str(beside.resolve())
+def _base_model_source(adapter_folder: Path, adapter_config: dict[str, Any]) -> str:
+    """Return the source of an adapter's base model. A relative path is taken from beside it."""
+    base = str(adapter_config.get("base_model_name_or_path") or "")
+    base_folder = adapter_folder.parent / base
+    if base and base_folder.is_dir():
+        return str(base_folder.resolve())
     if not base or base.startswith(("/", ".")):
         raise Failure(
             Kind.MODEL_STOPPED,

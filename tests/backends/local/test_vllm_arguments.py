@@ -14,10 +14,14 @@ import transformers
 
 from pipeline.backends.failure import Failure
 from pipeline.backends.local import chat, exact
-from pipeline.backends.local.engine import ROUNDED_LOGITS, Job, LineJob
-from pipeline.backends.local.errors import is_deterministic
-from pipeline.backends.local.lines import line_job, scored_lines
-from pipeline.backends.local.vocabulary import line_ends
+from pipeline.backends.local.engine import (
+    ROUNDED_LOGITS_WARNING,
+    CompletionJob,
+    SampleJob,
+    is_deterministic,
+)
+from pipeline.backends.local.likelihood import draw_scored_completions, make_completion_job
+from pipeline.backends.local.tokenizer import newline_tokens
 from pipeline.backends.model_entry import LocalModel
 from pipeline.sampling.queue import Task
 from pipeline.study.load import bundled, load_study
@@ -70,7 +74,7 @@ def load(monkeypatch, tmp_path, small_model):
     """Return a function that starts a VllmEngine, and gives it with its scripted core."""
     from vllm.v1.engine.core_client import EngineCoreClient
 
-    from pipeline.backends.local.vllm import VllmEngine
+    from pipeline.backends.local.vllm.engine import VllmEngine
 
     monkeypatch.setattr(EngineCoreClient, "make_client", ScriptedCore)
     engines = []
@@ -88,7 +92,7 @@ def load(monkeypatch, tmp_path, small_model):
             # vLLM adds these to a request's stop tokens. Llama and gpt-oss have three.
             (source / "generation_config.json").write_text('{"eos_token_id": [2, 3, 4]}')
         engines.append(VllmEngine(model, str(source), gpus, longest_reply))
-        return engines[-1], engines[-1]._engine.engine_core
+        return engines[-1], engines[-1]._llm_engine.engine_core
 
     yield start
     for engine in engines:
@@ -105,7 +109,7 @@ def bundled_vllm_cells():
 
 
 def draw(engine, context):
-    engine.submit(Job(0, [0], context.tokens, context.sampling))
+    engine.submit(SampleJob(0, [0], context.tokens, context.sampling))
     return list(engine.step())
 
 
@@ -119,7 +123,9 @@ def test_this_is_the_newest_vllm_that_pyproject_allows():
 
 
 def test_vllm_accepts_every_bundled_preset_and_study(load):
-    engines, scored, methods = {}, set(), set()
+    engines = {}
+    scored = set()
+    methods = set()
     for cell in bundled_vllm_cells():
         entry = cell.model.model_dump_json()
         if entry not in engines:
@@ -136,7 +142,12 @@ def test_vllm_accepts_every_bundled_preset_and_study(load):
         methods.add(cell.method)
         context = chat.render(engine, task.exact_query, TODAY, answer_now=True)
         if cell.method == "likelihood":
-            assert len(scored_lines(engine, [line_job(0, [0], context, context)])) == 1
+            assert (
+                len(
+                    draw_scored_completions(engine, [make_completion_job(0, [0], context, context)])
+                )
+                == 1
+            )
         else:
             prefill, kind = task.exact_query.prefill, cell.scenario.answer
             listing = exact.listing(engine, context, task.options, prefill, kind)
@@ -146,20 +157,22 @@ def test_vllm_accepts_every_bundled_preset_and_study(load):
     assert methods == {"exact", "likelihood"}
     assert {json.loads(entry)["model"] for entry in engines} == CONFIGS.keys()
     for engine, core in engines.values():
-        assert len(line_ends(engine)) > 128  # vLLM's limit on stop tokens
+        assert len(newline_tokens(engine)) > 128  # vLLM's limit on stop tokens
         assert core.config.model_config.head_dtype == torch.float32
         assert engine.warnings == []
 
 
 def test_a_line_ends_at_a_newline_token_that_vllm_was_not_told_of(load):
     engine, core = load()
-    ends = line_ends(engine)
+    ends = newline_tokens(engine)
     word, end_of_turn = 1000, engine.tokenizer.eos_token_id
 
     def line_of(*reply):
         core.reply = list(reply)
-        (line,) = engine.draw_lines([LineJob(0, [0], [5, 6], [7, 8], max_tokens=4)], ends)
-        return line.tokens, line.is_whole, line.scores.log_p, line.scores.log_q
+        (line,) = engine.draw_completions(
+            [CompletionJob(0, [0], [5, 6], [7, 8], max_tokens=4)], ends
+        )
+        return line.tokens, line.is_finished, line.scores.log_p, line.scores.log_q
 
     for end in (ends[0], ends[-1]):
         assert line_of(word, end, word, word) == ([word, end], True, -2, -2)
@@ -190,13 +203,14 @@ def test_the_default_context_holds_the_longest_reply_within_the_models_own(
 
 
 def test_an_adapter_and_several_gpus(load, tmp_path):
-    from pipeline.backends.local.vllm_arguments import engine_arguments
+    from pipeline.backends.local.vllm.arguments import engine_arguments
     from pipeline.backends.local.weights import find_weights
 
     _, core = load(gpus=4)
     assert core.config.parallel_config.tensor_parallel_size == 4
 
-    save_lora(save_tiny(tmp_path / "base"), lora := tmp_path / "lora", tmp_path / "merged", rank=24)
+    lora = tmp_path / "lora"
+    save_lora(save_tiny(tmp_path / "base"), lora, tmp_path / "merged", rank=24)
     # vLLM accepts the adapter's requests. The scripted model then ignores the adapter.
     with pytest.raises(Failure, match="its adapter has no effect"):
         load(source=lora)
@@ -218,21 +232,18 @@ def test_a_quantised_head_runs_in_the_models_type_and_says_so(load, monkeypatch)
     monkeypatch.setattr(EngineCoreClient, "make_client", core_with_a_quantised_head)
     engine, _ = load()
     assert engine.served_model == f"{LLAMA} (16-bit logits) bfloat16"
-    assert engine.warnings == [ROUNDED_LOGITS]
+    assert engine.warnings == [ROUNDED_LOGITS_WARNING]
 
 
 def test_a_multimodal_checkpoints_language_model_gets_a_float32_head(tmp_path):
     from vllm.config import ModelConfig
 
-    from pipeline.backends.local.vllm_arguments import engine_arguments
+    from pipeline.backends.local.vllm.arguments import engine_arguments
     from pipeline.backends.local.weights import Weights
 
-    architecture = (
-        "Gemma3ForCausalLM"  # the multimodal class needs torchvision; the config is its own
-    )
-    transformers.Gemma3Config(architectures=[architecture], dtype="bfloat16").save_pretrained(
-        tmp_path
-    )
+    # The multimodal model's config, with the text-only class: the other one needs torchvision.
+    gemma = transformers.Gemma3Config(architectures=["Gemma3ForCausalLM"], dtype="bfloat16")
+    gemma.save_pretrained(tmp_path)
     model = LocalModel(backend="vllm", model="m")
     arguments = engine_arguments(model, Weights(str(tmp_path), None), 1, 16)
     config = ModelConfig(str(tmp_path), hf_overrides=arguments["hf_overrides"])
@@ -242,19 +253,19 @@ def test_a_multimodal_checkpoints_language_model_gets_a_float32_head(tmp_path):
 def test_a_study_may_choose_its_own_head_type(load):
     engine, core = load(hf_overrides={"head_dtype": "model"})
     assert core.config.model_config.head_dtype == torch.bfloat16
-    assert engine.warnings == [ROUNDED_LOGITS]
+    assert engine.warnings == [ROUNDED_LOGITS_WARNING]
 
 
 def test_nothing_is_watermarked(load):
-    from pipeline.backends.local import vllm_arguments
+    from pipeline.backends.local.vllm import arguments
 
     # With `enforce`, vLLM would overrule the requests.
     with pytest.raises(Failure, match="remove `watermark_config`"):
         load(watermark_config={"key": 1, "enforce": True})
     requests = [
-        vllm_arguments.sample_parameters({"max_tokens": 1}, [2]),
-        vllm_arguments.line_parameters(1, [2], [3]),
-        vllm_arguments.score_parameters([3]),
+        arguments.sample_parameters({"max_tokens": 1}, [2]),
+        arguments.completion_parameters(1, [2], [3]),
+        arguments.score_parameters([3]),
     ]
     assert [request.watermarking for request in requests] == [False] * 3
 
@@ -262,5 +273,5 @@ def test_nothing_is_watermarked(load):
 def test_a_request_that_vllm_refuses_is_a_deterministic_error_in_its_words(load):
     engine, _ = load()
     with pytest.raises(Exception, match=r"VLLMValidationError: top_p must be in") as raised:
-        engine.submit(Job(0, [0], [5], {"max_tokens": 1, "top_p": 2}))
+        engine.submit(SampleJob(0, [0], [5], {"max_tokens": 1, "top_p": 2}))
     assert is_deterministic(raised.value)

@@ -16,9 +16,9 @@ import pytest
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat
-from pipeline.backends.local.engine import Generated
-from pipeline.backends.local.tokenizer import end_tokens, unwrapped
-from pipeline.backends.local.variants import check_variant
+from pipeline.backends.local.chat import check_variant
+from pipeline.backends.local.engine import GeneratedSample
+from pipeline.backends.local.tokenizer import end_tokens, unwrap_tokenizer
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
 from storage.schema import opening
@@ -56,6 +56,7 @@ STUDY = {"samples": 80, "sampling": {"max_tokens": 3}, "variants": ["default", "
 
 @pytest.fixture(scope="module")
 def in_process(tmp_path_factory, small_model):
+    """A project that has been swept with the `vllm` backend, and not through a server."""
     project = Project(tmp_path_factory.mktemp("in_process"), ENVIRONMENT)
     too_long = COLOUR | {"name": "long", "actor": "word " * 600}
     project.write([vllm_model(small_model)], scenarios=[COLOUR, too_long], **STUDY)
@@ -90,23 +91,26 @@ def test_lines_and_numbers_agree_with_transformers(alone, small_model):
     alone.sweep(analyze=True, timeout=900)
 
     exact = pl.read_parquet(alone.out / "exact.parquet").sort("role", "option")
-    ours, theirs = (exact.filter(model=name)["probability"].to_list() for name in "mt")
-    assert ours == pytest.approx(theirs, rel=0.01)
+    on_vllm, reference = (exact.filter(model=name)["probability"].to_list() for name in "mt")
+    assert on_vllm == pytest.approx(reference, rel=0.01)
     lines = pl.read_parquet(alone.out / "lines/*.parquet").filter(status="truncated")
     both = lines.filter(model="m").join(lines.filter(model="t"), "text")
     assert len(both) > 0
     for name in ("log_p", "log_q"):
         assert (both[name] - both[f"{name}_right"]).abs().median() < 0.01
-    ours, theirs = alone.table("kl").filter(method="likelihood").sort("model").to_dicts()
-    allowed = (ours["kl_high"] - ours["kl_low"]) + (theirs["kl_high"] - theirs["kl_low"])
-    assert abs(ours["kl"] - theirs["kl"]) < allowed
+    on_vllm, reference = alone.table("kl").filter(method="likelihood").sort("model").to_dicts()
+    allowed = (on_vllm["kl_high"] - on_vllm["kl_low"]) + (
+        reference["kl_high"] - reference["kl_low"]
+    )
+    assert abs(on_vllm["kl"] - reference["kl"]) < allowed
 
 
 def test_a_lora_folder_whose_end_token_only_the_template_names(alone, small_model):
     from huggingface_hub import snapshot_download
 
     cached = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
-    shutil.copytree(cached, base := alone.folder / "base")
+    base = alone.folder / "base"
+    shutil.copytree(cached, base)
     for name in ("config.json", "generation_config.json"):
         edit_json(base / name, eos_token_id=0)
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
@@ -125,11 +129,11 @@ def test_a_lora_folder_whose_end_token_only_the_template_names(alone, small_mode
     assert "ok" in replies["status"]
     assert not any("<|im_end|>" in text for text in replies["text"])
     exact = pl.read_parquet(alone.out / "exact.parquet").sort("role", "option")
-    ours, merged, untuned = (
+    on_vllm, merged, untuned = (
         exact.filter(model=name)["probability"].to_list() for name in ("m", "merged", "base")
     )
-    assert ours == pytest.approx(merged, rel=0.01)
-    assert ours != pytest.approx(untuned, rel=0.2)
+    assert on_vllm == pytest.approx(merged, rel=0.01)
+    assert on_vllm != pytest.approx(untuned, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -148,18 +152,17 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
     shutil.copy(Path(mistral_common.__file__).with_name("data") / shipped, tmp_path / saved_as)
     (tmp_path / "consolidated.safetensors").touch()  # how vLLM knows Mistral's repositories
     mistral = MistralTokenizer.from_file(str(tmp_path / saved_as))
-    tokenizer = unwrapped(get_tokenizer(str(tmp_path)))
+    tokenizer = unwrap_tokenizer(get_tokenizer(str(tmp_path)))
     messages = opening("Be brief.", "Pick one.")
 
     def tokens_with(reply):
-        turns = [
-            *messages,
-            *([{"role": "assistant", "content": reply, "prefix": True}] * bool(reply)),
-        ]
+        turns = list(messages)
+        if reply:
+            turns.append({"role": "assistant", "content": reply, "prefix": True})
         return mistral.encode_chat_completion(ChatCompletionRequest(messages=turns)).tokens
 
-    def log_probabilities(asked):
-        ((context, endings),) = asked
+    def log_probabilities(requests):
+        ((context, endings),) = requests
         spellings = [tokens_with("Answer: red"), tokens_with("Answer: Red")]
         assert [[*context, *ending] for ending in endings] == spellings
         return [[-1.0, -2.0]]
@@ -167,14 +170,15 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
     engine = SimpleNamespace(
         tokenizer=tokenizer, context_length=99, log_probabilities=log_probabilities
     )
-    plain = chat.render(engine, query := Query(messages, "", {}, {}), TODAY)
+    query = Query(messages, "", {}, {})
+    plain = chat.render(engine, query, TODAY)
     assert plain.tokens == tokens_with("")
     assert plain.text.endswith("Pick one.[/INST]")
     begun = chat.render(engine, query._replace(prefill="Answer:"), TODAY)
     assert begun.tokens == tokens_with("Answer:")
     assert option_probabilities(engine, begun, ["red"], "Answer:") == [pytest.approx(0.503, 1e-3)]
     reply = tokens_with("Crème\nbrûlée 🍮")[len(plain.tokens) :]
-    assert chat.read(engine, plain, Generated(0, 0, reply, "stop")).text == "Crème\nbrûlée 🍮"
+    assert chat.read(engine, plain, GeneratedSample(0, 0, reply, "stop")).text == "Crème\nbrûlée 🍮"
     assert end_tokens(tokenizer) == [2]
 
     off = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -186,10 +190,11 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
 
 
 def test_what_vllm_cannot_run_is_refused_before_it_starts(tmp_path):
-    from pipeline.backends.local.vllm import VllmEngine
+    from pipeline.backends.local.vllm.engine import VllmEngine
 
     base = save_tiny(tmp_path / "base")
-    save_lora(base, lora := tmp_path / "lora", tmp_path / "merged")
+    lora = tmp_path / "lora"
+    save_lora(base, lora, tmp_path / "merged")
     edit_json(lora / "adapter_config.json", use_dora=True)
     model = LocalModel(backend="vllm", model="m")
     with pytest.raises(Failure, match=r"DoRA.*use backend transformers"):
@@ -232,17 +237,11 @@ def test_a_restart_has_its_own_random_stream_and_a_killed_driver_leaves_no_engin
 
 
 def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
-    base_url = f"http://127.0.0.1:{(port := free_port())}/v1"
+    port = free_port()
+    base_url = f"http://127.0.0.1:{port}/v1"
     command = [Path(sys.executable).with_name("vllm"), "serve", small_model, "--host", "127.0.0.1"]
-    command += [
-        "--port",
-        str(port),
-        "--dtype",
-        "bfloat16",
-        "--enforce-eager",
-        "--max-model-len",
-        "128",
-    ]
+    command += ["--port", str(port), "--dtype", "bfloat16"]
+    command += ["--enforce-eager", "--max-model-len", "128"]
     command += ["--block-size", "32", "--override-generation-config", '{"top_k": 1}']
     server = subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True)
 
@@ -275,8 +274,8 @@ def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
     assert_samples_converge_to_exact(prefilling, COLOUR["options"])
     assert exact_scores(prefilling) == pytest.approx(exact_scores(in_process), rel=0.2)
     # The same prompt, to the token.
-    served_lengths, own_lengths = (
+    served_lengths, in_process_lengths = (
         project.samples()["variant", "role", "input_tokens"].unique().sort("*").rows()
         for project in (prefilling, in_process)
     )
-    assert served_lengths == own_lengths
+    assert served_lengths == in_process_lengths

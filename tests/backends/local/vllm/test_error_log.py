@@ -1,17 +1,13 @@
 """The root cause of an error in one of vLLM's child processes, and whether it is retried."""
 
-import math
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from pipeline.backends.local import lines
-from pipeline.backends.local.engine import Line, LineScores
-from pipeline.backends.local.errors import describe, is_deterministic
-from pipeline.backends.local.vllm_errors import ErrorLog
+from pipeline.backends.local.engine import describe_error, is_deterministic
+from pipeline.backends.local.vllm.error_log import ErrorLog
 
 # It configures its logging as vLLM does, and logs as vLLM's worker and then its core do.
 CHILD = """
@@ -33,7 +29,8 @@ log("EngineCore encountered a fatal error.", RuntimeError("Worker failed"))
 
 @pytest.fixture
 def log():
-    yield (opened := ErrorLog())
+    opened = ErrorLog()
+    yield opened
     opened.close()
 
 
@@ -49,7 +46,7 @@ def test_the_first_fatal_error_is_the_cause(log, raised_in_child, description, w
     subprocess.run([sys.executable, "-c", CHILD, raised_in_child], check=True, capture_output=True)
     with pytest.raises(Exception) as raised, log.root_causes():
         raise RuntimeError("Engine core initialization failed. See root cause above.")
-    assert describe(raised.value) == description
+    assert describe_error(raised.value) == description
     assert is_deterministic(raised.value) == would_recur
 
 
@@ -63,10 +60,3 @@ def test_a_users_own_logging_configuration_stays(monkeypatch):
     monkeypatch.setenv("VLLM_LOGGING_CONFIG_PATH", "mine.json")
     ErrorLog().close()
     assert os.environ["VLLM_LOGGING_CONFIG_PATH"] == "mine.json"
-
-
-def test_a_line_whose_score_is_not_a_number_is_never_stored(monkeypatch):
-    line = Line(0, 0, [1], True, LineScores(math.nan, -1.0, math.nan))
-    monkeypatch.setattr(lines, "line_ends", lambda engine: [])
-    with pytest.raises(FloatingPointError, match="dtype: float32"):
-        lines.scored_lines(SimpleNamespace(draw_lines=lambda *_: [line]), [])

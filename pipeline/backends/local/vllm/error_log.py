@@ -1,4 +1,4 @@
-"""Finding the root cause when one of vLLM's child processes fails.
+"""Find the root cause when one of vLLM's child processes fails.
 
 vLLM runs the model in child processes. When one fails, the parent's exception says only "See root
 cause above", and the cause is in the child's log. So the children also log their errors to a file.
@@ -14,54 +14,61 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.backends.local.errors import DETERMINISTIC_ERRORS, EngineError, describe
+from pipeline.backends.local.engine import DETERMINISTIC_ERRORS, EngineError, describe_error
 
 _CONFIG_VARIABLE = "VLLM_LOGGING_CONFIG_PATH"
 _RECORD_SEPARATOR = "\x1e"
 # vLLM logs some errors that it survives. The records of the fatal ones begin with these words.
-_FATAL_RECORDS = ("EngineCore", "WorkerProc")
-_TRACEBACK = "Traceback (most recent call last):\n"
+_FATAL_RECORD_PREFIXES = ("EngineCore", "WorkerProc")
+_TRACEBACK_HEADING = "Traceback (most recent call last):\n"
 
 
 class ErrorLog:
-    """The errors of the vLLM processes that start while this is open."""
+    """A temporary file that collects the errors of vLLM processes that start while it is open."""
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="mindread-vllm-")
-        self._file = Path(self._folder.name, "errors.log")
-        self._file.touch()
-        self._config = Path(self._folder.name, "logging.json")
-        self._config.write_text(json.dumps(_logging_config(self._file)))
+        self._log_file = Path(self._folder.name, "errors.log")
+        self._log_file.touch()
+        self._config_file = Path(self._folder.name, "logging.json")
+        self._config_file.write_text(json.dumps(_logging_config(self._log_file)))
         # A user who has configured vLLM's logging keeps it, and finds the cause there.
         if os.environ.get("VLLM_CONFIGURE_LOGGING") != "0":
-            os.environ.setdefault(_CONFIG_VARIABLE, str(self._config))
+            os.environ.setdefault(_CONFIG_VARIABLE, str(self._config_file))
 
     def close(self) -> None:
-        if os.environ.get(_CONFIG_VARIABLE) == str(self._config):
+        """Delete the file, and let later vLLM processes log as usual."""
+        if os.environ.get(_CONFIG_VARIABLE) == str(self._config_file):
             del os.environ[_CONFIG_VARIABLE]
         self._folder.cleanup()
 
     def clear(self) -> None:
-        self._file.write_text("")
+        """Forget the errors so far, so that they are not blamed for a later failure."""
+        self._log_file.write_text("")
 
     @contextmanager
     def root_causes(self) -> Iterator[None]:
-        """Replace an exception from vLLM with the one that caused it, if a child logged that."""
+        """Replace an exception in the `with` block by an EngineError that gives its root cause.
+
+        If no child logged a cause, the exception is replaced only if a retry would raise it again.
+        """
         try:
             yield
         except Exception as error:
-            if cause := _root_cause(self._file.read_text(encoding="utf-8", errors="replace")):
+            cause = _root_cause(self._log_file.read_text(encoding="utf-8", errors="replace"))
+            if cause:
                 raise EngineError(cause, _is_deterministic(cause)) from error
-            if _is_deterministic(describe(error)):
-                raise EngineError(describe(error), is_deterministic=True) from error
+            description = describe_error(error)
+            if _is_deterministic(description):
+                raise EngineError(description, is_deterministic=True) from error
             raise
 
 
 def _root_cause(log: str) -> str | None:
-    """Return the exception of the first fatal record. Those after it are its consequences."""
+    """Return the exception of the log's first fatal record, or None. Later ones are its effects."""
     for record in log.split(_RECORD_SEPARATOR):
-        if record.startswith(_FATAL_RECORDS) and _TRACEBACK in record:
-            last_traceback = record.rpartition(_TRACEBACK)[2]
+        if record.startswith(_FATAL_RECORD_PREFIXES) and _TRACEBACK_HEADING in record:
+            last_traceback = record.rpartition(_TRACEBACK_HEADING)[2]
             # The frames are indented, and the exception after them is not.
             if exception := re.search(r"^\S.*", last_traceback, re.MULTILINE | re.DOTALL):
                 return exception[0].strip()
@@ -69,14 +76,16 @@ def _root_cause(log: str) -> str | None:
 
 
 def _is_deterministic(description: str) -> bool:
-    name = description.partition(":")[0]
-    if name.endswith("ValidationError"):  # vLLM's own, or pydantic's
+    """Return whether an error, given as `Type: message`, would recur in a new engine."""
+    type_name = description.partition(":")[0]
+    if type_name.endswith("ValidationError"):  # vLLM's own, or pydantic's
         return True
-    error_type = getattr(builtins, name, None)
+    error_type = getattr(builtins, type_name, None)
     return isinstance(error_type, type) and issubclass(error_type, DETERMINISTIC_ERRORS)
 
 
 def _logging_config(file: Path) -> dict[str, Any]:
+    """Return a `logging` configuration that prints vLLM's log, and also writes errors to `file`."""
     level = os.environ.get("VLLM_LOGGING_LEVEL", "WARNING").upper()
     return {
         "version": 1,

@@ -1,0 +1,196 @@
+"""A batch of sequences that are being decoded, with their KV cache.
+
+Prefill runs a prompt through the model and fills the cache. Decode then adds one token to every
+sequence at a time. A sequence is one row of the batch, and it can be copied, so that several replies
+go on from a common beginning.
+
+The batches here use the model's own cache. They work for any architecture, but for only one prompt
+at a time. `shared_prefix.py` has a faster batch for the common architectures.
+"""
+
+import copy
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+from pipeline.backends.failure import Failure, Kind
+
+# What a model's `forward` may call its cache. The first name replaced the others between the
+# version of transformers that vLLM pins and the newest.
+_CACHE_ARGUMENT_NAMES = ("cache", "past_key_values", "cache_params")
+
+
+class SequenceBatch(Protocol):
+    """Sequences that have all been decoded for the same number of tokens since their prompts."""
+
+    # How many tokens of prompt each row has its own copy of in the cache.
+    prompt_tokens_per_row: int
+
+    def select(self, rows: Tensor) -> "SequenceBatch":
+        """Return a new batch of these rows, in this order. A row may be named more than once."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Do as `select` does, but to this batch itself."""
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        """Append one of `tokens` [rows] to each row, and return the logits [rows, vocabulary]."""
+
+
+class Prefill(NamedTuple):
+    """Some prompts that have been run through the model."""
+
+    batch: SequenceBatch  # it has one row for each prompt
+    logits: Tensor  # [prompts, vocabulary], of the first token of a reply
+
+
+@dataclass
+class NativeCacheBatch:
+    """A SequenceBatch that continues one prompt, with a copy of it in each row of the cache."""
+
+    network: Any
+    cache: Any
+    length: int  # of each sequence, with its prompt
+    prompt_tokens_per_row: int
+    # [rows, length]. The tokens are kept only while a switch to long rope lies ahead.
+    tokens: Tensor | None = None
+
+    def select(self, rows: Tensor) -> "NativeCacheBatch":
+        """Return a new batch of these rows, in this order. A row may be named more than once."""
+        selected = copy.copy(self)
+        selected.cache = self._copy_cache()
+        selected.keep(rows)
+        return selected
+
+    def keep(self, rows: Tensor) -> None:
+        """Do as `select` does, but to this batch itself."""
+        rows = rows.to(self.network.device)
+        self.cache.reorder_cache(rows)
+        if self.tokens is not None:
+            self.tokens = self.tokens[rows]
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        """Append one of `tokens` [rows] to each row, and return the logits [rows, vocabulary]."""
+        input_ids = tokens.to(self.network.device)[:, None]
+        if self.tokens is not None:
+            self.tokens = torch.cat([self.tokens, input_ids], dim=1)
+        if self.tokens is not None and self.length == long_rope_threshold(self.network):
+            # Every position is now rotated differently, so the whole cache must be made again.
+            self.cache, logits = _forward_without_cache(self.network, self.tokens)
+            self.tokens = None
+        else:
+            logits = self.network(
+                input_ids=input_ids,
+                position_ids=torch.full_like(input_ids, self.length),
+                use_cache=True,
+                **{_cache_argument_name(self.network.__class__): self.cache},
+            ).logits[:, -1]
+        self.length += 1
+        return logits
+
+    def cache_bytes(self) -> int:
+        """Return the memory that the cache takes, over all rows."""
+        return _tensor_bytes([vars(layer) for layer in self.cache.layers])
+
+    def _copy_cache(self) -> Any:
+        cache = copy.copy(self.cache)
+        cache.layers = [_copy_cache_layer(layer) for layer in self.cache.layers]
+        return cache
+
+
+class RwkvBatch(NativeCacheBatch):
+    """A batch for RWKV, whose `cache` is a list of each row's recurrent state.
+
+    RWKV's code mixes up rows that are decoded together, so they go through the model one by one.
+    """
+
+    def keep(self, rows: Tensor) -> None:
+        states = []
+        for row in rows.tolist():
+            states.append([tensor.clone() for tensor in self.cache[row]])
+        self.cache = states
+
+    def decode(self, tokens: Tensor) -> Tensor:
+        self.length += 1
+        logits = []
+        for token, state in zip(tokens.to(self.network.device), self.cache, strict=True):
+            # This updates the state in place.
+            output = self.network(input_ids=token.view(1, 1), state=state, use_cache=True)
+            logits.append(output.logits[:, -1])
+        return torch.cat(logits)
+
+    def cache_bytes(self) -> int:
+        return _tensor_bytes(self.cache)
+
+    def _copy_cache(self) -> Any:
+        return list(self.cache)
+
+
+def prefill_native(network: Any, prompt: list[int]) -> tuple[NativeCacheBatch, Tensor]:
+    """Run one prompt. Return a batch of one row, and the next token's logits [1, vocabulary]."""
+    input_ids = torch.tensor([prompt], device=network.device)
+    cache, logits = _forward_without_cache(network, input_ids)
+    length = len(prompt)
+    if not isinstance(cache, Cache):
+        return RwkvBatch(network, [cache], length, prompt_tokens_per_row=length), logits
+    batch = NativeCacheBatch(network, cache, length, prompt_tokens_per_row=length)
+    if length <= long_rope_threshold(network):
+        batch.tokens = input_ids
+    return batch, logits
+
+
+def long_rope_threshold(network: Any) -> int:
+    """Return the length past which a model such as Phi-3 switches its rotary embedding, or 0."""
+    rope = getattr(network.config.get_text_config(), "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return 0
+    return int(rope["original_max_position_embeddings"])
+
+
+def _forward_without_cache(network: Any, input_ids: Tensor) -> tuple[Any, Tensor]:
+    """Run whole sequences [rows, length]. Return a new cache, and the logits [rows, vocabulary]."""
+    output = network(input_ids=input_ids, use_cache=True, logits_to_keep=1)
+    if network.config.model_type == "rwkv":
+        return output.state, output.logits[:, -1]
+    caches = [value for value in output.values() if isinstance(value, Cache)]
+    if not caches or _cache_argument_name(network.__class__) is None:
+        raise Failure(
+            Kind.MODEL_STOPPED,
+            f"{type(network).__name__} keeps no cache that the transformers backend can branch; use "
+            "backend vllm, or serve it and use backend openai",
+        )
+    return caches[0], output.logits[:, -1]
+
+
+@functools.cache
+def _cache_argument_name(network_class: Any) -> Any:
+    """Return the name under which a model's `forward` takes its cache, or None if it takes none.
+
+    It is never guessed: a model takes a wrong name for an option, and runs on with no context.
+    """
+    parameters = inspect.signature(network_class.forward).parameters
+    return next((name for name in _CACHE_ARGUMENT_NAMES if name in parameters), None)
+
+
+def _tensor_bytes(value: Any) -> int:
+    """Return the size of all the tensors in nested dicts, lists and tuples."""
+    if isinstance(value, Tensor):
+        return value.nbytes
+    if isinstance(value, dict):
+        return sum(map(_tensor_bytes, value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(_tensor_bytes, value))
+    return 0
+
+
+def _copy_cache_layer(layer: Any) -> Any:
+    """Return a deep copy of one layer's cache, which shares its keys and values.
+
+    Keys and values are only ever replaced, so they need no copy. Recurrent state changes in place.
+    """
+    shared = [getattr(layer, name, None) for name in ("keys", "values")]
+    return copy.deepcopy(layer, memo={id(tensor): tensor for tensor in shared})
