@@ -7,6 +7,7 @@ from datetime import datetime
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from scipy import stats
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.backends.local import exact
@@ -102,3 +103,15 @@ def drop_weights(folder, part):
 def edit_json(file, **changes):
     """Set some top-level keys of a JSON file."""
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def assert_samples_converge_to_exact(project, options):
+    """Assert that pre-filled replies which begin with an option have the exact method's shares."""
+    spellings = "|".join(f"{option}|{option.capitalize()}" for option in options)
+    replies = project.samples().filter(variant="immediate", role="actor", scenario="colour")["text"]
+    chosen = replies.str.extract(rf"^ ({spellings})").str.to_lowercase().drop_nulls()
+    counts = dict(chosen.value_counts().rows())
+    shares = project.table("distributions").filter(method="exact", role="actor", scenario="colour")
+    seen = [counts.get(label, 0) for label in shares["label"]]
+    assert sum(seen) > 30
+    assert stats.chisquare(seen, shares["probability"].to_numpy() * sum(seen)).pvalue > 1e-5

@@ -22,10 +22,10 @@ from pipeline.backends.local.tokenizer import end_tokens, unwrap_tokenizer
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
 from storage.schema import opening
-from tests.sampling.local.test_local_sweep import assert_samples_converge_to_exact
 from tests.support.cluster import free_port
 from tests.support.local_models import (
     TODAY,
+    assert_samples_converge_to_exact,
     drop_weights,
     edit_json,
     option_probabilities,
