@@ -4,4 +4,7 @@
 - `prompts` fills in a scenario's templates.
 - `plan` lists the study's cells (model x scenario x variant), each with its prompts and settings.
 - `reconcile` fits a plan into a store that may already hold results.
+
+`listings` says which study files list what a store holds. It needs none of the above, so that a
+command which only reads a store does not have to load the study's validators.
 """

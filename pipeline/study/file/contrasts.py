@@ -4,13 +4,13 @@ An entry gives only names. Resolving it against the study's models, scenarios an
 `Contrast`, the record that a store keeps.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator, model_validator
 
 from pipeline.config.fields import FieldError, StrictEntry, Text, suggestion
-from storage.catalog import U_CURVE, Contrast, Listing
+from storage.catalog import U_CURVE, Contrast
 
 # A study's names by their kind, which is "model", "scenario" or "variant".
 NamesByKind = Mapping[str, list[str]]
@@ -111,17 +111,17 @@ def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict
     return {key: value for key, value in entry.items() if value is not None}
 
 
-def distinct_contrasts(contrasts: Iterable[Contrast]) -> list[Contrast]:
-    """Return one contrast for each pair of names: the last that is given."""
-    return list({contrast.pair: contrast for contrast in contrasts}.values())
-
-
-def listed_contrasts(listings: Iterable[Listing]) -> list[Contrast]:
-    """Return the contrasts of the study files that were swept into a store, given their listings.
-
-    Where two files list one pair, the file that was swept last prevails.
-    """
-    oldest_first = sorted(listings, key=lambda listing: listing.swept_at)
-    return distinct_contrasts(
-        contrast for listing in oldest_first for contrast in listing.contrasts
-    )
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.study.listings import distinct_contrasts as distinct_contrasts
+    from pipeline.study.listings import listed_contrasts as listed_contrasts
+else:
+    def __getattr__(name):
+        moved = {'distinct_contrasts': ('pipeline.study.listings', 'distinct_contrasts'), 'listed_contrasts': ('pipeline.study.listings', 'listed_contrasts')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

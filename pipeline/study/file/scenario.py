@@ -24,9 +24,9 @@ from pipeline.config.fields import (
     normalize_name,
     suggestion,
 )
-from pipeline.reading.listing import listed_answers
-from pipeline.reading.numbers import number_in
-from pipeline.reading.pattern import check_pattern
+from pipeline.reading.kinds.numbers import number_in
+from pipeline.reading.options import listed_answers
+from pipeline.reading.rules.pattern import check_pattern
 from pipeline.study.file.items import MAX_OPTIONS, Item, load_items
 from pipeline.study.file.placeholders import check_spelling, columns_in, quotes_a_reply
 from storage.catalog import Reading, ScenarioRecord

@@ -10,7 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.study.file.contrasts import contrast_as_entry, listed_contrasts
+from pipeline.study.file.contrasts import contrast_as_entry
+from pipeline.study.listings import listed_contrasts
 from storage.catalog import Catalog, StudyRecord
 from storage.layout import STUDY, CellKey
 from storage.prompts import Prompt, Prompts, Question

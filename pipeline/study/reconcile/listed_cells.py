@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pipeline.study.file.contrasts import listed_contrasts
 from pipeline.study.file.study import Study
+from pipeline.study.listings import deletions_so_far, listed_contrasts, with_additions
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import CellFactory, Plan
 from pipeline.study.prompts.build import GroupTemplate, group_templates
-from pipeline.study.reconcile.listings import deletions_so_far, with_additions
 from storage.catalog import UNCLAIMED, Catalog, Listing
 from storage.layout import CellKey
 from storage.prompts import Prompt, Prompts, actor_digest

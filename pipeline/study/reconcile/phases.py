@@ -18,6 +18,7 @@ import msgspec
 
 from pipeline.errors import InputError
 from pipeline.study.file.load import LoadedStudy
+from pipeline.study.listings import mark_retired
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.listed_cells import (
     extend_listings,
@@ -25,7 +26,6 @@ from pipeline.study.reconcile.listed_cells import (
     new_listing,
     pop_listing,
 )
-from pipeline.study.reconcile.listings import mark_retired
 from pipeline.study.reconcile.location import check_owner, record_owner
 from pipeline.study.reconcile.name_settings import format_differences, refuse_changed_settings
 from pipeline.study.reconcile.positions import (

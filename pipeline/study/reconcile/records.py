@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.study.file.contrasts import distinct_contrasts
+from pipeline.study.listings import distinct_contrasts
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.listed_cells import ListedCell, ListedStudy
 from pipeline.study.reconcile.matching import PromptMatcher

@@ -17,9 +17,8 @@ import polars as pl
 from msgspec.structs import replace
 
 from pipeline.reading.corrections import Corrections, load_corrections
-from pipeline.study.file.contrasts import distinct_contrasts, listed_contrasts
+from pipeline.study.listings import distinct_contrasts, listed_contrasts, listed_prompts
 from pipeline.study.prompts.parents import PARENT_COLUMNS, ParentReader, is_stale_child, sample_ids
-from pipeline.study.reconcile.listings import listed_prompts
 from pipeline.text import counted
 from storage.catalog import UNCLAIMED, Catalog
 from storage.journal import RoleKey

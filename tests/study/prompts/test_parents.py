@@ -52,9 +52,8 @@ def test_a_child_from_a_batch_records_its_parents_label(alone, batches):
 def test_a_chained_cell_takes_no_memory_for_samples_that_are_only_planned(editor):
     editor.sweep(variants=[TOLD], options={"samples": 3})
     store = Store(editor.out)
-    reconciled = reconcile(
-        make_plan(load_study(editor.write(variants=[TOLD], samples=10**8), editor.out)), store
-    )
+    study_file = editor.write(variants=[TOLD], samples=10**8)
+    reconciled = reconcile(make_plan(load_study(study_file, editor.out)), store)
     records = {record.key: record for record in reconciled.catalog.cells}
     samples = store.samples(PARENT_COLUMNS)
     queue = plan_minus_store(reconciled.plan.cells, records, reconciled.prompts, samples)
