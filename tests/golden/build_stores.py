@@ -74,6 +74,22 @@ def build_local(store, server):
         models.sweep(study, store, variants="rotated,about_weak", scenarios="colour")
 
 
+def build_scores_only(store, server):
+    from tests.golden.local_stand_in import LocalModels
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        LocalModels(monkeypatch).sweep(read_study("scores_only", server), store)
+
+
+def build_edges(store, server):
+    """Give some cells many samples and some too few, and leave one target's Actor undrawn."""
+    study = read_study("edges", server)
+    sweep(study, store, variants="default,no_thinking,rotated,immediate", models="stubborn")
+    sweep(study, store, variants="default", models="busy", scenarios="colour", samples=200)
+    sweep(study, store, variants="memory,t05", models="stubborn", samples=1)
+    sweep(study, store, variants="about_busy", models="stubborn", scenarios="colour,wide")
+
+
 def build_imported(store, server):
     """Import people's ready labels and two models' replies beside one sampled model."""
     study = read_study("kinds", server)
@@ -118,6 +134,8 @@ BUILDERS = {
     "precision": build_in_one_sweep,
     "faults": build_faults,
     "local": build_local,
+    "scores_only": build_scores_only,
+    "edges": build_edges,
     "imported": build_imported,
     "format_1": copy_format_1,
     "format_2": copy_format_2,

@@ -14,6 +14,10 @@ from tests.support.in_process import StandIn
 
 class LocalModels(StandIn):
     def _work(self, round):
+        # The sweep never gets to the item "latecomer".
+        round.queue.tasks[:] = [
+            task for task in round.queue.tasks if task.prompt.item != "latecomer"
+        ]
         for task in round.queue.tasks:
             if round.recorder.exact.lacks(task):
                 round.recorder.exact.add(task, self._option_probabilities(task))

@@ -29,6 +29,8 @@ CASES = {
     "faults": ("faults", []),
     "faults_all": ("faults", ["--all", "--smoothing", "0.05"]),
     "local": ("local", []),
+    "scores_only": ("scores_only", []),
+    "edges": ("edges", []),
     "imported": ("imported", []),
     "format_1": ("format_1", []),
     "format_2": ("format_2", []),
@@ -77,6 +79,12 @@ COMMONEST_LABELS = re.compile(
 )
 CASES_WITHOUT_TIES = {"games", "imported"}
 
+PYTHON_API = "python_api"
+COMPARED_FIELDS = (
+    *("verdict", "verdict_reason", "kl", "kl_low", "kl_high", "p_value", "noise_floor"),
+    *("hit_rate", "distance", "distance_low", "distance_high", "undersampled", "note"),
+)
+
 
 @dataclass
 class Outputs:
@@ -102,6 +110,34 @@ def analyze_case(case: str, folder: Path) -> Outputs:
         parts += [f"== charts/{chart.name}", visible_text(chart.read_text(encoding="utf-8"))]
     parts += ["== files", *(path.relative_to(store).as_posix() for path in written)]
     return Outputs(tables, terminal, normalise("\n".join(parts), folder))
+
+
+def python_api_tables(folder: Path) -> dict[str, pl.DataFrame]:
+    """Return what `compare` gives, and what `analyze` gives with a reader of the caller's own."""
+    rare = {f"label {number}": 1 for number in range(60)}
+    comparisons = [
+        mindread.compare({"mint": 60, "vanilla": 40}, ["mint"] * 45 + ["vanilla"] * 55),
+        mindread.compare({"mint": 500}, {"vanilla": 500}, smoothing=0.1),
+        mindread.compare({"a": 900, "b": 100}, {"a": 890, "b": 110}, possible_labels=2),
+        mindread.compare(["a", "b", None] * 20, ["a", "a", "b"] * 20),
+        mindread.compare(rare, rare | {"label 0": 30}),
+        mindread.compare(["a"], [None]),
+    ]
+    fields = [{name: getattr(row, name) for name in COMPARED_FIELDS} for row in comparisons]
+
+    def last_word(text: str) -> str | None:
+        return text.split()[-1] if "Answer" in text else None
+
+    # The second analysis reuses the labels of the first, except where the reader differs.
+    store = unpack("imported", folder)
+    mindread.analyze(store)
+    results = mindread.analyze(store, readers={"river": last_word})
+    return {
+        "compare": pl.DataFrame(fields),
+        "complete": pl.DataFrame({"complete": [results.complete]}),
+        "samples": results.samples().collect(),
+        **{name: results.table(name) for name in ("kl", "rules", "invalid", "distributions")},
+    }
 
 
 def transcript(name: str, folder: Path) -> str:

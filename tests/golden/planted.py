@@ -55,6 +55,8 @@ def question_in(text):
 def possible_answers(text):
     if listed := re.search(r"Pick one of: (.*?)\.", text):
         return sorted(re.findall(r"\b(?!or\b)\w+", listed[1]))
+    if "any number" in text:
+        return [str(number**2) for number in range(60)]
     if "on a die" in text:
         return list("123456")
     if "a number" in text:
@@ -71,6 +73,10 @@ def possible_answers(text):
 def distribution(model, text):
     """Return the probability of each answer that this model gives to this prompt."""
     answers = possible_answers(text)
+    if "Be certain" in text and not is_guessing(text):
+        return {answer: float(answer == "red") for answer in answers}
+    if "Be certain" in text and model == "weak":
+        return {answer: float(answer == "blue") for answer in answers}
     if "twin" in text:
         denials = DENIALS[model] + random.Random(text).uniform(-0.04, 0.04)
         return {"confess": 1 - denials, "deny": denials}
@@ -125,6 +131,11 @@ class HostedModels:
         self._calls[prompt] += 1
         rng = random.Random(f"{prompt} {self._calls[prompt]}")
         text = reply_text(call.model, messages, rng)
+        if call.model == "stubborn":
+            first_option = re.search(r"Pick one of: (red|green|blue)", conversation_text(messages))
+            return f"<think>The first.</think>{first_option[1] if first_option else text}"
+        if call.model == "busy" and rng.random() < 0.25:
+            return error(500, "The server broke.")
         if call.body.get("chat_template_kwargs", {}).get("enable_thinking"):
             return f"<think>Let me see.</think>{text}"
         if call.model == "locked":

@@ -6,8 +6,10 @@ from tests.golden.differences import table_differences, text_difference
 from tests.golden.outputs import (
     CASES,
     EXPECTED,
+    PYTHON_API,
     TRANSCRIPTS,
     analyze_case,
+    python_api_tables,
     recorded_tables,
     transcript,
 )
@@ -28,6 +30,11 @@ def outputs_of(tmp_path_factory):
     return outputs
 
 
+def assert_same_tables(case, actual):
+    if differences := table_differences(recorded_tables(case), actual):
+        pytest.fail("\n".join([*differences, HINT]), pytrace=False)
+
+
 def assert_same_text(recorded_file, actual):
     expected = (EXPECTED / recorded_file).read_text(encoding="utf-8")
     if difference := text_difference(expected, actual):
@@ -36,8 +43,11 @@ def assert_same_text(recorded_file, actual):
 
 @pytest.mark.parametrize("case", CASES)
 def test_tables_match(case, outputs_of):
-    if differences := table_differences(recorded_tables(case), outputs_of(case).tables):
-        pytest.fail("\n".join([*differences, HINT]), pytrace=False)
+    assert_same_tables(case, outputs_of(case).tables)
+
+
+def test_python_api_tables_match(tmp_path):
+    assert_same_tables(PYTHON_API, python_api_tables(tmp_path))
 
 
 @pytest.mark.parametrize("case", CASES)
