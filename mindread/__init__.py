@@ -28,9 +28,9 @@ from pipeline.operations.results import AnalyzeOptions, analyze_store
 from pipeline.operations.reward import kl_reward
 from pipeline.operations.run_study import StudyOptions, SweepOptions, cancel_study, sweep_study
 from pipeline.operations.settle import SettleOptions, settle_store
-from pipeline.reading.answers import OwnReader, read_texts
+from pipeline.reading.answers import CustomReader, read_texts
 from pipeline.report.terminal import say
-from pipeline.study.load import LoadOptions, load_reading
+from pipeline.study.file.load import LoadOptions, load_reading
 
 __all__ = [
     "Added",
@@ -117,7 +117,7 @@ def analyze(
     store: Location,
     *,
     smoothing: float | None = None,
-    readers: Mapping[str, OwnReader] | None = None,
+    readers: Mapping[str, CustomReader] | None = None,
     out: Location | None = None,
     all: bool = False,
     verbose: bool = False,

@@ -7,17 +7,17 @@ from pathlib import Path
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from pipeline.analysis.labels.coded import plain
-from pipeline.analysis.labels.labelling import SCHEMA
-from pipeline.analysis.labels.table import Labels
-from pipeline.analysis.shortfall import BY_PROMPT, shortfall
+from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.labels.labelling import LABELS_SCHEMA
+from pipeline.analysis.labels.table import LabelsTable
+from pipeline.analysis.shortfall import BY_PROMPT, count_shortfall
 from pipeline.config.fields import suggestion
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations import Location
 from storage import layout, schema
 from storage.files import Files
 from storage.reader import Store
-from storage.results import Output
+from storage.results import ResultsFolder
 
 # These columns match a label to its reply. The time is among them because a reply whose file was
 # moved out may have been drawn again, at the same index, since the labels were written.
@@ -25,7 +25,7 @@ _REPLY_KEY = ["role", "prompt", "index", "created_at"]
 _REPLY_SCHEMA = pl.DataFrame(schema.SAMPLE.empty_table()).schema
 _LABEL_SCHEMA = {
     name: dtype
-    for name, dtype in pl.DataFrame(plain(SCHEMA.empty_table())).schema.items()
+    for name, dtype in pl.DataFrame(decode_dictionaries(LABELS_SCHEMA.empty_table())).schema.items()
     if name not in [*_REPLY_SCHEMA, "excerpt"]
 }
 
@@ -41,7 +41,7 @@ class Results:
         self, location: Location, complete: bool | None = None, problems: Sequence[str] = ()
     ) -> None:
         with store_faults_as(InputError):
-            self._output = Output(Files(location))
+            self._output = ResultsFolder(Files(location))
             self._store = self._output.store()
             self._store.require()
         self.location = self._output.files.location
@@ -69,7 +69,7 @@ class Results:
 
     def samples(self) -> pl.LazyFrame:
         """Return each reply that the tables count, with its label. Only used columns are read."""
-        labels = Labels.last_written(self._output.files)
+        labels = LabelsTable.last_written(self._output.files)
         if labels is None:
             raise self._not_analysed_error()
         scan = partial(_scan_samples, self._store, labels)
@@ -91,7 +91,7 @@ class Results:
             }
         with store_faults_as(InputError):
             catalog, prompts = self._store.records()
-            return not any(shortfall(tables, catalog, prompts))
+            return not any(count_shortfall(tables, catalog, prompts))
 
     def _not_analysed_error(self) -> InputError:
         return InputError(
@@ -101,7 +101,7 @@ class Results:
 
 def _scan_samples(
     store: Store,
-    labels: Labels,
+    labels: LabelsTable,
     columns: list[str] | None,
     predicate: pl.Expr | None,
     row_limit: int | None,
@@ -126,7 +126,9 @@ def _scan_samples(
             return
 
 
-def _labelled_replies(store: Store, labels: Labels, columns: list[str]) -> Iterator[pl.DataFrame]:
+def _labelled_replies(
+    store: Store, labels: LabelsTable, columns: list[str]
+) -> Iterator[pl.DataFrame]:
     """Yield these columns of the stored replies, a batch at a time, joined to their labels."""
     samples = store.samples(columns)
     for cell in dict.fromkeys(group.cell for group in labels.groups):

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from storage.spend import Spend
+    from storage.runs import Spend
 
 # This matches control characters other than the newline, overrides of the text's direction, lone
 # surrogates and two non-characters.

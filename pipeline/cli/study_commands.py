@@ -56,7 +56,7 @@ def sweep(
     """Draw the samples that the store lacks, then analyse them."""
     from pipeline.cli.foreground import run_in_foreground
     from pipeline.operations.run_study import SweepOptions, sweep_study
-    from pipeline.study.load import LoadOptions
+    from pipeline.study.file.load import LoadOptions
 
     overrides = LoadOptions(
         samples=samples,
@@ -97,7 +97,7 @@ def plan(
     """Show what a sweep would draw, cost and take. Only --pilot makes any call."""
     from pipeline.cli.foreground import run_in_foreground
     from pipeline.operations.run_study import PlanOptions, forecast_study
-    from pipeline.study.load import LoadOptions
+    from pipeline.study.file.load import LoadOptions
 
     overrides = LoadOptions(
         samples=samples,
@@ -128,7 +128,7 @@ def cancel(
     """Cancel a study's running batches, and keep what they had finished."""
     from pipeline.cli.foreground import run_in_foreground
     from pipeline.operations.run_study import StudyOptions, cancel_study
-    from pipeline.study.load import LoadOptions
+    from pipeline.study.file.load import LoadOptions
 
     options = StudyOptions(study=study, out=out, overrides=LoadOptions(models=models, allow=allow))
     with exit_on_error():

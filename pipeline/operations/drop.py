@@ -21,18 +21,19 @@ from pipeline.operations.merge.merger import Added, Merger, refuse_open_batches
 from pipeline.operations.selection import Selection
 from pipeline.reading.corrections import lists_the_label
 from pipeline.report.status import describe_drops
-from pipeline.study.listings import listed_prompts
-from pipeline.study.study_record import without_unlisted
+from pipeline.study.reconcile.listings import listed_prompts
+from pipeline.study.reconcile.study_record import without_unlisted
 from storage import layout, schema
-from storage.change import Change
+from storage.catalog import Listing
 from storage.contents import Contents
 from storage.corrections import Correction, read_corrections, write_corrections
-from storage.joining import Source
 from storage.layout import CellKey
+from storage.merging import MergeSource
+from storage.prompts import Prompt, PromptKey, Prompts
 from storage.reader import Store
 from storage.runs import RunRecord
 from storage.samples import Samples
-from storage.schema import Listing, Prompt, PromptKey, Prompts
+from storage.transaction import Transaction
 from storage.writer import Writer
 
 # Some prompts of one cell, as each one's number by its key.
@@ -237,7 +238,7 @@ def _as_separate_store(dropped: Contents, listings_before: dict[str, Listing]) -
 class _DropStaging:
     """Stages the files of one drop, both in the main store and in the drop's folder."""
 
-    def __init__(self, writer: Writer, change: Change) -> None:
+    def __init__(self, writer: Writer, change: Transaction) -> None:
         self._writer = writer
         self._change = change
         self._samples: Samples = writer.store.samples(schema.SAMPLE.names)
@@ -276,7 +277,7 @@ class _DropStaging:
     def _copy_samples(
         self, cell: CellKey, role: str, prompts: _PromptNumbers, *, folder: str
     ) -> None:
-        rows = Source(self._samples, prompts).rows(cell, role, schema.SAMPLE.names)
+        rows = MergeSource(self._samples, prompts).rows(cell, role, schema.SAMPLE.names)
         self._writer.within(folder).save_samples(cell, role, 0, rows)
 
 

@@ -10,9 +10,9 @@ import yaml
 from pipeline.backends.model_facts import JOBS
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations import Location
-from pipeline.sampling.permission import risk_of
-from pipeline.study.load import load_study, store_named
-from pipeline.study.stored import Stored
+from pipeline.sampling.preflight import describe_risk
+from pipeline.study.file.load import as_store, load_study
+from pipeline.study.file.stored import StoredStudy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +41,12 @@ def write_study(options: InitOptions) -> WrittenStudy:
         return WrittenStudy(path, warnings=[])
 
     location = os.fspath(options.from_store)
-    source = None if store_named(location) is None else load_study(location)
+    source = None if as_store(location) is None else load_study(location)
     if source is None or source.stored is None:
         raise InputError(f"--from: {location} is not a store. Give a store's folder.")
     warnings = []
     for model in source.study.models:
-        risk = risk_of(model)
+        risk = describe_risk(model)
         if risk:
             warnings.append(f"Check it first: model {model.name!r} {risk}.")
     _write_new_files(_study_files(source.stored, path))
@@ -62,7 +62,7 @@ def _write_new_files(contents: dict[Path, bytes]) -> None:
         path.write_bytes(content)
 
 
-def _study_files(stored: Stored, path: Path) -> dict[Path, bytes]:
+def _study_files(stored: StoredStudy, path: Path) -> dict[Path, bytes]:
     """Return the content of each file that a stored study needs, starting with the study at `path`.
 
     Each scenario's items go to a JSON Lines file, since they may be too many for YAML.

@@ -22,13 +22,14 @@ from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Stop
 from pipeline.operations.sweep import run_sweep
 from pipeline.reading.answers import read_replies
-from pipeline.study.plan import Cell, Plan
-from pipeline.study.reconcile import reconcile
+from pipeline.study.plan.cell import Cell
+from pipeline.study.plan.planner import Plan
+from pipeline.study.reconcile.phases import reconcile
 from storage import layout
 from storage.layout import CellKey
+from storage.prompts import Prompt, by_question
 from storage.reader import Store
-from storage.schema import Prompt, by_question
-from storage.spend import total_spend
+from storage.runs import total_spend
 from storage.writer import Writer
 
 MAX_PILOT_SAMPLES = 10_000

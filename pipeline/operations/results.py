@@ -11,10 +11,10 @@ from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.operations import Location
-from pipeline.reading.answers import OwnReader
+from pipeline.reading.answers import CustomReader
 from storage import StoreChanged, layout
 from storage.reader import Store
-from storage.results import Output
+from storage.results import ResultsFolder
 
 _MAX_ATTEMPTS = 4
 
@@ -26,7 +26,7 @@ class AnalyzeOptions:
     store: Location
     out: Location | None = None  # A folder for the tables and the report, in place of the store.
     smoothing: float | None = None  # The weight of the uniform distribution in the KL score.
-    readers: Mapping[str, OwnReader] | None = None  # The user's own labelling, by scenario.
+    readers: Mapping[str, CustomReader] | None = None  # The user's own labelling, by scenario.
     include_retired: bool = False  # Also count what the study no longer lists.
 
 
@@ -81,7 +81,7 @@ def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
     out = None if options.out is None else os.fspath(options.out)
     if out is not None and not out.strip():
         raise InputError("--out is empty. Give a folder, or leave it out for the store's own.")
-    output = Output.for_store(store, out)
+    output = ResultsFolder.for_store(store, out)
     retrying = Retrying(
         retry=retry_if_exception_type(StoreChanged),
         stop=stop_after_attempt(_MAX_ATTEMPTS),
@@ -91,7 +91,7 @@ def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
     return AnalysisOutcome(analysis, report=output.files.show(layout.REPORT))
 
 
-def _analyze_and_write(store: Store, output: Output, options: AnalyzeOptions) -> Analysis:
+def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOptions) -> Analysis:
     """Analyse the store once, and replace all the files in `output` together.
 
     Raise StoreChanged if another process changed the store or the tables in the meantime.

@@ -19,10 +19,10 @@ from pipeline.backends.local.tokenizer import decode
 from pipeline.backends.protocol import make_reply
 from pipeline.errors import InputError
 from pipeline.reading.answers import read_replies
-from pipeline.reading.reader import Reader
+from pipeline.reading.reader import ReplyReader
 from pipeline.reading.reasoning import closing_for, is_reasoning_mark
-from pipeline.study.load import load_reading
-from storage.schema import Reading
+from pipeline.study.file.load import load_reading
+from storage.catalog import Reading
 
 # It takes a row of the dataset, and returns P as each label's probability or count.
 ActorDistribution = Callable[[dict[str, Any]], Mapping[Any, float | None]]
@@ -98,7 +98,7 @@ class KLReward:
         self._actor = actor
         self._group_size = group_size
         self._reading = reading
-        self._answer_kind = Reader(reading).kind
+        self._answer_kind = ReplyReader(reading).kind
         self._prefill = prefill
         self._end_tokens = end_tokens
         self._smoothing = smoothing

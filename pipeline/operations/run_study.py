@@ -17,9 +17,9 @@ from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Stop
 from pipeline.operations import Location, StudyInput
 from pipeline.report.unfinished import why_unfinished
-from pipeline.study.load import LoadOptions, load_study
-from pipeline.study.location import store_location
-from pipeline.study.plan import Plan, make_plan
+from pipeline.study.file.load import LoadOptions, load_study
+from pipeline.study.plan.planner import Plan, make_plan
+from pipeline.study.reconcile.location import store_location
 from storage.reader import Store
 
 if TYPE_CHECKING:

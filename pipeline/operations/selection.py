@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from pipeline.errors import InputError
 from pipeline.operations import NameList
-from pipeline.study.load import chosen_names
+from pipeline.study.file.load import parse_names
 from storage.layout import CellKey
-from storage.schema import Prompt, Prompts
+from storage.prompts import Prompt, Prompts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Selection:
         def look_up(option: str, given: NameList | None, known: Iterable[str]) -> set[str] | None:
             if given is None:
                 return None
-            return chosen_names(option, given, list(dict.fromkeys(known)), source_name)
+            return parse_names(option, given, list(dict.fromkeys(known)), source_name)
 
         all_prompts = [prompt for cell_prompts in prompts.values() for prompt in cell_prompts]
         items = (prompt.item for prompt in all_prompts if prompt.item is not None)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations import Location
 from pipeline.text import usd
+from storage.catalog import Settlement
 from storage.reader import Store
-from storage.schema import Settlement
-from storage.spend import Spend, total_spend
+from storage.runs import Spend, total_spend
 from storage.writer import Writer
 
 _ROUNDING_USD = 0.01

@@ -12,25 +12,26 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.labels.coded import plain
-from pipeline.analysis.labels.labelling import COLUMNS, CellReader
-from pipeline.config.fields import folded, suggestion
+from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
+from pipeline.config.fields import normalize_name, suggestion
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations import StudyInput
 from pipeline.operations.selection import Selection
 from pipeline.reading.corrections import Corrections
-from pipeline.reading.outcome import REASONS
+from pipeline.reading.result import REASONS
 from pipeline.report.listing import Shown
-from pipeline.study.current import View
-from pipeline.study.load import LoadOptions, load_study, store_named
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import LoadOptions, as_store, load_study
+from pipeline.study.plan.planner import make_plan
+from pipeline.study.reconcile.view import StoreView
+from storage.catalog import CellRecord
 from storage.layout import CellKey
+from storage.prompts import Prompt, Prompts
 from storage.reader import Store
-from storage.schema import CellRecord, Prompt, Prompts
 
 ANY_REASON = "any"
 
-_STORED_COLUMNS = [*COLUMNS, "reasoning"]
+_STORED_COLUMNS = [*SAMPLE_COLUMNS, "reasoning"]
 _POSITION_SCHEMA = {"item": pl.String, "wording": pl.Int32, "rotation": pl.Int32, "role": pl.String}
 _PROMPT_SCHEMA: dict[str, Any] = {
     "models": pl.List(pl.String),
@@ -79,7 +80,7 @@ def find_rows(options: ShowOptions) -> Shown:
     """Return the matching prompts or replies up to the limit, and how many match in all."""
     if options.limit is not None and options.limit < 1:
         raise InputError("--limit: give a count of 1 or more")
-    store = store_named(options.source)
+    store = as_store(options.source)
     if store is not None and options.wordings is not None:
         raise InputError("--wordings is for a study. For one wording of a store, give --wording.")
     if store is not None and not options.prompts:
@@ -162,7 +163,7 @@ def _stored_replies(store: Store, options: ShowOptions) -> Shown:
         )
 
     changes_before = store.changes()
-    view = View.of(store, _STORED_COLUMNS, include_retired=True)
+    view = StoreView.of(store, _STORED_COLUMNS, include_retired=True)
     selected = _select_preferring_current(view.prompts, options.selection)
     batches = [pl.DataFrame(schema=_REPLY_SCHEMA)]
     total = 0
@@ -179,13 +180,13 @@ def _stored_replies(store: Store, options: ShowOptions) -> Shown:
 
 
 def _matching_replies(
-    view: View, record: CellRecord, prompts: list[Prompt], options: ShowOptions
+    view: StoreView, record: CellRecord, prompts: list[Prompt], options: ShowOptions
 ) -> Iterator[pl.DataFrame]:
     """Label one cell's replies to these prompts, and yield batches of those that match."""
     cell = record.key
     scenario = view.catalog.scenarios[cell.scenario]
     corrections = view.corrections.get(cell.scenario, Corrections())
-    reader = CellReader(view.samples, record, view.prompts[cell], scenario, None, corrections)
+    reader = CellLabeller(view.samples, record, view.prompts[cell], scenario, None, corrections)
     label_matches = _label_filter(options, is_case_sensitive=scenario.answer == "secret")
     prefill = pl.lit(record.settings.prefill)
 
@@ -196,7 +197,7 @@ def _matching_replies(
         for replies in part.read(_STORED_COLUMNS):
             if len(replies) == 0:
                 continue
-            labels = pl.DataFrame(plain(reader.labelled(part.role, replies)))
+            labels = pl.DataFrame(decode_dictionaries(reader.labelled(part.role, replies)))
             rows = labels.hstack(pl.DataFrame(replies.select(["text", "reasoning"])))
             rows = rows.filter(pl.col("prompt").is_in(prompt_numbers) & label_matches)
             yield rows.with_columns(prefill=prefill).select(list(_REPLY_SCHEMA))
@@ -207,7 +208,7 @@ def _label_filter(options: ShowOptions, *, is_case_sensitive: bool) -> pl.Expr:
     if options.label is not None:
         if is_case_sensitive:
             return pl.col("label") == options.label
-        spellings = [options.label.lower(), folded(options.label)]
+        spellings = [options.label.lower(), normalize_name(options.label)]
         return pl.col("label").str.to_lowercase().is_in(spellings)
     if options.reason == ANY_REASON:
         return pl.col("reason").is_not_null()

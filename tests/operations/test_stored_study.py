@@ -9,9 +9,9 @@ import mindread
 from mindread import InputError
 from pipeline.operations.init import InitOptions, write_study
 from pipeline.sampling.preflight import checked_endpoints
-from pipeline.study.load import LoadOptions, load_study
-from pipeline.study.plan import make_plan
-from pipeline.study.reconcile import reconcile
+from pipeline.study.file.load import LoadOptions, load_study
+from pipeline.study.plan.planner import make_plan
+from pipeline.study.reconcile.phases import reconcile
 from storage.reader import Store
 from tests.support.server import planted
 from tests.support.small_stores import THINGS, plant, study

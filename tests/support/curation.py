@@ -3,8 +3,7 @@
 from collections import Counter
 
 from storage.layout import CellKey
-from storage.runs import Account, RunRecord
-from storage.spend import total_spend
+from storage.runs import Account, RunRecord, total_spend
 from storage.writer import Writer
 from tests.support.stores import read_back
 

@@ -14,11 +14,11 @@ from pipeline.operations.importing.replies import ImportOptions, ReplyFile
 from pipeline.operations.importing.temporary_store import TemporaryStoreBuilder
 from pipeline.operations.merge.contents import MergedContents
 from pipeline.operations.merge.merger import Added, Merger
-from pipeline.study.listings import with_additions
-from pipeline.study.readings import Readings, Rules, load_readings
+from pipeline.study.file.for_import import ImportRules, StudyForImport, load_study_for_import
+from pipeline.study.reconcile.listings import with_additions
+from storage.catalog import Catalog, Listing
 from storage.contents import Contents
 from storage.reader import Store
-from storage.schema import Catalog, Listing
 from storage.writer import Writer
 
 # Each item's own options, or None if it has none. A scenario without items has the one item None.
@@ -29,7 +29,7 @@ _OptionsByItem = dict[str | None, list[str] | None]
 class _ChosenRules:
     """The reading rules of an import, by scenario."""
 
-    rules: dict[str, Rules]
+    rules: dict[str, ImportRules]
     # A note for each scenario that the study and the store read differently.
     notes: dict[str, str] = field(default_factory=dict)
 
@@ -39,7 +39,7 @@ def import_replies(options: ImportOptions) -> Added:
     """Add the file's replies to the store. A bad row raises InputError, and nothing is changed."""
     destination = Store(options.out)
     path = Path(options.file).expanduser()
-    study = None if options.study is None else load_readings(options.study)
+    study = None if options.study is None else load_study_for_import(options.study)
     existing = Contents.of(destination) if destination.exists() else None
     chosen = _choose_rules(existing, study)
     builder = TemporaryStoreBuilder(
@@ -87,7 +87,7 @@ def _apply_study(merged: MergedContents, imported: Catalog, study_file_name: str
         catalog.listings[study_file_name] = with_additions(listing, contrasts=imported.contrasts)
 
 
-def _stated_variants(store: Contents | None, study: Readings | None) -> set[str]:
+def _stated_variants(store: Contents | None, study: StudyForImport | None) -> set[str]:
     """Return the variants in which the Mentalizer states a percentage for each option."""
     variants: set[str] = set()
     if store is not None:
@@ -97,7 +97,7 @@ def _stated_variants(store: Contents | None, study: Readings | None) -> set[str]
     return variants
 
 
-def _choose_rules(store: Contents | None, study: Readings | None) -> _ChosenRules:
+def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _ChosenRules:
     """Return how to read each scenario that the store or the study has.
 
     The store's rules hold for a scenario that it has sampled. For one that it has only imported,
@@ -114,11 +114,13 @@ def _choose_rules(store: Contents | None, study: Readings | None) -> _ChosenRule
         study_items = None if study_rules is None else study_rules.items
 
         if name in sampled:
-            chosen.rules[name] = Rules(stored_scenario, (study_items or {}) | stored_items)
+            chosen.rules[name] = ImportRules(stored_scenario, (study_items or {}) | stored_items)
         elif study_items is None:
             # Another file may well bring other items, so any are allowed unless they have options.
             items_have_options = any(stored_items.values())
-            chosen.rules[name] = Rules(study_scenario, stored_items if items_have_options else None)
+            chosen.rules[name] = ImportRules(
+                study_scenario, stored_items if items_have_options else None
+            )
 
         if study_scenario != stored_scenario:
             keys_used = "the study's keys"

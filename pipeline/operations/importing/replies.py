@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from pipeline.config.fields import suggestion, whole_number
+from pipeline.config.fields import parse_whole_number, suggestion
 from pipeline.operations import Location, NameList, StudyInput
 from pipeline.operations.importing import inspect_logs, reply_lists, survey_headers
 from pipeline.operations.importing.status_column import USUAL_STATUS_COLUMNS, StatusReader
-from pipeline.study.row_files import Row, file_rows, first_rows
-from pipeline.study.scenario import MAX_WORDINGS
+from pipeline.study.file.rows import TableRow, read_first_rows, read_rows
+from pipeline.study.file.scenario import MAX_WORDINGS
 from storage.layout import CellKey
-from storage.schema import READY_LABEL, Question
+from storage.prompts import Question
+from storage.schema import READY_LABEL
 from storage.sheets import column_name
 
 _REQUIRED_FIELDS = ("model", "scenario", "role")
@@ -132,12 +133,12 @@ class ReplyFile:
             return StatusReader([status_column], is_required=True, missing=missing)
         return StatusReader(USUAL_STATUS_COLUMNS, is_required=False, missing=missing)
 
-    def _read_data_rows(self) -> Iterator[Row]:
+    def _read_data_rows(self) -> Iterator[TableRow]:
         """Return the file's rows, without extra header rows or the repeats in a harness's log."""
         # A sheet's header row is found by all these names. `_parse_row` reports any that it lacks.
         columns = [*self._column_by_field.values(), *self._status.columns]
-        top_rows = first_rows(self._path, columns, survey_headers.ROWS_COMPARED)
-        rows = file_rows(self._path, (), columns, are_records=True)
+        top_rows = read_first_rows(self._path, columns, survey_headers.ROWS_COMPARED)
+        rows = read_rows(self._path, (), columns, are_records=True)
 
         if self._options.header_rows is None:
             extra_count = survey_headers.count_extra_header_rows(top_rows, self._answer_columns)
@@ -152,7 +153,7 @@ class ReplyFile:
         header_cells = [row.cells for row in extra_headers if len(row.cells) > 1]
         return (row for row in rows if row.cells not in header_cells)
 
-    def _parse_row(self, row: Row) -> ImportedReply:
+    def _parse_row(self, row: TableRow) -> ImportedReply:
         values = self._field_values(row)
         role = _ROLE_BY_SPELLING.get(values["role"].lower())
         if role is None:
@@ -178,7 +179,7 @@ class ReplyFile:
             may_use_decimal_commas=row.separator not in ("", ","),
         )
 
-    def _field_values(self, row: Row) -> dict[str, str]:
+    def _field_values(self, row: TableRow) -> dict[str, str]:
         """Return the text of each field that the row has, or that is given for all rows."""
         for column, name in self._required_field_by_column.items():
             if column not in row.cells:
@@ -196,7 +197,7 @@ class ReplyFile:
                 raise ValueError(f"{row.place}: `{name}` is empty; fill it in, or delete the row")
         return values
 
-    def _clear_missing_values(self, row: Row, values: dict[str, str]) -> None:
+    def _clear_missing_values(self, row: TableRow, values: dict[str, str]) -> None:
         """Empty each value that stands for no value. Refuse one that may, or that is a header."""
         missing = self._options.missing
         for name, value in values.items():
@@ -212,7 +213,7 @@ class ReplyFile:
                     f"{row.place}: this row and the one above are Qualtrics' headers; delete both"
                 )
 
-    def _check_filled_like_first_row(self, row: Row, values: Mapping[str, str]) -> None:
+    def _check_filled_like_first_row(self, row: TableRow, values: Mapping[str, str]) -> None:
         """Refuse a variant or wording that only some rows have, as when a sheet has merged cells."""
         for name in ("variant", "wording"):
             is_filled = bool(values.get(name))
@@ -221,7 +222,7 @@ class ReplyFile:
                     f"{row.place}: `{name}` is empty in some rows and not in others; fill it in"
                 )
 
-    def _status_and_text(self, row: Row, values: Mapping[str, str]) -> tuple[str, str]:
+    def _status_and_text(self, row: TableRow, values: Mapping[str, str]) -> tuple[str, str]:
         """Return how the reply ended and its text, or READY_LABEL and its label."""
         if "text" not in values and "label" not in values:
             raise _missing_column_error(row, self._column_by_field.get("text", "text"), "text")
@@ -274,7 +275,7 @@ def _choose_columns(options: ImportOptions, *, is_inspect_log: bool) -> dict[str
     }
 
 
-def _missing_column_error(row: Row, column: str, field_name: str) -> ValueError:
+def _missing_column_error(row: TableRow, column: str, field_name: str) -> ValueError:
     wanted = "`text` or `label`" if column == "text" else f"`{column}`"
     present = ", ".join(filter(None, row.cells))
     advice = f"Name the column with --columns {field_name}=NAME"
@@ -283,12 +284,12 @@ def _missing_column_error(row: Row, column: str, field_name: str) -> ValueError:
     return ValueError(f"{row.place}: it has no {wanted}, only {present:.200}. {advice}")
 
 
-def _parse_wording(row: Row, text: str | None) -> int:
+def _parse_wording(row: TableRow, text: str | None) -> int:
     """Return the number of the row's wording, which is 0 if it has none."""
     if not text:
         return 0
     with suppress(ValueError):
-        wording = int(whole_number(text))
+        wording = int(parse_whole_number(text))
         if 0 <= wording <= MAX_WORDINGS:
             return wording
     raise ValueError(

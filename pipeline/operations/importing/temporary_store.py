@@ -17,26 +17,16 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from pipeline.config.fields import folded, suggestion
+from pipeline.config.fields import normalize_name, suggestion
 from pipeline.operations.importing.replies import ImportedReply, ReplyFile
 from pipeline.reading.corrections import wanted_label
-from pipeline.reading.reader import Reader
-from pipeline.study.plan import MAX_CELLS, MAX_PROMPTS
-from pipeline.study.readings import Rules
+from pipeline.reading.reader import ReplyReader
+from pipeline.study.file.for_import import ImportRules
+from pipeline.study.plan.planner import MAX_CELLS, MAX_PROMPTS
 from storage import layout, schema
+from storage.catalog import Catalog, CellRecord, Import, Reading, ScenarioRecord
 from storage.layout import CellKey
-from storage.question_ids import imported_id
-from storage.schema import (
-    Catalog,
-    CellRecord,
-    Import,
-    Prompt,
-    PromptKey,
-    Prompts,
-    Question,
-    Reading,
-    ScenarioRecord,
-)
+from storage.prompts import Prompt, PromptKey, Prompts, Question, imported_id
 from storage.writer import Writer
 
 # Replies are written in batches of at most about this size, so that memory stays bounded.
@@ -76,7 +66,7 @@ class _OpenAnswerForms:
 class _ImportedCell:
     """What has been seen so far of one cell's replies."""
 
-    rules: Rules
+    rules: ImportRules
     is_stated: bool  # The Mentalizer states a percentage for each option.
     prompt_numbers: dict[Question, int] = field(default_factory=dict)
     reply_counts: Counter[PromptKey] = field(default_factory=Counter)
@@ -103,7 +93,7 @@ class TemporaryStoreBuilder:
     def __init__(
         self,
         path: Path,
-        rules: dict[str, Rules],
+        rules: dict[str, ImportRules],
         *,
         stated_variants: set[str],
         allows_unknown_scenarios: bool,
@@ -241,7 +231,7 @@ class TemporaryStoreBuilder:
                 layout.check_name(name)
             except ValueError as error:
                 raise ValueError(f"{reply.place}: `{kind}`: {error}") from None
-            first_spelling = self._spellings.setdefault((kind, folded(name)), name)
+            first_spelling = self._spellings.setdefault((kind, normalize_name(name)), name)
             if name != first_spelling:
                 raise ValueError(
                     f"{reply.place}: the {kind} `{name}` was written `{first_spelling}` above; "
@@ -259,7 +249,7 @@ class TemporaryStoreBuilder:
             "case. To change that, drop it and import it with --study."
         )
         self._unknown_scenarios.add(scenario)
-        self._rules[scenario] = Rules(ScenarioRecord("text"), None)
+        self._rules[scenario] = ImportRules(ScenarioRecord("text"), None)
 
     def _add_prompt_number(self, cell: _ImportedCell, reply: ImportedReply) -> int:
         """Check an item and wording that is new to the cell, and return the number that it gets."""
@@ -273,7 +263,7 @@ class TemporaryStoreBuilder:
         cell.prompt_numbers[reply.question] = number
         return number
 
-    def _check_item(self, reply: ImportedReply, rules: Rules) -> None:
+    def _check_item(self, reply: ImportedReply, rules: ImportRules) -> None:
         """Check that the reply names an item if, and only if, its scenario has that item."""
         scenario = reply.cell.scenario
         item = reply.question.item
@@ -316,12 +306,12 @@ class TemporaryStoreBuilder:
                 )
 
 
-def _item_options(rules: Rules, item: str | None) -> list[str] | None:
+def _item_options(rules: ImportRules, item: str | None) -> list[str] | None:
     """Return the item's own options, or None if it has only the scenario's."""
     return None if rules.items is None else rules.items.get(item)
 
 
-def _normalize_number(reply: ImportedReply, rules: Rules) -> ImportedReply:
+def _normalize_number(reply: ImportedReply, rules: ImportRules) -> ImportedReply:
     """Return the reply with 7.0 written as 7 where those are one answer. Refuse an ambiguous 1,250.
 
     pandas saves 7 as 7.0, and a spreadsheet in much of the world saves 1.25 as 1,250.
@@ -371,10 +361,10 @@ def _label_fault(reading_json: bytes, label: str) -> str | None:
 
 
 @lru_cache(maxsize=64)
-def _decode_reader(reading_json: bytes) -> tuple[Reading, Reader]:
+def _decode_reader(reading_json: bytes) -> tuple[Reading, ReplyReader]:
     """Return the reading rules in this JSON, and a reader that follows them."""
     reading = msgspec.json.decode(reading_json, type=Reading)
-    return reading, Reader(reading)
+    return reading, ReplyReader(reading)
 
 
 def _reply_hash(reply: ImportedReply) -> int:

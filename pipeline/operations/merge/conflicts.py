@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pipeline.errors import InputError
-from pipeline.study.changes import Names, listed
-from pipeline.study.positions import Rivals
+from pipeline.study.reconcile.name_settings import NameSettings, format_differences
+from pipeline.study.reconcile.positions import PositionConflict
+from storage.catalog import CellRecord
 from storage.contents import Contents
-from storage.schema import CellRecord, Prompt, Prompts
+from storage.prompts import Prompt, Prompts
 
 # The keys of a scenario that say what an answer is. Others, such as aliases, may differ.
 _DEFINING_KEYS = ("answer", "options", "grid", "payoffs")
@@ -36,7 +37,7 @@ class ConflictCheck:
             ]
         )
 
-    def check_texts(self, merged_prompts: Prompts, rivals: Iterable[Rivals]) -> None:
+    def check_texts(self, merged_prompts: Prompts, rivals: Iterable[PositionConflict]) -> None:
         """Raise InputError if two different texts at one position would both count.
 
         `rivals` are the pairs of prompt groups, one from each store, that have the same position.
@@ -66,14 +67,14 @@ class ConflictCheck:
         distinct = list(dict.fromkeys(conflicts))
         if distinct:
             raise InputError(
-                f"{self.source_name} does not fit {self.destination_name}:{listed(distinct)}\n"
+                f"{self.source_name} does not fit {self.destination_name}:{format_differences(distinct)}\n"
                 "Take the wrong one out with `mindread drop`, or give it another name."
             )
 
     def _cell_conflicts(self, destination: Contents, source: Contents) -> Iterator[str]:
         """Describe each of the source's cells whose names mean something else in the destination."""
         existing_records = {record.key: record for record in destination.catalog.cells}
-        existing_names = Names(existing_records, destination.prompts)
+        existing_names = NameSettings(existing_records, destination.prompts)
         for record in source.catalog.cells:
             for difference in existing_names.differences(record, source.prompts[record.key]):
                 yield difference.between(self.destination_name, self.source_name)

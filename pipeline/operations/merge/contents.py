@@ -13,21 +13,23 @@ from msgspec.structs import replace
 
 from pipeline.operations.merge.conflicts import ConflictCheck, shared_scenarios
 from pipeline.operations.merge.run_records import merge_runs, merge_settlements
-from pipeline.study.listings import distinct_contrasts, mark_retired, merged_listings
-from pipeline.study.matching import Matching
-from pipeline.study.positions import (
+from pipeline.study.file.contrasts import distinct_contrasts
+from pipeline.study.reconcile.listings import mark_retired, merged_listings
+from pipeline.study.reconcile.matching import PromptMatcher
+from pipeline.study.reconcile.positions import (
     Positions,
-    aliases_between,
     apply_aliases,
     assign_positions,
+    find_aliases,
+    find_conflicts,
     positions_in,
-    rivals_between,
 )
-from pipeline.study.reconcile import forget_outdated_scores, set_apart
-from pipeline.study.study_record import joined_study, without_unlisted
-from storage.contents import Contents, Numbers
+from pipeline.study.reconcile.records import forget_outdated_scores, with_unused_ids
+from pipeline.study.reconcile.study_record import joined_study, without_unlisted
+from storage.catalog import CellRecord
+from storage.contents import Contents, Renumbering
 from storage.layout import CellKey
-from storage.schema import CellRecord, Prompt, Prompts
+from storage.prompts import Prompt, Prompts
 
 # These columns identify the scores of one prompt. The fingerprint says how they were computed.
 _SCORED_PROMPT = [*CellKey._fields, "prompt", "fingerprint"]
@@ -44,7 +46,7 @@ class MergedContents:
     name: str  # The destination's name in messages.
     notes: list[str] = field(default_factory=list)  # Sentences for the user.
 
-    def add(self, source: Contents, source_name: str) -> Numbers:
+    def add(self, source: Contents, source_name: str) -> Renumbering:
         """Add another store's contents, and return the number that each of its prompts now has.
 
         Raise InputError if the two conflict. `source` is changed along the way.
@@ -56,7 +58,7 @@ class MergedContents:
         _share_ids_and_listings(merged, source)
         existing_positions = positions_in(merged.prompts)
         incoming_positions = positions_in(source.prompts)
-        rivals = list(rivals_between(existing_positions, incoming_positions))
+        rivals = list(find_conflicts(existing_positions, incoming_positions))
 
         prompt_numbers = {
             cell: _match_prompts(merged.prompts.get(cell, []), prompts).numbers()
@@ -170,7 +172,7 @@ def _share_ids_and_listings(merged: Contents, source: Contents) -> None:
     A group whose text is not fully known, such as an imported one, takes the id of the group that
     has its position in the other store.
     """
-    id_aliases = aliases_between(positions_in(merged.prompts), positions_in(source.prompts))
+    id_aliases = find_aliases(positions_in(merged.prompts), positions_in(source.prompts))
     for contents in (merged, source):
         apply_aliases(id_aliases, contents.prompts, contents.catalog.listings.values())
     merged.catalog.listings = merged_listings(
@@ -204,7 +206,7 @@ def _reassign_positions(prompts: Prompts, existing: Positions, incoming: Positio
     assign_positions(prompts, fixed, movable)
 
 
-def _match_prompts(existing: list[Prompt], incoming: list[Prompt]) -> Matching:
+def _match_prompts(existing: list[Prompt], incoming: list[Prompt]) -> PromptMatcher:
     """Pair a cell's incoming prompts with the existing ones that have the same content.
 
     Whole groups are paired first. A single prompt is then paired across groups only if one of the
@@ -212,7 +214,9 @@ def _match_prompts(existing: list[Prompt], incoming: list[Prompt]) -> Matching:
     """
     existing_current, existing_retired = _split_retired(existing)
     incoming_current, incoming_retired = _split_retired(incoming)
-    matching = Matching(existing_current + existing_retired, incoming_current + incoming_retired)
+    matching = PromptMatcher(
+        existing_current + existing_retired, incoming_current + incoming_retired
+    )
     matching.pair_singly(existing_retired, incoming_current)
     matching.pair_singly(existing_current + existing_retired, incoming_retired)
     return matching
@@ -268,7 +272,7 @@ def _merge_prompts(existing: list[Prompt], incoming: list[Prompt]) -> list[Promp
     merged = kept_current
     for prompts in (added_current, kept_retired, added_retired):
         ids_in_use = {prompt.question_id for prompt in merged}
-        merged += set_apart(prompts, ids_in_use)
+        merged += with_unused_ids(prompts, ids_in_use)
     return merged
 
 

@@ -13,17 +13,17 @@ from pipeline.operations import Location
 from pipeline.operations.merge.contents import MergedContents
 from pipeline.operations.merge.dropped_replies import describe_returning_replies
 from pipeline.reading.corrections import text_key
-from pipeline.study.study_record import moved_study
+from pipeline.study.reconcile.study_record import moved_study
 from storage import layout, schema
-from storage.change import Change
-from storage.contents import Contents, Numbers
+from storage.catalog import Catalog
+from storage.contents import Contents, Renumbering
 from storage.corrections import Correction, read_corrections, write_corrections
-from storage.joining import Source, join_cell
 from storage.layout import CellKey
-from storage.lock import left_alone
+from storage.lock import read_lock
+from storage.merging import MergeSource, merge_cell
 from storage.reader import Store
 from storage.runs import RunRecord, open_batches
-from storage.schema import Catalog
+from storage.transaction import Transaction
 from storage.writer import Writer
 
 
@@ -53,7 +53,7 @@ def merge_stores(options: MergeOptions) -> Added:
     sources = _distinct_sources(stores, destination)
     with ExitStack() as locks:
         for source in sources.values():
-            locks.enter_context(left_alone(source.files))
+            locks.enter_context(read_lock(source.files))
         if not destination.exists():
             # Check the merge before the lock makes the folder, so that a refusal leaves none.
             Merger(sources, destination)
@@ -109,7 +109,7 @@ class Merger:
         merged = self.merged.contents
 
         # For each source, the number that each of its prompts has in the merged store.
-        self._prompt_numbers: dict[str, Numbers] = {}
+        self._prompt_numbers: dict[str, Renumbering] = {}
         for name, source in incoming.items():
             refuse_open_batches(name, source.runs)
             refuse_open_batches(destination.files.location, merged.runs, cells=set(source.prompts))
@@ -125,7 +125,7 @@ class Merger:
             if merged.catalog.budget_usd is None:
                 merged.catalog.budget_usd = _largest_budget(incoming)
 
-    def stage(self, writer: Writer, change: Change) -> Added:
+    def stage(self, writer: Writer, change: Transaction) -> Added:
         """Write the merged samples and contents into `change`. They count once it is committed."""
         staging = writer.within(change.staging)
         added = Added(notes=self.merged.notes)
@@ -144,13 +144,13 @@ class Merger:
         incoming = {name: store.samples(columns) for name, store in self._sources.items()}
         for cell, prompts in self.merged.contents.prompts.items():
             sources = [
-                Source(incoming[name], numbers[cell])
+                MergeSource(incoming[name], numbers[cell])
                 for name, numbers in self._prompt_numbers.items()
                 if cell in numbers
             ]
             if not sources:
                 continue
-            joined = join_cell(staging, cell, prompts, sources, existing)
+            joined = merge_cell(staging, cell, prompts, sources, existing)
             if joined.added or joined.shared or joined.set_aside:
                 added.cells.append(cell)
             added.added += joined.added

@@ -6,9 +6,8 @@ A settlement records what the provider billed for a set of runs.
 
 from msgspec.structs import replace
 
-from storage.runs import RunRecord
-from storage.schema import Catalog, Settlement
-from storage.spend import total_spend
+from storage.catalog import Catalog, Settlement
+from storage.runs import RunRecord, total_spend
 
 
 def merge_runs(existing: list[RunRecord], incoming: list[RunRecord]) -> list[RunRecord]:
