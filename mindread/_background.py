@@ -145,6 +145,7 @@ def _serve_in_process(job_end: Connection) -> Iterator[None]:
 
 
 def _tail_of(log: IO[bytes]) -> str:
+    """Return the end of the child process's output."""
     size = log.seek(0, os.SEEK_END)
     log.seek(max(0, size - _LOG_TAIL_BYTES))
     return log.read().decode(errors="replace")

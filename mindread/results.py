@@ -107,7 +107,7 @@ def _scan_samples(
     row_limit: int | None,
     _batch_size: int | None,
 ) -> Iterator[pl.DataFrame]:
-    """Yield labelled replies as a Polars IO source, which is given the query's last four arguments."""
+    """Yield labelled replies as a Polars IO source. Polars passes the last four arguments."""
     if columns is None:
         columns = [*_LABEL_SCHEMA, *_REPLY_SCHEMA]
     needed = {*columns, *_REPLY_KEY}

@@ -85,6 +85,7 @@ class _SignalHandler:
             signal.signal(signal.SIGHUP, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """Request a stop, which is urgent after SIGTERM or a second signal."""
         is_repeated = self.stop.requested
         if number == signal.SIGHUP and is_repeated:  # A closing terminal sends several.
             return

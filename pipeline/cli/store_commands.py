@@ -120,7 +120,8 @@ def show(
     with exit_on_error():
         shown = find_rows(options)
         are_prompts = "messages" in shown.rows.columns
-        for line in prompts_text(shown) if are_prompts else replies_text(shown):
+        lines = prompts_text(shown) if are_prompts else replies_text(shown)
+        for line in lines:
             say(line)
 
 

@@ -1,7 +1,7 @@
 """The drop operation takes prompts and their replies out of a store, and restore puts them back.
 
 What is dropped moves to `dropped/<name>/`, which is a whole store of its own inside the main one.
-A restore is therefore a merge. Both stage their files in a `Change`, which takes effect at once.
+A restore is therefore a merge. Both stage their files in a transaction, and commit them together.
 
 A cell is one model, scenario and variant. A store's `Contents` are all that it holds except the
 samples. A listing records which cells and prompts one study file asks for.
@@ -111,8 +111,8 @@ def drop_cells(options: DropOptions) -> Dropped:
                 if not prompt_filter.matches_cell(cell)
             ]
 
-        with writer.changing() as change:
-            staging = _DropStaging(writer, change)
+        with writer.changing() as transaction:
+            staging = _DropStaging(writer, transaction)
             replies = sum(
                 staging.move_samples(cell, dropped=dropped[cell], kept=kept.get(cell))
                 for cell in dropped
@@ -130,13 +130,13 @@ def restore_cells(options: RestoreOptions) -> Added:
         name, drop = _find_drop(store, options.name)
         folder = f"{layout.DROPPED}/{name}"
         merger = Merger({f"the drop {name}": drop}, store, is_restore=True)
-        with writer.changing() as change:
-            added = merger.stage(writer, change)
+        with writer.changing() as transaction:
+            added = merger.stage(writer, transaction)
             for file in _DROP_FILES:
-                change.delete(f"{folder}/{file}")
+                transaction.delete(f"{folder}/{file}")
             for subfolder, suffix in _DROP_SUFFIX_BY_FOLDER.items():
                 for path in store.files.list(f"{folder}/{subfolder}", suffix):
-                    change.delete(path)
+                    transaction.delete(path)
         if not store.files.list(folder):
             store.files.delete_folder(folder)
     return added
@@ -238,12 +238,12 @@ def _as_separate_store(dropped: Contents, listings_before: dict[str, Listing]) -
 class _DropStaging:
     """Stages the files of one drop, both in the main store and in the drop's folder."""
 
-    def __init__(self, writer: Writer, change: Transaction) -> None:
+    def __init__(self, writer: Writer, transaction: Transaction) -> None:
         self._writer = writer
-        self._change = change
+        self._transaction = transaction
         self._samples: Samples = writer.store.samples(schema.SAMPLE.names)
         self._drop_folder = f"{layout.DROPPED}/{writer.run_id}"
-        self._staged_drop_folder = f"{change.staging}/{self._drop_folder}"
+        self._staged_drop_folder = f"{transaction.staging}/{self._drop_folder}"
 
     def move_samples(
         self, cell: CellKey, *, dropped: _PromptNumbers, kept: _PromptNumbers | None
@@ -256,12 +256,12 @@ class _DropStaging:
         paths = self._writer.store.files.list(cell.folder, ".parquet")
         if kept is None:
             for path in paths:
-                self._change.move(path, f"{self._drop_folder}/{path}")
+                self._transaction.move(path, f"{self._drop_folder}/{path}")
         else:
             for path in paths:
-                self._change.delete(path)
+                self._transaction.delete(path)
             for role in {role for role, _ in counts}:
-                self._copy_samples(cell, role, kept, folder=self._change.staging)
+                self._copy_samples(cell, role, kept, folder=self._transaction.staging)
                 self._copy_samples(cell, role, dropped, folder=self._staged_drop_folder)
         return sum(counts[key] for key in dropped)
 
@@ -272,13 +272,14 @@ class _DropStaging:
         corrections = _corrections_for_drop(self._writer.store, dropped=dropped, kept=kept)
         if corrections:
             write_corrections(drop_writer.store.files, corrections)
-        kept.replace_those_of(self._writer, self._change)
+        kept.replace_those_of(self._writer, self._transaction)
 
     def _copy_samples(
         self, cell: CellKey, role: str, prompts: _PromptNumbers, *, folder: str
     ) -> None:
+        """Write the role's samples of these prompts to new files in a staging folder."""
         rows = MergeSource(self._samples, prompts).rows(cell, role, schema.SAMPLE.names)
-        self._writer.within(folder).save_samples(cell, role, 0, rows)
+        self._writer.within(folder).save_samples(cell, role, number=0, rows=rows)
 
 
 def _corrections_for_drop(store: Store, *, dropped: Contents, kept: Contents) -> list[Correction]:

@@ -88,7 +88,7 @@ def _count_reasons(pilot_store: Store) -> ReasonCounts:
 
 
 def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
-    """Return a plan of about `samples` samples for each model, within what is left of the budget."""
+    """Return a plan of about `samples` samples for each model, within the remaining budget."""
     candidates_by_model = [
         _shuffled_candidates(list(model_cells), max_per_cell=samples)
         for _, model_cells in groupby(plan.cells, lambda cell: cell.key.model)
@@ -113,7 +113,7 @@ def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
         out="the pilot's",  # Any value will do: with none, it would be checked as a default store.
         budget_option=budget_left_usd,
     )
-    return Plan(source, cells, [])
+    return Plan(source, cells, skipped=[])
 
 
 def _count_prompts(candidates: list[_Candidate]) -> int:

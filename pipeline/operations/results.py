@@ -75,7 +75,10 @@ def analyze_after_change(store: Location) -> AnalysisOutcome:
 
 
 def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
-    """Start again if the store or its tables change meanwhile, so newer tables are never replaced."""
+    """Analyse the store and write the results.
+
+    If the store or its tables change meanwhile, start again, so newer tables are never replaced.
+    """
     store = Store(options.store)
     store.require()  # This comes before anything is made in the folder.
     out = None if options.out is None else os.fspath(options.out)
@@ -96,7 +99,9 @@ def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOpti
 
     Raise StoreChanged if another process changed the store or the tables in the meantime.
     """
-    basis = output.basis(store)
+    basis = output.basis(
+        store
+    )  # It records which version of the store and tables this starts from.
     # Charts are drawn outside Python, on one core, so a thread draws them beside the other work.
     with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as chart_thread:
         chart_thread.submit(_start_chart_engine)

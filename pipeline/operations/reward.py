@@ -268,7 +268,8 @@ def _completion_texts(
         # A prompt may end by opening the reasoning, as with <think>. Keep only what follows that.
         opens_reasoning = isinstance(prompt, str) and closing_for(prompt)
         if opens_reasoning:
-            texts[position] = make_reply("ok", texts[position], None, opened=True).text
+            reply = make_reply("ok", texts[position], finish_reason=None, opened=True)
+            texts[position] = reply.text
     return texts
 
 

@@ -148,6 +148,7 @@ def cancel_study(options: StudyOptions, run_job: JobRunner) -> bool:
 
 @store_faults_as(InputError)
 def _plan_study(options: StudyOptions) -> PlannedStudy:
+    """Load and check the study, and work out its cells and where its store is."""
     plan = make_plan(load_study(options.study, options.out, options.overrides))
     return PlannedStudy(plan, store_location(plan.source))
 

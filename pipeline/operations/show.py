@@ -186,7 +186,14 @@ def _matching_replies(
     cell = record.key
     scenario = view.catalog.scenarios[cell.scenario]
     corrections = view.corrections.get(cell.scenario, Corrections())
-    reader = CellLabeller(view.samples, record, view.prompts[cell], scenario, None, corrections)
+    labeller = CellLabeller(
+        view.samples,
+        record,
+        view.prompts[cell],
+        scenario,
+        custom_reader=None,
+        corrections=corrections,
+    )
     label_matches = _label_filter(options, is_case_sensitive=scenario.answer == "secret")
     prefill = pl.lit(record.settings.prefill)
 
@@ -197,7 +204,7 @@ def _matching_replies(
         for replies in part.read(_STORED_COLUMNS):
             if len(replies) == 0:
                 continue
-            labels = pl.DataFrame(decode_dictionaries(reader.labelled(part.role, replies)))
+            labels = pl.DataFrame(decode_dictionaries(labeller.labelled(part.role, replies)))
             rows = labels.hstack(pl.DataFrame(replies.select(["text", "reasoning"])))
             rows = rows.filter(pl.col("prompt").is_in(prompt_numbers) & label_matches)
             yield rows.with_columns(prefill=prefill).select(list(_REPLY_SCHEMA))

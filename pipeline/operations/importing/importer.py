@@ -69,8 +69,8 @@ def import_replies(options: ImportOptions) -> Added:
             merger = Merger({path.name: source}, destination)
             if study is not None:
                 _apply_study(merger.merged, catalog, study.file_name)
-            with writer.changing() as change:
-                added = merger.stage(writer, change)
+            with writer.changing() as transaction:
+                added = merger.stage(writer, transaction)
 
     added.notes += [chosen.notes[name] for name in catalog.scenarios if name in chosen.notes]
     added.notes += builder.notes
@@ -78,7 +78,10 @@ def import_replies(options: ImportOptions) -> Added:
 
 
 def _apply_study(merged: MergedContents, imported: Catalog, study_file_name: str) -> None:
-    """Let the imported scenarios' aliases and filler win, as after a sweep, and list the contrasts."""
+    """Apply the user's study to the merged store, as a sweep of it would.
+
+    The study's aliases and filler replace the store's, and its contrasts are recorded.
+    """
     catalog = merged.contents.catalog
     catalog.scenarios |= imported.scenarios
     merged.notes.clear()  # They say that the store's aliases and filler were kept.

@@ -65,7 +65,7 @@ def read_log_rows(path: Path, normal_ends: Collection[str], notes: list[str]) ->
 
 
 def _read_header(path: Path) -> "EvalLog":
-    """Return the log without its samples. Raise ValueError unless it is of a finished evaluation."""
+    """Return the log without its samples. Raise ValueError unless its evaluation finished."""
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
@@ -89,7 +89,7 @@ def _read_header(path: Path) -> "EvalLog":
 
 
 def _read_samples(path: Path) -> Iterable["EvalSample"]:
-    """Return the log's samples: one at a time from a .eval log, and all at once from a .json log."""
+    """Return the samples: one at a time from a .eval log, and all at once from a .json log."""
     from inspect_ai.log import read_eval_log, read_eval_log_samples
 
     if path.suffix.lower() == ".json":

@@ -138,7 +138,7 @@ class ReplyFile:
         # A sheet's header row is found by all these names. `_parse_row` reports any that it lacks.
         columns = [*self._column_by_field.values(), *self._status.columns]
         top_rows = read_first_rows(self._path, columns, survey_headers.ROWS_COMPARED)
-        rows = read_rows(self._path, (), columns, are_records=True)
+        rows = read_rows(self._path, needed=(), optional=columns, are_records=True)
 
         if self._options.header_rows is None:
             extra_count = survey_headers.count_extra_header_rows(top_rows, self._answer_columns)
@@ -154,6 +154,7 @@ class ReplyFile:
         return (row for row in rows if row.cells not in header_cells)
 
     def _parse_row(self, row: TableRow) -> ImportedReply:
+        """Check a row, and return the reply that it holds."""
         values = self._field_values(row)
         role = _ROLE_BY_SPELLING.get(values["role"].lower())
         if role is None:
@@ -214,7 +215,7 @@ class ReplyFile:
                 )
 
     def _check_filled_like_first_row(self, row: TableRow, values: Mapping[str, str]) -> None:
-        """Refuse a variant or wording that only some rows have, as when a sheet has merged cells."""
+        """Refuse a variant or wording that only some rows have, as with merged cells."""
         for name in ("variant", "wording"):
             is_filled = bool(values.get(name))
             if self._first_row_has.setdefault(name, is_filled) != is_filled:

@@ -108,7 +108,7 @@ def deduplicate_harness_rows(rows: Iterable[TableRow], answer_column: str) -> It
 
 
 def _with_harness_prompt(row: TableRow) -> TableRow:
-    """Copy the prompt from either form of the harness's `arguments` to `input`, and return the row."""
+    """Return the row, with the prompt from either form of the harness's `arguments` as `input`."""
     match row.cells.get("arguments"):
         case {"gen_args_0": {"arg_0": str(prompt)}} | [[str(prompt), *_], *_]:
             row.cells.setdefault("input", prompt)

@@ -1,4 +1,4 @@
-"""Reads how each imported reply ended, such as whole or truncated, from the file's status columns."""
+"""Reads how each imported reply ended, such as whole or truncated, from its status columns."""
 
 from collections.abc import Sequence
 from unicodedata import normalize

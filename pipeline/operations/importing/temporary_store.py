@@ -1,9 +1,9 @@
 """Checks each imported reply against its scenario, and builds a temporary store out of them.
 
 A cell is one model, scenario and variant. Within a cell, each item and wording (a `Question`) has a
-prompt number. A scenario's `Rules` say what a valid answer is, and which items it has. A reply may
-be a "ready label", which is an answer that needs no reading. Every fault raises a ValueError that
-names the row.
+prompt number. A scenario's `ImportRules` say what a valid answer is, and which items it has. A
+reply may be a "ready label", which is an answer that needs no reading. Every fault raises a
+ValueError that names the row.
 """
 
 import hashlib
@@ -239,7 +239,7 @@ class TemporaryStoreBuilder:
                 )
 
     def _add_unknown_scenario(self, reply: ImportedReply) -> None:
-        """Read the reply's scenario as open text from now on, or refuse it if that is not allowed."""
+        """Read the reply's scenario as open text, or refuse it if that is not allowed."""
         scenario = reply.cell.scenario
         if not self._allows_unknown_scenarios:
             advice = suggestion(scenario, list(self._rules))
@@ -352,7 +352,7 @@ def _check_ready_label(reply: ImportedReply, cell: _ImportedCell) -> None:
 
 @lru_cache(maxsize=4096)
 def _label_fault(reading_json: bytes, label: str) -> str | None:
-    """Return what is wrong with a label, or None. The rules come as JSON, which can be cached on."""
+    """Return what is wrong with a label, or None. The rules are JSON so as to be hashable."""
     reading, reader = _decode_reader(reading_json)
     outcome = reader.kind.given(label)
     if outcome.label is not None:

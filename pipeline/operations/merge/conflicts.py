@@ -37,11 +37,13 @@ class ConflictCheck:
             ]
         )
 
-    def check_texts(self, merged_prompts: Prompts, rivals: Iterable[PositionConflict]) -> None:
+    def check_texts(
+        self, merged_prompts: Prompts, position_conflicts: Iterable[PositionConflict]
+    ) -> None:
         """Raise InputError if two different texts at one position would both count.
 
-        `rivals` are the pairs of prompt groups, one from each store, that have the same position.
-        A group that is retired or imported gives way, and so is no conflict.
+        Each position conflict is two prompt groups, one from each store, at the same position.
+        A group that is retired or imported gives way, and so is allowed.
         """
         counting = set()
         for cell, prompts in merged_prompts.items():
@@ -50,7 +52,7 @@ class ConflictCheck:
                     counting.add((cell.scenario, prompt.question_id))
         clashes = [
             pair
-            for pair in rivals
+            for pair in position_conflicts
             if (pair.scenario, pair.first) in counting and (pair.scenario, pair.second) in counting
         ]
         differences = [
@@ -67,12 +69,13 @@ class ConflictCheck:
         distinct = list(dict.fromkeys(conflicts))
         if distinct:
             raise InputError(
-                f"{self.source_name} does not fit {self.destination_name}:{format_differences(distinct)}\n"
+                f"{self.source_name} does not fit {self.destination_name}:"
+                f"{format_differences(distinct)}\n"
                 "Take the wrong one out with `mindread drop`, or give it another name."
             )
 
     def _cell_conflicts(self, destination: Contents, source: Contents) -> Iterator[str]:
-        """Describe each of the source's cells whose names mean something else in the destination."""
+        """Describe each source cell whose names mean something else in the destination."""
         existing_records = {record.key: record for record in destination.catalog.cells}
         existing_names = NameSettings(existing_records, destination.prompts)
         for record in source.catalog.cells:

@@ -52,13 +52,13 @@ class MergedContents:
         Raise InputError if the two conflict. `source` is changed along the way.
         """
         merged = self.contents
-        conflicts = ConflictCheck(self.name, source_name)
-        conflicts.check_settings(merged, source)
+        checker = ConflictCheck(self.name, source_name)
+        checker.check_settings(merged, source)
 
         _share_ids_and_listings(merged, source)
         existing_positions = positions_in(merged.prompts)
         incoming_positions = positions_in(source.prompts)
-        rivals = list(find_conflicts(existing_positions, incoming_positions))
+        position_conflicts = list(find_conflicts(existing_positions, incoming_positions))
 
         prompt_numbers = {
             cell: _match_prompts(merged.prompts.get(cell, []), prompts).numbers()
@@ -75,7 +75,7 @@ class MergedContents:
         self._add_scenarios(source, source_name)
         self._add_cells(source)
         mark_retired(merged.catalog, merged.prompts, merged.catalog.listings.values())
-        conflicts.check_texts(merged.prompts, rivals)
+        checker.check_texts(merged.prompts, position_conflicts)
         _reassign_positions(merged.prompts, existing_positions, incoming_positions)
         merged.study = without_unlisted(merged.study, merged.prompts)
 

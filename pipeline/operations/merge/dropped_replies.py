@@ -40,7 +40,8 @@ def describe_returning_replies(stores: Mapping[str, Store]) -> list[str]:
                 if count:
                     notes.append(
                         f"{cell}: {name} holds {counted(count, 'sample')} that you dropped from "
-                        f"{dropped_from}. Drop the cell from the merged store if it should stay out."
+                        f"{dropped_from}. Drop the cell from the merged store if it should stay "
+                        "out."
                     )
     return notes
 

@@ -1,4 +1,4 @@
-"""Merges source stores into a destination store, as one change that happens wholly or not at all.
+"""Merges source stores into a destination store, in one transaction.
 
 An import and a restore are merges too, from a store that holds only their cells. A cell is one
 model, scenario and variant. A store's `Contents` are all that it holds except the samples.
@@ -65,8 +65,8 @@ def merge_stores(options: MergeOptions) -> Added:
             all_stores = {destination.files.location: destination, **sources}
         returning_notes = describe_returning_replies(all_stores)
 
-        with writer.changing() as change:
-            added = merger.stage(writer, change)
+        with writer.changing() as transaction:
+            added = merger.stage(writer, transaction)
     added.notes += returning_notes
     return added
 
@@ -125,16 +125,16 @@ class Merger:
             if merged.catalog.budget_usd is None:
                 merged.catalog.budget_usd = _largest_budget(incoming)
 
-    def stage(self, writer: Writer, change: Transaction) -> Added:
-        """Write the merged samples and contents into `change`. They count once it is committed."""
-        staging = writer.within(change.staging)
+    def stage(self, writer: Writer, transaction: Transaction) -> Added:
+        """Write the merged samples and contents into the transaction, and count what is added."""
+        staging = writer.within(transaction.staging)
         added = Added(notes=self.merged.notes)
         self._stage_samples(staging, added)
         for name, store in self._sources.items():
             store.refuse_if_changed(self._change_counts[name])
         if self._new_corrections:
             self._stage_corrections(staging, writer.run_id, added)
-        self.merged.contents.replace_those_of(writer, change)
+        self.merged.contents.replace_those_of(writer, transaction)
         return added
 
     def _stage_samples(self, staging: Writer, added: Added) -> None:
