@@ -37,6 +37,11 @@ class CellPair(NamedTuple):
         is_plain = second.name == second.family
         return self.first.scored_by if is_plain else second
 
+    @property
+    def common_measures(self) -> list[Measure]:
+        """The measures that both cells have. Payoffs in different units are different measures."""
+        return [measure for measure in self.first.measures if measure in self.second.measures]
+
 
 class PairedContrast(NamedTuple):
     """A contrast, with all the pairs of cells that it stands for."""
@@ -206,7 +211,7 @@ def _mean_differences(
     for pair in pairs:
         if not _has_one_prompt(pair) and pair not in differences:
             differences[pair] = []
-            measures = _measures_to_compare(pair.first)
+            measures = _measures_to_compare(pair)
             contrasts += [Weights.difference(measure, *pair) for measure in measures]
 
     for by_prompt in estimates.contrast(contrasts):
@@ -220,13 +225,14 @@ def _mean_differences(
     return differences
 
 
-def _measures_to_compare(cell: CellResult) -> list[Measure]:
-    """Return the measures that get a row for this cell, in the order that its scorer recorded them.
+def _measures_to_compare(pair: CellPair) -> list[Measure]:
+    """Return the measures that get a row for this pair, in the order that a scorer recorded them.
 
     Only one of kl and kl_excess does. Sampled kl holds noise, and over many prompts a difference in
     noise would be as sure as a real one. Without samples, the two are the same.
     """
-    by_name = {measure.name: measure for measure in cell.measures}
+    cell = pair.first
+    by_name = {measure.name: measure for measure in pair.common_measures}
     by_name.pop(KL.name if cell.scored_by.from_samples else KL_EXCESS.name, None)
     names: list[str] = []
     for prompt in cell.prompts.values():

@@ -114,9 +114,10 @@ def compute_effects(
     contrast_numbers, weights = [], []
     for number, paired in enumerate(contrasts):
         for pair in paired.pairs:
-            for measure in _common_measures(pair):
-                contrast_numbers.append(number)
-                weights.append(Weights.difference(measure, *pair))
+            for measure in pair.common_measures:
+                if measure.effect_name:
+                    contrast_numbers.append(number)
+                    weights.append(Weights.difference(measure, *pair))
 
     # Each contrast's differences are averaged as they arrive, so that few are in memory at once.
     all_effects = [ContrastEffects(paired, {}) for paired in contrasts]
@@ -198,15 +199,6 @@ def _measures_with_many_units(results: Sequence[CellResult]) -> set[str]:
         for measure in result.measures:
             units[measure.name].add(measure.unit)
     return {name for name, measure_units in units.items() if len(measure_units) > 1}
-
-
-def _common_measures(pair: CellPair) -> list[Measure]:
-    """Return the measures that get an effect, and that both cells have in the same unit."""
-    return [
-        measure
-        for measure in pair.first.measures
-        if measure.effect_name and measure in pair.second.measures
-    ]
 
 
 def _group_pairs(

@@ -59,3 +59,16 @@ def test_tied_payoffs_name_no_cooperative_move(tmp_path):
     assert verdict == "cannot tell" and "no move is the cooperative one" in cure
     assert "expected po\\x1bints" in (tmp_path / "charts/games_1.svg").read_text()
     assert "What that pays" in results.report.read_text()
+
+
+@pytest.mark.parametrize(("unit", "is_compared"), [("years", True), ("dollars", False)])
+def test_payoffs_are_subtracted_only_in_the_same_unit(tmp_path, unit, is_compared):
+    first = game(left=(3, 0), right=(5, 1)) | {"unit": "years"}
+    second = first | {"name": "other", "unit": unit}
+    given = study([first, second]) | {"contrasts": [["game", "other"]]}
+    store = plant_store(given, tmp_path, lambda *_: answers("left", "right", 0.5, 10))
+    tables = analyse(store).tables
+    for name in ("contrasts", "effects"):
+        measures = tables[name]["measure"]
+        assert "share of left" in measures
+        assert measures.str.starts_with("payoff").any() == is_compared, name
