@@ -3,6 +3,9 @@
 Guesses give the `cross_model` table. Programs, where the Actor writes a function and the Mentalizer
 calls it, give the rows for mixed pairs in the `programs` tables. These are new scores, made from
 two cells' answers to each prompt, and so are not in the table of estimates.
+
+A cell is one model, scenario and variant. A rotation is one order in which the options were listed.
+A prompt's weights are its counts of each label, or its exact probabilities.
 """
 
 from collections import defaultdict

@@ -3,6 +3,9 @@
 A cell is one model, scenario and variant. An effect averages the per-prompt differences of every
 pair of cells that differ only in the two names, and each pair weighs the same. A cell that is "left
 out" is too unreliable to be in any mean. docs/pooling.md describes the `effects` table.
+
+A contrast names the two things that are compared. A stratum holds one pair's differences, by prompt.
+An unlabelled attempt is a reply or a failed call whose answer is not known.
 """
 
 import math
@@ -242,6 +245,7 @@ def _unlabelled_margins(contrast: PromptDifferences) -> tuple[float, float]:
 
 
 def _mean_margins(margins: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Return the mean of the margins down, and the mean of the margins up."""
     return fmean([down for down, _ in margins]), fmean([up for _, up in margins])
 
 

@@ -5,7 +5,7 @@ its standard error, and the reason if it must not be used. Whatever compares cel
 this table, so that prompts are paired and excluded by one rule.
 
 A contrast is a weighted sum of cells, taken prompt by prompt. Weights of 1 and -1 give a paired
-difference.
+difference. A stratum holds one value and standard error for each of several prompts.
 """
 
 import math
@@ -121,6 +121,7 @@ class EstimateTable:
         """
         if not groups:
             return []
+        # Only the join is needed here, so the weights do not matter.
         sums = [Weights(measure, cells, [1.0] * len(cells)) for measure, cells in groups]
         is_usable_in_all = _IS_USABLE.sum().over("sum", "prompt") == pl.col("terms")
         rows = self._join_terms(sums).filter(is_usable_in_all)
@@ -144,6 +145,7 @@ class EstimateTable:
 
     @cached_property
     def _usable_prompt_numbers(self) -> dict[tuple[int, str], list[int]]:
+        """The numbers of the usable prompts, by the result's number and the measure's name."""
         usable = self._frame.filter(_IS_USABLE).group_by("result", "measure").agg("prompt")
         return {(result, measure): prompts for result, measure, prompts in usable.iter_rows()}
 

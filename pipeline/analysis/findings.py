@@ -1,7 +1,9 @@
 """Makes the `findings` table: a verdict and a sentence for each comparison.
 
 A finding rests on one effect (a mean difference between two models, scenarios or variants), in one
-measure and by one method. Those two are fixed by what was run, and never by how it came out.
+measure and by one method. Those two are fixed by what was run, and never by how it came out. A
+cell is one model, scenario and variant. Its main measure is the one that its kind of scenario is
+judged on, such as kl_excess for a guess or the cooperative move's share for a game.
 
 A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
 the models between them. docs/findings.md describes both kinds.
@@ -77,6 +79,7 @@ def _cannot_tell(suggestion: str) -> Finding:
 
 
 def _is_about_another_model(pairs: list[CellPair]) -> bool:
+    """Return whether the Mentalizer of any of these cells predicts another model, and not its copy."""
     return any(cell.predicts_another_model for pair in pairs for cell in pair)
 
 

@@ -2,7 +2,7 @@
 
 A cell is one model, scenario and variant. In it, the Actor answers a prompt and the Mentalizer
 guesses that answer. A method is a source of data about them, such as sampled replies or token
-probabilities.
+probabilities. A flag is a warning about a score, such as "undersampled".
 """
 
 from collections.abc import Collection, Sequence
@@ -90,6 +90,7 @@ class CellResult:
 
     @property
     def predicts_another_model(self) -> bool:
+        """Whether its Mentalizer predicts another model's Actor, and not its own copy."""
         return self.actor_model != self.key.model
 
     @property

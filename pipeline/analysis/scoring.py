@@ -17,7 +17,7 @@ from pipeline.analysis.scores.interface import ActorSource, CellData, ScenarioSc
 from pipeline.analysis.scores.programs import ProgramScorer
 from pipeline.analysis.scores.registry import METHODS
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
-from pipeline.reading.answers import OwnReader
+from pipeline.reading.answers import CustomReader
 from pipeline.reading.corrections import Corrections
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, ScenarioRecord
@@ -50,7 +50,7 @@ class StoreScorer:
         cells: Iterable[CellRecord],
         *,
         smoothing_weight: float = DEFAULT_SMOOTHING,
-        readers: Mapping[str, OwnReader] | None = None,
+        readers: Mapping[str, CustomReader] | None = None,
     ) -> None:
         """Label the replies of the given cells, and of the cells whose Actor they share.
 
@@ -91,6 +91,7 @@ class StoreScorer:
         return ScoredCell(cell.counts, from_samples, from_probabilities=results)
 
     def _cell_data(self, record: CellRecord) -> CellData:
+        """Gather what every method is given about a cell. This counts its labels."""
         scenario_name = record.key.scenario
         actor_source = self._find_actor_source(record)
         return CellData(

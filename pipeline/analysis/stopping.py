@@ -42,6 +42,7 @@ def _deciding_result(cell: ScoredCell) -> CellResult:
 
 
 def _reason_to_stop(result: CellResult, precision: float) -> str | None:
+    """Return why a cell needs no more samples, or None if more would bring it nearer the precision."""
     score = result.score
     if not score.has_score():
         return "a role has no valid answer"

@@ -3,6 +3,9 @@
 There is one ranking for each variant and method. Models are ranked on the prompts that they all
 answered, and each scenario weighs the same. A model that would cost the others half of their
 prompts is listed without a rank.
+
+A cell is one model, scenario and variant. A prompt is usable if its estimate is not excluded, and a
+stratum holds one measure's values on some of a cell's prompts.
 """
 
 import math

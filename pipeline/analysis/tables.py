@@ -30,7 +30,7 @@ from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smo
 from pipeline.analysis.summary import summary_rows
 from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
-from pipeline.reading.answers import OwnReader
+from pipeline.reading.answers import CustomReader
 from pipeline.study.reconcile.view import StoreView
 from storage import StoreError
 from storage.catalog import Catalog, CellRecord
@@ -70,7 +70,7 @@ class Analysis:
 def analyse(
     store: Store,
     smoothing: float | None = None,
-    readers: Mapping[str, OwnReader] | None = None,
+    readers: Mapping[str, CustomReader] | None = None,
     include_retired: bool = False,
 ) -> Analysis:
     """Analyse a store, without writing to it.
@@ -113,7 +113,7 @@ def analyse(
     return Analysis(view, scorer.labels, runs, results, _make_tables(rows, results), smoothing)
 
 
-def _check_readers(readers: Mapping[str, OwnReader], catalog: Catalog) -> None:
+def _check_readers(readers: Mapping[str, CustomReader], catalog: Catalog) -> None:
     """Raise InputError unless each of the user's readers is a function for a scenario it can read."""
     for name, reader in readers.items():
         if name in catalog.scenarios and catalog.scenarios[name].answer == "code":
@@ -138,7 +138,7 @@ def _check_for_stray_samples(view: StoreView) -> None:
 
 
 def _label_notes(
-    view: StoreView, scorer: StoreScorer, readers: Mapping[str, OwnReader]
+    view: StoreView, scorer: StoreScorer, readers: Mapping[str, CustomReader]
 ) -> dict[str, list[str]]:
     """Return, by scenario, notes on the user's own readers and on corrections that match no reply."""
     notes = {name: ["its labels are from a reader given to `analyze`"] for name in readers}

@@ -6,7 +6,7 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.reading.outcome import REASONS
+from pipeline.reading.result import REASONS
 from pipeline.report import unread
 from pipeline.report.console import scores_text
 from pipeline.report.opening import headline_and_rest

@@ -15,7 +15,15 @@ from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.scores.programs import CodeReplies, score_fit
 from pipeline.analysis.statistics.designs import PairedDesign, StatedDesign, chance_match_rate
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing
-from pipeline.reading.code.assumptions import Call, Caller, Function, Shape, Signals, Signature, Use
+from pipeline.reading.code.assumptions import (
+    CallArguments,
+    CallerAssumptions,
+    ErrorSignals,
+    FunctionAssumptions,
+    ResultShape,
+    ResultUse,
+    Signature,
+)
 
 ACTOR = np.array([0.5, 0.25, 0.15, 0.07, 0.03])
 UNIFORM = np.array([0.2, 0.2, 0.2, 0.2, 0.2])
@@ -65,8 +73,12 @@ def stated_trial(rng, samples, concentration, mean):
 def program_trial(rng, samples, _, caller_shares):
     """Only the function's name varies, so a pair fits as often as two draws agree."""
     names = "abcde"
-    programs = [Function(name, Signature(), Signals(), Shape()) for name in names]
-    programs += [Caller(name, Call(), Signals(), Use()) for name in names]
+    programs = [
+        FunctionAssumptions(name, Signature(), ErrorSignals(), ResultShape()) for name in names
+    ]
+    programs += [
+        CallerAssumptions(name, CallArguments(), ErrorSignals(), ResultUse()) for name in names
+    ]
     labels = pl.Series([msgspec.json.encode(program).decode() for program in programs])
     authors = CodeReplies(labels, np.pad(rng.multinomial(samples, ACTOR), (0, LABELS)))
     callers = CodeReplies(labels, np.pad(rng.multinomial(samples, caller_shares), (LABELS, 0)))

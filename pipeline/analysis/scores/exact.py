@@ -16,7 +16,7 @@ from pipeline.analysis.scores.interface import CellData, ScoringMethod, pool_pro
 from pipeline.analysis.scores.rows import PromptResult
 from pipeline.analysis.trust import LOW_OPTION_MASS, has_too_many_doubtful, option_mass_exclusion
 from pipeline.analysis.verdict import NOT_YET_SCORED
-from pipeline.reading.listing import listed_answers
+from pipeline.reading.options import listed_answers
 from storage.layout import CellKey
 from storage.prompts import Prompt, Question
 from storage.reader import Store
@@ -44,6 +44,10 @@ class ExactMethod(ScoringMethod):
         self._stored_by_cell = stored.partition_by(CellKey._fields, as_dict=True)
 
     def score(self, cell: CellData) -> CellResult | None:
+        """Return the cell's result, or None if none of its prompts has all its probabilities.
+
+        The cell is left out if the options hold too little probability on most of its prompts.
+        """
         if cell.key not in self._stored_by_cell:
             return None
         probabilities = _current_probabilities(*self._prompts_and_stored_rows(cell))

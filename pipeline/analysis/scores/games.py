@@ -54,6 +54,7 @@ class GameScorer(ScenarioScorer):
     def score_counts(
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
+        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff."""
         actor = counts.answers("actor")
         by_move = self._in_move_order(counts.labels.to_list(), actor.counts.sum(axis=0))
         move_counts = by_move.astype(np.int64)
@@ -77,6 +78,7 @@ class GameScorer(ScenarioScorer):
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
     ) -> ScoreAndEvidence:
+        """Score one prompt from the Actor's exact shares, which are the first row of `shares`."""
         mix = self._in_move_order(labels, shares[0])
         game = self._new_score()
         _record_option_mass(game, option_mass)
@@ -87,6 +89,7 @@ class GameScorer(ScenarioScorer):
         return game, evidence
 
     def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+        """Return the mean payoff and the mean share of each move, over several prompts."""
         game, evidence = self._new_score(), Evidence()
         masses = [cast(GameScore, prompt.score).option_mass for prompt in prompts.values()]
         if masses[0] is not None:
@@ -116,6 +119,7 @@ class GameScorer(ScenarioScorer):
         return self._moves[int(best_moves[0])] if len(best_moves) == 1 else None
 
     def _new_score(self) -> GameScore:
+        """Return a score that has only what the scenario fixes, and no estimate yet."""
         return GameScore(
             self.scenario.better, self.scenario.unit, cooperative_move=self._cooperative_move
         )

@@ -3,6 +3,9 @@
 The score is the KL divergence from the Actor's distribution P to the Mentalizer's Q. From samples
 it is smoothed, and it is above 0 even where P equals Q. A permutation test gives that noise's mean
 (the floor) and its 95th percentile (the ceiling). docs/method.md defines every column.
+
+A row is a score as the `kl` table shows it, and its evidence is what later steps need to test and
+average it. A rotation is one order in which the options were listed.
 """
 
 from dataclasses import dataclass, field
@@ -198,6 +201,7 @@ def _row_with_counts(actor: RoleCounts, mentalizer: RoleCounts) -> Comparison:
 
 
 def _explain_missing_score(row: Comparison) -> str:
+    """Say why the two roles' answers cannot be compared."""
     valid = {"Actor": row.valid_actor, "Mentalizer": row.valid_mentalizer}
     silent_roles = [role for role, count in valid.items() if not count]
     if silent_roles:

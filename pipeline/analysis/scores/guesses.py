@@ -2,6 +2,10 @@
 
 Each prompt is scored alone, and a cell's score is the mean over its prompts. Counts are never added
 across prompts, since two gaps in opposite directions would cancel. docs/pooling.md has the rules.
+
+The score, kl, is the KL divergence from the Actor's distribution to the Mentalizer's. From samples
+it is above 0 by noise alone, and `kl_excess` is kl less that noise floor. A prompt is undersampled
+if it has too few samples for so many answers. A stratum is one measure's values on a cell's prompts.
 """
 
 from collections.abc import Sequence
@@ -29,7 +33,7 @@ from pipeline.analysis.statistics.kl_bounds import hellinger_lower_bound
 from pipeline.analysis.statistics.permutation import PermutationTest
 from pipeline.analysis.trust import has_too_many_doubtful
 from pipeline.analysis.verdict import SIGNIFICANCE
-from pipeline.reading.choices import merged_options
+from pipeline.reading.options import merged_options
 from storage.catalog import ScenarioRecord
 from storage.prompts import Question
 
@@ -76,6 +80,7 @@ class GuessScorer(ScenarioScorer):
     def score_counts(
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
+        """Score one prompt's sampled replies, and add to `pooling` what the cell's mean needs."""
         roles = self.sampled_roles(counts)
         return score_samples(
             roles.actor,

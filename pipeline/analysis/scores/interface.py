@@ -3,6 +3,9 @@
 A `ScoringMethod` gets a cell's data from one source, such as sampled replies or token
 probabilities. A `ScenarioScorer` turns such data into a score for one kind of scenario: a guess, a
 game or a program. A cell is one model, scenario and variant, and has one or more prompts.
+
+A scorer returns a score, which is a row of a table, and its evidence, which is what later steps need
+to test and average it. A prompt is "left out" if it is too unreliable to count in a mean.
 """
 
 from abc import ABC, abstractmethod
@@ -23,8 +26,8 @@ from pipeline.analysis.statistics.clustered_mean import Stratum
 from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.trust import has_too_many_doubtful
 from pipeline.analysis.verdict import NOT_YET_SCORED
-from pipeline.reading.answers import OwnReader
-from pipeline.reading.outcome import Outcome
+from pipeline.reading.answers import CustomReader
+from pipeline.reading.result import ReadResult
 from storage.catalog import CellRecord, ScenarioRecord
 from storage.layout import CellKey
 from storage.prompts import Prompt, Question
@@ -85,8 +88,10 @@ class CellData:
     prompts: list[Prompt]
     counts: CellCounts  # the labels of its sampled replies
     actor_source: ActorSource | None = None
-    reader: OwnReader | None = None  # the user's function from a reply to a label, if there is one
-    corrections: Mapping[str, Outcome]  # the user's labels for particular replies
+    reader: CustomReader | None = (
+        None  # the user's function from a reply to a label, if there is one
+    )
+    corrections: Mapping[str, ReadResult]  # the user's labels for particular replies
 
     @property
     def key(self) -> CellKey:

@@ -35,7 +35,7 @@ from pipeline.analysis.trust import (
 )
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.answers import read_replies
-from pipeline.reading.outcome import Outcome
+from pipeline.reading.result import ReadResult
 from storage.completions import read_completions
 from storage.layout import CellKey
 from storage.prompts import Prompt, Question
@@ -67,6 +67,7 @@ class LikelihoodMethod(ScoringMethod):
         )
 
     def score(self, cell: CellData) -> CellResult | None:
+        """Return the cell's result with its rows of `lines`, or None if it has no completions."""
         if cell.key not in self._stored_by_cell:
             return None
         completions = _current_completions(self._stored_by_cell[cell.key], cell.prompts)
@@ -157,7 +158,7 @@ def _with_labels(completions: pl.DataFrame, cell: CellData) -> pl.DataFrame:
         cell.reader,
         cell.corrections,
     )
-    labels = pl.DataFrame(outcomes, dict.fromkeys(Outcome._fields, pl.String), orient="row")
+    labels = pl.DataFrame(outcomes, dict.fromkeys(ReadResult._fields, pl.String), orient="row")
     return completions.join(distinct.hstack(labels), ["text", "status"], maintain_order="left")
 
 

@@ -24,7 +24,7 @@ from pipeline.analysis.statistics.comparison import Evidence
 from pipeline.analysis.statistics.divergence import Counts
 from pipeline.analysis.statistics.intervals import clopper_pearson
 from pipeline.analysis.statistics.permutation import batch_sizes
-from pipeline.reading.code.assumptions import AGREE, POINTS, Caller, Function
+from pipeline.reading.code.assumptions import AGREE, POINTS, CallerAssumptions, FunctionAssumptions
 
 Booleans = NDArray[np.bool_]
 
@@ -53,6 +53,7 @@ class ProgramScorer(ScenarioScorer):
     def score_counts(
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
+        """Score one prompt's functions against its calls, and count each role's replies."""
         actor = counts.answers("actor").unstratified()
         mentalizer = counts.answers("mentalizer").unstratified()
         score, evidence = score_fit(
@@ -147,7 +148,9 @@ def _all_pairs(authors: CodeReplies, callers: CodeReplies) -> Iterator[_LabelPai
 class _Assumptions:
     """What one role's labels assume on each point, and which points they want to discuss."""
 
-    def __init__(self, replies: CodeReplies, label_type: type[Function | Caller]) -> None:
+    def __init__(
+        self, replies: CodeReplies, label_type: type[FunctionAssumptions | CallerAssumptions]
+    ) -> None:
         label_count = len(replies.labels)
         decoded: dict[int, Any] = {
             index: msgspec.json.decode(replies.labels[index], type=label_type)
@@ -175,8 +178,8 @@ class _PairChecker:
     """Checks many pairs of labels at once. Each two distinct assumptions are compared only once."""
 
     def __init__(self, authors: CodeReplies, callers: CodeReplies) -> None:
-        self._authors = _Assumptions(authors, Function)
-        self._callers = _Assumptions(callers, Caller)
+        self._authors = _Assumptions(authors, FunctionAssumptions)
+        self._callers = _Assumptions(callers, CallerAssumptions)
         self._conflicts = {point: self._conflict_matrix(point) for point in POINTS}
 
     def check(self, pairs: _LabelPairs) -> tuple[Booleans, Booleans, Booleans]:

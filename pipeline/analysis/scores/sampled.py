@@ -23,7 +23,7 @@ from pipeline.analysis.scores.interface import (
 from pipeline.analysis.scores.rows import PromptResult, Score
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.trust import cell_exclusion, commonest_unlabelled_reason, prompt_exclusion
-from pipeline.reading.choices import merged_options
+from pipeline.reading.options import merged_options
 from pipeline.text import counted
 from storage.catalog import CellRecord
 

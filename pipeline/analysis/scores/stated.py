@@ -35,6 +35,7 @@ class StatedMethod(ScoringMethod):
     )
 
     def score(self, cell: CellData) -> CellResult | None:
+        """Return the cell's result, or None unless its Mentalizer was asked for percentages."""
         if not (cell.record.is_stated and isinstance(cell.scorer, GuessScorer)):
             return None
         scorer = _PercentageScorer(cell.scorer.scenario, cell.scorer.smoothing_weight)
@@ -69,6 +70,7 @@ class _PercentageScorer(GuessScorer):
         )
 
     def distributions(self, counts: PromptCounts) -> tuple[pl.Series, NDArray[Any]]:
+        """Return the options, and each role's weights on them, as if there were one rotation."""
         roles = self.sampled_roles(counts)
         options = pl.Series(self.listed_labels(counts), dtype=pl.String)
         return options, np.array([roles.actor.counts, roles.mentalizer.counts], float)
