@@ -117,10 +117,9 @@ def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict
 import typing as _typing  # noqa
 if _typing.TYPE_CHECKING:
     from pipeline.study.listings import distinct_contrasts as distinct_contrasts
-    from pipeline.study.listings import listed_contrasts as listed_contrasts
 else:
     def __getattr__(name):
-        moved = {'distinct_contrasts': ('pipeline.study.listings', 'distinct_contrasts'), 'listed_contrasts': ('pipeline.study.listings', 'listed_contrasts')}  # noqa
+        moved = {'distinct_contrasts': ('pipeline.study.listings', 'distinct_contrasts')}
         if name not in moved:
             raise AttributeError(name)
         return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])

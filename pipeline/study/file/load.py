@@ -137,8 +137,7 @@ class LoadedStudy:
 def load_study(
     source: StudyArgument,
     out: str | os.PathLike[str] | None = None,
-    options: LoadOptions | int | str | None = None,
-    *positional: Any,
+    options: LoadOptions | None = None,
     **keywords: Any,
 ) -> LoadedStudy:
     """Read and validate a study, and apply a command's options to it.
@@ -146,10 +145,7 @@ def load_study(
     `out` is the store that it is to run into. A study that is read from a store runs into that one
     by default.
     """
-    if not isinstance(options, LoadOptions):
-        given: tuple[Any, ...] = (options, *positional) if options is not None or positional else ()
-        names = ("samples", "budget", "wordings", "batch", "allow")
-        options = LoadOptions(**dict(zip(names, given, strict=False)), **keywords)
+    options = options or LoadOptions(**keywords)
     overrides = _count_overrides(options)
     budget_option = _parse_budget(options.budget)
 
