@@ -1,4 +1,4 @@
-"""Tables as files inside the page, for a reader who was sent nothing else."""
+"""Files embedded in the page as `data:` URLs, for a reader who was sent nothing else."""
 
 import base64
 import gzip
@@ -6,30 +6,36 @@ from typing import NamedTuple
 
 import polars as pl
 
-from storage.results import as_sheet
+from storage.results import escape_formulas
 
-_LARGEST_PLAIN, _LARGEST_ZIPPED = 60_000, 120_000  # bytes
-_MOST_ROWS = 20_000
+_MAX_PLAIN_BYTES = 60_000
+_MAX_GZIPPED_BYTES = 120_000
+_MAX_ROWS = 20_000
 
 
 class Download(NamedTuple):
-    file: str
-    address: str
-    first_rows: int | None  # if it has only those
+    """A table as a file to download."""
+
+    file_name: str
+    url: str
+    first_rows: int | None  # How many rows it has if the rest did not fit, and otherwise None.
 
 
 def table_download(name: str, table: pl.DataFrame) -> Download:
-    rows = min(len(table), _MOST_ROWS)
+    """Return the table as a CSV file: gzipped if it is large, and cut short if it is still too large."""
+    rows = min(len(table), _MAX_ROWS)
     while True:
-        sheet = as_sheet(table.head(rows)).write_csv().encode()
-        is_plain = len(sheet) <= _LARGEST_PLAIN
-        data = sheet if is_plain else gzip.compress(sheet, 6)
-        if len(data) <= _LARGEST_ZIPPED:
-            break
-        rows = int(0.9 * rows * _LARGEST_ZIPPED / len(data))
-    file, kind = (f"{name}.csv", "text/csv") if is_plain else (f"{name}.csv.gz", "application/gzip")
-    return Download(file, data_address(kind, data), rows if rows < len(table) else None)
+        csv = escape_formulas(table.head(rows)).write_csv().encode()
+        first_rows = rows if rows < len(table) else None
+        if len(csv) <= _MAX_PLAIN_BYTES:
+            return Download(f"{name}.csv", data_url("text/csv", csv), first_rows)
+        gzipped = gzip.compress(csv, compresslevel=6)
+        if len(gzipped) <= _MAX_GZIPPED_BYTES:
+            return Download(f"{name}.csv.gz", data_url("application/gzip", gzipped), first_rows)
+        # Aim a tenth below the limit, so that the next try is likely to be the last.
+        rows = int(0.9 * rows * _MAX_GZIPPED_BYTES / len(gzipped))
 
 
-def data_address(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+def data_url(media_type: str, data: bytes) -> str:
+    """Return a URL that holds the data itself."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

@@ -1,182 +1,241 @@
-"""Which charts a store's tables support, and the figures behind each."""
+"""Choosing the charts that an analysis's tables support, and preparing the data of each.
+
+A cell is one model, scenario and variant. A row with a reason in `left_out` is not to be trusted,
+and is drawn only in the heat map. A row's `flags` are lesser caveats, shown as signs such as "?".
+"""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts
-from pipeline.report.caveats import signs, signs_of
-from pipeline.report.downloads import data_address
-from pipeline.report.forest import forest
-from pipeline.report.sources import shown_tables
+from pipeline.report.downloads import data_url
+from pipeline.report.forest import forest_panels
+from pipeline.report.formatting import Tables, display_tables, flag_signs, flag_signs_suffix
 
-_MOST_TOLD = 12  # values, in an alt text
-_COUNTS = pl.col("left_out").is_null()
-_MOST_METADATA_CHARTS = 8
+_MAX_ALT_TEXT_VALUES = 12
+_MAX_METADATA_CHARTS = 8
+_DEFAULT_WIDTH = "600"
+
+_IS_NOT_LEFT_OUT = pl.col("left_out").is_null()
+# The signs of all the flags in a group of rows that are drawn as one mark.
+_SIGNS_OF_GROUP = flag_signs_suffix(pl.col("flags").str.join(","))
 
 
 @dataclass(frozen=True)
 class Figure:
-    section: str
-    name: str  # of its SVG file; never from the user's text
+    """A finished chart."""
+
+    section: str  # The section of the page that shows it.
+    name: str  # That of its SVG file, so it never holds a user's text.
     svg: str
-    alt: str = ""  # none if it is only a download of what the page draws itself
-    cut_short: bool = False
+    alt: str = ""  # Empty if the page draws its own version, and offers this only as a download.
+    is_truncated: bool = False  # It has more rows than are drawn.
 
     @cached_property
-    def address(self) -> str:
-        return data_address("image/svg+xml", self.svg.encode())
+    def url(self) -> str:
+        """A `data:` URL that holds the SVG."""
+        return data_url("image/svg+xml", self.svg.encode())
 
     @property
     def width(self) -> str:
+        """The SVG's width in pixels."""
         match = re.search(r'width="([\d.]+)"', self.svg)
-        return match[1] if match else "600"
+        return match[1] if match else _DEFAULT_WIDTH
 
 
 def make_figures(analysis: Analysis) -> Iterator[Figure]:
-    tables = shown_tables(analysis)
+    """Draw every chart for which the analysis has data."""
+    tables = display_tables(analysis)
     if len(tables["kl"]):
-        yield Figure("scores", "scores", charts.heat_map(tables["kl"]))
-    yield from _effects(tables)
-    yield from _smoothing(tables["smoothing"])
-    yield from _cross_model(tables["cross_model"])
-    yield from _moves(tables["moves"])
-    yield from _payoffs(tables["games"])
-    yield from _metadata(analysis)
+        yield Figure("scores", "scores", charts.kl_heat_map(tables["kl"]))
+    yield from _effect_figures(tables)
+    yield from _smoothing_figure(tables["smoothing"])
+    yield from _cross_model_figure(tables["cross_model"])
+    yield from _cooperation_figure(tables["moves"])
+    yield from _payoff_figures(tables["games"])
+    yield from islice(_metadata_figures(analysis), _MAX_METADATA_CHARTS)
 
 
-def _effects(tables: Mapping[str, pl.DataFrame]) -> Iterator[Figure]:
-    for panel in forest(tables):
-        rows = [
-            {
-                "line": f"{line['first']} against {line['second']} ({line['measure']}, {line['method']}) {signs(line)}",
-                "series": line["method"],
-                **{name: line[name] for name in ("value", "low", "high")},
-            }
-            for line in panel.lines
-        ]
-        svg = charts.intervals(pl.DataFrame(rows), panel.title, "method", zero_line=True)
+def _effect_figures(tables: Tables) -> Iterator[Figure]:
+    """Yield each panel of the forest plot of effects."""
+    for panel in forest_panels(tables):
+        rows = []
+        for line in panel.lines:
+            effect = line.effect
+            comparison = f"{effect['first']} against {effect['second']}"
+            basis = f"{effect['measure']}, {effect['method']}"
+            rows.append(
+                {
+                    "line": f"{comparison} ({basis}) {flag_signs(effect)}",
+                    "series": effect["method"],
+                    "value": line.value,
+                    "low": line.low,
+                    "high": line.high,
+                }
+            )
+        svg = charts.interval_chart(
+            pl.DataFrame(rows), axis_title=panel.title, series_title="method", zero_line=True
+        )
         yield Figure("effects", f"effects_{panel.name}", svg)
 
 
-def _smoothing(smoothing: pl.DataFrame) -> Iterator[Figure]:
-    models = pl.col("model").n_unique()
+def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:
+    """Yield each model's mean KL by smoothing weight, if all models share a scenario and variant."""
+    model_count = pl.col("model").n_unique()
+    has_every_model = model_count.over("scenario", "variant") == model_count
     means = (
-        smoothing.filter(_COUNTS)
-        .filter(models.over("scenario", "variant") == models)
+        smoothing.filter(_IS_NOT_LEFT_OUT)
+        .filter(has_every_model)
         .group_by("smoothing", "model")
-        .agg(pl.mean("kl"), signs=_all_signs())
+        .agg(pl.mean("kl"), signs=_SIGNS_OF_GROUP)
         .with_columns(model=pl.col("model") + pl.col("signs"))
         .sort("smoothing", "model")
     )
-    if len(means):
-        title = "Each model's mean gap at three smoothing weights"
-        alt = _alt(title, means, "kl", "{model:.200} at {smoothing}: {kl:.3g}")
-        yield Figure("smoothing", "smoothing", charts.ranking(means), alt, _is_cut_short(means))
-
-
-def _cross_model(cross: pl.DataFrame) -> Iterator[Figure]:
-    """Over the cells in which all pairs of models have the same prompts, and exactly if it can be."""
-    pair, cell = ("actor_model", "mentalizer_model"), ("scenario", "variant", "method")
-    pairs = pl.struct(pair).n_unique()
-    share = (100 * pl.mean("hit_rate")).round(1)
-    means = (
-        cross.filter(_COUNTS)
-        .drop_nulls("hit_rate")
-        .filter(pairs.over(cell) == pairs, pl.col("prompts").n_unique().over(cell) == 1)
-        .filter(pl.col("method") == pl.min("method"))
-        .group_by(pair, maintain_order=True)
-        .agg(pl.mean("hit_rate"), text=pl.format("{}%{}", share, _all_signs()))
+    if means.is_empty():
+        return
+    alt = _alt_text(
+        "Each model's mean gap at three smoothing weights",
+        means.sort("kl"),
+        "{model:.200} at {smoothing}: {kl:.3g}",
     )
-    if len(means) > 1:
-        title = "Each Mentalizer's hit rate on each Actor"
-        alt = _alt(
-            title, means, "hit_rate", "{mentalizer_model:.200} on {actor_model:.200}: {text}"
-        )
-        yield Figure("cross_model", "cross_model", charts.matrix(means), alt, _is_cut_short(means))
+    yield Figure("smoothing", "smoothing", charts.smoothing_chart(means), alt, _is_too_long(means))
 
 
-def _moves(moves: pl.DataFrame) -> Iterator[Figure]:
-    named = moves.filter(_COUNTS, "is_cooperative").with_columns(
+def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
+    """Yield the matrix of each model's mean hit rate on each model, if there are several.
+
+    The means are over the scenarios and variants in which every pair of models has as many prompts.
+    """
+    pair = ("actor_model", "mentalizer_model")
+    setting = ("scenario", "variant", "method")
+    pair_count = pl.struct(pair).n_unique()
+    has_every_pair = pair_count.over(setting) == pair_count
+    has_equal_prompts = pl.col("prompts").n_unique().over(setting) == 1
+    # "exact" sorts before "sampled", so exact scores are used where any are left.
+    is_preferred_method = pl.col("method") == pl.min("method")
+    percent = (100 * pl.mean("hit_rate")).round(1)
+    means = (
+        cross_model.filter(_IS_NOT_LEFT_OUT)
+        .drop_nulls("hit_rate")
+        .filter(has_every_pair, has_equal_prompts)
+        .filter(is_preferred_method)
+        .group_by(pair, maintain_order=True)
+        .agg(pl.mean("hit_rate"), text=pl.format("{}%{}", percent, _SIGNS_OF_GROUP))
+    )
+    if len(means) < 2:
+        return
+    alt = _alt_text(
+        "Each Mentalizer's hit rate on each Actor",
+        means.sort("hit_rate"),
+        "{mentalizer_model:.200} on {actor_model:.200}: {text}",
+    )
+    svg = charts.hit_rate_matrix(means)
+    yield Figure("cross_model", "cross_model", svg, alt, _is_too_long(means))
+
+
+def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
+    """Yield the chart of how often each game's cooperative move is played, if any game has one."""
+    cooperative = moves.filter(_IS_NOT_LEFT_OUT, "is_cooperative").with_columns(
         scenario=pl.format("{}: {}", "scenario", "move")
     )
-    if len(rows := _by_line(named, "share", "share")):
-        title = "share of the cooperative move"
-        yield Figure("moves", "moves", charts.intervals(rows, title, "scenario", zero_line=False))
+    rows = _interval_rows(cooperative, value_column="share", bounds_prefix="share")
+    if rows.is_empty():
+        return
+    axis_title = "share of the cooperative move"
+    svg = charts.interval_chart(rows, axis_title=axis_title, series_title="scenario")
+    yield Figure("moves", "moves", svg)
 
 
-def _payoffs(games: pl.DataFrame) -> Iterator[Figure]:
-    for number, (title, game) in enumerate(_by_unit(games).items(), 1):
-        rows = _by_line(game, "expected_payoff", "payoff")
-        svg = charts.intervals(rows, f"expected {title}", "scenario", zero_line=False)
-        alt = _alt(f"Expected {title}", rows, "value", "{line:.200}, {series:.200}: {value:.3g}")
-        yield Figure("games", f"games_{number}", svg, alt, _is_cut_short(rows))
+def _payoff_figures(games: pl.DataFrame) -> Iterator[Figure]:
+    """Yield a chart of expected payoffs for each unit that the games pay in."""
+    for number, (unit, unit_games) in enumerate(_games_by_unit(games).items(), 1):
+        rows = _interval_rows(unit_games, value_column="expected_payoff", bounds_prefix="payoff")
+        svg = charts.interval_chart(rows, axis_title=f"expected {unit}", series_title="scenario")
+        alt = _alt_text(
+            f"Expected {unit}", rows.sort("value"), "{line:.200}, {series:.200}: {value:.3g}"
+        )
+        yield Figure("games", f"games_{number}", svg, alt, _is_too_long(rows))
 
 
-def _metadata(analysis: Analysis) -> Iterator[Figure]:
-    scores = {"KL, nats": analysis.tables["kl"].filter(_COUNTS).with_columns(y="kl")}
-    for title, game in _by_unit(analysis.tables["games"]).items():
-        scores[title] = game.with_columns(y="expected_payoff")
-    numbers: dict[str, dict[str, float]] = {}
+def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
+    """Yield a chart of each kind of score against each number in the models' metadata that varies."""
+    scores = {"KL, nats": analysis.tables["kl"].filter(_IS_NOT_LEFT_OUT).with_columns(y="kl")}
+    for unit, games in _games_by_unit(analysis.tables["games"]).items():
+        scores[unit] = games.with_columns(y="expected_payoff")
+    values_by_field: dict[str, dict[str, float]] = {}
     for model, metadata in analysis.catalog.metadata.items():
-        for name, value in metadata.items():
-            numbers.setdefault(name, {})[model] = value
-    made = 0
-    for name, by_model in numbers.items():
-        x = pl.col("model").replace_strict(by_model, default=None, return_dtype=pl.Float64)
-        for title, table in scores.items():
+        for field, value in metadata.items():
+            values_by_field.setdefault(field, {})[model] = value
+
+    number = 0
+    for field, value_by_model in values_by_field.items():
+        x = pl.col("model").replace_strict(value_by_model, default=None, return_dtype=pl.Float64)
+        for score_title, table in scores.items():
             rows = table.select(
                 "model",
                 "variant",
                 "y",
                 scenario=pl.format("{} ({})", "scenario", "method"),
-                doubtful=pl.col("flags").is_not_null(),
-                signs=signs_of(pl.col("flags")),
+                flagged=pl.col("flags").is_not_null(),
+                signs=flag_signs_suffix(pl.col("flags")),
                 x=x,
             ).drop_nulls(["x", "y"])
-            if rows["x"].n_unique() > 1 and made < _MOST_METADATA_CHARTS:
-                made += 1
-                svg = charts.against_metadata(rows, name, title)
-                form = "{model:.200}, {scenario:.200}, {variant:.200}: {y:.3g}{signs}"
-                alt = _alt(f"{title} against {name}", rows, "y", form)
-                yield Figure("metadata", f"metadata_{made}", svg, alt, _is_cut_short(rows))
+            if rows["x"].n_unique() < 2:
+                continue
+            number += 1
+            svg = charts.metadata_chart(rows, x_title=field, y_title=score_title)
+            alt = _alt_text(
+                f"{score_title} against {field}",
+                rows.sort("y"),
+                "{model:.200}, {scenario:.200}, {variant:.200}: {y:.3g}{signs}",
+            )
+            yield Figure("metadata", f"metadata_{number}", svg, alt, _is_too_long(rows))
 
 
-def _by_unit(games: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    scored = games.filter(_COUNTS).drop_nulls("expected_payoff")
+def _games_by_unit(games: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Group the games that have a usable payoff, under titles such as "years (lower is better)"."""
+    scored = games.filter(_IS_NOT_LEFT_OUT).drop_nulls("expected_payoff")
     return {
         f"{unit or 'payoff'} ({better} is better)": rows
         for (unit, better), rows in scored.partition_by("unit", "better", as_dict=True).items()
     }
 
 
-def _by_line(cells: pl.DataFrame, value: str, interval: str) -> pl.DataFrame:
-    """For `charts.intervals`, with a series for each scenario."""
-    line = ("model", "variant", "method")
+def _interval_rows(cells: pl.DataFrame, *, value_column: str, bounds_prefix: str) -> pl.DataFrame:
+    """Return the rows for an interval chart with a series for each scenario.
+
+    It has a line for each model, variant and method, named with the signs of all its rows' flags.
+    """
+    line_key = ("model", "variant", "method")
     return cells.select(
-        line=pl.concat_str(line, separator=" · ") + _all_signs().over(line),
+        line=pl.concat_str(line_key, separator=" · ") + _SIGNS_OF_GROUP.over(line_key),
         series="scenario",
-        value=value,
-        low=f"{interval}_low",
-        high=f"{interval}_high",
+        value=value_column,
+        low=f"{bounds_prefix}_low",
+        high=f"{bounds_prefix}_high",
     )
 
 
-def _all_signs() -> pl.Expr:
-    """Of the rows that go into one mark."""
-    return signs_of(pl.col("flags").str.join(","))
+def _is_too_long(rows: pl.DataFrame) -> bool:
+    """Return whether a chart of these rows leaves some of them out."""
+    return len(rows) > charts.MAX_CHART_ROWS
 
 
-def _is_cut_short(rows: pl.DataFrame) -> bool:
-    return len(rows) > charts.MOST_MARKS
+def _alt_text(title: str, ascending: pl.DataFrame, row_template: str) -> str:
+    """Describe a chart for a screen reader: by all of its rows, or by the two extremes of many.
 
-
-def _alt(title: str, rows: pl.DataFrame, value: str, form: str) -> str:
-    known = rows.sort(value).to_dicts()
-    told = known if len(known) <= _MOST_TOLD else [known[0], known[-1]]
-    which = "From lowest to highest" if told is known else f"The lowest and highest of {len(known)}"
-    return f"{title}. {which}: {'; '.join(form.format(**row) for row in told)}."
+    The rows are sorted by the value that is drawn. `row_template` is a format string of their columns.
+    """
+    rows = ascending.to_dicts()
+    introduction = "From lowest to highest"
+    if len(rows) > _MAX_ALT_TEXT_VALUES:
+        introduction = f"The lowest and highest of {len(rows)}"
+        rows = [rows[0], rows[-1]]
+    values = "; ".join(row_template.format(**row) for row in rows)
+    return f"{title}. {introduction}: {values}."

@@ -1,4 +1,9 @@
-"""`mindread plan`: what a sweep would draw, cost and take, on one screen."""
+"""The text of `mindread plan`: what a sweep would draw, cost and take, on one screen.
+
+A cell is one model, scenario and variant, and a task is the samples that one of its prompts lacks.
+A pilot is a small trial sweep that measures the replies' length and speed. Batches reserve their
+worst-case cost until they end, so a small budget makes them go out in several waves.
+"""
 
 import math
 from collections import Counter
@@ -7,180 +12,257 @@ from collections.abc import Iterator, Mapping
 from pipeline.backends.batch.apis import APIS
 from pipeline.backends.model_entry import HostedModel
 from pipeline.report.terminal import table_text
-from pipeline.sampling.estimate import Estimate, budget_waves, estimates, total_usd
-from pipeline.sampling.measures import Measures
-from pipeline.sampling.preflight import check_prices, needs_a_budget, old_prices
+from pipeline.sampling.cost_forecast import ModelForecast, budget_waves, forecast_models, total_usd
+from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
-from pipeline.study import parents
+from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.study.current import View
+from pipeline.study.parents import COLUMNS
 from pipeline.study.plan import Plan, describe_skipped
 from pipeline.study.reconcile import Reconciled, reconcile
 from pipeline.text import counted, duration, spend_text, usd
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.runs import held_in_batches, open_batches
+from storage.runs import RunRecord, held_in_batches, open_batches
 from storage.schema import BATCH_PRICE
 from storage.spend import Spend, total_spend
 
-_MOST_SKIPS_LISTED = 4
+_MAX_SKIP_REASONS = 4
 
-Reasons = Mapping[str, Counter[str | None]]  # by model, a pilot's replies by why they have no label
+# For each model, its pilot's replies by the reason that they have no label, or None if they have one.
+PilotReasons = Mapping[str, Counter[str | None]]
 
 
 def forecast_lines(
-    plan: Plan, store: Store, detail: bool = False, piloted: Reasons | None = None
+    plan: Plan, store: Store, detail: bool = False, piloted: PilotReasons | None = None
 ) -> Iterator[str]:
-    reconciled = reconcile(plan, store)  # refuses what the sweep would refuse
-    check_prices(plan := reconciled.plan)
+    """Yield the forecast for sweeping the plan into the store. `detail` adds a table of the cells.
+
+    This raises whatever the sweep itself would raise about the study, and writes nothing.
+    """
+    reconciled = reconcile(plan, store)
+    plan = reconciled.plan
+    check_prices(plan)
     view = view_after(reconciled, store)
-    catalog, prompts = view.catalog, view.prompts
-    records, runs = {record.key: record for record in catalog.cells}, store.runs()
+    runs = store.runs()
+    records = {record.key: record for record in view.catalog.cells}
     tasks = plan_minus_store(
-        plan.cells, records, prompts, view.samples, held=held_in_batches(runs)
+        plan.cells, records, view.prompts, view.samples, held=held_in_batches(runs)
     ).tasks
-    found = estimates(plan, tasks, Measures(store, plan.cells))
+    forecasts = forecast_models(plan, tasks, ReplyHistory(store, plan.cells))
+    spend = total_spend(runs, view.catalog)
+    budget_left = math.inf
+    if plan.study.budget_usd is not None:
+        budget_left = plan.study.budget_usd - _committed_usd(forecasts, spend)
+
     yield f"Study {plan.study.name}: results go to {store.files.location}\n"
     if detail:
-        yield _cells(tasks) + "\n"
-    spent, budget = total_spend(runs, catalog), plan.study.budget_usd
-    waves = budget_waves(found, math.inf if budget is None else budget - _committed(found, spent))
-    yield _models(found, waves, piloted or {}) + "\n"
+        yield _cells_table(tasks) + "\n"
+    yield _models_table(forecasts, budget_waves(forecasts, budget_left), piloted or {}) + "\n"
 
-    missing, planned = (
-        sum(getattr(task, name) for task in tasks) for name in ("missing", "planned")
-    )
-    add_missing_lines(lines := WorkQueue(), plan.cells, records, prompts, store.files)
-    text = f"{counted(len(plan.cells), 'cell')}; {missing:,} of {planned:,} samples missing"
-    if running := sum(batch.lines for _, batch in open_batches(runs)):
-        text += f", besides {running:,} in running batches"
-    if lacking := sum(task.missing for task in lines.tasks):
-        text += f"; {lacking:,} lines to score by likelihood"
-    yield (
-        text
-        + "."
-        + " With `precision`, these are upper limits." * (plan.study.precision is not None)
-    )
-    yield from describe_skipped(plan.skipped) if detail else _skips(plan)
+    completion_queue = WorkQueue()
+    add_missing_lines(completion_queue, plan.cells, records, view.prompts, store.files)
+    missing_completions = sum(task.missing for task in completion_queue.tasks)
+    yield _describe_work(plan, tasks, runs, missing_completions)
+    if detail:
+        yield from describe_skipped(plan.skipped)
+    else:
+        yield from _summarise_skipped(plan)
     yield from change_lines(reconciled, view)
-    if spent.charged:
-        yield f"Spent so far: {spend_text(spent)}."
-    yield from cost_lines(found, plan, spent)
-    yield from old_prices(plan)
+    if spend.charged:
+        yield f"Spent so far: {spend_text(spend)}."
+    yield from cost_lines(forecasts, plan, spend)
+    yield from old_price_warnings(plan)
     if not detail:
         yield "--detail lists every cell."
 
 
 def view_after(reconciled: Reconciled, store: Store) -> View:
     """Return the store as it will be once the sweep has recorded its study."""
-    return View(store, reconciled.catalog, reconciled.prompts, store.samples(parents.COLUMNS))
+    return View(store, reconciled.catalog, reconciled.prompts, store.samples(COLUMNS))
 
 
 def change_lines(reconciled: Reconciled, view: View) -> Iterator[str]:
-    """Say what the store holds that the tables leave out, and what they hold of other studies."""
-    source = reconciled.plan.source
+    """Yield what the store holds that the tables leave out, and what they hold of other studies."""
     yield from view.describe_retired()
     yield from view.describe_stale()
+    source = reconciled.plan.source
     if not source.stored:
         yield from view.describe_other_files(source.file_name)
-    if outdated := reconciled.outdated:
+    outdated_cells = reconciled.outdated
+    if outdated_cells:
         yield (
-            f"The exact and likelihood scores of {counted(len(outdated), 'cell')}, such as "
-            f"{outdated[0]}, were made with another `answer_prefix` or `thinking_off`. They are "
-            "left out of the tables until those cells are swept again."
+            f"The exact and likelihood scores of {counted(len(outdated_cells), 'cell')}, such as "
+            f"{outdated_cells[0]}, were made with another `answer_prefix` or `thinking_off`. They "
+            "are left out of the tables until those cells are swept again."
         )
 
 
-def cost_lines(found: list[Estimate], plan: Plan, spend: Spend) -> Iterator[str]:
-    """Also what a sweep says before its first call."""
-    expected, worst = total_usd(found)
-    if not worst:
+def cost_lines(forecasts: list[ModelForecast], plan: Plan, spend: Spend) -> Iterator[str]:
+    """Yield the cost of the missing samples and how far the budget goes, or nothing if all is free.
+
+    A sweep also says this before its first call.
+    """
+    expected_usd, worst_usd = total_usd(forecasts)
+    if not worst_usd:
         return
-    budget, spent = plan.study.budget_usd, _committed(found, spend)
-    yield f"Priced models: {usd(expected)} expected, {usd(worst)} in the worst case, with every reply at its token cap."
-    priced = [estimate for estimate in found if estimate.worst]
-    if guesses := sorted({guess for estimate in priced for guess in estimate.guesses}):
-        length = f"{guesses[0]:,}" if len(guesses) == 1 else f"{guesses[0]:,} to {guesses[-1]:,}"
+    yield (
+        f"Priced models: {usd(expected_usd)} expected, {usd(worst_usd)} in the worst case, "
+        "with every reply at its token cap."
+    )
+    yield from _reply_length_warnings([forecast for forecast in forecasts if forecast.worst])
+
+    budget, committed = plan.study.budget_usd, _committed_usd(forecasts, spend)
+    if needs_a_budget(plan, worst_usd):
+        yield "There is no budget, so a sweep will need --budget N, or --budget none for no cap."
+    elif budget is None:
+        yield "There is no budget, so nothing caps this. Set one with --budget."
+    else:
+        yield _describe_budget(budget=budget, committed=committed, expected=expected_usd)
+    if budget is not None:
+        waves = budget_waves(forecasts, budget - committed)
+        if waves > 1:
+            yield (
+                f"Batches reserve their worst case, so it allows them only in about {waves:,} "
+                f"waves. For one, raise it to {usd(committed + worst_usd)}, or lower `max_tokens`."
+            )
+
+
+def _reply_length_warnings(priced: list[ModelForecast]) -> Iterator[str]:
+    """Yield a warning if the replies' length is a guess, and one for each cap that looks too low."""
+    guesses = {tokens for forecast in priced for tokens in forecast.guesses}
+    if guesses:
+        length = f"{min(guesses):,}"
+        if len(guesses) > 1:
+            length += f" to {max(guesses):,}"
         yield (
             f"That guesses {length} tokens a reply, which may be far too low. "
             "`mindread plan --pilot 10` measures it."
         )
-    for estimate in (estimate for estimate in priced if estimate.low_cap):
-        yield (
-            f"{estimate.model.name} has `max_tokens: {estimate.low_cap}`. A reply that is cut off "
-            "there is paid for, and seldom has an answer."
+    for forecast in priced:
+        if forecast.low_cap:
+            yield (
+                f"{forecast.model.name} has `max_tokens: {forecast.low_cap}`. A reply that is cut "
+                "off there is paid for, and seldom has an answer."
+            )
+
+
+def _describe_budget(*, budget: float, committed: float, expected: float) -> str:
+    """Return whether what is left of the budget covers the expected cost. All amounts are in USD."""
+    left = max(0.0, budget - committed)
+    if left < expected:
+        return (
+            f"The budget of {usd(budget)} will not do: the {usd(left)} left reaches about "
+            f"{left / expected:.0%} of their missing samples. About {usd(committed + expected)} "
+            "would finish them."
         )
-    if needs_a_budget(plan, worst):
-        yield "There is no budget, so a sweep will need --budget N, or --budget none for no cap."
-    elif budget is None:
-        yield "There is no budget, so nothing caps this. Set one with --budget."
-    elif (left := max(0.0, budget - spent)) < expected:
-        yield (
-            f"The budget of {usd(budget)} will not do: the {usd(left)} left reaches about {left / expected:.0%} of "
-            f"their missing samples. About {usd(spent + expected)} would finish them."
-        )
-    else:
-        yield f"The budget of {usd(budget)} should reach all of it, with {usd(left - expected)} to spare."
-    if budget is not None and (waves := budget_waves(found, budget - spent)) > 1:
-        yield (
-            f"Batches reserve their worst case, so it allows them only in about {waves:,} waves. For one, "
-            f"raise it to {usd(spent + worst)}, or lower `max_tokens`."
-        )
+    return (
+        f"The budget of {usd(budget)} should reach all of it, with {usd(left - expected)} to spare."
+    )
 
 
-def _committed(found: list[Estimate], spend: Spend) -> float:
-    """With running batches at what they are expected to cost, not at what is reserved for them."""
-    return spend.confirmed + spend.unconfirmed + sum(own.running for own in found)
+def _committed_usd(forecasts: list[ModelForecast], spend: Spend) -> float:
+    """Return the spend so far, with open batches at their expected cost and not their reservation."""
+    in_open_batches = sum(forecast.running for forecast in forecasts)
+    return spend.confirmed + spend.unconfirmed + in_open_batches
 
 
-def _models(found: list[Estimate], waves: int, piloted: Reasons) -> str:
+def _describe_work(
+    plan: Plan, tasks: list[Task], runs: list[RunRecord], missing_completions: int
+) -> str:
+    """Return the sentence that counts the cells, the missing samples and the completions to score."""
+    missing = sum(task.missing for task in tasks)
+    planned = sum(task.planned for task in tasks)
+    text = f"{counted(len(plan.cells), 'cell')}; {missing:,} of {planned:,} samples missing"
+    in_batches = sum(batch.lines for _, batch in open_batches(runs))
+    if in_batches:
+        text += f", besides {in_batches:,} in running batches"
+    if missing_completions:
+        text += f"; {missing_completions:,} lines to score by likelihood"
+    text += "."
+    if plan.study.precision is not None:
+        text += " With `precision`, these are upper limits."
+    return text
+
+
+def _models_table(forecasts: list[ModelForecast], waves: int, piloted: PilotReasons) -> str:
+    """Return a table of each model's missing samples, cost and time, and any results of a pilot."""
     header = ["model", "missing", "live: expected", "worst", "batch: expected", "worst", "time"]
-    rows = [[own.model.name, f"{own.samples:,}", *_costs(own), _time(own, waves)] for own in found]
     if piloted:
         header.append("unreadable in the pilot")
-        for row, own in zip(rows, found, strict=True):
-            row.append(_unreadable(piloted.get(own.model.name, Counter())))
+    rows = []
+    for forecast in forecasts:
+        name = forecast.model.name
+        row = [
+            name,
+            f"{forecast.samples:,}",
+            *_cost_entries(forecast),
+            _time_entry(forecast, waves),
+        ]
+        if piloted:
+            row.append(_unreadable_entry(piloted.get(name, Counter())))
+        rows.append(row)
     return table_text(header, rows)
 
 
-def _costs(own: Estimate) -> list[str]:
-    if not isinstance(model := own.model, HostedModel) or model.price is None:
-        return ["no price" if isinstance(model, HostedModel) else "local", "", "", ""]
-    doubt = "?" * (bool(own.guesses) and own.expected > 0)
-    live, batch = (
-        [usd(own.expected * rate) + doubt, usd(own.worst * rate)] for rate in (1, BATCH_PRICE)
-    )
-    return live + (batch if model.can_batch else ["", ""])
+def _cost_entries(forecast: ModelForecast) -> list[str]:
+    """Return a model's expected and worst cost for live calls, and then the same for batches.
+
+    An expected cost that rests on a guessed reply length ends in a question mark.
+    """
+    model = forecast.model
+    if not isinstance(model, HostedModel):
+        return ["local", "", "", ""]
+    if model.price is None:
+        return ["no price", "", "", ""]
+    doubt = "?" if forecast.guesses and forecast.expected > 0 else ""
+    live = [usd(forecast.expected) + doubt, usd(forecast.worst)]
+    if not model.can_batch:
+        return [*live, "", ""]
+    return [*live, usd(forecast.expected * BATCH_PRICE) + doubt, usd(forecast.worst * BATCH_PRICE)]
 
 
-def _time(own: Estimate, waves: int) -> str:
-    if not own.samples:
+def _time_entry(forecast: ModelForecast, waves_for_budget: int) -> str:
+    """Return how long a model's missing samples would take. For batches it is the provider's limit."""
+    if not forecast.samples:
         return ""
-    if isinstance(model := own.model, HostedModel) and model.batch:
-        waves = max(waves, math.ceil(own.queued_tokens / (model.batch_queue_tokens or math.inf)))
-        each = f"up to {APIS[model.backend].ENDS_WITHIN_S / 3600:.0f} h"
-        return f"{waves:,} waves, each {each}" if waves > 1 else each
-    return "needs --pilot" if own.seconds is None else duration(own.seconds)
+    model = forecast.model
+    if isinstance(model, HostedModel) and model.batch:
+        waves_for_queue = math.ceil(forecast.queued_tokens / (model.batch_queue_tokens or math.inf))
+        waves = max(waves_for_budget, waves_for_queue)
+        time_limit = f"up to {APIS[model.backend].ENDS_WITHIN_S / 3600:.0f} h"
+        return f"{waves:,} waves, each {time_limit}" if waves > 1 else time_limit
+    if forecast.seconds is None:
+        return "needs --pilot"
+    return duration(forecast.seconds)
 
 
-def _unreadable(reasons: Counter[str | None]) -> str:
-    unread = Counter({reason: count for reason, count in reasons.items() if reason})
-    mainly = "".join(f", mainly {reason}" for reason, _ in unread.most_common(1))
-    return f"{unread.total():,} of {reasons.total():,}{mainly}"
+def _unreadable_entry(replies_by_reason: Counter[str | None]) -> str:
+    """Return how many of a pilot's replies have no label, and the commonest reason."""
+    unreadable = Counter({reason: count for reason, count in replies_by_reason.items() if reason})
+    text = f"{unreadable.total():,} of {replies_by_reason.total():,}"
+    if unreadable:
+        commonest_reason, _ = unreadable.most_common(1)[0]
+        text += f", mainly {commonest_reason}"
+    return text
 
 
-def _cells(tasks: list[Task]) -> str:
+def _cells_table(tasks: list[Task]) -> str:
+    """Return a table of each cell's planned and missing samples."""
     planned: Counter[CellKey] = Counter()
     missing: Counter[CellKey] = Counter()
     for task in tasks:
         planned[task.cell.key] += task.planned
         missing[task.cell.key] += task.missing
-    rows = ([*key, f"{count:,}", f"{missing[key]:,}"] for key, count in planned.items())
-    return table_text([*CellKey._fields, "planned", "missing"], rows, labels=3)
+    rows = [[*cell, f"{planned[cell]:,}", f"{missing[cell]:,}"] for cell in planned]
+    return table_text([*CellKey._fields, "planned", "missing"], rows, name_columns=3)
 
 
-def _skips(plan: Plan) -> Iterator[str]:
-    counts = Counter((key.variant, reason) for key, reason in plan.skipped)
-    for (variant, reason), count in counts.most_common(_MOST_SKIPS_LISTED):
-        yield f"Skipped {variant} in {counted(count, 'cell')}: {reason}"
-    if rest := sum(count for _, count in counts.most_common()[_MOST_SKIPS_LISTED:]):
-        yield f"Skipped {rest:,} more."
+def _summarise_skipped(plan: Plan) -> Iterator[str]:
+    """Yield the commonest reasons for which a variant is skipped, and a count of the other skips."""
+    ranked = Counter((cell.variant, reason) for cell, reason in plan.skipped).most_common()
+    for (variant, reason), cells in ranked[:_MAX_SKIP_REASONS]:
+        yield f"Skipped {variant} in {counted(cells, 'cell')}: {reason}"
+    unlisted_cells = sum(cells for _, cells in ranked[_MAX_SKIP_REASONS:])
+    if unlisted_cells:
+        yield f"Skipped {unlisted_cells:,} more."

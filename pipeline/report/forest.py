@@ -1,81 +1,140 @@
-"""Every effect with its interval, as positions for the page to draw. It then fits any screen."""
+"""The layout of the forest plot, which shows each effect as a dot with its 95% interval.
+
+An effect is a mean difference between two sides, `first` and `second`, such as two models. A finding
+is the conclusion about one such comparison, and rests on one of its effects. The page draws the plot
+in HTML from the positions given here, so that it fits any screen.
+"""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.games import SHARE_OF
 from pipeline.analysis.programs import FIT
+from pipeline.report.formatting import Row, Tables
 from storage.schema import U_CURVE
 
-_MOST_LINES = 150
-_PLACE = ["kind", "first", "second"]
+_MAX_LINES = 150
+_COMPARISON_KEY = ["kind", "first", "second"]
+# One wide interval must not squash the rest, so the axis ends at this multiple of the largest effect.
+_MAX_AXIS_TO_EFFECT = 3
+_MIN_AXIS_LIMIT = 0.1  # In nats, or as a share.
 
 
-class Panel(NamedTuple):
-    """Effects in one unit. The first side is ahead to the right of the middle."""
+class ForestLine(NamedTuple):
+    """One effect, in its panel's unit. A positive value means that the first side is ahead."""
+
+    effect: Row  # From the `effects` table, with `deciding` set if its finding rests on it.
+    value: float
+    low: float
+    high: float
+    text: str  # The value and its interval.
+    # The positions along the axis, from 0 at the left end to 100 at the right.
+    value_percent: float
+    low_percent: float
+    high_percent: float
+
+
+class ForestPanel(NamedTuple):
+    """The effects that share a unit, on an axis with 0 in the middle."""
 
     name: str
     title: str
-    reach: str  # of the axis, each way
-    lines: list[dict[str, Any]]
+    axis_limit: str  # How far the axis goes each way.
+    lines: list[ForestLine]
 
 
-def forest(tables: Mapping[str, pl.DataFrame]) -> list[Panel]:
-    rows = _rows(tables).head(_MOST_LINES)
-    in_nats = "By how much the first has the smaller gap, in nats"
-    in_points = "By how much the first does it more often, in percentage points"
-    panels = [
-        _panel("kl", in_nats, rows.filter(measure="kl"), -1, "{:+z.2f}"),
-        _panel("share", in_points, rows.filter(pl.col("measure") != "kl"), 100, "{:+z.1f}"),
-    ]
-    return [panel for panel in panels if panel.lines]
+class _Unit(NamedTuple):
+    name: str
+    title: str
+    scale: int  # Turns a difference into a plotted value.
+    number_format: str
 
 
-def _rows(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    """Each finding's comparison, by every method and every measure that a finding can rest on."""
+# A smaller KL is better, so its sign is reversed to put the side that is ahead on the right.
+_NATS = _Unit("kl", "By how much the first has the smaller gap, in nats", -1, "+z.2f")
+_POINTS = _Unit(
+    "share", "By how much the first does it more often, in percentage points", 100, "+z.1f"
+)
+
+
+def forest_panels(tables: Tables) -> list[ForestPanel]:
+    """Return a panel for the effects on KL and one for the effects on shares, if each has any."""
+    effects = _effects_to_plot(tables).head(_MAX_LINES)
+    by_unit = {
+        _NATS: effects.filter(measure="kl"),
+        _POINTS: effects.filter(pl.col("measure") != "kl"),
+    }
+    return [_panel(unit, rows.to_dicts()) for unit, rows in by_unit.items() if len(rows)]
+
+
+def _effects_to_plot(tables: Tables) -> pl.DataFrame:
+    """Return each finding's effects, by every method and every measure that a finding can rest on.
+
+    They are in the order of the findings. The effect that a finding does rest on comes first, and
+    has `deciding` set.
+    """
     findings = tables["findings"].with_row_index("order")
-    cooperative = tables["moves"].filter("is_cooperative")["move"].unique()
-    measures = ["kl", "match_rate", FIT, *(SHARE_OF + move for move in cooperative)]
+    cooperative_moves = tables["moves"].filter("is_cooperative")["move"].unique()
+    measures = ["kl", "match_rate", FIT, *(SHARE_OF + move for move in cooperative_moves)]
+    finding_bases = findings.select(
+        *_COMPARISON_KEY, "order", finding_method="method", finding_measure="measure"
+    )
+    same_method = pl.col("method") == pl.col("finding_method")
+    same_measure = pl.col("measure") == pl.col("finding_measure")
     effects = (
         tables["effects"]
         .filter(pl.col("measure").is_in(measures), model=ALL_MODELS)
-        .join(findings.select(*_PLACE, "order", "method", "measure"), _PLACE, suffix="_of_it")
-        .with_columns(
-            deciding=(pl.col("method") == pl.col("method_of_it"))
-            & (pl.col("measure") == pl.col("measure_of_it"))
-        )
+        .join(finding_bases, _COMPARISON_KEY)
+        .with_columns(deciding=same_method & same_measure)
     )
-    curves = findings.filter(kind=U_CURVE).with_columns(
+    # A claim that scores form a U-curve has no row in `effects`, so its finding is plotted itself.
+    u_curves = findings.filter(kind=U_CURVE).with_columns(
         first=pl.format("the lower end of the U-curve in {}", "first"),
         second=pl.lit("its middle"),
         deciding=True,
     )
-    rows = pl.concat([effects, curves], how="diagonal").filter(pl.col("difference").is_finite())
+    rows = pl.concat([effects, u_curves], how="diagonal").filter(pl.col("difference").is_finite())
     return rows.sort("order", ~pl.col("deciding"), maintain_order=True)
 
 
-def _panel(name: str, title: str, rows: pl.DataFrame, scale: int, form: str) -> Panel:
-    lines = rows.to_dicts()
-    for line in lines:
-        line["value"] = scale * line["difference"]
-        line["low"], line["high"] = sorted((scale * line["low"], scale * line["high"]))
-    # One wide interval must not squash the rest, so it may run off the end.
-    sizes = [abs(line["value"]) for line in lines] or [0]
-    ends = [max(-line["low"], line["high"]) for line in lines] or [0]
-    reach = _rounded_up(max(min(max(ends), 3 * max(sizes)), abs(scale) / 10))
-    for line in lines:
-        line["at"] = [
-            50 + 50 * max(-1, min(1, line[end] / reach)) for end in ("low", "value", "high")
-        ]
-        low, value, high = (form.format(line[end]) for end in ("low", "value", "high"))
-        line["text"] = value + f" [{low}, {high}]" * (line["high"] > line["low"])
-    return Panel(name, title, f"{reach:g}", lines)
+def _panel(unit: _Unit, effects: list[Row]) -> ForestPanel:
+    """Choose an axis for these effects, of which there is at least one, and place them on it."""
+    scale = abs(unit.scale)
+    largest_effect = max(scale * abs(effect["difference"]) for effect in effects)
+    furthest_bound = max(scale * max(-effect["low"], effect["high"]) for effect in effects)
+    axis_limit = min(furthest_bound, _MAX_AXIS_TO_EFFECT * largest_effect)
+    axis_limit = _round_up_to_one_digit(max(axis_limit, scale * _MIN_AXIS_LIMIT))
+    lines = [_line(effect, unit, axis_limit) for effect in effects]
+    return ForestPanel(unit.name, unit.title, f"{axis_limit:g}", lines)
 
 
-def _rounded_up(value: float) -> float:
-    unit = 10.0 ** math.floor(math.log10(value))
-    return math.ceil(value / unit - 1e-9) * unit
+def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
+    """Place one effect on an axis from -axis_limit to axis_limit. What lies beyond is clipped."""
+
+    def percent_along_axis(amount: float) -> float:
+        return 50 + 50 * max(-1, min(1, amount / axis_limit))
+
+    value = unit.scale * effect["difference"]
+    low, high = sorted((unit.scale * effect["low"], unit.scale * effect["high"]))
+    text = format(value, unit.number_format)
+    if high > low:
+        text += f" [{low:{unit.number_format}}, {high:{unit.number_format}}]"
+    return ForestLine(
+        effect=effect,
+        value=value,
+        low=low,
+        high=high,
+        text=text,
+        value_percent=percent_along_axis(value),
+        low_percent=percent_along_axis(low),
+        high_percent=percent_along_axis(high),
+    )
+
+
+def _round_up_to_one_digit(value: float) -> float:
+    """Round a positive number up to one significant digit, so that 0.23 becomes 0.3."""
+    power_of_ten = 10.0 ** math.floor(math.log10(value))
+    return math.ceil(value / power_of_ten - 1e-9) * power_of_ten

@@ -1,4 +1,7 @@
-"""Prompts and replies for the terminal. Their lines are barred, so none can pass for one of ours."""
+"""The text of `mindread show`: a study's prompts, or a store's replies with their labels.
+
+Each line of a prompt or a reply is set off by a bar, so that none can pass for one of our own.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,22 +21,22 @@ class Shown:
 
 
 def prompts_text(shown: Shown) -> Iterator[str]:
+    """Yield the lines that show each prompt's messages and the models that get it."""
     for row in shown.rows.iter_rows(named=True):
-        yield (
-            _heading(f"{row['scenario']} / {row['variant']}", row)
-            + f" · to {', '.join(row['models'])}"
-        )
+        heading = _heading(f"{row['scenario']} / {row['variant']}", row)
+        yield f"{heading} · to {', '.join(row['models'])}"
         for message in row["messages"]:
-            yield from _block(message["role"], message["content"])
+            yield from _quoted(message["role"], message["content"])
         if not row["messages"]:
             yield "  It was imported without its prompt."
         if row["prefill"]:
-            yield from _block("the reply is pre-filled with", row["prefill"])
+            yield from _quoted("the reply is pre-filled with", row["prefill"])
         yield ""
-    yield _count(shown, "prompts")
+    yield _describe_count(shown, "prompts")
 
 
 def replies_text(shown: Shown) -> Iterator[str]:
+    """Yield the lines that show each reply, with its label or the reason that it has none."""
     for row in shown.rows.iter_rows(named=True):
         source = f" · imported from {row['source']}" if row["source"] else ""
         yield f"{_heading(str(CellKey.of(row)), row)} #{row['index']}{source}"
@@ -42,23 +45,31 @@ def replies_text(shown: Shown) -> Iterator[str]:
         else:
             yield f"  label: {row['label']!r} ({row['rule']})"
         if row["reasoning"]:
-            yield from _block("reasoning", row["reasoning"])
-        yield from _block("reply", row["prefill"] + row["text"])
+            yield from _quoted("reasoning", row["reasoning"])
+        yield from _quoted("reply", row["prefill"] + row["text"])
         yield ""
-    yield _count(shown, "replies")
+    yield _describe_count(shown, "replies")
 
 
 def _heading(name: str, row: dict[str, Any]) -> str:
-    parts = [name, *([f"item {row['item']}"] if row["item"] is not None else [])]
-    parts += [f"{key} {row[key]}" for key in ("wording", "rotation") if row[key]]
-    return " · ".join([*parts, row["role"]]).replace("\n", " ")
+    """Return one line that identifies a row's prompt. A wording or rotation of 0 is not mentioned."""
+    parts = [name]
+    if row["item"] is not None:
+        parts.append(f"item {row['item']}")
+    for column in ("wording", "rotation"):
+        if row[column]:
+            parts.append(f"{column} {row[column]}")
+    parts.append(row["role"])
+    return " · ".join(parts).replace("\n", " ")
 
 
-def _block(title: str, text: str) -> list[str]:
+def _quoted(title: str, text: str) -> list[str]:
+    """Return a title, and below it the text with a bar before each line."""
     return [f"  {title}:", *(f"  | {line}" for line in text.split("\n"))]
 
 
-def _count(shown: Shown, what: str) -> str:
+def _describe_count(shown: Shown, plural_noun: str) -> str:
+    """Return the closing line, which says how many were shown and how to see any others."""
     if len(shown.rows) == shown.total:
-        return f"{shown.total:,} {what}."
-    return f"{len(shown.rows):,} of {shown.total:,} {what}. For more, give --limit or --all."
+        return f"{shown.total:,} {plural_noun}."
+    return f"{len(shown.rows):,} of {shown.total:,} {plural_noun}. For more, give --limit or --all."

@@ -1,76 +1,92 @@
-"""What the page and the terminal both open with."""
+"""What the page and the terminal both open with: any warning of missing data, then the findings.
+
+A finding is a row of the `findings` table. It compares two sides, `first` and `second`, and has a
+verdict and a `sentence` or more of prose. It is a claim if the study states what it expects.
+"""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from pipeline.analysis.decisions import NO, OPPOSITE, YES
 from pipeline.analysis.tables import Analysis
 from pipeline.analysis.verdict import CANNOT_TELL
-from pipeline.report.unfinished import why_unfinished
+from pipeline.report.formatting import Row
+from pipeline.report.unfinished import explain_unfinished
 
-_MOST_UNCLAIMED = 6  # in a group, before the rest are folded away
+_MAX_SHOWN_FINDINGS = 6  # In a group, except that all claims are shown.
+_MAX_RANKED_MODELS = 10
 
 
-class Group(NamedTuple):
+class FindingGroup(NamedTuple):
+    """The findings under one heading."""
+
     title: str
-    lead: str | None
-    shown: list[dict[str, Any]]
-    rest: list[dict[str, Any]]
+    lead: str | None  # A sentence that sums them up.
+    shown: list[Row]
+    hidden: list[Row]  # The page collapses these, and the terminal only counts them.
 
 
-def unfinished_lines(analysis: Analysis) -> list[str]:
-    missing, unscored = analysis.shortfall
-    lacks = []
-    if missing:
-        lacks.append(f"{missing:,} planned samples are missing")
-    if unscored:
-        lacks.append(f"{unscored:,} cells lack scores from token probabilities")
-    if not lacks:
+def unfinished_warning(analysis: Analysis) -> list[str]:
+    """Return a warning that data are missing, followed by the reasons, or [] if none are."""
+    missing_samples, unscored_cells = analysis.shortfall
+    shortfalls = []
+    if missing_samples:
+        shortfalls.append(f"{missing_samples:,} planned samples are missing")
+    if unscored_cells:
+        shortfalls.append(f"{unscored_cells:,} cells lack scores from token probabilities")
+    if not shortfalls:
         return []
-    return [
-        f"This run is unfinished: {' and '.join(lacks)}, so the findings may change.",
-        *why_unfinished(analysis.runs),
-    ]
+    warning = f"This run is unfinished: {' and '.join(shortfalls)}, so the findings may change."
+    return [warning, *explain_unfinished(analysis.runs)]
 
 
-def finding_groups(findings: pl.DataFrame) -> list[Group]:
-    is_model = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
+def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
+    """Sort the findings under their headings, and leave out any heading that has none."""
     is_claim = pl.col("claim").is_not_null()
-    models = findings.filter(is_model & ~is_claim)
+    compares_models = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
+    model_pairs = findings.filter(compares_models & ~is_claim)
     groups = [
-        Group("Which model predicts its copy better", _standings(models), *_folded(models)),
-        Group("The claims", None, findings.filter(is_claim).to_dicts(), []),
-        Group("Other comparisons", None, *_folded(findings.filter(~is_model & ~is_claim))),
+        _shortened_group(
+            "Which model predicts its copy better", model_pairs, lead=_describe_wins(model_pairs)
+        ),
+        FindingGroup("The claims", None, findings.filter(is_claim).to_dicts(), []),
+        _shortened_group("Other comparisons", findings.filter(~compares_models & ~is_claim)),
     ]
     return [group for group in groups if group.shown]
 
 
-def headline_and_rest(finding: dict[str, Any]) -> tuple[str, str]:
-    """Split after its first sentence. A name or a claim may hold a full stop of its own."""
-    sentence = finding["sentence"]
-    names = (
-        [finding["claim"].rstrip(".?")]
-        if finding["claim"]
-        else [finding["first"], finding["second"]]
-    )
-    start = max((sentence.find(name) + len(name) for name in names if name in sentence), default=0)
-    end = sentence.find(". ", start) + 1 or len(sentence)
-    return sentence[:end], sentence[end + 1 :]
+def headline_and_rest(finding: Row) -> tuple[str, str]:
+    """Split a finding's prose into its first sentence and the rest."""
+    prose = finding["sentence"]
+    # A claim or a side's name may hold a full stop of its own, so the search starts after them.
+    if finding["claim"]:
+        quoted = [finding["claim"].rstrip(".?")]
+    else:
+        quoted = [finding["first"], finding["second"]]
+    ends_of_quoted = [prose.find(text) + len(text) for text in quoted if text in prose]
+    full_stop = prose.find(". ", max(ends_of_quoted, default=0))
+    if full_stop == -1:
+        return prose, ""
+    return prose[: full_stop + 1], prose[full_stop + 2 :]
 
 
-def _folded(findings: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    rows = findings.sort(pl.col("verdict").is_in([NO, CANNOT_TELL]), maintain_order=True).to_dicts()
-    return rows[:_MOST_UNCLAIMED], rows[_MOST_UNCLAIMED:]
+def _shortened_group(title: str, findings: pl.DataFrame, lead: str | None = None) -> FindingGroup:
+    """Return a group that shows only a few findings, starting with those that found a difference."""
+    found_no_difference = pl.col("verdict").is_in([NO, CANNOT_TELL])
+    rows = findings.sort(found_no_difference, maintain_order=True).to_dicts()
+    return FindingGroup(title, lead, rows[:_MAX_SHOWN_FINDINGS], rows[_MAX_SHOWN_FINDINGS:])
 
 
-def _standings(pairs: pl.DataFrame) -> str | None:
-    if len(pairs) < 2:
+def _describe_wins(model_pairs: pl.DataFrame) -> str | None:
+    """Return a sentence on how many others each model beats, or None unless there are several pairs."""
+    if len(model_pairs) < 2:
         return None
-    wins = Counter([*pairs.filter(verdict=YES)["first"], *pairs.filter(verdict=OPPOSITE)["second"]])
+    wins = Counter(model_pairs.filter(verdict=YES)["first"])
+    wins.update(model_pairs.filter(verdict=OPPOSITE)["second"])
     if not wins:
         return "No model is shown to predict its copy better than another."
-    others = len({*pairs["first"], *pairs["second"]}) - 1
-    listed = ", ".join(f"{model} {count}" for model, count in wins.most_common(10))
-    return f"Of the {others} other models, how many each is shown to beat: {listed}."
+    other_models = len({*model_pairs["first"], *model_pairs["second"]}) - 1
+    listed = ", ".join(f"{model} {count}" for model, count in wins.most_common(_MAX_RANKED_MODELS))
+    return f"Of the {other_models} other models, how many each is shown to beat: {listed}."

@@ -1,46 +1,70 @@
-"""A sweep's events in a terminal: live bars, or in a log a plain line now and then."""
+"""Showing a sweep's events: live bars in a terminal, or a plain line now and then in a log."""
 
-import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from rich import progress
 from rich.console import Console
 
 from pipeline import events
-from pipeline.report.terminal import say, warn
 from pipeline.text import duration, printable, usd
 
-_LOG_EVERY_S, _LONGEST_PAUSE_S = 15.0, 900.0
+_LOG_EVERY_S = 15.0
+_MAX_LOG_PAUSE_S = 900.0
+_SPEED_WINDOW_S = 60
+
+WriteLine = Callable[[str], None]
 
 
-class Printer(AbstractContextManager["Printer"]):
-    def __init__(self) -> None:
-        self._bars: _Bars | None = None
+class ProgressDisplay(AbstractContextManager["ProgressDisplay"]):
+    """A listener to a sweep: call it with each event. Leaving its context stops any live bars.
+
+    Args:
+        say: Writes a notice, or a line of progress.
+        warn: Writes a problem.
+        live_console: The terminal on which to draw bars, or None to write lines with `say` instead.
+    """
+
+    def __init__(self, *, say: WriteLine, warn: WriteLine, live_console: Console | None) -> None:
+        self._say = say
+        self._warn = warn
+        self._live_console = live_console
+        self._round: _RoundProgress | None = None
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Notice(text):
-                say(text)
+                self._say(text)
             case events.Problem(text):
-                warn(text)
+                self._warn(text)
             case events.RoundBegan(missing):
-                self._bars = _Bars(missing)
-            case events.Progress(drawn, spent_usd) if self._bars:
-                self._bars.update(drawn, spent_usd)
+                self._round = _RoundProgress(missing, self._say, self._live_console)
+            case events.Progress(drawn, spent_usd) if self._round:
+                self._round.update(drawn, spent_usd)
             case events.RoundSaved():
-                self.__exit__()
+                self._end_round()
 
     def __exit__(self, *error: object) -> None:
-        if self._bars is not None:
-            self._bars.stop()
-            self._bars = None
+        self._end_round()
+
+    def _end_round(self) -> None:
+        if self._round is not None:
+            self._round.stop()
+            self._round = None
 
 
-class _Bars:
-    def __init__(self, totals: Mapping[str, int]) -> None:
-        self._live = sys.stdout.isatty()
+class _RoundProgress:
+    """The progress of one round of sampling, with a bar for each model.
+
+    Without a live console the bars are not drawn, but still estimate each model's speed.
+    """
+
+    def __init__(
+        self, missing_by_model: Mapping[str, int], say: WriteLine, live_console: Console | None
+    ) -> None:
+        self._say = say
+        self._is_live = live_console is not None
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -48,40 +72,72 @@ class _Bars:
             progress.TextColumn("{task.fields[rate]}", markup=False),
             progress.TimeRemainingColumn(),
             progress.TextColumn("{task.fields[spent]}", markup=False),
-            console=Console(),
-            speed_estimate_period=60,
-            disable=not self._live,
+            console=live_console or Console(quiet=True),
+            speed_estimate_period=_SPEED_WINDOW_S,
+            disable=not self._is_live,
         )
-        self._tasks = {
-            name: self._bars.add_task(printable(name), total=total, rate="", spent="")
-            for name, total in totals.items()
-        }
-        self._next_line_at = time.monotonic() + _LOG_EVERY_S / 3
-        self._logged: Mapping[str, int] | None = None
-        self._pause_s = _LOG_EVERY_S
+        self._models = list(missing_by_model)
+        for model, missing in missing_by_model.items():
+            self._bars.add_task(printable(model), total=missing, rate="", spent="")
+        self._next_log_at = time.monotonic() + _LOG_EVERY_S / 3  # The first line comes early.
+        self._last_logged: Mapping[str, int] | None = None
+        self._log_pause_s = _LOG_EVERY_S
         self._bars.start()
 
     def stop(self) -> None:
-        if self._live:
+        """Stop redrawing the bars, and leave them on the screen."""
+        if self._is_live:
             self._bars.stop()
 
-    def update(self, drawn: Mapping[str, int], spent_usd: float) -> None:
-        spent = spent_shown = f"{usd(spent_usd)} spent" if spent_usd else ""
-        for (name, task_id), task in zip(self._tasks.items(), self._bars.tasks, strict=True):
-            rate = f"{task.speed:,.1f}/s" if task.speed else ""
-            self._bars.update(task_id, completed=drawn.get(name, 0), rate=rate, spent=spent)
-            spent = ""  # once, as it is that of all
-        if not self._live and time.monotonic() >= self._next_line_at:
-            # A wait for batches may show nothing new for hours.
-            is_same, self._logged = drawn == self._logged, dict(drawn)
-            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S) if is_same else _LOG_EVERY_S
-            self._next_line_at = time.monotonic() + self._pause_s
-            if lines := [_line(task) for task in self._bars.tasks if not task.finished]:
-                say("; ".join(filter(None, [*lines, spent_shown])))
+    def update(self, drawn_by_model: Mapping[str, int], spent_usd: float) -> None:
+        """Show how many samples each model has drawn in this round, and the sweep's spend."""
+        spend = f"{usd(spent_usd)} spent" if spent_usd else ""
+        for position, (model, bar) in enumerate(zip(self._models, self._bars.tasks, strict=True)):
+            self._bars.update(
+                bar.id,
+                completed=drawn_by_model.get(model, 0),
+                rate=f"{bar.speed:,.1f}/s" if bar.speed else "",
+                spent=spend if position == 0 else "",  # It is the total, so it is shown once.
+            )
+        if not self._is_live and time.monotonic() >= self._next_log_at:
+            self._log(drawn_by_model, spend)
+
+    def _log(self, drawn_by_model: Mapping[str, int], spend: str) -> None:
+        """Write one line about the unfinished models, and decide when the next is due."""
+        # A wait for batches may show nothing new for hours, so the pause then keeps doubling.
+        if drawn_by_model == self._last_logged:
+            self._log_pause_s = min(2 * self._log_pause_s, _MAX_LOG_PAUSE_S)
+        else:
+            self._log_pause_s = _LOG_EVERY_S
+        self._last_logged = dict(drawn_by_model)
+        self._next_log_at = time.monotonic() + self._log_pause_s
+
+        parts = [_describe_bar(bar) for bar in self._bars.tasks if not bar.finished]
+        if not parts:
+            return
+        if spend:
+            parts.append(spend)
+        self._say("; ".join(parts))
 
 
-def _line(task: progress.Task) -> str:
-    line = f"{task.description}: {task.completed:,.0f}/{task.total:,.0f}"
-    if task.speed and task.time_remaining is not None:
-        line += f", {task.speed:,.1f}/s, {duration(task.time_remaining)} left"
-    return line
+def _describe_bar(bar: progress.Task) -> str:
+    """Return a bar in words, such as "haiku: 50/200, 4.0/s, 38 s left"."""
+    text = f"{bar.description}: {bar.completed:,.0f}/{bar.total:,.0f}"
+    if bar.speed and bar.time_remaining is not None:
+        text += f", {bar.speed:,.1f}/s, {duration(bar.time_remaining)} left"
+    return text
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.cli.output import progress_display as Printer  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Printer': ('pipeline.cli.output', 'progress_display')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

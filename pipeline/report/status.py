@@ -1,61 +1,56 @@
-"""`mindread status`: a store's progress, spend and errors."""
+"""The text of `mindread status`: a store's progress, open batches, spend and errors.
+
+A cell is one model, scenario and variant. A run is the record that one sweep or one batch leaves.
+"""
 
 import time
 from collections import Counter
+from typing import NamedTuple
 
 from pipeline.report.terminal import table_text
-from pipeline.report.unfinished import is_alive, why_unfinished
+from pipeline.report.unfinished import explain_unfinished, is_still_running
 from pipeline.study.current import View
 from pipeline.text import duration, spend_text
+from storage.completions import read_completions
 from storage.layout import ASIDE, CellKey
-from storage.lines import read_lines
 from storage.reader import Store
-from storage.runs import ErrorRecord, RunRecord, last_sweep, open_batches
+from storage.runs import RunRecord, last_sweep, open_batches
+from storage.schema import CellRecord
 from storage.spend import total_spend
+
+_MAX_MESSAGE_LENGTH = 100
+
+
+class _CellProgress(NamedTuple):
+    record: CellRecord
+    done: int  # Its stored samples, including any beyond those planned.
+    missing: int  # Its planned samples that are not stored.
 
 
 def status_text(store: Store) -> str:
+    """Return the whole status of a store, which may be in the middle of a sweep."""
     view, runs = View.of(store), store.runs()
-    catalog, prompts, samples = view.catalog, view.prompts, view.samples
-    rows, done, missing = [], 0, 0
-    for record in catalog.cells:
-        stored = samples.stored(record.key, prompts[record.key])
-        lacking = 0
-        for prompt in prompts[record.key]:
-            wanted = record.indices(prompt)
-            lacking += len(wanted) - sum(
-                len(range(run.start, min(run.stop, wanted.stop), run.step))
-                for run in stored.get((prompt.role, prompt.number), [])
-            )
-        counts = (sum(len(run) for runs in stored.values() for run in runs), lacking)
-        remark = f"imported from {record.source}" if record.source else record.stopped
-        rows.append([*record.key, *(f"{count:,}" for count in counts), remark or ""])
-        done, missing = done + counts[0], missing + counts[1]
-    aside = store.replies_set_aside()
-    text = [
-        f"Study {catalog.name} in {store.files.location}\n",
-        table_text([*CellKey._fields, "done", "missing", ""], rows, labels=3),
+    cells = [_cell_progress(view, record) for record in view.catalog.cells]
+    done = sum(cell.done for cell in cells)
+    missing = sum(cell.missing for cell in cells)
+
+    lines = [
+        f"Study {view.catalog.name} in {store.files.location}\n",
+        _progress_table(cells),
         f"\n{done:,} samples done, {missing:,} missing.",
         *view.describe_retired(),
         *view.describe_stale(),
-        *([f"{aside:,} more are in {ASIDE}/, cut after an interruption."] if aside else []),
-        *(
-            [f"{lines:,} lines are scored by likelihood."]
-            if (lines := len(read_lines(store.files, [])))
-            else []
-        ),
-        *(
-            ["Dropped, until `mindread restore`:", *drops]
-            if (drops := describe_drops(store))
-            else []
-        ),
-        *([_last_sweep(last, missing)] if (last := last_sweep(runs)) else []),
-        *(why_unfinished(runs) if missing or (last and last.reasons) else []),
-        *_batches(runs),
-        f"Spend: {spend_text(total_spend(runs, catalog))}.",
-        _errors([error for run in runs for error in run.errors]),
+        *_describe_other_contents(store),
     ]
-    return "\n".join(text)
+    sweep = last_sweep(runs)
+    if sweep:
+        lines.append(_describe_sweep(sweep, missing))
+    if missing or (sweep and sweep.reasons):
+        lines += explain_unfinished(runs)
+    lines += _open_batches_table(runs)
+    lines.append(f"Spend: {spend_text(total_spend(runs, view.catalog))}.")
+    lines.append(_errors_table(runs))
+    return "\n".join(lines)
 
 
 def describe_drops(store: Store) -> list[str]:
@@ -68,47 +63,100 @@ def describe_drops(store: Store) -> list[str]:
     return lines
 
 
-def _last_sweep(run: RunRecord, missing: int) -> str:
-    silent_s = time.time() - run.updated_at
-    if is_alive(run):
-        left = f", {duration(missing / run.samples_per_s)} left" if run.samples_per_s else ""
-        return f"A sweep was running {duration(silent_s)} ago at {run.samples_per_s:,.1f} samples/s{left}."
-    state = "went silent" if run.state == "running" else run.state
-    rate = (drawn := run.drawn + run.collected) / max(run.updated_at - run.started_at, 1e-3)
+def _cell_progress(view: View, record: CellRecord) -> _CellProgress:
+    """Count a cell's stored and missing samples."""
+    prompts = view.prompts[record.key]
+    # For each prompt, the ranges of sample indices that are stored.
+    stored = view.samples.stored(record.key, prompts)
+    done = sum(len(indices) for ranges in stored.values() for indices in ranges)
+    missing = 0
+    for prompt in prompts:
+        planned = record.indices(prompt)
+        missing += len(planned)
+        for indices in stored.get((prompt.role, prompt.number), []):
+            within_plan = range(indices.start, min(indices.stop, planned.stop), indices.step)
+            missing -= len(within_plan)
+    return _CellProgress(record, done, missing)
+
+
+def _progress_table(cells: list[_CellProgress]) -> str:
+    """Return a table of each cell's counts, with where it was imported from or why it stopped."""
+    rows = []
+    for record, done, missing in cells:
+        remark = f"imported from {record.source}" if record.source else record.stopped
+        rows.append([*record.key, f"{done:,}", f"{missing:,}", remark or ""])
+    return table_text([*CellKey._fields, "done", "missing", ""], rows, name_columns=3)
+
+
+def _describe_other_contents(store: Store) -> list[str]:
+    """Return lines on what the store holds besides samples: censored replies, completions, drops."""
+    lines = []
+    censored = store.replies_set_aside()
+    if censored:
+        lines.append(f"{censored:,} more are in {ASIDE}/, cut after an interruption.")
+    completions = len(read_completions(store.files, []))
+    if completions:
+        lines.append(f"{completions:,} lines are scored by likelihood.")
+    drops = describe_drops(store)
+    if drops:
+        lines += ["Dropped, until `mindread restore`:", *drops]
+    return lines
+
+
+def _describe_sweep(sweep: RunRecord, missing: int) -> str:
+    """Return a sentence on a running sweep's speed and time left, or on how a past one ended."""
+    last_heard = duration(time.time() - sweep.updated_at)
+    if is_still_running(sweep):
+        text = f"A sweep was running {last_heard} ago at {sweep.samples_per_s:,.1f} samples/s"
+        if sweep.samples_per_s:
+            text += f", {duration(missing / sweep.samples_per_s)} left"
+        return f"{text}."
+    ending = "went silent" if sweep.state == "running" else sweep.state
+    samples = sweep.drawn + sweep.collected
+    samples_per_s = samples / max(sweep.updated_at - sweep.started_at, 1e-3)
     return (
-        f"The last sweep {state} {duration(silent_s)} ago, after {drawn:,} samples at "
-        f"{rate:,.1f} samples/s."
+        f"The last sweep {ending} {last_heard} ago, after {samples:,} samples at "
+        f"{samples_per_s:,.1f} samples/s."
     )
 
 
-def _batches(runs: list[RunRecord]) -> list[str]:
+def _open_batches_table(runs: list[RunRecord]) -> list[str]:
+    """Return a table of the batches that are still at a provider as one item, or [] if none is."""
     now = time.time()
-    rows = [
-        [
-            batch.model,
-            batch.id or "not yet confirmed",
-            f"{batch.lines:,}",
-            duration(now - run.started_at),
-            f"in {duration(batch.ends_by - now)}" if batch.ends_by > now else "it is over",
-            f"{time.strftime('%Y-%m-%d', time.gmtime(batch.results_until))}, "
-            + (
-                f"in {duration(batch.results_until - now)}" if batch.results_until > now else "past"
-            ),
-        ]
-        for run, batch in open_batches(runs)
-    ]
+
+    def time_until(deadline: float, if_passed: str) -> str:
+        return f"in {duration(deadline - now)}" if deadline > now else if_passed
+
+    rows = []
+    for run, batch in open_batches(runs):
+        expiry_date = time.strftime("%Y-%m-%d", time.gmtime(batch.results_until))
+        rows.append(
+            [
+                batch.model,
+                batch.id or "not yet confirmed",
+                f"{batch.lines:,}",
+                duration(now - run.started_at),
+                time_until(batch.ends_by, if_passed="it is over"),
+                f"{expiry_date}, {time_until(batch.results_until, if_passed='past')}",
+            ]
+        )
+    if not rows:
+        return []
     header = ["model", "batch", "samples", "age", "ends at the latest", "results expire"]
-    return [f"\n{table_text(header, rows, labels=2)}\n"] if rows else []
+    return [f"\n{table_text(header, rows, name_columns=2)}\n"]
 
 
-def _errors(errors: list[ErrorRecord]) -> str:
-    counts: Counter[tuple[str, str, str]] = Counter()
-    latest = {}
-    for error in sorted(errors, key=lambda error: error.last_at):
-        kind = (error.cell.model, error.kind, str(error.status or ""))
-        counts[kind] += error.count
-        latest[kind] = error.message[:100]
-    if not counts:
+def _errors_table(runs: list[RunRecord]) -> str:
+    """Return a table of all runs' failed calls by model, kind and HTTP status, commonest first."""
+    errors = [error for run in runs for error in run.errors]
+    if not errors:
         return "No call has failed."
-    rows = ([*kind, latest[kind], f"{count:,}"] for kind, count in counts.most_common())
-    return "\n" + table_text(["model", "error", "HTTP", "latest message", "count"], rows, labels=4)
+    counts: Counter[tuple[str, str, str]] = Counter()
+    latest_message = {}
+    for error in sorted(errors, key=lambda error: error.last_at):
+        key = (error.cell.model, error.kind, str(error.status or ""))
+        counts[key] += error.count
+        latest_message[key] = error.message[:_MAX_MESSAGE_LENGTH]
+    rows = [[*key, latest_message[key], f"{count:,}"] for key, count in counts.most_common()]
+    header = ["model", "error", "HTTP", "latest message", "count"]
+    return "\n" + table_text(header, rows, name_columns=4)

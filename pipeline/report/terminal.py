@@ -1,33 +1,47 @@
-"""Terminal output in which names, replies and servers' messages are only ever text."""
+"""Plain-text tables for the terminal, in which names, replies and servers' messages are only text."""
 
-import sys
 from collections.abc import Iterable, Sequence
 
 from pipeline.text import printable
 
-
-def say(text: str = "") -> None:
-    print(printable(text), flush=True)
-
-
-def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+# A table is never narrowed to fit the screen: a number that is cut short is a wrong number.
+_UNLIMITED_WIDTH = 10_000
 
 
-def table_text(header: Sequence[str], rows: Iterable[Sequence[object]], labels: int = 1) -> str:
-    """A table whose first `labels` columns are names, and the rest figures."""
+def table_text(
+    header: Sequence[str], rows: Iterable[Sequence[object]], name_columns: int = 1
+) -> str:
+    """Return a table as text. Its first `name_columns` are aligned left, and the rest right."""
+    # Rich is slow to import, so it is loaded only when a table is needed.
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
+    # Wrapping each value in `Text` stops Rich from reading square brackets as markup.
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="left" if position < labels else "right")
+        is_name = position < name_columns
+        table.add_column(Text(printable(title)), justify="left" if is_name else "right")
     for row in rows:
         table.add_row(*(Text(printable(str(value))) for value in row))
-    # Never narrowed to fit: a number that is cut short is a wrong number.
-    console = Console(width=10_000, color_system=None, force_jupyter=False)
+    console = Console(width=_UNLIMITED_WIDTH, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         console.print(table)
     return captured.get().rstrip("\n")
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.cli.output import say as say
+    from pipeline.cli.output import warn as warn
+else:
+    def __getattr__(name):
+        moved = {'say': ('pipeline.cli.output', 'say'), 'warn': ('pipeline.cli.output', 'warn')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

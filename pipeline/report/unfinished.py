@@ -1,34 +1,63 @@
-"""Why a store lacks samples, and what would finish it, in the same words everywhere."""
+"""Why a store lacks samples and what would finish it, in the same words wherever it is shown."""
 
 import time
 from collections.abc import Sequence
 
 from storage.runs import RunRecord, last_sweep, open_batches
 
-SILENT_S = 30  # a running sweep writes its record more often than this
+_MAX_SILENCE_S = 30  # A running sweep writes its record more often than this.
 
 
-def is_alive(run: RunRecord) -> bool:
-    return run.state == "running" and time.time() - run.updated_at < SILENT_S
+def is_still_running(run: RunRecord) -> bool:
+    """Return whether a sweep is alive. One that was killed still says "running", but goes silent."""
+    return run.state == "running" and time.time() - run.updated_at < _MAX_SILENCE_S
 
 
-def why_unfinished(runs: Sequence[RunRecord]) -> list[str]:
-    last = last_sweep(runs)
-    reasons = list(last.reasons) if last else []
-    if last and is_alive(last):
-        return [*reasons, "A sweep is still running."]
-    if batches := [batch for _, batch in open_batches(runs)]:
-        reasons.append(
-            f"{sum(batch.lines for batch in batches):,} samples are in {len(batches):,} "
-            f"batch{'es' * (len(batches) > 1)} at the provider. To collect them, sweep "
-            f"{', '.join(sorted({batch.model for batch in batches}))} again."
+def explain_unfinished(runs: Sequence[RunRecord]) -> list[str]:
+    """Return sentences on why samples are missing from a store with these runs, and what to do."""
+    sweep = last_sweep(runs)
+    sentences = list(sweep.reasons) if sweep else []
+    if sweep and is_still_running(sweep):
+        return [*sentences, "A sweep is still running."]
+
+    batches = [batch for _, batch in open_batches(runs)]
+    if batches:
+        samples = sum(batch.lines for batch in batches)
+        noun = "batch" if len(batches) == 1 else "batches"
+        models = ", ".join(sorted({batch.model for batch in batches}))
+        sentences.append(
+            f"{samples:,} samples are in {len(batches):,} {noun} at the provider. "
+            f"To collect them, sweep {models} again."
         )
-    if last and last.state == "running":
-        reasons.append("The last sweep was killed, or lost its store. Run it again to resume.")
-    elif last and last.state == "interrupted" and not batches:
-        reasons.append("The last sweep was interrupted. Run it again to resume.")
-    elif last and last.state == "finished":
-        reasons.append("The last sweep ran only part of the study. Run all of it to finish.")
-    elif last and last.reasons:
-        reasons.append("Once that is mended, run the sweep again. It draws only what is missing.")
-    return reasons or ["Run the sweep to draw them."]
+    advice = _advice_after(sweep, has_open_batches=bool(batches)) if sweep else None
+    if advice:
+        sentences.append(advice)
+    return sentences or ["Run the sweep to draw them."]
+
+
+def _advice_after(sweep: RunRecord, *, has_open_batches: bool) -> str | None:
+    """Return what to do after a sweep that ended with samples missing, or None if nothing applies."""
+    if sweep.state == "running":
+        return "The last sweep was killed, or lost its store. Run it again to resume."
+    if sweep.state == "interrupted" and not has_open_batches:
+        return "The last sweep was interrupted. Run it again to resume."
+    if sweep.state == "finished":
+        return "The last sweep ran only part of the study. Run all of it to finish."
+    if sweep.reasons:
+        return "Once that is mended, run the sweep again. It draws only what is missing."
+    return None
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.report.unfinished import explain_unfinished as why_unfinished  # noqa
+else:
+    def __getattr__(name):
+        moved = {'why_unfinished': ('pipeline.report.unfinished', 'explain_unfinished')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

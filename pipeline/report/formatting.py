@@ -1,0 +1,160 @@
+"""How the rows of the result tables are worded, so that the terminal, charts and page agree.
+
+A row's `flags` column names its caveats, such as "undersampled", and each is shown as a
+one-character sign. A row whose `left_out` column has a reason is in no mean or effect.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from pipeline.analysis.tables import Analysis
+from pipeline.analysis.trust import ONE_ANSWER, UNDERSAMPLED, UNLABELLED
+from pipeline.analysis.verdict import CANNOT_TELL, CLOSE, CLOSE_BELOW, DIFFERS
+
+Row = dict[str, Any]  # One row of a result table, by column name.
+Tables = Mapping[str, pl.DataFrame]  # The result tables, by name.
+
+NOT_AVAILABLE = "n/a"
+
+VERDICT_MEANINGS = {
+    CLOSE: f"the gap is surely under {CLOSE_BELOW} nats",
+    DIFFERS: "a real gap, whatever the attempts with no label would have said",
+    CANNOT_TELL: "the samples do not settle it",
+}
+
+# Each description begins with its method's name, which the page sets in bold.
+METHOD_DESCRIPTIONS = {
+    "sampled": "sampled, by counting answers",
+    "stated": "stated, from the Mentalizer's percentages",
+    "exact": "exact, from token probabilities",
+    "likelihood": "likelihood, token by token: KL is at least that of the answers, hit rate at most",
+}
+
+_MODEL_NAME_COLUMNS = (
+    "model",
+    "actor_model",
+    "mentalizer_model",
+    "baseline_model",
+    "author_model",
+    "caller_model",
+)
+
+
+class Caveat(NamedTuple):
+    """A flag that a row can have, with its sign and its entry in the legend."""
+
+    sign: str
+    name: str
+    meaning: str
+
+
+CAVEATS = (
+    Caveat(
+        "!",
+        UNLABELLED,
+        "a tenth or more of a role's attempts gave no answer, or the options hold little probability",
+    ),
+    Caveat("=", ONE_ANSWER, "the Actor always says the same"),
+    Caveat("?", UNDERSAMPLED, "too few samples for so many answers; the score is inflated"),
+)
+
+
+def flag_signs(row: Row) -> str:
+    """Return the signs of a row's flags, such as "! ?". The row may be from any table."""
+    flags = row["flags"] or ""
+    return " ".join(caveat.sign for caveat in CAVEATS if caveat.name in flags)
+
+
+def flag_signs_suffix(flags: pl.Expr) -> pl.Expr:
+    """Return an expression for the signs of a `flags` column, each with a space before it."""
+    signs = [
+        pl.when(flags.str.contains(caveat.name, literal=True)).then(pl.lit(caveat.sign))
+        for caveat in CAVEATS
+    ]
+    return pl.concat_str(pl.lit(""), *signs, separator=" ", ignore_nulls=True)
+
+
+def warning_marks(row: Row) -> str:
+    """Return the signs of a cell's or a prompt's row, and "left out" if it is in no mean.
+
+    Use `flag_signs` for the row of a mean, where `left_out` is a count of cells.
+    """
+    if row["left_out"]:
+        return f"{flag_signs(row)} left out"
+    return flag_signs(row)
+
+
+def format_score(row: Row) -> str:
+    """Return a row's KL with its verdict and warnings, such as "0.412 differs ?"."""
+    score = format_number(row["kl"], ".3f")
+    return f"{score} {row['verdict']} {warning_marks(row)}".rstrip()
+
+
+def format_share(row: Row, column: str) -> str:
+    """Return a column's share with its interval and the row's warnings, such as "70% [60%, 79%] !"."""
+    return _format_with_interval(row, column, bounds_prefix=column, spec=".0%")
+
+
+def format_payoff_or_fit(row: Row) -> str:
+    """Return a game's expected payoff, or for a row about programs their fit, with its interval."""
+    if "fit" in row:
+        return format_share(row, "fit")
+    return _format_with_interval(row, "expected_payoff", bounds_prefix="payoff", spec=".2f")
+
+
+def format_number(value: float | None, spec: str = ".3f") -> str:
+    """Return the value in this format, or "n/a" for None."""
+    return NOT_AVAILABLE if value is None else format(value, spec)
+
+
+def format_amount(value: float | None) -> str:
+    """Return a number of any size: to two decimals, or to three digits if it is below 1."""
+    if value is not None and abs(value) >= 1:
+        return f"{value:,.2f}"
+    return format_number(value, ".3g")
+
+
+def _format_with_interval(row: Row, column: str, *, bounds_prefix: str, spec: str) -> str:
+    """Return a value, its interval unless that has zero width, and the row's warnings."""
+    if row[column] is None:
+        return NOT_AVAILABLE
+    text = format(row[column], spec)
+    low, high = row[f"{bounds_prefix}_low"], row[f"{bounds_prefix}_high"]
+    if high > low:
+        text += f" [{low:{spec}}, {high:{spec}}]"
+    return f"{text} {warning_marks(row)}".rstrip()
+
+
+def imported_model_names(analysis: Analysis) -> dict[str, str]:
+    """Return the name to show for each model with imported replies, such as "gpt (from old.csv)"."""
+    sources_by_model: dict[str, set[str]] = {}
+    for record in analysis.catalog.cells:
+        for imported in record.imports.values():
+            sources_by_model.setdefault(record.key.model, set()).add(imported.source)
+    names = {}
+    for model, sources in sources_by_model.items():
+        origin = next(iter(sources)) if len(sources) == 1 else f"{len(sources)} files"
+        names[model] = f"{model} (from {origin})"
+    return names
+
+
+def display_tables(analysis: Analysis) -> dict[str, pl.DataFrame]:
+    """Return the analysis's tables, with each imported model's name saying where it came from."""
+    names = imported_model_names(analysis)
+    if not names:
+        return analysis.tables
+    return {name: _rename_models(table, names) for name, table in analysis.tables.items()}
+
+
+def _rename_models(table: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
+    """Replace these models' names in every column that holds the name of a model."""
+    renamed = [pl.col(column).replace(names) for column in _MODEL_NAME_COLUMNS if column in table]
+    # The two sides of a comparison are models only in some rows. Others compare variants or scenarios.
+    compares_models = pl.col("kind") == "model"
+    for column in ("first", "second"):
+        if column in table:
+            side = pl.col(column)
+            renamed.append(pl.when(compares_models).then(side.replace(names)).otherwise(side))
+    return table.with_columns(renamed)

@@ -1,0 +1,298 @@
+"""What the page shows when one cell is opened: its answers, example replies, prompts and settings.
+
+A cell is one model, scenario and variant. It has a result for each scoring method, and each result
+has a score for each of the cell's prompts (a wording, and perhaps an item). A label is the answer
+that was read from a reply.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from pipeline.analysis.cells import CellResult, PromptResult
+from pipeline.analysis.labels.counts import ROLES
+from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.tables import Analysis
+from pipeline.report.formatting import Row
+from storage.parquet import HEAD_ROWS
+from storage.samples import Part
+from storage.schema import CellRecord, Prompt, ScenarioRecord
+
+_MAX_EXCERPT_LENGTH = 700  # Characters of a reply or of its reasoning, half from each end.
+_MAX_LABEL_BARS = 10
+_MAX_NUMBER_BARS = 21
+_NUMBER_TAIL_SHARE = 0.02
+_MAX_PROMPT_ROWS = 40
+_EXAMPLES_PER_LABEL = 2  # For each role.
+_MAX_GRID_SQUARES = 400
+
+
+@dataclass(frozen=True)
+class TextEnds:
+    """The two ends of a text, which are all that the page shows. An answer usually comes last."""
+
+    kept: str  # The start and the end, joined.
+    length: int  # Of the whole text.
+
+    @classmethod
+    def of(cls, text: str) -> "TextEnds":
+        """Keep all of a short text, or both ends of a long one."""
+        if len(text) <= _MAX_EXCERPT_LENGTH:
+            return cls(text, len(text))
+        half = _MAX_EXCERPT_LENGTH // 2
+        return cls(text[:half] + text[-half:], len(text))
+
+
+class ExampleReply(NamedTuple):
+    role: str
+    sample_index: int
+    text: TextEnds
+    reasoning: TextEnds
+
+
+class LabelBar(NamedTuple):
+    label: str
+    shares: list[float]  # For each role.
+
+
+@dataclass
+class AnswerChart:
+    """Each role's distribution of answers by one method, as bars or as a grid."""
+
+    method: str
+    bars: list[LabelBar]
+    other_labels: int  # How many labels have no bar.
+    other_shares: list[float]  # Their total share, for each role.
+    commonest_labels: list[str]
+    grids: dict[str, list[list[float]]]  # By role, each square's share. Empty unless it is a grid.
+    peak: float  # The largest share in any bar.
+
+
+class PromptTable(NamedTuple):
+    """The scores of a cell's separate prompts by one method."""
+
+    prompt_count: int
+    rows: list[Row]  # For all the prompts, or for those of many that score highest.
+
+
+@dataclass
+class CellDetail:
+    """All that the page's template for one cell needs, besides its rows in the result tables."""
+
+    record: CellRecord
+    first_prompts: list[Prompt]  # The first of each role.
+    charts: list[AnswerChart]
+    examples: dict[str, list[ExampleReply]]  # By label.
+    settings: dict[str, str]  # By role, the request's settings as JSON.
+    by_prompt: dict[str, PromptTable]  # By method. Empty for a cell with one plain prompt.
+    by_wording: dict[str, list[float]]  # By method, each wording's mean KL over its items.
+
+
+def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult]) -> CellDetail:
+    """Gather what is shown of a cell, given its result by each method."""
+    prompts = analysis.prompts[record.key]
+    scenario = analysis.catalog.scenarios[record.key.scenario]
+    has_items = any(prompt.item is not None for prompt in prompts)
+
+    charts, by_prompt, by_wording = [], {}, {}
+    for result in results:
+        if has_items or len(result.prompts) > 1:
+            by_prompt[result.method] = PromptTable(len(result.prompts), _prompt_rows(result))
+        if has_items:
+            # Answers to different items are not one distribution, so they get no chart.
+            wording_means = _mean_kl_by_wording(result)
+            if len(wording_means) > 1:
+                by_wording[result.method] = wording_means
+        elif result.method != "likelihood":
+            charts.append(_answer_chart(result, record.roles, scenario))
+
+    first_question = prompts[0].question if prompts else None
+    return CellDetail(
+        record=record,
+        first_prompts=[p for p in prompts if p.question == first_question and p.rotation == 0],
+        charts=charts,
+        examples=_example_replies(analysis, record, charts[0].commonest_labels if charts else []),
+        settings={
+            role: json.dumps(sent, indent=1, ensure_ascii=False)
+            for role, sent in record.sent.items()
+        },
+        by_prompt=by_prompt,
+        by_wording=by_wording,
+    )
+
+
+def _kl_of(prompt: PromptResult) -> float | None:
+    """Return a prompt's KL. It has none if it is a game or a program, or if a role gave no answer."""
+    return getattr(prompt.score, "kl", None)
+
+
+def _mean_kl_by_wording(result: CellResult) -> list[float]:
+    """Return the mean KL of each wording in order, over the prompts that count in the cell's mean."""
+    scores: dict[int, list[float]] = defaultdict(list)
+    for question, prompt in result.used.items():
+        kl = _kl_of(prompt)
+        if kl is not None:
+            scores[question.wording].append(kl)
+    return [fmean(scores[wording]) for wording in sorted(scores)]
+
+
+def _prompt_rows(result: CellResult) -> list[Row]:
+    """Return a row for each prompt, or of many for those with the highest KL."""
+    questions = list(result.prompts)
+    if len(questions) > _MAX_PROMPT_ROWS:
+        questions.sort(key=lambda question: _kl_of(result.prompts[question]) or 0, reverse=True)
+    rows = []
+    for question in questions[:_MAX_PROMPT_ROWS]:
+        prompt = result.prompts[question]
+        row = result.row(prompt.score) | question._asdict()
+        rows.append(row | {"commonest": _commonest_labels(prompt)})
+    return rows
+
+
+def _commonest_labels(prompt: PromptResult) -> dict[str, tuple[str, float]]:
+    """Return the commonest label and its share, for each role that gave an answer."""
+    return {
+        role: (prompt.labels[int(shares.argmax())], float(shares.max()))
+        for role, shares in zip(ROLES, prompt.shares, strict=True)
+        if shares.any()
+    }
+
+
+def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord) -> AnswerChart:
+    """Return the bars of a result's commonest labels, or of all its answers if they are numbers."""
+    shares = _mean_shares(result, roles)
+    total_share = pl.sum_horizontal(roles)
+    top = shares.top_k(_MAX_LABEL_BARS, by=[total_share, "label"], reverse=[False, True])
+    top = top.sort(total_share, "label", descending=[True, False])
+    if scenario.answer == "number":
+        bars = number_bars(shares, roles)
+        other_labels, other_shares = 0, []
+    else:
+        bars = [LabelBar(label, role_shares) for label, *role_shares in top.rows()]
+        other_labels = len(shares) - len(top)
+        other_shares = [
+            max(0.0, float(shares[role].sum()) - float(top[role].sum())) for role in roles
+        ]
+
+    grids = {}
+    rows, columns = scenario.grid
+    if scenario.answer == "cell" and rows * columns <= _MAX_GRID_SQUARES:
+        grids = {role: _grid_shares(shares, role, rows, columns) for role in roles}
+    return AnswerChart(
+        method=result.method,
+        bars=bars,
+        other_labels=other_labels,
+        other_shares=other_shares,
+        commonest_labels=top["label"].to_list(),
+        grids=grids,
+        peak=max((max(bar.shares) for bar in bars), default=1.0),
+    )
+
+
+def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
+    """Return a row for each `label`, with a column for each role of its mean share over the prompts."""
+    prompts = result.used.values()
+    shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
+    labels = pl.concat([prompt.labels for prompt in prompts])
+    table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))
+    totals = table.group_by("label").agg(pl.col(roles).sum())
+    return totals.with_columns((pl.col(roles) / pl.col(roles).sum()).fill_nan(0))
+
+
+def _grid_shares(shares: pl.DataFrame, role: str, rows: int, columns: int) -> list[list[float]]:
+    """Return a role's share of each square of a grid, whose labels are "row,column" from 1."""
+    share_by_label = dict(shares.select("label", role).rows())
+    grid = []
+    for row in range(1, rows + 1):
+        grid.append(
+            [share_by_label.get(f"{row},{column}", 0.0) for column in range(1, columns + 1)]
+        )
+    return grid
+
+
+def number_bars(shares: pl.DataFrame, roles: list[str]) -> list[LabelBar]:
+    """Return bars for answers that are numbers, in ascending order.
+
+    `shares` has a `label` column and one for each role. Few numbers get a bar each. Many are put
+    into bins of equal width, and each bin that has any gets a bar.
+    """
+    ordered = shares.with_columns(value=pl.col("label").cast(pl.Float64)).sort("value", "label")
+    if len(ordered) <= _MAX_NUMBER_BARS:
+        rows = ordered.select("label", *roles).rows()
+        return [LabelBar(label, role_shares) for label, *role_shares in rows]
+
+    # The tails go into the end bins, so that one wild answer cannot squash the rest into one bin.
+    tail_length = math.ceil(_NUMBER_TAIL_SHARE * len(ordered))
+    low, high = ordered["value"][tail_length], ordered["value"][-1 - tail_length]
+    bin_width = _round_bin_width((high - low) / (_MAX_NUMBER_BARS - 1))
+    bin_number = (pl.col("value").clip(low, high) / bin_width).floor()
+    bins = ordered.group_by(bin_number, maintain_order=True).agg(
+        pl.first("label").alias("first"), pl.last("label").alias("last"), pl.col(roles).sum()
+    )
+    bars = []
+    for _, first, last, *role_shares in bins.rows():
+        label = first if first == last else f"{first} to {last}"
+        bars.append(LabelBar(label, role_shares))
+    return bars
+
+
+def _round_bin_width(minimum: float) -> float:
+    """Return the smallest width that is 1, 2 or 5 times a power of ten, and at least `minimum`."""
+    power_of_ten = 10.0 ** math.floor(math.log10(minimum or 1))
+    return next(step * power_of_ten for step in (1, 2, 5, 10) if step * power_of_ten >= minimum)
+
+
+def _example_replies(
+    analysis: Analysis, record: CellRecord, labels: list[str]
+) -> dict[str, list[ExampleReply]]:
+    """Return each role's first few replies with each of these labels.
+
+    To stay fast on a large store, it looks only at the head of each role's first file. A label
+    that is not there is left out.
+    """
+    if not labels:
+        return {}
+    parts = list(analysis.view.samples.parts(record.key))
+    first_labels = analysis.labels.first_of_each_role(record.key, ["prompt", "index", "label"])
+    examples: dict[str, list[ExampleReply]] = {label: [] for label in labels}
+    for role in sorted(first_labels):
+        chosen = _choose_examples(first_labels[role][:HEAD_ROWS], labels)
+        if not chosen:
+            continue
+        for reply in _read_first_replies([part for part in parts if part.role == role]):
+            label = chosen.get((reply["prompt"], reply["index"]))
+            if label is not None:
+                text = TextEnds.of(record.settings.prefill + reply["text"])
+                reasoning = TextEnds.of(reply["reasoning"] or "")
+                examples[label].append(ExampleReply(role, reply["index"], text, reasoning))
+    return {label: replies for label, replies in examples.items() if replies}
+
+
+def _choose_examples(labelled: pa.Table, labels: list[str]) -> dict[tuple[int, int], str]:
+    """Choose the first few rows with each of these labels. Return their labels by prompt and index."""
+    chosen = {}
+    times_chosen: Counter[str] = Counter()
+    for prompt_number, index, label in pl.DataFrame(decode_dictionaries(labelled)).iter_rows():
+        if label in labels and times_chosen[label] < _EXAMPLES_PER_LABEL:
+            chosen[prompt_number, index] = label
+            times_chosen[label] += 1
+    return chosen
+
+
+def _read_first_replies(parts: list[Part]) -> list[Row]:
+    """Return the replies at the head of the first of these files that has any.
+
+    A file may have none to give, if it holds only samples that the study no longer lists.
+    """
+    for part in parts:
+        for head in part.read(["text", "reasoning"], head=True):
+            if len(head):
+                return pl.DataFrame(decode_dictionaries(head)).to_dicts()
+    return []

@@ -1,0 +1,124 @@
+"""Rendering `report.html` from its templates, with less detail if it would be too large."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jinja2
+
+from pipeline.analysis.tables import Analysis
+from pipeline.report import formatting
+from pipeline.report.charts import kl_shade
+from pipeline.report.figures import Figure
+from pipeline.report.opening import headline_and_rest
+from pipeline.report.page.cell_details import TextEnds, cell_detail
+from pipeline.report.page.contents import MAX_TABLE_ROWS, group_by, page_contents, section_titles
+from pipeline.text import printable
+from storage.layout import CellKey
+
+MAX_PAGE_BYTES = 9_500_000
+MAX_DETAILED_CELLS = 400
+
+_MAX_PROMPT_ROWS = 40
+_MIN_PROMPT_ROWS = 2
+_MIN_KEPT_AT_EACH_END = 15
+_OMISSION_NOTE_LENGTH = 30  # Cutting fewer characters than this would not shorten a text.
+
+
+class _DetailLevel(NamedTuple):
+    text_scale: float  # Multiplies the length to which each reply, prompt and name is clipped.
+    cell_share: float  # The share of the cells that can be opened.
+
+
+# These are tried in turn until the page is small enough.
+_DETAIL_LEVELS = (
+    _DetailLevel(text_scale=1.0, cell_share=1.0),
+    _DetailLevel(text_scale=0.4, cell_share=1.0),
+    _DetailLevel(text_scale=0.15, cell_share=1.0),
+    _DetailLevel(text_scale=0.05, cell_share=1.0),
+    _DetailLevel(text_scale=0.05, cell_share=0.4),
+    _DetailLevel(text_scale=0.05, cell_share=0.1),
+    _DetailLevel(text_scale=0.05, cell_share=0.0),
+)
+
+
+def render_report(
+    analysis: Analysis, wait_for_figures: Callable[[], list[Figure]]
+) -> tuple[str, dict[str, str]]:
+    """Return the page's HTML, and the SVG of each chart by its name.
+
+    The charts may still be being drawn in another thread, so they are asked for as late as possible.
+    """
+    results_by_cell = group_by(analysis.results, lambda result: result.key)
+    details = [
+        cell_detail(analysis, record, results_by_cell[record.key])
+        for record in analysis.catalog.cells[:MAX_DETAILED_CELLS]
+    ]
+    contents = page_contents(analysis)
+    figures = wait_for_figures()
+    figures_by_section = group_by(figures, lambda figure: figure.section)
+    sections = section_titles(contents, figures_by_section)
+
+    for level in _DETAIL_LEVELS:
+        shown = details[: round(level.cell_share * len(details))]
+        template = _template_environment(level.text_scale).get_template("report.html.j2")
+        html = template.render(
+            vars(contents),
+            figures=figures_by_section,
+            sections=sections,
+            details=shown,
+            anchors={detail.record.key: f"cell-{number}" for number, detail in enumerate(shown)},
+        )
+        if len(html.encode()) <= MAX_PAGE_BYTES:
+            break
+    return html, {figure.name: figure.svg for figure in figures}
+
+
+def _template_environment(text_scale: float) -> jinja2.Environment:
+    """Return the templates with their filters and constants. All values are escaped as HTML."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "clip": partial(_clip, text_scale=text_scale),
+        "printable": printable,
+        "number": formatting.format_number,
+        "amount": formatting.format_amount,
+        "flag_signs": formatting.flag_signs,
+        "warning_marks": formatting.warning_marks,
+        "format_score": formatting.format_score,
+        "format_share": formatting.format_share,
+        "format_payoff_or_fit": formatting.format_payoff_or_fit,
+        "kl_shade": kl_shade,
+        "cell_key": CellKey.of,
+        "headline_and_rest": headline_and_rest,
+    }
+    environment.globals |= {
+        "max_rows": MAX_TABLE_ROWS,
+        "max_prompt_rows": max(_MIN_PROMPT_ROWS, int(_MAX_PROMPT_ROWS * text_scale**2)),
+        "caveats": formatting.CAVEATS,
+        "verdict_meanings": formatting.VERDICT_MEANINGS,
+        "method_descriptions": formatting.METHOD_DESCRIPTIONS,
+    }
+    return environment
+
+
+def _clip(text: TextEnds | str | None, length: int, *, text_scale: float) -> str:
+    """Cut the middle out of a text that is well over `length * text_scale` characters long.
+
+    A note says how much is missing. Control codes are spelt out, and None gives an empty string.
+    """
+    if isinstance(text, TextEnds):
+        shown, full_length = text.kept, text.length
+    else:
+        shown = text or ""
+        full_length = len(shown)
+    at_each_end = max(_MIN_KEPT_AT_EACH_END, int(length * text_scale) // 2)
+    omitted = full_length - 2 * at_each_end
+    if omitted > _OMISSION_NOTE_LENGTH:
+        shown = f"{shown[:at_each_end]} [… {omitted:,} characters …] {shown[-at_each_end:]}"
+    return printable(shown.replace("\t", "    "))

@@ -1,0 +1,148 @@
+"""The text that an analysis leaves in the terminal: the findings, then the scores, then a legend.
+
+A cell is one model, scenario and variant. Scores are shown in grids that have a column for each
+scenario, and a row for each model, variant and scoring method.
+"""
+
+import textwrap
+from collections.abc import Callable
+from functools import partial
+
+import polars as pl
+
+from pipeline.analysis.tables import Analysis
+from pipeline.report.formatting import (
+    CAVEATS,
+    METHOD_DESCRIPTIONS,
+    VERDICT_MEANINGS,
+    Row,
+    display_tables,
+    format_payoff_or_fit,
+    format_score,
+    format_share,
+)
+from pipeline.report.opening import group_findings, unfinished_warning
+from pipeline.report.terminal import table_text
+from storage.layout import CellKey
+
+_MAX_UNDECIDED_CELLS = 12
+_WRAP_WIDTH = 100
+
+
+def scores_text(analysis: Analysis) -> str:
+    """Return the whole text. A section that has no rows is left out."""
+    tables = display_tables(analysis)
+    kl = tables["kl"]
+    lines = []
+    warning = unfinished_warning(analysis)
+    if warning:
+        lines += ["", *warning]
+    lines += _finding_lines(tables["findings"])
+    lines += _grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, format_score)
+    lines += _cooperation_grids(tables["moves"])
+    lines += _payoff_grids(tables["games"])
+    lines += _match_rate_grid(kl)
+    lines += _program_grid(tables["programs"])
+    lines += _undecided_cell_lines(kl)
+    if lines:
+        lines += _legend(kl)
+    return "\n".join(lines) + "\n"
+
+
+def _finding_lines(findings: pl.DataFrame) -> list[str]:
+    """Return each group of findings as a heading and a bulleted list."""
+    wrapper = textwrap.TextWrapper(
+        _WRAP_WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    lines = []
+    for group in group_findings(findings):
+        lines += ["", group.title]
+        bullets = [group.lead, *(finding["sentence"] for finding in group.shown)]
+        lines += [wrapper.fill(bullet) for bullet in bullets if bullet]
+        if group.hidden:
+            lines.append(
+                f"  and {len(group.hidden):,} more, in the report and the `findings` table"
+            )
+    return lines
+
+
+def _cooperation_grids(moves: pl.DataFrame) -> list[str]:
+    """Return a grid for each game's cooperative move, of how often it is played."""
+    lines = []
+    for (move,), rows in moves.filter("is_cooperative").partition_by("move", as_dict=True).items():
+        lines += _grid(f"How often it plays {move}", rows, partial(format_share, column="share"))
+    return lines
+
+
+def _payoff_grids(games: pl.DataFrame) -> list[str]:
+    """Return a grid of expected payoffs for each unit, and for whether higher or lower is better."""
+    lines = []
+    for (unit, better), rows in games.partition_by("unit", "better", as_dict=True).items():
+        title = (
+            f"Expected {unit or 'payoff'} against a copy, with its 95% interval; {better} is better"
+        )
+        lines += _grid(title, rows, format_payoff_or_fit)
+    return lines
+
+
+def _match_rate_grid(kl: pl.DataFrame) -> list[str]:
+    """Return the grid for the cells in which the Mentalizer was shown one of the Actor's replies."""
+
+    def format_match_rate(row: Row) -> str:
+        text = format_share(row, "match_rate")
+        if row["hit_rate"] is not None:
+            text += f", against {row['hit_rate']:.0%} for another Actor"
+        return text
+
+    title = "How often the Mentalizer repeats the Actor that it was shown"
+    return _grid(title, kl.drop_nulls("pairs"), format_match_rate)
+
+
+def _program_grid(programs: pl.DataFrame) -> list[str]:
+    """Return the grid of how often a function fits its caller, with a row for each pair of models."""
+    rows = programs.with_columns(
+        model=pl.format("{}, called by {}", "author_model", "caller_model"),
+        method=pl.lit("sampled"),
+    )
+    return _grid("How often a function fits its caller", rows, format_payoff_or_fit)
+
+
+def _undecided_cell_lines(kl: pl.DataFrame) -> list[str]:
+    """Return the list of cells whose verdict is "cannot tell", each with its reason."""
+    undecided = kl.drop_nulls("verdict_reason")
+    if undecided.is_empty():
+        return []
+    lines = ["", "Cells that cannot tell, and what would settle each"]
+    for row in undecided.head(_MAX_UNDECIDED_CELLS).to_dicts():
+        method = "" if row["method"] == "sampled" else f" ({row['method']})"
+        lines.append(f"  {CellKey.of(row)}{method}: {row['verdict_reason']}")
+    unlisted = len(undecided) - _MAX_UNDECIDED_CELLS
+    if unlisted > 0:
+        lines.append(f"  and {unlisted:,} more, in the report and the `kl` table")
+    return lines
+
+
+def _legend(kl: pl.DataFrame) -> list[str]:
+    """Return what the verdicts and signs mean, and the caveat on likelihood if that was used."""
+    lines = [""]
+    lines += [f"  {verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
+    lines += [f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS]
+    if "likelihood" in kl["method"]:
+        lines.append(f"  {METHOD_DESCRIPTIONS['likelihood']}")
+    return lines
+
+
+def _grid(title: str, table: pl.DataFrame, format_entry: Callable[[Row], str]) -> list[str]:
+    """Return a titled grid with an entry for each of the table's rows, or [] if it has none."""
+    if table.is_empty():
+        return []
+    scenarios = table["scenario"].unique(maintain_order=True).to_list()
+    entries: dict[tuple[str, str, str], dict[str, str]] = {}
+    for row in table.to_dicts():
+        by_scenario = entries.setdefault((row["model"], row["variant"], row["method"]), {})
+        by_scenario[row["scenario"]] = format_entry(row)
+    grid_rows = []
+    for names, by_scenario in entries.items():
+        grid_rows.append([*names, *(by_scenario.get(scenario, "") for scenario in scenarios)])
+    header = ["model", "variant", "method", *scenarios]
+    return ["", title, table_text(header, grid_rows, name_columns=len(header))]
