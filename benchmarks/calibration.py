@@ -17,11 +17,12 @@ import numpy as np
 from scipy.stats import binomtest, false_discovery_control
 
 from benchmarks import faults, pooled
-from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.labels.counts import RoleCounts
+from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.statistics import uncertainty
 from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.tally import tallies
-from pipeline.analysis.verdict import judge
+from pipeline.analysis.verdict import assign_verdicts
 from pipeline.operations.sweep import FIRST_LOOK
 
 PRECISION, MOST_SAMPLES = 0.05, 51_200
@@ -81,8 +82,8 @@ def true_kl(p, q, row):
 
 def compared(setting, a, b, rng):
     known = setting.labels if setting.listed else None
-    scored = score_samples(Answers.of(a), Answers.of(b), 0.01, known, rng.integers(2**32))
-    judge([scored])
+    scored = score_samples(RoleCounts.of(a), RoleCounts.of(b), 0.01, known, rng.integers(2**32))
+    assign_verdicts([scored])
     return scored[0]
 
 

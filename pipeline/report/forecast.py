@@ -16,16 +16,16 @@ from pipeline.sampling.cost_forecast import ModelForecast, budget_waves, forecas
 from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
 from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
 from pipeline.sampling.reply_history import ReplyHistory
-from pipeline.study.current import View
-from pipeline.study.parents import COLUMNS
-from pipeline.study.plan import Plan, describe_skipped
-from pipeline.study.reconcile import Reconciled, reconcile
+from pipeline.study.plan.planner import Plan
+from pipeline.study.plan.skips import describe_skipped
+from pipeline.study.prompts.parents import PARENT_COLUMNS
+from pipeline.study.reconcile.phases import Reconciled, reconcile
+from pipeline.study.reconcile.view import StoreView
 from pipeline.text import counted, duration, spend_text, usd
+from storage.catalog import BATCH_PRICE
 from storage.layout import CellKey
 from storage.reader import Store
-from storage.runs import RunRecord, held_in_batches, open_batches
-from storage.schema import BATCH_PRICE
-from storage.spend import Spend, total_spend
+from storage.runs import RunRecord, Spend, held_in_batches, open_batches, total_spend
 
 _MAX_SKIP_REASONS = 4
 
@@ -77,12 +77,12 @@ def forecast_lines(
         yield "--detail lists every cell."
 
 
-def view_after(reconciled: Reconciled, store: Store) -> View:
+def view_after(reconciled: Reconciled, store: Store) -> StoreView:
     """Return the store as it will be once the sweep has recorded its study."""
-    return View(store, reconciled.catalog, reconciled.prompts, store.samples(COLUMNS))
+    return StoreView(store, reconciled.catalog, reconciled.prompts, store.samples(PARENT_COLUMNS))
 
 
-def change_lines(reconciled: Reconciled, view: View) -> Iterator[str]:
+def change_lines(reconciled: Reconciled, view: StoreView) -> Iterator[str]:
     """Yield what the store holds that the tables leave out, and what they hold of other studies."""
     yield from view.describe_retired()
     yield from view.describe_stale()

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
-from pipeline.analysis.games import SHARE_OF
-from pipeline.analysis.programs import FIT
+from pipeline.analysis.scores.rows import FIT, SHARE_OF
 from pipeline.report.formatting import Row, Tables
-from storage.schema import U_CURVE
+from storage.catalog import U_CURVE
 
 _MAX_LINES = 150
 _COMPARISON_KEY = ["kind", "first", "second"]

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import explain_unfinished, is_still_running
-from pipeline.study.current import View
+from pipeline.study.reconcile.view import StoreView
 from pipeline.text import duration, spend_text
+from storage.catalog import CellRecord
 from storage.completions import read_completions
 from storage.layout import ASIDE, CellKey
 from storage.reader import Store
-from storage.runs import RunRecord, last_sweep, open_batches
-from storage.schema import CellRecord
-from storage.spend import total_spend
+from storage.runs import RunRecord, last_sweep, open_batches, total_spend
 
 _MAX_MESSAGE_LENGTH = 100
 
@@ -29,7 +28,7 @@ class _CellProgress(NamedTuple):
 
 def status_text(store: Store) -> str:
     """Return the whole status of a store, which may be in the middle of a sweep."""
-    view, runs = View.of(store), store.runs()
+    view, runs = StoreView.of(store), store.runs()
     cells = [_cell_progress(view, record) for record in view.catalog.cells]
     done = sum(cell.done for cell in cells)
     missing = sum(cell.missing for cell in cells)
@@ -63,7 +62,7 @@ def describe_drops(store: Store) -> list[str]:
     return lines
 
 
-def _cell_progress(view: View, record: CellRecord) -> _CellProgress:
+def _cell_progress(view: StoreView, record: CellRecord) -> _CellProgress:
     """Count a cell's stored and missing samples."""
     prompts = view.prompts[record.key]
     # For each prompt, the ranges of sample indices that are stored.

@@ -15,7 +15,7 @@ from pipeline import compare
 from pipeline.analysis.tables import analyse
 from pipeline.text import printable
 from storage.reader import Store
-from storage.results import Output
+from storage.results import ResultsFolder
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR, Project
 
@@ -172,7 +172,7 @@ def test_only_our_own_outdated_charts_are_deleted(analysed, tmp_path):
     shutil.copytree(analysed.out, out := tmp_path / "copy")
     shutil.copy(out / "charts/scores.svg", out / "charts/scores for the paper.svg")
     (out / "charts/games_2026.svg").write_text("<svg/>")
-    output = Output(Store(out).files)
+    output = ResultsFolder(Store(out).files)
     with output.replacing(Store(out), output.basis(Store(out))) as draft:
         draft.write_report("", {"scores": "<svg/>"})
     left = {path.stem for path in (out / "charts").iterdir()}

@@ -24,8 +24,9 @@ from pipeline.analysis.labels.failures import UnlabelledAttempts
 from pipeline.analysis.labels.labelling import LABELS_SCHEMA
 from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.statistics.divergence import Counts
+from storage.catalog import CellRecord
 from storage.layout import CellKey
-from storage.schema import CellRecord, Prompt, PromptKey, Question
+from storage.prompts import Prompt, PromptKey, Question
 
 ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
 _ACTOR, _MENTALIZER = ROLES
@@ -340,21 +341,3 @@ def _count_skipped_children(
     for number, count in skipped.group_by("prompt").len().iter_rows():
         group, rotation = index[_MENTALIZER, number]
         group.unlabelled[_MENTALIZER, rotation, "unanswered"] += count
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.labels.counts import RoleAttempts as Attempts  # noqa
-    from pipeline.analysis.labels.counts import MAX_EXAMPLES as EXAMPLES  # noqa
-    from pipeline.analysis.labels.counts import SharedActor as Lent  # noqa
-    from pipeline.analysis.labels.counts import count_attempts as attempts  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Attempts': ('pipeline.analysis.labels.counts', 'RoleAttempts'), 'EXAMPLES': ('pipeline.analysis.labels.counts', 'MAX_EXAMPLES'), 'Lent': ('pipeline.analysis.labels.counts', 'SharedActor'), 'attempts': ('pipeline.analysis.labels.counts', 'count_attempts')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -17,9 +17,10 @@ from scipy.special import chdtrc
 
 from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.statistics.divergence import Counts, Floats
+from storage.catalog import CellRecord
 from storage.layout import CellKey
+from storage.prompts import Prompt
 from storage.runs import FailedAttempts, RunRecord, rounded_duration
-from storage.schema import CellRecord, Prompt
 
 # A failure is late if it took this much longer than the fastest twentieth of its role's replies.
 _FASTEST_REPLIES_QUANTILE = 0.05
@@ -174,12 +175,10 @@ def _reply_durations(labels: LabelsTable, cell: CellKey, role: str) -> tuple[Flo
 # isort: off
 import typing as _typing  # noqa
 if _typing.TYPE_CHECKING:
-    from pipeline.analysis.labels.failures import FailedCalls as Failures  # noqa
-    from pipeline.analysis.labels.failures import UnlabelledAttempts as Unlabelled  # noqa
     from pipeline.analysis.labels.failures import is_late_failure as late  # noqa
 else:
     def __getattr__(name):
-        moved = {'Failures': ('pipeline.analysis.labels.failures', 'FailedCalls'), 'Unlabelled': ('pipeline.analysis.labels.failures', 'UnlabelledAttempts'), 'late': ('pipeline.analysis.labels.failures', 'is_late_failure')}  # noqa
+        moved = {'late': ('pipeline.analysis.labels.failures', 'is_late_failure')}
         if name not in moved:
             raise AttributeError(name)
         return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])

@@ -25,13 +25,14 @@ from pipeline.analysis.labels.encoding import (
     distinct_rows,
     take_strings,
 )
-from pipeline.reading.answers import OwnReader, read_replies, reader_version
+from pipeline.reading.answers import CustomReader, read_replies, reader_version
 from pipeline.reading.corrections import RULE, Corrections, text_key
-from pipeline.reading.outcome import CORRECTED_TO_NONE, TRUNCATED, Outcome
+from pipeline.reading.result import CORRECTED_TO_NONE, TRUNCATED, ReadResult
 from storage import layout
+from storage.catalog import Catalog, CellRecord, Reading
 from storage.layout import CellKey
+from storage.prompts import Prompt
 from storage.samples import Part, Samples, lookup_table
-from storage.schema import Catalog, CellRecord, Prompt, Reading
 
 # The columns of the stored samples that labelling reads, besides each sample's prompt and index.
 SAMPLE_COLUMNS = ("status", "text", "reasoned", "served_model", "duration_s", "created_at")
@@ -79,7 +80,7 @@ class CellLabeller:
     record: CellRecord
     prompts: list[Prompt]
     reading: Reading  # The scenario's settings for reading an answer.
-    custom_reader: OwnReader | None  # A user's function from a reply's text to its label.
+    custom_reader: CustomReader | None  # A user's function from a reply's text to its label.
     corrections: Corrections  # A user's labels for particular replies.
 
     def __post_init__(self) -> None:
@@ -211,14 +212,14 @@ class CellLabeller:
 
 
 def _outcome_columns(
-    texts: list[str], outcomes: list[Outcome], distinct_index: pa.Array
+    texts: list[str], outcomes: list[ReadResult], distinct_index: pa.Array
 ) -> dict[str, pa.Array]:
     """Return the label, reason, rule and excerpt of every reply, from those of the distinct ones.
 
     `distinct_index` gives each reply's position in `texts` and `outcomes`.
     """
     columns = {}
-    for position, name in enumerate(Outcome._fields):
+    for position, name in enumerate(ReadResult._fields):
         values = list(map(itemgetter(position), outcomes))
         columns[name] = take_strings(values, distinct_index)
     excerpts = [
@@ -229,7 +230,7 @@ def _outcome_columns(
     return columns
 
 
-def _was_read_as_text(outcome: Outcome) -> bool:
+def _was_read_as_text(outcome: ReadResult) -> bool:
     """Return whether a reader judged the reply's text, so it is neither corrected nor truncated."""
     is_corrected = outcome.rule == RULE or outcome == CORRECTED_TO_NONE
     return not is_corrected and outcome != TRUNCATED

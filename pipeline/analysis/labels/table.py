@@ -22,14 +22,14 @@ import pyarrow.parquet as pq
 
 from pipeline.analysis.labels.encoding import DICTIONARY_TEXT, decode_dictionaries
 from pipeline.analysis.labels.labelling import LABELS_SCHEMA, CellLabeller
-from pipeline.reading.answers import OwnReader
+from pipeline.reading.answers import CustomReader
 from pipeline.reading.corrections import Corrections
-from pipeline.study.current import View
+from pipeline.study.reconcile.view import StoreView
 from storage import layout, parquet
+from storage.catalog import CellRecord
 from storage.files import Files
 from storage.layout import CellKey
 from storage.samples import Part
-from storage.schema import CellRecord
 
 THREADS = min(8, pl.thread_pool_size())
 _TEXT_COLUMNS = [field.name for field in LABELS_SCHEMA if field.type == DICTIONARY_TEXT]
@@ -133,7 +133,7 @@ class _LabelCache:
 
 
 def make_labels(
-    view: View, records: Iterable[CellRecord], readers: Mapping[str, OwnReader]
+    view: StoreView, records: Iterable[CellRecord], readers: Mapping[str, CustomReader]
 ) -> LabelsTable:
     """Label the replies of these cells. `readers` are the user's own functions, by scenario."""
     cache = _LabelCache(LabelsTable.last_written(view.store.files))

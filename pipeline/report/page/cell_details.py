@@ -16,14 +16,16 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.analysis.cells import CellResult, PromptResult
 from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.scores.rows import PromptResult
 from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import Row
+from storage.catalog import CellRecord, ScenarioRecord
 from storage.parquet import HEAD_ROWS
+from storage.prompts import Prompt
 from storage.samples import Part
-from storage.schema import CellRecord, Prompt, ScenarioRecord
 
 _MAX_EXCERPT_LENGTH = 700  # Characters of a reply or of its reasoning, half from each end.
 _MAX_LABEL_BARS = 10

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 
 from pipeline import __version__
-from pipeline.analysis.cells import marks_of
 from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.effects import ALL_MODELS
-from pipeline.analysis.programs import Fit
+from pipeline.analysis.results import source_and_flags
+from pipeline.analysis.scores.rows import ProgramScore
 from pipeline.analysis.tables import Analysis
 from pipeline.reading.code.assumptions import POINTS
 from pipeline.report.downloads import Download, table_download
@@ -34,9 +34,9 @@ from pipeline.report.formatting import (
 from pipeline.report.opening import FindingGroup, group_findings, unfinished_warning
 from pipeline.report.page.invalid_replies import InvalidSummary, summarise_invalid
 from pipeline.text import spend_text
+from storage.catalog import Catalog
 from storage.layout import CellKey
-from storage.schema import Catalog
-from storage.spend import total_spend
+from storage.runs import total_spend
 
 MAX_TABLE_ROWS = 1000
 _MAX_TILES = 4000
@@ -182,7 +182,9 @@ def _rows_by_cell(analysis: Analysis) -> dict[str, dict[CellKey, list[Row]]]:
     rows["lines"] = completions.head(_MAX_COMPLETIONS_PER_CELL).to_dicts()
     # The `programs` table is by pair of models and not by cell, so these rows come from the results.
     rows["programs"] = [
-        result.row(result.score) for result in analysis.results if isinstance(result.score, Fit)
+        result.row(result.score)
+        for result in analysis.results
+        if isinstance(result.score, ProgramScore)
     ]
     return {name: group_by(table_rows, CellKey.of) for name, table_rows in rows.items()}
 
@@ -270,7 +272,7 @@ def _model_rows(analysis: Analysis) -> list[Row]:
                 "name": name,
                 "backend": settings.backend,
                 "served": ", ".join(sorted(served_models)),
-                "model": marks_of(results)["source"] or settings.model,
+                "model": source_and_flags(results)["source"] or settings.model,
                 "samples": sum(result.replies for result in results),
                 "lines": sum(result.score.n_actor or 0 for result in by_likelihood),
             }

@@ -16,11 +16,12 @@ from scipy.spatial.distance import jensenshannon
 from benchmarks.calibration import Setting, shape, simulate
 from pipeline import compare
 from pipeline.analysis import games
-from pipeline.analysis.one_prompt import Answers, score_samples
+from pipeline.analysis.labels.counts import RoleCounts
+from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.permutation import permuted_scores
 from pipeline.analysis.statistics.tally import tallies
-from pipeline.analysis.verdict import judge
+from pipeline.analysis.verdict import assign_verdicts
 
 LABELS = st.lists(st.integers(0, 6) | st.integers(0, 400), min_size=2, max_size=150)
 
@@ -109,7 +110,7 @@ def test_grouped_permutations_are_distributed_as_literal_shuffles():
 
 
 def rotated(counts):
-    return Answers(counts, counts.sum(), np.zeros(len(counts), np.int64))
+    return RoleCounts(counts, counts.sum(), np.zeros(len(counts), np.int64))
 
 
 @pytest.mark.parametrize("each", [1, 7])
@@ -145,9 +146,9 @@ def test_rotated_estimates_are_unbiased_and_covered():
 
 @pytest.mark.parametrize("differing", [1, 200])
 def test_tests_go_only_as_far_as_the_correction_needs(differing):
-    same, other = Answers.of(np.array([50, 0])), Answers.of(np.array([0, 50]))
+    same, other = RoleCounts.of(np.array([50, 0])), RoleCounts.of(np.array([0, 50]))
     scored = [score_samples(same, other if n < differing else same) for n in range(200)]
-    judge(scored)
+    assign_verdicts(scored)
     assert [row.verdict == "differs" for row, _ in scored] == [n < differing for n in range(200)]
     assert sum(evidence.test.permutations for _, evidence in scored) < 200 * (999 + 25)
 
