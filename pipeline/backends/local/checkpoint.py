@@ -14,7 +14,7 @@ import transformers
 from safetensors import safe_open
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local.weights import Weights
+from pipeline.backends.local.weights import ModelWeights
 
 
 class _ArchitectureModules(NamedTuple):
@@ -36,7 +36,7 @@ def refuse_missing_weights(missing_names: Collection[str]) -> None:
     )
 
 
-def check_checkpoint_files(weights: Weights) -> None:
+def check_checkpoint_files(weights: ModelWeights) -> None:
     """Raise a Failure if the safetensors files lack a module that the architecture needs.
 
     This is for vLLM, whose own check passes over linear layers, and over quantised models

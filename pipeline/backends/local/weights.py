@@ -34,7 +34,7 @@ class LoraAdapter:
 
 
 @dataclass(frozen=True)
-class Weights:
+class ModelWeights:
     """Where a model's weights are. With an adapter, `source` and `revision` are its base model's."""
 
     source: str
@@ -100,7 +100,7 @@ def weights_source(model: LocalModel, study_folder: Path) -> str:
     return model.model
 
 
-def find_weights(model: LocalModel, source: str) -> Weights:
+def find_weights(model: LocalModel, source: str) -> ModelWeights:
     """Return the weights at `source`, following an adapter to its base model.
 
     This runs on the worker's node. It raises a Failure for a source that no engine can load.
@@ -108,7 +108,7 @@ def find_weights(model: LocalModel, source: str) -> Weights:
     _check_source(model, source)
     adapter_folder = _find_adapter_folder(model, source)
     if adapter_folder is None:
-        return Weights(source, model.revision)
+        return ModelWeights(source, model.revision)
 
     config = json.loads((adapter_folder / "adapter_config.json").read_text())
     if config.get("peft_type", "LORA") != "LORA" or config.get("alora_invocation_tokens"):
@@ -121,7 +121,7 @@ def find_weights(model: LocalModel, source: str) -> Weights:
         max_rank=max([config["r"], *rank_by_layer.values()]),
         commit=None if os.path.isdir(source) else adapter_folder.name,
     )
-    return Weights(_base_model_source(adapter_folder, config), config.get("revision"), adapter)
+    return ModelWeights(_base_model_source(adapter_folder, config), config.get("revision"), adapter)
 
 
 def _check_source(model: LocalModel, source: str) -> None:

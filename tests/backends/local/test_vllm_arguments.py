@@ -239,13 +239,13 @@ def test_a_multimodal_checkpoints_language_model_gets_a_float32_head(tmp_path):
     from vllm.config import ModelConfig
 
     from pipeline.backends.local.vllm.arguments import engine_arguments
-    from pipeline.backends.local.weights import Weights
+    from pipeline.backends.local.weights import ModelWeights
 
     # The multimodal model's config, with the text-only class: the other one needs torchvision.
     gemma = transformers.Gemma3Config(architectures=["Gemma3ForCausalLM"], dtype="bfloat16")
     gemma.save_pretrained(tmp_path)
     model = LocalModel(backend="vllm", model="m")
-    arguments = engine_arguments(model, Weights(str(tmp_path), None), 1, 16)
+    arguments = engine_arguments(model, ModelWeights(str(tmp_path), None), 1, 16)
     config = ModelConfig(str(tmp_path), hf_overrides=arguments["hf_overrides"])
     assert config.hf_text_config.head_dtype == "float32"
 

@@ -12,7 +12,7 @@ import transformers
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.checkpoint import refuse_missing_weights
-from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, LoraAdapter, Weights
+from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, LoraAdapter, ModelWeights
 from pipeline.backends.model_entry import LocalModel
 
 # The arguments of `from_pretrained` that say which files to take, and whether to run their code.
@@ -51,7 +51,7 @@ def default_dtype(device: str) -> str:
     return "bfloat16"
 
 
-def load_tokenizer(model: LocalModel, weights: Weights) -> Any:
+def load_tokenizer(model: LocalModel, weights: ModelWeights) -> Any:
     """Return the model's tokenizer, or its adapter's if that has one."""
     source, revision = weights.tokenizer_location()
     return _from_pretrained(
@@ -59,7 +59,7 @@ def load_tokenizer(model: LocalModel, weights: Weights) -> Any:
     )
 
 
-def load_network(model: LocalModel, weights: Weights, dtype: str) -> Any:
+def load_network(model: LocalModel, weights: ModelWeights, dtype: str) -> Any:
     """Return the torch module with any adapter applied. Raise a Failure if it lacks weights."""
     _check_mxfp4_kernels(model, weights)
     network, report = _from_pretrained(
@@ -102,7 +102,7 @@ def _is_quantised(layer: Any) -> bool:
     )
 
 
-def _check_mxfp4_kernels(model: LocalModel, weights: Weights) -> None:
+def _check_mxfp4_kernels(model: LocalModel, weights: ModelWeights) -> None:
     """Refuse MXFP4 weights that transformers would expand, as gpt-oss-20b's from 13 GB to 42 GB."""
     if transformers.utils.is_kernels_available() or "quantization_config" in model.engine:
         return

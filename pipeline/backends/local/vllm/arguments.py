@@ -16,7 +16,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local.engine import NEUTRAL_SAMPLING
-from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, Weights
+from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, ModelWeights
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 
@@ -26,7 +26,7 @@ _MAX_STOP_TOKENS = 96
 
 
 def engine_arguments(
-    model: LocalModel, weights: Weights, gpus: int, longest_reply: int
+    model: LocalModel, weights: ModelWeights, gpus: int, longest_reply: int
 ) -> dict[str, Any]:
     """Return the arguments of `vllm.LLM`. The model's `engine` field overrides the defaults.
 
@@ -117,7 +117,7 @@ def _field_names(config_class: Any) -> set[str]:
     return {field.name for field in dataclasses.fields(config_class)}
 
 
-def _lora_arguments(weights: Weights) -> dict[str, Any]:
+def _lora_arguments(weights: ModelWeights) -> dict[str, Any]:
     """Return the arguments that an adapter needs, if there is one. Raise a Failure if it cannot run."""
     adapter = weights.adapter
     if adapter is None:

@@ -10,7 +10,7 @@ from pipeline.backends.local.checkpoint import check_checkpoint_files
 from pipeline.backends.local.engine import ROUNDED_LOGITS_WARNING
 from pipeline.backends.local.transformers import loading
 from pipeline.backends.local.transformers.loading import use_float32_head
-from pipeline.backends.local.weights import Weights
+from pipeline.backends.local.weights import ModelWeights
 from tests.support.local_models import (
     CHATML,
     HELLO,
@@ -72,7 +72,7 @@ def test_other_architectures_load_score_and_sample(tmp_path, architecture):
     assert log_probabilities(engine, CONTINUATIONS) == plain_log_probabilities(tmp_path)
     assert len(draw_samples(engine, CONTEXT, count=5, max_tokens=3)) == 5
     check_checkpoint_files(
-        Weights(str(tmp_path), None)
+        ModelWeights(str(tmp_path), None)
     )  # nor does vLLM's check take it for incomplete
 
 

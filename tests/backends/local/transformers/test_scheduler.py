@@ -60,27 +60,18 @@ def test_each_of_many_prompts_gets_its_own_independent_draws(budget):
     replies = replies_of(run_scheduler(tiny_network(), SAMPLING, budget, 4000, prompts=PROMPTS))
     by_prompt = [replies[start : start + 4000] for start in range(0, len(replies), 4000)]
     for prompt, prompt_replies in zip(PROMPTS, by_prompt, strict=True):
-        assert (
-            goodness_of_fit(
-                prompt_replies, reply_probabilities(tiny_network(), SAMPLING, prompt=prompt)
-            )
-            > 0.001
-        )
+        exact = reply_probabilities(tiny_network(), SAMPLING, prompt=prompt)
+        assert goodness_of_fit(prompt_replies, exact) > 0.001
     starts = ([str(tokens[:1]) for tokens, _ in by_prompt[n]] for n in (0, -1))
     assert stats.chi2_contingency(stats.contingency.crosstab(*starts).count).pvalue > 0.001
 
 
 def test_the_goodness_of_fit_test_fails_a_biased_sampler(monkeypatch):
     exact = reply_probabilities(tiny_network(), SAMPLING)
-    assert (
-        goodness_of_fit(
-            replies_of(run_scheduler(tiny_network(), SAMPLING | {"temperature": 0.9})), exact
-        )
-        < 1e-6
-    )
-    shortest_first = sorted(
-        replies_of(run_scheduler(tiny_network(), SAMPLING)), key=lambda reply: len(reply[0])
-    )
+    too_cold = replies_of(run_scheduler(tiny_network(), SAMPLING | {"temperature": 0.9}))
+    assert goodness_of_fit(too_cold, exact) < 1e-6
+    fair = replies_of(run_scheduler(tiny_network(), SAMPLING))
+    shortest_first = sorted(fair, key=lambda reply: len(reply[0]))
     assert goodness_of_fit(shortest_first[:3000], exact) < 1e-6
     honest = scheduler.draw_tokens
 
@@ -110,7 +101,5 @@ def test_memory_stays_within_its_budget(monkeypatch):
 def test_samples_are_right_across_the_start_of_long_rope():
     changes = long_rope(len(PROMPT) + 1)
     replies = replies_of(run_scheduler(tiny_network("phi3", **changes), SAMPLING, CRAMPED))
-    assert (
-        goodness_of_fit(replies, reply_probabilities(tiny_network("phi3", **changes), SAMPLING))
-        > 0.001
-    )
+    exact = reply_probabilities(tiny_network("phi3", **changes), SAMPLING)
+    assert goodness_of_fit(replies, exact) > 0.001
