@@ -64,6 +64,7 @@ def test_every_reply_has_its_label_or_its_reason(store):
     assert counted.sort(by).equals(results.table("distributions")[*by, "count"].sort(by))
 
 
+@pytest.mark.slow
 def test_replies_are_read_again_only_when_something_has_changed(store, replies_read, monkeypatch):
     assert replies_read() == 20
     assert replies_read(smoothing=0.1) == 0
@@ -95,6 +96,7 @@ def test_replies_are_read_again_only_when_something_has_changed(store, replies_r
     assert replies_read() == 21
 
 
+@pytest.mark.slow
 def test_an_own_reader_is_never_mistaken_for_another(store, replies_read):
     def red_count():
         table = mindread.load(store.files.location).table("labels")

@@ -1,0 +1,8 @@
+"""The page's explanations of why a reply has no label."""
+
+from pipeline.reading.result import REASONS
+from pipeline.report.page.invalid_replies import REASON_EXPLANATIONS
+
+
+def test_every_reason_has_an_explanation():
+    assert {*REASON_EXPLANATIONS, "truncated"} == set(REASONS)
