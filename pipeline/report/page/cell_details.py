@@ -170,9 +170,7 @@ def _commonest_labels(prompt: PromptResult) -> dict[str, tuple[str, float]]:
 def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord) -> AnswerChart:
     """Return the bars of a result's commonest labels, or of all its answers if they are numbers."""
     shares = _mean_shares(result, roles)
-    total_share = pl.sum_horizontal(roles)
-    top = shares.top_k(_MAX_LABEL_BARS, by=[total_share, "label"], reverse=[False, True])
-    top = top.sort(total_share, "label", descending=[True, False])
+    top = top_labels(shares, roles)
     if scenario.answer == "number":
         bars = number_bars(shares, roles)
         other_labels, other_shares = 0, []
@@ -196,6 +194,14 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
         grids=grids,
         peak=max((max(bar.shares) for bar in bars), default=1.0),
     )
+
+
+def top_labels(shares: pl.DataFrame, roles: list[str]) -> pl.DataFrame:
+    """Return the rows with the largest shares summed over the roles. Ties go in order of `label`."""
+    # Equal shares can differ in their last bits, and not the same way in every analysis.
+    total_share = pl.sum_horizontal(roles).round(12)
+    top = shares.top_k(_MAX_LABEL_BARS, by=[total_share, "label"], reverse=[False, True])
+    return top.sort(total_share, "label", descending=[True, False])
 
 
 def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
