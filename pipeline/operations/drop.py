@@ -21,7 +21,7 @@ from pipeline.operations.merge.merger import Added, Merger, refuse_open_batches
 from pipeline.operations.selection import Selection
 from pipeline.reading.corrections import lists_the_label
 from pipeline.report.status import describe_drops
-from pipeline.study.reconcile.listings import listed_prompts
+from pipeline.study.listings import listed_prompts
 from pipeline.study.reconcile.study_record import without_unlisted
 from storage import layout, schema
 from storage.catalog import Listing

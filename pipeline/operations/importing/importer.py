@@ -15,7 +15,7 @@ from pipeline.operations.importing.temporary_store import TemporaryStoreBuilder
 from pipeline.operations.merge.contents import MergedContents
 from pipeline.operations.merge.merger import Added, Merger
 from pipeline.study.file.for_import import ImportRules, StudyForImport, load_study_for_import
-from pipeline.study.reconcile.listings import with_additions
+from pipeline.study.listings import with_additions
 from storage.catalog import Catalog, Listing
 from storage.contents import Contents
 from storage.reader import Store

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from pipeline.operations.merge.conflicts import ConflictCheck, shared_scenarios
 from pipeline.operations.merge.run_records import merge_runs, merge_settlements
-from pipeline.study.file.contrasts import distinct_contrasts
-from pipeline.study.reconcile.listings import mark_retired, merged_listings
+from pipeline.study.listings import distinct_contrasts, mark_retired, merged_listings
 from pipeline.study.reconcile.matching import PromptMatcher
 from pipeline.study.reconcile.positions import (
     Positions,
