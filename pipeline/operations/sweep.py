@@ -1,214 +1,200 @@
-"""One sweep from start to end: take the store, then draw, read and draw again."""
+"""Running a sweep: check the plan, lock the store, fit the plan into it, announce it, and draw.
+
+The drawing itself is in `pipeline/sampling/sampler.py`.
+"""
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from pipeline import __version__
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
 from pipeline.report.forecast import change_lines, cost_lines, view_after
+from pipeline.sampling.batch.scheduler import BatchExecutor, Until
 from pipeline.sampling.copied_choices import ask_for_single_choices
+from pipeline.sampling.cost_forecast import forecast_models, total_usd
 from pipeline.sampling.default_sampling import keep_default_sampling
-from pipeline.sampling.estimate import estimates, total_usd
-from pipeline.sampling.measures import Measures
-from pipeline.sampling.preflight import check_budget, check_prices, checked_endpoints, old_prices
-from pipeline.sampling.queue import plan_minus_store
+from pipeline.sampling.missing_work import plan_minus_store
+from pipeline.sampling.preflight import (
+    check_budget,
+    check_prices,
+    checked_endpoints,
+    old_price_warnings,
+)
 from pipeline.sampling.recorder import Recorder
+from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.sampling.sampler import Sampler
 from pipeline.sampling.stale_children import refresh_children
+from pipeline.sampling.state import SweepState
 from pipeline.study.current import View
 from pipeline.study.plan import Plan, describe_skipped
 from pipeline.study.reconcile import Reconciled, reconcile
 from pipeline.text import counted
-from storage.layout import FORMAT_VERSION, SUPERSEDED, CellKey
+from storage.layout import FORMAT_VERSION, SUPERSEDED
 from storage.reader import Store
 from storage.runs import RunRecord, held_in_batches, open_batches
-from storage.schema import CellRecord, Prompts
+from storage.schema import Catalog
 from storage.spend import total_spend
 from storage.writer import Writer
 
-FIRST_LOOK = 100
-
 
 def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool = True) -> bool:
-    """True if every sample is stored. Once `stop` is requested, it winds up and returns.
+    """Draw what the store lacks of the plan, and return whether it then has everything.
 
-    Unless it is to `wait`, it leaves batches running.
+    Once `stop` is requested, the sweep winds up and returns. Unless it is to `wait`, it leaves
+    batches running at their providers.
     """
     endpoints = checked_endpoints(plan)
     with store_faults_as(InputError):
-        # A new store is planned first, so that a refusal leaves no folder behind.
+        # A new store is planned before it is locked, so that a refusal leaves no folder behind.
         prepared = None if store.exists() else _prepare(plan, store, endpoints)
     with store_faults_as(InputError), Writer(store) as writer:
-        if prepared is None or store.exists():
+        if prepared is None or store.exists():  # another sweep may have made it meanwhile
             prepared = _prepare(plan, store, endpoints)
         reconciled, notices = prepared
-        for line in notices:
-            emit(Notice(line))
-        if revived := refresh_children(writer, reconciled):
+        for notice in notices:
+            emit(Notice(notice))
+        revived = refresh_children(writer, reconciled)
+        if revived:
             emit(Notice(f"Brought back {counted(revived, 'sample')} from {SUPERSEDED}/."))
-        plan, run = reconciled.plan, RunRecord(writer.run_id, __version__, time.time())
-        recorder = Recorder(writer, reconciled.catalog, run)
-        save = partial(reconciled.save, writer)
-        with Sampler(plan, recorder, reconciled.prompts, endpoints, emit, stop, save) as sampler:
-            sampler.set_copies_aside()  # in case the last sweep was killed before it did
-            if plan.study.precision is None:
-                complete = not sampler.draw({cell.key for cell in plan.cells}, wait)
+
+        state = SweepState(
+            plan=reconciled.plan,
+            recorder=_start_recorder(writer, reconciled.catalog),
+            prompts=reconciled.prompts,
+            endpoints=endpoints,
+            emit=emit,
+            stop=stop,
+            save_study=partial(reconciled.save, writer),
+        )
+        with Sampler(state, wait_for_batches=wait) as sampler:
+            is_complete = sampler.run()
+            if is_complete:
+                state.end("finished")
             else:
-                complete = _draw_to_precision(plan, sampler, recorder, emit, stop, wait)
-            complete = complete and not sampler.unscored
-            cause = "interrupted" if stop.requested else "stopped short"
-            sampler.end("finished" if complete else cause)
-    return complete
+                state.end("interrupted" if stop.requested else "stopped short")
+    return is_complete
 
 
 def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool:
-    """Those of the plan's models. What they had finished is collected. True if none is left."""
+    """Cancel the open batches of the plan's models, and collect what they had finished.
+
+    Return whether none of them is left open.
+    """
     with store_faults_as(InputError):
         store.require()  # before a lock is made in it
-        reconcile(plan, store)  # refuses a model that is no longer the batches' own
-        for line in _other_batches(plan, store):
-            emit(Notice(line))
-        names = {batch.model for _, batch in open_batches(store.runs())}
-        if not (cells := [cell for cell in plan.cells if cell.key.model in names]):
+        reconcile(plan, store)  # refuses a model that is no longer the one that the batches are of
+        for notice in _describe_unreachable_batches(plan, store):
+            emit(Notice(notice))
+        models = _models_with_open_batches(store)
+        plan = replace(plan, cells=[cell for cell in plan.cells if cell.key.model in models])
+        if not plan.cells:
             emit(Notice(f"No batch of these models is running for {store.files.location}."))
             return True
-        endpoints = checked_endpoints(plan := replace(plan, cells=cells))
+        endpoints = checked_endpoints(plan)
         with Writer(store) as writer:
             writer.upgrade()
-            run = RunRecord(writer.run_id, __version__, time.time())
-            recorder = Recorder(writer, store.catalog(), run)
-            with Sampler(plan, recorder, store.prompts(), endpoints, emit, stop) as sampler:
-                emit(
-                    Notice("Cancelling. That may take ten minutes, and what was finished is kept.")
-                )
-                none_left = sampler.cancel_batches()
-                if none_left:
-                    recorder.add_reason("Its batches were cancelled.")
-                sampler.end("stopped short")
-    return none_left
+            recorder = _start_recorder(writer, store.catalog())
+            state = SweepState(plan, recorder, store.prompts(), endpoints, emit, stop)
+            emit(Notice("Cancelling. That may take ten minutes, and what was finished is kept."))
+            BatchExecutor(state).run(cells=[], until=Until.CANCELLED)
+            none_is_left = not state.has_open_batches()
+            if none_is_left:
+                recorder.add_stop_reason("Its batches were cancelled.")
+            state.end("stopped short")
+    return none_is_left
+
+
+def _start_recorder(writer: Writer, catalog: Catalog) -> Recorder:
+    """Return a recorder for a new run that starts now."""
+    return Recorder(writer, catalog, RunRecord(writer.run_id, __version__, time.time()))
 
 
 def _prepare(
     plan: Plan, store: Store, endpoints: Mapping[str, Endpoint]
 ) -> tuple[Reconciled, list[str]]:
-    """Fit the plan into the store, and return what the sweep is to say before its first call."""
+    """Fit the plan into the store, and set the endpoints to draw as its earlier sweeps did.
+
+    Return the result, and what the sweep is to say before its first call. Nothing is written.
+    """
     reconciled = reconcile(plan, store)
-    check_prices(plan := reconciled.plan)
+    plan = reconciled.plan
+    check_prices(plan)
     view = view_after(reconciled, store)
-    notices = [
-        f"Study {plan.study.name}: results go to {store.files.location}",
-        *describe_skipped(plan.skipped),
-        *change_lines(reconciled, view),
-        *keep_default_sampling(endpoints, reconciled),
-        *ask_for_single_choices(endpoints, reconciled.catalog.cells),
-        *_not_in_stored_study(plan),
-        *old_prices(plan),
-        *_other_batches(plan, store),
-        *_checked_cost(plan, view),
-    ]
+    notices = [f"Study {plan.study.name}: results go to {store.files.location}"]
+    notices += describe_skipped(plan.skipped)
+    notices += change_lines(reconciled, view)
+    notices += keep_default_sampling(endpoints, reconciled)
+    notices += ask_for_single_choices(endpoints, reconciled.catalog.cells)
+    notices += _describe_cells_outside_stored_study(plan)
+    notices += old_price_warnings(plan)
+    notices += _describe_unreachable_batches(plan, store)
+    notices += _check_and_describe_cost(plan, view)
     if store.format() < FORMAT_VERSION:
         notices.append(f"Upgrading the store to format {FORMAT_VERSION}")
     return reconciled, notices
 
 
-def _not_in_stored_study(plan: Plan) -> list[str]:
-    """As when a store of an earlier release was merged in."""
-    stored = plan.source.stored.prompts.keys() if plan.source.stored else set()
+def _describe_cells_outside_stored_study(plan: Plan) -> list[str]:
+    """If a store is swept by its own study, return a notice of any cells that this study lacks.
+
+    It lacks some after a store of an earlier release was merged in, for example.
+    """
+    stored = plan.source.stored
+    if not stored:
+        return []
+    outside = stored.prompts.keys() - plan.study.cell_keys()
+    if not outside:
+        return []
     return [
-        f"The store's study lacks {len(lacking):,} of its cells, such as {min(lacking)}. To extend "
+        f"The store's study lacks {len(outside):,} of its cells, such as {min(outside)}. To extend "
         "those, sweep their study's file."
-        for lacking in [stored - plan.study.cell_keys()]
-        if lacking
     ]
 
 
-def _other_batches(plan: Plan, store: Store) -> list[str]:
-    running = {batch.model for _, batch in open_batches(store.runs())}
+def _models_with_open_batches(store: Store) -> set[str]:
+    return {batch.model for _, batch in open_batches(store.runs())}
+
+
+def _describe_unreachable_batches(plan: Plan, store: Store) -> list[str]:
+    """Return a notice for each model that has open batches but is not in the plan."""
+    planned_models = {cell.key.model for cell in plan.cells}
     return [
         f"{name} has running batches, which only a sweep or a `cancel` with that model can reach."
-        for name in sorted(running - {cell.key.model for cell in plan.cells})
+        for name in sorted(_models_with_open_batches(store) - planned_models)
     ]
 
 
-def _checked_cost(plan: Plan, view: View) -> list[str]:
-    """Say what the priced models will cost. Raises InputError if that is much, and not capped."""
-    if not (cells := [cell for cell in plan.cells if cell.key.model in plan.prices]):
+def _check_and_describe_cost(plan: Plan, view: View) -> list[str]:
+    """Return what the priced models will cost. Raise InputError if that is much, with no budget."""
+    cells = [cell for cell in plan.cells if cell.key.model in plan.prices]
+    if not cells:
         return []
-    records, runs = {record.key: record for record in view.catalog.cells}, view.store.runs()
+    records = {record.key: record for record in view.catalog.cells}
+    runs = view.store.runs()
     queue = plan_minus_store(cells, records, view.prompts, view.samples, held=held_in_batches(runs))
-    found = estimates(plan, queue.tasks, Measures(view.store, cells))
-    check_budget(plan, *total_usd(found))
+    forecasts = forecast_models(plan, queue.tasks, ReplyHistory(view.store, cells))
+    expected_usd, worst_usd = total_usd(forecasts)
+    check_budget(plan, expected_usd, worst_usd)
     is_pilot = not any(cell.is_scored for cell in cells)
-    return [] if is_pilot else list(cost_lines(found, plan, total_spend(runs, view.catalog)))
+    if is_pilot:
+        return []
+    return list(cost_lines(forecasts, plan, total_spend(runs, view.catalog)))
 
 
-def _draw_to_precision(
-    plan: Plan, sampler: Sampler, recorder: Recorder, emit: Listener, stop: Stop, wait: bool
-) -> bool:
-    """Draw to 100, score, and double for the cells that need it. True if all came to a stop."""
-    from pipeline.analysis.stopping import NEEDS_PROMPTS, reasons_to_stop
-
-    precision, store = plan.study.precision, recorder.writer.store
-    assert precision is not None
-    going = [recorder.records[cell.key] for cell in plan.cells]
-    _resume_looks(going, sampler.prompts, store)
-    complete = True
-    while going:
-        largest = max(record.samples for record in going)
-        emit(
-            Notice(
-                f"Drawing to at most {largest:,} samples a role in {counted(len(going), 'cell')}"
-            )
-        )
-        short = sampler.draw({record.key for record in going}, wait)
-        if stop.requested:
-            return False
-        complete = complete and not short
-        going = [r for r in going if r.key not in short and r.key in recorder.records]
-        with store_faults_as(SweepError):
-            for record, reason in reasons_to_stop(store, going, precision):
-                if reason is None and record.samples >= record.most_samples:
-                    reason = f"reached the most samples allowed ({record.most_samples:,})"
-                record.stopped = reason
-                if reason is not None and reason.startswith(NEEDS_PROMPTS):
-                    emit(Notice(f"{record.key}: {reason}"))
-            _keep_targets_in_step(going, recorder.records)
-            recorder.writer.save_catalog(recorder.catalog)
-        going = [record for record in going if record.stopped is None]
-        for record in going:
-            record.samples = min(2 * record.samples, record.most_samples)
-    return complete
-
-
-def _keep_targets_in_step(going: list[CellRecord], records: dict[CellKey, CellRecord]) -> None:
-    """A Mentalizer that is scored on another cell's Actor gains nothing by outrunning it."""
-    drawn = {record.key for record in going}
-    for record in (one for one in going if one.actor_from and one.stopped is None):
-        lender = records.get(record.actor_from or record.key)
-        if lender and lender.samples > record.samples:
-            continue
-        if lender and lender.key in drawn and lender.samples < lender.most_samples:
-            lender.stopped = None
-        else:
-            record.stopped = (
-                f"it has as many samples as its Actor; sweep it with {record.actor_from}"
-            )
-
-
-def _resume_looks(records: list[CellRecord], prompts: Prompts, store: Store) -> None:
-    """A resumed cell finishes the round that it was in, so it stops where it would have."""
-    samples, batched = store.samples(), Counter[tuple[str, ...]]()
-    for asked, held in held_in_batches(store.runs()).items():
-        batched[asked[:3]] = max(batched[asked[:3]], *(run[-1] + 1 for run in held))
-    for record in records:
-        wanted = [prompt for prompt in prompts[record.key] if prompt.is_wanted]
-        stored = samples.stored(record.key, wanted).values()
-        highest, look = max((runs[-1].stop for runs in stored), default=0), FIRST_LOOK
-        while look < max(highest, batched[record.key]):
-            look *= 2
-        record.samples = min(look, record.most_samples)
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.sampling.schedule import FIRST_LOOK as FIRST_LOOK
+else:
+    def __getattr__(name):
+        moved = {'FIRST_LOOK': ('pipeline.sampling.schedule', 'FIRST_LOOK')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,1 +1,4 @@
-"""Drawing what the store lacks. The only package that imports Ray."""
+"""Drawing the samples and scores that a store lacks. This is the only package that imports Ray.
+
+Start reading at `sampler.py`, which holds a sweep's main loop.
+"""

@@ -1,4 +1,7 @@
-"""The driver's loop: poll every worker, take in what they drew, and keep the store current."""
+"""The driver's loop for one live round: poll every worker, take in its results, and save them.
+
+One pass of the loop is a "tick". Ray's own retries stay off, since they would replay paid calls.
+"""
 
 import math
 import time
@@ -10,229 +13,245 @@ import ray
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.errors import SweepError
-from pipeline.events import Notice, Problem, Progress, Stop
-from pipeline.sampling.ledger import Bill
-from pipeline.sampling.messages import Delivery
-from pipeline.sampling.pool import Pool, Round, Worker
+from pipeline.events import Notice, Problem, Progress
+from pipeline.sampling.attempts import Attempt, Bill
+from pipeline.sampling.live_round import LiveRound, WorkerHandle, WorkerPool
 from pipeline.sampling.queue import Task
 from storage import StoreError
 
 _TICK_S = 0.1
 _SAVE_EVERY_S = 1.0
-_LAST_POLLS_S = 0.5
-_STORE_PATIENCE_S = 20.0
-_RATE_OVER_S = 30.0
+_LAST_POLLS_S = 0.5  # for collecting what has already arrived, when told to leave at once
+_STORE_PATIENCE_S = 20.0  # for a failing store to recover, and then for the calls in flight
+_RATE_WINDOW_S = 30.0
 _RECALL_S = 0.3  # by then, what was leased and not sent has come back
 _LONGEST_TICK_S = 5.0
+_LONGEST_CAUSE = 300  # characters
 
 
-class Clock:
-    """Time that stands still while we are paused, so that our pause is nobody's silence."""
+class _RunningClock:
+    """A clock that stands still while this process is paused, so our pause is nobody's silence."""
 
     def __init__(self) -> None:
-        self._now = self._read_at = time.monotonic()
+        self._now = self._last_read_at = time.monotonic()
 
-    def __call__(self) -> float:
-        before, self._read_at = self._read_at, time.monotonic()
-        self._now += min(self._read_at - before, _LONGEST_TICK_S)
+    def now(self) -> float:
+        read_at = time.monotonic()
+        self._now += min(read_at - self._last_read_at, _LONGEST_TICK_S)
+        self._last_read_at = read_at
         return self._now
 
 
 class Coordinator:
-    def __init__(self, round: Round, pools: Sequence[Pool], stop: Stop) -> None:
-        self._queue = round.queue
-        self._ledger = round.ledger
-        self._recorder = round.recorder
-        self._emit, self._pools, self._stop = round.emit, pools, stop
-        self._round, self._fairness, self._clock = round, round.fairness, Clock()
-        self._began_at = self._saved_at = self._clock()
-        self._drawn_when_saved = 0
-        self._store_error: OSError | StoreError | None = None  # final: only wind down now
-        self._failing_since: float | None = None
-        self._leave_at = self._explain_at = math.inf
-        self._stopping = False
+    """Runs one round's pools of workers until nothing more can be drawn."""
+
+    def __init__(self, live_round: LiveRound, pools: Sequence[WorkerPool]) -> None:
+        self._round = live_round
+        self._pools = pools
+        self._queue = live_round.queue
+        self._ledger = live_round.ledger
+        self._censor = live_round.censor
+        self._recorder = live_round.recorder
+        self._emit = live_round.emit
+        self._stop = live_round.state.stop
+        self._clock = _RunningClock()
+        self._began_at = self._saved_at = self._clock.now()
+        self._kept_at_last_save = 0
+        self._store_failing_since: float | None = None
+        self._final_store_error: OSError | StoreError | None = None  # the round only winds down now
+        self._leave_at = math.inf  # whatever is still in flight
+        self._is_stopping = False
+        self._explain_wait_at = math.inf
 
     def run(self) -> None:
-        """Returns when nothing more can be drawn. Raises if the store could not be written."""
+        """Run the round. Raise SweepError if the store could not be written."""
         try:
-            while self._goes_on():
+            while self._should_continue():
                 self._tick()
         finally:
-            self._wind_up()
-        if self._store_error is not None:
+            self._finish()
+        if self._final_store_error is not None:
             raise SweepError(
-                f"Cannot write to the store ({self._store_error}). Free some space or mend the "
-                "cause, then run again to resume."
+                f"Cannot write to the store ({self._final_store_error}). Free some space or mend "
+                "the cause, then run again to resume."
             )
 
-    def _goes_on(self) -> bool:
-        now = self._clock()
+    def _should_continue(self) -> bool:
+        """Return whether there is work left or, once stopping, any call left to wait for."""
+        now = self._clock.now()
         if self._stop.at_once:
             self._leave_at = min(self._leave_at, now + _LAST_POLLS_S)
         if now > self._leave_at:
             return False
-        if not self._stop.requested and self._store_error is None:
+        if not self._stop.requested and self._final_store_error is None:
             return any(pool.has_work() for pool in self._pools)
-        in_flight = sum(pool.in_flight() for pool in self._pools)
-        if not self._stopping:
-            self._stopping, self._explain_at = True, now + _RECALL_S
-        if in_flight and now > self._explain_at and not self._stop.at_once:
-            self._explain_at = math.inf
-            waiting = f"Sending no more calls, and waiting for the {in_flight:,} in flight."
-            self._emit(
-                Notice(
-                    f"{waiting} A second Ctrl-C leaves at once."
-                    if self._stop.requested
-                    else waiting
-                )
-            )
+
+        in_flight = sum(pool.count_in_flight() for pool in self._pools)
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._explain_wait_at = now + _RECALL_S
+        if in_flight and now > self._explain_wait_at and not self._stop.at_once:
+            self._explain_wait_at = math.inf
+            message = f"Sending no more calls, and waiting for the {in_flight:,} in flight."
+            if self._stop.requested:
+                message += " A second Ctrl-C leaves at once."
+            self._emit(Notice(message))
         return in_flight > 0
 
     def _tick(self) -> None:
-        began = self._clock()
-        halted = bool(self._stop.requested or self._store_error or self._failing_since)
-        polls: list[tuple[Worker, Any]] = []
-        for pool in self._pools:
-            if not halted:
-                pool.tend(began)
-            idle = [worker for worker in pool.workers if worker.pending is None]
-            polls += zip(idle, pool.instruct(idle, began, halted), strict=True)
-        covered = halted or self._reserve()
-        for worker, instructions in polls:
-            while instructions.orders and not covered:
-                task, indices = instructions.orders.pop()
-                self._queue.release(worker, self._queue.tasks[task], indices)
-            worker.pending = worker.actor.poll.remote(instructions)
-            worker.polled_at = self._clock()
-        self._collect()
-        writer = self._recorder.writer
-        if self._clock() - self._saved_at >= _SAVE_EVERY_S or writer.holds_a_full_entry():
+        began = self._clock.now()
+        self._send_polls(began)
+        self._collect_answers()
+        is_save_due = self._clock.now() - self._saved_at >= _SAVE_EVERY_S
+        if is_save_due or self._recorder.writer.holds_a_full_entry():
             self._save()
-        undelivered = (Counter(pool.undelivered()) for pool in self._pools)
-        self._emit(
-            Progress(
-                sum(undelivered, +self._fairness.kept),
-                self._round.spent_before + self._ledger.settled(),
-            )
+        self._report_progress()
+        time.sleep(max(0.0, began + _TICK_S - self._clock.now()))
+
+    def _send_polls(self, now: float) -> None:
+        """Lease work to each worker that has answered its last poll, and poll it again."""
+        is_halted = bool(
+            self._stop.requested or self._final_store_error or self._store_failing_since
         )
-        time.sleep(max(0.0, began + _TICK_S - self._clock()))
+        polls: list[tuple[WorkerHandle, Any]] = []
+        for pool in self._pools:
+            if not is_halted:
+                pool.manage_workers(now)
+            idle = [worker for worker in pool.workers if worker.pending is None]
+            polls += zip(idle, pool.make_requests(idle, now, is_halted), strict=True)
+        # No paid call leaves until the ledger on disk covers it. A halted tick has leased none.
+        may_send_orders = is_halted or self._save_reservations()
+        for worker, request in polls:
+            if not may_send_orders:
+                for order in request.orders:
+                    self._queue.release(worker, self._queue.tasks[order.task], order.indices)
+                request.orders.clear()
+            worker.pending = worker.actor.poll.remote(request)
+            worker.polled_at = self._clock.now()
 
-    def _workers(self) -> list[tuple[Pool, Worker]]:
-        return [(pool, worker) for pool in self._pools for worker in pool.workers]
-
-    def _reserve(self) -> bool:
-        """No paid call leaves until the ledger on disk covers it."""
+    def _save_reservations(self) -> bool:
+        """Make the ledger on disk cover all that is leased. Return whether that succeeded."""
         try:
             self._recorder.writer.check_lock()
-            if self._ledger.outruns_disk():
+            if self._ledger.needs_saving():
                 self._recorder.save_run(self._ledger)
         except (OSError, StoreError) as error:
-            self._store_failed(error)
+            self._handle_store_error(error)
             return False
         return True
 
-    def _collect(self) -> None:
-        workers = self._workers()
+    def _collect_answers(self) -> None:
+        """Take in the polls that are answered within half a tick, and give up silent workers."""
+        workers = [(pool, worker) for pool in self._pools for worker in pool.workers]
         if not workers:
             return
         polls = [worker.pending for _, worker in workers]
-        answered = set(ray.wait(polls, num_returns=len(polls), timeout=_TICK_S / 2)[0])
+        ready, _ = ray.wait(polls, num_returns=len(polls), timeout=_TICK_S / 2)
+        answered = set(ready)
         for pool, worker in workers:
             if worker.pending in answered:
-                try:
-                    delivery, news = ray.get(worker.pending)
-                except ray.exceptions.RayError as error:
-                    self._lose(pool, worker, _cause(error))
-                else:
-                    self._absorb(pool, worker, delivery, news)
-            elif worker.has_reported and self._clock() - worker.polled_at > pool.silence_s:
-                self._lose(pool, worker, "it stopped answering")
+                self._take_answer(pool, worker)
+            elif worker.has_reported and self._clock.now() - worker.polled_at > pool.silence_s:
+                self._handle_lost_worker(pool, worker, "it stopped answering")
 
-    def _absorb(self, pool: Pool, worker: Worker, delivery: Delivery, news: Any) -> None:
-        worker.pending, worker.has_reported, tasks = None, True, self._queue.tasks
-        if (rows := delivery.rows) is not None:
-            samples = list(zip(rows["task"].to_pylist(), rows["index"].to_pylist(), strict=True))
-            if withheld := pool.withheld(news):
-                rows = rows.filter([sample not in withheld for sample in samples])
-            turns = []
-            for number, index in samples:
-                if (number, index) in withheld:
-                    self._queue.release(worker, tasks[number], [index])
-                    continue
-                turns.append(turn := self._queue.complete(worker, tasks[number], index))
-                self._fairness.arrived(tasks[number], index, turn)
-            self._recorder.add_rows(rows, turns)
-        for number, indices in delivery.released.items():
-            self._queue.release(worker, tasks[number], indices)
-        pool.absorb(worker, news, self._clock())
+    def _take_answer(self, pool: WorkerPool, worker: WorkerHandle) -> None:
+        try:
+            delivery, result = ray.get(worker.pending)
+        except ray.exceptions.RayError as error:
+            self._handle_lost_worker(pool, worker, _describe_ray_error(error))
+            return
+        worker.pending = None
+        worker.has_reported = True
+        rejected = set() if delivery.rows is None else pool.find_rejected_replies(result)
+        self._round.take_delivery(worker, delivery, rejected)
+        pool.handle_result(worker, result, self._clock.now())
         if delivery.crash is not None:
-            self._lose(pool, worker, delivery.crash)
+            self._handle_lost_worker(pool, worker, delivery.crash)
 
-    def _lose(self, pool: Pool, worker: Worker, reason: str) -> None:
-        for task in (lost := self._write_off([worker])):
-            self._recorder.log_error(task, Failure(Kind.BROKEN, f"its worker was lost ({reason})"))
-        self._round.lose_calls(worker, lost)
-        pool.lose(worker, reason)
+    def _handle_lost_worker(self, pool: WorkerPool, worker: WorkerHandle, reason: str) -> None:
+        failure = Failure(Kind.BROKEN, f"its worker was lost ({reason})")
+        lost = self._write_off_leases([worker], failure)
+        self._round.censor_lost_calls(worker, lost)
+        pool.handle_lost_worker(worker, reason)
 
-    def _write_off(self, workers: list[Worker]) -> dict[Task, list[int]]:
-        """Whatever they held may have been sent, so it stays charged; the indices open again."""
+    def _write_off_leases(
+        self, workers: list[WorkerHandle], failure: Failure | None = None
+    ) -> dict[Task, list[int]]:
+        """Release all that these workers had leased, and return its sequence numbers by task.
+
+        Any of it may have been sent, so it stays charged at its worst case.
+        """
         lost: dict[Task, list[int]] = {}
         for worker in workers:
-            for task, turns in self._queue.lose(worker).items():
-                self._ledger.settle(task, Bill(unmetered=len(turns)))
-                lost.setdefault(task, []).extend(turns)
+            for task, sequence_numbers in self._queue.release_all(worker).items():
+                self._ledger.settle(task, Attempt(Bill(unmetered=len(sequence_numbers)), failure))
+                lost.setdefault(task, []).extend(sequence_numbers)
         return lost
 
+    def _report_progress(self) -> None:
+        drawn = self._censor.kept_by_model + self._round.completions_by_model
+        for pool in self._pools:
+            drawn += Counter(pool.count_undelivered())
+        self._emit(Progress(drawn, self._round.spent_before_usd + self._ledger.settled_usd()))
+
     def _save(self, is_last: bool = False) -> None:
-        now = self._clock()
-        run = self._recorder.run
-        drawn = self._fairness.kept.total()
-        elapsed_s = now - self._saved_at
-        window_s = min(_RATE_OVER_S, now - self._began_at)
-        unexpected = drawn - self._drawn_when_saved - run.samples_per_s * elapsed_s
-        run.samples_per_s = max(
-            0.0, run.samples_per_s + unexpected / max(window_s, elapsed_s, _TICK_S)
-        )
-        self._saved_at, self._drawn_when_saved = now, drawn
+        """Save all that has arrived. A failure is handled here, and the data is kept for a retry."""
+        self._update_sampling_rate()
         try:
-            self._recorder.save(self._ledger, self._fairness, is_last)
-            self._failing_since = None
-            if self._store_error is None and not self._stop.requested:
+            self._recorder.save_all(self._ledger, self._censor, is_last)
+            self._store_failing_since = None
+            if self._final_store_error is None and not self._stop.requested:
                 self._recorder.writer.fold_when_due()
         except (OSError, StoreError) as error:
-            self._store_failed(error)
+            self._handle_store_error(error)
 
-    def _store_failed(self, error: OSError | StoreError) -> None:
-        """Calls pause at once. They resume if the fault passes, as S3's often do."""
-        now = self._clock()
-        if self._failing_since is None:
-            self._failing_since = now
-            if self._store_error is None:
+    def _update_sampling_rate(self) -> None:
+        """Update the exponential moving average of samples a second that `mindread status` shows."""
+        now = self._clock.now()
+        run = self._recorder.run
+        kept = self._censor.kept_by_model.total()
+        elapsed_s = now - self._saved_at
+        window_s = max(min(_RATE_WINDOW_S, now - self._began_at), elapsed_s, _TICK_S)
+        more_than_expected = kept - self._kept_at_last_save - run.samples_per_s * elapsed_s
+        run.samples_per_s = max(0.0, run.samples_per_s + more_than_expected / window_s)
+        self._saved_at = now
+        self._kept_at_last_save = kept
+
+    def _handle_store_error(self, error: OSError | StoreError) -> None:
+        """Pause all calls. They resume if the fault passes, as S3's often do, or else the round ends."""
+        now = self._clock.now()
+        if self._store_failing_since is None:
+            self._store_failing_since = now
+            if self._final_store_error is None:
                 self._emit(Problem(f"Cannot write to the store ({error}); no new calls are made."))
-        final = isinstance(error, StoreError) or self._recorder.writer.make_room(error)
-        if final or now - self._failing_since > _STORE_PATIENCE_S:
-            self._store_error = self._store_error or error
+        # On a full disk, `make_room` frees the space that was set aside for the last replies.
+        is_final = isinstance(error, StoreError) or self._recorder.writer.make_room(error)
+        if is_final or now - self._store_failing_since > _STORE_PATIENCE_S:
+            self._final_store_error = self._final_store_error or error
             self._leave_at = min(self._leave_at, now + _STORE_PATIENCE_S)
 
-    def _wind_up(self) -> None:
-        lost = self._write_off([worker for _, worker in self._workers()])
-        self._fairness.interrupt(lost, self._queue.next_turn - 1)
+    def _finish(self) -> None:
+        """Write off the calls still in flight, and save. Failing that, rescue the replies elsewhere."""
+        lost = self._write_off_leases([worker for pool in self._pools for worker in pool.workers])
+        self._censor.interrupt(lost, self._queue.next_sequence_number - 1)
         for _ in range(2):  # a first failure on a full disk frees room for the second try
             self._save(is_last=True)
-            if self._failing_since is None:
-                break
-        else:
-            self._store_error = self._store_error or OSError("the last write failed")
-            self._fairness.post()
-            self._ledger.post()
-            if message := self._recorder.writer.rescue(self._recorder.run):
-                self._emit(Problem(message))
+            if self._store_failing_since is None:
+                return
+        self._final_store_error = self._final_store_error or OSError("the last write failed")
+        self._censor.update_run_record()
+        self._ledger.post_reservations()
+        rescue_message = self._recorder.writer.rescue(self._recorder.run)
+        if rescue_message:
+            self._emit(Problem(rescue_message))
 
 
-def _cause(error: Exception) -> str:
+def _describe_ray_error(error: Exception) -> str:
+    """Return in a few words why a worker died, from the long text of Ray's error."""
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "its node ran out of memory"
-    lines = str(error).strip().splitlines()
-    if raised := [line for line in lines[1:] if line.split(":")[0].endswith("Error")]:
-        return raised[-1][:300]
+    traceback_lines = str(error).strip().splitlines()[1:]
+    exception_lines = [line for line in traceback_lines if line.split(":")[0].endswith("Error")]
+    if exception_lines:
+        return exception_lines[-1][:_LONGEST_CAUSE]
     return "its process or its node died"

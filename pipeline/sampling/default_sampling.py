@@ -1,8 +1,9 @@
-"""A top-up sends the same default sampling fields as the stored samples were drawn with.
+"""Making a top-up send the same default sampling fields as the stored samples were drawn with.
 
-Those fields depend on the release, on the kind of server that we take an address to be, and on what
-that server refused. If they changed between sweeps, one cell would mix two distributions. A new
-cell follows the others of its model and thinking switch, with which it will be compared.
+Those are the fields, such as `top_p`, that we send although the study does not set them. They depend
+on the release, on the kind of server that we take an address to be, and on what that server refused.
+If they changed between sweeps, one cell would mix two distributions. A new cell follows the others
+of its model and thinking switch, with which it will be compared.
 """
 
 from collections import defaultdict
@@ -11,52 +12,64 @@ from typing import Any
 
 from pipeline.backends.hosted.endpoint import HOST, Endpoint
 from pipeline.backends.hosted.servers import SERVERS
-from pipeline.backends.protocol import Query, merged
-from pipeline.study.reconcile import Reconciled
-from storage.schema import CellRecord
+from pipeline.sampling.queue import make_query
+from pipeline.study.reconcile.phases import Reconciled
+from storage.catalog import CellRecord
 
-_EVER_SENT = {name for server in SERVERS.values() for name in server.neutral}
+# The fields that any kind of server is sent by default.
+_DEFAULT_FIELD_NAMES = {name for server in SERVERS.values() for name in server.neutral}
 
 
 def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconciled) -> list[str]:
-    """Set each endpoint's fields, and return a line for each that a new store would differ in."""
-    lines = []
+    """Set each endpoint to its stored fields. Return a notice for each that this changes."""
+    notices = []
     for name, endpoint in endpoints.items():
-        drawn = [
+        sampled_records = [
             record
             for record in reconciled.catalog.cells
             if record.key.model == name and record.key in reconciled.with_results
         ]
-        if changed := sorted(_keep(endpoint, drawn)):
-            lines.append(
+        changed = _restore_endpoint(endpoint, sampled_records)
+        if changed:
+            notices.append(
                 f"{name} keeps the sampling fields that its stored samples were drawn with, though "
-                f"a new store would differ in {', '.join(changed)}. For those, give it a new `name`."
+                f"a new store would differ in {', '.join(sorted(changed))}. For those, give it a "
+                "new `name`."
             )
-    return lines
+    return notices
 
 
-def _keep(endpoint: Endpoint, drawn: list[CellRecord]) -> set[str]:
-    by_switch = defaultdict(list)
-    for record in drawn:
+def _restore_endpoint(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
+    """Hold the endpoint to the fields of these cells, and return the names of those that change."""
+    records_by_switch = defaultdict(list)
+    for record in records:
         if record.default_sampling is not None:
-            by_switch[repr(_query_of(record).extra)].append(record)
+            # The thinking switch is a part of a query's `extra`.
+            switch = repr(make_query(record.settings, messages=[]).extra)
+            records_by_switch[switch].append(record)
     changed: set[str] = set()
-    for records in by_switch.values():
-        queries = [_query_of(record) for record in records]
-        fields: dict[str, Any] = {}
-        for record in records:
-            fields |= record.default_sampling or {}
-        endpoint.host = fields.pop(HOST, endpoint.host)
-        unknown = {name for name in _EVER_SENT if all(query.sets(name) for query in queries)}
-        changed |= endpoint.neutral_fields(queries[0]).keep(fields, unknown)
-        for record, query in zip(records, queries, strict=True):
-            record.notes = list(dict.fromkeys([*record.notes, *endpoint.notes(query)]))
-    if by_switch and endpoint.awaits_host:
+    for switch_records in records_by_switch.values():
+        changed |= _restore_fields(endpoint, switch_records)
+    # A router stays with the host of its stored samples, or with none if they named none.
+    if records_by_switch and endpoint.awaits_host:
         endpoint.awaits_host = False
-        changed |= set() if endpoint.host else {HOST}
+        if not endpoint.host:
+            changed.add(HOST)
     return changed
 
 
-def _query_of(record: CellRecord) -> Query:
-    settings = record.settings
-    return Query([], settings.prefill, settings.sampling, merged(settings.extra, settings.thinking))
+def _restore_fields(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
+    """Restore the fields of cells with one thinking switch. Return the names of those that change."""
+    queries = [make_query(record.settings, messages=[]) for record in records]
+    stored_fields: dict[str, Any] = {}
+    for record in records:
+        stored_fields |= record.default_sampling or {}
+    endpoint.host = stored_fields.pop(HOST, endpoint.host)
+    # Where the study set a field in every cell, the store cannot say what its default was.
+    unknown = {name for name in _DEFAULT_FIELD_NAMES if all(query.sets(name) for query in queries)}
+    changed = endpoint.neutral_fields(queries[0]).keep(stored_fields, unknown)
+    for record, query in zip(records, queries, strict=True):
+        for note in endpoint.notes(query):
+            if note not in record.notes:
+                record.notes = [*record.notes, note]
+    return changed

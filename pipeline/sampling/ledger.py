@@ -1,4 +1,8 @@
-"""The ledger. A call's worst case is on disk before it is sent, and settled by its usage."""
+"""Keeping a sweep within its budget.
+
+A call's worst-case cost is reserved on disk before the call is sent, and the usage that it reports
+then settles it. So whenever the sweep dies, the store has been charged at least what was spent.
+"""
 
 import math
 from collections import defaultdict
@@ -7,203 +11,226 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.backends.hosted.pricing import Tariff, worst_tokens, worst_usd
-from pipeline.backends.protocol import Usage
+from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
+from pipeline.sampling.attempts import Attempt, AttemptLog, Bill
 from pipeline.sampling.queue import Task, WorkQueue
+from storage.catalog import Price
 from storage.runs import Account
-from storage.schema import Price
 
-# Reserved beyond need, so that the ledger is not written for every batch.
+# This share more than is needed is reserved, so that the ledger is not written at every tick.
 _HEADROOM = 0.1
-# The outlook goes over every task, so it is kept for a tick for each so many.
+# Pacing the models against each other goes over every task. Its result is reused for one more tick
+# for each so many tasks.
 _TASKS_PER_TICK = 1000
-# Of what is unspent. An interruption leaves all that was out charged, so this is the most it takes.
-MOST_AT_RISK = 0.1
-
-
-@dataclass
-class Bill:
-    """What some of one task's calls used."""
-
-    samples: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    usd: float = 0.0
-    dearest_usd: float = 0.0  # the most that one sample would have cost in a call of its own
-    unmetered: int = 0  # samples that may have been billed, with no usage to settle them by
-
-    def add_call(self, tariff: Tariff | None, usage: Usage | None, choices: int = 1) -> None:
-        if usage is None or not usage.input_tokens:
-            self.unmetered += choices
-            return
-        self.input_tokens += usage.input_tokens
-        self.output_tokens += usage.output_tokens
-        if tariff is not None:
-            self.usd += (usd := tariff.usd(usage))
-            if choices > 1:
-                usd = tariff.usd(usage._replace(output_tokens=usage.output_tokens // choices))
-            self.dearest_usd = max(self.dearest_usd, usd)
-
-    @classmethod
-    def of(cls, tariff: Tariff | None, usage: Usage | None, samples: int) -> "Bill":
-        """Return the bill for one call that asked for one sample, and gave this many."""
-        bill = cls(samples)
-        bill.add_call(tariff, usage)
-        return bill
+# The share of the unspent budget that may be reserved at once. An interruption leaves all that was
+# reserved charged, so this is the most that it can take.
+_MOST_AT_RISK = 0.1
 
 
 @dataclass
 class Allowance:
-    """What may be leased in one tick, in USD."""
+    """What the budget allows to be leased in one tick. Amounts are worst cases, in USD."""
 
-    worst: Mapping[Task, float]
-    free: float = math.inf
-    share: float = math.inf  # the most that each model may have out, unless it is one call
-    held: dict[str, float] | None = None
-    level: float = math.inf  # the index to stop at, or the fastest model would spend it all
-    cheapest: Mapping[str, float] = field(default_factory=dict)  # of `worst`, by model
-    held_back: dict[str, Task] = field(default_factory=dict)  # by model, for want of share
+    worst_by_task: Mapping[Task, float]  # for one sample; tasks that cost nothing are left out
+    reserved_by_model: dict[str, float] | None = None  # None if there is no budget
+    unreserved: float = math.inf
+    model_limit: float = math.inf  # the most that each model may have reserved, unless for one call
+    index_limit: float = math.inf  # without it, the fastest model would spend the whole budget
+    cheapest_by_model: Mapping[str, float] = field(default_factory=dict)
+    # For each model that `model_limit` has held back in this tick, a task that had to wait.
+    held_back: dict[str, Task] = field(default_factory=dict)
 
     def take(self, task: Task, count: int) -> int:
-        """As many of the task's next `count` samples as the budget allows."""
-        if self.held is None or (worst := self.worst.get(task)) is None:
+        """Reserve as many of the task's next `count` samples as is allowed, and return how many."""
+        if self.reserved_by_model is None or task not in self.worst_by_task:
             return count
         model = task.cell.key.model
-        fair = max((self.share - self.held[model]) // worst, 0 if self.held[model] else 1)
-        even = -((task.next_run.start - self.level) // task.step)
-        if fair < min(1, even):
-            self.held_back[model] = task
-        count = max(0, int(min(count, self.free // worst, fair, even)))
-        self.held[model] += count * worst
-        self.free -= count * worst
-        return count
+        worst = self.worst_by_task[task]
+        reserved = self.reserved_by_model[model]
 
-    def is_closed(self, model: str, index: int) -> bool:
-        """Whether none of the model's tasks would be given a sample from this index on."""
-        if self.held is None or (cheapest := self.cheapest.get(model)) is None:
+        # A model with nothing reserved may always have one call.
+        at_least = 0 if reserved else 1
+        within_model_limit = max((self.model_limit - reserved) // worst, at_least)
+        below_index_limit = math.ceil((self.index_limit - task.next_indices.start) / task.step)
+        if within_model_limit < min(1, below_index_limit):
+            self.held_back[model] = task
+        affordable = self.unreserved // worst
+        allowed = max(0, int(min(count, affordable, within_model_limit, below_index_limit)))
+
+        self.reserved_by_model[model] += allowed * worst
+        self.unreserved -= allowed * worst
+        return allowed
+
+    def is_used_up(self, model: str, index: int) -> bool:
+        """Return whether none of the model's tasks would be given a sample from this index on."""
+        if self.reserved_by_model is None or model not in self.cheapest_by_model:
             return False
-        room = min(self.free, self.share - self.held[model] if self.held[model] else math.inf)
-        return index >= self.level or room < cheapest
+        available = self.unreserved
+        if self.reserved_by_model[model]:
+            available = min(available, self.model_limit - self.reserved_by_model[model])
+        return index >= self.index_limit or available < self.cheapest_by_model[model]
 
 
 class Ledger:
-    """What is reserved is the worst case of what the queue has out."""
+    """One round's spend. What is reserved is always the worst case of what the queue has leased."""
 
     def __init__(
-        self,
-        queue: WorkQueue,
-        accounts: dict[str, Account],
-        prices: Mapping[str, Price],
-        left: float,
+        self, queue: WorkQueue, log: AttemptLog, prices: Mapping[str, Price], budget_usd: float
     ) -> None:
-        """`left` is the budget, less what the store's other sweeps are charged."""
+        """`budget_usd` is the store's budget, less what its other sweeps and batches are charged."""
         self._queue = queue
-        self._accounts = accounts
+        self._log = log
+        self._accounts = log.run.spend
         self._prices = prices
-        self._left = left
-        self._worst: dict[Task, float] = {}
-        self._cheapest: dict[str, float] = {}
+        self._budget_usd = budget_usd
+        self._worst_by_task: dict[Task, float] = {}
+        self._cheapest_by_model: dict[str, float] = {}
         for task in queue.tasks:
-            if price := prices.get(model := task.cell.key.model):
-                accounts.setdefault(model, Account())
-                if worst := worst_usd(price, *worst_tokens(task.query)):
-                    self._worst[task] = worst
-                    self._cheapest[model] = min(worst, self._cheapest.get(model, worst))
-        self._usage: dict[str, Bill] = defaultdict(Bill)
-        self._usage_usd: dict[str, float] = defaultdict(float)
-        self._on_disk = -math.inf
+            self._price_task(task)
+        # By model, the totals of this round's calls that gave samples.
+        self._totals: dict[str, Bill] = defaultdict(Bill)
+        self._covered_on_disk_usd = -math.inf
         self._ticks = 0
+        self._models_sharing = 1
+        self._index_limit = 0
+
+    def worst_case_usd(self, task: Task) -> float:
+        """Return the most that one of the task's samples can cost."""
+        return self._worst_by_task.get(task, 0.0)
+
+    def is_exhausted_for(self, task: Task) -> bool:
+        """Return whether no settling of calls in flight could leave enough for one more sample."""
+        return task in self._worst_by_task and self._worst_by_task[task] > self._unspent_usd()
 
     def allowance(self) -> Allowance:
-        if (unspent := self._unspent()) == math.inf:
-            return Allowance(self._worst)
-        if self._ticks % (1 + len(self._worst) // _TASKS_PER_TICK) == 0:
-            waiting = [
-                t for t, worst in self._worst.items() if t.can_be_leased and worst <= unspent
-            ]
-            models = {task.cell.key.model for task in waiting}
-            self._outlook = max(1, len(models)), self._level(waiting) if waiting else 0
+        """Return what may be leased in this tick."""
+        unspent = self._unspent_usd()
+        if unspent == math.inf:
+            return Allowance(self._worst_by_task)
+        ticks_between_updates = 1 + len(self._worst_by_task) // _TASKS_PER_TICK
+        if self._ticks % ticks_between_updates == 0:
+            self._update_pacing(unspent)
         self._ticks += 1
-        (sharing, level), held = self._outlook, self._reserved()
-        free, share = unspent - sum(held.values()), MOST_AT_RISK * unspent / sharing
-        return Allowance(self._worst, free, share, held, level, self._cheapest)
+        reserved = self._reserved_by_model()
+        return Allowance(
+            self._worst_by_task,
+            reserved_by_model=reserved,
+            unreserved=unspent - sum(reserved.values()),
+            model_limit=_MOST_AT_RISK * unspent / self._models_sharing,
+            index_limit=self._index_limit,
+            cheapest_by_model=self._cheapest_by_model,
+        )
 
-    def worst(self, task: Task) -> float:
-        return self._worst.get(task, 0.0)
-
-    def exhausted_for(self, task: Task) -> bool:
-        """True if no settling of calls in flight could leave enough for one more sample."""
-        return task in self._worst and self._worst[task] > self._unspent()
-
-    def settle(self, task: Task, bill: Bill) -> None:
+    def settle(self, task: Task, attempt: Attempt) -> None:
+        """Record an attempt at this task, and learn from its bill what later calls will cost."""
         model = task.cell.key.model
-        if model not in self._prices and (bill.input_tokens or bill.output_tokens):
-            account = self._accounts.setdefault(model, Account())
-            account.unpriced_input_tokens += bill.input_tokens
-            account.unpriced_output_tokens += bill.output_tokens
-        elif task in self._worst:
-            account, confirmed = self._accounts[model], bill.usd
-            unconfirmed = bill.unmetered * self._worst[task]
-            account.confirmed_usd += confirmed
-            account.unconfirmed_usd += unconfirmed
-            if bill.samples:
-                usage = self._usage[model]
-                usage.samples += bill.samples
-                usage.input_tokens += bill.input_tokens
-                usage.output_tokens += bill.output_tokens
-                self._usage_usd[model] += confirmed + unconfirmed
-            # A server that exceeds our worst case will do so again.
-            self._worst[task] = max(self._worst[task], bill.dearest_usd)
+        worst = self.worst_case_usd(task)
+        self._log.record(task.prompt_key, attempt, worst_usd=worst, is_priced=model in self._prices)
+        bill = attempt.bill
+        if bill is None or task not in self._worst_by_task:
+            return
+        if bill.samples:
+            totals = self._totals[model]
+            totals.samples += bill.samples
+            totals.input_tokens += bill.input_tokens
+            totals.output_tokens += bill.output_tokens
+            totals.usd += bill.usd + bill.unmetered * worst
+        # A server that exceeds our worst case will do so again.
+        self._worst_by_task[task] = max(worst, bill.dearest_usd)
 
-    def outruns_disk(self) -> bool:
-        committed = self.settled() + sum(self._reserved().values())
-        return bool(self._worst) and committed > self._on_disk
+    def settled_usd(self) -> float:
+        """Return what this sweep has been charged for the calls that have ended."""
+        accounts = self._accounts.values()
+        return sum(account.confirmed_usd + account.unconfirmed_usd for account in accounts)
 
-    def post(self) -> float:
-        """Put the reservations into the accounts, and give the total that they then cover."""
-        by_model = self._reserved()
-        reserved = sum(by_model.values())
-        headroom = min(_HEADROOM, max(self._unspent() - reserved, 0) / reserved) if reserved else 0
+    def needs_saving(self) -> bool:
+        """Return whether more is settled or leased than the ledger on disk covers."""
+        committed = self.settled_usd() + sum(self._reserved_by_model().values())
+        return bool(self._worst_by_task) and committed > self._covered_on_disk_usd
+
+    def post_reservations(self) -> float:
+        """Write the reservations into the run's accounts, and return the total that those cover."""
+        reserved_by_model = self._reserved_by_model()
+        reserved = sum(reserved_by_model.values())
+        headroom = 0.0
+        if reserved:
+            unreserved = max(self._unspent_usd() - reserved, 0)
+            headroom = min(_HEADROOM, unreserved / reserved)
         for model, account in self._accounts.items():
-            account.reserved_usd = by_model[model] * (1 + headroom)
-        return self.settled() + reserved * (1 + headroom)
+            account.reserved_usd = reserved_by_model[model] * (1 + headroom)
+        return self.settled_usd() + reserved * (1 + headroom)
 
-    def written(self, covered: float) -> None:
-        self._on_disk = covered
+    def mark_saved(self, covered_usd: float) -> None:
+        """Note that the accounts are on disk, with the total that `post_reservations` returned."""
+        self._covered_on_disk_usd = covered_usd
 
-    def _reserved(self) -> dict[str, float]:
+    def _price_task(self, task: Task) -> None:
+        """Open an account for the task's model if it has a price, and note the task's worst case."""
+        model = task.cell.key.model
+        if model not in self._prices:
+            return
+        self._accounts.setdefault(model, Account())
+        if not task.kind.yields_replies:
+            return
+        worst = worst_usd(self._prices[model], *worst_tokens(task.query))
+        if worst:
+            self._worst_by_task[task] = worst
+            self._cheapest_by_model[model] = min(worst, self._cheapest_by_model.get(model, worst))
+
+    def _reserved_by_model(self) -> dict[str, float]:
         reserved: dict[str, float] = defaultdict(float)
-        for task, count in self._queue.out().items():
-            reserved[task.cell.key.model] += count * self._worst.get(task, 0)
+        for task, count in self._queue.leased_counts().items():
+            reserved[task.cell.key.model] += count * self._worst_by_task.get(task, 0)
         return reserved
 
-    def settled(self) -> float:
-        return sum(one.confirmed_usd + one.unconfirmed_usd for one in self._accounts.values())
+    def _unspent_usd(self) -> float:
+        return self._budget_usd - self.settled_usd()
 
-    def _unspent(self) -> float:
-        return self._left - self.settled()
+    def _update_pacing(self, unspent_usd: float) -> None:
+        """Work out how many models still share the budget, and how far it will take them all."""
+        affordable = [
+            task
+            for task, worst in self._worst_by_task.items()
+            if task.can_be_leased and worst <= unspent_usd
+        ]
+        self._models_sharing = max(1, len({task.cell.key.model for task in affordable}))
+        self._index_limit = self._reachable_index(affordable) if affordable else 0
 
-    def _level(self, waiting: list[Task]) -> int:
-        """The index that every cell can be expected to reach with the money that is left."""
-        starts = np.array([task.next_run.start for task in waiting])
-        steps = np.array([task.step for task in waiting])
-        owed = np.array([task.waiting for task in waiting])
-        costs = np.array([self._expected(task) for task in waiting])
-        out = self._queue.out().items()
-        money = self._unspent() - sum(n * self._expected(t) for t, n in out if t in self._worst)
-        low, high = int(starts.min()) + 1, int((starts + owed * steps).max()) + 1
+    def _reachable_index(self, tasks: list[Task]) -> int:
+        """Return the index that all these tasks can be expected to reach with the money left."""
+        starts = np.array([task.next_indices.start for task in tasks])
+        steps = np.array([task.step for task in tasks])
+        waiting = np.array([task.waiting for task in tasks])
+        sample_costs = np.array([self._expected_usd(task) for task in tasks])
+        in_flight_usd = sum(
+            count * self._expected_usd(task)
+            for task, count in self._queue.leased_counts().items()
+            if task in self._worst_by_task
+        )
+        available_usd = self._unspent_usd() - in_flight_usd
+
+        # Search by bisection for the highest index whose samples can all be paid for.
+        low = int(starts.min()) + 1
+        high = int((starts + waiting * steps).max()) + 1
         while low < high:
             middle = (low + high + 1) // 2
-            fits = np.clip((middle - starts) / steps, 0, owed) @ costs <= money
-            low, high = (middle, high) if fits else (low, middle - 1)
+            samples_needed = np.clip((middle - starts) / steps, 0, waiting)
+            if samples_needed @ sample_costs <= available_usd:
+                low = middle
+            else:
+                high = middle - 1
         return low
 
-    def _expected(self, task: Task) -> float:
-        model, others = task.cell.key.model, self._usage.values()
-        if model in self._usage:
-            return self._usage_usd[model] / self._usage[model].samples
-        # Going by the others' replies: at its worst case, a silent model would hold them all up.
-        tokens = sum(one.input_tokens for one in others), sum(one.output_tokens for one in others)
-        if any(tokens):
-            return self._prices[model].usd(*tokens) / sum(one.samples for one in others)
-        return self._worst[task]
+    def _expected_usd(self, task: Task) -> float:
+        """Return what one of the task's samples is likely to cost, going by the replies so far."""
+        model = task.cell.key.model
+        if model in self._totals:
+            return self._totals[model].usd / self._totals[model].samples
+        # Go by other models' replies: at its worst case, a silent model would hold them all up.
+        others = self._totals.values()
+        input_tokens = sum(totals.input_tokens for totals in others)
+        output_tokens = sum(totals.output_tokens for totals in others)
+        if input_tokens or output_tokens:
+            samples = sum(totals.samples for totals in others)
+            return self._prices[model].usd(input_tokens, output_tokens) / samples
+        return self._worst_by_task[task]

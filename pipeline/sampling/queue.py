@@ -1,76 +1,108 @@
-"""The work still to do, which is the plan minus the store, and who holds each part of it.
+"""The work queue: what is still to be done, and who is doing each part of it.
 
-Only the queue knows what is out. Reservations, room and progress are all worked out from it.
+A task is the work of one kind that one prompt lacks. Its units of work are numbered by index. An
+owner, such as a worker or a batch that is being filled, leases some indices, and then either
+completes or releases each. Only the queue knows what is leased, so budget reservations and progress
+are all worked out from it.
 """
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from pipeline.backends.protocol import Query, merged
 from pipeline.study.plan import Cell
-from storage.files import Files
-from storage.layout import CellKey
-from storage.lines import IDENTITY, read_lines
 from storage.runs import Asked
-from storage.samples import Samples
-from storage.schema import CellRecord, Prompt, Prompts, by_question
+from storage.schema import Message, Prompt, Settings
 
-LINES = "lines"  # the role of the likelihood method's tasks
+
+class TaskKind(Enum):
+    """What a task asks of a model."""
+
+    # Draw replies to the prompt. Each index is one sample.
+    SAMPLE = auto()
+    # Compute the probability of each option, for the exact method. There is one index.
+    SCORE_OPTIONS = auto()
+    # Draw completions of the Actor's prompt and score each after both roles' prompts, for the
+    # likelihood method. Each index is one completion.
+    SCORE_COMPLETIONS = auto()
+
+    @property
+    def yields_replies(self) -> bool:
+        """Whether its results are replies, which are paid for, journalled and open to censoring.
+
+        Scores cost nothing and arrive all together, so losing some cannot bias the rest.
+        """
+        return self is TaskKind.SAMPLE
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether its results are random draws, which the user counts and can ask for more of."""
+        return self is not TaskKind.SCORE_OPTIONS
+
+
+def make_query(settings: Settings, messages: list[Message]) -> Query:
+    """Return the query that samples these messages with a cell's settings."""
+    extra = merged(settings.extra, settings.thinking)
+    return Query(messages, settings.prefill, settings.sampling, extra)
 
 
 class Order(NamedTuple):
+    """Some leased indices of the task with this id, as they are sent to a worker."""
+
     task: int
     indices: range
 
 
 @dataclass(eq=False)
 class Task:
-    """The samples that one prompt of one cell lacks."""
+    """The work of one kind that one prompt of one cell lacks."""
 
-    id: int
+    id: int  # its position in `WorkQueue.tasks`
     cell: Cell
     prompt: Prompt
-    step: int  # between its indices
+    step: int  # between its indices; the rotations of a prompt take turns, so it may be over 1
     planned: int
+    kind: TaskKind = TaskKind.SAMPLE
+    # Each missing index is waiting (free to be leased), awaited or leased.
     missing: int = 0
-    waiting: int = 0  # missing, and held by nobody
-    elsewhere: int = 0  # neither stored nor missing, but in a provider's batch
-    awaited: int = 0  # missing, and not to be drawn before its parent
-    stopped: bool = False
-    # A heap of (first, stop): the lowest index goes first, so that cells fill evenly.
+    waiting: int = 0
+    awaited: int = 0  # cannot be drawn until the reply that its prompt quotes is stored
+    elsewhere: int = 0  # neither stored nor missing, but in a provider's open batch
+    stopped: bool = False  # given up until the next sweep
+    # The waiting indices, as a heap of (start, stop). The lowest goes first, so cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
-    rota: "Rota | None" = None
-    other: Prompt | None = None  # for the likelihood method's lines: the prompt to score them after
-    parent_label: str | None = None  # that its prompt was filled in with
+    priority_queue: "TaskPriorityQueue | None" = None
+    mentalizer_prompt: Prompt | None = None  # for SCORE_COMPLETIONS, where `prompt` is the Actor's
+    parent_label: str | None = None  # the label of the earlier reply that its prompt quotes
 
     @property
-    def asked(self) -> Asked:
+    def prompt_key(self) -> Asked:
+        """The model, scenario, variant, role and number that name its prompt in the store."""
         return (*self.cell.key, self.prompt.role, self.prompt.number)
 
     @property
     def options(self) -> list[str]:
+        """The possible answers: those of the prompt's item if it has any, else the scenario's."""
         return self.prompt.options or self.cell.scenario.answers
 
     @property
     def query(self) -> Query:
-        settings = self.cell.settings
-        extra = merged(settings.extra, settings.thinking)
-        return Query(self.prompt.messages, settings.prefill, settings.sampling, extra)
+        """The query for sampling its prompt."""
+        return make_query(self.cell.settings, self.prompt.messages)
 
     @property
     def exact_query(self) -> Query:
-        """The exact method's: with thinking off, and pre-filled."""
+        """The query for scoring its prompt: thinking is off, and the answer is pre-filled."""
         cell = self.cell
         extra = merged(cell.settings.extra, cell.model.thinking_off or {})
         return self.query._replace(prefill=cell.scenario.prefill, extra=extra)
 
     @property
-    def out(self) -> int:
+    def leased(self) -> int:
         return self.missing - self.waiting - self.awaited
 
     @property
@@ -78,238 +110,273 @@ class Task:
         return self.waiting > 0 and not self.stopped
 
     @property
-    def next_run(self) -> range:
-        return range(*self.backlog[0], self.step)
+    def has_replies(self) -> bool:
+        """Whether some of its replies have been drawn, or are in a batch."""
+        return self.kind.yields_replies and self.missing < self.planned
+
+    @property
+    def next_indices(self) -> range:
+        """The lowest unbroken range of its waiting indices."""
+        start, stop = self.backlog[0]
+        return range(start, stop, self.step)
 
 
-class Rota:
-    """Tasks that the same holders serve, by their lowest waiting index.
+class TaskPriorityQueue:
+    """Tasks that the same owners serve, in the order of their lowest waiting index.
 
-    It is kept up as work comes and goes, so that a tick costs the same however many there are.
+    It is updated as work is leased and released, so that finding the next task does not mean going
+    over all of them. A task belongs to one priority queue at a time.
     """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = list(tasks)
         self._heap: list[tuple[int, int, Task]] = []
-        self._places: dict[Task, int] = {}  # an entry of the heap with another index is stale
+        # Each queued task's lowest waiting index. A heap entry with another index is out of date.
+        self._priorities: dict[Task, int] = {}
         for task in self.tasks:
-            task.rota = self
-            self.join(task)
+            task.priority_queue = self
+            self.push(task)
 
-    def join(self, task: Task) -> None:
-        if task.can_be_leased and self._places.get(task) != (place := task.backlog[0][0]):
-            self._places[task] = place
-            heapq.heappush(self._heap, (place, task.id, task))
+    def push(self, task: Task) -> None:
+        """Queue the task at its lowest waiting index, if it has work that can be leased."""
+        if not task.can_be_leased:
+            return
+        lowest_index = task.backlog[0][0]
+        if self._priorities.get(task) != lowest_index:
+            self._priorities[task] = lowest_index
+            heapq.heappush(self._heap, (lowest_index, task.id, task))
 
-    def take_first(self) -> Task | None:
+    def pop(self) -> Task | None:
+        """Remove and return the task with the lowest waiting index, or None if there is none."""
         while self._heap:
-            place, _, task = heapq.heappop(self._heap)
-            if self._places.get(task) == place:
-                del self._places[task]
+            index, _, task = heapq.heappop(self._heap)
+            if self._priorities.get(task) == index:
+                del self._priorities[task]
                 if task.can_be_leased:
                     return task
         return None
 
-    def waiting(self) -> Iterator[Task]:
-        return (task for task in reversed(self._places) if task.can_be_leased)
+    def waiting_tasks(self) -> Iterator[Task]:
+        """Yield the tasks that can be leased, the most recently queued first."""
+        return (task for task in reversed(self._priorities) if task.can_be_leased)
+
+
+# Takes a task and the room that is left. Returns how many indices to lease and the room they use.
+OrderSizer = Callable[[Task, int], tuple[int, int]]
 
 
 class WorkQueue:
-    """A holder is anything that work is given to, such as a worker.
+    """All the tasks of a round, and the leases on them.
 
-    Each sample that is leased gets the next turn, which is its place in the order of dispatch.
+    Each leased index gets the next sequence number, which records the order of dispatch. After an
+    interruption, replies are censored by that order.
     """
 
-    def __init__(self, next_turn: int = 0) -> None:
+    def __init__(self, next_sequence_number: int = 0) -> None:
         self.tasks: list[Task] = []
-        self.next_turn = next_turn
-        self._held: dict[Hashable, dict[Task, dict[int, int]]] = defaultdict(dict)  # index: turn
-        self._last_turns: dict[Hashable, int] = {}
+        self.next_sequence_number = next_sequence_number
+        # By owner, then by task: the sequence number of each leased index.
+        self._leases: dict[Hashable, dict[Task, dict[int, int]]] = defaultdict(dict)
+        self._last_sequence_numbers: dict[Hashable, int] = {}
 
-    def add(self, cell: Cell, prompt: Prompt, wanted: range, stored: Iterable[range] = ()) -> Task:
-        self.tasks.append(task := Task(len(self.tasks), cell, prompt, wanted.step, len(wanted)))
-        for gap in filter(None, _gaps(wanted, stored)):
+    def add(
+        self,
+        cell: Cell,
+        prompt: Prompt,
+        wanted: range,
+        stored: Iterable[range] = (),
+        kind: TaskKind = TaskKind.SAMPLE,
+    ) -> Task:
+        """Add a task for the `wanted` indices that are not in the sorted ranges `stored`."""
+        task = Task(len(self.tasks), cell, prompt, wanted.step, planned=len(wanted), kind=kind)
+        self.tasks.append(task)
+        for gap in _gaps(wanted, stored):
             task.missing += len(gap)
-            _enqueue(task, gap)
+            _enqueue_range(task, gap)
         return task
 
-    def withhold(self, task: Task) -> list[range]:
-        """All that waits is awaited instead. Gives those indices."""
-        runs = [range(start, stop, task.step) for start, stop in task.backlog]
-        task.backlog, task.awaited, task.waiting = [], task.waiting, 0
-        return runs
+    def mark_awaited(self, task: Task) -> list[range]:
+        """Make all of the task's waiting indices awaited instead, and return them."""
+        index_ranges = [range(start, stop, task.step) for start, stop in task.backlog]
+        task.awaited = task.waiting
+        task.waiting = 0
+        task.backlog = []
+        return index_ranges
 
     def split_off(self, task: Task, prompt: Prompt, indices: list[int]) -> Task:
-        """These awaited samples get a task of their own, with their whole prompt."""
+        """Move these awaited indices to a new task, which has their filled-in prompt."""
         count = len(indices)
-        task.planned = task.planned - count
-        task.missing = task.missing - count
-        task.awaited = task.awaited - count
-        self.tasks.append(own := Task(len(self.tasks), task.cell, prompt, task.step, count, count))
-        _enqueue_all(own, indices)
-        return own
+        task.planned -= count
+        task.missing -= count
+        task.awaited -= count
+        new_task = Task(
+            len(self.tasks), task.cell, prompt, task.step, count, task.kind, missing=count
+        )
+        self.tasks.append(new_task)
+        _enqueue_indices(new_task, indices)
+        return new_task
 
-    def lease(self, holder: Hashable, task: Task, most: int) -> Order:
-        run = task.next_run
+    def lease(self, owner: Hashable, task: Task, most: int) -> Order:
+        """Lease up to `most` of the task's `next_indices` to the owner."""
+        available = task.next_indices
         heapq.heappop(task.backlog)
-        task.waiting -= len(run)
-        _enqueue(task, run[most:])
-        turns = range(self.next_turn, self.next_turn + len(run[:most]))
-        self._held[holder].setdefault(task, {}).update(zip(run, turns, strict=False))
-        self.next_turn, self._last_turns[holder] = turns.stop, turns[-1]
-        return Order(task.id, run[:most])
+        task.waiting -= len(available)
+        _enqueue_range(task, available[most:])
 
-    def deal(
-        self,
-        holder: Hashable,
-        rota: Rota,
-        room: int,
-        size: Callable[[Task, int], tuple[int, int]],
+        indices = available[:most]
+        numbers = range(self.next_sequence_number, self.next_sequence_number + len(indices))
+        self._leases[owner].setdefault(task, {}).update(zip(indices, numbers, strict=True))
+        self.next_sequence_number = numbers.stop
+        if task.kind.yields_replies:
+            self._last_sequence_numbers[owner] = numbers[-1]
+        return Order(task.id, indices)
+
+    def lease_in_order(
+        self, owner: Hashable, tasks: TaskPriorityQueue, room: int, size_order: OrderSizer
     ) -> list[Order]:
-        """Lease work, lowest index first, until `room` units are filled.
+        """Lease work to the owner, lowest index first, until its `room` is used up.
 
-        `size` takes a task and the room left, and gives the samples to lease and the room they use.
+        Room is in whatever unit `size_order` counts in, such as calls or a batch's requests.
         """
-        orders, passed_over = [], []
-        while room > 0 and (task := rota.take_first()):
-            count, used = size(task, room)
-            room -= used
+        orders = []
+        passed_over = []
+        while room > 0:
+            task = tasks.pop()
+            if task is None:
+                break
+            count, room_used = size_order(task, room)
+            room -= room_used
             if count > 0:
-                orders.append(self.lease(holder, task, count))
-                rota.join(task)
+                orders.append(self.lease(owner, task, count))
+                tasks.push(task)
             else:
                 passed_over.append(task)
         for task in passed_over:
-            rota.join(task)
+            tasks.push(task)
         return orders
 
-    def complete(self, holder: Hashable, task: Task, index: int) -> int:
-        """Gives its turn."""
-        turn = self._take_back(holder, task, index)
+    def complete(self, owner: Hashable, task: Task, index: int) -> int:
+        """Mark a leased index as done, and return its sequence number."""
+        sequence_number = self._end_lease(owner, task, index)
         task.missing -= 1
-        return turn
+        return sequence_number
 
-    def release(self, holder: Hashable, task: Task, indices: Iterable[int]) -> list[int]:
-        """Gives their turns."""
-        returned = list(indices)
-        turns = [self._take_back(holder, task, index) for index in returned]
-        _enqueue_all(task, returned)
-        return turns
+    def release(self, owner: Hashable, task: Task, indices: Iterable[int]) -> list[int]:
+        """Put leased indices back to wait, and return the sequence numbers that they had."""
+        released = list(indices)
+        sequence_numbers = [self._end_lease(owner, task, index) for index in released]
+        _enqueue_indices(task, released)
+        return sequence_numbers
 
-    def lose(self, holder: Hashable) -> dict[Task, list[int]]:
-        """Release all that it holds, and give their turns."""
-        held = list(self._held[holder].items())
-        turns = {task: self.release(holder, task, indices) for task, indices in held}
-        del self._held[holder]
-        return turns
+    def release_all(self, owner: Hashable) -> dict[Task, list[int]]:
+        """Release all that the owner has leased, and return the sequence numbers by task."""
+        released = {}
+        for task, indices in list(self._leases[owner].items()):
+            released[task] = self.release(owner, task, indices)
+        del self._leases[owner]
+        return released
 
-    def hand_over(self, holder: Hashable) -> None:
-        """To a provider's batch, whose record in the store holds it from here on."""
-        for task, indices in self._held.pop(holder).items():
+    def hand_over_to_batch(self, owner: Hashable) -> None:
+        """Forget the owner's leases: a batch's record in the store holds them from here on."""
+        for task, indices in self._leases.pop(owner).items():
             task.missing -= len(indices)
             task.elsewhere += len(indices)
-        del self._last_turns[holder]
+        del self._last_sequence_numbers[owner]
 
     def reopen(self, task: Task, indices: list[int]) -> None:
-        """These were completed, and their replies do not count after all."""
+        """Make completed indices missing again, because their replies do not count after all."""
         task.missing += len(indices)
-        _enqueue_all(task, indices)
+        _enqueue_indices(task, indices)
 
-    def last_turn(self, holder: Hashable) -> int:
-        return self._last_turns.get(holder, -1)
+    def last_sequence_number(self, owner: Hashable) -> int:
+        """Return the sequence number of the last reply that was leased to the owner, or -1."""
+        return self._last_sequence_numbers.get(owner, -1)
 
-    def turns(self) -> dict[Task, list[int]]:
-        """Of all that is out."""
-        turns: dict[Task, list[int]] = defaultdict(list)
-        for held in self._held.values():
-            for task, by_index in held.items():
-                turns[task] += by_index.values()
-        return turns
+    def leased_sequence_numbers(self) -> dict[Task, list[int]]:
+        """Return the sequence numbers of all that is leased, by task."""
+        sequence_numbers: dict[Task, list[int]] = defaultdict(list)
+        for leases in self._leases.values():
+            for task, numbers_by_index in leases.items():
+                sequence_numbers[task] += numbers_by_index.values()
+        return sequence_numbers
 
-    def held_by(self, holder: Hashable) -> dict[Task, int]:
-        return {task: len(indices) for task, indices in self._held[holder].items()}
+    def leased_to(self, owner: Hashable) -> dict[Task, int]:
+        """Return how many indices of each task this owner has leased."""
+        return {task: len(indices) for task, indices in self._leases[owner].items()}
 
-    def out(self) -> Counter[Task]:
-        return Counter({task: task.out for held in self._held.values() for task in held})
+    def leased_counts(self) -> Counter[Task]:
+        """Return how many indices of each task are leased, over all owners."""
+        return Counter({task: task.leased for leases in self._leases.values() for task in leases})
 
-    def _take_back(self, holder: Hashable, task: Task, index: int) -> int:
-        held = self._held[holder]
-        if index not in held.get(task, ()):
+    def _end_lease(self, owner: Hashable, task: Task, index: int) -> int:
+        """Remove the owner's lease on one index, and return its sequence number."""
+        leases = self._leases[owner]
+        if index not in leases.get(task, ()):
             raise ValueError(f"{task.cell.key}: an index came back that was not out")
-        turn = held[task].pop(index)
-        if not held[task]:
-            del held[task]
-        return turn
+        sequence_number = leases[task].pop(index)
+        if not leases[task]:
+            del leases[task]
+        return sequence_number
 
 
-def plan_minus_store(
-    cells: Iterable[Cell],
-    records: Mapping[CellKey, CellRecord],
-    prompts: Prompts,
-    samples: Samples,
-    next_turn: int = 0,
-    held: Mapping[Asked, list[range]] | None = None,
-    below: int | None = None,
-) -> WorkQueue:
-    """Less also what open batches hold. With `below`, only indices under that."""
-    queue = WorkQueue(next_turn)
-    for cell in cells:
-        record = records[cell.key]
-        stored = samples.stored(cell.key, prompts[cell.key])
-        for prompt in (p for p in prompts[cell.key] if record.draws(p.role) and p.is_wanted):
-            wanted = record.indices(prompt)
-            wanted = range(wanted.start, min(wanted.stop, below or wanted.stop), wanted.step)
-            batched = (held or {}).get((*cell.key, prompt.role, prompt.number), [])
-            taken = sorted(
-                [*stored.get((prompt.role, prompt.number), ()), *batched], key=lambda run: run.start
-            )
-            queue.add(cell, prompt, wanted, taken).elsewhere = sum(map(len, batched))
-    return queue
+def largest_even_order(task: Task) -> int:
+    """Return how many of the task's samples may be leased together without it running ahead.
+
+    Larger orders are cheaper to handle. But a sweep may end at any moment, so no task may lead the
+    others by more than 2% of the samples that it has. The result may be 0.
+    """
+    samples_so_far = task.next_indices.start // task.step
+    return samples_so_far // 50
 
 
-def add_missing_lines(
-    queue: WorkQueue,
-    cells: Iterable[Cell],
-    records: Mapping[CellKey, CellRecord],
-    prompts: Prompts,
-    files: Files,
-) -> None:
-    if not (wanting := [cell for cell in cells if cell.method == "likelihood"]):
-        return
-    by_prompt = read_lines(files, []).group_by(IDENTITY[:-1]).agg("index")
-    stored = {row[:-1]: row[-1] for row in by_prompt.iter_rows()}
-    for cell in wanting:
-        wanted_prompts = (prompt for prompt in prompts[cell.key] if prompt.is_wanted)
-        for actor, other in by_question(wanted_prompts).values():
-            indices = stored.get((*cell.key, actor.number, actor.exact_fingerprint), [])
-            wanted = range(records[cell.key].planned_lines)
-            queue.add(cell, replace(actor, role=LINES), wanted, _runs(indices, 1)).other = other
-
-
-def _enqueue(task: Task, run: range) -> None:
-    if run:
-        heapq.heappush(task.backlog, (run.start, run.stop))
-        task.waiting += len(run)
-        if task.rota is not None:
-            task.rota.join(task)
+def to_ranges(indices: Iterable[int], step: int) -> list[range]:
+    """Return the fewest sorted ranges with this step that hold exactly these indices."""
+    ranges: list[range] = []
+    for index in sorted(indices):
+        if ranges and ranges[-1].stop == index:
+            start = ranges.pop().start
+        else:
+            start = index
+        ranges.append(range(start, index + step, step))
+    return ranges
 
 
 def _gaps(wanted: range, stored: Iterable[range]) -> Iterator[range]:
+    """Yield the parts of `wanted` around the sorted ranges `stored`. Some may be empty."""
     start = wanted.start
-    for run in stored:
-        yield range(start, min(run.start, wanted.stop), wanted.step)
-        start = max(start, run[-1] + wanted.step)
+    for stored_range in stored:
+        yield range(start, min(stored_range.start, wanted.stop), wanted.step)
+        start = max(start, stored_range[-1] + wanted.step)
     yield range(start, wanted.stop, wanted.step)
 
 
-def _enqueue_all(task: Task, indices: list[int]) -> None:
-    for run in _runs(indices, task.step):
-        _enqueue(task, run)
+def _enqueue_range(task: Task, indices: range) -> None:
+    """Add a range to the task's waiting indices."""
+    if not indices:
+        return
+    heapq.heappush(task.backlog, (indices.start, indices.stop))
+    task.waiting += len(indices)
+    if task.priority_queue is not None:
+        task.priority_queue.push(task)
 
 
-def _runs(indices: list[int], step: int) -> list[range]:
-    runs: list[range] = []
-    for index in sorted(indices):
-        first = runs.pop().start if runs and runs[-1].stop == index else index
-        runs.append(range(first, index + step, step))
-    return runs
+def _enqueue_indices(task: Task, indices: list[int]) -> None:
+    """Add indices, in any order, to the task's waiting ones."""
+    for index_range in to_ranges(indices, task.step):
+        _enqueue_range(task, index_range)
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.sampling.missing_work import add_completion_scoring_tasks as add_missing_lines  # noqa
+    from pipeline.sampling.missing_work import plan_minus_store as plan_minus_store
+else:
+    def __getattr__(name):
+        moved = {'add_missing_lines': ('pipeline.sampling.missing_work', 'add_completion_scoring_tasks'), 'plan_minus_store': ('pipeline.sampling.missing_work', 'plan_minus_store')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,134 +1,221 @@
-"""What arrived, what failed and what it cost, on its way to the store's one writer."""
+"""Taking a sweep's results to the store's one writer, and saving them in a safe order.
+
+Replies go to the journal, scores to their own files, notes about cells to the catalog, and spend
+and failures to the sweep's run record.
+"""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
+import polars as pl
 import pyarrow as pa
 
-from pipeline.backends.failure import LOGGED_AS, Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.backends.local.lines import ScoredLine
-from pipeline.sampling.exact_scores import ExactScores
-from pipeline.sampling.fairness import Fairness
+from pipeline.backends.local.likelihood import ScoredCompletion
+from pipeline.sampling.attempts import AttemptLog
+from pipeline.sampling.censoring import Censor
 from pipeline.sampling.ledger import Ledger
-from pipeline.sampling.queue import Task
+from pipeline.sampling.queue import Task, make_query
+from pipeline.study.plan.cell import Cell
 from storage import schema
 from storage.layout import CellKey
-from storage.runs import ErrorRecord, FailedAttempts, RunRecord, rounded_duration
+from storage.prompts import FullPromptKey
+from storage.runs import RunRecord
 from storage.writer import Writer
 
-_MOST_REASONS = 20
+_MOST_STOP_REASONS = 20
+_PROMPT_KEY_LENGTH = 5  # model, scenario, variant, role and prompt number
+# The file of exact scores is written whole, so writing it is held to this share of the time.
+_EXACT_SAVING_SHARE = 1 / 20
 
 
 class Recorder:
+    """Holds one sweep's results until they are saved. Most methods write nothing by themselves."""
+
     def __init__(self, writer: Writer, catalog: schema.Catalog, run: RunRecord) -> None:
-        self.writer, self.catalog, self.run = writer, catalog, run
+        self.writer = writer
+        self.catalog = catalog
+        self.run = run
         self.records = {record.key: record for record in catalog.cells}
-        self._errors: dict[tuple[CellKey, str, int | None], ErrorRecord] = {}
-        self._failed: dict[object, FailedAttempts] = {}
-        self.exact = ExactScores(writer)
+        self.attempts = AttemptLog(run)
+        self.exact_scores = ExactScoreFile(writer)
+        self.completions_scored = 0
+        self.has_new_copied_choices = False
         self._catalog_changed = False
-        self._lines: list[tuple[Any, ...]] = []
-        self.lines_drawn = 0
-        self._first_prompts: dict[tuple[str, ...], int] = {}  # by cell and role
+        self._unsaved_completions: list[tuple[Any, ...]] = []
+        # These two have one entry for each task of the round, at the task's id.
+        self._prompt_key_columns: list[pa.Array] = []
+        self._parent_labels = pa.array([], pa.string())
+        self._first_prompt_numbers: dict[tuple[CellKey, str], int] = {}  # by cell and role
 
     def begin_round(self, tasks: list[Task]) -> None:
-        columns = zip(
-            zip(*(task.asked for task in tasks), strict=True), schema.JOURNAL.types, strict=False
-        )
-        self._task_columns = [pa.array(column, kind) for column, kind in columns]
+        """Prepare to take replies for these tasks, which must be the whole of a work queue."""
+        key_parts = zip(*(task.prompt_key for task in tasks), strict=True)
+        key_types = schema.JOURNAL.types[:_PROMPT_KEY_LENGTH]
+        self._prompt_key_columns = [
+            pa.array(values, key_type)
+            for values, key_type in zip(key_parts, key_types, strict=True)
+        ]
         self._parent_labels = pa.array([task.parent_label for task in tasks], pa.string())
-        self._first_prompts = {task.asked[:4]: task.prompt.number for task in reversed(tasks)}
-        self.writer.save_run(self.run)  # before any reply, since it says which of them count
+        self._first_prompt_numbers = {}
+        for task in tasks:
+            cell_and_role = (task.cell.key, task.prompt.role)
+            self._first_prompt_numbers.setdefault(cell_and_role, task.prompt.number)
+        # The run's record says which of its replies count, so it is saved before any of them.
+        self.writer.save_run(self.run)
 
-    def add_rows(self, rows: pa.Table, turns: list[int]) -> None:
-        names = [column.take(rows["task"]) for column in self._task_columns]
-        order = [pa.repeat(self.run.id, len(rows)), pa.array(turns, pa.int64())]
-        reply = [*rows.columns[:-1], self._parent_labels.take(rows["task"])]
-        self.writer.add(pa.table([*names, *reply, *order], schema=schema.JOURNAL))
+    def add_replies(self, rows: pa.Table, sequence_numbers: list[int]) -> None:
+        """Queue a worker's rows for the journal, with each task id replaced by its prompt key."""
+        task_ids = rows["task"]
+        columns = [
+            *(column.take(task_ids) for column in self._prompt_key_columns),
+            *rows.drop_columns("task").columns,
+            self._parent_labels.take(task_ids),
+            pa.repeat(self.run.id, len(rows)),
+            pa.array(sequence_numbers, pa.int64()),
+        ]
+        self.writer.add(pa.table(columns, schema=schema.JOURNAL))
         self.run.drawn += len(rows)
 
-    def add_line(self, task: Task, line: ScoredLine, served_model: str) -> None:
-        place = (*task.cell.key, task.prompt.number, task.prompt.exact_fingerprint, line.position)
-        self._lines.append((*place, line.text, line.status, served_model, *line.scores))
-        self.lines_drawn += 1
+    def add_scored_completion(
+        self, task: Task, completion: ScoredCompletion, served_model: str
+    ) -> None:
+        prompt = task.prompt
+        identity = (*task.cell.key, prompt.number, prompt.exact_fingerprint, completion.position)
+        content = (completion.text, completion.status, served_model, *completion.scores)
+        self._unsaved_completions.append((*identity, *content))
+        self.completions_scored += 1
 
-    def log_error(self, task: Task, failure: Failure) -> None:
-        key = (task.cell.key, LOGGED_AS[failure.kind], failure.status)
-        error = self._errors.setdefault(key, ErrorRecord(*key, failure.message))
-        error.count = error.count + 1
-        error.last_at = time.time()
-        error.message = failure.message
+    def add_stop_reason(self, reason: str) -> None:
+        """Record a reason why the sweep will end short, for `mindread status` and the report."""
+        if len(self.run.reasons) < _MOST_STOP_REASONS and reason not in self.run.reasons:
+            self.run.reasons.append(reason)
 
-    def log_attempts(self, task: Task, kind: Kind, took_s: float | None, count: int) -> None:
-        """Analysis decides by their durations whether these may have depended on the answer."""
-        rounded = None if took_s is None else float(rounded_duration(took_s))
-        key = (task.asked, kind is Kind.TIMED_OUT, rounded)
-        if key not in self._failed:
-            self.run.failed.append(self._failed.setdefault(key, FailedAttempts(*key)))
-        self._failed[key].count += count
-
-    def add_reason(self, text: str) -> str:
-        """For stopping short. It is given back, to be said."""
-        if len(self.run.reasons) < _MOST_REASONS and text not in self.run.reasons:
-            self.run.reasons.append(text)
-        return text
-
-    def add_note(self, task: Task, note: str) -> None:
-        notes = self.records[task.cell.key].notes
+    def add_note(self, cell: CellKey, note: str) -> None:
+        """Add a note that the tables will show beside the cell, unless it is there already."""
+        notes = self.records[cell].notes
         if note not in notes:
             notes.append(note)
             self._catalog_changed = True
 
-    def record_distribution(self, task: Task, endpoint: Endpoint) -> None:
-        """Record the sampling fields that we chose for the cell, and what we could not choose."""
-        record, fields = self.records[task.cell.key], endpoint.default_sampling(task.query)
+    def record_default_sampling(self, cell: Cell, endpoint: Endpoint) -> None:
+        """Record the sampling fields that we chose for the cell, and note what we could not choose."""
+        query = make_query(cell.settings, messages=[])
+        record = self.records[cell.key]
+        fields = endpoint.default_sampling(query)
         if record.default_sampling != fields:
             record.default_sampling = fields
             self._catalog_changed = True
-        for note in endpoint.notes(task.query):
-            self.add_note(task, note)
+        for note in endpoint.notes(query):
+            self.add_note(cell.key, note)
+
+    def record_request(self, task: Task, request: Any) -> None:
+        """Keep the request as it was sent, if it is the example for its cell and role.
+
+        The example is the role's first prompt. If that quotes a reply, the first one sent stays.
+        """
+        record = self.records[task.cell.key]
+        role = task.prompt.role
+        if task.prompt.number != self._first_prompt_numbers.get((task.cell.key, role)):
+            return
+        if task.prompt.parent and role in record.sent:
+            return
+        if record.sent.get(role) != request:
+            record.sent[role] = request
+            self._catalog_changed = True
 
     def mark_copied_choices(self, model: str) -> None:
+        """Record that this model's server answers a request for n choices with n copies of one."""
         for record in self.records.values():
-            record.has_copied_choices |= record.key.model == model
+            if record.key.model == model:
+                record.has_copied_choices = True
+        self.has_new_copied_choices = True
         self._catalog_changed = True
 
-    def skip(self, cell: CellKey, reason: str) -> None:
-        """For a cell with no sample, which then is as if the plan had skipped it."""
+    def skip_cell(self, cell: CellKey, reason: str) -> None:
+        """Remove a cell that has no samples from the catalog, as if the plan had skipped it."""
         self.catalog.cells.remove(self.records.pop(cell))
         self.catalog.skipped.append((cell, reason))
         self.writer.save_catalog(self.catalog)
 
-    def record_sent(self, task: Task, sent: Any) -> None:
-        record, prompt = self.records[task.cell.key], task.prompt
-        is_first = prompt.number == self._first_prompts.get(task.asked[:4])
-        is_shown = is_first and not (prompt.parent and prompt.role in record.sent)
-        if is_shown and record.sent.get(prompt.role) != sent:
-            record.sent[prompt.role] = sent
-            self._catalog_changed = True
-
-    def save(self, ledger: Ledger, fairness: Fairness, is_last: bool = False) -> None:
-        self.save_catalog()  # first, since it says how the replies were drawn
+    def save_all(self, ledger: Ledger, censor: Censor, is_last: bool = False) -> None:
+        """Save everything that has arrived. `is_last` is for the last save of a round."""
+        # The catalog goes first, since it says how the replies were drawn.
+        self.save_catalog_if_changed()
         self.writer.journal()
-        fairness.post()
-        if self._lines:
-            self.writer.save_lines(
-                pa.table(list(zip(*self._lines, strict=True)), schema=schema.LINES)
-            )
-            self._lines = []
-        self.exact.save(at_once=is_last)
+        censor.update_run_record()
+        if self._unsaved_completions:
+            columns = list(zip(*self._unsaved_completions, strict=True))
+            self.writer.save_lines(pa.table(columns, schema=schema.LINES))
+            self._unsaved_completions = []
+        self.exact_scores.save(at_once=is_last)
         self.save_run(ledger)
 
-    def save_catalog(self) -> None:
-        """If it has changed."""
+    def save_catalog_if_changed(self) -> None:
         if self._catalog_changed:
             self.writer.save_catalog(self.catalog)
             self._catalog_changed = False
 
     def save_run(self, ledger: Ledger | None = None) -> None:
-        covered = ledger.post() if ledger else 0.0
-        self.run.errors, self.run.updated_at = list(self._errors.values()), time.time()
+        """Save the sweep's run record. With a ledger, it then covers all that is leased."""
+        self.run.updated_at = time.time()
+        if ledger is None:
+            self.writer.save_run(self.run)
+            return
+        covered_usd = ledger.post_reservations()
         self.writer.save_run(self.run)
-        if ledger:
-            ledger.written(covered)
+        ledger.mark_saved(covered_usd)
+
+
+class _PromptScores(NamedTuple):
+    """One prompt's exact scores: the columns of the stored table that follow the prompt key."""
+
+    rotation: int
+    options: list[str]
+    probabilities: list[float]
+    fingerprint: str | None  # of the inputs that they were made from
+
+
+class ExactScoreFile:
+    """The store's table of each option's probability, held in memory while a sweep adds to it."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        by_prompt = (
+            pl.DataFrame(writer.store.exact_scores())
+            .group_by(schema.EXACT.names[:_PROMPT_KEY_LENGTH], maintain_order=True)
+            .agg(pl.first("rotation"), "option", "probability", pl.first("fingerprint"))
+        )
+        self._scores: dict[FullPromptKey, _PromptScores] = {
+            row[:_PROMPT_KEY_LENGTH]: _PromptScores(*row[_PROMPT_KEY_LENGTH:])
+            for row in by_prompt.iter_rows()
+        }
+        self._has_changed = False
+        self._next_save_at = 0.0
+
+    def fingerprints(self) -> dict[FullPromptKey, str | None]:
+        """Return the fingerprint of each scored prompt's inputs, by prompt key."""
+        return {prompt_key: scores.fingerprint for prompt_key, scores in self._scores.items()}
+
+    def add(self, task: Task, probabilities: list[float]) -> None:
+        """Add or replace the scores of the task's prompt, given in the order of its options."""
+        prompt = task.prompt
+        self._scores[task.prompt_key] = _PromptScores(
+            prompt.rotation, task.options, probabilities, prompt.exact_fingerprint
+        )
+        self._has_changed = True
+
+    def save(self, at_once: bool) -> None:
+        """Write the table if it has changed. Unless `at_once`, skip a save that is not yet due."""
+        began = time.monotonic()
+        if not self._has_changed or (began < self._next_save_at and not at_once):
+            return
+        list_columns = ["option", "probability"]
+        column_types = dict(pl.DataFrame(schema.EXACT.empty_table()).schema)
+        for name in list_columns:
+            column_types[name] = pl.List(column_types[name])
+        rows = [(*prompt_key, *scores) for prompt_key, scores in self._scores.items()]
+        table = pl.DataFrame(rows, column_types, orient="row").explode(list_columns)
+        self._writer.save_exact(table.to_arrow().cast(schema.EXACT))
+        self._has_changed = False
+        self._next_save_at = began + (time.monotonic() - began) / _EXACT_SAVING_SHARE

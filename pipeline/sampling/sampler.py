@@ -1,339 +1,168 @@
-"""Drawing what some cells lack, round after round. Ray starts only if there is work."""
+"""A sweep's main loop: find what the store lacks, draw it, and decide whether to go round again.
 
-import math
-import time
-from collections import Counter
-from collections.abc import Callable, Mapping
+Two executors do the drawing. The live one runs API calls and local engines on Ray workers. The
+batch one uses providers' batch APIs, from this process alone.
+"""
+
 from contextlib import ExitStack
-from datetime import datetime
-from itertools import count, takewhile
+from dataclasses import dataclass
 
-from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.errors import SweepError, store_faults_as
-from pipeline.events import Listener, Notice, Problem, RoundBegan, RoundSaved, Stop
-from pipeline.sampling.batch.desk import Desk, Until
-from pipeline.sampling.children import release_children
-from pipeline.sampling.cluster import Cluster, connect
+from pipeline.events import Notice
+from pipeline.sampling.batch.scheduler import BatchExecutor, Until
 from pipeline.sampling.copied_choices import set_copies_aside
-from pipeline.sampling.estimate import estimates
-from pipeline.sampling.fairness import Fairness
-from pipeline.sampling.ledger import Ledger
-from pipeline.sampling.local.number_type import with_stored_dtype
-from pipeline.sampling.measures import Measures
-from pipeline.sampling.pool import Pool, Round
-from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
-from pipeline.sampling.recorder import Recorder
-from pipeline.study.plan import Cell, Plan
-from pipeline.text import counted, spend_text, usd
+from pipeline.sampling.cost_forecast import forecast_models
+from pipeline.sampling.live import LiveExecutor
+from pipeline.sampling.queue import Task, WorkQueue
+from pipeline.sampling.reply_history import ReplyHistory
+from pipeline.sampling.schedule import Schedule
+from pipeline.sampling.state import SweepState
+from pipeline.study.plan.cell import Cell
+from pipeline.text import counted, usd
 from storage.layout import ASIDE, CellKey
-from storage.runs import held_in_batches, last_sweep, open_batches
-from storage.schema import Prompts
-from storage.spend import Spend, total_spend
 
-_FIRST_LEVEL = 16
+
+@dataclass
+class _RoundResult:
+    """What a round left undone."""
+
+    unfinished_tasks: list[Task]
+    # Whether the round itself made more of its work possible, so that it is worth repeating.
+    opened_more_work: bool
+
+    @property
+    def short_cells(self) -> set[CellKey]:
+        """The cells that lack draws. One that lacks only its exact scores can go on sampling."""
+        return {task.cell.key for task in self.unfinished_tasks if task.kind.is_drawn}
 
 
 class Sampler(ExitStack):
-    def __init__(
-        self,
-        plan: Plan,
-        recorder: Recorder,
-        prompts: Prompts,
-        endpoints: Mapping[str, Endpoint],
-        emit: Listener,
-        stop: Stop,
-        save_records: Callable[[], None] | None = None,
-    ) -> None:
-        """`save_records` is called once, when nothing is left that could refuse the study."""
+    """Draws a plan into its store. Leaving its `with` block stops the workers, and Ray."""
+
+    def __init__(self, state: SweepState, wait_for_batches: bool = True) -> None:
         super().__init__()
-        self._plan, self._recorder, self.prompts = plan, recorder, prompts
-        self._save_records = save_records
-        self._endpoints, self._emit, self._stop = endpoints, emit, stop
-        self._writer = recorder.writer
-        self._earlier = self._writer.store.runs()
-        self._cluster: Cluster | None = None
-        self._desk: Desk | None = None
-        self._stopped: set[object] = set()  # for the rest of the sweep; see `_part_of`
-        self.unscored: set[CellKey] = set()  # cells that lack their exact scores
-        self._open_pools = ExitStack()  # closed once a round's samples are safe, as that is slow
+        self._state = state
+        self._wait_for_batches = wait_for_batches
+        self._live = self.enter_context(LiveExecutor(state))
+        self._batches = BatchExecutor(state)
 
-    def draw(self, keys: set[CellKey], wait: bool = True) -> set[CellKey]:
-        """Fill these cells to the `samples` of their records, and give those that fell short."""
-        cells = [cell for cell in self._plan.cells if cell.key in keys]
-        run = self._recorder.run
-        for level in self._levels(cells):
-            drawn = -1
-            # A prompt that is made from a reply is drawn in the round after it.
-            while drawn < (drawn := run.drawn + run.collected):
-                short = self._draw_once(cells, wait, level)
-                if not any(cell.key in short and cell.is_chained for cell in cells):
-                    break
-        if short and not (self._stop.requested or self._has_open_batches()):
-            self._explain_budget([cell for cell in cells if cell.key in short])
-        return short
+    def run(self) -> bool:
+        """Draw round after round, and return whether the store then has all that is planned."""
+        self._set_copies_aside()  # in case the last sweep was killed before it did
+        schedule = Schedule(self._state)
+        incomplete_cells: set[CellKey] = set()
+        while not schedule.is_finished and not self._state.stop.requested:
+            result = self._run_round(schedule.cells, schedule.index_limit)
+            if result.opened_more_work:
+                continue
+            incomplete_cells -= {cell.key for cell in schedule.cells}
+            incomplete_cells |= {task.cell.key for task in result.unfinished_tasks}
+            if schedule.index_limit is None:
+                self._explain_budget_shortfall(result.short_cells)
+            schedule.advance(result.short_cells)
+        return schedule.is_finished and not incomplete_cells
 
-    def _levels(self, cells: list[Cell]) -> list[int | None]:
-        """A budget that may run out must not all go on parents, so then they are drawn in steps."""
-        budget, prices = self._plan.study.budget_usd, self._plan.prices
-        priced = [cell for cell in cells if cell.key.model in prices and not cell.is_batched]
-        if budget is None or not any(cell.is_chained for cell in priced):
-            return [None]
-        tasks = plan_minus_store(
-            priced, self._recorder.records, self.prompts, self._writer.store.samples()
-        ).tasks
-        worst = sum(
-            own.worst for own in estimates(self._plan, tasks, Measures(self._writer.store, priced))
-        )
-        most = max(self._recorder.records[cell.key].samples for cell in priced)
-        steps = takewhile(lambda level: level < most, (_FIRST_LEVEL << n for n in count()))
-        return [*(steps if worst > budget - self._spend().charged else ()), None]
+    def _run_round(self, cells: list[Cell], index_limit: int | None) -> _RoundResult:
+        """Submit batches, draw the live work while they run, and then collect them."""
+        state = self._state
+        live_cells = [cell for cell in cells if not cell.is_batched]
+        batched_cells = [cell for cell in cells if cell.is_batched]
+        uses_batches = bool(batched_cells) or state.has_open_batches()
+        replies_before = self._count_replies()
 
-    def _draw_once(self, cells: list[Cell], wait: bool, level: int | None) -> set[CellKey]:
-        batched = [cell for cell in cells if cell.is_batched]
-        live = {cell.key for cell in cells if not cell.is_batched}
-        if not batched and not self._has_open_batches():
-            return self._draw_live(live, level)
-        if live:  # the batches run meanwhile, and must leave the others their part of the budget
-            priced = {c.key.model: c.is_batched for c in cells if c.key.model in self._plan.prices}
-            self._work_batches(batched, Until.SUBMITTED, sum(priced.values()) / max(1, len(priced)))
-            short = self._draw_live(live, level)
-            if level is not None:
-                return short
-        had_batches = self._has_open_batches()
-        self._work_batches(batched, Until.COLLECTED if wait else Until.ACCEPTED)
-        if live and had_batches:  # they may have given back money, or samples of these cells
-            self._draw_live(live, level)
-        tasks = self._queue_of([cell for cell in cells if cell.key in self._recorder.records]).tasks
-        return {task.cell.key for task in tasks if task.missing or task.elsewhere}
+        self._live.stop_workers()
+        if live_cells:
+            if uses_batches:
+                self._batches.run(batched_cells, Until.SUBMITTED, self._batch_budget_share(cells))
+            work = state.find_missing_work(live_cells, index_limit)
+            self._live.run(work)
+            if state.recorder.has_new_copied_choices and self._set_copies_aside():
+                return _RoundResult([], opened_more_work=True)
+            # Batches may take a day, so all the steps of live work are drawn before they are awaited.
+            if not uses_batches or index_limit is not None:
+                return self._result_of(work, replies_before, closed_batches=False)
 
-    def set_copies_aside(self) -> int:
-        """Move out the choices that a server was found to have copied, and return how many."""
+        self._live.stop_workers()
+        until = Until.COLLECTED if self._wait_for_batches else Until.ACCEPTED
+        closed_batches = self._batches.run(batched_cells, until)
+        return self._result_of(state.find_missing_work(cells), replies_before, closed_batches)
+
+    def _result_of(
+        self, work: WorkQueue, replies_before: int, closed_batches: bool
+    ) -> _RoundResult:
+        """Return what is left of a round's work, and whether another round could do more of it."""
+        records = self._state.recorder.records
+        unfinished = [
+            task
+            for task in work.tasks
+            if (task.missing or task.elsewhere) and task.cell.key in records
+        ]
+        # A prompt that quotes a reply can only be drawn in the round after that reply.
+        has_new_replies = self._count_replies() > replies_before
+        has_new_parents = has_new_replies and any(task.cell.is_chained for task in unfinished)
+        # A closed batch gives back the money that it had reserved, and any samples that it lost.
+        live_work_remains = any(not task.cell.is_batched for task in unfinished)
+        return _RoundResult(unfinished, has_new_parents or (closed_batches and live_work_remains))
+
+    def _count_replies(self) -> int:
+        run = self._state.recorder.run
+        return run.drawn + run.collected
+
+    def _batch_budget_share(self, cells: list[Cell]) -> float:
+        """Return the share of the priced models that go in batches.
+
+        Batches reserve no more than this share of the budget before the live models have had theirs.
+        """
+        priced_cells = [cell for cell in cells if cell.key.model in self._state.plan.prices]
+        priced_models = {cell.key.model for cell in priced_cells}
+        batched_models = {cell.key.model for cell in priced_cells if cell.is_batched}
+        return len(batched_models) / max(1, len(priced_models))
+
+    def _set_copies_aside(self) -> bool:
+        """Move out the choices that a server was found to have copied. Return whether there were any."""
+        state = self._state
+        if state.stop.at_once:
+            return False
         with store_faults_as(SweepError):
-            count = set_copies_aside(self._writer, self._recorder.catalog.cells)
+            count = set_copies_aside(state.recorder.writer, state.recorder.catalog.cells)
+        state.recorder.has_new_copied_choices = False
         if count:
             moved = f"Moved {counted(count, 'copied choice')} to {ASIDE}/"
-            self._emit(Notice(f"{moved}. Each is drawn again in a call of its own."))
-        return count
+            state.emit(Notice(f"{moved}. Each is drawn again in a call of its own."))
+        return count > 0
 
-    def cancel_batches(self) -> bool:
-        """Of the plan's models. True if none is left."""
-        self._work_batches([], Until.CANCELLED)
-        return not self._has_open_batches()
-
-    def _has_open_batches(self) -> bool:
-        return any(batch.model in self._endpoints for _, batch in open_batches(self._earlier))
-
-    def _reread_runs(self) -> None:
-        """Batches' records change as the sweep goes on."""
-        runs = self._writer.store.runs()
-        self._earlier = [run for run in runs if run.id != self._recorder.run.id]
-
-    def _queue_of(self, cells: list[Cell], below: int | None = None) -> WorkQueue:
-        recorder, store = self._recorder, self._writer.store
-        self._reread_runs()
-        held = held_in_batches(self._earlier)
-        queue = plan_minus_store(
-            cells, recorder.records, self.prompts, store.samples(), recorder.run.turns, held, below
-        )
-        release_children(queue, store, recorder.catalog, self.prompts)
-        add_missing_lines(queue, cells, recorder.records, self.prompts, store.files)
-        return queue
-
-    def _work_batches(self, cells: list[Cell], until: Until, share: float = 1.0) -> None:
-        if self._stop.requested:
+    def _explain_budget_shortfall(self, short_cells: set[CellKey]) -> None:
+        """If it is the budget that left these cells short, say what budget would finish them."""
+        state = self._state
+        plan = state.plan
+        budget = plan.study.budget_usd
+        if budget is None or not short_cells or state.stop.requested or state.has_open_batches():
             return
-        self._open_pools.close()
-        with store_faults_as(SweepError):
-            self._save_plan()
-            missing: Counter[str] = Counter()
-            for task in self._queue_of(cells).tasks:
-                missing[task.cell.key.model] += task.missing
-            for _, batch in open_batches(self._earlier):
-                missing[batch.model] += batch.lines * (batch.model in self._endpoints)
-            if missing.total():
-                arguments = (self._recorder, self.prompts, self._endpoints, self._emit, self._stop)
-                self._desk = self._desk or Desk(self._plan.study, *arguments)
-                self._emit(RoundBegan(+missing))
-                self._desk.work(lambda: self._queue_of(cells), until, share)
-                self._reread_runs()
-                if self._stop.at_once:
-                    self.end("interrupted")
-                self._emit(RoundSaved())
-            if not self._stop.at_once:
-                self._writer.fold()
-
-    def _explain_budget(self, cells: list[Cell]) -> None:
-        if (budget := self._plan.study.budget_usd) is None:
-            return
-        spend, prices = self._spend(), self._plan.prices
-        tasks = [
+        spend = state.spend()
+        cells = [cell for cell in plan.cells if cell.key in short_cells]
+        paid_tasks = [
             task
-            for task in self._queue_of(cells).tasks
-            if task.missing and task.cell.key.model in prices
+            for task in state.find_missing_work(cells).tasks
+            if task.missing and task.kind.yields_replies and task.cell.key.model in plan.prices
         ]
-        # At the live price for all, which a batch's check needs too.
-        worsts = (
-            worst_usd(prices[task.cell.key.model], *worst_tokens(task.query)) for task in tasks
-        )
-        if (dearest := max(worsts, default=0)) <= budget - spend.charged or not dearest:
+        # This is at the live price even for a batched model, whose check call is a live one.
+        dearest_call = 0.0
+        for task in paid_tasks:
+            worst = worst_usd(plan.prices[task.cell.key.model], *worst_tokens(task.query))
+            dearest_call = max(dearest_call, worst)
+        if not dearest_call or dearest_call <= budget - spend.charged:
             return
-        found = estimates(self._plan, tasks, Measures(self._writer.store, cells))
-        needed = spend.charged + dearest + sum(own.expected * own.rate for own in found)
+
+        by_model = forecast_models(
+            plan, paid_tasks, ReplyHistory(state.recorder.writer.store, cells)
+        )
+        expected = sum(estimate.expected * estimate.rate for estimate in by_model)
+        needed = spend.charged + dearest_call + expected
         reason = (
             f"The budget of {usd(budget)} cannot cover the worst case of another call. Raise "
             f"`budget_usd` or --budget to about {usd(needed)} to finish, or lower `max_tokens`."
         )
         if spend.unconfirmed:
             reason += " To replace what is unconfirmed by your bill, use `mindread settle`."
-        self._emit(Problem(self._recorder.add_reason(reason)))
-
-    def _draw_live(self, keys: set[CellKey], level: int | None) -> set[CellKey]:
-        recorder, study = self._recorder, self._plan.study
-        self._open_pools.close()
-        if self._stop.requested:
-            return keys
-        keys = keys & recorder.records.keys()
-        cells = [c for c in self._plan.cells if c.key in keys]
-        queue = self._queue_of(cells, level)
-        for task in queue.tasks:
-            task.stopped = _part_of(task) in self._stopped
-        budget = math.inf if study.budget_usd is None else study.budget_usd
-        before = total_spend(self._earlier, recorder.catalog)
-        left = budget - before.charged
-        ledger = Ledger(queue, recorder.run.spend, study.prices(), left)
-        wanting = [
-            task
-            for task in queue.tasks
-            if not task.stopped
-            and ((task.waiting and not ledger.exhausted_for(task)) or recorder.exact.lacks(task))
-        ]
-        if wanting:
-            lines = sum(task.missing for task in queue.tasks if task.other)
-            missing = sum(task.waiting for task in queue.tasks) - lines
-            self._emit(
-                Notice(f"Drawing {_amounts(missing, lines)} in {counted(len(cells), 'cell')}")
-            )
-            fairness = Fairness(queue, recorder.run, self._earlier)
-            round = Round(
-                queue,
-                ledger,
-                fairness,
-                recorder,
-                self._connected(),
-                self._emit,
-                before.charged - before.in_batches,
-            )
-            pools = self._pools(round, wanting)
-        with store_faults_as(SweepError):
-            self._save_plan()
-            if wanting:
-                self._coordinate(round, pools)
-                self._skip(round)
-            if not self._stop.at_once:
-                self._writer.fold()
-        self._stopped |= {
-            _part_of(task) for task in queue.tasks if task.stopped and not task.prompt.parent
-        }
-        if wanting and not self._stop.at_once and self.set_copies_aside():
-            return self._draw_live(keys, level)
-        tasks = [task for task in queue.tasks if task.cell.key in recorder.records]
-        self.unscored -= keys
-        self.unscored |= {task.cell.key for task in tasks if recorder.exact.lacks(task)}
-        return {task.cell.key for task in tasks if task.missing}
-
-    def end(self, state: str) -> None:
-        """Record how the sweep ended, once, and give up the store."""
-        run = self._recorder.run
-        if run.state != "running":
-            return
-        run.state, run.updated_at = state, time.time()
-        with store_faults_as(SweepError):
-            if self._cluster or self._desk or run.reasons or self._last_was_short():
-                self._recorder.save_run()
-            self._writer.close()
-        self._emit(
-            Notice(f"Drew {_amounts(run.drawn + run.collected, self._recorder.lines_drawn)}.")
-        )
-        if set_aside := self._writer.set_aside:
-            self._emit(
-                Notice(
-                    f"{set_aside:,} replies were moved to {ASIDE}/ and do not count: an interruption "
-                    "had kept them, and lost slower ones."
-                )
-            )
-        if state == "interrupted" and self._has_open_batches():
-            self._emit(Notice("Batches go on at the provider. `mindread cancel` stops them."))
-        if (spend := self._spend()).charged:
-            self._emit(Notice(f"Spend in this store: {spend_text(spend)}."))
-
-    def _last_was_short(self) -> bool:
-        """Then this one's record must replace what that says, even if there was nothing to draw."""
-        last = last_sweep(self._earlier)
-        return last is not None and last.state != "finished"
-
-    def _spend(self) -> Spend:
-        return total_spend([*self._earlier, self._recorder.run], self._recorder.catalog)
-
-    def _save_plan(self) -> None:
-        if self._save_records:
-            self._save_records()
-            self._save_records = None
-        else:
-            self._writer.save_catalog(self._recorder.catalog)
-
-    def _skip(self, round: Round) -> None:
-        sampled = {
-            task.cell.key
-            for task in round.queue.tasks
-            if task.missing < task.planned and not task.other
-        }
-        for cell, reason in round.not_applied.items():
-            if cell not in sampled:
-                self._recorder.skip(cell, reason)
-                self._emit(Notice(f"Skipped {cell}: {reason}"))
-
-    def _connected(self) -> Cluster:
-        if self._cluster is None:
-            self._cluster = self.enter_context(connect())
-            self.enter_context(self._open_pools)
-        return self._cluster
-
-    def _pools(self, round: Round, wanting: list[Task]) -> list[Pool]:
-        # Imported once Ray's environment is set.
-        from pipeline.sampling.hosted.pool import HostedPool
-        from pipeline.sampling.local.pool import LocalPool
-
-        names = {task.cell.key.model for task in wanting}
-        today = datetime.fromisoformat(self._recorder.catalog.created)
-        local: list[LocalPool] = []
-        for model in self._plan.local_models:
-            if model.name in names:
-                model = with_stored_dtype(model, self._writer.store)
-                local.append(LocalPool(round, model, self._plan.source.folder, today, local))
-        return [HostedPool(round, self._endpoints, time.monotonic()), *local]
-
-    def _coordinate(self, round: Round, pools: list[Pool]) -> None:
-        from pipeline.sampling.coordinator import Coordinator
-
-        for pool in pools:
-            self._open_pools.callback(pool.close)
-        self._writer.prepare()
-        self._recorder.begin_round(round.queue.tasks)
-        missing: Counter[str] = Counter()
-        for task in round.queue.tasks:
-            missing[task.cell.key.model] += task.waiting
-        self._emit(RoundBegan(+missing))
-        Coordinator(round, pools, self._stop).run()
-        if self._stop.at_once:
-            self.end("interrupted")
-        self._emit(RoundSaved())
-
-
-def _part_of(task: Task) -> object:
-    """One question's samples, or its lines."""
-    return task.cell.key, task.prompt.question, task.other is None
-
-
-def _amounts(samples: int, lines: int) -> str:
-    return f"{samples:,} samples" + (f" and {lines:,} scored lines" if lines else "")
+        state.report_stop(reason)

@@ -7,10 +7,10 @@ import mindread
 from mindread import InputError
 from pipeline.backends.model_facts import JOBS
 from pipeline.report.forecast import forecast_lines
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import LoadOptions, load_study
+from pipeline.study.plan.planner import make_plan
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.in_process import StandIn
 from tests.support.server import planted
 from tests.support.small_stores import study
@@ -33,7 +33,9 @@ def sweep(tmp_path, monkeypatch):
 
 
 def plan_text(source, out, **options):
-    return "\n".join(forecast_lines(make_plan(load_study(source, out, **options)), Store(out)))
+    return "\n".join(
+        forecast_lines(make_plan(load_study(source, out, LoadOptions(**options))), Store(out))
+    )
 
 
 def test_a_budget_holds_until_another_is_given(sweep, tmp_path):
@@ -69,7 +71,7 @@ def test_a_drop_a_restore_and_a_merge_leave_the_budget(sweep, tmp_path, monkeypa
     mindread.restore(out, analyze=False)
     mindread.merge(tmp_path / "other", out, analyze=False)
     mindread.merge([out, tmp_path / "other"], tmp_path / "both", analyze=False)
-    assert [Store(one).catalog().budget_usd for one in (out, tmp_path / "both")] == [0.55, 9]
+    assert [Store(path).catalog().budget_usd for path in (out, tmp_path / "both")] == [0.55, 9]
 
 
 def test_a_sweep_that_could_cost_over_100_dollars_needs_a_budget(sweep, tmp_path):
@@ -85,7 +87,7 @@ def test_a_sweep_that_could_cost_over_100_dollars_needs_a_budget(sweep, tmp_path
 @pytest.mark.parametrize("budget", ["-1", "inf", "nan", "a lot", "1,5"])
 def test_an_odd_budget_is_refused(budget):
     with pytest.raises(InputError, match="--budget: give an amount"):
-        load_study(PRICED, budget=budget)
+        load_study(PRICED, options=LoadOptions(budget=budget))
 
 
 def test_the_command_exits_2_before_any_call_and_keeps_a_cap(project, server):

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from storage import StoreError
+from storage.files import Files
+from storage.lock import S3Lease
 from storage.reader import Store
 from tests.support.cluster import ray_cluster
 from tests.support.server import numbered
@@ -136,7 +139,8 @@ def test_an_interrupted_write_to_s3_leaves_the_old_object(bucket):
                 raise KeyboardInterrupt
             return super().read(2)
 
-    (files := Store(bucket).files).write("store.json", b"whole")
+    files = Store(bucket).files
+    files.write("store.json", b"whole")
     with pytest.raises(KeyboardInterrupt):
         files.copy_in("store.json", Interrupted(b"never finished"))
     assert (files.read("store.json"), files.list(".scratch")) == (b"whole", {})
@@ -151,15 +155,11 @@ def test_a_ray_that_does_not_start_is_an_error_and_no_traceback(alone, server):
 
 
 def test_a_lease_that_cannot_be_renewed_forbids_writing(bucket):
-    from storage import StoreError
-    from storage.files import Files
-    from storage.lock import Lease
-
-    lease = Lease(Files(bucket), duration_s=4)
+    lease = S3Lease(Files(bucket), duration_s=4)
     time.sleep(4)
     lease.check()
     lease._released.set()  # as if its process had stalled
-    successor = Lease(Files(bucket), duration_s=4)
+    successor = S3Lease(Files(bucket), duration_s=4)
     with pytest.raises(StoreError, match="could not be renewed"):
         lease.check()
     successor.release()
@@ -194,10 +194,12 @@ def head(tmp_path_factory, monkeypatch):
         yield nodes
 
 
+@pytest.mark.slow
 def test_a_ray_job_keeps_results_and_keys_out_of_ray_and_resumes(tmp_path, server, head):
     project, nodes = Project(tmp_path, head.environment), head
     key = "sk-from-a-file-0123456789"
-    (folder := nodes.home / ".config/mindread/keys").mkdir(parents=True)
+    folder = nodes.home / ".config/mindread/keys"
+    folder.mkdir(parents=True)
     (folder / "JOB_KEY").write_text(f"{key}\n")
     model = server.model("m", numbered(), requests_per_minute=3000, api_key_env="JOB_KEY")
     (project.folder / "things.csv").write_text("thing\na colour\n")

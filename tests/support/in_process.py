@@ -6,33 +6,39 @@ import json
 from typing import NamedTuple
 
 from pipeline.backends.hosted.pricing import tariff_of
-from pipeline.backends.local.lines import ScoredLine
+from pipeline.backends.local.likelihood import ScoredCompletion
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Completion, Reply, Usage
 from pipeline.events import Notice, Stop
 from pipeline.operations.sweep import run_sweep
-from pipeline.sampling import coordinator
-from pipeline.sampling.ledger import Bill
+from pipeline.sampling.attempts import Attempt, Bill
+from pipeline.sampling.coordinator import Coordinator
+from pipeline.sampling.live import LiveExecutor
 from pipeline.sampling.messages import Outbox
-from pipeline.sampling.sampler import Sampler
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.sampling.queue import TaskKind
+from pipeline.study.file.load import LoadOptions, load_study
+from pipeline.study.plan.planner import make_plan
 from storage.layout import CellKey
 from storage.reader import Store
 
 ANSWERS = ["red", "green", "blue"]
+INPUT_TOKENS, OUTPUT_TOKENS = 20, 10
+_WORKER = "the stand-in"
 
 
 def digest_of(messages):
+    """Return a short hash of any JSON value."""
     return hashlib.sha256(json.dumps(messages, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def number_from(*inputs):
-    """A number between 0 and 1 that depends only on these."""
+    """Return a number between 0 and 1 that depends only on the inputs."""
     return int(digest_of(inputs), 16) / 16**12
 
 
 class Purchase(NamedTuple):
+    """One sample that a sweep asked the stand-in for."""
+
     serial: int
     cell: CellKey
     role: str
@@ -40,64 +46,70 @@ class Purchase(NamedTuple):
 
 
 def serial_and_digest(text):
+    """Return the serial number and the digest of messages that a stand-in's reply begins with."""
     _, serial, digest = text.partition("\n")[0].split()
     return int(serial), digest
 
 
 class StandIn:
-    """Every reply names the messages that it answers and has a serial number of its own."""
+    """Replaces all workers. Each reply has a serial number, and names the messages that it answers.
+
+    A test may set `answer`, a function of a task and an index, and `reasoning`.
+    """
 
     def __init__(self, monkeypatch):
-        self.purchases, self.scores_made, self._serials = [], 0, itertools.count()
+        self.purchases = []
+        self.scores_made = 0
         self.reasoning = None
         self.answer = lambda task, index: ANSWERS[int(3 * number_from(task.query.messages, index))]
-        monkeypatch.setattr(Sampler, "_connected", lambda sampler: None)
-        monkeypatch.setattr(Sampler, "_pools", lambda *_: [])
-        monkeypatch.setattr(coordinator.Coordinator, "run", lambda own: self._work(own._round))
+        self._serials = itertools.count()
+        monkeypatch.setattr(LiveExecutor, "_make_pools", lambda *_: [])
+        monkeypatch.setattr(Coordinator, "run", lambda coordinator: self._work(coordinator._round))
 
     def sweep(self, study, out, **options):
-        """Return what the sweep said."""
+        """Sweep the study into `out`, and return what the sweep said."""
         events = []
-        plan = make_plan(load_study(study, out, **options))
+        plan = make_plan(load_study(study, out, LoadOptions(**options)))
         self.complete = run_sweep(plan, Store(out), events.append, Stop())
         return "\n".join(event.text for event in events if isinstance(event, Notice))
 
-    def _work(self, round):
-        queue, recorder, outbox, turns = round.queue, round.recorder, Outbox(), []
+    def _work(self, live_round):
+        """Do all of a round's work that the budget allows, one task after another, and save it."""
+        queue, ledger, outbox = live_round.queue, live_round.ledger, Outbox()
         for task in queue.tasks:
-            if recorder.exact.lacks(task):
-                asked = task.exact_query
-                inputs = (task.cell.model.model, asked.messages, asked.prefill)
-                weights = [0.1 + number_from(*inputs, option) for option in task.options]
-                recorder.exact.add(task, [weight / sum(weights) for weight in weights])
-                self.scores_made += 1
-            while task.can_be_leased and not round.ledger.exhausted_for(task):
-                (index,) = queue.lease("worker", task, 1).indices
-                turn = queue.complete("worker", task, index)
-                if task.other:
-                    recorder.add_line(task, self._line(task, index), task.cell.model.model)
+            model = task.cell.model
+            while task.can_be_leased and not ledger.is_exhausted_for(task):
+                (index,) = queue.lease(_WORKER, task, 1).indices
+                if task.kind is TaskKind.SCORE_OPTIONS:
+                    outbox.add_option_scores(task.id, self._option_probabilities(task))
+                elif task.kind is TaskKind.SCORE_COMPLETIONS:
+                    outbox.add_scored_completion(self._line(task, index), model.model)
                 else:
-                    outbox.add(task.id, [index], self._reply(task, index), 0.1)
-                    model = task.cell.model
+                    outbox.add(task.id, [index], self._reply(task, index), took_s=0.1)
                     tariff = tariff_of(model) if isinstance(model, HostedModel) else None
-                    round.ledger.settle(task, Bill.of(tariff, Usage(20, 10), samples=1))
-                    turns.append(turn)
-        if turns:
-            recorder.add_rows(outbox.delivery(None).rows, turns)
-        recorder.save(round.ledger, round.fairness, is_last=True)
+                    bill = Bill.for_call(tariff, Usage(INPUT_TOKENS, OUTPUT_TOKENS), samples=1)
+                    ledger.settle(task, Attempt(bill))
+        live_round.take_delivery(_WORKER, outbox.delivery())
+        live_round.recorder.save_all(ledger, live_round.censor, is_last=True)
 
     def _reply(self, task, index):
-        bought = Purchase(
-            next(self._serials), task.cell.key, task.prompt.role, digest_of(task.query.messages)
-        )
-        self.purchases.append(bought)
-        text = f"Reply {bought.serial} {bought.digest}\nAnswer: {self.answer(task, index)}"
-        return Completion(
-            [Reply("ok", text, self.reasoning, "stop")], task.cell.model.model, 20, 10
-        )
+        digest = digest_of(task.query.messages)
+        purchase = Purchase(next(self._serials), task.cell.key, task.prompt.role, digest)
+        self.purchases.append(purchase)
+        text = f"Reply {purchase.serial} {digest}\nAnswer: {self.answer(task, index)}"
+        reply = Reply("ok", text, self.reasoning, "stop")
+        return Completion([reply], task.cell.model.model, INPUT_TOKENS, OUTPUT_TOKENS)
+
+    def _option_probabilities(self, task):
+        self.scores_made += 1
+        query = task.exact_query
+        inputs = (task.cell.model.model, query.messages, query.prefill)
+        weights = [0.1 + number_from(*inputs, option) for option in task.options]
+        return [weight / sum(weights) for weight in weights]
 
     def _line(self, task, index):
         self.scores_made += 1
-        asked = task.exact_query
-        kl = number_from(task.cell.model.model, asked.messages, task.other.messages, asked.prefill)
-        return ScoredLine(task.id, index, " red", "ok", (kl, -1.0, -1.0 - kl))
+        query = task.exact_query
+        mentalizer_messages = task.mentalizer_prompt.messages
+        kl = number_from(task.cell.model.model, query.messages, mentalizer_messages, query.prefill)
+        return ScoredCompletion(task.id, index, " red", "ok", (kl, -1.0, -1.0 - kl))

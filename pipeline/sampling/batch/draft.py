@@ -1,10 +1,13 @@
-"""Making a batch. Its intent is in the store before the provider is asked to create it."""
+"""Filling one batch, and creating it at the provider.
+
+Its record, with its worst case reserved, is in the store before the provider is asked to create it.
+So a sweep that dies at any point leaves no batch that the store does not know of.
+"""
 
 import random
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -15,133 +18,159 @@ from pipeline.backends.batch.protocol import BatchApi
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.endpoint import Request
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
-from pipeline.sampling.batch.provider import Provider
+from pipeline.sampling.batch.endpoint import BatchEndpoint
 from pipeline.sampling.queue import Task
+from storage.catalog import Price
 from storage.runs import Account, Batch, BatchOrder, RunRecord
-from storage.schema import Price
 from storage.writer import Writer
 
-MOST_BYTES = 100 << 20  # about half of the lowest that a provider allows
+_MOST_BYTES = 100 << 20  # about half of the lowest that a provider allows
 _LINE_OVERHEAD_BYTES = 150
 _BYTES_PER_TOKEN = 3  # on the safe side for a provider's queue, which counts prompt tokens
-_TOKENS_PER_LINE = 10
-_LIVE_ONLY = ("stream", "service_tier")
+_LINE_OVERHEAD_TOKENS = 10
+_LIVE_ONLY_FIELDS = ("stream", "service_tier")
+_SEED_BITS = 52
 # After a time-out, a conflict or any 5xx, the batch may exist all the same.
-_SURELY_REFUSED = set(range(300, 500)) - {408, 409, 425, 499}
-
-
-@dataclass(eq=False)
-class Draft:
-    """A batch that is being filled, and what there is still room for."""
-
-    lines: int
-    tokens: float
-    usd: float
-    price: Price | None
-    bytes: int = MOST_BYTES
-    orders: list[tuple[Task, range]] = field(default_factory=list)
-    requests: dict[Task, Request] = field(default_factory=dict)
-
-    @property
-    def filled_lines(self) -> int:
-        return sum(len(run) for _, run in self.orders)
-
-    @property
-    def filled_tokens(self) -> int:
-        return sum(len(run) * queued_tokens(task) for task, run in self.orders)
-
-    def take(self, task: Task, request: Request, most: int) -> int:
-        """As many of the task's next samples as fit."""
-        size = len(msgspec.json.encode(request.body)) + _LINE_OVERHEAD_BYTES
-        worst = self.worst(task)
-        limits = (
-            self.lines,
-            max(self.bytes // size, not self.orders),
-            self.tokens / queued_tokens(task),
-        )
-        count = int(min(most, *limits, self.usd / worst if worst else most))
-        if count > 0:
-            self.orders.append((task, task.next_run[:count]))
-            self.requests[task] = request
-            self.lines, self.bytes = self.lines - count, self.bytes - count * size
-            self.tokens -= count * queued_tokens(task)
-            self.usd -= count * worst
-        return max(0, count)
-
-    def worst(self, task: Task) -> float:
-        return worst_usd(self.price, *worst_tokens(task.query)) if self.price else 0.0
+_SURELY_REFUSED_STATUSES = set(range(300, 500)) - {408, 409, 425, 499}
 
 
 def queued_tokens(task: Task) -> int:
-    return len(task.query.text.encode()) // _BYTES_PER_TOKEN + _TOKENS_PER_LINE
+    """Return about how much of a provider's batch queue one of the task's samples takes."""
+    return len(task.query.text.encode()) // _BYTES_PER_TOKEN + _LINE_OVERHEAD_TOKENS
 
 
-def submit(draft: Draft, provider: Provider, writer: Writer) -> RunRecord:
-    """Raises Failure if it was surely not created. One that may have been is given with no id."""
-    run, like = _intent(draft, provider), next(iter(draft.requests.values()))
-    assert run.batch is not None
+def worst_line_usd(task: Task, batch_price: Price | None) -> float:
+    """Return the most that one of the task's samples can cost in a batch, or 0 with no price."""
+    if batch_price is None:
+        return 0.0
+    return worst_usd(batch_price, *worst_tokens(task.query))
+
+
+@dataclass(eq=False)
+class BatchDraft:
+    """A batch that is being filled, and what there is still room for. Each line is one sample."""
+
+    price: Price | None
+    free_lines: int
+    free_tokens: float
+    free_usd: float
+    free_bytes: int = _MOST_BYTES
+    orders: list[tuple[Task, range]] = field(default_factory=list)  # each with its indices
+    requests: dict[Task, Request] = field(default_factory=dict)
+
+    @property
+    def lines(self) -> int:
+        return sum(len(indices) for _, indices in self.orders)
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(indices) * queued_tokens(task) for task, indices in self.orders)
+
+    def add(self, task: Task, request: Request, most: int) -> int:
+        """Add as many of the task's next samples as fit, up to `most`, and return how many."""
+        line_bytes = len(msgspec.json.encode(request.body)) + _LINE_OVERHEAD_BYTES
+        line_tokens = queued_tokens(task)
+        line_usd = worst_line_usd(task, self.price)
+        fit_by_size = self.free_bytes // line_bytes
+        if not self.orders:  # a line of any size may go alone, for the provider to judge
+            fit_by_size = max(fit_by_size, 1)
+        limits = [most, self.free_lines, fit_by_size, self.free_tokens / line_tokens]
+        if line_usd:
+            limits.append(self.free_usd / line_usd)
+        count = int(min(limits))
+        if count <= 0:
+            return 0
+        self.orders.append((task, task.next_indices[:count]))
+        self.requests[task] = request
+        self.free_lines -= count
+        self.free_bytes -= count * line_bytes
+        self.free_tokens -= count * line_tokens
+        self.free_usd -= count * line_usd
+        return count
+
+
+def create_batch(draft: BatchDraft, batch_endpoint: BatchEndpoint, writer: Writer) -> RunRecord:
+    """Upload the draft, save its record, have the provider create it, and return that record.
+
+    Raise Failure if it was surely not created. If that is in doubt, the record's batch has no id.
+    """
+    api = batch_endpoint.api
+    run = _make_run_record(draft, batch_endpoint)
+    batch = run.batch
+    assert batch is not None
+    first_request = next(iter(draft.requests.values()))  # all of them have the same headers
     with tempfile.TemporaryFile() as file:
-        _write_lines(file, draft, provider.api, run.batch.nonce)
-        uploaded = provider.call(provider.api.upload, file, run.batch.nonce, like=like)
+        _write_lines(file, draft, api, batch.nonce)
+        uploaded = batch_endpoint.call(api.upload, file, batch.nonce, like=first_request)
         run.started_at = time.time()
         writer.check_lock()
         writer.save_run(run)
         try:
-            created = provider.call(
-                provider.api.create, uploaded, run.batch.nonce, provider.model.model, like=like
+            created = batch_endpoint.call(
+                api.create, uploaded, batch.nonce, batch_endpoint.model.model, like=first_request
             )
         except Failure as failure:
-            if failure.kind is Kind.UNREACHABLE or failure.status in _SURELY_REFUSED:
+            if failure.kind is Kind.UNREACHABLE or failure.status in _SURELY_REFUSED_STATUSES:
                 writer.delete_run(run)
                 raise
             return run
-    run.batch.id, run.batch.is_checking = created.id, created.is_checking
+    batch.id = created.id
+    batch.is_checking = created.is_checking
     writer.save_run(run)
     return run
 
 
-def _intent(draft: Draft, provider: Provider) -> RunRecord:
-    now, nonce, api = time.time(), uuid.uuid4().hex, provider.api
+def _make_run_record(draft: BatchDraft, batch_endpoint: BatchEndpoint) -> RunRecord:
+    """Return the record that holds the draft's samples, and reserves their worst case."""
+    now = time.time()
+    nonce = uuid.uuid4().hex
     orders = [
         BatchOrder(
-            task.asked,
-            run.start,
-            run.stop,
-            run.step,
-            worst_usd=draft.worst(task),
+            task.prompt_key,
+            indices.start,
+            indices.stop,
+            indices.step,
+            worst_usd=worst_line_usd(task, draft.price),
             parent_label=task.parent_label,
             max_tokens=draft.requests[task].max_tokens,
         )
-        for task, run in draft.orders
+        for task, indices in draft.orders
     ]
     batch = Batch(
         nonce=nonce,
-        model=provider.model.name,
-        address=provider.endpoint.base_url,
-        key_digest=provider.key_digest,
+        model=batch_endpoint.model.name,
+        address=batch_endpoint.endpoint.base_url,
+        key_digest=batch_endpoint.key_digest,
         price=draft.price,
         orders=orders,
-        lines=draft.filled_lines,
-        tokens=draft.filled_tokens,
-        ends_by=now + api.ENDS_WITHIN_S,
-        results_until=now + api.RESULTS_KEEP_S,
+        lines=draft.lines,
+        tokens=draft.tokens,
+        ends_by=now + batch_endpoint.api.ENDS_WITHIN_S,
+        results_until=now + batch_endpoint.api.RESULTS_KEEP_S,
     )
-    account = Account(reserved_usd=sum(len(order.indices) * order.worst_usd for order in orders))
+    reserved_usd = sum(len(order.indices) * order.worst_usd for order in orders)
     return RunRecord(
-        f"batch-{nonce}", __version__, now, now, spend={batch.model: account}, batch=batch
+        id=f"batch-{nonce}",
+        version=__version__,
+        started_at=now,
+        updated_at=now,
+        spend={batch.model: Account(reserved_usd=reserved_usd)},
+        batch=batch,
     )
 
 
-def _write_lines(file: IO[bytes], draft: Draft, api: BatchApi, nonce: str) -> None:
-    before, between, after = api.FRAME
-    tasks: Sequence[Task] = [task for task, run in draft.orders for _ in run]
-    for turn, task in enumerate(tasks):
+def _write_lines(file: IO[bytes], draft: BatchDraft, api: BatchApi, nonce: str) -> None:
+    """Write the batch's input file. Each line's id is the batch's nonce and the line's number."""
+    opening, separator, closing = api.FRAME
+    line_tasks = [task for task, indices in draft.orders for _ in indices]
+    file.write(opening)
+    for number, task in enumerate(line_tasks):
         request = draft.requests[task]
-        body = {name: value for name, value in request.body.items() if name not in _LIVE_ONLY}
+        body = {key: value for key, value in request.body.items() if key not in _LIVE_ONLY_FIELDS}
         if request.seeded:
-            body["seed"] = random.getrandbits(52)
-        file.write(
-            (between if turn else before) + msgspec.json.encode(api.line(f"{nonce}-{turn}", body))
-        )
-    file.write(after)
+            body["seed"] = random.getrandbits(_SEED_BITS)
+        if number > 0:
+            file.write(separator)
+        file.write(msgspec.json.encode(api.line(f"{nonce}-{number}", body)))
+    file.write(closing)
     file.flush()

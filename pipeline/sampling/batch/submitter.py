@@ -1,4 +1,8 @@
-"""Filling batches from the queue, as far as the budget and each provider's queue allow."""
+"""Filling batches from the work queue, as far as the budget and each provider's quota allow.
+
+No request is batched until an ordinary call of its kind (the same model and variant) has passed as
+a check. A batch has one model and one set of headers.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -6,168 +10,209 @@ from collections.abc import Mapping
 from functools import partial
 
 from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
-from pipeline.events import Stop
-from pipeline.sampling.batch.checker import Checker
-from pipeline.sampling.batch.checks import RequestKind, kind_of
-from pipeline.sampling.batch.draft import Draft, submit
-from pipeline.sampling.batch.standing import Standing
+from pipeline.sampling.batch.checks import RequestChecker, RequestKind, request_kind
+from pipeline.sampling.batch.draft import BatchDraft, create_batch, worst_line_usd
+from pipeline.sampling.batch.quota import BatchQuota
 from pipeline.sampling.ledger import Ledger
-from pipeline.sampling.queue import Rota, Task, WorkQueue
-from pipeline.sampling.recorder import Recorder
-from pipeline.study.spec import Study
+from pipeline.sampling.queue import Task, TaskPriorityQueue, WorkQueue, largest_even_order
+from pipeline.sampling.state import SweepState
 from pipeline.text import usd
-from storage.runs import RunRecord
-from storage.spend import total_spend
+from storage.catalog import Price
+from storage.runs import RunRecord, total_spend
 
-_MOST_FAILED_CHECKS = 3  # of one kind, before that is taken for the kind's fault and not a prompt's
+# After this many failed checks of one kind of request, the fault is the kind's and not a prompt's.
+_MOST_FAILED_CHECKS = 3
 
 
-class Submitter:
+class BatchSubmitter:
+    """Turns waiting tasks into batches at their providers."""
+
     def __init__(
-        self,
-        study: Study,
-        recorder: Recorder,
-        runs: list[RunRecord],
-        standings: Mapping[str, Standing],
-        stop: Stop,
+        self, state: SweepState, runs: list[RunRecord], quotas: Mapping[str, BatchQuota]
     ) -> None:
-        """`runs` are the store's others, which each new batch joins."""
-        self._recorder = recorder
+        """`runs` are the store's other run records. Each new batch's record is appended to them."""
+        self._state = state
+        self._recorder = state.recorder
         self._runs = runs
-        self._standings = standings
-        self._stop = stop
-        self._prices = study.prices()
-        self._budget = math.inf if study.budget_usd is None else study.budget_usd
-        self._checker = Checker(recorder, {n: own.provider for n, own in standings.items()}, stop)
+        self._quotas = quotas
+        self._checker = RequestChecker(state)
         self._failed_checks: Counter[RequestKind] = Counter()
 
-    def submit(self, queue: WorkQueue, share: float) -> bool:
-        """With this share of the unspent budget. True if a provider may take more after a rest."""
+    def submit(self, queue: WorkQueue, budget_share: float) -> bool:
+        """Submit what can be submitted now, with this share of the unspent budget.
+
+        Return whether work is waiting for a provider that may take more after a pause.
+        """
         tasks = [task for task in queue.tasks if task.waiting]
-        self._check(queue, tasks)
+        self._check_requests(queue, tasks)
+        groups = self._group_by_batch(tasks)
+        worst_costs = [self._worst_cost_usd(group) for group in groups]
+        available_usd = budget_share * self._unspent_usd()
+        # The money is split in proportion to cost, so that all the groups fill evenly.
+        for group, cost in zip(groups, worst_costs, strict=True):
+            group_usd = available_usd * cost / sum(worst_costs) if cost else math.inf
+            self._submit_group(queue, group, group_usd)
+        # A group's part may be too small for one sample, where the whole budget is not.
+        if budget_share == 1:
+            for group in groups:
+                if not any(quota.open_batches for quota in self._quotas.values()):
+                    self._submit_group(queue, group, math.inf)
+        return any(task.can_be_leased and self._quota_for(task).is_paused for task in tasks)
+
+    def _check_requests(self, queue: WorkQueue, tasks: list[Task]) -> None:
+        """Make checks until every kind of request has passed, is given up, or cannot be paid for."""
+        state = self._state
+        while not state.stop.requested:
+            for task in tasks:
+                quota = self._quota_for(task)
+                task.stopped = quota.is_stopped or task.prompt_key in quota.refused_prompts
+            tasks_to_check = self._checker.tasks_to_check(tasks)
+            if not tasks_to_check:
+                return
+            budget_usd = state.budget_usd - total_spend(self._runs, self._recorder.catalog).charged
+            ledger = Ledger(queue, self._recorder.attempts, state.plan.prices, budget_usd)
+            checks = self._checker.check(tasks_to_check, queue, ledger, self._unspent_usd())
+            if not checks:
+                return
+            for check in checks:
+                if check.completion is None:
+                    self._handle_failed_check(check.task, check.last_failure, tasks)
+
+    def _handle_failed_check(self, task: Task, failure: Failure, all_tasks: list[Task]) -> None:
+        """Stop the checked prompt, all prompts of its kind, or its model, or else let it try again."""
+        quota = self._quota_for(task)
+        kind = request_kind(task)
+        self._failed_checks[kind] += 1
+        keeps_failing = self._failed_checks[kind] >= _MOST_FAILED_CHECKS
+        if failure.kind is Kind.NOT_APPLIED or (failure.kind in BAD_REQUEST and keeps_failing):
+            for other_task in all_tasks:
+                if request_kind(other_task) == kind:
+                    quota.stop_prompt(other_task.prompt_key, failure)
+        elif failure.kind in BAD_REQUEST:
+            quota.stop_prompt(task.prompt_key, failure)
+        elif failure.kind is Kind.MODEL_STOPPED or keeps_failing:
+            quota.stop(str(failure))
+
+    def _group_by_batch(self, tasks: list[Task]) -> list[list[Task]]:
+        """Return the waiting tasks whose check has passed, in groups that can share a batch."""
         groups: dict[tuple[str, object], list[Task]] = defaultdict(list)
         for task in tasks:
-            if task.can_be_leased and (check := self._checker.passed.get(kind_of(task))):
-                groups[task.cell.key.model, check.headers].append(task)  # a batch has one set
-        costs = {}
-        for group, own in groups.items():
-            draft = self._draft(self._standings[group[0]], 0)
-            costs[group] = sum(task.waiting * draft.worst(task) for task in own)
-        money = share * self._unspent()
-        for group, own in groups.items():  # in proportion, so that all fill evenly
-            part = money * costs[group] / sum(costs.values()) if costs[group] else math.inf
-            self._submit_group(queue, Rota(own), self._standings[group[0]], part)
-        # A part may be too small for one sample, where the whole is not.
-        for (model, _), own in groups.items() if share == 1 else ():
-            if not any(standing.batches for standing in self._standings.values()):
-                self._submit_group(queue, Rota(own), self._standings[model], math.inf)
-        return any(task.can_be_leased and self._standing_of(task).is_resting for task in tasks)
+            check = self._checker.passed.get(request_kind(task))
+            if task.can_be_leased and check is not None:
+                groups[task.cell.key.model, check.headers].append(task)
+        return list(groups.values())
 
-    def _check(self, queue: WorkQueue, tasks: list[Task]) -> None:
-        while not self._stop.requested:
-            for task in tasks:
-                standing = self._standing_of(task)
-                task.stopped = standing.is_stopped or task.asked in standing.refused
-            if not (unchecked := self._checker.unchecked(tasks)):
-                return
-            left = self._budget - total_spend(self._runs, self._recorder.catalog).charged
-            ledger = Ledger(queue, self._recorder.run.spend, self._prices, left)
-            if not (checks := self._checker.check(unchecked, queue, ledger, self._unspent())):
-                return
-            for check in (check for check in checks if check.completion is None):
-                self._check_failed(check.task, check.failures[-1][0], tasks)
-
-    def _check_failed(self, task: Task, failure: Failure, tasks: list[Task]) -> None:
-        standing, kind = self._standing_of(task), kind_of(task)
-        self._failed_checks[kind] += 1
-        is_last = self._failed_checks[kind] >= _MOST_FAILED_CHECKS
-        is_last |= failure.kind is Kind.NOT_APPLIED
-        if failure.kind in (*BAD_REQUEST, Kind.NOT_APPLIED):
-            for other in [one for one in tasks if kind_of(one) == kind] if is_last else [task]:
-                standing.refuse(other.asked, failure)
-        elif is_last or failure.kind is Kind.MODEL_STOPPED:
-            standing.halt(str(failure))
-
-    def _submit_group(self, queue: WorkQueue, rota: Rota, standing: Standing, money: float) -> None:
-        while any(rota.waiting()) and not self._stop.requested:
-            draft = self._draft(standing, min(money, self._unspent()))
-            if not queue.deal(draft, rota, draft.lines, partial(self._fill, draft)):
-                self._explain_waiting(standing, draft, next(rota.waiting()))
-                return
-            self._record_sent(draft, standing)
-            try:
-                run = submit(draft, standing.provider, self._recorder.writer)
-            except Failure as failure:
-                queue.lose(draft)
-                self._not_created(standing, draft, failure)
-                continue
-            assert run.batch is not None
-            queue.hand_over(draft)
-            self._runs.append(run)
-            money -= (reserved := run.spend[standing.model.name].reserved_usd)
-            if run.batch.id is None:  # the provider is in trouble, so one in doubt is enough
-                standing.rest()
-            done = "submitted" if run.batch.id else "got no answer on submitting"
-            standing.say(
-                f"{done} a batch of {run.batch.lines:,}"
-                + f", reserving {usd(reserved)}" * bool(reserved)
+    def _submit_group(self, queue: WorkQueue, group: list[Task], available_usd: float) -> None:
+        """Submit batches of these tasks until they, the money or the provider's room run out."""
+        quota = self._quota_for(group[0])
+        tasks = TaskPriorityQueue(group)
+        while any(tasks.waiting_tasks()) and not self._state.stop.requested:
+            draft = BatchDraft(
+                price=self._batch_price(quota.model.name),
+                free_lines=quota.most_lines,
+                free_tokens=quota.free_tokens(),
+                free_usd=min(available_usd, self._unspent_usd()),
             )
+            add_to_draft = partial(self._add_to_draft, draft)
+            if not queue.lease_in_order(draft, tasks, draft.free_lines, add_to_draft):
+                self._explain_why_nothing_fits(quota, draft, next(tasks.waiting_tasks()))
+                return
+            available_usd -= self._submit_draft(queue, draft, quota)
 
-    def _draft(self, standing: Standing, money: float) -> Draft:
-        price = self._prices.get(standing.model.name)
-        return Draft(standing.lines, standing.room(), money, price and price.in_a_batch())
-
-    def _fill(self, draft: Draft, task: Task, room: int) -> tuple[int, int]:
+    def _add_to_draft(self, draft: BatchDraft, task: Task, free_lines: int) -> tuple[int, int]:
+        """Add a few of the task's samples. Return how many, and the lines of room that they use."""
+        request = draft.requests.get(task)
+        if request is None:
+            request = self._checker.passed[request_kind(task)].request_for(task)
         # Prompts take turns, so that a batch that is cut short leaves them even.
-        run = task.next_run
-        request = draft.requests.get(task) or self._checker.passed[kind_of(task)].request_for(task)
-        count = draft.take(task, request, min(len(run), max(1, run.start // (50 * run.step))))
-        return count, count or room
+        wanted = min(len(task.next_indices), max(1, largest_even_order(task)))
+        count = draft.add(task, request, wanted)
+        if count == 0:
+            return 0, free_lines  # the draft is full, so no other task is tried
+        return count, count
 
-    def _record_sent(self, draft: Draft, standing: Standing) -> None:
+    def _submit_draft(self, queue: WorkQueue, draft: BatchDraft, quota: BatchQuota) -> float:
+        """Create a batch from a draft. Return the USD that it reserves, which is 0 if it is refused."""
+        self._record_requests(draft, quota)
+        try:
+            run = create_batch(draft, quota.batch_endpoint, self._recorder.writer)
+        except Failure as failure:
+            queue.release_all(draft)
+            self._handle_refused_batch(quota, draft, failure)
+            return 0.0
+        assert run.batch is not None
+        queue.hand_over_to_batch(draft)
+        self._runs.append(run)
+
+        if run.batch.id is None:
+            quota.pause()  # the provider is in trouble, so one batch in doubt is enough
+            message = f"got no answer on submitting a batch of {run.batch.lines:,}"
+        else:
+            message = f"submitted a batch of {run.batch.lines:,}"
+        reserved_usd = run.spend[quota.model.name].reserved_usd
+        if reserved_usd:
+            message += f", reserving {usd(reserved_usd)}"
+        quota.notify(message)
+        return reserved_usd
+
+    def _record_requests(self, draft: BatchDraft, quota: BatchQuota) -> None:
+        """Save in the catalog how the draft's samples are asked for, before any is drawn."""
         for task, request in draft.requests.items():
-            self._recorder.record_sent(task, request.body)
-            self._recorder.record_distribution(task, standing.provider.endpoint)
-        self._recorder.save_catalog()
+            self._recorder.record_request(task, request.body)
+        for cell in {task.cell.key: task.cell for task in draft.requests}.values():
+            self._recorder.record_default_sampling(cell, quota.batch_endpoint.endpoint)
+        self._recorder.save_catalog_if_changed()
 
-    def _explain_waiting(self, standing: Standing, draft: Draft, task: Task) -> None:
-        lacks_money = draft.usd < draft.worst(task)
-        if standing.is_stopped or standing.is_resting:
+    def _explain_why_nothing_fits(self, quota: BatchQuota, draft: BatchDraft, task: Task) -> None:
+        """Say why a waiting task did not fit an empty draft. Stop its model if it never will."""
+        if quota.is_stopped or quota.is_paused:
             return
-        if standing.batches and lacks_money:
-            standing.say_once(
+        line_usd = worst_line_usd(task, draft.price)
+        lacks_money = draft.free_usd < line_usd
+        if quota.open_batches and lacks_money:
+            quota.notify_once(
                 "budget",
                 "the budget has no room for more batches until these end, as a sample may cost "
-                f"{usd(draft.worst(task))}. To go faster, raise it or lower `max_tokens`.",
+                f"{usd(line_usd)}. To go faster, raise it or lower `max_tokens`.",
             )
-        elif standing.batches:
-            standing.say_once("queue", "its batch queue is full, so the rest follows as these end.")
+        elif quota.open_batches:
+            quota.notify_once("queue", "its batch queue is full, so the rest follows as these end.")
         elif not lacks_money:
-            standing.halt(
-                "one prompt is more than its batch queue takes; raise `batch_queue_tokens`"
-            )
+            quota.stop("one prompt is more than its batch queue takes; raise `batch_queue_tokens`")
 
-    def _not_created(self, standing: Standing, draft: Draft, failure: Failure) -> None:
-        self._recorder.log_error(draft.orders[0][0], failure)
+    def _handle_refused_batch(self, quota: BatchQuota, draft: BatchDraft, failure: Failure) -> None:
+        """Stop the model, make its batches smaller, or pause it, as the refusal calls for."""
+        first_task, _ = draft.orders[0]
+        self._recorder.attempts.log_error(first_task.cell.key, failure)
         if failure.status in (404, 405):
-            standing.halt("its server has no batch API for it; give it `batch: false`")
-        elif failure.status == 413 and draft.filled_lines > 1:
-            standing.lines = draft.filled_lines // 2
-        elif failure.kind is Kind.THROTTLED and failure.wait_s is not None:  # a rate, not the queue
-            standing.rest(failure.wait_s)
-            standing.failed(str(failure))
+            quota.stop("its server has no batch API for it; give it `batch: false`")
+        elif failure.status == 413 and draft.lines > 1:  # its file is too large
+            quota.most_lines = draft.lines // 2
+        elif failure.kind is Kind.THROTTLED and failure.wait_s is not None:
+            # A limit that names a wait is on the rate of calls, and not on the queue.
+            quota.pause(failure.wait_s)
+            quota.record_failure(str(failure))
         elif failure.kind is Kind.THROTTLED:
-            standing.found_full(draft.filled_tokens, draft.filled_lines, failure.message)
+            quota.record_queue_full(draft.tokens, draft.lines, failure.message)
         elif failure.kind in (Kind.MODEL_STOPPED, *BAD_REQUEST):
-            standing.halt(f"a batch was refused: {failure}")
+            quota.stop(f"a batch was refused: {failure}")
         else:
-            standing.say_once("create", f"cannot make a batch ({failure}). Trying again.")
-            standing.rest()
-            standing.failed(str(failure))
+            quota.notify_once("create", f"cannot make a batch ({failure}). Trying again.")
+            quota.pause()
+            quota.record_failure(str(failure))
 
-    def _standing_of(self, task: Task) -> Standing:
-        return self._standings[task.cell.key.model]
+    def _worst_cost_usd(self, group: list[Task]) -> float:
+        """Return the most that all the waiting samples of one model's tasks can cost in batches."""
+        price = self._batch_price(group[0].cell.key.model)
+        return sum(task.waiting * worst_line_usd(task, price) for task in group)
 
-    def _unspent(self) -> float:
-        runs = [*self._runs, self._recorder.run]
-        return self._budget - total_spend(runs, self._recorder.catalog).charged
+    def _batch_price(self, model: str) -> Price | None:
+        price = self._state.plan.prices.get(model)
+        return price.in_a_batch() if price else None
+
+    def _quota_for(self, task: Task) -> BatchQuota:
+        return self._quotas[task.cell.key.model]
+
+    def _unspent_usd(self) -> float:
+        spend = total_spend([*self._runs, self._recorder.run], self._recorder.catalog)
+        return self._state.budget_usd - spend.charged

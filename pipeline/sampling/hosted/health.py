@@ -1,192 +1,255 @@
-"""How tasks are faring with their API: whether to send more, change the request, or give up."""
+"""How each task is faring with its API, and so whether to send more, change the request or give up.
+
+This runs in the driver, on the reports that the workers send at each poll. A task's request has a
+revision number, so a failure of a request that has since been changed is not acted on twice.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.events import Problem
-from pipeline.sampling.copied_choices import COPIES, CopyDetector
-from pipeline.sampling.hosted.messages import Calls
-from pipeline.sampling.hosted.worker import backoff_s
-from pipeline.sampling.pool import Round
+from pipeline.sampling.attempts import Attempt
+from pipeline.sampling.copied_choices import COPIED_CHOICES_PROBLEM, CopyDetector
+from pipeline.sampling.hosted.messages import CallReport, FailedCall
+from pipeline.sampling.hosted.retries import backoff_s
+from pipeline.sampling.live_round import LiveRound
 from pipeline.sampling.queue import Task
 from pipeline.text import duration
 
 # A refusal comes quickly, so a first call that has lasted this long is being answered.
 _PROBE_S = 1.0
-_SUSPECT_AFTER = 5
+_SUSPECT_AFTER_FAILURES = 5
 _STREAM_AFTER_S = 20.0  # gateways end a silent call after 30 s at the earliest
 _MOST_USELESS_CALLS = 20  # that may each be billed, from a model that has yet to give a sample
 _NEVER_REACHED_PATIENCE_S = 120.0
-_MENTION_TROUBLE_AFTER_S = 3.0
+_REPORT_TROUBLE_AFTER_S = 3.0
 
 
-@dataclass(eq=False)
-class Health:
-    task: Task
-    endpoint: Endpoint
-    lane: int
-    revision: int = 0
-    max_tokens: int | None = field(init=False)
-    lower_caps: list[int | None] = field(init=False)
-    failing_since: float | None = None
-    is_proven: bool = False
-    _probed_at: float = 0.0
-    _failures: int = 0
-    _not_before: float = 0.0
+class TaskHealth:
+    """One sampling task's current request, and its recent successes and failures."""
 
-    def __post_init__(self) -> None:
-        self.max_tokens = self.task.query.max_tokens
-        self.lower_caps = self.endpoint.lower_caps(self.task.query)
+    def __init__(self, task: Task, endpoint: Endpoint) -> None:
+        self.task = task
+        self.endpoint = endpoint
+        self.revision = 0
+        self.max_tokens: int | None = task.query.max_tokens
+        self.has_succeeded = False
+        self._lower_caps = endpoint.lower_caps(task.query)  # to try if `max_tokens` is refused
+        self._first_call_at = 0.0
+        self._failures_in_a_row = 0
+        self._failing_since: float | None = None
+        self._retry_at = 0.0
 
     @property
     def is_suspect(self) -> bool:
-        return self._failures >= _SUSPECT_AFTER
+        """Whether it has failed so often in a row that the fault may be its own."""
+        return self._failures_in_a_row >= _SUSPECT_AFTER_FAILURES
 
     def request(self) -> Request:
+        """Return the request as it now stands."""
         return self.endpoint.request(self.task.query, self.max_tokens)
 
+    def adapt_request(self, failure: Failure) -> bool:
+        """Change the request so that it avoids this failure, and return whether that was possible.
+
+        A lower token cap affects this task alone. Dropping a parameter that the server does not
+        support affects every request to the endpoint.
+        """
+        if failure.kind is not Kind.CAP_TOO_HIGH:
+            return self.endpoint.concede(self.task.query, failure)
+        if not self._lower_caps:
+            return False
+        self.max_tokens = self._lower_caps.pop(0)
+        self.revision += 1
+        return True
+
+    def explain_refusal(self, failure: Failure) -> Failure:
+        """Return the failure, with advice if only stored samples keep us from dropping its field."""
+        sampling_fields = self.endpoint.neutral_fields(self.task.query)
+        for name in failure.fields:
+            if sampling_fields.is_fixed(name):
+                advice = (
+                    f"its stored samples were drawn with `{name}`, so give the model a new `name`"
+                )
+                return replace(failure, message=f"{advice} ({failure.message})")
+        return failure
+
     def calls_allowed(self, wanted: int, now: float) -> int:
-        """One call at a time while it is untried or failing, so that a bad request costs one."""
-        if self.is_suspect or (self._failures and not self.is_proven):
-            return int(self.task.out == 0 and now >= self._not_before)
-        if self.is_proven:
+        """Return how many of the `wanted` calls may be sent now.
+
+        It is one at a time while the task is untried or failing, so that a bad request costs one.
+        """
+        is_idle = self.task.leased == 0
+        if self.is_suspect or (self._failures_in_a_row and not self.has_succeeded):
+            return 1 if is_idle and now >= self._retry_at else 0
+        if self.has_succeeded:
             return wanted
-        if self.task.out == 0:
-            self._probed_at = now
+        if is_idle:
+            self._first_call_at = now
             return 1
-        return wanted if now - self._probed_at > _PROBE_S else 0
+        return wanted if now - self._first_call_at > _PROBE_S else 0
 
-    def succeeded(self) -> None:
-        self.is_proven, self._failures, self.failing_since = True, 0, None
+    def record_success(self) -> None:
+        self.has_succeeded = True
+        self._failures_in_a_row = 0
+        self._failing_since = None
 
-    def failed(self, now: float) -> float:
-        """Note a passing failure, and give how long there has been nothing else."""
-        self._failures += 1
-        self._not_before = now + backoff_s(self._failures - 1)
-        if self.failing_since is None:
-            self.failing_since = now
-        return now - self.failing_since
+    def record_failure(self, now: float) -> float:
+        """Back off after a failure that may pass. Return for how many seconds it has only failed."""
+        self._retry_at = now + backoff_s(self._failures_in_a_row)
+        self._failures_in_a_row += 1
+        if self._failing_since is None:
+            self._failing_since = now
+        return now - self._failing_since
 
 
-class Triage:
-    def __init__(self, round: Round, everyone: Collection[Health]) -> None:
-        self._round, self._everyone = round, everyone
-        self._useless: Counter[str] = Counter()
-        self._troubled: set[str] = set()
-        self.copies = CopyDetector()
-        self._answered_at: dict[str, float] = {}
+class HealthMonitor:
+    """Acts on the reports of all hosted tasks: it records their attempts, and adapts or stops them."""
 
-    def judge(self, health: Health, calls: Calls, now: float) -> None:
+    def __init__(self, live_round: LiveRound, healths: Collection[TaskHealth]) -> None:
+        self._round = live_round
+        self._recorder = live_round.recorder
+        self._healths = healths
+        self._copy_detector = CopyDetector()
+        # For each router that is not yet held to a host, the task of its latest call.
+        self._host_probes: dict[Endpoint, Task] = {}
+        # These three are by model name.
+        self._last_sample_at: dict[str, float] = {}
+        self._useless_calls: Counter[str] = Counter()
+        self._reported_trouble: set[str] = set()
+
+    def samples_allowed(self, health: TaskHealth, calls: int, now: float) -> int:
+        """Return how many of the task's next samples may be leased now, in up to this many calls."""
         task, endpoint = health.task, health.endpoint
-        for _, failure, indices, took_s in calls.failures:
-            if _may_depend_on_the_answer(failure):
-                # It is long replies that fill a server, however soon that shows.
-                took_s = None if failure.kind is Kind.CROWDED else took_s
-                self._round.recorder.log_attempts(task, failure.kind, took_s, len(indices))
-        # Calls that dropped together are one fault, not a sign that their prompt is bad.
-        for revision, failure, _, _ in calls.failures + calls.dropped[:1]:
-            self._round.recorder.log_error(task, failure)
-            if failure.kind is Kind.NOT_APPLIED:  # samples from earlier sweeps may lack it too
-                self._round.recorder.add_note(task, failure.message)
-            if failure.kind in (Kind.MODEL_STOPPED, Kind.NOT_APPLIED):
-                self._round.stop_for(task, failure)
-            elif failure.kind not in BAD_REQUEST:
-                if revision == health.revision and failure.fields:
-                    self._change_request(health, failure)
-                self._wait_out(health, failure, now)
-            elif revision == health.revision and not self._change_request(health, failure):
-                self._round.stop_for(task, _explained(health, failure))
-        if calls.choices and self.copies.are_shown_by(task, calls.choices):
-            self._stop_asking_for_several(endpoint)
-        if calls.host:
-            self._round.recorder.add_note(task, f"served by {calls.host}")
-        if calls.bill.samples:
-            is_first = not health.is_proven or endpoint.awaits_host
-            if is_first and endpoint.answered(task.query, calls.host):
-                self._revise(endpoint)
-                for other in self._everyone:
-                    if other.endpoint is endpoint:
-                        self._round.recorder.record_distribution(other.task, endpoint)
-            health.succeeded()
-            self._answered_at[endpoint.model.name] = now
-            self._troubled.discard(endpoint.model.name)
-        if calls.longest_s > _STREAM_AFTER_S and endpoint.begin_streaming():
-            self._revise(endpoint)
-        if calls.note:
-            self._round.recorder.add_note(task, calls.note)
-        if calls.most_returned and calls.most_returned < endpoint.max_count:
-            endpoint.max_count = calls.most_returned
-            self._revise(endpoint)
+        # A router is held to the host of its first reply. Two calls at once could go to two hosts.
+        if endpoint.awaits_host:
+            probe = self._host_probes.get(endpoint)
+            if probe is not None and probe.leased:
+                return 0
+            self._host_probes[endpoint] = task
+        available = len(task.next_indices)
+        allowed = min(available, health.calls_allowed(calls, now) * endpoint.max_count)
+        # Copied choices show only between two calls, so the first must not take all the samples.
+        is_first_call = not health.has_succeeded and task.leased == 0
+        if is_first_call and endpoint.max_count > 1:
+            if self._copy_detector.has_decided(task.cell.key.model):
+                return allowed
+            return min(allowed, math.ceil(available / 2))
+        return allowed
 
-    def _change_request(self, health: Health, failure: Failure) -> bool:
-        if failure.kind is Kind.CAP_TOO_HIGH:
-            if changed := bool(health.lower_caps):
-                health.max_tokens = health.lower_caps.pop(0)
-                health.revision += 1
-        elif changed := health.endpoint.concede(health.task.query, failure):
-            self._revise(health.endpoint)
-        return changed
+    def handle_report(self, health: TaskHealth, report: CallReport, now: float) -> None:
+        """Act on what a worker says of one task's calls. Their bill is settled already."""
+        task, endpoint = health.task, health.endpoint
+        for call in report.failures:
+            attempt = Attempt(None, call.failure, len(call.indices), call.took_s)
+            self._round.ledger.settle(task, attempt)
+            self._handle_failure(health, call, now)
+        # Calls that dropped together are one fault, and no sign that their prompt is bad. They have
+        # been censored, so they are not unlabelled attempts.
+        if report.dropped:
+            self._round.ledger.settle(task, Attempt(failure=report.dropped[0].failure))
+            self._handle_failure(health, report.dropped[0], now)
 
-    def _stop_asking_for_several(self, endpoint: Endpoint) -> None:
+        if report.choices and self._copy_detector.are_shown_by(task, report.choices):
+            self._stop_asking_for_several_choices(endpoint)
+        if report.host:
+            self._recorder.add_note(task.cell.key, f"served by {report.host}")
+        if report.bill.samples:
+            self._handle_success(health, report.host, now)
+        if report.longest_s > _STREAM_AFTER_S and endpoint.begin_streaming():
+            self._revise_requests(endpoint)
+        if report.note:
+            self._recorder.add_note(task.cell.key, report.note)
+        if report.most_returned and report.most_returned < endpoint.max_count:
+            endpoint.max_count = report.most_returned
+            self._revise_requests(endpoint)
+
+    def _handle_success(self, health: TaskHealth, host: str | None, now: float) -> None:
+        """Note that a task gave samples. The first fix its sampling fields, and a router's host."""
+        endpoint = health.endpoint
+        is_first = not health.has_succeeded or endpoint.awaits_host
+        if is_first and endpoint.answered(health.task.query, host):
+            # The endpoint is now held to a host, which changes the requests of all its cells.
+            self._revise_requests(endpoint)
+            tasks = [other.task for other in self._healths if other.endpoint is endpoint]
+            for cell in {task.cell.key: task.cell for task in tasks}.values():
+                self._recorder.record_default_sampling(cell, endpoint)
+        health.record_success()
+        self._last_sample_at[endpoint.model.name] = now
+        self._reported_trouble.discard(endpoint.model.name)
+
+    def _handle_failure(self, health: TaskHealth, call: FailedCall, now: float) -> None:
+        """Stop the task, change its request, or wait for the failure to pass."""
+        task, failure = health.task, call.failure
+        is_current_request = call.revision == health.revision
+        if failure.kind is Kind.NOT_APPLIED:
+            # The samples from earlier sweeps may lack the variant too.
+            self._recorder.add_note(task.cell.key, failure.message)
+            self._round.stop_after_failure(task, failure)
+        elif failure.kind is Kind.MODEL_STOPPED:
+            self._round.stop_after_failure(task, failure)
+        elif failure.kind in BAD_REQUEST:
+            if is_current_request and not self._adapt_requests(health, failure):
+                self._round.stop_after_failure(task, health.explain_refusal(failure))
+        else:
+            if is_current_request and failure.fields:
+                self._adapt_requests(health, failure)
+            self._wait_or_give_up(health, failure, now)
+
+    def _adapt_requests(self, health: TaskHealth, failure: Failure) -> bool:
+        """Adapt the task's request, and any others that this affects. Return whether it changed."""
+        has_changed = health.adapt_request(failure)
+        if has_changed and failure.kind is not Kind.CAP_TOO_HIGH:
+            self._revise_requests(health.endpoint)
+        return has_changed
+
+    def _stop_asking_for_several_choices(self, endpoint: Endpoint) -> None:
         name = endpoint.model.name
-        self._round.recorder.mark_copied_choices(name)
-        self._round.emit(Problem(f"{name}: {COPIES}, so each call now asks for one."))
+        self._recorder.mark_copied_choices(name)
+        self._round.emit(
+            Problem(f"{name}: {COPIED_CHOICES_PROBLEM}, so each call now asks for one.")
+        )
         endpoint.max_count = 1
-        self._revise(endpoint)
+        self._revise_requests(endpoint)
 
-    def _revise(self, endpoint: Endpoint) -> None:
-        for health in self._everyone:
-            health.revision += health.endpoint is endpoint
+    def _revise_requests(self, endpoint: Endpoint) -> None:
+        """Have the workers sent new requests for all the tasks of an endpoint that has changed."""
+        for health in self._healths:
+            if health.endpoint is endpoint:
+                health.revision += 1
 
-    def _wait_out(self, health: Health, failure: Failure, now: float) -> None:
-        model, failing_s = health.endpoint.model, health.failed(now)
-        silent_s = min(failing_s, now - self._answered_at.get(model.name, -math.inf))
+    def _wait_or_give_up(self, health: TaskHealth, failure: Failure, now: float) -> None:
+        """Back off after a failure that may pass, or stop once the model's patience has run out."""
+        model = health.endpoint.model
+        has_given_samples = model.name in self._last_sample_at
+        task_failing_s = health.record_failure(now)
+        since_last_sample_s = now - self._last_sample_at.get(model.name, -math.inf)
+        model_failing_s = min(task_failing_s, since_last_sample_s)
+
         patience_s = model.patience_s
-        if model.name not in self._answered_at and failure.kind is Kind.UNREACHABLE:
+        if not has_given_samples and failure.kind is Kind.UNREACHABLE:
             patience_s = min(patience_s, _NEVER_REACHED_PATIENCE_S)
-        if (
-            model.name not in self._answered_at
-            and failure.kind is Kind.UNUSABLE
-            and failure.status == 200
-        ):
-            self._useless[model.name] += 1
-        if self._useless[model.name] >= _MOST_USELESS_CALLS and model.name not in self._answered_at:
+        if not has_given_samples and failure.kind is Kind.UNUSABLE and failure.status == 200:
+            self._useless_calls[model.name] += 1
+
+        if not has_given_samples and self._useless_calls[model.name] >= _MOST_USELESS_CALLS:
             reason = (
                 f"its first {_MOST_USELESS_CALLS} replies were of no use; the last was {failure}"
             )
-            self._round.stop_for(health.task, Failure(Kind.MODEL_STOPPED, reason))
-        elif (failure.wait_s or 0) > patience_s:
-            reason = f"asked to wait {duration(failure.wait_s or 0)}; run again then ({failure})"
-            self._round.stop_for(health.task, Failure(Kind.MODEL_STOPPED, reason))
-        elif silent_s > patience_s or (failing_s > patience_s and health.is_suspect):
-            scope = Kind.MODEL_STOPPED if silent_s > patience_s / 2 else Kind.REFUSED
-            reason = f"nothing but errors for {duration(failing_s)}; the last was {failure}"
-            self._round.stop_for(health.task, Failure(scope, reason))
-        elif silent_s > _MENTION_TROUBLE_AFTER_S and model.name not in self._troubled:
-            self._troubled.add(model.name)
+            self._round.stop_after_failure(health.task, Failure(Kind.MODEL_STOPPED, reason))
+        elif failure.wait_s and failure.wait_s > patience_s:
+            reason = f"asked to wait {duration(failure.wait_s)}; run again then ({failure})"
+            self._round.stop_after_failure(health.task, Failure(Kind.MODEL_STOPPED, reason))
+        elif model_failing_s > patience_s or (task_failing_s > patience_s and health.is_suspect):
+            # If the model's other prompts were answered lately, only this prompt is given up.
+            kind = Kind.MODEL_STOPPED if model_failing_s > patience_s / 2 else Kind.REFUSED
+            reason = f"nothing but errors for {duration(task_failing_s)}; the last was {failure}"
+            self._round.stop_after_failure(health.task, Failure(kind, reason))
+        elif model_failing_s > _REPORT_TROUBLE_AFTER_S and model.name not in self._reported_trouble:
+            self._reported_trouble.add(model.name)
             retrying = f"Retrying for up to {duration(patience_s)}."
             self._round.emit(Problem(f"{model.name}: {failure}. {retrying}"))
-
-
-def _may_depend_on_the_answer(failure: Failure) -> bool:
-    """Analysis then goes by how long it took."""
-    is_our_own_check = failure.kind is Kind.MODEL_STOPPED and failure.status is None
-    # A 429 that comes after the model has begun is classed as UNUSABLE, and not as THROTTLED.
-    never_ran = failure.kind in (Kind.UNREACHABLE, Kind.THROTTLED)
-    was_bad_request = failure.kind is Kind.NOT_APPLIED or (
-        failure.kind in BAD_REQUEST and bool(failure.fields)
-    )
-    return not (never_ran or was_bad_request or is_our_own_check)
-
-
-def _explained(health: Health, failure: Failure) -> Failure:
-    """Say so if a refused field could have been withdrawn, but for the samples that have it."""
-    fields = health.endpoint.neutral_fields(health.task.query)
-    for name in filter(fields.is_fixed, failure.fields):
-        advice = f"its stored samples were drawn with `{name}`, so give the model a new `name`"
-        return replace(failure, message=f"{advice} ({failure.message})")
-    return failure

@@ -1,4 +1,8 @@
-"""The driver's side of the hosted workers: where they run, and what each is told."""
+"""The driver's side of the hosted workers: where they run, and what work each is given.
+
+One pool serves all the hosted models. Their tasks are split into rate-limit groups (the calls that
+share an address, a key and a model), and each worker gets a share of each group's limits.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -11,248 +15,350 @@ from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.responses import CACHED
 from pipeline.events import Problem
-from pipeline.sampling.cluster import CPUS_PER_CALLER, MOST_CALLERS_PER_NODE, Node, start_actor
-from pipeline.sampling.hosted.health import Health, Triage
-from pipeline.sampling.hosted.lane import Lane
-from pipeline.sampling.hosted.messages import Instructions, News, Route
-from pipeline.sampling.hosted.replays import Replays
-from pipeline.sampling.hosted.scores import ServerScores
-from pipeline.sampling.hosted.watch import Watch
+from pipeline.sampling.attempts import Attempt
+from pipeline.sampling.cluster import (
+    CPUS_PER_HOSTED_WORKER,
+    MAX_HOSTED_WORKERS_PER_NODE,
+    Cluster,
+    Node,
+    start_actor,
+)
+from pipeline.sampling.hosted.health import HealthMonitor, TaskHealth
+from pipeline.sampling.hosted.messages import (
+    HostedPollRequest,
+    HostedPollResult,
+    OptionsToScore,
+    Route,
+)
+from pipeline.sampling.hosted.rate_limit_group import RateLimitGroup
+from pipeline.sampling.hosted.response_cache import ResponseCacheDetector
+from pipeline.sampling.hosted.slowdowns import SlowdownReporter
 from pipeline.sampling.hosted.worker import HostedWorker
 from pipeline.sampling.ledger import Allowance
-from pipeline.sampling.pool import Round, Worker
-from pipeline.sampling.queue import Order, Task
+from pipeline.sampling.live_round import LiveRound, WorkerHandle
+from pipeline.sampling.queue import Order, Task, TaskKind, TaskPriorityQueue, largest_even_order
 from pipeline.text import duration
 
-_LOOK_FOR_NODES_S = 2.0
+_LOOK_FOR_NODES_EVERY_S = 2.0
 _MOST_LOSSES_IN_A_ROW = 10
 
 
 class HostedPool:
-    silence_s = 20.0  # far longer than a worker goes on calling unpolled
+    """The `WorkerPool` for API calls. That protocol describes its public methods."""
 
-    def __init__(self, round: Round, endpoints: Mapping[str, Endpoint], now: float) -> None:
-        self.workers: list[Worker] = []
-        self._round, self._queue = round, round.queue
-        self._look_at = self._staffed_at = now
-        self._mentioned_wait = False
-        self._losses_in_a_row = 0
-        self._first_calls: dict[Endpoint, Task] = {}
-        self._revisions: dict[Worker, dict[Task, int]] = defaultdict(dict)  # that each one has
-        sharing: dict[object, dict[Task, Endpoint]] = defaultdict(dict)
-        for task in round.queue.tasks:
-            if endpoint := endpoints.get(task.cell.key.model):
-                sharing[endpoint.base_url, endpoint.key, endpoint.model.model][task] = endpoint
-        self._lanes = [Lane(number, tasks, now) for number, tasks in enumerate(sharing.values())]
+    silence_s = 20.0  # far longer than a worker goes on calling when it is not polled
+
+    def __init__(self, live_round: LiveRound, cluster: Cluster, now: float) -> None:
+        self.workers: list[WorkerHandle] = []
+        self._round = live_round
+        self._queue = live_round.queue
+        self._cluster = cluster
+        self._endpoints = endpoints = live_round.state.endpoints
+        self._tasks = [task for task in self._queue.tasks if task.cell.key.model in endpoints]
+
         self._health = {
-            task: Health(task, endpoints[task.cell.key.model], lane.id)
-            for lane in self._lanes
-            for task in lane.rota.tasks
+            task: TaskHealth(task, endpoints[task.cell.key.model])
+            for task in self._tasks
+            if task.kind.yields_replies
         }
-        self._watch, self._to_recall = Watch(round.emit), set[Worker]()
-        earlier = round.recorder.writer.store.runs()
-        self._replays = Replays({one for run in earlier for one in run.cached_ids})
-        self._scores = ServerScores(round, self._health)
-        self._triage = Triage(round, self._health.values())
+        self._monitor = HealthMonitor(live_round, self._health.values())
+        self._groups = _make_rate_limit_groups(self._health, now)
+        self._group_by_model = {
+            model.name: group for group in self._groups for model in group.models
+        }
+        self._scoring_tasks = TaskPriorityQueue(
+            task for task in self._tasks if task.kind is TaskKind.SCORE_OPTIONS
+        )
+        self._last_scoring_task: Task | None = None
+
+        runs = live_round.recorder.writer.store.runs()
+        cached_ids = {reply_id for run in runs for reply_id in run.cached_ids}
+        self._cache_detector = ResponseCacheDetector(cached_ids)
+        self._slowdowns = SlowdownReporter(live_round.emit)
+        # For each worker, the revision of each task's request that it was last sent.
+        self._sent_revisions: dict[WorkerHandle, dict[Task, int]] = defaultdict(dict)
+        # After censoring, the calls that these have queued would be bought for nothing.
+        self._workers_to_recall_from: set[WorkerHandle] = set()
+        self._look_for_nodes_at = now
+        self._last_had_a_worker_at = now
+        self._reported_waiting = False
+        self._losses_in_a_row = 0
 
     def has_work(self) -> bool:
-        exhausted = self._round.ledger.exhausted_for
-        if any(map(self._queue.held_by, self.workers)) or self._scores.has_work():
+        for worker in self.workers:
+            for task in self._queue.leased_to(worker):
+                # A reply is paid for, so it is awaited even if its task has been stopped.
+                if task.kind.yields_replies or not task.stopped:
+                    return True
+        if any(self._scoring_tasks.waiting_tasks()):
             return True
-        return not all(exhausted(task) for lane in self._lanes for task in lane.rota.waiting())
+        waiting = (task for group in self._groups for task in group.tasks.waiting_tasks())
+        return not all(self._round.ledger.is_exhausted_for(task) for task in waiting)
 
-    def in_flight(self) -> int:
-        return sum(count for task, count in self._queue.out().items() if task in self._health)
+    def count_in_flight(self) -> int:
+        leased = self._queue.leased_counts()
+        return sum(count for task, count in leased.items() if task in self._health)
 
-    def undelivered(self) -> dict[str, int]:
+    def count_undelivered(self) -> dict[str, int]:
         return {}
 
-    def tend(self, now: float) -> None:
-        if now < self._look_at:
+    def manage_workers(self, now: float) -> None:
+        """Every few seconds, start workers on the nodes that lack them, and report any slowness."""
+        if now < self._look_for_nodes_at:
             return
-        self._look_at = now + _LOOK_FOR_NODES_S
-        if not self.has_work():  # so that their nodes may go while local models run on
-            self.close()
+        self._look_for_nodes_at = now + _LOOK_FOR_NODES_EVERY_S
+        if not self.has_work():
+            self.close()  # so that their nodes may go while local models run on
             return
-        self._watch_the_wait(now)
-        for lane in self._lanes:
-            self._watch.silence(lane, now)
-            self._watch.token_cap(lane)
-        placed = Counter(worker.node for worker in self.workers)
-        for node in _places(self._round.cluster.nodes()):
-            wanted = min(MOST_CALLERS_PER_NODE, max(1, int(node.cpus) // 2))
-            for _ in range(wanted - placed[node.id]):
+        self._check_wait_for_a_node(now)
+        for group in self._groups:
+            self._slowdowns.check_silence(group, now)
+            self._slowdowns.check_token_cap(group)
+        workers_by_node = Counter(worker.node for worker in self.workers)
+        for node in _nodes_for_workers(self._cluster.nodes()):
+            wanted = min(MAX_HOSTED_WORKERS_PER_NODE, max(1, int(node.cpus) // 2))
+            for _ in range(wanted - workers_by_node[node.id]):
                 actor = start_actor(
                     HostedWorker,
-                    num_cpus=min(CPUS_PER_CALLER, node.cpus),
+                    num_cpus=min(CPUS_PER_HOSTED_WORKER, node.cpus),
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
                 )
-                self.workers.append(Worker(actor, node.id))
+                self.workers.append(WorkerHandle(actor, node.id))
 
-    def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
+    def make_requests(
+        self, workers: Sequence[WorkerHandle], now: float, is_halted: bool
+    ) -> list[HostedPollRequest]:
         allowance = self._round.ledger.allowance()
-        calls_out = self._in_calls(self._queue.out())
-        for lane in self._lanes:
-            lane.limiter.tokens_per_call = lane.tokens.per_call(calls_out[lane.id])
-        instructions = [
-            self._instruct(worker, allowance, now, halted)
-            if worker.has_reported
-            else Instructions()
-            for worker in workers
-        ]
-        self._watch.budget(allowance, now)
-        return instructions
+        calls_out = self._count_calls_by_group(self._queue.leased_counts())
+        for group in self._groups:
+            group.limiter.tokens_per_call = group.tokens.per_call(calls_out[group])
+        requests = []
+        for worker in workers:
+            request = HostedPollRequest()
+            if worker.has_reported:
+                if not is_halted:
+                    self._lease_scoring(worker, request)
+                self._lease_samples(worker, request, allowance, now, is_halted)
+                self._add_routes_and_recalls(worker, request)
+            requests.append(request)
+        self._slowdowns.check_budget(allowance, now)
+        return requests
 
-    def withheld(self, news: News) -> set[tuple[int, int]]:
-        withheld = set()
-        for number, calls in news.calls.items():
-            task = self._queue.tasks[number]
-            if not self._health[task].endpoint.model.unique_ids:
+    def find_rejected_replies(self, result: HostedPollResult) -> set[tuple[int, int]]:
+        """Reject the replies that a response cache may have replayed, and stop a cached model."""
+        rejected = set()
+        for task_id, report in result.calls.items():
+            task = self._queue.tasks[task_id]
+            if not self._endpoints[task.cell.key.model].model.unique_ids:
                 continue
-            for reply_id, text_hash, indices in calls.ids:
-                if self._replays.is_repeat(task, reply_id, text_hash):
-                    withheld |= {(number, index) for index in indices}
-            if self._replays.is_cached(task) and not task.stopped:
-                self._round.recorder.run.cached_ids += self._replays.ids_of(task.cell.key.model)
-                unless = "or, if this server gives all replies one id, set `unique_ids: false`"
-                failure = Failure(Kind.MODEL_STOPPED, f"{CACHED} {unless}")
-                self._round.recorder.log_error(task, failure)
-                self._round.stop_for(task, failure)
-        return withheld
+            for reply_id, text_hash, indices in report.reply_ids:
+                if self._cache_detector.is_repeat(task, reply_id, text_hash):
+                    rejected |= {(task_id, index) for index in indices}
+            if self._cache_detector.is_cached(task) and not task.stopped:
+                self._stop_cached_model(task)
+        return rejected
 
-    def absorb(self, worker: Worker, news: News, now: float) -> None:
-        for lane, traffic in news.traffic.items():
-            self._lanes[lane].observe(worker, traffic, now)
-        if news.scored is not None:
-            self._scores.absorb(worker, news.scored)
-        self._take_back_dropped(worker, news)
-        for number, calls in news.calls.items():
-            task = self._queue.tasks[number]
-            self._round.ledger.settle(task, calls.bill)
-            self._lanes[self._health[task].lane].tokens.observe(task, calls.usage)
-            self._triage.judge(self._health[task], calls, now)
-            if calls.bill.samples:
+    def handle_result(self, worker: WorkerHandle, result: HostedPollResult, now: float) -> None:
+        for group_id, traffic in result.traffic.items():
+            self._groups[group_id].observe(worker, traffic, now)
+        for task_id, failure in result.scoring_failures.items():
+            self._stop_scoring_cell(self._queue.tasks[task_id], failure)
+        self._take_back_dropped_calls(worker, result)
+        for task_id, report in result.calls.items():
+            task = self._queue.tasks[task_id]
+            self._round.ledger.settle(task, Attempt(report.bill))
+            if task.kind.yields_replies:
+                self._group_by_model[task.cell.key.model].tokens.observe(task, report.usage)
+                self._monitor.handle_report(self._health[task], report, now)
+            if report.bill.samples:
                 self._losses_in_a_row = 0
 
-    def lose(self, worker: Worker, reason: str) -> None:
-        self._dismiss(worker)
-        self._to_recall = set(self.workers)
+    def handle_lost_worker(self, worker: WorkerHandle, reason: str) -> None:
+        self._remove_worker(worker)
+        self._workers_to_recall_from = set(self.workers)
         self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW + len(self.workers):
-            self._round.stop(self._health, "the API models", f"their workers keep dying ({reason})")
+            problem = f"their workers keep dying ({reason})"
+            self._round.stop_tasks(self._tasks, "the API models", problem)
         else:
-            self._round.emit(
-                Problem(f"An API worker was lost ({reason}); another takes its place.")
-            )
+            problem = f"An API worker was lost ({reason}); another takes its place."
+            self._round.emit(Problem(problem))
 
     def close(self) -> None:
         while self.workers:
-            self._dismiss(self.workers[-1])
+            self._remove_worker(self.workers[-1])
 
-    def _dismiss(self, worker: Worker) -> None:
+    def _remove_worker(self, worker: WorkerHandle) -> None:
         self.workers.remove(worker)
-        self._revisions.pop(worker, None)
-        self._scores.take_back(worker)
+        self._sent_revisions.pop(worker, None)
+        self._queue.release_all(worker)  # by now, at most a scoring task that has been stopped
         ray.kill(worker.actor)
-        for lane in self._lanes:
-            lane.vacate(worker)
+        for group in self._groups:
+            group.vacate(worker)
 
-    def _take_back_dropped(self, worker: Worker, news: News) -> None:
-        lost = {}
-        for number, calls in news.calls.items():
-            if not calls.dropped:
-                continue
-            task = self._queue.tasks[number]
-            turns = self._queue.release(
-                worker, task, (n for call in calls.dropped for n in call.indices)
-            )
-            if self._round.fairness.cutting_is_futile(task.cell.key.model):
-                calls.failures, calls.dropped = calls.failures + calls.dropped, []
-            else:
-                lost[task] = turns
-        if lost:
-            self._round.lose_calls(worker, lost)
-            self._to_recall = set(self.workers)
-            count = sum(map(len, lost.values()))
-            self._round.emit(Problem(f"{count:,} calls were dropped at once, and are drawn again."))
+    def _lease_scoring(self, worker: WorkerHandle, request: HostedPollRequest) -> None:
+        """Give the worker a prompt's options to score, unless any worker is scoring one.
 
-    def _instruct(
-        self, worker: Worker, allowance: Allowance, now: float, halted: bool
-    ) -> Instructions:
-        instructions = Instructions()
-        ready = [w for w in self.workers if w.has_reported]
-        instructions.scoring = None if halted else self._scores.next_for(worker)
-        calls_held = self._in_calls(self._queue.held_by(worker))
-        for lane in self._lanes:
-            share = lane.share(worker, ready, now)
-            instructions.shares[lane.id] = share = share._replace(slots=0) if halted else share
-            room = lane.room(worker, share) - sum(calls_held[lane.id].values())
-            instructions.orders += self._deal(worker, lane, room, allowance, now)
-        # After a cut, queued calls that fall within it would be bought for nothing.
-        after_cut = worker in self._to_recall
-        self._to_recall.discard(worker)
-        for task in self._queue.held_by(worker):
+        These calls are not paced, so they go one prompt at a time, beside the sampling.
+        """
+        if self._last_scoring_task is not None and self._last_scoring_task.leased:
+            return
+        task = self._last_scoring_task = self._scoring_tasks.pop()
+        if task is None:
+            return
+        model = task.cell.key.model
+        query = task.exact_query
+        # The worker adds the pre-fill itself, followed by each option in turn.
+        call = self._endpoints[model].request(query._replace(prefill=""), 1, whole=True)
+        scoring = OptionsToScore(query.prefill, task.options)
+        request.routes[task.id] = Route(self._group_by_model[model].id, 0, call, scoring)
+        request.orders.append(self._queue.lease(worker, task, 1))
+
+    def _lease_samples(
+        self,
+        worker: WorkerHandle,
+        request: HostedPollRequest,
+        allowance: Allowance,
+        now: float,
+        is_halted: bool,
+    ) -> None:
+        """Give the worker its share of each group's limits, and enough work to use it."""
+        running_workers = [handle for handle in self.workers if handle.has_reported]
+        calls_held = self._count_calls_by_group(self._queue.leased_to(worker))
+        for group in self._groups:
+            share = group.share(worker, running_workers, now)
+            if is_halted:
+                share = share._replace(slots=0)
+            request.shares[group.id] = share
+            more_calls = group.calls_wanted(worker, share) - sum(calls_held[group].values())
+            request.orders += self._lease_calls(worker, group, more_calls, allowance, now)
+
+    def _lease_calls(
+        self,
+        worker: WorkerHandle,
+        group: RateLimitGroup,
+        calls: int,
+        allowance: Allowance,
+        now: float,
+    ) -> list[Order]:
+        """Lease up to this many calls' worth of the group's samples, as health and budget allow."""
+
+        def size_order(task: Task, calls_left: int) -> tuple[int, int]:
             health = self._health[task]
-            if after_cut or task.stopped or instructions.shares[health.lane].slots == 0:
-                instructions.recall.add(task.id)
-            if self._revisions[worker].get(task) != health.revision:
-                self._revisions[worker][task] = health.revision
-                request = health.request()
-                instructions.routes[task.id] = Route(health.lane, health.revision, request)
-                self._round.recorder.record_sent(task, request.body)
-                self._round.recorder.record_distribution(task, health.endpoint)
-        return instructions
+            samples_per_call = health.endpoint.max_count
+            order_calls = max(1, min(calls_left, largest_even_order(task) // samples_per_call))
+            count = allowance.take(task, self._monitor.samples_allowed(health, order_calls, now))
+            if count:
+                group.tokens.leased(task)
+                return count, math.ceil(count / samples_per_call)
+            index = task.next_indices.start
+            if all(allowance.is_used_up(model.name, index) for model in group.models):
+                return 0, calls_left  # so that the group's other tasks are not asked in vain
+            return 0, 0
 
-    def _in_calls(self, samples: Mapping[Task, int]) -> dict[int, dict[Task, int]]:
-        """By lane."""
-        calls: dict[int, dict[Task, int]] = defaultdict(dict)
+        return self._queue.lease_in_order(worker, group.tasks, calls, size_order)
+
+    def _add_routes_and_recalls(self, worker: WorkerHandle, request: HostedPollRequest) -> None:
+        """Send the worker the requests that it lacks, and ask for work that it should not start."""
+        recorder = self._round.recorder
+        must_recall_all = worker in self._workers_to_recall_from
+        self._workers_to_recall_from.discard(worker)
+        revised_cells = {}
+        for task in self._queue.leased_to(worker):
+            if not task.kind.yields_replies:
+                continue
+            health = self._health[task]
+            group = self._group_by_model[task.cell.key.model]
+            if must_recall_all or task.stopped or request.shares[group.id].slots == 0:
+                request.recall.add(task.id)
+            if self._sent_revisions[worker].get(task) != health.revision:
+                self._sent_revisions[worker][task] = health.revision
+                call = health.request()
+                request.routes[task.id] = Route(group.id, health.revision, call)
+                recorder.record_request(task, call.body)
+                revised_cells[task.cell.key] = task.cell
+        for cell in revised_cells.values():
+            recorder.record_default_sampling(cell, self._endpoints[cell.key.model])
+
+    def _count_calls_by_group(
+        self, samples: Mapping[Task, int]
+    ) -> dict[RateLimitGroup, dict[Task, int]]:
+        """Turn counts of samples into counts of calls, since one call may ask for several."""
+        calls: dict[RateLimitGroup, dict[Task, int]] = defaultdict(dict)
         for task, count in samples.items():
-            if health := self._health.get(task):
-                calls[health.lane][task] = math.ceil(count / health.endpoint.max_count)
+            if task in self._health:
+                group = self._group_by_model[task.cell.key.model]
+                calls[group][task] = math.ceil(count / self._health[task].endpoint.max_count)
         return calls
 
-    def _deal(
-        self, worker: Worker, lane: Lane, calls: int, allowance: Allowance, now: float
-    ) -> list[Order]:
-        def size(task: Task, room: int) -> tuple[int, int]:
-            health, run = self._health[task], task.next_run
-            if health.endpoint.awaits_host:  # two calls at once could go to two hosts
-                first = self._first_calls.get(health.endpoint)
-                if first is not None and first.out:
-                    return 0, 0
-                self._first_calls[health.endpoint] = task
-            per_call = health.endpoint.max_count
-            # Larger orders are cheaper to handle, but one cell may lead by only 2%.
-            at_once = max(1, min(room, run.start // (50 * per_call * run.step)))
-            wanted = min(len(run), health.calls_allowed(at_once, now) * per_call)
-            is_first_call = per_call > 1 and not health.is_proven and task.out == 0
-            if is_first_call and not self._triage.copies.has_judged(task.cell.key.model):
-                wanted = min(wanted, math.ceil(len(run) / 2))  # copies show only between two calls
-            count = allowance.take(task, wanted)
-            if count:
-                lane.tokens.leased(task)
-            elif all(allowance.is_closed(name, run.start) for name in lane.names):
-                return 0, room  # so that the rest of the rota is not asked in vain
-            return count, math.ceil(count / per_call)
+    def _take_back_dropped_calls(self, worker: WorkerHandle, result: HostedPollResult) -> None:
+        """Release the calls whose connections broke together, and censor as for an interruption."""
+        lost = {}
+        for task_id, report in result.calls.items():
+            if not report.dropped:
+                continue
+            task = self._queue.tasks[task_id]
+            indices = [index for call in report.dropped for index in call.indices]
+            sequence_numbers = self._queue.release(worker, task, indices)
+            if self._round.censor.is_futile(task.cell.key.model):
+                # They become ordinary failures, which count as unlabelled attempts.
+                report.failures += report.dropped
+                report.dropped = []
+            else:
+                lost[task] = sequence_numbers
+        if lost:
+            self._round.censor_lost_calls(worker, lost)
+            self._workers_to_recall_from = set(self.workers)
+            count = sum(len(numbers) for numbers in lost.values())
+            self._round.emit(Problem(f"{count:,} calls were dropped at once, and are drawn again."))
 
-        return self._queue.deal(worker, lane.rota, calls, size)
+    def _stop_cached_model(self, task: Task) -> None:
+        """Stop a model that answers from a response cache, and keep the ids that the cache holds."""
+        self._round.recorder.run.cached_ids += self._cache_detector.ids_of(task.cell.key.model)
+        alternative = "or, if this server gives all replies one id, set `unique_ids: false`"
+        failure = Failure(Kind.MODEL_STOPPED, f"{CACHED} {alternative}")
+        self._round.ledger.settle(task, Attempt(failure=failure))
+        self._round.stop_after_failure(task, failure)
 
-    def _watch_the_wait(self, now: float) -> None:
+    def _stop_scoring_cell(self, task: Task, failure: Failure) -> None:
+        """Give up the exact scores of the task's whole cell. Its sampling goes on."""
+        self._round.ledger.settle(task, Attempt(failure=failure))
+        self._round.state.report_stop(f"No exact scores for {task.cell.key}: {failure}")
+        for scoring_task in self._scoring_tasks.tasks:
+            if scoring_task.cell is task.cell:
+                scoring_task.stopped = True
+
+    def _check_wait_for_a_node(self, now: float) -> None:
+        """If no worker has been able to start, say so, and stop each model at its `patience_s`."""
         if any(worker.has_reported for worker in self.workers):
-            self._staffed_at = now
-        if (waited_s := now - self._staffed_at) <= self.silence_s:
+            self._last_had_a_worker_at = now
+        waited_s = now - self._last_had_a_worker_at
+        if waited_s <= self.silence_s:
             return
-        if not self._mentioned_wait:
-            self._mentioned_wait = True
+        if not self._reported_waiting:
+            self._reported_waiting = True
             self._round.emit(Problem("Waiting for a node with a free CPU to call the APIs from."))
-        self._round.stop(
-            (task for task in self._health if waited_s > task.cell.model.patience_s),
+        self._round.stop_tasks(
+            (task for task in self._tasks if waited_s > task.cell.model.patience_s),
             "waiting",
             f"no node had a free CPU for {duration(waited_s)}; add one, or end other jobs",
         )
 
 
-def _places(nodes: list[Node]) -> list[Node]:
-    """A worker would keep a GPU node from scaling down. A head with no CPUs is meant to be spared."""
-    cheap = [node for node in nodes if not node.gpus]
-    return [node for node in cheap if node.cpus] or cheap or nodes
+def _make_rate_limit_groups(healths: Mapping[Task, TaskHealth], now: float) -> list[RateLimitGroup]:
+    """Group the tasks by address, key and model. A group's id is its position in the list."""
+    grouped: dict[tuple[str, str | None, str], dict[Task, Endpoint]] = defaultdict(dict)
+    for task, health in healths.items():
+        endpoint = health.endpoint
+        grouped[endpoint.base_url, endpoint.key, endpoint.model.model][task] = endpoint
+    return [RateLimitGroup(number, tasks, now) for number, tasks in enumerate(grouped.values())]
+
+
+def _nodes_for_workers(nodes: list[Node]) -> list[Node]:
+    """Return the nodes that have CPUs and no GPU, or the nearest thing to those.
+
+    A worker would keep a GPU node from scaling down. A head with no CPUs is meant to be spared.
+    """
+    without_gpus = [node for node in nodes if not node.gpus]
+    with_cpus_only = [node for node in without_gpus if node.cpus]
+    return with_cpus_only or without_gpus or nodes

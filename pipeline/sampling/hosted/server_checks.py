@@ -1,49 +1,64 @@
-"""A worker's checks of a server that take calls of their own. Each is made once for a lane."""
+"""Checks of a server that take calls of their own. Each is made once, however many calls await it."""
 
 import asyncio
-from collections.abc import Callable
+from typing import NamedTuple
 
 from pipeline.backends.failure import Failure
 from pipeline.backends.hosted.http import Caller
 from pipeline.backends.hosted.seeds import advance_random_stream, crashes_on_seeds
-from pipeline.backends.hosted.templates import Retry, TemplateCheck
-from pipeline.sampling.ledger import Bill
+from pipeline.backends.hosted.templates import TemplateCheck
+from pipeline.backends.protocol import Usage
+from pipeline.sampling.attempts import Bill
+from pipeline.sampling.hosted.retries import retry_free_failures
+
+
+class TemplateFinding(NamedTuple):
+    """Whether a server's chat template drops a part of the prompt, and what finding out used."""
+
+    failure: Failure | None  # why a part does not reach the model, or None if all seem to
+    usage: list[Usage]  # of the calls made for this finding; none if the answer was known
+
+    def add_to_bill(self, bill: Bill, caller: Caller) -> None:
+        """Add the check's calls to a bill. They ask for no sample, so none has a worst case."""
+        for usage in self.usage:
+            bill.add_call(caller.request.tariff, usage, choices=0)
 
 
 class ServerChecks:
-    def __init__(self, retry: Callable[[], Retry]) -> None:
-        self._retry = retry
-        self._templates: dict[str, asyncio.Task[Failure | None]] = {}
-        self._takes_seeds: asyncio.Task[bool] | None = None
+    """Remembers what has been found out about one model on one server."""
 
-    async def takes_seeds(self, caller: Caller) -> bool:
-        """Raise Failure if the server cannot be reached. It is then asked again next time."""
-        check = self._takes_seeds
+    def __init__(self) -> None:
+        self._template_checks: dict[str, asyncio.Task[Failure | None]] = {}
+        self._seed_check: asyncio.Task[bool] | None = None
+
+    async def accepts_seeds(self, caller: Caller) -> bool:
+        """Return whether requests may carry a seed, which crashes some servers.
+
+        Raise Failure if the server cannot be reached. It is then asked again next time.
+        """
+        check = self._seed_check
         if check is None or (check.done() and check.exception()):
-            check = self._takes_seeds = asyncio.create_task(_takes_seeds(caller))
+            check = self._seed_check = asyncio.create_task(_check_seeds(caller))
         return await check
 
-    async def why_dropped(
-        self, caller: Caller, parts: tuple[str, ...], bill: Callable[[], Bill]
-    ) -> Failure | None:
-        """Return why one of these parts of a prompt does not reach the model, if one does not."""
-
-        async def run(part: str) -> Failure | None:
-            check = TemplateCheck(caller, self._retry())
-            failure = await check.run(part)
-            for usage in check.usage:
-                bill().add_call(caller.request.tariff, usage, choices=0)
-            return failure
-
+    async def check_template(self, caller: Caller, parts: tuple[str, ...]) -> TemplateFinding:
+        """Find whether each of these parts of a prompt (`system`, `prefill`) reaches the model."""
+        usage: list[Usage] = []
         for part in parts:
-            if part not in self._templates:
-                self._templates[part] = asyncio.create_task(run(part))
-            if failure := await self._templates[part]:
-                return failure
-        return None
+            if part in self._template_checks:
+                failure = await self._template_checks[part]
+            else:
+                check = TemplateCheck(caller, retry_free_failures())
+                self._template_checks[part] = asyncio.create_task(check.run(part))
+                failure = await self._template_checks[part]
+                usage += check.usage
+            if failure:
+                return TemplateFinding(failure, usage)
+        return TemplateFinding(None, usage)
 
 
-async def _takes_seeds(caller: Caller) -> bool:
+async def _check_seeds(caller: Caller) -> bool:
+    """Return whether the server accepts seeds. If not, move its own random stream on instead."""
     if not await crashes_on_seeds(caller):
         return True
     await advance_random_stream(caller)

@@ -1,302 +1,359 @@
-"""The actor that calls hosted APIs."""
+"""The Ray actor that calls hosted APIs.
+
+The driver polls it with orders, and each poll returns what has happened since the last. Between
+polls, each rate-limit group's `Pacer` starts the queued calls as asyncio tasks. The worker retries
+only what cost nothing. It releases the rest, since another try needs another budget reservation.
+"""
 
 import asyncio
 import gc
-import random
 import resource
 import time
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections import defaultdict
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
 from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
 from pipeline.backends.hosted.http import Caller, open_session
 from pipeline.backends.hosted.responses import advertised_limits
 from pipeline.backends.hosted.scoring import option_probabilities
 from pipeline.backends.protocol import Completion
+from pipeline.sampling.attempts import may_be_billed
 from pipeline.sampling.copied_choices import hash_if_identical
-from pipeline.sampling.hosted.messages import FailedCall, Instructions, News, Scoring
-from pipeline.sampling.hosted.meter import Meter
+from pipeline.sampling.hosted.messages import (
+    CallReport,
+    FailedCall,
+    HostedPollRequest,
+    HostedPollResult,
+    OptionsToScore,
+    ReplyId,
+)
 from pipeline.sampling.hosted.pacer import Pacer
+from pipeline.sampling.hosted.retries import retry_free_failures
 from pipeline.sampling.hosted.server_checks import ServerChecks
-from pipeline.sampling.messages import Delivery, Outbox, redacted
+from pipeline.sampling.hosted.tokens import TokenMeter
+from pipeline.sampling.messages import Delivery, Outbox, redact_secrets
 from pipeline.sampling.queue import Order
 
-_ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
-_AT_ONCE_S = 0.25  # connections that break within this long of each other
-_LONGEST_BACKOFF_S = 15.0
-
-
-@dataclass(slots=True)
-class _Line:
-    """A route, made ready for calling."""
-
-    task: int
-    lane: int
-    revision: int
-    caller: Caller
-    pacer: Pacer
-    meter: Meter
-    has_checked_seeds: bool = False
+_BREAK_TOGETHER_S = 0.25  # connections that break within this long of the first broke together
 
 
 @dataclass
 class _Breakage:
-    """A broken connection, and those of its lane that follow at once."""
+    """A broken connection, and the others of its rate-limit group that break together with it."""
 
-    in_flight: int
-    calls: list[tuple[_Line, FailedCall]] = field(default_factory=list)
-    judged: asyncio.Event = field(default_factory=asyncio.Event)
+    calls_in_flight: int  # when the first broke
+    broken_calls: list[tuple[int, FailedCall]]  # each with its task's id
+    is_reported: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-def backoff_s(failures: int) -> float:
-    return min(_LONGEST_BACKOFF_S, 0.25 * 2.0 ** min(failures, 10)) * random.uniform(0.5, 1.0)
+@dataclass(eq=False, slots=True)
+class _GroupState:
+    """This worker's side of one rate-limit group."""
+
+    pacer: Pacer
+    meter: TokenMeter = field(default_factory=TokenMeter)
+    checks: ServerChecks = field(default_factory=ServerChecks)
+    calls_in_flight: int = 0
+    breakage: _Breakage | None = None
+
+
+@dataclass(slots=True)
+class _OpenRoute:
+    """All that is needed to make one task's calls."""
+
+    task_id: int
+    revision: int
+    group: _GroupState
+    caller: Caller
+    scoring: OptionsToScore | None
+    has_checked_seeds: bool = False
 
 
 class HostedWorker:
+    """Makes the API calls that the driver orders, within the limits that it grants."""
+
     def __init__(self) -> None:
-        _allow_many_sockets()
-        self._session: Any = None
-        self._lines: dict[int, _Line] = {}
-        self._pacers: dict[int, Pacer] = defaultdict(lambda: Pacer(self._start_call))
-        self._outbox, self._news = Outbox(), News()
-        self._running: set[asyncio.Task[None]] = set()
-        self._resting: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)
-        self._in_flight: Counter[Pacer] = Counter()
-        self._meters: dict[int, Meter] = defaultdict(Meter)
-        self._breakages: dict[Pacer, _Breakage] = {}
-        self._secrets: set[str] = set()
-        self._checks: dict[int, ServerChecks] = defaultdict(
-            lambda: ServerChecks(partial(retrying, asyncio.sleep))
+        _raise_open_file_limit()
+        self._session: Any = None  # opened at the first poll, since it needs the event loop
+        self._routes: dict[int, _OpenRoute] = {}  # by task
+        self._groups: dict[int, _GroupState] = defaultdict(
+            lambda: _GroupState(Pacer(self._start_next_call))
         )
+        self._outbox = Outbox()
+        self._result = HostedPollResult()
+        self._running: set[asyncio.Task[None]] = set()  # asyncio itself holds them only weakly
+        self._awaiting_retry: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)  # by task
+        self._secrets: set[str] = set()
         self._crash: str | None = None
         # Each call makes many short-lived objects; scanning Ray's modules for them is waste.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
 
-    def poll(self, instructions: Instructions) -> tuple[Delivery, News]:
+    def poll(self, request: HostedPollRequest) -> tuple[Delivery, HostedPollResult]:
+        """Take on the driver's request, and return all that has happened since the last poll."""
         self._session = self._session or open_session()
-        for task, (lane, revision, request) in instructions.routes.items():
-            caller = Caller(self._session, request)
-            self._lines[task] = _Line(
-                task, lane, revision, caller, self._pacers[lane], self._meters[lane]
+        for task_id, route in request.routes.items():
+            caller = Caller(self._session, route.request)
+            group = self._groups[route.group]
+            self._routes[task_id] = _OpenRoute(
+                task_id, route.revision, group, caller, route.scoring
             )
-            self._secrets.update(request.secrets)
-        self._recall(instructions.recall)
-        for order in instructions.orders:
-            self._lines[order.task].pacer.queue.append(order)
-        if instructions.scoring:
-            self._run(self._score(instructions.scoring))
-        for lane, share in instructions.shares.items():
-            self._pacers[lane].renew(share)
-        delivery, news = self._outbox.delivery(self._crash), self._news
-        self._outbox, self._news = Outbox(), News()
+            self._secrets.update(route.request.secrets)
+        self._recall(request.recall)
+        for order in request.orders:
+            self._accept_order(order)
+        for group_id, share in request.shares.items():
+            self._groups[group_id].pacer.renew(share)
+        return self._take_results()
+
+    def _accept_order(self, order: Order) -> None:
+        route = self._routes[order.task]
+        if route.scoring is None:
+            route.group.pacer.queue.append(order)
+        else:
+            self._run_in_background(self._score_options(route, route.scoring, order.indices))
+
+    def _take_results(self) -> tuple[Delivery, HostedPollResult]:
+        """Return the results so far, and start gathering new ones."""
+        delivery = self._outbox.delivery(self._crash)
         if delivery.rows is not None:
-            delivery.rows = redacted(delivery.rows, self._secrets)
-        for lane, pacer in self._pacers.items():
-            news.traffic[lane] = pacer.take_traffic()
-            news.traffic[lane].tokens = self._meters[lane].take_tokens()
-        return delivery, news
+            delivery.rows = redact_secrets(delivery.rows, self._secrets)
+        result = self._result
+        for group_id, group in self._groups.items():
+            result.traffic[group_id] = group.pacer.take_traffic()
+            result.traffic[group_id].tokens = group.meter.take_tokens()
+        self._outbox = Outbox()
+        self._result = HostedPollResult()
+        return delivery, result
 
-    def _recall(self, tasks: set[int]) -> None:
-        for pacer in {self._lines[task].pacer for task in tasks}:
-            for _ in range(len(pacer.queue)):
-                order = pacer.queue.popleft()
-                if order.task in tasks:
-                    self._outbox.release(*order)
+    def _report_for(self, route: _OpenRoute) -> CallReport:
+        """Return the task's report for the next poll. Never keep it across an `await`."""
+        return self._result.calls[route.task_id]
+
+    def _recall(self, task_ids: set[int]) -> None:
+        """Release these tasks' work that is queued or waiting for a retry. Calls in flight go on."""
+        for group in {self._routes[task_id].group for task_id in task_ids}:
+            queued = group.pacer.queue
+            for _ in range(len(queued)):
+                order = queued.popleft()
+                if order.task in task_ids:
+                    self._outbox.release(order.task, order.indices)
                 else:
-                    pacer.queue.append(order)
-        for task in tasks:
-            for resting in self._resting[task]:
-                resting.cancel()
+                    queued.append(order)
+        for task_id in task_ids:
+            for waiting_call in self._awaiting_retry[task_id]:
+                waiting_call.cancel()
 
-    def _start_call(self, pacer: Pacer) -> None:
-        task, indices = pacer.queue.popleft()
-        line = self._lines[task]
-        count = line.caller.request.max_count
+    def _start_next_call(self, pacer: Pacer) -> None:
+        """Start a call for the first order in the pacer's queue. What does not fit stays queued."""
+        task_id, indices = pacer.queue.popleft()
+        route = self._routes[task_id]
+        count = route.caller.request.max_count
         if len(indices) > count:
-            pacer.queue.appendleft(Order(task, indices[count:]))
-        self._run(self._draw(line, indices[:count]))
+            pacer.queue.appendleft(Order(task_id, indices[count:]))
+        self._run_in_background(self._draw(route, indices[:count]))
 
-    def _run(self, work: Coroutine[Any, Any, None]) -> None:
-        self._running.add(running := asyncio.create_task(work))
+    def _run_in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        running = asyncio.create_task(work)
+        self._running.add(running)
         running.add_done_callback(self._running.discard)
 
-    async def _score(self, scoring: Scoring) -> None:
-        caller = Caller(self._session, scoring.request)
-        retry = retrying(asyncio.sleep)
-        scored: list[float] | Failure
+    async def _score_options(
+        self, route: _OpenRoute, scoring: OptionsToScore, indices: range
+    ) -> None:
+        """Deliver the probability of each option, or else release the task and report why not."""
+        caller = route.caller
         try:
-            parts = (*scoring.request.templated, "prefill")
-            if dropped := await self._why_dropped(scoring.lane, scoring.task, caller, parts):
-                raise dropped
-            scored = await retry(option_probabilities, caller, scoring.prefix, scoring.options)
-        except Failure as failure:
-            scored = failure
+            failure = await self._check_template(route, (*caller.request.templated, "prefill"))
+            if failure is None:
+                retry = retry_free_failures()
+                probabilities: list[float] = await retry(
+                    option_probabilities, caller, scoring.prefix, scoring.options
+                )
+                self._outbox.add_option_scores(route.task_id, probabilities)
+                return
+        except Failure as error:
+            failure = error
         except Exception as error:
-            scored = Failure(Kind.REFUSED, f"internal {type(error).__name__}")
-        self._news.scored = scored
+            failure = Failure(Kind.REFUSED, f"internal {type(error).__name__}")
+        self._outbox.release(route.task_id, indices)
+        self._result.scoring_failures[route.task_id] = failure
 
-    async def _draw(self, line: _Line, indices: range) -> None:
+    async def _draw(self, route: _OpenRoute, indices: range) -> None:
+        """Make one call for these indices, with any retries, and then free its slot."""
         try:
             try:
                 # A plain await first: tenacity around every call costs 60% more CPU.
-                await self._attempt(line, indices)
+                await self._attempt(route, indices)
             except Failure as failure:
-                await self._retry(line, indices, failure)
+                await self._retry(route, indices, failure)
         except Failure as failure:
-            self._give_up(line, indices, failure)
-        except asyncio.CancelledError:
-            self._outbox.release(line.task, indices)
+            self._give_up(route, indices, failure)
+        except asyncio.CancelledError:  # it was recalled while it waited for a retry
+            self._outbox.release(route.task_id, indices)
         except Exception as error:  # the driver replaces this worker, and charges what it held
             self._crash = f"internal {type(error).__name__}"
-        line.pacer.finished()
+        route.group.pacer.finished()
 
-    async def _attempt(self, line: _Line, indices: range) -> None:
-        pacer, request, began = line.pacer, line.caller.request, time.monotonic()
-        self._in_flight[pacer] += 1
+    async def _attempt(self, route: _OpenRoute, indices: range) -> None:
+        """Send the call once and keep its replies, or report its failure and raise that.
+
+        A broken connection is not raised: it is never retried here, and is dealt with in full.
+        """
+        group, request = route.group, route.caller.request
+        began = time.monotonic()
+        group.calls_in_flight += 1
         try:
-            if request.may_drop_seeds and not line.has_checked_seeds:
-                line.caller.sends_seeds = await self._checks[line.lane].takes_seeds(line.caller)
-                line.has_checked_seeds, began = True, time.monotonic()
-            completion, headers = await line.caller.call(len(indices))
+            if request.may_drop_seeds and not route.has_checked_seeds:
+                route.caller.sends_seeds = await group.checks.accepts_seeds(route.caller)
+                route.has_checked_seeds = True
+                began = time.monotonic()
+            completion, headers = await route.caller.call(len(indices))
         except Failure as failure:
-            took_s, calls = time.monotonic() - began, self._news.calls[line.task]
-            failed = FailedCall(line.revision, failure, indices, took_s)
-            pacer.refused(failure)
-            if failure.kind not in (Kind.THROTTLED, Kind.UNREACHABLE) and not failure.tokens:
-                line.meter.count_unfinished(calls, request, len(indices), took_s)
+            took_s = time.monotonic() - began
+            failed_call = FailedCall(route.revision, failure, indices, took_s)
+            group.pacer.refused(failure)
+            may_have_run = failure.kind not in (Kind.THROTTLED, Kind.UNREACHABLE)
+            if may_have_run and not failure.tokens:
+                group.meter.count_unfinished(self._report_for(route), request, len(indices), took_s)
             if failure.kind is Kind.BROKEN:
-                await self._broke(line, failed)
+                await self._handle_broken_connection(route, failed_call)
                 return
-            calls.failures.append(failed)
+            self._report_for(route).failures.append(failed_call)
             raise
         finally:
-            self._in_flight[pacer] -= 1
-            took_s, calls = time.monotonic() - began, self._news.calls[line.task]
-            calls.longest_s = max(calls.longest_s, took_s)
-        if not pacer.traffic.accepted:  # once a tick is enough
-            pacer.traffic.advertised = advertised_limits(headers, request.requests_are_daily)
-        pacer.accepted()
-        if request.templated and (
-            dropped := await self._why_dropped(line.lane, line.task, line.caller, request.templated)
-        ):
-            dropped = replace(dropped, tokens=completion.billed)
-            failed = FailedCall(line.revision, dropped, indices, took_s)
-            self._news.calls[line.task].failures.append(failed)
-            raise dropped
-        self._keep(line, indices, completion, took_s)
+            group.calls_in_flight -= 1
+            took_s = time.monotonic() - began
+            report = self._report_for(route)
+            report.longest_s = max(report.longest_s, took_s)
 
-    async def _why_dropped(
-        self, lane: int, task: int, caller: Caller, parts: tuple[str, ...]
-    ) -> Failure | None:
-        # The news is replaced at each poll, so the bill is looked up when it is needed.
-        return await self._checks[lane].why_dropped(
-            caller, parts, lambda: self._news.calls[task].bill
-        )
+        traffic = group.pacer.traffic
+        if not traffic.accepted:  # reading the headers once a tick is enough
+            traffic.advertised = advertised_limits(headers, request.requests_are_daily)
+        group.pacer.accepted()
+        if request.templated:
+            not_applied = await self._check_template(route, request.templated)
+            if not_applied is not None:
+                not_applied = replace(not_applied, tokens=completion.billed)
+                failed_call = FailedCall(route.revision, not_applied, indices, took_s)
+                self._report_for(route).failures.append(failed_call)
+                raise not_applied
+        self._keep_replies(route, indices, completion, took_s)
 
-    async def _broke(self, line: _Line, failed: FailedCall) -> None:
-        """One broken connection is a failed call. Most of them at once is an interruption."""
-        if breakage := self._breakages.get(line.pacer):
-            breakage.calls.append((line, failed))
-            await breakage.judged.wait()
+    async def _check_template(self, route: _OpenRoute, parts: tuple[str, ...]) -> Failure | None:
+        """Return why one of these parts of the prompt does not reach the model, or None."""
+        finding = await route.group.checks.check_template(route.caller, parts)
+        if finding.usage:
+            finding.add_to_bill(self._report_for(route).bill, route.caller)
+        return finding.failure
+
+    async def _handle_broken_connection(self, route: _OpenRoute, failed_call: FailedCall) -> None:
+        """Wait a moment to see whether other connections break too, and then report them all.
+
+        One broken connection is a failed call. Half of those in flight are an interruption: they are
+        reported as dropped, and the driver censors the replies that overtook them.
+        """
+        group = route.group
+        if group.breakage is not None:
+            group.breakage.broken_calls.append((route.task_id, failed_call))
+            await group.breakage.is_reported.wait()
             return
-        breakage = _Breakage(self._in_flight[line.pacer], [(line, failed)])
-        self._breakages[line.pacer] = breakage
-        await asyncio.sleep(_AT_ONCE_S)
-        del self._breakages[line.pacer]
-        is_drop = len(breakage.calls) >= max(2, breakage.in_flight / 2)
-        if is_drop:  # what is queued falls within the cut, and would be bought for nothing
-            self._recall({order.task for order in line.pacer.queue})
-        for its_line, call in breakage.calls:
-            calls = self._news.calls[its_line.task]
-            calls.bill.unmetered += len(call.indices)
-            if is_drop:
-                calls.dropped.append(call)
+        breakage = _Breakage(group.calls_in_flight, [(route.task_id, failed_call)])
+        group.breakage = breakage
+        await asyncio.sleep(_BREAK_TOGETHER_S)
+        group.breakage = None
+
+        is_interruption = len(breakage.broken_calls) >= max(2, breakage.calls_in_flight / 2)
+        if is_interruption:  # what is queued would be censored too, and so bought for nothing
+            self._recall({order.task for order in group.pacer.queue})
+        for task_id, call in breakage.broken_calls:
+            report = self._result.calls[task_id]
+            report.bill.unmetered += len(call.indices)
+            if is_interruption:
+                report.dropped.append(call)
             else:
-                calls.failures.append(call)
-                self._outbox.release(its_line.task, call.indices)
-        breakage.judged.set()
+                report.failures.append(call)
+                self._outbox.release(task_id, call.indices)
+        breakage.is_reported.set()
 
-    async def _retry(self, line: _Line, indices: range, first: Failure) -> None:
-        async for attempt in retrying(partial(self._rest, line)):
+    async def _retry(self, route: _OpenRoute, indices: range, first_failure: Failure) -> None:
+        """Try the call again for as long as it fails at no cost. Raise the failure that ends that."""
+        async for attempt in retry_free_failures(sleep=partial(self._wait_for_retry, route)):
             with attempt:
+                # The first attempt has been made. Raising its failure lets tenacity judge it.
                 if attempt.retry_state.attempt_number == 1:
-                    raise first
-                await self._attempt(line, indices)
+                    raise first_failure
+                await self._attempt(route, indices)
 
-    async def _rest(self, line: _Line, seconds: float) -> None:
+    async def _wait_for_retry(self, route: _OpenRoute, seconds: float) -> None:
+        """Sleep, and then wait for the pacer's leave. Only here can a recall cancel the call."""
         call = asyncio.current_task()
         assert call is not None
-        self._resting[line.task].add(call)
+        self._awaiting_retry[route.task_id].add(call)
         try:
             await asyncio.sleep(seconds)
-            await line.pacer.turn()
+            await route.group.pacer.turn()
         finally:
-            self._resting[line.task].discard(call)
+            self._awaiting_retry[route.task_id].discard(call)
 
-    def _keep(self, line: _Line, indices: range, completion: Completion, took_s: float) -> None:
-        self._outbox.add(line.task, indices, completion, took_s)
-        calls, kept = self._news.calls[line.task], indices[: len(completion.replies)]
-        calls.bill.samples += len(kept)
-        calls.note = completion.note
-        if not completion.is_error:
-            calls.host = completion.host or ""
-        if len(completion.replies) > 1:
-            calls.choices.append((len(completion.replies), hash_if_identical(completion.replies)))
-        line.meter.note_pace(completion.output_tokens or 0, took_s)
+    def _keep_replies(
+        self, route: _OpenRoute, indices: range, completion: Completion, took_s: float
+    ) -> None:
+        """Deliver a successful call's replies, and report on it. Release any indices it left over."""
+        replies = completion.replies
+        answered = indices[: len(replies)]
+        self._outbox.add(route.task_id, indices, completion, took_s)
+
+        report = self._report_for(route)
+        report.bill.samples += len(answered)
+        report.note = completion.note
+        if not completion.is_error:  # an error that stands for a reply cannot name its host
+            report.host = completion.host or ""
+        if len(replies) > 1:
+            report.choices.append((len(replies), hash_if_identical(replies)))
         if completion.id:
-            text = "".join([reply.text for reply in completion.replies])
-            calls.ids.append((str(completion.id), zlib.crc32(text.encode()), kept))
-        line.meter.charge(calls, line.caller.request, len(indices), completion.billed)
-        if len(kept) == len(indices):
+            text = "".join([reply.text for reply in replies])
+            report.reply_ids.append(
+                ReplyId(str(completion.id), zlib.crc32(text.encode()), answered)
+            )
+        meter = route.group.meter
+        meter.note_pace(completion.output_tokens or 0, took_s)
+        meter.charge(report, route.caller.request, len(indices), completion.billed)
+        if len(answered) == len(indices):
             return
-        rest = indices[len(kept) :]
-        self._outbox.release(line.task, rest)
+
+        unanswered = indices[len(answered) :]
+        self._outbox.release(route.task_id, unanswered)
         if completion.failed:
             failure = Failure(Kind.UNUSABLE, "some of a call's choices failed")
-            calls.failures.append(
-                FailedCall(line.revision, failure, rest[: completion.failed], None)
-            )
-        if len(rest) > completion.failed and not completion.is_error:
-            calls.most_returned = max(len(kept) + completion.failed, calls.most_returned or 0)
+            failed_indices = unanswered[: completion.failed]
+            report.failures.append(FailedCall(route.revision, failure, failed_indices, took_s=None))
+        server_gave_fewer = len(unanswered) > completion.failed and not completion.is_error
+        if server_gave_fewer:
+            returned = len(answered) + completion.failed
+            report.most_returned = max(returned, report.most_returned or 0)
 
-    def _give_up(self, line: _Line, indices: range, failure: Failure) -> None:
-        self._outbox.release(line.task, indices)
-        if failure.kind in (*MAYBE_BILLED, Kind.NOT_APPLIED) or failure.tokens:
-            # Not retried here, because another try needs another reservation.
-            calls = self._news.calls[line.task]
-            line.meter.charge(calls, line.caller.request, len(indices), failure.tokens)
+    def _give_up(self, route: _OpenRoute, indices: range, failure: Failure) -> None:
+        """Release a failed call's indices to the driver, and charge it if it may have been billed."""
+        self._outbox.release(route.task_id, indices)
+        if may_be_billed(failure):
+            report = self._report_for(route)
+            route.group.meter.charge(report, route.caller.request, len(indices), failure.tokens)
+        # After a refusal, the task's other calls would be refused too.
         if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
-            self._recall({line.task})
+            self._recall({route.task_id})
 
 
-def retrying(sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:
-    return AsyncRetrying(
-        retry=retry_if_exception(lambda e: isinstance(e, Failure) and e.kind in FREE_TO_RETRY),
-        stop=stop_after_attempt(_ATTEMPTS),
-        wait=_wait_s,
-        sleep=sleep,
-        reraise=True,
-    )
-
-
-def _wait_s(state: RetryCallState) -> float:
-    failure = state.outcome.exception() if state.outcome else None
-    if isinstance(failure, Failure) and failure.wait_s:
-        return failure.wait_s + random.uniform(0.01, 0.1)
-    return backoff_s(state.attempt_number)
-
-
-def _allow_many_sockets() -> None:
+def _raise_open_file_limit() -> None:
+    """Allow this process as many sockets as the system will."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS reports no hard limit, yet refuses one above its kernel's.
-    for wanted in (10_240, 1 << 20 if hard == resource.RLIM_INFINITY else hard):
+    highest = 1 << 20 if hard == resource.RLIM_INFINITY else hard
+    # macOS reports no hard limit, yet refuses one above its kernel's, which is at least 10,240.
+    for wanted in (10_240, highest):
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

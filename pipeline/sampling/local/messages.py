@@ -1,60 +1,67 @@
-"""What the driver and a local worker say to each other, besides the delivery."""
+"""What the driver and a local worker say to each other, besides the `Delivery`.
+
+Tasks are named by their ids.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure
-from pipeline.backends.local.lines import ScoredLine
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
-from pipeline.sampling.queue import Order
+from pipeline.sampling.queue import Order, Task, TaskKind
 
 
 @dataclass(frozen=True)
-class Setup:
+class EngineSetup:
+    """What a worker needs in order to load its engine."""
+
     model: LocalModel
-    source: str
+    source: str  # the folder or the hub name of its weights
     gpus: int
     threads: int
-    today: datetime
+    today: datetime  # for chat templates that show the date, which must not change within a store
     home: str | None  # the user's own, which an embedded Ray's processes were not given
     longest_reply: int  # the highest `max_tokens` of the model's cells
 
 
-class Scoring(NamedTuple):
-    task: int
-    query: Query
-    options: list[str]
-    kind: str  # of answer
+class TaskSpec(NamedTuple):
+    """What a worker needs to know of a task."""
 
-
-class LineOrder(NamedTuple):
-    order: Order
+    kind: TaskKind
     query: Query
-    other: Query
+    options: list[str]  # for scoring options
+    answer_type: str  # the scenario's, such as `choice` or `number`
+    mentalizer_query: Query | None  # for scoring completions, where `query` is the Actor's
+
+    @classmethod
+    def from_task(cls, task: Task) -> "TaskSpec":
+        query = task.query if task.kind.yields_replies else task.exact_query
+        options = task.options if task.kind is TaskKind.SCORE_OPTIONS else []
+        mentalizer_query = None
+        if task.mentalizer_prompt is not None:
+            mentalizer_query = query._replace(messages=task.mentalizer_prompt.messages)
+        return cls(task.kind, query, options, task.cell.scenario.answer, mentalizer_query)
 
 
 @dataclass
-class Instructions:
-    queries: dict[int, Query] = field(default_factory=dict)  # by task
+class LocalPollRequest:
+    """What the driver asks of a worker."""
+
     orders: list[Order] = field(default_factory=list)
-    scorings: list[Scoring] = field(default_factory=list)
-    lines: list[LineOrder] = field(default_factory=list)
+    specs: dict[int, TaskSpec] = field(default_factory=dict)  # of the orders' tasks
 
 
 @dataclass
-class News:
-    """The mappings are by task."""
+class LocalPollResult:
+    """What a worker tells its pool."""
 
-    sent: dict[int, Any] = field(default_factory=dict)
-    scores: dict[int, list[float]] = field(default_factory=dict)
-    failures: dict[int, Failure] = field(default_factory=dict)
-    score_failures: dict[int, Failure] = field(default_factory=dict)  # these stop no sampling
-    lines: list[ScoredLine] = field(default_factory=list)
-    served_model: str = ""
-    drew: bool = False
-    undelivered: int = 0
-    loaded: bool = False
+    sent: dict[int, Any] = field(default_factory=dict)  # the rendered prompt and sampling, by task
+    failures: dict[int, Failure] = field(default_factory=dict)  # by task
+    scoring_failures: dict[int, Failure] = field(default_factory=dict)  # these stop no sampling
+    has_drawn: bool = False  # whether the delivery has any samples or scored completions
+    undelivered: int = 0  # finished samples that the engine holds until their batch ends
+    is_loaded: bool = False
     warnings: list[str] = field(default_factory=list)  # the loaded engine's
     fatal: Failure | None = None  # a new engine would fail in the same way

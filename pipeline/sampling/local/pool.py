@@ -1,9 +1,12 @@
-"""The driver's side of one local model: its replicas, and its turn on the devices."""
+"""The driver's side of one local model: starting its replicas, feeding them, and replacing them.
+
+A replica is a Ray worker with one loaded copy of the model. Ray queues a worker until the devices
+that it reserves are free, which is how several models take turns on one machine.
+"""
 
 import math
 import re
 import time
-from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import chain
@@ -16,151 +19,151 @@ from pipeline.backends.local.weights import weights_source
 from pipeline.backends.model_entry import LocalModel
 from pipeline.errors import InputError
 from pipeline.events import Notice, Problem
-from pipeline.sampling.cluster import start_actor
-from pipeline.sampling.local.dealer import Dealer
-from pipeline.sampling.local.messages import Instructions, LineOrder, News, Scoring, Setup
-from pipeline.sampling.local.need import LONGEST_NODE_START_S, a_node_is_starting, need_of
+from pipeline.sampling.attempts import Attempt
+from pipeline.sampling.cluster import Cluster, start_actor
+from pipeline.sampling.live_round import LiveRound, WorkerHandle
+from pipeline.sampling.local.batcher import Batcher
+from pipeline.sampling.local.messages import (
+    EngineSetup,
+    LocalPollRequest,
+    LocalPollResult,
+    TaskSpec,
+)
+from pipeline.sampling.local.resources import MAX_NODE_START_S, is_node_starting, replica_resources
 from pipeline.sampling.local.worker import LocalWorker
-from pipeline.sampling.pool import Round, Worker
-from pipeline.sampling.queue import Task
+from pipeline.sampling.queue import Task, TaskKind
 from pipeline.text import duration
+from storage.layout import CellKey
 
-_PROMPTS_AT_ONCE = 128  # to score
-_ANSWERS_AT_ONCE = 4096  # to score
-_MOST_LOSSES_IN_A_ROW = 3
-_MENTION_WAIT_AFTER_S = 10.0
+_MOST_LOSSES_IN_A_ROW = 3  # for each replica
+_REPORT_WAIT_AFTER_S = 10.0
 _CLOSE_WITHIN_S = 15.0
-_LOOK_FOR_NODES_S = 10.0
+_LOOK_FOR_NODES_EVERY_S = 10.0
 # A process that died without a word may have been killed for its memory.
 _MAY_BE_MEMORY = re.compile(r"memory|alloc|died|dead|killed|thread ended", re.IGNORECASE)
 
 
 class LocalPool:
+    """The `WorkerPool` for one local model. That protocol describes its public methods."""
+
     silence_s = 600.0  # loading weights can hold the interpreter's lock for minutes
 
     def __init__(
         self,
-        round: Round,
+        live_round: LiveRound,
+        cluster: Cluster,
         model: LocalModel,
-        folder: Path,
+        *,
         today: datetime,
         peers: "list[LocalPool]",
     ) -> None:
-        self.workers: list[Worker] = []
-        self._round = round
+        """Raise InputError if the model can never run here. `peers` are all the local pools."""
+        self.workers: list[WorkerHandle] = []
+        self._round = live_round
+        self._queue = live_round.queue
+        self._cluster = cluster
         self._model = model
         self._peers = peers
-        cluster = round.cluster
-        self._need = need = need_of(model, cluster)
-        if cluster.embedded and not any(map(need.fits, cluster.nodes())):
+        self._resources = resources = replica_resources(model, cluster)
+        if cluster.embedded and not any(resources.fits(node) for node in cluster.nodes()):
             raise InputError(
-                f"{model.name} needs {need}, which this machine does not have. Change its "
+                f"{model.name} needs {resources}, which this machine does not have. Change its "
                 "`gpus` or `memory_gb`, leave it out with --models, or use a cluster."
             )
-        home = str(Path.home()) if cluster.embedded else None
-        source = weights_source(model, folder)
-        self._tasks = [task for task in round.queue.tasks if task.cell.key.model == model.name]
-        longest_reply = max((task.query.max_tokens for task in self._tasks), default=0)
-        self._setup = Setup(model, source, need.gpus, need.threads, today, home, longest_reply)
-        self._dealer = Dealer(round.queue, model, self._tasks)
-        self._lines_drawn = 0
-        self._unscored = deque(filter(round.recorder.exact.lacks, self._tasks))
-        self._scoring: dict[Worker, set[Task]] = {}
-        self._latest: dict[Worker, News] = {}
-        self._closing: list[tuple[Worker, float]] = []
-        self._mentioned: set[object] = set()
+        self._tasks = [task for task in self._queue.tasks if task.cell.key.model == model.name]
+        self._batcher = Batcher(self._queue, model, self._tasks)
+        self._setup = EngineSetup(
+            model=model,
+            source=weights_source(model, live_round.state.plan.source.folder),
+            gpus=resources.gpus,
+            threads=resources.threads,
+            today=today,
+            home=str(Path.home()) if cluster.embedded else None,
+            longest_reply=max((task.query.max_tokens for task in self._tasks), default=0),
+        )
+        self._latest_results: dict[WorkerHandle, LocalPollResult] = {}
+        self._closing_deadlines: dict[WorkerHandle, float] = {}
+        self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
         self._losses_in_a_row = 0
         self._waiting_since: float | None = None
-        self._mentioned_wait = self._fits = False
-        self._looked_at = -math.inf
+        self._reported_waiting = False
+        self._fits_a_node = False
+        self._looked_for_nodes_at = -math.inf
 
     @property
     def is_running(self) -> bool:
-        return bool(self._closing) or any(worker.has_reported for worker in self.workers)
+        """Whether any of its workers holds a device."""
+        return bool(self._closing_deadlines) or any(worker.has_reported for worker in self.workers)
 
     def has_work(self) -> bool:
-        held = (task for worker in self.workers for task in self._round.queue.held_by(worker))
-        wanting = chain(self._dealer.waiting(), held, self._unscored, *self._scoring.values())
-        return not all(task.stopped for task in wanting)
+        leased = (task for worker in self.workers for task in self._queue.leased_to(worker))
+        return not all(task.stopped for task in chain(self._batcher.waiting_tasks(), leased))
 
-    def in_flight(self) -> int:
-        # A `transformers` batch can take minutes, and losing it whole biases nothing.
-        running = [
-            w for w, news in self._latest.items() if news.loaded and self._model.backend == "vllm"
-        ]
-        return sum(sum(self._round.queue.held_by(worker).values()) for worker in running)
+    def count_in_flight(self) -> int:
+        # A whole batch can take minutes, and losing it whole biases nothing.
+        if not self._model.engine_spec.continuous_batching:
+            return 0
+        loaded = [worker for worker, result in self._latest_results.items() if result.is_loaded]
+        return sum(self._batcher.count_leased_draws(worker) for worker in loaded)
 
-    def undelivered(self) -> dict[str, int]:
-        undelivered = sum(news.undelivered for news in self._latest.values())
-        return {self._model.name: undelivered + self._lines_drawn}
+    def count_undelivered(self) -> dict[str, int]:
+        results = self._latest_results.values()
+        return {self._model.name: sum(result.undelivered for result in results)}
 
-    def tend(self, now: float) -> None:
-        for worker, deadline in list(self._closing):
-            if now > deadline or ray.wait([worker.pending], timeout=0)[0]:
-                self._closing.remove((worker, deadline))
+    def manage_workers(self, now: float) -> None:
+        for worker, deadline in list(self._closing_deadlines.items()):
+            if now > deadline or _has_answered(worker):
+                del self._closing_deadlines[worker]
                 ray.kill(worker.actor)
         if not self.has_work():
-            while self.workers:
-                self._retire(self.workers[-1], now)
+            self._remove_all_workers(now)
             return
-        need = self._need
-        while len(self.workers) + len(self._closing) < self._model.replicas:
-            # Ray queues the actor until its devices are free, which is how models take turns.
-            options = {"num_cpus": need.cpus, "num_gpus": need.gpus, "memory": need.memory or None}
-            self.workers.append(Worker(start_actor(LocalWorker, self._setup, **options)))
-        self._watch_the_wait(now)
+        while len(self.workers) + len(self._closing_deadlines) < self._model.replicas:
+            actor = start_actor(
+                LocalWorker,
+                self._setup,
+                num_cpus=self._resources.cpus,
+                num_gpus=self._resources.gpus,
+                memory=self._resources.memory or None,
+            )
+            self.workers.append(WorkerHandle(actor))
+        self._check_wait_for_a_node(now)
 
-    def instruct(self, workers: Sequence[Worker], now: float, halted: bool) -> list[Instructions]:
-        return [
-            self._instruct(worker) if worker.has_reported and not halted else Instructions()
-            for worker in workers
-        ]
+    def make_requests(
+        self, workers: Sequence[WorkerHandle], now: float, is_halted: bool
+    ) -> list[LocalPollRequest]:
+        requests = []
+        for worker in workers:
+            request = LocalPollRequest()
+            if worker.has_reported and not is_halted:
+                request.orders = self._batcher.lease(worker, self.workers)
+                for order in request.orders:
+                    request.specs[order.task] = TaskSpec.from_task(self._queue.tasks[order.task])
+            requests.append(request)
+        return requests
 
-    def absorb(self, worker: Worker, news: News, now: float) -> None:
-        tasks, recorder = self._round.queue.tasks, self._round.recorder
-        before, self._latest[worker] = self._latest.get(worker), news
-        if before is None:
-            self._scoring[worker] = set()
-            self._round.emit(Notice(f"{self._model.name}: loading on {self._need}"))
-        if news.loaded and not (before and before.loaded):
-            self._round.emit(Notice(f"{self._model.name}: loaded"))
-            for warning in news.warnings:
-                self._round.emit(Notice(f"{self._model.name}: {warning}"))
-        for number, sent in news.sent.items():
-            recorder.record_sent(tasks[number], sent)
-        for number, probabilities in news.scores.items():
-            self._scoring[worker].discard(tasks[number])
-            recorder.exact.add(tasks[number], probabilities)
-        for number, failure in news.failures.items():
-            self._scoring[worker].discard(tasks[number])
-            recorder.log_error(tasks[number], failure)
-            self._round.stop_for(tasks[number], failure)
-        for number, failure in news.score_failures.items():
-            # The cell goes on sampling. Its lack of scores is what leaves the sweep short.
-            self._scoring[worker].discard(task := tasks[number])
-            recorder.log_error(task, failure)
-            if (
-                not task.stopped
-                and (place := (task.cell.key, task.prompt.role)) not in self._mentioned
-            ):
-                self._mentioned.add(place)
-                problem = f"No {task.cell.method} scores for {task.cell.key} ({task.prompt.role})"
-                self._round.emit(Problem(recorder.add_reason(f"{problem}: {failure}")))
-            task.stopped |= task.other is not None
-        for line in news.lines:
-            self._round.queue.complete(worker, tasks[line.task], line.position)
-            recorder.add_line(tasks[line.task], line, news.served_model)
-        self._lines_drawn += len(news.lines)
-        if news.drew:
-            self._losses_in_a_row = 0
-        if news.fatal:
-            self._stop(news.fatal.message)
-
-    def withheld(self, news: News) -> set[tuple[int, int]]:
+    def find_rejected_replies(self, result: LocalPollResult) -> set[tuple[int, int]]:
         return set()
 
-    def lose(self, worker: Worker, reason: str) -> None:
-        self._retire(worker, worker.polled_at)
+    def handle_result(self, worker: WorkerHandle, result: LocalPollResult, now: float) -> None:
+        self._report_loading(self._latest_results.get(worker), result)
+        self._latest_results[worker] = result
+        tasks = self._queue.tasks
+        for task_id, sent in result.sent.items():
+            self._round.recorder.record_request(tasks[task_id], sent)
+        for task_id, failure in result.failures.items():
+            # These come before the model has run, so they are not unlabelled attempts.
+            self._round.ledger.settle(tasks[task_id], Attempt(failure=failure))
+            self._round.stop_after_failure(tasks[task_id], failure)
+        for task_id, failure in result.scoring_failures.items():
+            self._stop_scoring_task(tasks[task_id], failure)
+        if result.has_drawn:
+            self._losses_in_a_row = 0
+        if result.fatal:
+            self._stop_model(result.fatal.message)
+
+    def handle_lost_worker(self, worker: WorkerHandle, reason: str) -> None:
+        self._remove_worker(worker, worker.polled_at)
         self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW * self._model.replicas:
             problem = f"its engine keeps dying ({reason})"
@@ -169,89 +172,104 @@ class LocalPool:
                     ". If memory is the cause, lower `max_tokens`, or give it a smaller `dtype` or "
                     "more `gpus`"
                 )
-            self._stop(problem)
+            self._stop_model(problem)
         elif self.has_work():
-            lost = f"an engine was lost ({reason}); another takes its place."
-            self._round.emit(Problem(f"{self._model.name}: {lost}"))
+            problem = f"an engine was lost ({reason}); another takes its place."
+            self._round.emit(Problem(f"{self._model.name}: {problem}"))
 
     def close(self) -> None:
-        while self.workers:
-            self._retire(self.workers[-1], time.monotonic())
-        for worker, deadline in self._closing:
+        self._remove_all_workers(time.monotonic())
+        for worker, deadline in self._closing_deadlines.items():
             ray.wait([worker.pending], timeout=max(0.0, deadline - time.monotonic()))
             ray.kill(worker.actor)
 
-    def _instruct(self, worker: Worker) -> Instructions:
-        """Exact scores come first, then lines, then samples."""
-        instructions, tasks = Instructions(), self._round.queue.tasks
-        if not self._scoring[worker]:
-            instructions.scorings = self._next_scorings(self._scoring[worker])
-        for order in () if self._unscored else self._dealer.deal(worker, self.workers):
-            if (task := tasks[order.task]).other is None:
-                instructions.orders.append(order)
-                instructions.queries[task.id] = task.query
-            else:
-                other = task.exact_query._replace(messages=task.other.messages)
-                instructions.lines.append(LineOrder(order, task.exact_query, other))
-        return instructions
+    def _report_loading(self, previous: LocalPollResult | None, result: LocalPollResult) -> None:
+        """Tell the user when a worker begins to load the model, and when it has done so."""
+        if previous is None:
+            self._notify(f"loading on {self._resources}")
+        was_loaded = previous is not None and previous.is_loaded
+        if result.is_loaded and not was_loaded:
+            self._notify("loaded")
+            for warning in result.warnings:
+                self._notify(warning)
 
-    def _next_scorings(self, held: set[Task]) -> list[Scoring]:
-        most = min(_PROMPTS_AT_ONCE, math.ceil(len(self._unscored) / self._model.replicas))
-        scorings: list[Scoring] = []
-        answers = 0
-        while self._unscored and len(scorings) < most and answers < _ANSWERS_AT_ONCE:
-            if not (task := self._unscored.popleft()).stopped:
-                held.add(task)
-                scorings.append(
-                    Scoring(task.id, task.exact_query, task.options, task.cell.scenario.answer)
-                )
-                answers += len(task.options)
-        return scorings
+    def _stop_scoring_task(self, task: Task, failure: Failure) -> None:
+        """Give up one task's scores. Its cell goes on sampling, but the sweep will end short."""
+        self._round.ledger.settle(task, Attempt(failure=failure))
+        # Completions are scored for both roles at once, and users know them as lines.
+        subject = "lines" if task.kind is TaskKind.SCORE_COMPLETIONS else task.prompt.role
+        if not task.stopped and (task.cell.key, subject) not in self._reported_scoring_failures:
+            self._reported_scoring_failures.add((task.cell.key, subject))
+            self._round.state.report_stop(
+                f"No {task.cell.method} scores for {task.cell.key} ({subject}): {failure}"
+            )
+        task.stopped = True
 
-    def _retire(self, worker: Worker, now: float) -> None:
+    def _remove_all_workers(self, now: float) -> None:
+        while self.workers:
+            self._remove_worker(self.workers[-1], now)
+
+    def _remove_worker(self, worker: WorkerHandle, now: float) -> None:
+        """Take back a worker's leases, and begin to shut it down."""
         self.workers.remove(worker)
-        if lost := self._round.queue.lose(worker):  # its model was stopped with calls in flight
-            self._round.lose_calls(worker, lost)
-        self._latest.pop(worker, None)
-        self._unscored.extend(self._scoring.pop(worker, ()))
-        if worker.has_reported:  # closed first, so that it frees its device and shared memory
+        self._latest_results.pop(worker, None)
+        lost = self._queue.release_all(worker)
+        if lost:  # its model was stopped with calls in flight
+            self._round.censor_lost_calls(worker, lost)
+        if worker.has_reported:
+            # It is closed before it is killed, so that it frees its device and shared memory.
             worker.pending = worker.actor.close.remote()
-            self._closing.append((worker, now + _CLOSE_WITHIN_S))
+            self._closing_deadlines[worker] = now + _CLOSE_WITHIN_S
         else:
             ray.kill(worker.actor)
 
-    def _watch_the_wait(self, now: float) -> None:
+    def _check_wait_for_a_node(self, now: float) -> None:
+        """If no replica has been able to start, say so, and stop the model at its `patience_s`."""
         # Waiting its turn behind our own models is no cause to give up, if it then fits.
-        in_turn = any(pool.is_running for pool in self._peers) and self._fits_a_node(now)
-        if self.is_running or in_turn or self._waiting_since is None:
+        awaits_its_turn = any(pool.is_running for pool in self._peers) and self._could_fit(now)
+        if self.is_running or awaits_its_turn or self._waiting_since is None:
             self._waiting_since = now
             return
         # Nor is a node that is on its way: it may take longer than `patience_s` to install vLLM.
         asked_at = min((worker.polled_at or now for worker in self.workers), default=now)
-        if now - asked_at < LONGEST_NODE_START_S and a_node_is_starting(self._round.cluster, now):
+        if now - asked_at < MAX_NODE_START_S and is_node_starting(self._cluster, now):
             self._waiting_since = now
-            if now - asked_at > _MENTION_WAIT_AFTER_S and not self._mentioned_wait:
-                self._mentioned_wait = True
-                waiting = f"waiting for {self._need} while the cluster starts a node"
-                self._round.emit(Notice(f"{self._model.name}: {waiting}"))
-        waited_s, patience_s = now - self._waiting_since, self._model.patience_s
+            if now - asked_at > _REPORT_WAIT_AFTER_S:
+                self._report_waiting(f"for {self._resources} while the cluster starts a node")
+        waited_s = now - self._waiting_since
+        patience_s = self._model.patience_s
         if waited_s > patience_s:
-            self._stop(
-                f"no node offered {self._need} within {duration(patience_s)}; add one, or change "
-                "the model's `gpus`, `memory_gb` or `patience_s`"
+            self._stop_model(
+                f"no node offered {self._resources} within {duration(patience_s)}; add one, or "
+                "change the model's `gpus`, `memory_gb` or `patience_s`"
             )
-        elif waited_s > min(_MENTION_WAIT_AFTER_S, patience_s / 2) and not self._mentioned_wait:
-            self._mentioned_wait = True
-            waiting = f"waiting up to {duration(patience_s)} for a node with {self._need}"
-            self._round.emit(Notice(f"{self._model.name}: {waiting}"))
+        elif waited_s > min(_REPORT_WAIT_AFTER_S, patience_s / 2):
+            self._report_waiting(f"up to {duration(patience_s)} for a node with {self._resources}")
 
-    def _fits_a_node(self, now: float) -> bool:
-        if now - self._looked_at > _LOOK_FOR_NODES_S:
-            self._looked_at = now
-            self._fits = any(map(self._need.fits, self._round.cluster.nodes()))
-        return self._fits
+    def _could_fit(self, now: float) -> bool:
+        """Return whether any node is large enough for a replica. Ray is asked only now and then."""
+        if now - self._looked_for_nodes_at > _LOOK_FOR_NODES_EVERY_S:
+            self._looked_for_nodes_at = now
+            self._fits_a_node = any(self._resources.fits(node) for node in self._cluster.nodes())
+        return self._fits_a_node
 
-    def _stop(self, reason: str) -> None:
+    def _report_waiting(self, details: str) -> None:
+        """Say once that the model is waiting."""
+        if not self._reported_waiting:
+            self._reported_waiting = True
+            self._notify(f"waiting {details}")
+
+    def _notify(self, text: str) -> None:
+        self._round.emit(Notice(f"{self._model.name}: {text}"))
+
+    def _stop_model(self, reason: str) -> None:
         if not all(task.stopped for task in self._tasks):
-            self._round.recorder.log_error(self._tasks[0], Failure(Kind.MODEL_STOPPED, reason))
-        self._round.stop(self._tasks, self._model.name, reason)
+            failure = Failure(Kind.MODEL_STOPPED, reason)
+            self._round.ledger.settle(self._tasks[0], Attempt(failure=failure))
+        self._round.stop_tasks(self._tasks, self._model.name, reason)
+
+
+def _has_answered(worker: WorkerHandle) -> bool:
+    """Return whether the worker's pending Ray call has ended, without waiting for it."""
+    ready, _ = ray.wait([worker.pending], timeout=0)
+    return bool(ready)

@@ -1,4 +1,8 @@
-"""The actor that holds a local engine. The engine runs in a thread, so polls never wait for it."""
+"""The Ray actor that holds a local engine.
+
+The engine runs in a thread of its own, so that the driver's polls never wait for it. Orders reach
+that thread through an inbox, and its results come back through an outbox, under a lock.
+"""
 
 import os
 import queue
@@ -8,188 +12,240 @@ import time
 
 from pipeline.backends.failure import Failure, Kind
 from pipeline.backends.local import chat, exact
-from pipeline.backends.local.engine import Engine, Job
-from pipeline.backends.local.errors import describe, is_deterministic
-from pipeline.backends.local.lines import line_job, scored_lines
-from pipeline.backends.local.variants import check_variant
-from pipeline.backends.local.weights import missing_extra
+from pipeline.backends.local.chat import check_variant
+from pipeline.backends.local.engine import Engine, SampleJob, describe_error, is_deterministic
+from pipeline.backends.local.likelihood import draw_scored_completions, make_completion_job
 from pipeline.backends.protocol import Completion, Query
-from pipeline.sampling.local.messages import Instructions, LineOrder, News, Scoring, Setup
+from pipeline.sampling.local.messages import (
+    EngineSetup,
+    LocalPollRequest,
+    LocalPollResult,
+    TaskSpec,
+)
 from pipeline.sampling.messages import UNPOLLED_S, Delivery, Outbox
-from pipeline.sampling.queue import Order
+from pipeline.sampling.queue import Order, TaskKind
 
 
 class LocalWorker:
-    def __init__(self, setup: Setup) -> None:
+    """Loads one replica of a model, and carries out the driver's orders on it."""
+
+    def __init__(self, setup: EngineSetup) -> None:
         if setup.home:
             os.environ["HOME"] = setup.home
-        # Ray sets these from the CPUs reserved, which may be a fraction.
+        # Ray sets this from the CPUs reserved, which may be a fraction.
         os.environ["OMP_NUM_THREADS"] = str(setup.threads)
-        self._undertaker = _end_children_with_us()
+        self._child_killer = _start_child_killer()
         self._setup = setup
         self._engine: Engine | None = None
-        self._inbox: queue.Queue[Instructions] = queue.Queue()
-        self._queries: dict[int, Query] = {}
-        self._rendered: dict[int, chat.Rendered] = {}
-        self._submitted_at: dict[tuple[int, int], float] = {}
-        self._lock = threading.Lock()
-        self._outbox, self._news = Outbox(), News()
-        self._crash = "its engine's thread ended"  # too short of memory to say why
+        self._inbox: queue.Queue[list[Order]] = queue.Queue()
+        self._specs: dict[int, TaskSpec] = {}  # by task
+        self._rendered: dict[int, chat.Rendered] = {}  # by task
+        self._submitted_at: dict[tuple[int, int], float] = {}  # by task and index
+        self._lock = threading.Lock()  # guards the next two, which each poll replaces
+        self._outbox = Outbox()
+        self._result = LocalPollResult()
+        self._crash = "its engine's thread ended"  # stays if it is too short of memory to say why
         self._fatal: Failure | None = None
         self._polled_at = time.monotonic()
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread = threading.Thread(target=self._run_engine, daemon=True)
         self._thread.start()
 
-    def poll(self, instructions: Instructions) -> tuple[Delivery, News]:
+    def poll(self, request: LocalPollRequest) -> tuple[Delivery, LocalPollResult]:
+        """Take on the driver's orders, and return all that has happened since the last poll."""
         self._polled_at = time.monotonic()
-        self._queries |= instructions.queries
-        if instructions.scorings or instructions.lines or instructions.orders:
-            self._inbox.put(instructions)
+        self._specs |= request.specs
+        if request.orders:
+            self._inbox.put(request.orders)
         crash = None if self._thread.is_alive() else self._crash
         with self._lock:
-            delivery, news = self._outbox.delivery(crash), self._news
-            self._outbox, self._news = Outbox(), News()
-        news.drew = delivery.rows is not None or bool(news.lines)
-        news.fatal = self._fatal
+            delivery = self._outbox.delivery(crash)
+            result = self._result
+            self._outbox = Outbox()
+            self._result = LocalPollResult()
+        result.has_drawn = delivery.rows is not None or bool(delivery.scored_completions)
+        result.fatal = self._fatal
         if self._engine is not None:
-            news.loaded, news.undelivered = True, self._engine.unreleased()
-            news.served_model, news.warnings = self._engine.served_model, self._engine.warnings
-        return delivery, news
+            result.is_loaded = True
+            result.undelivered = self._engine.unreleased()
+            result.warnings = self._engine.warnings
+        return delivery, result
 
     def close(self) -> None:
+        """Free the engine's devices and shared memory."""
         if self._engine is not None:
             self._engine.close()
 
-    def _run(self) -> None:
+    def _run_engine(self) -> None:
+        """Load the engine and run it until it fails. Then leave the cause for the next poll."""
         try:
-            engine = self._engine = _load(self._setup)
+            engine = self._engine = _load_engine(self._setup)
             while True:
-                self._serve(engine)
+                # An idle engine waits for orders. A busy one takes only those that have come.
+                while not engine.busy() or not self._inbox.empty():
+                    self._start_orders(engine, self._inbox.get())
+                self._step(engine)
         except Failure as failure:
-            self._crash, self._fatal = failure.message, failure
+            self._crash = failure.message
+            self._fatal = failure
         except Exception as error:
-            cause = describe(error)
+            cause = describe_error(error)
             self._crash = f"its engine failed ({cause})"
             if self._engine is None:  # a model that will not load will not load next time either
                 self._fatal = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
             elif is_deterministic(error):
                 self._fatal = Failure(Kind.MODEL_STOPPED, self._crash)
 
-    def _serve(self, engine: Engine) -> None:
-        while not engine.busy() or not self._inbox.empty():
-            work = self._inbox.get()
-            while (work.scorings or work.lines) and engine.busy():
+    def _start_orders(self, engine: Engine, orders: list[Order]) -> None:
+        """Carry out the scoring orders to their end, and submit the sampling ones to the engine."""
+        orders_by_kind: dict[TaskKind, list[Order]] = {kind: [] for kind in TaskKind}
+        for order in orders:
+            orders_by_kind[self._specs[order.task].kind].append(order)
+        option_orders = orders_by_kind[TaskKind.SCORE_OPTIONS]
+        completion_orders = orders_by_kind[TaskKind.SCORE_COMPLETIONS]
+        if option_orders or completion_orders:
+            while engine.busy():  # scoring needs the engine to itself
                 self._step(engine)
-            self._score(engine, work.scorings)
-            self._draw_lines(engine, work.lines)
-            for order in work.orders:
-                self._submit(engine, order)
-        self._step(engine)
+        if option_orders:
+            self._score_options(engine, option_orders)
+        if completion_orders:
+            self._score_completions(engine, completion_orders)
+        for order in orders_by_kind[TaskKind.SAMPLE]:
+            self._submit_samples(engine, order)
 
-    def _submit(self, engine: Engine, order: Order) -> None:
-        task = order.task
-        try:
-            if task not in self._rendered:
-                query, today = self._queries[task], self._setup.today
-                check_variant(engine.tokenizer, self._setup.model, query, today)
-                rendered = chat.render(engine, query, today)
-                self._rendered[task] = rendered
-                with self._lock:
-                    self._news.sent[task] = {"prompt": rendered.text, **rendered.sampling}
-        except Failure as failure:
+    def _submit_samples(self, engine: Engine, order: Order) -> None:
+        """Give the engine an order's samples to draw, or refuse it if its prompt cannot be used."""
+        task_id = order.task
+        if task_id not in self._rendered:
+            query = self._specs[task_id].query
+            try:
+                check_variant(engine.tokenizer, self._setup.model, query, self._setup.today)
+                rendered = chat.render(engine, query, self._setup.today)
+            except Failure as failure:
+                self._refuse(order, failure)
+                return
+            self._rendered[task_id] = rendered
             with self._lock:
-                self._news.failures[task] = failure
-                self._outbox.release(*order)
-        else:
-            rendered = self._rendered[task]
-            self._submitted_at |= {(task, index): time.monotonic() for index in order.indices}
-            engine.submit(Job(task, order.indices, rendered.tokens, rendered.sampling))
+                self._result.sent[task_id] = {"prompt": rendered.text, **rendered.sampling}
+        rendered = self._rendered[task_id]
+        self._submitted_at |= {(task_id, index): time.monotonic() for index in order.indices}
+        engine.submit(SampleJob(task_id, order.indices, rendered.tokens, rendered.sampling))
 
     def _step(self, engine: Engine) -> None:
-        while time.monotonic() - self._polled_at > UNPOLLED_S:
+        """Run the engine one step, and put the samples that it releases into the outbox."""
+        while time.monotonic() - self._polled_at > UNPOLLED_S:  # the driver is paused or gone
             time.sleep(0.1)
         finished = []
         for generated in engine.step():
-            task = generated.task
-            index = generated.position
             rendered = self._rendered[generated.task]
-            reply = chat.read(engine, rendered, generated)
-            counts = (len(rendered.tokens), len(generated.tokens))
-            took_s = time.monotonic() - self._submitted_at.pop((task, index))
-            finished.append(
-                (task, [index], Completion([reply], engine.served_model, *counts), took_s)
+            completion = Completion(
+                [chat.read(engine, rendered, generated)],
+                engine.served_model,
+                input_tokens=len(rendered.tokens),
+                output_tokens=len(generated.tokens),
             )
+            took_s = time.monotonic() - self._submitted_at.pop((generated.task, generated.position))
+            finished.append((generated.task, generated.position, completion, took_s))
+        # They are added together, so that no poll takes a part of a batch.
         with self._lock:
-            for sample in finished:
-                self._outbox.add(*sample)
+            for task_id, index, completion, took_s in finished:
+                self._outbox.add(task_id, [index], completion, took_s)
 
-    def _score(self, engine: Engine, scorings: list[Scoring]) -> None:
-        listings: dict[int, exact.Listing] = {}
-        scores, failures = {}, {}
-        for task, query, options, kind in scorings:
+    def _score_options(self, engine: Engine, orders: list[Order]) -> None:
+        """Compute the probability of each option for these prompts, in one pass of the engine."""
+        listings: dict[Order, exact.Listing] = {}
+        for order in orders:
+            spec = self._specs[order.task]
             try:
-                if self._reaches_the_model(engine, task, query):
-                    context = chat.render(engine, query, self._setup.today, answer_now=True)
-                    listings[task] = exact.listing(engine, context, options, query.prefill, kind)
-            except Failure as failure:
-                failures[task] = failure
-        try:
-            logs = engine.log_probabilities(
-                [(one.context, one.endings) for one in listings.values()]
-            )
-            for (task, listed), own in zip(listings.items(), logs, strict=True):
-                scores[task] = exact.probabilities(listed, own)
-        except Exception as error:  # if the engine itself is broken, sampling will show that
-            cause = error if isinstance(error, Failure) else Failure(Kind.BROKEN, describe(error))
-            failures |= dict.fromkeys(listings.keys() - scores.keys(), cause)
-        with self._lock:
-            self._news.scores |= scores
-            self._news.score_failures |= failures
-
-    def _draw_lines(self, engine: Engine, orders: list[LineOrder]) -> None:
-        jobs, today = [], self._setup.today
-        for order, *queries in orders:
-            try:
-                if all(self._reaches_the_model(engine, order.task, query) for query in queries):
-                    contexts = (
-                        chat.render(engine, query, today, answer_now=True) for query in queries
+                if self._check_variant_for_scoring(engine, order, spec.query):
+                    context = chat.render(engine, spec.query, self._setup.today, answer_now=True)
+                    listings[order] = exact.listing(
+                        engine, context, spec.options, spec.query.prefill, spec.answer_type
                     )
-                    jobs.append(line_job(*order, *contexts))
-                    continue
             except Failure as failure:
-                with self._lock:
-                    self._news.score_failures[order.task] = failure
-            with self._lock:
-                self._outbox.release(*order)
+                self._give_up_scoring(order, failure)
+
+        scores: dict[Order, list[float]] = {}
         try:
-            lines = scored_lines(engine, jobs) if jobs else []
+            log_probabilities = engine.log_probabilities(
+                [(listing.context, listing.endings) for listing in listings.values()]
+            )
+            for (order, listing), logs in zip(listings.items(), log_probabilities, strict=True):
+                scores[order] = exact.probabilities(listing, logs)
+        except Exception as error:  # if the engine itself is broken, sampling will show that
+            cause = (
+                error if isinstance(error, Failure) else Failure(Kind.BROKEN, describe_error(error))
+            )
+            for order in listings:
+                if order not in scores:
+                    self._give_up_scoring(order, cause)
+        with self._lock:
+            for order, probabilities in scores.items():
+                self._outbox.add_option_scores(order.task, probabilities)
+
+    def _score_completions(self, engine: Engine, orders: list[Order]) -> None:
+        """Draw completions of each Actor's prompt, and score each after both roles' prompts."""
+        jobs = {}
+        for order in orders:
+            spec = self._specs[order.task]
+            assert spec.mentalizer_query is not None
+            queries = (spec.query, spec.mentalizer_query)
+            try:
+                if all(self._check_variant_for_scoring(engine, order, query) for query in queries):
+                    actor_context, mentalizer_context = (
+                        chat.render(engine, query, self._setup.today, answer_now=True)
+                        for query in queries
+                    )
+                    jobs[order] = make_completion_job(
+                        order.task, order.indices, actor_context, mentalizer_context
+                    )
+            except Failure as failure:
+                self._give_up_scoring(order, failure)
+        if not jobs:
+            return
+
+        try:
+            completions = draw_scored_completions(engine, list(jobs.values()))
         except Exception as error:
             if not is_deterministic(error):
-                raise
-            # As when exact scores fail, the cells still draw their samples.
-            with self._lock:
-                for job in jobs:
-                    self._news.score_failures[job.task] = Failure(Kind.BROKEN, describe(error))
-                    self._outbox.release(job.task, job.indices)
-        else:
-            with self._lock:
-                self._news.lines += lines
+                raise  # a new engine may do better
+            # As when options cannot be scored, the cells still draw their samples.
+            for order in jobs:
+                self._give_up_scoring(order, Failure(Kind.BROKEN, describe_error(error)))
+            return
+        with self._lock:
+            for completion in completions:
+                self._outbox.add_scored_completion(completion, engine.served_model)
 
-    def _reaches_the_model(self, engine: Engine, task: int, query: Query) -> bool:
-        """Whether the variant does. Only cells that think, and are not pre-filled, are scored."""
+    def _check_variant_for_scoring(self, engine: Engine, order: Order, query: Query) -> bool:
+        """Return whether the cell's variant reaches the model. If it does not, refuse the order."""
         model = self._setup.model
+        # Only cells that think and are not pre-filled are scored, so this is how it is sampled.
+        as_sampled = query._replace(prefill="", extra=model.thinking_on or {})
         try:
-            as_sampled = query._replace(prefill="", extra=model.thinking_on or {})
             check_variant(engine.tokenizer, model, as_sampled, self._setup.today)
         except Failure as failure:
-            with self._lock:
-                self._news.failures[task] = failure
+            self._refuse(order, failure)
             return False
         return True
 
+    def _refuse(self, order: Order, failure: Failure) -> None:
+        """Give an order back, with a failure that stops the sampling of its prompt too."""
+        with self._lock:
+            self._result.failures[order.task] = failure
+            self._outbox.release(order.task, order.indices)
 
-def _end_children_with_us() -> subprocess.Popen[bytes]:
-    """vLLM's own processes would outlive a killed actor, and keep its GPU."""
+    def _give_up_scoring(self, order: Order, failure: Failure) -> None:
+        """Give a scoring order back, with a failure that stops no sampling."""
+        with self._lock:
+            self._result.scoring_failures[order.task] = failure
+            self._outbox.release(order.task, order.indices)
+
+
+def _start_child_killer() -> subprocess.Popen[bytes]:
+    """Start a process that kills all our children when we die.
+
+    vLLM's own processes would otherwise outlive a killed actor, and keep its GPU.
+    """
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     # Its input closes when we die, however we die. It then ends our process group.
@@ -197,13 +253,17 @@ def _end_children_with_us() -> subprocess.Popen[bytes]:
     return subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE)
 
 
-def _load(setup: Setup) -> Engine:
-    if advice := missing_extra(setup.model.backend):
+def _load_engine(setup: EngineSetup) -> Engine:
+    """Load the model. Raise Failure if its engine is not installed on this node."""
+    engine_spec = setup.model.engine_spec
+    advice = engine_spec.missing_extra_message()
+    if advice:
         raise Failure(Kind.MODEL_STOPPED, f"on the worker's node, {advice}")
-    if setup.model.backend == "vllm":
-        from pipeline.backends.local.vllm import VllmEngine
-
-        return VllmEngine(setup.model, setup.source, setup.gpus, setup.longest_reply)
-    from pipeline.backends.local.transformers import TransformersEngine
-
-    return TransformersEngine(setup.model, setup.source, setup.gpus, setup.threads)
+    engine: Engine = engine_spec.load(
+        model=setup.model,
+        source=setup.source,
+        gpus=setup.gpus,
+        threads=setup.threads,
+        longest_reply=setup.longest_reply,
+    )
+    return engine

@@ -11,58 +11,25 @@ from aiohttp import web
 
 import mindread
 from pipeline.errors import InputError
-from pipeline.events import Notice, Problem, Stop
-from pipeline.operations.sweep import cancel_batches, run_sweep
+from pipeline.operations.sweep import cancel_batches
 from pipeline.report.forecast import forecast_lines
 from pipeline.study.current import View
 from pipeline.study.load import load_study
 from pipeline.study.plan import make_plan
-from storage.reader import Store
-from storage.spend import total_spend
+from tests.support.batch_study import PRICE, BatchStudy
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, error, numbered
 from tests.support.stores import read_back
 from tests.support.sweeps import COLOUR, wait_until
 
 BACKENDS = ["openai", "anthropic", "gemini"]
-PRICE = {"input": 100, "output": 1000}
 COST = (100 * INPUT_TOKENS + 1000 * OUTPUT_TOKENS) / 1e6
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
-
-
-class Study:
-    """Swept in this process, since batches alone start no Ray."""
-
-    def __init__(self, batches, out, backend, samples=20, behaviour=None, model=None, **fields):
-        entry = batches.model(
-            "m", behaviour or numbered(), backend, price=PRICE, batch=True, batch_poll_s=0.02
-        )
-        self.fields = {"samples": samples, "models": [entry | (model or {})], "scenarios": [COLOUR]}
-        self.fields |= {"sampling": {"max_tokens": 50}} | fields
-        self.store, self.said = Store(out), []
-
-    def run(self, job=run_sweep, **options):
-        def listen(event):
-            if isinstance(event, Notice | Problem):
-                self.said.append(event.text)
-
-        return job(make_plan(load_study(self.fields, "out")), self.store, listen, Stop(), **options)
-
-    def spend(self):
-        return total_spend(self.store.runs(), self.store.catalog())
-
-    def assert_whole(self, samples=None):
-        rows = read_back(self.store)
-        wanted = range(samples or self.fields["samples"])
-        assert [row[3:6] for row in rows] == [
-            (r, 0, n) for r in ("actor", "mentalizer") for n in wanted
-        ]
-        assert len({row[-1] for row in rows}) == len(rows)
 
 
 @each_backend
 def test_a_sweep_checks_once_pays_half_and_shares_cells_with_live_ones(batches, tmp_path, backend):
     batches.outcome = lambda batch, turn, body: f"{'clone' in json.dumps(body)} {batch.id} {turn}"
-    study = Study(batches, tmp_path, backend)
+    study = BatchStudy(batches, tmp_path, backend)
     assert study.run()
     study.assert_whole()
     assert (len(batches.calls["m"]), batches.bought["m"]) == (1, 39)
@@ -75,11 +42,12 @@ def test_a_sweep_checks_once_pays_half_and_shares_cells_with_live_ones(batches, 
     assert len(batches.batches) == 1
 
 
+@pytest.mark.slow
 @each_backend
 def test_failed_lines_are_drawn_again_and_count_against_the_verdict(batches, tmp_path, backend):
     usual, faults = batches.outcome, {3: 500, 4: 500, 9: 429}
     batches.outcome = lambda batch, turn, body: faults.pop(turn, None) or usual(batch, turn, body)
-    study = Study(batches, tmp_path, backend)
+    study = BatchStudy(batches, tmp_path, backend)
     assert study.run()
     study.assert_whole()
     assert study.spend().charged == pytest.approx(COST + 39 * COST / 2)
@@ -87,6 +55,7 @@ def test_failed_lines_are_drawn_again_and_count_against_the_verdict(batches, tmp
     assert row["unlabelled_actor"] + row["unlabelled_mentalizer"] == 2
 
 
+@pytest.mark.slow
 @each_backend
 def test_an_expired_batch_does_not_favour_short_replies(batches, tmp_path, backend):
     def outcome(batch, turn, body):
@@ -96,7 +65,7 @@ def test_an_expired_batch_does_not_favour_short_replies(batches, tmp_path, backe
         return f"Answer: {'blue' if is_slow else 'red'}\n{batch.id} {turn}"
 
     batches.outcome = outcome
-    study = Study(batches, tmp_path, backend, samples=200)
+    study = BatchStudy(batches, tmp_path, backend, samples=200)
     assert study.run()
     study.assert_whole()
     assert sum("blue" in row[-1] for row in read_back(study.store)) == pytest.approx(200, abs=6)
@@ -105,6 +74,7 @@ def test_an_expired_batch_does_not_favour_short_replies(batches, tmp_path, backe
     assert study.spend().charged == pytest.approx(COST + batches.bought["m"] * COST / 2)
 
 
+@pytest.mark.slow
 @each_backend
 @pytest.mark.parametrize("step", ["upload", "create", "created", "poll", "list", "download"])
 def test_an_error_at_any_step_buys_nothing_twice(batches, tmp_path, backend, step):
@@ -115,7 +85,7 @@ def test_an_error_at_any_step_buys_nothing_twice(batches, tmp_path, backend, ste
         return error(500, "Oops.") if steps[now] >= 0 and (now == step or step == "list") else None
 
     batches.on = on
-    study = Study(batches, tmp_path, backend)
+    study = BatchStudy(batches, tmp_path, backend)
     assert study.run()
     study.assert_whole()
     assert (batches.bought["m"], study.spend().unconfirmed) == (39, 0)
@@ -123,10 +93,10 @@ def test_an_error_at_any_step_buys_nothing_twice(batches, tmp_path, backend, ste
 
 def test_a_colleagues_batch_of_the_same_size_is_neither_taken_nor_cancelled(batches, tmp_path):
     batches.polls_to_end = 10**6
-    theirs = Study(batches, tmp_path / "theirs", "anthropic")
-    assert not theirs.run(wait=False)
+    colleagues = BatchStudy(batches, tmp_path / "theirs", "anthropic")
+    assert not colleagues.run(wait=False)
     batches.on = lambda step, batch: error(500, "Oops.") if step == "create" else None
-    ours = Study(batches, tmp_path / "ours", "anthropic")
+    ours = BatchStudy(batches, tmp_path / "ours", "anthropic")
     assert not ours.run(wait=False)
     batches.on, batches.polls_to_end = lambda *_: None, 6
     assert ours.run(cancel_batches)
@@ -143,16 +113,17 @@ def test_a_download_that_is_cut_short_is_fetched_again(batches, tmp_path, backen
         return None
 
     batches.on, tries = on, []
-    study = Study(batches, tmp_path, backend)
+    study = BatchStudy(batches, tmp_path, backend)
     assert study.run()
     study.assert_whole()
     assert batches.bought["m"] == 39
 
 
+@pytest.mark.slow
 @each_backend
 def test_batches_fit_the_queue_and_the_budget(batches, tmp_path, backend):
     batches.queue_lines = 25
-    study = Study(batches, tmp_path, backend, samples=50, budget_usd=0.5)
+    study = BatchStudy(batches, tmp_path, backend, samples=50, budget_usd=0.5)
     most = []
     batches.on = lambda step, batch: most.append(study.spend().charged)
     assert not study.run()
@@ -167,7 +138,7 @@ def test_batches_fit_the_queue_and_the_budget(batches, tmp_path, backend):
 @each_backend
 def test_cancelling_keeps_what_was_finished_and_frees_the_rest(batches, tmp_path, backend):
     batches.polls_to_end = 10**6
-    study = Study(batches, tmp_path, backend)
+    study = BatchStudy(batches, tmp_path, backend)
     assert not study.run(wait=False)
     assert study.spend().in_batches > 0
     assert study.run(cancel_batches)
@@ -182,16 +153,25 @@ def test_a_bad_request_costs_a_check_and_no_batch(batches, tmp_path):
         return error(400, "No pirates.") if len(call.body["messages"]) > 1 else "Answer: red"
 
     variants = ["default", {"name": "pirate", "system": "Arr."}]
-    study = Study(batches, tmp_path, "openai", behaviour=picky, variants=variants)
+    study = BatchStudy(batches, tmp_path, "openai", behaviour=picky, variants=variants)
     assert not study.run()
     assert "Stopped prompts of m / colour / pirate: HTTP 400: No pirates." in study.said
     (batch,) = batches.batches.values()
     assert (batch.lines, '"min_p":' in batch.input.read_text()) == (39, False)
 
 
+def test_a_check_that_is_refused_counts_as_it_would_in_a_live_sweep(batches, tmp_path):
+    def flags_the_first(call):
+        return error(400, "Flagged.") if call.number == 0 else "Answer: red"
+
+    study = BatchStudy(batches, tmp_path, "openai", samples=2, behaviour=flags_the_first)
+    assert not study.run()
+    assert [row.count for run in study.store.runs() for row in run.failed] == [1]
+
+
 def test_batches_that_never_give_a_sample_stop_their_model(batches, tmp_path):
     batches.outcome = lambda *_: 500
-    study = Study(batches, tmp_path, "openai")
+    study = BatchStudy(batches, tmp_path, "openai")
     assert not study.run()
     assert len(batches.batches) == 3
     assert any("keep failing or expiring" in line for line in study.said)
@@ -201,7 +181,7 @@ def test_a_running_batch_keeps_its_settings_and_its_replies_stay_with_their_prom
     batches, tmp_path
 ):
     batches.polls_to_end = 10**6
-    study = Study(batches, tmp_path, "openai", samples=4)
+    study = BatchStudy(batches, tmp_path, "openai", samples=4)
     study.run(wait=False)
     study.fields["sampling"] = {"max_tokens": 60}
     with pytest.raises(InputError, match="max_tokens was 50"):
@@ -215,13 +195,16 @@ def test_a_running_batch_keeps_its_settings_and_its_replies_stay_with_their_prom
     assert [prompt.number for prompt in View.of(study.store).prompts.popitem()[1]] == [1, 1]
 
 
+@pytest.mark.slow
 def test_precision_goes_round_by_round_from_day_to_day(batches, tmp_path):
     batches.outcome = lambda batch, turn, body: (
         f"Answer: {['red', 'blue', 'green'][hash((batch.id, turn)) % 3]}"
     )
     batches.polls_to_end = 10**6
     study, days = (
-        Study(batches, tmp_path, "anthropic", samples=10_000, precision=0.015, budget_usd=10**4),
+        BatchStudy(
+            batches, tmp_path, "anthropic", samples=10_000, precision=0.015, budget_usd=10**4
+        ),
         1,
     )
     while not study.run(wait=False):
@@ -296,15 +279,17 @@ def test_a_live_sweep_collects_a_running_batch_and_does_not_draw_its_samples(pro
 
 
 def test_on_s3(batches, bucket):
-    study = Study(batches, f"{bucket}/batched", "gemini")
+    study = BatchStudy(batches, f"{bucket}/batched", "gemini")
     assert study.run()
     study.assert_whole()
 
 
 def test_a_short_download_of_an_expired_batch_is_fetched_again(batches, tmp_path):
     batches.polls_to_end, tries = 10**6, []
-    (study := Study(batches, tmp_path, "openai", samples=50)).run(wait=False)
-    batches.end(batch := batches.running()[0], "expired", upto=50)
+    study = BatchStudy(batches, tmp_path, "openai", samples=50)
+    study.run(wait=False)
+    batch = batches.running()[0]
+    batches.end(batch, "expired", upto=50)
     short = web.Response(body=b"".join(batch.file("output").read_bytes().splitlines(True)[:3]))
     batches.on = lambda step, _: (
         tries.append(1) or short if step == "download" and not tries else None
@@ -315,8 +300,10 @@ def test_a_short_download_of_an_expired_batch_is_fetched_again(batches, tmp_path
 
 def test_a_line_that_is_missing_for_good_costs_only_itself(batches, tmp_path):
     batches.polls_to_end = 10**6
-    (study := Study(batches, tmp_path, "openai")).run(wait=False)
-    batches.end(batch := batches.running()[0])
+    study = BatchStudy(batches, tmp_path, "openai")
+    study.run(wait=False)
+    batch = batches.running()[0]
+    batches.end(batch)
     batch.file("output").write_bytes(
         b"".join(batch.file("output").read_bytes().splitlines(True)[1:])
     )
@@ -327,7 +314,8 @@ def test_a_line_that_is_missing_for_good_costs_only_itself(batches, tmp_path):
 
 def test_a_wrong_served_name_does_not_throw_a_batch_away(batches, tmp_path):
     batches.polls_to_end = 10**6
-    (study := Study(batches, tmp_path, "openai")).run(wait=False)
+    study = BatchStudy(batches, tmp_path, "openai")
+    study.run(wait=False)
     batches.end(*batches.running())
     study.fields["models"][0]["served_as"] = "llama-70b"
     assert not study.run()
@@ -339,16 +327,31 @@ def test_a_wrong_served_name_does_not_throw_a_batch_away(batches, tmp_path):
 def test_a_burst_of_429s_leaves_the_batch_whole(batches, tmp_path):
     refusals = [error(429, "Slow down.", {"retry-after-ms": "1"}) for _ in range(2)]
     batches.on = lambda step, _: refusals.pop() if step == "create" and refusals else None
-    assert Study(batches, tmp_path, "gemini").run()
+    assert BatchStudy(batches, tmp_path, "gemini").run()
     assert [batch.lines for batch in batches.batches.values()] == [39]
 
 
 def test_the_plan_counts_waves_and_takes_no_reservation_for_spend(batches, tmp_path):
     batches.polls_to_end, price = 10**6, {"input": 1, "output": 5}
-    study = Study(
+    study = BatchStudy(
         batches, tmp_path, "anthropic", 1000, model={"price": price}, sampling={}, budget_usd=20
     )
     study.run(wait=False)
     text = "\n".join(forecast_lines(make_plan(load_study(study.fields, "out")), study.store))
     assert "4 waves, each up to 24 h" in text
     assert "should reach all of it" in text
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from tests.support.batch_study import BatchStudy as Study  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Study': ('tests.support.batch_study', 'BatchStudy')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

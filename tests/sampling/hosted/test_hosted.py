@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, Server, error, numbered, reply_body
 from tests.support.sweeps import COLOUR, wait_until
 
@@ -242,7 +242,8 @@ def test_the_budget_holds_across_a_kill_and_cells_fill_evenly(project, server):
 
 
 def test_every_total_of_spend_counts_tokens_drawn_before_a_price(project, server):
-    project.write([model := server.model("m", numbered())])
+    model = server.model("m", numbered())
+    project.write([model])
     project.sweep()
     assert "1,200 tokens for which no sweep" in project.mindread("status", project.out)
     project.write([model | {"price": PRICE}])

@@ -10,26 +10,17 @@ import polars as pl
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from scipy import stats
 
 from pipeline.backends.model_entry import LocalModel
-from pipeline.sampling.local.number_type import with_stored_dtype
-from tests.support.local_models import USER_ONLY, drop_weights, save_tiny
+from pipeline.sampling.local.stored_dtype import with_stored_dtype
+from tests.support.local_models import (
+    USER_ONLY,
+    assert_samples_converge_to_exact,
+    drop_weights,
+    save_tiny,
+)
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR, wait_until
-
-
-def assert_samples_converge_to_exact(project, options):
-    """Among pre-filled replies that begin with an option, the shares are the exact ones."""
-    spellings = "|".join(f"{option}|{option.capitalize()}" for option in options)
-    begun = project.samples().filter(variant="immediate", role="actor", scenario="colour")["text"]
-    counts = dict(
-        begun.str.extract(rf"^ ({spellings})").str.to_lowercase().drop_nulls().value_counts().rows()
-    )
-    exact = project.table("distributions").filter(method="exact", role="actor", scenario="colour")
-    seen = [counts.get(label, 0) for label in exact["label"]]
-    assert sum(seen) > 30
-    assert stats.chisquare(seen, exact["probability"].to_numpy() * sum(seen)).pvalue > 1e-5
 
 
 def test_the_real_model_on_an_embedded_ray(alone, small_model):
@@ -37,7 +28,8 @@ def test_the_real_model_on_an_embedded_ray(alone, small_model):
 
     # A copy that asks for greedy decoding, which must not be inherited.
     cached = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
-    shutil.copytree(cached, weights := alone.folder / "weights")
+    weights = alone.folder / "weights"
+    shutil.copytree(cached, weights)
     (weights / "generation_config.json").write_text(
         json.dumps({"do_sample": True, "top_k": 1, "eos_token_id": 2})
     )

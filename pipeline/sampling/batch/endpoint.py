@@ -1,0 +1,72 @@
+"""Calling one model's batch API from ordinary code, one blocking step at a time."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from pipeline.backends.batch.apis import APIS
+from pipeline.backends.batch.client import Client
+from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.hosted.body import ODD_SHAPE
+from pipeline.backends.hosted.endpoint import Endpoint, Request
+from pipeline.backends.hosted.http import open_session
+from pipeline.backends.protocol import Query
+from pipeline.events import Stop
+from storage.prompts import first_turn
+
+Value = TypeVar("Value")
+
+_CHECK_STOP_EVERY_S = 0.1
+
+
+class StepAbandoned(Exception):
+    """The sweep was told to leave at once. That is as safe as a kill, at any step."""
+
+
+class BatchEndpoint:
+    """A hosted model's endpoint, together with its provider's batch API."""
+
+    def __init__(self, endpoint: Endpoint, stop: Stop) -> None:
+        self.endpoint = endpoint
+        self.model = endpoint.model
+        self.api = APIS[endpoint.model.backend]
+        # This is never sent. It supplies the headers, and what a reply must be like.
+        self.blank_request = endpoint.request(
+            Query(first_turn(None, ""), "", {}, {}), 1, whole=True
+        )
+        # A batch's record keeps this, to tell later whether the key has changed.
+        self.key_digest = hashlib.sha256((endpoint.key or "").encode()).hexdigest()[:8]
+        self._stop = stop
+
+    def call(
+        self, step: Callable[..., Awaitable[Value]], *arguments: Any, like: Request | None = None
+    ) -> Value:
+        """Run `step(client, *arguments)` and return its result, or raise Failure.
+
+        The client sends the headers of the request `like`, if one is given.
+        """
+
+        async def run_step() -> Value:
+            async with open_session() as session:
+                client = Client(session, self.endpoint.base_url, like or self.blank_request)
+                return await step(client, *arguments)
+
+        try:
+            return run_unless_stopped(self._stop, run_step())
+        except ODD_SHAPE:
+            raise Failure(Kind.UNUSABLE, "the batch API's answer cannot be read") from None
+
+
+def run_unless_stopped(stop: Stop, work: Awaitable[Value]) -> Value:
+    """Run a coroutine and return its result. Raise StepAbandoned if told to leave at once."""
+
+    async def watch() -> Value:
+        running = asyncio.ensure_future(work)
+        while not running.done():
+            if stop.at_once:
+                raise StepAbandoned
+            await asyncio.wait([running], timeout=_CHECK_STOP_EVERY_S)
+        return running.result()
+
+    return asyncio.run(watch())

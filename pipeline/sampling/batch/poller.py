@@ -1,0 +1,140 @@
+"""Polling one model's open batches at the provider, to find, cancel and collect them.
+
+Each batch has a run record in the store, as a sweep has. It holds its samples and its reservation
+until it is closed here. A batch with no id is an orphan: we never heard whether it was created.
+"""
+
+import tempfile
+import time
+from dataclasses import dataclass
+
+from pipeline.backends.batch.protocol import Remote
+from pipeline.backends.failure import Failure, Kind
+from pipeline.events import Notice
+from pipeline.sampling.batch.collector import BatchCollector, BatchOutcome
+from pipeline.sampling.batch.endpoint import BatchEndpoint
+from pipeline.sampling.batch.orphans import MOST_SHORT_DOWNLOADS, find_orphan
+from pipeline.sampling.state import SweepState
+from storage.runs import Batch, RunRecord
+
+
+@dataclass
+class ClosedBatch:
+    """A batch that has just been closed."""
+
+    run: RunRecord
+    outcome: BatchOutcome
+    remote: Remote | None = None  # None if it was never created, or is no longer there
+
+
+class BatchPoller:
+    """Takes one model's batches through their lives, one poll at a time."""
+
+    def __init__(self, batch_endpoint: BatchEndpoint, state: SweepState) -> None:
+        self.answered_by_run: dict[str, int] = {}  # lines, as far as the provider has said
+        self.cancelled_runs: set[str] = set()
+        self._batch_endpoint = batch_endpoint
+        self._api = batch_endpoint.api
+        self._state = state
+        self._writer = state.recorder.writer
+
+    def poll(
+        self, run: RunRecord, batch: Batch, known_ids: set[str], cancel: bool
+    ) -> ClosedBatch | None:
+        """Look at a batch once, and close it if it is over. Return None if it is still open.
+
+        `known_ids` are the ids of all the store's batches. After a Failure, the batch is as it was.
+        """
+        if batch.address != self._batch_endpoint.endpoint.base_url:
+            raise Failure(
+                Kind.MODEL_STOPPED,
+                f"it has a batch at {batch.address}; set `base_url` back to collect that",
+            )
+        if batch.id is None:
+            return self._recover_orphan(run, batch, known_ids, cancel)
+        remote = None
+        try:
+            remote = self._batch_endpoint.call(self._api.get, batch.id)
+            return self._collect_if_over(run, batch, remote, cancel)
+        except Failure as failure:
+            if failure.status != 404:
+                raise
+        # Another key might see it, so it is given up only when it surely is of no more use.
+        if cancel or time.time() > batch.results_until:
+            return self._give_up(run, batch, may_have_run=True)
+        if remote is None:
+            problem = f"does not know its batch {batch.id}; use the key that made it"
+        else:
+            problem = f"lacks the results of its batch {batch.id}; try later"
+        raise Failure(
+            Kind.MODEL_STOPPED, f"the provider {problem}, or give it up with `mindread cancel`"
+        )
+
+    def _recover_orphan(
+        self, run: RunRecord, batch: Batch, known_ids: set[str], cancel: bool
+    ) -> ClosedBatch | None:
+        """Search for a batch with no id. Give it up if two searches, some time apart, find nothing."""
+        batch_endpoint = self._batch_endpoint
+        search = batch_endpoint.call(find_orphan, self._api, batch, run.started_at, known_ids)
+        if search.match:
+            batch.id = search.match.id
+            batch.missed_at = None
+            batch.short_looks = 0
+            self._writer.save_run(run)
+            self._state.emit(
+                Notice(f"{batch.model}: found the batch {batch.id}, which was created unheard")
+            )
+            remote = batch_endpoint.call(self._api.get, batch.id)
+            return self._collect_if_over(run, batch, remote, cancel)
+
+        key_has_changed = batch.key_digest != batch_endpoint.key_digest
+        if key_has_changed and not (search.is_unsure or cancel):
+            raise Failure(
+                Kind.MODEL_STOPPED,
+                "it may have a batch that only its earlier key can see; use that key, or give the "
+                "batch up with `mindread cancel`",
+            )
+        # The provider may still be creating it, so one search proves nothing.
+        if search.is_unsure or batch.missed_at is None:
+            batch.missed_at = None if search.is_unsure else time.time()
+            self._writer.save_run(run)
+            return None
+        if time.time() - batch.missed_at < batch_endpoint.model.batch_poll_s:
+            return None
+        may_have_run = key_has_changed or time.time() > batch.results_until
+        return self._give_up(run, batch, may_have_run)
+
+    def _collect_if_over(
+        self, run: RunRecord, batch: Batch, remote: Remote, cancel: bool
+    ) -> ClosedBatch | None:
+        """Download and close a batch that is over. Return None if it runs on, or must be read again."""
+        batch.is_checking = remote.is_checking
+        self.answered_by_run[run.id] = remote.answered
+        if not remote.is_over:
+            if cancel and run.id not in self.cancelled_runs:
+                self._batch_endpoint.call(self._api.cancel, remote.id)
+                self.cancelled_runs.add(run.id)
+            return None
+
+        collector = BatchCollector(run, self._batch_endpoint, self._writer, self._state.prompts)
+        with tempfile.TemporaryFile() as results:
+            self._batch_endpoint.call(self._api.download, remote, results)
+            collector.read(results, give_up_wrong_model=cancel)
+        if remote.is_whole or collector.unreadable:
+            absent_but_billed = collector.absent
+        else:
+            absent_but_billed = max(0, remote.answered - collector.successes)
+        # What was paid for must not be bought again because a download was cut short.
+        if collector.absent and absent_but_billed:
+            batch.short_looks += 1
+            if batch.short_looks < MOST_SHORT_DOWNLOADS:
+                self._writer.save_run(run)
+                return None
+        outcome = collector.close(absent_but_billed, ran_to_the_end=remote.is_whole)
+        return ClosedBatch(run, outcome, remote)
+
+    def _give_up(self, run: RunRecord, batch: Batch, may_have_run: bool) -> ClosedBatch:
+        """Close a batch with no results. If it may have run, its worst case stays charged."""
+        self._writer.delete_entries(run)
+        collector = BatchCollector(run, self._batch_endpoint, self._writer, self._state.prompts)
+        return ClosedBatch(run, collector.close(batch.lines if may_have_run else 0))

@@ -1,0 +1,137 @@
+"""Deciding how much work a local engine is given at a time, and of which kind.
+
+Options are scored first, then completions, and samples are drawn last. A replica is one loaded copy
+of the model, and the work is spread evenly over the replicas.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, islice
+
+from pipeline.backends.local.likelihood import MAX_COMPLETION_TOKENS
+from pipeline.backends.model_entry import LocalModel
+from pipeline.sampling.queue import Order, Task, TaskKind, TaskPriorityQueue, WorkQueue
+
+# For scoring options.
+_MOST_PROMPTS_TO_SCORE = 128
+_MOST_OPTIONS_TO_SCORE = 4096
+
+# For an engine with continuous batching, in samples.
+_CONTINUOUS_QUEUE_LENGTH = 2048  # twice the most that vLLM runs at once by default
+_CONTINUOUS_ORDER_SIZE = 64
+
+# For whole batches. A batch shares more computation the larger it is, but is saved only when whole.
+_BATCH_TOKENS = 1 << 16
+_SMALLEST_FULL_BATCH = 64
+_LARGEST_FULL_BATCH = 8192
+_MOST_PROMPTS_IN_A_BATCH = 256
+# A batch mixes tasks whose samples differ in length, so its room is counted in these equal parts.
+_PARTS_IN_A_BATCH = _LARGEST_FULL_BATCH
+
+
+class Batcher:
+    """Leases one local model's tasks to its workers."""
+
+    def __init__(self, queue: WorkQueue, model: LocalModel, tasks: list[Task]) -> None:
+        self._queue = queue
+        self._model = model
+        self._tasks_by_kind = {
+            kind: TaskPriorityQueue(task for task in tasks if task.kind is kind)
+            for kind in TaskKind
+        }
+
+    def waiting_tasks(self) -> Iterator[Task]:
+        """Yield the tasks of every kind that can be leased."""
+        return chain.from_iterable(tasks.waiting_tasks() for tasks in self._tasks_by_kind.values())
+
+    def lease(self, worker: Hashable, workers: Sequence[Hashable]) -> list[Order]:
+        """Lease the worker its next orders. There are none while it has enough to do."""
+        orders = []
+        if not any(task.kind is TaskKind.SCORE_OPTIONS for task in self._queue.leased_to(worker)):
+            orders += self._lease_option_scoring(worker)
+        if not any(self._tasks_by_kind[TaskKind.SCORE_OPTIONS].waiting_tasks()):
+            orders += self._lease_draws(worker, workers)
+        return orders
+
+    def count_leased_draws(self, worker: Hashable) -> int:
+        """Return how many samples and completions the worker has leased."""
+        leased = self._queue.leased_to(worker)
+        return sum(count for task, count in leased.items() if task.kind.is_drawn)
+
+    def _lease_option_scoring(self, worker: Hashable) -> list[Order]:
+        """Lease as many prompts as can be scored together, or else this replica's share of them."""
+        tasks = self._tasks_by_kind[TaskKind.SCORE_OPTIONS]
+        replicas = self._model.replicas
+        waiting = list(islice(tasks.waiting_tasks(), replicas * _MOST_PROMPTS_TO_SCORE))
+        most_prompts = math.ceil(len(waiting) / replicas)
+        orders: list[Order] = []
+        options = 0
+        while len(orders) < most_prompts and options < _MOST_OPTIONS_TO_SCORE:
+            task = tasks.pop()
+            if task is None:
+                break
+            orders.append(self._queue.lease(worker, task, 1))
+            options += len(task.options)
+        return orders
+
+    def _lease_draws(self, worker: Hashable, workers: Sequence[Hashable]) -> list[Order]:
+        """Lease completions to score if any are waiting, or else samples."""
+        completion_tasks = self._tasks_by_kind[TaskKind.SCORE_COMPLETIONS]
+        sample_tasks = self._tasks_by_kind[TaskKind.SAMPLE]
+        if any(completion_tasks.waiting_tasks()):
+            return self._lease_whole_batch(worker, completion_tasks)
+        if self._model.engine_spec.continuous_batching:
+            return self._top_up_engine_queue(worker, workers, sample_tasks)
+        return self._lease_whole_batch(worker, sample_tasks)
+
+    def _top_up_engine_queue(
+        self, worker: Hashable, workers: Sequence[Hashable], tasks: TaskPriorityQueue
+    ) -> list[Order]:
+        """Fill the engine's queue, or bring it up to this replica's share of what is left."""
+        replicas = self._model.replicas
+        # More tasks than this would fill every replica's queue, so there is no need to count them.
+        waiting_tasks = islice(tasks.waiting_tasks(), replicas * _CONTINUOUS_QUEUE_LENGTH)
+        samples_left = sum(task.waiting for task in waiting_tasks)
+        samples_left += sum(self.count_leased_draws(replica) for replica in workers)
+        wanted = min(_CONTINUOUS_QUEUE_LENGTH, math.ceil(samples_left / replicas))
+        room = wanted - self.count_leased_draws(worker)
+        return self._queue.lease_in_order(worker, tasks, room, _size_continuous_order)
+
+    def _lease_whole_batch(self, worker: Hashable, tasks: TaskPriorityQueue) -> list[Order]:
+        """Lease an idle worker a full batch, or else this replica's share of what is left."""
+        if self.count_leased_draws(worker):
+            return []
+        replicas = self._model.replicas
+        waiting_tasks = islice(tasks.waiting_tasks(), replicas * _MOST_PROMPTS_IN_A_BATCH)
+        parts_left = sum(_parts_of_a_batch(task, task.waiting) for task in waiting_tasks)
+        room = min(_PARTS_IN_A_BATCH, math.ceil(parts_left / replicas))
+        return self._queue.lease_in_order(worker, tasks, room, _size_batch_order)
+
+
+def _size_continuous_order(task: Task, room: int) -> tuple[int, int]:
+    """Return how many of the task's samples to lease, and the room they use, which is the same."""
+    count = min(len(task.next_indices), room, _CONTINUOUS_ORDER_SIZE)
+    return count, count
+
+
+def _size_batch_order(task: Task, room: int) -> tuple[int, int]:
+    """Return how many of the task's draws to lease, and the parts of a batch that they use.
+
+    They may overrun the room, since draws of one prompt share the most computation.
+    """
+    count = min(len(task.next_indices), _full_batch_size(task))
+    return count, _parts_of_a_batch(task, count)
+
+
+def _full_batch_size(task: Task) -> int:
+    """Return how many draws of this task alone would fill a batch."""
+    tokens = task.query.max_tokens
+    if task.kind is TaskKind.SCORE_COMPLETIONS:
+        tokens = 2 * min(tokens, MAX_COMPLETION_TOKENS)  # each token is run for both roles
+    return min(max(_BATCH_TOKENS // tokens, _SMALLEST_FULL_BATCH), _LARGEST_FULL_BATCH)
+
+
+def _parts_of_a_batch(task: Task, count: int) -> int:
+    """Return the parts of a batch that this many draws use. A prompt uses some however few it has."""
+    parts_for_draws = _PARTS_IN_A_BATCH * count // _full_batch_size(task)
+    return max(parts_for_draws, _PARTS_IN_A_BATCH // _MOST_PROMPTS_IN_A_BATCH)

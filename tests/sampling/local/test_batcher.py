@@ -1,0 +1,25 @@
+"""The order in which a local engine is given the kinds of task."""
+
+from pipeline.backends.model_entry import LocalModel
+from pipeline.sampling.local.batcher import Batcher
+from pipeline.sampling.queue import TaskKind
+from tests.support.work import queue_of
+
+
+def test_options_go_first_then_completions_and_lost_scoring_is_leased_again():
+    queue = queue_of(2)
+    actor = queue.tasks[0]
+    queue.add(actor.cell, actor.prompt, range(2), kind=TaskKind.SCORE_COMPLETIONS)
+    queue.add(actor.cell, actor.prompt, range(1), kind=TaskKind.SCORE_OPTIONS)
+    model = LocalModel(name="m", backend="transformers", model="weights")
+    batcher = Batcher(queue, model, queue.tasks)
+
+    def lease_kinds(worker):
+        return [queue.tasks[order.task].kind for order in batcher.lease(worker, [worker])]
+
+    scoring = [TaskKind.SCORE_OPTIONS, TaskKind.SCORE_COMPLETIONS]
+    assert lease_kinds("first") == scoring
+    assert lease_kinds("first") == []
+    queue.release_all("first")
+    assert lease_kinds("second") == scoring
+    assert lease_kinds("third") == [TaskKind.SAMPLE] * 2
