@@ -64,6 +64,8 @@ class Endpoint:
         self._proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
         if self._proxy and "://" not in self._proxy:
             self._proxy = f"http://{self._proxy}"
+        self._neutral: dict[str, NeutralFields] = {}
+        self._earlier_neutral: dict[str, NeutralFields] = {}
         self._use_protocol(model.backend, self.base_url, server_of(model, self.base_url))
         # Unless the study chooses one, a router is held to the host of its first reply.
         self.awaits_host = self.server.routes and not _names_one_host(model.extra)
@@ -104,6 +106,8 @@ class Endpoint:
             if server.limits_sampling_while_reasoning and reasons(model.model, query.extra):
                 offered = {name: [] for name in offered}
             self._neutral[switch] = NeutralFields(offered)
+            if switch in self._earlier_neutral:
+                self._neutral[switch].keep_as(self._earlier_neutral[switch])
         return self._neutral[switch]
 
     def default_sampling(self, query: Query) -> dict[str, Any]:
@@ -188,7 +192,7 @@ class Endpoint:
             self.self_hosted if model.seed is None else model.seed
         )
         self._renames_cap = server.renames_cap
-        self._neutral: dict[str, NeutralFields] = {}
+        self._earlier_neutral, self._neutral = self._neutral, {}
 
     def _withdraw(self, name: str, query: Query) -> bool:
         if self.neutral_fields(query).withdraw(name):

@@ -17,6 +17,7 @@ class NeutralFields:
         # The values that are left to try, all of which have the same meaning.
         self._values = {name: list(values) for name, values in offered.items()}
         self._fixed: set[str] = set()
+        self._kept: tuple[Mapping[str, Any], set[str]] | None = None
 
     def sent(self) -> dict[str, Any]:
         return {name: values[0] for name, values in self._values.items() if values}
@@ -46,6 +47,7 @@ class NeutralFields:
         The `unknown` fields are those that the study set for all such samples.
         """
         before = self.sent()
+        self._kept = (drawn_with, unknown)
         for name in self._values.keys() - drawn_with.keys() - unknown:
             self._values[name] = []
         for name, value in drawn_with.items():
@@ -53,3 +55,8 @@ class NeutralFields:
             self._values[name] = [value, *alternatives]
         self.fix(drawn_with)
         return before.keys() ^ self.sent().keys()
+
+    def keep_as(self, other: "NeutralFields") -> None:
+        """Keep whatever `other` was told to keep."""
+        if other._kept is not None:
+            self.keep(*other._kept)

@@ -235,3 +235,15 @@ def test_seeds_are_left_out_only_where_they_crash_vllm(project, server, version,
     project.sweep()
     project.assert_whole(2)
     assert {"seed" in call.body for call in server.calls["m"]} == {is_seeded}
+
+
+def test_a_top_up_keeps_its_fields_when_llama_cpp_is_moved_to_its_other_protocol():
+    model = HostedModel(backend="anthropic", model="m", base_url="http://127.0.0.1:1")
+    endpoint = Endpoint(model, None)
+    endpoint.neutral_fields(PROMPT).keep({"temperature": 1.0, "top_k": -1, "min_p": 0.0}, set())
+
+    assert endpoint.concede(PROMPT, Failure(Kind.REFUSED, "no", fields=("backend",)))
+
+    assert endpoint.request(PROMPT, 9).url.endswith("/v1/chat/completions")
+    assert endpoint.default_sampling(PROMPT) == {"temperature": 1.0, "top_k": -1, "min_p": 0.0}
+    assert not endpoint.concede(PROMPT, Failure(Kind.REFUSED, "no", fields=("min_p",)))
