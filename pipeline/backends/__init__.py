@@ -1,1 +1,1 @@
-"""How each kind of model is asked. Nothing here knows about Ray or the store's files."""
+"""How each kind of model is called. Nothing here knows about Ray or the store's files."""

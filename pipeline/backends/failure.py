@@ -1,4 +1,8 @@
-"""Why a call gave no reply. Its kind is decided where it arises, and nothing reads its words."""
+"""The exception for a call that gave no reply.
+
+A failure's kind is decided where the failure arises. Other code acts on that kind, and never
+parses the message.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -6,51 +10,81 @@ from enum import Enum, auto
 from pipeline.backends.protocol import Usage
 
 
-class Kind(Enum):
-    THROTTLED = auto()
-    UNREACHABLE = auto()  # never sent
-    UNAVAILABLE = auto()  # the server's own trouble
+class FailureKind(Enum):
+    """Why a call gave no reply."""
+
+    THROTTLED = auto()  # a rate limit was reached
+    UNREACHABLE = auto()  # the request was never sent
+    UNAVAILABLE = auto()  # the server had trouble of its own
     CROWDED = auto()  # the server had no room to finish so many calls at once
     TIMED_OUT = auto()
-    BROKEN = auto()  # the connection, or the worker that held it
-    UNUSABLE = auto()  # a response that holds no reply, though the model may have run
-    CAP_TOO_HIGH = auto()
-    REFUSED = auto()
-    NOT_APPLIED = auto()  # the cell's variant would not reach the model
-    MODEL_STOPPED = auto()
+    BROKEN = auto()  # the connection broke, or the worker that held it died
+    UNUSABLE = auto()  # the response holds no reply, though the model may have run
+    CAP_TOO_HIGH = auto()  # the server refuses so high a `max_tokens`
+    REFUSED = auto()  # the server refuses this request for another reason
+    NOT_APPLIED = auto()  # the variant's system prompt or pre-fill would not reach the model
+    MODEL_STOPPED = auto()  # no call to this model can succeed, as with a bad key
 
 
-FREE_TO_RETRY = (Kind.THROTTLED, Kind.UNREACHABLE, Kind.UNAVAILABLE)
-MAYBE_BILLED = (Kind.TIMED_OUT, Kind.BROKEN, Kind.UNUSABLE)
-BAD_REQUEST = (Kind.CAP_TOO_HIGH, Kind.REFUSED)
-# What the store's error log and `mindread status` call them.
-LOGGED_AS = (
-    dict.fromkeys([*FREE_TO_RETRY, Kind.CROWDED], "transient")
-    | dict.fromkeys(MAYBE_BILLED, "unknown_outcome")
-    | dict.fromkeys(BAD_REQUEST, "request_refused")
-    | {Kind.THROTTLED: "rate_limited", Kind.MODEL_STOPPED: "model_stopped"}
-    | {Kind.NOT_APPLIED: "request_refused"}
-)
+# The model did not run, so the call cost nothing.
+FREE_TO_RETRY = (FailureKind.THROTTLED, FailureKind.UNREACHABLE, FailureKind.UNAVAILABLE)
+# The model may have run, so the call may be charged for.
+MAYBE_BILLED = (FailureKind.TIMED_OUT, FailureKind.BROKEN, FailureKind.UNUSABLE)
+# The same request would be refused again.
+BAD_REQUEST = (FailureKind.CAP_TOO_HIGH, FailureKind.REFUSED)
+
+# What the store's error log and `mindread status` call each kind.
+LOGGED_AS = {
+    FailureKind.THROTTLED: "rate_limited",
+    FailureKind.UNREACHABLE: "transient",
+    FailureKind.UNAVAILABLE: "transient",
+    FailureKind.CROWDED: "transient",
+    FailureKind.TIMED_OUT: "unknown_outcome",
+    FailureKind.BROKEN: "unknown_outcome",
+    FailureKind.UNUSABLE: "unknown_outcome",
+    FailureKind.CAP_TOO_HIGH: "request_refused",
+    FailureKind.REFUSED: "request_refused",
+    FailureKind.NOT_APPLIED: "request_refused",
+    FailureKind.MODEL_STOPPED: "model_stopped",
+}
+
+# Besides real fields of the request, `Failure.fields` may blame these two things.
+BLAME_NOT_STREAMING = "whole"  # the reply was asked for whole, and must be streamed
+BLAME_WIRE_FORMAT = "backend"  # the server must be called in another provider's format
 
 
 @dataclass(eq=False)
 class Failure(Exception):
-    kind: Kind
+    """A call that gave no reply."""
+
+    kind: FailureKind
     message: str
-    status: int | None = None
-    wait_s: float | None = None
-    fields: tuple[str, ...] = ()  # of the request: those that a refusal blames
-    tokens: Usage | None = None  # if the server says that it used some
+    status: int | None = None  # of the HTTP response, if there was one
+    wait_s: float | None = None  # how long the server asks us to wait before trying again
+    fields: tuple[str, ...] = ()  # the request's fields that are to blame, the likeliest first
+    tokens: Usage | None = None  # what the server says that the call used all the same
 
     def __str__(self) -> str:
-        return f"HTTP {self.status}: {self.message}" if self.status else self.message
+        if self.status:
+            return f"HTTP {self.status}: {self.message}"
+        return self.message
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Failure, (
-            self.kind,
-            self.message,
-            self.status,
-            self.wait_s,
-            self.fields,
-            self.tokens,
-        )
+        # An exception is pickled by its `args`, which lack whatever was given by keyword.
+        values = (self.kind, self.message, self.status, self.wait_s, self.fields, self.tokens)
+        return Failure, values
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.failure import FailureKind as Kind  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Kind': ('pipeline.backends.failure', 'FailureKind')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

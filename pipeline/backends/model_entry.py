@@ -1,8 +1,14 @@
-"""A model's entry in a study."""
+"""One entry under `models:` in a study file, validated against its backend's capabilities.
 
+An entry is a `HostedModel`, which is called over HTTP, or a `LocalModel`, which our own workers run.
+docs/study-file.md describes each key.
+"""
+
+import ipaddress
 import re
+from collections.abc import Iterator
 from datetime import date
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -14,7 +20,16 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.backends.hosted.provider import HostedProvider, ServerProfile, unset_advice
+from pipeline.backends.hosted.registry import (
+    NAMED_SERVERS,
+    PROVIDERS,
+    TIER_FIELDS,
+    server_supports_batches,
+)
 from pipeline.backends.local_engines import ENGINES, EngineSpec
+from pipeline.backends.model_facts import facts_of
+from pipeline.backends.protocol import deep_merge
 from pipeline.config.fields import (
     ANY_CASE,
     Amount,
@@ -30,16 +45,31 @@ from pipeline.config.fields import (
     Text,
     Whole,
 )
+from storage.schema import Settings
 from storage.secrets import secret_names
 
-HostedBackend = Literal["openai", "anthropic", "gemini"]
-LocalBackend = Literal["vllm", "transformers"]
-HOSTED_BACKENDS, LOCAL_BACKENDS = get_args(HostedBackend), get_args(LocalBackend)
-HEADER_VALUE = re.compile(r"[ -~]+")
-_OWN_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
+# The allowed names come from the registries, which a type checker cannot evaluate.
+if TYPE_CHECKING:
+    HostedBackend = str
+    LocalBackend = str
+    ServerName = str
+else:
+    HostedBackend = Literal[tuple(PROVIDERS)]
+    LocalBackend = Literal[tuple(ENGINES)]
+    ServerName = Literal[tuple(NAMED_SERVERS)]
+
+HEADER_VALUE = re.compile(r"[ -~]+")  # one line of printable ASCII
+_RESERVED_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
+_RESERVED_ENGINE_ARGUMENTS = {"seed", "model", "dtype", "revision"}
+_TIERS_WITHOUT_BATCHES = ("flex", "priority", "fast")
+_PRIVATE_DOMAINS = (".local", ".internal", ".lan")
+# A longer name with lower-case letters in it is taken to be a key.
+_LONGEST_MIXED_CASE_VARIABLE = 30
 
 
 class Sampling(Spec):
+    """The sampling settings of a study, a model or a variant."""
+
     keeps_nulls = True  # a model's null undoes the study's setting
 
     max_tokens: Count | None = None
@@ -48,22 +78,29 @@ class Sampling(Spec):
     top_k: Count | None = None
 
 
-class LongPromptPrice(Spec):
+class LongPromptPriceEntry(Spec):
+    """The price that applies in place of the usual one to a long prompt."""
+
     above: Count  # prompt tokens
     input: Amount
     output: Amount
 
 
 class PriceEntry(Spec):
+    """A model's price, in US dollars for a million tokens."""
+
     input: Amount
     output: Amount
-    long_prompts: LongPromptPrice | None = None
+    long_prompts: LongPromptPriceEntry | None = None
     checked: date | None = None
 
 
 def _check_variable_name(name: str) -> str:
-    # The value is never echoed: it may be the key itself.
-    if not re.fullmatch(r"[A-Za-z_]\w*", name) or (len(name) > 30 and not name.isupper()):
+    """Return the name of an environment variable, or raise if it looks like a pasted key."""
+    is_identifier = re.fullmatch(r"[A-Za-z_]\w*", name)
+    looks_like_key = len(name) > _LONGEST_MIXED_CASE_VARIABLE and not name.isupper()
+    if looks_like_key or not is_identifier:
+        # The value is never echoed: it may be the key itself.
         raise ValueError("expected the name of a variable such as MY_KEY, not the key itself")
     return name
 
@@ -77,7 +114,8 @@ class SecretHeader(Spec):
     env: VariableName
 
 
-def _read_header_value(value: Any) -> str | SecretHeader:
+def _parse_header_value(value: Any) -> str | SecretHeader:
+    """Return a header's value as plain text, or as a reference to a secret."""
     if isinstance(value, dict | SecretHeader):
         return SecretHeader.model_validate(value)
     if isinstance(value, int) and not isinstance(value, bool):
@@ -87,14 +125,17 @@ def _read_header_value(value: Any) -> str | SecretHeader:
     return value.strip()
 
 
-HeaderValue = Annotated[str | SecretHeader, BeforeValidator(_read_header_value)]
+HeaderValue = Annotated[str | SecretHeader, BeforeValidator(_parse_header_value)]
 
 
-class _AnyModel(Spec):
-    model: Text
-    name: Name
+class _BaseModelEntry(Spec):
+    """The keys that hosted and local models share."""
+
+    model: Text  # its id at the provider or the hub, or its folder
+    name: Name  # what the store and the tables call it
     sampling: Sampling = Sampling()
     rejects: list[Literal["temperature", "top_p", "top_k"]] = []
+    # The thinking switches: the request fields that turn its reasoning on and off.
     thinking_on: RequestPart | None = None
     thinking_off: RequestPart | None = None
     metadata: dict[str, Number] = {}
@@ -102,30 +143,25 @@ class _AnyModel(Spec):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_defaults_to_model(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("name") is None and "model" in given:
-            return given | {"name": given["model"]}
-        return given
+    def _default_name_to_model(cls, entry: Any) -> Any:
+        if isinstance(entry, dict) and entry.get("name") is None and "model" in entry:
+            return entry | {"name": entry["model"]}
+        return entry
 
     @classmethod
     def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
-        if key in HostedModel.model_fields | LocalModel.model_fields:
+        """Return the message for an unknown key, which may belong to the other kind of model."""
+        if key in HostedModel.model_fields or key in LocalModel.model_fields:
             return f"it has no effect on the {given['backend']} backend; remove it"
         return super()._why_unknown(key, given)
 
 
-class HostedModel(_AnyModel):
+class HostedModel(_BaseModelEntry):
+    """A model that is called over HTTP."""
+
     backend: Annotated[HostedBackend, ANY_CASE]
     base_url: str | None = None
-    server: (
-        Annotated[
-            Literal[
-                "openai", "azure", "openrouter", "groq", "bedrock", "vllm", "llama.cpp", "ollama"
-            ],
-            ANY_CASE,
-        ]
-        | None
-    ) = None
+    server: Annotated[ServerName, ANY_CASE] | None = None
     served_as: OneOrMore = []
     normal_ends: OneOrMore = []
     stream: bool | None = None
@@ -148,93 +184,148 @@ class HostedModel(_AnyModel):
     batch_poll_s: Positive = 60
 
     @property
-    def tier(self) -> str | None:
-        """The service tier that its requests ask for."""
-        asked = self.service_tier or self.extra.get("service_tier") or self.extra.get("serviceTier")
-        return str(asked).lower() if asked else None
+    def provider(self) -> HostedProvider:
+        """The capabilities and wire format of its backend."""
+        return PROVIDERS[self.backend]
 
     @property
-    def can_batch(self) -> bool:
-        """As far as is known before trying. Azure's batches need deployments of their own."""
-        if self.tier in ("flex", "priority", "fast"):
-            return False
-        return self.server in (None, "openai", "groq") and not re.search(
-            r"\?|azure\.com|openrouter\.ai|\.api\.aws", self.base_url or ""
+    def address(self) -> str:
+        """Its base URL, which is the provider's own unless the study gives another."""
+        return self.base_url or self.provider.base_url
+
+    @property
+    def server_profile(self) -> ServerProfile:
+        """The capabilities and quirks of the server that it is called through."""
+        return self.provider.find_server(
+            self.server, self.address, self.model, self_hosted=self.is_self_hosted
         )
 
     @property
+    def is_self_hosted(self) -> bool:
+        """Whether the user runs its server. Unless the study says, its address decides."""
+        if self.self_hosted is not None:
+            return self.self_hosted
+        if self.server is not None:
+            return NAMED_SERVERS[self.server].self_hosted
+        return _looks_self_hosted(self.address)
+
+    @property
+    def tier(self) -> str | None:
+        """The service tier that its requests ask for, whether by `service_tier` or in `extra`."""
+        if self.service_tier:
+            return self.service_tier
+        for field in TIER_FIELDS:
+            if self.extra.get(field):
+                return str(self.extra[field]).lower()
+        return None
+
+    @property
+    def can_batch(self) -> bool:
+        """Whether it can be sampled through a batch API, as far as is known before trying."""
+        if self.provider.batch_api is None or self.tier in _TIERS_WITHOUT_BATCHES:
+            return False
+        return server_supports_batches(self.server, self.base_url)
+
+    @property
     def can_prefill(self) -> bool:
-        return self.backend == "openai" and self.server == "vllm"
+        """Whether its replies can be made to begin with given text."""
+        return self.server_profile.supports_prefill
 
     @property
     def gives_probabilities(self) -> bool:
-        # Those calls are not reserved for, so they must cost nothing.
-        return self.can_prefill and not (self.price and (self.price.input or self.price.output))
+        """Whether the probabilities of options can be read from it, for the exact method."""
+        # No budget is reserved for those calls, so they must cost nothing.
+        is_free = self.price is None or not (self.price.input or self.price.output)
+        return is_free and self.can_prefill
 
     @field_validator("base_url")
     @classmethod
-    def _is_plain_address(cls, url: str | None) -> str | None:
+    def _normalise_base_url(cls, url: str | None) -> str | None:
+        """Return the URL without the path of a call. Raise if it is invalid or may hold a secret."""
         if url is None:
             return None
-        try:
-            address = urlsplit(url.strip())
-            is_valid = (
-                address.scheme in ("http", "https") and address.hostname and address.port != 0
-            )
-        except ValueError:  # its message quotes the address, which may hold a password
-            is_valid = False
-        # A password with a slash in it is parsed as a port and a path.
-        has_login = re.search(r"//[^/]*(:.*)?@", url)
-        if not is_valid and not has_login:
+        remove_secrets = ValueError(
+            "remove the login, and any query but Azure's `api-version`; give a key through "
+            "`api_key_env`"
+        )
+        # Sought in the text, since a password with a slash in it is parsed as a port and a path.
+        if re.search(r"//[^/]*(:.*)?@", url):
+            raise remove_secrets
+        if not _is_http_url(url.strip()):
             raise ValueError("expected an address such as http://127.0.0.1:8000/v1")
-        if (
-            has_login
-            or address.fragment
-            or not re.fullmatch(r"(api-version=[\w.-]+)?", address.query)
-        ):
-            raise ValueError(
-                "remove the login, and any query but Azure's `api-version`; give a key through `api_key_env`"
-            )
+        address = urlsplit(url.strip())
+        if address.fragment or not re.fullmatch(r"(api-version=[\w.-]+)?", address.query):
+            raise remove_secrets
         # Azure's portal shows the whole address of a call.
         path = address.path.rstrip("/").removesuffix("/chat/completions")
         return address._replace(path=path).geturl()
 
     @field_validator("headers")
     @classmethod
-    def _can_be_sent_and_stored(cls, headers: dict[str, Any]) -> dict[str, Any]:
-        seen: set[str] = set()
+    def _check_headers(cls, headers: dict[str, Any]) -> dict[str, Any]:
+        """Return the headers, or raise if one cannot be sent or would put a secret in the store."""
+        taken_names = set(_RESERVED_HEADERS)
         for name, value in headers.items():
-            # The name is not echoed, as it may be a whole line with its secret.
             if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+                # The name is not echoed, as it may be a whole line with its secret.
                 raise ValueError("a header's name has only letters, digits and hyphens")
-            if name.lower() in _OWN_HEADERS | seen:
+            if name.lower() in taken_names:
                 raise ValueError(f"`{name}` is set already; remove it")
             if isinstance(value, str) and any(secret_names({name: value})):
                 raise ValueError(
                     f"`{name}` would be kept in the store; put its value in a variable, and write "
                     f"`{name}: {{env: NAME}}`"
                 )
-            seen.add(name.lower())
+            taken_names.add(name.lower())
         return headers
 
     @model_validator(mode="after")
-    def _fits_backend(self) -> Self:
-        if self.server not in (None, "openai") and self.base_url is None:
+    def _check_against_capabilities(self) -> Self:
+        """Raise FieldError for the first key that asks for what the provider or server lacks."""
+        provider = self.provider
+        if self.server and NAMED_SERVERS[self.server].needs_base_url and self.base_url is None:
             raise FieldError("base_url", f"missing; add the address of the {self.server} server")
-        if self.service_tier and self.backend == "anthropic":
-            raise FieldError("service_tier", "Anthropic has none; for half price, use `batch`")
-        if self.batch and self.tier and not self.can_batch:
-            raise FieldError("batch", "a batch has no service tier; remove one of the two")
+        if self.service_tier and provider.tier_field is None:
+            fix = "for half price, use `batch`" if provider.batch_api else "remove it"
+            raise FieldError("service_tier", f"{provider.display_name} has none; {fix}")
         if self.batch and not self.can_batch:
-            raise FieldError(
-                "batch", "this server takes no batches in the provider's form; remove it"
-            )
-        if self.backend == "anthropic" and self.samples_per_request > 1:
-            raise FieldError("samples_per_request", "Anthropic gives one a request; remove it")
+            if self.tier:
+                raise FieldError("batch", "a batch has no service tier; remove one of the two")
+            problem = "this server takes no batches in the provider's form; remove it"
+            raise FieldError("batch", problem)
+        if self.samples_per_request > 1 and not provider.supports_multiple_choices:
+            problem = f"{provider.display_name} gives one a request; remove it"
+            raise FieldError("samples_per_request", problem)
+        if self.stream and not provider.supports_streaming:
+            raise FieldError("stream", f"{provider.display_name} does not stream; remove it")
         return self
 
 
-class LocalModel(_AnyModel):
+def _is_http_url(url: str) -> bool:
+    try:
+        address = urlsplit(url)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:  # it is not passed on: its message quotes the URL, which may hold a password
+        return False
+
+
+def _looks_self_hosted(url: str) -> bool:
+    """Return whether this address has no TLS, or is on a private network."""
+    address = urlsplit(url)
+    if address.query:  # only Azure's addresses have one
+        return False
+    if address.scheme == "http":
+        return True
+    host = address.hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:  # it is a name
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)
+
+
+class LocalModel(_BaseModelEntry):
+    """A model whose weights our own workers load and run."""
+
     backend: Annotated[LocalBackend, ANY_CASE]
     gpus: Whole | None = None
     replicas: Annotated[Count, Field(le=1000)] = 1
@@ -253,29 +344,55 @@ class LocalModel(_AnyModel):
         return ENGINES[self.backend]
 
     @model_validator(mode="after")
-    def _fits_backend(self) -> Self:
+    def _check_against_capabilities(self) -> Self:
+        """Raise FieldError for the first key that the engine cannot honour."""
         if (self.gpus or 0) > 1 and not self.engine_spec.supports_multiple_gpus:
-            raise FieldError("gpus", "transformers uses one GPU; use `replicas`, or backend vllm")
-        for key in sorted(self.engine.keys() & {"seed", "model", "dtype", "revision"}):
-            raise FieldError("engine", f"`{key}` cannot be set here; remove it")
+            others = " or ".join(name for name in ENGINES if ENGINES[name].supports_multiple_gpus)
+            problem = f"{self.backend} uses one GPU; use `replicas`, or backend {others}"
+            raise FieldError("gpus", problem)
+        reserved = self.engine.keys() & _RESERVED_ENGINE_ARGUMENTS
+        if reserved:
+            raise FieldError("engine", f"`{min(reserved)}` cannot be set here; remove it")
         for field in ("thinking_on", "thinking_off"):
             switch = getattr(self, field) or {}
-            arguments = switch.get("chat_template_kwargs", {})
-            if switch.keys() - {"chat_template_kwargs"} or not isinstance(arguments, dict):
+            has_other_keys = bool(switch.keys() - {"chat_template_kwargs"})
+            if has_other_keys or not isinstance(switch.get("chat_template_kwargs", {}), dict):
                 raise FieldError(field, "a local engine takes only `chat_template_kwargs: {...}`")
         return self
 
 
-def _model_for_backend(given: Any) -> HostedModel | LocalModel:
-    if not isinstance(given, dict):
+def _parse_model_entry(entry: Any) -> HostedModel | LocalModel:
+    """Validate an entry as a hosted or a local model, according to its `backend`."""
+    if not isinstance(entry, dict):
         raise ValueError("expected a bundled model's name, or `key: value` pairs")
-    backend = str(given.get("backend") or "").strip()
-    if backend.lower() in HOSTED_BACKENDS:
-        return HostedModel.model_validate(given)
-    if backend.lower() in LOCAL_BACKENDS:
-        return LocalModel.model_validate(given)
+    backend = str(entry.get("backend") or "").strip()
+    if backend.lower() in PROVIDERS:
+        return HostedModel.model_validate(entry)
+    if backend.lower() in ENGINES:
+        return LocalModel.model_validate(entry)
     problem = f"`{backend[:40]}` is unknown" if backend else "missing"
-    raise FieldError("backend", f"{problem}; use {', '.join(HOSTED_BACKENDS + LOCAL_BACKENDS)}")
+    raise FieldError("backend", f"{problem}; use {', '.join([*PROVIDERS, *ENGINES])}")
 
 
-Model = Annotated[HostedModel | LocalModel, PlainValidator(_model_for_backend)]
+Model = Annotated[HostedModel | LocalModel, PlainValidator(_parse_model_entry)]
+
+
+def refused_settings(model: Model, settings: Settings) -> Iterator[str]:
+    """Yield the cause and the fix for each of a cell's settings that this model is known to refuse.
+
+    A plan reports these before any call is made.
+    """
+    sampling = settings.sampling
+    for setting in sorted(sampling.keys() & set(model.rejects)):
+        yield f"{model.model} rejects or ignores `{setting}`; {unset_advice(setting)}"
+    if not isinstance(model, HostedModel):
+        return
+    server = model.server_profile
+    extra = deep_merge(settings.extra, settings.thinking)
+    yield from model.provider.refused_settings(model.model, server, sampling, extra)
+
+    # Other servers may take any temperature, so the limit holds only for a provider's own models.
+    is_providers_model = model.base_url is None or server.limits_sampling_while_reasoning
+    highest = facts_of(model.model).highest_temperature
+    if is_providers_model and sampling.get("temperature", 1) > highest:
+        yield f"{model.model} takes a `temperature` of at most {highest}; lower it"

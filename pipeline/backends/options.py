@@ -1,29 +1,39 @@
-"""The exact method's arithmetic: from the probabilities of spellings to those of options."""
+"""The arithmetic of the exact method, which reads each option's probability from the model.
+
+An option, such as "red", can be written in several spellings, such as " red" and " Red". The model
+scores each spelling's tokens after the prompt, and an option's probability is the sum over them.
+"""
 
 import math
 from collections.abc import Sequence
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 
 Tokens = tuple[int, ...]
 
-_LEADS_STRAIGHT_IN = tuple("$£€¥([{<#=*\"'")
+# A number or a grid cell may follow one of these with no space between, as in "$5".
+_OPENING_SYMBOLS = tuple("$£€¥([{<#=*\"'")
 
 
 def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list[tuple[int, str]]:
-    """Each text that may follow the prefix, with its option's position."""
-    spaces = [" " if prefix and not prefix[-1].isspace() else ""]
-    if kind != "choice" and prefix.endswith(_LEADS_STRAIGHT_IN):
-        spaces.append("")
-    return [
-        (position, space + spelling)
-        for position, option in enumerate(options)
-        for space in spaces
-        for spelling in dict.fromkeys(_ways_to_write(option, kind))
-    ]
+    """Return each text that may follow `prefix` as an answer, after the index of its option.
+
+    `kind` is the kind of answer: "choice", "number" or "cell" (of a grid).
+    """
+    needs_space = bool(prefix) and not prefix[-1].isspace()
+    separators = [" " if needs_space else ""]
+    if kind != "choice" and prefix.endswith(_OPENING_SYMBOLS):
+        separators.append("")
+    texts = []
+    for index, option in enumerate(options):
+        distinct_forms = dict.fromkeys(_written_forms(option, kind))
+        for separator in separators:
+            texts += [(index, separator + form) for form in distinct_forms]
+    return texts
 
 
-def _ways_to_write(option: str, kind: str) -> list[str]:
+def _written_forms(option: str, kind: str) -> list[str]:
+    """Return the ways in which a model may write this option. Some may be the same."""
     if kind == "cell":
         spaced = option.replace(",", ", ")
         return [option, spaced, f"({option}", f"({spaced}"]
@@ -32,23 +42,51 @@ def _ways_to_write(option: str, kind: str) -> list[str]:
     return [option, option[0].upper() + option[1:]]
 
 
-def owners_of(endings: Sequence[tuple[int, Tokens]], options: Sequence[str]) -> dict[Tokens, int]:
-    owners: dict[Tokens, int] = {}
-    for position, ending in endings:
-        if owners.setdefault(ending, position) != position:
-            raise Failure(
-                Kind.REFUSED, f"the tokeniser cannot tell `{options[position]}` from another"
-            )
-    return owners
+def option_index_by_tokens(
+    endings: Sequence[tuple[int, Tokens]], options: Sequence[str]
+) -> dict[Tokens, int]:
+    """Map each spelling's tokens to its option's index, given (index, tokens) pairs.
+
+    Raise Failure if spellings of two options have the same tokens.
+    """
+    index_by_tokens: dict[Tokens, int] = {}
+    for index, tokens in endings:
+        if index_by_tokens.setdefault(tokens, index) != index:
+            problem = f"the tokeniser cannot tell `{options[index]}` from another"
+            raise Failure(FailureKind.REFUSED, problem)
+    return index_by_tokens
 
 
-def option_totals(owners: dict[Tokens, int], logs: Sequence[float]) -> list[float]:
-    """`logs` has each ending's log-probability. Not normalised: their sum is the option mass."""
-    totals = [0.0] * (max(owners.values()) + 1)
-    for ending, probability in zip(owners, map(math.exp, logs), strict=True):
-        totals[owners[ending]] += probability
-        # "mint chip" is counted in "mint" too, so it comes off the nearest option that begins it.
-        starts = (ending[:length] for length in range(len(ending) - 1, 0, -1))
-        if shorter := next((start for start in starts if start in owners), None):
-            totals[owners[shorter]] -= probability
+def option_totals(
+    index_by_tokens: dict[Tokens, int], log_probabilities: Sequence[float]
+) -> list[float]:
+    """Return each option's probability, summed over its spellings.
+
+    `log_probabilities` has one value for each key of `index_by_tokens`, in order. The totals are
+    not normalised: their sum is the probability that the model answers with any option.
+    """
+    totals = [0.0] * (max(index_by_tokens.values()) + 1)
+    for tokens, log_probability in zip(index_by_tokens, log_probabilities, strict=True):
+        probability = math.exp(log_probability)
+        totals[index_by_tokens[tokens]] += probability
+        # "mint chip" is counted in "mint" too, so it comes off the longest spelling that begins it.
+        for length in range(len(tokens) - 1, 0, -1):
+            if tokens[:length] in index_by_tokens:
+                totals[index_by_tokens[tokens[:length]]] -= probability
+                break
     return [max(total, 0.0) for total in totals]
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.options import option_index_by_tokens as owners_of  # noqa
+else:
+    def __getattr__(name):
+        moved = {'owners_of': ('pipeline.backends.options', 'option_index_by_tokens')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

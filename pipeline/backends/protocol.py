@@ -1,39 +1,47 @@
-"""What every backend is asked, and what it gives back."""
+"""The records that every backend shares: what a model is asked, and what it gives back."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from pipeline.reading.reasoning import split_reasoning
 
 DEFAULT_MAX_TOKENS = 16_384
+# A router is a server that passes each call on to one of several hosts. The host that it is pinned
+# to is stored under this key, among a cell's default sampling fields.
+PINNED_HOST_KEY = "host"
 
 
 class Query(NamedTuple):
-    """A prompt's messages, with its cell's settings."""
+    """A prompt's messages, with the settings that it is to be sampled with."""
 
     messages: list[dict[str, str]]
-    prefill: str
-    sampling: dict[str, Any]
-    extra: dict[str, Any]  # the thinking switch and the model's `extra`, merged
+    prefill: str  # text that the reply is made to begin with
+    sampling: dict[
+        str, Any
+    ]  # those of max_tokens, temperature, top_p and top_k that the study sets
+    extra: dict[str, Any]  # further request fields: the thinking switch and the model's `extra`
 
     @property
     def max_tokens(self) -> int:
+        """The most tokens that a reply may have, thinking included."""
         return int(self.sampling.get("max_tokens", DEFAULT_MAX_TOKENS))
-
-    def sets(self, name: str) -> bool:
-        """Return whether the study gives this field of the request."""
-        return name in self.sampling or name in self.extra
 
     @property
     def text(self) -> str:
+        """The contents of all the messages, joined."""
         return "".join(message["content"] for message in self.messages)
+
+    def sets(self, name: str) -> bool:
+        """Return whether the study gives a value for this field of the request."""
+        return name in self.sampling or name in self.extra
 
 
 class Reply(NamedTuple):
+    """One sample of a model's output."""
+
     status: str  # ok, truncated, refused or blocked
     text: str
     reasoning: str | None
-    finish_reason: str | None
+    finish_reason: str | None  # as the server or the engine gave it
 
 
 def make_reply(
@@ -43,70 +51,75 @@ def make_reply(
     reasoning: str | None = None,
     opened: bool = False,
 ) -> Reply:
-    """Build a reply, with any reasoning in its text moved to `reasoning`.
+    """Build a reply, with any reasoning in its text moved to the reply's `reasoning`.
 
     The `reasoning` argument is what came in a field of its own. `opened` says that the prompt
-    began a think block.
+    began a think block, so that the text starts inside it.
     """
     parts = split_reasoning(text, opened, is_cut_off=status == "truncated")
     if parts is not None:
-        text, inline = parts
-        reasoning = "\n".join(part for part in (reasoning, *inline) if part)
+        text, inline_reasoning = parts
+        reasoning = "\n".join(part for part in (reasoning, *inline_reasoning) if part)
     return Reply(status, text, reasoning or None, finish_reason)
 
 
 class Usage(NamedTuple):
-    """What a call is billed for."""
+    """The tokens that a call is billed for."""
 
     input_tokens: int
     output_tokens: int  # thinking included
-    cache_write_tokens: int = 0  # a part of the input
-    tier: str | None = None
+    cache_write_tokens: int = 0  # the part of the input that was written to a prompt cache
+    tier: str | None = None  # the service tier that the call was served at
 
 
 class Completion(NamedTuple):
+    """The result of one call: a reply for each choice, and what the server said about them."""
+
     replies: list[Reply]
-    served_model: str | None
+    served_model: str | None  # the model that the server says it ran
     input_tokens: int | None
-    output_tokens: int | None  # thinking included
-    usage: Any = None
+    output_tokens: int | None  # of all the replies together, thinking included
+    usage: Any = None  # the server's own report of usage, unchanged
     reasoning_tokens: int = 0
-    note: str | None = None
-    id: str | None = None
-    failed: int = 0  # choices that ended in a failure, and are not among the replies
-    is_error: bool = False  # an error that stands for one reply, however many were asked for
+    note: str | None = None  # a caveat about the server, for whoever reads the results
+    id: str | None = None  # the server's id for the response
+    failed: int = 0  # how many choices ended in a failure, and so are not among the replies
+    # An error response can stand for a reply, as when a filter blocks the output. It then stands
+    # for one reply, however many were asked for.
+    is_error: bool = False
     cache_write_tokens: int = 0
-    tier: str | None = None  # the service tier that it was served at
-    host: str | None = None  # that a router passed it to
+    tier: str | None = None  # the service tier that the call was served at
+    host: str | None = None  # the host that a router passed the call to
 
     @property
     def billed(self) -> Usage | None:
-        """None if the server did not say."""
+        """The usage to charge for, or None if the server did not report it."""
         if not self.input_tokens or self.output_tokens is None:
             return None
         return Usage(self.input_tokens, self.output_tokens, self.cache_write_tokens, self.tier)
 
 
-@dataclass
-class StreamedChoice:
-    """The pieces of one choice's text, as they came."""
-
-    pieces: list[str] = field(default_factory=list)
-    endings: int = 0  # how many events gave it a finish reason
-    has_two_sources: bool = False  # it came twice in one event, or went on after its end
-
-
-class Stream(Protocol):
-    """Joins a streamed reply's events into the body that a whole reply would have had."""
-
-    def add(self, event: Any) -> None: ...
-    def whole(self) -> dict[str, Any]: ...
-    def choices(self) -> list[StreamedChoice]: ...
-
-
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def deep_merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Return `base` updated with `changes`. Where both hold a dict, those are merged in turn."""
     result = dict(base)
     for key, value in changes.items():
-        both_nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both_nested else value
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = deep_merge(base[key], value)
+        else:
+            result[key] = value
     return result
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.protocol import deep_merge as merged  # noqa
+else:
+    def __getattr__(name):
+        moved = {'merged': ('pipeline.backends.protocol', 'deep_merge')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

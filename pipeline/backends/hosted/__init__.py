@@ -1,1 +1,1 @@
-"""Hosted APIs: pure wire formats, and the one HTTP call that uses them."""
+"""Models that are called over HTTP. What differs between providers is in `providers/`."""

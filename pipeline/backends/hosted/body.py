@@ -1,4 +1,7 @@
-"""A response's bytes as one JSON value, whether it came whole or as a stream of events."""
+"""Turns a response's bytes into one JSON value, whether they came whole or as server-sent events.
+
+The bytes themselves show which it is, since some servers ignore what the request asked for.
+"""
 
 import json
 import re
@@ -6,116 +9,162 @@ from typing import Any
 
 import msgspec
 
-from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.hosted.wire import Wire
-from pipeline.backends.protocol import Stream, StreamedChoice
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.hosted.provider import HostedProvider, StreamAssembler, StreamedChoice
 
 MAX_REPLY_BYTES = 32 << 20
 MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes in an envelope of its own
-ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
-_SHOWN_BYTES = 8000
-_EVENTS_BEGIN = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=:|data:|event:|id:|retry:)")
+# What code raises when it reads JSON that does not have the shape that it expects.
+MALFORMED_JSON_ERRORS = (
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    ArithmeticError,
+    RecursionError,
+)
+_MAX_SHOWN_LENGTH = 8000
+# An event stream begins with a comment or a field, perhaps after a byte order mark and spaces.
+_STREAM_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=:|data:|event:|id:|retry:)")
+_STREAM_STARTS_WITHIN_BYTES = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Body:
-    """Events are joined as they come, so a stream takes no more memory than a whole reply."""
+class ResponseBody:
+    """Collects the body of one response: call `feed` with each chunk, and then `value` once.
 
-    def __init__(self, wire: Wire) -> None:
-        self.wire = wire
-        self._unread = bytearray()
-        self._size = 0
-        self._stream: Stream | None = None
-        self._event: list[bytes] = []
-        self._error: Any = None
-        self._needs_cleaning = False
-        self.has_begun = self.says_done = False  # of a stream
+    Events are joined as they come, so a stream takes no more memory than a whole reply.
+    """
+
+    def __init__(self, provider: HostedProvider) -> None:
+        self.provider = provider
+        self.stream_has_begun = False  # an event other than an error has come
+        self.stream_says_done = False  # the closing `[DONE]` has come
+        self._buffer = bytearray()  # all of a whole response, or a stream's unfinished line
+        self._total_bytes = 0
+        self._stream: StreamAssembler | None = None
+        self._event_lines: list[bytes] = []  # the data of the event that is being read
+        self._stream_error: Any = None
+        self._may_have_surrogates = False
 
     @property
     def is_stream(self) -> bool:
         return self._stream is not None
 
     def feed(self, chunk: bytes) -> None:
-        self._unread += chunk
-        if (
-            self._size < 64
-            and self._stream is None
-            and (start := _EVENTS_BEGIN.match(self._unread))
-        ):
-            self._stream = self.wire.stream()
-            self._unread = self._unread[start.end() :]
-        self._size += len(chunk)
-        if len(self._unread) > MAX_REPLY_BYTES or self._size > MAX_STREAM_BYTES:
+        """Take in the next bytes. Raise Failure if there are too many, or an event is unreadable."""
+        self._buffer += chunk
+        if self._total_bytes < _STREAM_STARTS_WITHIN_BYTES and self._stream is None:
+            start = _STREAM_START.match(self._buffer)
+            if start:
+                self._stream = self.provider.new_stream()
+                self._buffer = self._buffer[start.end() :]
+        self._total_bytes += len(chunk)
+        if len(self._buffer) > MAX_REPLY_BYTES or self._total_bytes > MAX_STREAM_BYTES:
             raise Failure(
-                Kind.UNUSABLE,
+                FailureKind.UNUSABLE,
                 f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB; lower `max_tokens` "
                 "or `samples_per_request`",
             )
         if self._stream is not None and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
+            *lines, self._buffer = self._buffer.split(b"\n")
             for line in lines:
-                self._take_line(self._stream, bytes(line).rstrip(b"\r"))
+                self._add_line(self._stream, bytes(line).rstrip(b"\r"))
 
     def value(self) -> Any:
-        """Once all has been fed. None if it is no JSON."""
+        """Return the JSON of all that was fed, or None if it is no JSON.
+
+        A stream gives the JSON that the response would have had if it had come whole.
+        """
         if self._stream is None:
-            value = self._decoded(self._unread)
-            if isinstance(value, list) and value:  # Gemini's other form of stream
-                self._stream = self.wire.stream()
+            value = self._decode_json(self._buffer)
+            if isinstance(value, list) and value:  # Gemini may stream as a JSON array of events
+                self._stream = self.provider.new_stream()
                 for event in value:
-                    self._take_event(self._stream, event)
+                    self._add_event(self._stream, event)
         else:
-            for line in (bytes(self._unread).rstrip(b"\r"), b""):
-                self._take_line(self._stream, line)
+            # The last event may lack its line break, and the blank line that ends it.
+            self._add_line(self._stream, bytes(self._buffer).rstrip(b"\r"))
+            self._add_line(self._stream, b"")
         if self._stream is not None:
-            value = self._stream.whole() | ({"error": self._error} if self._error else {})
-        return _cleaned(value) if self._needs_cleaning else value
+            value = self._stream.response()
+            if self._stream_error:
+                value["error"] = self._stream_error
+        return _repair_surrogates(value) if self._may_have_surrogates else value
 
     def streamed_choices(self) -> list[StreamedChoice]:
+        """Return how each choice's text arrived, or nothing if the response came whole."""
         return self._stream.choices() if self._stream else []
 
     def text(self) -> str:
-        """To show, or to seek an error's words in."""
-        if self._error:
-            return json.dumps({"error": self._error})[:_SHOWN_BYTES]
-        return self._unread[:_SHOWN_BYTES].decode(errors="replace")
+        """Return the start of the body, or a stream's error, to show or to search for a cause."""
+        if self._stream_error:
+            return json.dumps({"error": self._stream_error})[:_MAX_SHOWN_LENGTH]
+        return self._buffer[:_MAX_SHOWN_LENGTH].decode(errors="replace")
 
-    def _take_line(self, stream: Stream, line: bytes) -> None:
+    def _add_line(self, stream: StreamAssembler, line: bytes) -> None:
+        """Take in one line of an event stream. A blank line ends an event."""
         if line.startswith(b"data:"):
-            self._event.append(line[5:])
+            self._event_lines.append(line.removeprefix(b"data:"))
         elif line.startswith(b"error:"):  # llama.cpp's older form
-            self._error = self._decoded(line[6:]) or "an error"
-        elif not line and self._event:
-            data, self._event = b"\n".join(self._event).strip(), []
-            self.says_done |= data == b"[DONE]"
-            if data not in (b"", b"[DONE]"):
-                self._take_event(stream, self._decoded(data))
+            self._stream_error = self._decode_json(line.removeprefix(b"error:")) or "an error"
+        elif not line and self._event_lines:
+            data = b"\n".join(self._event_lines).strip()
+            self._event_lines = []
+            if data == b"[DONE]":
+                self.stream_says_done = True
+            elif data:
+                self._add_event(stream, self._decode_json(data))
 
-    def _take_event(self, stream: Stream, event: Any) -> None:
+    def _add_event(self, stream: StreamAssembler, event: Any) -> None:
+        """Pass on one decoded event, and keep the stream's first error."""
         try:
-            self._error = self._error or event.get("error")
+            self._stream_error = self._stream_error or event.get("error")
             stream.add(event)
-            self.has_begun |= not self._error
-        except ODD_SHAPE:
-            if not self._error:
-                raise Failure(Kind.BROKEN, "the stream held an event that cannot be read") from None
+        except MALFORMED_JSON_ERRORS:
+            if not self._stream_error:  # the server's own error says more than ours would
+                problem = "the stream held an event that cannot be read"
+                raise Failure(FailureKind.BROKEN, problem) from None
+        if not self._stream_error:
+            self.stream_has_begun = True
 
-    def _decoded(self, data: bytes | bytearray) -> Any:
+    def _decode_json(self, data: bytes | bytearray) -> Any:
+        """Return the decoded JSON, or None if even a lenient parser cannot read it."""
         try:
             return msgspec.json.decode(data)
         except (ValueError, RecursionError):
-            self._needs_cleaning = True
-        # A lone surrogate or a split character is still a paid sample.
+            self._may_have_surrogates = True
+        # A reply with a lone surrogate or a split character is still a paid sample.
         try:
             return json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
         except (ValueError, RecursionError):
             return None
 
 
-def _cleaned(value: Any) -> Any:
-    """Halves of a character that came in two events are joined. Arrow cannot hold a lone one."""
+def _repair_surrogates(value: Any) -> Any:
+    """Return the JSON value with valid Unicode in every string, or None if that fails.
+
+    The two halves of a character that came in separate events are joined. A lone half, which Arrow
+    cannot store, becomes the replacement character.
+    """
     try:
         joined = json.loads(json.dumps(value))
         return json.loads(_SURROGATE.sub("\ufffd", json.dumps(joined, ensure_ascii=False)))
     except (ValueError, RecursionError):
         return None
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.body import ResponseBody as Body  # noqa
+    from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS as ODD_SHAPE  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Body': ('pipeline.backends.hosted.body', 'ResponseBody'), 'ODD_SHAPE': ('pipeline.backends.hosted.body', 'MALFORMED_JSON_ERRORS')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,4 +1,9 @@
-"""One hosted model's address and key, and the requests that its server will accept."""
+"""Builds the requests for one hosted model, and adapts them to what its server will accept.
+
+Besides what a study asks for, a request has fields that we add ourselves. Among them are the neutral
+fields: sampling fields, such as `top_k: 0`, that stop a server's own defaults from cutting off the
+distribution. When a server refuses something that we added, later requests go without it.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,234 +12,347 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pipeline.backends.failure import Failure
-from pipeline.backends.hosted.neutral import NeutralFields
-from pipeline.backends.hosted.pricing import Tariff, tariff_of
-from pipeline.backends.hosted.servers import SERVERS, Server, address_of, is_self_hosted, server_of
-from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.failure import BLAME_NOT_STREAMING, BLAME_WIRE_FORMAT, Failure
+from pipeline.backends.hosted.neutral_fields import NeutralFields
+from pipeline.backends.hosted.pricing import Pricing, pricing_of
+from pipeline.backends.hosted.provider import HostedProvider, ProtocolSwitch, ServerProfile
+from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.model_entry import HostedModel
-from pipeline.backends.model_facts import preset_notes, reasons
-from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Query, merged
+from pipeline.backends.model_facts import preset_notes, will_reason
+from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, PINNED_HOST_KEY, Query, deep_merge
 
-HOST = "host"  # among a cell's default sampling fields: the host that its router is held to
+# A run of at least nine characters in a secret header's value, which may be a token.
+_TOKEN_IN_HEADER = re.compile(r"""[^\s;,="']{9,}""")
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a worker needs to call for one prompt."""
+    """All that a worker needs in order to call a model for one prompt, and to check the response."""
 
-    backend: str
+    backend: str  # the provider whose wire format it is in
     url: str
-    body: dict[str, Any]
-    max_count: int
+    body: dict[str, Any]  # for one sample, with no seed
+    max_count: int  # the most samples to ask for in one call
     max_tokens: int
-    seeded: bool
-    may_drop_seeds: bool  # since the study did not ask for them
+    seeded: bool  # each call gets a random seed
+    may_drop_seeds: (
+        bool  # the study did not ask for seeds, so they go if they would crash the server
+    )
     timeout_s: float
-    may_serve: tuple[str, ...]  # the model's names; none if it cannot be checked
-    host: str | None  # that a router must pass it to
-    normal_ends: tuple[str, ...]
-    counted_tokens: int  # for each sample, against the token limit, however few it uses
-    requests_are_daily: bool
-    tariff: Tariff | None
+    accepted_model_names: tuple[str, ...]  # what the server may say it ran; empty to accept any
+    host: str | None  # the host that a router must pass it to
+    protocol_switch: ProtocolSwitch | None  # a server that must not be called in this format
+    normal_ends: tuple[str, ...]  # further finish reasons that the study accepts as normal
+    counted_tokens: int  # what each sample counts against the token limit, however few it uses
+    requests_are_daily: bool  # the server's header on requests states a limit for a day
+    tariff: Pricing | None
     templated: tuple[str, ...]  # its parts that a chat template may drop: `system` and `prefill`
     headers: dict[str, str] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)  # to redact from whatever the server sends back
     proxy: str | None = field(repr=False)
 
 
 class Endpoint:
+    """One hosted model's address and key, and what has been learned about its server."""
+
     def __init__(
         self, model: HostedModel, key: str | None, secret_headers: Mapping[str, str] | None = None
     ) -> None:
-        self.model, self.key = model, key
-        self.base_url = address_of(model)
-        self.self_hosted = is_self_hosted(model, self.base_url)
-        self.max_count = model.samples_per_request
-        self.tariff = tariff_of(model)
-        plain_headers = {
-            name: text for name, text in model.headers.items() if isinstance(text, str)
+        secret_headers = secret_headers or {}
+        self.model = model
+        self.key = key
+        self.base_url = model.address
+        self.self_hosted = model.is_self_hosted
+        self.max_count = model.samples_per_request  # the most samples to ask for in one call
+        self.tariff = pricing_of(model)
+        self.secrets = _secrets_to_redact(key, secret_headers.values())
+        self._proxy = _proxy_for(self.base_url)
+        self._study_headers = {
+            name: value for name, value in model.headers.items() if isinstance(value, str)
         }
-        self._headers = plain_headers | dict(secret_headers or {})
-        self.secrets = _secrets(key, (secret_headers or {}).values())
+        self._study_headers.update(secret_headers)
+
         self._streams = bool(model.stream)
-        self._may_stream = model.stream is None
-        self._refused: set[str] = set()  # of `stream`, `stream_options` and `service_tier`
-        address = urlsplit(self.base_url)
-        self._proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
-        if self._proxy and "://" not in self._proxy:
-            self._proxy = f"http://{self._proxy}"
-        self._neutral: dict[str, NeutralFields] = {}
-        self._earlier_neutral: dict[str, NeutralFields] = {}
-        self._use_protocol(model.backend, self.base_url, server_of(model, self.base_url))
-        # Unless the study chooses one, a router is held to the host of its first reply.
-        self.awaits_host = self.server.routes and not _names_one_host(model.extra)
+        self._streaming_is_our_choice = model.stream is None and model.provider.supports_streaming
+        self._refused_fields: set[str] = set()  # from among `_optional_fields`
+        # Both are keyed by the repr of a query's `extra`, which holds its thinking switch.
+        self._neutral_fields: dict[str, NeutralFields] = {}
+        self._neutral_fields_before_switch: dict[str, NeutralFields] = {}
+        self._use_protocol(model.provider, self.base_url, model.server_profile)
+
+        # A router passes calls on to hosts that may run different builds of a model. Unless the
+        # study chooses a host, it is pinned to the host of its first reply.
+        router = self.server.router
+        self.awaits_host = router is not None and not router.names_one_host(model.extra)
         self.host: str | None = None
 
     def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
-        model, server = self.model, self.server
+        """Return the request to send for this query now.
+
+        With `max_tokens` of None, the request has no cap. With `whole`, it is never streamed.
+        """
+        model = self.model
         streams = self._streams and not whole
-        base, _, url_query = self._address.partition("?")
-        url = WIRES[self._backend].url(base, model.model, streams)
-        complete = query._replace(sampling=self.neutral_fields(query).sent() | query.sampling)
+        sampling = self.neutral_fields(query).values_to_send() | query.sampling
+        full_query = query._replace(sampling=sampling)
         return Request(
-            backend=self._backend,
-            url=f"{url}?{url_query}" if url_query else url,
-            body=self._body(complete, max_tokens, streams),
-            max_tokens=max_tokens or DEFAULT_MAX_TOKENS,
+            backend=self._provider.name,
+            url=self._url(streams),
+            body=self._body(full_query, max_tokens, streams),
             max_count=self.max_count,
-            seeded=self._seeded,
-            may_drop_seeds=self._seeded and model.seed is None,
+            max_tokens=max_tokens or DEFAULT_MAX_TOKENS,
+            seeded=self._sends_seeds,
+            may_drop_seeds=self._sends_seeds and model.seed is None,
             timeout_s=model.timeout_s,
-            may_serve=tuple(model.served_as or [model.model] * (not server.names_deployments)),
+            accepted_model_names=self._accepted_model_names(),
             host=self.host,
+            protocol_switch=self._provider.protocol_switch,
             normal_ends=tuple(model.normal_ends),
-            counted_tokens=(max_tokens or 0) * server.counts_cap,
-            requests_are_daily=server.limits_requests_daily,
+            counted_tokens=(max_tokens or 0) if self.server.counts_cap else 0,
+            requests_are_daily=self.server.limits_requests_daily,
             tariff=self.tariff,
-            templated=self._templated(query),
-            headers=self._all_headers(complete),
+            templated=self._parts_a_template_may_drop(query),
+            headers=self._headers(full_query),
             secrets=self.secrets,
             proxy=self._proxy,
         )
 
     def neutral_fields(self, query: Query) -> NeutralFields:
-        """They are kept apart for each thinking switch, since that may be why one is refused."""
-        if (switch := repr(query.extra)) not in self._neutral:
-            server, model = self.server, self.model
-            offered = {k: values for k, values in server.neutral.items() if k not in model.rejects}
-            if server.limits_sampling_while_reasoning and reasons(model.model, query.extra):
-                offered = {name: [] for name in offered}
-            self._neutral[switch] = NeutralFields(offered)
-            if switch in self._earlier_neutral:
-                self._neutral[switch].keep_as(self._earlier_neutral[switch])
-        return self._neutral[switch]
+        """Return the neutral fields for queries with this one's thinking switch.
+
+        They are kept apart for each switch, since thinking may be why a field is refused.
+        """
+        switch = repr(query.extra)
+        if switch not in self._neutral_fields:
+            fields = NeutralFields(self._neutral_candidates(query))
+            if switch in self._neutral_fields_before_switch:
+                fields.keep_same_as(self._neutral_fields_before_switch[switch])
+            self._neutral_fields[switch] = fields
+        return self._neutral_fields[switch]
 
     def default_sampling(self, query: Query) -> dict[str, Any]:
-        """Return all that shapes the distribution and is our choice, not the study's."""
-        sent = self.neutral_fields(query).sent()
-        fields = {name: sent[name] for name in sent if not query.sets(name)}
-        return fields | ({HOST: self.host} if self.host else {})
+        """Return all that shapes this query's distribution and is our choice, not the study's."""
+        neutral_values = self.neutral_fields(query).values_to_send()
+        fields = {name: value for name, value in neutral_values.items() if not query.sets(name)}
+        if self.host:
+            fields[PINNED_HOST_KEY] = self.host
+        return fields
 
     def notes(self, query: Query) -> list[str]:
-        """Return what a reader of the cell should know about the distribution that was sampled."""
+        """Return what a reader of the results should know about the distribution that was sampled."""
         notes = list(self.model.notes or preset_notes(self.model.model))
         for name in self.neutral_fields(query).left_to_the_server():
             if not query.sets(name):
                 notes.append(f"the server's own default for `{name}` applies")
         return notes
 
-    def answered(self, query: Query, host: str | None) -> bool:
-        """Hold later requests to this one's distribution. Return whether that changes them.
+    def pin_distribution(self, query: Query, host: str | None) -> bool:
+        """Hold later requests to the fields and the host that a sample was just drawn with.
 
-        `host` is None if the reply was an error that stands for one, and so cannot name its host.
+        `host` is None if the sample was an error that stands for a reply, and so cannot name its
+        host. It is empty if a real reply named none. Return whether later requests change.
         """
-        self.neutral_fields(query).fix(self.default_sampling(query))
+        self.neutral_fields(query).mark_fixed(self.default_sampling(query))
         if not self.awaits_host or host is None:
             return False
-        self.awaits_host, self.host = False, host or None
-        return bool(host)
+        self.awaits_host = False
+        self.host = host or None
+        return self.host is not None
 
     def begin_streaming(self) -> bool:
-        """For calls so long that a gateway might take them for dead. True if that is a change."""
-        changes = self._may_stream and not self._streams
-        self._streams |= changes
-        return changes
+        """Stream from now on, unless the study or the server forbids it.
 
-    def concede(self, query: Query, failure: Failure) -> bool:
-        """Withdraw the first field that the server blames, of those the study did not ask for."""
-        asked = {*query.sampling, *query.extra} - {"max_tokens"}
-        return any(self._withdraw(name, query) for name in failure.fields if name not in asked)
+        This is for calls so long that a gateway might take them for dead. Return whether later
+        requests change.
+        """
+        if self._streams or not self._streaming_is_our_choice:
+            return False
+        self._streams = True
+        return True
+
+    def drop_unsupported_parameter(self, query: Query, failure: Failure) -> bool:
+        """Give up the first field that the failure blames and that the study did not ask for.
+
+        Return whether there was one, so that a new request is worth trying.
+        """
+        for name in failure.fields:
+            # `max_tokens` is only renamed, so that is possible even if the study set it.
+            is_ours_to_change = name == "max_tokens" or not query.sets(name)
+            if is_ours_to_change and self._give_up(name, query):
+                return True
+        return False
 
     def lower_caps(self, query: Query) -> list[int | None]:
-        """What to try in turn if the server finds our default token cap too high."""
+        """Return the values of `max_tokens` to try in turn if the server refuses our default.
+
+        None stands for no cap at all. A cap that the study set is never lowered.
+        """
         if "max_tokens" in query.sampling:
             return []
-        halves: list[int | None] = [DEFAULT_MAX_TOKENS >> halvings for halvings in (1, 2, 3)]
-        # With none, a server of one's own gives all that is left of its context.
-        return [None, *halves] if self.self_hosted and self._backend == "openai" else halves
+        caps: list[int | None] = [DEFAULT_MAX_TOKENS // divisor for divisor in (2, 4, 8)]
+        if self.self_hosted and self._provider.max_tokens_is_optional:
+            # With no cap, a self-hosted server allows all that is left of its context.
+            caps.insert(0, None)
+        return caps
+
+    # TEMPORARY-BEGIN
+    answered = pin_distribution
+    concede = drop_unsupported_parameter
+    # TEMPORARY-END
+
+    def _use_protocol(self, provider: HostedProvider, address: str, server: ServerProfile) -> None:
+        """Build requests in this provider's wire format, for this address and kind of server."""
+        self._provider = provider
+        self._address = address
+        self.server = server
+        wants_seeds = self.self_hosted if self.model.seed is None else self.model.seed
+        self._sends_seeds = provider.supports_seeds and wants_seeds
+        self._uses_max_completion_tokens = server.uses_max_completion_tokens
+
+    def _url(self, streams: bool) -> str:
+        """Return the URL of a call, with any query of the base URL moved to its end."""
+        base_url, _, url_query = self._address.partition("?")
+        url = self._provider.url(base_url, self.model.model, stream=streams)
+        return f"{url}?{url_query}" if url_query else url
 
     def _body(self, query: Query, max_tokens: int | None, streams: bool) -> dict[str, Any]:
-        model, server, wire = self.model, self.server, WIRES[self._backend]
-        extra = merged(dict(server.extra), query.extra)
-        if self.host:
-            extra = merged(extra, {"provider": {"order": [self.host], "allow_fallbacks": False}})
-        elif server.routes and _names_one_host(extra):
-            extra = merged({"provider": {"allow_fallbacks": False}}, extra)
-        body = wire.body(model.model, query._replace(extra=extra), max_tokens)
-        if tier := model.service_tier or server.default_tier:
-            body = wire.with_tier(body, tier)
-        if self._renames_cap and "max_tokens" in body:
+        """Return the provider's request body, adjusted for this server."""
+        provider = self._provider
+        extra = deep_merge(dict(self.server.extra), query.extra)
+        if self.server.router is not None:
+            extra = self.server.router.pin_host(extra, self.host)
+        body = provider.body(self.model.model, query._replace(extra=extra), max_tokens)
+
+        tier = self.model.service_tier or self.server.default_tier
+        if tier and provider.tier_field:
+            body = {provider.tier_field: tier} | body  # a tier in the study's `extra` wins
+        if self._uses_max_completion_tokens and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
-        if streams:
-            body = wire.streamed(body)
-        elif model.base_url and self._backend != "gemini":  # some servers stream unless told not to
-            body["stream"] = False
-        return {name: value for name, value in body.items() if name not in self._refused}
+        # Some servers other than the provider's own stream unless they are told not to.
+        if streams or self.model.base_url:
+            body = provider.with_streaming(body, stream=streams)
+        return {name: value for name, value in body.items() if name not in self._refused_fields}
 
-    def _all_headers(self, query: Query) -> dict[str, str]:
+    def _headers(self, query: Query) -> dict[str, str]:
+        """Return the provider's headers and the key, overridden by the study's own headers."""
         server = self.server
-        headers = WIRES[self._backend].headers(None if server.key_header else self.key, query)
-        if server.key_header and self.key:
-            headers[server.key_header] = server.key_prefix + self.key
-        replaced = {name.lower() for name in self._headers}
-        headers = {name: value for name, value in headers.items() if name.lower() not in replaced}
-        return headers | self._headers | {"Content-Type": "application/json"}
+        if server.key_header is None:
+            headers = self._provider.headers(self.key, query)
+        else:
+            headers = self._provider.headers(None, query)
+            if self.key:
+                headers[server.key_header] = server.key_prefix + self.key
+        overridden = {name.lower() for name in self._study_headers}
+        headers = {name: value for name, value in headers.items() if name.lower() not in overridden}
+        return headers | self._study_headers | {"Content-Type": "application/json"}
 
-    def _templated(self, query: Query) -> tuple[str, ...]:
-        parts = {"system": query.messages[0]["role"] == "system", "prefill": bool(query.prefill)}
-        return tuple(part for part in parts if parts[part] and self.server.uses_chat_templates)
+    def _accepted_model_names(self) -> tuple[str, ...]:
+        """Return the names that the server may give for what it ran, or none if any will do."""
+        if self.model.served_as:
+            return tuple(self.model.served_as)
+        if self.server.names_deployments:
+            return ()
+        return (self.model.model,)
 
-    def _use_protocol(self, backend: str, address: str, server: Server) -> None:
+    def _parts_a_template_may_drop(self, query: Query) -> tuple[str, ...]:
+        """Return those of "system" and "prefill" that the query has, if the server uses templates."""
+        if not self.server.uses_chat_templates:
+            return ()
+        parts = []
+        if query.messages[0]["role"] == "system":
+            parts.append("system")
+        if query.prefill:
+            parts.append("prefill")
+        return tuple(parts)
+
+    def _neutral_candidates(self, query: Query) -> dict[str, Iterable[Any]]:
+        """Return the values to try for each neutral field. A field with none is not sent."""
         model = self.model
-        self._backend, self._address, self.server = backend, address, server
-        self._seeded = backend == "openai" and (
-            self.self_hosted if model.seed is None else model.seed
-        )
-        self._renames_cap = server.renames_cap
-        self._earlier_neutral, self._neutral = self._neutral, {}
+        names = [name for name in self.server.neutral if name not in model.rejects]
+        if self.server.limits_sampling_while_reasoning and will_reason(model.model, query.extra):
+            return dict.fromkeys(names, ())
+        return {name: self.server.neutral[name] for name in names}
 
-    def _withdraw(self, name: str, query: Query) -> bool:
-        if self.neutral_fields(query).withdraw(name):
+    def _give_up(self, name: str, query: Query) -> bool:
+        """Stop sending one blamed field, or send it in another way. Return whether that was possible."""
+        if self.neutral_fields(query).drop_value(name):
             return True
-        if name == "whole":
+        if name == BLAME_NOT_STREAMING:
             return self.begin_streaming()
-        if name == "max_tokens" and not self._renames_cap:
-            self._renames_cap = True
-        elif name == "seed" and self._seeded and self.model.seed is None:
-            self._seeded = False
+        if name == BLAME_WIRE_FORMAT:
+            return self._switch_protocol(query)
+
+        if name == "max_tokens" and not self._uses_max_completion_tokens:
+            self._uses_max_completion_tokens = True
+        elif name == "seed" and self._sends_seeds and self.model.seed is None:
+            self._sends_seeds = False
         elif name == "n" and self.max_count > 1:
             self.max_count //= 2
-        elif name == "stream" and self._streams and self._may_stream:
-            self._streams = self._may_stream = False
-        elif name not in self._refused and name in self._optional_fields():
-            self._refused.add(name)
-            self._may_stream &= name != "stream"
-        elif name == "backend" and not (
-            query.extra or self.model.thinking_on or self.model.thinking_off
-        ):
-            self._use_protocol("openai", f"{self.base_url}/v1", SERVERS["openai", "llama.cpp"])
+        elif name == "stream" and self._streams and self._streaming_is_our_choice:
+            self._streams = False
+            self._streaming_is_our_choice = False
+        elif name in self._optional_fields() and name not in self._refused_fields:
+            self._refused_fields.add(name)
+            if name == "stream":
+                self._streaming_is_our_choice = False
         else:
             return False
+        return True
+
+    def _switch_protocol(self, query: Query) -> bool:
+        """Call the same server in the format that its provider names. Return whether that was possible."""
+        switch = self.model.provider.protocol_switch
+        # The study wrote these in the first provider's format, so they cannot be carried over.
+        has_raw_fields = query.extra or self.model.thinking_on or self.model.thinking_off
+        if switch is None or has_raw_fields:
+            return False
+        provider = PROVIDERS[switch.backend]
+        self._use_protocol(provider, self.base_url + switch.path, provider.servers[switch.server])
+        # The new format has other neutral fields, which must still match any stored samples.
+        self._neutral_fields_before_switch |= self._neutral_fields
+        self._neutral_fields = {}
         return True
 
     def _optional_fields(self) -> list[str]:
         """Return the fields that we add of our own accord, and that have no effect on a reply."""
         names = ["stream_options" if self._streams else "stream"]
-        if self.server.default_tier and not self.model.tier:
-            names.append("service_tier")
+        if self.server.default_tier and self._provider.tier_field and not self.model.tier:
+            names.append(self._provider.tier_field)
         return names
 
 
-def _names_one_host(extra: dict[str, Any]) -> bool:
-    routing = extra.get("provider")
-    lists = [routing.get("order"), routing.get("only")] if isinstance(routing, dict) else []
-    return any(isinstance(hosts, list) and len(hosts) == 1 for hosts in lists)
+def _proxy_for(url: str) -> str | None:
+    """Return the URL of the proxy that the environment sets for this address, if it sets one."""
+    address = urlsplit(url)
+    if proxy_bypass(address.netloc):
+        return None
+    proxy = getproxies().get(address.scheme)
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy
 
 
-def _secrets(key: str | None, header_values: Iterable[str]) -> tuple[str, ...]:
-    """A server may echo any part of a header, such as its token without the scheme before it."""
+def _secrets_to_redact(key: str | None, header_values: Iterable[str]) -> tuple[str, ...]:
+    """Return the key, the secret headers' values, and the tokens within those values.
+
+    A server may echo any part of a header, such as its token without the scheme before it.
+    """
     secrets = [key] if key else []
     for value in header_values:
-        secrets += [value, *re.findall(r"""[^\s;,="']{9,}""", value)]
+        secrets += [value, *_TOKEN_IN_HEADER.findall(value)]
     return tuple(dict.fromkeys(secrets))
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.protocol import PINNED_HOST_KEY as HOST  # noqa
+else:
+    def __getattr__(name):
+        moved = {'HOST': ('pipeline.backends.protocol', 'PINNED_HOST_KEY')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,10 +1,14 @@
-"""One HTTP call to a hosted model."""
+"""Sends HTTP requests to a hosted model's server, for live calls and for its batch API.
+
+Whatever goes wrong is raised as a Failure, with every secret removed from its message.
+"""
 
 import random
 import socket
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,136 +16,267 @@ import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
-from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.hosted.body import Body
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.hosted.batch_api import CHUNK_BYTES
+from pipeline.backends.hosted.body import ResponseBody
 from pipeline.backends.hosted.endpoint import Request
-from pipeline.backends.hosted.invariants import Exchange, checked
-from pipeline.backends.hosted.responses import checked_value, interpret
-from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.hosted.invariants import Exchange, check_exchange
+from pipeline.backends.hosted.registry import PROVIDERS
+from pipeline.backends.hosted.responses import read_completion, read_json
 from pipeline.backends.protocol import Completion
 
 REDACTED = "[key]"
-_MAX_MESSAGE = 400
-_KEEP_ALIVE_S = 30
+_MIN_SECRET_LENGTH = 4
+_MAX_MESSAGE_LENGTH = 400
+
+_CALL_ERRORS = (Failure, aiohttp.ClientError, OSError)
+_NEVER_SENT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+_CONNECT_TIMEOUT_S = 30
 _PAGE_TIMEOUT_S = 5
-FAULTS = (Failure, aiohttp.ClientError, OSError)
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-# Seeded by the system in each worker. 52 bits survive any JSON parser.
-_SEEDS = random.Random()
+_BATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S, sock_read=600)
+_MAX_BATCH_REDIRECTS = 3
+# Idle connections close before a server's usual 5 s, or a call could meet one as it closes.
+_IDLE_CONNECTION_S = 4
+_TCP_KEEP_ALIVE_S = 30
+
+_SEED_SOURCE = random.Random()  # the system seeds it in each worker
+_SEED_BITS = 52  # so many survive any JSON parser
 
 
 def open_session() -> aiohttp.ClientSession:
-    # Idle connections close before a server's usual 5 s, or a call could meet one closing.
+    """Return a session that keeps no cookies and allows any number of connections."""
     connector = aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=4, ttl_dns_cache=60, socket_factory=_kept_alive
+        limit=0,
+        keepalive_timeout=_IDLE_CONNECTION_S,
+        ttl_dns_cache=60,
+        socket_factory=_open_keep_alive_socket,
     )
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
-def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Or a NAT forgets a call that is silent while the model thinks, and a dead one never ends."""
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # the second is macOS's first
-        if hasattr(socket, name):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE_S)
-    return made
+def _open_keep_alive_socket(address_info: aiohttp.AddrInfoType) -> socket.socket:
+    """Return a socket that sends TCP keep-alive probes.
+
+    Without them, a NAT forgets a call that is silent while the model thinks, and a dead call never
+    ends.
+    """
+    family, socket_type, protocol, *_ = address_info
+    new_socket = socket.socket(family, socket_type, protocol)
+    new_socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # TCP_KEEPALIVE is macOS's name for TCP_KEEPIDLE.
+    for option in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if hasattr(socket, option):
+            new_socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _TCP_KEEP_ALIVE_S)
+    return new_socket
 
 
-class Caller:
-    """A request, with all that does not change between its calls worked out once."""
+class RequestSender:
+    """Sends one request again and again. What is the same for each call is worked out once."""
 
     def __init__(self, session: aiohttp.ClientSession, request: Request) -> None:
         self.request = request
         self.sends_seeds = request.seeded
-        self._headers = CIMultiDict(request.headers)
         self._session = session
-        self._wire = WIRES[request.backend]
+        self._provider = PROVIDERS[request.backend]
         self._url = URL(request.url)
-        self._timeout = aiohttp.ClientTimeout(total=request.timeout_s, sock_connect=30)
-        self._bodies: dict[int, bytes] = {}
+        self._headers = CIMultiDict(request.headers)
+        self._timeout = aiohttp.ClientTimeout(
+            total=request.timeout_s, sock_connect=_CONNECT_TIMEOUT_S
+        )
+        self._body_by_count: dict[int, bytes] = {}
 
     async def call(self, count: int) -> tuple[Completion, Mapping[str, str]]:
+        """Ask for `count` samples, and return the checked completion and the response's headers."""
         try:
-            status, headers, body = await self._post(self._body(count))
-            completion = interpret(body, status, headers, self.request.normal_ends)
-            streamed = body.streamed_choices()
-            completion = checked(Exchange(self.request, count, completion, headers, streamed))
-        except FAULTS as error:
-            raise safe_failure(error, self.request) from None
-        return completion, headers
+            status, headers, body = await self._post(self._encode_body(count))
+            completion = read_completion(body, status, headers, self.request.normal_ends)
+            exchange = Exchange(self.request, count, completion, headers, body.streamed_choices())
+            return check_exchange(exchange), headers
+        except _CALL_ERRORS as error:
+            raise redacted_failure(error, self.request) from None
 
     async def call_with(self, request_body: dict[str, Any]) -> Any:
-        """Send another body, and give the response's JSON."""
+        """Send another body to the same address, and return the response's JSON."""
         try:
             status, headers, body = await self._post(msgspec.json.encode(request_body))
-            return checked_value(body, status, headers)
-        except FAULTS as error:
-            raise safe_failure(error, self.request) from None
+            return read_json(body, status, headers)
+        except _CALL_ERRORS as error:
+            raise redacted_failure(error, self.request) from None
 
     async def get_page(self, path: str) -> str:
-        """Return a page at the server's root, or nothing if it has none."""
-        request = self.request
+        """Return the text of a page at the server's root, such as "/version", or "" if it has none.
+
+        Raise Failure only if the server cannot be reached.
+        """
+        root = self.request.url.removesuffix("/chat/completions").removesuffix("/v1")
         try:
             async with self._session.get(
-                request.url.removesuffix("/chat/completions").removesuffix("/v1") + path,
-                headers=request.headers,
-                proxy=request.proxy,
+                root + path,
+                headers=self.request.headers,
+                proxy=self.request.proxy,
                 timeout=aiohttp.ClientTimeout(total=_PAGE_TIMEOUT_S),
                 allow_redirects=False,
             ) as response:
-                return await response.text(errors="replace") if response.status == 200 else ""
-        except _NEVER_SENT as error:
-            raise safe_failure(error, request) from None
-        except FAULTS:
+                if response.status != 200:
+                    return ""
+                return await response.text(errors="replace")
+        except _NEVER_SENT_ERRORS as error:
+            raise redacted_failure(error, self.request) from None
+        except _CALL_ERRORS:
             return ""
 
-    def _body(self, count: int) -> bytes:
-        if (body := self._bodies.get(count)) is None:
-            body = msgspec.json.encode(self._wire.with_count(self.request.body, count))
-            self._bodies[count] = body
+    def _encode_body(self, count: int) -> bytes:
+        """Return the JSON of a request for `count` samples, with a new seed if seeds are sent."""
+        body = self._body_by_count.get(count)
+        if body is None:
+            body = msgspec.json.encode(self._provider.with_choice_count(self.request.body, count))
+            self._body_by_count[count] = body
         if self.sends_seeds:
-            return b'%b,"seed":%d}' % (body[:-1], _SEEDS.getrandbits(52))
+            # The seed goes in before the closing brace, so that the rest is encoded only once.
+            return b'%b,"seed":%d}' % (body[:-1], _SEED_SOURCE.getrandbits(_SEED_BITS))
         return body
 
-    async def _post(self, body: bytes) -> tuple[int, Mapping[str, str], Body]:
+    async def _post(self, data: bytes) -> tuple[int, Mapping[str, str], ResponseBody]:
+        """Post the data, and return the response's status, headers and whole body."""
         async with self._session.post(
             self._url,
-            data=body,
+            data=data,
             headers=self._headers,
             proxy=self.request.proxy,
             timeout=self._timeout,
             allow_redirects=False,
         ) as response:
-            received = Body(self._wire)
+            body = ResponseBody(self._provider)
             while not response.content.at_eof():
-                received.feed(await response.content.readany())
-            return response.status, response.headers, received
+                body.feed(await response.content.readany())
+            return response.status, response.headers, body
 
 
-def safe_failure(error: Exception, request: Request) -> Failure:
-    """With no key in its message."""
-    if isinstance(error, Failure):
-        failure = error
-    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cure = "for a private CA, set SSL_CERT_FILE where the workers run"
-        failure = Failure(Kind.MODEL_STOPPED, f"its certificate is not trusted; {cure} ({error})")
-    elif isinstance(error, _NEVER_SENT):
-        failure = Failure(Kind.UNREACHABLE, f"cannot connect: {error}")
-    elif isinstance(error, aiohttp.ClientHttpProxyError):
-        failure = Failure(Kind.UNREACHABLE, f"cannot connect: the proxy said {error.status}")
-    elif isinstance(error, TimeoutError):
-        failure = Failure(Kind.TIMED_OUT, f"no reply within {request.timeout_s:g} s")
-    else:  # only its name: aiohttp's errors can carry the request's headers
-        failure = Failure(Kind.BROKEN, f"the connection broke ({type(error).__name__})")
-    return replace(failure, message=_safe(failure.message, request))
+class BatchClient:
+    """Sends a batch API's requests. The key goes to the model's own address and nowhere else.
+
+    `options` are the keyword arguments of an aiohttp request, such as `json` and `params`.
+    """
+
+    def __init__(self, session: aiohttp.ClientSession, base_url: str, request: Request) -> None:
+        """`request` is any live request to the model. Its key, headers and proxy are used."""
+        self.base_url = base_url
+        self._session = session
+        self._request = request
+
+    def is_same_origin(self, url: str) -> bool:
+        """Return whether this URL has the scheme, host and port of the model's base URL."""
+        return URL(url).origin() == URL(self.base_url).origin()
+
+    async def json(self, method: str, url: str, **options: Any) -> Any:
+        """Send a request, and return the response's JSON."""
+        value, _ = await self.json_and_headers(method, url, **options)
+        return value
+
+    async def json_and_headers(
+        self, method: str, url: str, **options: Any
+    ) -> tuple[Any, Mapping[str, str]]:
+        """Send a request, and return the response's JSON and its headers."""
+        async with self._open(method, url, **options) as response:
+            body = await self._read_body(response)
+            return body.value(), response.headers
+
+    async def download(self, url: str, into: IO[bytes]) -> None:
+        """Append the file at this URL to `into`, followed by a line break."""
+        async with self._open("GET", url) as response:
+            async for chunk in response.content.iter_chunked(CHUNK_BYTES):
+                into.write(chunk)
+        into.write(b"\n")
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, url: str, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield the response to a request, or raise Failure unless it is a success.
+
+        A GET follows a few redirects, since files may be served elsewhere.
+        """
+        options.update(proxy=self._request.proxy, timeout=_BATCH_TIMEOUT, allow_redirects=False)
+        redirects_left = _MAX_BATCH_REDIRECTS if method == "GET" else 0
+        try:
+            while True:
+                all_headers = self._model_headers_for(url) | dict(headers or {})
+                sending = self._session.request(method, url, headers=all_headers, **options)
+                async with sending as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    location = response.headers.get("Location")
+                    if response.status >= 400 or not location or redirects_left == 0:
+                        # This raises the error's own Failure, unless the error stands for a reply.
+                        read_json(
+                            await self._read_body(response), response.status, response.headers
+                        )
+                        raise Failure(FailureKind.REFUSED, "it was refused", response.status)
+                    url = str(response.url.join(URL(location)))
+                    redirects_left -= 1
+        except _CALL_ERRORS as error:
+            raise redacted_failure(error, self._request) from None
+
+    def _model_headers_for(self, url: str) -> dict[str, str]:
+        """Return the model's headers, which hold its key, or none if the URL is another host's."""
+        if not self.is_same_origin(url):
+            return {}
+        headers = self._request.headers
+        return {name: value for name, value in headers.items() if name != "Content-Type"}
+
+    async def _read_body(self, response: aiohttp.ClientResponse) -> ResponseBody:
+        body = ResponseBody(PROVIDERS[self._request.backend])
+        async for chunk in response.content.iter_chunked(CHUNK_BYTES):
+            body.feed(chunk)
+        return body
 
 
-def _safe(message: str, request: Request) -> str:
-    # Redacted before it is cut, or half a key could remain.
-    for secret in (*request.secrets, urlsplit(request.proxy or "").password):
-        if secret and len(secret) > 3:
+def redacted_failure(error: Exception, request: Request) -> Failure:
+    """Return the error as a Failure whose message is short, and holds none of the request's secrets."""
+    failure = _as_failure(error, request)
+    message = failure.message
+    proxy_password = urlsplit(request.proxy or "").password
+    # It is redacted before it is shortened, or half a key could remain.
+    for secret in (*request.secrets, proxy_password):
+        if secret and len(secret) >= _MIN_SECRET_LENGTH:
             message = message.replace(secret, REDACTED)
-            message = message.replace(secret.replace("/", "\\/"), REDACTED)
-    shortened = " ".join(message[: 4 * _MAX_MESSAGE].split())[:_MAX_MESSAGE]
-    return shortened.encode(errors="replace").decode()
+            message = message.replace(secret.replace("/", "\\/"), REDACTED)  # as JSON may escape it
+    one_line = " ".join(message[: 4 * _MAX_MESSAGE_LENGTH].split())
+    valid_unicode = one_line[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
+    return replace(failure, message=valid_unicode)
+
+
+def _as_failure(error: Exception, request: Request) -> Failure:
+    """Return the Failure that an error from sending this request amounts to."""
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        fix = "for a private CA, set SSL_CERT_FILE where the workers run"
+        problem = f"its certificate is not trusted; {fix} ({error})"
+        return Failure(FailureKind.MODEL_STOPPED, problem)
+    if isinstance(error, _NEVER_SENT_ERRORS):
+        return Failure(FailureKind.UNREACHABLE, f"cannot connect: {error}")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Failure(FailureKind.UNREACHABLE, f"cannot connect: the proxy said {error.status}")
+    if isinstance(error, TimeoutError):
+        return Failure(FailureKind.TIMED_OUT, f"no reply within {request.timeout_s:g} s")
+    # Only the error's name is given, since aiohttp's errors can carry the request's headers.
+    return Failure(FailureKind.BROKEN, f"the connection broke ({type(error).__name__})")
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.http import RequestSender as Caller  # noqa
+    from pipeline.backends.hosted.http import redacted_failure as safe_failure  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Caller': ('pipeline.backends.hosted.http', 'RequestSender'), 'safe_failure': ('pipeline.backends.hosted.http', 'redacted_failure')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

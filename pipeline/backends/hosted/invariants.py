@@ -1,25 +1,24 @@
 """What a response must satisfy to be a sample. One that contradicts itself or its request fails.
 
-Three more checks need several calls: a response cache (`sampling/hosted/replays.py`), copied choices
-(`sampling/copied_choices.py`) and a chat template that drops a part of the prompt (`templates.py`).
+These checks need only one call. Three more need several, and are elsewhere: those for a response
+cache, for choices that are copies of one another, and for a chat template that drops a part of the
+prompt.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import BLAME_WIRE_FORMAT, Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Request
-from pipeline.backends.hosted.served import is_another_model
-from pipeline.backends.protocol import Completion, StreamedChoice, Usage
+from pipeline.backends.hosted.model_names import is_another_model
+from pipeline.backends.hosted.provider import StreamedChoice
+from pipeline.backends.protocol import Completion, Usage
 
-_LONGEST_NAME = 400
+_MAX_MODEL_NAME_LENGTH = 400
 # An honest stream may well send "1" and then "12". It will not do that with longer text, or twice.
-_SHORTEST_TELLING_PIECE = 4
-# Each option is scored by a call of its own, and 16-bit arithmetic rounds each in its own way.
-_MOST_TOTAL_PROBABILITY = 1.1
+_MIN_SUSPICIOUS_PIECE_LENGTH = 4
 
 
 class Exchange(NamedTuple):
@@ -28,37 +27,44 @@ class Exchange(NamedTuple):
     request: Request
     choices: int  # how many were asked for
     completion: Completion
-    headers: Mapping[str, str]
-    streamed: Sequence[StreamedChoice]
+    headers: Mapping[str, str]  # of the response
+    streamed: Sequence[StreamedChoice]  # empty unless the response was streamed
 
 
 class Invariant(NamedTuple):
+    """One check of an exchange, and the failure to raise if the exchange breaks it."""
+
     is_broken: Callable[[Exchange], bool]
-    cause: str  # which is formatted with the exchange's fields
-    kind: Kind
-    blames: tuple[str, ...] = ()  # the fields of the request to do without, if they can be
+    message: str  # a format string over the exchange's fields
+    kind: FailureKind
+    blames: tuple[str, ...] = ()  # the fields of the request to do without, if that is possible
 
 
 def ran_another_model(exchange: Exchange) -> bool:
-    served, names = exchange.completion.served_model, exchange.request.may_serve
-    if not served or not names:
+    """Return whether the server says that it ran a model which is plainly not the study's."""
+    served_model = exchange.completion.served_model
+    accepted_names = exchange.request.accepted_model_names
+    if not served_model or not accepted_names:
         return False
-    return _is_none_of(names, served[:_LONGEST_NAME])
+    return _matches_no_name(served_model[:_MAX_MODEL_NAME_LENGTH], accepted_names)
 
 
 @lru_cache(maxsize=256)
-def _is_none_of(names: tuple[str, ...], served: str) -> bool:
-    return all(is_another_model(name, served) for name in names)
+def _matches_no_name(served_model: str, accepted_names: tuple[str, ...]) -> bool:
+    return all(is_another_model(name, served_model) for name in accepted_names)
 
 
 def _used_another_host(exchange: Exchange) -> bool:
-    asked, used = exchange.request.host, exchange.completion.host
-    return bool(asked and used) and asked != used
+    """Return whether a router passed the call to a host other than the one it was pinned to."""
+    pinned_host = exchange.request.host
+    used_host = exchange.completion.host
+    return bool(pinned_host and used_host) and pinned_host != used_host
 
 
-def _is_llama_cpp_as_anthropic(exchange: Exchange) -> bool:
-    # That endpoint drops `min_p` and the penalties, so the server's own would apply.
-    return exchange.request.backend == "anthropic" and exchange.headers.get("Server") == "llama.cpp"
+def _needs_another_protocol(exchange: Exchange) -> bool:
+    """Return whether the response is from a server that mishandles this request's wire format."""
+    switch = exchange.request.protocol_switch
+    return switch is not None and exchange.headers.get("Server") == switch.server_header
 
 
 def _has_too_many_choices(exchange: Exchange) -> bool:
@@ -66,30 +72,45 @@ def _has_too_many_choices(exchange: Exchange) -> bool:
 
 
 def _repeats_streamed_text(exchange: Exchange) -> bool:
+    """Return whether any choice was streamed in pieces that repeat earlier text."""
     if not exchange.streamed:
         return False
-    tokens = exchange.completion.output_tokens
-    return any(_repeats_itself(choice.pieces, tokens) for choice in exchange.streamed)
+    output_tokens = exchange.completion.output_tokens
+    return any(_pieces_are_cumulative(choice.pieces, output_tokens) for choice in exchange.streamed)
 
 
-def _repeats_itself(pieces: list[str], tokens: int | None) -> bool:
-    """Return whether each piece holds all the text so far, or the last piece does."""
+def _pieces_are_cumulative(pieces: list[str], output_tokens: int | None) -> bool:
+    """Return whether each piece holds all the text so far, or the last piece does.
+
+    Joining such pieces would garble the reply. Short text can look like that by chance, so there
+    must be further evidence: long pieces, repeated growth, or more pieces than tokens.
+    """
     if len(pieces) < 2:
         return False
     *earlier, last = pieces
-    lengths = {len(piece) for piece in pieces}
-    outnumber_tokens = bool(tokens) and len(pieces) > (tokens or 0) and len(last) > 1
+    more_pieces_than_tokens = len(last) > 1 and 0 < (output_tokens or 0) < len(pieces)
+
     if all(after.startswith(before) for before, after in pairwise(pieces)):
-        if outnumber_tokens or len(lengths) > 2:
+        lengths = {len(piece) for piece in pieces}
+        grew_twice = len(lengths) > 2
+        if more_pieces_than_tokens or grew_twice:
             return True
-        return min(lengths) >= _SHORTEST_TELLING_PIECE * (2 if len(lengths) == 1 else 1)
-    return last == "".join(earlier) and (outnumber_tokens or len(last) >= _SHORTEST_TELLING_PIECE)
+        if len(lengths) == 1:  # a model may well repeat one short word
+            return min(lengths) >= 2 * _MIN_SUSPICIOUS_PIECE_LENGTH
+        return min(lengths) >= _MIN_SUSPICIOUS_PIECE_LENGTH
+
+    if last != "".join(earlier):
+        return False
+    return more_pieces_than_tokens or len(last) >= _MIN_SUSPICIOUS_PIECE_LENGTH
 
 
 def _mixes_streamed_choices(exchange: Exchange) -> bool:
-    if not (streamed := exchange.streamed):
+    """Return whether the text of several choices was streamed under one index."""
+    streamed = exchange.streamed
+    if not streamed:
         return False
-    if len(streamed) < exchange.choices and any(choice.endings > 1 for choice in streamed):
+    has_missing_choices = len(streamed) < exchange.choices
+    if has_missing_choices and any(choice.finish_count > 1 for choice in streamed):
         return True
     return any(choice.has_two_sources for choice in streamed)
 
@@ -97,61 +118,68 @@ def _mixes_streamed_choices(exchange: Exchange) -> bool:
 INVARIANTS = (
     Invariant(
         ran_another_model,
-        "the server ran `{completion.served_model}`, not `{request.may_serve[0]}`. Load the right "
-        "model or, if this is it, list that name in `served_as`",
-        Kind.MODEL_STOPPED,
+        "the server ran `{completion.served_model}`, not `{request.accepted_model_names[0]}`. Load "
+        "the right model or, if this is it, list that name in `served_as`",
+        FailureKind.MODEL_STOPPED,
     ),
     Invariant(
         _used_another_host,
         "the router used {completion.host}, though it was held to {request.host}",
-        Kind.UNUSABLE,
+        FailureKind.UNUSABLE,
     ),
     Invariant(
-        _is_llama_cpp_as_anthropic,
-        "llama.cpp cuts the distribution on this protocol; use `backend: openai` and its /v1",
-        Kind.REFUSED,
-        blames=("backend",),
+        _needs_another_protocol,
+        "{request.protocol_switch.problem}",
+        FailureKind.REFUSED,
+        blames=(BLAME_WIRE_FORMAT,),
     ),
     Invariant(
         _has_too_many_choices,
         "the response has more choices than the {choices} asked for",
-        Kind.UNUSABLE,
+        FailureKind.UNUSABLE,
     ),
     Invariant(
         _repeats_streamed_text,
         "the stream's pieces repeat earlier text; set `stream: false`",
-        Kind.UNUSABLE,
+        FailureKind.UNUSABLE,
         blames=("stream",),
     ),
     Invariant(
         _mixes_streamed_choices,
         "the stream has several choices under one index; set `samples_per_request: 1`",
-        Kind.UNUSABLE,
+        FailureKind.UNUSABLE,
         blames=("n", "stream"),
     ),
 )
 
 
-def checked(exchange: Exchange) -> Completion:
+def check_exchange(exchange: Exchange) -> Completion:
     """Return the completion with its true statuses, or raise Failure if it breaks an invariant."""
-    for is_broken, cause, kind, blames in INVARIANTS:
+    for is_broken, message, kind, blames in INVARIANTS:
         if is_broken(exchange):
-            status = 200 if kind is Kind.UNUSABLE else None
-            usage = exchange.completion.billed or Usage(0, 0)
-            message = cause.format(**exchange._asdict())
-            raise Failure(kind, message, status, fields=blames, tokens=usage)
-    return _marked_if_cut(exchange.completion, exchange.request.max_tokens)
+            raise Failure(
+                kind,
+                message.format(**exchange._asdict()),
+                status=200 if kind is FailureKind.UNUSABLE else None,
+                fields=blames,
+                tokens=exchange.completion.billed or Usage(0, 0),
+            )
+    return _mark_truncated_at_cap(exchange.completion, exchange.request.max_tokens)
 
 
-def _marked_if_cut(completion: Completion, cap: int) -> Completion:
-    """A reply that used its whole cap is truncated, whatever its finish reason says.
+def _mark_truncated_at_cap(completion: Completion, max_tokens: int) -> Completion:
+    """Mark the replies as truncated if they used exactly their cap, whatever their finish reasons.
 
-    It is no failure, since drawing it again would favour short replies. A count above the cap shows
-    that the server did not apply it. Some servers apply it to the answer without the reasoning.
+    That is no failure, since drawing them again would favour short replies. A count above the cap
+    shows that the server did not apply it.
     """
-    used, reasoning = completion.output_tokens, completion.reasoning_tokens
-    allowed = cap * (len(completion.replies) + completion.failed)
-    if used is None or (used != allowed and used - allowed != reasoning):
+    used = completion.output_tokens
+    if used is None:
+        return completion
+    allowed = max_tokens * (len(completion.replies) + completion.failed)
+    # Some servers apply the cap to the answer without the reasoning.
+    reached_cap = used == allowed or used - allowed == completion.reasoning_tokens
+    if not reached_cap:
         return completion
     replies = [
         reply._replace(status="truncated") if reply.status == "ok" else reply
@@ -160,11 +188,16 @@ def _marked_if_cut(completion: Completion, cap: int) -> Completion:
     return completion._replace(replies=replies)
 
 
-def check_probabilities(logs: Sequence[float], totals: Sequence[float]) -> None:
-    """Raise Failure unless these scores of exclusive options can be those of a distribution."""
-    if any(map(math.isnan, logs)) or sum(totals) > _MOST_TOTAL_PROBABILITY:
-        raise Failure(
-            Kind.REFUSED,
-            f"by its `prompt_logprobs`, the options total {sum(totals):.0%}; upgrade the server, or "
-            "start it without prefix caching",
-        )
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.invariants import check_exchange as checked  # noqa
+else:
+    def __getattr__(name):
+        moved = {'checked': ('pipeline.backends.hosted.invariants', 'check_exchange')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

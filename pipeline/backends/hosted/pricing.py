@@ -1,26 +1,30 @@
-"""What a call costs, given its model's price, its service tier and its usage."""
+"""What a call costs, and the most that it could cost.
+
+A service tier, such as `flex` or `priority`, is a speed of service that is billed at a multiple of
+the standard price. A request may ask for one, and the response says which it was served at.
+"""
 
 from typing import NamedTuple
 
-from pipeline.backends.hosted.servers import address_of, server_of
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Query, Usage
 from storage.schema import LongPromptPrice, Price
 
-# For the chat template, and any system prompt that the provider adds.
+# An allowance for the chat template, and for any system prompt that the provider adds.
 _HIDDEN_INPUT_TOKENS = 256
 # OpenAI writes long prompts to its cache unasked. It and Anthropic charge a quarter more for those.
 _CACHE_WRITE_SURCHARGE = 0.25
-_SHORTEST_CACHED_PROMPT = 1024
+_MIN_CACHED_PROMPT_TOKENS = 1024
 
 
-class Tariff(NamedTuple):
-    """A price, and the multiples of it for the service tiers that a reply may name."""
+class Pricing(NamedTuple):
+    """A model's price at the tier that it asks for, and the multiples for other tiers."""
 
     price: Price
     tier_rates: dict[str, float]
 
     def usd(self, usage: Usage) -> float:
+        """Return the cost of a call, at the tier that it was served at if that tier is known."""
         price = self.price.for_prompt(usage.input_tokens)
         if usage.tier in self.tier_rates:
             price = price.at_rate(self.tier_rates[usage.tier])
@@ -28,31 +32,57 @@ class Tariff(NamedTuple):
         return price.usd(billed_input, usage.output_tokens)
 
 
-def tariff_of(model: HostedModel) -> Tariff | None:
-    if (entry := model.price) is None:
+def pricing_of(model: HostedModel) -> Pricing | None:
+    """Return how the model's calls are priced, or None if the study gives it no price."""
+    entry = model.price
+    if entry is None:
         return None
-    server = server_of(model, address_of(model))
-    rates = server.tier_rates(model.backend)
-    # With `auto`, the project's settings decide, so the dearest tier is reserved for.
-    rate = max(rates.values(), default=1.0) if model.tier == "auto" else rates.get(model.tier or "")
+    server = model.server_profile
+    tier_rates = {} if server.prices_tiers_alike else dict(model.provider.tier_rates)
+    if model.tier == "auto":
+        # The account's settings then decide, so the dearest tier is assumed.
+        rate = max(tier_rates.values(), default=1.0)
+    else:
+        rate = tier_rates.get(model.tier or "", 1.0)
     if model.base_url and not server.default_tier:
-        rate = max(rate or 1.0, 1.0)  # it may ignore the tier, so only a reply can earn a discount
-    long = LongPromptPrice(**entry.long_prompts.model_dump()) if entry.long_prompts else None
-    return Tariff(Price(entry.input, entry.output, long, rate or 1.0), rates)
+        # Such a server may ignore the tier, so only a response can earn a discount.
+        rate = max(rate, 1.0)
+    long_prompts = None
+    if entry.long_prompts is not None:
+        long_prompts = LongPromptPrice(**entry.long_prompts.model_dump())
+    return Pricing(Price(entry.input, entry.output, long_prompts, rate), tier_rates)
 
 
 def price_of(model: HostedModel) -> Price | None:
-    """Return the price at the service tier that the model asks for."""
-    tariff = tariff_of(model)
-    return tariff.price if tariff else None
+    """Return the price at the service tier that the model asks for, or None if it has no price."""
+    pricing = pricing_of(model)
+    return pricing.price if pricing else None
 
 
 def worst_tokens(query: Query) -> tuple[int, int]:
-    # No tokeniser makes more than a token of a byte, and every cap covers thinking.
+    """Return upper bounds on the input tokens and the output tokens of one sample."""
+    # No tokeniser makes more than one token of a byte, and `max_tokens` always covers thinking.
     return len(query.text.encode()) + _HIDDEN_INPUT_TOKENS, query.max_tokens
 
 
 def worst_usd(price: Price, input_tokens: int, output_tokens: int) -> float:
     """Return the most that a call can cost if it uses no more tokens than these."""
-    written = input_tokens if input_tokens >= _SHORTEST_CACHED_PROMPT else 0
-    return Tariff(price, {}).usd(Usage(input_tokens, output_tokens, written))
+    cache_write_tokens = input_tokens if input_tokens >= _MIN_CACHED_PROMPT_TOKENS else 0
+    usage = Usage(input_tokens, output_tokens, cache_write_tokens)
+    return Pricing(price, tier_rates={}).usd(usage)
+
+
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing  # noqa
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.pricing import Pricing as Tariff  # noqa
+    from pipeline.backends.hosted.pricing import pricing_of as tariff_of  # noqa
+else:
+    def __getattr__(name):
+        moved = {'Tariff': ('pipeline.backends.hosted.pricing', 'Pricing'), 'tariff_of': ('pipeline.backends.hosted.pricing', 'pricing_of')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

@@ -1,35 +1,14 @@
-"""Recognising the one kind of server that a request's seed crashes: vLLM before 0.36, on a CPU.
-
-When it splits a seeded prompt over two steps, it calls `Generator.get_offset`, which only a GPU has.
-"""
-
-import random
-import re
-from contextlib import suppress
-
-from pipeline.backends.failure import Failure
-from pipeline.backends.hosted.http import Caller
-from storage.schema import opening
-
-_FIXED_IN = (0, 36)
-# Only official builds have `+cpu` in their version. The others show the CPU's cache settings.
-_CPU_CACHE = re.compile(
-    r'^vllm:cache_config_info.*(\bblock_size="128"|kv_cache_memory_bytes="\d)', re.MULTILINE
-)
-
-
-async def crashes_on_seeds(caller: Caller) -> bool:
-    """Raise Failure if the server cannot be reached."""
-    version = await caller.get_page("/version")
-    number = re.search(r'"version": ?"(\d+)\.(\d+)', version)
-    if number is None or (int(number[1]), int(number[2])) >= _FIXED_IN:
-        return False
-    return "cpu" in version or _CPU_CACHE.search(await caller.get_page("/metrics")) is not None
-
-
-async def advance_random_stream(caller: Caller) -> None:
-    """Use up a random amount of the server's own stream, which is the same after every start."""
-    body = {"model": caller.request.body["model"], "messages": opening(None, "Hello")}
-    amount = {"n": random.randint(1, 16), "max_tokens": random.randint(1, 16), "ignore_eos": True}
-    with suppress(Failure):
-        await caller.call_with(body | amount | {"temperature": 1.0})
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.providers.openai.vllm_server import advance_random_stream as advance_random_stream
+    from pipeline.backends.hosted.providers.openai.vllm_server import crashes_on_seeds as crashes_on_seeds
+else:
+    def __getattr__(name):
+        moved = {'advance_random_stream': ('pipeline.backends.hosted.providers.openai.vllm_server', 'advance_random_stream'), 'crashes_on_seeds': ('pipeline.backends.hosted.providers.openai.vllm_server', 'crashes_on_seeds')}  # noqa
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

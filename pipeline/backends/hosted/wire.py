@@ -1,24 +1,13 @@
-"""A provider's wire format: pure functions, one module each."""
-
-from typing import Any, Protocol
-
-from pipeline.backends.hosted import anthropic, gemini, openai
-from pipeline.backends.protocol import Completion, Query, Stream
-
-
-class Wire(Protocol):
-    BASE_URL: str
-    KEY_VARIABLE: str
-
-    def url(self, base_url: str, model: str, streamed: bool) -> str: ...
-    def headers(self, key: str | None, query: Query) -> dict[str, str]: ...
-    def body(self, model: str, query: Query, max_tokens: int | None) -> dict[str, Any]: ...
-    def with_count(self, body: dict[str, Any], count: int) -> dict[str, Any]: ...
-    def with_tier(self, body: dict[str, Any], tier: str) -> dict[str, Any]: ...
-    def streamed(self, body: dict[str, Any]) -> dict[str, Any]: ...
-    def stream(self) -> Stream: ...
-    def tokens(self, reply: Any) -> tuple[Any, Any]: ...
-    def read(self, reply: Any) -> Completion: ...
-
-
-WIRES: dict[str, Wire] = {"openai": openai, "anthropic": anthropic, "gemini": gemini}
+# FORWARD-BEGIN (temporary)
+# fmt: off
+# isort: off
+import typing as _typing
+if _typing.TYPE_CHECKING:
+    from pipeline.backends.hosted.registry import PROVIDERS as WIRES  # noqa
+else:
+    def __getattr__(name):
+        moved = {'WIRES': ('pipeline.backends.hosted.registry', 'PROVIDERS')}
+        if name not in moved:
+            raise AttributeError(name)
+        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
+# FORWARD-END

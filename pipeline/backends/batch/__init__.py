@@ -1,1 +1,0 @@
-"""The providers' batch APIs."""

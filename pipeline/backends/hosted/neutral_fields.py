@@ -1,0 +1,73 @@
+"""The sampling fields that are sent where a study sets none.
+
+Servers have defaults of their own, such as a `top_k` of 40, which cut off a model's distribution. A
+neutral field overrides such a default with the value that leaves the distribution whole.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pipeline.backends.hosted.registry import SERVER_SPECIFIC_FIELDS
+
+
+class NeutralFields:
+    """The neutral fields for one model, with its thinking either on or off.
+
+    A field that the server refuses is dropped, but not once a sample has been drawn with it: the
+    samples before and after would be of two distributions. Such a field is called fixed.
+    """
+
+    def __init__(self, candidates: Mapping[str, Iterable[Any]]) -> None:
+        # Each field's values that are left to try, all of which mean the same. The first is sent.
+        self._candidates = {name: list(values) for name, values in candidates.items()}
+        self._fixed: set[str] = set()
+        self._keep_arguments: tuple[Mapping[str, Any], set[str]] | None = None
+
+    def values_to_send(self) -> dict[str, Any]:
+        """Return each field that has not been dropped, with its present value."""
+        return {name: values[0] for name, values in self._candidates.items() if values}
+
+    def left_to_the_server(self) -> list[str]:
+        """Return the dropped fields for which the server may apply a default of its own."""
+        dropped = [name for name, values in self._candidates.items() if not values]
+        return [name for name in dropped if name not in SERVER_SPECIFIC_FIELDS]
+
+    def is_fixed(self, name: str) -> bool:
+        """Return whether a sample has been drawn with this field, so that it cannot be dropped."""
+        return name in self._fixed
+
+    def mark_fixed(self, names: Iterable[str]) -> None:
+        """Record that a sample has been drawn with these fields."""
+        # A server that refuses a server-specific field lacks that feature, so it may still go.
+        self._fixed |= set(names) - SERVER_SPECIFIC_FIELDS
+
+    def drop_value(self, name: str) -> bool:
+        """Move on to the field's next value, or stop sending it. Return whether that was possible."""
+        values = self._candidates.get(name, [])
+        must_keep_last_value = len(values) == 1 and self.is_fixed(name)
+        if not values or must_keep_last_value:
+            return False
+        del values[0]
+        return True
+
+    def keep(self, drawn_with: Mapping[str, Any], unknown: set[str]) -> set[str]:
+        """Send exactly the fields that stored samples were drawn with.
+
+        The `unknown` fields are those that the study set for all of those samples. Nothing is known
+        of their neutral values, so they stay as they are. Return the names of the fields that this
+        starts or stops sending.
+        """
+        self._keep_arguments = (drawn_with, unknown)
+        sent_before = self.values_to_send()
+        for name in self._candidates.keys() - drawn_with.keys() - unknown:
+            self._candidates[name] = []
+        for name, value in drawn_with.items():
+            alternatives = [other for other in self._candidates.get(name, []) if other != value]
+            self._candidates[name] = [value, *alternatives]
+        self.mark_fixed(drawn_with)
+        return sent_before.keys() ^ self.values_to_send().keys()
+
+    def keep_same_as(self, other: "NeutralFields") -> None:
+        """Match the same stored samples that `other` was told to match, if there are any."""
+        if other._keep_arguments is not None:
+            self.keep(*other._keep_arguments)
