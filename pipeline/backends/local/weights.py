@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local_engines import ENGINES
 from pipeline.backends.model_entry import LocalModel
 
 MERGE_ADAPTER_ADVICE = (
@@ -80,11 +79,6 @@ class ModelWeights:
         if has_rounded_logits:
             name += " (16-bit logits)"
         return f"{name} {str(dtype).removeprefix('torch.')}"
-
-
-def missing_extra(backend: str) -> str | None:
-    """Return how to install a backend's engine, or None if it is installed."""
-    return ENGINES[backend].missing_extra_message()
 
 
 def weights_source(model: LocalModel, study_folder: Path) -> str:
