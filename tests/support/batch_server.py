@@ -21,6 +21,8 @@ from tests.support.server import Server, error, reply_body
 
 @dataclass
 class Batch:
+    """A batch that the server holds. `input` is its file of requests."""
+
     backend: str
     model: str
     input: Path
@@ -85,8 +87,9 @@ class BatchServer(Server):
 
     @staticmethod
     def _backend(request):
-        is_gemini, is_anthropic = "v1beta" in request.path, "/messages" in request.path
-        return "gemini" if is_gemini else "anthropic" if is_anthropic else "openai"
+        if "v1beta" in request.path:
+            return "gemini"
+        return "anthropic" if "/messages" in request.path else "openai"
 
     async def _openai_upload(self, request):
         form = await request.post()
@@ -153,6 +156,7 @@ class BatchServer(Server):
         return web.json_response(self._shown(batch))
 
     def _age(self, batch):
+        """Count a poll, and end the batch once it has had `polls_to_end` of them."""
         batch.polls += 1
         if batch.state == "running" and batch.polls > self.polls_to_end:
             self.end(batch)
@@ -193,6 +197,7 @@ class BatchServer(Server):
 
     @staticmethod
     def _requests(backend, path):
+        """Yield the id and the body of each request in a batch's file."""
         for line in map(json.loads, path.read_text().splitlines()):
             key, body = {"openai": ("custom_id", "body"), "anthropic": ("custom_id", "params")}.get(
                 backend, ("key", "request")
@@ -201,7 +206,7 @@ class BatchServer(Server):
             yield line[key], line[body]
 
     def end(self, batch, state="completed", upto=None):
-        """Run its lines, in no order."""
+        """Run the batch's first `upto` requests, or all of them, and write shuffled results."""
         requests = list(enumerate(self._requests(batch.backend, batch.input)))
         outcomes = [
             (id, self.outcome(batch, turn, body) if upto is None or turn < upto else None)
@@ -214,13 +219,10 @@ class BatchServer(Server):
         self._random.shuffle(outcomes)
         with batch.file("output").open("w") as output, batch.file("errors").open("w") as errors:
             for id, outcome in outcomes:
-                kind = (
-                    "succeeded"
-                    if isinstance(outcome, str)
-                    else "errored"
-                    if outcome
-                    else batch.state
-                )
+                if isinstance(outcome, str):
+                    kind = "succeeded"
+                else:
+                    kind = "errored" if outcome else batch.state
                 batch.counts[kind] += 1
                 self.bought[batch.model] += kind == "succeeded"
                 into = errors if batch.backend == "openai" and kind != "succeeded" else output
@@ -228,6 +230,7 @@ class BatchServer(Server):
 
     @staticmethod
     def _result(batch, id, outcome):
+        """Return the provider's line of results for a text, an error status or None."""
         reply = (
             reply_body(batch.backend, batch.model, [outcome]) if isinstance(outcome, str) else None
         )
@@ -262,6 +265,7 @@ class BatchServer(Server):
         }
 
     def _shown(self, batch, is_new=False):
+        """Return the JSON by which the batch's provider describes it."""
         return getattr(self, f"_as_{batch.backend}")(batch, is_new)
 
     def _as_openai(self, batch, is_new):
@@ -302,7 +306,7 @@ class BatchServer(Server):
             "processing_status": "ended" if is_over else "in_progress",
         }
         shown["request_counts"] = {
-            "processing": batch.lines * (not is_over),
+            "processing": 0 if is_over else batch.lines,
             "canceled": counts["cancelled"],
         }
         shown["request_counts"] |= {

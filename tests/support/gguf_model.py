@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 
 def write_gguf(folder, target):
+    """Convert the Hugging Face model in `folder`, and write it to the file `target`."""
     config, tokenizer, chat = (
         json.loads(Path(folder, name).read_text())
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json")

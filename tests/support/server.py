@@ -17,6 +17,8 @@ INPUT_TOKENS, OUTPUT_TOKENS = 20, 10
 
 @dataclass
 class Call:
+    """One request that the server received."""
+
     backend: str
     model: str
     number: int  # among this model's calls
@@ -37,6 +39,7 @@ class Call:
 
 
 def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
+    """Return this backend's JSON for a response with these texts, each of `output_tokens`."""
     output = output_tokens * len(texts)
     if backend == "anthropic":
         return {
@@ -80,19 +83,20 @@ def reply_body(backend, model, texts, output_tokens=OUTPUT_TOKENS):
 
 
 def error(status, message, headers=None, **fields):
+    """Return an error response. `fields` go beside its message."""
     return web.json_response(
         {"error": {"message": message, **fields}}, status=status, headers=headers
     )
 
 
 def planted(actor, mentalizer):
-    """Each role's answers in turn, so that the counts are known exactly."""
+    """Return a behaviour that cycles through each role's answers, so that counts are exact."""
     roles = {False: itertools.cycle(actor), True: itertools.cycle(mentalizer)}
     return lambda call: f"Answer: {next(roles['clone' in call.prompt])}"
 
 
 def numbered(latency_s=0.0):
-    """Every reply different, so that one stored twice would show."""
+    """Return a behaviour whose replies all differ, so that one stored twice would show."""
 
     async def answer(call):
         await asyncio.sleep(latency_s)
@@ -102,7 +106,10 @@ def numbered(latency_s=0.0):
 
 
 class Server:
-    """`behaviours[model]` takes a Call and gives a text, texts, a JSON body or a response."""
+    """Serves each model by its behaviour, from a thread of its own.
+
+    A behaviour takes a Call, and returns a text, a list of texts, a JSON body or a response.
+    """
 
     def __init__(self):
         self.behaviours, self.calls = {}, {}
@@ -114,7 +121,7 @@ class Server:
         self._run(self._start())
 
     def model(self, name, behaviour, backend="openai", **fields):
-        """Plant a model, and give its entry for a study."""
+        """Start serving a model with this behaviour, and return its entry for a study."""
         self.behaviours[name], self.calls[name] = behaviour, []
         self.in_flight[name] = self.most_in_flight[name] = 0
         base_url = f"{self.url}/v1" if backend == "openai" else self.url
@@ -126,7 +133,7 @@ class Server:
         self._thread.join()
 
     def add_routes(self, router):
-        """Ahead of those for ordinary calls."""
+        """Let a subclass add routes, which come ahead of those for ordinary calls."""
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

@@ -4,6 +4,7 @@ import json
 
 
 def pieces(text, size=3):
+    """Split the text, which may be None, into pieces of this size."""
     return [text[start : start + size] for start in range(0, len(text or ""), size)]
 
 
@@ -26,7 +27,7 @@ def openai_events(body):
             {"index": choice["index"], "delta": {}, "finish_reason": choice["finish_reason"]}
         )
     for step in range(max(map(len, by_choice))):  # the choices take turns
-        yield from (top | {"choices": [own[step]]} for own in by_choice if step < len(own))
+        yield from (top | {"choices": [chunks[step]]} for chunks in by_choice if step < len(chunks))
     yield top | {"choices": [], "usage": body["usage"]}
 
 
@@ -60,8 +61,8 @@ def gemini_events(body):
                 content = {"role": "model", "parts": [part | {"text": piece}]}
                 yield top | {"candidates": [{"index": index, "content": content}]}
     ends = [
-        {"index": n, "finishReason": one["finishReason"]}
-        for n, one in enumerate(body["candidates"])
+        {"index": n, "finishReason": candidate["finishReason"]}
+        for n, candidate in enumerate(body["candidates"])
     ]
     yield top | {"candidates": ends, "usageMetadata": body["usageMetadata"]}
 
@@ -70,8 +71,11 @@ EVENTS = {"openai": openai_events, "anthropic": anthropic_events, "gemini": gemi
 
 
 def as_stream(backend, body):
+    """Return the bytes of the server-sent events that amount to this whole response."""
     lines = []
     for event in EVENTS[backend](body):
         name = f"event: {event['type']}\r\n" if backend == "anthropic" else ""
         lines.append(f"{name}data: {json.dumps(event)}\r\n\r\n")
-    return "".join([*lines, "data: [DONE]\n\n" * (backend == "openai")]).encode()
+    if backend == "openai":
+        lines.append("data: [DONE]\n\n")
+    return "".join(lines).encode()

@@ -10,14 +10,14 @@ import polars as pl
 import pytest
 from aiohttp import web
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.backends.hosted.http import Caller, open_session
-from pipeline.backends.hosted.scoring import option_probabilities
+from pipeline.backends.hosted.http import RequestSender, open_session
+from pipeline.backends.hosted.providers.openai.vllm_server import option_probabilities
 from pipeline.backends.model_entry import HostedModel
 from pipeline.sampling.copied_choices import CopyDetector
-from tests.backends.hosted.test_wire import PROMPT, call
-from tests.sampling.batch.test_batches import Study
+from tests.support.batch_study import BatchStudy
+from tests.support.hosted_calls import PROMPT, call
 from tests.support.server import OUTPUT_TOKENS, reply_body
 from tests.support.work import queue_of
 
@@ -43,7 +43,7 @@ def test_several_choices_share_one_count_of_tokens(server):
 
 
 def test_a_batchs_reply_that_used_its_whole_cap_is_truncated(batches, tmp_path):
-    study = Study(batches, tmp_path, "openai", 5, sampling={"max_tokens": OUTPUT_TOKENS})
+    study = BatchStudy(batches, tmp_path, "openai", 5, sampling={"max_tokens": OUTPUT_TOKENS})
     assert study.run()
     statuses = pl.read_parquet(tmp_path / "samples/**/*.parquet", hive_partitioning=False)["status"]
     assert statuses.to_list() == ["truncated"] * 10
@@ -78,7 +78,7 @@ def streaming(*events, tokens=None):
 def test_a_stream_that_is_not_plain_deltas_is_a_failed_call(server, events, count, cause):
     with pytest.raises(Failure, match=cause) as raised:
         call(server.model("m", lambda _: streaming(*events)), count=count)
-    assert raised.value.kind is Kind.UNUSABLE
+    assert raised.value.kind is FailureKind.UNUSABLE
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,9 @@ def test_options_that_total_more_than_certainty_are_refused(server):
         model = server.model("m", like_vllm(log_probability=log_probability), server="vllm")
         request = Endpoint(HostedModel(**model), None).request(PROMPT, 1)
         async with open_session() as session:
-            return await option_probabilities(Caller(session, request), "Answer:", ["1", "2", "3"])
+            return await option_probabilities(
+                RequestSender(session, request), "Answer:", ["1", "2", "3"]
+            )
 
     assert asyncio.run(scores(math.log(1 / 3))) == pytest.approx([1 / 3] * 3)
     with pytest.raises(Failure, match="the options total 300%"):

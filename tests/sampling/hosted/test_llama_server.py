@@ -3,16 +3,13 @@
 import json
 import os
 import shutil
-import subprocess
 import urllib.request
-from contextlib import contextmanager, suppress
 
 import polars as pl
 import pytest
 from scipy import stats
 
-from tests.support.cluster import free_port
-from tests.support.sweeps import wait_until
+from tests.support.llama_server import llama_server
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("llama-server") and not os.environ.get("CI"),
@@ -35,24 +32,6 @@ def weights(small_model, tmp_path_factory):
     write_gguf(folder, file := tmp_path_factory.mktemp("gguf") / "SmolLM2-135M-Instruct-F32.gguf")
     yield file
     file.unlink()
-
-
-@contextmanager
-def llama_server(weights, *options):
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    command = ["llama-server", "-m", weights, "--host", "127.0.0.1", "--port", str(port), *options]
-
-    def is_up():
-        assert process.poll() is None
-        with suppress(OSError):
-            return urllib.request.urlopen(f"{url}/health", timeout=2)
-
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_until(is_up)
-            yield url
-        finally:
-            process.kill()
 
 
 def first_words(samples, model):

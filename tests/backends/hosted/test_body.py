@@ -12,17 +12,17 @@ from google import genai
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.hosted.body import Body
-from pipeline.backends.hosted.responses import interpret
-from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.hosted.body import ResponseBody
+from pipeline.backends.hosted.registry import PROVIDERS
+from pipeline.backends.hosted.responses import read_completion
 from pipeline.sampling.hosted import health
 from pipeline.sampling.messages import Outbox
-from tests.backends.hosted.test_wire import KEY, PROMPT, assert_same_request, call
+from tests.support.hosted_calls import KEY, PROMPT, assert_same_request, call
 from tests.support.server import reply_body
 from tests.support.streams import EVENTS, as_stream
 
-BACKENDS = pytest.mark.parametrize("backend", WIRES)
+BACKENDS = pytest.mark.parametrize("backend", PROVIDERS)
 
 
 def thoughtful(backend, text="Answer: crème 🍨", thought="Hm, <b>."):
@@ -36,43 +36,45 @@ def thoughtful(backend, text="Answer: crème 🍨", thought="Hm, <b>."):
     return body
 
 
-def read(backend, data, chunk_size=1 << 20, status=200):
-    body = Body(WIRES[backend])
+def read_bytes(backend, data, chunk_size=1 << 20, status=200):
+    body = ResponseBody(PROVIDERS[backend])
     for start in range(0, len(data), chunk_size):
         body.feed(data[start : start + chunk_size])
-    return interpret(body, status, {})
+    return read_completion(body, status, {})
 
 
 @BACKENDS
 @given(st.text(), st.text(min_size=1), st.integers(1, 200))
 def test_a_stream_in_any_chunks_reads_as_the_whole_reply(backend, text, thought, chunk_size):
     body = thoughtful(backend, text, thought)
-    whole = read(backend, json.dumps(body).encode())
-    assert read(backend, b": keep-alive\n\n" + as_stream(backend, body), chunk_size) == whole
+    whole = read_bytes(backend, json.dumps(body).encode())
+    assert read_bytes(backend, b": keep-alive\n\n" + as_stream(backend, body), chunk_size) == whole
 
 
 def test_geminis_array_and_a_character_split_over_two_events():
     body = thoughtful("gemini", "ab\ud83c\udf68")  # cut after its third code unit
     for data in (json.dumps(list(EVENTS["gemini"](body))).encode(), as_stream("gemini", body)):
-        assert read("gemini", data).replies[0].text == "ab🍨"
+        assert read_bytes("gemini", data).replies[0].text == "ab🍨"
 
 
 def test_a_whole_reply_as_one_event_is_read_once():
     whole = f"data: {json.dumps(reply_body('openai', 'm', ['red']))}\n\n".encode()
     pieces = as_stream("openai", reply_body("openai", "m", ["red"]))
-    assert [read("openai", data).replies[0].text for data in (whole, pieces + whole)] == ["red"] * 2
+    assert [read_bytes("openai", data).replies[0].text for data in (whole, pieces + whole)] == [
+        "red"
+    ] * 2
 
 
 @BACKENDS
 def test_a_stream_cut_anywhere_is_a_lost_call_or_else_whole(backend):
     data = as_stream(backend, body := thoughtful(backend))
-    whole, outcomes = read(backend, json.dumps(body).encode()), set()
+    whole, outcomes = read_bytes(backend, json.dumps(body).encode()), set()
     for length in range(6, len(data)):
         try:
-            outcomes.add(read(backend, data[:length]).replies == whole.replies)
+            outcomes.add(read_bytes(backend, data[:length]).replies == whole.replies)
         except Failure as failure:
             outcomes.add(failure.kind)
-    assert outcomes == {True, Kind.BROKEN}
+    assert outcomes == {True, FailureKind.BROKEN}
 
 
 @BACKENDS
@@ -82,8 +84,8 @@ def test_an_error_in_mid_stream_is_a_call_that_may_have_been_billed(backend):
         b'data: {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
     )
     with pytest.raises(Failure, match="Overloaded") as raised:
-        read(backend, b"\n\n".join([*begun, error]))
-    assert (raised.value.kind, raised.value.tokens) == (Kind.UNUSABLE, None)
+        read_bytes(backend, b"\n\n".join([*begun, error]))
+    assert (raised.value.kind, raised.value.tokens) == (FailureKind.UNUSABLE, None)
 
 
 ODD_VALUES = [
@@ -111,6 +113,7 @@ def mutated(value, rng):
     return [mutated(item, rng) for item in value] if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 @BACKENDS
 def test_any_bytes_give_a_sample_that_can_be_stored_or_a_failure(backend):
     rng, outcomes = random.Random(0), set()
@@ -126,7 +129,7 @@ def test_any_bytes_give_a_sample_that_can_be_stored_or_a_failure(backend):
             at = rng.randrange(len(data) + 1)
             data[at : at + rng.randrange(4)] = rng.choice([rng.randbytes(2), b"[" * 3000, b"\n"])
         try:
-            completion = read(
+            completion = read_bytes(
                 backend, bytes(data), rng.choice([7, 1 << 20]), rng.choice([200] * 5 + [400, 503])
             )
         except Failure as failure:

@@ -18,9 +18,11 @@ from pipeline.backends.protocol import Query
 from pipeline.events import Stop
 from pipeline.sampling.batch.provider import Provider
 from storage.schema import opening
+from tests.support.hosted_calls import KEY
 
-KEY = "key-0123456789"
 UNSET = ["temperature", "top_p", "top_k"]  # as at the providers themselves
+
+
 OUTCOMES = ["red", 400, 500]
 
 
@@ -35,8 +37,8 @@ def ours(batches, backend):
         endpoint.request(Query(opening("Be brief.", "Pick."), "", {}, {}), 9).body,
     )
     body.pop("stream", None)
-    lines = [provider.api.line(f"n-{turn}", body) for turn in range(3)]
-    before, between, after = provider.api.FRAME
+    lines = [provider.api.request_line(f"n-{turn}", body) for turn in range(3)]
+    before, between, after = provider.api.file_delimiters
     with tempfile.TemporaryFile() as file:
         file.write(before + between.join(json.dumps(line).encode() for line in lines) + after)
         created = provider.call(
@@ -47,7 +49,9 @@ def ours(batches, backend):
 
 def results_of(provider, id):
     provider.call(provider.api.download, provider.call(provider.api.get, id), into := io.BytesIO())
-    found = (provider.api.result(json.loads(line)) for line in into.getvalue().splitlines() if line)
+    found = (
+        provider.api.parse_result(json.loads(line)) for line in into.getvalue().splitlines() if line
+    )
     return {result.id: result.status for result in found}
 
 
