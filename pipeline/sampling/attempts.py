@@ -3,6 +3,8 @@
 Live calls, local engines and batches all go through `AttemptLog.record`, so they follow one set of
 rules. A failure that may have depended on the answer is counted as an "unlabelled attempt", which
 analysis holds against the verdict. docs/method.md explains why.
+
+A prompt key is a prompt's model, scenario, variant, role and number.
 """
 
 import time

@@ -1,6 +1,8 @@
 """The driver's loop for one live round: poll every worker, take in its results, and save them.
 
 One pass of the loop is a "tick". Ray's own retries stay off, since they would replay paid calls.
+Work is "leased" to a worker until its result comes back, and the ledger reserves its worst-case cost
+for that long. When leased calls are lost, the censor sets aside the replies that overtook them.
 """
 
 import math

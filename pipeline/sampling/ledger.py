@@ -2,6 +2,9 @@
 
 A call's worst-case cost is reserved on disk before the call is sent, and the usage that it reports
 then settles it. So whenever the sweep dies, the store has been charged at least what was spent.
+
+Work is "leased" from the moment that it is handed to a worker until its result comes back. A "tick"
+is one pass of the driver's loop, about a tenth of a second. A task's samples are numbered by index.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 Two executors do the drawing. The live one runs API calls and local engines on Ray workers. The
 batch one uses providers' batch APIs, from this process alone.
+
+One pass of the loop is a "round". The `Schedule` says which cells it draws, and may limit it to the
+samples below some index. A "chained" cell has prompts that quote its other role's replies.
 """
 
 from contextlib import ExitStack
@@ -56,6 +59,7 @@ class Sampler(ExitStack):
             result = self._run_round(schedule.cells, schedule.index_limit)
             if result.opened_more_work:
                 continue
+            # Each cell is judged by the last round that drew it.
             incomplete_cells -= {cell.key for cell in schedule.cells}
             incomplete_cells |= {task.cell.key for task in result.unfinished_tasks}
             if schedule.index_limit is None:
@@ -71,7 +75,7 @@ class Sampler(ExitStack):
         uses_batches = bool(batched_cells) or state.has_open_batches()
         replies_before = self._count_replies()
 
-        self._live.stop_workers()
+        self._live.stop_workers()  # those of the last round
         if live_cells:
             if uses_batches:
                 self._batches.run(batched_cells, Until.SUBMITTED, self._batch_budget_share(cells))

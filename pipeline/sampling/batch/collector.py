@@ -3,6 +3,9 @@
 Each line of a batch asks for one sample, and its line number serves as its sequence number. The
 replies count only once the batch's record says that it is closed. Until then, collecting can be done
 again from the start, with nothing doubled.
+
+If a batch expires, the replies after its first unrun line are censored (kept aside and drawn again),
+since the lines that ran out of time may be those with long replies.
 """
 
 import json

@@ -57,14 +57,6 @@ class FailedCall(NamedTuple):
     took_s: float | None  # None if it counts as an unlabelled attempt however soon it came
 
 
-class ReplyId(NamedTuple):
-    """The id that a server gave a call's reply. A response cache shows by repeating these."""
-
-    id: str
-    text_hash: int
-    indices: range
-
-
 @dataclass
 class LimitUsage:
     """What some calls took of a token limit, which may be more than they are billed for."""
@@ -90,7 +82,9 @@ class CallReport:
     # For each call with several choices: their number, and their hash if they were all the same.
     choices: list[tuple[int, int | None]] = field(default_factory=list)
     longest_s: float = 0.0
-    reply_ids: list[ReplyId] = field(default_factory=list)
+    # For each call: its reply's id, a hash of its text, and its indices. A response cache shows by
+    # repeating ids. These are plain tuples, which are quicker to pickle than named ones.
+    reply_ids: list[tuple[str, int, range]] = field(default_factory=list)
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 One pool serves all the hosted models. Their tasks are split into rate-limit groups (the calls that
 share an address, a key and a model), and each worker gets a share of each group's limits.
+The driver "leases" a worker some of a task's sample indices, and sends it the task's request as a
+"route". It "recalls" leased work that it no longer wants the worker to start.
 """
 
 import math

@@ -3,6 +3,9 @@
 The driver polls it with orders, and each poll returns what has happened since the last. Between
 polls, each rate-limit group's `Pacer` starts the queued calls as asyncio tasks. The worker retries
 only what cost nothing. It releases the rest, since another try needs another budget reservation.
+
+An order is some sample indices of one task (one prompt). To "release" indices is to give them back
+to the driver undone. A rate-limit group is the calls that share an address, a key and a model.
 """
 
 import asyncio
@@ -30,7 +33,6 @@ from pipeline.sampling.hosted.messages import (
     HostedPollRequest,
     HostedPollResult,
     OptionsToScore,
-    ReplyId,
 )
 from pipeline.sampling.hosted.pacer import Pacer
 from pipeline.sampling.hosted.retries import retry_free_failures
@@ -318,9 +320,7 @@ class HostedWorker:
             report.choices.append((len(replies), hash_if_identical(replies)))
         if completion.id:
             text = "".join([reply.text for reply in replies])
-            report.reply_ids.append(
-                ReplyId(str(completion.id), zlib.crc32(text.encode()), answered)
-            )
+            report.reply_ids.append((str(completion.id), zlib.crc32(text.encode()), answered))
         meter = route.group.meter
         meter.note_pace(completion.output_tokens or 0, took_s)
         meter.charge(report, route.caller.request, len(indices), completion.billed)

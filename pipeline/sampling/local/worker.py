@@ -2,6 +2,8 @@
 
 The engine runs in a thread of its own, so that the driver's polls never wait for it. Orders reach
 that thread through an inbox, and its results come back through an outbox, under a lock.
+An order is some indices of one task (one prompt): samples to draw, or options or completions to
+score. To "release" an order is to give it back to the driver undone.
 """
 
 import os
