@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The torch that the tests and figures were made with. Any that pyproject.toml allows should do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-vllm test-vllm-arguments lint
+.PHONY: demo test test-fast test-vllm test-vllm-arguments lint
 
 demo: .venv/.local
 	.venv/bin/python -m pipeline.sweep first_findings
@@ -10,6 +10,10 @@ demo: .venv/.local
 # Many tests mostly wait, so more run at once than a small machine has cores.
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+
+# No Ray, model or browser.
+test-fast: .venv/.dev
+	.venv/bin/pytest --numprocesses 2 -m 'not slow and not vllm'
 
 test-vllm: .venv-vllm/.ready
 	.venv-vllm/bin/pytest -m vllm tests/sampling/local/test_vllm.py
@@ -22,6 +26,7 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 
 .venv/.local: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mindread needs Python 3.11 or later: make PYTHON=/path/to/it")'
