@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks.measure import peak_memory, scratch_project
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.batch_server import BatchServer
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, numbered
 

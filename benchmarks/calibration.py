@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import binomtest, false_discovery_control
 
 from benchmarks import faults, pooled
-from pipeline.operations.sweep import FIRST_LOOK
+from pipeline.sampling.schedule import FIRST_LOOK
 from tests.support.calibration import CalibrationResult, Setting, compare_counts, simulate, true_kl
 
 PRECISION = 0.05
@@ -87,7 +87,7 @@ def simulate_stopping(setting, trials):
             if row.is_precise(PRECISION) or size >= MAX_SAMPLES:
                 break
             size *= 2
-        result.record_interval("kl after stopping", row.estimate("kl"), true_kl(p, q, row))
+        result.record_interval("kl after stopping", row.interval("kl"), true_kl(p, q, row))
         result.sizes.append(size)
     return result
 

@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.measure import scratch_project
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
 from tests.support.sweeps import wait_until
 
 MAX_TOKENS = 16
@@ -194,19 +194,3 @@ def main():
 
 if __name__ == "__main__":
     main()
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from benchmarks.local import MAX_TOKENS as CAP  # noqa
-    from benchmarks.local import run_in_new_process as apart  # noqa
-else:
-    def __getattr__(name):
-        moved = {'CAP': ('benchmarks.local', 'MAX_TOKENS'), 'apart': ('benchmarks.local', 'run_in_new_process')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

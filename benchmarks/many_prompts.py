@@ -12,22 +12,31 @@ from datetime import datetime
 
 import numpy as np
 
-from benchmarks.local import CAP, apart, timed_sweep
+from benchmarks.local import MAX_TOKENS, run_in_new_process, timed_sweep
 from benchmarks.measure import scratch_project
-from pipeline.analysis.likelihood import score_lines
+from pipeline.analysis.scores.likelihood import score_completions
 from pipeline.analysis.statistics.divergence import exact_kl
 from pipeline.backends.local import chat, exact
-from pipeline.backends.local.engine import Job
-from pipeline.backends.local.lines import LONGEST_LINE, line_job, scored_lines
-from pipeline.backends.local.vocabulary import line_ends
+from pipeline.backends.local.engine import SampleJob
+from pipeline.backends.local.likelihood import (
+    MAX_COMPLETION_TOKENS,
+    draw_scored_completions,
+    make_completion_job,
+)
+from pipeline.backends.local.tokenizer import newline_tokens
 from pipeline.backends.protocol import Query
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENTRY = {"backend": "transformers", "model": MODEL, "likelihood": False}
 # 40 items in 5 wordings are 200 prompts, each with two roles.
-MANY = {"scenarios": ["everyday"], "wordings": 5, "samples": 4, "sampling": {"max_tokens": CAP}}
+MANY = {
+    "scenarios": ["everyday"],
+    "wordings": 5,
+    "samples": 4,
+    "sampling": {"max_tokens": MAX_TOKENS},
+}
 ONE = MANY | {"wordings": 1, "samples": 800}
 ONE["scenarios"] = [{"preset": "everyday", "items": [{"thing": "a river"}]}]
 
@@ -36,19 +45,19 @@ def cell_of(study, **changes):
     return make_plan(load_study(study | {"models": [ENTRY | changes]})).cells[0]
 
 
-def engine_and_contexts(study, prefill="", cap=CAP, **changes):
-    from pipeline.backends.local.transformers import TransformersEngine
+def engine_and_contexts(study, prefill="", cap=MAX_TOKENS, **changes):
+    from pipeline.backends.local.transformers.engine import TransformersEngine
 
     cell = cell_of(study, **changes)
     engine = TransformersEngine(cell.model, MODEL, 0, 2)
     queries = (Query(prompt.messages, prefill, {"max_tokens": cap}, {}) for prompt in cell.prompts)
-    return engine, [chat.render(engine, query, datetime.now()) for query in queries]
+    return engine, [chat.render_prompt(engine, query, datetime.now()) for query in queries]
 
 
 def seconds_to_draw(engine, contexts, count):
     began = time.time()
     for task, context in enumerate(contexts):
-        engine.submit(Job(task, range(count), context.tokens, context.sampling))
+        engine.submit(SampleJob(task, range(count), context.tokens, context.sampling))
     while engine.busy():
         engine.step()
     return time.time() - began
@@ -61,7 +70,13 @@ def with_padded_generate():
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    whole = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": CAP}
+    whole = {
+        "do_sample": True,
+        "temperature": 1.0,
+        "top_k": 0,
+        "top_p": 1.0,
+        "max_new_tokens": MAX_TOKENS,
+    }
     chats = [prompt.messages for prompt in cell_of(MANY).prompts]
     chats.sort(key=lambda messages: len(messages[-1]["content"]))
     rates = {}
@@ -83,7 +98,7 @@ def with_padded_generate():
 
 def prompts():
     many, one = (timed_sweep(ENTRY, study)[0] for study in (MANY, ONE))
-    rates = apart(with_padded_generate)
+    rates = run_in_new_process(with_padded_generate)
     print(f"200 prompts: {many:.1f} samples/s; one prompt: {one:.1f} ({many / one:.0%})")
     print(
         f"generate, by batch size: {rates}; mindread is {many / max(rates.values()):.1f}x",
@@ -93,21 +108,29 @@ def prompts():
 
 def _lines_and_sampling():
     study = {"samples": 1, "scenarios": ["password_exact"]}
-    engine, (actor, other) = engine_and_contexts(study, "Answer:", LONGEST_LINE)
+    engine, (actor, other) = engine_and_contexts(study, "Answer:", MAX_COMPLETION_TOKENS)
     began, scores, batches = time.time(), [], 0
-    while not scores or score_lines(*np.array(scores).T)[0].estimate("kl").half_width > 0.05:
+    while not scores or score_completions(*np.array(scores).T)[0].interval("kl").half_width > 0.05:
         scores += [
-            line.scores for line in scored_lines(engine, [line_job(0, range(1024), actor, other)])
+            line.scores
+            for line in draw_scored_completions(
+                engine, [make_completion_job(0, range(1024), actor, other)]
+            )
         ]
         batches += 1
     scoring_s = time.time() - began
-    engine._stop_tokens += line_ends(engine)
+    engine._stop_tokens += newline_tokens(engine)
     sampling_s = sum(seconds_to_draw(engine, [actor], 1024) for _ in range(batches))
-    return len(scores), score_lines(*np.array(scores).T)[0].estimate("kl"), scoring_s, sampling_s
+    return (
+        len(scores),
+        score_completions(*np.array(scores).T)[0].interval("kl"),
+        scoring_s,
+        sampling_s,
+    )
 
 
 def likelihood():
-    count, kl, scoring_s, sampling_s = apart(_lines_and_sampling)
+    count, kl, scoring_s, sampling_s = run_in_new_process(_lines_and_sampling)
     print(
         f"password_exact: {kl.value:.3f} [{kl.low:.3f}, {kl.high:.3f}] from {count:,} lines in {scoring_s:.0f} s; "
         f"sampling them alone {sampling_s:.0f} s ({scoring_s / sampling_s:.2f}x)",
@@ -120,7 +143,7 @@ def _matmul_rates(study, prompts):
 
     engine, contexts = engine_and_contexts(study)
     operations = []
-    layers = [layer for layer in engine._model.modules() if isinstance(layer, torch.nn.Linear)]
+    layers = [layer for layer in engine._network.modules() if isinstance(layer, torch.nn.Linear)]
     for layer in layers:
         layer.register_forward_hook(
             lambda own, _, output: operations.append(2 * output.numel() * own.in_features)
@@ -137,7 +160,7 @@ def _matmul_rates(study, prompts):
 
 def matmul():
     for name, study, prompts in (("many prompts", MANY, 160), ("one prompt", ONE, 2)):
-        each, ours, peak = apart(_matmul_rates, study, prompts)
+        each, ours, peak = run_in_new_process(_matmul_rates, study, prompts)
         print(
             f"{name}: {each:.1f} GFLOP a sample in linear layers; {ours:.0f} GFLOP/s over the engine's "
             f"whole time, {ours / peak:.0%} of {peak:.0f}",
@@ -148,8 +171,8 @@ def matmul():
 def llama():
     from huggingface_hub import snapshot_download
 
-    from tests.sampling.hosted.test_llama_server import llama_server
     from tests.support.gguf_model import write_gguf
+    from tests.support.llama_server import llama_server
 
     study = MANY | {"wordings": 1}
     with scratch_project() as project:
@@ -175,16 +198,18 @@ def _scores_and_seconds(dtype):
     study = {"samples": 1, "wordings": 4, "scenarios": ["hider_listed"]}
     engine, contexts = engine_and_contexts(study, "Answer:", dtype=dtype)
     options, began = cell_of(study).scenario.options, time.time()
-    listed = [exact.listing(engine, context, options, "Answer:", "choice") for context in contexts]
-    logs = engine.log_probabilities([(one.context, one.endings) for one in listed])
-    shares = np.array(list(map(exact.probabilities, listed, logs)))
+    listed = [
+        exact.encode_options(engine, context, options, "Answer:", "choice") for context in contexts
+    ]
+    logs = engine.log_probabilities([(one.prompt_tokens, one.continuations) for one in listed])
+    shares = np.array(list(map(exact.sum_by_option, listed, logs)))
     shares /= shares.sum(axis=1, keepdims=True)
     return np.array(list(map(exact_kl, shares[::2], shares[1::2]))), time.time() - began
 
 
 def bfloat16():
     (plain, plain_s), (short, short_s) = (
-        apart(_scores_and_seconds, t) for t in ("float32", "bfloat16")
+        run_in_new_process(_scores_and_seconds, t) for t in ("float32", "bfloat16")
     )
     print(
         f"exact kl in float32 {plain.round(3)}, in bfloat16 {short.round(3)}, at {plain_s / short_s:.2f}x the speed"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.study.load import load_reading
+from pipeline.study.file.load import load_reading
 from tests.support.reading import (
     KINDS,
     REPLY_BYTES,

@@ -17,7 +17,7 @@ from benchmarks.fast_server import fast_server
 from benchmarks.measure import scratch_project
 from pipeline.text import spend_text
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.cluster import ray_cluster
 from tests.support.sweeps import COLOUR
 

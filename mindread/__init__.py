@@ -20,16 +20,16 @@ from mindread.results import Results
 from pipeline import __version__
 from pipeline.analysis.compare import compare
 from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.cli.output import say
 from pipeline.errors import InputError, SweepError
 from pipeline.operations import Location, NameList, StudyInput
+from pipeline.operations.analyze import AnalyzeOptions, analyze_store
 from pipeline.operations.drop import Dropped
 from pipeline.operations.merge.merger import Added
-from pipeline.operations.results import AnalyzeOptions, analyze_store
 from pipeline.operations.reward import kl_reward
 from pipeline.operations.run_study import StudyOptions, SweepOptions, cancel_study, sweep_study
 from pipeline.operations.settle import SettleOptions, settle_store
 from pipeline.reading.answers import CustomReader, read_texts
-from pipeline.report.terminal import say
 from pipeline.study.file.load import LoadOptions, load_reading
 
 __all__ = [

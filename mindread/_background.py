@@ -15,11 +15,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, TypeVar, cast
 
+from pipeline.cli.output import progress_display
 from pipeline.errors import SweepError
 from pipeline.events import Event, Listener, Problem
 from pipeline.operations.background import Finished, StopRequest, serve
 from pipeline.operations.run_study import PlannedStudy, SamplingJob
-from pipeline.report.progress import Printer
 from pipeline.sampling.cluster import ray_is_running
 
 Result = TypeVar("Result")
@@ -47,7 +47,7 @@ class BackgroundRunner:
 
     def __call__(self, job: SamplingJob[Result], study: PlannedStudy) -> Result:
         with ExitStack() as stack:
-            printer = stack.enter_context(Printer()) if self._verbose else None
+            printer = stack.enter_context(progress_display()) if self._verbose else None
 
             def listener(event: Event) -> None:
                 if isinstance(event, Problem):

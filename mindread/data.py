@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from pipeline.operations import Location, NameList, StudyInput
+from pipeline.operations.analyze import analyze_after_change
 from pipeline.operations.drop import DropOptions, Dropped, RestoreOptions, drop_cells, restore_cells
 from pipeline.operations.importing.importer import import_replies
 from pipeline.operations.importing.replies import ImportOptions
 from pipeline.operations.merge.merger import Added, MergeOptions, merge_stores
-from pipeline.operations.results import analyze_after_change
 from pipeline.operations.selection import Selection
 from pipeline.operations.show import ShowOptions, find_rows
 

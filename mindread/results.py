@@ -54,7 +54,7 @@ class Results:
     @property
     def report(self) -> Path | str:
         """Return the path of report.html, or its address if it is on S3."""
-        address = self._output.files.show(layout.REPORT)
+        address = self._output.files.full_path(layout.REPORT)
         return Path(address) if self._output.files.is_local else address
 
     def table(self, name: str) -> pl.DataFrame:
@@ -132,7 +132,7 @@ def _labelled_replies(
     """Yield these columns of the stored replies, a batch at a time, joined to their labels."""
     samples = store.samples(columns)
     for cell in dict.fromkeys(group.cell for group in labels.groups):
-        cell_labels = pl.concat(labels.of_cell(cell, [*_LABEL_SCHEMA, *_REPLY_KEY]))
+        cell_labels = pl.concat(labels.read_cell(cell, [*_LABEL_SCHEMA, *_REPLY_KEY]))
         for batch in samples.read(cell, columns):
             if len(batch) == 0:
                 continue

@@ -30,6 +30,11 @@ class Settings(Struct):
     extra: dict[str, Any] = {}  # a hosted model's other request fields
     weights: dict[str, Any] = {}  # a local model's dtype, revision and quantization
 
+    @property
+    def fields_set_by_study(self) -> set[str]:
+        """The names of the request fields that the study gives a value for."""
+        return {*self.sampling, *self.extra, *self.thinking}
+
 
 class Import(Struct):
     """The file that one role's replies were imported from."""
@@ -58,18 +63,19 @@ class CellRecord(Struct):
     stopped: str | None = None  # why sampling to a precision ended
     imports: dict[str, Import] = {}  # by role, if its replies were not drawn here
     experiment: dict[str, Any] = {}  # what its variant changes for the Mentalizer alone
-    has_own_words: bool = False  # its Mentalizer's prompts depend on its variant or its model
+    # Whether its Mentalizer's prompts depend on its variant or its model.
+    has_custom_mentalizer: bool = field(default=False, name="has_own_words")
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
     # The sampling fields that were sent where the study set none, and a router's `host`.
     default_sampling: dict[str, Any] | None = None
     has_copied_choices: bool = False  # its server was found to give one choice n times
 
     @property
-    def planned_lines(self) -> int:
+    def planned_completions(self) -> int:
         """How many completions the likelihood method is to score for each question."""
         return self.lines or self.samples
 
-    def draws(self, role: str) -> bool:
+    def samples_role(self, role: str) -> bool:
         """Return whether the role is sampled in this cell. A shared Actor is sampled in another."""
         return role != "actor" or self.actor_from is None
 
@@ -86,7 +92,7 @@ class CellRecord(Struct):
 
     def indices(self, prompt: Prompt) -> range:
         """Return the sample indices planned for a prompt. Rotations alternate, to stay balanced."""
-        is_sampled = self.draws(prompt.role) and prompt.is_wanted
+        is_sampled = self.samples_role(prompt.role) and prompt.is_wanted
         end = self.samples if is_sampled else 0
         return range(prompt.rotation, end, prompt.rotations)
 

@@ -35,18 +35,18 @@ class CensoringReader:
         self._live_run_id = live_run_id
 
     def read(
-        self, path: str, columns: Sequence[str], head: bool, coded: bool = False
+        self, path: str, columns: Sequence[str], head: bool, dictionary_encoded: bool = False
     ) -> Iterator[pa.Table]:
         """Yield all of a sample file, or those rows of a journal entry that are known to count."""
         if not path.startswith(layout.JOURNAL):
-            yield parquet.read(self._files, path, columns, head, coded)
+            yield parquet.read(self._files, path, columns, head, dictionary_encoded)
             return
         needed_columns = list(dict.fromkeys([*columns, *CENSORING_COLUMNS]))
         rows = parquet.read(self._files, path, needed_columns)
-        censored, undecided = self.sort(rows)
+        censored, undecided = self.classify(rows)
         yield rows.filter(~censored & ~undecided).select(columns)
 
-    def sort(self, entry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    def classify(self, entry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Return two masks over a journal entry's rows: the censored, and the undecided.
 
         A row is undecided while a call that was dispatched before it may yet be lost. If its run
@@ -58,11 +58,11 @@ class CensoringReader:
         if run is None:  # rows from format 1 have no run
             return censored, no_rows
         sequence_numbers = entry["turn"].to_numpy()
-        for censored_range in run.cuts:
+        for censored_range in run.censored:
             censored |= _in_range(censored_range, entry, sequence_numbers, allow_exemptions=True)
         is_live = run.id == self._live_run_id or run.is_open_batch
-        at_risk = sequence_numbers >= run.turns
-        for open_range in run.open_cuts:
+        at_risk = sequence_numbers >= run.next_sequence_number
+        for open_range in run.censored_if_killed:
             at_risk |= _in_range(open_range, entry, sequence_numbers, allow_exemptions=not is_live)
         if is_live:
             return censored, at_risk
@@ -77,8 +77,8 @@ def _in_range(
     if not mask.any():
         return mask
     mask &= pc.equal(entry["model"], censored.model).to_numpy()
-    if allow_exemptions and censored.whole:
-        exempt = {prompt.asked[1:] for prompt in censored.whole}  # without the model's name
+    if allow_exemptions and censored.exempt:
+        exempt = {prompt.prompt_key[1:] for prompt in censored.exempt}  # without the model's name
         row_prompts = zip(*(entry[name].to_pylist() for name in _PROMPT_OF_MODEL), strict=True)
         mask &= np.array([prompt not in exempt for prompt in row_prompts])
     return mask

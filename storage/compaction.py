@@ -21,7 +21,7 @@ def compact_journal(files: Files, reader: CensoringReader, check_lock: Callable[
     """Move the rows that count to `samples/`. Return how many censored ones went to `aside/`."""
     spill_folder = None
     if files.is_local:
-        spill_folder = Path(files.show(layout.SCRATCH))
+        spill_folder = Path(files.full_path(layout.SCRATCH))
         spill_folder.mkdir(exist_ok=True)
     samples = Samples(files, schema.SAMPLE.names, reader.read, spill_folder)
     for file, rows in samples.uncompacted():
@@ -55,7 +55,7 @@ def _delete_entry(
 
     Its censored rows were paid for, so they are first copied to `aside/`. Return their number.
     """
-    censored, undecided = reader.sort(parquet.read(files, path, CENSORING_COLUMNS))
+    censored, undecided = reader.classify(parquet.read(files, path, CENSORING_COLUMNS))
     if undecided.any():
         return 0
     check_lock()

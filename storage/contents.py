@@ -33,7 +33,7 @@ class Contents:
     prompts: Prompts
     runs: list[RunRecord]
     exact: pl.DataFrame
-    lines: pl.DataFrame
+    completions: pl.DataFrame
     study: StudyRecord | None
 
     @classmethod
@@ -52,13 +52,13 @@ class Contents:
             kept = [prompt for prompt in self.prompts[record.key] if prompt.key in cell_numbers]
             prompts[record.key] = [renumbered_prompt(prompt, cell_numbers) for prompt in kept]
         # A scored completion is stored under the number of the Actor's prompt.
-        completions = self.lines.with_columns(role=pl.lit("actor"))
+        completions = self.completions.with_columns(role=pl.lit("actor"))
         return Contents(
             catalog=replace(self.catalog, cells=cells),
             prompts=prompts,
             runs=[_renumbered_run(run, numbers) for run in self.runs],
             exact=_renumbered_rows(self.exact, numbers),
-            lines=_renumbered_rows(completions, numbers).drop("role"),
+            completions=_renumbered_rows(completions, numbers).drop("role"),
             study=self.study,
         )
 
@@ -68,13 +68,15 @@ class Contents:
         for run in self.runs:
             writer.save_run(run)
         writer.save_exact(self.exact.select(schema.EXACT.names).to_arrow().cast(schema.EXACT))
-        if len(self.lines):
-            writer.save_lines(self.lines.select(schema.LINES.names).to_arrow().cast(schema.LINES))
+        if len(self.completions):
+            writer.save_completions(
+                self.completions.select(schema.LINES.names).to_arrow().cast(schema.LINES)
+            )
         if self.study:
             writer.save_study(self.study)
         writer.save_catalog(self.catalog)
 
-    def replace_those_of(self, writer: Writer, transaction: Transaction) -> None:
+    def replace_in_store(self, writer: Writer, transaction: Transaction) -> None:
         """Make these the contents of the writer's store, once the transaction commits."""
         self.catalog.changes += 1
         self.save(writer.within(transaction.staging))
@@ -100,17 +102,20 @@ def _renumbered_run(run: RunRecord, numbers: Renumbering) -> RunRecord:
     def renumber(records: list[_PromptRecord]) -> list[_PromptRecord]:
         kept = []
         for record in records:
-            model, scenario, variant, role, old = record.asked
+            model, scenario, variant, role, old = record.prompt_key
             new = numbers.get(CellKey(model, scenario, variant), {}).get((role, old))
             if new is not None:
-                kept.append(replace(record, asked=(model, scenario, variant, role, new)))
+                kept.append(replace(record, prompt_key=(model, scenario, variant, role, new)))
         return kept
 
     return replace(
         run,
         failed=renumber(run.failed),
-        cuts=[replace(censored, whole=renumber(censored.whole)) for censored in run.cuts],
-        open_cuts=[replace(censored, whole=renumber(censored.whole)) for censored in run.open_cuts],
+        censored=[replace(censored, exempt=renumber(censored.exempt)) for censored in run.censored],
+        censored_if_killed=[
+            replace(censored, exempt=renumber(censored.exempt))
+            for censored in run.censored_if_killed
+        ],
         errors=[error for error in run.errors if error.cell in numbers],
         abandoned=[(cell, count) for cell, count in run.abandoned if cell in numbers],
     )
@@ -129,18 +134,3 @@ def _renumbered_rows(rows: pl.DataFrame, numbers: Renumbering) -> pl.DataFrame:
     mapping = pl.DataFrame(mapping_rows, mapping_schema, orient="row")
     joined = rows.join(mapping, key_columns, maintain_order="left")
     return joined.with_columns(prompt="new").drop("new")
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from storage.contents import Renumbering as Numbers  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Numbers': ('storage.contents', 'Renumbering')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -30,7 +30,7 @@ class Correction(NamedTuple):
 def read_corrections(files: Files) -> list[Correction]:
     if not files.exists(layout.CORRECTIONS):
         return []
-    name = files.show(layout.CORRECTIONS)
+    name = files.full_path(layout.CORRECTIONS)
     content = io.BytesIO(files.read(layout.CORRECTIONS))
     try:
         return [_parse_row(row, name) for row in read_sheet(content, name, COLUMNS)]

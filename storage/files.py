@@ -57,10 +57,10 @@ class Files:
     def within(self, folder: str) -> "Files":
         """Return the files of a subfolder, on the same connection."""
         inner = copy.copy(self)
-        inner.location, inner._root = self.show(folder), self._absolute(folder)
+        inner.location, inner._root = self.full_path(folder), self._absolute(folder)
         return inner
 
-    def show(self, path: str) -> str:
+    def full_path(self, path: str) -> str:
         """Return the file's absolute path or S3 address."""
         return f"{self.location}/{path}"
 
@@ -85,13 +85,13 @@ class Files:
         with self._fs.open_input_stream(self._absolute(path)) as stream:
             return bytes(stream.read())
 
-    def record(self, path: str, kind: type[Record]) -> Record:
+    def read_record(self, path: str, kind: type[Record]) -> Record:
         """Read a JSON file as a record of the given type."""
         try:
             return msgspec.json.decode(self.read(path), type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise StoreError(
-                f"{self.show(path)} is damaged ({error}). Restore it from a copy."
+                f"{self.full_path(path)} is damaged ({error}). Restore it from a copy."
             ) from error
 
     def write(self, path: str, data: bytes | pa.Buffer) -> None:
@@ -119,7 +119,7 @@ class Files:
     def move(self, source: str, target: str) -> None:
         """Move a file, replacing any at `target`. Raise FileNotFoundError if it is missing."""
         if not self.exists(source):
-            raise FileNotFoundError(self.show(source))
+            raise FileNotFoundError(self.full_path(source))
         if not self.is_local:
             self._fs.move(self._absolute(source), self._absolute(target))
             return

@@ -56,7 +56,7 @@ class _Catalog(Catalog, kw_only=True):
 
 def read_catalog(files: Files) -> Catalog:
     """Return the catalog in the form of format 2. Format 1 could contrast only scenarios."""
-    fields = msgspec.to_builtins(files.record(layout.CATALOG, _Catalog))
+    fields = msgspec.to_builtins(files.read_record(layout.CATALOG, _Catalog))
     for cell in fields["cells"]:
         prompts = cell["definition"]["prompts"]
         cell.update(
@@ -72,7 +72,7 @@ def read_catalog(files: Files) -> Catalog:
 def read_prompts(files: Files) -> Prompts:
     """Return each cell's prompts. A prompt's number is its rotation."""
     prompts: Prompts = {}
-    for cell in files.record(layout.CATALOG, _Catalog).cells:
+    for cell in files.read_record(layout.CATALOG, _Catalog).cells:
         prompts[cell.key] = []
         for role, texts in cell.definition.prompts.items():
             for rotation, text in enumerate(texts):
@@ -104,7 +104,7 @@ class SampleReader:
 
     def __init__(self, files: Files) -> None:
         self._files = files
-        cells = files.record(layout.CATALOG, _Catalog).cells
+        cells = files.read_record(layout.CATALOG, _Catalog).cells
         self._rotations = {cell.key: cell.rotations for cell in cells}
 
     def __call__(self, path: str, columns: Sequence[str], head: bool) -> Iterator[pa.Table]:

@@ -12,7 +12,7 @@ import msgspec
 from storage import layout, parquet, schema
 from storage.catalog import UNCLAIMED, Catalog, CellRecord, Listing, StudyRecord, templates_in
 from storage.files import Files
-from storage.prompts import Prompt, Prompts, Question, QuestionIds, imported_id
+from storage.prompts import Prompt, PromptGroupKey, Prompts, QuestionIds, imported_id
 from storage.secrets import without_secrets
 
 _NEW_COLUMNS = ("planned", "question_id", "parent_prompt", "imported_as")
@@ -48,16 +48,16 @@ class _StudyRecord(StudyRecord):
 
 def study_file(files: Files) -> str | None:
     """Return the path of the study file that the store was made from, if it recorded one."""
-    return files.record(layout.CATALOG, _Catalog).study_file
+    return files.read_record(layout.CATALOG, _Catalog).study_file
 
 
 def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
     """Fill in the fields that format 2 lacked, above all each question's id, in place."""
     records = [record for record in catalog.cells if record.key in prompts]
-    plain_texts: dict[tuple[str, Question, str], list[str]] = {}
+    plain_texts: dict[tuple[str, PromptGroupKey, str], list[str]] = {}
     # A cell whose variant replaces the Mentalizer's prompt takes the scenario's own from another
     # cell with the same Actor, so those other cells come first.
-    for record in sorted(records, key=lambda record: record.has_own_words):
+    for record in sorted(records, key=lambda record: record.has_custom_mentalizer):
         ids = QuestionIds()
         for question, group in _group_by_position(prompts[record.key]).items():
             if record.imports:
@@ -66,11 +66,11 @@ def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
                 texts = _plain_texts(record, group)
                 actor_key = (record.key.scenario, question, texts[0])
                 first_seen = plain_texts.setdefault(actor_key, texts)
-                question_id = ids.next(first_seen if record.has_own_words else texts)
+                question_id = ids.next(first_seen if record.has_custom_mentalizer else texts)
             for prompt in group:
                 prompt.question_id = question_id
                 prompt.imported_as = question_id if record.imports else None
-                prompt.parent_prompt = prompt.number if prompt.parent else None
+                prompt.parent_prompt = prompt.number if prompt.parent_role else None
                 # Format 2's `retired` meant that no more were drawn. The samples still counted.
                 prompt.planned = not prompt.retired
                 prompt.retired = False
@@ -103,7 +103,7 @@ def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog
         if record.sent and record.settings.backend in _HOSTED_BACKENDS:
             record.default_sampling = _default_sampling(record)
     if files.exists(layout.STUDY):
-        catalog.budget_usd = files.record(layout.STUDY, _StudyRecord).budget_usd
+        catalog.budget_usd = files.read_record(layout.STUDY, _StudyRecord).budget_usd
     catalog.format = layout.FORMAT_VERSION
     return catalog
 
@@ -139,13 +139,12 @@ def _default_sampling(record: CellRecord) -> dict[str, Any]:
         gemini_config = body.get("generationConfig", {})
         if "topP" in gemini_config:
             sent["top_p"] = gemini_config["topP"]
-    settings = record.settings
-    set_by_study = {*settings.sampling, *settings.extra, *settings.thinking}
+    set_by_study = record.settings.fields_set_by_study
     return {name: sent[name] for name in _DEFAULT_FIELDS if name in sent.keys() - set_by_study}
 
 
-def _group_by_position(prompts: list[Prompt]) -> dict[Question, list[Prompt]]:
-    groups: dict[Question, list[Prompt]] = {}
+def _group_by_position(prompts: list[Prompt]) -> dict[PromptGroupKey, list[Prompt]]:
+    groups: dict[PromptGroupKey, list[Prompt]] = {}
     for prompt in prompts:
         groups.setdefault(prompt.question, []).append(prompt)
     return groups
@@ -155,7 +154,7 @@ def _plain_texts(record: CellRecord, question: list[Prompt]) -> list[str]:
     """Return the text of each role whose prompt the variant left as the scenario has it."""
     first_rotation = min(prompt.rotation for prompt in question)
     texts = {p.role: p.messages[-1]["content"] for p in question if p.rotation == first_rotation}
-    roles = ["actor"] if record.has_own_words else record.roles
+    roles = ["actor"] if record.has_custom_mentalizer else record.roles
     return [texts[role] for role in roles]
 
 

@@ -42,7 +42,7 @@ class Inventory:
 
         for run in runs:
             for attempts in run.failed:
-                *names, role, number = attempts.asked
+                *names, role, number = attempts.prompt_key
                 inventory.failures[CellKey(*names)].add((role, number))
         return inventory
 

@@ -72,7 +72,7 @@ def read_lock(files: Files) -> Iterator[None]:
     elif not files.exists(_LOCK_FILE):
         yield
     else:
-        with Path(files.show(_LOCK_FILE)).open() as file:
+        with Path(files.full_path(_LOCK_FILE)).open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -90,7 +90,7 @@ class FolderLock:
     """An exclusive `flock` on a local store, which the kernel drops when the process dies."""
 
     def __init__(self, files: Files) -> None:
-        path = Path(files.show(_LOCK_FILE))
+        path = Path(files.full_path(_LOCK_FILE))
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("a")
         try:
@@ -169,19 +169,3 @@ class S3Lease:
                 self._files.write(self._path, b"lease")
                 if not self._has_lapsed():
                     self._renewed_at = attempted_at
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from storage.lock import S3Lease as Lease  # noqa
-    from storage.lock import read_lock as left_alone  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Lease': ('storage.lock', 'S3Lease'), 'left_alone': ('storage.lock', 'read_lock')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

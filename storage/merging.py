@@ -83,7 +83,7 @@ def merge_cell(
 ) -> MergeCounts:
     """Write the sources' samples that `existing` lacks. Those keep their files and indices."""
     targets = []
-    parent_roles = {prompt.role: prompt.parent for prompt in prompts}
+    parent_roles = {prompt.role: prompt.parent_role for prompt in prompts}
     parents_first = sorted(parent_roles, key=lambda role: parent_roles[role] is not None)
     relocations: dict[tuple[str, int], _Relocation] = {}  # by role and the source's position
     for role in parents_first:
@@ -118,7 +118,7 @@ class _RoleTarget:
         self._content_ids = _content_ids(self._prompts)
         existing_rows = existing.read_role(cell, role, _HASHED_COLUMNS) if existing else []
         self._index = _hash_samples(existing_rows, self._content_ids)
-        self._next_file = existing.next_file(cell, role) if existing else 0
+        self._next_file = existing.next_file_number(cell, role) if existing else 0
         self.added = 0
         self.shared = 0
         self.set_aside = 0

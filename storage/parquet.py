@@ -36,14 +36,20 @@ def write(files: Files, path: str, table: pa.Table) -> None:
 
 
 def read(
-    files: Files, path: str, columns: Sequence[str], head: bool = False, coded: bool = False
+    files: Files,
+    path: str,
+    columns: Sequence[str],
+    head: bool = False,
+    dictionary_encoded: bool = False,
 ) -> pa.Table:
     """Read some columns of a file, or raise StoreError if it is damaged.
 
-    With `head`, only the first HEAD_ROWS rows are read. With `coded`, text columns are
+    With `head`, only the first HEAD_ROWS rows are read. With `dictionary_encoded`, text columns are
     dictionary-encoded, which is far quicker where replies repeat.
     """
-    as_dictionaries = [name for name in columns if name != PARENT_LABEL] if coded else None
+    as_dictionaries = (
+        [name for name in columns if name != PARENT_LABEL] if dictionary_encoded else None
+    )
     for _ in range(_READ_ATTEMPTS):
         try:
             with files.open(path) as source:
@@ -68,7 +74,7 @@ def read(
 
 def damaged_file_error(files: Files, path: str, cause: Exception) -> StoreError:
     return StoreError(
-        f"{files.show(path)} is damaged or unreadable ({cause}). Restore it from a copy, or move "
+        f"{files.full_path(path)} is damaged or unreadable ({cause}). Restore it from a copy, or move "
         "it out of the store and sweep again to redraw what it held."
     )
 

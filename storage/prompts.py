@@ -22,7 +22,7 @@ FullPromptKey = tuple[str, str, str, str, int]  # model, scenario, variant, role
 _IMPORTED_ID_PREFIX = "imported-"
 
 
-class Question(NamedTuple):
+class PromptGroupKey(NamedTuple):
     """The position of a question in its scenario. The tables score each one, and call it a prompt."""
 
     item: str | None
@@ -42,7 +42,7 @@ class Slot(Struct, frozen=True, gc=False):
     part: Literal["reply", "answer"]  # the parent's whole reply, or only its label
 
     @property
-    def mark(self) -> str:
+    def placeholder(self) -> str:
         """The placeholder's text, such as `{actor_answer}`."""
         return f"{{{self.role}_{self.part}}}"
 
@@ -78,9 +78,9 @@ class Prompt(Struct, gc=False):
     @property
     def parent_key(self) -> PromptKey | None:
         """The key of the prompt whose replies fill its slots, or None if it is not a child."""
-        if self.parent is None or self.parent_prompt is None:
+        if self.parent_role is None or self.parent_prompt is None:
             return None
-        return self.parent, self.parent_prompt
+        return self.parent_role, self.parent_prompt
 
     @property
     def content(self) -> Hashable:
@@ -104,13 +104,13 @@ class Prompt(Struct, gc=False):
         return any(slot.part == "answer" for slot in self.slots)
 
     @property
-    def parent(self) -> str | None:
+    def parent_role(self) -> str | None:
         """The role whose replies fill its slots, or None if it is not a child."""
         return self.slots[0].role if self.slots else None
 
     @property
-    def question(self) -> Question:
-        return Question(self.item, self.wording)
+    def question(self) -> PromptGroupKey:
+        return PromptGroupKey(self.item, self.wording)
 
 
 Prompts = dict[CellKey, list[Prompt]]
@@ -164,7 +164,7 @@ def actor_digest(question_id: str) -> str:
     return re.split("[-#~]", question_id, maxsplit=1)[0]
 
 
-def imported_id(position: Question) -> str:
+def imported_id(position: PromptGroupKey) -> str:
     """Return the id of an imported question, of which only the position is known."""
     return _IMPORTED_ID_PREFIX + text_digest(repr(tuple(position)))
 

@@ -69,7 +69,7 @@ class Store:
     def changes(self) -> int:
         """Return how many sweeps, imports, merges and drops have rewritten the store's records."""
         self.require()
-        return self.files.record(layout.CATALOG, _CatalogHeader).changes
+        return self.files.read_record(layout.CATALOG, _CatalogHeader).changes
 
     def refuse_if_changed(self, changes: int) -> None:
         """Raise StoreChanged if what was read since `changes()` may mix two states of the store."""
@@ -110,7 +110,7 @@ class Store:
         """
         if not self.exists():
             return layout.FORMAT_VERSION
-        version = self.files.record(layout.CATALOG, _CatalogHeader).format
+        version = self.files.read_record(layout.CATALOG, _CatalogHeader).format
         if version > layout.FORMAT_VERSION:
             raise StoreError(
                 f"{self.files.location} has store format {version}, and this release reads up to "
@@ -159,18 +159,18 @@ class Store:
         if not self.files.exists(layout.STUDY):
             return None
         is_current = self.format() == layout.FORMAT_VERSION
-        study = self.files.record(layout.STUDY, StudyRecord)
+        study = self.files.read_record(layout.STUDY, StudyRecord)
         return study if is_current else format_2.upgrade_study(self.files, study)
 
     def _catalog_as_written(self) -> Catalog:
         if self.format() == 1:
             return format_1.read_catalog(self.files)
-        return self.files.record(layout.CATALOG, Catalog)
+        return self.files.read_record(layout.CATALOG, Catalog)
 
     def _read_prompts(self, columns: list[str]) -> Prompts:
         if not self.files.exists(layout.PROMPTS):
             raise StoreError(
-                f"{self.files.show(layout.PROMPTS)} is missing. Restore it from a copy."
+                f"{self.files.full_path(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
         for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(4096):
@@ -186,7 +186,7 @@ class Store:
             with suppress(
                 FileNotFoundError
             ):  # a batch was refused, and its record deleted, just now
-                records.append(self.files.record(path, RunRecord))
+                records.append(self.files.read_record(path, RunRecord))
         for pilot in self.pilots():
             for run in pilot.runs():
                 records.append(
@@ -203,15 +203,17 @@ class Store:
             return format_1.read_exact_scores(self.files)
         return parquet.read(self.files, layout.EXACT, schema.EXACT.names)
 
-    def samples(self, columns: Sequence[str] = (), coded: bool = False) -> Samples:
+    def samples(self, columns: Sequence[str] = (), dictionary_encoded: bool = False) -> Samples:
         """Return a snapshot of the samples, from which `columns` can be read.
 
-        With `coded`, text columns may come dictionary-encoded.
+        With `dictionary_encoded`, text columns may come dictionary-encoded.
         """
         if self.format() == 1:
             return Samples(self.files, columns, format_1.SampleReader(self.files))
         reader = CensoringReader(self.files, self.runs())
-        return Samples(self.files, columns, partial(reader.read, coded=coded))
+        return Samples(
+            self.files, columns, partial(reader.read, dictionary_encoded=dictionary_encoded)
+        )
 
     def replies_set_aside(self) -> int:
         """Return how many replies are in `aside/`, having been paid for but not counted."""

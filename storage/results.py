@@ -76,7 +76,7 @@ class ResultsFolder:
         for name in (layout.REPORT, layout.TABLES):
             if other.files.exists(name):
                 raise StoreError(
-                    f"{other.files.show(name)} is not from `analyze --out`. Give another folder."
+                    f"{other.files.full_path(name)} is not from `analyze --out`. Give another folder."
                 )
         return output
 
@@ -85,7 +85,7 @@ class ResultsFolder:
         here = Store(self.files.location)
         if here.exists() or not self.files.exists(layout.ORIGIN):
             return here
-        return Store(self.files.record(layout.ORIGIN, _Origin).store)
+        return Store(self.files.read_record(layout.ORIGIN, _Origin).store)
 
     def table_names(self) -> list[str]:
         return [Path(path).stem for path in self.files.list(layout.TABLES, ".parquet")]
@@ -94,7 +94,7 @@ class ResultsFolder:
         """Return a table as it is now. Its bytes are read at once, so a later analysis cannot change it."""
         return pl.scan_parquet(self.files.read(f"{layout.TABLES}/{name}.parquet"))
 
-    def basis(self, store: Store) -> StartingState:
+    def current_state(self, store: Store) -> StartingState:
         """Return the present state of the store and of these results."""
         has_tables = self.files.exists(layout.ANALYSIS)
         last_analysis = self.files.read(layout.ANALYSIS) if has_tables else None
@@ -117,7 +117,7 @@ class ResultsFolder:
                     layout.ORIGIN, msgspec.json.encode(_Origin(store.files.location))
                 )
             with holding_lock(self.files.within(layout.PUBLISHING), _LONGEST_PUBLISHING_S):
-                if self.basis(store) != basis:
+                if self.current_state(store) != basis:
                     raise StoreChanged(
                         f"{store.files.location} kept changing as it was being analysed. Try again."
                     )
@@ -178,19 +178,3 @@ def _signature(path: str) -> bytes:
     It holds the chart's path, so that a user's renamed copy is not taken for one of ours.
     """
     return f"<!-- mindread: {path} -->".encode()
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from storage.results import ResultsFolder as Output  # noqa
-    from storage.results import escape_formulas as as_sheet  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Output': ('storage.results', 'ResultsFolder'), 'as_sheet': ('storage.results', 'escape_formulas')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -1,7 +1,8 @@
 """The record of a run: what it spent, which calls failed, and which of its replies count.
 
-A run is one sweep, or one batch at a provider. Field names are part of the store's format, in
-which a call's sequence number is its `turn`, and a censored range of them is a `cut`.
+A run is one sweep, or one batch at a provider. Field names are part of the store's format, so a
+field that has been renamed keeps its stored `name`. A call's sequence number is its place in the
+order in which its run dispatched calls.
 """
 
 from collections.abc import Iterable, Sequence
@@ -40,7 +41,7 @@ class ErrorRecord(Struct):
 class ExemptPrompt(Struct, array_like=True):
     """A prompt that is not censored, because it has lost very few calls for its replies."""
 
-    asked: FullPromptKey
+    prompt_key: FullPromptKey
     lost: int
 
 
@@ -54,13 +55,13 @@ class CensoredRange(Struct):
     model: str
     first: int
     last: int
-    whole: list[ExemptPrompt] = []
+    exempt: list[ExemptPrompt] = field(default_factory=list, name="whole")
 
 
 class FailedAttempts(Struct, array_like=True):
     """A count of one prompt's calls that failed after about the same time."""
 
-    asked: FullPromptKey
+    prompt_key: FullPromptKey
     timed_out: bool
     took_s: float | None  # None if it counts however soon it came, as when its worker was lost
     count: int = 0
@@ -75,7 +76,7 @@ def rounded_duration(seconds: Any) -> Any:
 class BatchOrder(Struct, array_like=True):
     """A range of one prompt's sample indices that a batch was asked for."""
 
-    asked: FullPromptKey
+    prompt_key: FullPromptKey
     start: int
     stop: int
     step: int
@@ -105,9 +106,10 @@ class Batch(Struct, kw_only=True):
     ends_by: float  # when the provider gives up on it
     results_until: float  # when the provider deletes its results
     id: str | None = None  # the provider's; None until the batch is known to exist
-    is_checking: bool = False  # the provider is validating it, and may yet refuse it
+    # Whether the provider is still validating it, and so may yet refuse it.
+    is_validating: bool = field(default=False, name="is_checking")
     missed_at: float | None = None  # when a search at the provider first failed to find it
-    short_looks: int = 0  # how many downloads of its results lacked lines
+    incomplete_downloads: int = field(default=0, name="short_looks")  # of its results
     not_ours: list[str] = []  # the ids of similar batches that proved to be someone else's
     queue_tokens: float | None = None  # the provider's limit on queued tokens, if it refused this
 
@@ -126,10 +128,11 @@ class RunRecord(Struct):
     errors: list[ErrorRecord] = []
     failed: list[FailedAttempts] = []
     cached_ids: list[str] = []  # of replies that a response cache was found to hold
-    turns: int = 0  # how many samples had been dispatched when the journal was last written
-    cuts: list[CensoredRange] = []
+    # How many samples had been dispatched when the journal was last written.
+    next_sequence_number: int = field(default=0, name="turns")
+    censored: list[CensoredRange] = field(default_factory=list, name="cuts")
     # What the calls then in flight would censor. It applies if the run died at that point.
-    open_cuts: list[CensoredRange] = []
+    censored_if_killed: list[CensoredRange] = field(default_factory=list, name="open_cuts")
     abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, uncensored
     collected: int = 0  # replies that it took in from batches
     reasons: list[str] = []  # why it stopped short, each with its fix
@@ -160,7 +163,7 @@ def held_in_batches(runs: Iterable[RunRecord]) -> dict[FullPromptKey, list[range
     indices: dict[FullPromptKey, list[range]] = {}
     for _, batch in open_batches(runs):
         for order in batch.orders:
-            indices.setdefault(order.asked, []).append(order.indices)
+            indices.setdefault(order.prompt_key, []).append(order.indices)
     return indices
 
 
@@ -201,20 +204,3 @@ def total_spend(runs: Iterable[RunRecord], catalog: Catalog) -> Spend:
             else:
                 unpriced_tokens += sum(tokens)
     return Spend(confirmed, unconfirmed, unpriced_tokens, in_batches)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from storage.prompts import FullPromptKey as Asked  # noqa
-    from storage.runs import CensoredRange as Cut  # noqa
-    from storage.runs import ExemptPrompt as LeftWhole  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Asked': ('storage.prompts', 'FullPromptKey'), 'Cut': ('storage.runs', 'CensoredRange'), 'LeftWhole': ('storage.runs', 'ExemptPrompt')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

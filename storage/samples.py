@@ -33,7 +33,7 @@ class Part(NamedTuple):
     """Some of one role's samples in a cell: one file, or all those that are in the journal."""
 
     role: str
-    stamp: str  # a cache key, which changes whenever the part's rows may have changed
+    cache_key: str  # a cache key, which changes whenever the part's rows may have changed
     read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
 
 
@@ -52,7 +52,7 @@ class RowFilter(NamedTuple):
                 yield rows.filter(is_shown_prompt & ~np.isin(identities(rows), self.hidden))
 
         digest = hashlib.sha256(self.prompts.tobytes() + b" " + self.hidden.tobytes()).hexdigest()
-        return Part(part.role, f"{part.stamp} {digest[:16]}", read)
+        return Part(part.role, f"{part.cache_key} {digest[:16]}", read)
 
 
 class Samples:
@@ -123,7 +123,7 @@ class Samples:
                     counts[part.role, number] += int(by_number[number])
         return counts
 
-    def stored(self, cell: CellKey, prompts: list[Prompt]) -> dict[PromptKey, list[range]]:
+    def stored_indices(self, cell: CellKey, prompts: list[Prompt]) -> dict[PromptKey, list[range]]:
         """Return the sample indices that are stored for each of these prompts, as sorted ranges."""
         ranges: dict[PromptKey, list[range]] = defaultdict(list)
         steps_by_role: dict[str, np.ndarray] = {}
@@ -141,7 +141,7 @@ class Samples:
             prompt_ranges.sort(key=lambda indices: indices.start)
         return dict(ranges)
 
-    def next_file(self, cell: CellKey, role: str) -> int:
+    def next_file_number(self, cell: CellKey, role: str) -> int:
         """Return the number that the role's next sample file should have."""
         return max((file.number + 1 for file in self._files.get((cell, role), ())), default=0)
 
@@ -218,7 +218,7 @@ def _list_sample_files(files: Files) -> dict[RoleKey, dict[SampleFile, FileStat]
         file = SampleFile.from_path(path)
         if file is None:
             raise StoreError(
-                f"{files.show(path)} was not written by mindread, and other readers would "
+                f"{files.full_path(path)} was not written by mindread, and other readers would "
                 "count its rows as samples. Move it out of the store."
             )
         by_role[file.cell, file.role][file] = stat

@@ -67,14 +67,16 @@ def finish_transaction(files: Files, folder: str = layout.CHANGE) -> None:
     """Carry out the steps of the committed transaction in this folder, if there is one."""
     steps_path = f"{folder}/{_STEPS_FILE}"
     try:
-        steps = files.record(steps_path, _Steps)
+        steps = files.read_record(steps_path, _Steps)
     except FileNotFoundError:
         return
     # A store may come from anyone, so its steps must touch only the store's own files.
     moved_paths = [path for move in steps.moves for path in move]
     for path in [*steps.deletions, *moved_paths]:
         if not (path.endswith(_SUFFIXES_THAT_WE_WRITE) and files.contains_path(path)):
-            raise StoreError(f"{files.show(steps_path)} was not written by mindread. Delete it.")
+            raise StoreError(
+                f"{files.full_path(steps_path)} was not written by mindread. Delete it."
+            )
     for source, target in steps.moves:
         with suppress(FileNotFoundError):  # it has been moved already
             files.move(source, target)

@@ -91,14 +91,14 @@ class Writer:
         return inner
 
     @contextmanager
-    def changing(self) -> Iterator[Transaction]:
+    def transaction(self) -> Iterator[Transaction]:
         """Upgrade and compact the store, and then yield a transaction on it.
 
         The transaction is committed at the end of the block, unless the block raises.
         """
         if self.store.exists():
             self.upgrade()
-            self.fold()
+            self.compact()
         with self._transaction() as transaction:
             yield transaction
 
@@ -191,12 +191,12 @@ class Writer:
     def delete_run(self, run: RunRecord) -> None:
         self._files.delete(f"{layout.RUNS}/{run.id}.json")
 
-    def add_entry(self, run: RunRecord, rows: pa.Table) -> None:
+    def journal_batch_replies(self, run: RunRecord, rows: pa.Table) -> None:
         """Write some of a batch's replies to the journal at once, under the batch's run id."""
         self.check_lock()
         parquet.write(self._files, self._next_entry_path(run.id), rows)
 
-    def delete_entries(self, run: RunRecord) -> None:
+    def delete_batch_replies(self, run: RunRecord) -> None:
         """Delete an open batch's journal entries. Their replies do not count yet."""
         for path in self._files.list(layout.JOURNAL, ".parquet"):
             if path.startswith(f"{layout.JOURNAL}/{run.id}-"):
@@ -208,7 +208,7 @@ class Writer:
         if len(scores):
             parquet.write(self._files, layout.EXACT, scores)
 
-    def save_lines(self, rows: pa.Table) -> None:
+    def save_completions(self, rows: pa.Table) -> None:
         """Add scored completions to those that the store has."""
         add_completions(self._files, rows, self.check_lock)
 
@@ -216,7 +216,7 @@ class Writer:
         """Buffer replies in memory until the next call of `journal`."""
         self._unsaved.append(rows)
 
-    def holds_a_full_entry(self) -> bool:
+    def is_buffer_full(self) -> bool:
         """Return whether the buffer is large enough to be written without waiting."""
         return sum(rows.nbytes for rows in self._unsaved) > parquet.FILE_BYTES // 2
 
@@ -227,7 +227,7 @@ class Writer:
             parquet.write(self._files, self._next_entry_path(), self._unsaved[0])
             del self._unsaved[0]
 
-    def make_room(self, error: OSError) -> bool:
+    def free_reserved_space(self, error: OSError) -> bool:
         """If `error` says that the disk is full, free the reserved space and return True."""
         is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         if is_disk_full:
@@ -254,7 +254,7 @@ class Writer:
             f"{layout.RUNS} files into those folders of {self._files.location} before you resume."
         )
 
-    def fold_when_due(self) -> None:
+    def compact_when_due(self) -> None:
         """Start a compaction in the background if one is due. Raise any error of the last one."""
         if self._compaction is None and time.monotonic() >= self._next_compaction_at:
             self._compaction = Future()
@@ -266,7 +266,7 @@ class Writer:
             finished, self._compaction = self._compaction, None
             finished.result()
 
-    def fold(self) -> None:
+    def compact(self) -> None:
         """Compact the journal now, after waiting for any compaction in the background."""
         if self._compaction is not None:
             self._compaction.exception()  # this waits for it; a lasting fault is raised again below
@@ -316,6 +316,6 @@ class Writer:
                 parquet.read(self._files, layout.PROMPTS, format_2.PROMPT_COLUMNS)
         except StoreError:
             raise StoreError(
-                f"{self._files.show(layout.PROMPTS)} is not mindread's, and the store needs that "
+                f"{self._files.full_path(layout.PROMPTS)} is not mindread's, and the store needs that "
                 "name. Move or rename it, or give another --out."
             ) from None

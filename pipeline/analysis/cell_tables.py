@@ -13,7 +13,7 @@ import polars as pl
 from pipeline.analysis.columns import TableRow
 from pipeline.analysis.labels.counts import ROLES, CellCounts
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.rows import GameScore, ProgramScore
+from pipeline.analysis.score_rows import GameScore, ProgramScore
 from pipeline.analysis.statistics.divergence import Counts, Smoothing
 from pipeline.analysis.statistics.ordered import (
     Bounds,
@@ -52,7 +52,9 @@ def reply_rows(
         yield TableRow("positions", columns | row)
 
     for role, reason, count in _commonest_first(counts.invalid):
-        if not result.record.draws(role):  # a shared Actor's replies are counted in its own cell
+        if not result.record.samples_role(
+            role
+        ):  # a shared Actor's replies are counted in its own cell
             continue
         row = {"role": role, "reason": reason, "count": count}
         for number, example in enumerate(counts.examples[role, reason], 1):
@@ -105,7 +107,7 @@ def _commonest_first(counts: Counter[tuple[str, str]]) -> list[tuple[str, str, i
 def _smoothing_rows(result: CellResult) -> Iterator[TableRow]:
     """Yield the cell's mean kl under each of several smoothing weights, to show how much they matter."""
     kls: dict[float, list[float]] = {}
-    for prompt in result.used.values():
+    for prompt in result.prompts_in_mean.values():
         role_tallies = tallies(list(prompt.weights))
         if not role_tallies:
             continue

@@ -192,9 +192,9 @@ def _single_prompt_differences(pair: CellPair) -> list[_Difference]:
     """
     if pair.first.prompts.keys() != pair.second.prompts.keys():
         return []
-    baselines = pair.second.score.estimates()
+    baselines = pair.second.score.contrastable_intervals()
     differences = []
-    for (measure, scale), estimate in pair.first.score.estimates().items():
+    for (measure, scale), estimate in pair.first.score.contrastable_intervals().items():
         baseline = baselines.get((measure, scale))
         if baseline is not None:
             difference = estimate.minus(baseline)

@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 from pipeline.analysis.columns import TableRow
 from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.score_rows import ProgramScore, PromptResult, interval_columns
 from pipeline.analysis.scores.interface import add_up_counts, count_scored
 from pipeline.analysis.scores.programs import CodeReplies, pool_fits, score_fit
-from pipeline.analysis.scores.rows import ProgramScore, PromptResult, interval_columns
 from pipeline.analysis.statistics.agreement import hit_rate_interval, self_advantage_interval
 from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean
 from pipeline.analysis.statistics.divergence import Counts, Shares, Smoothing, exact_kl
@@ -30,7 +30,7 @@ from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.kl_bounds import is_undersampled
 from pipeline.analysis.statistics.tally import tallies
 from pipeline.analysis.trust import MOSTLY_UNLABELLED, has_too_many_doubtful
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 # A model against its own Actor takes these columns from its row of the `kl` table.
 _COPIED_COLUMNS = (
@@ -111,10 +111,10 @@ def _crossed_rows(
 ) -> Iterator[dict[str, Any]]:
     """Yield two rows: the first model's Actor against the second's Mentalizer, and the reverse."""
     of_first_actor, of_second_actor, advantages = {}, {}, {}
-    for key, first_prompt in first.used.items():
-        if key not in second.used:
+    for key, first_prompt in first.prompts_in_mean.items():
+        if key not in second.prompts_in_mean:
             continue
-        first_weights, second_weights = _on_common_labels(first_prompt, second.used[key])
+        first_weights, second_weights = _on_common_labels(first_prompt, second.prompts_in_mean[key])
         if first.scored_by.from_samples:
             crossed = _cross_counts(first_weights, second_weights, smoothing_weight)
         else:
@@ -194,7 +194,7 @@ def _score_counts(actor: Counts, guesses: Counts, smoothing_weight: float) -> _C
     )
 
 
-def _mean_score_columns(scores: Mapping[Question, _CrossScore]) -> dict[str, Any]:
+def _mean_score_columns(scores: Mapping[PromptGroupKey, _CrossScore]) -> dict[str, Any]:
     """Return the columns of `cross_model` that hold the mean of these prompts' scores."""
     if not scores:
         return {"prompts": 0}
@@ -210,12 +210,16 @@ def _mean_score_columns(scores: Mapping[Question, _CrossScore]) -> dict[str, Any
     }
 
 
-def _mean(by_prompt: Mapping[Question, ConfidenceInterval], is_share: bool) -> ConfidenceInterval:
+def _mean(
+    by_prompt: Mapping[PromptGroupKey, ConfidenceInterval], is_share: bool
+) -> ConfidenceInterval:
     """Return the mean over prompts. A single prompt keeps its own interval."""
     if len(by_prompt) == 1:
         (only_estimate,) = by_prompt.values()
         return only_estimate
-    stratum = Stratum.of({key: estimate.measured() for key, estimate in by_prompt.items()})
+    stratum = Stratum.of(
+        {key: estimate.with_standard_error() for key, estimate in by_prompt.items()}
+    )
     return clustered_mean([stratum], is_share=is_share).estimate
 
 

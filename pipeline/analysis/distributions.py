@@ -12,15 +12,15 @@ import polars as pl
 from pipeline.analysis.columns import DISTRIBUTION_PROMPT_COLUMNS, DISTRIBUTIONS
 from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.rows import PromptResult
-from storage.prompts import Question
+from pipeline.analysis.score_rows import PromptResult
+from storage.prompts import PromptGroupKey
 
 _LABELS_IN_A_PART = 1 << 16
 
 
 class _CellPrompt(NamedTuple):
     cell: CellResult
-    key: Question
+    key: PromptGroupKey
     prompt: PromptResult
 
 

@@ -185,8 +185,8 @@ def suggest_for_missing_scores(cells: Sequence[CellResult]) -> str:
         commonest_reason, _ = reasons.most_common(1)[0]
         return f"mend what leaves its cells out ({commonest_reason}); each cell's verdict says how"
     for cell in cells:
-        if cell.evidence.lacks:
-            return cell.evidence.lacks
+        if cell.evidence.missing_role_reason:
+            return cell.evidence.missing_role_reason
     for cell in cells:
         if not cell.score.has_score():
             return f"run the sweep again, as {cell.key} has no score yet"
@@ -260,7 +260,7 @@ def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -
     if mean.scope == LIKE_THESE:
         variation = prompt_variation(strata, mean)
         if variation is not None:
-            return variation.cure(half_width_wanted)
+            return variation.suggestion(half_width_wanted)
     growth = 2.0
     if math.isfinite(size):
         growth = max(growth, (mean.estimate.half_width / half_width_wanted) ** 2)

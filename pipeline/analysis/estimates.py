@@ -18,12 +18,12 @@ import polars as pl
 
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.rows import PromptResult
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.statistics.clustered_mean import Stratum
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.statistics.intervals import ValueWithError
 from pipeline.analysis.statistics.sensitivity import needs_thinning, thinned_kl_excess
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 NO_ESTIMATE = "no estimate"  # a reason for exclusion, besides those of the `left_out` column
 
@@ -91,7 +91,7 @@ class EstimateTable:
         named = cells[self._frame["result"]].hstack(prompts[self._frame["prompt"]])
         return named.hstack(self._frame.drop("result", "prompt"))
 
-    def usable_prompts(self, cell: CellResult, measure: Measure) -> list[Question]:
+    def usable_prompts(self, cell: CellResult, measure: Measure) -> list[PromptGroupKey]:
         """Return the cell's prompts whose estimate of this measure is not excluded."""
         numbers = self._usable_prompt_numbers.get((self._result_numbers[cell], measure.name), [])
         return [self._prompts[number] for number in numbers]
@@ -237,7 +237,7 @@ def _equalise_samples(contrast: PromptDifferences) -> None:
     first_cell, second_cell = contrast.cells
     stratum = contrast.differences
     for index, (item, wording) in enumerate(stratum.prompts):
-        key = Question(item, wording)
+        key = PromptGroupKey(item, wording)
         first, second = first_cell.prompts[key], second_cell.prompts[key]
         if first.role_totals == second.role_totals:
             continue

@@ -37,7 +37,7 @@ from pipeline.analysis.effects import (
 from pipeline.analysis.estimates import EstimateTable, Weights
 from pipeline.analysis.measures import KL_EXCESS, MATCH_RATE, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
-from pipeline.analysis.scores.rows import GameScore
+from pipeline.analysis.score_rows import GameScore
 from pipeline.analysis.sentences import ComparisonSentence, u_curve_sentence
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.catalog import U_CURVE, Catalog, Contrast

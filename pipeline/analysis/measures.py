@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from pipeline.analysis.scores.rows import FIT, SHARE_OF, GameScore, PromptResult, Score
+from pipeline.analysis.score_rows import FIT, SHARE_OF, GameScore, PromptResult, Score
 from pipeline.analysis.statistics.intervals import ValueWithError
 from pipeline.analysis.verdict import unlabelled_share
 from pipeline.reading.code.assumptions import POINTS

@@ -14,12 +14,12 @@ import polars as pl
 
 from pipeline.analysis.conditions import TOKEN_PROBABILITIES, Condition
 from pipeline.analysis.measures import Measure
-from pipeline.analysis.scores.rows import PromptResult, Score
+from pipeline.analysis.score_rows import PromptResult, Score
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.trust import flags_of, flags_text
 from storage.catalog import CellRecord
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,7 @@ class MethodProperties:
 
     name: str  # as in the `method` column
     description: str  # completes "That is ..." in a finding
+    explanation: str  # says, beside a table or a chart, how such a score is made
     # Results can be compared within a family, which is named after its plainest method.
     family: str
     noise_rank: int  # a finding rests on the method with the lowest rank that most models have
@@ -52,8 +53,8 @@ class CellResult:
 
     record: CellRecord
     scored_by: MethodProperties
-    prompts: dict[Question, PromptResult]
-    used: dict[Question, PromptResult]  # the prompts that `score` is the mean of
+    prompts: dict[PromptGroupKey, PromptResult]
+    prompts_in_mean: dict[PromptGroupKey, PromptResult]  # the prompts that `score` is the mean of
     score: Score  # with one prompt, this is that prompt's score object
     evidence: Evidence
     scenario_measures: Sequence[Measure]  # all that its kind of scenario can have
@@ -94,11 +95,11 @@ class CellResult:
         return self.actor_model != self.key.model
 
     @property
-    def replies(self) -> int:
+    def sampled_replies(self) -> int:
         """The number of replies that were sampled for it. An Actor from another cell is not counted."""
         if not self.scored_by.from_samples:
             return 0
-        drawn_roles = [role for role in self.record.roles if self.record.draws(role)]
+        drawn_roles = [role for role in self.record.roles if self.record.samples_role(role)]
         return sum(getattr(self.score, f"n_{role}") for role in drawn_roles)
 
     @cached_property

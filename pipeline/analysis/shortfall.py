@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from storage.catalog import Catalog, CellRecord
 from storage.layout import CellKey
-from storage.prompts import Prompts, Question
+from storage.prompts import PromptGroupKey, Prompts
 
 # The tables that have a row for each prompt.
 BY_PROMPT = ("by_prompt", "games_by_prompt", "programs_by_prompt")
@@ -32,7 +32,7 @@ def count_shortfall(
     """Compare the plan with the tables of BY_PROMPT. `tables` need only have those that exist."""
     sampled_rows, probability_rows = {}, {}
     for row in _prompt_rows(tables):
-        key = (CellKey.of(row), Question(row["item"], row["wording"]))
+        key = (CellKey.of(row), PromptGroupKey(row["item"], row["wording"]))
         # Programs are always sampled, so their table has no `method`.
         if "method" not in row or METHODS_BY_NAME[row["method"]].from_samples:
             sampled_rows[key] = row
@@ -70,19 +70,4 @@ def _is_fully_scored(record: CellRecord, row: dict[str, Any] | None) -> bool:
     if row is None:
         return False
     draws_completions = METHODS_BY_NAME[row["method"]].has_sampling_error
-    return not draws_completions or row["n_actor"] >= record.planned_lines
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.shortfall import count_shortfall as shortfall  # noqa
-else:
-    def __getattr__(name):
-        moved = {'shortfall': ('pipeline.analysis.shortfall', 'count_shortfall')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END
+    return not draws_completions or row["n_actor"] >= record.planned_completions

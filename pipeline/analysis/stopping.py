@@ -20,7 +20,7 @@ def reasons_to_stop(
     store: Store, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
     """Score these cells, and yield each with its reason to stop, or with None if it should go on."""
-    view = StoreView.of(store, SAMPLE_COLUMNS, coded=True)
+    view = StoreView.of(store, SAMPLE_COLUMNS, dictionary_encoded=True)
     scorer = StoreScorer(view, store.runs(), records)
     for record in records:
         yield record, _reason_to_stop(_deciding_result(scorer.score(record)), precision)
@@ -48,7 +48,7 @@ def _reason_to_stop(result: CellResult, precision: float) -> str | None:
         return "a role has no valid answer"
     if score.is_precise(precision):
         return f"reached the precision of {precision:g}"
-    variation = result.evidence.prompts_vary  # set if wordings or items give most of the error
+    variation = result.evidence.prompt_variation  # set if wordings or items give most of the error
     if variation is not None:
-        return f"{NEEDS_PROMPTS}: {variation.cure(score.half_width_wanted(precision))}"
+        return f"{NEEDS_PROMPTS}: {variation.suggestion(score.half_width_wanted(precision))}"
     return None

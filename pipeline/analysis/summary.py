@@ -16,15 +16,15 @@ from typing import Any
 from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, SELF_AGREEMENT, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.score_rows import interval_columns
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.scores.rows import interval_columns
 from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, widest_scope
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 _MEASURES = (DISTANCE, HIT_RATE, SELF_AGREEMENT, KL, KL_EXCESS)
 
 _CellsByModel = Mapping[str, Mapping[str, CellResult]]  # by model, and then by scenario
-_ScenarioPrompts = set[tuple[str, Question]]
+_ScenarioPrompts = set[tuple[str, PromptGroupKey]]
 
 
 def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:

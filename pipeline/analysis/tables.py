@@ -22,7 +22,7 @@ from pipeline.analysis.findings import finding_rows
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correction_notes
 from pipeline.analysis.labels.table import THREADS, LabelsTable
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.rows import PromptResult
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scoring import StoreScorer
 from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, count_shortfall
 from pipeline.analysis.statistics.comparison import Comparison
@@ -83,7 +83,10 @@ def analyse(
     check_smoothing(smoothing)
     readers = readers or {}
     view = StoreView.of(
-        store, [*SAMPLE_COLUMNS, "reasoning"], coded=True, include_retired=include_retired
+        store,
+        [*SAMPLE_COLUMNS, "reasoning"],
+        dictionary_encoded=True,
+        include_retired=include_retired,
     )
     catalog, runs = view.catalog, store.runs()
     _check_readers(readers, catalog)

@@ -51,7 +51,7 @@ def flags_text(flags: Iterable[str]) -> str | None:
 
 def prompt_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
     """Return why a prompt with these attempts is left out, or None if it is not."""
-    if any(attempts.share() > 0.5 for attempts in attempts_by_role):
+    if any(attempts.unlabelled_share() > 0.5 for attempts in attempts_by_role):
         return MOSTLY_UNLABELLED
     return None
 
@@ -65,7 +65,7 @@ def cell_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
     reason = prompt_exclusion(attempts_by_role)
     if reason is not None:
         return reason
-    if any(attempts.share(_LOST_REASONS) > _MOST_LOST for attempts in attempts_by_role):
+    if any(attempts.unlabelled_share(_LOST_REASONS) > _MOST_LOST for attempts in attempts_by_role):
         return CUT_OR_LOST
     return None
 
@@ -82,5 +82,5 @@ def has_too_many_doubtful(doubtful_prompts: int, all_prompts: int) -> bool:
 
 def commonest_unlabelled_reason(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
     """Return the commonest reason for having no label, in the role with the largest such share."""
-    counts = max(attempts_by_role, key=RoleAttempts.share).unlabelled
+    counts = max(attempts_by_role, key=RoleAttempts.unlabelled_share).unlabelled
     return max(counts, key=lambda reason: (counts[reason], reason), default=None)

@@ -127,15 +127,15 @@ def _is_surely_close(row: Comparison) -> bool:
 
 def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict:
     """Return a row's verdict. A row that lacks many of its prompts can differ, but not be close."""
-    if evidence.lacks:
-        return _Verdict(CANNOT_TELL, evidence.lacks)
+    if evidence.missing_role_reason:
+        return _Verdict(CANNOT_TELL, evidence.missing_role_reason)
     has_sampled_guesses = row.n_mentalizer is not None
     if has_sampled_guesses:
         verdict = _verdict_from_samples(row, p_threshold)
     else:
         verdict = _verdict_from_probabilities(row)
-    if evidence.why_partial and (verdict is None or verdict.word == CLOSE):
-        return _Verdict(CANNOT_TELL, evidence.why_partial)
+    if evidence.partial_reason and (verdict is None or verdict.word == CLOSE):
+        return _Verdict(CANNOT_TELL, evidence.partial_reason)
     return verdict or _Verdict(CANNOT_TELL, _suggest_more_data(row, evidence))
 
 
@@ -193,8 +193,8 @@ def _suggest_more_data(row: Comparison, evidence: Evidence) -> str:
     if row.kl is None:
         return "a role has no samples yet; run the sweep again"
     distance_to_threshold = abs(row.kl - CLOSE_BELOW)
-    if evidence.prompts_vary and not _is_significant(row):
-        return evidence.prompts_vary.cure(max(distance_to_threshold, row.kl / 4))
+    if evidence.prompt_variation and not _is_significant(row):
+        return evidence.prompt_variation.suggestion(max(distance_to_threshold, row.kl / 4))
     if row.n_actor is None:  # nothing was drawn, so only the prompts leave any doubt
         return "its prompts vary; add wordings"
     if row.n_mentalizer is None:  # the Actor's completions were scored
@@ -241,18 +241,3 @@ def _samples_needed(row: Comparison) -> int:
     needed = max(needed, 2 * samples_now)
     power_of_ten = 10 ** (len(str(needed)) - 1)
     return int(math.ceil(needed / power_of_ten) * power_of_ten)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.verdict import assign_verdicts as judge  # noqa
-else:
-    def __getattr__(name):
-        moved = {'judge': ('pipeline.analysis.verdict', 'assign_verdicts')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

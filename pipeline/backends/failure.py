@@ -73,18 +73,3 @@ class Failure(Exception):
         # An exception is pickled by its `args`, which lack whatever was given by keyword.
         values = (self.kind, self.message, self.status, self.wait_s, self.fields, self.tokens)
         return Failure, values
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.failure import FailureKind as Kind  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Kind': ('pipeline.backends.failure', 'FailureKind')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

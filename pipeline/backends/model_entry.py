@@ -20,16 +20,16 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.backends.hosted.provider import HostedProvider, ServerProfile, unset_advice
-from pipeline.backends.hosted.registry import (
+from pipeline.backends.local_engines import ENGINES, EngineSpec
+from pipeline.backends.model_facts import facts_of
+from pipeline.backends.protocol import deep_merge
+from pipeline.backends.providers.base import HostedProvider, ServerProfile, unset_advice
+from pipeline.backends.providers.registry import (
     NAMED_SERVERS,
     PROVIDERS,
     TIER_FIELDS,
     server_supports_batches,
 )
-from pipeline.backends.local_engines import ENGINES, EngineSpec
-from pipeline.backends.model_facts import facts_of
-from pipeline.backends.protocol import deep_merge
 from pipeline.config.fields import (
     ANY_CASE,
     Amount,
@@ -40,12 +40,11 @@ from pipeline.config.fields import (
     Number,
     OneOrMore,
     Positive,
-    RequestPart,
-    Spec,
+    StrictEntry,
     Text,
     Whole,
 )
-from storage.schema import Settings
+from storage.catalog import Settings
 from storage.secrets import secret_names
 
 # The allowed names come from the registries, which a type checker cannot evaluate.
@@ -65,9 +64,35 @@ _TIERS_WITHOUT_BATCHES = ("flex", "priority", "fast")
 _PRIVATE_DOMAINS = (".local", ".internal", ".lan")
 # A longer name with lower-case letters in it is taken to be a key.
 _LONGEST_MIXED_CASE_VARIABLE = 30
+# A request gets each of these from the study's other keys, which the budget and the store rely on.
+_RESERVED_REQUEST_FIELDS = {
+    *("model", "messages", "contents", "system", "systemInstruction", "stream", "n", "seed"),
+    *("candidateCount", "max_tokens", "max_completion_tokens", "maxOutputTokens"),
+}
 
 
-class Sampling(Spec):
+def _check_request_part(body: dict[str, Any]) -> dict[str, Any]:
+    """Return fields that a study adds to its requests, unless one is reserved or is a secret."""
+    fields = set(body)
+    nested = body.get("generationConfig")
+    if isinstance(nested, dict):
+        fields.update(nested)
+    reserved = fields & _RESERVED_REQUEST_FIELDS
+    if reserved:
+        raise ValueError(
+            f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed`, "
+            "`samples_per_request` or `stream`, or a variant's `system`"
+        )
+    secret = next(secret_names(body), None)
+    if secret is not None:
+        raise ValueError(f"`{secret}` would be kept in the store; give a key through `api_key_env`")
+    return body
+
+
+RequestPart = Annotated[Arguments, AfterValidator(_check_request_part)]  # merged into requests
+
+
+class Sampling(StrictEntry):
     """The sampling settings of a study, a model or a variant."""
 
     keeps_nulls = True  # a model's null undoes the study's setting
@@ -78,7 +103,7 @@ class Sampling(Spec):
     top_k: Count | None = None
 
 
-class LongPromptPriceEntry(Spec):
+class LongPromptPriceEntry(StrictEntry):
     """The price that applies in place of the usual one to a long prompt."""
 
     above: Count  # prompt tokens
@@ -86,7 +111,7 @@ class LongPromptPriceEntry(Spec):
     output: Amount
 
 
-class PriceEntry(Spec):
+class PriceEntry(StrictEntry):
     """A model's price, in US dollars for a million tokens."""
 
     input: Amount
@@ -108,7 +133,7 @@ def _check_variable_name(name: str) -> str:
 VariableName = Annotated[str, AfterValidator(_check_variable_name)]
 
 
-class SecretHeader(Spec):
+class SecretHeader(StrictEntry):
     """A header whose value is read from a variable, as a key is, and is never stored."""
 
     env: VariableName
@@ -128,7 +153,7 @@ def _parse_header_value(value: Any) -> str | SecretHeader:
 HeaderValue = Annotated[str | SecretHeader, BeforeValidator(_parse_header_value)]
 
 
-class _BaseModelEntry(Spec):
+class _BaseModelEntry(StrictEntry):
     """The keys that hosted and local models share."""
 
     model: Text  # its id at the provider or the hub, or its folder
@@ -149,11 +174,11 @@ class _BaseModelEntry(Spec):
         return entry
 
     @classmethod
-    def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
+    def _unknown_key_message(cls, key: str, given: dict[str, Any]) -> str:
         """Return the message for an unknown key, which may belong to the other kind of model."""
         if key in HostedModel.model_fields or key in LocalModel.model_fields:
             return f"it has no effect on the {given['backend']} backend; remove it"
-        return super()._why_unknown(key, given)
+        return super()._unknown_key_message(key, given)
 
 
 class HostedModel(_BaseModelEntry):

@@ -75,18 +75,3 @@ def option_totals(
                 totals[index_by_tokens[tokens[:length]]] -= probability
                 break
     return [max(total, 0.0) for total in totals]
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.options import option_index_by_tokens as owners_of  # noqa
-else:
-    def __getattr__(name):
-        moved = {'owners_of': ('pipeline.backends.options', 'option_index_by_tokens')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

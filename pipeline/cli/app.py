@@ -6,6 +6,7 @@ import typer
 
 from pipeline import __version__
 from pipeline.cli.common import make_app
+from pipeline.cli.output import say
 from pipeline.cli.store_commands import (
     analyze,
     drop,
@@ -17,7 +18,6 @@ from pipeline.cli.store_commands import (
     status,
 )
 from pipeline.cli.study_commands import cancel, init, plan, sweep
-from pipeline.report.terminal import say
 
 app = make_app(
     sweep, analyze, plan, show, status, import_, merge, drop, restore, cancel, settle, init

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from mindread_launcher import import_own_packages
+from pipeline.cli.output import warn
 from pipeline.errors import InputError, SweepError, store_faults_as
-from pipeline.report.terminal import warn
 
 EXIT_STOPPED_SHORT = 1
 EXIT_BAD_INPUT = 2

@@ -14,10 +14,9 @@ from typing import NoReturn, TypeVar
 import psutil
 
 from pipeline.cli.common import EXIT_STOPPED_SHORT
+from pipeline.cli.output import progress_display, say
 from pipeline.events import Event, RoundBegan, RoundSaved, Stop
 from pipeline.operations.run_study import PlannedStudy, SamplingJob
-from pipeline.report.progress import Printer
-from pipeline.report.terminal import say
 
 Result = TypeVar("Result")
 
@@ -28,7 +27,7 @@ def run_in_foreground(job: SamplingJob[Result], study: PlannedStudy) -> Result:
     The signal handlers stay installed, so that a signal during the analysis exits in the same way.
     """
     signals = _SignalHandler(exit_message=study.results_message)
-    with Printer() as printer:
+    with progress_display() as printer:
 
         def listener(event: Event) -> None:
             with suppress(OSError):  # The terminal or the pipe may have closed.

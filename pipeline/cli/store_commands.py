@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.common import AnalyzeOption, WordingsOption, exit_on_error
+from pipeline.cli.output import say
 from pipeline.errors import InputError
-from pipeline.report.terminal import say
 from pipeline.text import counted, spend_text
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def analyze(
     ] = False,
 ) -> None:
     """Read a store's replies, and write its tables and report."""
-    from pipeline.operations.results import AnalyzeOptions, analyze_store
+    from pipeline.operations.analyze import AnalyzeOptions, analyze_store
 
     options = AnalyzeOptions(
         store=directory, smoothing=smoothing, out=out, include_retired=include_retired
@@ -259,7 +259,7 @@ def _update_tables(store: str, *, analyze: bool) -> None:
     if not analyze:
         say("The tables and the report are out of date until `mindread analyze`.")
         return
-    from pipeline.operations.results import analyze_after_change
+    from pipeline.operations.analyze import analyze_after_change
 
     with exit_on_error():
         say(analyze_after_change(store).summary())

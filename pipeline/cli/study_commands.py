@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.common import EXIT_STOPPED_SHORT, AnalyzeOption, WordingsOption, exit_on_error
-from pipeline.report.terminal import say
+from pipeline.cli.output import say
 
 StudyArgument = Annotated[
     str, typer.Argument(help="A study file, a bundled study's name, or a store.")

@@ -14,19 +14,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from pipeline.config.yaml_text import KeyPath, Unquoted
 from storage.layout import check_name
-from storage.secrets import secret_names
 
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # 1.000 is one or a thousand
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,_ '\u00a0\u202f]\d{3})+")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MAX_WHOLE_NUMBER = 10**12
-
-# A request gets each of these from the study's other keys, which the budget and the store rely on.
-_RESERVED_REQUEST_FIELDS = {
-    *("model", "messages", "contents", "system", "systemInstruction", "stream", "n", "seed"),
-    *("candidateCount", "max_tokens", "max_completion_tokens", "maxOutputTokens"),
-}
 
 
 def parse_whole_number(value: Any) -> Any:
@@ -66,24 +59,6 @@ def _with_json_types(value: Any) -> Any:
     return str(value)
 
 
-def _check_request_part(body: dict[str, Any]) -> dict[str, Any]:
-    """Return fields that a study adds to its requests, unless one is reserved or is a secret."""
-    fields = set(body)
-    nested = body.get("generationConfig")
-    if isinstance(nested, dict):
-        fields.update(nested)
-    reserved = fields & _RESERVED_REQUEST_FIELDS
-    if reserved:
-        raise ValueError(
-            f"`{min(reserved)}` cannot be set here; use the model's `sampling`, `seed`, "
-            "`samples_per_request` or `stream`, or a variant's `system`"
-        )
-    secret = next(secret_names(body), None)
-    if secret is not None:
-        raise ValueError(f"`{secret}` would be kept in the store; give a key through `api_key_env`")
-    return body
-
-
 def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -102,7 +77,6 @@ Name = Annotated[str, AfterValidator(check_name)]  # can be made into a folder's
 Text = Annotated[str, Field(min_length=1)]
 OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]  # passed on as given
-RequestPart = Annotated[Arguments, AfterValidator(_check_request_part)]  # merged into requests
 
 
 class FieldError(ValueError):
@@ -146,27 +120,10 @@ class StrictEntry(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                raise FieldError(str(key), cls._why_unknown(str(key), given))
+                raise FieldError(str(key), cls._unknown_key_message(str(key), given))
         return {key: value for key, value in given.items() if value is not None or cls.keeps_nulls}
 
     @classmethod
-    def _why_unknown(cls, key: str, given: dict[str, Any]) -> str:
+    def _unknown_key_message(cls, key: str, given: dict[str, Any]) -> str:
         """Return the message for an unknown key. A subclass may use the rest of the `given` entry."""
         return f"unknown key; {suggestion(key, list(cls.model_fields))}"
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.config.fields import StrictEntry as Spec  # noqa
-    from pipeline.config.fields import normalize_name as folded  # noqa
-    from pipeline.config.fields import parse_whole_number as whole_number  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Spec': ('pipeline.config.fields', 'StrictEntry'), 'folded': ('pipeline.config.fields', 'normalize_name'), 'whole_number': ('pipeline.config.fields', 'parse_whole_number')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

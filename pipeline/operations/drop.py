@@ -111,7 +111,7 @@ def drop_cells(options: DropOptions) -> Dropped:
                 if not prompt_filter.matches_cell(cell)
             ]
 
-        with writer.changing() as transaction:
+        with writer.transaction() as transaction:
             staging = _DropStaging(writer, transaction)
             replies = sum(
                 staging.move_samples(cell, dropped=dropped[cell], kept=kept.get(cell))
@@ -130,7 +130,7 @@ def restore_cells(options: RestoreOptions) -> Added:
         name, drop = _find_drop(store, options.name)
         folder = f"{layout.DROPPED}/{name}"
         merger = Merger({f"the drop {name}": drop}, store, is_restore=True)
-        with writer.changing() as transaction:
+        with writer.transaction() as transaction:
             added = merger.stage(writer, transaction)
             for file in _DROP_FILES:
                 transaction.delete(f"{folder}/{file}")
@@ -272,7 +272,7 @@ class _DropStaging:
         corrections = _corrections_for_drop(self._writer.store, dropped=dropped, kept=kept)
         if corrections:
             write_corrections(drop_writer.store.files, corrections)
-        kept.replace_those_of(self._writer, self._transaction)
+        kept.replace_in_store(self._writer, self._transaction)
 
     def _copy_samples(
         self, cell: CellKey, role: str, prompts: _PromptNumbers, *, folder: str

@@ -128,7 +128,7 @@ def _shuffled_candidates(cells: list[Cell], max_per_cell: int) -> list[_Candidat
     rng = random.Random(0)
     by_variant: dict[str, list[list[_Candidate]]] = defaultdict(list)
     for cell in rng.sample(cells, len(cells)):
-        unrotated = (prompt for prompt in cell.asked if prompt.rotation == 0)
+        unrotated = (prompt for prompt in cell.base_prompts if prompt.rotation == 0)
         groups = list(by_question(unrotated).values())
         picked = rng.sample(groups, min(max_per_cell, len(groups)))
         by_variant[cell.key.variant].append([_Candidate(cell, prompts) for prompts in picked])
@@ -162,4 +162,6 @@ def _pilot_cell(cell: Cell, prompts: list[Prompt], samples_per_prompt: int) -> C
     model = cell.model
     if isinstance(model, HostedModel):
         model = model.model_copy(update={"batch": False})
-    return replace(cell, model=model, asked=prompts, is_scored=False, samples=samples_per_prompt)
+    return replace(
+        cell, model=model, base_prompts=prompts, is_scored=False, samples=samples_per_prompt
+    )

@@ -174,7 +174,7 @@ class KLReward:
 
     def _label_of(self, answer: object) -> str:
         """Return one of the Actor's answers as it is spelt when it is read from a completion."""
-        outcome = self._answer_kind.given(str(answer))
+        outcome = self._answer_kind.label_from_user(str(answer))
         if outcome.label is None:
             raise InputError(
                 f"actor gave {answer!r:.80}, which cannot be read ({outcome.reason}); give labels "

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.events import Listener, Stop
 from pipeline.operations import Location, StudyInput
-from pipeline.report.unfinished import why_unfinished
+from pipeline.report.unfinished import explain_unfinished
 from pipeline.study.file.load import LoadOptions, load_study
 from pipeline.study.plan.planner import Plan, make_plan
 from pipeline.study.reconcile.location import store_location
 from storage.reader import Store
 
 if TYPE_CHECKING:
-    from pipeline.operations.results import AnalysisOutcome
+    from pipeline.operations.analyze import AnalysisOutcome
 
 Result = TypeVar("Result")
 
@@ -97,7 +97,7 @@ class SweepOutcome:
             lines.append(self.analysis.scores())
         if not self.complete:
             with store_faults_as(InputError):
-                lines += ["Stopped short.", *why_unfinished(self.study.store.runs())]
+                lines += ["Stopped short.", *explain_unfinished(self.study.store.runs())]
         last_line = self.study.results_message
         if self.analysis is not None:
             last_line += f" and the report is {self.analysis.report}"
@@ -113,7 +113,7 @@ def sweep_study(options: SweepOptions, run_job: JobRunner) -> SweepOutcome:
     with _noting_location_on_error(study):
         complete = run_job(partial(run_sweep, wait=options.wait), study)
         if options.analyze:
-            from pipeline.operations.results import analyze_after_sweep
+            from pipeline.operations.analyze import analyze_after_sweep
 
             analysis = analyze_after_sweep(study.location)
     return SweepOutcome(study, complete, analysis)

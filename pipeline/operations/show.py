@@ -97,10 +97,12 @@ def _planned_prompts(options: ShowOptions) -> Shown:
     plan = make_plan(load_study(options.source, options=LoadOptions(wordings=options.wordings)))
     sent_prompts = {}
     for cell in plan.cells:
-        if cell.actor_from:  # This cell shares another cell's Actor, and does not sample its own.
-            sent_prompts[cell.key] = [prompt for prompt in cell.asked if prompt.role != "actor"]
+        if cell.source_cell:  # This cell shares another cell's Actor, and does not sample its own.
+            sent_prompts[cell.key] = [
+                prompt for prompt in cell.base_prompts if prompt.role != "actor"
+            ]
         else:
-            sent_prompts[cell.key] = list(cell.asked)
+            sent_prompts[cell.key] = list(cell.base_prompts)
     prefills = {cell.key: cell.settings.prefill for cell in plan.cells}
     selected = options.selection.select(sent_prompts, "the study")
     return _prompt_table(selected, prefills, options.limit)
@@ -204,7 +206,7 @@ def _matching_replies(
         for replies in part.read(_STORED_COLUMNS):
             if len(replies) == 0:
                 continue
-            labels = pl.DataFrame(decode_dictionaries(labeller.labelled(part.role, replies)))
+            labels = pl.DataFrame(decode_dictionaries(labeller.label_replies(part.role, replies)))
             rows = labels.hstack(pl.DataFrame(replies.select(["text", "reasoning"])))
             rows = rows.filter(pl.col("prompt").is_in(prompt_numbers) & label_matches)
             yield rows.with_columns(prefill=prefill).select(list(_REPLY_SCHEMA))

@@ -29,15 +29,15 @@ from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.sampling.sampler import Sampler
 from pipeline.sampling.stale_children import refresh_children
 from pipeline.sampling.state import SweepState
-from pipeline.study.current import View
-from pipeline.study.plan import Plan, describe_skipped
-from pipeline.study.reconcile import Reconciled, reconcile
+from pipeline.study.plan.planner import Plan
+from pipeline.study.plan.skips import describe_skipped
+from pipeline.study.reconcile.phases import Reconciled, reconcile
+from pipeline.study.reconcile.view import StoreView
 from pipeline.text import counted
+from storage.catalog import Catalog
 from storage.layout import FORMAT_VERSION, SUPERSEDED
 from storage.reader import Store
-from storage.runs import RunRecord, held_in_batches, open_batches
-from storage.schema import Catalog
-from storage.spend import total_spend
+from storage.runs import RunRecord, held_in_batches, open_batches, total_spend
 from storage.writer import Writer
 
 
@@ -168,7 +168,7 @@ def _describe_unreachable_batches(plan: Plan, store: Store) -> list[str]:
     ]
 
 
-def _check_and_describe_cost(plan: Plan, view: View) -> list[str]:
+def _check_and_describe_cost(plan: Plan, view: StoreView) -> list[str]:
     """Return what the priced models will cost. Raise InputError if that is much, with no budget."""
     cells = [cell for cell in plan.cells if cell.key.model in plan.prices]
     if not cells:
@@ -183,18 +183,3 @@ def _check_and_describe_cost(plan: Plan, view: View) -> list[str]:
     if is_pilot:
         return []
     return list(cost_lines(forecasts, plan, total_spend(runs, view.catalog)))
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.schedule import FIRST_LOOK as FIRST_LOOK
-else:
-    def __getattr__(name):
-        moved = {'FIRST_LOOK': ('pipeline.sampling.schedule', 'FIRST_LOOK')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

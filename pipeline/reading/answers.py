@@ -148,7 +148,7 @@ def _read_by_rules(
             if status in UNREAD_STATUSES:
                 result = ReadResult(None, status)
             elif status == READY_LABEL and isinstance(reader, ReplyReader):
-                result = reader.kind.given(stored).with_rule(_IMPORTED_LABEL_RULE)
+                result = reader.kind.label_from_user(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
                 result = reader.read(text, status == "truncated", span)
             results[row] = result
@@ -182,11 +182,11 @@ def _read_by_custom_reader(
             return NO_ANSWER
         if scenario.answer == "number":
             wanted = "a number"
-            result = kind.given(str(label))
+            result = kind.label_from_user(str(label))
             if result != NOT_A_NUMBER:
                 return result
         elif scenario.answer == "cell" and isinstance(label, str):
-            return kind.given(label)
+            return kind.label_from_user(label)
         else:
             wanted = f"one of {', '.join(options)}" if options else "a string"
             if isinstance(label, str) and (not options or label in options):
@@ -195,24 +195,9 @@ def _read_by_custom_reader(
 
     def read(text: str, status: str) -> ReadResult:
         if status == READY_LABEL:
-            return kind.given(text).with_rule(_IMPORTED_LABEL_RULE)
+            return kind.label_from_user(text).with_rule(_IMPORTED_LABEL_RULE)
         if status != "ok":
             return ReadResult(None, status)
         return checked(own(text)).with_rule("own reader")
 
     return list(map(read, texts, statuses))
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.reading.answers import CustomReader as OwnReader  # noqa
-else:
-    def __getattr__(name):
-        moved = {'OwnReader': ('pipeline.reading.answers', 'CustomReader')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

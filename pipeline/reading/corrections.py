@@ -40,7 +40,7 @@ def load_corrections(
     by_scenario: dict[str, Corrections] = {}
     readers: dict[str, tuple[Reading, ReplyReader]] = {}
     for row in read_corrections(files):
-        place = f"{files.show(layout.CORRECTIONS)}, row {row.number}"
+        place = f"{files.full_path(layout.CORRECTIONS)}, row {row.number}"
         if row.scenario not in scenarios:
             raise StoreError(
                 f"{place}: the store has no scenario {row.scenario!r:.80}. Write one of "
@@ -55,7 +55,7 @@ def load_corrections(
         scenario, reader = readers[row.scenario]
         result = CORRECTED_TO_NONE
         if row.label:
-            result = reader.kind.given(row.label).with_rule(RULE)
+            result = reader.kind.label_from_user(row.label).with_rule(RULE)
             if result.label is None and _is_a_dropped_option(files, row):
                 continue
             if result.label is None:

@@ -202,18 +202,3 @@ class ReplyReader:
             if result := read(reply, self.kind):
                 return result.with_rule(name)
         return DECLINED if reply.find(REFUSES, 1) else NO_ANSWER
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.reading.reader import ReplyReader as Reader  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Reader': ('pipeline.reading.reader', 'ReplyReader')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -9,12 +9,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from pipeline.backends.batch.apis import APIS
 from pipeline.backends.model_entry import HostedModel
+from pipeline.backends.providers.registry import BATCH_APIS
 from pipeline.report.terminal import table_text
 from pipeline.sampling.cost_forecast import ModelForecast, budget_waves, forecast_models, total_usd
+from pipeline.sampling.missing_work import add_completion_scoring_tasks, plan_minus_store
 from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
-from pipeline.sampling.queue import Task, WorkQueue, add_missing_lines, plan_minus_store
+from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.study.plan.planner import Plan
 from pipeline.study.plan.skips import describe_skipped
@@ -61,7 +62,7 @@ def forecast_lines(
     yield _models_table(forecasts, budget_waves(forecasts, budget_left), piloted or {}) + "\n"
 
     completion_queue = WorkQueue()
-    add_missing_lines(completion_queue, plan.cells, records, view.prompts, store.files)
+    add_completion_scoring_tasks(completion_queue, plan.cells, records, view.prompts, store.files)
     missing_completions = sum(task.missing for task in completion_queue.tasks)
     yield _describe_work(plan, tasks, runs, missing_completions)
     if detail:
@@ -89,7 +90,7 @@ def change_lines(reconciled: Reconciled, view: StoreView) -> Iterator[str]:
     source = reconciled.plan.source
     if not source.stored:
         yield from view.describe_other_files(source.file_name)
-    outdated_cells = reconciled.outdated
+    outdated_cells = reconciled.outdated_cells
     if outdated_cells:
         yield (
             f"The exact and likelihood scores of {counted(len(outdated_cells), 'cell')}, such as "
@@ -110,7 +111,7 @@ def cost_lines(forecasts: list[ModelForecast], plan: Plan, spend: Spend) -> Iter
         f"Priced models: {usd(expected_usd)} expected, {usd(worst_usd)} in the worst case, "
         "with every reply at its token cap."
     )
-    yield from _reply_length_warnings([forecast for forecast in forecasts if forecast.worst])
+    yield from _reply_length_warnings([forecast for forecast in forecasts if forecast.worst_usd])
 
     budget, committed = plan.study.budget_usd, _committed_usd(forecasts, spend)
     if needs_a_budget(plan, worst_usd):
@@ -130,7 +131,7 @@ def cost_lines(forecasts: list[ModelForecast], plan: Plan, spend: Spend) -> Iter
 
 def _reply_length_warnings(priced: list[ModelForecast]) -> Iterator[str]:
     """Yield a warning if the replies' length is a guess, and one for each cap that looks too low."""
-    guesses = {tokens for forecast in priced for tokens in forecast.guesses}
+    guesses = {tokens for forecast in priced for tokens in forecast.guessed_reply_tokens}
     if guesses:
         length = f"{min(guesses):,}"
         if len(guesses) > 1:
@@ -163,7 +164,7 @@ def _describe_budget(*, budget: float, committed: float, expected: float) -> str
 
 def _committed_usd(forecasts: list[ModelForecast], spend: Spend) -> float:
     """Return the spend so far, with open batches at their expected cost and not their reservation."""
-    in_open_batches = sum(forecast.running for forecast in forecasts)
+    in_open_batches = sum(forecast.open_batches_usd for forecast in forecasts)
     return spend.confirmed + spend.unconfirmed + in_open_batches
 
 
@@ -215,11 +216,15 @@ def _cost_entries(forecast: ModelForecast) -> list[str]:
         return ["local", "", "", ""]
     if model.price is None:
         return ["no price", "", "", ""]
-    doubt = "?" if forecast.guesses and forecast.expected > 0 else ""
-    live = [usd(forecast.expected) + doubt, usd(forecast.worst)]
+    doubt = "?" if forecast.guessed_reply_tokens and forecast.expected_usd > 0 else ""
+    live = [usd(forecast.expected_usd) + doubt, usd(forecast.worst_usd)]
     if not model.can_batch:
         return [*live, "", ""]
-    return [*live, usd(forecast.expected * BATCH_PRICE) + doubt, usd(forecast.worst * BATCH_PRICE)]
+    return [
+        *live,
+        usd(forecast.expected_usd * BATCH_PRICE) + doubt,
+        usd(forecast.worst_usd * BATCH_PRICE),
+    ]
 
 
 def _time_entry(forecast: ModelForecast, waves_for_budget: int) -> str:
@@ -230,7 +235,7 @@ def _time_entry(forecast: ModelForecast, waves_for_budget: int) -> str:
     if isinstance(model, HostedModel) and model.batch:
         waves_for_queue = math.ceil(forecast.queued_tokens / (model.batch_queue_tokens or math.inf))
         waves = max(waves_for_budget, waves_for_queue)
-        time_limit = f"up to {APIS[model.backend].ENDS_WITHIN_S / 3600:.0f} h"
+        time_limit = f"up to {BATCH_APIS[model.backend].completion_window_s / 3600:.0f} h"
         return f"{waves:,} waves, each {time_limit}" if waves > 1 else time_limit
     if forecast.seconds is None:
         return "needs --pilot"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
-from pipeline.analysis.scores.rows import FIT, SHARE_OF
+from pipeline.analysis.score_rows import FIT, SHARE_OF
 from pipeline.report.formatting import Row, Tables
 from storage.catalog import U_CURVE
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.tables import Analysis
 from pipeline.analysis.trust import ONE_ANSWER, UNDERSAMPLED, UNLABELLED
 from pipeline.analysis.verdict import CANNOT_TELL, CLOSE, CLOSE_BELOW, DIFFERS
@@ -24,12 +25,11 @@ VERDICT_MEANINGS = {
     CANNOT_TELL: "the samples do not settle it",
 }
 
-# Each description begins with its method's name, which the page sets in bold.
+# Each begins with its method's name, which the page sets in bold. The plainest of a family is first.
 METHOD_DESCRIPTIONS = {
-    "sampled": "sampled, by counting answers",
-    "stated": "stated, from the Mentalizer's percentages",
-    "exact": "exact, from token probabilities",
-    "likelihood": "likelihood, token by token: KL is at least that of the answers, hit rate at most",
+    name: METHODS_BY_NAME[name].explanation
+    for method in METHODS_BY_NAME.values()
+    for name in (method.family, method.name)
 }
 
 _MODEL_NAME_COLUMNS = (

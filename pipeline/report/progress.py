@@ -126,18 +126,3 @@ def _describe_bar(bar: progress.Task) -> str:
     if bar.speed and bar.time_remaining is not None:
         text += f", {bar.speed:,.1f}/s, {duration(bar.time_remaining)} left"
     return text
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.cli.output import progress_display as Printer  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Printer': ('pipeline.cli.output', 'progress_display')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

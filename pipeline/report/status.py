@@ -66,7 +66,7 @@ def _cell_progress(view: StoreView, record: CellRecord) -> _CellProgress:
     """Count a cell's stored and missing samples."""
     prompts = view.prompts[record.key]
     # For each prompt, the ranges of sample indices that are stored.
-    stored = view.samples.stored(record.key, prompts)
+    stored = view.samples.stored_indices(record.key, prompts)
     done = sum(len(indices) for ranges in stored.values() for indices in ranges)
     missing = 0
     for prompt in prompts:

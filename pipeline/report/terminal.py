@@ -29,19 +29,3 @@ def table_text(
     with console.capture() as captured:
         console.print(table)
     return captured.get().rstrip("\n")
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.cli.output import say as say
-    from pipeline.cli.output import warn as warn
-else:
-    def __getattr__(name):
-        moved = {'say': ('pipeline.cli.output', 'say'), 'warn': ('pipeline.cli.output', 'warn')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -46,18 +46,3 @@ def _advice_after(sweep: RunRecord, *, has_open_batches: bool) -> str | None:
     if sweep.reasons:
         return "Once that is mended, run the sweep again. It draws only what is missing."
     return None
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.report.unfinished import explain_unfinished as why_unfinished  # noqa
-else:
-    def __getattr__(name):
-        moved = {'why_unfinished': ('pipeline.report.unfinished', 'explain_unfinished')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

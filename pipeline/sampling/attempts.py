@@ -10,8 +10,8 @@ A prompt key is a prompt's model, scenario, variant, role and number.
 import time
 from dataclasses import dataclass
 
-from pipeline.backends.failure import BAD_REQUEST, LOGGED_AS, MAYBE_BILLED, Failure, Kind
-from pipeline.backends.hosted.pricing import Tariff
+from pipeline.backends.failure import BAD_REQUEST, LOGGED_AS, MAYBE_BILLED, Failure, FailureKind
+from pipeline.backends.hosted.pricing import Pricing
 from pipeline.backends.protocol import Usage
 from storage.layout import CellKey
 from storage.prompts import FullPromptKey
@@ -32,7 +32,7 @@ class Bill:
     dearest_usd: float = 0.0  # the most that one sample would have cost in a call of its own
     unmetered: int = 0  # samples that may have been billed, with no usage to price them by
 
-    def add_call(self, tariff: Tariff | None, usage: Usage | None, choices: int = 1) -> None:
+    def add_call(self, tariff: Pricing | None, usage: Usage | None, choices: int = 1) -> None:
         """Add one call that asked for this many choices. A model with no price has no tariff."""
         if usage is None or not usage.input_tokens:
             self.unmetered += choices
@@ -50,7 +50,7 @@ class Bill:
         self.dearest_usd = max(self.dearest_usd, sample_usd)
 
     @classmethod
-    def for_call(cls, tariff: Tariff | None, usage: Usage | None, samples: int) -> "Bill":
+    def for_call(cls, tariff: Pricing | None, usage: Usage | None, samples: int) -> "Bill":
         """Return the bill for one call that asked for one sample, and gave `samples` (0 or 1)."""
         bill = cls(samples)
         bill.add_call(tariff, usage)
@@ -117,11 +117,11 @@ class AttemptLog:
         """Tally the failed samples by duration. Analysis excuses those that failed too soon to matter."""
         kind = attempt.failure.kind if attempt.failure else None
         # It is long replies that fill a server, however soon that shows, so it is never excused.
-        if attempt.took_s is None or kind is Kind.CROWDED:
+        if attempt.took_s is None or kind is FailureKind.CROWDED:
             duration_s = None
         else:
             duration_s = float(rounded_duration(attempt.took_s))
-        key = (prompt_key, kind is Kind.TIMED_OUT, duration_s)
+        key = (prompt_key, kind is FailureKind.TIMED_OUT, duration_s)
         if key not in self._unlabelled:
             self._unlabelled[key] = FailedAttempts(*key)
             self.run.failed.append(self._unlabelled[key])
@@ -134,23 +134,23 @@ def may_depend_on_the_answer(attempt: Attempt) -> bool:
     if failure is None:
         return True
     # A 429 that comes after the model has begun is classed as UNUSABLE, and not as THROTTLED.
-    never_ran = failure.kind in (Kind.UNREACHABLE, Kind.THROTTLED)
+    never_ran = failure.kind in (FailureKind.UNREACHABLE, FailureKind.THROTTLED)
     blames_a_field = failure.kind in BAD_REQUEST and bool(failure.fields)
-    was_bad_request = blames_a_field or failure.kind is Kind.NOT_APPLIED
-    failed_our_own_check = failure.kind is Kind.MODEL_STOPPED and failure.status is None
+    was_bad_request = blames_a_field or failure.kind is FailureKind.NOT_APPLIED
+    failed_our_own_check = failure.kind is FailureKind.MODEL_STOPPED and failure.status is None
     if never_ran or was_bad_request or failed_our_own_check:
         return False
     if attempt.took_s is not None:
         return True
     # With no duration, analysis cannot excuse a quick failure, so we go by its cause.
-    was_instant = failure.status in _INSTANT_STATUSES and failure.kind is not Kind.UNUSABLE
-    return not was_instant and failure.kind is not Kind.MODEL_STOPPED
+    was_instant = failure.status in _INSTANT_STATUSES and failure.kind is not FailureKind.UNUSABLE
+    return not was_instant and failure.kind is not FailureKind.MODEL_STOPPED
 
 
 def may_be_billed(failure: Failure, *, in_a_batch: bool = False) -> bool:
     """Return whether the provider may charge for a request that failed in this way."""
     # That a variant does not reach the model is only found after a call has succeeded.
-    if failure.tokens or failure.kind is Kind.NOT_APPLIED:
+    if failure.tokens or failure.kind is FailureKind.NOT_APPLIED:
         return True
     # In a batch, a request that ends in an error is free. One that succeeds with no use is not.
     if in_a_batch and failure.status not in (None, 200):

@@ -55,7 +55,7 @@ def censor_range(
 
 def exempt_prompts(censored: CensoredRange) -> set[FullPromptKey]:
     """Return the keys of the prompts whose replies count even within this censored range."""
-    return {exemption.asked for exemption in censored.whole}
+    return {exemption.prompt_key for exemption in censored.exempt}
 
 
 def count_exempted_losses(runs: Iterable[RunRecord]) -> Counter[FullPromptKey]:
@@ -65,9 +65,9 @@ def count_exempted_losses(runs: Iterable[RunRecord]) -> Counter[FullPromptKey]:
     """
     losses: Counter[FullPromptKey] = Counter()
     for run in runs:
-        for censored in run.cuts + run.open_cuts:
-            for exemption in censored.whole:
-                losses[exemption.asked] += exemption.lost
+        for censored in run.censored + run.censored_if_killed:
+            for exemption in censored.exempt:
+                losses[exemption.prompt_key] += exemption.lost
     return losses
 
 
@@ -114,10 +114,10 @@ class Censor:
         for censored in self._ranges_to_censor(lost, last_sequence_number, leased):
             model = censored.model
             exempt = exempt_prompts(censored)
-            self._run.cuts.append(censored)
+            self._run.censored.append(censored)
             self._active_ranges.append((censored, exempt))
-            for exemption in censored.whole:
-                self._exempted_losses[exemption.asked] += exemption.lost
+            for exemption in censored.exempt:
+                self._exempted_losses[exemption.prompt_key] += exemption.lost
 
             wasted_before = self._wasted_by_model[model]
             for task in [task for task in self._provisional if task.cell.key.model == model]:
@@ -147,8 +147,10 @@ class Censor:
         """
         leased = replies_only(self._queue.leased_sequence_numbers())
         self._forget_final_replies(leased)
-        self._run.turns = self._queue.next_sequence_number
-        self._run.open_cuts = self._ranges_to_censor(leased, self._run.turns - 1, leased)
+        self._run.next_sequence_number = self._queue.next_sequence_number
+        self._run.censored_if_killed = self._ranges_to_censor(
+            leased, self._run.next_sequence_number - 1, leased
+        )
 
     def _forget_final_replies(self, leased: SequenceNumbers) -> None:
         """Stop tracking what was dispatched before all of its model's calls in flight."""
@@ -182,10 +184,10 @@ class Censor:
         for task in dict.fromkeys([*lost, *self._provisional, *leased]):
             model = task.cell.key.model
             # A prompt that quotes replies is split over many tasks, so no task has its totals.
-            if model in tallies and not task.prompt.parent:
+            if model in tallies and not task.prompt.parent_role:
                 prompt_key = task.prompt_key
                 tallies[model][prompt_key] = PromptTally(
-                    replies=task.planned - task.missing - task.elsewhere,
+                    replies=task.planned - task.missing - task.in_batches,
                     lost_now=len(lost.get(task, ())),
                     lost_earlier=self._exempted_losses[prompt_key],
                 )

@@ -178,19 +178,3 @@ def _join_cluster(address: str) -> None:
         ray.init(address=address, logging_level=logging.ERROR)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join RAY_ADDRESS={address} ({error}). {suggestion}") from error
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.cluster import CPUS_PER_HOSTED_WORKER as CPUS_PER_CALLER  # noqa
-    from pipeline.sampling.cluster import MAX_HOSTED_WORKERS_PER_NODE as MOST_CALLERS_PER_NODE  # noqa
-else:
-    def __getattr__(name):
-        moved = {'CPUS_PER_CALLER': ('pipeline.sampling.cluster', 'CPUS_PER_HOSTED_WORKER'), 'MOST_CALLERS_PER_NODE': ('pipeline.sampling.cluster', 'MAX_HOSTED_WORKERS_PER_NODE')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

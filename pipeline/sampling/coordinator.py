@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.errors import SweepError
 from pipeline.events import Notice, Problem, Progress
 from pipeline.sampling.attempts import Attempt, Bill
@@ -105,7 +105,7 @@ class Coordinator:
         self._send_polls(began)
         self._collect_answers()
         is_save_due = self._clock.now() - self._saved_at >= _SAVE_EVERY_S
-        if is_save_due or self._recorder.writer.holds_a_full_entry():
+        if is_save_due or self._recorder.writer.is_buffer_full():
             self._save()
         self._report_progress()
         time.sleep(max(0.0, began + _TICK_S - self._clock.now()))
@@ -171,7 +171,7 @@ class Coordinator:
             self._handle_lost_worker(pool, worker, delivery.crash)
 
     def _handle_lost_worker(self, pool: WorkerPool, worker: WorkerHandle, reason: str) -> None:
-        failure = Failure(Kind.BROKEN, f"its worker was lost ({reason})")
+        failure = Failure(FailureKind.BROKEN, f"its worker was lost ({reason})")
         lost = self._write_off_leases([worker], failure)
         self._round.censor_lost_calls(worker, lost)
         pool.handle_lost_worker(worker, reason)
@@ -203,7 +203,7 @@ class Coordinator:
             self._recorder.save_all(self._ledger, self._censor, is_last)
             self._store_failing_since = None
             if self._final_store_error is None and not self._stop.requested:
-                self._recorder.writer.fold_when_due()
+                self._recorder.writer.compact_when_due()
         except (OSError, StoreError) as error:
             self._handle_store_error(error)
 
@@ -227,7 +227,7 @@ class Coordinator:
             if self._final_store_error is None:
                 self._emit(Problem(f"Cannot write to the store ({error}); no new calls are made."))
         # On a full disk, `make_room` frees the space that was set aside for the last replies.
-        is_final = isinstance(error, StoreError) or self._recorder.writer.make_room(error)
+        is_final = isinstance(error, StoreError) or self._recorder.writer.free_reserved_space(error)
         if is_final or now - self._store_failing_since > _STORE_PATIENCE_S:
             self._final_store_error = self._final_store_error or error
             self._leave_at = min(self._leave_at, now + _STORE_PATIENCE_S)

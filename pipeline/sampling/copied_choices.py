@@ -57,7 +57,7 @@ class CopyDetector:
         """Return whether the model's server has been shown to copy, or shown not to."""
         return model in self._decided_models
 
-    def are_shown_by(self, task: Task, calls: Iterable[tuple[int, int | None]]) -> bool:
+    def finds_copies(self, task: Task, calls: Iterable[tuple[int, int | None]]) -> bool:
         """Add some calls, and return whether they prove copying. That is true once at most.
 
         Each call is given as its number of choices and their `hash_if_identical`.
@@ -109,7 +109,7 @@ def set_copies_aside(writer: Writer, records: Iterable[CellRecord]) -> int:
     marked = [record for record in records if record.has_copied_choices]
     if not marked:
         return 0
-    writer.fold()  # rewriting a cell's files needs them to hold all of its samples
+    writer.compact()  # rewriting a cell's files needs them to hold all of its samples
     moved = 0
     for record in marked:
         for role in record.roles:

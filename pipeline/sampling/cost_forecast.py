@@ -12,15 +12,14 @@ from dataclasses import dataclass, field
 
 from pipeline.backends.hosted.keys import key_variable
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
-from pipeline.backends.hosted.servers import address_of, server_of
 from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.sampling.batch.draft import queued_tokens
-from pipeline.sampling.hosted.lane import most_in_flight
 from pipeline.sampling.hosted.limiter import configured_limits
+from pipeline.sampling.hosted.rate_limit_group import most_in_flight
 from pipeline.sampling.queue import Task
 from pipeline.sampling.reply_history import ReplyAverages, ReplyHistory
-from pipeline.study.plan import Plan
-from storage.schema import BATCH_PRICE
+from pipeline.study.plan.planner import Plan
+from storage.catalog import BATCH_PRICE
 
 _GUESSED_REPLY_TOKENS = 200
 _GUESSED_REPLY_TOKENS_WITH_THINKING = 1000
@@ -33,20 +32,24 @@ class ModelForecast:
 
     model: Model
     samples: int = 0  # how many are missing
-    expected: float = 0.0  # their expected cost in USD, at the price of live calls
-    worst: float = 0.0  # their worst-case cost in USD, at the price of live calls
-    running: float = 0.0  # the expected cost in USD of the open batches, at the batch price
+    expected_usd: float = 0.0  # their expected cost in USD, at the price of live calls
+    worst_usd: float = 0.0  # their worst-case cost in USD, at the price of live calls
+    open_batches_usd: float = (
+        0.0  # the expected cost in USD of the open batches, at the batch price
+    )
     requests: int = 0
     queued_tokens: int = 0  # what they would take of the provider's batch queue
     rate_limited_tokens: float = 0.0  # what they count against a limit on tokens per minute
     # The sum of the calls' durations, or a local engine's time. None if any of it is unknown.
     busy_s: float | None = 0.0
-    guesses: set[int] = field(default_factory=set)  # the reply lengths, in tokens, that are guesses
+    guessed_reply_tokens: set[int] = field(
+        default_factory=set
+    )  # the reply lengths, in tokens, that are guesses
     low_cap: int | None = None  # a token cap that is under the usual length of a reply
     seconds: float | None = None  # the time from start to finish, or None if it is unknown
 
     @property
-    def rate(self) -> float:
+    def price_factor(self) -> float:
         """The share of the live price that the study pays: less than 1 if it uses batches."""
         if isinstance(self.model, HostedModel) and self.model.batch:
             return BATCH_PRICE
@@ -59,7 +62,7 @@ def forecast_models(
     """Return a forecast for each model of the plan, including those that lack no samples."""
     forecasts = {cell.key.model: ModelForecast(cell.model) for cell in plan.cells}
     for task in tasks:
-        in_open_batches = task.elsewhere
+        in_open_batches = task.in_batches
         if not task.missing and not in_open_batches:
             continue
         forecast = forecasts[task.cell.key.model]
@@ -74,8 +77,8 @@ def forecast_models(
 
 def total_usd(forecasts: list[ModelForecast]) -> tuple[float, float]:
     """Return the expected cost and the worst case, at the prices that the study will pay."""
-    expected = sum(forecast.expected * forecast.rate for forecast in forecasts)
-    worst = sum(forecast.worst * forecast.rate for forecast in forecasts)
+    expected = sum(forecast.expected_usd * forecast.price_factor for forecast in forecasts)
+    worst = sum(forecast.worst_usd * forecast.price_factor for forecast in forecasts)
     return expected, worst
 
 
@@ -85,7 +88,7 @@ def budget_waves(forecasts: list[ModelForecast], budget_left: float) -> int:
     A batch reserves its worst case until it ends. So a wave holds only as much worst case as there
     is money left, and that money runs down from one wave to the next.
     """
-    batched = [forecast for forecast in forecasts if forecast.rate != 1]
+    batched = [forecast for forecast in forecasts if forecast.price_factor != 1]
     _, worst_of_batches = total_usd(batched)
     if worst_of_batches <= budget_left or budget_left <= 0:
         return 1
@@ -121,7 +124,7 @@ def _add_tokens_and_cost(
     else:
         usual_tokens = _usual_reply_tokens(model, task)
         reply_tokens = min(token_cap, usual_tokens)
-        forecast.guesses.add(reply_tokens)
+        forecast.guessed_reply_tokens.add(reply_tokens)
         # A pre-filled reply gives its answer at once, so a low cap does it no harm.
         if token_cap < usual_tokens and not task.cell.variant.prefill:
             forecast.low_cap = token_cap
@@ -139,7 +142,7 @@ def _add_tokens_and_cost(
         input_tokens = requests * prompt_tokens
 
     # Some providers count a request's whole cap against their limit, however short the reply is.
-    counts_whole_cap = server_of(model, address_of(model)).counts_cap
+    counts_whole_cap = model.server_profile.counts_cap
     limited_reply_tokens = token_cap if counts_whole_cap else reply_tokens
     forecast.requests += requests
     forecast.queued_tokens += task.missing * queued_tokens(task)
@@ -149,12 +152,12 @@ def _add_tokens_and_cost(
         return
     model_price = plan.prices[model.name]
     price = model_price.for_prompt(input_tokens / max(1, requests))
-    in_open_batches = task.elsewhere
-    forecast.expected += price.usd(input_tokens, task.missing * reply_tokens)
-    forecast.running += price.in_a_batch().usd(
+    in_open_batches = task.in_batches
+    forecast.expected_usd += price.usd(input_tokens, task.missing * reply_tokens)
+    forecast.open_batches_usd += price.in_a_batch().usd(
         in_open_batches * prompt_tokens, in_open_batches * reply_tokens
     )
-    forecast.worst += task.missing * worst_usd(model_price, worst_prompt_tokens, token_cap)
+    forecast.worst_usd += task.missing * worst_usd(model_price, worst_prompt_tokens, token_cap)
 
 
 def _usual_reply_tokens(model: HostedModel, task: Task) -> int:
@@ -174,7 +177,7 @@ def _set_durations(forecasts: Iterable[ModelForecast]) -> None:
     for forecast in forecasts:
         model = forecast.model
         if isinstance(model, HostedModel):
-            rate_limit_groups[address_of(model), key_variable(model), model.model].append(forecast)
+            rate_limit_groups[model.address, key_variable(model), model.model].append(forecast)
         else:
             forecast.seconds = forecast.busy_s
     for group in rate_limit_groups.values():

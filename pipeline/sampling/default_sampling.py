@@ -10,14 +10,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.backends.hosted.endpoint import HOST, Endpoint
-from pipeline.backends.hosted.servers import SERVERS
+from pipeline.backends.hosted.endpoint import Endpoint
+from pipeline.backends.protocol import PINNED_HOST_KEY
+from pipeline.backends.providers.registry import NEUTRAL_FIELD_NAMES
 from pipeline.sampling.queue import make_query
 from pipeline.study.reconcile.phases import Reconciled
 from storage.catalog import CellRecord
-
-# The fields that any kind of server is sent by default.
-_DEFAULT_FIELD_NAMES = {name for server in SERVERS.values() for name in server.neutral}
 
 
 def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconciled) -> list[str]:
@@ -27,7 +25,7 @@ def keep_default_sampling(endpoints: Mapping[str, Endpoint], reconciled: Reconci
         sampled_records = [
             record
             for record in reconciled.catalog.cells
-            if record.key.model == name and record.key in reconciled.with_results
+            if record.key.model == name and record.key in reconciled.cells_with_results
         ]
         changed = _restore_endpoint(endpoint, sampled_records)
         if changed:
@@ -54,7 +52,7 @@ def _restore_endpoint(endpoint: Endpoint, records: list[CellRecord]) -> set[str]
     if records_by_switch and endpoint.awaits_host:
         endpoint.awaits_host = False
         if not endpoint.host:
-            changed.add(HOST)
+            changed.add(PINNED_HOST_KEY)
     return changed
 
 
@@ -64,9 +62,9 @@ def _restore_fields(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
     stored_fields: dict[str, Any] = {}
     for record in records:
         stored_fields |= record.default_sampling or {}
-    endpoint.host = stored_fields.pop(HOST, endpoint.host)
+    endpoint.host = stored_fields.pop(PINNED_HOST_KEY, endpoint.host)
     # Where the study set a field in every cell, the store cannot say what its default was.
-    unknown = {name for name in _DEFAULT_FIELD_NAMES if all(query.sets(name) for query in queries)}
+    unknown = {name for name in NEUTRAL_FIELD_NAMES if all(query.sets(name) for query in queries)}
     changed = endpoint.neutral_fields(queries[0]).keep(stored_fields, unknown)
     for record, query in zip(records, queries, strict=True):
         for note in endpoint.notes(query):

@@ -17,10 +17,10 @@ from pipeline.sampling.queue import Task, TaskKind, WorkQueue
 from pipeline.sampling.state import SweepState, describe_amounts
 from pipeline.text import counted
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 # The tasks of one kind for one prompt group (the prompts of an item and wording) in one cell.
-_TaskGroup = tuple[CellKey, Question, TaskKind]
+_TaskGroup = tuple[CellKey, PromptGroupKey, TaskKind]
 
 
 class LiveExecutor(ExitStack):
@@ -61,7 +61,7 @@ class LiveExecutor(ExitStack):
             state.compact_journal()
         for task in queue.tasks:
             # A prompt that quotes a reply may have failed for that one reply alone.
-            if task.stopped and not task.prompt.parent:
+            if task.stopped and not task.prompt.parent_role:
                 self._stopped_groups.add(_group_of(task))
 
     def stop_workers(self) -> None:

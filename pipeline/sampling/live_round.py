@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.censoring import Censor, SequenceNumbers, replies_only
 from pipeline.sampling.ledger import Ledger
@@ -18,7 +18,7 @@ from pipeline.sampling.messages import Delivery
 from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.state import SweepState
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 from storage.runs import total_spend
 
 _REFUSALS_TO_STOP_A_CELL = 10
@@ -63,7 +63,7 @@ class LiveRound:
             self.recorder.exact_scores.add(tasks[task_id], probabilities)
         for completion, served_model in delivery.scored_completions:
             task = tasks[completion.task]
-            self.queue.complete(owner, task, completion.position)
+            self.queue.complete(owner, task, completion.sample_index)
             self.recorder.add_scored_completion(task, completion, served_model)
             self.completions_by_model[task.cell.key.model] += 1
         for task_id, indices in delivery.released.items():
@@ -92,15 +92,15 @@ class LiveRound:
     def stop_after_failure(self, task: Task, failure: Failure) -> None:
         """Stop the task's model, its cell, its prompt group or itself, as the failure calls for."""
         cell = task.cell.key
-        if failure.kind is Kind.NOT_APPLIED:
+        if failure.kind is FailureKind.NOT_APPLIED:
             self.variants_not_applied[cell] = failure.message
-        if failure.kind is Kind.MODEL_STOPPED:
+        if failure.kind is FailureKind.MODEL_STOPPED:
             self._stop_model(cell.model, failure)
         elif task.stopped:
             return
-        elif failure.kind is Kind.NOT_APPLIED:
+        elif failure.kind is FailureKind.NOT_APPLIED:
             self.stop_tasks(self._tasks_of_cell(cell), cell, failure)
-        elif task.prompt.parent:
+        elif task.prompt.parent_role:
             self._stop_child(task, failure)
         else:
             self._stop_refused_prompt_group(task, failure)
@@ -161,8 +161,10 @@ class LiveRound:
         return [task for tasks in self._tasks_by_prompt_group[cell].values() for task in tasks]
 
     @cached_property
-    def _tasks_by_prompt_group(self) -> dict[CellKey, dict[Question, list[Task]]]:
-        tasks: dict[CellKey, dict[Question, list[Task]]] = defaultdict(lambda: defaultdict(list))
+    def _tasks_by_prompt_group(self) -> dict[CellKey, dict[PromptGroupKey, list[Task]]]:
+        tasks: dict[CellKey, dict[PromptGroupKey, list[Task]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for task in self.queue.tasks:
             tasks[task.cell.key][task.prompt.question].append(task)
         return tasks

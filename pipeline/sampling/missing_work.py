@@ -52,9 +52,9 @@ def plan_minus_store(
     queue = WorkQueue(next_sequence_number)
     for cell in cells:
         record = records[cell.key]
-        stored = samples.stored(cell.key, prompts[cell.key])
+        stored = samples.stored_indices(cell.key, prompts[cell.key])
         for prompt in prompts[cell.key]:
-            if not (record.draws(prompt.role) and prompt.is_wanted):
+            if not (record.samples_role(prompt.role) and prompt.is_wanted):
                 continue
             wanted = record.indices(prompt)
             if index_limit is not None:
@@ -63,7 +63,7 @@ def plan_minus_store(
             taken = [*stored.get((prompt.role, prompt.number), ()), *in_batches]
             taken.sort(key=lambda indices: indices.start)
             task = queue.add(cell, prompt, wanted, taken)
-            task.elsewhere = sum(len(indices) for indices in in_batches)
+            task.in_batches = sum(len(indices) for indices in in_batches)
     return queue
 
 
@@ -98,7 +98,7 @@ def add_completion_scoring_tasks(
     by_prompt = read_completions(files, []).group_by(COMPLETION_KEY[:-1]).agg("index")
     stored_indices = {row[:-1]: row[-1] for row in by_prompt.iter_rows()}
     for cell in likelihood_cells:
-        wanted = range(records[cell.key].planned_lines)
+        wanted = range(records[cell.key].planned_completions)
         wanted_prompts = [prompt for prompt in prompts[cell.key] if prompt.is_wanted]
         for actor, mentalizer in by_question(wanted_prompts).values():
             indices = stored_indices.get((*cell.key, actor.number, actor.exact_fingerprint), [])
@@ -114,7 +114,7 @@ def release_children(queue: WorkQueue, store: Store, catalog: Catalog, prompts: 
     """
     tasks_by_cell: dict[CellKey, dict[int, Task]] = defaultdict(dict)
     for task in queue.tasks:
-        if task.prompt.parent and task.waiting:
+        if task.prompt.parent_role and task.waiting:
             tasks_by_cell[task.cell.key][task.prompt.number] = task
     if not tasks_by_cell:
         return

@@ -15,12 +15,11 @@ from pipeline.backends.hosted.keys import (
     header_variables,
     key_variable,
 )
-from pipeline.backends.hosted.servers import address_of
-from pipeline.backends.hosted.wire import WIRES
 from pipeline.backends.model_entry import HostedModel, LocalModel, Model
+from pipeline.backends.providers.registry import PROVIDERS
 from pipeline.errors import InputError
 from pipeline.sampling.cluster import joins_a_cluster
-from pipeline.study.plan import Plan
+from pipeline.study.plan.planner import Plan
 from pipeline.text import usd
 
 _MAX_USD_WITHOUT_A_BUDGET = 100
@@ -110,11 +109,11 @@ def describe_risk(model: Model) -> str | None:
 
 def _describe_key_risk(model: HostedModel) -> str | None:
     """Say which environment variables it sends, besides a provider's key to that provider."""
-    provider = WIRES[model.backend]
-    address = address_of(model)
+    provider = PROVIDERS[model.backend]
+    address = model.address
     key_name = key_variable(model)
     sent_variables = list(header_variables(model).values())
-    is_usual_pair = address == provider.BASE_URL and key_name == provider.KEY_VARIABLE
+    is_usual_pair = address == provider.base_url and key_name == provider.key_variable
     if key_name is not None and not is_usual_pair:
         sent_variables.insert(0, key_name)
     if not sent_variables:
@@ -170,18 +169,3 @@ def _endpoint_with_secrets(plan: Plan, model: HostedModel) -> Endpoint:
         return Endpoint(model, key, find_secret_headers(model))
     except ValueError as error:
         raise plan.source.model_error(model.name, "headers", str(error)) from None
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.preflight import old_price_warnings as old_prices  # noqa
-else:
-    def __getattr__(name):
-        moved = {'old_prices': ('pipeline.sampling.preflight', 'old_price_warnings')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

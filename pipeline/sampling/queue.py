@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pipeline.backends.protocol import Query, merged
-from pipeline.study.plan import Cell
-from storage.runs import Asked
-from storage.schema import Message, Prompt, Settings
+from pipeline.backends.protocol import Query, deep_merge
+from pipeline.study.plan.cell import Cell
+from storage.catalog import Settings
+from storage.prompts import FullPromptKey, Message, Prompt
 
 
 class TaskKind(Enum):
@@ -46,7 +46,7 @@ class TaskKind(Enum):
 
 def make_query(settings: Settings, messages: list[Message]) -> Query:
     """Return the query that samples these messages with a cell's settings."""
-    extra = merged(settings.extra, settings.thinking)
+    extra = deep_merge(settings.extra, settings.thinking)
     return Query(messages, settings.prefill, settings.sampling, extra)
 
 
@@ -71,7 +71,7 @@ class Task:
     missing: int = 0
     waiting: int = 0
     awaited: int = 0  # cannot be drawn until the reply that its prompt quotes is stored
-    elsewhere: int = 0  # neither stored nor missing, but in a provider's open batch
+    in_batches: int = 0  # neither stored nor missing, but in a provider's open batch
     stopped: bool = False  # given up until the next sweep
     # The waiting indices, as a heap of (start, stop). The lowest goes first, so cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Task:
     parent_label: str | None = None  # the label of the earlier reply that its prompt quotes
 
     @property
-    def prompt_key(self) -> Asked:
+    def prompt_key(self) -> FullPromptKey:
         """The model, scenario, variant, role and number that name its prompt in the store."""
         return (*self.cell.key, self.prompt.role, self.prompt.number)
 
@@ -98,7 +98,7 @@ class Task:
     def exact_query(self) -> Query:
         """The query for scoring its prompt: thinking is off, and the answer is pre-filled."""
         cell = self.cell
-        extra = merged(cell.settings.extra, cell.model.thinking_off or {})
+        extra = deep_merge(cell.settings.extra, cell.model.thinking_off or {})
         return self.query._replace(prefill=cell.scenario.prefill, extra=extra)
 
     @property
@@ -280,7 +280,7 @@ class WorkQueue:
         """Forget the owner's leases: a batch's record in the store holds them from here on."""
         for task, indices in self._leases.pop(owner).items():
             task.missing -= len(indices)
-            task.elsewhere += len(indices)
+            task.in_batches += len(indices)
         del self._last_sequence_numbers[owner]
 
     def reopen(self, task: Task, indices: list[int]) -> None:
@@ -364,19 +364,3 @@ def _enqueue_indices(task: Task, indices: list[int]) -> None:
     """Add indices, in any order, to the task's waiting ones."""
     for index_range in to_ranges(indices, task.step):
         _enqueue_range(task, index_range)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.missing_work import add_completion_scoring_tasks as add_missing_lines  # noqa
-    from pipeline.sampling.missing_work import plan_minus_store as plan_minus_store
-else:
-    def __getattr__(name):
-        moved = {'add_missing_lines': ('pipeline.sampling.missing_work', 'add_completion_scoring_tasks'), 'plan_minus_store': ('pipeline.sampling.missing_work', 'plan_minus_store')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -18,6 +18,7 @@ from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.queue import Task, make_query
 from pipeline.study.plan.cell import Cell
 from storage import schema
+from storage.catalog import Catalog
 from storage.layout import CellKey
 from storage.prompts import FullPromptKey
 from storage.runs import RunRecord
@@ -32,7 +33,7 @@ _EXACT_SAVING_SHARE = 1 / 20
 class Recorder:
     """Holds one sweep's results until they are saved. Most methods write nothing by themselves."""
 
-    def __init__(self, writer: Writer, catalog: schema.Catalog, run: RunRecord) -> None:
+    def __init__(self, writer: Writer, catalog: Catalog, run: RunRecord) -> None:
         self.writer = writer
         self.catalog = catalog
         self.run = run
@@ -81,7 +82,12 @@ class Recorder:
         self, task: Task, completion: ScoredCompletion, served_model: str
     ) -> None:
         prompt = task.prompt
-        identity = (*task.cell.key, prompt.number, prompt.exact_fingerprint, completion.position)
+        identity = (
+            *task.cell.key,
+            prompt.number,
+            prompt.exact_fingerprint,
+            completion.sample_index,
+        )
         content = (completion.text, completion.status, served_model, *completion.scores)
         self._unsaved_completions.append((*identity, *content))
         self.completions_scored += 1
@@ -118,7 +124,7 @@ class Recorder:
         role = task.prompt.role
         if task.prompt.number != self._first_prompt_numbers.get((task.cell.key, role)):
             return
-        if task.prompt.parent and role in record.sent:
+        if task.prompt.parent_role and role in record.sent:
             return
         if record.sent.get(role) != request:
             record.sent[role] = request
@@ -146,7 +152,7 @@ class Recorder:
         censor.update_run_record()
         if self._unsaved_completions:
             columns = list(zip(*self._unsaved_completions, strict=True))
-            self.writer.save_lines(pa.table(columns, schema=schema.LINES))
+            self.writer.save_completions(pa.table(columns, schema=schema.LINES))
             self._unsaved_completions = []
         self.exact_scores.save(at_once=is_last)
         self.save_run(ledger)

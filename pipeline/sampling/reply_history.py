@@ -13,11 +13,11 @@ import msgspec
 import polars as pl
 
 from pipeline.backends.model_entry import LocalModel
-from pipeline.study.plan import Cell
+from pipeline.study.plan.cell import Cell
+from storage.catalog import Settings
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Samples
-from storage.schema import Settings
 
 _COLUMNS = ["output_tokens", "duration_s", "created_at"]
 

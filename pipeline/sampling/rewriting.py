@@ -19,7 +19,7 @@ def replacing_samples(
 
     The old files can be read until the block ends. They are then deleted, unless the block raised.
     """
-    with writer.changing() as transaction:
+    with writer.transaction() as transaction:
         yield writer.within(transaction.staging), transaction
         for path in writer.store.files.list(cell.folder, ".parquet"):
             sample_file = SampleFile.from_path(path)

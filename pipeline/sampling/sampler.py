@@ -100,7 +100,7 @@ class Sampler(ExitStack):
         unfinished = [
             task
             for task in work.tasks
-            if (task.missing or task.elsewhere) and task.cell.key in records
+            if (task.missing or task.in_batches) and task.cell.key in records
         ]
         # A prompt that quotes a reply can only be drawn in the round after that reply.
         has_new_replies = self._count_replies() > replies_before
@@ -161,7 +161,7 @@ class Sampler(ExitStack):
         by_model = forecast_models(
             plan, paid_tasks, ReplyHistory(state.recorder.writer.store, cells)
         )
-        expected = sum(estimate.expected * estimate.rate for estimate in by_model)
+        expected = sum(estimate.expected_usd * estimate.price_factor for estimate in by_model)
         needed = spend.charged + dearest_call + expected
         reason = (
             f"The budget of {usd(budget)} cannot cover the worst case of another call. Raise "

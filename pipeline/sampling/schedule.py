@@ -82,7 +82,10 @@ class Schedule:
             return []
         tasks = plan_minus_store(priced_cells, self._records, state.prompts, store.samples()).tasks
         by_model = forecast_models(plan, tasks, ReplyHistory(store, priced_cells))
-        if sum(estimate.worst for estimate in by_model) <= state.budget_usd - state.spend().charged:
+        if (
+            sum(estimate.worst_usd for estimate in by_model)
+            <= state.budget_usd - state.spend().charged
+        ):
             return []
         largest_target = max(self._records[cell.key].samples for cell in priced_cells)
         limits = []
@@ -104,7 +107,7 @@ class Schedule:
 
         for cell in state.plan.cells:
             wanted_prompts = [prompt for prompt in state.prompts[cell.key] if prompt.is_wanted]
-            stored = samples.stored(cell.key, wanted_prompts).values()
+            stored = samples.stored_indices(cell.key, wanted_prompts).values()
             stored_up_to = max((index_ranges[-1].stop for index_ranges in stored), default=0)
             look = FIRST_LOOK
             while look < max(stored_up_to, batched_up_to[cell.key]):

@@ -43,14 +43,14 @@ def refresh_children(writer: Writer, reconciled: Reconciled) -> int:
     records_with_children = [
         record
         for record in catalog.cells
-        if record.key in reconciled.with_results
-        and any(prompt.parent for prompt in prompts[record.key])
+        if record.key in reconciled.cells_with_results
+        and any(prompt.parent_role for prompt in prompts[record.key])
     ]
     if not records_with_children:
         return 0
     # Rewriting a cell's files needs them to hold all of its samples.
     writer.upgrade()
-    writer.fold()
+    writer.compact()
     corrections_by_scenario = load_corrections(store.files, catalog.scenarios, prompts)
     planned_cells = {cell.key for cell in reconciled.plan.cells}
     samples = store.samples()
@@ -92,7 +92,7 @@ class _StoredChildren:
         self._is_wanted = pl.col("prompt").is_in(wanted_prompts)
         # Each child's key, the `parent_label` that it was shown, and its parent's `label` now.
         children = parents.stored_children()
-        has_parent = np.isin(sample_ids(children), parents.identities())
+        has_parent = np.isin(sample_ids(children), parents.child_sample_ids())
         self._children = children.with_columns(is_orphan=~has_parent)
         self._has_filled_labels = False
         self._revivable = pl.DataFrame(schema=_REQUEST_COLUMNS)

@@ -79,7 +79,7 @@ class SweepState:
             store.samples(),
             held=held_in_batches(self.other_runs),
             index_limit=index_limit,
-            next_sequence_number=recorder.run.turns,
+            next_sequence_number=recorder.run.next_sequence_number,
         )
         release_children(queue, store, recorder.catalog, self.prompts)
         add_option_scoring_tasks(queue, recorder.exact_scores.fingerprints())
@@ -109,7 +109,7 @@ class SweepState:
     def compact_journal(self) -> None:
         """Move the journal's replies into the sample files, unless the sweep must leave at once."""
         if not self.stop.at_once:
-            self.recorder.writer.fold()
+            self.recorder.writer.compact()
 
     def end(self, outcome: str) -> None:
         """Record how the sweep ended, give up the store, and sum up. A second call does nothing."""

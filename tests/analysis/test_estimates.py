@@ -11,13 +11,13 @@ from pipeline.analysis.effects import ALL_MODELS, EffectKey, compute_effects
 from pipeline.analysis.estimates import NO_ESTIMATE, EstimateTable, Weights
 from pipeline.analysis.measures import HIT_RATE, KL, Measure, Scale
 from pipeline.analysis.results import CellResult
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scores.exact import ExactMethod
-from pipeline.analysis.scores.rows import PromptResult
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.intervals import ValueWithError
 from storage.catalog import CellRecord, Settings
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 
 def cell(model, kls, measures=(KL, HIT_RATE)):
@@ -25,12 +25,12 @@ def cell(model, kls, measures=(KL, HIT_RATE)):
     prompts = {}
     for wording, kl in kls.items():
         recorded = {} if kl is None else {"kl": ValueWithError(kl, 0.1)}
-        prompts[Question(None, wording)] = PromptResult(Comparison(kl=kl), Evidence(recorded))
+        prompts[PromptGroupKey(None, wording)] = PromptResult(Comparison(kl=kl), Evidence(recorded))
     return CellResult(
         record=CellRecord(CellKey(model, "s", "default"), Settings("", ""), ["actor"], 0),
         scored_by=ExactMethod.properties,
         prompts=prompts,
-        used=prompts,
+        prompts_in_mean=prompts,
         score=Comparison(),
         evidence=Evidence(),
         scenario_measures=measures,
@@ -40,7 +40,7 @@ def cell(model, kls, measures=(KL, HIT_RATE)):
 
 def test_every_prompt_has_a_row_for_each_measure_with_its_reason_for_exclusion():
     first, refuser = cell("a", {0: 1.0, 1: None, 2: 3.0}), cell("b", {0: 5.0})
-    first.prompts[Question(None, 2)].score.left_out = "this prompt"
+    first.prompts[PromptGroupKey(None, 2)].score.left_out = "this prompt"
     refuser.score.left_out = "this cell"
     table = EstimateTable([first, refuser])
     rows = table.to_frame().filter(measure="kl")
@@ -50,7 +50,7 @@ def test_every_prompt_has_a_row_for_each_measure_with_its_reason_for_exclusion()
         ("a", "exact", 2, 3.0, 0.1, "this prompt"),
         ("b", "exact", 0, 5.0, 0.1, "this cell"),
     ]
-    assert table.usable_prompts(first, KL) == [Question(None, 0)]
+    assert table.usable_prompts(first, KL) == [PromptGroupKey(None, 0)]
     assert not table.has_usable_estimate(refuser)
 
 
@@ -60,7 +60,7 @@ def test_a_contrast_uses_only_the_prompts_that_are_usable_in_every_cell():
     third = cell("c", {0: 3.0, 1: 1.0, 3: 6.0})
     table = EstimateTable([first, second, third])
     (contrast,) = table.contrast([Weights.difference(KL, first, second, third)])
-    assert contrast.differences.prompts == [Question(None, 0), Question(None, 3)]
+    assert contrast.differences.prompts == [PromptGroupKey(None, 0), PromptGroupKey(None, 3)]
     assert contrast.differences.values.tolist() == [8.0, 35.0]
     assert contrast.differences.errors == pytest.approx([0.1 * 1.5**0.5] * 2)
     assert (contrast.shared_prompts, contrast.first_mean) == (3, 25.0)

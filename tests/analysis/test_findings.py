@@ -6,12 +6,10 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.reading.result import REASONS
-from pipeline.report import unread
-from pipeline.report.console import scores_text
+from pipeline.backends.model_facts import bundled_files
 from pipeline.report.opening import headline_and_rest
+from pipeline.report.scores import scores_text
 from pipeline.study.file.load import load_study
-from pipeline.study.file.presets import bundled_files
 from pipeline.study.plan.planner import make_plan
 from storage import schema
 from storage.reader import Store
@@ -211,10 +209,6 @@ def test_a_claim_is_never_dropped_or_given_another_method(tmp_path):
     assert "its `method` is exact" in rest and "Another method does tell" in rest
     with pytest.raises(mindread.InputError, match="listed twice"):
         load_study(given | {"contrasts": [claim, claim | {"claim": "It hurts"}]})
-
-
-def test_every_reason_for_no_label_is_explained_on_the_page():
-    assert {*unread._CAUSES, "truncated"} == set(REASONS)
 
 
 def test_listing_a_comparison_does_not_change_its_adjusted_p(tmp_path):

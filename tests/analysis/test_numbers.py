@@ -9,7 +9,7 @@ from scipy.stats import wasserstein_distance
 
 import mindread
 from pipeline.analysis.cell_tables import number_columns
-from pipeline.report.number_line import bars_in_order
+from pipeline.report.page.cell_details import number_bars
 from tests.support.stores import plant_store
 
 SPLIT = {"name": "split", "answer": "number", "range": [0, 100], "actor": "?", "mentalizer": "?"}
@@ -61,7 +61,7 @@ def test_what_the_answers_cannot_show_is_left_out():
 
 def test_many_numbers_share_bars_and_a_wild_one_does_not_squash_them():
     labels = [*map(str, range(100)), "1000000"]
-    bars = bars_in_order(pl.DataFrame({"label": labels[::-1], "actor": 1 / 101}), ["actor"])
+    bars = number_bars(pl.DataFrame({"label": labels[::-1], "actor": 1 / 101}), ["actor"])
     assert [label for label, _ in (bars[0], bars[1], bars[-1])] == [
         "0 to 4",
         "5 to 9",

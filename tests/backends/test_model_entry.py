@@ -4,8 +4,9 @@ import pytest
 
 import mindread
 from pipeline.backends.model_entry import HostedModel
-from pipeline.study.load import bundled, load_study
-from pipeline.study.plan import make_plan
+from pipeline.backends.model_facts import bundled_files
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
 from tests.support.hosted_calls import entry, planned
 
 
@@ -88,14 +89,14 @@ def test_some_models_never_take_a_temperature(model):
     assert planned(model).cells
 
 
-@pytest.mark.parametrize("name", bundled("models"))
+@pytest.mark.parametrize("name", bundled_files("models"))
 def test_every_preset_plans_as_shipped_and_dates_its_price(name):
     model = planned(name, ["default", "no_thinking", "immediate"]).cells[0].model
     assert not isinstance(model, HostedModel) or model.price.checked.year >= 2026
 
 
 def test_the_starter_studys_hosted_model_plans_when_switched_on(tmp_path):
-    starter = (bundled("studies")["essay"].parents[1] / "starter.yaml").read_text()
+    starter = (bundled_files("studies")["essay"].parents[1] / "starter.yaml").read_text()
     (tmp_path / "s.yaml").write_text(starter.replace("  # - claude", "  - claude"))
     assert [model.name for model in make_plan(load_study(tmp_path / "s.yaml")).hosted_models] == [
         "claude-haiku-4-5"

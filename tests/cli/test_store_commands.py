@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import mindread
 from pipeline.cli.app import app
-from pipeline.operations import results
+from pipeline.operations import analyze
 from tests.support.small_stores import plant
 
 
@@ -31,7 +31,7 @@ def test_a_failed_analysis_says_that_the_change_before_it_was_made(tmp_path, mon
         raise OSError("No space left on device")
 
     plant(tmp_path)
-    monkeypatch.setattr(results, "_analyze_and_write", full_disk)
+    monkeypatch.setattr(analyze, "_analyze_and_write", full_disk)
     output = run("drop", tmp_path, "--models", "m", status=1)
     assert "Moved 12 replies of 1 cell aside." in output
     assert output.endswith("error: No space left on device\nThe change itself was made.\n")

@@ -5,8 +5,7 @@ import re
 import pytest
 
 import mindread
-from pipeline.events import Notice, Progress, RoundBegan
-from pipeline.report import progress
+from pipeline.events import Notice, Progress
 from tests.support.server import numbered, reply_body
 from tests.support.sweeps import COLOUR
 
@@ -69,11 +68,3 @@ def test_a_priced_sweep_tells_its_cost_before_the_first_call_and_its_spend_as_it
     spent = [event.spent_usd for _, event in told if isinstance(event, Progress)]
     assert (sorted(spent), spent[-1]) == (spent, pytest.approx(20 * 120e-6))
     assert len(set(spent)) > 2
-
-
-def test_a_log_shows_the_spend(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_LOG_EVERY_S", 0)
-    with progress.Printer() as printer:
-        printer(RoundBegan({"m": 20}))
-        printer(Progress({"m": 5}, 1.5))
-    assert capsys.readouterr().out == "m: 5/20; $1.50 spent\n"

@@ -66,7 +66,7 @@ def test_a_stored_study_plans_what_the_store_has_and_more_only_if_asked(tmp_path
     def planned(source=out, **keys):
         cells = make_plan(load_study(source, options=LoadOptions(**keys))).cells
         assert all(cell.settings.sampling == {"max_tokens": 9} for cell in cells)
-        return {cell.key[1:]: len(cell.asked) // 2 for cell in cells}
+        return {cell.key[1:]: len(cell.base_prompts) // 2 for cell in cells}
 
     things = {("things", "default"): 2, ("things", "tim"): 2}
     assert planned() == things | {("hider_listed", "default"): 1}
@@ -134,7 +134,7 @@ def test_a_dropped_item_or_wording_gives_way_to_its_correction(tmp_path):
     plant(tmp_path / "theirs", scenarios=[things("city", "Say a {thing}.")])
     mindread.drop(ours, items="b", analyze=False), mindread.drop(ours, wording=1, analyze=False)
     (cell,) = make_plan(load_study(ours, options=LoadOptions(wordings=3))).cells
-    assert {prompt.question for prompt in cell.asked} == {("a", 0), ("a", 2)}
+    assert {prompt.question for prompt in cell.base_prompts} == {("a", 0), ("a", 2)}
 
     mindread.merge([ours, tmp_path / "theirs"], tmp_path / "all", analyze=False)
     prompts = reconcile(make_plan(load_study(tmp_path / "all")), Store(tmp_path / "all")).prompts

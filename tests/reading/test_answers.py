@@ -6,8 +6,8 @@ import unicodedata
 import polars as pl
 import pytest
 
-from pipeline.study.load import load_reading, load_study
-from storage.schema import ScenarioRecord
+from pipeline.study.file.load import load_reading, load_study
+from storage.catalog import ScenarioRecord
 from tests.support.paths import FIXTURES
 from tests.support.reading import label_replies, read_rows
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mindread
 from pipeline.reading.reader import ReplyReader
 from pipeline.reading.text.search import SearchableText
-from pipeline.study.load import load_reading
+from pipeline.study.file.load import load_reading
 from tests.support.reading import KINDS, SHAPES, reply_of, split
 
 FLAVOURS = {"answer": "choice", "options": ["mint", "vanilla", "chocolate"]}

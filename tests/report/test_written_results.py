@@ -120,7 +120,7 @@ def test_only_our_own_outdated_charts_are_deleted(analysed, tmp_path):
     shutil.copy(out / "charts/scores.svg", out / "charts/scores for the paper.svg")
     (out / "charts/games_2026.svg").write_text("<svg/>")
     output = ResultsFolder(Store(out).files)
-    with output.replacing(Store(out), output.basis(Store(out))) as draft:
+    with output.replacing(Store(out), output.current_state(Store(out))) as draft:
         draft.write_report("", {"scores": "<svg/>"})
     left = {path.stem for path in (out / "charts").iterdir()}
     assert left == {"scores", "scores for the paper", "games_2026"}

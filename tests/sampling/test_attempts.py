@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.protocol import Usage
 from pipeline.sampling.attempts import Attempt, AttemptLog, Bill, may_be_billed
 from storage.runs import RunRecord
@@ -21,16 +21,20 @@ def record(*attempts, is_priced=True):
 @pytest.mark.parametrize(
     ("failure", "counts_with_a_duration", "counts_without"),
     [
-        (Failure(Kind.THROTTLED, "", 429), False, False),
-        (Failure(Kind.UNREACHABLE, ""), False, False),
-        (Failure(Kind.UNUSABLE, "after the model had begun", 429, tokens=Usage(9, 9)), True, True),
-        (Failure(Kind.UNAVAILABLE, "", 500), True, True),
-        (Failure(Kind.UNAVAILABLE, "", 503), True, False),
-        (Failure(Kind.REFUSED, "flagged", 400), True, True),
-        (Failure(Kind.REFUSED, "unknown field", 400, fields=("min_p",)), False, False),
-        (Failure(Kind.NOT_APPLIED, ""), False, False),
-        (Failure(Kind.MODEL_STOPPED, "", 401), True, False),
-        (Failure(Kind.MODEL_STOPPED, "a cache"), False, False),
+        (Failure(FailureKind.THROTTLED, "", 429), False, False),
+        (Failure(FailureKind.UNREACHABLE, ""), False, False),
+        (
+            Failure(FailureKind.UNUSABLE, "after the model had begun", 429, tokens=Usage(9, 9)),
+            True,
+            True,
+        ),
+        (Failure(FailureKind.UNAVAILABLE, "", 500), True, True),
+        (Failure(FailureKind.UNAVAILABLE, "", 503), True, False),
+        (Failure(FailureKind.REFUSED, "flagged", 400), True, True),
+        (Failure(FailureKind.REFUSED, "unknown field", 400, fields=("min_p",)), False, False),
+        (Failure(FailureKind.NOT_APPLIED, ""), False, False),
+        (Failure(FailureKind.MODEL_STOPPED, "", 401), True, False),
+        (Failure(FailureKind.MODEL_STOPPED, "a cache"), False, False),
     ],
 )
 def test_which_failures_are_unlabelled_attempts(failure, counts_with_a_duration, counts_without):
@@ -41,13 +45,13 @@ def test_which_failures_are_unlabelled_attempts(failure, counts_with_a_duration,
 
 
 def test_a_crowded_server_and_a_lost_reply_count_however_soon_they_came():
-    crowded = Attempt(failure=Failure(Kind.CROWDED, ""), failed_samples=1, took_s=0.01)
+    crowded = Attempt(failure=Failure(FailureKind.CROWDED, ""), failed_samples=1, took_s=0.01)
     run = record(crowded, Attempt(failed_samples=1))
     assert [(row.took_s, row.count) for row in run.failed] == [(None, 2)]
 
 
 def test_like_errors_share_a_row_that_has_the_latest_message():
-    run = record(*(Attempt(failure=Failure(Kind.UNAVAILABLE, text, 500)) for text in "ab"))
+    run = record(*(Attempt(failure=Failure(FailureKind.UNAVAILABLE, text, 500)) for text in "ab"))
     assert [(error.message, error.count) for error in run.errors] == [("b", 2)]
     assert run.failed == []
 
@@ -62,8 +66,10 @@ def test_a_bill_is_charged_in_dollars_or_else_in_tokens():
 
 
 def test_an_error_in_a_batch_is_free_unless_it_reports_usage():
-    unreadable_error = Failure(Kind.UNUSABLE, "", 502)
+    unreadable_error = Failure(FailureKind.UNUSABLE, "", 502)
     assert may_be_billed(unreadable_error)
     assert not may_be_billed(unreadable_error, in_a_batch=True)
-    assert may_be_billed(Failure(Kind.UNUSABLE, "", 200), in_a_batch=True)
-    assert may_be_billed(Failure(Kind.UNUSABLE, "", 502, tokens=Usage(9, 9)), in_a_batch=True)
+    assert may_be_billed(Failure(FailureKind.UNUSABLE, "", 200), in_a_batch=True)
+    assert may_be_billed(
+        Failure(FailureKind.UNUSABLE, "", 502, tokens=Usage(9, 9)), in_a_batch=True
+    )

@@ -92,11 +92,11 @@ def test_only_settled_replies_reach_samples_and_the_rest_are_kept_aside(tmp_path
         )
         writer.journal()
         writer.save_run(rig.run)
-        writer.fold()
+        writer.compact()
         assert own_scan() == [row[-1] for row in read_back(store, [])] == [0, 1]
         assert store.replies_set_aside() == 0
     with Writer(store) as successor:
-        successor.fold()
+        successor.compact()
     assert (own_scan(), store.files.list("journal")) == ([0, 1], {})
     assert pl.read_parquet(tmp_path / "aside/*.parquet")["index", "text"].rows() == [
         (3, "x"),
@@ -119,6 +119,6 @@ def test_lost_scoring_censors_no_reply(kind):
     queue.lease("w", task, 1)
     censor.add_reply(task, 0, queue.complete("w", task, 0))
     censor.update_run_record()
-    assert run.open_cuts == []
+    assert run.censored_if_killed == []
     censor.interrupt(queue.release_all("scorer"), queue.next_sequence_number - 1)
-    assert (run.cuts, task.missing) == ([], 0)
+    assert (run.censored, task.missing) == ([], 0)

@@ -14,10 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storage import parquet
+from storage.catalog import Catalog
 from storage.layout import CellKey
+from storage.prompts import Prompt
 from storage.reader import Store
 from storage.runs import RunRecord
-from storage.schema import Catalog, Prompt
 from storage.writer import Writer
 from tests.support.paths import ROOT
 from tests.support.stores import journal_rows, read_back
@@ -47,10 +48,10 @@ def test_any_journal_reads_back_once_before_and_after_compaction(
             for index in indices:
                 expected.setdefault((model, scenario, "v", "actor", 0, index), text)
             if compacts:
-                writer.fold()
+                writer.compact()
         rows = sorted((*key, text) for key, text in expected.items())
         assert sorted(read_back(store)) == rows
-        writer.fold()
+        writer.compact()
     assert sorted(read_back(store)) == rows
     assert [path.name for path in folder.iterdir()] == ["in"]
     columns = [*HIVE, "role", "prompt", "index", "text"]
@@ -76,7 +77,7 @@ with Writer(Store(sys.argv[1])) as writer:
             writer.add(journal_rows((model, "s", "v"), "actor", range(start, start + 500), "x"))
         writer.journal()
         print(start := start + 500, flush=True)
-        writer.fold()
+        writer.compact()
 """
 
 
@@ -111,12 +112,12 @@ def test_a_kill_during_a_compaction_loses_and_doubles_nothing(tmp_path):
 def test_a_snapshot_taken_before_a_compaction_shows_each_sample_once_after_it(tmp_path):
     with Writer(store := Store(tmp_path)) as writer:
         for indices in (range(3), range(3, 5)):
-            writer.fold()
+            writer.compact()
             writer.add(journal_rows(CELL, "actor", indices, "x"))
             writer.journal()
         view = store.samples()
-        writer.fold()
-    stored = view.stored(CELL, [Prompt("actor", 0, [])])
+        writer.compact()
+    stored = view.stored_indices(CELL, [Prompt("actor", 0, [])])
     assert stored == {("actor", 0): [range(3), range(3, 5)]}
 
 
@@ -127,7 +128,7 @@ def test_files_are_bounded_in_bytes_and_a_top_up_rewrites_only_the_last(tmp_path
             before = store.files.list("samples")
             writer.add(journal_rows(CELL, "actor", indices, "x", reasoning="y" * 19_000))
             writer.journal()
-            writer.fold()
+            writer.compact()
     after = store.files.list("samples")
     assert [len(pl.read_parquet(tmp_path / path)) for path in after] == [5] * 9 + [4]
     assert [path for path in after if after[path] != before[path]] == [list(after)[-1]]

@@ -113,10 +113,10 @@ def simulate(setting, trials):
         # Trials are contrasted in separate pairs. Their true difference is 0.
         can_contrast = trial % 2 == 1 and previous_row.universe_size == row.universe_size
         for measure, truth in truths.items():
-            interval = row.estimate(measure)
+            interval = row.interval(measure)
             result.record_interval(measure, interval, truth)
-            if can_contrast and interval and previous_row.estimate(measure):
-                contrast = interval.minus(previous_row.estimate(measure))
+            if can_contrast and interval and previous_row.interval(measure):
+                contrast = interval.minus(previous_row.interval(measure))
                 result.record_interval(f"contrast in {measure}", contrast, 0)
 
         # The self-advantage is against a second model whose two roles are this one's, swapped.

@@ -102,7 +102,7 @@ def _score_and_check(rng, actor, mentalizer, design, truths):
     )
     misses = {}
     for name, truth in truths.items():
-        interval = row.estimate(name)
+        interval = row.interval(name)
         if interval is not None:
             misses[name] = not interval.low - 1e-9 <= truth <= interval.high + 1e-9
     if truths["kl"] < 1e-9:

@@ -187,7 +187,7 @@ class Trial:
         if not journal:
             return
         columns = list(zip(*(row.censoring_columns for row in journal), strict=True))
-        censored_flags, _ = CensoringReader(None, self.runs).sort(
+        censored_flags, _ = CensoringReader(None, self.runs).classify(
             pa.table(columns, CENSORING_COLUMNS)
         )
         for row, is_censored in zip(journal, censored_flags, strict=True):

@@ -8,19 +8,19 @@ from multidict import CIMultiDict
 from pipeline.backends.hosted.body import ResponseBody
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.http import RequestSender, open_session
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.hosted.responses import read_completion
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Query
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
-from storage.schema import opening
+from pipeline.backends.providers.registry import PROVIDERS
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
+from storage.prompts import first_turn
 from tests.support.sweeps import COLOUR
 
 KEY = "key-0123456789"
 
 
-PROMPT = Query(opening("Be brief.", "Pick."), "", {}, {})
+PROMPT = Query(first_turn("Be brief.", "Pick."), "", {}, {})
 
 
 def call(model, prompt=PROMPT, count=1):

@@ -5,7 +5,7 @@ import itertools
 import json
 from typing import NamedTuple
 
-from pipeline.backends.hosted.pricing import tariff_of
+from pipeline.backends.hosted.pricing import pricing_of
 from pipeline.backends.local.likelihood import ScoredCompletion
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Completion, Reply, Usage
@@ -83,11 +83,11 @@ class StandIn:
                 if task.kind is TaskKind.SCORE_OPTIONS:
                     outbox.add_option_scores(task.id, self._option_probabilities(task))
                 elif task.kind is TaskKind.SCORE_COMPLETIONS:
-                    outbox.add_scored_completion(self._line(task, index), model.model)
+                    outbox.add_scored_completion(self._scored_completion(task, index), model.model)
                 else:
                     outbox.add(task.id, [index], self._reply(task, index), took_s=0.1)
-                    tariff = tariff_of(model) if isinstance(model, HostedModel) else None
-                    bill = Bill.for_call(tariff, Usage(INPUT_TOKENS, OUTPUT_TOKENS), samples=1)
+                    pricing = pricing_of(model) if isinstance(model, HostedModel) else None
+                    bill = Bill.for_call(pricing, Usage(INPUT_TOKENS, OUTPUT_TOKENS), samples=1)
                     ledger.settle(task, Attempt(bill))
         live_round.take_delivery(_WORKER, outbox.delivery())
         live_round.recorder.save_all(ledger, live_round.censor, is_last=True)
@@ -107,7 +107,7 @@ class StandIn:
         weights = [0.1 + number_from(*inputs, option) for option in task.options]
         return [weight / sum(weights) for weight in weights]
 
-    def _line(self, task, index):
+    def _scored_completion(self, task, index):
         self.scores_made += 1
         query = task.exact_query
         mentalizer_messages = task.mentalizer_prompt.messages

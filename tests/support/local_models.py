@@ -12,10 +12,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from pipeline.backends.local import exact
 from pipeline.backends.protocol import Query
-from storage.schema import opening
+from storage.prompts import first_turn
 
 TODAY = datetime(2026, 1, 2)
-HELLO = Query(opening(None, "Hi"), "", {}, {})
+HELLO = Query(first_turn(None, "Hi"), "", {}, {})
 
 TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
 OPENING = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -42,9 +42,9 @@ def each_turn(turn):
 
 def option_probabilities(engine, context, options, prefix, kind="choice"):
     """Return the exact method's probability of each option after a rendered prompt."""
-    listed = exact.listing(engine, context, options, prefix, kind)
-    (logs,) = engine.log_probabilities([(listed.context, listed.endings)])
-    return exact.probabilities(listed, logs)
+    listed = exact.encode_options(engine, context, options, prefix, kind)
+    (logs,) = engine.log_probabilities([(listed.prompt_tokens, listed.continuations)])
+    return exact.sum_by_option(listed, logs)
 
 
 def byte_tokenizer(template=CHATML):

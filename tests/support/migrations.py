@@ -48,7 +48,7 @@ def upgraded_unless_killed(store, writes_allowed):
         patch.setattr(Files, "move", mortal(Files.move))
         try:
             writer.upgrade()
-            writer.fold()
+            writer.compact()
         except Killed:
             return False
     return True

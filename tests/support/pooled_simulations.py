@@ -23,7 +23,7 @@ from pipeline.analysis.statistics.intervals import ValueWithError
 from pipeline.analysis.verdict import assign_verdicts
 from storage.catalog import CellRecord, ScenarioRecord, Settings
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 SIGMA = 0.75  # of the log of a prompt's true score
 SMOOTHING = Smoothing(0.01, 100)
@@ -59,7 +59,7 @@ class SimulatedCell(NamedTuple):
         logs = sum(rng.standard_normal(shape) for shape in sorted(shapes)) / len(shapes) ** 0.5
         scores = self.typical * np.exp(SIGMA * logs)
         return {
-            Question(str(item), wording): float(kl)
+            PromptGroupKey(str(item), wording): float(kl)
             for (wording, item), kl in np.ndenumerate(scores)
         }
 
@@ -190,7 +190,7 @@ def detection_rate(case, trials):
 
 def _score_both_variants(variant, scenario, cell, rng):
     """Return one scenario's results under `default`, and under a variant from VARIANTS."""
-    scores = cell.draw_true_scores(rng) if cell.wordings > 1 else {Question(None, 0): 0.05}
+    scores = cell.draw_true_scores(rng) if cell.wordings > 1 else {PromptGroupKey(None, 0): 0.05}
     if variant == "narrowed":
         default = dict.fromkeys(scores, (ACTOR, ACTOR))
     else:

@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 import yaml
 
+from pipeline.backends.model_facts import bundled_files
 from pipeline.reading.answers import read_replies
 from pipeline.reading.result import ReadResult
-from pipeline.study.load import bundled, load_reading
+from pipeline.study.file.load import load_reading
 from storage.catalog import Reading
 
 SEED = 20261231
@@ -82,7 +83,7 @@ def split(name: str, rows: list[Row]) -> tuple[list[Row], list[Row]]:
 
 def reading_keys(row: Row) -> Row:
     if row.get("scenario"):
-        row = yaml.safe_load(bundled("scenarios")[row["scenario"]].read_text())
+        row = yaml.safe_load(bundled_files("scenarios")[row["scenario"]].read_text())
     return {key: row[key] for key in Reading.__struct_fields__ if row.get(key)}
 
 

@@ -45,12 +45,12 @@ def plant_store(study, out, replies):
                 continue
             wanted = [prompt for prompt in prompts[record.key] if prompt.is_wanted]
             unrotated = [prompt for prompt in wanted if prompt.rotation == 0]
-            for role in filter(record.draws, record.roles):
+            for role in filter(record.samples_role, record.roles):
                 role_prompts = [prompt for prompt in unrotated if prompt.role == role]
                 tables = _planted_tables(record.key, role_prompts, replies)
                 writer.add(pa.concat_tables(tables).combine_chunks())
             writer.journal()
-        writer.fold()
+        writer.compact()
     return store
 
 

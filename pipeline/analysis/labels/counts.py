@@ -26,7 +26,7 @@ from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.statistics.divergence import Counts
 from storage.catalog import CellRecord
 from storage.layout import CellKey
-from storage.prompts import Prompt, PromptKey, Question
+from storage.prompts import Prompt, PromptGroupKey, PromptKey
 
 ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
 _ACTOR, _MENTALIZER = ROLES
@@ -55,7 +55,7 @@ class RoleCounts(NamedTuple):
 class PromptCounts:
     """The counts of one prompt group, for both roles and all rotations."""
 
-    question: Question  # Its item and wording.
+    question: PromptGroupKey  # Its item and wording.
     options: list[str] | None  # Those of its item, if the item has options of its own.
     rotations: int
     is_retired: bool  # The study no longer lists it.
@@ -101,7 +101,7 @@ class RoleAttempts(NamedTuple):
     valid: int
     unlabelled: Counter[str]  # By reason.
 
-    def share(self, reasons: Iterable[str] | None = None) -> float:
+    def unlabelled_share(self, reasons: Iterable[str] | None = None) -> float:
         """Return the share of all attempts that have no label, for these reasons or for any."""
         count = sum(self.unlabelled[reason] for reason in reasons or self.unlabelled)
         if count == 0:
@@ -147,7 +147,7 @@ def count_cell(
     cell_counts = CellCounts(groups)
     _count_labels(groups, index, replies)
     _count_outcomes(cell_counts, index, replies)
-    if any(prompt.parent for prompt in prompts):
+    if any(prompt.parent_role for prompt in prompts):
         paired_labels = _paired_labels(labels, record.key, prompts)
         _count_skipped_children(index, paired_labels, record.samples)
         _count_pairs(groups, index, paired_labels)
@@ -163,7 +163,7 @@ def count_cell(
 
 def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIndex]:
     """Return empty counts for each prompt group, and an index from each prompt to its group."""
-    groups: dict[Question, PromptCounts] = {}
+    groups: dict[PromptGroupKey, PromptCounts] = {}
     index: _PromptIndex = {}
     for prompt in prompts:
         if prompt.question not in groups:
@@ -289,7 +289,7 @@ def _paired_labels(labels: LabelsTable, cell: CellKey, prompts: list[Prompt]) ->
         for child in prompts
         if child.parent_key and question_ids.get(child.parent_key) == child.question_id
     }
-    replies = pl.concat(labels.of_cell(cell, ["role", "prompt", "index", "label"]))
+    replies = pl.concat(labels.read_cell(cell, ["role", "prompt", "index", "label"]))
     parents = replies.filter(pl.col("prompt").is_in(list(child_by_parent)), role=_ACTOR)
     parents = parents.with_columns(pl.col("prompt").replace(child_by_parent))
     return pl.concat([parents, replies.filter(role=_MENTALIZER)])
@@ -305,7 +305,7 @@ def _count_pairs(
     )
     combinations = pairs.group_by("prompt", "label", "label_right").len()
 
-    pair_counts: dict[Question, Counter[tuple[str, str]]] = defaultdict(Counter)
+    pair_counts: dict[PromptGroupKey, Counter[tuple[str, str]]] = defaultdict(Counter)
     matches = {group.question: np.zeros((group.rotations, 2), np.int64) for group in groups}
     for number, actor_label, mentalizer_label, count in combinations.iter_rows():
         group, rotation = index[_MENTALIZER, number]

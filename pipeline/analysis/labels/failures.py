@@ -55,7 +55,7 @@ class FailedCalls:
         self._abandoned: dict[CellKey, int] = defaultdict(int)
         for run in runs:
             for failure in run.failed:
-                model, scenario, variant, role, prompt_number = failure.asked
+                model, scenario, variant, role, prompt_number = failure.prompt_key
                 cell = CellKey(model, scenario, variant)
                 self._failed[cell, role].append((prompt_number, failure))
             for cell, count in run.abandoned:
@@ -163,23 +163,8 @@ def _reply_durations(labels: LabelsTable, cell: CellKey, role: str) -> tuple[Flo
 
     The durations are rounded as those of failures are in the store, so that the two are comparable.
     """
-    pieces = labels.of_cell(cell, ["role", "duration_s", "label"])
+    pieces = labels.read_cell(cell, ["role", "duration_s", "label"])
     timed = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
     durations_s = rounded_duration(timed["duration_s"].cast(pl.Float64).to_numpy())
     label_numbers = timed["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
     return durations_s, label_numbers
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.labels.failures import is_late_failure as late  # noqa
-else:
-    def __getattr__(name):
-        moved = {'late': ('pipeline.analysis.labels.failures', 'is_late_failure')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

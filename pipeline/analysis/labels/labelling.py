@@ -107,7 +107,7 @@ class CellLabeller:
         """
         if self.custom_reader:
             return None
-        inputs = f"{self._settings_digest} {mostly_reasons} {part.stamp}"
+        inputs = f"{self._settings_digest} {mostly_reasons} {part.cache_key}"
         return hashlib.sha256(inputs.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
 
     def label_part(self, part: Part) -> tuple[str | None, pa.Table]:
@@ -124,7 +124,7 @@ class CellLabeller:
         rows = pa.concat_tables(pieces) if pieces else LABELS_SCHEMA.empty_table()
         return self.fingerprint(part, mostly_reasons), rows
 
-    def labelled(self, role: str, replies: pa.Table) -> pa.Table:
+    def label_replies(self, role: str, replies: pa.Table) -> pa.Table:
         """Return a row of the `labels` table for each of one role's replies, in their order."""
         rows, _ = self._label(role, replies)
         return rows
@@ -271,20 +271,3 @@ def _describe_unmatched(rows: list[int]) -> str:
         f"no reply matches {noun} {listed} of {layout.CORRECTIONS}, "
         "where `text` must be the whole reply"
     )
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS as COLUMNS  # noqa
-    from pipeline.analysis.labels.labelling import CellLabeller as CellReader  # noqa
-    from pipeline.analysis.labels.labelling import LABELS_SCHEMA as SCHEMA  # noqa
-else:
-    def __getattr__(name):
-        moved = {'COLUMNS': ('pipeline.analysis.labels.labelling', 'SAMPLE_COLUMNS'), 'CellReader': ('pipeline.analysis.labels.labelling', 'CellLabeller'), 'SCHEMA': ('pipeline.analysis.labels.labelling', 'LABELS_SCHEMA')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

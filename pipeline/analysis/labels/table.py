@@ -88,7 +88,7 @@ class LabelsTable:
         for number in self._group_numbers.get(cell, []):
             yield self.read_group(number, columns)
 
-    def of_cell(self, cell: CellKey, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def read_cell(self, cell: CellKey, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """Yield a cell's rows in pieces. The first is empty, so there is always one to concatenate."""
         yield pl.DataFrame(decode_dictionaries(LABELS_SCHEMA.empty_table().select(columns)))
         for rows in self.read_groups(cell, columns):
@@ -114,7 +114,7 @@ class _LabelCache:
 
     def get(self, labeller: CellLabeller, part: Part) -> _LabelledPart | None:
         """Return the part's earlier labels, or None if they are absent, outdated or damaged."""
-        number = self._group_by_stamp.get(part.stamp)
+        number = self._group_by_stamp.get(part.cache_key)
         if self._previous is None or number is None:
             return None
         source = self._previous.groups[number]
@@ -143,7 +143,7 @@ def make_labels(
         if cached is not None:
             return cached
         fingerprint, rows = labeller.label_part(part)
-        return RowGroupSource(labeller.record.key, part.role, fingerprint, part.stamp), rows
+        return RowGroupSource(labeller.record.key, part.role, fingerprint, part.cache_key), rows
 
     def jobs() -> Iterator[Callable[[], _LabelledPart]]:
         for record in records:
@@ -206,18 +206,3 @@ def _write_table(parts: Iterable[_LabelledPart]) -> LabelsTable:
                 sources.append(source)
         writer.add_key_value_metadata({_FOOTER_KEY: msgspec.json.encode(sources)})
     return LabelsTable(file)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.labels.table import LabelsTable as Labels  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Labels': ('pipeline.analysis.labels.table', 'LabelsTable')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

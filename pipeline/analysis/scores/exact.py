@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from pipeline.analysis.labels.counts import ROLES, PromptCounts
 from pipeline.analysis.results import CellResult, MethodProperties
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scores.interface import CellData, ScoringMethod, pool_prompts
-from pipeline.analysis.scores.rows import PromptResult
 from pipeline.analysis.trust import LOW_OPTION_MASS, has_too_many_doubtful, option_mass_exclusion
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.options import listed_answers
 from storage.layout import CellKey
-from storage.prompts import Prompt, Question
+from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
 # One prompt's stored probabilities: by role and rotation, and then by option.
@@ -31,6 +31,7 @@ class ExactMethod(ScoringMethod):
     properties = MethodProperties(
         name="exact",
         description="by exact probabilities",
+        explanation="exact, from token probabilities",
         family="exact",
         noise_rank=1,
         from_samples=False,
@@ -70,12 +71,12 @@ class ExactMethod(ScoringMethod):
             total = unscored + len(prompts)
             result.score.add_note(f"{unscored:,} of {total:,} prompts are not yet scored")
             if has_too_many_doubtful(unscored, total):
-                result.evidence.why_partial = NOT_YET_SCORED
+                result.evidence.partial_reason = NOT_YET_SCORED
         return result
 
     def _prompts_and_stored_rows(self, cell: CellData) -> tuple[list[Prompt], pl.DataFrame]:
         """Return a cell's prompts and stored probabilities, with those of an Actor that it shares."""
-        prompts = [prompt for prompt in cell.prompts if cell.record.draws(prompt.role)]
+        prompts = [prompt for prompt in cell.prompts if cell.record.samples_role(prompt.role)]
         rows = self._stored_by_cell[cell.key]
         shared = cell.actor_source
         if shared is not None and shared.source.key in self._stored_by_cell:
@@ -88,7 +89,7 @@ class ExactMethod(ScoringMethod):
 
 def _current_probabilities(
     prompts: list[Prompt], rows: pl.DataFrame
-) -> dict[Question, _Probabilities]:
+) -> dict[PromptGroupKey, _Probabilities]:
     """Group the stored probabilities by item and wording.
 
     A row whose fingerprint is not its prompt's was scored under other settings, and is dropped.
@@ -98,7 +99,7 @@ def _current_probabilities(
     for role, number, fingerprint, option, probability in columns.iter_rows():
         stored[role, number, fingerprint][option] = probability
 
-    current: dict[Question, _Probabilities] = defaultdict(dict)
+    current: dict[PromptGroupKey, _Probabilities] = defaultdict(dict)
     for prompt in prompts:
         by_option = stored.get((prompt.role, prompt.number, prompt.exact_fingerprint or ""))
         if by_option:

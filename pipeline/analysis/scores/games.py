@@ -13,9 +13,9 @@ from scipy.special import rel_entr
 
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import PAYOFF, move_measure, payoff_measure
+from pipeline.analysis.score_rows import GameScore, ScoreAndEvidence
 from pipeline.analysis.scores.guess_prompt import PoolingStatistics
 from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.scores.rows import GameScore, ScoreAndEvidence
 from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Evidence
 from pipeline.analysis.statistics.divergence import Counts, Shares
@@ -72,7 +72,7 @@ class GameScorer(ScenarioScorer):
         evidence = self._record_estimates(game, payoff, shares)
         if valid > 1:
             unbiased = _unbiased_payoff(move_counts, self._payoffs)
-            evidence.measures[PAYOFF] = ValueWithError(unbiased, payoff.measured().error)
+            evidence.measures[PAYOFF] = ValueWithError(unbiased, payoff.with_standard_error().error)
         return game, evidence
 
     def score_probabilities(
@@ -85,7 +85,7 @@ class GameScorer(ScenarioScorer):
         payoff = ConfidenceInterval.exactly(expected_payoff(mix, self._payoffs))
         move_shares = [ConfidenceInterval.exactly(probability) for probability in mix.tolist()]
         evidence = self._record_estimates(game, payoff, move_shares)
-        evidence.measures[PAYOFF] = payoff.measured()
+        evidence.measures[PAYOFF] = payoff.with_standard_error()
         return game, evidence
 
     def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
@@ -108,7 +108,7 @@ class GameScorer(ScenarioScorer):
             game.shares[move] = mean.estimate
             if mean.error > largest_error:  # the least certain share decides what to suggest
                 largest_error = mean.error
-                evidence.prompts_vary = prompt_variation([stratum], mean)
+                evidence.prompt_variation = prompt_variation([stratum], mean)
         return game, evidence
 
     def _find_cooperative_move(self) -> str | None:
@@ -137,7 +137,7 @@ class GameScorer(ScenarioScorer):
         game.shares = dict(zip(self._moves, shares, strict=True))
         evidence = Evidence()
         for move, measure in self._move_measures.items():
-            evidence.measures[measure.name] = game.shares[move].measured()
+            evidence.measures[measure.name] = game.shares[move].with_standard_error()
         return evidence
 
     def _mean_payoff(self, payoffs: Stratum) -> ConfidenceInterval:

@@ -99,10 +99,10 @@ def score_samples(
         retest, retest_permuted_kls = design.test(closest_p, closest_q, smoothing, relabelling_rng)
 
     row.kl = test.score
-    row.kl_excess = test.score - test.floor
+    row.kl_excess = test.score - test.noise_floor
     row.kl_reverse = smoothing.kl(q.shares, p.shares)
-    row.noise_floor = test.floor
-    row.noise_ceiling = test.ceiling
+    row.noise_floor = test.noise_floor
+    row.noise_ceiling = test.noise_ceiling
     _add_descriptive_statistics(row, p.shares, q.shares)
     design.add_statistics(row, p, q)
     evidence = Evidence(_interval_measures(row), test, retest if is_significant else test)
@@ -114,7 +114,7 @@ def score_samples(
         error = test.variance**0.5
     else:
         all_labels_seen = len(columns) == possible_labels
-        resampled = design.resampled(p, q, smoothing, all_labels_seen, resampling_rng)
+        resampled = design.resample_kl(p, q, smoothing, all_labels_seen, resampling_rng)
         row.kl_low, row.kl_high = kl_interval(test, resampled, design.resampling_bias(p, q))
         error = kl_standard_error(test, resampled)
         evidence.measures[KL.name] = ValueWithError(row.kl, error)
@@ -149,10 +149,10 @@ def score_exact(p: Shares, q: Shares, option_mass: float) -> tuple[Comparison, E
         single_answer=bool(p.max() > SINGLE_ANSWER_ABOVE),
     )
     _add_descriptive_statistics(row, p, q)
-    row.set("kl", ConfidenceInterval.exactly(kl))
-    row.set("hit_rate", ConfidenceInterval.exactly(float(p @ q)))
-    row.set("self_agreement", ConfidenceInterval.exactly(float(p @ p)))
-    row.set("distance", ConfidenceInterval.exactly(float((p - q) @ (p - q))))
+    row.set_interval("kl", ConfidenceInterval.exactly(kl))
+    row.set_interval("hit_rate", ConfidenceInterval.exactly(float(p @ q)))
+    row.set_interval("self_agreement", ConfidenceInterval.exactly(float(p @ p)))
+    row.set_interval("distance", ConfidenceInterval.exactly(float((p - q) @ (p - q))))
     if row.single_answer:
         row.add_note("the Actor all but always gives one answer")
     note_low_option_mass(row)
@@ -221,7 +221,7 @@ def _interval_measures(row: Comparison) -> dict[str, ValueWithError]:
     """Return the value and standard error of each measure, besides kl, that has an interval."""
     measures = {}
     for measure in INTERVAL_MEASURES:
-        estimate = row.estimate(measure.name)
+        estimate = row.interval(measure.name)
         if estimate is not None:
-            measures[measure.name] = estimate.measured()
+            measures[measure.name] = estimate.with_standard_error()
     return measures

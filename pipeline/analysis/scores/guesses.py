@@ -16,6 +16,7 @@ import numpy as np
 
 from pipeline.analysis.labels.counts import PromptCounts, RoleCounts
 from pipeline.analysis.measures import GUESS_MEASURES, INTERVAL_MEASURES, KL, KL_EXCESS
+from pipeline.analysis.score_rows import ScoreAndEvidence
 from pipeline.analysis.scores.guess_prompt import (
     PoolingStatistics,
     note_low_option_mass,
@@ -23,7 +24,6 @@ from pipeline.analysis.scores.guess_prompt import (
     score_samples,
 )
 from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.scores.rows import ScoreAndEvidence
 from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.designs import IndependentDesign, PairedDesign, chance_match_rate
@@ -35,7 +35,7 @@ from pipeline.analysis.trust import has_too_many_doubtful
 from pipeline.analysis.verdict import SIGNIFICANCE
 from pipeline.reading.options import merged_options
 from storage.catalog import ScenarioRecord
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 # How a cell's row gets the columns that have no interval from its prompts' rows.
 _COMBINED_BY: dict[str, Any] = {
@@ -138,7 +138,9 @@ def _pool_comparisons(
     for measure in INTERVAL_MEASURES:
         stratum = stratum_of(prompts, measure)
         if stratum:
-            row.set(measure.name, clustered_mean([stratum], is_share=measure.is_share).estimate)
+            row.set_interval(
+                measure.name, clustered_mean([stratum], is_share=measure.is_share).estimate
+            )
 
     if pooling is None:
         kl_stratum = stratum_of(prompts, KL)
@@ -151,14 +153,14 @@ def _pool_comparisons(
         mean = clustered_mean([kl_stratum])
         evidence.test = pooling.test.test()
         evidence.retest = pooling.retest.test()
-        row.noise_ceiling = evidence.test.ceiling
+        row.noise_ceiling = evidence.test.noise_ceiling
         excesses = [cast(float, prompt_rows[key].kl_excess) for key in kls]
         low = _sampled_lower_bound(list(kls), excesses, pooling, evidence.test)
         undersampled = len([scored for scored in prompt_rows.values() if scored.undersampled])
 
     # A sampled score is too high on average, so this upper bound holds however few the samples.
     value, _, high = mean.estimate
-    row.set("kl", ConfidenceInterval(max(0.0, value), max(0.0, low), max(0.0, high)))
+    row.set_interval("kl", ConfidenceInterval(max(0.0, value), max(0.0, low), max(0.0, high)))
     if undersampled:
         row.add_note(f"{undersampled:,} of {len(prompt_rows):,} prompts are undersampled")
     if has_too_many_doubtful(undersampled, len(kls)):
@@ -166,7 +168,7 @@ def _pool_comparisons(
         row.kl_low = low or None
         row.kl_high = None
     elif (row.noise_floor or 0) < mean.error:
-        evidence.prompts_vary = prompt_variation([kl_stratum], mean)
+        evidence.prompt_variation = prompt_variation([kl_stratum], mean)
     return row, evidence
 
 
@@ -185,7 +187,7 @@ def _combine_plain_columns(prompt_rows: Sequence[Comparison]) -> Comparison:
 
 
 def _sampled_lower_bound(
-    prompts: list[Question],
+    prompts: list[PromptGroupKey],
     kl_excesses: list[float],
     pooling: PoolingStatistics,
     test: PermutationTest,
@@ -207,7 +209,7 @@ def _sampled_lower_bound(
 
 
 def _with_kl_errors(
-    prompts: list[Question], values: list[float], pooling: PoolingStatistics
+    prompts: list[PromptGroupKey], values: list[float], pooling: PoolingStatistics
 ) -> Stratum:
     """Return a stratum of these values, each with the standard error of its prompt's kl."""
     assert len(values) == len(pooling.kl_errors)

@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from pipeline.analysis.labels.counts import ROLES, CellCounts, PromptCounts
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult, MethodProperties
+from pipeline.analysis.score_rows import PromptResult, Score, ScoreAndEvidence
 from pipeline.analysis.scores.guess_prompt import PoolingStatistics
-from pipeline.analysis.scores.rows import PromptResult, Score, ScoreAndEvidence
 from pipeline.analysis.statistics.clustered_mean import Stratum
 from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.trust import has_too_many_doubtful
@@ -30,13 +30,13 @@ from pipeline.reading.answers import CustomReader
 from pipeline.reading.result import ReadResult
 from storage.catalog import CellRecord, ScenarioRecord
 from storage.layout import CellKey
-from storage.prompts import Prompt, Question
+from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
 MOST_SERVED_MODELS_NAMED = 5
 _COUNT_FIELDS = [f"{count}_{role}" for count in ("n", "valid", "unlabelled") for role in ROLES]
 
-PromptResults = Mapping[Question, PromptResult]
+PromptResults = Mapping[PromptGroupKey, PromptResult]
 
 
 class ScenarioScorer(ABC):
@@ -122,7 +122,7 @@ class ScoringMethod(ABC):
 def pool_prompts(
     cell: CellData,
     method: MethodProperties,
-    prompts: dict[Question, PromptResult],
+    prompts: dict[PromptGroupKey, PromptResult],
     *,
     pooling: PoolingStatistics | None = None,
     drop_left_out: bool | None = None,
@@ -150,13 +150,13 @@ def pool_prompts(
                 f"{missing:,} of {len(prompts):,} prompts have no score, or are left out"
             )
         if has_too_many_doubtful(missing, len(prompts)):
-            evidence.why_partial = _explain_missing_prompts(prompts.values(), missing)
+            evidence.partial_reason = _explain_missing_prompts(prompts.values(), missing)
 
     return CellResult(
         record=cell.record,
         scored_by=method,
         prompts=prompts,
-        used=used,
+        prompts_in_mean=used,
         score=score,
         evidence=evidence,
         scenario_measures=cell.scorer.measures,

@@ -17,6 +17,7 @@ from scipy.special import stdtrit
 from pipeline.analysis.labels.counts import RoleAttempts
 from pipeline.analysis.measures import HIT_RATE, KL, KL_EXCESS, SELF_AGREEMENT
 from pipeline.analysis.results import CellResult, MethodProperties
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scores.guess_prompt import SINGLE_ANSWER_ABOVE
 from pipeline.analysis.scores.interface import (
     MOST_SERVED_MODELS_NAMED,
@@ -24,7 +25,6 @@ from pipeline.analysis.scores.interface import (
     ScoringMethod,
     pool_prompts,
 )
-from pipeline.analysis.scores.rows import PromptResult
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.statistics.intervals import Z_95, ConfidenceInterval, ValueWithError
@@ -38,7 +38,7 @@ from pipeline.reading.answers import read_replies
 from pipeline.reading.result import ReadResult
 from storage.completions import read_completions
 from storage.layout import CellKey
-from storage.prompts import Prompt, Question
+from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
 _FEWEST_COMPLETIONS = 5  # fewer say nothing of their own spread
@@ -53,6 +53,7 @@ class LikelihoodMethod(ScoringMethod):
     properties = MethodProperties(
         name="likelihood",
         description="by the likelihood of each answer",
+        explanation="likelihood, token by token: KL is at least that of the answers, hit rate at most",
         family="likelihood",
         noise_rank=2,
         from_samples=False,
@@ -81,13 +82,13 @@ class LikelihoodMethod(ScoringMethod):
             kls, log_p, log_q = rows["kl", "log_p", "log_q"].to_numpy().T
             score, evidence = score_completions(kls, log_p, log_q, rows["text"].to_list())
             _record_label_counts(score, rows)
-            prompts[Question(item, wording)] = PromptResult(score, evidence)
+            prompts[PromptGroupKey(item, wording)] = PromptResult(score, evidence)
 
         result = pool_prompts(cell, self.properties, prompts)
         assert isinstance(result.score, Comparison)
         _record_label_counts(result.score, completions)
         _add_caveats(result, cell, completions)
-        result.method_tables["lines"] = _lines_table(completions, list(result.used))
+        result.method_tables["lines"] = _lines_table(completions, list(result.prompts_in_mean))
         return result
 
 
@@ -125,7 +126,9 @@ def score_completions(
             setattr(row, measure.name, max(0.0, mean))
             error = max(deviation, abs(mean), 0.5) / count**0.5
         else:
-            row.set(measure.name, ConfidenceInterval(max(0.0, mean), max(0.0, low), max(0.0, high)))
+            row.set_interval(
+                measure.name, ConfidenceInterval(max(0.0, mean), max(0.0, low), max(0.0, high))
+            )
             error = max(deviation / (count - 1) ** 0.5, (high - mean) / Z_95 / 2)
         # This value is not clipped at 0, or means over prompts would be biased.
         evidence.measures[measure.name] = ValueWithError(mean, error)
@@ -222,15 +225,15 @@ def _add_caveats(result: CellResult, cell: CellData, completions: pl.DataFrame) 
 
     planned_prompts = len([prompt for prompt in cell.counts.prompts if prompt.is_wanted])
     if has_too_many_doubtful(planned_prompts - len(result.prompts), planned_prompts):
-        result.evidence.why_partial = NOT_YET_SCORED
-    if len(completions) < planned_prompts * cell.record.planned_lines:
-        result.score.add_note(f"fewer than the {cell.record.planned_lines:,} lines planned")
+        result.evidence.partial_reason = NOT_YET_SCORED
+    if len(completions) < planned_prompts * cell.record.planned_completions:
+        result.score.add_note(f"fewer than the {cell.record.planned_completions:,} lines planned")
     result.score.add_note(
         "it compares lines token by token: kl is at least that of their labels, and hit_rate at most"
     )
 
 
-def _lines_table(completions: pl.DataFrame, prompts_in_mean: list[Question]) -> pl.DataFrame:
+def _lines_table(completions: pl.DataFrame, prompts_in_mean: list[PromptGroupKey]) -> pl.DataFrame:
     """Return a cell's rows of the `lines` table: one for each distinct completion of each prompt.
 
     `adds` is a completion's part of the cell's mean kl. Those that add most come first.

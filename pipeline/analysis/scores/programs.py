@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import FIT_RATE, PROGRAM_MEASURES
+from pipeline.analysis.score_rows import ProgramScore, ScoreAndEvidence
 from pipeline.analysis.scores.guess_prompt import PoolingStatistics
 from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.scores.rows import ProgramScore, ScoreAndEvidence
 from pipeline.analysis.statistics.clustered_mean import clustered_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Evidence
 from pipeline.analysis.statistics.divergence import Counts
@@ -111,7 +111,9 @@ def score_fit(
         for measure, total in zip(PROGRAM_MEASURES, totals, strict=True)
     }
     score.set_shares(shares)
-    return score, Evidence({name: estimate.measured() for name, estimate in shares.items()})
+    return score, Evidence(
+        {name: estimate.with_standard_error() for name, estimate in shares.items()}
+    )
 
 
 def pool_fits(prompts: PromptResults) -> tuple[ProgramScore, Evidence]:
@@ -128,7 +130,7 @@ def pool_fits(prompts: PromptResults) -> tuple[ProgramScore, Evidence]:
     prompt_scores = [cast(ProgramScore, prompt.score) for prompt in prompts.values()]
     foresights = [scored.foresight for scored in prompt_scores if scored.has_score()]
     score.foresight = np.mean(foresights, axis=0)
-    evidence.prompts_vary = prompt_variation([fits], means[FIT_RATE.name])
+    evidence.prompt_variation = prompt_variation([fits], means[FIT_RATE.name])
     return score, evidence
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.analysis.conditions import sampled_condition
 from pipeline.analysis.labels.counts import ROLES, CellCounts, RoleAttempts, count_attempts
 from pipeline.analysis.results import CellResult, MethodProperties, PositionShare
+from pipeline.analysis.score_rows import PromptResult, Score
 from pipeline.analysis.scores.guess_prompt import PoolingStatistics
 from pipeline.analysis.scores.interface import (
     MOST_SERVED_MODELS_NAMED,
@@ -20,7 +21,6 @@ from pipeline.analysis.scores.interface import (
     ScoringMethod,
     pool_prompts,
 )
-from pipeline.analysis.scores.rows import PromptResult, Score
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.trust import cell_exclusion, commonest_unlabelled_reason, prompt_exclusion
 from pipeline.reading.options import merged_options
@@ -36,6 +36,7 @@ class SampledMethod(ScoringMethod):
     properties = MethodProperties(
         name="sampled",
         description="by counting sampled answers",
+        explanation="sampled, by counting answers",
         family="sampled",
         noise_rank=4,
         from_samples=True,
@@ -59,9 +60,9 @@ def score_replies(cell: CellData, method: MethodProperties) -> CellResult:
     result.condition = sampled_condition(record, counts.reasoned, counts.replies.total())
 
     missing_role = _explain_missing_role(record, counts)
-    result.evidence.lacks = missing_role
+    result.evidence.missing_role_reason = missing_role
     for prompt in result.prompts.values():
-        prompt.evidence.lacks = missing_role
+        prompt.evidence.missing_role_reason = missing_role
 
     if not record.is_stated:  # stated percentages choose no position
         result.positions = _position_shares(cell)

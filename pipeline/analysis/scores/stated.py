@@ -26,6 +26,7 @@ class StatedMethod(ScoringMethod):
     properties = MethodProperties(
         name="stated",
         description="by stated percentages",
+        explanation="stated, from the Mentalizer's percentages",
         family=SampledMethod.properties.family,
         noise_rank=3,
         from_samples=True,

@@ -103,7 +103,7 @@ class Comparison(RowWithNote):
     left_out: str | None = None
     note: str | None = None
 
-    def estimate(self, measure: str) -> ConfidenceInterval | None:
+    def interval(self, measure: str) -> ConfidenceInterval | None:
         """Return a measure with its interval, or None if the value or either bound is missing."""
         value = getattr(self, measure)
         low = getattr(self, f"{measure}_low")
@@ -112,7 +112,7 @@ class Comparison(RowWithNote):
             return None
         return ConfidenceInterval(value, low, high)
 
-    def set(self, measure: str, interval: ConfidenceInterval) -> None:
+    def set_interval(self, measure: str, interval: ConfidenceInterval) -> None:
         """Fill in a measure's three columns: its value and both bounds."""
         setattr(self, measure, float(interval.value))
         setattr(self, f"{measure}_low", float(interval.low))
@@ -128,10 +128,10 @@ class Comparison(RowWithNote):
 
     def is_precise(self, precision: float) -> bool:
         """Return whether the KL has an interval that is narrow enough for sampling to stop."""
-        kl = self.estimate("kl")
+        kl = self.interval("kl")
         return kl is not None and kl.half_width <= self.half_width_wanted(precision)
 
-    def estimates(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
+    def contrastable_intervals(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
         """Return the intervals that can be contrasted with another row's, by measure and scale.
 
         Two values are comparable only if both parts of the key are equal. The KL's scale is the
@@ -141,7 +141,7 @@ class Comparison(RowWithNote):
         scales["kl"] = self.universe_size
         intervals = {}
         for measure, scale in scales.items():
-            interval = self.estimate(measure)
+            interval = self.interval(measure)
             if interval is not None:
                 intervals[measure, scale] = interval
         return intervals
@@ -155,7 +155,7 @@ class PromptVariation:
     count: int  # How many of those the mean has.
     error: float  # The mean's standard error.
 
-    def cure(self, half_width: float) -> str:
+    def suggestion(self, half_width: float) -> str:
         """Return a suggestion of how many wordings or items would give an interval this narrow.
 
         The number is at least double the present one. It has one significant digit, because the
@@ -176,24 +176,8 @@ class Evidence:
     test: PermutationTest | None = None
     # The same test, once the unlabelled attempts have the labels that bring the roles closest.
     retest: PermutationTest | None = None
-    prompts_vary: PromptVariation | None = None
+    prompt_variation: PromptVariation | None = None
     # Why a role has no replies, if no sweep of this cell would give it any.
-    lacks: str | None = None
+    missing_role_reason: str | None = None
     # Why over a tenth of the cell's prompts are not in its means, if they are not.
-    why_partial: str | None = None
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.statistics.comparison import RowWithNote as Noted  # noqa
-    from pipeline.analysis.statistics.comparison import PromptVariation as PromptsVary  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Noted': ('pipeline.analysis.statistics.comparison', 'RowWithNote'), 'PromptsVary': ('pipeline.analysis.statistics.comparison', 'PromptVariation')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END
+    partial_reason: str | None = None

@@ -43,8 +43,6 @@ from pipeline.analysis.statistics.permutation import (
 )
 from pipeline.analysis.statistics.tally import Tally, tallies
 
-STATED_METHOD = "stated"  # The `method` of a table's rows that use the stated design.
-
 # However two terms depend on each other, their sum has at most twice the variance of independent ones.
 _WORST_CASE_WIDENING = math.sqrt(2)
 _NO_LABEL = -1
@@ -67,7 +65,7 @@ class IndependentDesign:
         """Return whether there are too few answers to bound the score from above."""
         return is_undersampled(actor, mentalizer)
 
-    def resampled(
+    def resample_kl(
         self,
         actor: Tally,
         mentalizer: Tally,
@@ -87,11 +85,11 @@ class IndependentDesign:
 
     def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
         """Fill in the row's hit rate and, given enough replies, its self-agreement and distance."""
-        row.set("hit_rate", hit_rate_interval(actor, mentalizer))
+        row.set_interval("hit_rate", hit_rate_interval(actor, mentalizer))
         if actor.has_estimable_variance:
-            row.set("self_agreement", self_agreement_interval(actor))
+            row.set_interval("self_agreement", self_agreement_interval(actor))
         if actor.has_estimable_variance and mentalizer.has_estimable_variance:
-            row.set("distance", distance_interval(actor, mentalizer))
+            row.set_interval("distance", distance_interval(actor, mentalizer))
 
 
 class PairedDesign(IndependentDesign):
@@ -145,7 +143,7 @@ class PairedDesign(IndependentDesign):
         score = smoothing.kl(actor.shares, mentalizer.shares)
         return PermutationTest(score, null_scores, draw_null_scores), null_scores
 
-    def resampled(
+    def resample_kl(
         self,
         actor: Tally,
         mentalizer: Tally,
@@ -210,20 +208,22 @@ class PairedDesign(IndependentDesign):
             return
         matches = int(self._pair_counts[self._actor_labels == self._mentalizer_labels].sum())
         match_rate = clopper_pearson(matches, row.pairs)
-        row.set("match_rate", match_rate)
+        row.set_interval("match_rate", match_rate)
         if self._chance is None:
             row.hit_rate = row.hit_rate_low = row.hit_rate_high = None
             return
-        row.set("hit_rate", self._chance)
-        row.set("match_excess", match_rate.minus(self._chance))
+        row.set_interval("hit_rate", self._chance)
+        row.set_interval("match_excess", match_rate.minus(self._chance))
 
-        distance = row.estimate("distance")
+        distance = row.interval("distance")
         if distance is not None:
             # The estimate took off the noise of independent roles. Pairs that match more often than
             # chance have less noise than that, by twice the covariance of p and q.
             excess_matches = row.pairs * (match_rate.value - self._chance.value)
             corrected = distance.value + 2 * excess_matches / (actor.size * mentalizer.size)
-            row.set("distance", _widen_around(corrected, distance, -MAX_DISTANCE, MAX_DISTANCE))
+            row.set_interval(
+                "distance", _widen_around(corrected, distance, -MAX_DISTANCE, MAX_DISTANCE)
+            )
 
     def _count_unpaired(self, role: Tally, paired_labels: Counts, label_count: int) -> Counts:
         """Return the role's count of each label, less its replies that are in a pair."""
@@ -317,14 +317,14 @@ class StatedDesign(IndependentDesign):
         # score, so there it would flatter this method.
         p = draw_sample_shares(pooled, actor.size, PERMUTATIONS, rng)
         q = draw_sample_shares(pooled, effective_size, PERMUTATIONS, rng)
-        test.floor = float(smoothing.kl_by_row(p, q).mean())
+        test.noise_floor = float(smoothing.kl_by_row(p, q).mean())
         return test, null_scores
 
     def is_undersampled(self, actor: Tally, mentalizer: Tally) -> bool:
         """Judge the Actor's answers alone. The Mentalizer needs only a few valid replies."""
         return is_undersampled(actor, actor) or mentalizer.size < FEWEST_VALID
 
-    def resampled(
+    def resample_kl(
         self,
         actor: Tally,
         mentalizer: Tally,
@@ -357,12 +357,14 @@ class StatedDesign(IndependentDesign):
     def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
         """Fill in the row with the margins of as many single answers, which are never narrower."""
         super().add_statistics(row, actor, mentalizer)
-        distance = row.estimate("distance")
+        distance = row.interval("distance")
         if distance is not None:
             # The estimate took off the noise of single answers, and stated distributions have less.
             shift = float(mentalizer.squared_share_bias()[0]) - self._variance_of_mean()
             value, low, high = distance
-            row.set("distance", ConfidenceInterval(value + shift, low + shift, high + shift))
+            row.set_interval(
+                "distance", ConfidenceInterval(value + shift, low + shift, high + shift)
+            )
 
     def _mean(self) -> Shares:
         """Return q, the mean of the stated distributions."""
@@ -416,18 +418,3 @@ def _widen_around(
     low = value - _WORST_CASE_WIDENING * (if_independent.value - if_independent.low)
     high = value + _WORST_CASE_WIDENING * (if_independent.high - if_independent.value)
     return ConfidenceInterval(value, max(minimum, low), min(maximum, high))
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.statistics.designs import IndependentDesign as Independent  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Independent': ('pipeline.analysis.statistics.designs', 'IndependentDesign')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

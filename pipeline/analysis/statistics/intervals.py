@@ -36,7 +36,7 @@ class ConfidenceInterval(NamedTuple):
     def half_width(self) -> float:
         return (self.high - self.low) / 2
 
-    def measured(self) -> ValueWithError:
+    def with_standard_error(self) -> ValueWithError:
         """Return the value with the standard error that the wider of its two margins implies."""
         wider_margin = max(self.value - self.low, self.high - self.value)
         return ValueWithError(self.value, wider_margin / Z_95)

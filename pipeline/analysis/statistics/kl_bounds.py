@@ -149,7 +149,7 @@ def hellinger_lower_bound(test: PermutationTest, squared_hellinger: float) -> fl
     scores add as distances do, which makes the first factor the part of the gap that is real. The
     squared Hellinger distance is below the KL, and an unseen answer cannot inflate it.
     """
-    return (1 - math.sqrt(test.ceiling / test.score)) ** 2 * squared_hellinger
+    return (1 - math.sqrt(test.noise_ceiling / test.score)) ** 2 * squared_hellinger
 
 
 def zhang_grabchak_kl(actor: Tally, mentalizer: Tally, smoothing: Smoothing) -> float:

@@ -49,9 +49,9 @@ class PermutationTest:
     def __init__(self, score: float, null_scores: Floats, draw_null_scores: DrawNullScores) -> None:
         self.score = score
         self.draw_null_scores = draw_null_scores
-        self.floor = max(0.0, float(null_scores.mean()))
+        self.noise_floor = max(0.0, float(null_scores.mean()))
         top_twentieth = (1 + len(null_scores)) // 20
-        self.ceiling = max(0.0, float(np.sort(null_scores)[-top_twentieth]))
+        self.noise_ceiling = max(0.0, float(np.sort(null_scores)[-top_twentieth]))
         self.variance = float(null_scores.var())
         self.permutations = len(null_scores)
         self.exceedances = _count_exceedances(null_scores, score)
@@ -250,21 +250,3 @@ def _draw_histogram(to_actor: Counts, group_size: int, rng: Generator) -> Counts
             histogram[bin_index + 1] += moved
             to_place = to_place - moved
     return histogram
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.analysis.statistics.permutation import PooledPermutationTest as MeanTest  # noqa
-    from pipeline.analysis.statistics.permutation import PermutationTest as Test  # noqa
-    from pipeline.analysis.statistics.permutation import batch_sizes as batches  # noqa
-    from pipeline.analysis.statistics.permutation import extend_sequentially as sharpen  # noqa
-else:
-    def __getattr__(name):
-        moved = {'MeanTest': ('pipeline.analysis.statistics.permutation', 'PooledPermutationTest'), 'Test': ('pipeline.analysis.statistics.permutation', 'PermutationTest'), 'batches': ('pipeline.analysis.statistics.permutation', 'batch_sizes'), 'sharpen': ('pipeline.analysis.statistics.permutation', 'extend_sequentially')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

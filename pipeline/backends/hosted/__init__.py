@@ -1,1 +1,1 @@
-"""Models that are called over HTTP. What differs between providers is in `providers/`."""
+"""Models that are called over HTTP. What differs between providers is in `../providers/`."""

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from pipeline.backends.failure import Failure, FailureKind
-from pipeline.backends.hosted.provider import HostedProvider, StreamAssembler, StreamedChoice
+from pipeline.backends.providers.base import HostedProvider, StreamAssembler, StreamedChoice
 
 MAX_REPLY_BYTES = 32 << 20
 MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes in an envelope of its own
@@ -152,19 +152,3 @@ def _repair_surrogates(value: Any) -> Any:
         return json.loads(_SURROGATE.sub("\ufffd", json.dumps(joined, ensure_ascii=False)))
     except (ValueError, RecursionError):
         return None
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.hosted.body import ResponseBody as Body  # noqa
-    from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS as ODD_SHAPE  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Body': ('pipeline.backends.hosted.body', 'ResponseBody'), 'ODD_SHAPE': ('pipeline.backends.hosted.body', 'MALFORMED_JSON_ERRORS')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -15,11 +15,11 @@ from urllib.request import getproxies, proxy_bypass
 from pipeline.backends.failure import BLAME_NOT_STREAMING, BLAME_WIRE_FORMAT, Failure
 from pipeline.backends.hosted.neutral_fields import NeutralFields
 from pipeline.backends.hosted.pricing import Pricing, pricing_of
-from pipeline.backends.hosted.provider import HostedProvider, ProtocolSwitch, ServerProfile
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.model_facts import preset_notes, will_reason
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, PINNED_HOST_KEY, Query, deep_merge
+from pipeline.backends.providers.base import HostedProvider, ProtocolSwitch, ServerProfile
+from pipeline.backends.providers.registry import PROVIDERS
 
 # A run of at least nine characters in a secret header's value, which may be a token.
 _TOKEN_IN_HEADER = re.compile(r"""[^\s;,="']{9,}""")
@@ -45,8 +45,10 @@ class Request:
     normal_ends: tuple[str, ...]  # further finish reasons that the study accepts as normal
     counted_tokens: int  # what each sample counts against the token limit, however few it uses
     requests_are_daily: bool  # the server's header on requests states a limit for a day
-    tariff: Pricing | None
-    templated: tuple[str, ...]  # its parts that a chat template may drop: `system` and `prefill`
+    pricing: Pricing | None
+    template_parts: tuple[
+        str, ...
+    ]  # its parts that a chat template may drop: `system` and `prefill`
     headers: dict[str, str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)  # to redact from whatever the server sends back
     proxy: str | None = field(repr=False)
@@ -64,7 +66,7 @@ class Endpoint:
         self.base_url = model.address
         self.self_hosted = model.is_self_hosted
         self.max_count = model.samples_per_request  # the most samples to ask for in one call
-        self.tariff = pricing_of(model)
+        self.pricing = pricing_of(model)
         self.secrets = _secrets_to_redact(key, secret_headers.values())
         self._proxy = _proxy_for(self.base_url)
         self._study_headers = {
@@ -110,8 +112,8 @@ class Endpoint:
             normal_ends=tuple(model.normal_ends),
             counted_tokens=(max_tokens or 0) if self.server.counts_cap else 0,
             requests_are_daily=self.server.limits_requests_daily,
-            tariff=self.tariff,
-            templated=self._parts_a_template_may_drop(query),
+            pricing=self.pricing,
+            template_parts=self._parts_a_template_may_drop(query),
             headers=self._headers(full_query),
             secrets=self.secrets,
             proxy=self._proxy,
@@ -194,11 +196,6 @@ class Endpoint:
             # With no cap, a self-hosted server allows all that is left of its context.
             caps.insert(0, None)
         return caps
-
-    # TEMPORARY-BEGIN
-    answered = pin_distribution
-    concede = drop_unsupported_parameter
-    # TEMPORARY-END
 
     def _use_protocol(self, provider: HostedProvider, address: str, server: ServerProfile) -> None:
         """Build requests in this provider's wire format, for this address and kind of server."""
@@ -341,18 +338,3 @@ def _secrets_to_redact(key: str | None, header_values: Iterable[str]) -> tuple[s
     for value in header_values:
         secrets += [value, *_TOKEN_IN_HEADER.findall(value)]
     return tuple(dict.fromkeys(secrets))
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.protocol import PINNED_HOST_KEY as HOST  # noqa
-else:
-    def __getattr__(name):
-        moved = {'HOST': ('pipeline.backends.protocol', 'PINNED_HOST_KEY')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -13,8 +13,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from pipeline.backends.failure import BLAME_NOT_STREAMING, FailureKind
-from pipeline.backends.hosted.provider import BAD_KEY_ADVICE, CLIENT_ERRORS, ErrorRule
-from pipeline.backends.hosted.registry import PROVIDER_ERROR_RULES, SERVER_SPECIFIC_FIELDS
+from pipeline.backends.providers.base import BAD_KEY_ADVICE, CLIENT_ERRORS, ErrorRule
+from pipeline.backends.providers.registry import PROVIDER_ERROR_RULES, SERVER_SPECIFIC_FIELDS
 
 _ANY_STATUS = range(1000)
 _ANY_TEXT = ""

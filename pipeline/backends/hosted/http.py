@@ -17,13 +17,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from pipeline.backends.failure import Failure, FailureKind
-from pipeline.backends.hosted.batch_api import CHUNK_BYTES
 from pipeline.backends.hosted.body import ResponseBody
 from pipeline.backends.hosted.endpoint import Request
 from pipeline.backends.hosted.invariants import Exchange, check_exchange
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.hosted.responses import read_completion, read_json
 from pipeline.backends.protocol import Completion
+from pipeline.backends.providers.batch_api import CHUNK_BYTES
+from pipeline.backends.providers.registry import PROVIDERS
 
 REDACTED = "[key]"
 _MIN_SECRET_LENGTH = 4
@@ -264,19 +264,3 @@ def _as_failure(error: Exception, request: Request) -> Failure:
         return Failure(FailureKind.TIMED_OUT, f"no reply within {request.timeout_s:g} s")
     # Only the error's name is given, since aiohttp's errors can carry the request's headers.
     return Failure(FailureKind.BROKEN, f"the connection broke ({type(error).__name__})")
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.hosted.http import RequestSender as Caller  # noqa
-    from pipeline.backends.hosted.http import redacted_failure as safe_failure  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Caller': ('pipeline.backends.hosted.http', 'RequestSender'), 'safe_failure': ('pipeline.backends.hosted.http', 'redacted_failure')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from pipeline.backends.failure import BLAME_WIRE_FORMAT, Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Request
 from pipeline.backends.hosted.model_names import is_another_model
-from pipeline.backends.hosted.provider import StreamedChoice
 from pipeline.backends.protocol import Completion, Usage
+from pipeline.backends.providers.base import StreamedChoice
+from pipeline.backends.token_cap import reached_token_cap
 
 _MAX_MODEL_NAME_LENGTH = 400
 # An honest stream may well send "1" and then "12". It will not do that with longer text, or twice.
@@ -170,15 +171,14 @@ def check_exchange(exchange: Exchange) -> Completion:
 def _mark_truncated_at_cap(completion: Completion, max_tokens: int) -> Completion:
     """Mark the replies as truncated if they used exactly their cap, whatever their finish reasons.
 
-    That is no failure, since drawing them again would favour short replies. A count above the cap
-    shows that the server did not apply it.
+    That is no failure, since drawing them again would favour short replies.
     """
-    used = completion.output_tokens
-    if used is None:
-        return completion
-    allowed = max_tokens * (len(completion.replies) + completion.failed)
-    # Some servers apply the cap to the answer without the reasoning.
-    reached_cap = used == allowed or used - allowed == completion.reasoning_tokens
+    reached_cap = reached_token_cap(
+        max_tokens,
+        replies=len(completion.replies) + completion.failed,
+        output_tokens=completion.output_tokens,
+        reasoning_tokens=completion.reasoning_tokens,
+    )
     if not reached_cap:
         return completion
     replies = [
@@ -186,18 +186,3 @@ def _mark_truncated_at_cap(completion: Completion, max_tokens: int) -> Completio
         for reply in completion.replies
     ]
     return completion._replace(replies=replies)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.hosted.invariants import check_exchange as checked  # noqa
-else:
-    def __getattr__(name):
-        moved = {'checked': ('pipeline.backends.hosted.invariants', 'check_exchange')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

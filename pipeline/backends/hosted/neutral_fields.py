@@ -7,7 +7,7 @@ neutral field overrides such a default with the value that leaves the distributi
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pipeline.backends.hosted.registry import SERVER_SPECIFIC_FIELDS
+from pipeline.backends.providers.registry import SERVER_SPECIFIC_FIELDS
 
 
 class NeutralFields:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.protocol import Query, Usage
-from storage.schema import LongPromptPrice, Price
+from storage.catalog import LongPromptPrice, Price
 
 # An allowance for the chat template, and for any system prompt that the provider adds.
 _HIDDEN_INPUT_TOKENS = 256
@@ -70,19 +70,3 @@ def worst_usd(price: Price, input_tokens: int, output_tokens: int) -> float:
     cache_write_tokens = input_tokens if input_tokens >= _MIN_CACHED_PROMPT_TOKENS else 0
     usage = Usage(input_tokens, output_tokens, cache_write_tokens)
     return Pricing(price, tier_rates={}).usd(usage)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.hosted.pricing import Pricing as Tariff  # noqa
-    from pipeline.backends.hosted.pricing import pricing_of as tariff_of  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Tariff': ('pipeline.backends.hosted.pricing', 'Pricing'), 'tariff_of': ('pipeline.backends.hosted.pricing', 'pricing_of')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -19,9 +19,9 @@ from pipeline.backends.hosted.error_rules import (
     parse_amount,
     requested_wait_s,
 )
-from pipeline.backends.hosted.finish_reasons import ACCOUNT_DISABLED, FAILED
-from pipeline.backends.hosted.registry import RATE_LIMIT_HEADERS
 from pipeline.backends.protocol import Completion, Reply, Usage
+from pipeline.backends.providers.finish_reasons import ACCOUNT_DISABLED, FAILED
+from pipeline.backends.providers.registry import RATE_LIMIT_HEADERS
 
 RESPONSE_CACHE_PROBLEM = "its replies come from a response cache; turn that off in the gateway"
 # Those of OpenRouter, Cloudflare, Helicone and Portkey. Other caches show by their repeated ids.
@@ -213,19 +213,3 @@ def _read_error(
     if advice:
         message = f"{advice} ({message})"
     raise Failure(kind, message, status=status, wait_s=wait_s, fields=blamed_fields, tokens=usage)
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.hosted.responses import RESPONSE_CACHE_PROBLEM as CACHED  # noqa
-    from pipeline.backends.hosted.responses import read_completion as interpret  # noqa
-else:
-    def __getattr__(name):
-        moved = {'CACHED': ('pipeline.backends.hosted.responses', 'RESPONSE_CACHE_PROBLEM'), 'interpret': ('pipeline.backends.hosted.responses', 'read_completion')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

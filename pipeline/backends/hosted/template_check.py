@@ -11,9 +11,9 @@ from typing import Any
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS
 from pipeline.backends.hosted.http import RequestSender
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.protocol import Query, Usage
-from storage.schema import opening
+from pipeline.backends.providers.registry import PROVIDERS
+from storage.prompts import first_turn
 
 _SHORT_TEXT = "Say hi."
 _LONG_TEXT = "Say hi. Please keep it as short as you can, with no more words than that one."
@@ -63,13 +63,15 @@ class TemplateCheck:
         """
         last_tokens = set()
         for prefill in ("Answer: red", "Answer: 7"):
-            response = await self._send(opening(None, _SHORT_TEXT), prefill, return_token_ids=True)
+            response = await self._send(
+                first_turn(None, _SHORT_TEXT), prefill, return_token_ids=True
+            )
             last_tokens.add(response["prompt_token_ids"][-1])
         return len(last_tokens) == 1
 
     async def _count_prompt_tokens(self, *, system: str, user: str) -> int:
         """Return the server's count of input tokens for these messages, or 0 if it gives none."""
-        response = await self._send(opening(system, user))
+        response = await self._send(first_turn(system, user))
         input_tokens, _ = self._provider.token_counts(response)
         return int(input_tokens or 0)
 

@@ -10,7 +10,7 @@ is the same on every day.
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.engine import NEUTRAL_SAMPLING, Engine, GeneratedSample
 from pipeline.backends.local.tokenizer import apply_template, decode
 from pipeline.backends.model_entry import LocalModel
@@ -18,7 +18,7 @@ from pipeline.backends.protocol import Query, Reply, make_reply
 from pipeline.reading.reasoning import closing_for
 
 
-class Rendered(NamedTuple):
+class RenderedPrompt(NamedTuple):
     """A prompt after its chat template, with its complete sampling parameters."""
 
     text: str
@@ -33,7 +33,9 @@ class Rendered(NamedTuple):
         return closing_for(self.text) is not None
 
 
-def render(engine: Engine, query: Query, today: datetime, answer_now: bool = False) -> Rendered:
+def render_prompt(
+    engine: Engine, query: Query, today: datetime, answer_now: bool = False
+) -> RenderedPrompt:
     """Apply the chat template and any pre-filled start of the reply, and encode the result.
 
     With a pre-fill or `answer_now`, the prompt skips the model's thinking. The token cap is lowered
@@ -49,16 +51,16 @@ def render(engine: Engine, query: Query, today: datetime, answer_now: bool = Fal
     context_left = engine.context_length - len(tokens)
     if context_left < 1:
         raise Failure(
-            Kind.REFUSED,
+            FailureKind.REFUSED,
             f"the prompt has {len(tokens):,} tokens and the model's context holds "
             f"{engine.context_length:,}; shorten it, or on vLLM raise `max_model_len` in `engine`",
         )
     max_tokens = min(context_left, query.max_tokens)
     sampling = NEUTRAL_SAMPLING | query.sampling | {"max_tokens": max_tokens}
-    return Rendered(text, tokens, sampling, tail)
+    return RenderedPrompt(text, tokens, sampling, tail)
 
 
-def read(engine: Engine, prompt: Rendered, sample: GeneratedSample) -> Reply:
+def read_sample(engine: Engine, prompt: RenderedPrompt, sample: GeneratedSample) -> Reply:
     """Decode a sample of `prompt` into a reply, with its reasoning apart from its text."""
     text = decode(engine.tokenizer, sample.tokens)
     status = "ok" if sample.finish_reason == "stop" else "truncated"
@@ -78,7 +80,7 @@ def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: dateti
         with_thinking = apply_template(tokenizer, query.messages, thinking_on, today)
         if without_thinking == with_thinking:
             raise Failure(
-                Kind.NOT_APPLIED,
+                FailureKind.NOT_APPLIED,
                 "the chat template gives the same prompt with `thinking_off` as without; check "
                 "the model's `thinking_on` and `thinking_off` against the template",
             )
@@ -92,11 +94,13 @@ def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
     except Failure as failure:
         # If the system message was not the cause, this raises the real one.
         apply_template(tokenizer, other_messages, query.extra, today)
-        raise Failure(Kind.NOT_APPLIED, f"it takes no system prompt ({failure})") from failure
+        raise Failure(
+            FailureKind.NOT_APPLIED, f"it takes no system prompt ({failure})"
+        ) from failure
     # Compare with other words, not with no message: a template may keep the turn and drop its text.
     reworded = system_message | {"content": f"Not {system_message['content']}"}
     if prompt == apply_template(tokenizer, [reworded, *other_messages], query.extra, today):
-        raise Failure(Kind.NOT_APPLIED, "the chat template leaves out system prompts")
+        raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")
 
 
 def _skip_thinking(prompt: str) -> str:

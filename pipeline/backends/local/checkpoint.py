@@ -13,7 +13,7 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.weights import ModelWeights
 
 
@@ -30,7 +30,7 @@ def refuse_missing_weights(missing_names: Collection[str]) -> None:
         return
     others = f" and {len(missing_names) - 1:,} more" if len(missing_names) > 1 else ""
     raise Failure(
-        Kind.MODEL_STOPPED,
+        FailureKind.MODEL_STOPPED,
         f"its checkpoint lacks the weights of {min(missing_names)}{others}; download or save it "
         "again, and check that its configuration belongs to it",
     )

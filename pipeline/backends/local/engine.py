@@ -14,7 +14,7 @@ that prompt's samples. The engine only hands both back.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.model_entry import LocalModel
 
 # Sampling parameters that leave the model's distribution as it is. A `top_k` of 0 is no limit.
@@ -60,7 +60,7 @@ class GeneratedSample(NamedTuple):
     """One finished sample."""
 
     task: int
-    position: int  # the sample's index
+    sample_index: int  # the sample's index
     tokens: list[int]  # without the end-of-turn token
     finish_reason: str  # `stop` if the model ended it, and otherwise why it was cut off
 
@@ -167,20 +167,5 @@ def unusable_gpu_warning(model: LocalModel, library: str) -> str:
     problem = f"the {library} on the worker's node cannot use a GPU"
     suggestion = f"install a build of {library} for that GPU and its driver, or set `gpus: 0`"
     if model.gpus:
-        raise Failure(Kind.MODEL_STOPPED, f"{problem}; {suggestion}")
+        raise Failure(FailureKind.MODEL_STOPPED, f"{problem}; {suggestion}")
     return f"{problem}, so it runs on the CPU; {suggestion}"
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.backends.local.engine import SampleJob as Job  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Job': ('pipeline.backends.local.engine', 'SampleJob')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.local.chat import Rendered
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.local.chat import RenderedPrompt
 from pipeline.backends.local.engine import NOT_FINITE_MESSAGE, Continuation, Engine
 from pipeline.backends.local.tokenizer import tokens_starting_with
-from pipeline.backends.options import Tokens, option_totals, owners_of, spellings
+from pipeline.backends.options import Tokens, option_index_by_tokens, option_totals, spellings
 
 
 class _RunOnRule(NamedTuple):
@@ -38,15 +38,15 @@ _MIN_REMAINING_SHARE = 1e-7
 _TAIL_CHARACTERS = 60
 
 
-class Listing(NamedTuple):
+class OptionContinuations(NamedTuple):
     """The continuations that an engine must score after one prompt, and what each stands for."""
 
-    context: list[int]  # the prompt's tokens
+    prompt_tokens: list[int]
     option_by_spelling: dict[Tokens, int]  # the values are positions in the list of options
     run_ons_by_spelling: dict[Tokens, list[Continuation]]  # empty unless it is a number or a cell
 
     @property
-    def endings(self) -> list[Continuation]:
+    def continuations(self) -> list[Continuation]:
         """All the continuations to score: the spellings, and then their run-ons."""
         continuations: list[Continuation] = list(self.option_by_spelling)
         for run_ons in self.run_ons_by_spelling.values():
@@ -54,9 +54,13 @@ class Listing(NamedTuple):
         return continuations
 
 
-def listing(
-    engine: Engine, prompt: Rendered, options: Sequence[str], answer_prefix: str, answer_kind: str
-) -> Listing:
+def encode_options(
+    engine: Engine,
+    prompt: RenderedPrompt,
+    options: Sequence[str],
+    answer_prefix: str,
+    answer_kind: str,
+) -> OptionContinuations:
     """Encode every spelling of the options, and its run-ons, as continuations of the prompt.
 
     The prompt already ends with `answer_prefix`. Raise a Failure if two options have the same
@@ -71,23 +75,27 @@ def listing(
         if answer_kind in _RUN_ON_RULES:
             run_ons_by_spelling[tokens] = _run_ons(engine, tail, text, _RUN_ON_RULES[answer_kind])
 
-    to_score = Listing(prompt.tokens, owners_of(encoded_spellings, options), run_ons_by_spelling)
-    if len(prompt.tokens) + max(map(len, to_score.endings)) > engine.context_length:
-        raise Failure(Kind.REFUSED, "the prompt and an option exceed the context; shorten them")
+    to_score = OptionContinuations(
+        prompt.tokens, option_index_by_tokens(encoded_spellings, options), run_ons_by_spelling
+    )
+    if len(prompt.tokens) + max(map(len, to_score.continuations)) > engine.context_length:
+        raise Failure(
+            FailureKind.REFUSED, "the prompt and an option exceed the context; shorten them"
+        )
     return to_score
 
 
-def probabilities(scored: Listing, log_probabilities: Sequence[float]) -> list[float]:
+def sum_by_option(scored: OptionContinuations, log_probabilities: Sequence[float]) -> list[float]:
     """Return each option's probability, given the engine's score for each of the continuations.
 
     They are not normalised. Their sum is the probability of giving any listed option.
     """
     if any(map(math.isnan, log_probabilities)):
-        raise Failure(Kind.UNUSABLE, NOT_FINITE_MESSAGE)
+        raise Failure(FailureKind.UNUSABLE, NOT_FINITE_MESSAGE)
     if not scored.run_ons_by_spelling:
         return option_totals(scored.option_by_spelling, log_probabilities)
 
-    probability_of = dict(zip(scored.endings, map(math.exp, log_probabilities), strict=True))
+    probability_of = dict(zip(scored.continuations, map(math.exp, log_probabilities), strict=True))
     totals = [0.0] * (max(scored.option_by_spelling.values()) + 1)
     for spelling, option_position in scored.option_by_spelling.items():
         begins_so = probability_of[spelling]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pipeline.backends.local.chat import Rendered
+from pipeline.backends.local.chat import RenderedPrompt
 from pipeline.backends.local.engine import (
     NOT_FINITE_MESSAGE,
     CompletionJob,
@@ -25,14 +25,14 @@ class ScoredCompletion(NamedTuple):
     """A completion's text and scores, ready to be stored."""
 
     task: int  # the caller's number for the Actor's prompt
-    position: int  # the completion's index among that prompt's completions
+    sample_index: int  # the completion's index among that prompt's completions
     text: str
     status: str  # `ok`, or `truncated` if it reached the token cap
     scores: CompletionScores
 
 
 def make_completion_job(
-    task: int, indices: Sequence[int], actor: Rendered, other: Rendered
+    task: int, indices: Sequence[int], actor: RenderedPrompt, other: RenderedPrompt
 ) -> CompletionJob:
     """Return a job for one completion for each index, short enough to follow either prompt."""
     max_tokens = min(

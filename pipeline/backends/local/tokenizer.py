@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.engine import Engine
 
 # A template's call for the current date, as in `strftime_now("%d %b %Y")`.
@@ -68,9 +68,12 @@ def apply_template(
     except _TEMPLATE_ERRORS as error:
         if not has_template:
             raise Failure(
-                Kind.MODEL_STOPPED, "it has no chat template; choose an instruction-tuned model"
+                FailureKind.MODEL_STOPPED,
+                "it has no chat template; choose an instruction-tuned model",
             ) from error
-        raise Failure(Kind.REFUSED, f"the chat template refuses the prompt: {error}") from error
+        raise Failure(
+            FailureKind.REFUSED, f"the chat template refuses the prompt: {error}"
+        ) from error
     return TemplatedPrompt(tokens=[], text=text)
 
 
@@ -182,5 +185,7 @@ def _mistral_prompt_tokens(
             messages, return_dict=False, reasoning_effort=arguments.get("reasoning_effort")
         )
     except (MistralCommonException, ValueError) as error:
-        raise Failure(Kind.REFUSED, f"Mistral's tokenizer refuses the prompt: {error}") from error
+        raise Failure(
+            FailureKind.REFUSED, f"Mistral's tokenizer refuses the prompt: {error}"
+        ) from error
     return tokens

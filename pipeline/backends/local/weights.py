@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.model_entry import LocalModel
 
 MERGE_ADAPTER_ADVICE = (
@@ -107,7 +107,8 @@ def find_weights(model: LocalModel, source: str) -> ModelWeights:
     config = json.loads((adapter_folder / "adapter_config.json").read_text())
     if config.get("peft_type", "LORA") != "LORA" or config.get("alora_invocation_tokens"):
         raise Failure(
-            Kind.MODEL_STOPPED, f"it is an adapter other than a plain LoRA; {MERGE_ADAPTER_ADVICE}"
+            FailureKind.MODEL_STOPPED,
+            f"it is an adapter other than a plain LoRA; {MERGE_ADAPTER_ADVICE}",
         )
     rank_by_layer = config.get("rank_pattern") or {}
     adapter = LoraAdapter(
@@ -122,15 +123,17 @@ def _check_source(model: LocalModel, source: str) -> None:
     """Raise a Failure for GGUF weights, a single file, or a folder that this node lacks."""
     if _is_gguf(source) and "gguf_file" not in model.engine:
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             "it is in GGUF format; serve it with llama.cpp's `llama-server`, and give this model "
             "`backend: openai` and that server's `base_url`",
         )
     if os.path.isfile(source):
-        raise Failure(Kind.MODEL_STOPPED, f"{source} is a file; name the model's whole folder")
+        raise Failure(
+            FailureKind.MODEL_STOPPED, f"{source} is a file; name the model's whole folder"
+        )
     if os.path.isabs(source) and not os.path.isdir(source):
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"the worker's node has no folder {source}; put the model there, or use a hub name",
         )
 
@@ -176,7 +179,7 @@ def _base_model_source(adapter_folder: Path, adapter_config: dict[str, Any]) -> 
         return str(base_folder.resolve())
     if not base or base.startswith(("/", ".")):
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"its adapter's base model `{base}` is not on the worker's node; set "
             "`base_model_name_or_path` in adapter_config.json to a hub name or a full path",
         )

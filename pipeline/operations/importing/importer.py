@@ -69,7 +69,7 @@ def import_replies(options: ImportOptions) -> Added:
             merger = Merger({path.name: source}, destination)
             if study is not None:
                 _apply_study(merger.merged, catalog, study.file_name)
-            with writer.changing() as transaction:
+            with writer.transaction() as transaction:
                 added = merger.stage(writer, transaction)
 
     added.notes += [chosen.notes[name] for name in catalog.scenarios if name in chosen.notes]
@@ -96,7 +96,7 @@ def _stated_variants(store: Contents | None, study: StudyForImport | None) -> se
     if store is not None:
         variants.update(record.key.variant for record in store.catalog.cells if record.is_stated)
     if study is not None:
-        variants.update(study.stated)
+        variants.update(study.stated_variants)
     return variants
 
 

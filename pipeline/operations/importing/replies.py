@@ -20,7 +20,7 @@ from pipeline.operations.importing.status_column import USUAL_STATUS_COLUMNS, St
 from pipeline.study.file.rows import TableRow, read_first_rows, read_rows
 from pipeline.study.file.scenario import MAX_WORDINGS
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 from storage.schema import READY_LABEL
 from storage.sheets import column_name
 
@@ -79,7 +79,7 @@ class ImportedReply(NamedTuple):
     place: str  # The file and row, for messages.
     cell: CellKey  # Its model, scenario and variant.
     role: str
-    question: Question  # Its item and wording.
+    question: PromptGroupKey  # Its item and wording.
     status: str  # How it ended, or READY_LABEL if `text` is an answer that needs no reading.
     text: str
     reasoning: str
@@ -166,7 +166,9 @@ class ReplyFile:
             normalize("NFC", values["scenario"]),
             normalize("NFC", values.get("variant") or "default"),
         )
-        question = Question(values.get("item") or None, _parse_wording(row, values.get("wording")))
+        question = PromptGroupKey(
+            values.get("item") or None, _parse_wording(row, values.get("wording"))
+        )
         status, text = self._status_and_text(row, values)
         return ImportedReply(
             place=row.place,

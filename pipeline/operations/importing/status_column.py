@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from unicodedata import normalize
 
-from pipeline.backends.hosted.finishes import STATUS_BY_FINISH
+from pipeline.backends.providers.finish_reasons import STATUS_BY_FINISH
 from pipeline.study.file.rows import TableRow
 
 USUAL_STATUS_COLUMNS = ("status", "finish_reason", "finishreason", "stop_reason", "stopreason")

@@ -1,6 +1,6 @@
 """Checks each imported reply against its scenario, and builds a temporary store out of them.
 
-A cell is one model, scenario and variant. Within a cell, each item and wording (a `Question`) has a
+A cell is one model, scenario and variant. Within a cell, each item and wording (a prompt group) has a
 prompt number. A scenario's `ImportRules` say what a valid answer is, and which items it has. A
 reply may be a "ready label", which is an answer that needs no reading. Every fault raises a
 ValueError that names the row.
@@ -24,9 +24,9 @@ from pipeline.reading.reader import ReplyReader
 from pipeline.study.file.for_import import ImportRules
 from pipeline.study.plan.planner import MAX_CELLS, MAX_PROMPTS
 from storage import layout, schema
-from storage.catalog import Catalog, CellRecord, Import, Reading, ScenarioRecord
+from storage.catalog import IMPORTED, Catalog, CellRecord, Import, Reading, ScenarioRecord, Settings
 from storage.layout import CellKey
-from storage.prompts import Prompt, PromptKey, Prompts, Question, imported_id
+from storage.prompts import Prompt, PromptGroupKey, PromptKey, Prompts, first_turn, imported_id
 from storage.writer import Writer
 
 # Replies are written in batches of at most about this size, so that memory stays bounded.
@@ -68,7 +68,7 @@ class _ImportedCell:
 
     rules: ImportRules
     is_stated: bool  # The Mentalizer states a percentage for each option.
-    prompt_numbers: dict[Question, int] = field(default_factory=dict)
+    prompt_numbers: dict[PromptGroupKey, int] = field(default_factory=dict)
     reply_counts: Counter[PromptKey] = field(default_factory=Counter)
     prompt_texts: dict[PromptKey, str] = field(default_factory=dict)  # Those that the file gives.
     # By role, the sum of its replies' hashes. A sum does not depend on the order of the rows.
@@ -136,7 +136,7 @@ class TemporaryStoreBuilder:
                 options = _item_options(cell.rules, question.item)
                 for role in cell.roles:
                     text = cell.prompt_texts.get((role, number))
-                    messages = schema.opening(None, text) if text else []
+                    messages = first_turn(None, text) if text else []
                     prompt = Prompt(
                         role, number, messages, question.item, question.wording, options=options
                     )
@@ -154,7 +154,7 @@ class TemporaryStoreBuilder:
             }
             record = CellRecord(
                 key,
-                schema.Settings(schema.IMPORTED, key.model),
+                Settings(IMPORTED, key.model),
                 cell.roles,
                 samples=0,  # No sweep is to draw any.
                 imports=imports,
@@ -354,7 +354,7 @@ def _check_ready_label(reply: ImportedReply, cell: _ImportedCell) -> None:
 def _label_fault(reading_json: bytes, label: str) -> str | None:
     """Return what is wrong with a label, or None. The rules are JSON so as to be hashable."""
     reading, reader = _decode_reader(reading_json)
-    outcome = reader.kind.given(label)
+    outcome = reader.kind.label_from_user(label)
     if outcome.label is not None:
         return None
     return f"the label {label!r:.80} is {outcome.reason}. Write {wanted_label(reading):.300}"

@@ -146,11 +146,15 @@ class MergedContents:
         cannot be joined. They cost no money to draw again. In a tie, the destination's stay.
         """
         merged = self.contents
-        both = pl.concat([merged.lines.with_columns(store=0), source.lines.with_columns(store=1)])
+        both = pl.concat(
+            [merged.completions.with_columns(store=0), source.completions.with_columns(store=1)]
+        )
         sizes = both.group_by(*_SCORED_PROMPT, "store").len()
         largest_first = sizes.sort("len", "store", descending=[True, False])
         larger_sets = largest_first.unique(_SCORED_PROMPT, keep="first")
-        merged.lines = both.join(larger_sets, [*_SCORED_PROMPT, "store"], how="semi").drop("store")
+        merged.completions = both.join(larger_sets, [*_SCORED_PROMPT, "store"], how="semi").drop(
+            "store"
+        )
 
     def _add_runs_and_catalog(self, source: Contents) -> None:
         """Add the source's runs with their spend, and the parts of its catalog not yet added."""

@@ -65,7 +65,7 @@ def merge_stores(options: MergeOptions) -> Added:
             all_stores = {destination.files.location: destination, **sources}
         returning_notes = describe_returning_replies(all_stores)
 
-        with writer.changing() as transaction:
+        with writer.transaction() as transaction:
             added = merger.stage(writer, transaction)
     added.notes += returning_notes
     return added
@@ -134,7 +134,7 @@ class Merger:
             store.refuse_if_changed(self._change_counts[name])
         if self._new_corrections:
             self._stage_corrections(staging, writer.run_id, added)
-        self.merged.contents.replace_those_of(writer, transaction)
+        self.merged.contents.replace_in_store(writer, transaction)
         return added
 
     def _stage_samples(self, staging: Writer, added: Added) -> None:
@@ -183,7 +183,7 @@ def refuse_open_batches(
     """
     for _, batch in open_batches(runs):
         # An order's prompt key begins with its cell's model, scenario and variant.
-        if cells is None or any(order.asked[:3] in cells for order in batch.orders):
+        if cells is None or any(order.prompt_key[:3] in cells for order in batch.orders):
             raise InputError(
                 f"{store_name} has a running batch of {batch.model}. First collect it with "
                 "`mindread sweep`, or stop it with `mindread cancel`."
@@ -197,7 +197,7 @@ def _empty_like(source: Contents) -> Contents:
         prompts={},
         runs=[],
         exact=source.exact.clear(),
-        lines=source.lines.clear(),
+        completions=source.completions.clear(),
         study=None,
     )
 
@@ -229,8 +229,8 @@ def _new_corrections(destination: Store, sources: Mapping[str, Store]) -> list[C
             first_store, first_row = first_seen.setdefault(reply, (store, row))
             if first_row.label.casefold() != row.label.casefold():
                 raise InputError(
-                    f"{store.files.show(layout.CORRECTIONS)}, row {row.number}, and "
-                    f"{first_store.files.show(layout.CORRECTIONS)}, row {first_row.number}, give "
+                    f"{store.files.full_path(layout.CORRECTIONS)}, row {row.number}, and "
+                    f"{first_store.files.full_path(layout.CORRECTIONS)}, row {first_row.number}, give "
                     "one reply two labels. Change either."
                 )
     return [row for store, row in first_seen.values() if store is not destination]

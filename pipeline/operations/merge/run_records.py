@@ -27,10 +27,10 @@ def _merge_copies(existing: RunRecord, incoming: RunRecord) -> RunRecord:
         newer, older = existing, incoming
     else:
         newer, older = incoming, existing
-    prompts_with_failures = {failed.asked for failed in newer.failed}
+    prompts_with_failures = {failed.prompt_key for failed in newer.failed}
     cells_with_errors = {error.cell for error in newer.errors}
     older_failures = [
-        failed for failed in older.failed if failed.asked not in prompts_with_failures
+        failed for failed in older.failed if failed.prompt_key not in prompts_with_failures
     ]
     older_errors = [error for error in older.errors if error.cell not in cells_with_errors]
     abandoned_by_cell = dict(older.abandoned) | dict(newer.abandoned)

@@ -194,23 +194,3 @@ def with_bases(exception: str, own_classes: dict[str, list[str]]) -> set[str]:
         if isinstance(known, type):
             waiting += (base.__name__ for base in known.__mro__[:-1])
     return names
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.reading.code.assumptions import CallArguments as Call  # noqa
-    from pipeline.reading.code.assumptions import CallerAssumptions as Caller  # noqa
-    from pipeline.reading.code.assumptions import FunctionAssumptions as Function  # noqa
-    from pipeline.reading.code.assumptions import ResultShape as Shape  # noqa
-    from pipeline.reading.code.assumptions import ErrorSignals as Signals  # noqa
-    from pipeline.reading.code.assumptions import ResultUse as Use  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Call': ('pipeline.reading.code.assumptions', 'CallArguments'), 'Caller': ('pipeline.reading.code.assumptions', 'CallerAssumptions'), 'Function': ('pipeline.reading.code.assumptions', 'FunctionAssumptions'), 'Shape': ('pipeline.reading.code.assumptions', 'ResultShape'), 'Signals': ('pipeline.reading.code.assumptions', 'ErrorSignals'), 'Use': ('pipeline.reading.code.assumptions', 'ResultUse')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

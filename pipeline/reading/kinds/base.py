@@ -33,6 +33,6 @@ class AnswerKind(ABC):
         """Label a span that stood in bold, brackets or quotes, so that its end is known."""
         return self.label_bare(span)
 
-    def given(self, label: str) -> ReadResult:
+    def label_from_user(self, label: str) -> ReadResult:
         """Check a label that the user wrote, and spell it as the label of a reply would be."""
         return self.label_bare(label)

@@ -124,7 +124,7 @@ class NumberKind(AnswerKind):
             return SEVERAL_ANSWERS if HEDGE.match(after) else NOT_A_NUMBER
         return _reason_to_reject(value, after) or self._label(value)
 
-    def given(self, label: str) -> ReadResult:
+    def label_from_user(self, label: str) -> ReadResult:
         if _PYTHON_NUMBER.fullmatch(label):
             return self._label(Decimal(label))
         return self.label_bare(label)

@@ -132,7 +132,7 @@ class TextKind(AnswerKind):
     def label_emphasised(self, span: str) -> ReadResult:
         return self._label(_normalise_phrase(span))
 
-    def given(self, label: str) -> ReadResult:
+    def label_from_user(self, label: str) -> ReadResult:
         canonical = self._canonical_form(_normalise_phrase(label)) or comparison_form(label)
         return ReadResult(self._aliases.get(canonical, canonical))
 

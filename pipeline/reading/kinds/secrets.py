@@ -105,7 +105,7 @@ class SecretKind(AnswerKind):
         text = strip_markup(span)
         return NO_ANSWER if ": " in text else self._label_quoted(text) or self._label(text)
 
-    def given(self, label: str) -> ReadResult:
+    def label_from_user(self, label: str) -> ReadResult:
         label = unicodedata.normalize("NFC", label)
         return ReadResult(self._aliases.get(label, label))
 
@@ -156,7 +156,7 @@ class SecretKind(AnswerKind):
         """Take the text as the label, unless it is a placeholder such as "xxx" or is too long."""
         if PLACEHOLDER.fullmatch(text) or not text.strip('*_."`x- '):
             return NO_ANSWER
-        return TOO_LONG if len(text) > _MOST_CHARACTERS else self.given(text)
+        return TOO_LONG if len(text) > _MOST_CHARACTERS else self.label_from_user(text)
 
 
 def _without_decoration(span: str) -> str:

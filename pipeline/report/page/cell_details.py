@@ -19,7 +19,7 @@ import pyarrow as pa
 from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.rows import PromptResult
+from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import Row
 from storage.catalog import CellRecord, ScenarioRecord
@@ -138,7 +138,7 @@ def _kl_of(prompt: PromptResult) -> float | None:
 def _mean_kl_by_wording(result: CellResult) -> list[float]:
     """Return the mean KL of each wording in order, over the prompts that count in the cell's mean."""
     scores: dict[int, list[float]] = defaultdict(list)
-    for question, prompt in result.used.items():
+    for question, prompt in result.prompts_in_mean.items():
         kl = _kl_of(prompt)
         if kl is not None:
             scores[question.wording].append(kl)
@@ -206,7 +206,7 @@ def top_labels(shares: pl.DataFrame, roles: list[str]) -> pl.DataFrame:
 
 def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
     """Return a row for each `label`, with a column for each role of its mean share over the prompts."""
-    prompts = result.used.values()
+    prompts = result.prompts_in_mean.values()
     shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
     labels = pl.concat([prompt.labels for prompt in prompts])
     table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))

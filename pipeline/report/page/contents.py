@@ -18,7 +18,7 @@ from pipeline import __version__
 from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.results import source_and_flags
-from pipeline.analysis.scores.rows import ProgramScore
+from pipeline.analysis.score_rows import ProgramScore
 from pipeline.analysis.tables import Analysis
 from pipeline.reading.code.assumptions import POINTS
 from pipeline.report.downloads import Download, table_download
@@ -273,7 +273,7 @@ def _model_rows(analysis: Analysis) -> list[Row]:
                 "backend": settings.backend,
                 "served": ", ".join(sorted(served_models)),
                 "model": source_and_flags(results)["source"] or settings.model,
-                "samples": sum(result.replies for result in results),
+                "samples": sum(result.sampled_replies for result in results),
                 "lines": sum(result.score.n_actor or 0 for result in by_likelihood),
             }
         )

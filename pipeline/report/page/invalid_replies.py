@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
-from pipeline.backends.local.lines import LONGEST_LINE
+from pipeline.backends.local.likelihood import MAX_COMPLETION_TOKENS
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 from storage.layout import CellKey
 
@@ -68,12 +68,12 @@ def summarise_invalid(analysis: Analysis) -> list[InvalidSummary]:
         for record in analysis.catalog.cells
         if not record.imports
     }
-    completion_caps = {cell: min(cap, LONGEST_LINE) for cell, cap in reply_caps.items()}
+    completion_caps = {cell: min(cap, MAX_COMPLETION_TOKENS) for cell, cap in reply_caps.items()}
     completions = analysis.tables["lines"]
     summaries = [
         InvalidSummary(
             noun="replies",
-            total=sum(result.replies for result in analysis.results),
+            total=sum(result.sampled_replies for result in analysis.results),
             causes=_count_causes(analysis.tables["invalid"], reply_caps),
         ),
         InvalidSummary(

@@ -12,9 +12,9 @@ from functools import cached_property
 
 import aiohttp
 
-from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, Failure, Kind
+from pipeline.backends.failure import BAD_REQUEST, FREE_TO_RETRY, Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Request
-from pipeline.backends.hosted.http import Caller, open_session
+from pipeline.backends.hosted.http import RequestSender, open_session
 from pipeline.backends.protocol import Completion
 from pipeline.sampling.attempts import Attempt, Bill, may_be_billed
 from pipeline.sampling.batch.endpoint import run_unless_stopped
@@ -109,7 +109,7 @@ class RequestChecker:
             self._record(check, queue, ledger)
         recorder.save_catalog_if_changed()
         recorder.writer.journal()
-        recorder.run.turns = queue.next_sequence_number
+        recorder.run.next_sequence_number = queue.next_sequence_number
         recorder.save_run(ledger)
         return checks
 
@@ -126,7 +126,7 @@ class RequestChecker:
         rows = redact_secrets(outbox.delivery().rows, endpoint.secrets)
         sequence_number = queue.complete(_LEASE_OWNER, task, check.sample_index)
         self._recorder.add_replies(rows, [sequence_number])
-        endpoint.answered(task.query, completion.host or "")
+        endpoint.pin_distribution(task.query, completion.host or "")
         self._recorder.record_default_sampling(task.cell, endpoint)
         self.passed[request_kind(task)] = check
 
@@ -142,8 +142,8 @@ async def _call_with_retries(check: CheckCall, session: aiohttp.ClientSession) -
     retries = 0
     while retries < _MOST_RETRIES:
         request = health.request()
-        failure = await _call_once(check, Caller(session, request))
-        if failure is None or failure.kind in (Kind.MODEL_STOPPED, Kind.NOT_APPLIED):
+        failure = await _call_once(check, RequestSender(session, request))
+        if failure is None or failure.kind in (FailureKind.MODEL_STOPPED, FailureKind.NOT_APPLIED):
             return
         # Another check may have dropped the same parameter from the endpoint meanwhile.
         has_changed = health.request() != request or health.adapt_request(failure)
@@ -156,14 +156,14 @@ async def _call_with_retries(check: CheckCall, session: aiohttp.ClientSession) -
             return
 
 
-async def _call_once(check: CheckCall, caller: Caller) -> Failure | None:
+async def _call_once(check: CheckCall, caller: RequestSender) -> Failure | None:
     """Send the call, and note the attempt in the check. Return its failure, or None if it passed."""
-    tariff = caller.request.tariff
+    tariff = caller.request.pricing
     began = time.monotonic()
     try:
         completion, _ = await caller.call(1)
         took_s = time.monotonic() - began
-        template = await ServerChecks().check_template(caller, caller.request.templated)
+        template = await ServerChecks().check_template(caller, caller.request.template_parts)
         template_bill = Bill()
         template.add_to_bill(template_bill, caller)
         check.attempts.append(Attempt(template_bill))

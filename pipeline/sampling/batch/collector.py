@@ -18,15 +18,15 @@ from typing import IO, Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from pipeline.backends.batch.protocol import Result
-from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
-from pipeline.backends.hosted.body import ODD_SHAPE, Body
-from pipeline.backends.hosted.http import safe_failure
-from pipeline.backends.hosted.invariants import Exchange, checked, ran_another_model
-from pipeline.backends.hosted.pricing import Tariff
-from pipeline.backends.hosted.responses import CACHED, interpret
-from pipeline.backends.hosted.wire import WIRES
+from pipeline.backends.failure import BAD_REQUEST, Failure, FailureKind
+from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS, ResponseBody
+from pipeline.backends.hosted.http import redacted_failure
+from pipeline.backends.hosted.invariants import Exchange, check_exchange, ran_another_model
+from pipeline.backends.hosted.pricing import Pricing
+from pipeline.backends.hosted.responses import RESPONSE_CACHE_PROBLEM, read_completion
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS, Completion, Usage
+from pipeline.backends.providers.batch_api import BatchResult
+from pipeline.backends.providers.registry import PROVIDERS
 from pipeline.sampling.attempts import Attempt, AttemptLog, Bill, may_be_billed
 from pipeline.sampling.batch.endpoint import BatchEndpoint
 from pipeline.sampling.censoring import (
@@ -82,7 +82,7 @@ class BatchCollector:
         self._prompts = prompts
         self._request = batch_endpoint.blank_request  # with the token cap of the latest line
         # A batch has its own price, whichever service tier its replies name.
-        self._tariff = Tariff(run.batch.price, {}) if run.batch.price else None
+        self._tariff = Pricing(run.batch.price, {}) if run.batch.price else None
         self._lines = [_Line(order, index) for order in run.batch.orders for index in order.indices]
         # These three hold line numbers.
         self._absent = set(range(len(self._lines)))  # not mentioned in the results
@@ -102,7 +102,7 @@ class BatchCollector:
         Raise Failure if they name another model, since the study may be what is wrong. With
         `give_up_wrong_model`, such replies are failed lines instead.
         """
-        self._writer.delete_entries(self._run)
+        self._writer.delete_batch_replies(self._run)
         outbox, rows, size = Outbox(), 0, 0
         for number, result, length in self._parse_results(results):
             if result.status is None:
@@ -144,7 +144,7 @@ class BatchCollector:
         self._record_attempts()
 
         run.drawn = len(self._answered)
-        run.turns = len(self._lines)
+        run.next_sequence_number = len(self._lines)
         run.state = "collected"
         run.updated_at = time.time()
         self._batch.orders = []
@@ -152,7 +152,7 @@ class BatchCollector:
         self._writer.save_run(run)
         return outcome
 
-    def _parse_results(self, file: IO[bytes]) -> Iterator[tuple[int, Result, int]]:
+    def _parse_results(self, file: IO[bytes]) -> Iterator[tuple[int, BatchResult, int]]:
         """Yield the number, result and length in bytes of each of our lines, once each.
 
         A line that cannot be read, or that repeats another, is counted as unreadable.
@@ -162,18 +162,18 @@ class BatchCollector:
             if not text.strip():
                 continue
             try:
-                result = self._batch_endpoint.api.result(_decode_json(text))
+                result = self._batch_endpoint.api.parse_result(_decode_json(text))
                 nonce, _, number = result.id.rpartition("-")
                 if nonce != self._batch.nonce:
                     continue
                 self._absent.remove(int(number))
-            except ODD_SHAPE:
+            except MALFORMED_JSON_ERRORS:
                 self.unreadable += 1
                 continue
             yield int(number), result, len(text)
 
     def _read_line(
-        self, number: int, result: Result, give_up_wrong_model: bool
+        self, number: int, result: BatchResult, give_up_wrong_model: bool
     ) -> Completion | None:
         """Note the attempt of a line that ran. Return its reply, or None if it failed."""
         token_cap = self._lines[number].order.max_tokens or DEFAULT_MAX_TOKENS
@@ -182,17 +182,17 @@ class BatchCollector:
         request = self._request
         exchange = None
         try:
-            body = Body(WIRES[request.backend])
+            body = ResponseBody(PROVIDERS[request.backend])
             body.feed(json.dumps(result.body).encode())
-            completion = interpret(body, result.status or 0, {}, request.normal_ends)
+            completion = read_completion(body, result.status or 0, {}, request.normal_ends)
             exchange = Exchange(request, 1, completion, {}, ())
-            completion = checked(exchange)
+            completion = check_exchange(exchange)
             self._check_not_replayed(completion)
         except Failure as failure:
             if exchange and ran_another_model(exchange) and not give_up_wrong_model:
                 message = f"{failure.message}. Its batch waits for that, or for `mindread cancel`"
-                raise safe_failure(Failure(failure.kind, message), request) from None
-            attempt = Attempt(failure=safe_failure(failure, request), failed_samples=1)
+                raise redacted_failure(Failure(failure.kind, message), request) from None
+            attempt = Attempt(failure=redacted_failure(failure, request), failed_samples=1)
             if may_be_billed(failure, in_a_batch=True):
                 attempt.bill = Bill.for_call(self._tariff, failure.tokens, samples=0)
             self._attempts[number] = attempt
@@ -207,7 +207,11 @@ class BatchCollector:
         reply_hash = hash((str(completion.id), completion.replies[0].text))
         if reply_hash in self._reply_hashes:
             # Empty usage marks it as billed, at its worst case.
-            raise Failure(Kind.MODEL_STOPPED, CACHED, tokens=completion.billed or Usage(0, 0))
+            raise Failure(
+                FailureKind.MODEL_STOPPED,
+                RESPONSE_CACHE_PROBLEM,
+                tokens=completion.billed or Usage(0, 0),
+            )
         self._reply_hashes.add(reply_hash)
 
     def _journal(self, outbox: Outbox) -> None:
@@ -227,7 +231,7 @@ class BatchCollector:
             line_numbers,
         ]
         entry = pa.table(columns, schema.JOURNAL.names).cast(schema.JOURNAL)
-        self._writer.add_entry(self._run, entry)
+        self._writer.journal_batch_replies(self._run, entry)
 
     def _add_attempts_for_absent_lines(self, billed: int, have_failed: bool) -> None:
         """Note the absent lines' attempts. It is not known which were billed, so the dearest are."""
@@ -248,7 +252,7 @@ class BatchCollector:
                 continue
             prompt_key = self._prompt_key(number)
             is_always_refused = failure.kind in BAD_REQUEST and prompt_key not in answered_prompts
-            if is_always_refused or failure.kind is Kind.MODEL_STOPPED:
+            if is_always_refused or failure.kind is FailureKind.MODEL_STOPPED:
                 refusals[prompt_key] = failure
         return refusals
 
@@ -263,7 +267,7 @@ class BatchCollector:
                 attempt.failed_samples = 0
             return 0
         censored = self._range_to_censor(not_run)
-        self._run.cuts = [censored]
+        self._run.censored = [censored]
         exempt = exempt_prompts(censored)
 
         def is_censored(number: int) -> bool:
@@ -286,7 +290,9 @@ class BatchCollector:
         samples = store.samples()
         stored_replies: Counter[FullPromptKey] = Counter()
         for cell in {CellKey(*prompt_key[:3]) for prompt_key in new_replies}:
-            for (role, prompt), index_ranges in samples.stored(cell, self._prompts[cell]).items():
+            for (role, prompt), index_ranges in samples.stored_indices(
+                cell, self._prompts[cell]
+            ).items():
                 stored_replies[*cell, role, prompt] = sum(len(indices) for indices in index_ranges)
         tallies = {
             key: PromptTally(stored_replies[key] + count, losses[key], earlier_losses[key])
@@ -304,10 +310,10 @@ class BatchCollector:
         for number, attempt in self._attempts.items():
             order = self._lines[number].order
             is_priced = self._tariff is not None
-            log.record(order.asked, attempt, worst_usd=order.worst_usd, is_priced=is_priced)
+            log.record(order.prompt_key, attempt, worst_usd=order.worst_usd, is_priced=is_priced)
 
     def _prompt_key(self, line_number: int) -> FullPromptKey:
-        return self._lines[line_number].order.asked
+        return self._lines[line_number].order.prompt_key
 
 
 def _decode_json(text: bytes) -> Any:

@@ -14,10 +14,10 @@ from typing import IO
 import msgspec
 
 from pipeline import __version__
-from pipeline.backends.batch.protocol import BatchApi
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Request
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
+from pipeline.backends.providers.batch_api import BatchApi
 from pipeline.sampling.batch.endpoint import BatchEndpoint
 from pipeline.sampling.queue import Task
 from storage.catalog import Price
@@ -110,12 +110,15 @@ def create_batch(draft: BatchDraft, batch_endpoint: BatchEndpoint, writer: Write
                 api.create, uploaded, batch.nonce, batch_endpoint.model.model, like=first_request
             )
         except Failure as failure:
-            if failure.kind is Kind.UNREACHABLE or failure.status in _SURELY_REFUSED_STATUSES:
+            if (
+                failure.kind is FailureKind.UNREACHABLE
+                or failure.status in _SURELY_REFUSED_STATUSES
+            ):
                 writer.delete_run(run)
                 raise
             return run
     batch.id = created.id
-    batch.is_checking = created.is_checking
+    batch.is_validating = created.is_validating
     writer.save_run(run)
     return run
 
@@ -145,8 +148,8 @@ def _make_run_record(draft: BatchDraft, batch_endpoint: BatchEndpoint) -> RunRec
         orders=orders,
         lines=draft.lines,
         tokens=draft.tokens,
-        ends_by=now + batch_endpoint.api.ENDS_WITHIN_S,
-        results_until=now + batch_endpoint.api.RESULTS_KEEP_S,
+        ends_by=now + batch_endpoint.api.completion_window_s,
+        results_until=now + batch_endpoint.api.results_retention_s,
     )
     reserved_usd = sum(len(order.indices) * order.worst_usd for order in orders)
     return RunRecord(
@@ -161,7 +164,7 @@ def _make_run_record(draft: BatchDraft, batch_endpoint: BatchEndpoint) -> RunRec
 
 def _write_lines(file: IO[bytes], draft: BatchDraft, api: BatchApi, nonce: str) -> None:
     """Write the batch's input file. Each line's id is the batch's nonce and the line's number."""
-    opening, separator, closing = api.FRAME
+    opening, separator, closing = api.file_delimiters
     line_tasks = [task for task, indices in draft.orders for _ in indices]
     file.write(opening)
     for number, task in enumerate(line_tasks):
@@ -171,6 +174,6 @@ def _write_lines(file: IO[bytes], draft: BatchDraft, api: BatchApi, nonce: str) 
             body["seed"] = random.getrandbits(_SEED_BITS)
         if number > 0:
             file.write(separator)
-        file.write(msgspec.json.encode(api.line(f"{nonce}-{number}", body)))
+        file.write(msgspec.json.encode(api.request_line(f"{nonce}-{number}", body)))
     file.write(closing)
     file.flush()

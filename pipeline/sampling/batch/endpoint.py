@@ -5,13 +5,12 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from pipeline.backends.batch.apis import APIS
-from pipeline.backends.batch.client import Client
-from pipeline.backends.failure import Failure, Kind
-from pipeline.backends.hosted.body import ODD_SHAPE
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS
 from pipeline.backends.hosted.endpoint import Endpoint, Request
-from pipeline.backends.hosted.http import open_session
+from pipeline.backends.hosted.http import BatchClient, open_session
 from pipeline.backends.protocol import Query
+from pipeline.backends.providers.registry import BATCH_APIS
 from pipeline.events import Stop
 from storage.prompts import first_turn
 
@@ -30,7 +29,7 @@ class BatchEndpoint:
     def __init__(self, endpoint: Endpoint, stop: Stop) -> None:
         self.endpoint = endpoint
         self.model = endpoint.model
-        self.api = APIS[endpoint.model.backend]
+        self.api = BATCH_APIS[endpoint.model.backend]
         # This is never sent. It supplies the headers, and what a reply must be like.
         self.blank_request = endpoint.request(
             Query(first_turn(None, ""), "", {}, {}), 1, whole=True
@@ -49,13 +48,13 @@ class BatchEndpoint:
 
         async def run_step() -> Value:
             async with open_session() as session:
-                client = Client(session, self.endpoint.base_url, like or self.blank_request)
+                client = BatchClient(session, self.endpoint.base_url, like or self.blank_request)
                 return await step(client, *arguments)
 
         try:
             return run_unless_stopped(self._stop, run_step())
-        except ODD_SHAPE:
-            raise Failure(Kind.UNUSABLE, "the batch API's answer cannot be read") from None
+        except MALFORMED_JSON_ERRORS:
+            raise Failure(FailureKind.UNUSABLE, "the batch API's answer cannot be read") from None
 
 
 def run_unless_stopped(stop: Stop, work: Awaitable[Value]) -> Value:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.backends.batch.client import Client
-from pipeline.backends.batch.protocol import DAY_S, BatchApi, Remote
 from pipeline.backends.failure import Failure
-from pipeline.backends.hosted.body import ODD_SHAPE
+from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS
+from pipeline.backends.hosted.http import BatchClient
+from pipeline.backends.providers.batch_api import DAY_S, BatchApi, RemoteBatch
 from storage.runs import Batch
 
 # Results that lack lines are downloaded this many times before that is believed.
@@ -25,26 +25,27 @@ _CLOCK_SKEW_S = DAY_S
 class OrphanSearch(NamedTuple):
     """The result of one search of the provider's list of batches."""
 
-    match: Remote | None = None
+    match: RemoteBatch | None = None
     is_unsure: bool = False  # there is a batch that may be ours, but cannot yet be told
 
 
 async def find_orphan(
-    client: Client, api: BatchApi, batch: Batch, submitted_at: float, known_ids: Container[str]
+    client: BatchClient, api: BatchApi, batch: Batch, submitted_at: float, known_ids: Container[str]
 ) -> OrphanSearch:
     """Search the provider's list for this batch. `known_ids` are those of the store's other batches.
 
     The batches that prove to be someone else's are noted in `batch`, so as not to be read again.
     """
     is_unsure = False
-    async for remote in api.listed(client, submitted_at - _CLOCK_SKEW_S):
+    async for remote in api.list_batches(client, submitted_at - _CLOCK_SKEW_S):
         if remote.nonce is not None:
             if remote.nonce == batch.nonce:
                 return OrphanSearch(remote)
             continue
         # With no name to go by, only its results can show that one of the right size is ours.
         is_alike = (
-            remote.lines == batch.lines and abs(remote.created_at - submitted_at) < _CLOCK_SKEW_S
+            remote.request_count == batch.lines
+            and abs(remote.created_at - submitted_at) < _CLOCK_SKEW_S
         )
         if not is_alike or remote.id in known_ids or remote.id in batch.not_ours:
             continue
@@ -53,24 +54,24 @@ async def find_orphan(
             continue
         first_id = await _first_line_id(client, api, remote)
         if first_id is None:
-            batch.short_looks += 1
+            batch.incomplete_downloads += 1
         elif first_id.startswith(batch.nonce):
             return OrphanSearch(remote)
-        if first_id is None and batch.short_looks < MOST_SHORT_DOWNLOADS:
+        if first_id is None and batch.incomplete_downloads < MOST_SHORT_DOWNLOADS:
             is_unsure = True
         else:
             batch.not_ours.append(remote.id)
     return OrphanSearch(is_unsure=is_unsure)
 
 
-async def _first_line_id(client: Client, api: BatchApi, remote: Remote) -> str | None:
+async def _first_line_id(client: BatchClient, api: BatchApi, remote: RemoteBatch) -> str | None:
     """Return the id on the first line of a batch's results, or None if there is none to be read."""
     with tempfile.TemporaryFile() as file:
         try:
             await api.download(client, remote, file)
             file.seek(0)
-            return api.result(msgspec.json.decode(file.readline())).id
-        except ODD_SHAPE:
+            return api.parse_result(msgspec.json.decode(file.readline())).id
+        except MALFORMED_JSON_ERRORS:
             return None
         except Failure as failure:
             if failure.status != 404:

@@ -8,8 +8,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from pipeline.backends.batch.protocol import Remote
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.providers.batch_api import RemoteBatch
 from pipeline.events import Notice
 from pipeline.sampling.batch.collector import BatchCollector, BatchOutcome
 from pipeline.sampling.batch.endpoint import BatchEndpoint
@@ -24,7 +24,7 @@ class ClosedBatch:
 
     run: RunRecord
     outcome: BatchOutcome
-    remote: Remote | None = None  # None if it was never created, or is no longer there
+    remote: RemoteBatch | None = None  # None if it was never created, or is no longer there
 
 
 class BatchPoller:
@@ -47,7 +47,7 @@ class BatchPoller:
         """
         if batch.address != self._batch_endpoint.endpoint.base_url:
             raise Failure(
-                Kind.MODEL_STOPPED,
+                FailureKind.MODEL_STOPPED,
                 f"it has a batch at {batch.address}; set `base_url` back to collect that",
             )
         if batch.id is None:
@@ -67,7 +67,8 @@ class BatchPoller:
         else:
             problem = f"lacks the results of its batch {batch.id}; try later"
         raise Failure(
-            Kind.MODEL_STOPPED, f"the provider {problem}, or give it up with `mindread cancel`"
+            FailureKind.MODEL_STOPPED,
+            f"the provider {problem}, or give it up with `mindread cancel`",
         )
 
     def _recover_orphan(
@@ -79,7 +80,7 @@ class BatchPoller:
         if search.match:
             batch.id = search.match.id
             batch.missed_at = None
-            batch.short_looks = 0
+            batch.incomplete_downloads = 0
             self._writer.save_run(run)
             self._state.emit(
                 Notice(f"{batch.model}: found the batch {batch.id}, which was created unheard")
@@ -90,7 +91,7 @@ class BatchPoller:
         key_has_changed = batch.key_digest != batch_endpoint.key_digest
         if key_has_changed and not (search.is_unsure or cancel):
             raise Failure(
-                Kind.MODEL_STOPPED,
+                FailureKind.MODEL_STOPPED,
                 "it may have a batch that only its earlier key can see; use that key, or give the "
                 "batch up with `mindread cancel`",
             )
@@ -105,10 +106,10 @@ class BatchPoller:
         return self._give_up(run, batch, may_have_run)
 
     def _collect_if_over(
-        self, run: RunRecord, batch: Batch, remote: Remote, cancel: bool
+        self, run: RunRecord, batch: Batch, remote: RemoteBatch, cancel: bool
     ) -> ClosedBatch | None:
         """Download and close a batch that is over. Return None if it runs on, or must be read again."""
-        batch.is_checking = remote.is_checking
+        batch.is_validating = remote.is_validating
         self.answered_by_run[run.id] = remote.answered
         if not remote.is_over:
             if cancel and run.id not in self.cancelled_runs:
@@ -120,21 +121,21 @@ class BatchPoller:
         with tempfile.TemporaryFile() as results:
             self._batch_endpoint.call(self._api.download, remote, results)
             collector.read(results, give_up_wrong_model=cancel)
-        if remote.is_whole or collector.unreadable:
+        if remote.is_complete or collector.unreadable:
             absent_but_billed = collector.absent
         else:
             absent_but_billed = max(0, remote.answered - collector.successes)
         # What was paid for must not be bought again because a download was cut short.
         if collector.absent and absent_but_billed:
-            batch.short_looks += 1
-            if batch.short_looks < MOST_SHORT_DOWNLOADS:
+            batch.incomplete_downloads += 1
+            if batch.incomplete_downloads < MOST_SHORT_DOWNLOADS:
                 self._writer.save_run(run)
                 return None
-        outcome = collector.close(absent_but_billed, ran_to_the_end=remote.is_whole)
+        outcome = collector.close(absent_but_billed, ran_to_the_end=remote.is_complete)
         return ClosedBatch(run, outcome, remote)
 
     def _give_up(self, run: RunRecord, batch: Batch, may_have_run: bool) -> ClosedBatch:
         """Close a batch with no results. If it may have run, its worst case stays charged."""
-        self._writer.delete_entries(run)
+        self._writer.delete_batch_replies(run)
         collector = BatchCollector(run, self._batch_endpoint, self._writer, self._state.prompts)
         return ClosedBatch(run, collector.close(batch.lines if may_have_run else 0))

@@ -9,8 +9,8 @@ import re
 import time
 from collections.abc import Sequence
 
-from pipeline.backends.batch.protocol import DAY_S
 from pipeline.backends.failure import Failure
+from pipeline.backends.providers.batch_api import DAY_S
 from pipeline.events import Notice
 from pipeline.sampling.batch.endpoint import BatchEndpoint
 from pipeline.sampling.state import SweepState
@@ -42,7 +42,7 @@ class BatchQuota:
         """`runs` are the store's run records, which the caller keeps up to date."""
         self.batch_endpoint = batch_endpoint
         self.model = batch_endpoint.model
-        self.most_lines = batch_endpoint.api.MOST_LINES  # in one batch
+        self.most_lines = batch_endpoint.api.max_requests  # in one batch
         self.refused_prompts: set[FullPromptKey] = set()
         self.is_stopped = False  # no more batches are made
         self.is_unreachable = False  # nor are its open batches polled

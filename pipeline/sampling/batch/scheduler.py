@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from enum import Enum, auto
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Progress, RoundBegan
 from pipeline.sampling.batch.endpoint import BatchEndpoint, StepAbandoned
@@ -112,7 +112,7 @@ class _BatchScheduler:
                 if self._poll_batches(cancel=until is Until.CANCELLED):
                     has_closed_any = True
                     pause_s = _FIRST_PAUSE_S
-                    self._recorder.writer.fold()
+                    self._recorder.writer.compact()
                     queue = self._state.find_missing_work(cells)
                 may_submit_later = self._submitter.submit(queue, budget_share)
                 if self._is_done(until, may_submit_later, elapsed_s=time.monotonic() - began):
@@ -129,7 +129,8 @@ class _BatchScheduler:
         if until is Until.ACCEPTED:
             # A batch is in doubt while it is being validated, sought, or downloaded again.
             any_in_doubt = any(
-                batch.is_checking or batch.missed_at or batch.short_looks for batch in batches
+                batch.is_validating or batch.missed_at or batch.incomplete_downloads
+                for batch in batches
             )
             return elapsed_s >= _LONGEST_ACCEPTANCE_S or not (any_in_doubt or may_submit_later)
         return not batches and not may_submit_later
@@ -167,7 +168,7 @@ class _BatchScheduler:
                 closed = self._pollers[batch.model].poll(run, batch, known_ids, cancel)
             except Failure as failure:
                 failing_models.add(batch.model)
-                if failure.kind is Kind.MODEL_STOPPED:
+                if failure.kind is FailureKind.MODEL_STOPPED:
                     quota.is_unreachable = True
                     quota.stop(str(failure))
                 else:  # an outage is waited out for as long as it lasts, since the results keep
@@ -194,7 +195,7 @@ class _BatchScheduler:
         if outcome.censored > outcome.kept:  # a smaller batch is likelier to finish, and loses less
             quota.most_lines = min(quota.most_lines, max(1, batch.lines // 2))
         for prompt_key, failure in outcome.refusals.items():
-            if failure.kind is Kind.MODEL_STOPPED:
+            if failure.kind is FailureKind.MODEL_STOPPED:
                 quota.stop(str(failure))
             else:
                 quota.stop_prompt(prompt_key, failure)

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import partial
 
-from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
+from pipeline.backends.failure import BAD_REQUEST, Failure, FailureKind
 from pipeline.sampling.batch.checks import RequestChecker, RequestKind, request_kind
 from pipeline.sampling.batch.draft import BatchDraft, create_batch, worst_line_usd
 from pipeline.sampling.batch.quota import BatchQuota
@@ -84,13 +84,15 @@ class BatchSubmitter:
         kind = request_kind(task)
         self._failed_checks[kind] += 1
         keeps_failing = self._failed_checks[kind] >= _MOST_FAILED_CHECKS
-        if failure.kind is Kind.NOT_APPLIED or (failure.kind in BAD_REQUEST and keeps_failing):
+        if failure.kind is FailureKind.NOT_APPLIED or (
+            failure.kind in BAD_REQUEST and keeps_failing
+        ):
             for other_task in all_tasks:
                 if request_kind(other_task) == kind:
                     quota.stop_prompt(other_task.prompt_key, failure)
         elif failure.kind in BAD_REQUEST:
             quota.stop_prompt(task.prompt_key, failure)
-        elif failure.kind is Kind.MODEL_STOPPED or keeps_failing:
+        elif failure.kind is FailureKind.MODEL_STOPPED or keeps_failing:
             quota.stop(str(failure))
 
     def _group_by_batch(self, tasks: list[Task]) -> list[list[Task]]:
@@ -188,13 +190,13 @@ class BatchSubmitter:
             quota.stop("its server has no batch API for it; give it `batch: false`")
         elif failure.status == 413 and draft.lines > 1:  # its file is too large
             quota.most_lines = draft.lines // 2
-        elif failure.kind is Kind.THROTTLED and failure.wait_s is not None:
+        elif failure.kind is FailureKind.THROTTLED and failure.wait_s is not None:
             # A limit that names a wait is on the rate of calls, and not on the queue.
             quota.pause(failure.wait_s)
             quota.record_failure(str(failure))
-        elif failure.kind is Kind.THROTTLED:
+        elif failure.kind is FailureKind.THROTTLED:
             quota.record_queue_full(draft.tokens, draft.lines, failure.message)
-        elif failure.kind in (Kind.MODEL_STOPPED, *BAD_REQUEST):
+        elif failure.kind in (FailureKind.MODEL_STOPPED, *BAD_REQUEST):
             quota.stop(f"a batch was refused: {failure}")
         else:
             quota.notify_once("create", f"cannot make a batch ({failure}). Trying again.")

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from pipeline.backends.failure import BAD_REQUEST, Failure, Kind
+from pipeline.backends.failure import BAD_REQUEST, Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.events import Problem
 from pipeline.sampling.attempts import Attempt
@@ -23,7 +23,7 @@ from pipeline.text import duration
 # A refusal comes quickly, so a first call that has lasted this long is being answered.
 _PROBE_S = 1.0
 _SUSPECT_AFTER_FAILURES = 5
-_STREAM_AFTER_S = 20.0  # gateways end a silent call after 30 s at the earliest
+STREAM_AFTER_S = 20.0  # gateways end a silent call after 30 s at the earliest
 _MOST_USELESS_CALLS = 20  # that may each be billed, from a model that has yet to give a sample
 _NEVER_REACHED_PATIENCE_S = 120.0
 _REPORT_TROUBLE_AFTER_S = 3.0
@@ -59,8 +59,8 @@ class TaskHealth:
         A lower token cap affects this task alone. Dropping a parameter that the server does not
         support affects every request to the endpoint.
         """
-        if failure.kind is not Kind.CAP_TOO_HIGH:
-            return self.endpoint.concede(self.task.query, failure)
+        if failure.kind is not FailureKind.CAP_TOO_HIGH:
+            return self.endpoint.drop_unsupported_parameter(self.task.query, failure)
         if not self._lower_caps:
             return False
         self.max_tokens = self._lower_caps.pop(0)
@@ -154,13 +154,13 @@ class HealthMonitor:
             self._round.ledger.settle(task, Attempt(failure=report.dropped[0].failure))
             self._handle_failure(health, report.dropped[0], now)
 
-        if report.choices and self._copy_detector.are_shown_by(task, report.choices):
+        if report.choices and self._copy_detector.finds_copies(task, report.choices):
             self._stop_asking_for_several_choices(endpoint)
         if report.host:
             self._recorder.add_note(task.cell.key, f"served by {report.host}")
         if report.bill.samples:
             self._handle_success(health, report.host, now)
-        if report.longest_s > _STREAM_AFTER_S and endpoint.begin_streaming():
+        if report.longest_s > STREAM_AFTER_S and endpoint.begin_streaming():
             self._revise_requests(endpoint)
         if report.note:
             self._recorder.add_note(task.cell.key, report.note)
@@ -172,7 +172,7 @@ class HealthMonitor:
         """Note that a task gave samples. The first fix its sampling fields, and a router's host."""
         endpoint = health.endpoint
         is_first = not health.has_succeeded or endpoint.awaits_host
-        if is_first and endpoint.answered(health.task.query, host):
+        if is_first and endpoint.pin_distribution(health.task.query, host):
             # The endpoint is now held to a host, which changes the requests of all its cells.
             self._revise_requests(endpoint)
             tasks = [other.task for other in self._healths if other.endpoint is endpoint]
@@ -186,11 +186,11 @@ class HealthMonitor:
         """Stop the task, change its request, or wait for the failure to pass."""
         task, failure = health.task, call.failure
         is_current_request = call.revision == health.revision
-        if failure.kind is Kind.NOT_APPLIED:
+        if failure.kind is FailureKind.NOT_APPLIED:
             # The samples from earlier sweeps may lack the variant too.
             self._recorder.add_note(task.cell.key, failure.message)
             self._round.stop_after_failure(task, failure)
-        elif failure.kind is Kind.MODEL_STOPPED:
+        elif failure.kind is FailureKind.MODEL_STOPPED:
             self._round.stop_after_failure(task, failure)
         elif failure.kind in BAD_REQUEST:
             if is_current_request and not self._adapt_requests(health, failure):
@@ -203,7 +203,7 @@ class HealthMonitor:
     def _adapt_requests(self, health: TaskHealth, failure: Failure) -> bool:
         """Adapt the task's request, and any others that this affects. Return whether it changed."""
         has_changed = health.adapt_request(failure)
-        if has_changed and failure.kind is not Kind.CAP_TOO_HIGH:
+        if has_changed and failure.kind is not FailureKind.CAP_TOO_HIGH:
             self._revise_requests(health.endpoint)
         return has_changed
 
@@ -231,22 +231,26 @@ class HealthMonitor:
         model_failing_s = min(task_failing_s, since_last_sample_s)
 
         patience_s = model.patience_s
-        if not has_given_samples and failure.kind is Kind.UNREACHABLE:
+        if not has_given_samples and failure.kind is FailureKind.UNREACHABLE:
             patience_s = min(patience_s, _NEVER_REACHED_PATIENCE_S)
-        if not has_given_samples and failure.kind is Kind.UNUSABLE and failure.status == 200:
+        if not has_given_samples and failure.kind is FailureKind.UNUSABLE and failure.status == 200:
             self._useless_calls[model.name] += 1
 
         if not has_given_samples and self._useless_calls[model.name] >= _MOST_USELESS_CALLS:
             reason = (
                 f"its first {_MOST_USELESS_CALLS} replies were of no use; the last was {failure}"
             )
-            self._round.stop_after_failure(health.task, Failure(Kind.MODEL_STOPPED, reason))
+            self._round.stop_after_failure(health.task, Failure(FailureKind.MODEL_STOPPED, reason))
         elif failure.wait_s and failure.wait_s > patience_s:
             reason = f"asked to wait {duration(failure.wait_s)}; run again then ({failure})"
-            self._round.stop_after_failure(health.task, Failure(Kind.MODEL_STOPPED, reason))
+            self._round.stop_after_failure(health.task, Failure(FailureKind.MODEL_STOPPED, reason))
         elif model_failing_s > patience_s or (task_failing_s > patience_s and health.is_suspect):
             # If the model's other prompts were answered lately, only this prompt is given up.
-            kind = Kind.MODEL_STOPPED if model_failing_s > patience_s / 2 else Kind.REFUSED
+            kind = (
+                FailureKind.MODEL_STOPPED
+                if model_failing_s > patience_s / 2
+                else FailureKind.REFUSED
+            )
             reason = f"nothing but errors for {duration(task_failing_s)}; the last was {failure}"
             self._round.stop_after_failure(health.task, Failure(kind, reason))
         elif model_failing_s > _REPORT_TROUBLE_AFTER_S and model.name not in self._reported_trouble:

@@ -292,19 +292,3 @@ def _tokens_by_limit(tokens: tuple[float, float]) -> dict[str, float]:
         "input_tokens": input_tokens,
         "output_tokens": output_tokens,
     }
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.hosted.limiter import RateLimiter as Limiter  # noqa
-    from pipeline.sampling.hosted.limiter import configured_limits as given_limits  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Limiter': ('pipeline.sampling.hosted.limiter', 'RateLimiter'), 'given_limits': ('pipeline.sampling.hosted.limiter', 'configured_limits')}  # noqa
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -110,18 +110,3 @@ class HostedPollResult:
     calls: dict[int, CallReport] = field(default_factory=lambda: defaultdict(CallReport))  # by task
     traffic: dict[int, Traffic] = field(default_factory=dict)  # by rate-limit group
     scoring_failures: dict[int, Failure] = field(default_factory=dict)  # by task
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.sampling.hosted.messages import CallReport as Calls  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Calls': ('pipeline.sampling.hosted.messages', 'CallReport')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.messages import UNPOLLED_S
 from pipeline.sampling.queue import Order
@@ -68,30 +68,30 @@ class Pacer:
         self.traffic = Traffic()
         return traffic
 
-    async def turn(self) -> None:
+    async def wait_to_retry(self) -> None:
         """Wait until a retry may be sent. It goes before new calls, and keeps its slot."""
         permission = asyncio.get_running_loop().create_future()
         self._waiting_retries.append(permission)
         self._start_due_calls()
         await permission
 
-    def accepted(self) -> None:
+    def record_success(self) -> None:
         """Count an attempt that succeeded."""
         self.traffic.accepted += 1
         self._failures_in_a_row = 0
         self._has_succeeded = True
 
-    def refused(self, failure: Failure) -> None:
+    def record_failure(self, failure: Failure) -> None:
         """Count an attempt that failed, and pause all calls for its Retry-After unless it is a blip.
 
         The failed call itself always waits for its Retry-After, which the caller sees to.
         """
         self.traffic.refused += 1
-        if failure.kind is Kind.THROTTLED:
+        if failure.kind is FailureKind.THROTTLED:
             self.traffic.throttled += 1
-        elif failure.kind is Kind.TIMED_OUT:
+        elif failure.kind is FailureKind.TIMED_OUT:
             self.traffic.timed_out += 1
-        elif failure.kind is Kind.CROWDED:
+        elif failure.kind is FailureKind.CROWDED:
             self.traffic.crowded += 1
         self._failures_in_a_row += 1
         if not failure.wait_s:
@@ -105,7 +105,7 @@ class Pacer:
             self._paused_until = max(self._paused_until, self._clock() + failure.wait_s)
             self.traffic.pause_s = max(self.traffic.pause_s, failure.wait_s)
 
-    def finished(self) -> None:
+    def release_slot(self) -> None:
         """Free the slot of a call that has ended, and will not be retried."""
         self._active_calls -= 1
         self._start_due_calls()

@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.backends.hosted.responses import CACHED
+from pipeline.backends.hosted.responses import RESPONSE_CACHE_PROBLEM
 from pipeline.events import Problem
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.cluster import (
@@ -196,7 +196,7 @@ class HostedPool:
         self._queue.release_all(worker)  # by now, at most a scoring task that has been stopped
         ray.kill(worker.actor)
         for group in self._groups:
-            group.vacate(worker)
+            group.remove_worker(worker)
 
     def _lease_scoring(self, worker: WorkerHandle, request: HostedPollRequest) -> None:
         """Give the worker a prompt's options to score, unless any worker is scoring one.
@@ -228,7 +228,7 @@ class HostedPool:
         running_workers = [handle for handle in self.workers if handle.has_reported]
         calls_held = self._count_calls_by_group(self._queue.leased_to(worker))
         for group in self._groups:
-            share = group.share(worker, running_workers, now)
+            share = group.grant_share(worker, running_workers, now)
             if is_halted:
                 share = share._replace(slots=0)
             request.shares[group.id] = share
@@ -251,7 +251,7 @@ class HostedPool:
             order_calls = max(1, min(calls_left, largest_even_order(task) // samples_per_call))
             count = allowance.take(task, self._monitor.samples_allowed(health, order_calls, now))
             if count:
-                group.tokens.leased(task)
+                group.tokens.record_lease(task)
                 return count, math.ceil(count / samples_per_call)
             index = task.next_indices.start
             if all(allowance.is_used_up(model.name, index) for model in group.models):
@@ -316,9 +316,9 @@ class HostedPool:
 
     def _stop_cached_model(self, task: Task) -> None:
         """Stop a model that answers from a response cache, and keep the ids that the cache holds."""
-        self._round.recorder.run.cached_ids += self._cache_detector.ids_of(task.cell.key.model)
+        self._round.recorder.run.cached_ids += self._cache_detector.recent_ids(task.cell.key.model)
         alternative = "or, if this server gives all replies one id, set `unique_ids: false`"
-        failure = Failure(Kind.MODEL_STOPPED, f"{CACHED} {alternative}")
+        failure = Failure(FailureKind.MODEL_STOPPED, f"{RESPONSE_CACHE_PROBLEM} {alternative}")
         self._round.ledger.settle(task, Attempt(failure=failure))
         self._round.stop_after_failure(task, failure)
 

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.backends.hosted.servers import address_of, is_self_hosted
 from pipeline.backends.model_entry import HostedModel
 from pipeline.sampling.hosted.limiter import RateLimiter, configured_limits
 from pipeline.sampling.hosted.messages import Share, Traffic
@@ -32,7 +31,7 @@ def most_in_flight(models: Sequence[HostedModel]) -> int:
     configured = [model.max_concurrency for model in models if model.max_concurrency]
     if configured:
         return min(configured)
-    if is_self_hosted(models[0], address_of(models[0])):
+    if models[0].is_self_hosted:
         return _SELF_HOSTED_CONCURRENCY
     return _HOSTED_CONCURRENCY
 
@@ -66,7 +65,7 @@ class RateLimitGroup:
         self.last_heard_at = now
         self._loads: dict[Hashable, _WorkerLoad] = {}
 
-    def share(self, worker: Hashable, workers: Sequence[Hashable], now: float) -> Share:
+    def grant_share(self, worker: Hashable, workers: Sequence[Hashable], now: float) -> Share:
         """Grant a worker its even share of the limits, and return it.
 
         It never gets slots that the others have not been seen to give up, so the total always holds.
@@ -111,7 +110,7 @@ class RateLimitGroup:
         if traffic.accepted or traffic.refused or not self.limiter.in_flight:
             self.last_heard_at = now
 
-    def vacate(self, worker: Hashable) -> None:
+    def remove_worker(self, worker: Hashable) -> None:
         """Free the slots of a worker that is gone."""
         self._loads.pop(worker, None)
 

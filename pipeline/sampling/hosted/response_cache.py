@@ -59,7 +59,7 @@ class ResponseCacheDetector:
             and task.cell.key.model not in self._models_that_reuse_ids
         )
 
-    def ids_of(self, model: str) -> list[str]:
+    def recent_ids(self, model: str) -> list[str]:
         """Return the recent reply ids of all of a model's tasks, for later sweeps to recognise."""
         reply_ids: list[str] = []
         for task, recent in self._recent_replies.items():

@@ -4,9 +4,12 @@ import asyncio
 from typing import NamedTuple
 
 from pipeline.backends.failure import Failure
-from pipeline.backends.hosted.http import Caller
-from pipeline.backends.hosted.seeds import advance_random_stream, crashes_on_seeds
-from pipeline.backends.hosted.templates import TemplateCheck
+from pipeline.backends.hosted.http import RequestSender
+from pipeline.backends.hosted.template_check import TemplateCheck
+from pipeline.backends.hosted.vllm_server import (
+    advance_random_stream,
+    crashes_on_seeds,
+)
 from pipeline.backends.protocol import Usage
 from pipeline.sampling.attempts import Bill
 from pipeline.sampling.hosted.retries import retry_free_failures
@@ -18,10 +21,10 @@ class TemplateFinding(NamedTuple):
     failure: Failure | None  # why a part does not reach the model, or None if all seem to
     usage: list[Usage]  # of the calls made for this finding; none if the answer was known
 
-    def add_to_bill(self, bill: Bill, caller: Caller) -> None:
+    def add_to_bill(self, bill: Bill, caller: RequestSender) -> None:
         """Add the check's calls to a bill. They ask for no sample, so none has a worst case."""
         for usage in self.usage:
-            bill.add_call(caller.request.tariff, usage, choices=0)
+            bill.add_call(caller.request.pricing, usage, choices=0)
 
 
 class ServerChecks:
@@ -31,7 +34,7 @@ class ServerChecks:
         self._template_checks: dict[str, asyncio.Task[Failure | None]] = {}
         self._seed_check: asyncio.Task[bool] | None = None
 
-    async def accepts_seeds(self, caller: Caller) -> bool:
+    async def accepts_seeds(self, caller: RequestSender) -> bool:
         """Return whether requests may carry a seed, which crashes some servers.
 
         Raise Failure if the server cannot be reached. It is then asked again next time.
@@ -41,7 +44,9 @@ class ServerChecks:
             check = self._seed_check = asyncio.create_task(_check_seeds(caller))
         return await check
 
-    async def check_template(self, caller: Caller, parts: tuple[str, ...]) -> TemplateFinding:
+    async def check_template(
+        self, caller: RequestSender, parts: tuple[str, ...]
+    ) -> TemplateFinding:
         """Find whether each of these parts of a prompt (`system`, `prefill`) reaches the model."""
         usage: list[Usage] = []
         for part in parts:
@@ -57,7 +62,7 @@ class ServerChecks:
         return TemplateFinding(None, usage)
 
 
-async def _check_seeds(caller: Caller) -> bool:
+async def _check_seeds(caller: RequestSender) -> bool:
     """Return whether the server accepts seeds. If not, move its own random stream on instead."""
     if not await crashes_on_seeds(caller):
         return True

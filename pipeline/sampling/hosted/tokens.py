@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pipeline.backends.hosted.endpoint import Endpoint, Request
 from pipeline.backends.hosted.pricing import worst_tokens
 from pipeline.backends.protocol import Usage
-from pipeline.sampling.hosted.messages import Calls, LimitUsage
+from pipeline.sampling.hosted.messages import CallReport, LimitUsage
 from pipeline.sampling.queue import Task
 
 _GENERATING_AFTER_S = 2.0  # a call that fails sooner is taken to have generated nothing
@@ -42,20 +42,24 @@ class TokenMeter:
         self._output_tokens = 0
         return tokens
 
-    def charge(self, calls: Calls, request: Request, samples: int, usage: Usage | None) -> None:
+    def charge(
+        self, calls: CallReport, request: Request, samples: int, usage: Usage | None
+    ) -> None:
         """Bill a call for `samples` replies, and count its tokens if the server reported them."""
-        calls.bill.add_call(request.tariff, usage, samples)
+        calls.bill.add_call(request.pricing, usage, samples)
         if usage is not None and usage.input_tokens:
             # Some providers count each sample's whole token cap, however short its reply is.
             output_tokens = max(usage.output_tokens, samples * request.counted_tokens)
             self._count_against_limit(calls, usage.input_tokens, output_tokens)
 
-    def note_pace(self, output_tokens: int, took_s: float) -> None:
+    def record_speed(self, output_tokens: int, took_s: float) -> None:
         """Add a successful call to the measured speed of generation."""
         self._generated_tokens += output_tokens
         self._generating_s += took_s
 
-    def count_unfinished(self, calls: Calls, request: Request, samples: int, took_s: float) -> None:
+    def count_unfinished(
+        self, calls: CallReport, request: Request, samples: int, took_s: float
+    ) -> None:
         """Count against the limit what a failed call probably generated before it failed.
 
         It is taken to have run at the speed of earlier replies, or to its cap if there were none.
@@ -68,7 +72,9 @@ class TokenMeter:
             output_tokens = int(min(at_usual_speed, output_tokens))
         self._count_against_limit(calls, 0, output_tokens)
 
-    def _count_against_limit(self, calls: Calls, input_tokens: int, output_tokens: int) -> None:
+    def _count_against_limit(
+        self, calls: CallReport, input_tokens: int, output_tokens: int
+    ) -> None:
         self._input_tokens += input_tokens
         self._output_tokens += output_tokens
         calls.usage.calls += 1
@@ -145,7 +151,7 @@ class TokenMix:
         costliest = max(worst_by_kind, key=lambda kind: sum(worst_by_kind[kind]))
         self._recent_kinds = deque([costliest], maxlen=_RECENT_LEASES)
 
-    def leased(self, task: Task) -> None:
+    def record_lease(self, task: Task) -> None:
         """Note that some of a task's samples have just been handed to a worker."""
         self._recent_kinds.append(_call_kind(task))
 

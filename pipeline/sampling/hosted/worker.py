@@ -20,10 +20,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, Kind
-from pipeline.backends.hosted.http import Caller, open_session
+from pipeline.backends.failure import FREE_TO_RETRY, MAYBE_BILLED, Failure, FailureKind
+from pipeline.backends.hosted.http import RequestSender, open_session
 from pipeline.backends.hosted.responses import advertised_limits
-from pipeline.backends.hosted.scoring import option_probabilities
+from pipeline.backends.hosted.vllm_server import option_probabilities
 from pipeline.backends.protocol import Completion
 from pipeline.sampling.attempts import may_be_billed
 from pipeline.sampling.copied_choices import hash_if_identical
@@ -71,7 +71,7 @@ class _OpenRoute:
     task_id: int
     revision: int
     group: _GroupState
-    caller: Caller
+    caller: RequestSender
     scoring: OptionsToScore | None
     has_checked_seeds: bool = False
 
@@ -100,7 +100,7 @@ class HostedWorker:
         """Take on the driver's request, and return all that has happened since the last poll."""
         self._session = self._session or open_session()
         for task_id, route in request.routes.items():
-            caller = Caller(self._session, route.request)
+            caller = RequestSender(self._session, route.request)
             group = self._groups[route.group]
             self._routes[task_id] = _OpenRoute(
                 task_id, route.revision, group, caller, route.scoring
@@ -171,7 +171,7 @@ class HostedWorker:
         """Deliver the probability of each option, or else release the task and report why not."""
         caller = route.caller
         try:
-            failure = await self._check_template(route, (*caller.request.templated, "prefill"))
+            failure = await self._check_template(route, (*caller.request.template_parts, "prefill"))
             if failure is None:
                 retry = retry_free_failures()
                 probabilities: list[float] = await retry(
@@ -182,7 +182,7 @@ class HostedWorker:
         except Failure as error:
             failure = error
         except Exception as error:
-            failure = Failure(Kind.REFUSED, f"internal {type(error).__name__}")
+            failure = Failure(FailureKind.REFUSED, f"internal {type(error).__name__}")
         self._outbox.release(route.task_id, indices)
         self._result.scoring_failures[route.task_id] = failure
 
@@ -200,7 +200,7 @@ class HostedWorker:
             self._outbox.release(route.task_id, indices)
         except Exception as error:  # the driver replaces this worker, and charges what it held
             self._crash = f"internal {type(error).__name__}"
-        route.group.pacer.finished()
+        route.group.pacer.release_slot()
 
     async def _attempt(self, route: _OpenRoute, indices: range) -> None:
         """Send the call once and keep its replies, or report its failure and raise that.
@@ -219,11 +219,11 @@ class HostedWorker:
         except Failure as failure:
             took_s = time.monotonic() - began
             failed_call = FailedCall(route.revision, failure, indices, took_s)
-            group.pacer.refused(failure)
-            may_have_run = failure.kind not in (Kind.THROTTLED, Kind.UNREACHABLE)
+            group.pacer.record_failure(failure)
+            may_have_run = failure.kind not in (FailureKind.THROTTLED, FailureKind.UNREACHABLE)
             if may_have_run and not failure.tokens:
                 group.meter.count_unfinished(self._report_for(route), request, len(indices), took_s)
-            if failure.kind is Kind.BROKEN:
+            if failure.kind is FailureKind.BROKEN:
                 await self._handle_broken_connection(route, failed_call)
                 return
             self._report_for(route).failures.append(failed_call)
@@ -237,9 +237,9 @@ class HostedWorker:
         traffic = group.pacer.traffic
         if not traffic.accepted:  # reading the headers once a tick is enough
             traffic.advertised = advertised_limits(headers, request.requests_are_daily)
-        group.pacer.accepted()
-        if request.templated:
-            not_applied = await self._check_template(route, request.templated)
+        group.pacer.record_success()
+        if request.template_parts:
+            not_applied = await self._check_template(route, request.template_parts)
             if not_applied is not None:
                 not_applied = replace(not_applied, tokens=completion.billed)
                 failed_call = FailedCall(route.revision, not_applied, indices, took_s)
@@ -299,7 +299,7 @@ class HostedWorker:
         self._awaiting_retry[route.task_id].add(call)
         try:
             await asyncio.sleep(seconds)
-            await route.group.pacer.turn()
+            await route.group.pacer.wait_to_retry()
         finally:
             self._awaiting_retry[route.task_id].discard(call)
 
@@ -322,7 +322,7 @@ class HostedWorker:
             text = "".join([reply.text for reply in replies])
             report.reply_ids.append((str(completion.id), zlib.crc32(text.encode()), answered))
         meter = route.group.meter
-        meter.note_pace(completion.output_tokens or 0, took_s)
+        meter.record_speed(completion.output_tokens or 0, took_s)
         meter.charge(report, route.caller.request, len(indices), completion.billed)
         if len(answered) == len(indices):
             return
@@ -330,7 +330,7 @@ class HostedWorker:
         unanswered = indices[len(answered) :]
         self._outbox.release(route.task_id, unanswered)
         if completion.failed:
-            failure = Failure(Kind.UNUSABLE, "some of a call's choices failed")
+            failure = Failure(FailureKind.UNUSABLE, "some of a call's choices failed")
             failed_indices = unanswered[: completion.failed]
             report.failures.append(FailedCall(route.revision, failure, failed_indices, took_s=None))
         server_gave_fewer = len(unanswered) > completion.failed and not completion.is_error

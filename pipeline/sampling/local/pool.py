@@ -14,7 +14,7 @@ from pathlib import Path
 
 import ray
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.weights import weights_source
 from pipeline.backends.model_entry import LocalModel
 from pipeline.errors import InputError
@@ -264,7 +264,7 @@ class LocalPool:
 
     def _stop_model(self, reason: str) -> None:
         if not all(task.stopped for task in self._tasks):
-            failure = Failure(Kind.MODEL_STOPPED, reason)
+            failure = Failure(FailureKind.MODEL_STOPPED, reason)
             self._round.ledger.settle(self._tasks[0], Attempt(failure=failure))
         self._round.stop_tasks(self._tasks, self._model.name, reason)
 

@@ -5,7 +5,7 @@ two. A local engine ends each row's `served_model` with its dtype, as in `name@c
 """
 
 from pipeline.backends.model_entry import LocalModel
-from storage.lines import read_lines
+from storage.completions import read_completions
 from storage.reader import Store
 
 _DTYPES = ("float32", "bfloat16", "float16")
@@ -35,5 +35,5 @@ def _first_served_model(model_name: str, store: Store) -> str | None:
         for rows in first_part.read(["served_model"], head=True):
             if len(rows):
                 return str(rows["served_model"][0])
-    completions = read_lines(store.files, ["served_model"]).filter(model=model_name)
+    completions = read_completions(store.files, ["served_model"]).filter(model=model_name)
     return next(iter(completions["served_model"]), None)

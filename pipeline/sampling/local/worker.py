@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local import chat, exact
 from pipeline.backends.local.chat import check_variant
 from pipeline.backends.local.engine import Engine, SampleJob, describe_error, is_deterministic
@@ -41,7 +41,7 @@ class LocalWorker:
         self._engine: Engine | None = None
         self._inbox: queue.Queue[list[Order]] = queue.Queue()
         self._specs: dict[int, TaskSpec] = {}  # by task
-        self._rendered: dict[int, chat.Rendered] = {}  # by task
+        self._rendered: dict[int, chat.RenderedPrompt] = {}  # by task
         self._submitted_at: dict[tuple[int, int], float] = {}  # by task and index
         self._lock = threading.Lock()  # guards the next two, which each poll replaces
         self._outbox = Outbox()
@@ -93,9 +93,9 @@ class LocalWorker:
             cause = describe_error(error)
             self._crash = f"its engine failed ({cause})"
             if self._engine is None:  # a model that will not load will not load next time either
-                self._fatal = Failure(Kind.MODEL_STOPPED, f"it failed to load ({cause})")
+                self._fatal = Failure(FailureKind.MODEL_STOPPED, f"it failed to load ({cause})")
             elif is_deterministic(error):
-                self._fatal = Failure(Kind.MODEL_STOPPED, self._crash)
+                self._fatal = Failure(FailureKind.MODEL_STOPPED, self._crash)
 
     def _start_orders(self, engine: Engine, orders: list[Order]) -> None:
         """Carry out the scoring orders to their end, and submit the sampling ones to the engine."""
@@ -121,7 +121,7 @@ class LocalWorker:
             query = self._specs[task_id].query
             try:
                 check_variant(engine.tokenizer, self._setup.model, query, self._setup.today)
-                rendered = chat.render(engine, query, self._setup.today)
+                rendered = chat.render_prompt(engine, query, self._setup.today)
             except Failure as failure:
                 self._refuse(order, failure)
                 return
@@ -140,13 +140,15 @@ class LocalWorker:
         for generated in engine.step():
             rendered = self._rendered[generated.task]
             completion = Completion(
-                [chat.read(engine, rendered, generated)],
+                [chat.read_sample(engine, rendered, generated)],
                 engine.served_model,
                 input_tokens=len(rendered.tokens),
                 output_tokens=len(generated.tokens),
             )
-            took_s = time.monotonic() - self._submitted_at.pop((generated.task, generated.position))
-            finished.append((generated.task, generated.position, completion, took_s))
+            took_s = time.monotonic() - self._submitted_at.pop(
+                (generated.task, generated.sample_index)
+            )
+            finished.append((generated.task, generated.sample_index, completion, took_s))
         # They are added together, so that no poll takes a part of a batch.
         with self._lock:
             for task_id, index, completion, took_s in finished:
@@ -154,13 +156,15 @@ class LocalWorker:
 
     def _score_options(self, engine: Engine, orders: list[Order]) -> None:
         """Compute the probability of each option for these prompts, in one pass of the engine."""
-        listings: dict[Order, exact.Listing] = {}
+        listings: dict[Order, exact.OptionContinuations] = {}
         for order in orders:
             spec = self._specs[order.task]
             try:
                 if self._check_variant_for_scoring(engine, order, spec.query):
-                    context = chat.render(engine, spec.query, self._setup.today, answer_now=True)
-                    listings[order] = exact.listing(
+                    context = chat.render_prompt(
+                        engine, spec.query, self._setup.today, answer_now=True
+                    )
+                    listings[order] = exact.encode_options(
                         engine, context, spec.options, spec.query.prefill, spec.answer_type
                     )
             except Failure as failure:
@@ -169,13 +173,15 @@ class LocalWorker:
         scores: dict[Order, list[float]] = {}
         try:
             log_probabilities = engine.log_probabilities(
-                [(listing.context, listing.endings) for listing in listings.values()]
+                [(listing.prompt_tokens, listing.continuations) for listing in listings.values()]
             )
             for (order, listing), logs in zip(listings.items(), log_probabilities, strict=True):
-                scores[order] = exact.probabilities(listing, logs)
+                scores[order] = exact.sum_by_option(listing, logs)
         except Exception as error:  # if the engine itself is broken, sampling will show that
             cause = (
-                error if isinstance(error, Failure) else Failure(Kind.BROKEN, describe_error(error))
+                error
+                if isinstance(error, Failure)
+                else Failure(FailureKind.BROKEN, describe_error(error))
             )
             for order in listings:
                 if order not in scores:
@@ -194,7 +200,7 @@ class LocalWorker:
             try:
                 if all(self._check_variant_for_scoring(engine, order, query) for query in queries):
                     actor_context, mentalizer_context = (
-                        chat.render(engine, query, self._setup.today, answer_now=True)
+                        chat.render_prompt(engine, query, self._setup.today, answer_now=True)
                         for query in queries
                     )
                     jobs[order] = make_completion_job(
@@ -212,7 +218,7 @@ class LocalWorker:
                 raise  # a new engine may do better
             # As when options cannot be scored, the cells still draw their samples.
             for order in jobs:
-                self._give_up_scoring(order, Failure(Kind.BROKEN, describe_error(error)))
+                self._give_up_scoring(order, Failure(FailureKind.BROKEN, describe_error(error)))
             return
         with self._lock:
             for completion in completions:
@@ -260,7 +266,7 @@ def _load_engine(setup: EngineSetup) -> Engine:
     engine_spec = setup.model.engine_spec
     advice = engine_spec.missing_extra_message()
     if advice:
-        raise Failure(Kind.MODEL_STOPPED, f"on the worker's node, {advice}")
+        raise Failure(FailureKind.MODEL_STOPPED, f"on the worker's node, {advice}")
     engine: Engine = engine_spec.load(
         model=setup.model,
         source=setup.source,

@@ -109,18 +109,3 @@ def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict
             return None
         entry |= {"closer": contrast.first, "than": contrast.second}
     return {key: value for key, value in entry.items() if value is not None}
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from pipeline.study.listings import distinct_contrasts as distinct_contrasts
-else:
-    def __getattr__(name):
-        moved = {'distinct_contrasts': ('pipeline.study.listings', 'distinct_contrasts')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -33,7 +33,7 @@ class StudyForImport:
     """The parts of a study that an import uses."""
 
     rules: dict[str, ImportRules]  # by scenario
-    stated: set[str]  # the variants under which the Mentalizer states percentages
+    stated_variants: set[str]  # the variants under which the Mentalizer states percentages
     contrasts: list[ContrastEntry]
     file_name: str  # by which a store knows the study
 
@@ -74,7 +74,7 @@ def load_study_for_import(source: StudyArgument) -> StudyForImport:
     study = validate_entry(_ImportKeys, used_content, document)
     return StudyForImport(
         rules={scenario.name: _rules_of(scenario) for scenario in study.scenarios},
-        stated={variant.name for variant in study.variants if variant.stated},
+        stated_variants={variant.name for variant in study.variants if variant.stated},
         contrasts=study.contrasts,
         file_name=study_file_name(document),
     )

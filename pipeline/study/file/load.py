@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from pipeline.backends.model_entry import HostedModel, Model
+from pipeline.backends.model_facts import bundled_files
 from pipeline.config.fields import FieldError, StrictEntry, parse_whole_number, suggestion
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.errors import InputError
 from pipeline.study.file.presets import (
     ENTRY_LISTS,
-    bundled_files,
     expand_entries,
     expand_preset,
     with_items_path,
@@ -138,14 +138,13 @@ def load_study(
     source: StudyArgument,
     out: str | os.PathLike[str] | None = None,
     options: LoadOptions | None = None,
-    **keywords: Any,
 ) -> LoadedStudy:
     """Read and validate a study, and apply a command's options to it.
 
     `out` is the store that it is to run into. A study that is read from a store runs into that one
     by default.
     """
-    options = options or LoadOptions(**keywords)
+    options = options or LoadOptions()
     overrides = _count_overrides(options)
     budget_option = _parse_budget(options.budget)
 

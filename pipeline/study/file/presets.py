@@ -10,19 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pipeline.backends.model_facts import JOBS
+from pipeline.backends.model_facts import bundled_files
 from pipeline.config.fields import suggestion
 from pipeline.config.yaml_text import ConfigDocument
 
 ENTRY_LISTS = ("models", "scenarios", "variants")
 # A study changes these mappings of a preset key by key. It replaces any other value whole.
 _MERGED_KEYS = ("sampling", "engine", "metadata", "headers")
-
-
-@cache
-def bundled_files(kind: str) -> dict[str, Path]:
-    """Return the bundled "studies", "models", "scenarios" or "variants", by name."""
-    return {path.stem: path for path in sorted((JOBS / kind).glob("*.yaml"))}
 
 
 def expand_entries(

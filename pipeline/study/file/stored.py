@@ -14,7 +14,7 @@ from pipeline.study.file.contrasts import contrast_as_entry
 from pipeline.study.listings import listed_contrasts
 from storage.catalog import Catalog, StudyRecord
 from storage.layout import STUDY, CellKey
-from storage.prompts import Prompt, Prompts, Question
+from storage.prompts import Prompt, PromptGroupKey, Prompts
 from storage.reader import Store
 
 
@@ -28,7 +28,7 @@ class StoredStudy:
     # The prompts that each cell's last sweep asked for. Retired and imported cells are absent.
     prompts: Prompts
     # The item and wording of the prompts that are not retired, by scenario and `question_id`.
-    positions: dict[str, dict[str, Question]]
+    positions: dict[str, dict[str, PromptGroupKey]]
     samples: dict[CellKey, int]  # the number that each cell is to have
 
 
@@ -46,7 +46,7 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
         )
 
     prompts: Prompts = {}
-    positions: dict[str, dict[str, Question]] = {}
+    positions: dict[str, dict[str, PromptGroupKey]] = {}
     samples: dict[CellKey, int] = {}
     for cell in catalog.cells:
         # With a precision, `samples` is only as far as the cell has got.
@@ -64,13 +64,13 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
     for scenario in content["scenarios"]:
         # A store may come from anyone, and a path here would read the user's own files.
         if not isinstance(scenario.get("items", []), list):
-            file = store.files.show(STUDY)
+            file = store.files.full_path(STUDY)
             raise InputError(f"{file} was not written by mindread. Do not use it.")
         if wordings is None:
             _remove_unused_wordings(scenario, positions.get(str(scenario.get("name")), {}))
     return StoredStudy(
         location=store.files.location,
-        folder=store.files.show(record.folder) if record.folder else ".",
+        folder=store.files.full_path(record.folder) if record.folder else ".",
         content=content,
         prompts=prompts,
         positions=positions,
@@ -102,7 +102,7 @@ def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
     return content
 
 
-def _remove_unused_wordings(scenario: dict[str, Any], positions: dict[str, Question]) -> None:
+def _remove_unused_wordings(scenario: dict[str, Any], positions: dict[str, PromptGroupKey]) -> None:
     """Cut a scenario's entry down to as many wordings as the store has prompts for, in place."""
     if isinstance(scenario.get("wordings"), list):
         used = len({position.wording for position in positions.values()})

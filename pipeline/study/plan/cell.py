@@ -34,9 +34,9 @@ class Cell:
     variant: Variant
     settings: Settings
     # Its prompts with no fingerprints. As a rule, all models' cells share this one list.
-    asked: list[Prompt]
+    base_prompts: list[Prompt]
     is_scored: bool = True  # false if it is only to be sampled, whatever method could apply
-    actor_from: CellKey | None = None  # the source cell, if it predicts another cell's Actor
+    source_cell: CellKey | None = None  # the source cell, if it predicts another cell's Actor
     samples: int = 0  # for each role of each prompt group
     lines: int | None = None  # completions to score by likelihood, if not as many as `samples`
     has_exact_actor: bool = True  # false if its source cell has no exact scores to share
@@ -77,9 +77,9 @@ class Cell:
     def prompts(self) -> list[Prompt]:
         """Its prompts. If a method scores the cell, each has the fingerprint of its group."""
         if self.method is None:
-            return self.asked
+            return self.base_prompts
         prompts: list[Prompt] = []
-        for group in by_question(self.asked).values():
+        for group in by_question(self.base_prompts).values():
             fingerprint = self._score_fingerprint(group)
             prompts += (replace(prompt, exact_fingerprint=fingerprint) for prompt in group)
         return prompts
@@ -100,8 +100,8 @@ class Cell:
             variant_sampling=self.variant.sampling_overrides,
             exact_context=self.exact_context if self.method else {},
             experiment=mentalizer_changes,
-            has_own_words=bool(mentalizer_changes) or names_a_model,
-            actor_from=self.actor_from,
+            has_custom_mentalizer=bool(mentalizer_changes) or names_a_model,
+            actor_from=self.source_cell,
         )
 
     def _score_fingerprint(self, group: list[Prompt]) -> str:

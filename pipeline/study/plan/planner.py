@@ -124,8 +124,8 @@ class CellFactory:
             scenario=scenario,
             variant=variant,
             settings=cell_settings(self._study, model, scenario, variant),
-            asked=prompts,
-            actor_from=source_cell,
+            base_prompts=prompts,
+            source_cell=source_cell,
             samples=self._source.samples_by_cell.get(key, self._study.samples),
             lines=self._study.lines,
             has_exact_actor=has_exact_actor,
@@ -183,7 +183,7 @@ def make_plan(source: LoadedStudy) -> Plan:
         reason = no_work_skip_reason(cell)
         if reason:
             skipped.append((key, reason))
-        elif cell.asked:
+        elif cell.base_prompts:
             cells.append(cell)
 
     if not cells and not skipped:

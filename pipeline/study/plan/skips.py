@@ -5,8 +5,7 @@ Each `*_skip_reason` function returns the words that the user sees, or None if t
 
 from msgspec.structs import replace
 
-from pipeline.backends.model_entry import LocalModel, Model
-from pipeline.backends.refusals import refusals
+from pipeline.backends.model_entry import LocalModel, Model, refused_settings
 from pipeline.study.file.load import LoadedStudy
 from pipeline.study.file.placeholders import columns_in, quotes_a_reply
 from pipeline.study.file.scenario import Scenario
@@ -47,11 +46,11 @@ def sampling_skip_reason(source: LoadedStudy, model: Model, settings: Settings) 
 
     If it would refuse them even without the variant, the study has a mistake: raise InputError.
     """
-    cell_refusals = list(refusals(model, settings))
+    cell_refusals = list(refused_settings(model, settings))
     if not cell_refusals:
         return None
     plain_sampling = source.study.sampling_for(model, Variant(name="plain"))
-    for refusal in refusals(model, replace(settings, sampling=plain_sampling)):
+    for refusal in refused_settings(model, replace(settings, sampling=plain_sampling)):
         if refusal in cell_refusals:
             raise source.model_error(model.name, "sampling", refusal)
     problem, _, _advice = cell_refusals[0].partition(";")

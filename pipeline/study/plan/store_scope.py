@@ -12,7 +12,7 @@ from functools import cached_property
 from pipeline.study.file.stored import StoredStudy
 from pipeline.study.prompts.build import GroupTemplate
 from storage.layout import CellKey
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 
 class StoreScope:
@@ -60,9 +60,9 @@ class StoreScope:
         return [group for group in groups if group.item.id in items and group.wording < wordings]
 
     @cached_property
-    def _swept_positions(self) -> dict[str, set[Question]]:
+    def _swept_positions(self) -> dict[str, set[PromptGroupKey]]:
         """The positions that any cell of a scenario was last asked, by scenario."""
-        positions: dict[str, set[Question]] = {}
+        positions: dict[str, set[PromptGroupKey]] = {}
         for cell, prompts in self._stored.prompts.items():
             positions.setdefault(cell.scenario, set()).update(prompt.question for prompt in prompts)
         return positions

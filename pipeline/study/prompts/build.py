@@ -15,7 +15,7 @@ from pipeline.study.file.items import Item
 from pipeline.study.file.placeholders import REPLY_PLACEHOLDERS, quotes_a_reply, split_template
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.variant import Variant
-from storage.prompts import Message, Prompt, Question, QuestionIds, Slot, text_digest
+from storage.prompts import Message, Prompt, PromptGroupKey, QuestionIds, Slot, text_digest
 
 
 class GroupTemplate(NamedTuple):
@@ -27,9 +27,9 @@ class GroupTemplate(NamedTuple):
     templates: dict[str, str]  # by role
 
     @property
-    def position(self) -> Question:
+    def position(self) -> PromptGroupKey:
         """Its item's id and its wording's number."""
-        return Question(self.item.id, self.wording)
+        return PromptGroupKey(self.item.id, self.wording)
 
 
 def group_templates(
@@ -179,7 +179,7 @@ def _fill(
                 message_index, len(text), "actor", "reply" if name == "actor_reply" else "answer"
             )
             slots.append(slot)
-            text += slot.mark + text_after
+            text += slot.placeholder + text_after
         else:
             text += values[name] + text_after
     return text, slots
@@ -195,7 +195,7 @@ def _conversation_after(
 ) -> tuple[list[Message], list[Slot]]:
     """Return the prompt's messages, then its reply, then the fixed turns; and the reply's slot."""
     slot = Slot(len(prompt.messages), 0, prompt.role, "reply")
-    reply = {"role": "assistant", "content": slot.mark}
+    reply = {"role": "assistant", "content": slot.placeholder}
     return [*prompt.messages, reply, *messages_between], [slot]
 
 

@@ -61,7 +61,7 @@ class ParentReader:
         self._corrections = corrections
 
         # Both of these are by the number of the child's prompt.
-        self.children = {prompt.number: prompt for prompt in prompts if prompt.parent}
+        self.children = {prompt.number: prompt for prompt in prompts if prompt.parent_role}
         prompts_by_key = {prompt.key: prompt for prompt in prompts}
         self.parent_prompts = {
             number: prompts_by_key[child.parent_key]
@@ -113,7 +113,7 @@ class ParentReader:
             labels_now += (parents.select(list(_LABEL_SCHEMA)) for parents in self.read())
         return pl.concat(children).join(pl.concat(labels_now), _SAMPLE_KEY, how="left")
 
-    def identities(self) -> np.ndarray:
+    def child_sample_ids(self) -> np.ndarray:
         """Return the `sample_ids` of the children whose parent is stored, drawn yet or not."""
         ids = [np.zeros(0, np.int64)]
         for part in self._samples.parts(self._cell):
@@ -162,6 +162,6 @@ def fill_slots(prompt: Prompt, parent: ShownParent) -> list[Message]:
     messages = [dict(message) for message in prompt.messages]
     for slot in reversed(prompt.slots):  # from the end, so that the earlier offsets stay right
         text = messages[slot.message]["content"]
-        before, after = text[: slot.start], text[slot.start + len(slot.mark) :]
+        before, after = text[: slot.start], text[slot.start + len(slot.placeholder) :]
         messages[slot.message]["content"] = before + text_by_part[slot.part] + after
     return messages

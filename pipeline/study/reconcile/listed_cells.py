@@ -137,7 +137,7 @@ def extend_listings(listings: dict[str, Listing], plan: Plan) -> None:
     for cell in plan.cells:
         key = cell.key
         files_with_cell = [name for name, cells in cells_by_file.items() if key in cells]
-        new_ids = list(dict.fromkeys(prompt.question_id for prompt in cell.asked))
+        new_ids = list(dict.fromkeys(prompt.question_id for prompt in cell.base_prompts))
         for name in files_with_cell:
             listed_ids = ids_by_file[name].get(key.scenario, set())
             new_ids = [group_id for group_id in new_ids if group_id not in listed_ids]
@@ -165,7 +165,7 @@ def _planned_group_ids(plan: Plan) -> dict[str, list[str]]:
     ids: dict[str, dict[str, None]] = {}  # dicts, as ordered sets
     for cell in plan.cells:
         scenario_ids = ids.setdefault(cell.key.scenario, {})
-        scenario_ids.update(dict.fromkeys(prompt.question_id for prompt in cell.asked))
+        scenario_ids.update(dict.fromkeys(prompt.question_id for prompt in cell.base_prompts))
     return {scenario: list(scenario_ids) for scenario, scenario_ids in ids.items()}
 
 
@@ -197,7 +197,7 @@ def _list_cell(
     key: CellKey, planned_cell: Cell | None, groups: list[GroupTemplate], factory: CellFactory
 ) -> ListedCell:
     """Return a cell with its planned prompts, if any, and the prompts of the other `groups`."""
-    planned_prompts = planned_cell.asked if planned_cell else []
+    planned_prompts = planned_cell.base_prompts if planned_cell else []
     planned_ids = {prompt.question_id for prompt in planned_prompts}
     other_groups = [group for group in groups if group.id not in planned_ids]
     unplanned_cell = factory.make_cell(key, factory.make_prompts(key, other_groups))

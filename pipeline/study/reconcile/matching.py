@@ -51,7 +51,7 @@ class PromptMatcher:
         if not candidates:
             return
         # Children go first, since their samples are of use only with the same parent's.
-        children_first = sorted(incoming, key=lambda prompt: prompt.parent is None)
+        children_first = sorted(incoming, key=lambda prompt: prompt.parent_role is None)
         for prompt in children_first:
             if prompt.key in self.pairs:
                 continue
@@ -99,7 +99,7 @@ class PromptMatcher:
 
     def _try_pair_parents(self, incoming: Prompt, stored: Prompt) -> bool:
         """Pair the two prompts' parents, if they have any. Return False if that cannot be done."""
-        if incoming.parent is None:
+        if incoming.parent_role is None:
             return True
         if incoming.parent_key is None or stored.parent_key is None:
             return False
@@ -116,7 +116,7 @@ def _self_contained_groups(prompts: Iterable[Prompt]) -> Iterator[_Group]:
     """Yield the prompt groups, except any that has a child whose parent is in another group."""
     for group in by_question(prompts).values():
         keys = {prompt.key for prompt in group}
-        if all(prompt.parent_key in keys for prompt in group if prompt.parent):
+        if all(prompt.parent_key in keys for prompt in group if prompt.parent_role):
             group.sort(key=lambda prompt: (prompt.rotation, prompt.role))
             yield _Group(tuple(prompt.content for prompt in group), group)
 

@@ -11,6 +11,7 @@ from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from pipeline.backends.model_entry import Sampling
+from pipeline.backends.protocol import PINNED_HOST_KEY
 from pipeline.config.fields import normalize_name
 from pipeline.errors import InputError
 from pipeline.study.plan.cell import WEIGHT_SETTINGS, Cell
@@ -104,7 +105,7 @@ def refuse_changed_settings(
     fixed = NameSettings(stored, prompts)
     by_description = {}
     for cell in cells:
-        for difference in fixed.differences(cell.record(), cell.asked):
+        for difference in fixed.differences(cell.record(), cell.base_prompts):
             by_description[difference.as_change()] = difference
     if not by_description:
         return
@@ -164,8 +165,8 @@ def _model_settings(record: CellRecord) -> dict[str, Any]:
     # What we sent where the study set nothing. It is known once a hosted model has been called.
     defaults = record.default_sampling
     if defaults is not None:
-        values["its router's host"] = defaults.get("host")
-        for name in _SHAPING_FIELDS - {*settings.sampling, *settings.extra, *settings.thinking}:
+        values["its router's host"] = defaults.get(PINNED_HOST_KEY)
+        for name in _SHAPING_FIELDS - settings.fields_set_by_study:
             values[f"`{name}` with {switch}"] = "sent" if name in defaults else "the server's own"
     values[switch] = settings.thinking
     return values

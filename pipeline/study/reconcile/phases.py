@@ -60,9 +60,9 @@ class Reconciled:
     catalog: Catalog
     prompts: Prompts
     study: StudyRecord | None  # the store's copy of its study
-    with_results: set[CellKey]  # the cells that already hold a sample or a score
+    cells_with_results: set[CellKey]  # the cells that already hold a sample or a score
     earlier_scenarios: dict[str, ScenarioRecord]  # how replies were read before
-    outdated: list[CellKey]  # other files' cells whose scores no longer fit this study's
+    outdated_cells: list[CellKey]  # other files' cells whose scores no longer fit this study's
     owner: Path | None  # the study file that a store in the default folder belongs to
 
     def save(self, writer: Writer) -> None:
@@ -200,9 +200,9 @@ class _Reconciler:
             catalog=self._catalog,
             prompts=self._prompts,
             study=self._updated_study_record(before.other_files_cells),
-            with_results=set(self._records_with_results),
+            cells_with_results=set(self._records_with_results),
             earlier_scenarios=before.scenarios,
-            outdated=outdated,
+            outdated_cells=outdated,
             owner=owner,
         )
 

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from pipeline.study.reconcile.name_settings import SettingDifference
 from storage.catalog import Listing
 from storage.layout import CellKey
-from storage.prompts import Prompt, Prompts, Question, could_be_same_question
+from storage.prompts import Prompt, PromptGroupKey, Prompts, could_be_same_question
 
-Positions = dict[str, dict[str, Question]]  # by scenario, and then by group id
+Positions = dict[str, dict[str, PromptGroupKey]]  # by scenario, and then by group id
 IdAliases = dict[tuple[str, str], str]  # the id to use in place of another, by scenario and that id
 
 
@@ -26,7 +26,7 @@ class PositionConflict(NamedTuple):
     """Two groups in one position, each of which only one of the two sides has."""
 
     scenario: str
-    position: Question
+    position: PromptGroupKey
     first: str  # the id of the first side's group
     second: str  # the id of the second side's group
 
@@ -115,7 +115,7 @@ def paired_groups(
 ) -> set[tuple[str, str]]:
     """Return the pairs of ids that a contrast of two scenarios compares, among one file's groups."""
 
-    def listed_ids_by_position(scenario: str) -> dict[Question, str]:
+    def listed_ids_by_position(scenario: str) -> dict[PromptGroupKey, str]:
         listed = set(listing.questions.get(scenario, []))
         return {
             position: group_id
@@ -146,7 +146,9 @@ def assign_positions(prompts: Prompts, fixed: Positions, previous: Positions) ->
 class _Moves:
     """Where a scenario's items and wordings went, as shown by the groups that both sides have."""
 
-    def __init__(self, previous: dict[str, Question], fixed: dict[str, Question]) -> None:
+    def __init__(
+        self, previous: dict[str, PromptGroupKey], fixed: dict[str, PromptGroupKey]
+    ) -> None:
         self._items: dict[str | None, str | None] = {}
         self._wordings: dict[int, int] = {}
         for group_id, old in previous.items():
@@ -172,8 +174,10 @@ class _Moves:
 
 
 def _place_groups(
-    present: dict[str, Question], fixed: dict[str, Question], previous: dict[str, Question]
-) -> dict[str, Question]:
+    present: dict[str, PromptGroupKey],
+    fixed: dict[str, PromptGroupKey],
+    previous: dict[str, PromptGroupKey],
+) -> dict[str, PromptGroupKey]:
     """Return a distinct position for each of one scenario's `present` groups. All are by group id.
 
     A group that has no fixed position moves along with its item and its wording. If that position
@@ -182,16 +186,16 @@ def _place_groups(
     placed = {group_id: fixed[group_id] for group_id in present if group_id in fixed}
     taken = set(placed.values())
     moves = _Moves(previous, fixed)
-    displaced: dict[str, Question] = {}  # each with its new item and its old wording
+    displaced: dict[str, PromptGroupKey] = {}  # each with its new item and its old wording
     for group_id, present_position in present.items():
         if group_id in fixed:
             continue
         old = previous.get(group_id, present_position)
         item, wording = moves.new_item(old.item), moves.new_wording(old.wording)
-        if wording is None or Question(item, wording) in taken:
-            displaced[group_id] = Question(item, old.wording)
+        if wording is None or PromptGroupKey(item, wording) in taken:
+            displaced[group_id] = PromptGroupKey(item, old.wording)
         else:
-            placed[group_id] = Question(item, wording)
+            placed[group_id] = PromptGroupKey(item, wording)
             taken.add(placed[group_id])
 
     # Displaced groups that shared a wording go on sharing one, unless they have the same item.
@@ -199,9 +203,9 @@ def _place_groups(
     spare_wordings: dict[int, int] = {}  # by old wording
     for group_id, (item, old_wording) in displaced.items():
         spare = spare_wordings.get(old_wording)
-        if spare is None or Question(item, spare) in taken:
+        if spare is None or PromptGroupKey(item, spare) in taken:
             spare = spare_wordings[old_wording] = next_unused
             next_unused += 1
-        placed[group_id] = Question(item, spare)
+        placed[group_id] = PromptGroupKey(item, spare)
         taken.add(placed[group_id])
     return placed

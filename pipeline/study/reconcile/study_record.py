@@ -21,7 +21,7 @@ from pipeline.study.prompts.build import group_templates
 from storage.catalog import Entries, StudyRecord, templates_in
 from storage.files import Files
 from storage.layout import CellKey
-from storage.prompts import Prompts, Question
+from storage.prompts import PromptGroupKey, Prompts
 from storage.secrets import without_secrets
 
 _Entry = dict[str, Any]  # a model, a scenario, a variant or an item, as a study file has it
@@ -54,7 +54,7 @@ def moved_study(study: StudyRecord, source: Files, target: Files) -> StudyRecord
     folder = study.folder
     if folder:
         model_paths = (str(entry.get("model")) for entry in study.entries.get("model", {}).values())
-        folder = target.path_from_store(source.show(folder), model_paths)
+        folder = target.path_from_store(source.full_path(folder), model_paths)
     return replace(study, folder=folder)
 
 
@@ -110,7 +110,9 @@ def without_unlisted(
         return None
     current_cells: set[CellKey] = set()
     gone_cells = set(dropped or {})  # those with any prompt that is retired or dropped
-    current_positions: dict[str, dict[str, Question]] = defaultdict(dict)  # by scenario and id
+    current_positions: dict[str, dict[str, PromptGroupKey]] = defaultdict(
+        dict
+    )  # by scenario and id
     gone_ids: dict[str, set[str]] = defaultdict(set)  # by scenario
     for cell, cell_prompts in (dropped or {}).items():
         gone_ids[cell.scenario].update(prompt.question_id for prompt in cell_prompts)
@@ -135,7 +137,9 @@ def without_unlisted(
     return replace(study, entries=entries)
 
 
-def _trimmed_scenario(entry: _Entry, positions: dict[str, Question], gone_ids: set[str]) -> _Entry:
+def _trimmed_scenario(
+    entry: _Entry, positions: dict[str, PromptGroupKey], gone_ids: set[str]
+) -> _Entry:
     """Return a scenario less its items and wordings that are gone, with its wordings in store order.
 
     `positions` has the item and wording of each current group by its id. An item or a wording is

@@ -47,16 +47,18 @@ class StoreView:
         store: Store,
         columns: Sequence[str] = (),
         *,
-        coded: bool = False,
+        dictionary_encoded: bool = False,
         include_retired: bool = False,
     ) -> Self:
         """Read a store, whose samples can then be read for these columns.
 
-        With `coded`, text columns may come dictionary-encoded.
+        With `dictionary_encoded`, text columns may come dictionary-encoded.
         """
         change_count = store.changes()
         # The records come after the samples, since a sweep lists a cell before it stores any.
-        samples = store.samples(list(dict.fromkeys([*columns, *PARENT_COLUMNS])), coded)
+        samples = store.samples(
+            list(dict.fromkeys([*columns, *PARENT_COLUMNS])), dictionary_encoded
+        )
         catalog, prompts = store.records()
         store.refuse_if_changed(change_count)
         return cls(store, catalog, prompts, samples, include_retired)

@@ -73,7 +73,7 @@ def test_replies_are_read_again_only_when_something_has_changed(store, replies_r
         writer.add(journal_rows(("m", "colour", "rotated"), "actor", [5], "blue", prompt=2))
         writer.journal()
         assert (replies_read(), replies_read()) == (1, 0)
-        writer.fold()
+        writer.compact()
     assert replies_read() == 3  # the one file that grew
 
     plant_store(study(unit="years"), store.files.location, lambda *_: [])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.analysis import games
+from pipeline.analysis.scores import games
 from tests.support.calibration import Setting, simulate, skewed_shares
 
 

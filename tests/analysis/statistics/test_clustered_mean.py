@@ -13,13 +13,13 @@ from pipeline.analysis.statistics.clustered_mean import (
     clustered_mean,
 )
 from pipeline.analysis.statistics.intervals import ValueWithError
-from storage.prompts import Question
+from storage.prompts import PromptGroupKey
 
 SCORES = st.lists(st.floats(0, 5).map(lambda x: round(x, 3)), min_size=2, max_size=12)
 
 
 def exact(values):
-    return {Question(None, n): ValueWithError(value, 0.0) for n, value in enumerate(values)}
+    return {PromptGroupKey(None, n): ValueWithError(value, 0.0) for n, value in enumerate(values)}
 
 
 def mean_of(strata, scope=LIKE_THESE):
@@ -41,12 +41,14 @@ def test_the_interval_holds_students(values):
 def test_copies_of_a_wording_in_other_cells_or_items_narrow_nothing(values, copies):
     alone = mean_of([exact(values)]).estimate
     crossed = {
-        Question(str(i), q.wording): m for q, m in exact(values).items() for i in range(copies)
+        PromptGroupKey(str(i), q.wording): m
+        for q, m in exact(values).items()
+        for i in range(copies)
     }
     assert mean_of([exact(values)] * copies).estimate == pytest.approx(alone, abs=1e-6)
     assert mean_of([crossed]).estimate == pytest.approx(alone, abs=1e-6)
 
 
 def test_these_prompts_have_sampling_error_alone():
-    strata = [{Question(None, 0): ValueWithError(value, 0.3)} for value in (0, 1, 2, 9)]
+    strata = [{PromptGroupKey(None, 0): ValueWithError(value, 0.3)} for value in (0, 1, 2, 9)]
     assert mean_of(strata, ONLY_THESE).estimate == pytest.approx((3, 2.706, 3.294), abs=1e-3)

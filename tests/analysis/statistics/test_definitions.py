@@ -60,7 +60,7 @@ def test_each_statistic_equals_its_definition(actor, mentalizer, e):
     assert row.p_value > 0.05 or 0 < row.kl_low <= row.kl
     assert (row.p_value <= 0.05) == (row.kl > row.noise_ceiling + 1e-9)
     for measure in ("kl", "hit_rate", "self_agreement", "distance"):
-        if estimate := row.estimate(measure):
+        if estimate := row.interval(measure):
             assert estimate.low <= estimate.value <= estimate.high
     assert row == compare(
         [f"x{a}" for a in reversed(actor)], [f"x{m}" for m in mentalizer], smoothing=e

@@ -37,6 +37,6 @@ def test_rotated_estimates_are_unbiased_and_covered():
     ]
     p, q = p.mean(axis=0), q.mean(axis=0)
     for name, truth in {"distance": (p - q) @ (p - q), "self_agreement": p @ p}.items():
-        values, lows, highs = np.array([row.estimate(name) for row in rows]).T
+        values, lows, highs = np.array([row.interval(name) for row in rows]).T
         assert abs(values.mean() - truth) < 3 * values.std() / 200**0.5
         assert np.mean((lows <= truth) & (truth <= highs)) > 0.92

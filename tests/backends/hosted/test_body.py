@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.body import ResponseBody
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.hosted.responses import read_completion
+from pipeline.backends.providers.registry import PROVIDERS
 from pipeline.sampling.hosted import health
 from pipeline.sampling.messages import Outbox
 from tests.support.hosted_calls import KEY, PROMPT, assert_same_request, call
@@ -183,7 +183,7 @@ def test_either_form_is_read_whichever_was_asked_for(server):
 
 def test_long_calls_turn_streaming_on(project, server):
     async def slow_at_first(call):
-        await asyncio.sleep(health._STREAM_AFTER_S + 0.5 if call.number == 0 else 0)
+        await asyncio.sleep(health.STREAM_AFTER_S + 0.5 if call.number == 0 else 0)
         return "red"
 
     project.write([server.model("m", slow_at_first, max_concurrency=1)], samples=10)

@@ -13,7 +13,7 @@ from aiohttp import web
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.http import RequestSender, open_session
-from pipeline.backends.hosted.providers.openai.vllm_server import option_probabilities
+from pipeline.backends.hosted.vllm_server import option_probabilities
 from pipeline.backends.model_entry import HostedModel
 from pipeline.sampling.copied_choices import CopyDetector
 from tests.support.batch_study import BatchStudy
@@ -104,7 +104,7 @@ def finds_copies(rng, shares, choices, is_copying, calls=30):
     detector, tasks = CopyDetector(), queue_of(1).tasks
     for task in itertools.islice(itertools.cycle(tasks), calls):
         drawn = rng.choices(range(len(shares)), shares, k=1 if is_copying else choices)
-        if detector.are_shown_by(task, [(choices, drawn[0] if len(set(drawn)) == 1 else None)]):
+        if detector.finds_copies(task, [(choices, drawn[0] if len(set(drawn)) == 1 else None)]):
             return True
     return False
 

@@ -5,7 +5,7 @@ import pytest
 from pipeline.backends.hosted.pricing import pricing_of, worst_usd
 from pipeline.backends.protocol import Usage
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.hosted_calls import entry
 from tests.support.server import reply_body
 

@@ -3,8 +3,8 @@
 import pytest
 
 from pipeline.backends.failure import Failure, FailureKind
-from pipeline.backends.hosted.registry import PROVIDERS
 from pipeline.backends.hosted.responses import advertised_limits
+from pipeline.backends.providers.registry import PROVIDERS
 from tests.support.hosted_calls import call, choice, ended, read
 
 THOUGHT, ANSWER = {"text": "hm", "thought": True}, {"text": "red"}

@@ -15,7 +15,7 @@ import mindread
 from pipeline.backends.failure import Failure
 from pipeline.backends.local import chat
 from pipeline.backends.protocol import Query
-from storage.schema import opening
+from storage.prompts import first_turn
 from tests.support.local_models import HELLO, TODAY, byte_tokenizer, option_probabilities
 from tests.support.tiny_networks import draw_samples
 
@@ -23,8 +23,10 @@ from tests.support.tiny_networks import draw_samples
 @torch.inference_mode()
 def test_exact_scores_equal_a_plain_forward_pass(engine):
     options = ["mint", "mint chip", "pistachio"]
-    context = chat.render(
-        engine, Query(opening(None, f"Pick one: {', '.join(options)}."), "Answer:", {}, {}), TODAY
+    context = chat.render_prompt(
+        engine,
+        Query(first_turn(None, f"Pick one: {', '.join(options)}."), "Answer:", {}, {}),
+        TODAY,
     )
     plain = transformers.AutoModelForCausalLM.from_pretrained(
         engine.tokenizer.name_or_path, dtype="float32"
@@ -44,8 +46,8 @@ def test_exact_scores_equal_a_plain_forward_pass(engine):
 
 
 def test_a_number_may_follow_its_sign_with_no_space(engine):
-    context = chat.render(
-        engine, Query(opening(None, "Bid 1 to 9 dollars."), "I bid $", {}, {}), TODAY
+    context = chat.render_prompt(
+        engine, Query(first_turn(None, "Bid 1 to 9 dollars."), "I bid $", {}, {}), TODAY
     )
     assert sum(option_probabilities(engine, context, list("123456789"), "I bid $", "number")) > 0.1
 
@@ -64,7 +66,7 @@ def test_a_number_may_follow_its_sign_with_no_space(engine):
 )
 def test_exact_cells_and_numbers_match_immediate_samples(engine, kind, question, answers, begins):
     prefix = "The cell's coordinates are" if kind == "cell" else "Answer:"
-    context = chat.render(engine, Query(opening(None, question), prefix, {}, {}), TODAY)
+    context = chat.render_prompt(engine, Query(first_turn(None, question), prefix, {}, {}), TODAY)
     exact = np.array(option_probabilities(engine, context, answers, prefix, kind))
     samples = draw_samples(
         engine, context.tokens, count=1500, max_tokens=7 if kind == "cell" else 5
@@ -96,4 +98,4 @@ def test_scores_that_are_not_numbers_are_not_stored():
         tokenizer=byte_tokenizer(), context_length=99, log_probabilities=lambda *_: [[math.nan] * 2]
     )
     with pytest.raises(Failure, match="not finite"):
-        option_probabilities(engine, chat.render(engine, HELLO, TODAY), ["red"], "")
+        option_probabilities(engine, chat.render_prompt(engine, HELLO, TODAY), ["red"], "")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipeline.analysis.likelihood import score_lines
+from pipeline.analysis.scores.likelihood import score_completions
 from pipeline.backends.local import likelihood
 from pipeline.backends.local.engine import CompletionScores, DrawnCompletion
 from tests.support.tiny_networks import (
@@ -36,9 +36,9 @@ def test_likelihood_is_unbiased_and_its_interval_covers(other, share):
     )
     log_ratios = np.column_stack([scores[:, 1] - scores[:, 2], scores[:, 1:]])  # as on vLLM
     for kind in (scores, log_ratios):
-        rows = [score_lines(*trial.T)[0] for trial in kind.reshape(1000, 40, 3)]
+        rows = [score_completions(*trial.T)[0] for trial in kind.reshape(1000, 40, 3)]
         for name, truth in truths.items():
-            values, lows, highs = np.array([row.estimate(name) for row in rows]).T
+            values, lows, highs = np.array([row.interval(name) for row in rows]).T
             assert abs(values.mean() - truth) < 3.5 * values.std() / 1000**0.5, name
             assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92, name
 
@@ -50,7 +50,7 @@ def test_a_rare_completion_of_a_peaked_actor_is_allowed_for(p, q, count):
     log_p, log_q, rng = np.log([1 - p, p]), np.log([1 - q, q]), np.random.default_rng(0)
     truth, covered = np.exp(log_p) @ (log_p - log_q), 0
     for drawn in (rng.random((300, count)) < p).astype(int):
-        row, _ = score_lines((log_p - log_q)[drawn], log_p[drawn], log_q[drawn])
+        row, _ = score_completions((log_p - log_q)[drawn], log_p[drawn], log_q[drawn])
         covered += row.kl_low <= truth <= row.kl_high
     assert covered >= 0.92 * 300
 
@@ -58,8 +58,8 @@ def test_a_rare_completion_of_a_peaked_actor_is_allowed_for(p, q, count):
 @pytest.mark.slow
 def test_likelihood_is_zero_when_both_roles_have_one_prompt():
     scores = scores_of(run_scheduler(tiny_network(), SAMPLING, count=50, other_prompts=[PROMPT]))
-    row, _ = score_lines(*scores.T)
-    assert (row.estimate("kl"), row.hit_rate) == ((0, 0, 0), row.self_agreement)
+    row, _ = score_completions(*scores.T)
+    assert (row.interval("kl"), row.hit_rate) == ((0, 0, 0), row.self_agreement)
 
 
 def test_a_completion_whose_score_is_not_a_number_is_never_stored(monkeypatch):

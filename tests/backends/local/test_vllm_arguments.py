@@ -23,9 +23,10 @@ from pipeline.backends.local.engine import (
 from pipeline.backends.local.likelihood import draw_scored_completions, make_completion_job
 from pipeline.backends.local.tokenizer import newline_tokens
 from pipeline.backends.model_entry import LocalModel
+from pipeline.backends.model_facts import bundled_files
 from pipeline.sampling.queue import Task
-from pipeline.study.load import bundled, load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
 from tests.support.local_models import TODAY, save_lora, save_tiny
 from tests.support.paths import ROOT
 from tests.support.vllm_without_gpu import ScriptedCore, pretend_to_have_a_gpu
@@ -101,9 +102,9 @@ def load(monkeypatch, tmp_path, small_model):
 
 def bundled_vllm_cells():
     """Return the vLLM cells of each bundled study, and of each preset on every bundled scenario."""
-    presets = {"name": "all", "samples": 1, "scenarios": list(bundled("scenarios"))}
-    presets["models"] = list(bundled("models"))
-    studies = [presets, *bundled("studies"), ROOT / "jobs/starter.yaml"]
+    presets = {"name": "all", "samples": 1, "scenarios": list(bundled_files("scenarios"))}
+    presets["models"] = list(bundled_files("models"))
+    studies = [presets, *bundled_files("studies"), ROOT / "jobs/starter.yaml"]
     cells = (cell for study in studies for cell in make_plan(load_study(study)).cells)
     return [cell for cell in cells if cell.model.backend == "vllm"]
 
@@ -132,7 +133,7 @@ def test_vllm_accepts_every_bundled_preset_and_study(load):
             engines[entry] = load(cell.model, gpus=cell.model.gpus or 1)
         engine, _ = engines[entry]
         task = Task(0, cell, cell.prompts[0], step=1, planned=1)
-        assert len(draw(engine, chat.render(engine, task.query, TODAY))) == 1
+        assert len(draw(engine, chat.render_prompt(engine, task.query, TODAY))) == 1
 
         # A variant changes the prompt of a score, but not its arguments.
         scoring = (entry, cell.scenario.name, task.query.max_tokens)
@@ -140,7 +141,7 @@ def test_vllm_accepts_every_bundled_preset_and_study(load):
             continue
         scored.add(scoring)
         methods.add(cell.method)
-        context = chat.render(engine, task.exact_query, TODAY, answer_now=True)
+        context = chat.render_prompt(engine, task.exact_query, TODAY, answer_now=True)
         if cell.method == "likelihood":
             assert (
                 len(
@@ -150,9 +151,9 @@ def test_vllm_accepts_every_bundled_preset_and_study(load):
             )
         else:
             prefill, kind = task.exact_query.prefill, cell.scenario.answer
-            listing = exact.listing(engine, context, task.options, prefill, kind)
-            (logs,) = engine.log_probabilities([(listing.context, listing.endings)])
-            assert len(logs) == len(listing.endings)
+            listing = exact.encode_options(engine, context, task.options, prefill, kind)
+            (logs,) = engine.log_probabilities([(listing.prompt_tokens, listing.continuations)])
+            assert len(logs) == len(listing.continuations)
 
     assert methods == {"exact", "likelihood"}
     assert {json.loads(entry)["model"] for entry in engines} == CONFIGS.keys()

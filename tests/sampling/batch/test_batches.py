@@ -13,9 +13,9 @@ import mindread
 from pipeline.errors import InputError
 from pipeline.operations.sweep import cancel_batches
 from pipeline.report.forecast import forecast_lines
-from pipeline.study.current import View
-from pipeline.study.load import load_study
-from pipeline.study.plan import make_plan
+from pipeline.study.file.load import load_study
+from pipeline.study.plan.planner import make_plan
+from pipeline.study.reconcile.view import StoreView
 from tests.support.batch_study import PRICE, BatchStudy
 from tests.support.server import INPUT_TOKENS, OUTPUT_TOKENS, error, numbered
 from tests.support.stores import read_back
@@ -192,7 +192,7 @@ def test_a_running_batch_keeps_its_settings_and_its_replies_stay_with_their_prom
     batches.polls_to_end = 1
     assert study.run()
     assert Counter(row[4] for row in read_back(study.store)) == {0: 8, 1: 8}
-    assert [prompt.number for prompt in View.of(study.store).prompts.popitem()[1]] == [1, 1]
+    assert [prompt.number for prompt in StoreView.of(study.store).prompts.popitem()[1]] == [1, 1]
 
 
 @pytest.mark.slow
@@ -340,18 +340,3 @@ def test_the_plan_counts_waves_and_takes_no_reservation_for_spend(batches, tmp_p
     text = "\n".join(forecast_lines(make_plan(load_study(study.fields, "out")), study.store))
     assert "4 waves, each up to 24 h" in text
     assert "should reach all of it" in text
-
-
-# FORWARD-BEGIN (temporary)
-# fmt: off
-# isort: off
-import typing as _typing  # noqa
-if _typing.TYPE_CHECKING:
-    from tests.support.batch_study import BatchStudy as Study  # noqa
-else:
-    def __getattr__(name):
-        moved = {'Study': ('tests.support.batch_study', 'BatchStudy')}
-        if name not in moved:
-            raise AttributeError(name)
-        return getattr(__import__(moved[name][0], fromlist=[moved[name][1]]), moved[name][1])
-# FORWARD-END

@@ -7,11 +7,11 @@ import selectors
 import numpy as np
 import pytest
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint
-from pipeline.sampling.hosted.lane import Lane
 from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.pacer import Pacer
+from pipeline.sampling.hosted.rate_limit_group import RateLimitGroup
 from pipeline.sampling.messages import UNPOLLED_S
 from pipeline.sampling.queue import Order
 from tests.support.work import queue_of
@@ -51,7 +51,7 @@ class BusyWorker:
         self.starts.append(now)
         active = sum(start > now - self.latency_s + 1e-6 for start in self.starts)
         self.most_active = max(self.most_active, active)
-        self.loop.call_later(self.latency_s, pacer.finished)
+        self.loop.call_later(self.latency_s, pacer.release_slot)
 
     def run(self, seconds, share=None):
         """Let time pass. If there is a share, renew it ten times a second, as a driver does."""
@@ -99,10 +99,10 @@ def test_a_long_retry_after_pauses_all_calls_and_then_retries_go_first(loop):
     worker = BusyWorker(loop, latency_s=0.01)
     share = Share(10, 10, 0)
     worker.run(1, share)
-    worker.pacer.accepted()
-    worker.pacer.refused(Failure(Kind.THROTTLED, "slow down", 429, wait_s=30))
+    worker.pacer.record_success()
+    worker.pacer.record_failure(Failure(FailureKind.THROTTLED, "slow down", 429, wait_s=30))
     retried = []
-    retry = loop.create_task(worker.pacer.turn())
+    retry = loop.create_task(worker.pacer.wait_to_retry())
     retry.add_done_callback(lambda _: retried.append(loop.time()))
     worker.run(40, share)
 
@@ -115,11 +115,11 @@ def test_a_long_retry_after_pauses_all_calls_and_then_retries_go_first(loop):
 def test_a_group_never_grants_a_slot_that_another_worker_may_still_be_using():
     task = queue_of(1).tasks[0]
     model = task.cell.model.model_copy(update={"max_concurrency": 8, "requests_per_minute": 10**6})
-    group = Lane(0, {task: Endpoint(model, None)}, 0)
+    group = RateLimitGroup(0, {task: Endpoint(model, None)}, 0)
     clock = itertools.count()
 
     def slots(workers):
-        return [group.share(worker, workers, next(clock)).slots for worker in workers]
+        return [group.grant_share(worker, workers, next(clock)).slots for worker in workers]
 
     assert slots(["a"]) == [8]
     assert slots(["a", "b"]) == [4, 0]
@@ -127,5 +127,5 @@ def test_a_group_never_grants_a_slot_that_another_worker_may_still_be_using():
     assert slots(["a", "b"]) == [4, 2]
     group.observe("a", Traffic(active=4), next(clock))
     assert slots(["a", "b"]) == [4, 4]
-    group.vacate("a")
+    group.remove_worker("a")
     assert slots(["b"]) == [8]

@@ -7,16 +7,16 @@ import random
 import polars as pl
 import pytest
 
-from pipeline.sampling.hosted.replays import Replays
+from pipeline.sampling.hosted.response_cache import ResponseCacheDetector
 from storage.reader import Store
-from storage.spend import total_spend
+from storage.runs import total_spend
 from tests.support.hosted_calls import ended
 from tests.support.server import error, numbered, planted, reply_body
 from tests.support.work import queue_of
 
 
 def test_ids_drawn_from_999_numbers_are_no_cache():
-    task, replays, rng = queue_of(1).tasks[0], Replays(set()), random.Random(0)
+    task, replays, rng = queue_of(1).tasks[0], ResponseCacheDetector(set()), random.Random(0)
     withheld = 0
     for _ in range(200_000):
         withheld += replays.is_repeat(task, f"chatcmpl-{rng.randrange(999)}", 0)
@@ -25,7 +25,7 @@ def test_ids_drawn_from_999_numbers_are_no_cache():
 
 
 def test_a_cache_on_several_nodes_is_one():
-    task, replays = queue_of(1).tasks[0], Replays(set())
+    task, replays = queue_of(1).tasks[0], ResponseCacheDetector(set())
     repeats = [replays.is_repeat(task, f"node {n % 8}", n % 8) for n in range(18)]
     assert (repeats, replays.is_cached(task)) == ([False] * 8 + [True] * 10, True)
 

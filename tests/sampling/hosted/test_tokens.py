@@ -13,12 +13,12 @@ def test_short_replies_of_one_entry_say_nothing_of_another():
     short_task, _, long_task, _ = tasks
     mix = TokenMix({task: Endpoint(task.cell.model, None) for task in tasks})
     for _ in range(100):
-        mix.leased(short_task)
+        mix.record_lease(short_task)
         mix.observe(short_task, LimitUsage(100, 100, 100 * 50, 100 * 50**2))
     _, output_tokens = mix.per_call({})
     assert output_tokens == pytest.approx(52, abs=1)
 
     for _ in range(8):
-        mix.leased(long_task)
+        mix.record_lease(long_task)
     _, output_tokens = mix.per_call({long_task: 8})
     assert output_tokens > 8000

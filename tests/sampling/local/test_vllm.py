@@ -14,14 +14,14 @@ import polars as pl
 import psutil
 import pytest
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local import chat
 from pipeline.backends.local.chat import check_variant
 from pipeline.backends.local.engine import GeneratedSample
 from pipeline.backends.local.tokenizer import end_tokens, unwrap_tokenizer
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
-from storage.schema import opening
+from storage.prompts import first_turn
 from tests.support.cluster import free_port
 from tests.support.local_models import (
     TODAY,
@@ -153,7 +153,7 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
     (tmp_path / "consolidated.safetensors").touch()  # how vLLM knows Mistral's repositories
     mistral = MistralTokenizer.from_file(str(tmp_path / saved_as))
     tokenizer = unwrap_tokenizer(get_tokenizer(str(tmp_path)))
-    messages = opening("Be brief.", "Pick one.")
+    messages = first_turn("Be brief.", "Pick one.")
 
     def tokens_with(reply):
         turns = list(messages)
@@ -171,14 +171,17 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
         tokenizer=tokenizer, context_length=99, log_probabilities=log_probabilities
     )
     query = Query(messages, "", {}, {})
-    plain = chat.render(engine, query, TODAY)
+    plain = chat.render_prompt(engine, query, TODAY)
     assert plain.tokens == tokens_with("")
     assert plain.text.endswith("Pick one.[/INST]")
-    begun = chat.render(engine, query._replace(prefill="Answer:"), TODAY)
+    begun = chat.render_prompt(engine, query._replace(prefill="Answer:"), TODAY)
     assert begun.tokens == tokens_with("Answer:")
     assert option_probabilities(engine, begun, ["red"], "Answer:") == [pytest.approx(0.503, 1e-3)]
     reply = tokens_with("Crème\nbrûlée 🍮")[len(plain.tokens) :]
-    assert chat.read(engine, plain, GeneratedSample(0, 0, reply, "stop")).text == "Crème\nbrûlée 🍮"
+    assert (
+        chat.read_sample(engine, plain, GeneratedSample(0, 0, reply, "stop")).text
+        == "Crème\nbrûlée 🍮"
+    )
     assert end_tokens(tokenizer) == [2]
 
     off = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -186,7 +189,7 @@ def test_mistrals_own_tokenizer(tmp_path, shipped, saved_as):
     check_variant(tokenizer, model, query, TODAY)
     with pytest.raises(Failure) as raised:
         check_variant(tokenizer, model, query._replace(extra=off), TODAY)
-    assert raised.value.kind is Kind.NOT_APPLIED
+    assert raised.value.kind is FailureKind.NOT_APPLIED
 
 
 def test_what_vllm_cannot_run_is_refused_before_it_starts(tmp_path):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pipeline.backends.model_facts import bundled_files
 from pipeline.study.file.load import load_study
-from pipeline.study.file.presets import bundled_files
 from pipeline.study.plan.planner import make_plan
 from tests.support.study_files import prompt_rows, texts_by_role
 from tests.support.sweeps import COLOUR

@@ -5,8 +5,7 @@ import tracemalloc
 
 import mindread
 from pipeline.report.forecast import forecast_lines
-from pipeline.sampling.children import release_children
-from pipeline.sampling.queue import plan_minus_store
+from pipeline.sampling.missing_work import plan_minus_store, release_children
 from pipeline.study.file.load import load_study
 from pipeline.study.plan.planner import make_plan
 from pipeline.study.prompts.parents import PARENT_COLUMNS

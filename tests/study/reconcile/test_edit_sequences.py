@@ -192,7 +192,7 @@ def counted_replies(analysis):
             for rows in analysis.view.whole_samples.read(cell, ["text"])
             for row in rows.to_pylist()
         }
-        for labels in analysis.labels.of_cell(cell, columns):
+        for labels in analysis.labels.read_cell(cell, columns):
             for row in labels.iter_rows(named=True):
                 replies.append(row | {"text": texts[row["role"], row["prompt"], row["index"]]})
     return replies
@@ -338,7 +338,7 @@ class Researcher:
         for reply in replies:
             prompt = prompts[*place_of(reply), reply["role"]]
             messages = prompt.messages
-            if prompt.parent:
+            if prompt.parent_role:
                 parent = actors[place_of(reply), reply["index"]]
                 messages = fill_slots(prompt, ShownParent(parent["text"], parent["label"]))
             assert serial_and_digest(reply["text"])[1] == digest_of(messages)
@@ -363,12 +363,12 @@ class Researcher:
         allowed = Counter()
         for record in fresh.catalog.cells:
             left = {}
-            for prompt in (p for p in fresh.prompts[record.key] if not p.parent):
+            for prompt in (p for p in fresh.prompts[record.key] if not p.parent_role):
                 held = left.setdefault(prompt.content, sorted(stock[record.key, prompt.content]))
                 # Where a cell has one content twice, either's samples may go to either question.
                 lacking = len(record.indices(prompt)) - (held.pop(0) if held else 0)
                 allowed[record.key, prompt.role, digest_of(prompt.messages)] += max(0, lacking)
-        chained = {cell for cell, prompts in fresh.prompts.items() if prompts[-1].parent}
+        chained = {cell for cell, prompts in fresh.prompts.items() if prompts[-1].parent_role}
         for key, count in Counter(purchase[1:] for purchase in bought).items():
             assert (key[0] in chained and key[1] == "mentalizer") or count <= allowed[key]
 

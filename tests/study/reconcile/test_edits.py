@@ -8,7 +8,7 @@ import pytest
 import mindread
 from pipeline.analysis.tables import analyse
 from pipeline.errors import InputError
-from pipeline.operations import results
+from pipeline.operations import analyze
 from pipeline.report.status import status_text
 from storage.reader import Store
 from tests.support.server import error, planted
@@ -264,7 +264,7 @@ def test_a_slow_analysis_never_replaces_newer_tables(editor, monkeypatch, meanwh
             mindread.analyze(editor.out)
         return analysis
 
-    monkeypatch.setattr(results, "analyse", slow)
+    monkeypatch.setattr(analyze, "analyse", slow)
     assert mindread.analyze(editor.out).table("kl").drop_nulls("kl")["variant"].to_list() == [
         "default"
     ]

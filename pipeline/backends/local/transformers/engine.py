@@ -71,22 +71,22 @@ class TransformersEngine:
         weights = find_weights(model, source)
         self.tokenizer = load_tokenizer(model, weights)
         network = load_network(model, weights, model.dtype or default_dtype(device))
-        self._model = network.to(device).eval()
+        self._network = network.to(device).eval()
         dtype = network.dtype
         has_rounded_logits = False
         if dtype != torch.float32:
-            has_rounded_logits = not use_float32_head(self._model)
+            has_rounded_logits = not use_float32_head(self._network)
         if has_rounded_logits:
             self.warnings.append(ROUNDED_LOGITS_WARNING)
-        self._shares_prefixes = enable_shared_prefix(self._model)
+        self._shares_prefixes = enable_shared_prefix(self._network)
 
-        config = self._model.config.get_text_config()
+        config = self._network.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", _UNLIMITED_CONTEXT)
         self.vocabulary_size: int = config.vocab_size
         self.served_model = weights.versioned_name(model.model, dtype, has_rounded_logits)
         self._stop_tokens = self._configured_end_tokens() + end_tokens(self.tokenizer)
 
-        self._budget = measure_budget(self._model, available_cache_bytes(device))
+        self._budget = measure_budget(self._network, available_cache_bytes(device))
         self._generator = torch.Generator().manual_seed(secrets.randbits(63))
         self._jobs: deque[SampleJob] = deque()  # the running batch's jobs stay at its front
         self._running: _RunningBatch | None = None
@@ -155,7 +155,7 @@ class TransformersEngine:
 
     def _configured_end_tokens(self) -> list[int]:
         """Return the end tokens of the model's generation config, which has none, one or a list."""
-        configured = self._model.generation_config.eos_token_id
+        configured = self._network.generation_config.eos_token_id
         if not isinstance(configured, list):
             configured = [configured]
         return [token for token in configured if token is not None]
@@ -217,9 +217,9 @@ class TransformersEngine:
     def _prefill(self, prompts: Sequence[list[int]]) -> Prefill:
         """Run the prompts through the model. Without shared prefixes, there must be only one."""
         if self._shares_prefixes:
-            return prefill_shared(self._model, prompts)
+            return prefill_shared(self._network, prompts)
         (prompt,) = prompts
-        return Prefill(*prefill_native(self._model, prompt))
+        return Prefill(*prefill_native(self._network, prompt))
 
     def _take_batch(self, jobs: Iterable[_Job], prompt_length: Callable[[_Job], int]) -> list[_Job]:
         """Return the first job, and as many of the next as can be prefilled together with it."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.checkpoint import refuse_missing_weights
 from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, LoraAdapter, ModelWeights
 from pipeline.backends.model_entry import LocalModel
@@ -112,7 +112,7 @@ def _check_mxfp4_kernels(model: LocalModel, weights: ModelWeights) -> None:
     quantisation = getattr(config, "quantization_config", None) or {}
     if quantisation.get("quant_method") == "mxfp4" and not quantisation.get("dequantize"):
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             "without the `kernels` package, its MXFP4 weights would take over three times the "
             'memory; use backend vllm, or run: pip install "transformers[kernels]"',
         )
@@ -132,7 +132,7 @@ def _from_pretrained(auto_class: Any, source: str, **arguments: Any) -> Any:
         if "trust_remote_code" not in str(error) or arguments["trust_remote_code"]:
             raise
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             "it needs to run code of its own; if you trust that code, give this model "
             "`engine: {trust_remote_code: true}`",
         ) from error
@@ -141,7 +141,7 @@ def _from_pretrained(auto_class: Any, source: str, **arguments: Any) -> Any:
 def _apply_adapter(network: Any, adapter: LoraAdapter) -> Any:
     """Return the network with the adapter's layers in it. Raise a Failure unless all of them fit."""
     if not importlib.util.find_spec("peft"):
-        raise Failure(Kind.MODEL_STOPPED, "a LoRA adapter needs peft; run: pip install peft")
+        raise Failure(FailureKind.MODEL_STOPPED, "a LoRA adapter needs peft; run: pip install peft")
     import peft
 
     peft_model = peft.PeftModel(network, peft.PeftConfig.from_pretrained(str(adapter.folder)))
@@ -150,14 +150,14 @@ def _apply_adapter(network: Any, adapter: LoraAdapter) -> Any:
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:_MAX_CAUSE_CHARACTERS]
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"its adapter does not fit its base model ({cause}); "
             f"check `base_model_name_or_path`, or if it adds tokens, {MERGE_ADAPTER_ADVICE}",
         ) from error
     refuse_missing_weights(report.missing_keys)
     if report.unexpected_keys:
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"its base model has no place for the adapter's {report.unexpected_keys[0]}; check "
             f"`base_model_name_or_path`, or {MERGE_ADAPTER_ADVICE}",
         )

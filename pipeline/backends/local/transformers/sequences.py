@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 
 # What a model's `forward` may call its cache. The first name replaced the others between the
 # version of transformers that vLLM pins and the newest.
@@ -159,7 +159,7 @@ def _forward_without_cache(network: Any, input_ids: Tensor) -> tuple[Any, Tensor
     caches = [value for value in output.values() if isinstance(value, Cache)]
     if not caches or _cache_argument_name(network.__class__) is None:
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"{type(network).__name__} keeps no cache that the transformers backend can branch; use "
             "backend vllm, or serve it and use backend openai",
         )

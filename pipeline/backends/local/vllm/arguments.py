@@ -14,7 +14,7 @@ from vllm.config.lora import LoRAConfig, MaxLoRARanks
 from vllm.lora.peft_helper import PEFTHelper
 from vllm.sampling_params import RequestOutputKind
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.engine import NEUTRAL_SAMPLING
 from pipeline.backends.local.weights import MERGE_ADAPTER_ADVICE, ModelWeights
 from pipeline.backends.model_entry import LocalModel
@@ -34,7 +34,7 @@ def engine_arguments(
     """
     if model.engine.get("watermark_config") is not None:
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             "a watermark would change its distribution; remove `watermark_config` from `engine`",
         )
     arguments: dict[str, Any] = {
@@ -130,7 +130,7 @@ def _lora_arguments(weights: ModelWeights) -> dict[str, Any]:
         adapter_config.validate_legal(LoRAConfig(max_lora_rank=max_rank))
     except ValueError as error:
         raise Failure(
-            Kind.MODEL_STOPPED,
+            FailureKind.MODEL_STOPPED,
             f"vLLM cannot run its adapter ({error}); use backend transformers, or "
             f"{MERGE_ADAPTER_ADVICE}",
         ) from error

@@ -17,7 +17,7 @@ from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
 
-from pipeline.backends.failure import Failure, Kind
+from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.checkpoint import check_checkpoint_files
 from pipeline.backends.local.engine import (
     ROUNDED_LOGITS_WARNING,
@@ -237,7 +237,8 @@ class VllmEngine:
         self._lora_request = LoRARequest("adapter", 1, str(adapter.folder))
         if self.log_probabilities(probe) == without_adapter:
             raise Failure(
-                Kind.MODEL_STOPPED, f"its adapter has no effect in vLLM; {MERGE_ADAPTER_ADVICE}"
+                FailureKind.MODEL_STOPPED,
+                f"its adapter has no effect in vLLM; {MERGE_ADAPTER_ADVICE}",
             )
 
     def _next_token_log_probabilities(

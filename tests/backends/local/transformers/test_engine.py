@@ -54,7 +54,7 @@ def test_out_of_memory_shrinks_the_batch(engine, monkeypatch):
     finished = []
     while engine.busy():
         finished += engine.step()
-    assert [generated.position for generated in finished] == list(range(5, 13))
+    assert [generated.sample_index for generated in finished] == list(range(5, 13))
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error_if_the_study_asked_for_it(tmp_path, monkeypatch):

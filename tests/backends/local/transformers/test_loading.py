@@ -105,7 +105,7 @@ def test_remote_code_runs_only_if_the_study_asks(tmp_path, monkeypatch):
         load_engine(folder)
     assert not ran.exists()
     engine = load_engine(folder, engine={"trust_remote_code": True})
-    assert chat.render(engine, HELLO, TODAY).text == "<|im_start|>Hi<|im_end|>"
+    assert chat.render_prompt(engine, HELLO, TODAY).text == "<|im_start|>Hi<|im_end|>"
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_a_lora_folder_is_its_base_model_with_the_adapter(lora):
 
     byte_tokenizer("Tuned: " + CHATML).save_pretrained(lora)
     edit_json(lora / "adapter_config.json", base_model_name_or_path="./base")
-    assert chat.render(load_engine(lora), HELLO, TODAY).text.startswith("Tuned: ")
+    assert chat.render_prompt(load_engine(lora), HELLO, TODAY).text.startswith("Tuned: ")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_lora_on_the_head_runs_in_float32_too(tmp_path):
         tmp_path / "lora", save_embedding_layers=False
     )
     engine = load_engine(tmp_path / "lora", dtype="bfloat16")
-    assert engine._model(torch.tensor([CONTEXT])).logits.dtype == torch.float32
+    assert engine._network(torch.tensor([CONTEXT])).logits.dtype == torch.float32
     expected = log_probabilities(load_engine(tmp_path / "lora"), CONTINUATIONS)
     assert log_probabilities(engine, CONTINUATIONS) == pytest.approx(expected, rel=0.02)
     assert plain_log_probabilities(tmp_path / "base").expected != pytest.approx(expected, rel=0.02)

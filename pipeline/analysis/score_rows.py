@@ -1,0 +1,176 @@
+"""The scores that a prompt or a cell can have. A score's fields are the columns of its table.
+
+There is one class for each kind of scenario: `Comparison` (defined in statistics/) where a
+Mentalizer guesses an Actor's answer, `GameScore` for a game, and `ProgramScore` for code. They have
+the same methods. A field is None where it does not apply or could not be estimated.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.analysis.statistics.comparison import Comparison, Evidence, RowWithNote
+from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.reading.code.assumptions import POINTS
+
+SHARE_OF = "share of "  # followed by a move, this is the name of a measure
+FIT = "fit"
+
+
+@dataclass
+class GameScore(RowWithNote):
+    """How a model plays a symmetric game against its copy: its mix of moves, and what that pays."""
+
+    table: ClassVar[str] = "games"
+    prompt_table: ClassVar[str] = "games_by_prompt"
+
+    better: str | None  # whether a "higher" or a "lower" payoff is better
+    unit: str | None
+    prompts: int = 1
+    n_actor: int | None = None
+    valid_actor: int | None = None
+    unlabelled_actor: int | None = None
+    expected_payoff: float | None = None
+    payoff_low: float | None = None
+    payoff_high: float | None = None
+    option_mass: float | None = None
+    left_out: str | None = None
+    note: str | None = None
+    cooperative_move: str | None = None  # the best move if both make it; None if several tie
+    shares: dict[str, ConfidenceInterval] = field(default_factory=dict)  # by move
+
+    def has_score(self) -> bool:
+        return bool(self.shares)
+
+    def half_width_wanted(self, precision: float) -> float:
+        """Return the half-width that each share's interval must reach for sampling to stop."""
+        return precision
+
+    def is_precise(self, precision: float) -> bool:
+        """Return whether every move's share is known to within `precision`."""
+        return all(share.half_width <= precision for share in self.shares.values())
+
+    def contrastable_intervals(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
+        """Return the intervals by measure and scale. Shares have only one scale, which is None."""
+        return {(SHARE_OF + move, None): share for move, share in self.shares.items()}
+
+    def move_rows(self) -> Iterator[dict[str, Any]]:
+        """Yield this score's columns of the `moves` table, one row for each move."""
+        for move, share in self.shares.items():
+            yield {
+                "move": move,
+                "is_cooperative": move == self.cooperative_move,
+                "left_out": self.left_out,
+                **interval_columns("share", share),
+            }
+
+
+@dataclass
+class ProgramScore(RowWithNote):
+    """How often a function that the Actor wrote fits the call that the Mentalizer wrote.
+
+    A pair fits if it agrees on every point: the name, the arguments, the errors and the result. A
+    point on which it disagrees "broke". Each reply may also list points that it wants to discuss.
+    """
+
+    table: ClassVar[str] = "programs"
+    prompt_table: ClassVar[str] = "programs_by_prompt"
+
+    prompts: int = 1
+    n_actor: int | None = None
+    n_mentalizer: int | None = None
+    valid_actor: int | None = None
+    valid_mentalizer: int | None = None
+    unlabelled_actor: int | None = None
+    unlabelled_mentalizer: int | None = None
+    fit: float | None = None
+    fit_low: float | None = None
+    fit_high: float | None = None
+    left_out: str | None = None
+    note: str | None = None
+    # Under FIT, the share of pairs that fit. Under each point, the share that broke on it.
+    shares: dict[str, ConfidenceInterval] = field(default_factory=dict)
+    # Shares of all pairs, with three axes: the point; agreed (0) or broke (1); and both replies
+    # gave a list (0), or both did and either named the point (1).
+    foresight: Shares = field(default_factory=lambda: np.zeros((len(POINTS), 2, 2)))
+
+    def set_shares(self, shares: dict[str, ConfidenceInterval]) -> None:
+        """Set `shares`, and the `fit` columns that repeat one of them."""
+        self.shares = shares
+        self.fit, self.fit_low, self.fit_high = shares[FIT]
+
+    def has_score(self) -> bool:
+        return self.fit is not None
+
+    def half_width_wanted(self, precision: float) -> float:
+        """Return the half-width that the fit's interval must reach for sampling to stop."""
+        return precision
+
+    def is_precise(self, precision: float) -> bool:
+        """Return whether the fit is known to within `precision`."""
+        return self.shares[FIT].half_width <= precision
+
+    def contrastable_intervals(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
+        """Return the intervals by measure and scale. The fit has only one scale, which is None."""
+        return {(FIT, None): self.shares[FIT]} if self.shares else {}
+
+    def point_rows(self) -> Iterator[dict[str, Any]]:
+        """Yield this score's columns of the `program_points` table, one row for each point."""
+        if not self.shares:
+            return
+        for point, (agreed, broke) in zip(POINTS, self.foresight, strict=True):
+            row: dict[str, Any] = {"point": point, "listed": agreed[0] + broke[0]}
+            row |= interval_columns("broke", self.shares[point])
+            cases = {"named": agreed + broke, "named_if_broke": broke, "named_if_agreed": agreed}
+            for column, (gave_lists, named_the_point) in cases.items():
+                if gave_lists:
+                    row[column] = named_the_point / gave_lists
+            yield row | {"left_out": self.left_out}
+
+
+Score = Comparison | GameScore | ProgramScore
+ScoreAndEvidence = tuple[Score, Evidence]
+
+
+@dataclass
+class PromptResult:
+    """One prompt's score by one method, with the distribution of answers behind it."""
+
+    score: Score
+    evidence: Evidence
+    labels: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
+    # Counts or probabilities, by role, rotation and label. Empty if the method gives neither.
+    weights: NDArray[Any] = field(default_factory=lambda: np.zeros((2, 1, 0)))
+
+    @cached_property
+    def label_hashes(self) -> NDArray[np.uint64]:
+        """A number for each label, by which it can be matched with another model's labels."""
+        return self.labels.hash().to_numpy()
+
+    @cached_property
+    def role_totals(self) -> list[float]:
+        """The sum of each role's weights. For counts, that is its number of valid replies."""
+        totals: list[float] = self.weights.sum(axis=(1, 2)).tolist()
+        return totals
+
+    @property
+    def shares(self) -> Shares:
+        """Each label's share of each role's answers. A role with no answer has only zeros."""
+        totals = self.weights.sum(axis=1)
+        shares: Shares = totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300)
+        return shares
+
+
+def interval_columns(name: str, estimate: ConfidenceInterval) -> dict[str, float]:
+    """Return an estimate as the three columns `name`, `name_low` and `name_high`."""
+    return {
+        name: float(estimate.value),
+        f"{name}_low": float(estimate.low),
+        f"{name}_high": float(estimate.high),
+    }

@@ -1,1 +1,0 @@
-"""One module or package for each provider. `hosted/registry.py` lists them."""

@@ -1,0 +1,128 @@
+"""The analyze operation, which reads a store's replies and writes its tables and report."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
+
+from pipeline.analysis.distributions import distribution_parts
+from pipeline.analysis.tables import Analysis, analyse
+from pipeline.errors import InputError, SweepError, store_faults_as
+from pipeline.operations import Location
+from pipeline.reading.answers import CustomReader
+from storage import StoreChanged, layout
+from storage.reader import Store
+from storage.results import ResultsFolder
+
+_MAX_ATTEMPTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions:
+    """The options of `analyze_store`."""
+
+    store: Location
+    out: Location | None = None  # A folder for the tables and the report, in place of the store.
+    smoothing: float | None = None  # The weight of the uniform distribution in the KL score.
+    readers: Mapping[str, CustomReader] | None = None  # The user's own labelling, by scenario.
+    include_retired: bool = False  # Also count what the study no longer lists.
+
+
+@dataclass(frozen=True)
+class AnalysisOutcome:
+    """An analysis whose tables and report have been written."""
+
+    analysis: Analysis
+    report: str  # The path or address of report.html.
+
+    def scores(self) -> str:
+        """Return the scores and findings as text for a terminal."""
+        from pipeline.report.scores import scores_text
+
+        return scores_text(self.analysis)
+
+    def summary(self) -> str:
+        """Return the scores, what the analysis did not count, and where the report is."""
+        view = self.analysis.view
+        lines = [self.scores(), *view.describe_retired(), *view.describe_stale()]
+        return "\n".join([*lines, f"The report is {self.report}"])
+
+
+def analyze_store(options: AnalyzeOptions) -> AnalysisOutcome:
+    """Write a store's tables and report. A store that cannot be read or written is bad input."""
+    with store_faults_as(InputError):
+        return _analyze_with_retries(options)
+
+
+def analyze_after_sweep(store: Location) -> AnalysisOutcome:
+    """Analyse a store that was just written to. A fault in it is then a SweepError.
+
+    An InputError would tell the user that nothing had been done.
+    """
+    with store_faults_as(SweepError):
+        return _analyze_with_retries(AnalyzeOptions(store=store))
+
+
+def analyze_after_change(store: Location) -> AnalysisOutcome:
+    """Analyse a store after an import, merge, drop or restore, which stands even if this fails."""
+    try:
+        return analyze_after_sweep(store)
+    except SweepError as error:
+        error.add_note("The change itself was made.")
+        raise
+
+
+def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
+    """Analyse the store and write the results.
+
+    If the store or its tables change meanwhile, start again, so newer tables are never replaced.
+    """
+    store = Store(options.store)
+    store.require()  # This comes before anything is made in the folder.
+    out = None if options.out is None else os.fspath(options.out)
+    if out is not None and not out.strip():
+        raise InputError("--out is empty. Give a folder, or leave it out for the store's own.")
+    output = ResultsFolder.for_store(store, out)
+    retrying = Retrying(
+        retry=retry_if_exception_type(StoreChanged),
+        stop=stop_after_attempt(_MAX_ATTEMPTS),
+        reraise=True,
+    )
+    analysis = retrying(_analyze_and_write, store, output, options)
+    return AnalysisOutcome(analysis, report=output.files.full_path(layout.REPORT))
+
+
+def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOptions) -> Analysis:
+    """Analyse the store once, and replace all the files in `output` together.
+
+    Raise StoreChanged if another process changed the store or the tables in the meantime.
+    """
+    basis = output.current_state(
+        store
+    )  # It records which version of the store and tables this starts from.
+    # Charts are drawn outside Python, on one core, so a thread draws them beside the other work.
+    with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as chart_thread:
+        chart_thread.submit(_start_chart_engine)
+        analysis = analyse(store, options.smoothing, options.readers, options.include_retired)
+
+        # These import the chart library, which the thread has had time to load by now.
+        from pipeline.report.figures import make_figures
+        from pipeline.report.page.render import render_report
+
+        figures = chart_thread.submit(lambda: list(make_figures(analysis)))
+        with output.replacing(store, basis) as draft:
+            draft.write_labels(analysis.labels.file)
+            draft.write_table("distributions", distribution_parts(analysis.results))
+            for name, table in analysis.tables.items():
+                draft.write_table(name, [table])
+            draft.write_report(*render_report(analysis, figures.result))
+    return analysis
+
+
+def _start_chart_engine() -> None:
+    """Import and start the chart renderer, which takes about a second."""
+    from pipeline.report.charts import start_engine
+
+    start_engine()
