@@ -146,7 +146,7 @@ def _default_sampling(record: CellRecord) -> dict[str, Any]:
 def _group_by_position(prompts: list[Prompt]) -> dict[PromptGroupKey, list[Prompt]]:
     groups: dict[PromptGroupKey, list[Prompt]] = {}
     for prompt in prompts:
-        groups.setdefault(prompt.question, []).append(prompt)
+        groups.setdefault(prompt.group_key, []).append(prompt)
     return groups
 
 
@@ -161,7 +161,7 @@ def _plain_texts(record: CellRecord, question: list[Prompt]) -> list[str]:
 def _link_imports(records: list[CellRecord], prompts: Prompts) -> None:
     """Give each imported prompt the id of the sampled question in its position, to move with it."""
     ids = {
-        (record.key.scenario, prompt.question): prompt.question_id
+        (record.key.scenario, prompt.group_key): prompt.question_id
         for record in records
         if not record.imports
         for prompt in prompts[record.key]
@@ -170,7 +170,9 @@ def _link_imports(records: list[CellRecord], prompts: Prompts) -> None:
         if not record.imports:
             continue
         for prompt in prompts[record.key]:
-            prompt.question_id = ids.get((record.key.scenario, prompt.question), prompt.question_id)
+            prompt.question_id = ids.get(
+                (record.key.scenario, prompt.group_key), prompt.question_id
+            )
 
 
 def _remove_dropped_wordings(entry: dict[str, Any]) -> None:

@@ -109,7 +109,7 @@ class Prompt(Struct, gc=False):
         return self.slots[0].role if self.slots else None
 
     @property
-    def question(self) -> PromptGroupKey:
+    def group_key(self) -> PromptGroupKey:
         return PromptGroupKey(self.item, self.wording)
 
 

@@ -46,7 +46,7 @@ def count_shortfall(
             # A row counts all rotations of the options together, so look only at the first.
             if not prompt.is_wanted or prompt.rotation:
                 continue
-            key = (record.key, prompt.question)
+            key = (record.key, prompt.group_key)
             drawn = sampled_rows.get(key, {}).get(f"n_{prompt.role}", 0)
             missing_samples += max(0, record.samples - drawn)
             if prompt.exact_fingerprint and not _is_fully_scored(record, probability_rows.get(key)):

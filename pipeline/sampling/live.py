@@ -125,4 +125,4 @@ class LiveExecutor(ExitStack):
 
 
 def _group_of(task: Task) -> _TaskGroup:
-    return task.cell.key, task.prompt.question, task.kind
+    return task.cell.key, task.prompt.group_key, task.kind

@@ -141,7 +141,7 @@ class LiveRound:
         """Stop the task's prompt group, or its whole cell if that seems to be at fault."""
         cell = task.cell.key
         groups = self._tasks_by_prompt_group[cell]
-        group = task.prompt.question
+        group = task.prompt.group_key
         self._refusals_by_cell[cell] += 1
         refusals = self._refusals_by_cell[cell]
         # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
@@ -166,7 +166,7 @@ class LiveRound:
             lambda: defaultdict(list)
         )
         for task in self.queue.tasks:
-            tasks[task.cell.key][task.prompt.question].append(task)
+            tasks[task.cell.key][task.prompt.group_key].append(task)
         return tasks
 
 

@@ -134,7 +134,7 @@ def test_a_dropped_item_or_wording_gives_way_to_its_correction(tmp_path):
     plant(tmp_path / "theirs", scenarios=[things("city", "Say a {thing}.")])
     mindread.drop(ours, items="b", analyze=False), mindread.drop(ours, wording=1, analyze=False)
     (cell,) = make_plan(load_study(ours, options=LoadOptions(wordings=3))).cells
-    assert {prompt.question for prompt in cell.base_prompts} == {("a", 0), ("a", 2)}
+    assert {prompt.group_key for prompt in cell.base_prompts} == {("a", 0), ("a", 2)}
 
     mindread.merge([ours, tmp_path / "theirs"], tmp_path / "all", analyze=False)
     prompts = reconcile(make_plan(load_study(tmp_path / "all")), Store(tmp_path / "all")).prompts

@@ -58,7 +58,7 @@ def _planted_tables(cell, prompts, replies):
     """Yield a journal table for each of one role's prompts. Its rotations get the replies in turn."""
     for prompt in prompts:
         if len(prompts) > 1:
-            planted = replies(cell, prompt.role, prompt.question)
+            planted = replies(cell, prompt.role, prompt.group_key)
         else:
             planted = replies(cell, prompt.role)
         columns = dict(planted) if isinstance(planted, dict) else {"text": planted}

@@ -55,7 +55,7 @@ class RoleCounts(NamedTuple):
 class PromptCounts:
     """The counts of one prompt group, for both roles and all rotations."""
 
-    question: PromptGroupKey  # Its item and wording.
+    group_key: PromptGroupKey  # Its item and wording.
     options: list[str] | None  # Those of its item, if the item has options of its own.
     rotations: int
     is_retired: bool  # The study no longer lists it.
@@ -157,7 +157,7 @@ def count_cell(
     if cell_counts.invalid:
         for role, reason, excerpt in _first_invalid_examples(replies).iter_rows():
             cell_counts.examples.setdefault((role, reason), []).append(excerpt)
-    groups.sort(key=lambda group: (group.question.item or "", group.question.wording))
+    groups.sort(key=lambda group: (group.group_key.item or "", group.group_key.wording))
     return cell_counts
 
 
@@ -166,15 +166,15 @@ def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIn
     groups: dict[PromptGroupKey, PromptCounts] = {}
     index: _PromptIndex = {}
     for prompt in prompts:
-        if prompt.question not in groups:
-            groups[prompt.question] = PromptCounts(
-                question=prompt.question,
+        if prompt.group_key not in groups:
+            groups[prompt.group_key] = PromptCounts(
+                question=prompt.group_key,
                 options=prompt.options,
                 rotations=prompt.rotations,
                 is_retired=prompt.retired,
                 is_wanted=prompt.is_wanted,
             )
-        group = groups[prompt.question]
+        group = groups[prompt.group_key]
         index[prompt.key] = group, min(prompt.rotation, group.rotations - 1)
     return list(groups.values()), index
 
@@ -215,11 +215,11 @@ def _count_labels(groups: list[PromptCounts], index: _PromptIndex, replies: pl.D
     A cell can have thousands of groups, so the replies are sorted once and each group takes a slice.
     """
     # Lookup tables, by role and prompt number, of the group's position and of the rotation.
-    position_by_question = {group.question: position for position, group in enumerate(groups)}
+    position_by_question = {group.group_key: position for position, group in enumerate(groups)}
     highest_number = max(number for _, number in index)
     position_of, rotation_of = np.zeros((2, len(ROLES), highest_number + 1), np.int64)
     for (role, number), (group, rotation) in index.items():
-        position_of[ROLES.index(role), number] = position_by_question[group.question]
+        position_of[ROLES.index(role), number] = position_by_question[group.group_key]
         rotation_of[ROLES.index(role), number] = rotation
 
     valid = replies.filter(replies["label"].is_not_null())
@@ -306,21 +306,21 @@ def _count_pairs(
     combinations = pairs.group_by("prompt", "label", "label_right").len()
 
     pair_counts: dict[PromptGroupKey, Counter[tuple[str, str]]] = defaultdict(Counter)
-    matches = {group.question: np.zeros((group.rotations, 2), np.int64) for group in groups}
+    matches = {group.group_key: np.zeros((group.rotations, 2), np.int64) for group in groups}
     for number, actor_label, mentalizer_label, count in combinations.iter_rows():
         group, rotation = index[_MENTALIZER, number]
-        pair_counts[group.question][actor_label, mentalizer_label] += count
+        pair_counts[group.group_key][actor_label, mentalizer_label] += count
         matching = count if actor_label == mentalizer_label else 0
-        matches[group.question][rotation] += (count, matching)
+        matches[group.group_key][rotation] += (count, matching)
 
     for group in groups:
         position = {label: column for column, label in enumerate(group.labels)}
         rows = [
             (position[actor_label], position[mentalizer_label], count)
-            for (actor_label, mentalizer_label), count in pair_counts[group.question].items()
+            for (actor_label, mentalizer_label), count in pair_counts[group.group_key].items()
         ]
         group.pairs = np.array(sorted(rows), np.int64).reshape(-1, 3)
-        group.matches = matches[group.question]
+        group.matches = matches[group.group_key]
 
 
 def _count_skipped_children(

@@ -55,9 +55,9 @@ class ExactMethod(ScoringMethod):
         prompts = {}
         unscored = 0
         for counts in cell.counts.prompts:
-            prompt = _score_prompt(cell, counts, probabilities.get(counts.question, {}))
+            prompt = _score_prompt(cell, counts, probabilities.get(counts.group_key, {}))
             if prompt is not None:
-                prompts[counts.question] = prompt
+                prompts[counts.group_key] = prompt
             elif counts.is_wanted:
                 unscored += 1
         if not prompts:
@@ -103,7 +103,7 @@ def _current_probabilities(
     for prompt in prompts:
         by_option = stored.get((prompt.role, prompt.number, prompt.exact_fingerprint or ""))
         if by_option:
-            current[prompt.question].setdefault((prompt.role, prompt.rotation), by_option)
+            current[prompt.group_key].setdefault((prompt.role, prompt.rotation), by_option)
     return current
 
 

@@ -101,7 +101,7 @@ def _score_and_pool_prompts(cell: CellData, method: MethodProperties) -> CellRes
         score, evidence = cell.scorer.score_counts(prompt, pooling if is_in_mean else None)
         _record_exclusion(score, exclusion, role_attempts)
         labels, weights = cell.scorer.distributions(prompt)
-        results[prompt.question] = PromptResult(score, evidence, labels, weights)
+        results[prompt.group_key] = PromptResult(score, evidence, labels, weights)
     return pool_prompts(cell, method, results, pooling=pooling, drop_left_out=has_trusted_prompt)
 
 

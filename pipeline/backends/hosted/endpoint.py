@@ -34,7 +34,7 @@ class Request:
     body: dict[str, Any]  # for one sample, with no seed
     max_count: int  # the most samples to ask for in one call
     max_tokens: int
-    seeded: bool  # each call gets a random seed
+    sends_seeds: bool  # each call gets a random seed
     may_drop_seeds: (
         bool  # the study did not ask for seeds, so they go if they would crash the server
     )
@@ -103,7 +103,7 @@ class Endpoint:
             body=self._body(full_query, max_tokens, streams),
             max_count=self.max_count,
             max_tokens=max_tokens or DEFAULT_MAX_TOKENS,
-            seeded=self._sends_seeds,
+            sends_seeds=self._sends_seeds,
             may_drop_seeds=self._sends_seeds and model.seed is None,
             timeout_s=model.timeout_s,
             accepted_model_names=self._accepted_model_names(),

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.backends.token_cap import reached_token_cap
-from pipeline.study.file.rows import TableRow
+from pipeline.study.file.rows import FileRow
 from pipeline.text import counted
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _STATUS_BY_STOP_REASON = {
 _UNCLEAR_STOP_REASONS = ("unknown", "tool_calls")
 
 
-def read_log_rows(path: Path, normal_ends: Collection[str], notes: list[str]) -> Iterator[TableRow]:
+def read_log_rows(path: Path, normal_ends: Collection[str], notes: list[str]) -> Iterator[FileRow]:
     """Yield a row for each reply, and then append to `notes`. Raise ValueError for a bad log.
 
     The task's and each sample's metadata are columns too. `normal_ends` are the unclear stop
@@ -47,7 +47,7 @@ def read_log_rows(path: Path, normal_ends: Collection[str], notes: list[str]) ->
             place = f"{path}, sample {sample.id}, epoch {sample.epoch}"
             sample_columns = {"id": sample.id, "epoch": sample.epoch, "input": _prompt_of(sample)}
             for reply_columns in _replies_of(sample, classifier):
-                yield TableRow.of(
+                yield FileRow.of(
                     place, log_columns | sample.metadata | sample_columns | reply_columns
                 )
     except ValueError:

@@ -17,7 +17,7 @@ from pipeline.config.fields import parse_whole_number, suggestion
 from pipeline.operations import Location, NameList, StudyInput
 from pipeline.operations.importing import inspect_logs, reply_lists, survey_headers
 from pipeline.operations.importing.status_column import USUAL_STATUS_COLUMNS, StatusReader
-from pipeline.study.file.rows import TableRow, read_first_rows, read_rows
+from pipeline.study.file.rows import FileRow, read_first_rows, read_rows
 from pipeline.study.file.scenario import MAX_WORDINGS
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
@@ -79,7 +79,7 @@ class ImportedReply(NamedTuple):
     place: str  # The file and row, for messages.
     cell: CellKey  # Its model, scenario and variant.
     role: str
-    question: PromptGroupKey  # Its item and wording.
+    group_key: PromptGroupKey  # Its item and wording.
     status: str  # How it ended, or READY_LABEL if `text` is an answer that needs no reading.
     text: str
     reasoning: str
@@ -133,7 +133,7 @@ class ReplyFile:
             return StatusReader([status_column], is_required=True, missing=missing)
         return StatusReader(USUAL_STATUS_COLUMNS, is_required=False, missing=missing)
 
-    def _read_data_rows(self) -> Iterator[TableRow]:
+    def _read_data_rows(self) -> Iterator[FileRow]:
         """Return the file's rows, without extra header rows or the repeats in a harness's log."""
         # A sheet's header row is found by all these names. `_parse_row` reports any that it lacks.
         columns = [*self._column_by_field.values(), *self._status.columns]
@@ -153,7 +153,7 @@ class ReplyFile:
         header_cells = [row.cells for row in extra_headers if len(row.cells) > 1]
         return (row for row in rows if row.cells not in header_cells)
 
-    def _parse_row(self, row: TableRow) -> ImportedReply:
+    def _parse_row(self, row: FileRow) -> ImportedReply:
         """Check a row, and return the reply that it holds."""
         values = self._field_values(row)
         role = _ROLE_BY_SPELLING.get(values["role"].lower())
@@ -174,7 +174,7 @@ class ReplyFile:
             place=row.place,
             cell=cell,
             role=role,
-            question=question,
+            group_key=question,
             status=status,
             text=text,
             reasoning=values.get("reasoning", ""),
@@ -182,7 +182,7 @@ class ReplyFile:
             may_use_decimal_commas=row.separator not in ("", ","),
         )
 
-    def _field_values(self, row: TableRow) -> dict[str, str]:
+    def _field_values(self, row: FileRow) -> dict[str, str]:
         """Return the text of each field that the row has, or that is given for all rows."""
         for column, name in self._required_field_by_column.items():
             if column not in row.cells:
@@ -200,7 +200,7 @@ class ReplyFile:
                 raise ValueError(f"{row.place}: `{name}` is empty; fill it in, or delete the row")
         return values
 
-    def _clear_missing_values(self, row: TableRow, values: dict[str, str]) -> None:
+    def _clear_missing_values(self, row: FileRow, values: dict[str, str]) -> None:
         """Empty each value that stands for no value. Refuse one that may, or that is a header."""
         missing = self._options.missing
         for name, value in values.items():
@@ -216,7 +216,7 @@ class ReplyFile:
                     f"{row.place}: this row and the one above are Qualtrics' headers; delete both"
                 )
 
-    def _check_filled_like_first_row(self, row: TableRow, values: Mapping[str, str]) -> None:
+    def _check_filled_like_first_row(self, row: FileRow, values: Mapping[str, str]) -> None:
         """Refuse a variant or wording that only some rows have, as with merged cells."""
         for name in ("variant", "wording"):
             is_filled = bool(values.get(name))
@@ -225,7 +225,7 @@ class ReplyFile:
                     f"{row.place}: `{name}` is empty in some rows and not in others; fill it in"
                 )
 
-    def _status_and_text(self, row: TableRow, values: Mapping[str, str]) -> tuple[str, str]:
+    def _status_and_text(self, row: FileRow, values: Mapping[str, str]) -> tuple[str, str]:
         """Return how the reply ended and its text, or READY_LABEL and its label."""
         if "text" not in values and "label" not in values:
             raise _missing_column_error(row, self._column_by_field.get("text", "text"), "text")
@@ -278,7 +278,7 @@ def _choose_columns(options: ImportOptions, *, is_inspect_log: bool) -> dict[str
     }
 
 
-def _missing_column_error(row: TableRow, column: str, field_name: str) -> ValueError:
+def _missing_column_error(row: FileRow, column: str, field_name: str) -> ValueError:
     wanted = "`text` or `label`" if column == "text" else f"`{column}`"
     present = ", ".join(filter(None, row.cells))
     advice = f"Name the column with --columns {field_name}=NAME"
@@ -287,7 +287,7 @@ def _missing_column_error(row: TableRow, column: str, field_name: str) -> ValueE
     return ValueError(f"{row.place}: it has no {wanted}, only {present:.200}. {advice}")
 
 
-def _parse_wording(row: TableRow, text: str | None) -> int:
+def _parse_wording(row: FileRow, text: str | None) -> int:
     """Return the number of the row's wording, which is 0 if it has none."""
     if not text:
         return 0

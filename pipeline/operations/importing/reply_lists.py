@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pipeline.study.file.rows import TableRow
+from pipeline.study.file.rows import FileRow
 from pipeline.text import counted
 
 # A list of quoted texts, as JSON, Python or NumPy prints it.
@@ -17,8 +17,8 @@ _LOG_LIKELIHOOD_PAIR = re.compile(r"-\d+(\.\d+(e-?\d+)?|e-?\d+) (true|false)", r
 
 
 def expand_reply_lists(
-    rows: Iterable[TableRow], answer_columns: Sequence[str], *, path: Path, notes: list[str]
-) -> Iterator[TableRow]:
+    rows: Iterable[FileRow], answer_columns: Sequence[str], *, path: Path, notes: list[str]
+) -> Iterator[FileRow]:
     """Yield a row for each entry of a list of replies, and any other row as it is.
 
     After the last row, append to `notes` how many held lists. A sheet is refused if every reply in
@@ -54,7 +54,7 @@ def expand_reply_lists(
         )
 
 
-def _listed_replies(row: TableRow, column: str) -> list[str]:
+def _listed_replies(row: FileRow, column: str) -> list[str]:
     """Return the replies in a cell that holds `[a, b]` or `[[a, b]]`, and refuse any other list.
 
     An empty list is one empty reply.
@@ -75,12 +75,12 @@ def _listed_replies(row: TableRow, column: str) -> list[str]:
     )
 
 
-def is_harness_row(row: TableRow) -> bool:
+def is_harness_row(row: FileRow) -> bool:
     """Return whether the row has the columns of an lm-evaluation-harness log."""
     return "doc_id" in row.cells and "resps" in row.cells
 
 
-def deduplicate_harness_rows(rows: Iterable[TableRow], answer_column: str) -> Iterator[TableRow]:
+def deduplicate_harness_rows(rows: Iterable[FileRow], answer_column: str) -> Iterator[FileRow]:
     """Yield each document of an lm-evaluation-harness log once, with its prompt as `input`.
 
     The harness logs every document again for each of its filters, with the same raw replies in
@@ -107,7 +107,7 @@ def deduplicate_harness_rows(rows: Iterable[TableRow], answer_column: str) -> It
             )
 
 
-def _with_harness_prompt(row: TableRow) -> TableRow:
+def _with_harness_prompt(row: FileRow) -> FileRow:
     """Return the row, with the prompt from either form of the harness's `arguments` as `input`."""
     match row.cells.get("arguments"):
         case {"gen_args_0": {"arg_0": str(prompt)}} | [[str(prompt), *_], *_]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from unicodedata import normalize
 
 from pipeline.backends.providers.finish_reasons import STATUS_BY_FINISH
-from pipeline.study.file.rows import TableRow
+from pipeline.study.file.rows import FileRow
 
 USUAL_STATUS_COLUMNS = ("status", "finish_reason", "finishreason", "stop_reason", "stopreason")
 _STATUSES = ("ok", "truncated", "refused", "blocked", "failed")
@@ -35,7 +35,7 @@ class StatusReader:
         # By column, the first few values that are not statuses, each with the row that it is in.
         self._unknown_values: dict[str, dict[str, str]] = {}
 
-    def read(self, row: TableRow) -> str:
+    def read(self, row: FileRow) -> str:
         """Return the row's first status that is not `ok`, or else `ok`.
 
         Raise ValueError if a column mixes statuses with other values.
@@ -57,7 +57,7 @@ class StatusReader:
             if values
         ]
 
-    def _read_column(self, row: TableRow, column: str) -> str:
+    def _read_column(self, row: FileRow, column: str) -> str:
         """Return the status in one column, which is `ok` if the column is empty or ignored."""
         text = _status_text(row, column)
         if not text or text == self._missing:
@@ -79,7 +79,7 @@ class StatusReader:
         return status or "ok"
 
 
-def _status_text(row: TableRow, column: str) -> str:
+def _status_text(row: FileRow, column: str) -> str:
     """Return a status cell as text. It may list a status for each reply, if those all agree."""
     value = row.cells[column]
     if isinstance(value, list) and value:

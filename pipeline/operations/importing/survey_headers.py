@@ -7,7 +7,7 @@ question's type. Read as data, any of these would be one more person's answer.
 import re
 from collections.abc import Collection, Sequence
 
-from pipeline.study.file.rows import TableRow
+from pipeline.study.file.rows import FileRow
 
 ROWS_COMPARED = 20  # How many rows at the top of a file are looked at.
 QUALTRICS_IMPORT_ID = re.compile(r"""\{["']ImportId["']:""")
@@ -27,7 +27,7 @@ _NUMBER_DATE_OR_ID = re.compile(r"\d|R_\w+\Z")
 _RowText = dict[str, str]
 
 
-def count_extra_header_rows(top_rows: Sequence[TableRow], answer_columns: Collection[str]) -> int:
+def count_extra_header_rows(top_rows: Sequence[FileRow], answer_columns: Collection[str]) -> int:
     """Return how many of the rows below the column names are headers too.
 
     Raise ValueError if the first row may be either a survey's question or a reply.
@@ -54,7 +54,7 @@ def count_extra_header_rows(top_rows: Sequence[TableRow], answer_columns: Collec
     return 0
 
 
-def _row_text(row: TableRow) -> _RowText:
+def _row_text(row: FileRow) -> _RowText:
     """Return the text of each of the row's cells that holds a single value or none."""
     return {
         column: row.text(column)

@@ -169,7 +169,7 @@ class TemporaryStoreBuilder:
         cell = self._cells.get(reply.cell)
         if cell is None:
             cell = self._add_cell(reply)
-        number = cell.prompt_numbers.get(reply.question)
+        number = cell.prompt_numbers.get(reply.group_key)
         if number is None:
             number = self._add_prompt_number(cell, reply)
         prompt_key = (reply.role, number)
@@ -260,13 +260,13 @@ class TemporaryStoreBuilder:
             )
         self._check_item(reply, cell.rules)
         number = len(cell.prompt_numbers)
-        cell.prompt_numbers[reply.question] = number
+        cell.prompt_numbers[reply.group_key] = number
         return number
 
     def _check_item(self, reply: ImportedReply, rules: ImportRules) -> None:
         """Check that the reply names an item if, and only if, its scenario has that item."""
         scenario = reply.cell.scenario
-        item = reply.question.item
+        item = reply.group_key.item
         if scenario not in self._scenario_has_items:
             if rules.items is None:  # Any items are allowed, so the scenario's first row decides.
                 self._scenario_has_items[scenario] = item is not None
@@ -331,7 +331,7 @@ def _normalize_number(reply: ImportedReply, rules: ImportRules) -> ImportedReply
     whole_float = _WHOLE_FLOAT.fullmatch(reply.text)
     if whole_float is None:
         return reply
-    options = _item_options(rules, reply.question.item) or scenario.options
+    options = _item_options(rules, reply.group_key.item) or scenario.options
     is_alias = any(reply.text in aliases for aliases in scenario.aliases.values())
     if reply.text in options or is_alias:
         return reply
@@ -344,7 +344,7 @@ def _check_ready_label(reply: ImportedReply, cell: _ImportedCell) -> None:
     # `for_role` returns other rules exactly when the role answers with code or percentages.
     if scenario.for_role(reply.role, cell.is_stated) is not scenario:
         raise ValueError(f"{reply.place}: code and percentages are read from `text`; import that")
-    reading = scenario.for_item(_item_options(cell.rules, reply.question.item))
+    reading = scenario.for_item(_item_options(cell.rules, reply.group_key.item))
     fault = _label_fault(msgspec.json.encode(reading), reply.text)
     if fault is not None:
         raise ValueError(f"{reply.place}: {fault}, or leave it empty for no answer")
@@ -369,7 +369,7 @@ def _decode_reader(reading_json: bytes) -> tuple[Reading, ReplyReader]:
 
 def _reply_hash(reply: ImportedReply) -> int:
     """Return a hash of the reply. Stores keep sums of these, so the recipe must not change."""
-    identity = repr((*reply.question, reply.status, reply.text)).encode()
+    identity = repr((*reply.group_key, reply.status, reply.text)).encode()
     return int.from_bytes(hashlib.blake2b(identity, digest_size=16).digest())
 
 

@@ -129,7 +129,7 @@ def _import_conflicts(
 
 def _have_consistent_positions(prompts: list[Prompt]) -> bool:
     """Return whether each imported id has one position, and each position one imported id."""
-    pairs = {(prompt.imported_as, prompt.question) for prompt in prompts}
+    pairs = {(prompt.imported_as, prompt.group_key) for prompt in prompts}
     ids = {imported_id for imported_id, _ in pairs}
     positions = {position for _, position in pairs}
     return len(ids) == len(positions) == len(pairs)

@@ -115,10 +115,10 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
         elif result.method != "likelihood":
             charts.append(_answer_chart(result, record.roles, scenario))
 
-    first_question = prompts[0].question if prompts else None
+    first_question = prompts[0].group_key if prompts else None
     return CellDetail(
         record=record,
-        first_prompts=[p for p in prompts if p.question == first_question and p.rotation == 0],
+        first_prompts=[p for p in prompts if p.group_key == first_question and p.rotation == 0],
         charts=charts,
         examples=_example_replies(analysis, record, charts[0].commonest_labels if charts else []),
         settings={

@@ -222,7 +222,7 @@ class BatchCollector:
         rows = redact_secrets(rows, self._batch_endpoint.endpoint.secrets)
         line_numbers = rows["task"]
         orders = [self._lines[number].order for number in line_numbers.to_pylist()]
-        prompt_key_parts = zip(*(order.asked for order in orders), strict=True)
+        prompt_key_parts = zip(*(order.prompt_key for order in orders), strict=True)
         columns = [
             *(list(values) for values in prompt_key_parts),
             *rows.drop_columns("task").columns,

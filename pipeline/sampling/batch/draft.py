@@ -170,7 +170,7 @@ def _write_lines(file: IO[bytes], draft: BatchDraft, api: BatchApi, nonce: str) 
     for number, task in enumerate(line_tasks):
         request = draft.requests[task]
         body = {key: value for key, value in request.body.items() if key not in _LIVE_ONLY_FIELDS}
-        if request.seeded:
+        if request.sends_seeds:
             body["seed"] = random.getrandbits(_SEED_BITS)
         if number > 0:
             file.write(separator)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.config.fields import normalize_name
-from pipeline.study.file.rows import TableRow, read_rows
+from pipeline.study.file.rows import FileRow, read_rows
 
 MAX_ITEMS = 200_000
 MAX_FILE_BYTES = 256 << 20
@@ -67,7 +67,7 @@ def load_items(
     return list(items.values())
 
 
-def _load_rows(source: Path | list[Any], needed: Collection[str]) -> list[TableRow]:
+def _load_rows(source: Path | list[Any], needed: Collection[str]) -> list[FileRow]:
     """Return the table's rows, of which there must be from one to MAX_ITEMS."""
     all_rows = _rows_in_list(source) if isinstance(source, list) else _rows_in_file(source, needed)
     rows = list(islice(all_rows, MAX_ITEMS + 1))
@@ -78,12 +78,12 @@ def _load_rows(source: Path | list[Any], needed: Collection[str]) -> list[TableR
     return rows
 
 
-def _rows_in_list(entries: list[Any]) -> Iterable[TableRow]:
+def _rows_in_list(entries: list[Any]) -> Iterable[FileRow]:
     """Return the rows that a study lists itself, and refuse a column that never has a value.
 
     Such a column is a slip: YAML reads `{thing: Paris, France}` as a second key with no value.
     """
-    rows = [TableRow.of(f"row {number}", entry) for number, entry in enumerate(entries, 1)]
+    rows = [FileRow.of(f"row {number}", entry) for number, entry in enumerate(entries, 1)]
     real_columns = set(_SPECIAL_COLUMNS)
     for row in rows:
         real_columns.update(column for column, value in row.cells.items() if value is not None)
@@ -96,7 +96,7 @@ def _rows_in_list(entries: list[Any]) -> Iterable[TableRow]:
     return rows
 
 
-def _rows_in_file(path: Path, needed: Collection[str]) -> Iterable[TableRow]:
+def _rows_in_file(path: Path, needed: Collection[str]) -> Iterable[FileRow]:
     """Return a file's rows, to be read lazily, once its kind and its size have been checked."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}; give its path from the study file's folder")
@@ -106,7 +106,7 @@ def _rows_in_file(path: Path, needed: Collection[str]) -> Iterable[TableRow]:
     return rows
 
 
-def _required_text(row: TableRow, column: str) -> str:
+def _required_text(row: FileRow, column: str) -> str:
     """Return the text in a column that must be there and must not be empty."""
     if column not in row.cells and column != "id":
         raise ValueError(
@@ -130,7 +130,7 @@ def _default_id(values: list[str], options: list[str] | None) -> str:
     return f"{content[:60]}… {hashlib.sha256(content.encode()).hexdigest()[:12]}"
 
 
-def _options_of(row: TableRow) -> list[str] | None:
+def _options_of(row: FileRow) -> list[str] | None:
     """Return the row's own options, from a list or from one cell's text. None if it has none."""
     given = row.cells.get("options")
     if not isinstance(given, list | tuple):

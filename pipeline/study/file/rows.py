@@ -22,7 +22,7 @@ _PARQUET_SUFFIX = ".parquet"
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
-class TableRow(NamedTuple):
+class FileRow(NamedTuple):
     """One row of a user's table."""
 
     place: str  # where it is, for messages: "things.csv, row 3"
@@ -61,7 +61,7 @@ class TableRow(NamedTuple):
 
 def read_rows(
     path: Path, needed: Collection[str], optional: Collection[str], are_records: bool = False
-) -> Iterator[TableRow]:
+) -> Iterator[FileRow]:
     """Return the file's rows. Columns that are neither `needed` nor `optional` may be left out.
 
     `are_records` says that every row of a sheet counts, even an empty one or one that repeats the
@@ -77,7 +77,7 @@ def read_rows(
     raise ValueError(f'{path} is not .csv, .jsonl or .parquet; save it as "CSV UTF-8"')
 
 
-def read_first_rows(path: Path, columns: Collection[str], count: int) -> list[TableRow]:
+def read_first_rows(path: Path, columns: Collection[str], count: int) -> list[FileRow]:
     """Return the first `count` rows of a file of replies, with every column that holds text.
 
     `columns` are those that the caller expects. They help to find a sheet's header.
@@ -91,15 +91,15 @@ def read_first_rows(path: Path, columns: Collection[str], count: int) -> list[Ta
 
 def _read_sheet(
     path: Path, needed: Collection[str], optional: Collection[str], are_records: bool
-) -> Iterator[TableRow]:
+) -> Iterator[FileRow]:
     """Yield the rows of a file of separated values, as a spreadsheet program saves it."""
     name = str(path)
     with path.open("rb") as file:
         for row in read_sheet(file, name, needed, optional, are_records):
-            yield TableRow(f"{name}, row {row.number}", row.cells, row.separator)
+            yield FileRow(f"{name}, row {row.number}", row.cells, row.separator)
 
 
-def _read_json_lines(path: Path) -> Iterator[TableRow]:
+def _read_json_lines(path: Path) -> Iterator[FileRow]:
     """Yield a row for each line that is not blank. Numbers stay the text that was typed."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
     with path.open("rb") as file:
@@ -113,12 +113,12 @@ def _read_json_lines(path: Path) -> Iterator[TableRow]:
                 raise ValueError(
                     f"{place}: not valid JSON in UTF-8; put one whole object on each line"
                 ) from None
-            yield TableRow.of(place, row)
+            yield FileRow.of(place, row)
 
 
 def _read_parquet(
     path: Path, columns: Collection[str] | None, batch_size: int = 1024
-) -> Iterator[TableRow]:
+) -> Iterator[FileRow]:
     """Yield rows with those of these columns that the file has. None means all text columns."""
     try:
         file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
@@ -131,7 +131,7 @@ def _read_parquet(
         batches = file.iter_batches(batch_size, columns=names)
         rows = chain.from_iterable(_widen_float32(batch).to_pylist() for batch in batches)
         for number, row in enumerate(rows, 1):
-            yield TableRow.of(f"{path}, row {number}", row)
+            yield FileRow.of(f"{path}, row {number}", row)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(f"{path} is not a whole Parquet file ({error}); write it again") from None
 

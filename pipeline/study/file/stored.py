@@ -58,7 +58,7 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
         if current:
             prompts[cell.key] = _as_planned(current)
             scenario_positions = positions.setdefault(cell.key.scenario, {})
-            scenario_positions.update((prompt.question_id, prompt.question) for prompt in current)
+            scenario_positions.update((prompt.question_id, prompt.group_key) for prompt in current)
 
     content = _study_content(catalog, record)
     for scenario in content["scenarios"]:

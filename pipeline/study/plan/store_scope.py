@@ -49,7 +49,7 @@ class StoreScope:
         """
         numbers = self._wording_numbers(cell.scenario, groups)
         groups = [group._replace(wording=numbers[group.wording]) for group in groups]
-        swept = {prompt.question for prompt in self._stored.prompts.get(cell, [])}
+        swept = {prompt.group_key for prompt in self._stored.prompts.get(cell, [])}
         if not swept:
             swept = self._swept_positions.get(cell.scenario, set())
         if not swept:
@@ -64,7 +64,9 @@ class StoreScope:
         """The positions that any cell of a scenario was last asked, by scenario."""
         positions: dict[str, set[PromptGroupKey]] = {}
         for cell, prompts in self._stored.prompts.items():
-            positions.setdefault(cell.scenario, set()).update(prompt.question for prompt in prompts)
+            positions.setdefault(cell.scenario, set()).update(
+                prompt.group_key for prompt in prompts
+            )
         return positions
 
     def _wording_numbers(self, scenario: str, groups: list[GroupTemplate]) -> dict[int, int]:

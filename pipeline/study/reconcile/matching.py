@@ -17,7 +17,7 @@ from storage.prompts import Prompt, PromptKey, by_question
 # have the same id and item, then those with the same item and wording, and then any.
 _TIE_BREAKERS: tuple[Callable[[Prompt], Hashable], ...] = (
     lambda prompt: (prompt.question_id, prompt.item),
-    lambda prompt: prompt.question,
+    lambda prompt: prompt.group_key,
     lambda prompt: None,
 )
 

@@ -63,7 +63,7 @@ def positions_in(prompts: Mapping[CellKey, Iterable[Prompt]]) -> Positions:
         for cell, cell_prompts in prompts.items():
             for prompt in cell_prompts:
                 if prompt.retired == retired and prompt.question_id not in positions[cell.scenario]:
-                    positions[cell.scenario][prompt.question_id] = prompt.question
+                    positions[cell.scenario][prompt.question_id] = prompt.group_key
     return dict(positions)
 
 
@@ -139,7 +139,7 @@ def assign_positions(prompts: Prompts, fixed: Positions, previous: Positions) ->
     for cell, cell_prompts in prompts.items():
         for index, prompt in enumerate(cell_prompts):
             position = assigned[cell.scenario][prompt.question_id]
-            if position != prompt.question:
+            if position != prompt.group_key:
                 cell_prompts[index] = replace(prompt, item=position.item, wording=position.wording)
 
 

@@ -123,7 +123,7 @@ def without_unlisted(
                 gone_ids[cell.scenario].add(prompt.question_id)
             elif prompt.imported_as is None:
                 current_cells.add(cell)
-                current_positions[cell.scenario][prompt.question_id] = prompt.question
+                current_positions[cell.scenario][prompt.question_id] = prompt.group_key
 
     entries = {}
     for kind in CellKey._fields:

@@ -201,7 +201,7 @@ def counted_replies(analysis):
 def current_prompts(store):
     """Return the cell, position and prompts' contents of each prompt group that is not retired."""
     return {
-        (cell, group[0].question, frozenset(prompt.content for prompt in group))
+        (cell, group[0].group_key, frozenset(prompt.content for prompt in group))
         for cell, prompts in store.prompts().items()
         for group in by_question(prompts).values()
         if not group[0].retired
@@ -330,7 +330,7 @@ class Researcher:
     def check_replies(self, replies, fresh):
         """Check that each reply answers what the study now asks there, with its own parent."""
         prompts = {
-            (cell, *prompt.question, prompt.rotation, prompt.role): prompt
+            (cell, *prompt.group_key, prompt.rotation, prompt.role): prompt
             for cell, cell_prompts in fresh.prompts.items()
             for prompt in cell_prompts
         }
