@@ -30,7 +30,7 @@ class FileRow(NamedTuple):
     separator: str = ""  # set only for a row of a sheet, in which every value is text
 
     @classmethod
-    def of(cls, place: str, row: Any) -> "TableRow":
+    def of(cls, place: str, row: Any) -> "FileRow":
         """Make a row from a mapping of columns to values, and normalise the columns' names."""
         if not isinstance(row, Mapping):
             raise ValueError(f"{place}: expected columns and values, such as {{thing: a river}}")
