@@ -17,12 +17,12 @@ class FailureKind(Enum):
     UNREACHABLE = auto()  # the request was never sent
     UNAVAILABLE = auto()  # the server had trouble of its own
     CROWDED = auto()  # the server had no room to finish so many calls at once
-    TIMED_OUT = auto()
+    TIMED_OUT = auto()  # no whole response came within the model's `timeout_s`
     BROKEN = auto()  # the connection broke, or the worker that held it died
     UNUSABLE = auto()  # the response holds no reply, though the model may have run
     CAP_TOO_HIGH = auto()  # the server refuses so high a `max_tokens`
     REFUSED = auto()  # the server refuses this request for another reason
-    NOT_APPLIED = auto()  # the variant's system prompt or pre-fill would not reach the model
+    NOT_APPLIED = auto()  # a system prompt, pre-fill or thinking switch would not reach the model
     MODEL_STOPPED = auto()  # no call to this model can succeed, as with a bad key
 
 
@@ -48,7 +48,8 @@ LOGGED_AS = {
     FailureKind.MODEL_STOPPED: "model_stopped",
 }
 
-# Besides real fields of the request, `Failure.fields` may blame these two things.
+# `Failure.fields` names what in a request caused the failure, so that the next request can avoid
+# it. Besides real fields of the request, it may hold these two markers.
 BLAME_NOT_STREAMING = "whole"  # the reply was asked for whole, and must be streamed
 BLAME_WIRE_FORMAT = "backend"  # the server must be called in another provider's format
 
@@ -62,7 +63,7 @@ class Failure(Exception):
     status: int | None = None  # of the HTTP response, if there was one
     wait_s: float | None = None  # how long the server asks us to wait before trying again
     fields: tuple[str, ...] = ()  # the request's fields that are to blame, the likeliest first
-    tokens: Usage | None = None  # what the server says that the call used all the same
+    tokens: Usage | None = None  # what the server says that the call used, although it failed
 
     def __str__(self) -> str:
         if self.status:

@@ -17,10 +17,11 @@ class EngineSpec:
 
     name: str  # the value of `backend:` that chooses it
     extra: str  # the optional dependency group of mindread that installs it
-    required_modules: tuple[str, ...]
+    required_modules: tuple[str, ...]  # the engine counts as installed if all these can be found
     class_path: str  # `module:Class`
     constructor_arguments: tuple[str, ...]  # the keywords that the class takes
     # Whether one replica can be split over several GPUs.
+    # Whether one replica (one loaded copy of the model) can be split over several GPUs.
     supports_multiple_gpus: bool
     # Whether it is meant for GPUs, and so asks for one on a cluster that has none yet but can grow.
     prefers_gpu: bool
@@ -40,7 +41,8 @@ class EngineSpec:
     def load(self, **arguments: Any) -> Any:
         """Import the engine's class, and return an instance of it, which loads the model.
 
-        The caller gives every argument that any engine takes, and each engine gets only its own.
+        The caller gives every argument that any engine takes, and this engine is passed only those
+        in its `constructor_arguments`.
         """
         module_name, _, class_name = self.class_path.partition(":")
         engine_class = getattr(importlib.import_module(module_name), class_name)

@@ -2,6 +2,10 @@
 
 An entry is a `HostedModel`, which is called over HTTP, or a `LocalModel`, which our own workers run.
 docs/study-file.md describes each key.
+
+The backend of a hosted model is a provider, which is an HTTP API such as OpenAI's. Its server is the
+service or program that answers in that API, such as Azure or vLLM. The store is the folder that
+keeps a study's settings and samples. It is never given a secret.
 """
 
 import ipaddress
@@ -58,13 +62,17 @@ else:
     ServerName = Literal[tuple(NAMED_SERVERS)]
 
 HEADER_VALUE = re.compile(r"[ -~]+")  # one line of printable ASCII
+# We or the HTTP library set these, so a study may not.
 _RESERVED_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
+# `engine` may not hold these. Seeds are always random, and the rest are keys of the entry itself.
 _RESERVED_ENGINE_ARGUMENTS = {"seed", "model", "dtype", "revision"}
+# A service tier is a speed of service with its own price. A batch cannot ask for one of these.
 _TIERS_WITHOUT_BATCHES = ("flex", "priority", "fast")
 _PRIVATE_DOMAINS = (".local", ".internal", ".lan")
-# A longer name with lower-case letters in it is taken to be a key.
+# A variable's name that is longer than this, and not in upper case, is taken for a pasted API key.
 _LONGEST_MIXED_CASE_VARIABLE = 30
-# A request gets each of these from the study's other keys, which the budget and the store rely on.
+# These request fields are made from the study's own settings, which the budget and the store rely
+# on. So `extra` and the thinking switches may not override them.
 _RESERVED_REQUEST_FIELDS = {
     *("model", "messages", "contents", "system", "systemInstruction", "stream", "n", "seed"),
     *("candidateCount", "max_tokens", "max_completion_tokens", "maxOutputTokens"),
@@ -74,9 +82,9 @@ _RESERVED_REQUEST_FIELDS = {
 def _check_request_part(body: dict[str, Any]) -> dict[str, Any]:
     """Return fields that a study adds to its requests, unless one is reserved or is a secret."""
     fields = set(body)
-    nested = body.get("generationConfig")
-    if isinstance(nested, dict):
-        fields.update(nested)
+    gemini_fields = body.get("generationConfig")  # Gemini nests its sampling fields here
+    if isinstance(gemini_fields, dict):
+        fields.update(gemini_fields)
     reserved = fields & _RESERVED_REQUEST_FIELDS
     if reserved:
         raise ValueError(
@@ -95,7 +103,7 @@ RequestPart = Annotated[Arguments, AfterValidator(_check_request_part)]  # merge
 class Sampling(StrictEntry):
     """The sampling settings of a study, a model or a variant."""
 
-    keeps_nulls = True  # a model's null undoes the study's setting
+    keeps_nulls = True  # `null` for a model unsets the value that it would inherit from the study
 
     max_tokens: Count | None = None
     temperature: Amount | None = None
@@ -106,7 +114,7 @@ class Sampling(StrictEntry):
 class LongPromptPriceEntry(StrictEntry):
     """The price that applies in place of the usual one to a long prompt."""
 
-    above: Count  # prompt tokens
+    above: Count  # a prompt is long if it has more tokens than this
     input: Amount
     output: Amount
 
@@ -117,7 +125,7 @@ class PriceEntry(StrictEntry):
     input: Amount
     output: Amount
     long_prompts: LongPromptPriceEntry | None = None
-    checked: date | None = None
+    checked: date | None = None  # when the price was last looked up
 
 
 def _check_variable_name(name: str) -> str:
@@ -125,7 +133,7 @@ def _check_variable_name(name: str) -> str:
     is_identifier = re.fullmatch(r"[A-Za-z_]\w*", name)
     looks_like_key = len(name) > _LONGEST_MIXED_CASE_VARIABLE and not name.isupper()
     if looks_like_key or not is_identifier:
-        # The value is never echoed: it may be the key itself.
+        # The name is never echoed, since it may be the API key itself.
         raise ValueError("expected the name of a variable such as MY_KEY, not the key itself")
     return name
 
@@ -159,12 +167,13 @@ class _BaseModelEntry(StrictEntry):
     model: Text  # its id at the provider or the hub, or its folder
     name: Name  # what the store and the tables call it
     sampling: Sampling = Sampling()
+    # The sampling settings that it refuses or ignores. Setting one for it is an error.
     rejects: list[Literal["temperature", "top_p", "top_k"]] = []
     # The thinking switches: the request fields that turn its reasoning on and off.
     thinking_on: RequestPart | None = None
     thinking_off: RequestPart | None = None
-    metadata: dict[str, Number] = {}
-    patience_s: Positive = 900
+    metadata: dict[str, Number] = {}  # numbers, such as its size, to plot its scores against
+    patience_s: Positive = 900  # how long an outage may last before the model is stopped
 
     @model_validator(mode="before")
     @classmethod
@@ -186,27 +195,30 @@ class HostedModel(_BaseModelEntry):
 
     backend: Annotated[HostedBackend, ANY_CASE]
     base_url: str | None = None
+    # If this is unset, the kind of server is guessed from the address.
     server: Annotated[ServerName, ANY_CASE] | None = None
-    served_as: OneOrMore = []
-    normal_ends: OneOrMore = []
-    stream: bool | None = None
-    unique_ids: bool = True
-    api_key_env: VariableName | None = None
+    served_as: OneOrMore = []  # the names that the server may report for it, in place of `model`
+    normal_ends: OneOrMore = []  # further finish reasons to accept as a normal end of a reply
+    stream: bool | None = None  # if unset, replies are streamed once calls prove long
+    unique_ids: bool = True  # a repeated response id is taken for a cached response
+    api_key_env: VariableName | None = None  # the variable that holds its API key
     headers: dict[str, HeaderValue] = {}
     service_tier: Annotated[Literal["flex", "priority"], ANY_CASE] | None = None
-    notes: OneOrMore = []
+    notes: OneOrMore = []  # facts about how it is served, which go with its results
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
+    # Requests in flight, over the whole cluster.
     max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
     samples_per_request: Annotated[Count, Field(le=16_384)] = 1
-    timeout_s: Positive = 1200
+    timeout_s: Positive = 1200  # for one call
     price: PriceEntry | None = None
-    seed: bool | None = None
-    self_hosted: bool | None = None
-    extra: RequestPart = {}
+    seed: bool | None = None  # whether each request gets a random seed; if unset, when self-hosted
+    self_hosted: bool | None = None  # see `is_self_hosted`
+    extra: RequestPart = {}  # further fields of every request
+    # Whether to use the provider's batch API; if unset, `--batch` decides.
     batch: bool | None = None
-    batch_queue_tokens: Count | None = None
-    batch_poll_s: Positive = 60
+    batch_queue_tokens: Count | None = None  # the most prompt tokens that the account may queue
+    batch_poll_s: Positive = 60  # how often to ask about a running batch
 
     @property
     def provider(self) -> HostedProvider:
@@ -258,8 +270,9 @@ class HostedModel(_BaseModelEntry):
 
     @property
     def gives_probabilities(self) -> bool:
-        """Whether the probabilities of options can be read from it, for the exact method."""
-        # No budget is reserved for those calls, so they must cost nothing.
+        """Whether it allows the exact method, which reads each option's probability unsampled."""
+        # That method pre-fills the reply with each option. No budget is reserved for those calls,
+        # so they must cost nothing.
         is_free = self.price is None or not (self.price.input or self.price.output)
         return is_free and self.can_prefill
 
@@ -273,7 +286,8 @@ class HostedModel(_BaseModelEntry):
             "remove the login, and any query but Azure's `api-version`; give a key through "
             "`api_key_env`"
         )
-        # Sought in the text, since a password with a slash in it is parsed as a port and a path.
+        # A login is sought in the raw text, since `urlsplit` would take a password with a slash in
+        # it for a port and a path.
         if re.search(r"//[^/]*(:.*)?@", url):
             raise remove_secrets
         if not _is_http_url(url.strip()):
@@ -281,7 +295,7 @@ class HostedModel(_BaseModelEntry):
         address = urlsplit(url.strip())
         if address.fragment or not re.fullmatch(r"(api-version=[\w.-]+)?", address.query):
             raise remove_secrets
-        # Azure's portal shows the whole address of a call.
+        # Azure's portal shows the whole address of a call, and users paste that.
         path = address.path.rstrip("/").removesuffix("/chat/completions")
         return address._replace(path=path).geturl()
 
@@ -330,21 +344,22 @@ def _is_http_url(url: str) -> bool:
     try:
         address = urlsplit(url)
         return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
-    except ValueError:  # it is not passed on: its message quotes the URL, which may hold a password
+    except ValueError:
+        # The error is not passed on, since its message quotes the URL, which may hold a password.
         return False
 
 
 def _looks_self_hosted(url: str) -> bool:
     """Return whether this address has no TLS, or is on a private network."""
     address = urlsplit(url)
-    if address.query:  # only Azure's addresses have one
+    if address.query:  # only Azure's addresses have a query
         return False
     if address.scheme == "http":
         return True
     host = address.hostname or ""
     try:
         return not ipaddress.ip_address(host).is_global
-    except ValueError:  # it is a name
+    except ValueError:  # the host is a name, not an IP address
         return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
@@ -352,12 +367,14 @@ class LocalModel(_BaseModelEntry):
     """A model whose weights our own workers load and run."""
 
     backend: Annotated[LocalBackend, ANY_CASE]
-    gpus: Whole | None = None
-    replicas: Annotated[Count, Field(le=1000)] = 1
-    memory_gb: Positive | None = None
+    gpus: Whole | None = None  # for each replica
+    replicas: Annotated[Count, Field(le=1000)] = 1  # loaded copies of the model
+    memory_gb: Positive | None = None  # main memory to reserve for each replica
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
-    revision: Text | None = None
-    engine: Arguments = {}
+    revision: Text | None = None  # a branch or a commit on the Hugging Face hub
+    engine: Arguments = {}  # arguments for vLLM's `LLM` or transformers' `from_pretrained`
+    # Whether to use the likelihood method, which scores the model's open answers by their
+    # log-probabilities.
     likelihood: bool = True
 
     can_prefill: ClassVar[bool] = True
@@ -405,7 +422,8 @@ Model = Annotated[HostedModel | LocalModel, PlainValidator(_parse_model_entry)]
 def refused_settings(model: Model, settings: Settings) -> Iterator[str]:
     """Yield the cause and the fix for each of a cell's settings that this model is known to refuse.
 
-    A plan reports these before any call is made.
+    A cell is one model, scenario and variant, and `settings` are what it would be sampled with.
+    These problems are reported when the study is planned, before any call is made.
     """
     sampling = settings.sampling
     for setting in sorted(sampling.keys() & set(model.rejects)):
@@ -417,6 +435,7 @@ def refused_settings(model: Model, settings: Settings) -> Iterator[str]:
     yield from model.provider.refused_settings(model.model, server, sampling, extra)
 
     # Other servers may take any temperature, so the limit holds only for a provider's own models.
+    # `limits_sampling_while_reasoning` marks the servers of OpenAI's models, such as Azure.
     is_providers_model = model.base_url is None or server.limits_sampling_while_reasoning
     highest = facts_of(model.model).highest_temperature
     if is_providers_model and sampling.get("temperature", 1) > highest:

@@ -68,8 +68,9 @@ def bundled_files(folder: str) -> dict[str, Path]:
 def preset_notes(model_id: str) -> tuple[str, ...]:
     """Return the notes of this model's preset, such as that its text is watermarked.
 
-    The preset's id need only be a part of this one, since a host may add to it, as Bedrock does.
+    The preset's id need only be a part of `model_id`, since a host such as Bedrock may add to it.
     """
+    # Hosts write a version with dots or with dashes, as in 4.5 and 4-5.
     dashed_id = model_id.replace(".", "-")
     for path in bundled_files("models").values():
         preset = _read_yaml(path)

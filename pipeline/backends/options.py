@@ -11,14 +11,15 @@ from pipeline.backends.failure import Failure, FailureKind
 
 Tokens = tuple[int, ...]
 
-# A number or a grid cell may follow one of these with no space between, as in "$5".
+# A number or a grid square may follow one of these with no space between, as in "$5".
 _OPENING_SYMBOLS = tuple("$£€¥([{<#=*\"'")
 
 
 def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list[tuple[int, str]]:
-    """Return each text that may follow `prefix` as an answer, after the index of its option.
+    """Return (the option's index, a spelling) for each text that may follow `prefix` as an answer.
 
-    `kind` is the kind of answer: "choice", "number" or "cell" (of a grid).
+    `prefix` is the fixed start of the reply, such as "Answer:". `kind` is the kind of answer:
+    "choice", "number" or "cell", which is a grid square such as `2,3`.
     """
     needs_space = bool(prefix) and not prefix[-1].isspace()
     separators = [" " if needs_space else ""]
@@ -43,17 +44,18 @@ def _written_forms(option: str, kind: str) -> list[str]:
 
 
 def option_index_by_tokens(
-    endings: Sequence[tuple[int, Tokens]], options: Sequence[str]
+    encoded_spellings: Sequence[tuple[int, Tokens]], options: Sequence[str]
 ) -> dict[Tokens, int]:
     """Map each spelling's tokens to its option's index, given (index, tokens) pairs.
 
     Raise Failure if spellings of two options have the same tokens.
     """
     index_by_tokens: dict[Tokens, int] = {}
-    for index, tokens in endings:
-        if index_by_tokens.setdefault(tokens, index) != index:
+    for index, tokens in encoded_spellings:
+        if tokens in index_by_tokens and index_by_tokens[tokens] != index:
             problem = f"the tokeniser cannot tell `{options[index]}` from another"
             raise Failure(FailureKind.REFUSED, problem)
+        index_by_tokens[tokens] = index
     return index_by_tokens
 
 
@@ -69,7 +71,8 @@ def option_totals(
     for tokens, log_probability in zip(index_by_tokens, log_probabilities, strict=True):
         probability = math.exp(log_probability)
         totals[index_by_tokens[tokens]] += probability
-        # "mint chip" is counted in "mint" too, so it comes off the longest spelling that begins it.
+        # The probability of "mint" includes that of "mint chip". So each spelling's probability is
+        # subtracted from the option of the longest other spelling that it begins with.
         for length in range(len(tokens) - 1, 0, -1):
             if tokens[:length] in index_by_tokens:
                 totals[index_by_tokens[tokens[:length]]] -= probability

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from pipeline.reading.reasoning import split_reasoning
 
 DEFAULT_MAX_TOKENS = 16_384
-# A router is a server that passes each call on to one of several hosts. The host that it is pinned
-# to is stored under this key, among a cell's default sampling fields.
+# A router is a server that passes each call on to one of several hosts. All of a model's samples
+# are held to one host, which is stored under this key among the sampling fields that we chose.
 PINNED_HOST_KEY = "host"
 
 
@@ -15,10 +15,10 @@ class Query(NamedTuple):
 
     messages: list[dict[str, str]]
     prefill: str  # text that the reply is made to begin with
-    sampling: dict[
-        str, Any
-    ]  # those of max_tokens, temperature, top_p and top_k that the study sets
-    extra: dict[str, Any]  # further request fields: the thinking switch and the model's `extra`
+    # Those of max_tokens, temperature, top_p and top_k that the study sets.
+    sampling: dict[str, Any]
+    # Further request fields: the model's `extra`, and those that turn its thinking on or off.
+    extra: dict[str, Any]
 
     @property
     def max_tokens(self) -> int:
@@ -73,21 +73,21 @@ class Usage(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """The result of one call: a reply for each choice, and what the server said about them."""
+    """The result of one call, which may ask for several samples (the API's "choices") at once."""
 
     replies: list[Reply]
     served_model: str | None  # the model that the server says it ran
     input_tokens: int | None
     output_tokens: int | None  # of all the replies together, thinking included
     usage: Any = None  # the server's own report of usage, unchanged
-    reasoning_tokens: int = 0
+    reasoning_tokens: int = 0  # the part of the output that was thinking
     note: str | None = None  # a caveat about the server, for whoever reads the results
     id: str | None = None  # the server's id for the response
     failed: int = 0  # how many choices ended in a failure, and so are not among the replies
     # An error response can stand for a reply, as when a filter blocks the output. It then stands
     # for one reply, however many were asked for.
     is_error: bool = False
-    cache_write_tokens: int = 0
+    cache_write_tokens: int = 0  # the part of the input that was written to a prompt cache
     tier: str | None = None  # the service tier that the call was served at
     host: str | None = None  # the host that a router passed the call to
 

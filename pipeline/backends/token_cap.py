@@ -6,9 +6,12 @@ def reached_token_cap(
 ) -> bool:
     """Return whether a response's replies used their whole cap, whatever their finish reason says.
 
-    Some servers report a normal stop at the cap. The token counts are sums over all the replies,
-    and are None if the server did not report them. Some servers apply the cap to the answer
-    without the reasoning. Any other count above the cap shows that the server did not apply it.
+    This is needed because some servers report a normal stop at the cap. `cap` is for each of the
+    `replies`. The token counts are sums over all the replies, and are None if the server did not
+    report them. `output_tokens` includes `reasoning_tokens`.
+
+    Some servers apply the cap to the answer without the reasoning, so either count may meet it.
+    The test is for equality, since a count above the cap shows that the server did not apply it.
     """
     if output_tokens is None:
         return False

@@ -15,8 +15,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pipeline.config.yaml_text import KeyPath, Unquoted
 from storage.layout import check_name
 
+# A number has no leading zeros, so that an id such as 007 stays text.
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # 1.000 is one or a thousand
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")  # 1.000 may mean one or a thousand
+# As in 10,000, 10_000 or 10'000, or with a space, which may be a no-break one.
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,_ '\u00a0\u202f]\d{3})+")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MAX_WHOLE_NUMBER = 10**12
@@ -73,10 +75,11 @@ Count = Annotated[int, BeforeValidator(parse_whole_number), Field(ge=1, le=_MAX_
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Name = Annotated[str, AfterValidator(check_name)]  # can be made into a folder's name in a store
+Name = Annotated[str, AfterValidator(check_name)]  # can be made into the name of a folder
 Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]
-Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]  # passed on as given
+OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]  # a lone text is a list of one
+# A free-form mapping for a server or a library. No schema gives its types, so their looks decide.
+Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]
 
 
 class FieldError(ValueError):

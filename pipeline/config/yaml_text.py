@@ -31,8 +31,8 @@ class _Anchor(NamedTuple):
     """A value that YAML aliases may repeat, with what each repeat adds to the file's totals."""
 
     value: Any
-    value_count: int
-    size: int
+    value_count: int  # of the values in it, itself included
+    size: int  # the sum of those values' lengths
 
 
 class ConfigDocument:
@@ -92,7 +92,8 @@ class ConfigDocument:
         return documents[0]
 
     def _read_value(self, event: Any, events: Iterator[Any], key_path: KeyPath) -> Any:
-        """Return the value that begins with this parser event, taking its rest from `events`."""
+        """Return the value that begins with this parser event, taking the rest from `events`."""
+        # A value in a mapping already has the line of its key, which is kept.
         self._lines.setdefault(key_path, event.start_mark.line + 1)
         if len(key_path) > MAX_DEPTH:
             raise self.error(key_path[:1], f"nested over {MAX_DEPTH} levels deep; flatten it")
@@ -105,8 +106,8 @@ class ConfigDocument:
         count_before, size_before = self._value_count, self._size
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            is_plainly_text = event.style or event.tag
-            value = event.value if is_plainly_text else Unquoted(event.value)
+            is_marked_as_text = event.style or event.tag  # by quotes, a block style or `!!str`
+            value = event.value if is_marked_as_text else Unquoted(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._read_list(events, key_path)
         else:
@@ -138,7 +139,8 @@ class ConfigDocument:
     def _read_mapping(self, events: Iterator[Any], key_path: KeyPath) -> dict[str, Any]:
         """Read parser events up to the end of a mapping, and return it.
 
-        Only here does `null` become None. In a list it stays text, as it may be an option.
+        Only here does `null` become None. In a list it stays text, since `null` may be one of a
+        scenario's answer options.
         """
         mapping: dict[str, Any] = {}
         for event in events:

@@ -1,6 +1,6 @@
 """Turns a response's bytes into one JSON value, whether they came whole or as server-sent events.
 
-The bytes themselves show which it is, since some servers ignore what the request asked for.
+The format is told from the bytes themselves, since some servers ignore what the request asked for.
 """
 
 import json
@@ -13,7 +13,7 @@ from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.providers.base import HostedProvider, StreamAssembler, StreamedChoice
 
 MAX_REPLY_BYTES = 32 << 20
-MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes in an envelope of its own
+MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # a stream wraps each token in an event of its own
 # What code raises when it reads JSON that does not have the shape that it expects.
 MALFORMED_JSON_ERRORS = (
     AttributeError,
@@ -45,7 +45,7 @@ class ResponseBody:
         self._stream: StreamAssembler | None = None
         self._event_lines: list[bytes] = []  # the data of the event that is being read
         self._stream_error: Any = None
-        self._may_have_surrogates = False
+        self._may_have_surrogates = False  # the strict JSON parser has refused something
 
     @property
     def is_stream(self) -> bool:
@@ -72,7 +72,7 @@ class ResponseBody:
                 self._add_line(self._stream, bytes(line).rstrip(b"\r"))
 
     def value(self) -> Any:
-        """Return the JSON of all that was fed, or None if it is no JSON.
+        """Return the JSON of all that was fed, or None if it is not JSON.
 
         A stream gives the JSON that the response would have had if it had come whole.
         """
@@ -134,7 +134,8 @@ class ResponseBody:
             return msgspec.json.decode(data)
         except (ValueError, RecursionError):
             self._may_have_surrogates = True
-        # A reply with a lone surrogate or a split character is still a paid sample.
+        # The strict parser refuses a lone surrogate or a split character. A reply with either is
+        # still a paid sample, so the lenient parser gets a turn.
         try:
             return json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
         except (ValueError, RecursionError):
@@ -148,7 +149,7 @@ def _repair_surrogates(value: Any) -> Any:
     cannot store, becomes the replacement character.
     """
     try:
-        joined = json.loads(json.dumps(value))
+        joined = json.loads(json.dumps(value))  # decoding joins adjacent escaped halves
         return json.loads(_SURROGATE.sub("\ufffd", json.dumps(joined, ensure_ascii=False)))
     except (ValueError, RecursionError):
         return None

@@ -3,6 +3,9 @@
 Besides what a study asks for, a request has fields that we add ourselves. Among them are the neutral
 fields: sampling fields, such as `top_k: 0`, that stop a server's own defaults from cutting off the
 distribution. When a server refuses something that we added, later requests go without it.
+
+A thinking switch is the request fields that turn a model's reasoning on or off. It is part of a
+query's `extra`. A failure "blames" the request fields that probably caused it.
 """
 
 import re
@@ -33,22 +36,20 @@ class Request:
     url: str
     body: dict[str, Any]  # for one sample, with no seed
     max_count: int  # the most samples to ask for in one call
-    max_tokens: int
+    max_tokens: int  # the cap on each reply, or our default cap if the body has none
     sends_seeds: bool  # each call gets a random seed
-    may_drop_seeds: (
-        bool  # the study did not ask for seeds, so they go if they would crash the server
-    )
+    # The study did not ask for seeds, so they are left out if they would crash the server.
+    may_drop_seeds: bool
     timeout_s: float
     accepted_model_names: tuple[str, ...]  # what the server may say it ran; empty to accept any
     host: str | None  # the host that a router must pass it to
     protocol_switch: ProtocolSwitch | None  # a server that must not be called in this format
     normal_ends: tuple[str, ...]  # further finish reasons that the study accepts as normal
-    counted_tokens: int  # what each sample counts against the token limit, however few it uses
-    requests_are_daily: bool  # the server's header on requests states a limit for a day
+    counted_tokens: int  # the least that a sample counts against the server's token rate limit
+    requests_are_daily: bool  # the server's rate-limit header counts requests a day, not a minute
     pricing: Pricing | None
-    template_parts: tuple[
-        str, ...
-    ]  # its parts that a chat template may drop: `system` and `prefill`
+    # The parts of the prompt that the server's chat template may drop: "system" and "prefill".
+    template_parts: tuple[str, ...]
     headers: dict[str, str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)  # to redact from whatever the server sends back
     proxy: str | None = field(repr=False)
@@ -77,21 +78,23 @@ class Endpoint:
         self._streams = bool(model.stream)
         self._streaming_is_our_choice = model.stream is None and model.provider.supports_streaming
         self._refused_fields: set[str] = set()  # from among `_optional_fields`
-        # Both are keyed by the repr of a query's `extra`, which holds its thinking switch.
+        # Both are keyed by the repr of a query's `extra`, which holds its thinking switch. The
+        # second keeps the first's entries from before a change of wire format.
         self._neutral_fields: dict[str, NeutralFields] = {}
-        self._neutral_fields_before_switch: dict[str, NeutralFields] = {}
+        self._neutral_fields_of_old_protocol: dict[str, NeutralFields] = {}
         self._use_protocol(model.provider, self.base_url, model.server_profile)
 
         # A router passes calls on to hosts that may run different builds of a model. Unless the
         # study chooses a host, it is pinned to the host of its first reply.
         router = self.server.router
         self.awaits_host = router is not None and not router.names_one_host(model.extra)
-        self.host: str | None = None
+        self.host: str | None = None  # the host that it is pinned to, once there is one
 
     def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
         """Return the request to send for this query now.
 
-        With `max_tokens` of None, the request has no cap. With `whole`, it is never streamed.
+        With `max_tokens` of None, the request has no cap. With `whole`, the reply is asked for in
+        one piece, and never streamed.
         """
         model = self.model
         streams = self._streams and not whole
@@ -120,17 +123,17 @@ class Endpoint:
         )
 
     def neutral_fields(self, query: Query) -> NeutralFields:
-        """Return the neutral fields for queries with this one's thinking switch.
+        """Return the neutral fields for the queries that have this query's thinking switch.
 
         They are kept apart for each switch, since thinking may be why a field is refused.
         """
-        switch = repr(query.extra)
-        if switch not in self._neutral_fields:
+        thinking_switch = repr(query.extra)
+        if thinking_switch not in self._neutral_fields:
             fields = NeutralFields(self._neutral_candidates(query))
-            if switch in self._neutral_fields_before_switch:
-                fields.keep_same_as(self._neutral_fields_before_switch[switch])
-            self._neutral_fields[switch] = fields
-        return self._neutral_fields[switch]
+            if thinking_switch in self._neutral_fields_of_old_protocol:
+                fields.keep_same_as(self._neutral_fields_of_old_protocol[thinking_switch])
+            self._neutral_fields[thinking_switch] = fields
+        return self._neutral_fields[thinking_switch]
 
     def default_sampling(self, query: Query) -> dict[str, Any]:
         """Return all that shapes this query's distribution and is our choice, not the study's."""
@@ -151,8 +154,8 @@ class Endpoint:
     def pin_distribution(self, query: Query, host: str | None) -> bool:
         """Hold later requests to the fields and the host that a sample was just drawn with.
 
-        `host` is None if the sample was an error that stands for a reply, and so cannot name its
-        host. It is empty if a real reply named none. Return whether later requests change.
+        `host` is None if the sample came from an error, such as a filter's block, which names no
+        host. It is "" if a real reply named no host. Return whether later requests change.
         """
         self.neutral_fields(query).mark_fixed(self.default_sampling(query))
         if not self.awaits_host or host is None:
@@ -175,10 +178,10 @@ class Endpoint:
     def drop_unsupported_parameter(self, query: Query, failure: Failure) -> bool:
         """Give up the first field that the failure blames and that the study did not ask for.
 
-        Return whether there was one, so that a new request is worth trying.
+        Return whether there was such a field, so that a new request is worth trying.
         """
         for name in failure.fields:
-            # `max_tokens` is only renamed, so that is possible even if the study set it.
+            # A blamed `max_tokens` is only renamed, which is safe even if the study set it.
             is_ours_to_change = name == "max_tokens" or not query.sets(name)
             if is_ours_to_change and self._give_up(name, query):
                 return True
@@ -256,7 +259,7 @@ class Endpoint:
         if not self.server.uses_chat_templates:
             return ()
         parts = []
-        if query.messages[0]["role"] == "system":
+        if query.messages[0]["role"] == "system":  # a system message is always the first
             parts.append("system")
         if query.prefill:
             parts.append("prefill")
@@ -290,14 +293,14 @@ class Endpoint:
             self._streaming_is_our_choice = False
         elif name in self._optional_fields() and name not in self._refused_fields:
             self._refused_fields.add(name)
-            if name == "stream":
+            if name == "stream":  # the server refuses even `stream: false`, so never try to stream
                 self._streaming_is_our_choice = False
         else:
             return False
         return True
 
     def _switch_protocol(self, query: Query) -> bool:
-        """Call the same server in the format that its provider names. Return whether that was possible."""
+        """Change to the wire format in the provider's `protocol_switch`. Return whether it could."""
         switch = self.model.provider.protocol_switch
         # The study wrote these in the first provider's format, so they cannot be carried over.
         has_raw_fields = query.extra or self.model.thinking_on or self.model.thinking_off
@@ -306,7 +309,7 @@ class Endpoint:
         provider = PROVIDERS[switch.backend]
         self._use_protocol(provider, self.base_url + switch.path, provider.servers[switch.server])
         # The new format has other neutral fields, which must still match any stored samples.
-        self._neutral_fields_before_switch |= self._neutral_fields
+        self._neutral_fields_of_old_protocol |= self._neutral_fields
         self._neutral_fields = {}
         return True
 

@@ -2,6 +2,10 @@
 
 Rules are tried in order, and the first that fits is taken. Each provider declares the rules for its
 own errors. Those here are for other servers, and for statuses that mean the same everywhere.
+
+A rule gives statuses, a pattern for the text, and an outcome. The outcome is a kind of failure, or
+a reply's status, such as "blocked", if the error is to be stored as a sample. A rule's `blames` are
+the request fields that the next request should try to do without.
 """
 
 import math
@@ -41,7 +45,8 @@ _SERVER_RULES = (
         FailureKind.REFUSED,
         blames=("repetition_penalty", "min_p", "top_k", "top_p", "temperature"),
     ),
-    # LM Studio, inside a 200: github.com/lmstudio-ai/lmstudio-bug-tracker/issues/618
+    # LM Studio sends this with a status of 200:
+    # github.com/lmstudio-ai/lmstudio-bug-tracker/issues/618
     ErrorRule(
         _ANY_STATUS,
         r"unexpected endpoint",
@@ -144,7 +149,8 @@ def find_error_rule(status: int, response_text: str) -> ErrorRule:
 def fields_named_in(message: str) -> tuple[str, ...]:
     """Return the request fields that an error message names, in the order in which it names them.
 
-    The culprit comes first, and any quoted request later. A list of allowed fields is ignored.
+    The order matters because servers name the field at fault first, and may quote the whole request
+    after it. A list of allowed fields in the message is ignored.
     """
     cause = _START_OF_ALLOWED_FIELDS.split(message, maxsplit=1)[0]
     positions = []
@@ -156,7 +162,7 @@ def fields_named_in(message: str) -> tuple[str, ...]:
 
 
 def implied_status(error: Any) -> int:
-    """Return the HTTP status that an error sent inside a 200 stands for, or 200 if it has none."""
+    """Return the HTTP status that an error in a 200 response stands for, or 200 if it is unclear."""
     if not isinstance(error, dict):
         return 200
     for field in ("code", "type"):
@@ -178,7 +184,7 @@ def error_message(response: Any) -> str | None:
     if not isinstance(error, dict):
         return None
     parts = [error.get("message")]
-    # OpenRouter's own message only says that its host failed. The host's is in `raw`.
+    # OpenRouter's own message only says that its host failed. The host's message is in `raw`.
     if isinstance(error.get("metadata"), dict):
         parts.append(error["metadata"].get("raw"))
     message = ": ".join(part for part in parts if isinstance(part, str))
@@ -209,7 +215,7 @@ def requested_wait_s(headers: Mapping[str, str], response_text: str) -> float | 
 
 
 def parse_amount(text: str | None) -> float | None:
-    """Return the text as a number, or None unless it is a finite one that is not negative."""
+    """Return the text as a number, or None unless that is finite and not negative."""
     if text is None:
         return None
     try:

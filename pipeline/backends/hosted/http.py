@@ -36,12 +36,14 @@ _CONNECT_TIMEOUT_S = 30
 _PAGE_TIMEOUT_S = 5
 _BATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S, sock_read=600)
 _MAX_BATCH_REDIRECTS = 3
-# Idle connections close before a server's usual 5 s, or a call could meet one as it closes.
+# Servers usually close an idle connection after 5 s. We close ours sooner, so that no call is sent
+# on a connection just as the server closes it.
 _IDLE_CONNECTION_S = 4
 _TCP_KEEP_ALIVE_S = 30
 
 _SEED_SOURCE = random.Random()  # the system seeds it in each worker
-_SEED_BITS = 52  # so many survive any JSON parser
+# Some JSON parsers read every number as a float64, which holds an integer of this size exactly.
+_SEED_BITS = 52
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -107,7 +109,7 @@ class RequestSender:
     async def get_page(self, path: str) -> str:
         """Return the text of a page at the server's root, such as "/version", or "" if it has none.
 
-        Raise Failure only if the server cannot be reached.
+        The request's URL must be in OpenAI's form. Raise Failure only if the server is unreachable.
         """
         root = self.request.url.removesuffix("/chat/completions").removesuffix("/v1")
         try:
@@ -209,7 +211,8 @@ class BatchClient:
                         return
                     location = response.headers.get("Location")
                     if response.status >= 400 or not location or redirects_left == 0:
-                        # This raises the error's own Failure, unless the error stands for a reply.
+                        # `read_json` raises the Failure that the error means. It returns only for an
+                        # error that a live call would store as a reply, such as a filter's block.
                         read_json(
                             await self._read_body(response), response.status, response.headers
                         )
@@ -220,7 +223,10 @@ class BatchClient:
             raise redacted_failure(error, self._request) from None
 
     def _model_headers_for(self, url: str) -> dict[str, str]:
-        """Return the model's headers, which hold its key, or none if the URL is another host's."""
+        """Return the model's headers, which hold its key, or none if the URL is another host's.
+
+        `Content-Type` is left out, since not every request of a batch API has a JSON body.
+        """
         if not self.is_same_origin(url):
             return {}
         headers = self._request.headers
@@ -238,11 +244,12 @@ def redacted_failure(error: Exception, request: Request) -> Failure:
     failure = _as_failure(error, request)
     message = failure.message
     proxy_password = urlsplit(request.proxy or "").password
-    # It is redacted before it is shortened, or half a key could remain.
+    # The message is redacted before it is shortened, or half a key could remain.
     for secret in (*request.secrets, proxy_password):
         if secret and len(secret) >= _MIN_SECRET_LENGTH:
             message = message.replace(secret, REDACTED)
             message = message.replace(secret.replace("/", "\\/"), REDACTED)  # as JSON may escape it
+    # The first slice only bounds the work, and leaves room for the whitespace that collapses.
     one_line = " ".join(message[: 4 * _MAX_MESSAGE_LENGTH].split())
     valid_unicode = one_line[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
     return replace(failure, message=valid_unicode)

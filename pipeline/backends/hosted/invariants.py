@@ -1,8 +1,11 @@
-"""What a response must satisfy to be a sample. One that contradicts itself or its request fails.
+"""What a response must satisfy to be a sample. It fails if it contradicts itself or its request.
 
-These checks need only one call. Three more need several, and are elsewhere: those for a response
-cache, for choices that are copies of one another, and for a chat template that drops a part of the
-prompt.
+A "choice" is one of the replies in a response. A router is a server that passes each call on to one
+of several hosts.
+
+These checks need only one call. Three more need several calls, and are elsewhere: those for a
+response cache, for choices that are copies of one another, and for a chat template that drops a part
+of the prompt.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +21,8 @@ from pipeline.backends.providers.base import StreamedChoice
 from pipeline.backends.token_cap import reached_token_cap
 
 _MAX_MODEL_NAME_LENGTH = 400
-# An honest stream may well send "1" and then "12". It will not do that with longer text, or twice.
+# By chance, a piece of a sound stream may begin with the piece before it, as "12" does after "1".
+# That is unlikely with pieces of this length.
 _MIN_SUSPICIOUS_PIECE_LENGTH = 4
 
 
@@ -161,6 +165,7 @@ def check_exchange(exchange: Exchange) -> Completion:
             raise Failure(
                 kind,
                 message.format(**exchange._asdict()),
+                # UNUSABLE is a fault of the response itself, so its message shows the HTTP status.
                 status=200 if kind is FailureKind.UNUSABLE else None,
                 fields=blames,
                 tokens=exchange.completion.billed or Usage(0, 0),
@@ -171,7 +176,7 @@ def check_exchange(exchange: Exchange) -> Completion:
 def _mark_truncated_at_cap(completion: Completion, max_tokens: int) -> Completion:
     """Mark the replies as truncated if they used exactly their cap, whatever their finish reasons.
 
-    That is no failure, since drawing them again would favour short replies.
+    Such a reply is kept as a sample, since drawing it again would favour short replies.
     """
     reached_cap = reached_token_cap(
         max_tokens,

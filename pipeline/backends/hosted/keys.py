@@ -1,7 +1,7 @@
 """Finds a hosted model's API key and the values of its secret headers.
 
 Each is read from an environment variable, or else from a file of that name in `KEY_FOLDER`. Only the
-process that drives a sweep reads them; its workers get them inside their requests.
+main process reads them. The workers that make the calls get them inside their requests.
 """
 
 import os

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pipeline.backends.model_facts import name_words
 
+# A snapshot's date or number, as in -2024-08-06, @20240806, -0613, -002, -03-25 or -09-2025.
 _DATE = re.compile(
     r"[-@_](20\d\d-?\d\d-?\d\d(?!\d)|(?:\d{4}|0\d\d|\d\d-\d\d|\d\d-20\d\d)(?=$|[-_:.]))"
 )
@@ -17,9 +18,12 @@ _BUILD = re.compile(
     r"\.(gguf|bin|safetensors)$|:(free|nitro|floor|online|thinking|latest)$|-\d{5}-of-\d{5}"
     r"|[-_.:](i?q\d(_\w{1,2})*|\w{0,2}fp?(4|8|16|32)|int\d|\dbit|w\da\d+|a\d+b)(?=$|[-_:.])"
 )
+# A count of parameters, as in 8b, 1.5b or 135m.
 _SIZE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?[bm])(?![a-z])")
+# As in 3, 3.1, 4-5 or 4o.
 _VERSION = re.compile(r"\d+o?(?:[-._]\d+(?![a-z\d]))*")
 _FINE_TUNE_PREFIX = "ft:"
+# A shorter word, such as the `o` of `o3`, would be found inside other words by chance.
 _MIN_EMBEDDED_WORD_LENGTH = 3
 
 
@@ -31,13 +35,13 @@ class _ParsedName(NamedTuple):
     version: list[str]  # such as ["3", "1"]
     tiers: set[str]  # such as "mini"
     family: list[str]  # its other words, such as "llama"
-    title: list[str]  # all its words up to its size, after which they describe a build
+    leading_words: list[str]  # its words before its size; those after it describe a build
 
 
 def is_another_model(requested: str, served: str) -> bool:
     """Return whether these two names are plainly those of different models.
 
-    A name may leave things out, as an alias does. It may not contradict the other.
+    A name may leave things out, as an alias does. It may not contradict the other name.
     """
     if requested.lower() == served.lower():
         return False
@@ -53,6 +57,7 @@ def is_another_model(requested: str, served: str) -> bool:
 
 def _names_conflict(requested: _ParsedName, served: _ParsedName) -> bool:
     """Return whether the names disagree on their date, size, version, tier or family."""
+    # Dates of different lengths, such as 0806 and 20240806, cannot be compared.
     dates_have_one_format = len(requested.date) == len(served.date)
     if dates_have_one_format and requested.date != served.date:
         return True
@@ -80,16 +85,16 @@ def _each_has_a_distinct_word(first: _ParsedName, second: _ParsedName) -> bool:
 
     This finds tiers that are not listed as such, as in `gemini-4-neon` and `gemini-4-hydrogen`.
     """
-    shared_word = next((word for word in first.title if word in second.title), None)
+    shared_word = next((word for word in first.leading_words if word in second.leading_words), None)
     if shared_word is None:
         return False
-    first_words = set(first.title[first.title.index(shared_word) :])
-    second_words = set(second.title[second.title.index(shared_word) :])
+    first_words = set(first.leading_words[first.leading_words.index(shared_word) :])
+    second_words = set(second.leading_words[second.leading_words.index(shared_word) :])
     return bool(first_words - second_words and second_words - first_words)
 
 
 def _family_appears_in(name: _ParsedName, other: _ParsedName) -> bool:
-    """Return whether the first word of `name` is in `other`, perhaps as `gpt` is in `chatgpt`."""
+    """Return whether `name`'s first family word is in `other`'s, perhaps as `gpt` in `chatgpt`."""
     if not name.family:
         return False
     first_word = name.family[0]
@@ -126,7 +131,7 @@ def _parse_name(name: str) -> _ParsedName:
         version=version,
         tiers=set(words) & known_tiers,
         family=[word for word in words if word not in known_tiers] or words,
-        title=_significant_words(_SIZE.split(name)[0]),
+        leading_words=_significant_words(_SIZE.split(name)[0]),
     )
 
 

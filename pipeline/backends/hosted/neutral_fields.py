@@ -21,6 +21,7 @@ class NeutralFields:
         # Each field's values that are left to try, all of which mean the same. The first is sent.
         self._candidates = {name: list(values) for name, values in candidates.items()}
         self._fixed: set[str] = set()
+        # The arguments of the last call of `keep`, for `keep_same_as` to repeat.
         self._keep_arguments: tuple[Mapping[str, Any], set[str]] | None = None
 
     def values_to_send(self) -> dict[str, Any]:
@@ -29,6 +30,7 @@ class NeutralFields:
 
     def left_to_the_server(self) -> list[str]:
         """Return the dropped fields for which the server may apply a default of its own."""
+        # A server that refuses a server-specific field lacks that feature, and so has no default.
         dropped = [name for name, values in self._candidates.items() if not values]
         return [name for name in dropped if name not in SERVER_SPECIFIC_FIELDS]
 
@@ -38,7 +40,8 @@ class NeutralFields:
 
     def mark_fixed(self, names: Iterable[str]) -> None:
         """Record that a sample has been drawn with these fields."""
-        # A server that refuses a server-specific field lacks that feature, so it may still go.
+        # Server-specific fields, such as llama.cpp's `mirostat`, are never fixed. A server that
+        # refuses such a field lacks the feature, so dropping the field changes no distribution.
         self._fixed |= set(names) - SERVER_SPECIFIC_FIELDS
 
     def drop_value(self, name: str) -> bool:
@@ -53,8 +56,9 @@ class NeutralFields:
     def keep(self, drawn_with: Mapping[str, Any], unknown: set[str]) -> set[str]:
         """Send exactly the fields that stored samples were drawn with.
 
-        The `unknown` fields are those that the study set for all of those samples. Nothing is known
-        of their neutral values, so they stay as they are. Return the names of the fields that this
+        `drawn_with` has those fields and their values, which become fixed. Every other field is
+        dropped, except the `unknown` ones. The study itself set those for all the stored samples,
+        so the store says nothing of their neutral values. Return the names of the fields that this
         starts or stops sending.
         """
         self._keep_arguments = (drawn_with, unknown)

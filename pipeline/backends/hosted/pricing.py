@@ -12,7 +12,8 @@ from storage.catalog import LongPromptPrice, Price
 
 # An allowance for the chat template, and for any system prompt that the provider adds.
 _HIDDEN_INPUT_TOKENS = 256
-# OpenAI writes long prompts to its cache unasked. It and Anthropic charge a quarter more for those.
+# OpenAI writes long prompts to its cache unasked. It and Anthropic charge a quarter more for the
+# input tokens that are written to a cache.
 _CACHE_WRITE_SURCHARGE = 0.25
 _MIN_CACHED_PROMPT_TOKENS = 1024
 
@@ -21,7 +22,7 @@ class Pricing(NamedTuple):
     """A model's price at the tier that it asks for, and the multiples for other tiers."""
 
     price: Price
-    tier_rates: dict[str, float]
+    tier_rates: dict[str, float]  # each tier's price, as a multiple of the standard price
 
     def usd(self, usage: Usage) -> float:
         """Return the cost of a call, at the tier that it was served at if that tier is known."""
@@ -45,7 +46,8 @@ def pricing_of(model: HostedModel) -> Pricing | None:
     else:
         rate = tier_rates.get(model.tier or "", 1.0)
     if model.base_url and not server.default_tier:
-        # Such a server may ignore the tier, so only a response can earn a discount.
+        # A server other than the provider's own may ignore the tier. So a discount is counted only
+        # once a response says that it was served at the cheaper tier.
         rate = max(rate, 1.0)
     long_prompts = None
     if entry.long_prompts is not None:
@@ -61,7 +63,7 @@ def price_of(model: HostedModel) -> Price | None:
 
 def worst_tokens(query: Query) -> tuple[int, int]:
     """Return upper bounds on the input tokens and the output tokens of one sample."""
-    # No tokeniser makes more than one token of a byte, and `max_tokens` always covers thinking.
+    # No tokeniser makes more than one token from a byte, and `max_tokens` always covers thinking.
     return len(query.text.encode()) + _HIDDEN_INPUT_TOKENS, query.max_tokens
 
 

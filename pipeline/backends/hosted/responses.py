@@ -2,6 +2,10 @@
 
 Some errors stand for a reply, as when a filter blocks what the model wrote. Such an error becomes a
 completion too, since drawing that sample again would bias the results.
+
+A completion holds a reply for each "choice" of the response. A reply whose finish reason is not a
+known normal one has the status FAILED, and is no sample. A study can accept further reasons by
+listing them in a model's `normal_ends`.
 """
 
 import math
@@ -24,7 +28,8 @@ from pipeline.backends.providers.finish_reasons import ACCOUNT_DISABLED, FAILED
 from pipeline.backends.providers.registry import RATE_LIMIT_HEADERS
 
 RESPONSE_CACHE_PROBLEM = "its replies come from a response cache; turn that off in the gateway"
-# Those of OpenRouter, Cloudflare, Helicone and Portkey. Other caches show by their repeated ids.
+# The headers in which OpenRouter, Cloudflare, Helicone and Portkey report a cache hit. Other caches
+# are detected elsewhere, by their repeated response ids.
 _CACHE_HEADERS = (
     "x-openrouter-cache-status",
     "cf-aig-cache-status",
@@ -100,6 +105,7 @@ def _make_storable(completion: Completion) -> Completion:
     """
     if completion.tier or completion.host or completion.cache_write_tokens:
         completion = _clean_optional_fields(completion)
+    # Every field of a reply is text or None.
     text_types = set(map(type, chain([completion.served_model], *completion.replies)))
     if not completion.replies or not text_types <= _TEXT_TYPES:
         raise TypeError("no replies, or text that is not text")
@@ -182,7 +188,7 @@ def _read_error(
     text = body.text()
     usage = _usage_of_failed_call(body, response)
     rule = find_error_rule(status, text)
-    if isinstance(rule.outcome, str):
+    if isinstance(rule.outcome, str):  # it is the status of the reply that the error stands for
         return Completion(
             replies=[Reply(rule.outcome, "", None, f"HTTP {status}")],
             served_model=None,
@@ -194,8 +200,8 @@ def _read_error(
     kind = rule.outcome
     advice = rule.advice
     wait_s = requested_wait_s(headers, text)
-    should_retry = headers.get("x-should-retry")
-    if status == 402 and wait_s is None:
+    should_retry = headers.get("x-should-retry")  # the server's own verdict overrides our rule
+    if status == 402 and wait_s is None:  # a 402 that asks us to wait is only a rate limit
         kind = FailureKind.MODEL_STOPPED
         advice = "payment is required; add credit, then run again"
     elif should_retry == "true" and kind in BAD_REQUEST:
@@ -203,7 +209,7 @@ def _read_error(
     elif should_retry == "false" and kind in FREE_TO_RETRY:
         kind = FailureKind.REFUSED
     model_had_begun = usage is not None or body.stream_has_begun
-    if kind in FREE_TO_RETRY and model_had_begun:
+    if kind in FREE_TO_RETRY and model_had_begun:  # the call may be billed after all
         kind = FailureKind.UNUSABLE
 
     message = error_message(response) or text

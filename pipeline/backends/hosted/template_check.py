@@ -1,6 +1,7 @@
 """Checks whether a server's chat template passes on a system prompt and a pre-fill.
 
-If it does not, a variant that relies on one would be a copy of the default variant under another
+A pre-fill is text that the reply is made to begin with. If the template drops either part, a variant
+(a condition of the study) that relies on it would be a copy of the default variant under another
 name. The rendered prompt cannot be seen from outside, so each check compares short calls that differ
 only in that part.
 """
@@ -26,7 +27,7 @@ Retry = Callable[..., Awaitable[Any]]  # calls a function with its arguments unt
 
 
 class TemplateCheck:
-    """Probes one server. Run it after the sender's request has succeeded, as it copies that."""
+    """Probes one server with copies of the sender's request, which must already have succeeded."""
 
     def __init__(self, sender: RequestSender, retry: Retry) -> None:
         self.usage: list[Usage] = []  # of each call that it has made, for the caller to charge
@@ -76,7 +77,10 @@ class TemplateCheck:
         return int(input_tokens or 0)
 
     async def _send(self, messages: list[dict[str, str]], prefill: str = "", **fields: Any) -> Any:
-        """Send the usual request with this prompt and a low cap, and return the response's JSON."""
+        """Send the usual request with this prompt, a low cap and any further `fields`.
+
+        Record the call's usage, and return the response's JSON.
+        """
         usual_body = self._sender.request.body
         query = Query(messages, prefill, sampling={}, extra={})
         prompt_body = self._provider.body(usual_body["model"], query, _MAX_TOKENS)

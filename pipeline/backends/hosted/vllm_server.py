@@ -20,13 +20,16 @@ from pipeline.backends.options import Tokens, option_index_by_tokens, option_tot
 from pipeline.backends.providers.openai.provider import with_prefill
 from storage.prompts import first_turn
 
-# Each option is scored by a call of its own, and 16-bit arithmetic rounds each in its own way.
+# The options may total a little over 1, since each is scored by a call of its own, and 16-bit
+# arithmetic rounds each call differently.
 _MAX_TOTAL_PROBABILITY = 1.1
-# A log-probability above zero is a fault. It is clipped so that it is reported, and cannot overflow.
+# A log-probability above zero is the server's fault. It is clipped to this value, at which `exp`
+# cannot overflow, and the total still fails the check above.
 _MAX_LOG_PROBABILITY = 10.0
 
 _SEEDS_FIXED_IN_VERSION = (0, 36)
-# Only official builds have `+cpu` in their version. The others show the CPU's cache settings.
+# Only official builds have `+cpu` in their version. Other CPU builds are recognised by the cache
+# settings on their /metrics page.
 _CPU_CACHE_METRIC = re.compile(
     r'^vllm:cache_config_info.*(\bblock_size="128"|kv_cache_memory_bytes="\d)', re.MULTILINE
 )
@@ -39,23 +42,26 @@ async def option_probabilities(
 
     The sender's request must be for one token, with no pre-fill.
     """
-    context, _ = await _score_prompt(sender, prefix)
-    endings = []  # for each spelling, its option's index and its tokens
+    prefix_tokens, _ = await _score_prompt(sender, prefix)
+    encoded_spellings = []  # for each spelling, its option's index and its tokens
     log_probability_by_tokens = {}
     for index, spelling in spellings(options, prefix):
         tokens, token_log_probabilities = await _score_prompt(sender, prefix + spelling)
-        ending = tokens[len(context) :]
-        if tokens[: len(context)] != context or not ending:
+        spelling_tokens = tokens[len(prefix_tokens) :]
+        if tokens[: len(prefix_tokens)] != prefix_tokens or not spelling_tokens:
             raise Failure(
                 FailureKind.REFUSED,
                 f"`{spelling}` joins the prompt's last token; end `answer_prefix` otherwise",
             )
-        endings.append((index, ending))
-        log_probability_by_tokens[ending] = sum(token_log_probabilities[len(context) :])
+        encoded_spellings.append((index, spelling_tokens))
+        log_probability_by_tokens[spelling_tokens] = sum(
+            token_log_probabilities[len(prefix_tokens) :]
+        )
 
-    index_by_tokens = option_index_by_tokens(endings, options)
+    index_by_tokens = option_index_by_tokens(encoded_spellings, options)
     log_probabilities = [
-        min(log_probability_by_tokens[ending], _MAX_LOG_PROBABILITY) for ending in index_by_tokens
+        min(log_probability_by_tokens[spelling_tokens], _MAX_LOG_PROBABILITY)
+        for spelling_tokens in index_by_tokens
     ]
     totals = option_totals(index_by_tokens, log_probabilities)
     if any(map(math.isnan, log_probabilities)) or sum(totals) > _MAX_TOTAL_PROBABILITY:
@@ -70,7 +76,7 @@ async def option_probabilities(
 async def _score_prompt(sender: RequestSender, prefill: str) -> tuple[Tokens, list[float]]:
     """Return the tokens of the prompt with this pre-fill, and each token's log-probability.
 
-    Those never depend on the temperature. The first token has none, and is given 0.
+    The log-probabilities do not depend on the temperature. The first token has none, and gets 0.
     """
     body = with_prefill(sender.request.body, prefill)
     response = await sender.call_with(body | {"prompt_logprobs": 0, "return_token_ids": True})
@@ -99,7 +105,8 @@ async def crashes_on_seeds(sender: RequestSender) -> bool:
 async def advance_random_stream(sender: RequestSender) -> None:
     """Use up a random amount of the server's own random numbers.
 
-    They are the same after every start, so with no seeds a restarted server would repeat samples.
+    Its random stream is the same after every start, so without seeds a restarted server would repeat
+    its samples.
     """
     body = {
         "model": sender.request.body["model"],

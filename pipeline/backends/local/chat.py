@@ -1,10 +1,12 @@
 """Turn a conversation into a local engine's prompt, and the engine's tokens into a reply.
 
-This file also checks that a variant, such as a system prompt or thinking turned off, survives the
-model's chat template. If it did not, its cell would silently be a copy of the default one.
+A variant is a condition of the study, such as a system prompt or thinking turned off. This file also
+checks that a variant survives the model's chat template. If it did not, its results would silently
+be a copy of the default variant's. For a local model, a query's `extra` is its thinking switch: the
+model's `thinking_on` or `thinking_off`.
 
-The `today` arguments are the date that templates print. It is fixed for a store, so that a prompt
-is the same on every day.
+The `today` arguments are the date that templates print. It is fixed for a store (a study's saved
+results), so that a prompt is the same on every day.
 """
 
 from datetime import datetime
@@ -69,7 +71,7 @@ def read_sample(engine: Engine, prompt: RenderedPrompt, sample: GeneratedSample)
 
 def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: datetime) -> None:
     """Raise a Failure if the chat template ignores the query's system prompt or `thinking_off`."""
-    if query.messages[0]["role"] == "system":
+    if query.messages[0]["role"] == "system":  # a system message is always the first
         _check_system_prompt(tokenizer, query, today)
 
     thinking_on = model.thinking_on or {}
@@ -92,12 +94,13 @@ def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
     try:
         prompt = apply_template(tokenizer, query.messages, query.extra, today)
     except Failure as failure:
-        # If the system message was not the cause, this raises the real one.
+        # If the system message was not the cause, this raises the real cause.
         apply_template(tokenizer, other_messages, query.extra, today)
         raise Failure(
             FailureKind.NOT_APPLIED, f"it takes no system prompt ({failure})"
         ) from failure
-    # Compare with other words, not with no message: a template may keep the turn and drop its text.
+    # The prompt is compared with one whose system message is reworded, not removed, since a template
+    # may keep the system turn and drop its text.
     reworded = system_message | {"content": f"Not {system_message['content']}"}
     if prompt == apply_template(tokenizer, [reworded, *other_messages], query.extra, today):
         raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")

@@ -39,7 +39,7 @@ def refuse_missing_weights(missing_names: Collection[str]) -> None:
 def check_checkpoint_files(weights: ModelWeights) -> None:
     """Raise a Failure if the safetensors files lack a module that the architecture needs.
 
-    This is for vLLM, whose own check passes over linear layers, and over quantised models
+    This is for vLLM, whose own check skips linear layers, and skips quantised models
     altogether. A checkpoint that cannot be compared with its architecture passes.
     """
     folder = weights.folder()
@@ -78,7 +78,10 @@ def _architecture_modules(folder: Path) -> _ArchitectureModules:
 
 
 def _module_name(parameter_name: str) -> str:
-    """Return `a.b` for `a.b.weight`. Each kind of quantisation has its own names for parameters."""
+    """Return `a.b` for `a.b.weight`.
+
+    Modules are compared, not parameters, since each kind of quantisation renames the parameters.
+    """
     return parameter_name.rpartition(".")[0]
 
 

@@ -3,9 +3,11 @@
 An engine takes tokens and gives tokens. It does three kinds of work:
 
 - It draws samples of a prompt (`submit` and `step`).
-- It scores given continuations of a prompt (`log_probabilities`), for the exact method.
+- It scores given continuations of a prompt (`log_probabilities`). The exact method uses this to read
+  each answer option's probability without sampling.
 - It draws short completions of one prompt, and scores each after a second prompt too
-  (`draw_completions`), for the likelihood method.
+  (`draw_completions`). The likelihood method uses this to compare two roles on open answers. The
+  first prompt is the Actor's, which asks for an answer. The second asks for a prediction of it.
 
 In the records, `task` is the caller's number for a prompt, and a sample's index is its number among
 that prompt's samples. The engine only hands both back.
@@ -26,8 +28,8 @@ ROUNDED_LOGITS_WARNING = (
 )
 NOT_FINITE_MESSAGE = "the model's output is not finite; set `dtype: float32`"
 
-# These come from a wrong argument or from a bug. Lack of memory, a faulty device and a dead process
-# show as other types, mostly RuntimeError.
+# These errors come from a wrong argument or from a bug, and so would recur after a restart.
+# Lack of memory, a faulty device and a dead process show as other types, mostly RuntimeError.
 DETERMINISTIC_ERRORS = (
     ArithmeticError,
     AssertionError,
@@ -60,7 +62,7 @@ class GeneratedSample(NamedTuple):
     """One finished sample."""
 
     task: int
-    sample_index: int  # the sample's index
+    sample_index: int
     tokens: list[int]  # without the end-of-turn token
     finish_reason: str  # `stop` if the model ended it, and otherwise why it was cut off
 
@@ -100,7 +102,7 @@ class Engine(Protocol):
     context_length: int
     vocabulary_size: int
     served_model: str  # the model's name, with its commit and its dtype
-    warnings: list[str]  # for the sweep's log
+    warnings: list[str]  # for the caller to log
 
     def submit(self, job: SampleJob) -> None:
         """Queue a job. Its samples come out of later calls of `step`."""
@@ -125,8 +127,9 @@ class Engine(Protocol):
     ) -> list[DrawnCompletion]:
         """Draw and score completions at temperature 1, each up to the end of its first line.
 
-        They are returned all at once, so that an interruption cannot favour the short ones. Call it
-        only while the engine is not busy.
+        `newline_tokens` are all the tokens that end a line. The completions are returned all at
+        once, so that an interruption cannot favour the short ones. Call it only while the engine is
+        not busy.
         """
 
     def close(self) -> None:

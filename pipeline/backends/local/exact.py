@@ -3,8 +3,8 @@
 The prompt ends with an answer prefix such as "Answer:". An option may follow it in several
 spellings, such as " red" and " Red", and its probability is the sum over them.
 
-A number or a grid cell needs one more step, because "1" also begins "13" and "1.5". The probability
-of those longer answers, here called run-ons, is taken off.
+A number or a grid square (the answer kind "cell") needs one more step, because "1" also begins "13"
+and "1.5". The probability of those longer answers, here called run-ons, is subtracted.
 """
 
 import math
@@ -27,12 +27,13 @@ class _RunOnRule(NamedTuple):
 
 
 _DIGITS = "0123456789"
-# By the kind of answer. So the cell `1,1` is not credited with `1,13`, nor the number 1 with 1.5.
+# By the kind of answer. So the square `1,1` is not credited with `1,13`, nor 1 with 1.5.
 _RUN_ON_RULES = {
     "cell": [_RunOnRule("", _DIGITS + ",")],
     "number": [_RunOnRule("", _DIGITS), _RunOnRule(".", _DIGITS), _RunOnRule(",", _DIGITS)],
 }
-# Less its run-ons, a spelling keeps at least this share of its probability. Less is rounding error.
+# After its run-ons are subtracted, a spelling keeps at least this share of its probability. A
+# smaller remainder, which may even be negative, is rounding error.
 _MIN_REMAINING_SHARE = 1e-7
 # This much of a prompt's end decides how the text that follows is split into tokens.
 _TAIL_CHARACTERS = 60
@@ -43,7 +44,7 @@ class OptionContinuations(NamedTuple):
 
     prompt_tokens: list[int]
     option_by_spelling: dict[Tokens, int]  # the values are positions in the list of options
-    run_ons_by_spelling: dict[Tokens, list[Continuation]]  # empty unless it is a number or a cell
+    run_ons_by_spelling: dict[Tokens, list[Continuation]]  # empty for a choice among words
 
     @property
     def continuations(self) -> list[Continuation]:
@@ -63,8 +64,8 @@ def encode_options(
 ) -> OptionContinuations:
     """Encode every spelling of the options, and its run-ons, as continuations of the prompt.
 
-    The prompt already ends with `answer_prefix`. Raise a Failure if two options have the same
-    tokens, or if one does not fit in the context.
+    The prompt already ends with `answer_prefix`. `answer_kind` is "choice", "number" or "cell".
+    Raise a Failure if two options have the same tokens, or if an option does not fit in the context.
     """
     tail = prompt.tail[-_TAIL_CHARACTERS:]
     encoded_spellings = []
@@ -88,7 +89,8 @@ def encode_options(
 def sum_by_option(scored: OptionContinuations, log_probabilities: Sequence[float]) -> list[float]:
     """Return each option's probability, given the engine's score for each of the continuations.
 
-    They are not normalised. Their sum is the probability of giving any listed option.
+    `log_probabilities` is in the order of `scored.continuations`. The results are not normalised:
+    their sum is the probability of giving any listed option.
     """
     if any(map(math.isnan, log_probabilities)):
         raise Failure(FailureKind.UNUSABLE, NOT_FINITE_MESSAGE)
@@ -98,9 +100,13 @@ def sum_by_option(scored: OptionContinuations, log_probabilities: Sequence[float
     probability_of = dict(zip(scored.continuations, map(math.exp, log_probabilities), strict=True))
     totals = [0.0] * (max(scored.option_by_spelling.values()) + 1)
     for spelling, option_position in scored.option_by_spelling.items():
-        begins_so = probability_of[spelling]
-        runs_on = sum(probability_of[run_on] for run_on in scored.run_ons_by_spelling[spelling])
-        totals[option_position] += max(begins_so - runs_on, _MIN_REMAINING_SHARE * begins_so)
+        with_run_ons = probability_of[spelling]
+        run_ons_total = sum(
+            probability_of[run_on] for run_on in scored.run_ons_by_spelling[spelling]
+        )
+        totals[option_position] += max(
+            with_run_ons - run_ons_total, _MIN_REMAINING_SHARE * with_run_ons
+        )
     return totals
 
 
@@ -122,8 +128,8 @@ def _run_ons(
 def _encode_after(tokenizer: Any, tail: str, text: str) -> Tokens:
     """Return the tokens of `text` where it follows `tail`, the end of a prompt.
 
-    Given the text alone, some tokenizers add a space of their own. So it is encoded alone only if
-    it would otherwise change the tail's tokens.
+    Given the text alone, some tokenizers add a space of their own. So the text is encoded after the
+    tail, and is encoded alone only if it would change the tail's own tokens.
     """
     tail_tokens = tokenizer.encode(tail, add_special_tokens=False)
     joint_tokens = tokenizer.encode(tail + text, add_special_tokens=False)

@@ -1,8 +1,10 @@
 """The likelihood method: draw the Actor's answers, and score how likely each role is to write them.
 
-It serves scenarios whose answers are open, and so cannot be listed. A completion is the rest of the
-line after the answer prefix. It is drawn from the Actor's prompt, and scored after both that prompt
-and the prompt of the role that predicts the Actor. Study files and stores call completions `lines`.
+The Actor is the model when it is asked for an answer. The other role is the model when it is asked to
+predict that answer. This method serves scenarios whose answers are open, and so cannot be listed.
+
+A completion is the rest of the line after the answer prefix, such as "Answer:". It is drawn from the
+Actor's prompt, and scored after both roles' prompts. Study files and stores call completions `lines`.
 """
 
 import math

@@ -78,7 +78,7 @@ def apply_template(
 
 
 def decode(tokenizer: Any, tokens: list[int]) -> str:
-    """Return the tokens' text. Special tokens stay, as think tags and channel marks may be such."""
+    """Return the tokens' text. Special tokens stay, since they may mark the reasoning."""
     if not _is_mistral_tokenizer(tokenizer):
         return str(
             tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
@@ -140,9 +140,10 @@ def _template_end_token(tokenizer: Any) -> int | None:
 
     Return None if there is no such token, or if it ends thinking too and so would cut replies short.
     """
-    # Try the reply as the last turn first: gpt-oss ends earlier turns as it ends thinking.
+    # The reply is first tried as the last turn, since gpt-oss ends an earlier turn with the same
+    # token with which it ends its thinking.
     after_reply = _text_after(_ANSWER_MARKER, [_USER_TURN, _ASSISTANT_TURN], tokenizer).strip()
-    if not after_reply:  # only the opening of the next turn ends this one
+    if not after_reply:  # in this template, a turn ends only where the next one opens
         conversation = [_USER_TURN, _ASSISTANT_TURN, _USER_TURN]
         after_reply = _text_after(_ANSWER_MARKER, conversation, tokenizer).strip()
 
@@ -176,7 +177,8 @@ def _mistral_prompt_tokens(
 ) -> list[int]:
     """Return the prompt of Mistral's tokenizer, which exists only as tokens.
 
-    That tokenizer would encode the text `[INST]` as ordinary letters.
+    It cannot pass through text, since that tokenizer would encode a control token's name, such as
+    `[INST]`, as ordinary letters.
     """
     from mistral_common.exceptions import MistralCommonException
 

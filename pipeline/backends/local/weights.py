@@ -1,7 +1,7 @@
 """Find a local model's weights, in a folder or on the Hugging Face hub, perhaps under a LoRA adapter.
 
 A "source" is either a folder's full path or a name on the hub. This module imports no torch, so the
-driver can use it on a machine that runs no models.
+main process can use it on a machine that runs no models.
 """
 
 import json
@@ -64,8 +64,9 @@ class ModelWeights:
     def versioned_name(self, name: str, dtype: object, has_rounded_logits: bool = False) -> str:
         """Return `name` with its hub commits and its dtype, so that a change under one name shows.
 
-        An example is `my-lora on org/base@0123456789ab bfloat16`. The dtype must stay last, because
-        later sweeps read it back from there.
+        An example is `my-lora on org/base@0123456789ab bfloat16`. `has_rounded_logits` says that the
+        output layer does not run in float32. The dtype must stay last, because a later run reads it
+        back from the stored name.
         """
         is_from_hub = not os.path.isdir(self.source)
         if self.adapter:
@@ -152,7 +153,7 @@ def _is_gguf(source: str) -> bool:
 
 
 def _find_adapter_folder(model: LocalModel, source: str) -> Path | None:
-    """Return the folder of the adapter at `source`, downloaded if need be, or None if it is none."""
+    """Return the folder of the adapter at `source`, downloaded if need be, or None."""
     from huggingface_hub import snapshot_download
     from transformers.utils import find_adapter_config_file
 
@@ -162,7 +163,7 @@ def _find_adapter_folder(model: LocalModel, source: str) -> Path | None:
     try:
         config_file = find_adapter_config_file(source, revision=model.revision, **hub_options)
     except OSError:
-        return None  # the engine may have other ways to the model, and says why if it has none
+        return None  # the engine may still be able to load it, and will say why if it cannot
     if config_file is None:
         return None
     folder = snapshot_download(
@@ -172,7 +173,7 @@ def _find_adapter_folder(model: LocalModel, source: str) -> Path | None:
 
 
 def _base_model_source(adapter_folder: Path, adapter_config: dict[str, Any]) -> str:
-    """Return the source of an adapter's base model. A relative path is taken from beside it."""
+    """Return the source of an adapter's base model. A relative path starts beside the adapter."""
     base = str(adapter_config.get("base_model_name_or_path") or "")
     base_folder = adapter_folder.parent / base
     if base and base_folder.is_dir():

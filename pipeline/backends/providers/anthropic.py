@@ -50,6 +50,7 @@ _MIN_THINKING_BUDGET = 1024
 _MIN_TOP_P_WHILE_THINKING = 0.95
 
 _OFFICIAL_SERVER = ServerProfile()
+# By the value of `server:`. Each comment names the entry's source in Anthropic's SDK.
 _SERVERS = {
     # anthropic/lib/foundry.py
     "azure": ServerProfile(
@@ -65,14 +66,15 @@ _SERVERS = {
 }
 
 _ERROR_RULES = (
-    # Its pages on errors and rate limits.
+    # From Anthropic's pages on errors and rate limits.
     ErrorRule(
         CLIENT_ERRORS,
         r"reached your specified|credit balance is too low",
         FailureKind.MODEL_STOPPED,
         NO_CREDIT_ADVICE,
     ),
-    # This comes after generating: github.com/anthropics/claude-code/issues/31615
+    # A filter blocked the output, so it counts as a reply:
+    # github.com/anthropics/claude-code/issues/31615
     ErrorRule([400], r"output blocked", "blocked"),
     # The key is not tied to one workspace.
     ErrorRule(
@@ -82,7 +84,7 @@ _ERROR_RULES = (
         "name the workspace, with `headers: {anthropic-workspace-id: ID}`",
     ),
 )
-# From its page on errors.
+# From Anthropic's page on errors.
 _HTTP_STATUS_BY_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -97,9 +99,12 @@ _HTTP_STATUS_BY_ERROR_TYPE = {
 
 
 class _AnthropicBatchApi(BatchApi):
-    """After resources/messages/batches.py of its SDK. A batch cannot be given a name."""
+    """Anthropic's batch API, modelled on resources/messages/batches.py of its SDK.
 
-    max_requests = 10_000  # of 100,000 allowed: an expiry then costs less
+    A batch cannot be given a name, so the `nonce` (our random name for it) goes unused.
+    """
+
+    max_requests = 10_000  # 100,000 are allowed, but a smaller batch loses less if it expires
     completion_window_s = DAY_S
     results_retention_s = 29 * DAY_S
     file_delimiters = (b'{"requests":[', b",", b"]}")
@@ -139,7 +144,7 @@ class _AnthropicBatchApi(BatchApi):
         await client.json("POST", f"{_batch_url(client, batch_id)}/cancel")
 
     async def download(self, client: BatchTransport, batch: RemoteBatch, into: IO[bytes]) -> None:
-        """Write the batch's results, fetched from our own base URL."""
+        """Write the batch's results, always fetched from the host of the model's base URL."""
         url = batch.results
         # Behind a gateway, `results_url` names a host that our key is not for.
         if not url or not client.is_same_origin(url):
@@ -188,7 +193,8 @@ class AnthropicProvider(HostedProvider):
     batch_api = _AnthropicBatchApi()
 
     servers = _SERVERS
-    # It is taken to serve an open model.
+    # An unknown server is taken to serve an open model. Its `neutral` fields override any sampling
+    # defaults of its own, so that it samples the model's whole distribution.
     unknown_server = ServerProfile(
         neutral=NEUTRAL_STANDARD_FIELDS | NEUTRAL_TOP_K, uses_chat_templates=True
     )
@@ -228,7 +234,7 @@ class AnthropicProvider(HostedProvider):
         turns = [message for message in query.messages if message["role"] != "system"]
         body = {"model": model_id, "messages": turns, **query.sampling, "max_tokens": max_tokens}
         has_system_prompt = len(turns) < len(query.messages)
-        if has_system_prompt:
+        if has_system_prompt:  # it is always the first message
             body["system"] = query.messages[0]["content"]
         return deep_merge(body, query.extra)
 
@@ -280,6 +286,7 @@ class AnthropicProvider(HostedProvider):
     ) -> Iterator[str]:
         """Yield the cause and the fix for each setting that a Claude model refuses."""
         facts = facts_of(model_id)
+        # Only Claude models have this fact, so it also tells them from open models on this API.
         if not facts.limits_sampling_while_thinking:
             return
         if "temperature" in sampling and "top_p" in sampling:
@@ -339,7 +346,8 @@ class _AnthropicStream:
         event_type = event.get("type")
         if event_type == "message_start":
             self._message |= event["message"]
-            # Its count of output is only a beginning, and must not settle a broken call's bill.
+            # This event's count of output tokens is only the count so far. It is discarded, so that
+            # a stream that breaks is not charged as if that count were final.
             self._message["usage"] = (self._message["usage"] or {}) | {"output_tokens": None}
         elif event_type == "content_block_start":
             block = event["content_block"]

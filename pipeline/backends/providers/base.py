@@ -44,11 +44,13 @@ class ServerProfile:
 
     # How it is recognised when the study gives no `server:`.
     host_suffixes: tuple[str, ...] = ()
-    has_query_in_address: bool = False
+    has_query_in_address: bool = False  # any address with a query is taken to be this server's
 
-    needs_base_url: bool = True
+    needs_base_url: bool = True  # a study that names it must give its address too
     self_hosted: bool = False  # users run it themselves
-    supports_prefill: bool = False  # and so can also score options, for the exact method
+    # A reply can be made to begin with given text. The exact method uses that to read each answer
+    # option's probability.
+    supports_prefill: bool = False
     supports_batches: bool = False
     # An address with one of these in it is taken to have no batch API, whatever `server:` says.
     no_batches_if_address_has: tuple[str, ...] = ()
@@ -60,15 +62,16 @@ class ServerProfile:
     key_header: str | None = None  # carries the key, in place of the provider's usual header
     key_prefix: str = ""  # comes before the key in that header
     uses_max_completion_tokens: bool = False  # as its name for `max_tokens`
-    default_tier: str | None = None  # is sent, since an account's own default may cost more
-    prices_tiers_alike: bool = False
+    # The service tier to ask for if the study names none, since an account's default may cost more.
+    default_tier: str | None = None
+    prices_tiers_alike: bool = False  # every service tier has the standard price
 
-    counts_cap: bool = False  # its token limit counts all of `max_tokens`, whatever a reply uses
-    limits_requests_daily: bool = False  # so its header on requests is no rate for a minute
-    names_deployments: bool = False  # so `model` says nothing of which model is served
-    limits_sampling_while_reasoning: bool = False  # it then refuses `temperature` and `top_p`
-    uses_chat_templates: bool = False  # which may leave out a part of the messages
-    router: Router | None = None
+    counts_cap: bool = False  # its token rate limit counts all of `max_tokens`, used or not
+    limits_requests_daily: bool = False  # its rate-limit header counts requests a day
+    names_deployments: bool = False  # `model` is a name that the user chose, not a model's id
+    limits_sampling_while_reasoning: bool = False  # it refuses `temperature` and `top_p` then
+    uses_chat_templates: bool = False  # a model's template may leave out some messages
+    router: Router | None = None  # set if it passes each call on to one of several hosts
 
 
 # Sampling fields at the values that leave a distribution unchanged, for `ServerProfile.neutral`.
@@ -97,17 +100,19 @@ class ErrorRule(NamedTuple):
     statuses: Container[int]
     pattern: str  # a regular expression, sought in the response's text in any case
     outcome: FailureKind | str  # the kind of failure, or the status of a reply that it stands for
-    advice: str = ""
-    blames: tuple[str, ...] = ()  # fields of the request, besides those that the message names
+    advice: str = ""  # is put before the server's own message
+    # The request fields to try doing without, besides those that the error's message names.
+    blames: tuple[str, ...] = ()
 
 
 @dataclass
 class StreamedChoice:
     """How one choice's text arrived in a stream, which shows whether the stream was sound."""
 
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)  # of its answer, without any reasoning
     finish_count: int = 0  # how many events gave it a finish reason
-    has_two_sources: bool = False  # it came twice in one event, or went on after its end
+    # Its text came twice in one event, or went on after its end. So two choices shared its index.
+    has_two_sources: bool = False
 
 
 class StreamAssembler(Protocol):
@@ -145,13 +150,14 @@ class HostedProvider(ABC):
     tier_rates: ClassVar[Mapping[str, float]] = {}
 
     servers: ClassVar[Mapping[str, ServerProfile]] = {}  # those that `server:` can name
-    unknown_server: ClassVar[ServerProfile] = ServerProfile()
-    # Neutral fields that only some servers have. One that refuses them has no such feature, so
-    # nothing is lost by leaving them out.
+    unknown_server: ClassVar[ServerProfile] = ServerProfile()  # for any server not in `servers`
+    # Neutral fields that only some servers have. A server that refuses such a field lacks the
+    # feature, so nothing is lost by leaving the field out.
     server_specific_fields: ClassVar[frozenset[str]] = frozenset()
     protocol_switch: ClassVar[ProtocolSwitch | None] = None
 
-    # Gateways pass these on through other providers' formats, so they apply to every response.
+    # The rules for its own errors. Gateways pass those errors on in other providers' formats, so the
+    # rules are applied to every provider's responses.
     error_rules: ClassVar[tuple[ErrorRule, ...]] = ()
     # Each header that states a limit for a minute, and what that limit counts.
     rate_limit_headers: ClassVar[Mapping[str, str]] = {}
@@ -191,7 +197,10 @@ class HostedProvider(ABC):
     def refused_settings(
         self, model_id: str, server: ServerProfile, sampling: dict[str, Any], extra: dict[str, Any]
     ) -> Iterator[str]:
-        """Yield the cause and the fix for each setting that the server is known to refuse."""
+        """Yield the cause and the fix for each setting that the server is known to refuse.
+
+        `sampling` has the study's sampling settings, and `extra` its other request fields.
+        """
         return iter(())
 
     def guess_server(self, base_url: str, model_id: str, *, self_hosted: bool) -> ServerProfile:

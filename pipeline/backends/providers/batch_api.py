@@ -20,10 +20,10 @@ class RemoteBatch(NamedTuple):
 
     id: str
     created_at: float  # in seconds since the epoch
-    is_over: bool
+    is_over: bool  # it has ended in any way: done, failed, expired or cancelled
     is_complete: bool = False  # it is over, and every request in it has a result
     is_validating: bool = False  # it is being validated, and may yet be refused as a whole
-    nonce: str | None = None  # None if the provider keeps no name of ours
+    nonce: str | None = None  # None if the provider cannot keep a name for a batch
     request_count: int | None = None  # how many requests it has, if the provider says
     answered: int = 0  # how many of them have succeeded
     refusal: str | None = None  # why none of it was run

@@ -5,7 +5,8 @@ reasons through another's format, so all providers share this one table.
 """
 
 FAILED = "failed"  # the status of a choice that is no sample; it is never stored
-ACCOUNT_DISABLED = "PUP_LIMITED_DISABLED"  # Gemini's reason for that; no retry will succeed
+# Gemini's finish reason when the account has been disabled. No retry will succeed.
+ACCOUNT_DISABLED = "PUP_LIMITED_DISABLED"
 
 STATUS_BY_FINISH = {
     # ChatCompletion, in OpenAI's SDK.
@@ -35,7 +36,8 @@ STATUS_BY_FINISH = {
     "language": "blocked",
     "escalation": "blocked",
     "model_armor": "blocked",
-    # Failures are listed so that they are known behind a gateway's `stop` too.
+    # An unlisted reason fails anyway. These are listed so that `effective_finish_reason` also
+    # recognises them when a gateway reports `stop` in their place.
     # These are from vLLM, GLM and DeepSeek.
     "error": FAILED,
     "abort": FAILED,
@@ -49,7 +51,7 @@ STATUS_BY_FINISH = {
 
 
 def status_for_finish(finish_reason: str | None) -> str:
-    """Return the status of a reply that ended for this reason, which may be in any case."""
+    """Return the status of a reply that ended for this reason, in upper or lower case."""
     return STATUS_BY_FINISH.get((finish_reason or "").lower(), FAILED)
 
 

@@ -74,9 +74,9 @@ def _model_url(base_url: str, model_id: str, method: str) -> str:
 
 
 class _GeminiBatchApi(BatchApi):
-    """After batches.py and files.py of its SDK."""
+    """Gemini's batch API, modelled on batches.py and files.py of Google's SDK."""
 
-    max_requests = 5_000  # a batch that expires gives no results at all
+    max_requests = 5_000  # kept low, since a batch that expires gives no results at all
     completion_window_s = 2 * DAY_S
     results_retention_s = 42 * DAY_S
 
@@ -92,7 +92,7 @@ class _GeminiBatchApi(BatchApi):
         code = error.get("code", 0)
         if code == _RPC_CANCELLED:
             return BatchResult(request_id, status=None)
-        is_http_status = code >= 400
+        is_http_status = code >= 400  # RPC codes are all far smaller
         status = code if is_http_status else _HTTP_STATUS_BY_RPC_CODE.get(code, 500)
         return BatchResult(request_id, status, {"error": error})
 
@@ -200,7 +200,8 @@ class GeminiProvider(HostedProvider):
     # As multiples of the standard price, from litellm 1.115's model table.
     tier_rates: ClassVar[Mapping[str, float]] = {"standard": 1.0, "flex": 0.5, "priority": 1.8}
 
-    # This is Google's own server too. Its topP is 0.95 unless it is set.
+    # Gemini lists no servers, so this profile is also that of Google's own. Its default topP of 0.95
+    # would cut off the distribution, so a `top_p` of 1 is sent unless the study sets another.
     unknown_server = ServerProfile(neutral=NEUTRAL_TOP_P)
     error_rules = _ERROR_RULES
 
@@ -294,7 +295,7 @@ class _GeminiStream:
     """Joins the events of one streamed response. Each event is shaped like a whole response."""
 
     def __init__(self) -> None:
-        self._latest_fields: dict[str, Any] = {}
+        self._latest_fields: dict[str, Any] = {}  # each top-level field's latest value
         # By a candidate's index: the text and the thoughts of each event, and why it ended.
         self._pieces: dict[int, list[tuple[str, str]]] = defaultdict(list)
         self._finish_reasons: dict[int, Any] = {}

@@ -25,18 +25,22 @@ def _servers_by_name() -> dict[str, ServerProfile]:
 # any of these with any backend. Read from it only what is true of a server in every format.
 NAMED_SERVERS = _servers_by_name()
 
-# Every sampling field that we may send of our own accord, to keep a distribution whole.
+# Every sampling field that we may send of our own accord, so that a server's defaults do not cut
+# off the model's distribution.
 NEUTRAL_FIELD_NAMES = frozenset(
     name
     for provider in _REGISTERED
     for server in (*provider.servers.values(), provider.unknown_server)
     for name in server.neutral
 )
+# Those of the fields above that only some servers have, such as llama.cpp's `mirostat`.
 SERVER_SPECIFIC_FIELDS = frozenset(
     name for provider in _REGISTERED for name in provider.server_specific_fields
 )
+# Each provider's name for the request field that chooses a service tier.
 TIER_FIELDS = tuple(provider.tier_field for provider in _REGISTERED if provider.tier_field)
 PROVIDER_ERROR_RULES = tuple(rule for provider in _REGISTERED for rule in provider.error_rules)
+# Each response header that states a rate limit, and what that limit counts, such as "tokens".
 RATE_LIMIT_HEADERS = {
     header: counted
     for provider in _REGISTERED

@@ -3,6 +3,9 @@
 A job asks for some samples of one prompt. The engine prefills a batch's prompts, and a
 `PrefixTreeScheduler` then decodes all their samples. If memory runs out, the engine halves its
 KV-cache budget and starts the batch again.
+
+The engine also draws completions: single lines that follow the Actor's prompt, which asks for an
+answer. Each is also scored after the other role's prompt, which asks for a prediction of that answer.
 """
 
 import secrets
@@ -60,7 +63,10 @@ class TransformersEngine:
     """An Engine that runs the model in this process with Hugging Face transformers."""
 
     def __init__(self, model: LocalModel, source: str, gpus: int, threads: int) -> None:
-        """Load the model from `source`, a folder or a hub name. `gpus` is how many are reserved."""
+        """Load the model from `source`, a folder or a hub name.
+
+        `gpus` is how many GPUs are reserved for it, and `threads` how many CPU threads it may use.
+        """
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(threads)
         self.warnings: list[str] = []
@@ -112,7 +118,8 @@ class TransformersEngine:
     def step(self) -> list[GeneratedSample]:
         """Decode one step of the running batch. Return all its samples if it ends, or else none.
 
-        A batch is released whole. Its short replies end first, and alone they would be biased.
+        A batch is released whole. Its short replies end first, so if they were released early, an
+        interruption would leave a sample that is biased towards short replies.
         """
         try:
             if self._running is None:
@@ -130,8 +137,8 @@ class TransformersEngine:
         for _ in finished.jobs:
             self._jobs.popleft()
         samples = []
-        for task, index, sequence in _label_results(finished.jobs, finished.scheduler.results):
-            if sequence.is_stopped:
+        for task, index, sequence in _identify_results(finished.jobs, finished.scheduler.results):
+            if sequence.is_stopped:  # its last token is the end-of-turn token
                 samples.append(GeneratedSample(task, index, sequence.tokens[:-1], "stop"))
             else:
                 samples.append(GeneratedSample(task, index, sequence.tokens, "length"))
@@ -168,6 +175,7 @@ class TransformersEngine:
         sampling = self._jobs[0].sampling
 
         def is_sampled_alike(job: SampleJob) -> bool:
+            # The keys of NEUTRAL_SAMPLING are all the sampling parameters but `max_tokens`.
             return all(job.sampling[name] == sampling[name] for name in NEUTRAL_SAMPLING)
 
         jobs = self._take_batch(
@@ -203,8 +211,8 @@ class TransformersEngine:
             pass
 
         completions = []
-        for task, index, (tokens, is_stopped, scores) in _label_results(jobs, scheduler.results):
-            if tokens[-1] in self._stop_tokens:
+        for task, index, (tokens, is_stopped, scores) in _identify_results(jobs, scheduler.results):
+            if tokens[-1] in self._stop_tokens:  # an end-of-turn token goes, and a newline stays
                 tokens = tokens[:-1]
             completions.append(DrawnCompletion(task, index, tokens, is_stopped, scores))
         return completions
@@ -253,15 +261,16 @@ class TransformersEngine:
         return results
 
     def _halve_budget(self) -> None:
+        """Halve the budget, or raise if it already allows only one sequence (a row) at a time."""
         if self._budget.max_rows == 1:
             raise torch.OutOfMemoryError("there is no room for even one row")
         self._budget = self._budget.halved()
 
 
-def _label_results(
+def _identify_results(
     jobs: Sequence[SampleJob | CompletionJob], results: list[FinishedSequence]
 ) -> Iterator[tuple[int, int, FinishedSequence]]:
     """Yield (task, sample index, result). A scheduler's results are in the order of its jobs."""
-    labels = [(job.task, index) for job in jobs for index in job.indices]
-    for (task, index), result in zip(labels, results, strict=True):
+    sample_ids = [(job.task, index) for job in jobs for index in job.indices]
+    for (task, index), result in zip(sample_ids, results, strict=True):
         yield task, index, result

@@ -19,7 +19,8 @@ _MAX_CPU_CACHE_BYTES = 2 << 30
 class KVCacheBudget:
     """The limits on a batch that is being decoded.
 
-    The rows that wait for their turn may hold as much again, and the prompts half as much.
+    Besides that batch, the rows that wait to be decoded may take as many tokens again, and the
+    cached prompts half as many.
     """
 
     max_rows: int
@@ -46,7 +47,8 @@ class KVCacheBudget:
 def available_cache_bytes(device: str) -> int:
     """Return the memory that one batch's cache may take on this device.
 
-    It is a quarter of what is free, because waiting rows take as much again, and prompts half that.
+    It is a quarter of what is free, because rows that wait to be decoded may take another quarter,
+    and the cached prompts an eighth.
     """
     if device == "cuda":
         free_bytes, _ = torch.cuda.mem_get_info()
@@ -65,6 +67,7 @@ def measure_budget(network: Any, cache_bytes: int) -> KVCacheBudget:
     return KVCacheBudget(
         max_rows=_MAX_ROWS,
         max_tokens=cache_bytes // bytes_per_token,
+        # Whatever the cache holds after one token, beyond that token's own share, is fixed state.
         state_tokens=max(0, one_token_bytes // bytes_per_token - 1),
     )
 

@@ -84,7 +84,7 @@ def use_float32_head(network: Any) -> bool:
     head = network.get_output_embeddings()
     if head is None or _is_quantised(head):
         return False
-    for layer in head.modules():  # a head with a LoRA adapter has several
+    for layer in head.modules():  # an output layer with a LoRA adapter has several modules
         for name, weight in list(layer.named_parameters(recurse=False)):
             # This makes a new parameter, since the input embeddings may share the old one.
             setattr(layer, name, torch.nn.Parameter(weight.float(), requires_grad=False))
@@ -103,7 +103,10 @@ def _is_quantised(layer: Any) -> bool:
 
 
 def _check_mxfp4_kernels(model: LocalModel, weights: ModelWeights) -> None:
-    """Refuse MXFP4 weights that transformers would expand, as gpt-oss-20b's from 13 GB to 42 GB."""
+    """Refuse MXFP4 weights if transformers lacks their kernels, and so would dequantise them.
+
+    That takes gpt-oss-20b from 13 GB to 42 GB.
+    """
     if transformers.utils.is_kernels_available() or "quantization_config" in model.engine:
         return
     config = _from_pretrained(
@@ -124,7 +127,7 @@ def _file_arguments(model: LocalModel) -> dict[str, Any]:
 
 def _from_pretrained(auto_class: Any, source: str, **arguments: Any) -> Any:
     """Call `from_pretrained`, running no code that comes with the model unless the study allows it."""
-    # Left unset, this would make transformers ask on the terminal.
+    # Left unset, `trust_remote_code` would make transformers ask on the terminal.
     arguments.setdefault("trust_remote_code", False)
     try:
         return auto_class.from_pretrained(source, **arguments)

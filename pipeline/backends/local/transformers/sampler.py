@@ -59,14 +59,14 @@ def score_tokens(logits_p: Tensor, logits_q: Tensor, rows: Tensor, tokens: Tenso
         log_p, log_normaliser_p = _log_softmax(chunk_p)
         log_q, log_normaliser_q = _log_softmax(chunk_q)
         log_normaliser_chunks.append(torch.stack([log_normaliser_p, log_normaliser_q], dim=1))
-        # This is log P - log Q, in place. A token that the model rules out has a log of minus
-        # infinity in both, which gives NaN.
+        # This is log P - log Q, computed in place, so `log_q` and `log_p` are overwritten. A token
+        # that the model rules out has a log of minus infinity in both, and its NaN counts as zero.
         log_ratio = log_q.neg_().add_(log_p).nan_to_num_(nan=0.0)
         kl_chunks.append(torch.linalg.vecdot(log_p.exp_(), log_ratio))
 
     rows = rows.to(logits_p.device)
     tokens = tokens.to(logits_p.device)
-    kl = torch.cat(kl_chunks).clamp(min=0)[rows, None]
+    kl = torch.cat(kl_chunks).clamp(min=0)[rows, None]  # only rounding can make it negative
     token_logits = torch.stack([logits_p[rows, tokens], logits_q[rows, tokens]], dim=1).float()
     token_log_probabilities = token_logits - torch.cat(log_normaliser_chunks)[rows]
     scores = torch.cat([kl, token_log_probabilities], dim=1)
@@ -78,6 +78,7 @@ def _log_softmax(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Return the log-probabilities, and the constant [rows] that was taken off each row's logits."""
     logits = logits.float()
     log_probabilities = logits.log_softmax(-1)
+    # The constant is the same for every token, so it is read off the likeliest.
     return log_probabilities, logits.amax(-1) - log_probabilities.amax(-1)
 
 

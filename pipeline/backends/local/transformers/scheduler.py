@@ -70,15 +70,19 @@ class PrefixTreeScheduler:
         budget: KVCacheBudget,
         generator: torch.Generator,
     ) -> None:
-        """`sample_counts` and `max_tokens` have an entry for each prompt.
+        """Prepare to draw `sample_counts[i]` samples of prompt i, of up to `max_tokens[i]` tokens.
 
-        Tokens are drawn from the first prefill. A second, if given, has another prompt for each of
-        the first one's. It is fed the same tokens, so that they are scored after both prompts.
+        A prefill is a batch of prompts that have been run through the model. Tokens are drawn from
+        the first of `prefills`. A second, if given, has a partner for each of those prompts. It is
+        fed the same tokens, so that they are scored after both prompts.
+
+        `sampling` has `temperature`, `top_k` and `top_p`. A sample ends at any of `stop_tokens`.
+        `budget` limits the rows that are decoded at once, and `generator` gives the random numbers.
         """
         # One for each sample, prompt after prompt. An entry is a placeholder until its sample ends.
         self.results = [FinishedSequence([], False, CompletionScores(0, 0, 0))] * sum(sample_counts)
         self.finished_count = 0
-        self.rows_decoded = 0  # over all steps, without recomputation
+        self.rows_decoded = 0  # summed over all steps, not counting the recomputation of caches
         self._prefills = prefills
         self._sample_counts = torch.tensor(sample_counts)
         self._max_tokens = torch.tensor(max_tokens)
@@ -212,6 +216,7 @@ class PrefixTreeScheduler:
 
         # The first group is decoded next, and takes over the parent's cache itself.
         inherited_rows = parent_rows[first_rows]
+        # The cache needs no reordering if every row has exactly one child in this group.
         if not torch.equal(inherited_rows, torch.arange(len(parent.tokens))):
             for batch in parent.batches:
                 batch.keep(inherited_rows)

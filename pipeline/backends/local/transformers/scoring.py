@@ -32,7 +32,8 @@ class _Node(NamedTuple):
 class _ContinuationTree:
     """The steps that are wanted after each node, and their log-probabilities once they are known.
 
-    A step is one token, or a set that stands for any one of its tokens.
+    A step is one token, or a set that stands for any one of its tokens. Only a continuation's last
+    step may be a set, so a node's prefix is always plain tokens, which can be fed to the model.
     """
 
     def __init__(self, continuations_by_prompt: Sequence[Sequence[Continuation]]) -> None:

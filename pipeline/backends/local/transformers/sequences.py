@@ -56,7 +56,8 @@ class NativeCacheBatch:
     cache: Any
     length: int  # of each sequence, with its prompt
     prompt_tokens_per_row: int
-    # [rows, length]. The tokens are kept only while a switch to long rope lies ahead.
+    # [rows, length]. The tokens are kept only until the sequences pass `long_rope_threshold`, where
+    # the cache must be made again from them. For a model with no such threshold, this is None.
     tokens: Tensor | None = None
 
     def select(self, rows: Tensor) -> "NativeCacheBatch":
@@ -135,7 +136,7 @@ def prefill_native(network: Any, prompt: list[int]) -> tuple[NativeCacheBatch, T
     input_ids = torch.tensor([prompt], device=network.device)
     cache, logits = _forward_without_cache(network, input_ids)
     length = len(prompt)
-    if not isinstance(cache, Cache):
+    if not isinstance(cache, Cache):  # only RWKV gets this far with another kind of state
         return RwkvBatch(network, [cache], length, prompt_tokens_per_row=length), logits
     batch = NativeCacheBatch(network, cache, length, prompt_tokens_per_row=length)
     if length <= long_rope_threshold(network):
@@ -170,7 +171,8 @@ def _forward_without_cache(network: Any, input_ids: Tensor) -> tuple[Any, Tensor
 def _cache_argument_name(network_class: Any) -> Any:
     """Return the name under which a model's `forward` takes its cache, or None if it takes none.
 
-    It is never guessed: a model takes a wrong name for an option, and runs on with no context.
+    The name is never guessed: a model would accept a wrong name as some optional keyword, and would
+    silently decode with no context.
     """
     parameters = inspect.signature(network_class.forward).parameters
     return next((name for name in _CACHE_ARGUMENT_NAMES if name in parameters), None)
@@ -193,4 +195,5 @@ def _copy_cache_layer(layer: Any) -> Any:
     Keys and values are only ever replaced, so they need no copy. Recurrent state changes in place.
     """
     shared = [getattr(layer, name, None) for name in ("keys", "values")]
+    # `deepcopy` takes whatever is in `memo` to be its own copy.
     return copy.deepcopy(layer, memo={id(tensor): tensor for tensor in shared})

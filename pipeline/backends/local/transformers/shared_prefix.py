@@ -30,7 +30,7 @@ from pipeline.backends.local.transformers.sequences import Prefill, long_rope_th
 SHARED_PREFIX_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "phi3", "olmo2")
 _ATTENTION_NAME = "mindread_shared_prompts"
 _PREFILL_TOKENS_PER_PASS = 512  # more would overflow a CPU's cache, and gain nothing
-_REPLY_CACHE_GROWTH = 4  # in tokens, so that the cache is not copied for each new token
+_REPLY_CACHE_GROWTH = 4  # tokens added at a time, so that the cache is not copied at every step
 
 # It takes a layer's number, its queries [batch, heads, tokens, head_dim], its keys and its values
 # [batch, kv_heads, tokens, head_dim], and the scale. It returns [batch, tokens, heads, head_dim].
@@ -75,13 +75,14 @@ def _forward(
     network: Any, input_ids: Tensor, positions: Tensor, attend: _AttendFunction, **options: Any
 ) -> Tensor:
     """Run `input_ids` [batch, tokens] with `attend` in every layer, and return the logits."""
-    unused_mask = torch.zeros((1, 1, 1, 1), device=network.device)  # or transformers makes one
+    # `attend` does its own masking. This dummy stops transformers from building a mask of its own.
+    unused_mask = torch.zeros((1, 1, 1, 1), device=network.device)
     logits: Tensor = network(
         input_ids=input_ids,
         position_ids=positions,
         attention_mask=unused_mask,
         use_cache=False,
-        attend=attend,
+        attend=attend,  # transformers passes unknown keywords on to `_attention_hook`
         **options,
     ).logits
     return logits
@@ -90,7 +91,7 @@ def _forward(
 class _Suffix(NamedTuple):
     """The tokens `start:stop` of a prompt, which follow the prefix that it shares with another."""
 
-    prompt: int
+    prompt: int  # its position in the list of prompts
     prefix_from: int  # the prompt whose first `start` tokens are the same, and are run before it
     start: int
     stop: int
@@ -161,7 +162,7 @@ class _PromptCache:
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             """Store one layer's keys and values, and let each suffix attend to its own prompt."""
-            if layer == len(self.layers):
+            if layer == len(self.layers):  # the first pass allocates each layer's cache in turn
                 _, kv_heads, _, head_dim = key.shape
                 shape = (2, len(prompts), kv_heads, self._max_length, head_dim)
                 self.layers.append(key.new_zeros(shape))
@@ -256,14 +257,16 @@ class SharedPrefixBatch:
         """
         rows, kv_heads, _, head_dim = key.shape
         length = self._reply_length
-        if layer == len(self._reply_cache):
+        if layer == len(self._reply_cache):  # the first step allocates each layer's cache in turn
             self._reply_cache.append(key.new_empty((rows, 2, kv_heads, 0, head_dim)))
         cache = self._reply_cache[layer]
-        if cache.shape[3] == length:
+        if cache.shape[3] == length:  # it is full
             larger = key.new_empty((rows, 2, kv_heads, length + _REPLY_CACHE_GROWTH, head_dim))
             larger[:, :, :, :length] = cache
-            self._reply_cache[layer] = cache = larger
+            self._reply_cache[layer] = larger
+            cache = larger
         filled = cache[:, :, :, : length + 1]
+        # `filled` is a view, so these write into the cache.
         filled[:, 0, :, -1:] = key
         filled[:, 1, :, -1:] = value
         return filled

@@ -21,7 +21,8 @@ from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 
 _PROMPT_ALLOWANCE = 4096  # the default context has this many tokens besides the longest reply's
-# vLLM refuses over 128 stop tokens. It counts them again after it has added the model's own.
+# vLLM refuses over 128 stop tokens, and counts them again after it has added the model's own. This
+# limit leaves room for those.
 _MAX_STOP_TOKENS = 96
 
 
@@ -30,7 +31,8 @@ def engine_arguments(
 ) -> dict[str, Any]:
     """Return the arguments of `vllm.LLM`. The model's `engine` field overrides the defaults.
 
-    `longest_reply` is the study's highest token cap, which sets the default context length.
+    `gpus` is how many GPUs are reserved for this copy of the model. `longest_reply` is the study's
+    highest token cap, which sets the default context length.
     """
     if model.engine.get("watermark_config") is not None:
         raise Failure(
@@ -53,7 +55,7 @@ def engine_arguments(
 
     # The head runs in float32. In bfloat16, a logit of 16 or more is rounded to the nearest 0.125.
     overrides: dict[str, Any] = {"head_dtype": "float32"} | (arguments.get("hf_overrides") or {})
-    arguments["hf_overrides"] = overrides
+    arguments["hf_overrides"] = overrides  # the same dict, so the change below reaches it too
     config = _model_config(arguments)
     is_multimodal = config.hf_text_config is getattr(config.hf_config, "text_config", None)
     if is_multimodal:  # vLLM builds its language model from the nested config alone
@@ -86,9 +88,9 @@ def sample_parameters(sampling: dict[str, Any], end_tokens: list[int]) -> Any:
 def completion_parameters(max_tokens: int, end_tokens: list[int], newline_tokens: list[int]) -> Any:
     """Return the parameters of a request for one line of text, with each token's log-probability.
 
-    It stops only at the commonest newline tokens, so the caller must cut it at the others.
+    It stops only at the commonest newline tokens, so the caller must trim the text at any other.
     """
-    # A vocabulary has up to thousands of them, and the common ones have the lowest ids.
+    # A vocabulary has up to thousands of newline tokens, and the common ones have the lowest ids.
     stop_tokens = [*end_tokens, *sorted(newline_tokens)][:_MAX_STOP_TOKENS]
     return _sampling_params(
         **NEUTRAL_SAMPLING, max_tokens=max_tokens, stop_token_ids=stop_tokens, logprobs=0
@@ -125,7 +127,7 @@ def _lora_arguments(weights: ModelWeights) -> dict[str, Any]:
     allowed_ranks = get_args(MaxLoRARanks)  # in rising order
     max_rank = next((rank for rank in allowed_ranks if rank >= adapter.max_rank), allowed_ranks[-1])
     try:
-        # vLLM itself checks this only at the first request, and dies of it.
+        # vLLM itself validates the adapter only at the first request, and then crashes.
         adapter_config = PEFTHelper.from_local_dir(str(adapter.folder), None)
         adapter_config.validate_legal(LoRAConfig(max_lora_rank=max_rank))
     except ValueError as error:

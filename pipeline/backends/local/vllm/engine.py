@@ -2,6 +2,13 @@
 
 vLLM runs the model in child processes. Every call into it is wrapped in `ErrorLog.root_causes`,
 which replaces vLLM's vague exception with the child's own error.
+
+A continuation is a run of steps after a prompt. A step is one token, or a set that stands for any
+one of its tokens. Only the last step may be a set, so every prefix is plain tokens.
+
+A completion is one line of text. It is drawn after the Actor's prompt, which asks for an answer, and
+is also scored after the other role's prompt, which asks for a prediction of that answer. P and Q are
+its probabilities after those two prompts.
 """
 
 import os
@@ -61,7 +68,7 @@ class _Context(NamedTuple):
     """What comes before a token that is to be scored: a prompt, and part of a continuation."""
 
     prompt: tuple[int, ...]
-    prefix: Continuation
+    prefix: Continuation  # it holds no set, since it never includes a last step
 
 
 class VllmEngine:
@@ -148,7 +155,7 @@ class VllmEngine:
             finish_reason = _checked_finish_reason(output)
             tokens = list(output.token_ids)
             if finish_reason == "stop":
-                tokens = tokens[:-1]
+                tokens = tokens[:-1]  # the end-of-turn token
             task, index = self._open_requests.pop(request.request_id)
             yield GeneratedSample(task, index, tokens, finish_reason)
 
@@ -191,7 +198,8 @@ class VllmEngine:
             ]
             outputs = self._generate([job.actor_tokens for job, _ in samples], parameters)
 
-        # vLLM may have run past the line's end. What follows a token does not change its odds.
+        # vLLM stops only at the commonest newline tokens, so it may have run past the line's end.
+        # Trimming that is safe, since later tokens do not change the probabilities of earlier ones.
         newlines = frozenset(newline_tokens)
         lines = [_first_line(output.token_ids, newlines) for output in outputs]
         after_other_prompts = [
@@ -214,7 +222,8 @@ class VllmEngine:
     def _start_llm(self, arguments: dict[str, Any]) -> Any:
         """Start vLLM with a float32 output layer, or without one if that layer is quantised.
 
-        Each quantisation format has its own way to say that it covers that layer, so vLLM decides.
+        Each quantisation format has its own way to say that it covers that layer, so the only
+        test is to start vLLM and see whether it refuses.
         """
         try:
             with self._error_log.root_causes():
@@ -288,7 +297,7 @@ def _completion_scores(
     """
     log_p = sum(output.logprobs[position][token].logprob for position, token in enumerate(line))
     if job.other_tokens == job.actor_tokens:
-        log_q = log_p  # they would otherwise differ by rounding
+        log_q = log_p  # the two scores of one prompt would otherwise differ by rounding
     return CompletionScores(kl=log_p - log_q, log_p=log_p, log_q=log_q)
 
 

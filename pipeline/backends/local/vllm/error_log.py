@@ -32,7 +32,7 @@ class ErrorLog:
         self._log_file.touch()
         self._config_file = Path(self._folder.name, "logging.json")
         self._config_file.write_text(json.dumps(_logging_config(self._log_file)))
-        # A user who has configured vLLM's logging keeps it, and finds the cause there.
+        # A user's own configuration of vLLM's logging is left alone. The cause is then in their log.
         if os.environ.get("VLLM_CONFIGURE_LOGGING") != "0":
             os.environ.setdefault(_CONFIG_VARIABLE, str(self._config_file))
 
@@ -65,7 +65,10 @@ class ErrorLog:
 
 
 def _root_cause(log: str) -> str | None:
-    """Return the exception of the log's first fatal record, or None. Later ones are its effects."""
+    """Return the exception of the log's first fatal record, or None.
+
+    Later fatal records are only effects of the first.
+    """
     for record in log.split(_RECORD_SEPARATOR):
         if record.startswith(_FATAL_RECORD_PREFIXES) and _TRACEBACK_HEADING in record:
             last_traceback = record.rpartition(_TRACEBACK_HEADING)[2]

@@ -1,4 +1,4 @@
-"""OpenAI's batch API, after resources/files.py and resources/batches.py of its SDK."""
+"""OpenAI's batch API, modelled on resources/files.py and resources/batches.py of its SDK."""
 
 from collections.abc import AsyncIterator
 from typing import IO, Any
@@ -21,7 +21,7 @@ _NEVER_RUN_CODES = ("batch_expired", "batch_cancelled")
 class OpenAIBatchApi(BatchApi):
     """Requests are uploaded as a file. The batch's metadata holds our nonce, its random name."""
 
-    max_requests = 10_000  # of 50,000 allowed: an expiry then costs less
+    max_requests = 10_000  # 50,000 are allowed, but a smaller batch loses less if it expires
     completion_window_s = DAY_S
     results_retention_s = 30 * DAY_S
 

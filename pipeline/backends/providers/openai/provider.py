@@ -42,9 +42,9 @@ _ERROR_RULES = (
         FailureKind.MODEL_STOPPED,
         NO_CREDIT_ADVICE,
     ),
-    # Reasoning took all of `max_tokens`.
+    # Reasoning took all of `max_tokens`. This is stored as a truncated reply, not as a failure.
     ErrorRule([400], r"could not finish the message", "truncated"),
-    # Its filter, which passes the same prompt at the next try.
+    # OpenAI's prompt filter. It passes the same prompt at the next try, so the call is retried.
     ErrorRule([400], r"invalid_prompt", FailureKind.UNAVAILABLE),
 )
 
@@ -147,7 +147,7 @@ class OpenAIProvider(HostedProvider):
 
         The source is litellm's gpt_reasoning_transformation.py.
         """
-        if not server.limits_sampling_while_reasoning:
+        if not server.limits_sampling_while_reasoning:  # set only for servers of OpenAI's models
             return
         if "top_k" in sampling:
             yield f"OpenAI has no `top_k`; {unset_advice('top_k')}"
@@ -233,7 +233,7 @@ class _OpenAIStream:
         for name in _RESPONSE_FIELDS:
             if value := event.get(name):
                 self._response_fields[name] = value
-        indices_with_text = []
+        indices_with_text = []  # in this event
         for choice in event.get("choices") or ():
             index = int(choice.get("index") or 0)
             deltas = self._deltas[index]
@@ -245,7 +245,7 @@ class _OpenAIStream:
                 delta = choice["message"]
             parts = _message_parts(delta or {})
             deltas.append(parts)
-            text = parts[0]
+            text, _, _ = parts
             has_finish_reason = bool(choice.get("finish_reason"))
             if text:
                 streamed.pieces.append(text)

@@ -57,19 +57,21 @@ class _OpenRouterRouting:
         return extra
 
 
-# OpenAI's Responses API echoes a default top_p of 0.98, and litellm has the limits on reasoning.
+# `top_p` is sent because OpenAI's Responses API echoes a default of 0.98. The limits on sampling
+# while reasoning are from litellm.
 _SERVES_OPENAI_MODELS = ServerProfile(
     neutral=NEUTRAL_TOP_P, uses_max_completion_tokens=True, limits_sampling_while_reasoning=True
 )
 SERVES_OPEN_MODELS = ServerProfile(neutral=_COMMON_FIELDS, uses_chat_templates=True)
 _SELF_HOSTED = replace(SERVES_OPEN_MODELS, self_hosted=True)
 
-# It is probably vLLM or llama.cpp. Each of those ignores the other's fields, or refuses them.
+# An unknown self-hosted server is probably vLLM or llama.cpp, so it is sent the fields of both.
+# Each ignores the other's fields, or refuses them, and they are then dropped.
 UNKNOWN_SELF_HOSTED = replace(
     _SELF_HOSTED, neutral=_COMMON_FIELDS | _LLAMA_CPP_FIELDS | _VLLM_FIELDS
 )
 
-# By the value of `server:`.
+# By the value of `server:`. The comment on an entry gives its source.
 COMPATIBLE_SERVERS = {
     # OpenAI's guide to rate limits, and its SDK on `service_tier`.
     "openai": replace(
@@ -90,7 +92,7 @@ COMPATIBLE_SERVERS = {
         counts_cap=True,
         names_deployments=True,
     ),
-    # Its guide to routing: a host that lacks a field drops it, unless the field is required.
+    # OpenRouter's guide to routing: a host that lacks a field drops it, unless the field is required.
     "openrouter": replace(
         SERVES_OPEN_MODELS,
         host_suffixes=("openrouter.ai",),
@@ -98,7 +100,7 @@ COMPATIBLE_SERVERS = {
         extra={"provider": {"require_parameters": True}},
         router=_OpenRouterRouting(),
     ),
-    # Its guides to rate limits and to flex processing.
+    # Groq's guides to rate limits and to flex processing.
     "groq": replace(
         SERVES_OPEN_MODELS,
         host_suffixes=("api.groq.com",),
@@ -111,7 +113,8 @@ COMPATIBLE_SERVERS = {
     "bedrock": replace(
         _SERVES_OPENAI_MODELS, host_suffixes=BEDROCK_HOSTS, no_batches_if_address_has=BEDROCK_HOSTS
     ),
-    # vLLM takes generation_config.json for what is left out, and applies a configured watermark.
+    # For a field that is left out, vLLM takes the model's generation_config.json. It also applies
+    # any configured watermark unless the request turns that off.
     "vllm": replace(_SELF_HOSTED, neutral=_COMMON_FIELDS | _VLLM_FIELDS, supports_prefill=True),
     # llama.cpp's tools/server/README.md. LM Studio reads `repeat_penalty` too.
     "llama.cpp": replace(_SELF_HOSTED, neutral=_COMMON_FIELDS | _LLAMA_CPP_FIELDS),
