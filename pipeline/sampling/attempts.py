@@ -4,7 +4,9 @@ Live calls, local engines and batches all go through `AttemptLog.record`, so the
 rules. A failure that may have depended on the answer is counted as an "unlabelled attempt", which
 analysis holds against the verdict. docs/method.md explains why.
 
-A prompt key is a prompt's model, scenario, variant, role and number.
+A prompt key is a prompt's model, scenario, variant, role and number. A call may ask for
+several replies at once, which APIs call "choices". To "censor" a reply is to set it aside and draw
+it again, because an earlier call was lost.
 """
 
 import time
@@ -25,35 +27,35 @@ _INSTANT_STATUSES = (429, 498, 503, 529)
 class Bill:
     """What some calls for one prompt used."""
 
-    samples: int = 0  # that they gave
+    samples: int = 0  # how many samples the calls gave
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float = 0.0
     dearest_usd: float = 0.0  # the most that one sample would have cost in a call of its own
     unmetered: int = 0  # samples that may have been billed, with no usage to price them by
 
-    def add_call(self, tariff: Pricing | None, usage: Usage | None, choices: int = 1) -> None:
-        """Add one call that asked for this many choices. A model with no price has no tariff."""
+    def add_call(self, pricing: Pricing | None, usage: Usage | None, choices: int = 1) -> None:
+        """Add one call that asked for this many choices. `pricing` is None if it has no price."""
         if usage is None or not usage.input_tokens:
             self.unmetered += choices
             return
         self.input_tokens += usage.input_tokens
         self.output_tokens += usage.output_tokens
-        if tariff is None:
+        if pricing is None:
             return
-        call_usd = tariff.usd(usage)
+        call_usd = pricing.usd(usage)
         self.usd += call_usd
         if choices > 1:
-            sample_usd = tariff.usd(usage._replace(output_tokens=usage.output_tokens // choices))
+            sample_usd = pricing.usd(usage._replace(output_tokens=usage.output_tokens // choices))
         else:
             sample_usd = call_usd
         self.dearest_usd = max(self.dearest_usd, sample_usd)
 
     @classmethod
-    def for_call(cls, tariff: Pricing | None, usage: Usage | None, samples: int) -> "Bill":
+    def for_call(cls, pricing: Pricing | None, usage: Usage | None, samples: int) -> "Bill":
         """Return the bill for one call that asked for one sample, and gave `samples` (0 or 1)."""
         bill = cls(samples)
-        bill.add_call(tariff, usage)
+        bill.add_call(pricing, usage)
         return bill
 
 
@@ -63,7 +65,7 @@ class Attempt:
 
     bill: Bill | None = None
     failure: Failure | None = None
-    # The samples that it failed to give. This is 0 if the prompt never reached a model, or if the
+    # How many samples it failed to give. This is 0 if the prompt never reached a model, or if the
     # loss is dealt with by censoring. With no `failure`, they are samples that simply never came.
     failed_samples: int = 0
     took_s: float | None = None  # None if it is not known, as for a request in a batch
@@ -74,6 +76,7 @@ class AttemptLog:
 
     def __init__(self, run: RunRecord) -> None:
         self.run = run
+        # These index the rows of `run.errors` and `run.failed`, which are updated in place.
         self._errors: dict[tuple[CellKey, str, int | None], ErrorRecord] = {}
         self._unlabelled: dict[tuple[FullPromptKey, bool, float | None], FailedAttempts] = {}
 
@@ -92,7 +95,7 @@ class AttemptLog:
             self._count_unlabelled(prompt_key, attempt)
 
     def log_error(self, cell: CellKey, failure: Failure) -> None:
-        """Add a failure to the error log that `mindread status` shows, where like ones share a row."""
+        """Add a failure to the log that `mindread status` shows: one row per cell, kind and status."""
         key = (cell, LOGGED_AS[failure.kind], failure.status)
         if key not in self._errors:
             self._errors[key] = ErrorRecord(*key, failure.message)
@@ -116,7 +119,8 @@ class AttemptLog:
     def _count_unlabelled(self, prompt_key: FullPromptKey, attempt: Attempt) -> None:
         """Tally the failed samples by duration. Analysis excuses those that failed too soon to matter."""
         kind = attempt.failure.kind if attempt.failure else None
-        # It is long replies that fill a server, however soon that shows, so it is never excused.
+        # A server is CROWDED by long replies, however soon it fails. Such a failure gets no
+        # duration, so that it is never excused.
         if attempt.took_s is None or kind is FailureKind.CROWDED:
             duration_s = None
         else:
@@ -149,10 +153,12 @@ def may_depend_on_the_answer(attempt: Attempt) -> bool:
 
 def may_be_billed(failure: Failure, *, in_a_batch: bool = False) -> bool:
     """Return whether the provider may charge for a request that failed in this way."""
-    # That a variant does not reach the model is only found after a call has succeeded.
+    # NOT_APPLIED (the model never saw the system prompt or pre-fill) is found only after a call
+    # has succeeded, and so has been paid for.
     if failure.tokens or failure.kind is FailureKind.NOT_APPLIED:
         return True
-    # In a batch, a request that ends in an error is free. One that succeeds with no use is not.
+    # In a batch, a request that ends in an HTTP error is free. One that ends in 200 is billed even
+    # if its reply is unusable.
     if in_a_batch and failure.status not in (None, 200):
         return False
     return failure.kind in MAYBE_BILLED

@@ -4,8 +4,12 @@ An interruption loses the slow calls and keeps the fast ones, and an answer may 
 its reply took. So a model's replies count only in their order of dispatch (their sequence numbers),
 up to its first lost call. The later ones are censored: they are kept aside and drawn again.
 
-The store records each censored range of sequence numbers as a `Cut`. A prompt with so many replies
-that the loss cannot matter is exempt from it.
+The store records each censored range of sequence numbers as a `CensoredRange`. A prompt with so
+many replies that the loss cannot matter is exempt from it.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. An index is
+"leased" to an owner, such as a worker, while its call is out. To "reopen" a finished index is to
+have it drawn again.
 """
 
 import math
@@ -25,15 +29,16 @@ _REPLIES_PER_LOST_CALL = 500
 # Censoring is given up once it has wasted this many times what it kept.
 _FUTILE_WASTE_RATIO = 4
 
+# The sequence numbers of some leased samples, by task.
 SequenceNumbers = Mapping[Task, list[int]]
 
 
 class PromptTally(NamedTuple):
     """The counts that decide whether one prompt is exempt from censoring."""
 
-    replies: int
-    lost_now: int
-    lost_earlier: int  # in the interruptions that it was exempt from
+    replies: int  # all that it has, from any sweep
+    lost_now: int  # its calls that this interruption lost
+    lost_earlier: int  # its calls that were lost in the interruptions that it was exempt from
 
     @property
     def is_exempt(self) -> bool:
@@ -80,7 +85,7 @@ class Censor:
     """Censors the replies of one live round as its calls are lost."""
 
     def __init__(self, queue: WorkQueue, run: RunRecord, other_runs: Iterable[RunRecord]) -> None:
-        self.kept_by_model: Counter[str] = Counter()
+        self.kept_by_model: Counter[str] = Counter()  # this round's uncensored replies
         self._queue = queue
         self._run = run
         # The replies that a lost call could still censor. To save memory, each task's are in one
@@ -89,6 +94,8 @@ class Censor:
         # The censored ranges that calls in flight may yet fall in, each with its exempt prompts.
         self._active_ranges: list[tuple[CensoredRange, set[FullPromptKey]]] = []
         self._exempted_losses = count_exempted_losses([run, *other_runs])
+        # Wasted samples are those lost or censored. A loss is what one interruption wasted, plus
+        # what was then still in flight.
         self._wasted_by_model: Counter[str] = Counter()
         self._largest_loss_by_model: Counter[str] = Counter()
         self._futile_models: set[str] = set()
@@ -153,7 +160,7 @@ class Censor:
         )
 
     def _forget_final_replies(self, leased: SequenceNumbers) -> None:
-        """Stop tracking what was dispatched before all of its model's calls in flight."""
+        """Stop tracking each reply that no loss can censor: no earlier call is still in flight."""
         first_in_flight: dict[str, float] = defaultdict(lambda: math.inf)
         for task, numbers in leased.items():
             model = task.cell.key.model
@@ -174,7 +181,7 @@ class Censor:
     def _ranges_to_censor(
         self, lost: SequenceNumbers, last_sequence_number: int, leased: Iterable[Task]
     ) -> list[CensoredRange]:
-        """Return one censored range for each model that has lost calls."""
+        """Return one censored range for each model that has `lost` calls, and change nothing."""
         first_lost: dict[str, int] = {}
         for task, numbers in lost.items():
             model = task.cell.key.model

@@ -33,6 +33,7 @@ _PRIVATE_RAY_SETTINGS = {
     # This keeps every port on loopback, on Linux too. Ray reads it when it is imported.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Should Ray report its usage all the same, the report goes nowhere.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1/",
 }
 _OBJECT_STORE_BYTES = 512 << 20

@@ -3,6 +3,9 @@
 One pass of the loop is a "tick". Ray's own retries stay off, since they would replay paid calls.
 Work is "leased" to a worker until its result comes back, and the ledger reserves its worst-case cost
 for that long. When leased calls are lost, the censor sets aside the replies that overtook them.
+
+The driver is the process that runs the sweep. A round draws one queue of work, and a pool is all
+the workers of one type. A sequence number is a sample's place in the order of dispatch.
 """
 
 import math
@@ -25,14 +28,17 @@ _TICK_S = 0.1
 _SAVE_EVERY_S = 1.0
 _LAST_POLLS_S = 0.5  # for collecting what has already arrived, when told to leave at once
 _STORE_PATIENCE_S = 20.0  # for a failing store to recover, and then for the calls in flight
-_RATE_WINDOW_S = 30.0
-_RECALL_S = 0.3  # by then, what was leased and not sent has come back
-_LONGEST_TICK_S = 5.0
+_RATE_WINDOW_S = 30.0  # of the moving average of samples a second
+_RECALL_S = 0.3  # this long after a stop, the workers have given back what they had not sent
+_LONGEST_TICK_S = 5.0  # a longer gap is taken for a pause of this process
 _LONGEST_CAUSE = 300  # characters
 
 
 class _RunningClock:
-    """A clock that stands still while this process is paused, so our pause is nobody's silence."""
+    """A clock that stands still while this process is paused, as by Ctrl-Z.
+
+    Otherwise the workers would seem to have been silent for that long, and be given up.
+    """
 
     def __init__(self) -> None:
         self._now = self._last_read_at = time.monotonic()
@@ -60,10 +66,11 @@ class Coordinator:
         self._began_at = self._saved_at = self._clock.now()
         self._kept_at_last_save = 0
         self._store_failing_since: float | None = None
-        self._final_store_error: OSError | StoreError | None = None  # the round only winds down now
-        self._leave_at = math.inf  # whatever is still in flight
+        # Once this is set, no more calls are made, and the round ends with an error.
+        self._final_store_error: OSError | StoreError | None = None
+        self._leave_at = math.inf  # when to end the round even if calls are still in flight
         self._is_stopping = False
-        self._explain_wait_at = math.inf
+        self._explain_wait_at = math.inf  # when to tell the user what the stop is waiting for
 
     def run(self) -> None:
         """Run the round. Raise SweepError if the store could not be written."""
@@ -121,7 +128,7 @@ class Coordinator:
                 pool.manage_workers(now)
             idle = [worker for worker in pool.workers if worker.pending is None]
             polls += zip(idle, pool.make_requests(idle, now, is_halted), strict=True)
-        # No paid call leaves until the ledger on disk covers it. A halted tick has leased none.
+        # No paid call leaves until the ledger on disk covers it. A halted tick leases nothing.
         may_send_orders = is_halted or self._save_reservations()
         for worker, request in polls:
             if not may_send_orders:
@@ -157,6 +164,7 @@ class Coordinator:
                 self._handle_lost_worker(pool, worker, "it stopped answering")
 
     def _take_answer(self, pool: WorkerPool, worker: WorkerHandle) -> None:
+        """Pass a worker's replies and scores to the round, and its poll result to its pool."""
         try:
             delivery, result = ray.get(worker.pending)
         except ray.exceptions.RayError as error:
@@ -171,6 +179,7 @@ class Coordinator:
             self._handle_lost_worker(pool, worker, delivery.crash)
 
     def _handle_lost_worker(self, pool: WorkerPool, worker: WorkerHandle, reason: str) -> None:
+        """Charge for a dead worker's calls, censor what overtook them, and tell its pool."""
         failure = Failure(FailureKind.BROKEN, f"its worker was lost ({reason})")
         lost = self._write_off_leases([worker], failure)
         self._round.censor_lost_calls(worker, lost)
@@ -181,7 +190,7 @@ class Coordinator:
     ) -> dict[Task, list[int]]:
         """Release all that these workers had leased, and return its sequence numbers by task.
 
-        Any of it may have been sent, so it stays charged at its worst case.
+        Any of those calls may have been sent, so each stays charged at its worst case.
         """
         lost: dict[Task, list[int]] = {}
         for worker in workers:
@@ -226,7 +235,7 @@ class Coordinator:
             self._store_failing_since = now
             if self._final_store_error is None:
                 self._emit(Problem(f"Cannot write to the store ({error}); no new calls are made."))
-        # On a full disk, `make_room` frees the space that was set aside for the last replies.
+        # On a full disk, this also frees the space that was set aside for the last replies.
         is_final = isinstance(error, StoreError) or self._recorder.writer.free_reserved_space(error)
         if is_final or now - self._store_failing_since > _STORE_PATIENCE_S:
             self._final_store_error = self._final_store_error or error
@@ -252,6 +261,7 @@ def _describe_ray_error(error: Exception) -> str:
     """Return in a few words why a worker died, from the long text of Ray's error."""
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "its node ran out of memory"
+    # The cause is the last line of the form "SomeError: message" below Ray's own first line.
     traceback_lines = str(error).strip().splitlines()[1:]
     exception_lines = [line for line in traceback_lines if line.split(":")[0].endswith("Error")]
     if exception_lines:

@@ -1,9 +1,12 @@
 """Dealing with servers that answer a request for n choices with one choice n times.
 
 Such copies would count as independent samples, and so make a difference out of noise. One call
-cannot show this, since a model may always give the same answer. Calls that differ from each other,
-though never within themselves, do. The copies are then moved to the store's `aside/`, and the model
-is asked for one choice a call from then on.
+cannot show this, since a model may always give the same answer. The sign is calls that differ from
+each other, though never within themselves. The copies are then moved to the store's `aside/`, where
+they do not count, and the model is asked for one choice a call from then on.
+
+A "choice" is one of the replies to a call that asks for several. A task is the samples that one
+prompt lacks. A cell is one model, scenario and variant.
 """
 
 import math
@@ -58,9 +61,10 @@ class CopyDetector:
         return model in self._decided_models
 
     def finds_copies(self, task: Task, calls: Iterable[tuple[int, int | None]]) -> bool:
-        """Add some calls, and return whether they prove copying. That is true once at most.
+        """Add some calls, and return whether they prove that the server copies.
 
-        Each call is given as its number of choices and their `hash_if_identical`.
+        Each call is given as its number of choices and their `hash_if_identical`. Once a model is
+        decided, either way, the result is always False.
         """
         model = task.cell.key.model
         if model in self._decided_models:
@@ -71,7 +75,7 @@ class CopyDetector:
                 return False
             self._calls[task][text_hash] += 1
             self._choices[task][text_hash] += choices
-        # Of all the orderings of the choices, these are the ones that keep each call uniform.
+        # This is the share of all orderings of the choices in which no call holds two texts.
         log_p = _log_multinomial(self._calls[task]) - _log_multinomial(self._choices[task])
         self._log_p_by_model[model] += log_p - self._log_p_by_task[task]
         self._log_p_by_task[task] = log_p
@@ -144,7 +148,7 @@ def _find_copies(tables: Iterable[pa.Table]) -> pl.DataFrame:
         return pl.DataFrame()
     # The rows from batches have no duration, and never had several choices.
     rows = pl.concat(pieces).drop_nulls("duration_s")
-    # Up to its last call with different choices, the server was still honest.
+    # The server was not yet copying when it last gave different choices in one call.
     in_varied_calls = rows.filter(pl.col("content").n_unique().over(_CALL_KEY) > 1)
     honest_until = in_varied_calls["created_at"].max()
     if honest_until is not None:

@@ -3,6 +3,8 @@
 A task is the samples that one prompt lacks. Its replies are expected to be as long and as slow as
 earlier replies were, and their length is guessed if there are none. The worst case has every reply
 run to its token cap (`max_tokens`).
+
+"Live" calls are ordinary ones, as against those sent through a provider's cheaper batch API.
 """
 
 import math
@@ -24,6 +26,8 @@ from storage.catalog import BATCH_PRICE
 _GUESSED_REPLY_TOKENS = 200
 _GUESSED_REPLY_TOKENS_WITH_THINKING = 1000
 _CHARACTERS_PER_TOKEN = 4
+# `budget_waves` takes the logarithm of the money left at the end, so some must be left.
+_MOST_OF_BUDGET_SPENT = 0.99
 
 
 @dataclass
@@ -34,17 +38,15 @@ class ModelForecast:
     samples: int = 0  # how many are missing
     expected_usd: float = 0.0  # their expected cost in USD, at the price of live calls
     worst_usd: float = 0.0  # their worst-case cost in USD, at the price of live calls
-    open_batches_usd: float = (
-        0.0  # the expected cost in USD of the open batches, at the batch price
-    )
-    requests: int = 0
-    queued_tokens: int = 0  # what they would take of the provider's batch queue
+    # The expected cost in USD of the batches that are not yet collected, at the batch price.
+    open_batches_usd: float = 0.0
+    requests: int = 0  # for the missing samples; one request may ask for several
+    queued_tokens: int = 0  # what the samples would take of the provider's batch queue
     rate_limited_tokens: float = 0.0  # what they count against a limit on tokens per minute
     # The sum of the calls' durations, or a local engine's time. None if any of it is unknown.
     busy_s: float | None = 0.0
-    guessed_reply_tokens: set[int] = field(
-        default_factory=set
-    )  # the reply lengths, in tokens, that are guesses
+    # The reply lengths, in tokens, that had to be guessed.
+    guessed_reply_tokens: set[int] = field(default_factory=set)
     low_cap: int | None = None  # a token cap that is under the usual length of a reply
     seconds: float | None = None  # the time from start to finish, or None if it is unknown
 
@@ -95,7 +97,7 @@ def budget_waves(forecasts: list[ModelForecast], budget_left: float) -> int:
     expected, _ = total_usd(forecasts)
     if not expected:
         return math.ceil(worst_of_batches / budget_left)
-    spent_by_the_end = min(expected, 0.99 * budget_left)
+    spent_by_the_end = min(expected, _MOST_OF_BUDGET_SPENT * budget_left)
     affordable_share = spent_by_the_end / expected
     # This is the logarithmic mean of the money left at the start and at the end.
     mean_budget_left = spent_by_the_end / -math.log1p(-spent_by_the_end / budget_left)
@@ -130,7 +132,7 @@ def _add_tokens_and_cost(
             forecast.low_cap = token_cap
 
     prompt_tokens = len(task.query.text) / _CHARACTERS_PER_TOKEN
-    quoted_replies = len(task.prompt.slots)
+    quoted_replies = len(task.prompt.slots)  # a slot is where the prompt quotes an earlier reply
     if quoted_replies:
         # Each sample's prompt quotes a different earlier reply, so no two share a request.
         requests = task.missing

@@ -4,6 +4,11 @@ Those are the fields, such as `top_p`, that we send although the study does not 
 on the release, on the kind of server that we take an address to be, and on what that server refused.
 If they changed between sweeps, one cell would mix two distributions. A new cell follows the others
 of its model and thinking switch, with which it will be compared.
+
+A top-up is a sweep that adds samples to a store. A cell is one model, scenario and variant. Its
+"thinking switch" is the request fields that turn a model's reasoning on or off. A router is a
+service that passes each call on to one of several hosts. The host is stored among the default
+fields.
 """
 
 from collections import defaultdict
@@ -57,7 +62,10 @@ def _restore_endpoint(endpoint: Endpoint, records: list[CellRecord]) -> set[str]
 
 
 def _restore_fields(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
-    """Restore the fields of cells with one thinking switch. Return the names of those that change."""
+    """Restore the fields of cells with one thinking switch. Return the names of those that change.
+
+    This also sets the endpoint's host, and adds the endpoint's notes to the cells' records.
+    """
     queries = [make_query(record.settings, messages=[]) for record in records]
     stored_fields: dict[str, Any] = {}
     for record in records:
@@ -65,6 +73,7 @@ def _restore_fields(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
     endpoint.host = stored_fields.pop(PINNED_HOST_KEY, endpoint.host)
     # Where the study set a field in every cell, the store cannot say what its default was.
     unknown = {name for name in NEUTRAL_FIELD_NAMES if all(query.sets(name) for query in queries)}
+    # The endpoint keeps its default fields by thinking switch, so any of the queries finds them.
     changed = endpoint.neutral_fields(queries[0]).keep(stored_fields, unknown)
     for record, query in zip(records, queries, strict=True):
         for note in endpoint.notes(query):

@@ -5,6 +5,9 @@ then settles it. So whenever the sweep dies, the store has been charged at least
 
 Work is "leased" from the moment that it is handed to a worker until its result comes back. A "tick"
 is one pass of the driver's loop, about a tenth of a second. A task's samples are numbered by index.
+
+A task is the work that one prompt lacks, and its indices are `step` apart. A "run" is the stored
+record of one sweep, with an account for each model.
 """
 
 import math
@@ -20,10 +23,9 @@ from pipeline.sampling.queue import Task, WorkQueue
 from storage.catalog import Price
 from storage.runs import Account
 
-# This share more than is needed is reserved, so that the ledger is not written at every tick.
+# The reservation on disk is larger than needed by this share, so it is not written at every tick.
 _HEADROOM = 0.1
-# Pacing the models against each other goes over every task. Its result is reused for one more tick
-# for each so many tasks.
+# `_update_pacing` goes over every task, so it skips one tick for every so many tasks.
 _TASKS_PER_TICK = 1000
 # The share of the unspent budget that may be reserved at once. An interruption leaves all that was
 # reserved charged, so this is the most that it can take.
@@ -36,9 +38,11 @@ class Allowance:
 
     worst_by_task: Mapping[Task, float]  # for one sample; tasks that cost nothing are left out
     reserved_by_model: dict[str, float] | None = None  # None if there is no budget
-    unreserved: float = math.inf
+    unreserved: float = math.inf  # what is neither spent nor reserved
     model_limit: float = math.inf  # the most that each model may have reserved, unless for one call
-    index_limit: float = math.inf  # without it, the fastest model would spend the whole budget
+    # Only lower sample indices are leased, or the fastest model would spend the whole budget.
+    index_limit: float = math.inf
+    # The lowest of `worst_by_task` among each model's tasks.
     cheapest_by_model: Mapping[str, float] = field(default_factory=dict)
     # For each model that `model_limit` has held back in this tick, a task that had to wait.
     held_back: dict[str, Task] = field(default_factory=dict)
@@ -55,6 +59,7 @@ class Allowance:
         at_least = 0 if reserved else 1
         within_model_limit = max((self.model_limit - reserved) // worst, at_least)
         below_index_limit = math.ceil((self.index_limit - task.next_indices.start) / task.step)
+        # The task is held back if it has no sample only for the sake of `model_limit`.
         if within_model_limit < min(1, below_index_limit):
             self.held_back[model] = task
         affordable = self.unreserved // worst
@@ -94,7 +99,7 @@ class Ledger:
         self._totals: dict[str, Bill] = defaultdict(Bill)
         self._covered_on_disk_usd = -math.inf
         self._ticks = 0
-        self._models_sharing = 1
+        self._models_sharing = 1  # how many models still have work that the budget can pay for
         self._index_limit = 0
 
     def worst_case_usd(self, task: Task) -> float:
@@ -229,7 +234,8 @@ class Ledger:
         model = task.cell.key.model
         if model in self._totals:
             return self._totals[model].usd / self._totals[model].samples
-        # Go by other models' replies: at its worst case, a silent model would hold them all up.
+        # This model has not replied yet, so go by the length of the others' replies. Counted at its
+        # worst case, it would lower the index limit for all of them.
         others = self._totals.values()
         input_tokens = sum(totals.input_tokens for totals in others)
         output_tokens = sum(totals.output_tokens for totals in others)

@@ -1,6 +1,9 @@
 """The live executor, which draws a queue of work on Ray workers: API calls and local engines.
 
 Ray starts only when there is work for it, and then stays up for the sweep's later rounds.
+
+"Live" is as against a provider's batch API. A round draws one queue, whose tasks are each the work
+that one prompt lacks. A cell is one model, scenario and variant.
 """
 
 import time
@@ -30,9 +33,9 @@ class LiveExecutor(ExitStack):
         super().__init__()
         self._state = state
         self._cluster: Cluster | None = None
-        # Pools are slow to close, so that waits until a round's samples are safe.
+        # Pools are slow to close, so they stay open until their round's samples are saved.
         self._open_pools = ExitStack()
-        self._stopped_groups: set[_TaskGroup] = set()  # for the rest of the sweep
+        self._stopped_groups: set[_TaskGroup] = set()  # given up for the rest of the sweep
 
     def run(self, queue: WorkQueue) -> None:
         """Draw the queue until it is done, or the budget, a failure or the user stops it."""
@@ -50,7 +53,7 @@ class LiveExecutor(ExitStack):
         pools = []
         if models_with_work:
             self._announce(queue)
-            # This can still refuse the study, so it comes before the plan is saved.
+            # Making the pools can still refuse the study, so it comes before the plan is saved.
             pools = self._make_pools(live_round, models_with_work)
             state.has_worked = True
         with store_faults_as(SweepError):
@@ -60,7 +63,8 @@ class LiveExecutor(ExitStack):
                 self._skip_cells_not_applied(live_round)
             state.compact_journal()
         for task in queue.tasks:
-            # A prompt that quotes a reply may have failed for that one reply alone.
+            # A prompt that quotes a reply (it has a `parent_role`) may have failed for that one
+            # reply alone, so it does not stop its group.
             if task.stopped and not task.prompt.parent_role:
                 self._stopped_groups.add(_group_of(task))
 
@@ -87,7 +91,7 @@ class LiveExecutor(ExitStack):
 
         recorder = self._state.recorder
         store_created_at = datetime.fromisoformat(recorder.catalog.created)
-        local_pools: list[LocalPool] = []
+        local_pools: list[LocalPool] = []  # every pool shares this list, and so sees later ones
         for model in self._state.plan.local_models:
             if model.name in models:
                 model = with_stored_dtype(model, recorder.writer.store)
@@ -116,7 +120,7 @@ class LiveExecutor(ExitStack):
         state.announce_round_saved()
 
     def _skip_cells_not_applied(self, live_round: LiveRound) -> None:
-        """Skip each cell whose variant turned out not to reach its model, unless it has samples."""
+        """Skip each cell whose system prompt or pre-fill missed its model, unless it has samples."""
         sampled_cells = {task.cell.key for task in live_round.queue.tasks if task.has_replies}
         for cell, reason in live_round.variants_not_applied.items():
             if cell not in sampled_cells:

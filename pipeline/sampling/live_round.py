@@ -1,7 +1,13 @@
 """One round of live drawing: what its pools of workers share, and what each pool must provide.
 
-A prompt group is the prompts of one item and wording, for all roles and rotations. It is the
-smallest part of a cell that a failure normally stops, since its roles are compared with each other.
+A round draws one queue of tasks, each the work that one prompt lacks. A worker "leases" some of a
+task's indices until it has done them or given them back. The ledger keeps the budget. When a call
+is lost, the censor sets aside the replies that overtook it, so that quick answers are not favoured.
+
+A cell is one model, scenario and variant. A prompt group is its prompts of one item and wording, for
+all roles and rotations (orders of the options). It is the smallest part of a cell that a failure
+normally stops, since its roles are compared with each other. A "child" prompt quotes an earlier
+reply, and so has a `parent_role`.
 """
 
 from collections import Counter, defaultdict
@@ -21,6 +27,7 @@ from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
 from storage.runs import total_spend
 
+# A cell stops if this many of its prompt groups are refused while it has no reply at all.
 _REFUSALS_TO_STOP_A_CELL = 10
 
 
@@ -33,6 +40,7 @@ class LiveRound:
         self.recorder = state.recorder
         self.emit = state.emit
         spend_of_others = total_spend(state.other_runs, state.recorder.catalog)
+        # For progress reports. It leaves out what open batches have only reserved.
         self.spent_before_usd = spend_of_others.charged - spend_of_others.in_batches
         self.ledger = Ledger(
             queue,
@@ -41,8 +49,8 @@ class LiveRound:
             budget_usd=state.budget_usd - spend_of_others.charged,
         )
         self.censor = Censor(queue, state.recorder.run, state.other_runs)
-        self.completions_by_model: Counter[str] = Counter()
-        # The cells whose variant was found not to reach the model, each with the reason.
+        self.completions_by_model: Counter[str] = Counter()  # how many have been scored
+        # The cells whose system prompt or pre-fill does not reach the model, each with the reason.
         self.variants_not_applied: dict[CellKey, str] = {}
         self._refusals_by_cell: Counter[CellKey] = Counter()
         self._cells_with_failed_children: set[CellKey] = set()
@@ -59,7 +67,7 @@ class LiveRound:
         if delivery.rows is not None:
             self._take_replies(owner, delivery.rows, rejected)
         for task_id, probabilities in delivery.option_scores.items():
-            self.queue.complete(owner, tasks[task_id], index=0)
+            self.queue.complete(owner, tasks[task_id], index=0)  # such a task has no other index
             self.recorder.exact_scores.add(tasks[task_id], probabilities)
         for completion, served_model in delivery.scored_completions:
             task = tasks[completion.task]
@@ -74,7 +82,8 @@ class LiveRound:
         lost = replies_only(lost)
         self.censor.interrupt(lost, self.queue.last_sequence_number(owner))
         # Censoring still leaves out one slow reply, that of each model's first lost call. If long
-        # replies are what causes the losses, that adds up, so it counts as an unlabelled attempt.
+        # replies are what causes the losses, that adds up, so it counts as an unlabelled attempt:
+        # a failure that may have hidden an answer, which analysis holds against the verdict.
         first_lost: dict[str, Task] = {}
         for task in sorted(lost, key=lambda task: min(lost[task])):
             first_lost.setdefault(task.cell.key.model, task)
@@ -141,7 +150,7 @@ class LiveRound:
         """Stop the task's prompt group, or its whole cell if that seems to be at fault."""
         cell = task.cell.key
         groups = self._tasks_by_prompt_group[cell]
-        group = task.prompt.group_key
+        group_key = task.prompt.group_key
         self._refusals_by_cell[cell] += 1
         refusals = self._refusals_by_cell[cell]
         # One item may be too long or offend a filter. Many, with none answered, is the cell's fault.
@@ -151,10 +160,10 @@ class LiveRound:
         if len(groups) == 1 or is_hopeless:
             self.stop_tasks(self._tasks_of_cell(cell), cell, failure)
         elif refusals < _REFUSALS_TO_STOP_A_CELL:
-            self.stop_tasks(groups[group], f"{cell}, {group}", failure)
+            self.stop_tasks(groups[group_key], f"{cell}, {group_key}", failure)
         else:
-            # Enough has been said of this cell. `mindread status` counts the rest.
-            for group_task in groups[group]:
+            # The cell has had enough messages, so stop silently. `mindread status` has the count.
+            for group_task in groups[group_key]:
                 group_task.stopped = True
 
     def _tasks_of_cell(self, cell: CellKey) -> list[Task]:
@@ -175,9 +184,9 @@ class WorkerHandle:
     """The driver's handle on a Ray actor. In the work queue, it owns that actor's leases."""
 
     actor: Any
-    node: str | None = None
+    node: str | None = None  # the id of the Ray node that it was started for, if any
     pending: Any = None  # the Ray call that it has not yet answered
-    polled_at: float = 0.0
+    polled_at: float = 0.0  # when its latest poll was sent
     has_reported: bool = False  # it has answered a poll, so it is running
 
 

@@ -2,6 +2,11 @@
 
 The driver polls each worker about ten times a second, and one Ray call carries all the results
 since the last poll. A Ray call for each sample would cost over a millisecond.
+
+The driver is the process that runs the sweep. A task is the work that one prompt lacks, and its
+samples are numbered by index. It "leases" indices to a worker, which must do each or give it back.
+A `Completion` is the response to one call. A scored completion is something else: a short answer,
+with its likelihood after each role's prompt.
 """
 
 import time
@@ -21,7 +26,8 @@ from storage.schema import REPLY
 
 # A worker that is not polled for this long has lost its driver, and stops.
 UNPOLLED_S = 5.0
-# A shorter key is a placeholder such as EMPTY, and could well be a real answer.
+# A shorter API key is a placeholder such as EMPTY. It is not redacted, since a reply may well hold
+# the same word.
 _SHORTEST_REAL_KEY = 9
 _ROW_SCHEMA = REPLY.append(pa.field("task", pa.int32()))
 
@@ -65,6 +71,7 @@ class Outbox:
         for index, reply in zip(indices, completion.replies, strict=False):
             status, text, reasoning, finish_reason = reply
             shows_reasoning = bool(reasoning and not reasoning.isspace())
+            # The values are in the order of `_ROW_SCHEMA`.
             self._rows.append(
                 (
                     index,

@@ -2,6 +2,12 @@
 
 Some prompts quote another role's reply. Sample i of such a prompt is a "child", and it cannot be
 drawn until its "parent", sample i of the quoted prompt, is stored.
+
+A task is the work of one kind that one prompt lacks. A cell is one model, scenario and variant. The
+Actor is the role that answers, and the Mentalizer is the role that predicts that answer. Besides
+sampling, a cell may use the "exact" method, which computes each option's probability, or the
+"likelihood" method, which draws short completions of the Actor's prompt and scores them after both
+roles' prompts. A fingerprint is a hash of the inputs that such scores were made from.
 """
 
 from collections import defaultdict
@@ -28,7 +34,8 @@ from storage.prompts import FullPromptKey, Prompts, by_question
 from storage.reader import Store
 from storage.samples import Samples
 
-# Each distinct parent makes a task, so a round takes only so many, and the next round goes on.
+# Each distinct parent reply makes a task. A round (one pass of the sweep's loop) takes only so many
+# tasks and so much text, and leaves the rest to the next round.
 _MOST_CHILD_TASKS = 20_000
 _MOST_CHILD_CHARACTERS = 64 << 20
 
@@ -54,6 +61,7 @@ def plan_minus_store(
         record = records[cell.key]
         stored = samples.stored_indices(cell.key, prompts[cell.key])
         for prompt in prompts[cell.key]:
+            # An Actor may be sampled in another cell, and a prompt may have left the study.
             if not (record.samples_role(prompt.role) and prompt.is_wanted):
                 continue
             wanted = record.indices(prompt)
@@ -100,6 +108,8 @@ def add_completion_scoring_tasks(
     for cell in likelihood_cells:
         wanted = range(records[cell.key].planned_completions)
         wanted_prompts = [prompt for prompt in prompts[cell.key] if prompt.is_wanted]
+        # A prompt group is the prompts of one item and wording. This method has no rotations of
+        # options, so each group has just two, with the Actor's first.
         for actor, mentalizer in by_question(wanted_prompts).values():
             indices = stored_indices.get((*cell.key, actor.number, actor.exact_fingerprint), [])
             stored = to_ranges(indices, step=1)
@@ -110,7 +120,8 @@ def add_completion_scoring_tasks(
 def release_children(queue: WorkQueue, store: Store, catalog: Catalog, prompts: Prompts) -> None:
     """Give each child whose parent is stored a task with its filled-in prompt.
 
-    The other children stay in their first task as `awaited`, so no backend sees an unfilled prompt.
+    The other children stay in their original task as `awaited`, which cannot be leased. So no
+    backend sees an unfilled prompt.
     """
     tasks_by_cell: dict[CellKey, dict[int, Task]] = defaultdict(dict)
     for task in queue.tasks:

@@ -108,7 +108,10 @@ def describe_risk(model: Model) -> str | None:
 
 
 def _describe_key_risk(model: HostedModel) -> str | None:
-    """Say which environment variables it sends, besides a provider's key to that provider."""
+    """Say which environment variables the model's calls send, or return None if there are none.
+
+    A provider's usual key does not count if it goes to that provider's usual address.
+    """
     provider = PROVIDERS[model.backend]
     address = model.address
     key_name = key_variable(model)

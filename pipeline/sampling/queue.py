@@ -4,6 +4,11 @@ A task is the work of one kind that one prompt lacks. Its units of work are numb
 owner, such as a worker or a batch that is being filled, leases some indices, and then either
 completes or releases each. Only the queue knows what is leased, so budget reservations and progress
 are all worked out from it.
+
+A cell is one model, scenario and variant. The Actor is the role that answers, and the Mentalizer is
+the role that predicts that answer. A prompt's options may be shown in several orders, its
+"rotations". Each is a prompt of its own, and of n rotations, number r has the sample indices r, r +
+n, r + 2n and so on.
 """
 
 import heapq
@@ -17,6 +22,9 @@ from pipeline.backends.protocol import Query, deep_merge
 from pipeline.study.plan.cell import Cell
 from storage.catalog import Settings
 from storage.prompts import FullPromptKey, Message, Prompt
+
+# A task may run one sample ahead of the others for every so many that it has, which is 2%.
+_SAMPLES_PER_SAMPLE_OF_LEAD = 50
 
 
 class TaskKind(Enum):
@@ -32,7 +40,7 @@ class TaskKind(Enum):
 
     @property
     def yields_replies(self) -> bool:
-        """Whether its results are replies, which are paid for, journalled and open to censoring.
+        """Whether its results are replies, which are paid for and can be biased by lost calls.
 
         Scores cost nothing and arrive all together, so losing some cannot bias the rest.
         """
@@ -64,8 +72,8 @@ class Task:
     id: int  # its position in `WorkQueue.tasks`
     cell: Cell
     prompt: Prompt
-    step: int  # between its indices; the rotations of a prompt take turns, so it may be over 1
-    planned: int
+    step: int  # between its indices, which is the number of rotations for a sampling task
+    planned: int  # how many indices it has in all, whether done or not
     kind: TaskKind = TaskKind.SAMPLE
     # Each missing index is waiting (free to be leased), awaited or leased.
     missing: int = 0
@@ -75,7 +83,7 @@ class Task:
     stopped: bool = False  # given up until the next sweep
     # The waiting indices, as a heap of (start, stop). The lowest goes first, so cells fill evenly.
     backlog: list[tuple[int, int]] = field(default_factory=list)
-    priority_queue: "TaskPriorityQueue | None" = None
+    priority_queue: "TaskPriorityQueue | None" = None  # told whenever `backlog` gains a range
     mentalizer_prompt: Prompt | None = None  # for SCORE_COMPLETIONS, where `prompt` is the Actor's
     parent_label: str | None = None  # the label of the earlier reply that its prompt quotes
 
@@ -169,7 +177,7 @@ class WorkQueue:
     """All the tasks of a round, and the leases on them.
 
     Each leased index gets the next sequence number, which records the order of dispatch. After an
-    interruption, replies are censored by that order.
+    interruption, the replies dispatched after a lost call are censored: set aside and drawn again.
     """
 
     def __init__(self, next_sequence_number: int = 0) -> None:
@@ -221,7 +229,7 @@ class WorkQueue:
         available = task.next_indices
         heapq.heappop(task.backlog)
         task.waiting -= len(available)
-        _enqueue_range(task, available[most:])
+        _enqueue_range(task, available[most:])  # the part that is not leased goes on waiting
 
         indices = available[:most]
         numbers = range(self.next_sequence_number, self.next_sequence_number + len(indices))
@@ -289,7 +297,7 @@ class WorkQueue:
         _enqueue_indices(task, indices)
 
     def last_sequence_number(self, owner: Hashable) -> int:
-        """Return the sequence number of the last reply that was leased to the owner, or -1."""
+        """Return the sequence number of the last sample that was leased to the owner, or -1."""
         return self._last_sequence_numbers.get(owner, -1)
 
     def leased_sequence_numbers(self) -> dict[Task, list[int]]:
@@ -326,7 +334,7 @@ def largest_even_order(task: Task) -> int:
     others by more than 2% of the samples that it has. The result may be 0.
     """
     samples_so_far = task.next_indices.start // task.step
-    return samples_so_far // 50
+    return samples_so_far // _SAMPLES_PER_SAMPLE_OF_LEAD
 
 
 def to_ranges(indices: Iterable[int], step: int) -> list[range]:

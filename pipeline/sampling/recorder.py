@@ -2,6 +2,11 @@
 
 Replies go to the journal, scores to their own files, notes about cells to the catalog, and spend
 and failures to the sweep's run record.
+
+The journal holds new replies until they are compacted into the sample files. The catalog has a
+record for each cell (one model, scenario and variant). A task is the work that one prompt lacks,
+and a round draws one queue of tasks. A sequence number is a reply's place in the order of dispatch.
+"Exact scores" are the computed probabilities of a prompt's options.
 """
 
 import time
@@ -41,7 +46,7 @@ class Recorder:
         self.attempts = AttemptLog(run)
         self.exact_scores = ExactScoreFile(writer)
         self.completions_scored = 0
-        self.has_new_copied_choices = False
+        self.has_new_copied_choices = False  # set by `mark_copied_choices`, for the sampler
         self._catalog_changed = False
         self._unsaved_completions: list[tuple[Any, ...]] = []
         # These two have one entry for each task of the round, at the task's id.
@@ -68,6 +73,7 @@ class Recorder:
     def add_replies(self, rows: pa.Table, sequence_numbers: list[int]) -> None:
         """Queue a worker's rows for the journal, with each task id replaced by its prompt key."""
         task_ids = rows["task"]
+        # These are in the order of `schema.JOURNAL`.
         columns = [
             *(column.take(task_ids) for column in self._prompt_key_columns),
             *rows.drop_columns("task").columns,
@@ -81,6 +87,7 @@ class Recorder:
     def add_scored_completion(
         self, task: Task, completion: ScoredCompletion, served_model: str
     ) -> None:
+        """Hold a likelihood-scored answer for the next save, as a row of `schema.LINES`."""
         prompt = task.prompt
         identity = (
             *task.cell.key,
@@ -105,7 +112,10 @@ class Recorder:
             self._catalog_changed = True
 
     def record_default_sampling(self, cell: Cell, endpoint: Endpoint) -> None:
-        """Record the sampling fields that we chose for the cell, and note what we could not choose."""
+        """Record the sampling fields that are sent for the cell though the study does not set them.
+
+        The endpoint's notes about the cell's requests are added to the cell too.
+        """
         query = make_query(cell.settings, messages=[])
         record = self.records[cell.key]
         fields = endpoint.default_sampling(query)
@@ -118,7 +128,8 @@ class Recorder:
     def record_request(self, task: Task, request: Any) -> None:
         """Keep the request as it was sent, if it is the example for its cell and role.
 
-        The example is the role's first prompt. If that quotes a reply, the first one sent stays.
+        The example is the role's first prompt in this round. If that prompt quotes a reply, each of
+        its requests differs, and the first to be sent is kept.
         """
         record = self.records[task.cell.key]
         role = task.prompt.role
@@ -163,7 +174,7 @@ class Recorder:
             self._catalog_changed = False
 
     def save_run(self, ledger: Ledger | None = None) -> None:
-        """Save the sweep's run record. With a ledger, it then covers all that is leased."""
+        """Save the sweep's run record. With a ledger, it reserves the cost of all calls now out."""
         self.run.updated_at = time.time()
         if ledger is None:
             self.writer.save_run(self.run)
@@ -176,7 +187,7 @@ class Recorder:
 class _PromptScores(NamedTuple):
     """One prompt's exact scores: the columns of the stored table that follow the prompt key."""
 
-    rotation: int
+    rotation: int  # which order the prompt shows its options in
     options: list[str]
     probabilities: list[float]
     fingerprint: str | None  # of the inputs that they were made from

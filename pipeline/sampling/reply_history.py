@@ -54,6 +54,7 @@ class ReplyHistory:
                 if not frames:
                     continue
                 frames_by_key[key] += frames
+                # For the same reason, a local cell has no average of its own: a batch mixes cells.
                 if source is store and not is_local:
                     self._by_cell[record.key] = _average(pl.concat(frames), is_local=False)
         self._by_similarity_key = {
@@ -100,6 +101,7 @@ def _busy_seconds(replies: pl.DataFrame) -> float:
 
     A local engine generates many at once, so the sum of their durations would be far too much.
     """
+    # A reply's `created_at` is when it was finished.
     end = pl.col("created_at").dt.epoch("us") / 1e6
     intervals = replies.select(start=end - pl.col("duration_s"), end=end).sort("start")
     latest_earlier_end = pl.col("end").cum_max().shift()

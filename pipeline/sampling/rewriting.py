@@ -1,4 +1,7 @@
-"""Replacing all the stored samples of one role of a cell, in one atomic change to the store."""
+"""Replacing all the stored samples of one role of a cell, in one atomic change to the store.
+
+A cell is one model, scenario and variant, and a role is its Actor or its Mentalizer.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

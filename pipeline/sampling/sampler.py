@@ -5,6 +5,9 @@ batch one uses providers' batch APIs, from this process alone.
 
 One pass of the loop is a "round". The `Schedule` says which cells it draws, and may limit it to the
 samples below some index. A "chained" cell has prompts that quote its other role's replies.
+
+A cell is one model, scenario and variant. A task is the work that one prompt lacks. A batch is
+"open" from its submission until its results are collected.
 """
 
 from contextlib import ExitStack
@@ -36,7 +39,7 @@ class _RoundResult:
 
     @property
     def short_cells(self) -> set[CellKey]:
-        """The cells that lack draws. One that lacks only its exact scores can go on sampling."""
+        """The cells that lack draws. Lacking only its options' probabilities does not count."""
         return {task.cell.key for task in self.unfinished_tasks if task.kind.is_drawn}
 
 
@@ -44,6 +47,7 @@ class Sampler(ExitStack):
     """Draws a plan into its store. Leaving its `with` block stops the workers, and Ray."""
 
     def __init__(self, state: SweepState, wait_for_batches: bool = True) -> None:
+        """Without `wait_for_batches`, batches are left open once their provider accepts them."""
         super().__init__()
         self._state = state
         self._wait_for_batches = wait_for_batches
@@ -52,7 +56,7 @@ class Sampler(ExitStack):
 
     def run(self) -> bool:
         """Draw round after round, and return whether the store then has all that is planned."""
-        self._set_copies_aside()  # in case the last sweep was killed before it did
+        self._set_copies_aside()  # in case the last sweep was killed before it could
         schedule = Schedule(self._state)
         incomplete_cells: set[CellKey] = set()
         while not schedule.is_finished and not self._state.stop.requested:
@@ -62,7 +66,7 @@ class Sampler(ExitStack):
             # Each cell is judged by the last round that drew it.
             incomplete_cells -= {cell.key for cell in schedule.cells}
             incomplete_cells |= {task.cell.key for task in result.unfinished_tasks}
-            if schedule.index_limit is None:
+            if schedule.index_limit is None:  # the round aimed at the cells' whole targets
                 self._explain_budget_shortfall(result.short_cells)
             schedule.advance(result.short_cells)
         return schedule.is_finished and not incomplete_cells
@@ -83,7 +87,8 @@ class Sampler(ExitStack):
             self._live.run(work)
             if state.recorder.has_new_copied_choices and self._set_copies_aside():
                 return _RoundResult([], opened_more_work=True)
-            # Batches may take a day, so all the steps of live work are drawn before they are awaited.
+            # Batches may take a day, so they are not awaited while an `index_limit` leaves more live
+            # work to come.
             if not uses_batches or index_limit is not None:
                 return self._result_of(work, replies_before, closed_batches=False)
 
@@ -96,7 +101,7 @@ class Sampler(ExitStack):
         self, work: WorkQueue, replies_before: int, closed_batches: bool
     ) -> _RoundResult:
         """Return what is left of a round's work, and whether another round could do more of it."""
-        records = self._state.recorder.records
+        records = self._state.recorder.records  # a cell that the round skipped has none
         unfinished = [
             task
             for task in work.tasks
@@ -111,7 +116,7 @@ class Sampler(ExitStack):
 
     def _count_replies(self) -> int:
         run = self._state.recorder.run
-        return run.drawn + run.collected
+        return run.drawn + run.collected  # from live calls, and from batches
 
     def _batch_budget_share(self, cells: list[Cell]) -> float:
         """Return the share of the priced models that go in batches.
@@ -124,7 +129,10 @@ class Sampler(ExitStack):
         return len(batched_models) / max(1, len(priced_models))
 
     def _set_copies_aside(self) -> bool:
-        """Move out the choices that a server was found to have copied. Return whether there were any."""
+        """Move copied replies out of the samples, and return whether there were any.
+
+        Some servers answer a request for n replies ("choices") with n copies of one.
+        """
         state = self._state
         if state.stop.at_once:
             return False
@@ -150,7 +158,8 @@ class Sampler(ExitStack):
             for task in state.find_missing_work(cells).tasks
             if task.missing and task.kind.yields_replies and task.cell.key.model in plan.prices
         ]
-        # This is at the live price even for a batched model, whose check call is a live one.
+        # This is at the live price even for a batched model, since one live call must check its
+        # request before any batch is sent.
         dearest_call = 0.0
         for task in paid_tasks:
             worst = worst_usd(plan.prices[task.cell.key.model], *worst_tokens(task.query))
@@ -158,10 +167,10 @@ class Sampler(ExitStack):
         if not dearest_call or dearest_call <= budget - spend.charged:
             return
 
-        by_model = forecast_models(
+        forecasts = forecast_models(
             plan, paid_tasks, ReplyHistory(state.recorder.writer.store, cells)
         )
-        expected = sum(estimate.expected_usd * estimate.price_factor for estimate in by_model)
+        expected = sum(forecast.expected_usd * forecast.price_factor for forecast in forecasts)
         needed = spend.charged + dearest_call + expected
         reason = (
             f"The budget of {usd(budget)} cannot cover the worst case of another call. Raise "

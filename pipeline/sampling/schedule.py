@@ -6,6 +6,11 @@ Most sweeps have one stage: every cell, up to its `samples`. Two things add more
   are drawn to twice as many, and so on. Each such stage is a "look".
 - Where prompts quote earlier replies and the budget may run out, a look is drawn in steps of
   doubling size. Otherwise the whole budget could go on the earlier replies.
+
+A cell is one model, scenario and variant. The Actor is the role that answers, and the Mentalizer is
+the role that predicts that answer. A cell may share the Actor's samples of a "source" cell (its
+`actor_from`) and draw only the Mentalizer's. A "chained" cell has prompts that quote earlier
+replies.
 """
 
 from collections import Counter
@@ -23,7 +28,7 @@ from storage.layout import CellKey
 from storage.runs import held_in_batches
 
 FIRST_LOOK = 100  # samples for each role
-_FIRST_STEP = 16
+_FIRST_STEP = 16  # the index limit of a look's first step
 
 
 class Schedule:
@@ -34,7 +39,7 @@ class Schedule:
         self._state = state
         self._records = state.recorder.records
         self._precision = state.plan.study.precision
-        self._index_limits: list[int] = []  # of this look's steps, but for the last
+        self._index_limits: list[int] = []  # one for each step left in this look, except the last
         if self._precision is not None:
             self._resume_looks()
         self._begin_look(state.plan.cells)
@@ -81,11 +86,9 @@ class Schedule:
         if plan.study.budget_usd is None or not any(cell.is_chained for cell in priced_cells):
             return []
         tasks = plan_minus_store(priced_cells, self._records, state.prompts, store.samples()).tasks
-        by_model = forecast_models(plan, tasks, ReplyHistory(store, priced_cells))
-        if (
-            sum(estimate.worst_usd for estimate in by_model)
-            <= state.budget_usd - state.spend().charged
-        ):
+        forecasts = forecast_models(plan, tasks, ReplyHistory(store, priced_cells))
+        worst_usd = sum(forecast.worst_usd for forecast in forecasts)
+        if worst_usd <= state.budget_usd - state.spend().charged:  # the budget cannot run out
             return []
         largest_target = max(self._records[cell.key].samples for cell in priced_cells)
         limits = []
@@ -139,13 +142,15 @@ class Schedule:
             if reason is None and record.samples >= record.most_samples:
                 reason = f"reached the most samples allowed ({record.most_samples:,})"
             record.stopped = reason
+            # The user is told at once when it is more prompts that a cell needs, not more samples.
             if reason is not None and reason.startswith(NEEDS_PROMPTS):
                 self._state.emit(Notice(f"{record.key}: {reason}"))
 
     def _keep_shared_actors_in_step(self, records: list[CellRecord]) -> None:
         """Keep a Mentalizer from outrunning the Actor that it shares with another cell.
 
-        That would gain nothing. So the source cell goes on too if it can, or else this one stops.
+        More Mentalizer samples than Actor samples would gain nothing. So the source cell goes on
+        too if it can, or else the cell that shares its Actor stops. This sets `stopped` in place.
         """
         keys_in_look = {record.key for record in records}
         for record in records:

@@ -8,6 +8,9 @@ A child is a sample whose prompt quotes an earlier reply (its parent), or that r
   under a digest of its request, and is revived from there if that request is ever wanted again.
 
 The sweep then draws whichever children are missing.
+
+A label is the answer that is read from a reply. It can change when a scenario's rules for reading
+change, or when the user corrects it. A cell is one model, scenario and variant.
 """
 
 import hashlib
@@ -95,10 +98,15 @@ class _StoredChildren:
         has_parent = np.isin(sample_ids(children), parents.child_sample_ids())
         self._children = children.with_columns(is_orphan=~has_parent)
         self._has_filled_labels = False
+        # The missing children that `superseded/` can supply, each with its request's digest.
         self._revivable = pl.DataFrame(schema=_REQUEST_COLUMNS)
 
     def fill_unrecorded_labels(self, parents_as_last_read: ParentReader) -> None:
-        """Give children from before store format 3 the label that their parent has had until now."""
+        """Fill in the label that a child was shown, where its row does not record that.
+
+        Rows from before store format 3 do not. They are taken to have been shown the label that
+        their parent had before this sweep.
+        """
         is_unrecorded = pl.col(PARENT_LABEL).is_null() & pl.col("label").is_not_null()
         if self._children.filter(is_unrecorded).is_empty():
             return
@@ -125,12 +133,16 @@ class _StoredChildren:
             self._digest_requests(parent_rows, label_column="label")
             for parent_rows in self._parents.read(might_be_revived)
         ]
+        # `_revivable` is still empty. It gives the columns in case there are no requests.
         missing = pl.concat([self._revivable, *requests]).filter(self._is_wanted)
         # Two prompts with the same content must not both get one reply.
         self._revivable = missing.join(superseded, _REQUEST_KEY, how="semi").unique(_REQUEST_KEY)
 
     def rewrite(self) -> int:
-        """Move the children as was found, in one atomic change. Return how many were revived."""
+        """Move out the orphans and stale children, and bring back the revivable, in one change.
+
+        Return how many were revived.
+        """
         is_superseded = is_stale_child() & self._is_wanted
         stale = self._children.filter(is_superseded)
         orphans = self._children.filter("is_orphan")
@@ -195,7 +207,7 @@ class _StoredChildren:
         return children.join(pl.concat(digests), _SAMPLE_KEY)
 
     def _digest_requests(self, parent_rows: pl.DataFrame, label_column: str) -> pl.DataFrame:
-        """Return the key of each parent's child, with a digest of what the two of them are sent.
+        """Return the key of each parent's child, with a digest of both of their prompts.
 
         The child is taken to be shown the label in `label_column`.
         """

@@ -1,4 +1,9 @@
-"""What every part of a running sweep shares, from taking the store to giving it up."""
+"""What every part of a running sweep shares, from taking the store to giving it up.
+
+A cell is one model, scenario and variant. A task is the work that one prompt lacks, and a round
+draws one queue of tasks. A "run" is the stored record of a sweep or of a provider's batch. An
+executor draws work, either by live calls or through batches.
+"""
 
 import math
 import time
@@ -26,15 +31,16 @@ from storage.runs import RunRecord, Spend, held_in_batches, last_sweep, open_bat
 
 @dataclass
 class SweepState:
-    """A sweep's plan, its hold on the store, and its line to the user."""
+    """A sweep's plan, its writer of the store, and its means of reporting to the user."""
 
     plan: Plan
     recorder: Recorder
     prompts: Prompts  # as they are numbered in the store
     endpoints: Mapping[str, Endpoint]  # of the hosted models, by name
-    emit: Listener
-    stop: Stop
-    # Writes the study into the store. It is called once, when nothing is left that could refuse it.
+    emit: Listener  # takes each event that the user may be shown
+    stop: Stop  # set when the user asks the sweep to stop
+    # Writes the study into the store. It is called once, after the last check that could refuse
+    # the study, and is then set to None.
     save_study: Callable[[], None] | None = None
     # Whether any executor has been given work. A sweep with nothing to do leaves no record.
     has_worked: bool = field(default=False, init=False)
@@ -81,6 +87,7 @@ class SweepState:
             index_limit=index_limit,
             next_sequence_number=recorder.run.next_sequence_number,
         )
+        # This fills in each prompt that quotes a reply, where that reply is stored.
         release_children(queue, store, recorder.catalog, self.prompts)
         add_option_scoring_tasks(queue, recorder.exact_scores.fingerprints())
         add_completion_scoring_tasks(queue, cells, recorder.records, self.prompts, store.files)
@@ -118,8 +125,8 @@ class SweepState:
             return
         run.state = outcome
         run.updated_at = time.time()
-        # If the last sweep fell short, this one's record must replace what that one says, even if
-        # there was nothing to draw.
+        # If the last sweep fell short, this sweep's record is saved even if it had nothing to
+        # draw, so that the store no longer seems unfinished.
         previous = last_sweep(self.other_runs)
         previous_fell_short = previous is not None and previous.state != "finished"
         with store_faults_as(SweepError):
@@ -148,7 +155,10 @@ class SweepState:
 
 
 def describe_amounts(samples: int, scored_completions: int) -> str:
-    """Return a phrase such as "48 samples and 24 scored lines"."""
+    """Return a phrase such as "48 samples and 24 scored lines".
+
+    "Lines" is the user's word for the completions that the likelihood method draws and scores.
+    """
     if scored_completions:
         return f"{samples:,} samples and {scored_completions:,} scored lines"
     return f"{samples:,} samples"

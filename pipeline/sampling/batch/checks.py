@@ -2,6 +2,11 @@
 
 A batch may take hours to report a bad request. The check's reply is a sample like any other, and
 the request is adapted to what the server refuses, just as in a live sweep.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. An index is
+"leased" from the queue while its call is out, and the ledger reserves its worst-case cost. A token
+cap is a request's `max_tokens`. A variant is a way of prompting, such as with a system prompt or a
+pre-fill.
 """
 
 import asyncio
@@ -60,6 +65,7 @@ class CheckCall:
 
     @cached_property
     def headers(self) -> frozenset[tuple[str, str]]:
+        """The request's HTTP headers, as a key. Only requests with the same can share a batch."""
         return frozenset(self.request_for(self.task).headers.items())
 
     def request_for(self, task: Task) -> Request:
@@ -104,7 +110,7 @@ class RequestChecker:
         recorder.save_run(ledger)  # no call leaves before its worst case is on disk
         recorder.begin_round(queue.tasks)
         run_unless_stopped(self._state.stop, _make_calls(checks))
-        # All are stored together, so that a kill cannot keep the quick ones alone.
+        # All are stored together. Otherwise a kill would keep only the quick replies, a biased set.
         for check in checks:
             self._record(check, queue, ledger)
         recorder.save_catalog_if_changed()
@@ -126,6 +132,7 @@ class RequestChecker:
         rows = redact_secrets(outbox.delivery().rows, endpoint.secrets)
         sequence_number = queue.complete(_LEASE_OWNER, task, check.sample_index)
         self._recorder.add_replies(rows, [sequence_number])
+        # Later requests must keep the sampling fields and the host that this sample was drawn with.
         endpoint.pin_distribution(task.query, completion.host or "")
         self._recorder.record_default_sampling(task.cell, endpoint)
         self.passed[request_kind(task)] = check
@@ -156,26 +163,27 @@ async def _call_with_retries(check: CheckCall, session: aiohttp.ClientSession) -
             return
 
 
-async def _call_once(check: CheckCall, caller: RequestSender) -> Failure | None:
+async def _call_once(check: CheckCall, sender: RequestSender) -> Failure | None:
     """Send the call, and note the attempt in the check. Return its failure, or None if it passed."""
-    tariff = caller.request.pricing
+    pricing = sender.request.pricing
     began = time.monotonic()
     try:
-        completion, _ = await caller.call(1)
+        completion, _ = await sender.call(1)
         took_s = time.monotonic() - began
-        template = await ServerChecks().check_template(caller, caller.request.template_parts)
+        # This finds whether the server's chat template drops the system prompt or pre-fill.
+        template = await ServerChecks().check_template(sender, sender.request.template_parts)
         template_bill = Bill()
-        template.add_to_bill(template_bill, caller)
+        template.add_to_bill(template_bill, sender)
         check.attempts.append(Attempt(template_bill))
         if template.failure is not None:
             raise replace(template.failure, tokens=completion.billed)
     except Failure as failure:
         attempt = Attempt(failure=failure, failed_samples=1, took_s=time.monotonic() - began)
         if may_be_billed(failure):
-            attempt.bill = Bill.for_call(tariff, failure.tokens, samples=0)
+            attempt.bill = Bill.for_call(pricing, failure.tokens, samples=0)
         check.attempts.append(attempt)
         return failure
-    check.attempts.append(Attempt(Bill.for_call(tariff, completion.billed, samples=1)))
+    check.attempts.append(Attempt(Bill.for_call(pricing, completion.billed, samples=1)))
     check.completion = completion
     check.took_s = took_s
     return None

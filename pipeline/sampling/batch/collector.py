@@ -1,8 +1,9 @@
 """Taking in the results of a batch that is over.
 
-Each line of a batch asks for one sample, and its line number serves as its sequence number. The
-replies count only once the batch's record says that it is closed. Until then, collecting can be done
-again from the start, with nothing doubled.
+Each line of a batch asks for one sample, and its line number serves as its sequence number (its
+place in the order of dispatch). Replies go to the store's journal, but count only once the batch's
+record says that it is closed. Until then, collecting can be done again from the start, with nothing
+doubled.
 
 If a batch expires, the replies after its first unrun line are censored (kept aside and drawn again),
 since the lines that ran out of time may be those with long replies.
@@ -51,10 +52,10 @@ _BYTES_AT_ONCE = 8 << 20
 class BatchOutcome:
     """What became of a closed batch's lines."""
 
-    kept: int = 0
-    censored: int = 0
+    kept: int = 0  # replies that count as samples
+    censored: int = 0  # replies that do not, since they came after a line that was not run
     failed: int = 0
-    not_run: int = 0
+    not_run: int = 0  # because the batch expired or was cancelled
     # The failures that another try would meet too, by prompt key.
     refusals: dict[FullPromptKey, Failure] = field(default_factory=dict)
 
@@ -62,7 +63,7 @@ class BatchOutcome:
 class _Line(NamedTuple):
     """The sample that one line of the batch asks for."""
 
-    order: BatchOrder
+    order: BatchOrder  # the run of one prompt's samples that it belongs to
     sample_index: int
 
 
@@ -80,9 +81,10 @@ class BatchCollector:
         self._batch_endpoint = batch_endpoint
         self._writer = writer
         self._prompts = prompts
-        self._request = batch_endpoint.blank_request  # with the token cap of the latest line
+        # Replies are checked against this. It is given each line's `max_tokens` in turn.
+        self._request = batch_endpoint.blank_request
         # A batch has its own price, whichever service tier its replies name.
-        self._tariff = Pricing(run.batch.price, {}) if run.batch.price else None
+        self._pricing = Pricing(run.batch.price, {}) if run.batch.price else None
         self._lines = [_Line(order, index) for order in run.batch.orders for index in order.indices]
         # These three hold line numbers.
         self._absent = set(range(len(self._lines)))  # not mentioned in the results
@@ -105,7 +107,7 @@ class BatchCollector:
         self._writer.delete_batch_replies(self._run)
         outbox, rows, size = Outbox(), 0, 0
         for number, result, length in self._parse_results(results):
-            if result.status is None:
+            if result.status is None:  # it has no HTTP status, so the provider never ran it
                 self._not_run.append(number)
                 continue
             if result.status == 200:
@@ -114,7 +116,8 @@ class BatchCollector:
             if completion is None:
                 continue
             self._answered.append(number)
-            # It gets the batch's own time, so that a merge knows it if two stores collect it.
+            # The reply is dated by the batch, not by this moment. If two copies of the store collect
+            # the batch, a merge can then tell that they hold the same reply.
             index = self._lines[number].sample_index
             outbox.add(number, [index], completion, took_s=None, created_at=self._run.started_at)
             rows += 1
@@ -147,7 +150,7 @@ class BatchCollector:
         run.next_sequence_number = len(self._lines)
         run.state = "collected"
         run.updated_at = time.time()
-        self._batch.orders = []
+        self._batch.orders = []  # it no longer holds any samples back from being drawn
         self._writer.check_lock()
         self._writer.save_run(run)
         return outcome
@@ -163,10 +166,11 @@ class BatchCollector:
                 continue
             try:
                 result = self._batch_endpoint.api.parse_result(_decode_json(text))
+                # A line's id is the batch's random nonce, a hyphen and the line's number.
                 nonce, _, number = result.id.rpartition("-")
                 if nonce != self._batch.nonce:
                     continue
-                self._absent.remove(int(number))
+                self._absent.remove(int(number))  # a repeat raises KeyError, which is caught
             except MALFORMED_JSON_ERRORS:
                 self.unreadable += 1
                 continue
@@ -184,8 +188,9 @@ class BatchCollector:
         try:
             body = ResponseBody(PROVIDERS[request.backend])
             body.feed(json.dumps(result.body).encode())
+            # `normal_ends` are further finish reasons that the study accepts as normal.
             completion = read_completion(body, result.status or 0, {}, request.normal_ends)
-            exchange = Exchange(request, 1, completion, {}, ())
+            exchange = Exchange(request, choices=1, completion=completion, headers={}, streamed=())
             completion = check_exchange(exchange)
             self._check_not_replayed(completion)
         except Failure as failure:
@@ -194,10 +199,10 @@ class BatchCollector:
                 raise redacted_failure(Failure(failure.kind, message), request) from None
             attempt = Attempt(failure=redacted_failure(failure, request), failed_samples=1)
             if may_be_billed(failure, in_a_batch=True):
-                attempt.bill = Bill.for_call(self._tariff, failure.tokens, samples=0)
+                attempt.bill = Bill.for_call(self._pricing, failure.tokens, samples=0)
             self._attempts[number] = attempt
             return None
-        self._attempts[number] = Attempt(Bill.for_call(self._tariff, completion.billed, samples=1))
+        self._attempts[number] = Attempt(Bill.for_call(self._pricing, completion.billed, samples=1))
         return completion
 
     def _check_not_replayed(self, completion: Completion) -> None:
@@ -223,6 +228,7 @@ class BatchCollector:
         line_numbers = rows["task"]
         orders = [self._lines[number].order for number in line_numbers.to_pylist()]
         prompt_key_parts = zip(*(order.prompt_key for order in orders), strict=True)
+        # These are in the order of `schema.JOURNAL`.
         columns = [
             *(list(values) for values in prompt_key_parts),
             *rows.drop_columns("task").columns,
@@ -234,7 +240,10 @@ class BatchCollector:
         self._writer.journal_batch_replies(self._run, entry)
 
     def _add_attempts_for_absent_lines(self, billed: int, have_failed: bool) -> None:
-        """Note the absent lines' attempts. It is not known which were billed, so the dearest are."""
+        """Note the absent lines' attempts.
+
+        It is not known which of them were billed, so the `billed` dearest are charged.
+        """
         dearest_first = sorted(self._absent, key=lambda n: -self._lines[n].order.worst_usd)
         for position, number in enumerate(dearest_first):
             self._attempts[number] = Attempt(
@@ -277,12 +286,16 @@ class BatchCollector:
             if is_censored(number):
                 attempt.failed_samples = 0
         # Censoring still leaves out one slow reply, that of the first line not run. If long replies
-        # are what makes batches expire, that adds up, so it counts as an unlabelled attempt.
+        # are what makes batches expire, that adds up, so it counts as an unlabelled attempt: a
+        # failure that may have hidden an answer, which analysis holds against the verdict.
         self._attempts.setdefault(censored.first, Attempt()).failed_samples = 1
         return sum(1 for number in self._answered if is_censored(number))
 
     def _range_to_censor(self, not_run: list[int]) -> CensoredRange:
-        """Return the range from the first line not run to the last line, with its exempt prompts."""
+        """Return the range from the first line not run to the last line, with its exempt prompts.
+
+        A prompt is exempt from censoring if it has so many replies that its losses cannot matter.
+        """
         store = self._writer.store
         losses = Counter(self._prompt_key(number) for number in not_run)
         new_replies = Counter(self._prompt_key(number) for number in self._answered)
@@ -290,9 +303,8 @@ class BatchCollector:
         samples = store.samples()
         stored_replies: Counter[FullPromptKey] = Counter()
         for cell in {CellKey(*prompt_key[:3]) for prompt_key in new_replies}:
-            for (role, prompt), index_ranges in samples.stored_indices(
-                cell, self._prompts[cell]
-            ).items():
+            stored = samples.stored_indices(cell, self._prompts[cell])
+            for (role, prompt), index_ranges in stored.items():
                 stored_replies[*cell, role, prompt] = sum(len(indices) for indices in index_ranges)
         tallies = {
             key: PromptTally(stored_replies[key] + count, losses[key], earlier_losses[key])
@@ -309,7 +321,7 @@ class BatchCollector:
         log = AttemptLog(run)
         for number, attempt in self._attempts.items():
             order = self._lines[number].order
-            is_priced = self._tariff is not None
+            is_priced = self._pricing is not None
             log.record(order.prompt_key, attempt, worst_usd=order.worst_usd, is_priced=is_priced)
 
     def _prompt_key(self, line_number: int) -> FullPromptKey:

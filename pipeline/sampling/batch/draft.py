@@ -2,6 +2,9 @@
 
 Its record, with its worst case reserved, is in the store before the provider is asked to create it.
 So a sweep that dies at any point leaves no batch that the store does not know of.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. A batch's "nonce"
+is a random id of our own, by which it can be found if the provider's id never reaches us.
 """
 
 import random
@@ -24,12 +27,12 @@ from storage.catalog import Price
 from storage.runs import Account, Batch, BatchOrder, RunRecord
 from storage.writer import Writer
 
-_MOST_BYTES = 100 << 20  # about half of the lowest that a provider allows
-_LINE_OVERHEAD_BYTES = 150
+_MOST_BYTES = 100 << 20  # for a batch's file: about half of the lowest limit of any provider
+_LINE_OVERHEAD_BYTES = 150  # allowed for what surrounds a request's body, such as the line's id
 _BYTES_PER_TOKEN = 3  # on the safe side for a provider's queue, which counts prompt tokens
-_LINE_OVERHEAD_TOKENS = 10
-_LIVE_ONLY_FIELDS = ("stream", "service_tier")
-_SEED_BITS = 52
+_LINE_OVERHEAD_TOKENS = 10  # allowed for each prompt, beyond its text
+_LIVE_ONLY_FIELDS = ("stream", "service_tier")  # left out of a batched request
+_SEED_BITS = 52  # a larger integer might not survive a parser that reads JSON numbers as doubles
 # After a time-out, a conflict or any 5xx, the batch may exist all the same.
 _SURELY_REFUSED_STATUSES = set(range(300, 500)) - {408, 409, 425, 499}
 
@@ -50,13 +53,13 @@ def worst_line_usd(task: Task, batch_price: Price | None) -> float:
 class BatchDraft:
     """A batch that is being filled, and what there is still room for. Each line is one sample."""
 
-    price: Price | None
+    price: Price | None  # the batch price, or None if the model has no price
     free_lines: int
-    free_tokens: float
-    free_usd: float
+    free_tokens: float  # prompt tokens, in the provider's batch queue
+    free_usd: float  # for the lines' worst-case cost
     free_bytes: int = _MOST_BYTES
     orders: list[tuple[Task, range]] = field(default_factory=list)  # each with its indices
-    requests: dict[Task, Request] = field(default_factory=dict)
+    requests: dict[Task, Request] = field(default_factory=dict)  # what each task's lines send
 
     @property
     def lines(self) -> int:
@@ -67,7 +70,10 @@ class BatchDraft:
         return sum(len(indices) * queued_tokens(task) for task, indices in self.orders)
 
     def add(self, task: Task, request: Request, most: int) -> int:
-        """Add as many of the task's next samples as fit, up to `most`, and return how many."""
+        """Add as many of the task's next samples as fit, up to `most`, and return how many.
+
+        This does not take them from the task. The caller must lease exactly that many next.
+        """
         line_bytes = len(msgspec.json.encode(request.body)) + _LINE_OVERHEAD_BYTES
         line_tokens = queued_tokens(task)
         line_usd = worst_line_usd(task, self.price)

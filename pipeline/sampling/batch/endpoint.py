@@ -20,7 +20,7 @@ _CHECK_STOP_EVERY_S = 0.1
 
 
 class StepAbandoned(Exception):
-    """The sweep was told to leave at once. That is as safe as a kill, at any step."""
+    """The sweep was told to leave at once. Every step is safe to abandon, as it is to kill."""
 
 
 class BatchEndpoint:
@@ -30,11 +30,12 @@ class BatchEndpoint:
         self.endpoint = endpoint
         self.model = endpoint.model
         self.api = BATCH_APIS[endpoint.model.backend]
-        # This is never sent. It supplies the headers, and what a reply must be like.
+        # A request with an empty prompt and no streaming. It is never sent, but it supplies the
+        # headers for the batch API, and the settings that replies are checked against.
         self.blank_request = endpoint.request(
-            Query(first_turn(None, ""), "", {}, {}), 1, whole=True
+            Query(first_turn(None, ""), "", {}, {}), max_tokens=1, whole=True
         )
-        # A batch's record keeps this, to tell later whether the key has changed.
+        # A batch's record keeps this, to tell later whether the API key has changed.
         self.key_digest = hashlib.sha256((endpoint.key or "").encode()).hexdigest()[:8]
         self._stop = stop
 

@@ -25,8 +25,8 @@ _CLOCK_SKEW_S = DAY_S
 class OrphanSearch(NamedTuple):
     """The result of one search of the provider's list of batches."""
 
-    match: RemoteBatch | None = None
-    is_unsure: bool = False  # there is a batch that may be ours, but cannot yet be told
+    match: RemoteBatch | None = None  # our batch, if it was found
+    is_unsure: bool = False  # some batch may be ours, but its results cannot be read yet
 
 
 async def find_orphan(
@@ -34,7 +34,8 @@ async def find_orphan(
 ) -> OrphanSearch:
     """Search the provider's list for this batch. `known_ids` are those of the store's other batches.
 
-    The batches that prove to be someone else's are noted in `batch`, so as not to be read again.
+    This changes `batch`, which the caller saves. It notes the batches that prove to be someone
+    else's, so as not to read them again, and it counts the downloads that could not be read.
     """
     is_unsure = False
     async for remote in api.list_batches(client, submitted_at - _CLOCK_SKEW_S):
@@ -42,7 +43,7 @@ async def find_orphan(
             if remote.nonce == batch.nonce:
                 return OrphanSearch(remote)
             continue
-        # With no name to go by, only its results can show that one of the right size is ours.
+        # With no name to go by, a batch of the right size and age is known only by its results.
         is_alike = (
             remote.request_count == batch.lines
             and abs(remote.created_at - submitted_at) < _CLOCK_SKEW_S

@@ -2,6 +2,9 @@
 
 Each batch has a run record in the store, as a sweep has. It holds its samples and its reservation
 until it is closed here. A batch with no id is an orphan: we never heard whether it was created.
+
+A batch "holds" its samples in that they are not drawn again meanwhile, and its reservation is their
+worst-case cost. Each of its lines asks for one sample.
 """
 
 import tempfile
@@ -31,7 +34,8 @@ class BatchPoller:
     """Takes one model's batches through their lives, one poll at a time."""
 
     def __init__(self, batch_endpoint: BatchEndpoint, state: SweepState) -> None:
-        self.answered_by_run: dict[str, int] = {}  # lines, as far as the provider has said
+        # By run id: how many lines the provider says are answered, and what we have cancelled.
+        self.answered_by_run: dict[str, int] = {}
         self.cancelled_runs: set[str] = set()
         self._batch_endpoint = batch_endpoint
         self._api = batch_endpoint.api
@@ -43,7 +47,8 @@ class BatchPoller:
     ) -> ClosedBatch | None:
         """Look at a batch once, and close it if it is over. Return None if it is still open.
 
-        `known_ids` are the ids of all the store's batches. After a Failure, the batch is as it was.
+        `known_ids` are the ids of all the store's batches. With `cancel`, a running batch is
+        cancelled, and one that cannot be found is given up. After a Failure, it is still open.
         """
         if batch.address != self._batch_endpoint.endpoint.base_url:
             raise Failure(
@@ -59,7 +64,8 @@ class BatchPoller:
         except Failure as failure:
             if failure.status != 404:
                 raise
-        # Another key might see it, so it is given up only when it surely is of no more use.
+        # The provider answered 404. Another API key might see the batch, so it is given up only on
+        # request, or once its results have expired.
         if cancel or time.time() > batch.results_until:
             return self._give_up(run, batch, may_have_run=True)
         if remote is None:
@@ -96,6 +102,7 @@ class BatchPoller:
                 "batch up with `mindread cancel`",
             )
         # The provider may still be creating it, so one search proves nothing.
+        # `missed_at` is when a search first found nothing.
         if search.is_unsure or batch.missed_at is None:
             batch.missed_at = None if search.is_unsure else time.time()
             self._writer.save_run(run)
@@ -121,6 +128,8 @@ class BatchPoller:
         with tempfile.TemporaryFile() as results:
             self._batch_endpoint.call(self._api.download, remote, results)
             collector.read(results, give_up_wrong_model=cancel)
+        # Absent lines are those that the results do not mention. Any of them may have been billed
+        # if the batch ran to its end, or if some results could not be read.
         if remote.is_complete or collector.unreadable:
             absent_but_billed = collector.absent
         else:

@@ -2,6 +2,8 @@
 
 Providers limit the prompt tokens that an account may have queued, and seldom say how many. So the
 limit is learned from refusals, which cost nothing.
+
+Each line of a batch asks for one sample. A batch is "open" until its results are collected.
 """
 
 import math
@@ -21,7 +23,7 @@ from storage.runs import Batch, RunRecord, open_batches
 _MOST_OPEN_BATCHES = 100  # Gemini's limit
 _STATED_LIMIT = re.compile(r"Limit: (\d[\d,]*) enqueued tokens")  # in OpenAI's refusal
 _USED_SHARE_OF_LIMIT = 0.9  # since our count of tokens may be off
-# What a provider said of its queue is trusted until tomorrow's sweep has collected.
+# A limit that a refusal stated is trusted for this long, so that the next day's sweep still has it.
 _STATED_LIMIT_KEEPS_S = 2 * DAY_S
 
 
@@ -45,10 +47,11 @@ class BatchQuota:
         self.most_lines = batch_endpoint.api.max_requests  # in one batch
         self.refused_prompts: set[FullPromptKey] = set()
         self.is_stopped = False  # no more batches are made
-        self.is_unreachable = False  # nor are its open batches polled
+        self.is_unreachable = False  # its open batches are not polled either
         self._runs = runs
         self._state = state
-        # Prompt tokens queued at once: the limit as far as it is known, and what is worth trying now.
+        # Both count prompt tokens queued at once. The first is the limit as far as it is known. The
+        # second is what to try now, which falls after refusals and grows back after successes.
         self._token_limit = self.model.batch_queue_tokens or self._recently_stated_limit()
         self._tokens_to_try: float = self._token_limit
         self._paused_until = 0.0
@@ -76,12 +79,15 @@ class BatchQuota:
         self._paused_until = time.monotonic() + (seconds or self.model.batch_poll_s)
 
     def record_success(self) -> None:
-        """Try larger batches again: a refusal may have been a passing one, and another is free."""
+        """Try larger batches again: a refusal may have been temporary, and costs nothing."""
         self._failing_since = None
         self._tokens_to_try = min(self._token_limit, 2 * self._tokens_to_try)
 
     def record_failure(self, cause: str) -> None:
-        """Note a failure to submit that may pass. With no batch open, it is borne for `patience_s`."""
+        """Note a failure to submit that may pass.
+
+        The model stops once such failures have lasted for its `patience_s` with no batch open.
+        """
         if self._failing_since is None or self.open_batches:
             self._failing_since = time.monotonic()
         elif time.monotonic() - self._failing_since > self.model.patience_s:
@@ -97,6 +103,7 @@ class BatchQuota:
             return
         # One refusal may be due to a burst of calls, so only the next makes a batch smaller.
         if stated_limit is None and (queued or self._failing_since is not None):
+            # Halve by whole lines, rounding up, so that a batch of one line is not made smaller.
             about_half = math.ceil((queued + tokens) * math.ceil(lines / 2) / lines)
             self._tokens_to_try = min(self._tokens_to_try, max(queued, about_half))
         self.pause()
@@ -105,7 +112,7 @@ class BatchQuota:
     def stop_prompt(self, prompt_key: FullPromptKey, failure: Failure) -> None:
         """Submit no more of a prompt that was refused. The user is told once for each cell."""
         self.refused_prompts.add(prompt_key)
-        cell = " / ".join(prompt_key[:3])
+        cell = " / ".join(prompt_key[:3])  # its model, scenario and variant
         if cell not in self._reported_topics:
             self._reported_topics.add(cell)
             self._state.report_stop(f"Stopped prompts of {cell}: {failure}")

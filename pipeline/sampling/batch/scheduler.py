@@ -2,6 +2,10 @@
 
 A batch holds its samples for longer than this process may live. So the work to submit is always the
 plan, less the store, less what the store's open batches hold.
+
+A batch is "open" until its results are collected, and each of its lines asks for one sample. A cell
+is one model, scenario and variant. When a batch expires, the replies after its first unrun line are
+"censored": set aside and drawn again, since they may be biased towards short ones.
 """
 
 import time
@@ -21,9 +25,9 @@ from pipeline.sampling.state import SweepState
 from pipeline.study.plan.cell import Cell
 from storage.runs import Batch, RunRecord, open_batches, total_spend
 
-_MOST_FRUITLESS_TRIES = 3
+_MOST_FRUITLESS_TRIES = 3  # a batch is fruitless if it keeps no reply, or fewer than it censors
 _FIRST_PAUSE_S = 0.25  # it doubles up to `batch_poll_s`
-_LONGEST_ACCEPTANCE_S = 600.0
+_LONGEST_ACCEPTANCE_S = 600.0  # the longest wait for `Until.ACCEPTED`
 _HEARTBEAT_S = 10.0
 _PROGRESS_EVERY_S = 0.1
 
@@ -32,7 +36,7 @@ class Until(Enum):
     """How far to take the batches before returning."""
 
     SUBMITTED = auto()
-    # Until the provider has validated them. One that it refuses would otherwise lose the night.
+    # Until the provider has validated them. Otherwise a refusal would go unseen until the next sweep.
     ACCEPTED = auto()
     COLLECTED = auto()
     CANCELLED = auto()  # and collected, as far as they had come
@@ -127,7 +131,8 @@ class _BatchScheduler:
         if until is Until.SUBMITTED:
             return True
         if until is Until.ACCEPTED:
-            # A batch is in doubt while it is being validated, sought, or downloaded again.
+            # A batch is in doubt while it is being validated, searched for because its creation
+            # went unanswered, or downloaded again.
             any_in_doubt = any(
                 batch.is_validating or batch.missed_at or batch.incomplete_downloads
                 for batch in batches

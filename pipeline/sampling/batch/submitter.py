@@ -2,6 +2,10 @@
 
 No request is batched until an ordinary call of its kind (the same model and variant) has passed as
 a check. A batch has one model and one set of headers.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. Each line of a
+batch asks for one sample. A draft is a batch that is being filled, and it "leases" its indices from
+the queue. A model's quota is its room in the provider's batch queue.
 """
 
 import math
@@ -52,7 +56,8 @@ class BatchSubmitter:
         for group, cost in zip(groups, worst_costs, strict=True):
             group_usd = available_usd * cost / sum(worst_costs) if cost else math.inf
             self._submit_group(queue, group, group_usd)
-        # A group's part may be too small for one sample, where the whole budget is not.
+        # A group's part may be too small for one sample, where the whole budget is not. So if no
+        # batch is open at all, and no live work needs a share, one group may use all that is left.
         if budget_share == 1:
             for group in groups:
                 if not any(quota.open_batches for quota in self._quotas.values()):
@@ -106,7 +111,7 @@ class BatchSubmitter:
 
     def _submit_group(self, queue: WorkQueue, group: list[Task], available_usd: float) -> None:
         """Submit batches of these tasks until they, the money or the provider's room run out."""
-        quota = self._quota_for(group[0])
+        quota = self._quota_for(group[0])  # a group has one model
         tasks = TaskPriorityQueue(group)
         while any(tasks.waiting_tasks()) and not self._state.stop.requested:
             draft = BatchDraft(
@@ -126,7 +131,7 @@ class BatchSubmitter:
         request = draft.requests.get(task)
         if request is None:
             request = self._checker.passed[request_kind(task)].request_for(task)
-        # Prompts take turns, so that a batch that is cut short leaves them even.
+        # Prompts take turns, so that a batch that expires leaves them with even counts.
         wanted = min(len(task.next_indices), max(1, largest_even_order(task)))
         count = draft.add(task, request, wanted)
         if count == 0:
@@ -147,7 +152,7 @@ class BatchSubmitter:
         self._runs.append(run)
 
         if run.batch.id is None:
-            quota.pause()  # the provider is in trouble, so one batch in doubt is enough
+            quota.pause()  # the provider is in trouble, so do not risk a second batch in doubt
             message = f"got no answer on submitting a batch of {run.batch.lines:,}"
         else:
             message = f"submitted a batch of {run.batch.lines:,}"
@@ -184,7 +189,7 @@ class BatchSubmitter:
 
     def _handle_refused_batch(self, quota: BatchQuota, draft: BatchDraft, failure: Failure) -> None:
         """Stop the model, make its batches smaller, or pause it, as the refusal calls for."""
-        first_task, _ = draft.orders[0]
+        first_task, _ = draft.orders[0]  # the error log is by cell, so any one cell will do
         self._recorder.attempts.log_error(first_task.cell.key, failure)
         if failure.status in (404, 405):
             quota.stop("its server has no batch API for it; give it `batch: false`")

@@ -2,6 +2,12 @@
 
 This runs in the driver, on the reports that the workers send at each poll. A task's request has a
 revision number, so a failure of a request that has since been changed is not acted on twice.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. Work is "leased"
+from when it is handed out until its result comes back. A token cap is a request's `max_tokens`. A
+router is a service that passes each call on to one of several hosts. "Choices" are the replies of a
+call that asks for several, up to the endpoint's `max_count`. Some servers give copies of one
+choice, and are then asked for one at a time.
 """
 
 import math
@@ -23,8 +29,10 @@ from pipeline.text import duration
 # A refusal comes quickly, so a first call that has lasted this long is being answered.
 _PROBE_S = 1.0
 _SUSPECT_AFTER_FAILURES = 5
-STREAM_AFTER_S = 20.0  # gateways end a silent call after 30 s at the earliest
-_MOST_USELESS_CALLS = 20  # that may each be billed, from a model that has yet to give a sample
+STREAM_AFTER_S = 20.0  # slower calls are streamed: gateways may end a silent one after 30 s
+# A model that has yet to give a sample stops after this many unusable replies, as each may be billed.
+_MOST_USELESS_CALLS = 20
+# An address that has never been reached gets at most this much of the model's `patience_s`.
 _NEVER_REACHED_PATIENCE_S = 120.0
 _REPORT_TROUBLE_AFTER_S = 3.0
 
@@ -68,7 +76,10 @@ class TaskHealth:
         return True
 
     def explain_refusal(self, failure: Failure) -> Failure:
-        """Return the failure, with advice if only stored samples keep us from dropping its field."""
+        """Return the failure, with advice added if it blames a field that cannot be dropped.
+
+        A default sampling field cannot be dropped once stored samples were drawn with it.
+        """
         sampling_fields = self.endpoint.neutral_fields(self.task.query)
         for name in failure.fields:
             if sampling_fields.is_fixed(name):
@@ -81,7 +92,8 @@ class TaskHealth:
     def calls_allowed(self, wanted: int, now: float) -> int:
         """Return how many of the `wanted` calls may be sent now.
 
-        It is one at a time while the task is untried or failing, so that a bad request costs one.
+        It is one at a time while the task is untried or failing, so that a bad request wastes
+        only one call.
         """
         is_idle = self.task.leased == 0
         if self.is_suspect or (self._failures_in_a_row and not self.has_succeeded):
@@ -99,7 +111,7 @@ class TaskHealth:
         self._failing_since = None
 
     def record_failure(self, now: float) -> float:
-        """Back off after a failure that may pass. Return for how many seconds it has only failed."""
+        """Back off after a failure that may pass. Return the seconds of unbroken failure."""
         self._retry_at = now + backoff_s(self._failures_in_a_row)
         self._failures_in_a_row += 1
         if self._failing_since is None:
@@ -148,8 +160,8 @@ class HealthMonitor:
             attempt = Attempt(None, call.failure, len(call.indices), call.took_s)
             self._round.ledger.settle(task, attempt)
             self._handle_failure(health, call, now)
-        # Calls that dropped together are one fault, and no sign that their prompt is bad. They have
-        # been censored, so they are not unlabelled attempts.
+        # Calls that dropped together are one fault, and no sign that their prompt is bad. The replies
+        # that overtook them have been set aside, so they hide no answer and add no `failed_samples`.
         if report.dropped:
             self._round.ledger.settle(task, Attempt(failure=report.dropped[0].failure))
             self._handle_failure(health, report.dropped[0], now)
@@ -164,12 +176,13 @@ class HealthMonitor:
             self._revise_requests(endpoint)
         if report.note:
             self._recorder.add_note(task.cell.key, report.note)
+        # A server that gave fewer choices than were asked for is asked for no more than that.
         if report.most_returned and report.most_returned < endpoint.max_count:
             endpoint.max_count = report.most_returned
             self._revise_requests(endpoint)
 
     def _handle_success(self, health: TaskHealth, host: str | None, now: float) -> None:
-        """Note that a task gave samples. The first fix its sampling fields, and a router's host."""
+        """Note that a task gave samples. Its first success pins its sampling fields and its host."""
         endpoint = health.endpoint
         is_first = not health.has_succeeded or endpoint.awaits_host
         if is_first and endpoint.pin_distribution(health.task.query, host):
@@ -187,7 +200,8 @@ class HealthMonitor:
         task, failure = health.task, call.failure
         is_current_request = call.revision == health.revision
         if failure.kind is FailureKind.NOT_APPLIED:
-            # The samples from earlier sweeps may lack the variant too.
+            # The system prompt or pre-fill does not reach the model. The cell gets a note, since
+            # its samples from earlier sweeps may have lacked it too.
             self._recorder.add_note(task.cell.key, failure.message)
             self._round.stop_after_failure(task, failure)
         elif failure.kind is FailureKind.MODEL_STOPPED:
@@ -217,7 +231,7 @@ class HealthMonitor:
         self._revise_requests(endpoint)
 
     def _revise_requests(self, endpoint: Endpoint) -> None:
-        """Have the workers sent new requests for all the tasks of an endpoint that has changed."""
+        """Raise the revision of each of an endpoint's tasks, so that workers get new requests."""
         for health in self._healths:
             if health.endpoint is endpoint:
                 health.revision += 1

@@ -35,18 +35,22 @@ _IGNORED_THROTTLES = 3  # the first few throttled calls are not taken for a limi
 
 # Throttling is "scattered" if it hits at most this share of an epoch's calls, with no pause.
 _MAX_SCATTERED_SHARE = 0.3
-# It is noise if it goes on below this fraction of the rate at which it began, at under this share.
+# Scattered throttling is noise if it goes on after the rate has fallen to this fraction of the rate
+# at which it began, and hits less than `_MAX_NOISE_SHARE` of the calls.
 _NOISE_RATE_FRACTION = 0.7
 _MAX_NOISE_SHARE = 0.12
 _NOISE_DECAY_PER_EPOCH = 0.99
 
+# These shape the rate after slow start.
 _MAX_GROWTH_PER_EPOCH = 0.25
 _FAR_BELOW_FRACTION = 0.4  # under this fraction of a rate that once worked, the rate doubles
 _DECREASE_MARGIN = 0.97  # a lowered rate stays this far under the guess at the limit
-_REPEATED_DECREASE_FACTOR = 0.9
-_DEEP_DECREASE_FRACTION = 0.75
+_REPEATED_DECREASE_FACTOR = 0.9  # for each further decrease in a row
+_DEEP_DECREASE_FRACTION = 0.75  # a decrease to under this fraction of the rate is "deep"
 _CALM_EPOCHS_AFTER_DEEP_DECREASE = 10
 
+# Tokens used beyond a limit are a debt, and those left unused are a credit. Both are measured here
+# in seconds of the limit.
 _REPAY_DEBT_OVER_S = 10.0
 _MAX_CREDIT_S = 10.0
 
@@ -91,8 +95,8 @@ class RateLimiter:
 
         self._rate_in_slow_start = "requests" not in limits_per_minute
         self._learned_rate = _INITIAL_RATE if self._rate_in_slow_start else _MAX_RATE
-        self._last_working_rate = 0.0
-        self._calm_epochs = 0
+        self._last_working_rate = 0.0  # what to climb back to after a spell of refusals
+        self._calm_epochs = 0  # since the last decrease, with few or no throttled calls
         self._decreases_in_a_row = 0
         self._total_throttled = 0  # in the epochs that had too many
         self._noise_share = 0.0  # the share of calls that are throttled whatever the rate
@@ -101,7 +105,7 @@ class RateLimiter:
 
         self._epoch = Traffic()  # the totals of the current epoch
         self._epoch_begins_at = now
-        self._epoch_unpaused_s = 0.0
+        self._epoch_unpaused_s = 0.0  # its length, less any pauses that the server asked for
 
     @property
     def calls_per_s(self) -> float:
@@ -258,6 +262,8 @@ class RateLimiter:
             growth = 1.0  # the provider has recovered from a spell of refusing everything
         else:
             # At a low rate, one throttled call is a large share, so there growth is slower still.
+            # Caution goes from 0.1 with no calls in the epoch to 1 with 90. Without it, growth is
+            # 0.1% in the first calm epoch, and reaches its maximum in the 40th.
             caution = min(1, 0.1 + self._epoch.sent / 100)
             growth = min(_MAX_GROWTH_PER_EPOCH, 0.001 * self._calm_epochs**1.5) * caution
         self._learned_rate = min(self._learned_rate * (1 + growth), _MAX_RATE)

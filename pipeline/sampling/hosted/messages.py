@@ -2,6 +2,11 @@
 
 A rate-limit group is the calls that share an address, a key and a model, and so one set of limits.
 Tasks and groups are named by their ids.
+
+The driver is the process that runs the sweep. A task is the work that one prompt lacks, and its
+samples are numbered by index. An order hands a worker some indices, and the worker "releases" those
+that it gives back undone. "Choices" are the replies of a call that asks for several. A router is a
+service that passes each call on to one of several hosts.
 """
 
 from collections import defaultdict
@@ -32,7 +37,7 @@ class OptionsToScore(NamedTuple):
 class Route(NamedTuple):
     """How to make the calls of one task."""
 
-    group: int
+    group: int  # the id of its rate-limit group
     revision: int  # goes up each time that the driver changes the request
     request: Request
     scoring: OptionsToScore | None = None  # for a task that scores options
@@ -54,7 +59,8 @@ class FailedCall(NamedTuple):
     revision: int  # of the route that it was sent by
     failure: Failure
     indices: range
-    took_s: float | None  # None if it counts as an unlabelled attempt however soon it came
+    # Analysis excuses a failure that came too soon to depend on the answer. None is never excused.
+    took_s: float | None
 
 
 @dataclass
@@ -76,12 +82,13 @@ class CallReport:
     failures: list[FailedCall] = field(default_factory=list)
     # Calls whose connections broke together. Unlike other failures, they are not yet released.
     dropped: list[FailedCall] = field(default_factory=list)
-    most_returned: int | None = None  # choices, by a call that gave fewer than were asked for
-    note: str | None = None  # for the task's cell
-    host: str | None = None  # that a router named in the latest reply; empty if it named none
+    # The most choices that any call gave, among the calls that gave fewer than were asked for.
+    most_returned: int | None = None
+    note: str | None = None  # to show beside the task's cell in the tables
+    host: str | None = None  # the host that the latest reply named, or empty if it named none
     # For each call with several choices: their number, and their hash if they were all the same.
     choices: list[tuple[int, int | None]] = field(default_factory=list)
-    longest_s: float = 0.0
+    longest_s: float = 0.0  # the duration of the slowest call
     # For each call: its reply's id, a hash of its text, and its indices. A response cache shows by
     # repeating ids. These are plain tuples, which are quicker to pickle than named ones.
     reply_ids: list[tuple[str, int, range]] = field(default_factory=list)
@@ -92,15 +99,15 @@ class Traffic:
     """Counts of one rate-limit group's calls on one worker since the last poll."""
 
     sent: int = 0
-    accepted: int = 0
-    throttled: int = 0
+    accepted: int = 0  # ended in a reply
+    throttled: int = 0  # were turned away by a rate limit
     timed_out: int = 0
     crowded: int = 0  # the server had no room to finish them
     refused: int = 0  # failed in any way, the three above included
     active: int = 0  # in flight now
     pause_s: float = 0.0  # the longest wait that the server asked for
     tokens: tuple[int, int] = (0, 0)  # input and output, as counted against the limit
-    advertised: dict[str, float] = field(default_factory=dict)  # the limits in its headers
+    advertised: dict[str, float] = field(default_factory=dict)  # per-minute limits, from headers
 
 
 @dataclass

@@ -16,11 +16,13 @@ from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.messages import UNPOLLED_S
 from pipeline.sampling.queue import Order
 
-# Timers run late. Up to this much is made up, which the limiter's margin leaves room for.
+# Timers run late, and later calls make up for at most this much. The driver keeps its rate far
+# enough under the provider's limit to allow that.
 _CATCH_UP_S = 0.015
 _MIN_TIMER_S = 0.001
 _MIN_CALLS_PER_S = 1e-9  # stands in for a rate of zero
-# Failures are a passing blip until every call of this long has failed, and at least two.
+# A run of failures is a passing "blip" while it is shorter than two calls, or than the number of
+# calls that are started in this time.
 _BLIP_S = 0.1
 _MAX_BLIP_WAIT_S = 1  # a longer Retry-After is never a blip
 
@@ -32,7 +34,7 @@ class Pacer:
         self, start_call: Callable[["Pacer"], None], clock: Callable[[], float] = time.monotonic
     ) -> None:
         """`start_call` must take one call's work from `queue` and start it in the background."""
-        self.queue: deque[Order] = deque()
+        self.queue: deque[Order] = deque()  # the samples whose calls are not yet started
         self.traffic = Traffic()  # the counts since the driver's last poll
         self._start_call = start_call
         self._clock = clock

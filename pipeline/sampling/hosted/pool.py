@@ -4,6 +4,10 @@ One pool serves all the hosted models. Their tasks are split into rate-limit gro
 share an address, a key and a model), and each worker gets a share of each group's limits.
 The driver "leases" a worker some of a task's sample indices, and sends it the task's request as a
 "route". It "recalls" leased work that it no longer wants the worker to start.
+
+The driver is the process that runs the sweep. A task is the work that one prompt lacks: samples, or
+the probabilities of its options ("exact scores"). A "slot" is the right to have one call in flight.
+To "censor" a reply is to set it aside and draw it again, because an earlier call was lost.
 """
 
 import math
@@ -42,6 +46,8 @@ from pipeline.sampling.queue import Order, Task, TaskKind, TaskPriorityQueue, la
 from pipeline.text import duration
 
 _LOOK_FOR_NODES_EVERY_S = 2.0
+# The API models are given up once this many more workers have died than remain, with no sample
+# in between.
 _MOST_LOSSES_IN_A_ROW = 10
 
 
@@ -79,7 +85,8 @@ class HostedPool:
         self._slowdowns = SlowdownReporter(live_round.emit)
         # For each worker, the revision of each task's request that it was last sent.
         self._sent_revisions: dict[WorkerHandle, dict[Task, int]] = defaultdict(dict)
-        # After censoring, the calls that these have queued would be bought for nothing.
+        # After a call is lost, the calls that these workers have queued would be censored, and so
+        # be paid for in vain.
         self._workers_to_recall_from: set[WorkerHandle] = set()
         self._look_for_nodes_at = now
         self._last_had_a_worker_at = now
@@ -102,7 +109,7 @@ class HostedPool:
         return sum(count for task, count in leased.items() if task in self._health)
 
     def count_undelivered(self) -> dict[str, int]:
-        return {}
+        return {}  # each poll brings all the replies so far
 
     def manage_workers(self, now: float) -> None:
         """Every few seconds, start workers on the nodes that lack them, and report any slowness."""
@@ -151,6 +158,7 @@ class HostedPool:
         rejected = set()
         for task_id, report in result.calls.items():
             task = self._queue.tasks[task_id]
+            # A replay shows by its repeated id, unless the study says that ids are not unique.
             if not self._endpoints[task.cell.key.model].model.unique_ids:
                 continue
             for reply_id, text_hash, indices in report.reply_ids:
@@ -193,7 +201,7 @@ class HostedPool:
     def _remove_worker(self, worker: WorkerHandle) -> None:
         self.workers.remove(worker)
         self._sent_revisions.pop(worker, None)
-        self._queue.release_all(worker)  # by now, at most a scoring task that has been stopped
+        self._queue.release_all(worker)  # it holds nothing now, or a stopped scoring task
         ray.kill(worker.actor)
         for group in self._groups:
             group.remove_worker(worker)
@@ -210,10 +218,14 @@ class HostedPool:
             return
         model = task.cell.key.model
         query = task.exact_query
-        # The worker adds the pre-fill itself, followed by each option in turn.
-        call = self._endpoints[model].request(query._replace(prefill=""), 1, whole=True)
+        # The worker adds the pre-fill itself, followed by each option in turn. `whole` means that
+        # the reply is not streamed.
+        api_request = self._endpoints[model].request(
+            query._replace(prefill=""), max_tokens=1, whole=True
+        )
         scoring = OptionsToScore(query.prefill, task.options)
-        request.routes[task.id] = Route(self._group_by_model[model].id, 0, call, scoring)
+        group = self._group_by_model[model]
+        request.routes[task.id] = Route(group.id, revision=0, request=api_request, scoring=scoring)
         request.orders.append(self._queue.lease(worker, task, 1))
 
     def _lease_samples(
@@ -246,6 +258,7 @@ class HostedPool:
         """Lease up to this many calls' worth of the group's samples, as health and budget allow."""
 
         def size_order(task: Task, calls_left: int) -> tuple[int, int]:
+            """Return how many of the task's samples to lease, and how many calls that uses up."""
             health = self._health[task]
             samples_per_call = health.endpoint.max_count
             order_calls = max(1, min(calls_left, largest_even_order(task) // samples_per_call))
@@ -261,7 +274,7 @@ class HostedPool:
         return self._queue.lease_in_order(worker, group.tasks, calls, size_order)
 
     def _add_routes_and_recalls(self, worker: WorkerHandle, request: HostedPollRequest) -> None:
-        """Send the worker the requests that it lacks, and ask for work that it should not start."""
+        """Send the worker the routes that it lacks, and ask for work that it should not start."""
         recorder = self._round.recorder
         must_recall_all = worker in self._workers_to_recall_from
         self._workers_to_recall_from.discard(worker)
@@ -275,9 +288,9 @@ class HostedPool:
                 request.recall.add(task.id)
             if self._sent_revisions[worker].get(task) != health.revision:
                 self._sent_revisions[worker][task] = health.revision
-                call = health.request()
-                request.routes[task.id] = Route(group.id, health.revision, call)
-                recorder.record_request(task, call.body)
+                api_request = health.request()
+                request.routes[task.id] = Route(group.id, health.revision, api_request)
+                recorder.record_request(task, api_request.body)
                 revised_cells[task.cell.key] = task.cell
         for cell in revised_cells.values():
             recorder.record_default_sampling(cell, self._endpoints[cell.key.model])
@@ -303,7 +316,8 @@ class HostedPool:
             indices = [index for call in report.dropped for index in call.indices]
             sequence_numbers = self._queue.release(worker, task, indices)
             if self._round.censor.is_futile(task.cell.key.model):
-                # They become ordinary failures, which count as unlabelled attempts.
+                # Censoring this model has wasted far more than it has kept. So the report is changed
+                # to show ordinary failures, which analysis holds against the verdict.
                 report.failures += report.dropped
                 report.dropped = []
             else:

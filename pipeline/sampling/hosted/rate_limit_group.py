@@ -2,6 +2,8 @@
 
 A rate-limit group is all the calls that share an address, a key and a model. Its limiter decides
 the total rate and concurrency. A "slot" is the right to have one call in flight.
+
+The driver polls each worker about ten times a second. A task is the samples that one prompt lacks.
 """
 
 import math
@@ -15,13 +17,15 @@ from pipeline.sampling.hosted.messages import Share, Traffic
 from pipeline.sampling.hosted.tokens import TokenMix
 from pipeline.sampling.queue import Task, TaskPriorityQueue
 
+# The most calls in flight if the study sets no `max_concurrency`.
 _HOSTED_CONCURRENCY = 1024
 _SELF_HOSTED_CONCURRENCY = 256
 # Workers pace their calls apart from each other, so a slow group is split among few of them.
 _LEAST_CALLS_PER_S_PER_WORKER = 50
 # Work is queued on a worker this far ahead, to outlast a late poll.
 _LEAD_S = 0.5
-# A worker's rate of replies follows a rise at once, and falls to this share at each poll at most.
+# The estimate of a worker's replies a second rises at once, but keeps at least this share of its
+# value from one poll to the next.
 _RATE_DECAY = 0.8
 _SHORTEST_POLL_GAP_S = 0.05
 
@@ -31,7 +35,7 @@ def most_in_flight(models: Sequence[HostedModel]) -> int:
     configured = [model.max_concurrency for model in models if model.max_concurrency]
     if configured:
         return min(configured)
-    if models[0].is_self_hosted:
+    if models[0].is_self_hosted:  # they share an address, so the first stands for all
         return _SELF_HOSTED_CONCURRENCY
     return _HOSTED_CONCURRENCY
 
@@ -42,7 +46,8 @@ class _WorkerLoad:
 
     reported_at: float
     granted_slots: int = 0
-    held_slots: int = 0  # that it may be using: those granted, or more that it has yet to free
+    # The slots that it may be using: those granted, or more if it has yet to free earlier ones.
+    held_slots: int = 0
     active_calls: int = 0
     replies_per_s: float = 0.0
 
@@ -51,13 +56,15 @@ class RateLimitGroup:
     """The sampling tasks that share one set of limits, with those limits."""
 
     def __init__(self, id: int, endpoints: Mapping[Task, Endpoint], now: float) -> None:
+        """`endpoints` has the group's tasks, each with its model's endpoint."""
         self.id = id
         self.tasks = TaskPriorityQueue(endpoints)
         models_by_name = {endpoint.model.name: endpoint.model for endpoint in endpoints.values()}
         self.models = list(models_by_name.values())
         self.limiter = RateLimiter(configured_limits(self.models), most_in_flight(self.models), now)
         self.tokens = TokenMix(endpoints)
-        # The highest token cap if the provider counts all of it against its limit, or else 0.
+        # Some providers count a call's whole `max_tokens` against their token limit. This is then
+        # the highest `max_tokens` among the tasks, and otherwise 0.
         self.counted_cap = 0
         if next(iter(endpoints.values())).server.counts_cap:
             self.counted_cap = max(task.query.max_tokens for task in endpoints)

@@ -8,7 +8,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 
 from pipeline.backends.failure import FREE_TO_RETRY, Failure
 
-_MOST_ATTEMPTS = 8  # then the indices go back to the driver, which decides whether to go on
+_MOST_ATTEMPTS = 8  # then the work goes back to the sweep's main process, which may try again
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 15.0
 _MOST_DOUBLINGS = 10  # far past the longest backoff; more could overflow

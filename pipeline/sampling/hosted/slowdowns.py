@@ -1,4 +1,8 @@
-"""Telling the user why a hosted model is slow, so that a sweep never crawls in silence."""
+"""Telling the user why a hosted model is slow, so that a sweep never crawls in silence.
+
+A rate-limit group is the calls that share an address, a key and a model. A token cap is a request's
+`max_tokens`. An `Allowance` is what the budget lets each model have in flight.
+"""
 
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 from pipeline.events import Listener, Notice, Problem
@@ -8,6 +12,7 @@ from pipeline.text import duration, usd
 
 _REPORT_SILENCE_AFTER_S = 30.0
 _REPORT_BUDGET_AFTER_S = 5.0
+_REPORT_AGAIN_AT_FACTOR = 4  # when the budget allows this many times fewer calls than was reported
 
 
 class SlowdownReporter:
@@ -23,7 +28,7 @@ class SlowdownReporter:
 
     def check_silence(self, group: RateLimitGroup, now: float) -> None:
         """Report a server that answers nothing, each time the silence is twice as long as before."""
-        model = group.models[0]
+        model = group.models[0]  # all of them call one model, so the first stands for the group
         silent_s = now - group.last_heard_at
         first_report_s = min(_REPORT_SILENCE_AFTER_S, model.timeout_s / 2)
         if silent_s <= max(first_report_s, 2 * self._reported_silence_s.get(group, 0)):
@@ -52,7 +57,7 @@ class SlowdownReporter:
         )
 
     def check_budget(self, allowance: Allowance, now: float) -> None:
-        """Report a budget that allows few calls at a time, each time those fall to a quarter."""
+        """Report a budget that allows few calls at a time, and again if that number falls far."""
         elapsed_s = now - (self._budget_checked_at or now)
         self._budget_checked_at = now
         for model, task in allowance.held_back.items():
@@ -61,7 +66,9 @@ class SlowdownReporter:
             worst_usd = allowance.worst_by_task[task]
             calls = max(1, int(allowance.model_limit // worst_usd))
             reported_calls = self._reported_calls_by_model.get(model)
-            is_worth_saying = reported_calls is None or 4 * calls <= reported_calls
+            is_worth_saying = (
+                reported_calls is None or _REPORT_AGAIN_AT_FACTOR * calls <= reported_calls
+            )
             if held_back_s > _REPORT_BUDGET_AFTER_S and is_worth_saying:
                 self._reported_calls_by_model[model] = calls
                 self._emit(

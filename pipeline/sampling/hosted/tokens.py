@@ -18,20 +18,20 @@ from pipeline.sampling.queue import Task
 
 _GENERATING_AFTER_S = 2.0  # a call that fails sooner is taken to have generated nothing
 _MOVING_AVERAGE_CALLS = 200
-_RECENT_LEASES = 16
+_RECENT_LEASES = 16  # the next calls are taken to be like this many of the last handed to workers
 
 
 class TokenMeter:
     """A worker's count of the tokens that its calls used, for the bill and for the token limit.
 
-    The methods add to `calls`, which is the worker's next report to the driver about one task.
+    The methods add to `report`, which is the worker's next report to the driver about one task.
     """
 
     def __init__(self) -> None:
-        # These are against the limit, since the driver's last poll.
+        # The tokens counted against the limit since the driver's last poll.
         self._input_tokens = 0
         self._output_tokens = 0
-        # These are over all replies, and give the speed of generation.
+        # Totals over all replies, which give the speed of generation.
         self._generated_tokens = 0
         self._generating_s = 0.0
 
@@ -43,14 +43,14 @@ class TokenMeter:
         return tokens
 
     def charge(
-        self, calls: CallReport, request: Request, samples: int, usage: Usage | None
+        self, report: CallReport, request: Request, samples: int, usage: Usage | None
     ) -> None:
         """Bill a call for `samples` replies, and count its tokens if the server reported them."""
-        calls.bill.add_call(request.pricing, usage, samples)
+        report.bill.add_call(request.pricing, usage, samples)
         if usage is not None and usage.input_tokens:
             # Some providers count each sample's whole token cap, however short its reply is.
             output_tokens = max(usage.output_tokens, samples * request.counted_tokens)
-            self._count_against_limit(calls, usage.input_tokens, output_tokens)
+            self._count_against_limit(report, usage.input_tokens, output_tokens)
 
     def record_speed(self, output_tokens: int, took_s: float) -> None:
         """Add a successful call to the measured speed of generation."""
@@ -58,7 +58,7 @@ class TokenMeter:
         self._generating_s += took_s
 
     def count_unfinished(
-        self, calls: CallReport, request: Request, samples: int, took_s: float
+        self, report: CallReport, request: Request, samples: int, took_s: float
     ) -> None:
         """Count against the limit what a failed call probably generated before it failed.
 
@@ -70,21 +70,21 @@ class TokenMeter:
         if self._generated_tokens:
             at_usual_speed = took_s * self._generated_tokens / self._generating_s
             output_tokens = int(min(at_usual_speed, output_tokens))
-        self._count_against_limit(calls, 0, output_tokens)
+        self._count_against_limit(report, 0, output_tokens)
 
     def _count_against_limit(
-        self, calls: CallReport, input_tokens: int, output_tokens: int
+        self, report: CallReport, input_tokens: int, output_tokens: int
     ) -> None:
         self._input_tokens += input_tokens
         self._output_tokens += output_tokens
-        calls.usage.calls += 1
-        calls.usage.input_tokens += input_tokens
-        calls.usage.output_tokens += output_tokens
-        calls.usage.output_squares += output_tokens**2
+        report.usage.calls += 1
+        report.usage.input_tokens += input_tokens
+        report.usage.output_tokens += output_tokens
+        report.usage.output_squares += output_tokens**2
 
 
 class TokenPredictor:
-    """Predicts the tokens of one kind of call, from the worst case down as replies bear that out.
+    """Predicts the tokens of one kind of call: the worst case at first, and less as replies come.
 
     Short replies arrive first, so their mean alone would let far too many long ones start.
     """
@@ -94,7 +94,7 @@ class TokenPredictor:
         self._finished_calls = 0
         self._mean_input = float(worst_input)
         self._mean_output = float(worst_output)
-        # These sums begin with one imagined reply that ran to the cap.
+        # These sums begin with one imagined reply that ran to the cap (`max_tokens`).
         self._output_sum = float(worst_output)
         self._output_sum_of_squares = float(worst_output) ** 2
 
@@ -115,7 +115,8 @@ class TokenPredictor:
         The output is a mean over the finished calls, the `in_flight` unfinished ones, and one
         imagined reply that runs to the cap. It is never below the mean of the finished calls.
         """
-        # A call is caught in flight in proportion to its length, so these are longer than most.
+        # A call is caught in flight in proportion to its length, so unfinished calls are longer
+        # than most.
         length_biased_mean = self._output_sum_of_squares / self._output_sum
         unfinished_output = max(self._mean_output, length_biased_mean)
         total_output = (

@@ -6,6 +6,10 @@ only what cost nothing. It releases the rest, since another try needs another bu
 
 An order is some sample indices of one task (one prompt). To "release" indices is to give them back
 to the driver undone. A rate-limit group is the calls that share an address, a key and a model.
+
+The driver is the process that runs the sweep. A "route" is a task's request, and the driver
+"recalls" work that it no longer wants started. A template check finds whether the server's chat
+template passes a system prompt or pre-fill on to the model.
 """
 
 import asyncio
@@ -50,7 +54,7 @@ class _Breakage:
 
     calls_in_flight: int  # when the first broke
     broken_calls: list[tuple[int, FailedCall]]  # each with its task's id
-    is_reported: asyncio.Event = field(default_factory=asyncio.Event)
+    is_reported: asyncio.Event = field(default_factory=asyncio.Event)  # the later calls await it
 
 
 @dataclass(eq=False, slots=True)
@@ -61,7 +65,7 @@ class _GroupState:
     meter: TokenMeter = field(default_factory=TokenMeter)
     checks: ServerChecks = field(default_factory=ServerChecks)
     calls_in_flight: int = 0
-    breakage: _Breakage | None = None
+    breakage: _Breakage | None = None  # set while waiting to see whether more connections break
 
 
 @dataclass(slots=True)
@@ -69,10 +73,10 @@ class _OpenRoute:
     """All that is needed to make one task's calls."""
 
     task_id: int
-    revision: int
+    revision: int  # goes up each time that the driver changes the request
     group: _GroupState
-    caller: RequestSender
-    scoring: OptionsToScore | None
+    sender: RequestSender
+    scoring: OptionsToScore | None  # None for a task that draws samples
     has_checked_seeds: bool = False
 
 
@@ -90,8 +94,8 @@ class HostedWorker:
         self._result = HostedPollResult()
         self._running: set[asyncio.Task[None]] = set()  # asyncio itself holds them only weakly
         self._awaiting_retry: dict[int, set[asyncio.Task[Any]]] = defaultdict(set)  # by task
-        self._secrets: set[str] = set()
-        self._crash: str | None = None
+        self._secrets: set[str] = set()  # to redact from replies
+        self._crash: str | None = None  # why this worker must be replaced
         # Each call makes many short-lived objects; scanning Ray's modules for them is waste.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
@@ -100,10 +104,10 @@ class HostedWorker:
         """Take on the driver's request, and return all that has happened since the last poll."""
         self._session = self._session or open_session()
         for task_id, route in request.routes.items():
-            caller = RequestSender(self._session, route.request)
+            sender = RequestSender(self._session, route.request)
             group = self._groups[route.group]
             self._routes[task_id] = _OpenRoute(
-                task_id, route.revision, group, caller, route.scoring
+                task_id, route.revision, group, sender, route.scoring
             )
             self._secrets.update(route.request.secrets)
         self._recall(request.recall)
@@ -134,7 +138,10 @@ class HostedWorker:
         return delivery, result
 
     def _report_for(self, route: _OpenRoute) -> CallReport:
-        """Return the task's report for the next poll. Never keep it across an `await`."""
+        """Return the task's report for the next poll.
+
+        Never keep it across an `await`, during which a poll may take it away.
+        """
         return self._result.calls[route.task_id]
 
     def _recall(self, task_ids: set[int]) -> None:
@@ -155,7 +162,7 @@ class HostedWorker:
         """Start a call for the first order in the pacer's queue. What does not fit stays queued."""
         task_id, indices = pacer.queue.popleft()
         route = self._routes[task_id]
-        count = route.caller.request.max_count
+        count = route.sender.request.max_count
         if len(indices) > count:
             pacer.queue.appendleft(Order(task_id, indices[count:]))
         self._run_in_background(self._draw(route, indices[:count]))
@@ -169,13 +176,13 @@ class HostedWorker:
         self, route: _OpenRoute, scoring: OptionsToScore, indices: range
     ) -> None:
         """Deliver the probability of each option, or else release the task and report why not."""
-        caller = route.caller
+        sender = route.sender
         try:
-            failure = await self._check_template(route, (*caller.request.template_parts, "prefill"))
+            failure = await self._check_template(route, (*sender.request.template_parts, "prefill"))
             if failure is None:
                 retry = retry_free_failures()
                 probabilities: list[float] = await retry(
-                    option_probabilities, caller, scoring.prefix, scoring.options
+                    option_probabilities, sender, scoring.prefix, scoring.options
                 )
                 self._outbox.add_option_scores(route.task_id, probabilities)
                 return
@@ -198,24 +205,26 @@ class HostedWorker:
             self._give_up(route, indices, failure)
         except asyncio.CancelledError:  # it was recalled while it waited for a retry
             self._outbox.release(route.task_id, indices)
-        except Exception as error:  # the driver replaces this worker, and charges what it held
+        except Exception as error:  # the driver replaces this worker, and charges for its calls
             self._crash = f"internal {type(error).__name__}"
         route.group.pacer.release_slot()
 
     async def _attempt(self, route: _OpenRoute, indices: range) -> None:
         """Send the call once and keep its replies, or report its failure and raise that.
 
-        A broken connection is not raised: it is never retried here, and is dealt with in full.
+        A broken connection is not raised. It is never retried here, and
+        `_handle_broken_connection` does all that it needs.
         """
-        group, request = route.group, route.caller.request
+        group, request = route.group, route.sender.request
         began = time.monotonic()
         group.calls_in_flight += 1
         try:
+            # Seeds crash some servers, so the server is checked before the first is sent.
             if request.may_drop_seeds and not route.has_checked_seeds:
-                route.caller.sends_seeds = await group.checks.accepts_seeds(route.caller)
+                route.sender.sends_seeds = await group.checks.accepts_seeds(route.sender)
                 route.has_checked_seeds = True
                 began = time.monotonic()
-            completion, headers = await route.caller.call(len(indices))
+            completion, headers = await route.sender.call(len(indices))
         except Failure as failure:
             took_s = time.monotonic() - began
             failed_call = FailedCall(route.revision, failure, indices, took_s)
@@ -235,7 +244,7 @@ class HostedWorker:
             report.longest_s = max(report.longest_s, took_s)
 
         traffic = group.pacer.traffic
-        if not traffic.accepted:  # reading the headers once a tick is enough
+        if not traffic.accepted:  # reading the headers once for each poll is enough
             traffic.advertised = advertised_limits(headers, request.requests_are_daily)
         group.pacer.record_success()
         if request.template_parts:
@@ -249,16 +258,16 @@ class HostedWorker:
 
     async def _check_template(self, route: _OpenRoute, parts: tuple[str, ...]) -> Failure | None:
         """Return why one of these parts of the prompt does not reach the model, or None."""
-        finding = await route.group.checks.check_template(route.caller, parts)
+        finding = await route.group.checks.check_template(route.sender, parts)
         if finding.usage:
-            finding.add_to_bill(self._report_for(route).bill, route.caller)
+            finding.add_to_bill(self._report_for(route).bill, route.sender)
         return finding.failure
 
     async def _handle_broken_connection(self, route: _OpenRoute, failed_call: FailedCall) -> None:
         """Wait a moment to see whether other connections break too, and then report them all.
 
         One broken connection is a failed call. Half of those in flight are an interruption: they are
-        reported as dropped, and the driver censors the replies that overtook them.
+        reported as dropped, and the driver censors (sets aside) the replies that overtook them.
         """
         group = route.group
         if group.breakage is not None:
@@ -293,7 +302,7 @@ class HostedWorker:
                 await self._attempt(route, indices)
 
     async def _wait_for_retry(self, route: _OpenRoute, seconds: float) -> None:
-        """Sleep, and then wait for the pacer's leave. Only here can a recall cancel the call."""
+        """Sleep, and then wait until the pacer allows it. Only here can a recall cancel the call."""
         call = asyncio.current_task()
         assert call is not None
         self._awaiting_retry[route.task_id].add(call)
@@ -314,7 +323,8 @@ class HostedWorker:
         report = self._report_for(route)
         report.bill.samples += len(answered)
         report.note = completion.note
-        if not completion.is_error:  # an error that stands for a reply cannot name its host
+        # An error response may stand for a reply, but it does not say which host served it.
+        if not completion.is_error:
             report.host = completion.host or ""
         if len(replies) > 1:
             report.choices.append((len(replies), hash_if_identical(replies)))
@@ -323,7 +333,7 @@ class HostedWorker:
             report.reply_ids.append((str(completion.id), zlib.crc32(text.encode()), answered))
         meter = route.group.meter
         meter.record_speed(completion.output_tokens or 0, took_s)
-        meter.charge(report, route.caller.request, len(indices), completion.billed)
+        meter.charge(report, route.sender.request, len(indices), completion.billed)
         if len(answered) == len(indices):
             return
 
@@ -343,7 +353,7 @@ class HostedWorker:
         self._outbox.release(route.task_id, indices)
         if may_be_billed(failure):
             report = self._report_for(route)
-            route.group.meter.charge(report, route.caller.request, len(indices), failure.tokens)
+            route.group.meter.charge(report, route.sender.request, len(indices), failure.tokens)
         # After a refusal, the task's other calls would be refused too.
         if failure.kind not in FREE_TO_RETRY + MAYBE_BILLED:
             self._recall({route.task_id})

@@ -2,6 +2,12 @@
 
 Options are scored first, then completions, and samples are drawn last. A replica is one loaded copy
 of the model, and the work is spread evenly over the replicas.
+
+A task is the work that one prompt lacks, and its samples are numbered by index. To "lease" indices
+is to hand them to a worker, as an order. Scoring options computes their probabilities. A scored
+completion is a short answer that is drawn from the Actor's prompt, and whose likelihood is then
+computed after both roles' prompts. Samples and completions are both "draws". An engine either
+batches continuously, taking new work as old work ends, or runs one whole batch at a time.
 """
 
 import math
@@ -45,7 +51,10 @@ class Batcher:
         return chain.from_iterable(tasks.waiting_tasks() for tasks in self._tasks_by_kind.values())
 
     def lease(self, worker: Hashable, workers: Sequence[Hashable]) -> list[Order]:
-        """Lease the worker its next orders. There are none while it has enough to do."""
+        """Lease the worker its next orders. There are none while it has enough to do.
+
+        `workers` are all the model's replicas, this one included.
+        """
         orders = []
         if not any(task.kind is TaskKind.SCORE_OPTIONS for task in self._queue.leased_to(worker)):
             orders += self._lease_option_scoring(worker)
@@ -132,6 +141,9 @@ def _full_batch_size(task: Task) -> int:
 
 
 def _parts_of_a_batch(task: Task, count: int) -> int:
-    """Return the parts of a batch that this many draws use. A prompt uses some however few it has."""
+    """Return the parts of a batch that this many draws use.
+
+    Each prompt uses a minimum, which holds a batch to `_MOST_PROMPTS_IN_A_BATCH`.
+    """
     parts_for_draws = _PARTS_IN_A_BATCH * count // _full_batch_size(task)
     return max(parts_for_draws, _PARTS_IN_A_BATCH // _MOST_PROMPTS_IN_A_BATCH)

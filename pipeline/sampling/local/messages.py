@@ -1,6 +1,10 @@
-"""What the driver and a local worker say to each other, besides the `Delivery`.
+"""What the driver and a local worker say to each other, besides the `Delivery` of results.
 
-Tasks are named by their ids.
+The driver is the process that runs the sweep. A task is the work that one prompt lacks, and is
+named by its id. It draws samples, scores options (computes their probabilities) or scores
+completions. A scored completion is a short answer that is drawn from the Actor's prompt, and whose
+likelihood is then computed after both roles' prompts. The Actor is the role that answers, and the
+Mentalizer is the role that predicts that answer.
 """
 
 from dataclasses import dataclass, field
@@ -22,7 +26,7 @@ class EngineSetup:
     gpus: int
     threads: int
     today: datetime  # for chat templates that show the date, which must not change within a store
-    home: str | None  # the user's own, which an embedded Ray's processes were not given
+    home: str | None  # the user's HOME, if Ray's processes were started with another
     longest_reply: int  # the highest `max_tokens` of the model's cells
 
 
@@ -37,6 +41,7 @@ class TaskSpec(NamedTuple):
 
     @classmethod
     def from_task(cls, task: Task) -> "TaskSpec":
+        """Return the task's spec. A scoring task's query has thinking off, and a pre-fill."""
         query = task.query if task.kind.yields_replies else task.exact_query
         options = task.options if task.kind is TaskKind.SCORE_OPTIONS else []
         mentalizer_query = None
@@ -63,5 +68,5 @@ class LocalPollResult:
     has_drawn: bool = False  # whether the delivery has any samples or scored completions
     undelivered: int = 0  # finished samples that the engine holds until their batch ends
     is_loaded: bool = False
-    warnings: list[str] = field(default_factory=list)  # the loaded engine's
-    fatal: Failure | None = None  # a new engine would fail in the same way
+    warnings: list[str] = field(default_factory=list)  # from the engine, once it is loaded
+    fatal: Failure | None = None  # a failure that a new engine would meet too

@@ -2,6 +2,10 @@
 
 A replica is a Ray worker with one loaded copy of the model. Ray queues a worker until the devices
 that it reserves are free, which is how several models take turns on one machine.
+
+The driver is the process that runs the sweep. A task is the work that one prompt lacks: samples to
+draw, or something to score. A worker "leases" parts of tasks until it has done them. An "embedded"
+cluster is a private Ray on this machine, which cannot grow.
 """
 
 import math
@@ -57,7 +61,11 @@ class LocalPool:
         today: datetime,
         peers: "list[LocalPool]",
     ) -> None:
-        """Raise InputError if the model can never run here. `peers` are all the local pools."""
+        """Raise InputError if the model can never run here.
+
+        `today` is the date for chat templates that show one. `peers` is the list of all the local
+        pools, which the caller goes on filling.
+        """
         self.workers: list[WorkerHandle] = []
         self._round = live_round
         self._queue = live_round.queue
@@ -82,6 +90,7 @@ class LocalPool:
             longest_reply=max((task.query.max_tokens for task in self._tasks), default=0),
         )
         self._latest_results: dict[WorkerHandle, LocalPollResult] = {}
+        # The workers that are shutting down, each with the time at which it is killed regardless.
         self._closing_deadlines: dict[WorkerHandle, float] = {}
         self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
         self._losses_in_a_row = 0
@@ -100,7 +109,8 @@ class LocalPool:
         return not all(task.stopped for task in chain(self._batcher.waiting_tasks(), leased))
 
     def count_in_flight(self) -> int:
-        # A whole batch can take minutes, and losing it whole biases nothing.
+        # A stop does not wait for an engine that runs whole batches. One can take minutes, and
+        # losing all of it biases nothing.
         if not self._model.engine_spec.continuous_batching:
             return 0
         loaded = [worker for worker, result in self._latest_results.items() if result.is_loaded]
@@ -143,7 +153,7 @@ class LocalPool:
         return requests
 
     def find_rejected_replies(self, result: LocalPollResult) -> set[tuple[int, int]]:
-        return set()
+        return set()  # only a hosted model can be behind a response cache
 
     def handle_result(self, worker: WorkerHandle, result: LocalPollResult, now: float) -> None:
         self._report_loading(self._latest_results.get(worker), result)
@@ -152,7 +162,7 @@ class LocalPool:
         for task_id, sent in result.sent.items():
             self._round.recorder.record_request(tasks[task_id], sent)
         for task_id, failure in result.failures.items():
-            # These come before the model has run, so they are not unlabelled attempts.
+            # These come before the model has run, so they hide no answer and add no `failed_samples`.
             self._round.ledger.settle(tasks[task_id], Attempt(failure=failure))
             self._round.stop_after_failure(tasks[task_id], failure)
         for task_id, failure in result.scoring_failures.items():
@@ -215,6 +225,7 @@ class LocalPool:
         self._latest_results.pop(worker, None)
         lost = self._queue.release_all(worker)
         if lost:  # its model was stopped with calls in flight
+            # This sets aside the replies that overtook those calls, which would favour short ones.
             self._round.censor_lost_calls(worker, lost)
         if worker.has_reported:
             # It is closed before it is killed, so that it frees its device and shared memory.
@@ -225,12 +236,12 @@ class LocalPool:
 
     def _check_wait_for_a_node(self, now: float) -> None:
         """If no replica has been able to start, say so, and stop the model at its `patience_s`."""
-        # Waiting its turn behind our own models is no cause to give up, if it then fits.
+        # Time spent waiting behind our other models does not count, if this one fits a node.
         awaits_its_turn = any(pool.is_running for pool in self._peers) and self._could_fit(now)
         if self.is_running or awaits_its_turn or self._waiting_since is None:
             self._waiting_since = now
             return
-        # Nor is a node that is on its way: it may take longer than `patience_s` to install vLLM.
+        # Nor does the wait for a starting node, which may need over `patience_s` to install vLLM.
         asked_at = min((worker.polled_at or now for worker in self.workers), default=now)
         if now - asked_at < MAX_NODE_START_S and is_node_starting(self._cluster, now):
             self._waiting_since = now
@@ -265,6 +276,7 @@ class LocalPool:
     def _stop_model(self, reason: str) -> None:
         if not all(task.stopped for task in self._tasks):
             failure = Failure(FailureKind.MODEL_STOPPED, reason)
+            # The error log is by cell, so this is logged once, under the model's first.
             self._round.ledger.settle(self._tasks[0], Attempt(failure=failure))
         self._round.stop_tasks(self._tasks, self._model.name, reason)
 

@@ -19,6 +19,7 @@ _ASK_AUTOSCALER_EVERY_S = 5.0
 _AUTOSCALER_TIMEOUT_S = 2
 
 _GIB = 2**30
+# What a replica that runs on a GPU takes of its node's CPUs.
 _CPUS_BESIDE_A_GPU = 0.5
 _THREADS_BESIDE_A_GPU = 2
 # A model on the CPU leaves this much of its node for the workers that call hosted models.
@@ -51,7 +52,8 @@ def replica_resources(model: LocalModel, cluster: Cluster) -> ReplicaResources:
     memory = (model.memory_gb or 0) * _GIB
     gpus = model.gpus
     if gpus is None:
-        # A cluster's GPU nodes may not exist until something asks for one.
+        # A cluster's GPU nodes may not exist until something asks for one. An "embedded" cluster
+        # is a private Ray on this machine, which never gains any.
         expects_gpu_node = model.engine_spec.prefers_gpu and not cluster.embedded
         gpus = 1 if expects_gpu_node or any(node.gpus for node in nodes) else 0
     if gpus:
@@ -83,7 +85,7 @@ def is_node_starting(cluster: Cluster, now: float) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _autoscaler_has_pending_nodes(_period: float) -> bool:
-    """Ask the autoscaler. `_period` is only the cache's key, so that it is asked once in each."""
+    """Ask the autoscaler. `_period` is only the cache's key, so each period asks once."""
     import ray
     from ray.autoscaler.v2.sdk import get_cluster_status
 

@@ -4,6 +4,11 @@ The engine runs in a thread of its own, so that the driver's polls never wait fo
 that thread through an inbox, and its results come back through an outbox, under a lock.
 An order is some indices of one task (one prompt): samples to draw, or options or completions to
 score. To "release" an order is to give it back to the driver undone.
+
+The driver is the process that runs the sweep. Scoring options computes their probabilities. A
+scored completion is a short answer that is drawn from the Actor's prompt, and whose likelihood is
+then computed after both roles' prompts. A variant is a way of prompting, such as with a system
+prompt. It "reaches the model" unless the chat template drops or ignores it.
 """
 
 import os
@@ -46,8 +51,10 @@ class LocalWorker:
         self._lock = threading.Lock()  # guards the next two, which each poll replaces
         self._outbox = Outbox()
         self._result = LocalPollResult()
-        self._crash = "its engine's thread ended"  # stays if it is too short of memory to say why
-        self._fatal: Failure | None = None
+        # This is reported only once the thread has ended. The thread replaces it with the real
+        # cause, unless it is too short of memory to do so.
+        self._crash = "its engine's thread ended"
+        self._fatal: Failure | None = None  # a failure that a new engine would meet too
         self._polled_at = time.monotonic()
         self._thread = threading.Thread(target=self._run_engine, daemon=True)
         self._thread.start()
@@ -133,7 +140,7 @@ class LocalWorker:
         engine.submit(SampleJob(task_id, order.indices, rendered.tokens, rendered.sampling))
 
     def _step(self, engine: Engine) -> None:
-        """Run the engine one step, and put the samples that it releases into the outbox."""
+        """Run the engine one step, and put the samples that it finishes into the outbox."""
         while time.monotonic() - self._polled_at > UNPOLLED_S:  # the driver is paused or gone
             time.sleep(0.1)
         finished = []
@@ -156,7 +163,7 @@ class LocalWorker:
 
     def _score_options(self, engine: Engine, orders: list[Order]) -> None:
         """Compute the probability of each option for these prompts, in one pass of the engine."""
-        listings: dict[Order, exact.OptionContinuations] = {}
+        encoded_by_order: dict[Order, exact.OptionContinuations] = {}
         for order in orders:
             spec = self._specs[order.task]
             try:
@@ -164,7 +171,7 @@ class LocalWorker:
                     context = chat.render_prompt(
                         engine, spec.query, self._setup.today, answer_now=True
                     )
-                    listings[order] = exact.encode_options(
+                    encoded_by_order[order] = exact.encode_options(
                         engine, context, spec.options, spec.query.prefill, spec.answer_type
                     )
             except Failure as failure:
@@ -173,17 +180,22 @@ class LocalWorker:
         scores: dict[Order, list[float]] = {}
         try:
             log_probabilities = engine.log_probabilities(
-                [(listing.prompt_tokens, listing.continuations) for listing in listings.values()]
+                [
+                    (encoded.prompt_tokens, encoded.continuations)
+                    for encoded in encoded_by_order.values()
+                ]
             )
-            for (order, listing), logs in zip(listings.items(), log_probabilities, strict=True):
-                scores[order] = exact.sum_by_option(listing, logs)
+            for (order, encoded), logs in zip(
+                encoded_by_order.items(), log_probabilities, strict=True
+            ):
+                scores[order] = exact.sum_by_option(encoded, logs)
         except Exception as error:  # if the engine itself is broken, sampling will show that
             cause = (
                 error
                 if isinstance(error, Failure)
                 else Failure(FailureKind.BROKEN, describe_error(error))
             )
-            for order in listings:
+            for order in encoded_by_order:
                 if order not in scores:
                     self._give_up_scoring(order, cause)
         with self._lock:
@@ -227,7 +239,8 @@ class LocalWorker:
     def _check_variant_for_scoring(self, engine: Engine, order: Order, query: Query) -> bool:
         """Return whether the cell's variant reaches the model. If it does not, refuse the order."""
         model = self._setup.model
-        # Only cells that think and are not pre-filled are scored, so this is how it is sampled.
+        # The variant is checked as it is sampled, not as it is scored. Only variants with thinking
+        # on and no pre-fill are scored, so that query can be rebuilt here.
         as_sampled = query._replace(prefill="", extra=model.thinking_on or {})
         try:
             check_variant(engine.tokenizer, model, as_sampled, self._setup.today)
