@@ -168,7 +168,7 @@ def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIn
     for prompt in prompts:
         if prompt.group_key not in groups:
             groups[prompt.group_key] = PromptCounts(
-                question=prompt.group_key,
+                group_key=prompt.group_key,
                 options=prompt.options,
                 rotations=prompt.rotations,
                 is_retired=prompt.retired,
