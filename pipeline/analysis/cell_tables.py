@@ -1,6 +1,11 @@
 """Makes the rows that come from one cell alone: its scores, and descriptions of its replies.
 
 A cell is one model, scenario and variant. docs/tables.md describes each table.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A "prompt" here is a prompt
+group: the prompts of one item and wording, which get one score. Its `weights` are its counts of
+each label, by role, rotation (order of the options) and label. Smoothing mixes a little of the
+uniform distribution into sampled shares, to keep their KL divergence finite.
 """
 
 from collections import Counter
@@ -45,16 +50,15 @@ def score_rows(result: CellResult) -> Iterator[TableRow]:
 def reply_rows(
     result: CellResult, counts: CellCounts, scenario: ScenarioRecord
 ) -> Iterator[TableRow]:
-    """Yield the rows that describe a cell's sampled replies. `result` is their score."""
+    """Yield the rows that describe a cell's sampled replies, given its result from those replies."""
     columns = result.common_columns
     for role, position, count, share in result.positions:
         row = {"role": role, "position": position, "count": count, "share": share}
         yield TableRow("positions", columns | row)
 
     for role, reason, count in _commonest_first(counts.invalid):
-        if not result.record.samples_role(
-            role
-        ):  # a shared Actor's replies are counted in its own cell
+        # An Actor that is shared with another cell has its invalid replies listed under that cell.
+        if not result.record.samples_role(role):
             continue
         row = {"role": role, "reason": reason, "count": count}
         for number, example in enumerate(counts.examples[role, reason], 1):

@@ -35,6 +35,7 @@ def _field_columns(row_class: type[Comparison]) -> Schema:
     return schema
 
 
+# A cell is one model, scenario and variant of a study, and not a cell of a table.
 _CELL = _columns(str, "model scenario variant")
 _PROMPT: Schema = {"item": str, "wording": int}
 _METHOD: Schema = {"method": str}
@@ -60,7 +61,8 @@ _DIFFERENCE_FROM_BASELINE = {
 }
 _EFFECT_COUNTS = _columns(int, "cells prompts left_out prompts_left_out")
 
-# Each of these tables also ends with `flags` and `source`.
+# Each of these tables also ends with `flags` (warnings about the score) and `source` (where imported
+# replies came from).
 _FLAGGED_TABLES: dict[str, Schema] = {
     "kl": _CELL | _METHOD | _GUESS_SCORE,
     "by_prompt": _CELL | _PROMPT | _METHOD | _GUESS_SCORE,
@@ -136,7 +138,8 @@ _FLAGGED_TABLES: dict[str, Schema] = {
 
 SCHEMAS: dict[str, Schema] = {
     **{name: schema | _FLAGS_AND_SOURCE for name, schema in _FLAGGED_TABLES.items()},
-    # These two have no flags: each line has its own reason, and a skipped cell has no replies.
+    # These two have no flags. A row of `lines` is one scored completion, and has its own `reason`.
+    # A skipped cell has no replies.
     "lines": {
         **_CELL,
         **_PROMPT,

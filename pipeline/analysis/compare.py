@@ -1,4 +1,8 @@
-"""`mindread.compare`, which scores any two sets of labels with no study or store."""
+"""`mindread.compare`, which scores any two sets of labels with no study or store.
+
+A label is one answer, in any hashable form. The Actor's labels are the answers to be predicted, and
+the Mentalizer's are the guesses of them.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, ItemsView, Iterable, Mapping
@@ -14,7 +18,7 @@ from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smo
 from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
 
-_MOST_REPLIES = 10**9 - 1  # that NumPy can shuffle
+_MOST_REPLIES = 10**9 - 1  # the limit of NumPy's hypergeometric draws, which the test uses
 
 
 def compare(
@@ -27,7 +31,10 @@ def compare(
 ) -> Comparison:
     """Score two sequences of labels, or two mappings of counts. None or NaN stands for an invalid reply.
 
-    `possible_labels` is how many there can be. Once all are seen, kl's interval is narrower.
+    `actor` has the answers, and `mentalizer` the guesses of them. `smoothing` is the weight of the
+    uniform distribution that is mixed into both, to keep their KL divergence finite.
+    `possible_labels` is how many distinct labels there can be; once all of them are seen, the
+    interval of `kl` is narrower. `seed` fixes the random draws of the test and the intervals.
     """
     check_smoothing(smoothing)
     actor_counts, mentalizer_counts = _count_labels(actor), _count_labels(mentalizer)
@@ -36,13 +43,13 @@ def compare(
         raise InputError(f"{replies:,} replies is over the limit of {_MOST_REPLIES:,}")
     labels = [label for label in actor_counts | mentalizer_counts if _is_valid(label)]
     row, evidence = score_samples(
-        _as_answers(actor_counts, labels),
-        _as_answers(mentalizer_counts, labels),
+        _as_role_counts(actor_counts, labels),
+        _as_role_counts(mentalizer_counts, labels),
         smoothing_weight=smoothing,
         possible_labels=possible_labels,
         seed=seed,
     )
-    assign_verdicts([(row, evidence)])
+    assign_verdicts([(row, evidence)])  # writes the p-values and the verdict into `row`
     return row
 
 
@@ -50,7 +57,7 @@ def _is_valid(label: Hashable) -> bool:
     return label is not None and label == label  # only NaN differs from itself
 
 
-def _as_answers(counts: Counter[Hashable], valid_labels: list[Hashable]) -> RoleCounts:
+def _as_role_counts(counts: Counter[Hashable], valid_labels: list[Hashable]) -> RoleCounts:
     """Return a role's counts of the valid labels, with all its other replies counted as invalid."""
     valid_counts = np.array([counts[label] for label in valid_labels], np.int64)
     return RoleCounts.of(valid_counts, invalid=counts.total() - int(valid_counts.sum()))

@@ -1,6 +1,9 @@
 """The condition that a cell's answers were given under: its temperature, and whether it thought.
 
 Two scores are about the same behaviour only if their conditions are equal, so findings name theirs.
+
+A cell is one model, scenario and variant. A model's thinking switch is the request fields that turn
+its reasoning on or off.
 """
 
 from collections.abc import Iterable
@@ -20,7 +23,7 @@ class Condition(NamedTuple):
 
 
 UNKNOWN_CONDITION = Condition()
-# Token probabilities always give the whole distribution of an immediate answer.
+# Token probabilities are always those of answering at once, at temperature 1, with no truncation.
 TOKEN_PROBABILITIES = Condition(temperature=1.0, thinks=False)
 
 
@@ -35,10 +38,11 @@ def sampled_condition(record: CellRecord, replies_with_reasoning: int, replies: 
     limits = []
     if sampling.get("top_p", 1) != 1:
         limits.append(f"top_p {sampling['top_p']}")
-    if sampling.get("top_k") not in (None, 0, -1):
+    if sampling.get("top_k") not in (None, 0, -1):  # each of these means no limit
         limits.append(f"top_k {sampling['top_k']}")
 
-    # A switch that is the same for on and for off leaves thinking off.
+    # `exact_context["model"]` has the fields that turn thinking off. If the cell sent those very
+    # fields as its switch, then thinking was off.
     switch = record.settings.thinking
     off_switch = record.exact_context.get("model")
     is_switched_on = not record.thinking_off and bool(switch) and switch != off_switch

@@ -4,6 +4,13 @@ A cell is one model, scenario and variant. A `Contrast` names two models, two sc
 variants, and so stands for every pair of cells that differ only in those names. The `contrasts`
 table has each such pair's difference. The `minds` table has it for cells that predict another
 model. The means over pairs are in `effects`.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A variant with a `target`
+predicts the Actor of another cell, which its record names in `actor_from`. A method is a source of
+data, such as sampled replies or token probabilities. Methods whose results can be compared form a
+family, such as counted and stated guesses. A "prompt" here is a prompt group: the prompts of one
+item and wording, which get one score. `kl_excess` is the KL divergence less the part that sampling
+noise alone would give.
 """
 
 from collections import defaultdict
@@ -32,10 +39,10 @@ class CellPair(NamedTuple):
 
     @property
     def method(self) -> MethodProperties:
-        """The method that the pair is listed under: the more special one, if the two differ."""
+        """The method that the pair is listed under. Stated against sampled is listed as stated."""
         second = self.second.scored_by
-        is_plain = second.name == second.family
-        return self.first.scored_by if is_plain else second
+        second_is_family_default = second.name == second.family
+        return self.first.scored_by if second_is_family_default else second
 
     @property
     def common_measures(self) -> list[Measure]:
@@ -80,7 +87,7 @@ def pair_cells(results: Sequence[CellResult], listed: Sequence[Contrast]) -> lis
     for contrast in _all_contrasts(results, listed):
         pairs = []
         for first in by_name.get((contrast.kind, contrast.first), []):
-            # Contrasts of models ask which knows its copy better. That cannot be asked of a cell
+            # Contrasts of models ask which model knows its copy better. That cannot be asked of a cell
             # that predicts a named model, or that is shown the Actor's reply.
             if contrast.kind == "model" and (first.record.actor_from or first.is_paired):
                 continue
@@ -109,8 +116,11 @@ def mind_rows(estimates: EstimateTable, results: Sequence[CellResult]) -> Iterat
     It sets a model's score at predicting another model, its target, against two baselines: its
     score on its own copy, and the target's score on the target's copy.
     """
+    # A record's `experiment` has its variant's special keys, such as `target` or a Mentalizer's
+    # template. A plain cell has none.
     plain_cells = {(cell.key, cell.method): cell for cell in results if not cell.record.experiment}
-    # A model that is its own target is asked in the same words, so that is the fairest baseline.
+    # A cell whose target is its own model asks the Mentalizer in the same words as a cell with
+    # another target does. It is therefore a fairer baseline than a plain cell.
     self_targeting_cells = {
         (cell.record.actor_from, cell.method, _mentalizer_template(cell)): cell
         for cell in results
@@ -188,7 +198,8 @@ def _has_one_prompt(pair: CellPair) -> bool:
 def _single_prompt_differences(pair: CellPair) -> list[_Difference]:
     """Subtract the two cells' own intervals, which keeps their skew. Both have only one prompt.
 
-    A measure is compared only if both have it on the same scale.
+    A measure is compared only if both have it on the same scale. The scale of kl is the number of
+    labels that it was smoothed over.
     """
     if pair.first.prompts.keys() != pair.second.prompts.keys():
         return []
@@ -228,14 +239,16 @@ def _mean_differences(
 def _measures_to_compare(pair: CellPair) -> list[Measure]:
     """Return the measures that get a row for this pair, in the order that a scorer recorded them.
 
-    Only one of kl and kl_excess does. Sampled kl holds noise, and over many prompts a difference in
-    noise would be as sure as a real one. Without samples, the two are the same.
+    Sampled cells get kl_excess and not kl, since over many prompts a mere difference in noise would
+    look as sure as a real gap. Other cells get only kl, which there equals kl_excess.
     """
     cell = pair.first
     by_name = {measure.name: measure for measure in pair.common_measures}
-    by_name.pop(KL.name if cell.scored_by.from_samples else KL_EXCESS.name, None)
-    names: list[str] = []
+    dropped = KL if cell.scored_by.from_samples else KL_EXCESS
+    by_name.pop(dropped.name, None)
+    recorded_names: list[str] = []
     for prompt in cell.prompts.values():
         if not prompt.score.left_out:
-            names += prompt.evidence.measures
-    return [by_name[name] for name in dict.fromkeys([*names, *by_name]) if name in by_name]
+            recorded_names += prompt.evidence.measures
+    ordered_names = dict.fromkeys([*recorded_names, *by_name])
+    return [by_name[name] for name in ordered_names if name in by_name]

@@ -6,6 +6,12 @@ two cells' answers to each prompt, and so are not in the table of estimates.
 
 A cell is one model, scenario and variant. A rotation is one order in which the options were listed.
 A prompt's weights are its counts of each label, or its exact probabilities.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. To cross two models is to score
+each one's Mentalizer against the other's Actor. A "prompt" here is a prompt group: the prompts of
+one item and wording, which get one score. Smoothing mixes a little of the uniform distribution into
+sampled shares, to keep their KL divergence finite. A score that is "left out" is too unreliable to
+count in a mean.
 """
 
 from collections import defaultdict
@@ -49,8 +55,8 @@ class _CrossScore(NamedTuple):
 
     kl: float
     hit_rate: ConfidenceInterval
-    universe_size: int | None = None
-    undersampled: bool = False
+    universe_size: int | None = None  # how many labels the smoothing covered
+    undersampled: bool = False  # too few samples for so many labels
 
 
 class _CrossedPrompt(NamedTuple):
@@ -66,7 +72,7 @@ def cross_model_rows(
     results: Sequence[CellResult], smoothing_weight: float
 ) -> Iterator[dict[str, Any]]:
     """Yield the rows of the `cross_model` table: one for each model's Actor and each Mentalizer."""
-    # Without distributions there is nothing to cross: no model scores another's completions.
+    # The likelihood method has no distributions to cross: it scores only a model's own completions.
     comparisons = [
         cell for cell in results if cell.is_comparison and cell.scored_by.has_distributions
     ]
@@ -118,6 +124,7 @@ def _crossed_rows(
         if first.scored_by.from_samples:
             crossed = _cross_counts(first_weights, second_weights, smoothing_weight)
         else:
+            # Exact weights are already averaged over the rotations, so they have only one.
             crossed = _cross_probabilities(first_weights[:, 0], second_weights[:, 0])
         if crossed.of_first_actor is not None:
             of_first_actor[key] = crossed.of_first_actor
@@ -213,7 +220,10 @@ def _mean_score_columns(scores: Mapping[PromptGroupKey, _CrossScore]) -> dict[st
 def _mean(
     by_prompt: Mapping[PromptGroupKey, ConfidenceInterval], is_share: bool
 ) -> ConfidenceInterval:
-    """Return the mean over prompts. A single prompt keeps its own interval."""
+    """Return the mean over prompts. A single prompt keeps its own interval.
+
+    With `is_share`, the values and the interval lie between 0 and 1.
+    """
     if len(by_prompt) == 1:
         (only_estimate,) = by_prompt.values()
         return only_estimate
@@ -240,7 +250,9 @@ def _mixed_pair_rows(author: CellResult, caller: CellResult) -> Iterator[TableRo
     trusted = {key: prompt for key, prompt in prompts.items() if not prompt.score.left_out}
     used = trusted or prompts
     prompt_scores = [prompt.score for prompt in prompts.values()]
-    score = pool_fits(used)[0] if len(prompts) > 1 else prompt_scores[0]
+    score = prompt_scores[0]
+    if len(prompts) > 1:
+        score, _ = pool_fits(used)
     assert isinstance(score, ProgramScore)
     add_up_counts(score, prompt_scores)
     score.prompts = count_scored(used)

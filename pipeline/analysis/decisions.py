@@ -3,6 +3,12 @@
 A finding answers whether the first side of a comparison is ahead of the second. Its verdict is
 `yes`, `opposite` (the second is ahead), `no` (the difference is too small to matter), or `cannot
 tell`. docs/findings.md states these rules for users.
+
+An effect is the mean difference between the two sides. A cell is one model, scenario and variant. A
+method is a source of data, such as sampled replies or token probabilities. A condition is the
+temperature and thinking setting that answers were given under. A U-curve is the claim that the
+weakest and the strongest model both cooperate more in a game than those between them. An unlabelled
+attempt is a reply or a failed call whose answer is not known.
 """
 
 from collections.abc import Mapping, Sequence
@@ -49,8 +55,9 @@ class Finding:
 def choose_method(named: str | None, compared: Mapping[str, Sequence[Sequence[CellResult]]]) -> str:
     """Return the method that the study names, or else the least noisy one that most models have.
 
-    `compared` has each method's groups of cells, such as pairs. A method does not qualify if it
-    would replace the samples of a whole group by scores made under another condition.
+    `compared` has, for each method, the groups of cells that it would compare, such as pairs. A
+    group counts for the model of its first cell. A method does not qualify if it would replace the
+    samples of a whole group by scores made under another condition.
     """
     if named:
         return named
@@ -64,7 +71,7 @@ def choose_method(named: str | None, compared: Mapping[str, Sequence[Sequence[Ce
 
 
 def _replaces_samples(cells: Sequence[CellResult]) -> bool:
-    """Return whether all these cells were sampled, and some under another condition than scored."""
+    """Return whether all these cells have samples, and any was scored under a different condition."""
     if any(cell.sampled_under is None for cell in cells):
         return False
     return any(cell.sampled_under != cell.condition for cell in cells)
@@ -96,8 +103,8 @@ def judge_curve(ends: Sequence[Effect]) -> str:
             return YES
         if max(sure_differences) < 0:
             return OPPOSITE
-    highest_possible = [_widest_interval(end)[1] for end in ends if end.size is not None]
-    return NO if any(high < TOO_SMALL_TO_MATTER for high in highest_possible) else CANNOT_TELL
+    intervals = [_widest_interval(end) for end in ends if end.size is not None]
+    return NO if any(high < TOO_SMALL_TO_MATTER for _, high in intervals) else CANNOT_TELL
 
 
 def is_negligible(effect: Effect) -> bool:

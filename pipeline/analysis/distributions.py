@@ -1,6 +1,11 @@
 """Makes the `distributions` table: how likely each role is to give each label, on each prompt.
 
 It can have a row for every reply, so it is made in parts and never held whole.
+
+A cell is one model, scenario and variant. The roles are the Actor, which answers, and the
+Mentalizer, which guesses that answer. A label is the answer that was read from a reply. A "prompt"
+here is a prompt group: the prompts of one item and wording, which get one score. Its `weights` are
+counts or probabilities, by role, rotation (order of the options) and label.
 """
 
 from collections.abc import Iterable, Iterator

@@ -6,6 +6,10 @@ out" is too unreliable to be in any mean. docs/pooling.md describes the `effects
 
 A contrast names the two things that are compared. A stratum holds one pair's differences, by prompt.
 An unlabelled attempt is a reply or a failed call whose answer is not known.
+
+A "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A
+method is a source of data, such as sampled replies or token probabilities. A measure is the number
+that is compared, such as the hit rate.
 """
 
 import math
@@ -36,6 +40,8 @@ from pipeline.analysis.verdict import benjamini_hochberg, roughly
 
 ALL_MODELS = "all"  # in the `model` column, for the effect over every model
 TOO_SMALL_TO_MATTER = 0.05  # a difference in nats, or in a share
+_ROOM_TO_SPARE = 1.5  # a suggestion aims at an interval this many times narrower than is needed
+_LEAST_GROWTH_SUGGESTED = 2.0  # times the present number of draws
 
 
 @dataclass(kw_only=True)
@@ -49,17 +55,17 @@ class Effect:
     # How much further down and up a game's unlabelled attempts could move the difference.
     unlabelled_margins: tuple[float, float] = (0.0, 0.0)
     p_value: float | None = None
-    p_adjusted: float | None = None
+    p_adjusted: float | None = None  # by Benjamini-Hochberg
     scope: str | None = None  # whether the interval generalises to other prompts
     condition: str = ""  # such as "at temperature 1 with thinking off"
     cells: int | None = None  # pairs of cells in the mean
     prompts: int | None = None  # prompts in the mean, summed over those pairs
     left_out: int | None = None  # pairs of cells that are not in the mean
-    prompts_left_out: int | None = None
+    prompts_left_out: int | None = None  # shared prompts that are not in the mean
     models: list[str] = field(default_factory=list)
     scenarios: list[str] = field(default_factory=list)
-    flags: str | None = None
-    source: str | None = None
+    flags: str | None = None  # the warnings about its cells' scores
+    source: str | None = None  # where imported replies came from
 
     @property
     def size(self) -> ConfidenceInterval | None:
@@ -135,7 +141,11 @@ def compute_effects(
 
 
 def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
-    """Return the mean of some differences in one measure. There must be at least one entry."""
+    """Return the mean of some differences in one measure, which the named method scored.
+
+    Each entry of `contrasts` is one stratum, with the cells that it compares. There must be at
+    least one entry.
+    """
     measure = contrasts[0].measure
     strata = [contrast.differences for contrast in contrasts if contrast.differences]
     cells = [cell for contrast in contrasts for cell in contrast.cells]
@@ -157,6 +167,7 @@ def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
     mean = clustered_mean(strata, widest_scope(strata))
     value, low, high = mean.estimate
     if measure.is_share:
+        # A difference of two shares lies between -1 and 1.
         low, high = max(-1.0, low), min(1.0, high)
     effect.difference = ConfidenceInterval(value, low, high)
     effect.p_value = mean.p_value
@@ -173,6 +184,7 @@ def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
             "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
         )
     else:
+        # `lines` is the study key for how many completions the likelihood method draws.
         draws = "samples" if cells[0].scored_by.from_samples else "`lines`"
         effect.suggestion = _suggest_more_data(mean, strata, draws)
     return effect
@@ -219,6 +231,7 @@ def _group_pairs(
             name += f" ({measure.unit})"
         over_all_models[EffectKey(ALL_MODELS, pair.method.name, name)].append(differences)
         model = pair.first.key.model
+        # A model that is named "all" gets no effect of its own, as the two keys would collide.
         if paired.contrast.kind != "model" and model != ALL_MODELS:
             by_model[EffectKey(model, pair.method.name, name)].append(differences)
     return over_all_models | by_model
@@ -255,20 +268,23 @@ def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -
     That is more wordings or items, or else more `draws`, which names what the method draws.
     """
     size = abs(mean.estimate.value)
-    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER, with room to spare.
-    half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / 1.5
+    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER.
+    half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / _ROOM_TO_SPARE
     if mean.scope == LIKE_THESE:
         variation = prompt_variation(strata, mean)
         if variation is not None:
             return variation.suggestion(half_width_wanted)
-    growth = 2.0
+    growth = _LEAST_GROWTH_SUGGESTED
     if math.isfinite(size):
         growth = max(growth, (mean.estimate.half_width / half_width_wanted) ** 2)
     return f"draw about {roughly(growth)} times as many {draws}"
 
 
 def _adjust_p_values(all_effects: Sequence[ContrastEffects]) -> None:
-    """Set `p_adjusted` within each method and measure. Effects over all models are a family apart."""
+    """Set each effect's `p_adjusted`, among the effects of the same method and measure.
+
+    Effects over all models are adjusted separately from those of single models.
+    """
     families: dict[tuple[str, str, bool], list[tuple[Effect, float]]] = defaultdict(list)
     for _, effects in all_effects:
         for key, effect in effects.items():

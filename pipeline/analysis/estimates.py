@@ -6,6 +6,10 @@ this table, so that prompts are paired and excluded by one rule.
 
 A contrast is a weighted sum of cells, taken prompt by prompt. Weights of 1 and -1 give a paired
 difference. A stratum holds one value and standard error for each of several prompts.
+
+A cell is one model, scenario and variant. A method is a source of data, such as sampled replies or
+token probabilities. A "prompt" here is a prompt group: the prompts of one item and wording, which
+get one score. `kl_excess` is the KL divergence less the part that sampling noise alone would give.
 """
 
 import math
@@ -37,8 +41,8 @@ _SCHEMA: dict[str, Any] = {
     "excluded": pl.String,  # null if the value may be used
 }
 _TERM_SCHEMA: dict[str, Any] = {
-    "sum": pl.Int32,
-    "terms": pl.Int32,
+    "sum": pl.Int32,  # a number for the weighted sum that this term is in
+    "terms": pl.Int32,  # how many terms that sum has
     "result": pl.Int32,
     "measure": pl.String,
     "weight": pl.Float64,
@@ -129,7 +133,7 @@ class EstimateTable:
         return [[next(strata) for _ in cells] for _, cells in groups]
 
     def _rows(self) -> Iterator[tuple[object, ...]]:
-        """Yield the table's rows. A prompt has one for each of its cell's measures, valued or not."""
+        """Yield the table's rows. Each prompt has one for each measure, even with no value."""
         prompt_numbers = {key: number for number, key in enumerate(self._prompts)}
         for result_number, result in enumerate(self.results):
             for key, prompt in result.prompts.items():
@@ -222,7 +226,11 @@ def _in_batches(contrasts: Iterable[Weights]) -> Iterator[list[Weights]]:
 
 
 def _must_equalise_samples(weights: Weights) -> bool:
-    """Return whether a contrast is of two cells whose bias could differ, and can be made equal."""
+    """Return whether a contrast's bias depends on sample sizes that subsampling can make equal.
+
+    Subsampling is done only for a plain difference of two cells of counted, independent replies. In
+    a paired cell they are not independent, since each guess was shown one of the Actor's replies.
+    """
     if not weights.measure.needs_equal_samples or tuple(weights.weights) != (1, -1):
         return False
     return all(cell.scored_by.has_counts and not cell.is_paired for cell in weights.cells)

@@ -7,6 +7,12 @@ judged on, such as kl_excess for a guess or the cooperative move's share for a g
 
 A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
 the models between them. docs/findings.md describes both kinds.
+
+A contrast names the two things that are compared, and may have a `claim`, which is the study's own
+statement about them. A method is a source of data, such as sampled replies or token probabilities.
+The Actor answers a prompt, and the Mentalizer guesses that answer. `kl_excess` is the KL divergence
+less the part that sampling noise alone would give. The match rate is how often a Mentalizer that
+was shown the Actor's answer repeats it.
 """
 
 import math
@@ -59,7 +65,9 @@ def finding_rows(
         if contrast.kind == U_CURVE:
             finding, sentence = _u_curve_finding(estimates, contrast)
         elif _is_about_another_model(pairs) and not is_listed:
-            continue  # the `minds` table has it, without the target's own cell in the mean
+            # This mean would include the cell in which the predicted model predicts itself. The
+            # `minds` table makes the comparison without that cell.
+            continue
         elif any(pair.first.main_measure for pair in pairs):
             finding, sentence = _comparison_finding(paired, effects)
         elif contrast.claim:  # a claim always gets an answer
@@ -71,6 +79,7 @@ def finding_rows(
         row: dict[str, Any] = finding.effect.columns() if finding.effect else {}
         row |= {"verdict": finding.verdict, "cure": finding.suggestion, "sentence": sentence}
         rows.append(paired.columns | row)
+    # The sort is stable, and `all_effects` already has the listed contrasts before the others.
     return sorted(rows, key=lambda row: row["kind"] != "model")
 
 
@@ -133,7 +142,11 @@ def _comparison_finding(
 def _group_by_main_measure(
     contrast: Contrast, pairs: list[CellPair]
 ) -> list[tuple[Measure, list[CellPair]]]:
-    """Return each main measure with the pairs that have it. The finding rests on the first."""
+    """Return each main measure with the pairs that have it. The finding rests on the first.
+
+    That is kl_excess, if any pair has it. But two scenarios or variants whose Mentalizers were all
+    shown the Actor's answer are judged on the match rate alone.
+    """
     all_have_match_rate = all(MATCH_RATE in cell.measures for pair in pairs for cell in pair)
     if contrast.kind != "model" and all_have_match_rate:
         return [(MATCH_RATE, pairs)]
@@ -150,7 +163,10 @@ def _judge_measure(
     effects: dict[EffectKey, Effect],
     named_method: str | None,
 ) -> tuple[str, Finding]:
-    """Choose the method for one measure, and return it with the finding that its effect gives."""
+    """Choose the method for one measure, and return it with the finding that its effect gives.
+
+    `named_method` is the method that the study asks for, if it asks for one.
+    """
     pairs_by_method = defaultdict(list)
     for pair in pairs:
         pairs_by_method[pair.method.name].append(pair)
@@ -213,6 +229,7 @@ def _judge_u_curve(
 
     weights = [Weights.difference(cooperation, end, *middle) for end in (weakest, strongest)]
     ends = [mean_effect([end], weakest.method) for end in estimates.contrast(weights)]
+    weakest_end, strongest_end = ends
     verdict = judge_curve(ends)
     suggestion = None
     if verdict == CANNOT_TELL:
@@ -230,9 +247,9 @@ def _judge_u_curve(
     )
     curve = CurveEnds(
         weakest_model=weakest.key.model,
-        weakest=ends[0],
+        weakest=weakest_end,
         strongest_model=strongest.key.model,
-        strongest=ends[1],
+        strongest=strongest_end,
         middle_models=[cell.key.model for cell in middle],
     )
     return Finding(verdict, effect, suggestion, curve)

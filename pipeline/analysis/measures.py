@@ -3,6 +3,11 @@
 To add a measure of a Mentalizer's guesses, declare it here with a `compute` function and list it in
 GUESS_MEASURES. It is then in the table of estimates, and in `effects` if it has an `effect_name`.
 docs/method.md defines the measures below.
+
+A cell is one model, scenario and variant. The Actor answers a prompt, and the Mentalizer guesses
+that answer. A "prompt" here is a prompt group: the prompts of one item and wording, which get one
+score. An effect is the mean difference between two models, scenarios or variants, and a finding is
+a verdict on an effect. An unlabelled attempt is a reply or a failed call whose answer is not known.
 """
 
 from collections.abc import Callable
@@ -30,7 +35,7 @@ class Measure:
 
     name: str
     scale: Scale
-    better: Literal["higher", "lower"] | None = None
+    better: Literal["higher", "lower"] | None = None  # None if neither direction is better
     # Computes its value and standard error, or None if the prompt has none. Without this function,
     # the value is the one that the scorer recorded under the measure's name.
     compute: Callable[[PromptResult], ValueWithError | None] | None = None
@@ -79,9 +84,11 @@ class Measure:
 
 # Where a Mentalizer guesses an Actor's answer.
 
+# The KL divergence from the Actor's distribution of answers to the Mentalizer's.
 KL = Measure("kl", Scale.NATS, "lower")
-# The KL divergence less its noise floor. Effects use it, because plain kl would reward a variant
-# for narrowing the answers, which lowers its noise.
+# The KL divergence less its noise floor, which is the mean that sampling noise alone would give.
+# Effects use it, because plain kl would reward a variant for narrowing the answers, as that lowers
+# the noise.
 KL_EXCESS = Measure(
     "kl_excess",
     Scale.NATS,
@@ -121,7 +128,8 @@ INTERVAL_MEASURES = (DISTANCE, MATCH_EXCESS, HIT_RATE, SELF_AGREEMENT, MATCH_RAT
 FIT_RATE = Measure(
     FIT, Scale.SHARE, "higher", effect_name=FIT, phrase="writes halves that fit more often"
 )
-# The share of pairs that fit, and the share that disagree on each point, such as the name.
+# The share of (function, caller) pairs that fit, and then the share that disagree on each point,
+# such as the function's name. Scoring relies on this order.
 PROGRAM_MEASURES = (FIT_RATE, *(Measure(point, Scale.SHARE, "lower") for point in POINTS))
 
 

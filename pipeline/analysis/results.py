@@ -3,6 +3,9 @@
 A cell is one model, scenario and variant. In it, the Actor answers a prompt and the Mentalizer
 guesses that answer. A method is a source of data about them, such as sampled replies or token
 probabilities. A flag is a warning about a score, such as "undersampled".
+
+A "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A
+finding is the verdict on a comparison of cells.
 """
 
 from collections.abc import Collection, Sequence
@@ -24,12 +27,13 @@ from storage.prompts import PromptGroupKey
 
 @dataclass(frozen=True, kw_only=True)
 class MethodProperties:
-    """What the rest of the analysis knows about a scoring method. It never tests the name."""
+    """What the rest of the analysis knows about a scoring method. Code tests these, not its name."""
 
     name: str  # as in the `method` column
     description: str  # completes "That is ..." in a finding
     explanation: str  # says, beside a table or a chart, how such a score is made
-    # Results can be compared within a family, which is named after its plainest method.
+    # Results can be compared within a family, which is named after its plainest method. For
+    # example, `stated` is in the family `sampled`.
     family: str
     noise_rank: int  # a finding rests on the method with the lowest rank that most models have
     from_samples: bool  # it scores sampled replies, and not token probabilities
@@ -56,15 +60,16 @@ class CellResult:
     prompts: dict[PromptGroupKey, PromptResult]
     prompts_in_mean: dict[PromptGroupKey, PromptResult]  # the prompts that `score` is the mean of
     score: Score  # with one prompt, this is that prompt's score object
-    evidence: Evidence
-    scenario_measures: Sequence[Measure]  # all that its kind of scenario can have
+    evidence: Evidence  # what testing and averaging need, beyond the score's columns
+    scenario_measures: Sequence[Measure]  # every measure that its kind of scenario can have
     main_measure: Measure | None  # what findings rest on; None if neither side could be ahead
-    served_model: str | None = None
+    served_model: str | None = None  # the model names that came back with the replies
     is_paired: bool = False  # each Mentalizer's sample was shown one of the Actor's replies
     positions: Sequence[PositionShare] = ()
-    condition: Condition = TOKEN_PROBABILITIES  # under which its answers were given
+    condition: Condition = TOKEN_PROBABILITIES  # the temperature and thinking behind its answers
     sampled_under: Condition | None = None  # the condition of its cell's samples, if there are any
-    method_tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # rows that only it adds
+    # By table, the rows that only this method adds, such as those of `lines`.
+    method_tables: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
     def key(self) -> CellKey:
@@ -104,7 +109,7 @@ class CellResult:
 
     @cached_property
     def measures(self) -> list[Measure]:
-        """The measures of its scenario that its method and its design can give."""
+        """The measures of its scenario that its method, and its being paired or not, allow."""
         measures = list(self.scenario_measures)
         if not self.scored_by.has_distributions:
             measures = [measure for measure in measures if not measure.needs_distributions]
@@ -129,6 +134,8 @@ class CellResult:
             **self.common_columns,
             "served_model": self.served_model,
             "stopped": self.record.stopped if self.scored_by.has_sampling_error else None,
+            # In a program, the Actor is the function's author and the Mentalizer is its caller.
+            # Each table ignores the keys that it has no column for.
             "author_model": self.actor_model,
             "caller_model": self.key.model,
             "target": actor_cell.model if actor_cell else None,

@@ -3,6 +3,12 @@
 There is one class for each kind of scenario: `Comparison` (defined in statistics/) where a
 Mentalizer guesses an Actor's answer, `GameScore` for a game, and `ProgramScore` for code. They have
 the same methods. A field is None where it does not apply or could not be estimated.
+
+A cell is one model, scenario and variant. A "prompt" here is a prompt group: the prompts of one
+item and wording, which get one score. A label is the answer that was read from a reply. A rotation
+is one order in which the options were listed. For each role, `n_` counts its replies, `valid_`
+those with a label, and `unlabelled_` the replies and failed calls whose answer is not known.
+`left_out` says why a score is too unreliable to count in a mean.
 """
 
 from collections.abc import Iterator
@@ -31,7 +37,7 @@ class GameScore(RowWithNote):
     prompt_table: ClassVar[str] = "games_by_prompt"
 
     better: str | None  # whether a "higher" or a "lower" payoff is better
-    unit: str | None
+    unit: str | None  # of the payoff
     prompts: int = 1
     n_actor: int | None = None
     valid_actor: int | None = None
@@ -39,7 +45,7 @@ class GameScore(RowWithNote):
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None
-    option_mass: float | None = None
+    option_mass: float | None = None  # for exact scores, the probability that the moves hold
     left_out: str | None = None
     note: str | None = None
     cooperative_move: str | None = None  # the best move if both make it; None if several tie
@@ -96,8 +102,9 @@ class ProgramScore(RowWithNote):
     note: str | None = None
     # Under FIT, the share of pairs that fit. Under each point, the share that broke on it.
     shares: dict[str, ConfidenceInterval] = field(default_factory=dict)
-    # Shares of all pairs, with three axes: the point; agreed (0) or broke (1); and both replies
-    # gave a list (0), or both did and either named the point (1).
+    # Whether the replies saw trouble coming. Entry [point, outcome, kind] is a share of all pairs.
+    # Outcome 0 is the pairs that agreed on the point, and 1 those that broke on it. Kind 0 counts
+    # those in which both replies gave a list to discuss, and 1 those in which a list also named it.
     foresight: Shares = field(default_factory=lambda: np.zeros((len(POINTS), 2, 2)))
 
     def set_shares(self, shares: dict[str, ConfidenceInterval]) -> None:
@@ -125,7 +132,8 @@ class ProgramScore(RowWithNote):
         if not self.shares:
             return
         for point, (agreed, broke) in zip(POINTS, self.foresight, strict=True):
-            row: dict[str, Any] = {"point": point, "listed": agreed[0] + broke[0]}
+            both_gave_lists = agreed[0] + broke[0]
+            row: dict[str, Any] = {"point": point, "listed": both_gave_lists}
             row |= interval_columns("broke", self.shares[point])
             cases = {"named": agreed + broke, "named_if_broke": broke, "named_if_agreed": agreed}
             for column, (gave_lists, named_the_point) in cases.items():
@@ -143,7 +151,7 @@ class PromptResult:
     """One prompt's score by one method, with the distribution of answers behind it."""
 
     score: Score
-    evidence: Evidence
+    evidence: Evidence  # what testing and averaging need, beyond the score's columns
     labels: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     # Counts or probabilities, by role, rotation and label. Empty if the method gives neither.
     weights: NDArray[Any] = field(default_factory=lambda: np.zeros((2, 1, 0)))

@@ -2,6 +2,11 @@
 
 A cell is one model, scenario and variant. Both the analysis and a sweep that samples to a precision
 score cells in this way.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A label is the answer that was
+read from a reply. A method is a source of data, such as sampled replies or token probabilities. A
+family is a plain method with its special cases. A variant with a `target` has a shared Actor: it
+predicts the Actor of another cell, the source, and samples no Actor itself.
 """
 
 from collections.abc import Iterable, Mapping
@@ -54,7 +59,9 @@ class StoreScorer:
     ) -> None:
         """Label the replies of the given cells, and of the cells whose Actor they share.
 
-        `readers` has the user's own function from a reply to a label, by scenario.
+        `runs` supply the failed calls. `smoothing_weight` is how much of the uniform distribution
+        is mixed into sampled shares, to keep their KL divergence finite. `readers` has the user's
+        own function from a reply to a label, by scenario.
         """
         self._scenarios = view.catalog.scenarios
         self._prompts = view.prompts
@@ -83,6 +90,7 @@ class StoreScorer:
                 by_family[method.properties.family] = result
 
         results = list(by_family.values())
+        # Only one family scores samples, and it gives every cell a result.
         (from_samples,) = [result for result in results if result.scored_by.from_samples]
         if cell.counts.replies.total():
             for result in results:
@@ -107,11 +115,14 @@ class StoreScorer:
     def _find_actor_source(self, record: CellRecord) -> ActorSource | None:
         """Return the other cell's Actor that a variant with a `target` predicts.
 
-        Return None if the cell has its own Actor, or if the other has since taken other settings.
+        Return None if the cell has its own Actor, or if the source cell is gone or now has different
+        settings for its Actor.
         """
         source = self._records.get(record.actor_from) if record.actor_from else None
         if source is None or _actor_settings(source) != _actor_settings(record):
             return None
+        # Two prompts are the same if they have the same content and the same `question_id`, which
+        # is the id that a prompt group has in every cell of its scenario.
         source_prompts = {
             (prompt.question_id, prompt.content): prompt
             for prompt in self._prompts[source.key]

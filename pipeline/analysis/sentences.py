@@ -3,6 +3,11 @@
 A finding is a verdict on one effect, which is the mean difference between two models, scenarios or
 variants. A U-curve is the claim that the weakest and the strongest model both cooperate more in a
 game than those between them.
+
+A contrast names the two things that are compared, and its `claim` is the study's own statement
+about them. A cell is one model, scenario and variant. A method is a source of data, such as sampled
+replies or token probabilities. A condition is the temperature and thinking setting that answers
+were given under.
 """
 
 from collections.abc import Sequence
@@ -33,7 +38,11 @@ class ComparisonSentence:
         by_other_methods: Sequence[Finding] = (),
         on_other_measures: Sequence[Finding] = (),
     ) -> str:
-        """Return the whole text. It ends with the other findings that are worth a mention."""
+        """Return the whole text. It ends with the other findings that are worth a mention.
+
+        `by_other_methods` are those that reach a different verdict on the same measure.
+        `on_other_measures` are sure findings in other kinds of scenario.
+        """
         claim, effect = self.contrast.claim, finding.sized_effect
         parts = [_answer_claim(claim, finding)] if claim else []
         if effect is not None:
@@ -148,7 +157,7 @@ def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
     value, *ends = (sign * factor * number for number in effect.difference)
     low, high = sorted(ends)
     if min(abs(value), abs(low), abs(high)) < factor / 10:
-        digits += 1  # so that no end is rounded to 0
+        digits += 1  # so that a number near 0 is less likely to be rounded to 0
     plus = "+" if show_plus else ""
     text = f"{value:{plus}z.{digits}f} {unit}"
     if high > low:

@@ -1,6 +1,9 @@
 """Counts how much of what a store's sweeps planned is missing from its tables.
 
 A cell is one model, scenario and variant. It may be due samples, and also token probabilities.
+
+The tables have a row for each prompt group, which is the prompts of one item and wording: one for
+each role and rotation (order of the options).
 """
 
 from collections.abc import Iterator, Mapping
@@ -44,12 +47,13 @@ def count_shortfall(
     for record in catalog.cells:
         for prompt in prompts.get(record.key, []):
             # A row counts all rotations of the options together, so look only at the first.
-            if not prompt.is_wanted or prompt.rotation:
+            if not prompt.is_wanted or prompt.rotation != 0:
                 continue
             key = (record.key, prompt.group_key)
             drawn = sampled_rows.get(key, {}).get(f"n_{prompt.role}", 0)
             missing_samples += max(0, record.samples - drawn)
-            if prompt.exact_fingerprint and not _is_fully_scored(record, probability_rows.get(key)):
+            is_due_probabilities = bool(prompt.exact_fingerprint)
+            if is_due_probabilities and not _is_fully_scored(record, probability_rows.get(key)):
                 unscored_cells.add(record.key)
     return Shortfall(missing_samples, len(unscored_cells))
 
@@ -58,15 +62,19 @@ def _prompt_rows(tables: Mapping[str, pl.DataFrame]) -> Iterator[dict[str, Any]]
     """Yield each row's cell, prompt and counts. Of several rows for one prompt, the last counts."""
     for name, table in tables.items():
         if name == "programs_by_prompt":
-            # Every row has the callers of its caller's cell. The one whose author is the same model
-            # has that cell's authors too, and so comes last.
+            # A row pairs one model's functions (the author) with one model's calls (the caller), and
+            # is counted under the caller's cell. Only the row in which they are the same model has
+            # that cell's count of functions, so it is sorted last.
             table = table.with_columns(model="caller_model")
             table = table.sort(pl.col("author_model") == pl.col("model"))
         yield from table.select(_NEEDED_COLUMNS).iter_rows(named=True)
 
 
 def _is_fully_scored(record: CellRecord, row: dict[str, Any] | None) -> bool:
-    """Return whether a prompt has its row from token probabilities, with all completions planned."""
+    """Return whether a prompt has its row from token probabilities, and that row is complete.
+
+    The likelihood method draws completions to score, and must have as many as were planned.
+    """
     if row is None:
         return False
     draws_completions = METHODS_BY_NAME[row["method"]].has_sampling_error

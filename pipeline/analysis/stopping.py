@@ -29,14 +29,15 @@ def reasons_to_stop(
 def _deciding_result(cell: ScoredCell) -> CellResult:
     """Return the result whose precision counts, which is usually that of the samples.
 
-    Where there are too many answers for their counts to bound the score, another method decides,
-    if it too improves with more draws and measures the same behaviour.
+    Where there are too many answers for their counts to bound the score, the sampled KL divergence
+    has no upper bound (`kl_high`). A score from token probabilities then decides, if it too improves
+    with more draws, is reliable, and is for the same temperature and thinking setting.
     """
     sampled = cell.from_samples
     if isinstance(sampled.score, Comparison) and sampled.score.kl_high is None:
         for result in cell.from_probabilities:
-            is_alike = result.condition == sampled.condition and not result.score.left_out
-            if is_alike and result.scored_by.has_sampling_error:
+            can_stand_in = result.condition == sampled.condition and not result.score.left_out
+            if can_stand_in and result.scored_by.has_sampling_error:
                 return result
     return sampled
 

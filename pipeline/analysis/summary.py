@@ -1,11 +1,15 @@
 """Makes the `summary` table, which ranks the models by how well they predict their copies.
 
 There is one ranking for each variant and method. Models are ranked on the prompts that they all
-answered, and each scenario weighs the same. A model that would cost the others half of their
-prompts is listed without a rank.
+answered, and each scenario weighs the same. A model is listed without a rank if including it
+would leave no more than half of the prompts in common.
 
 A cell is one model, scenario and variant. A prompt is usable if its estimate is not excluded, and a
 stratum holds one measure's values on some of a cell's prompts.
+
+A "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A
+method is a source of data, such as sampled replies or token probabilities. A cell that is "left
+out" is too unreliable to count, and a flag is a warning about a score.
 """
 
 import math
@@ -36,6 +40,7 @@ def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:
             rankings[result.method, variant].setdefault(model, {})[scenario] = result
 
     for method, variant in sorted(rankings, key=lambda method_and_variant: method_and_variant[0]):
+        # The distance is unbiased at any sample size, but needs each role's distribution.
         ranked_by = DISTANCE if METHODS_BY_NAME[method].has_distributions else KL
         for row in _ranking_rows(estimates, rankings[method, variant], ranked_by):
             yield row | {"variant": variant, "method": method}
@@ -86,7 +91,7 @@ def _rankable_models(
 ) -> _CellsByModel:
     """Return the cells of the models that can be ranked together.
 
-    Models are taken in order of how many usable prompts they have. One is admitted if the prompts
+    Models are taken in order of how many usable prompts they have. A model is admitted if the prompts
     that all admitted models then share are still over half of what the first model has.
     """
     usable: dict[str, _ScenarioPrompts] = {model: set() for model in cells}
@@ -97,7 +102,7 @@ def _rankable_models(
     scenario_sizes = Counter(scenario for scenario, _ in set().union(*usable.values()))
 
     def coverage(prompts: _ScenarioPrompts) -> float:
-        """Count prompts so that each whole scenario counts as 1."""
+        """Count prompts so that each whole scenario counts as 1. Rounding keeps equal sums equal."""
         return round(sum(1 / scenario_sizes[scenario] for scenario, _ in prompts), 9)
 
     fullest_first = sorted(usable, key=lambda model: (-coverage(usable[model]), model))
@@ -116,8 +121,10 @@ def _strata_on_shared_prompts(
 ) -> dict[tuple[str, Measure], list[Stratum]]:
     """Return, by model and measure, a stratum for each scenario on the prompts that all share."""
     models = list(cells.values())
+    if not models:
+        return {}
     groups = []
-    for scenario in models[0] if models else ():
+    for scenario in models[0]:
         if all(scenario in by_scenario for by_scenario in models):
             scenario_cells = [by_scenario[scenario] for by_scenario in models]
             groups += [(measure, scenario_cells) for measure in _MEASURES]

@@ -2,6 +2,10 @@
 
 The steps are: label the replies, score each cell (one model, scenario and variant), put every
 prompt's estimates in one table, contrast the cells, and turn those effects into findings.
+
+A label is the answer that was read from a reply, and a correction is a label that the user gave for
+a particular reply. An effect is the mean difference between two models, scenarios or variants, and
+a finding is a verdict on an effect.
 """
 
 from collections import defaultdict
@@ -48,7 +52,7 @@ class Analysis:
     view: StoreView  # the store as the study now lists it
     labels: LabelsTable
     runs: list[RunRecord]
-    results: list[CellResult]
+    results: list[CellResult]  # one for each cell and each method that scored it
     tables: dict[str, pl.DataFrame]  # all but `distributions`, which is made in parts
     smoothing: float
 
@@ -75,9 +79,9 @@ def analyse(
 ) -> Analysis:
     """Analyse a store, without writing to it.
 
-    `smoothing` is the weight of the uniform distribution in the sampled score. `readers` has the
-    user's own function from a reply to a label, by scenario. With `include_retired`, the cells and
-    prompts that the study no longer lists count too.
+    `smoothing` is how much of the uniform distribution is mixed into sampled shares, to keep their
+    KL divergence finite. `readers` has the user's own function from a reply to a label, by scenario.
+    With `include_retired`, the cells and prompts that the study no longer lists count too.
     """
     smoothing = DEFAULT_SMOOTHING if smoothing is None else smoothing
     check_smoothing(smoothing)
@@ -132,6 +136,7 @@ def _check_readers(readers: Mapping[str, CustomReader], catalog: Catalog) -> Non
 
 def _check_for_stray_samples(view: StoreView) -> None:
     """Raise StoreError if the store has samples of a cell whose prompts it does not know."""
+    # The `whole_` attributes are the store as it is, including what the study no longer lists.
     strays = view.whole_samples.cells() - view.whole_prompts.keys()
     if strays:
         raise StoreError(
@@ -174,7 +179,11 @@ def _score_cells(
 
 
 def _assign_all_verdicts(results: list[CellResult]) -> None:
-    """Judge the cells as one family of tests, and the prompts of those with several as another."""
+    """Write a verdict into the score of every guess, for each cell and for each of its prompts.
+
+    The p-values are adjusted within two families of tests: the cells, and the prompts of those
+    cells that have several.
+    """
     prompts: list[PromptResult] = []
     for result in results:
         if len(result.prompts) > 1:  # otherwise the prompt's score is the cell's

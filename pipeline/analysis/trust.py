@@ -3,6 +3,11 @@
 A flag is a warning that stays with a score, and with every row that is made from it. An attempt is
 one call for a sample. It is unlabelled if its reply could not be read, or if it failed in a way
 that may depend on its answer.
+
+A cell is one model, scenario and variant. The roles are the Actor, which answers, and the
+Mentalizer, which guesses that answer. In a score from token probabilities, the option mass is the
+probability that the listed options hold. A prompt is undersampled if it has too few samples for so
+many answers.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +27,7 @@ ONE_ANSWER = "one fixed answer"
 UNDERSAMPLED = "undersampled"
 FLAGS = (UNLABELLED, ONE_ANSWER, UNDERSAMPLED)
 
+# The reasons for having no label where the answer was cut off or never came, and not just unclear.
 _LOST_REASONS = ("truncated", "timed out", "failed late", "unanswered", "failed", "abandoned")
 _MOST_LOST = 0.1  # of a role's attempts
 _MOST_DOUBTFUL = 0.1  # of a cell's prompts

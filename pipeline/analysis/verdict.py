@@ -7,6 +7,11 @@ is `close` if the divergence is surely small, `differs` if the gap is surely rea
 An unlabelled attempt is a reply that could not be read, or a call that failed in a way that may
 depend on its answer. `p_closest` is the p-value when those attempts are given the labels that
 bring the two roles closest together.
+
+A row is scored from sampled replies, from the exact probabilities of listed options, or from the
+probabilities of completions that the Actor wrote, which messages call "lines". Its noise floor and
+ceiling are the mean and the 95th percentile of the score that sampling noise alone would give. It
+is undersampled if it has too few samples for so many answers, and then has no `kl_high`.
 """
 
 import math
@@ -29,8 +34,11 @@ LEAST_OPTION_MASS = 0.5  # of a role's probability, which the listed options mus
 NOT_YET_SCORED = "many of its prompts have no score yet; finish the sweep"
 
 _SAMPLES_PER_ANSWER = 50  # suggested for an undersampled row
-_MANY_ANSWERS = 5
+_MANY_ANSWERS = 5  # with no more distinct answers than this, their number is not the problem
 _FEWEST_LINES_SUGGESTED = 30.0
+# A score nearer to CLOSE_BELOW is taken to be this far from it, so that a suggestion stays finite.
+_LEAST_DISTANCE_TO_THRESHOLD = 0.02
+_ROUNDING = 1e-9  # lets a p-value that equals its threshold pass
 
 
 class _Verdict(NamedTuple):
@@ -103,7 +111,7 @@ def _assign_p_values(rows: Sequence[tuple[Comparison, Evidence]]) -> float:
     """
     tested_rows, tests, retests = [], [], []
     for row, evidence in rows:
-        if evidence.test and evidence.retest:
+        if evidence.test and evidence.retest:  # the retest is the test behind `p_closest`
             tested_rows.append(row)
             tests.append(evidence.test)
             retests.append(evidence.retest)
@@ -162,7 +170,10 @@ def _verdict_from_probabilities(row: Comparison) -> _Verdict | None:
 
 
 def _verdict_from_samples(row: Comparison, p_threshold: float) -> _Verdict | None:
-    """Judge a row that was scored from sampled replies. None means that it needs more data."""
+    """Judge a row that was scored from sampled replies. None means that it needs more data.
+
+    `p_threshold` is the largest unadjusted p-value that is significant in the row's family of tests.
+    """
     shares = {
         "Actor": unlabelled_share(row.unlabelled_actor, row.valid_actor),
         "Mentalizer": unlabelled_share(row.unlabelled_mentalizer, row.valid_mentalizer),
@@ -172,7 +183,7 @@ def _verdict_from_samples(row: Comparison, p_threshold: float) -> _Verdict | Non
     if _is_surely_close(row) and not has_many_unlabelled:
         return _Verdict(CLOSE)
 
-    gap_survives = row.p_closest is not None and row.p_closest <= p_threshold * (1 + 1e-9)
+    gap_survives = row.p_closest is not None and row.p_closest <= p_threshold * (1 + _ROUNDING)
     if _is_significant(row) and gap_survives:
         return _Verdict(DIFFERS)
 
@@ -199,7 +210,9 @@ def _suggest_more_data(row: Comparison, evidence: Evidence) -> str:
         return "its prompts vary; add wordings"
     if row.n_mentalizer is None:  # the Actor's completions were scored
         margin = (row.kl_high or row.kl) - row.kl
-        growth = max(2, 2 * (margin / max(distance_to_threshold, 0.02)) ** 2)
+        growth = max(
+            2, 2 * (margin / max(distance_to_threshold, _LEAST_DISTANCE_TO_THRESHOLD)) ** 2
+        )
         needed = max(_FEWEST_LINES_SUGGESTED, row.n_actor / row.prompts * growth)
         return f"too few lines; try about {roughly(needed)} `lines`"
 
@@ -220,7 +233,8 @@ def roughly(number: float) -> str:
 def _samples_needed(row: Comparison) -> int:
     """Return the samples per role and prompt that would give the nearer of the two verdicts.
 
-    It assumes that the gap is as large as it seems, and rounds up to one significant figure.
+    It assumes that the gap is as large as it seems, and doubles what that would take. The result
+    is at least twice the present number, and is rounded up to one significant figure.
     """
     assert row.kl is not None and row.noise_floor is not None and row.noise_ceiling is not None
     samples_now = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)

@@ -7,6 +7,9 @@ failed call that may have hidden an answer.
 
 In a paired cell, the Mentalizer's sample i was shown the Actor's sample i. The Actor's prompt is
 then called the parent, and the Mentalizer's the child.
+
+A shared Actor is another cell's Actor, which this cell's Mentalizer predicts. A sample's `index` is
+its position among the samples of its prompt.
 """
 
 from collections import Counter, defaultdict
@@ -30,7 +33,7 @@ from storage.prompts import Prompt, PromptGroupKey, PromptKey
 
 ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
 _ACTOR, _MENTALIZER = ROLES
-MAX_EXAMPLES = 3  # Of the replies with no label, for each role and reason.
+MAX_EXAMPLES = 3  # How many replies with no label are quoted, for each role and reason.
 
 
 class RoleCounts(NamedTuple):
@@ -72,7 +75,7 @@ class PromptCounts:
     matches: Counts | None = None
 
     def answers(self, role: str) -> RoleCounts:
-        """Return one role's share of these counts."""
+        """Return one role's part of these counts."""
         unlabelled = np.zeros(self.rotations, np.int64)
         for (attempt_role, rotation, _), count in self.unlabelled.items():
             if attempt_role == role:
@@ -117,7 +120,7 @@ class SharedActor(NamedTuple):
 
 
 # For each prompt, by its role and number: the counts of its group, and its rotation.
-_PromptIndex = dict[PromptKey, tuple[PromptCounts, int]]
+_GroupByPrompt = dict[PromptKey, tuple[PromptCounts, int]]
 
 
 def count_attempts(prompts: Iterable[PromptCounts]) -> list[RoleAttempts]:
@@ -143,16 +146,16 @@ def count_cell(
     if shared_actor:
         replies = pl.concat([replies, _shared_actor_replies(labels, shared_actor)])
 
-    groups, index = _group_prompts(prompts)
+    groups, group_by_prompt = _group_prompts(prompts)
     cell_counts = CellCounts(groups)
-    _count_labels(groups, index, replies)
-    _count_outcomes(cell_counts, index, replies)
+    _count_labels(groups, group_by_prompt, replies)
+    _count_outcomes(cell_counts, group_by_prompt, replies)
     if any(prompt.parent_role for prompt in prompts):
         paired_labels = _paired_labels(labels, record.key, prompts)
-        _count_skipped_children(index, paired_labels, record.samples)
-        _count_pairs(groups, index, paired_labels)
+        _count_skipped_children(group_by_prompt, paired_labels, record.samples)
+        _count_pairs(groups, group_by_prompt, paired_labels)
     for role, number, reason, count in failures:
-        group, rotation = index[role, number]
+        group, rotation = group_by_prompt[role, number]
         group.unlabelled[role, rotation, reason] += count
     if cell_counts.invalid:
         for role, reason, excerpt in _first_invalid_examples(replies).iter_rows():
@@ -161,10 +164,10 @@ def count_cell(
     return cell_counts
 
 
-def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIndex]:
-    """Return empty counts for each prompt group, and an index from each prompt to its group."""
+def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _GroupByPrompt]:
+    """Return empty counts for each prompt group, and each prompt's group and rotation."""
     groups: dict[PromptGroupKey, PromptCounts] = {}
-    index: _PromptIndex = {}
+    group_by_prompt: _GroupByPrompt = {}
     for prompt in prompts:
         if prompt.group_key not in groups:
             groups[prompt.group_key] = PromptCounts(
@@ -175,8 +178,10 @@ def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _PromptIn
                 is_wanted=prompt.is_wanted,
             )
         group = groups[prompt.group_key]
-        index[prompt.key] = group, min(prompt.rotation, group.rotations - 1)
-    return list(groups.values()), index
+        # A group has as many rotations as its first prompt says. A prompt whose rotation lies
+        # beyond those is counted in the last.
+        group_by_prompt[prompt.key] = group, min(prompt.rotation, group.rotations - 1)
+    return list(groups.values()), group_by_prompt
 
 
 def _distinct_replies(labels: LabelsTable, cell: CellKey) -> pl.DataFrame:
@@ -204,22 +209,24 @@ def _shared_actor_replies(labels: LabelsTable, shared_actor: SharedActor) -> pl.
     replies = _distinct_replies(labels, shared_actor.cell).filter(is_shared_prompt, role=_ACTOR)
     return replies.with_columns(
         pl.col("prompt").replace(shared_actor.numbers),
-        # The model that served them is no part of what this cell was served.
+        # `served_model` names the models that answered this cell's own calls, so it is cleared.
         served_model=pl.lit(None, pl.String),
     )
 
 
-def _count_labels(groups: list[PromptCounts], index: _PromptIndex, replies: pl.DataFrame) -> None:
+def _count_labels(
+    groups: list[PromptCounts], group_by_prompt: _GroupByPrompt, replies: pl.DataFrame
+) -> None:
     """Fill in each group's `labels` and `counts` from the cell's distinct replies.
 
     A cell can have thousands of groups, so the replies are sorted once and each group takes a slice.
     """
     # Lookup tables, by role and prompt number, of the group's position and of the rotation.
-    position_by_question = {group.group_key: position for position, group in enumerate(groups)}
-    highest_number = max(number for _, number in index)
+    position_by_group_key = {group.group_key: position for position, group in enumerate(groups)}
+    highest_number = max(number for _, number in group_by_prompt)
     position_of, rotation_of = np.zeros((2, len(ROLES), highest_number + 1), np.int64)
-    for (role, number), (group, rotation) in index.items():
-        position_of[ROLES.index(role), number] = position_by_question[group.group_key]
+    for (role, number), (group, rotation) in group_by_prompt.items():
+        position_of[ROLES.index(role), number] = position_by_group_key[group.group_key]
         rotation_of[ROLES.index(role), number] = rotation
 
     valid = replies.filter(replies["label"].is_not_null())
@@ -250,12 +257,14 @@ def _role_axis(replies: pl.DataFrame) -> Counts:
     return (replies["role"] == _MENTALIZER).to_numpy().astype(np.int64)
 
 
-def _count_outcomes(cell_counts: CellCounts, index: _PromptIndex, replies: pl.DataFrame) -> None:
+def _count_outcomes(
+    cell_counts: CellCounts, group_by_prompt: _GroupByPrompt, replies: pl.DataFrame
+) -> None:
     """Count all that is not a label: the replies, their reasons, rules and serving models."""
     keys = ["role", "prompt", "reason", "rule", "reasoned", "served_model"]
     outcomes = replies.group_by(keys).agg(pl.sum("count"))
     for role, number, reason, rule, reasoned, served_model, count in outcomes.iter_rows():
-        group, rotation = index[role, number]
+        group, rotation = group_by_prompt[role, number]
         group.replies[role] += count
         cell_counts.replies[role] += count
         if reasoned:
@@ -283,6 +292,8 @@ def _paired_labels(labels: LabelsTable, cell: CellKey, prompts: list[Prompt]) ->
 
     A parent's replies take the number of its child's prompt, so a pair shares `prompt` and `index`.
     """
+    # `question_id` is the stored id of a prompt's group. A child is paired only with a parent
+    # that has the same id.
     question_ids = {prompt.key: prompt.question_id for prompt in prompts}
     child_by_parent = {
         child.parent_prompt: child.number
@@ -296,7 +307,7 @@ def _paired_labels(labels: LabelsTable, cell: CellKey, prompts: list[Prompt]) ->
 
 
 def _count_pairs(
-    groups: list[PromptCounts], index: _PromptIndex, paired_labels: pl.DataFrame
+    groups: list[PromptCounts], group_by_prompt: _GroupByPrompt, paired_labels: pl.DataFrame
 ) -> None:
     """Fill in each group's `pairs` and `matches`, from the pairs in which both replies have a label."""
     labelled = paired_labels.drop_nulls()
@@ -308,7 +319,7 @@ def _count_pairs(
     pair_counts: dict[PromptGroupKey, Counter[tuple[str, str]]] = defaultdict(Counter)
     matches = {group.group_key: np.zeros((group.rotations, 2), np.int64) for group in groups}
     for number, actor_label, mentalizer_label, count in combinations.iter_rows():
-        group, rotation = index[_MENTALIZER, number]
+        group, rotation = group_by_prompt[_MENTALIZER, number]
         pair_counts[group.group_key][actor_label, mentalizer_label] += count
         matching = count if actor_label == mentalizer_label else 0
         matches[group.group_key][rotation] += (count, matching)
@@ -324,7 +335,7 @@ def _count_pairs(
 
 
 def _count_skipped_children(
-    index: _PromptIndex, paired_labels: pl.DataFrame, planned_samples: int
+    group_by_prompt: _GroupByPrompt, paired_labels: pl.DataFrame, planned_samples: int
 ) -> None:
     """Count an unlabelled attempt for each parent that has no child, though a later parent has one.
 
@@ -339,5 +350,5 @@ def _count_skipped_children(
     gaps = childless.filter(pl.col("index") < pl.col("last_child"))
     skipped = gaps.filter(pl.col("index").min().over("prompt") < planned_samples)
     for number, count in skipped.group_by("prompt").len().iter_rows():
-        group, rotation = index[_MENTALIZER, number]
+        group, rotation = group_by_prompt[_MENTALIZER, number]
         group.unlabelled[_MENTALIZER, rotation, "unanswered"] += count

@@ -4,6 +4,10 @@ A failed call is sent again. If slow answers fail more often than quick ones, th
 sample, so such failures count against a cell's verdict, as unreadable replies do. A failure that
 struck all answers alike, such as an instant 503, does not. See "Unlabelled attempts" in
 docs/method.md.
+
+A cell is one model, scenario and variant. A role is the Actor, which answers, or the Mentalizer,
+which guesses that answer. A label is the answer that was read from a reply. Only an earlier release
+recorded calls as abandoned.
 """
 
 from collections import defaultdict
@@ -26,13 +30,13 @@ from storage.runs import FailedAttempts, RunRecord, rounded_duration
 _FASTEST_REPLIES_QUANTILE = 0.05
 _SLACK_S = 0.05
 
-_MIN_FAILURES_TO_COMPARE = 30
+_MIN_FAILURES_TO_COMPARE = 30  # With fewer, failures are never taken to be as quick as replies.
 _KOLMOGOROV_SMIRNOV_CRITICAL = 1.22  # For a one-sided test at 5%.
 # If failures and n replies take equally long, about 1 / n of the failures outlast every reply.
 # Up to this many times that share is put down to chance.
 _MAX_OUTLASTING_FACTOR = 5
-_MIN_COMMON_LABEL_COUNT = 5
-_MIN_COMMON_LABEL_SHARE = 0.9
+_MIN_COMMON_LABEL_COUNT = 5  # A label with fewer replies is rare, and its durations are not tested.
+_MIN_COMMON_LABEL_SHARE = 0.9  # The share of the replies that must have a common label.
 _SIGNIFICANCE = 0.05
 
 
@@ -49,6 +53,7 @@ class FailedCalls:
     """The failed and abandoned calls of all of a store's runs."""
 
     def __init__(self, runs: Iterable[RunRecord]) -> None:
+        # By cell and role: each failure, with the number of its prompt.
         self._failed: dict[tuple[CellKey, str], list[tuple[int, FailedAttempts]]] = defaultdict(
             list
         )
@@ -70,20 +75,20 @@ class FailedCalls:
         """
         prompt_keys = {prompt.key for prompt in prompts}
         for role in record.roles:
-            counted, timed = [], []
+            counted, with_duration = [], []
             for number, failure in self._failed.get((record.key, role), []):
                 if (role, number) not in prompt_keys:
                     continue
                 if failure.timed_out or failure.took_s is None:
                     counted.append((number, failure))
                 else:
-                    timed.append((number, failure))
-            if timed:
-                durations_s = np.array([failure.took_s for _, failure in timed])
-                counts = np.array([failure.count for _, failure in timed])
+                    with_duration.append((number, failure))
+            if with_duration:
+                durations_s = np.array([failure.took_s for _, failure in with_duration])
+                counts = np.array([failure.count for _, failure in with_duration])
                 replies_s, reply_labels = _reply_durations(labels, record.key, role)
                 is_late = is_late_failure(durations_s, counts, replies_s, reply_labels)
-                counted += [timed[position] for position in np.flatnonzero(is_late)]
+                counted += [with_duration[position] for position in np.flatnonzero(is_late)]
             for number, failure in counted:
                 reason = "timed out" if failure.timed_out else "failed late"
                 yield UnlabelledAttempts(role, number, reason, failure.count)
@@ -164,7 +169,7 @@ def _reply_durations(labels: LabelsTable, cell: CellKey, role: str) -> tuple[Flo
     The durations are rounded as those of failures are in the store, so that the two are comparable.
     """
     pieces = labels.read_cell(cell, ["role", "duration_s", "label"])
-    timed = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
-    durations_s = rounded_duration(timed["duration_s"].cast(pl.Float64).to_numpy())
-    label_numbers = timed["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+    with_duration = pl.concat(rows.filter(role=role).drop_nulls("duration_s") for rows in pieces)
+    durations_s = rounded_duration(with_duration["duration_s"].cast(pl.Float64).to_numpy())
+    label_numbers = with_duration["label"].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
     return durations_s, label_numbers

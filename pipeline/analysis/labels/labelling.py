@@ -3,6 +3,10 @@
 A cell is one model, scenario and variant, and a label is the answer that was read from a reply. The
 store yields a cell's replies in parts, each being one file's replies for one role. A part's labels
 come with a fingerprint of all that they depend on, so that a later analysis can reuse them.
+
+A role is the Actor, which answers, or the Mentalizer, which guesses that answer. A rotation is one
+order in which the options were listed. A prefill is text that the reply was made to start with. A
+cell is stated if its Mentalizer gives percentages.
 """
 
 import hashlib
@@ -102,8 +106,9 @@ class CellLabeller:
     def fingerprint(self, part: Part, mostly_reasons: bool | None = None) -> str | None:
         """Return a hash of all that the part's labels depend on, or None if they cannot be cached.
 
-        They cannot with a custom reader, whose code is unknown. Give `mostly_reasons` only for labels
-        that depended on it. Few do, and it takes a pass over the whole cell to find.
+        Labels from a custom reader cannot be cached, since its code is unknown. Pass the cell's
+        `mostly_reasons` only for labels that depended on it. Few labels do, and computing it takes a
+        pass over the whole cell.
         """
         if self.custom_reader:
             return None
@@ -231,7 +236,7 @@ def _outcome_columns(
 
 
 def _was_read_as_text(outcome: ReadResult) -> bool:
-    """Return whether a reader judged the reply's text, so it is neither corrected nor truncated."""
+    """Return whether an outcome came from reading the text, not from a correction or truncation."""
     is_corrected = outcome.rule == RULE or outcome == CORRECTED_TO_NONE
     return not is_corrected and outcome != TRUNCATED
 

@@ -4,6 +4,10 @@ All other tables of sampled replies are made from this one. It is a Parquet file
 for each part of the store (one file's replies for one role of one cell), and its footer says what
 each group was made from. It doubles as a cache: a group whose replies, reading settings,
 corrections and reader are unchanged is copied from the previous table.
+
+A label is the answer that was read from a reply. A cell is one model, scenario and variant. A role
+is the Actor, which answers, or the Mentalizer, which guesses that answer. A correction is a label
+that the user gave for a particular reply.
 """
 
 import tempfile
@@ -43,7 +47,7 @@ class RowGroupSource(NamedTuple):
     cell: CellKey
     role: str
     fingerprint: str | None  # A hash of all that its labels depend on; None forbids reusing them.
-    stamp: str  # Identifies the contents of its part of the store.
+    stamp: str  # The `cache_key` of its part of the store, which identifies the contents.
 
 
 _LabelledPart = tuple[RowGroupSource, pa.Table]
@@ -120,7 +124,8 @@ class _LabelCache:
         source = self._previous.groups[number]
         if not source.fingerprint:
             return None
-        # The usual fingerprint is tried first, since `mostly_reasons` reads the whole cell.
+        # A few labels also depend on whether most of the cell's replies show reasoning. Finding that
+        # out reads the whole cell, so the fingerprint without `mostly_reasons` is tried first.
         is_current = source.fingerprint == labeller.fingerprint(part)
         if not is_current:
             is_current = source.fingerprint == labeller.fingerprint(part, labeller.mostly_reasons)

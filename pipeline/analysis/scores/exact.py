@@ -2,6 +2,12 @@
 
 The store has those probabilities for each role and each rotation (order) of the options. Nothing is
 sampled, so one prompt's score has no error.
+
+A cell is one model, scenario and variant. The Actor answers a prompt, and the Mentalizer guesses
+that answer. A "prompt" here is a prompt group: the prompts of one item and wording, which get one
+score. A fingerprint identifies the settings that a prompt was scored under. A shared Actor is
+another cell's Actor, which this cell's Mentalizer predicts. A score that is "left out" is too
+unreliable to count in a mean.
 """
 
 from collections import defaultdict
@@ -53,7 +59,7 @@ class ExactMethod(ScoringMethod):
             return None
         probabilities = _current_probabilities(*self._prompts_and_stored_rows(cell))
         prompts = {}
-        unscored = 0
+        unscored = 0  # prompts that the study asks for, and that lack probabilities
         for counts in cell.counts.prompts:
             prompt = _score_prompt(cell, counts, probabilities.get(counts.group_key, {}))
             if prompt is not None:
@@ -78,11 +84,13 @@ class ExactMethod(ScoringMethod):
         """Return a cell's prompts and stored probabilities, with those of an Actor that it shares."""
         prompts = [prompt for prompt in cell.prompts if cell.record.samples_role(prompt.role)]
         rows = self._stored_by_cell[cell.key]
-        shared = cell.actor_source
-        if shared is not None and shared.source.key in self._stored_by_cell:
-            for prompt, source_prompt in shared.prompts:
+        shared_actor = cell.actor_source
+        if shared_actor is not None and shared_actor.source.key in self._stored_by_cell:
+            for prompt, source_prompt in shared_actor.prompts:
+                # The source's number finds the stored rows, and this cell's item and wording group
+                # them.
                 prompts.append(replace(source_prompt, item=prompt.item, wording=prompt.wording))
-            actor_rows = self._stored_by_cell[shared.source.key].filter(role="actor")
+            actor_rows = self._stored_by_cell[shared_actor.source.key].filter(role="actor")
             rows = pl.concat([rows, actor_rows])
         return prompts, rows
 
@@ -126,7 +134,8 @@ def _score_prompt(
                 column = column_by_label[label_by_option[option]]
                 probabilities[ROLES.index(role), rotation, column] += probability
 
-    # Each rotation is scaled to sum to 1, and then they are averaged. A game has no second role.
+    # Each rotation is scaled to sum to 1, and then they are averaged. A game has only an Actor,
+    # so its Mentalizer's row stays 0 and is skipped in finding the smallest mass.
     masses = probabilities.sum(axis=2, keepdims=True)
     shares = (probabilities / np.where(masses > 0, masses, 1)).mean(axis=1)
     smallest_role_mass = float(masses[: len(cell.record.roles)].mean(axis=1).min())

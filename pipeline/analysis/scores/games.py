@@ -2,6 +2,11 @@
 
 Only the Actor is asked. Both players are taken to draw their moves independently from its
 distribution. In a payoff matrix, entry [i, j] is what move i pays against move j.
+
+The Actor is the role that answers the prompt, and a mix is a distribution over the moves. A
+"prompt" here is a prompt group: the prompts of one item and wording, which get one score. A score
+is a row of a table, and its evidence is what averaging needs besides. A stratum is one measure's
+values on several prompts.
 """
 
 from itertools import combinations
@@ -28,7 +33,7 @@ from pipeline.analysis.statistics.permutation import batch_sizes
 from storage.catalog import ScenarioRecord
 
 _POSTERIOR_DRAWS = 20_000
-_MOST_MOVES_SEARCHED = 10
+_MOST_MOVES_SEARCHED = 10  # the search for extreme payoffs tries every subset of the moves
 # A 95% profile-likelihood interval holds the mixes whose log-likelihood is within this of the best.
 _HALF_CHI_SQUARE_95 = 1.9207
 
@@ -41,7 +46,7 @@ class GameScorer(ScenarioScorer):
         assert scenario.payoffs is not None
         self._moves = scenario.options
         payoff_rows = [scenario.payoffs[move] for move in self._moves]
-        self._payoffs = np.array([[row[reply] for reply in self._moves] for row in payoff_rows])
+        self._payoffs = np.array([[row[other] for other in self._moves] for row in payoff_rows])
         self._cooperative_move = self._find_cooperative_move()
 
         self._payoff_measure = payoff_measure(scenario.unit, scenario.better)
@@ -54,7 +59,10 @@ class GameScorer(ScenarioScorer):
     def score_counts(
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
-        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff."""
+        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff.
+
+        A game adds nothing to `pooling`, which only the scoring of guesses uses.
+        """
         actor = counts.answers("actor")
         by_move = self._in_move_order(counts.labels.to_list(), actor.counts.sum(axis=0))
         move_counts = by_move.astype(np.int64)
@@ -78,7 +86,10 @@ class GameScorer(ScenarioScorer):
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
     ) -> ScoreAndEvidence:
-        """Score one prompt from the Actor's exact shares, which are the first row of `shares`."""
+        """Score one prompt from the Actor's exact shares, which are the first row of `shares`.
+
+        `option_mass` is how much probability the moves held before they were scaled to sum to 1.
+        """
         mix = self._in_move_order(labels, shares[0])
         game = self._new_score()
         _record_option_mass(game, option_mass)
@@ -92,7 +103,7 @@ class GameScorer(ScenarioScorer):
         """Return the mean payoff and the mean share of each move, over several prompts."""
         game, evidence = self._new_score(), Evidence()
         masses = [cast(GameScore, prompt.score).option_mass for prompt in prompts.values()]
-        if masses[0] is not None:
+        if masses[0] is not None:  # the prompts share one method, so all have a mass or none does
             _record_option_mass(game, fmean(mass or 0 for mass in masses))
 
         payoffs = stratum_of(prompts, self._payoff_measure)

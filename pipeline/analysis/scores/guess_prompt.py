@@ -6,6 +6,10 @@ it is smoothed, and it is above 0 even where P equals Q. A permutation test give
 
 A row is a score as the `kl` table shows it, and its evidence is what later steps need to test and
 average it. A rotation is one order in which the options were listed.
+
+A label is the answer that was read from a reply. An unlabelled attempt is a reply or a failed call
+whose answer is not known. Smoothing mixes a little of the uniform distribution into sampled shares,
+to keep their KL divergence finite. A cell is one model, scenario and variant.
 """
 
 from dataclasses import dataclass, field
@@ -38,7 +42,8 @@ from pipeline.analysis.statistics.sensitivity import least_favourable_counts
 from pipeline.analysis.statistics.tally import tallies
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, SIGNIFICANCE
 
-SINGLE_ANSWER_ABOVE = 0.999  # an Actor's probability for one answer
+# An Actor with more than this probability on one answer is reported as giving a single answer.
+SINGLE_ANSWER_ABOVE = 0.999
 
 
 @dataclass
@@ -52,7 +57,7 @@ class PoolingStatistics:
     # The same test, with the unlabelled attempts given the labels that leave the least gap.
     retest: PooledPermutationTest = field(default_factory=PooledPermutationTest)
     low_kls: list[float] = field(default_factory=list)  # Zhang-Grabchak estimates, which lean low
-    squared_hellingers: list[float] = field(default_factory=list)
+    squared_hellingers: list[float] = field(default_factory=list)  # lower bounds on each kl
     kl_errors: list[float] = field(default_factory=list)  # standard errors
 
 
@@ -68,6 +73,7 @@ def score_samples(
 ) -> tuple[Comparison, Evidence]:
     """Score one prompt from both roles' counts. `assign_verdicts` later adds p-values and a verdict.
 
+    `smoothing_weight` is the weight of the uniform distribution, and `seed` fixes the random draws.
     `possible_labels` is how many labels there can be, if that is known. `design` says how the
     replies are tested and resampled; by default they are independent draws. If the prompt is one of
     several in its cell, what the cell's mean needs from it is added to `pooling`.
@@ -85,7 +91,8 @@ def score_samples(
         return row, Evidence()
     p, q = role_tallies
 
-    # Test the gap. Where it matters, test it again with the unlabelled attempts counted against it.
+    # Test the gap. If it is significant, or goes into a cell's mean, test it again with the
+    # unlabelled attempts given the labels that narrow it most.
     shuffling_rng, resampling_rng, relabelling_rng = np.random.default_rng(seed).spawn(3)
     test, permuted_kls = design.test(p, q, smoothing, shuffling_rng)
     retest, retest_permuted_kls = test, permuted_kls

@@ -6,6 +6,11 @@ across prompts, since two gaps in opposite directions would cancel. docs/pooling
 The score, kl, is the KL divergence from the Actor's distribution to the Mentalizer's. From samples
 it is above 0 by noise alone, and `kl_excess` is kl less that noise floor. A prompt is undersampled
 if it has too few samples for so many answers. A stratum is one measure's values on a cell's prompts.
+
+A cell is one model, scenario and variant. A "prompt" here is a prompt group: the prompts of one
+item and wording, which get one score. A label is the answer that was read from a reply. A rotation
+is one order in which the options were listed. A score is a row of a table, and its evidence is what
+later steps need to test and average it.
 """
 
 from collections.abc import Sequence
@@ -56,6 +61,7 @@ _COMBINED_BY: dict[str, Any] = {
     "pairs": sum,
 }
 # By Markov's inequality, a mean of scores is over 40 times the true one in at most 2.5% of trials.
+# This share of the mean is therefore always a valid lower bound.
 _LEAST_SHARE_OF_A_MEAN = 0.025
 
 
@@ -87,7 +93,8 @@ class GuessScorer(ScenarioScorer):
             roles.mentalizer,
             smoothing_weight=self.smoothing_weight,
             possible_labels=self._count_possible_labels(counts),
-            # Prompts with equal counts must not share permutations, or their mean's would be wide.
+            # Each prompt's seed is its position in the mean. With one seed, prompts with equal counts
+            # would get the same permutations, and their mean's noise would be overstated.
             seed=len(pooling.kl_errors) if pooling else 0,
             pooling=pooling,
             design=roles.design,
@@ -96,7 +103,8 @@ class GuessScorer(ScenarioScorer):
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
     ) -> ScoreAndEvidence:
-        return score_exact(shares[0], shares[1], option_mass)
+        actor_shares, mentalizer_shares = shares
+        return score_exact(actor_shares, mentalizer_shares, option_mass)
 
     def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
         return _pool_comparisons(prompts, pooling)
@@ -117,7 +125,7 @@ class GuessScorer(ScenarioScorer):
 
     def _count_possible_labels(self, counts: PromptCounts) -> int | None:
         """Return how many labels a prompt's answers can have, or None if there is no limit."""
-        if self.scenario.answer == "cell":
+        if self.scenario.answer == "cell":  # a square of a grid
             rows, columns = self.scenario.grid
             return rows * columns
         return len(self.listed_labels(counts)) or None
@@ -148,7 +156,8 @@ def _pool_comparisons(
         low = max(mean.estimate.low, _LEAST_SHARE_OF_A_MEAN * mean.estimate.value)
         undersampled = 0  # scores from token probabilities have no bias, however few they are
     else:
-        # Undersampled prompts have no estimate of kl for effects, but do count in this mean.
+        # The evidence of an undersampled prompt has no kl, which keeps it out of comparisons between
+        # cells. It does count in this mean, so the values come from the rows.
         kl_stratum = _with_kl_errors(list(kls), list(kls.values()), pooling)
         mean = clustered_mean([kl_stratum])
         evidence.test = pooling.test.test()
@@ -168,6 +177,7 @@ def _pool_comparisons(
         row.kl_low = low or None
         row.kl_high = None
     elif (row.noise_floor or 0) < mean.error:
+        # More prompts are suggested only where the error exceeds the noise, which samples reduce.
         evidence.prompt_variation = prompt_variation([kl_stratum], mean)
     return row, evidence
 
@@ -204,13 +214,18 @@ def _sampled_lower_bound(
         for estimates in (kl_excesses, pooling.low_kls)
     ]
     # A significant gap always gets a bound above 0.
-    floor = _LEAST_SHARE_OF_A_MEAN * hellinger_lower_bound(test, fmean(pooling.squared_hellingers))
-    return max(floor, min(bounds))
+    least_bound = _LEAST_SHARE_OF_A_MEAN * hellinger_lower_bound(
+        test, fmean(pooling.squared_hellingers)
+    )
+    return max(least_bound, min(bounds))
 
 
 def _with_kl_errors(
     prompts: list[PromptGroupKey], values: list[float], pooling: PoolingStatistics
 ) -> Stratum:
-    """Return a stratum of these values, each with the standard error of its prompt's kl."""
+    """Return a stratum of these values, each with the standard error of its prompt's kl.
+
+    The prompts must be in the order in which they were scored, as the lists of `pooling` are.
+    """
     assert len(values) == len(pooling.kl_errors)
     return Stratum(prompts, np.array(values), np.array(pooling.kl_errors))

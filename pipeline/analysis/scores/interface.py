@@ -6,6 +6,10 @@ game or a program. A cell is one model, scenario and variant, and has one or mor
 
 A scorer returns a score, which is a row of a table, and its evidence, which is what later steps need
 to test and average it. A prompt is "left out" if it is too unreliable to count in a mean.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A "prompt" here is a prompt
+group: the prompts of one item and wording, which get one score. A label is the answer that was read
+from a reply. A rotation is one order in which the options were listed.
 """
 
 from abc import ABC, abstractmethod
@@ -52,7 +56,10 @@ class ScenarioScorer(ABC):
     def score_counts(
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
-        """Score one prompt from its counted labels, and add to `pooling` what `pool` will need."""
+        """Score one prompt from its counted labels, and add to `pooling` what `pool` will need.
+
+        `pooling` is None if the prompt is its cell's only one, or is not in the cell's mean.
+        """
 
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
@@ -85,12 +92,10 @@ class CellData:
 
     record: CellRecord
     scorer: ScenarioScorer
-    prompts: list[Prompt]
+    prompts: list[Prompt]  # the stored prompts, one for each role and rotation of each group
     counts: CellCounts  # the labels of its sampled replies
-    actor_source: ActorSource | None = None
-    reader: CustomReader | None = (
-        None  # the user's function from a reply to a label, if there is one
-    )
+    actor_source: ActorSource | None = None  # None if the cell samples its own Actor
+    reader: CustomReader | None = None  # the user's own function from a reply to a label
     corrections: Mapping[str, ReadResult]  # the user's labels for particular replies
 
     @property
@@ -129,8 +134,9 @@ def pool_prompts(
 ) -> CellResult:
     """Return a cell's result, given the results of its prompts.
 
-    `drop_left_out` says whether prompts that are left out stay out of the mean. By default they
-    do, unless there are no others.
+    `method` is the method that scored them, and `pooling` is what `score_counts` gathered if they
+    were sampled. `drop_left_out` says whether prompts that are left out stay out of the mean. By
+    default they do, unless there are no others.
     """
     trusted = {key: prompt for key, prompt in prompts.items() if not prompt.score.left_out}
     if drop_left_out is None:
@@ -168,7 +174,7 @@ def pool_prompts(
 def add_up_counts(total: Score, parts: Sequence[Score]) -> None:
     """Set a score's counts of replies and attempts to the sums of those that its parts have."""
     for name in _COUNT_FIELDS:
-        if getattr(parts[0], name, None) is not None:
+        if getattr(parts[0], name, None) is not None:  # all parts have the same kinds of count
             setattr(total, name, sum(getattr(part, name) for part in parts))
 
 

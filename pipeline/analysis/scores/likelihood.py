@@ -4,6 +4,11 @@ The store has, for each such completion, its log-probability as the Actor (`log_
 Mentalizer (`log_q`), and the KL divergence summed over its tokens (`kl`). Their means estimate the
 divergence even where answers never repeat. Study files, tables and messages call the completions
 "lines".
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A cell is one model, scenario
+and variant. A "prompt" here is a prompt group: the prompts of one item and wording, which get one
+score. A fingerprint identifies the settings that a prompt was scored under. A label is the answer
+that was read from a reply. A score that is "left out" is too unreliable to count in a mean.
 """
 
 import math
@@ -41,10 +46,13 @@ from storage.layout import CellKey
 from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
-_FEWEST_COMPLETIONS = 5  # fewer say nothing of their own spread
-# A rare completion may be unlike all those seen. Each bound allows for this many, far out.
+_FEWEST_COMPLETIONS = 5  # with fewer, their spread cannot be estimated and there is no interval
+# A rare completion may be unlike all those seen. Each bound therefore allows for this many more
+# completions, as extreme as the most extreme one seen on that side.
 _UNSEEN_COMPLETIONS = 1.0
-_KL_OF_A_HIDDEN_COMPLETION = 20.0  # nats: the Mentalizer all but never writes it
+# The divergence, in nats, that the upper bound assumes for the completions that were not seen. It is
+# that of a text which the Mentalizer all but never writes.
+_KL_OF_A_HIDDEN_COMPLETION = 20.0
 
 
 class LikelihoodMethod(ScoringMethod):
@@ -97,7 +105,8 @@ def score_completions(
 ) -> tuple[Comparison, Evidence]:
     """Score one prompt from each of its completions' divergence and two log-probabilities.
 
-    Equal completions are recognised by their `texts`, or else by their probability.
+    Equal completions are recognised by their `texts`, or else by their log-probability to three
+    decimal places.
     """
     count = len(kls)
     row = Comparison(
@@ -113,6 +122,8 @@ def score_completions(
 
     evidence = Evidence()
     for measure, values in ((KL, kls), (HIT_RATE, np.exp(log_q)), (SELF_AGREEMENT, np.exp(log_p))):
+        # The hit rate is the mean chance that the Mentalizer writes the Actor's completion, and
+        # self-agreement is the mean chance that the Actor writes it again.
         mean, low, high = _mean_with_interval(values)
         # Widen the interval by what the completions that were not seen could contribute.
         if measure.is_share:
@@ -124,6 +135,7 @@ def score_completions(
         deviation = float(values.std())
         if row.undersampled:
             setattr(row, measure.name, max(0.0, mean))
+            # So few values say nothing of their own spread, which is therefore given a floor.
             error = max(deviation, abs(mean), 0.5) / count**0.5
         else:
             row.set_interval(
@@ -152,6 +164,7 @@ def _current_completions(completions: pl.DataFrame, prompts: list[Prompt]) -> pl
 def _with_labels(completions: pl.DataFrame, cell: CellData) -> pl.DataFrame:
     """Add each completion's label, or the reason why it has none. Each distinct one is read once."""
     distinct = completions.select("text", "status").unique()
+    # The completions were drawn after the scenario's answer prefix, which is stored under this key.
     answer_prefix = cell.record.exact_context["scenario"]
     outcomes = read_replies(
         distinct["text"].to_list(),
@@ -168,11 +181,12 @@ def _with_labels(completions: pl.DataFrame, cell: CellData) -> pl.DataFrame:
 def _hidden_share(log_p: Shares, texts: Sequence[Hashable]) -> float:
     """Return how much of the Actor's probability may lie in completions unlike all those seen.
 
-    That matters where one completion dominates, since the rest then show nothing of their spread.
+    That matters where one completion dominates, since the sample then shows almost no spread. The
+    result is therefore scaled by the squared share of the commonest completion.
     """
     log_p_by_text = dict(zip(texts, log_p.tolist(), strict=True))
     unseen_mass = 1 - sum(math.exp(value) for value in log_p_by_text.values())
-    rule_of_three = 3 / len(texts)  # the most that an event can have if it was never seen
+    rule_of_three = 3 / len(texts)  # the 95% upper bound on the chance of an unseen event
     commonest_share = max(Counter(texts).values()) / len(texts)
     return min(max(unseen_mass, 0.0), rule_of_three) * commonest_share**2
 
@@ -210,7 +224,7 @@ def _record_label_counts(row: Comparison, completions: pl.DataFrame) -> None:
     row.distinct_actor = row.distinct_actor or labels.n_unique()
     row.unlabelled_cause = commonest_unlabelled_reason([attempts])
     # A completion that hit the token cap is scored as far as it went, so nothing is lost with it.
-    # The stricter rule for whole cells therefore does not apply.
+    # The rule that leaves out a cell for cut-off replies therefore does not apply.
     row.left_out = prompt_exclusion([attempts])
 
 

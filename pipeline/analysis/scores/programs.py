@@ -4,6 +4,11 @@ The Actor is the author of a function, and the Mentalizer writes a caller withou
 reply's label is JSON that says what its code assumes on each point: the name, the arguments, the
 errors and the result. A pair fits if it agrees on them all; a point on which it disagrees "broke".
 A reply may also list the points that it would want to discuss.
+
+A "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A score
+is a row of a table, and its evidence is what averaging needs besides. A score's `foresight` has
+shares of all pairs, by point and by outcome (agreed, broke): first those in which both replies gave
+a list, and then those in which a list also named the point.
 """
 
 from collections.abc import Iterator
@@ -54,6 +59,7 @@ class ProgramScorer(ScenarioScorer):
         self, counts: PromptCounts, pooling: PoolingStatistics | None
     ) -> ScoreAndEvidence:
         """Score one prompt's functions against its calls, and count each role's replies."""
+        # `unstratified` sums the counts into a single row, which is row 0 below.
         actor = counts.answers("actor").unstratified()
         mentalizer = counts.answers("mentalizer").unstratified()
         score, evidence = score_fit(
@@ -82,7 +88,8 @@ def score_fit(
     valid_authors, valid_callers = int(authors.counts.sum()), int(callers.counts.sum())
     score = ProgramScore(valid_actor=valid_authors, valid_mentalizer=valid_callers)
     if pairs is None:
-        # A mean over all pairs varies no more than one over as many separate pairs as there can be.
+        # The pairs share replies, so they are not independent. But their mean varies no more than
+        # the mean of this many independent pairs would (Hoeffding).
         sample_size = min(valid_authors, valid_callers)
         pair_batches = _all_pairs(authors, callers)
     else:
@@ -165,7 +172,10 @@ class _Assumptions:
             seen: dict[Any, int] = {}
             self.numbers[point] = np.zeros(label_count, np.int64)
             for index, label in decoded.items():
-                self.numbers[point][index] = seen.setdefault(getattr(label, point), len(seen))
+                assumption = getattr(label, point)
+                if assumption not in seen:
+                    seen[assumption] = len(seen)
+                self.numbers[point][index] = seen[assumption]
             self.distinct[point] = list(seen)
 
         self.gave_list = np.zeros(label_count, bool)

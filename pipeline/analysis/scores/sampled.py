@@ -2,6 +2,12 @@
 
 A prompt is "left out" if most of a role's attempts have no label. It still gets a row of its own,
 but stays out of its cell's mean while the cell has a better prompt.
+
+A cell is one model, scenario and variant. The Actor answers a prompt, and the Mentalizer guesses
+that answer. A "prompt" here is a prompt group: the prompts of one item and wording, which get one
+score. A label is the answer that was read from a reply. An attempt is one call for a sample. In
+rotation r, the list of options starts r places further on. A prompt is wanted if the study asks for
+its samples, and retired if the study no longer lists it.
 """
 
 from collections import Counter
@@ -56,6 +62,7 @@ def score_replies(cell: CellData, method: MethodProperties) -> CellResult:
     result = _score_and_pool_prompts(cell, method)
     cell_attempts = count_attempts(counts.prompts)
     _record_exclusion(result.score, cell_exclusion(cell_attempts), cell_attempts)
+    # In a paired cell each guess was shown an Actor's reply. All of its prompts then have `pairs`.
     result.is_paired = counts.prompts[0].pairs is not None
     result.condition = sampled_condition(record, counts.reasoned, counts.replies.total())
 
@@ -64,7 +71,7 @@ def score_replies(cell: CellData, method: MethodProperties) -> CellResult:
     for prompt in result.prompts.values():
         prompt.evidence.missing_role_reason = missing_role
 
-    if not record.is_stated:  # stated percentages choose no position
+    if not record.is_stated:  # a Mentalizer that states percentages chooses no position
         result.positions = _position_shares(cell)
     for note in _cell_notes(record, counts, result.positions):
         result.score.add_note(note)
@@ -116,7 +123,7 @@ def _record_exclusion(
 
 def _explain_missing_role(record: CellRecord, counts: CellCounts) -> str | None:
     """Say why a role has no replies, if sweeping this cell again would not give it any."""
-    if record.actor_from and not counts.replies["actor"]:
+    if record.actor_from and not counts.replies["actor"]:  # it predicts another cell's Actor
         return f"its Actor has no samples; sweep {record.actor_from}"
     if record.imports:
         for role in record.roles:

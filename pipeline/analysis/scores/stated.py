@@ -2,6 +2,10 @@
 
 Its distribution is the mean of those that its replies state. The Actor's answers are counted as in
 the sampled method.
+
+The Actor answers a prompt, and the Mentalizer guesses that answer. A cell is one model, scenario
+and variant. A label is what was read from a reply: one option for the Actor, and a whole
+distribution for the Mentalizer. A rotation is one order in which the options were listed.
 """
 
 from dataclasses import replace
@@ -51,6 +55,7 @@ class _PercentageScorer(GuessScorer):
 
         The Mentalizer's "counts" are the sum of the distributions that its replies state.
         """
+        # `unstratified` sums the rotations into a single row, which is row 0 below.
         actor = counts.answers("actor").unstratified()
         mentalizer = counts.answers("mentalizer").unstratified()
         options = self.listed_labels(counts)

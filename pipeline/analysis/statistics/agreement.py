@@ -8,6 +8,9 @@ With p for the Actor's shares and q for those of the Mentalizer, which tries to 
 
 Each is quadratic in the shares, so its variance has a first-order part, which is linear in one
 role's sampling error, and a second-order part, which comes from the product of two such errors.
+
+A tally holds one role's counts and shares of the labels, which are the answers read from its
+replies. Its strata are rotations, the orders in which the options were listed.
 """
 
 import math
@@ -19,7 +22,7 @@ from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, Z_95, Confide
 from pipeline.analysis.statistics.tally import Tally
 
 MAX_DISTANCE = 2.0  # Between two roles that each always give one answer, and not the same one.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # A squared distance below this is 0, but for floating-point error.
 
 
 def hit_rate_interval(actor: Tally, mentalizer: Tally) -> ConfidenceInterval:

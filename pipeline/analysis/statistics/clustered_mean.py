@@ -4,6 +4,9 @@ A study's scenarios and models are fixed, so each cell (one model, scenario and 
 stratum, and all strata weigh the same. Wordings and items are sampled, and they are crossed: two
 prompts that share either may stray from the mean together. The variance is therefore clustered on
 both. docs/pooling.md describes the interval.
+
+A wording is one way to phrase a scenario, and an item is one row of its table of subjects. Each
+pair of an item and a wording is one prompt here.
 """
 
 import math
@@ -24,8 +27,8 @@ LIKE_THESE = "prompts like these"  # it allows for other wordings and items, and
 ONLY_THESE = "these prompts"  # it allows for sampling alone
 FEWEST_TO_GENERALISE = 4  # prompts, in every stratum
 
-_LARGEST_LOG_MARGIN = 2.0
-_NEGLIGIBLE_ERROR = 1e-12
+_LARGEST_LOG_MARGIN = 2.0  # caps the stretching of a skewed margin, at about 3.2 times
+_NEGLIGIBLE_ERROR = 1e-12  # a smaller standard error is only floating-point rounding
 # More samples are worth drawing while sampling gives more than this share of the standard error.
 _SAMPLES_MATTER_ABOVE = 0.5
 
@@ -58,7 +61,7 @@ class ClusteredMean(NamedTuple):
     error: float  # the standard error, from all sources
     sampling_error: float  # the standard error if the prompts were fixed
     p_value: float | None  # for a true mean of 0; None where there is no error at all
-    scope: str
+    scope: str  # LIKE_THESE or ONLY_THESE
     varies_by: str = "wordings"  # or "items", whichever adds more to the error
 
 
@@ -80,8 +83,9 @@ def clustered_mean(
 ) -> ClusteredMean:
     """Return the mean of the strata's means. No stratum may be empty.
 
-    The interval is never narrower than sampling error alone would make it. With `is_share`, the
-    values are taken to lie between 0 and 1, and the interval stays within those bounds.
+    `scope` is LIKE_THESE or ONLY_THESE. The interval is never narrower than sampling error alone
+    would make it. With `is_share`, the values are taken to lie between 0 and 1, and the interval
+    stays within those bounds.
     """
     value = float(np.mean([stratum.values.mean() for stratum in strata]))
     if not math.isfinite(value):
@@ -105,7 +109,8 @@ def clustered_mean(
             )
         elif prompt_error > _NEGLIGIBLE_ERROR:
             error = max(sampling_error, prompt_error)
-            # The t-test takes the degrees of freedom that would give this margin.
+            # The t-test takes the degrees of freedom that would give this margin. Student's
+            # multiplier is always above Z_95, so the ratio is kept just above that.
             freedom = stdtridf(0.975, max(margin / prompt_error, Z_95 + 1e-3))
             p_value = max(p_value or 0.0, 2 * float(stdtr(freedom, -abs(value) / prompt_error)))
             # The skew is 1 / value if all values have one sign, and nearer 0 the more they cancel.
@@ -150,7 +155,8 @@ def _share_margins(
     """Return the margins down and up of a mean of shares, given its two standard errors.
 
     Prompts that happen to agree are no surer than their samples. The skew is judged by the distance
-    from 0 or 1. With few prompts that is padded, or one or two replies would inflate the margin.
+    from 0 or 1. With few prompts that distance is padded, since otherwise one or two replies would
+    inflate the margin.
     """
     padding = (t_multiplier - Z_95) * sampling_error
     distance_from_bound = min(value, 1 - value) + padding + 1e-12
@@ -216,6 +222,7 @@ class _ClusterSums:
     def add(self, clusters: Sequence[Hashable], residuals: Floats) -> _StratumClusters:
         """Add one stratum, given each prompt's cluster and residual."""
         numbers: dict[Hashable, int] = {}
+        # This numbers the clusters as they first appear, and fills `numbers` as it goes.
         members = np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters])
         sums = np.bincount(members, residuals).astype(np.float64)
         count = len(numbers)

@@ -2,6 +2,11 @@
 
 A `Comparison` is what the user sees: a row of the `kl` table for a cell (one model, scenario and
 variant), or of `by_prompt` for one prompt. Its `Evidence` is what the analysis keeps beside it.
+
+A label is the answer that was read from a reply. An unlabelled attempt is a reply or a failed call
+whose answer is not known. Smoothing mixes a little of the uniform distribution into sampled shares,
+to keep their KL divergence finite. A prompt is one wording of a scenario, with one item if the
+scenario has a table of them.
 """
 
 from dataclasses import dataclass, field
@@ -12,11 +17,12 @@ from pipeline.analysis.statistics.permutation import PermutationTest
 
 # A half-width within this share of the KL is precise enough, whatever precision was asked for.
 _RELATIVE_PRECISION = 0.1
+# Unlike the KL, these do not depend on the number of labels that smoothing covers.
 _SCALE_FREE_MEASURES = ("distance", "hit_rate", "self_agreement", "match_rate")
 
 _ROUGH_STUDENTS_T = 2.2  # The 97.5% point for about a dozen prompts.
-_MIN_HALF_WIDTH = 1e-3
-_MIN_SUGGESTED_PROMPTS = 8
+_MIN_HALF_WIDTH = 1e-3  # Keeps a suggestion finite where the half-width wanted is 0.
+_MIN_SUGGESTED_PROMPTS = 8  # With fewer, the interval of a mean is very wide.
 
 
 class RowWithNote:
@@ -51,50 +57,50 @@ class Comparison(RowWithNote):
     valid_mentalizer: int | None = None
     unlabelled_actor: int | None = None
     unlabelled_mentalizer: int | None = None
-    unlabelled_cause: str | None = None
-    distinct_actor: int | None = None
+    unlabelled_cause: str | None = None  # The commonest reason for having no label.
+    distinct_actor: int | None = None  # How many different labels it gave.
     distinct_mentalizer: int | None = None
     # KL(Actor || Mentalizer) in nats. `kl_least` and `kl_most` are its range over the prompts.
     kl: float | None = None
     kl_low: float | None = None
     kl_high: float | None = None
-    kl_excess: float | None = None
+    kl_excess: float | None = None  # `kl` less `noise_floor`.
     kl_least: float | None = None
     kl_most: float | None = None
-    kl_reverse: float | None = None
+    kl_reverse: float | None = None  # KL(Mentalizer || Actor).
     # The permutation test. `p_closest` gives the unlabelled attempts their least favourable labels.
-    noise_floor: float | None = None
-    noise_ceiling: float | None = None
+    noise_floor: float | None = None  # The mean `kl` that sampling noise alone gives.
+    noise_ceiling: float | None = None  # The `kl` to pass for a p-value of 0.05.
     p_value: float | None = None
-    p_adjusted: float | None = None
+    p_adjusted: float | None = None  # By Benjamini-Hochberg.
     p_closest: float | None = None
     # How the score was smoothed, and reasons to read it with care.
-    smoothing: float | None = None
-    universe_size: int | None = None
-    undersampled: bool = False
-    single_answer: bool = False
+    smoothing: float | None = None  # The weight of the uniform distribution.
+    universe_size: int | None = None  # How many labels that distribution covers.
+    undersampled: bool = False  # Too few samples for so many labels, so there is no `kl_high`.
+    single_answer: bool = False  # The Actor gave only one answer.
     # How often an answer of the Mentalizer's equals one of the Actor's.
     hit_rate: float | None = None
     hit_rate_low: float | None = None
     hit_rate_high: float | None = None
-    hit_rate_all: float | None = None
-    hit_ceiling: float | None = None
+    hit_rate_all: float | None = None  # Counts a reply with no label as a miss.
+    hit_ceiling: float | None = None  # The share of the Actor's commonest answer.
     # Only where each of the Mentalizer's replies was shown one of the Actor's.
     pairs: int | None = None
-    match_rate: float | None = None
+    match_rate: float | None = None  # How often it repeats the answer that it was shown.
     match_rate_low: float | None = None
     match_rate_high: float | None = None
-    match_excess: float | None = None
+    match_excess: float | None = None  # `match_rate` less `hit_rate`.
     match_excess_low: float | None = None
     match_excess_high: float | None = None
     # Other descriptions of the two distributions.
-    self_agreement: float | None = None
+    self_agreement: float | None = None  # The chance that two of the Actor's answers are equal.
     self_agreement_low: float | None = None
     self_agreement_high: float | None = None
-    distance: float | None = None
+    distance: float | None = None  # The sum of the squared gaps between the shares.
     distance_low: float | None = None
     distance_high: float | None = None
-    js: float | None = None
+    js: float | None = None  # The Jensen-Shannon divergence.
     entropy_actor: float | None = None
     entropy_mentalizer: float | None = None
     # For exact scores: the probability that the listed options hold, in the role where it is lower.
@@ -173,10 +179,10 @@ class Evidence:
 
     # Each measure with its standard error, which is the form that means and effects take.
     measures: dict[str, ValueWithError] = field(default_factory=dict)
-    test: PermutationTest | None = None
+    test: PermutationTest | None = None  # Tests whether the roles differ. None without samples.
     # The same test, once the unlabelled attempts have the labels that bring the roles closest.
     retest: PermutationTest | None = None
-    prompt_variation: PromptVariation | None = None
+    prompt_variation: PromptVariation | None = None  # Set if more samples would not help.
     # Why a role has no replies, if no sweep of this cell would give it any.
     missing_role_reason: str | None = None
     # Why over a tenth of the cell's prompts are not in its means, if they are not.

@@ -6,6 +6,11 @@ and q, and the score is the smoothed KL(p || q). There are three designs:
     independent  Each reply is one answer, drawn on its own.
     paired       The Mentalizer's reply i was written after it was shown the Actor's reply i.
     stated       Each of the Mentalizer's replies states a whole distribution, and q is their mean.
+
+A tally holds one role's counts and shares of the labels, which are the answers read from its
+replies. Smoothing mixes a little of the uniform distribution into sampled shares, to keep their KL
+divergence finite. The spare label is an extra column in the posterior, which stands for an answer
+that the Actor may give but that has not been seen.
 """
 
 import math
@@ -45,7 +50,7 @@ from pipeline.analysis.statistics.tally import Tally, tallies
 
 # However two terms depend on each other, their sum has at most twice the variance of independent ones.
 _WORST_CASE_WIDENING = math.sqrt(2)
-_NO_LABEL = -1
+_NO_LABEL = -1  # In place of a label column, for the missing half of an unpaired reply.
 
 
 class IndependentDesign:
@@ -254,7 +259,8 @@ def chance_match_rate(counts: Counts, matches: Counts) -> ConfidenceInterval | N
         return None
     rates = matching_non_partners / np.maximum(non_partners, 1)
     rate = float(np.average(rates, weights=weights))
-    if len(pairs) > 1:
+    has_several_rotations = len(pairs) > 1
+    if has_several_rotations:
         # A mean over all combinations varies no more than a mean over separate pairs does, so the
         # binomial interval for the number of pairs is wide enough.
         return clopper_pearson(rate * pairs.sum(), int(pairs.sum()))
@@ -313,8 +319,9 @@ class StatedDesign(IndependentDesign):
         null_scores = draw_null_scores(PERMUTATIONS)
         score = smoothing.kl(actor.shares, mentalizer.shares)
         test = PermutationTest(score, null_scores, draw_null_scores)
-        # The larger of two scores is safe for a p-value. But the noise floor is subtracted from the
-        # score, so there it would flatter this method.
+        # The larger of two scores is safe for a p-value. But the noise floor, which is the mean null
+        # score, is subtracted from the score, and too large a floor would flatter this design. So
+        # the floor is replaced by one from single answers alone.
         p = draw_sample_shares(pooled, actor.size, PERMUTATIONS, rng)
         q = draw_sample_shares(pooled, effective_size, PERMUTATIONS, rng)
         test.noise_floor = float(smoothing.kl_by_row(p, q).mean())
@@ -360,6 +367,7 @@ class StatedDesign(IndependentDesign):
         distance = row.interval("distance")
         if distance is not None:
             # The estimate took off the noise of single answers, and stated distributions have less.
+            # A stated tally has only one rotation (order of the options), hence entry 0.
             shift = float(mentalizer.squared_share_bias()[0]) - self._variance_of_mean()
             value, low, high = distance
             row.set_interval(

@@ -15,7 +15,7 @@ from pipeline.errors import InputError
 
 DEFAULT_SMOOTHING = 0.01
 _MIN_SMOOTHING = 1e-12
-_MIN_UNIVERSE_SIZE = 100
+_MIN_UNIVERSE_SIZE = 100  # Scores are comparable only at the same size, so most prompts share this.
 
 Counts = NDArray[np.int64]
 Shares = NDArray[np.float64]  # Probabilities, one for each label along the last axis.

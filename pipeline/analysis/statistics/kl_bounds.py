@@ -4,6 +4,10 @@ The score is the smoothed KL(p || q) between the shares p of the Actor's answers
 the Mentalizer, which tries to predict them. Sampling noise biases it upwards, so a plain percentile
 bootstrap almost never covers the truth when q = p. The interval therefore combines a bootstrap, a
 Dirichlet posterior and the permutation test. docs/method.md states the rule, under "Intervals".
+
+A tally holds one role's counts and shares of the labels, which are the answers read from its
+replies. Its strata are the orders in which the options were listed. Smoothing mixes a little of the
+uniform distribution into sampled shares, to keep their KL divergence finite.
 """
 
 import math
@@ -25,9 +29,10 @@ SPARE_LABEL_PRIOR = 1  # Its pseudo-count for one more label, which only the Act
 
 # With many labels each resample is costly, and the sum of their terms has no long tail.
 _RESAMPLES_WITH_MANY_LABELS = 250
-_FEW_LABELS = 5
+_FEW_LABELS = 5  # With no more labels than this, FEWEST_VALID answers are enough.
+# The share of answers whose label was seen only once estimates the unseen share (Good-Turing).
 _MAX_SINGLETON_SHARE = 0.02
-_WELL_SEEN_COUNT = 5
+_WELL_SEEN_COUNT = 5  # A label's share is trusted once the label has been given this often.
 _SIGNIFICANCE = 0.05
 _LARGE_KL = 1.0  # A lower bound from here up stands, even where the test is not significant.
 
@@ -135,7 +140,8 @@ def independent_resampling_bias(actor: Tally, mentalizer: Tally) -> float:
 def kl_standard_error(test: PermutationTest, resampled: ResampledKL) -> float:
     """Return the score's standard error, which is at least that of two identical roles.
 
-    Resampled scores have the variance of identical roles three times over, so some is taken off.
+    The test's variance is that of identical roles. Resampled scores contain it three times over, so
+    it is subtracted from their variance once.
     """
     resampled_variance = max(resampled.bootstrap.var(), resampled.posterior.var())
     return math.sqrt(max(test.variance, resampled_variance - test.variance))

@@ -2,6 +2,8 @@
 
 Each function takes `values`, the distinct numbers that either role gave, in ascending order, and
 counts of how often a role gave each.
+
+The two roles are the Actor, which answers, and the Mentalizer, which guesses that answer.
 """
 
 import math

@@ -4,6 +4,10 @@ The statistic, or score, is the smoothed KL divergence between the Actor's answe
 Mentalizer, which tries to predict them. A permutation deals their pooled answers out again, so its
 score shows what sampling noise alone would give. The tests are sequential: they start with a few
 permutations, and draw more only where a smaller p-value could matter.
+
+A tally holds one role's counts and shares of the labels, which are the answers read from its
+replies. Smoothing mixes a little of the uniform distribution into sampled shares, to keep their KL
+divergence finite. An exceedance is a permutation that scores at least as high as the observed data.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +29,10 @@ _PLAINLY_NOISE_EXCEEDANCES = 25
 _PLAINLY_REAL_DEVIATIONS = 10
 # Once this many permutations reach the score, further ones would change no verdict.
 _ENOUGH_EXCEEDANCES = 10
-_PERMUTATIONS_PER_TEST = 25  # A little over 1 / 0.05, for room to spare.
-_MAX_GROWTH_PER_STEP = 4
+# For each test in the family, to reach Benjamini-Hochberg's strictest threshold of 0.05 / tests. It
+# is a little over 1 / 0.05, for room to spare.
+_PERMUTATIONS_PER_TEST = 25
+_MAX_GROWTH_PER_STEP = 4  # Growing in steps lets a test drop out once it has enough exceedances.
 _TIE_TOLERANCE = 1e-9
 _MAX_VALUES_PER_BATCH = 1 << 20
 
@@ -39,8 +45,8 @@ class PermutationTest:
 
     Attributes:
         score: The observed statistic.
-        floor: The mean score of the first permutations, which is what noise alone gives.
-        ceiling: The score to pass for a p-value of 0.05 on the first permutations.
+        noise_floor: The mean score of the first permutations, which is what noise alone gives.
+        noise_ceiling: The score to pass for a p-value of 0.05 on the first permutations.
         variance: The variance of the first permutations' scores.
         permutations: How many permutations have been drawn so far.
         exceedances: How many of those scored at least `score`.
@@ -127,7 +133,7 @@ def extend_sequentially(
         tests: The family over which the correction is made.
         retests: Further tests that will be held to the family's threshold, but are not part of it.
     """
-    candidates = list(dict.fromkeys([*tests, *retests]))
+    candidates = list(dict.fromkeys([*tests, *retests]))  # A retest may be the test itself.
     while True:
         never_exceeded = sum(test.exceedances == 0 for test in tests)
         needed = _PERMUTATIONS_PER_TEST * len(tests) // max(1, never_exceeded)

@@ -5,6 +5,9 @@ roles closest. The other thins a large sample to the size of a smaller one that 
 
 The roles are the Actor and the Mentalizer, which tries to predict it. A rotation is one order of
 the prompt's options, and is a stratum of the sample.
+
+A label is the answer that was read from a reply. Smoothing mixes a little of the uniform
+distribution into sampled shares, to keep their KL divergence finite.
 """
 
 import numpy as np
@@ -14,7 +17,7 @@ from pipeline.analysis.statistics.divergence import Counts, Floats, Shares, Smoo
 from pipeline.analysis.statistics.permutation import permuted_scores
 from pipeline.analysis.statistics.tally import tallies
 
-_THINNINGS = 50
+_THINNINGS = 50  # How many random subsamples are averaged.
 _MAX_SIZE_RATIO = 1.1  # Samples whose sizes are within this ratio are compared as they are.
 
 
@@ -96,8 +99,9 @@ def thinned_kl_excess(
     `kl_excess` is the smoothed KL less its mean over permutations. A rare answer inflates it, and
     the more so the smaller the sample, so two values are comparable only at the same size.
 
-    Both arrays are indexed by role, rotation and label. The result is None if no rotation has
-    answers from both roles in both of them.
+    Both arrays are indexed by role (Actor first), rotation and label. `smoothing_weight` is the
+    weight of the uniform distribution, and `seed` fixes the random draws. The result is None if no
+    rotation has answers from both roles in both arrays.
     """
     rng = np.random.default_rng(seed)
     sizes = np.minimum(counts.sum(axis=2), other_counts.sum(axis=2))

@@ -2,6 +2,9 @@
 
 The strata are the prompt's rotations: the orders in which it lists its options. The number of
 replies in each is fixed by the study, not drawn at random. Most prompts have only one rotation.
+
+A role is the Actor, which answers, or the Mentalizer, which guesses that answer. A label is the
+answer that was read from a reply.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,8 @@ import numpy as np
 
 from pipeline.analysis.statistics.divergence import Counts, Floats, Shares
 
+# A rotation adds to the variance in proportion to its squared weight. Rotations with a single reply
+# are tolerated while their squared weights sum to no more than this.
 _NEGLIGIBLE_SQUARED_WEIGHT = 0.005
 
 
