@@ -63,9 +63,7 @@ class LiveExecutor(ExitStack):
                 self._skip_cells_not_applied(live_round)
             state.compact_journal()
         for task in queue.tasks:
-            # A prompt that quotes a reply (it has a `parent_role`) may have failed for that one
-            # reply alone, so it does not stop its group.
-            if task.stopped and not task.prompt.parent_role:
+            if task.stopped and _stops_its_group(task):
                 self._stopped_groups.add(_group_of(task))
 
     def stop_workers(self) -> None:
@@ -129,4 +127,14 @@ class LiveExecutor(ExitStack):
 
 
 def _group_of(task: Task) -> _TaskGroup:
-    return task.cell.key, task.prompt.group_key, task.kind
+    """Return the group that a task is given up with. Exact scores go with their prompts' samples."""
+    kind = TaskKind.SAMPLE if task.kind is TaskKind.SCORE_OPTIONS else task.kind
+    return task.cell.key, task.prompt.group_key, kind
+
+
+def _stops_its_group(task: Task) -> bool:
+    """Return whether a task that was stopped keeps its group out of the sweep's later rounds."""
+    if task.kind is TaskKind.SCORE_OPTIONS:
+        return False  # they cost nothing, and the failure may pass, so each round tries again
+    # A prompt that quotes a reply may have failed for that one reply alone.
+    return task.prompt.parent_role is None

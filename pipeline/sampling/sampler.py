@@ -34,8 +34,8 @@ class _RoundResult:
     """What a round left undone."""
 
     unfinished_tasks: list[Task]
-    # Whether the round itself made more of its work possible, so that it is worth repeating.
-    opened_more_work: bool
+    # Whether it drew replies that unfinished prompts may quote, so that it is worth repeating.
+    has_new_parents: bool
 
     @property
     def short_cells(self) -> set[CellKey]:
@@ -61,7 +61,7 @@ class Sampler(ExitStack):
         incomplete_cells: set[CellKey] = set()
         while not schedule.is_finished and not self._state.stop.requested:
             result = self._run_round(schedule.cells, schedule.index_limit)
-            if result.opened_more_work:
+            if result.has_new_parents:
                 continue
             # Each cell is judged by the last round that drew it.
             incomplete_cells -= {cell.key for cell in schedule.cells}
@@ -83,23 +83,33 @@ class Sampler(ExitStack):
         if live_cells:
             if uses_batches:
                 self._batches.run(batched_cells, Until.SUBMITTED, self._batch_budget_share(cells))
-            work = state.find_missing_work(live_cells, index_limit)
-            self._live.run(work)
-            if state.recorder.has_new_copied_choices and self._set_copies_aside():
-                return _RoundResult([], opened_more_work=True)
+            work = self._draw_live(live_cells, index_limit)
             # Batches may take a day, so they are not awaited while an `index_limit` leaves more live
             # work to come.
             if not uses_batches or index_limit is not None:
-                return self._result_of(work, replies_before, closed_batches=False)
+                return self._result_of(work, replies_before)
 
         self._live.stop_workers()
         until = Until.COLLECTED if self._wait_for_batches else Until.ACCEPTED
-        closed_batches = self._batches.run(batched_cells, until)
-        return self._result_of(state.find_missing_work(cells), replies_before, closed_batches)
+        has_closed_a_batch = self._batches.run(batched_cells, until)
+        if has_closed_a_batch and live_cells:
+            # It has given back the money that it had reserved, and any samples that it lost.
+            self._draw_live(live_cells, index_limit)
+        return self._result_of(state.find_missing_work(cells), replies_before)
 
-    def _result_of(
-        self, work: WorkQueue, replies_before: int, closed_batches: bool
-    ) -> _RoundResult:
+    def _draw_live(self, cells: list[Cell], index_limit: int | None) -> WorkQueue:
+        """Draw what these cells lack on the workers, and return the queue with what is left.
+
+        If a server turns out to have copied its choices, the copies are drawn again.
+        """
+        while True:
+            work = self._state.find_missing_work(cells, index_limit)
+            self._live.run(work)
+            if not (self._state.recorder.has_new_copied_choices and self._set_copies_aside()):
+                return work
+            self._live.stop_workers()
+
+    def _result_of(self, work: WorkQueue, replies_before: int) -> _RoundResult:
         """Return what is left of a round's work, and whether another round could do more of it."""
         records = self._state.recorder.records  # a cell that the round skipped has none
         unfinished = [
@@ -110,9 +120,7 @@ class Sampler(ExitStack):
         # A prompt that quotes a reply can only be drawn in the round after that reply.
         has_new_replies = self._count_replies() > replies_before
         has_new_parents = has_new_replies and any(task.cell.is_chained for task in unfinished)
-        # A closed batch gives back the money that it had reserved, and any samples that it lost.
-        live_work_remains = any(not task.cell.is_batched for task in unfinished)
-        return _RoundResult(unfinished, has_new_parents or (closed_batches and live_work_remains))
+        return _RoundResult(unfinished, has_new_parents)
 
     def _count_replies(self) -> int:
         run = self._state.recorder.run

@@ -43,7 +43,7 @@ _TCP_KEEP_ALIVE_S = 30
 
 _SEED_SOURCE = random.Random()  # the system seeds it in each worker
 # Some JSON parsers read every number as a float64, which holds an integer of this size exactly.
-_SEED_BITS = 52
+SEED_BITS = 52
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -136,7 +136,7 @@ class RequestSender:
             self._body_by_count[count] = body
         if self.sends_seeds:
             # The seed goes in before the closing brace, so that the rest is encoded only once.
-            return b'%b,"seed":%d}' % (body[:-1], _SEED_SOURCE.getrandbits(_SEED_BITS))
+            return b'%b,"seed":%d}' % (body[:-1], _SEED_SOURCE.getrandbits(SEED_BITS))
         return body
 
     async def _post(self, data: bytes) -> tuple[int, Mapping[str, str], ResponseBody]:

@@ -19,6 +19,7 @@ import msgspec
 from pipeline import __version__
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Request
+from pipeline.backends.hosted.http import SEED_BITS
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.backends.providers.batch_api import BatchApi
 from pipeline.sampling.batch.endpoint import BatchEndpoint
@@ -32,7 +33,6 @@ _LINE_OVERHEAD_BYTES = 150  # allowed for what surrounds a request's body, such 
 _BYTES_PER_TOKEN = 3  # on the safe side for a provider's queue, which counts prompt tokens
 _LINE_OVERHEAD_TOKENS = 10  # allowed for each prompt, beyond its text
 _LIVE_ONLY_FIELDS = ("stream", "service_tier")  # left out of a batched request
-_SEED_BITS = 52  # a larger integer might not survive a parser that reads JSON numbers as doubles
 # After a time-out, a conflict or any 5xx, the batch may exist all the same.
 _SURELY_REFUSED_STATUSES = set(range(300, 500)) - {408, 409, 425, 499}
 
@@ -177,7 +177,7 @@ def _write_lines(file: IO[bytes], draft: BatchDraft, api: BatchApi, nonce: str) 
         request = draft.requests[task]
         body = {key: value for key, value in request.body.items() if key not in _LIVE_ONLY_FIELDS}
         if request.sends_seeds:
-            body["seed"] = random.getrandbits(_SEED_BITS)
+            body["seed"] = random.getrandbits(SEED_BITS)
         if number > 0:
             file.write(separator)
         file.write(msgspec.json.encode(api.request_line(f"{nonce}-{number}", body)))
