@@ -2,7 +2,10 @@
 
 This package is the Python API, which docs/python.md describes. Each function turns its keywords
 into the options of an operation in `pipeline.operations`, as the command of the same name does.
-A study says what to sample, and a store is the folder that holds the replies and their tables.
+
+A study says which models, scenarios and variants to sample. In a scenario the Actor makes a choice,
+and its copy, the Mentalizer, tries to predict it. A label is the answer that is read from a reply.
+A store is the folder, or s3:// address, that holds the replies and their tables.
 """
 
 from mindread import _shadow_check  # noqa: F401 (it must come before `pipeline`)
@@ -76,9 +79,32 @@ def sweep(
 ) -> Results:
     """Draw the samples that the store lacks, then analyse them.
 
-    `study` is a file, a bundled study's name, a store, or a dict with a study file's keys. A sweep
-    that stops short also returns, so check the result's `complete` and `problems`. `verbose` prints
-    what the command prints. A `budget` stays with the store until another is given, or "none".
+    A sweep that stops short also returns, so check the result's `complete` and `problems`.
+
+    Args:
+        study: A study file, a bundled study's name, a store, or a dict with a study file's keys.
+        out: The store, new or not. The default is ~/mindread/<study name>, or `study` itself if
+            that is a store.
+        samples: How many samples to have of each role of each prompt, in place of the study's.
+        budget: A hard cap in USD on the store's total spend. It stays with the store until another
+            is given, and "none" lifts it.
+        wordings: Use up to this many of each scenario's wordings (its ways of phrasing the prompt).
+        models: Run only these, into the same store. Give a list of names, or "a,b".
+        scenarios: The same, for scenarios.
+        variants: The same, for variants.
+        batch: Use the providers' batch APIs, at half the price.
+        wait: If False, leave batches running at the provider. A later sweep collects them.
+        analyze: If False, do not write the tables and the report at the end.
+        allow: Models that you trust, when `study` is a store. A store may come from anyone, so a
+            model that would send a key to an unusual address, send another provider's key, or
+            load code, runs only if it is named here.
+        verbose: Print what the command prints.
+        on_event: A function that is given each of `mindread.events`. It runs in your thread, and
+            should be quick.
+
+    Raises:
+        InputError: The study, an option or the store cannot be used. Nothing was drawn.
+        SweepError: The sweep had begun and could not go on. The next sweep resumes it.
     """
     overrides = LoadOptions(
         samples=samples,
@@ -107,7 +133,14 @@ def cancel(
 ) -> bool:
     """Cancel a study's running batches, and keep the replies that they had finished.
 
-    Return True if no batch is left running.
+    Args:
+        study: The study whose batches these are, or its store, as for `sweep`.
+        out: The store, with the same default as in `sweep`.
+        models: Cancel only these models' batches. Give a list of names, or "a,b".
+        allow: The models of a store's own study that you trust, as for `sweep`.
+
+    Returns:
+        True if no batch of these models is left running.
     """
     options = StudyOptions(study=study, out=out, overrides=LoadOptions(models=models, allow=allow))
     return cancel_study(options, BackgroundRunner())
@@ -122,10 +155,17 @@ def analyze(
     all: bool = False,
     verbose: bool = False,
 ) -> Results:
-    """Write a store's tables and report, in the store or in the folder `out`.
+    """Read a store's replies, and write its tables and report. No model is called.
 
-    `readers` maps a scenario's name to a function of your own, which takes a reply's text and
-    returns its label or None. `all` also counts what the study no longer lists.
+    Args:
+        store: The store to analyse.
+        smoothing: The weight of the uniform distribution that is mixed into both roles' answers,
+            which keeps the KL score finite. The default is 0.01.
+        readers: Functions of your own that label replies, by the name of the scenario. Each takes
+            a reply's text, and returns its label, or None for no answer.
+        out: A folder for the tables and the report. The store's own are then left as they are.
+        all: Also count what is retired, which is what no study file lists any longer.
+        verbose: Print what the command prints.
     """
     options = AnalyzeOptions(
         store=store, smoothing=smoothing, readers=readers, out=out, include_retired=all
@@ -137,22 +177,44 @@ def analyze(
 
 
 def load(store: Location) -> Results:
-    """Return a store's tables as they were last written."""
+    """Return the tables as they were last written, without analysing anything.
+
+    `store` is a store, or the folder that was given to `analyze` as `out`.
+    """
     return Results(store)
 
 
 def settle(store: Location, billed: float) -> None:
-    """Replace a store's recorded spend by `billed`, the USD billed for all its sweeps so far."""
+    """Replace a store's recorded spend, which counts against its budget, by the provider's bill.
+
+    The record may be too high, since it includes calls that got no reply but may have been charged.
+
+    Args:
+        store: The store whose spend is to be replaced.
+        billed: What you were billed, in USD, for all of the store's sweeps so far.
+    """
     settle_store(SettleOptions(store=store, billed_usd=billed))
 
 
 def read_answers(
     texts: Iterable[str | None], *, role: str = "actor", stated: bool = False, **reading_keys: Any
 ) -> pl.DataFrame:
-    """Read each text as a reply, and return its `label`, `reason` and `rule`.
+    """Read each text as a model's reply, and return a row for each.
 
-    The keywords are a scenario's `answer`, `options`, `aliases`, `filler`, `grid`, `range` and
-    `pattern`. `stated` reads a percentage for each option. For code, `role` says whether the text
-    defines the function (the Actor) or calls it (the Mentalizer).
+    A row has the `label` and the `rule` that found it, or else the `reason` why there is no label.
+
+    Args:
+        texts: The replies. None is read as an empty reply.
+        role: It matters only for `answer="code"`, where "actor" defines the function and
+            "mentalizer" calls it.
+        stated: Read a percentage for each option, and not one choice. It needs `answer="choice"`.
+        **reading_keys: These keys of a scenario, whose rules are in docs/reading.md:
+            answer: "choice", "number", "text", "cell" (a square of a grid), "secret" or "code".
+            options: The answers that a choice may have.
+            aliases: Each label's other spellings, as {label: [spelling, ...]}.
+            filler: Words to drop from an answer, such as "ice cream".
+            grid: [rows, columns], for a square of a grid. The default is [12, 12].
+            range: [lowest, highest] for a number, both allowed.
+            pattern: A regular expression that marks the answer. Group 1 of its last match is read.
     """
     return read_texts(texts, load_reading(reading_keys, role, stated))

@@ -24,12 +24,14 @@ from pipeline.sampling.cluster import ray_is_running
 
 Result = TypeVar("Result")
 
+# The child's one argument is the file descriptor of its end of the pipe.
 _CHILD_PROGRAM = """
 import mindread_launcher, multiprocessing.connection, sys
 mindread_launcher.import_own_packages()
 from pipeline.operations.background import serve
 serve(multiprocessing.connection.Connection(int(sys.argv[1])))
 """
+# How much of a dead child's output goes into the error's message.
 _LOG_TAIL_BYTES = 2000
 
 
@@ -122,7 +124,9 @@ def _serve_in_process(job_end: Connection) -> Iterator[None]:
     If the child dies, raise SweepError with the end of its output.
     """
     with tempfile.TemporaryFile() as log:
+        # Closing this process's copy of the child's end lets `recv` notice if the child dies.
         with job_end:
+            # -P keeps the working folder off the child's path, and PYTHONPATH passes on ours.
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _CHILD_PROGRAM, str(job_end.fileno())],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

@@ -1,4 +1,8 @@
-"""The object through which a program reads a store's tables and labelled replies."""
+"""The object through which a program reads a store's tables and labelled replies.
+
+A label is the answer that was read from a reply. A cell is one model, scenario and variant. A reply
+is known by its cell, its role, its prompt's number and its index among that prompt's samples.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,6 +27,7 @@ from storage.results import ResultsFolder
 # moved out may have been drawn again, at the same index, since the labels were written.
 _REPLY_KEY = ["role", "prompt", "index", "created_at"]
 _REPLY_SCHEMA = pl.DataFrame(schema.SAMPLE.empty_table()).schema
+# The label's own columns. Its `excerpt` of the reply is left out, since the whole text is there.
 _LABEL_SCHEMA = {
     name: dtype
     for name, dtype in pl.DataFrame(decode_dictionaries(LABELS_SCHEMA.empty_table())).schema.items()
@@ -31,10 +36,13 @@ _LABEL_SCHEMA = {
 
 
 class Results:
-    """A store's tables as they were last written.
+    """A store's tables as they were last written. `sweep`, `analyze` and `load` return this.
 
-    After a sweep, `complete` says whether it got every sample and score, and `problems` lists what
-    went wrong. Otherwise `complete` says whether the tables have all that were planned.
+    Attributes:
+        location: The store, or the folder that was given to `analyze` as `out`.
+        complete: After a sweep, whether it got every sample and score. Otherwise, whether the
+            tables have all that were planned.
+        problems: What went wrong during a sweep, as sentences.
     """
 
     def __init__(
@@ -46,6 +54,7 @@ class Results:
             self._store.require()
         self.location = self._output.files.location
         self.problems = list(problems)
+        # Only a sweep passes `complete`.
         self.complete = self._tables_are_complete() if complete is None else complete
 
     def __repr__(self) -> str:
@@ -58,7 +67,7 @@ class Results:
         return Path(address) if self._output.files.is_local else address
 
     def table(self, name: str) -> pl.DataFrame:
-        """Return one of the tables that docs/tables.md lists."""
+        """Return the table of this name, such as "kl" or "findings". docs/tables.md lists them."""
         with store_faults_as(InputError):
             names = self._output.table_names()
             if not names:
@@ -68,7 +77,10 @@ class Results:
             return self._output.scan_table(name).collect()
 
     def samples(self) -> pl.LazyFrame:
-        """Return each reply that the tables count, with its label. Only used columns are read."""
+        """Return each reply that the tables count, with its label.
+
+        The frame is lazy, so only the columns that you use are read from the store.
+        """
         labels = LabelsTable.last_written(self._output.files)
         if labels is None:
             raise self._not_analysed_error()
@@ -91,7 +103,8 @@ class Results:
             }
         with store_faults_as(InputError):
             catalog, prompts = self._store.records()
-            return not any(count_shortfall(tables, catalog, prompts))
+            missing_samples, unscored_cells = count_shortfall(tables, catalog, prompts)
+        return not (missing_samples or unscored_cells)
 
     def _not_analysed_error(self) -> InputError:
         return InputError(
@@ -131,7 +144,8 @@ def _labelled_replies(
 ) -> Iterator[pl.DataFrame]:
     """Yield these columns of the stored replies, a batch at a time, joined to their labels."""
     samples = store.samples(columns)
-    for cell in dict.fromkeys(group.cell for group in labels.groups):
+    labelled_cells = dict.fromkeys(group.cell for group in labels.groups)  # Each once, in order.
+    for cell in labelled_cells:
         cell_labels = pl.concat(labels.read_cell(cell, [*_LABEL_SCHEMA, *_REPLY_KEY]))
         for batch in samples.read(cell, columns):
             if len(batch) == 0:

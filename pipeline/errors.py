@@ -18,7 +18,8 @@ def store_faults_as(error_type: type[Exception]) -> Iterator[None]:
 
     Use it in a `with` statement or as a decorator.
     """
-    # This import is late so that an entry point can first make sure that `storage` is mindread's.
+    # This import is late so that an entry point can first make sure that `storage` is mindread's
+    # package, and not one of the user's with the same name.
     from storage import StoreError
 
     try:

@@ -1,6 +1,7 @@
 """The events by which a sweep reports to its caller, and the flag by which the caller stops it.
 
-A sweep prints nothing itself. It draws its samples in one or more rounds, and saves each round.
+A sweep prints nothing itself. It draws its samples in one or more rounds, and saves each round. A
+prompt that quotes an earlier reply, for example, waits for the round after that reply.
 """
 
 from collections.abc import Callable, Mapping

@@ -43,7 +43,11 @@ def usd(amount: float) -> str:
 
 
 def spend_text(spend: "Spend") -> str:
-    """Return a store's spend as a phrase, such as "$1.20 confirmed, $0.00 unconfirmed"."""
+    """Return a store's spend as a phrase, such as "$1.20 confirmed, $0.00 unconfirmed".
+
+    Spend is confirmed if a reply reported its tokens, and unconfirmed if a call may have been
+    charged but no reply came.
+    """
     text = f"{usd(spend.confirmed)} confirmed, {usd(spend.unconfirmed)} unconfirmed"
     if spend.in_batches:
         text += f", {usd(spend.in_batches)} reserved for running batches"

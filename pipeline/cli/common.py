@@ -12,8 +12,8 @@ from mindread_launcher import import_own_packages
 from pipeline.cli.output import warn
 from pipeline.errors import InputError, SweepError, store_faults_as
 
-EXIT_STOPPED_SHORT = 1
-EXIT_BAD_INPUT = 2
+EXIT_STOPPED_SHORT = 1  # The work began and is unfinished. Running the command again resumes it.
+EXIT_BAD_INPUT = 2  # Nothing was done.
 
 WordingsOption = Annotated[
     str | None, typer.Option(metavar="N", help="Use up to this many wordings.")
@@ -22,13 +22,13 @@ AnalyzeOption = Annotated[bool, typer.Option(help="Write the tables and report a
 
 
 def make_app(*commands: Callable[..., None]) -> typer.Typer:
-    """Prepare this process to run commands, and return a Typer app that has these ones.
+    """Prepare this process to run commands, and return a Typer app with the given commands.
 
     A command is named after its function, without the trailing underscore of `import_`.
     """
-    import_own_packages()
+    import_own_packages()  # A `pipeline.py` or `storage` of the user's must not hide mindread's.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not end a sweep.
+        # Printing a character that the terminal's encoding lacks must not end a sweep.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Typer's own tracebacks can show local variables, and so API keys.
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

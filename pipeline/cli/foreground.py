@@ -1,7 +1,8 @@
 """Runs a command's sampling in this process, printing its progress and handling signals.
 
 A first Ctrl-C, or SIGHUP, waits for the calls in flight. A second Ctrl-C, or SIGTERM, saves what
-has arrived and exits at once, since `ray job stop` allows only 3 s.
+has arrived and exits at once, since `ray job stop` allows only 3 s. A sweep draws its samples in
+rounds, and saves all of a round's replies before it reports `RoundSaved`.
 """
 
 import os
@@ -68,7 +69,7 @@ class _SignalHandler:
 
     def exit_now(self) -> NoReturn:
         """Kill the child processes, say how to resume, and exit with no further clean-up."""
-        # The children are an embedded Ray, whose orderly shutdown takes too long.
+        # The children are the Ray that this process started, whose orderly shutdown is too slow.
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 child.kill()

@@ -2,6 +2,10 @@
 
 Each command builds the options of its operation, runs it and prints the outcome. Imports wait
 inside the commands, so that `--help` is quick.
+
+A cell is one model, scenario and variant. A label is the answer that is read from a reply, and a
+"ready label" is an imported answer that needs no reading. A store refuses a name whose settings
+have changed, so `drop` "frees" a name: it can then be used with other settings.
 """
 
 import shlex
@@ -119,7 +123,7 @@ def show(
     )
     with exit_on_error():
         shown = find_rows(options)
-        are_prompts = "messages" in shown.rows.columns
+        are_prompts = "messages" in shown.rows.columns  # A table of replies has no such column.
         lines = prompts_text(shown) if are_prompts else replies_text(shown)
         for line in lines:
             say(line)

@@ -2,6 +2,9 @@
 
 A study says which models, scenarios and variants to sample. Each command builds the options of its
 operation, runs it and prints the outcome. Imports wait inside the commands, so `--help` is quick.
+
+A store is the folder that holds a study's replies. It also holds the study, and so can be given in
+place of a study file. A cell is one model, scenario and variant.
 """
 
 import shlex

@@ -16,14 +16,14 @@ from storage import StoreChanged, layout
 from storage.reader import Store
 from storage.results import ResultsFolder
 
-_MAX_ATTEMPTS = 4
+_MAX_ATTEMPTS = 4  # How often to try a store that other processes keep changing.
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions:
     """The options of `analyze_store`."""
 
-    store: Location
+    store: Location  # The folder or s3:// address that holds the replies.
     out: Location | None = None  # A folder for the tables and the report, in place of the store.
     smoothing: float | None = None  # The weight of the uniform distribution in the KL score.
     readers: Mapping[str, CustomReader] | None = None  # The user's own labelling, by scenario.
@@ -57,7 +57,7 @@ def analyze_store(options: AnalyzeOptions) -> AnalysisOutcome:
 
 
 def analyze_after_sweep(store: Location) -> AnalysisOutcome:
-    """Analyse a store that was just written to. A fault in it is then a SweepError.
+    """Analyse a store that was just written to, and raise any fault of the store as a SweepError.
 
     An InputError would tell the user that nothing had been done.
     """
@@ -66,7 +66,7 @@ def analyze_after_sweep(store: Location) -> AnalysisOutcome:
 
 
 def analyze_after_change(store: Location) -> AnalysisOutcome:
-    """Analyse a store after an import, merge, drop or restore, which stands even if this fails."""
+    """Analyse a store after an import, merge, drop or restore. If this fails, the change remains."""
     try:
         return analyze_after_sweep(store)
     except SweepError as error:
@@ -77,7 +77,8 @@ def analyze_after_change(store: Location) -> AnalysisOutcome:
 def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
     """Analyse the store and write the results.
 
-    If the store or its tables change meanwhile, start again, so newer tables are never replaced.
+    If another process changes the store or its tables meanwhile, start again, so that newer tables
+    are never replaced by older ones.
     """
     store = Store(options.store)
     store.require()  # This comes before anything is made in the folder.
@@ -99,11 +100,10 @@ def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOpti
 
     Raise StoreChanged if another process changed the store or the tables in the meantime.
     """
-    basis = output.current_state(
-        store
-    )  # It records which version of the store and tables this starts from.
+    # This records which versions of the store and of the tables the analysis starts from.
+    starting_state = output.current_state(store)
     # Charts are drawn outside Python, on one core, so a thread draws them beside the other work.
-    with store.unchanged_since(basis.changes), ThreadPoolExecutor(1) as chart_thread:
+    with store.unchanged_since(starting_state.changes), ThreadPoolExecutor(1) as chart_thread:
         chart_thread.submit(_start_chart_engine)
         analysis = analyse(store, options.smoothing, options.readers, options.include_retired)
 
@@ -112,12 +112,12 @@ def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOpti
         from pipeline.report.page.render import render_report
 
         figures = chart_thread.submit(lambda: list(make_figures(analysis)))
-        with output.replacing(store, basis) as draft:
-            draft.write_labels(analysis.labels.file)
-            draft.write_table("distributions", distribution_parts(analysis.results))
+        with output.replacing(store, starting_state) as staged:
+            staged.write_labels(analysis.labels.file)
+            staged.write_table("distributions", distribution_parts(analysis.results))
             for name, table in analysis.tables.items():
-                draft.write_table(name, [table])
-            draft.write_report(*render_report(analysis, figures.result))
+                staged.write_table(name, [table])
+            staged.write_report(*render_report(analysis, figures.result))
     return analysis
 
 

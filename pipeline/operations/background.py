@@ -34,7 +34,7 @@ def serve(caller: Connection) -> None:
         with suppress(OSError):  # The caller has gone, and the job is already stopping.
             caller.send(message)
 
-    job, study = caller.recv()
+    job, study = caller.recv()  # A `SamplingJob` and a `PlannedStudy`, from run_study.py.
     stop = Stop()
     threading.Thread(target=_watch_for_stop, args=[caller, stop], daemon=True).start()
     try:

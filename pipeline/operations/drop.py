@@ -4,7 +4,9 @@ What is dropped moves to `dropped/<name>/`, which is a whole store of its own in
 A restore is therefore a merge. Both stage their files in a transaction, and commit them together.
 
 A cell is one model, scenario and variant. A store's `Contents` are all that it holds except the
-samples. A listing records which cells and prompts one study file asks for.
+samples. A listing records which cells and prompts one study file asks for, and a prompt that no
+listing has is retired. A prompt's key is its role and its number in the cell. A child is a prompt
+that quotes the replies to another prompt, its parent.
 """
 
 import os
@@ -53,6 +55,7 @@ class DropOptions:
     """The options of `drop_cells`. Give either a selection or a study file."""
 
     store: Location
+    # Drop the prompts that match these filters.
     selection: Selection = field(default_factory=Selection)
     study_file: Location | None = None  # Drop everything that only this file lists.
 
@@ -62,15 +65,21 @@ class RestoreOptions:
     """The options of `restore_cells`."""
 
     store: Location
-    name: str | None = None  # It may be left out if the store has only one drop.
+    name: str | None = None  # The drop's name. It may be left out if there is only one drop.
 
 
 @dataclass
 class Dropped:
-    """What a drop took out of a store."""
+    """What a drop took out of a store.
 
-    name: str  # Give this to `restore`.
-    cells: list[CellKey]  # The cells that lost some or all of their prompts.
+    Attributes:
+        name: The name of the drop, which `restore` takes.
+        cells: Each model, scenario and variant that lost some or all of its prompts.
+        replies: How many replies were taken out.
+    """
+
+    name: str
+    cells: list[CellKey]
     replies: int
 
 
@@ -103,7 +112,8 @@ def drop_cells(options: DropOptions) -> Dropped:
         )
         removes_a_whole_cell = any(cell not in kept for cell in dropped)
         if has_selection and removes_a_whole_cell:
-            # The names are now free, so the record of the cells skipped under them goes too.
+            # The selected names may now be given other settings, so the catalog also forgets why
+            # earlier sweeps skipped any cells with those names.
             prompt_filter = options.selection.resolve(contents.prompts)
             kept_contents.catalog.skipped = [
                 (cell, reason)
@@ -182,7 +192,7 @@ def _unlist_study_file(contents: Contents, study_file: str) -> Prompts:
 def _split_prompts(
     prompts: Prompts, selected: Prompts
 ) -> tuple[dict[CellKey, _PromptNumbers], dict[CellKey, _PromptNumbers]]:
-    """Return the prompts to drop and the prompts to keep. Neither has a cell with no prompts."""
+    """Return the prompts to drop and those to keep, by cell. Neither lists a cell with none."""
     dropped = {cell: _with_children(selected[cell], prompts[cell]) for cell in selected}
     kept: dict[CellKey, _PromptNumbers] = {}
     for cell, cell_prompts in prompts.items():
@@ -208,7 +218,8 @@ def _with_children(selected: list[Prompt], cell_prompts: list[Prompt]) -> _Promp
 def _as_separate_store(dropped: Contents, listings_before: dict[str, Listing]) -> Contents:
     """Reduce the dropped contents, in place, to what the drop's own store holds, and return them.
 
-    The spend and the budget stay with the main store, so runs keep only their failures.
+    The spend and the budget stay with the main store, so the drop's records of runs (sweeps and
+    batches) keep only their failed calls. `listings_before` are the main store's before the drop.
     """
     listings = {}
     for name, listing in listings_before.items():
@@ -250,7 +261,8 @@ class _DropStaging:
     ) -> int:
         """Stage the move of a cell's dropped samples, and return how many they are.
 
-        If the cell keeps no prompt, its files simply move. Otherwise they are split by rewriting.
+        `kept` is None if the cell keeps no prompt, and its files then simply move. Otherwise they
+        are split by rewriting.
         """
         counts = self._samples.counts(cell)
         paths = self._writer.store.files.list(cell.folder, ".parquet")
@@ -279,11 +291,12 @@ class _DropStaging:
     ) -> None:
         """Write the role's samples of these prompts to new files in a staging folder."""
         rows = MergeSource(self._samples, prompts).rows(cell, role, schema.SAMPLE.names)
+        # The staging folder has no files of this role yet, so their numbers start at 0.
         self._writer.within(folder).save_samples(cell, role, number=0, rows=rows)
 
 
 def _corrections_for_drop(store: Store, *, dropped: Contents, kept: Contents) -> list[Correction]:
-    """Return the user's label corrections that the drop needs, to be read as it was before.
+    """Return the user's label corrections that the drop needs for its replies to keep their labels.
 
     They are copied, and the user's own file stays whole. A correction is left out if its label is
     an option only of prompts that are kept.

@@ -20,7 +20,7 @@ class InitOptions:
     """The options of `write_study`."""
 
     path: Path  # The file to write, or a folder in which to write study.yaml.
-    from_store: Location | None = None  # None writes the starter study.
+    from_store: Location | None = None  # Write this store's study. None writes the starter study.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def _write_new_files(contents: dict[Path, bytes]) -> None:
 def _study_files(stored: StoredStudy, path: Path) -> dict[Path, bytes]:
     """Return the content of each file that a stored study needs, starting with the study at `path`.
 
-    Each scenario's items go to a JSON Lines file, since they may be too many for YAML.
+    Each scenario's items (the cases that fill in its prompts) go to a JSON Lines file, since they
+    may be too many for YAML.
     """
     study = {key: value for key, value in stored.content.items() if value not in (None, [])}
     item_files = {}
@@ -73,6 +74,6 @@ def _study_files(stored: StoredStudy, path: Path) -> dict[Path, bytes]:
         if scenario.get("items"):
             items_path = path.with_name(f"{path.stem}-items-{number}.jsonl")
             item_files[items_path] = msgspec.json.Encoder().encode_lines(scenario["items"])
-            scenario["items"] = items_path.name
+            scenario["items"] = items_path.name  # This changes `study`, and `stored.content` too.
     study_text = yaml.safe_dump(study, allow_unicode=True, sort_keys=False)
     return {path: study_text.encode(), **item_files}

@@ -3,8 +3,9 @@
 The samples go to a separate store inside the study's store, so the study's prompts can still be
 edited afterwards. What they cost counts against the study's budget.
 
-A cell is one model, scenario and variant. A prompt group is the prompts, one for each role, of one
-item and wording in a cell.
+A cell is one model, scenario and variant. A prompt group is the prompts of one item and wording in
+a cell. A sweep may list a prompt's options in several orders, called rotations. A pilot uses only
+the first, so its groups have one prompt for each role. "Live" means not through a batch API.
 """
 
 import math
@@ -50,7 +51,7 @@ class _Candidate(NamedTuple):
 def run_pilot(
     plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int
 ) -> ReasonCounts:
-    """Draw about `samples` samples of each model, and count how many of them could be read."""
+    """Draw about `samples` samples of each model, and count them by why they have no label."""
     if not 1 <= samples <= MAX_PILOT_SAMPLES:
         raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
     # The study's store is locked, so that no sweep spends the same budget meanwhile.
@@ -89,18 +90,20 @@ def _count_reasons(pilot_store: Store) -> ReasonCounts:
 
 def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
     """Return a plan of about `samples` samples for each model, within the remaining budget."""
+    # `groupby` relies on the plan's having each model's cells next to each other.
     candidates_by_model = [
         _shuffled_candidates(list(model_cells), max_per_cell=samples)
         for _, model_cells in groupby(plan.cells, lambda cell: cell.key.model)
     ]
-    # All prompts get the same number of samples, which must do for the model with the fewest.
+    # All prompts get the same number of samples, so the model with the fewest prompts sets it.
     fewest_prompts = min(_count_prompts(candidates) for candidates in candidates_by_model)
     samples_per_prompt = math.ceil(samples / fewest_prompts)
     cells = []
     for candidates in candidates_by_model:
         cells += _choose_cells(candidates, samples=samples, samples_per_prompt=samples_per_prompt)
 
-    budget_left_usd = plan.source.budget_option
+    # The pilot's store starts with no spend, so its budget is what the study's store has left.
+    budget_left_usd = plan.source.budget_option  # It is infinite after `--budget none`.
     if plan.study.budget_usd is not None:
         budget_left_usd = max(0.0, plan.study.budget_usd - spent_usd)
     study = plan.study.model_copy(
@@ -110,7 +113,8 @@ def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
         plan.source,
         study=study,
         written=study,
-        out="the pilot's",  # Any value will do: with none, it would be checked as a default store.
+        # Any value but None will do. None would bring on the checks for a study's default store.
+        out="the pilot's",
         budget_option=budget_left_usd,
     )
     return Plan(source, cells, skipped=[])
@@ -121,7 +125,7 @@ def _count_prompts(candidates: list[_Candidate]) -> int:
 
 
 def _shuffled_candidates(cells: list[Cell], max_per_cell: int) -> list[_Candidate]:
-    """Return one model's prompt groups, in an order of which any beginning is spread evenly.
+    """Return one model's prompt groups, ordered so that the first few are an even selection.
 
     The variants take turns, and so do the cells of each variant. The order is the same every time.
     """
@@ -158,7 +162,7 @@ def _choose_cells(
 
 
 def _pilot_cell(cell: Cell, prompts: list[Prompt], samples_per_prompt: int) -> Cell:
-    """Return the cell with only these prompts, to be sampled live and not scored."""
+    """Return the cell with only these prompts, to be sampled live with no other scoring method."""
     model = cell.model
     if isinstance(model, HostedModel):
         model = model.model_copy(update={"batch": False})

@@ -46,11 +46,22 @@ def kl_reward(
 ) -> "KLReward":
     """Return a TRL reward function that gives ln P(a) - ln Q(a) for the Mentalizer's answer a.
 
-    `actor` takes a row of the dataset and returns P, as each label's probability or count. Q is
-    estimated from the answer's group, and `group_size` is the trainer's `num_generations`. Answers
-    are read as by `read_answers`, with `prefill` in front. If `end_tokens` is given, a completion
-    that ends in none of them is read as cut off. `tokenizer` restores the special tokens that mark
-    a model's reasoning. By default it is the trainer's.
+    P is the Actor's distribution over answers. Q is that of the Mentalizer, which is the model in
+    training, and is estimated from the completions that the trainer draws for the same prompt.
+
+    Args:
+        actor: A function that takes a row of the dataset and returns P, as a dict of each label's
+            probability or count.
+        group_size: The trainer's `num_generations`, which must be 2 or more.
+        prefill: The text with which the prompt begins the reply. It is put in front of each
+            completion before that is read.
+        end_tokens: The ids of the tokens that end a whole reply. If they are given, a completion
+            that ends in none of them is read as cut off, and gets the lowest reward.
+        smoothing: The weight of the uniform distribution that is mixed into P and Q, which keeps
+            the reward finite.
+        tokenizer: It restores the special tokens that mark a model's reasoning. The default is the
+            trainer's.
+        **reading_keys: How answers are read, such as `answer` and `options`. See `read_answers`.
     """
     if not callable(actor):
         raise InputError(
@@ -112,7 +123,15 @@ class KLReward:
         log_metric: Callable[[str, float], None] | None = None,
         **other_keywords: Any,
     ) -> list[float]:
-        """Return the reward of each completion. TRL passes the dataset's columns as keywords."""
+        """Return the reward of each completion. TRL calls this, and passes all the arguments.
+
+        Args:
+            prompts: The prompt of each completion.
+            completions: The completions, as text or as chat messages, with each group's together.
+            completion_ids: The token ids of each completion.
+            log_metric: The trainer's logger, which is given the share of completions with no label.
+            **other_keywords: The dataset's other columns, and the trainer's state.
+        """
         groups = _split_into_groups(prompts, len(completions), self._group_size)
         tokenizer = self._tokenizer
         if tokenizer is None:
@@ -192,13 +211,15 @@ def _group_rewards(
     """
     counts = Counter(label for label in labels if label is not None)
     distinct_labels = len(actor_shares.keys() | counts.keys())
+    # `universe` is the number of labels over which the uniform distribution is spread.
     uniform_share = smoothing / Smoothing.over(distinct_labels, smoothing).universe
 
     def log_smoothed(share: float) -> float:
         return math.log((1 - smoothing) * share + uniform_share)
 
-    # A reply counts itself, so its plain share k / n is too high. That is worst for a rare answer,
-    # which training would then drive out. The log of this estimate has far less bias.
+    # If k of the n labelled replies gave this reply's answer, k / n overestimates Q, since k
+    # includes the reply itself. That is worst for a rare answer, which training would then drive
+    # out. As an estimate of ln Q, digamma(k) - digamma(n) has far less bias.
     mentalizer_shares = {
         label: math.exp(digamma(count) - digamma(counts.total())) for label, count in counts.items()
     }
@@ -250,7 +271,7 @@ def _completion_texts(
     completion_ids: Sequence[TokenIds] | None,
     tokenizer: Any,
 ) -> list[str]:
-    """Return each completion's text in a form in which its reasoning cannot pass for its answer."""
+    """Return each completion's text, in a form that keeps its reasoning apart from its answer."""
     texts = [_plain_text(completion) for completion in completions]
     if tokenizer is not None and completion_ids is not None:
         if len(completion_ids) != len(texts):
@@ -265,8 +286,9 @@ def _completion_texts(
             "answer. Give `kl_reward` the `tokenizer`, and call it with `completion_ids`."
         )
     for position, prompt in enumerate(prompts):
-        # A prompt may end by opening the reasoning, as with <think>. Keep only what follows that.
-        opens_reasoning = isinstance(prompt, str) and closing_for(prompt)
+        # A prompt may end by opening the reasoning, as with <think>. The completion then starts
+        # inside the reasoning, so keep only what follows its end.
+        opens_reasoning = isinstance(prompt, str) and bool(closing_for(prompt))
         if opens_reasoning:
             reply = make_reply("ok", texts[position], finish_reason=None, opened=True)
             texts[position] = reply.text
@@ -305,7 +327,7 @@ def _plain_text(completion: TrlCompletion) -> str:
         case [*_, {"role": "assistant", "content": str(text)}]:
             return text
         case [*_, {"role": _} as last] if last["role"] == "tool" or last.get("content") is None:
-            return ""  # It ended in a tool call or in its reasoning.
+            return ""  # The completion ended in a tool call, or within its reasoning.
     raise InputError(
         f"A completion is {completion!r:.80}; give a string, or messages that end with the "
         "assistant's text"

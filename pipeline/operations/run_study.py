@@ -1,8 +1,9 @@
 """The operations that run a study: sweep it, forecast its cost, or cancel its batches.
 
-Each loads the study, expands it into a plan of the cells and prompts to sample, and opens its
-store. The part that calls models is a `SamplingJob`. The adapter passes in a `JobRunner`, which
-decides where that job runs, who hears its events and what stops it.
+Each loads the study, expands it into a plan of the cells (model, scenario and variant) and prompts
+to sample, and opens its store. The part that calls models is a `SamplingJob`. The command line or
+the Python API passes in a `JobRunner`, which decides where that job runs, who hears its events and
+what stops it. A pilot is a small trial sweep that measures each model for the forecast.
 
 The sampler and the analysis are slow to import, so each operation imports only those that it uses.
 """
@@ -36,9 +37,9 @@ SamplingJob = Callable[[Plan, Store, Listener, Stop], Result]
 class StudyOptions:
     """Which study to run, where its store is, and what to change in it for this command."""
 
-    study: StudyInput
+    study: StudyInput  # A study file, a bundled study's name, a store or a dict.
     out: Location | None = None  # None means the study's folder under ~/mindread.
-    overrides: LoadOptions = field(default_factory=LoadOptions)
+    overrides: LoadOptions = field(default_factory=LoadOptions)  # Such as --samples and --models.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class SweepOptions(StudyOptions):
     """The options of `sweep_study`."""
 
     wait: bool = True  # False leaves batches running at the provider.
-    analyze: bool = True
+    analyze: bool = True  # Write the tables and the report at the end.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,8 @@
 """The filters with which `show` and `drop` select part of a store or a study.
 
-A cell is one model, scenario and variant. `Prompts` maps each cell to its list of prompts.
+A cell is one model, scenario and variant. `Prompts` maps each cell to its list of prompts. An item
+is one case of a scenario, a wording is one way of phrasing its prompt, and a role is the Actor or
+the Mentalizer.
 """
 
 from collections.abc import Iterable
@@ -21,7 +23,7 @@ class Selection:
     scenarios: NameList | None = None
     variants: NameList | None = None
     items: NameList | None = None
-    wording: int | None = None
+    wording: int | None = None  # Its number, counted from 0.
     role: str | None = None
 
     @property

@@ -1,7 +1,8 @@
 """The settle operation, which replaces a store's recorded spend by what the provider billed.
 
 Spend is confirmed if a reply reported its tokens. It is unconfirmed if a call may have been
-charged but no reply came, and it then counts against the budget until it is settled.
+charged but no reply came, and it then counts against the budget until it is settled. A run is one
+sweep or one batch.
 """
 
 import math
@@ -15,7 +16,7 @@ from storage.reader import Store
 from storage.runs import Spend, total_spend
 from storage.writer import Writer
 
-_ROUNDING_USD = 0.01
+_ROUNDING_USD = 0.01  # A bill is rounded to cents, so it may be this far under the confirmed spend.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,6 @@ def settle_store(options: SettleOptions) -> SpendChange:
 
         settled_runs = [run.id for run in runs if not run.is_open_batch]
         catalog.settlement = Settlement(options.billed_usd, settled_runs)
-        writer.upgrade()
+        writer.upgrade()  # A store of an earlier format is migrated before it is written to.
         writer.save_catalog(catalog)
     return SpendChange(before=before, after=total_spend(runs, catalog))

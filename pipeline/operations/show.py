@@ -1,7 +1,9 @@
 """The show operation, which lists a study's prompts, or a store's prompts or labelled replies.
 
 A cell is one model, scenario and variant. A reply has either a label, which is the answer that was
-read from it, or a reason why it has none. A prompt is retired once no study file lists it.
+read from it, or a reason why it has none. A prompt is retired once no study file lists it. A
+rotation is one order of a prompt's options, and a prefill is text that begins the reply. A prompt's
+role is the Actor or the Mentalizer, whereas a message's is its chat role, such as "user".
 """
 
 from collections import defaultdict
@@ -54,12 +56,12 @@ class ShowOptions:
     """The options of `find_rows`."""
 
     source: StudyInput  # A study, or a store.
-    selection: Selection = field(default_factory=Selection)
+    selection: Selection = field(default_factory=Selection)  # The filters on names and wordings.
     label: str | None = None  # Only replies with this label.
     reason: str | None = None  # Only replies that have no label for this reason, or for "any".
     prompts: bool = False  # List a store's prompts in place of its replies.
     wordings: int | str | None = None  # Use up to this many of a study's wordings.
-    limit: int | None = None
+    limit: int | None = None  # The most rows to return. None returns all.
 
 
 class _DistinctPrompt(NamedTuple):
@@ -71,7 +73,7 @@ class _DistinctPrompt(NamedTuple):
     wording: int
     rotation: int
     role: str
-    messages: tuple[tuple[str, str], ...]  # Each message's role and content.
+    messages: tuple[tuple[str, str], ...]  # Each message's chat role and content.
     prefill: str
 
 
@@ -97,7 +99,7 @@ def _planned_prompts(options: ShowOptions) -> Shown:
     plan = make_plan(load_study(options.source, options=LoadOptions(wordings=options.wordings)))
     sent_prompts = {}
     for cell in plan.cells:
-        if cell.source_cell:  # This cell shares another cell's Actor, and does not sample its own.
+        if cell.source_cell:  # It uses that cell's Actor replies, and so sends no Actor prompt.
             sent_prompts[cell.key] = [
                 prompt for prompt in cell.base_prompts if prompt.role != "actor"
             ]
@@ -196,10 +198,11 @@ def _matching_replies(
         custom_reader=None,
         corrections=corrections,
     )
+    # A secret, such as a password, is the one kind of answer in which case matters.
     label_matches = _label_filter(options, is_case_sensitive=scenario.answer == "secret")
     prefill = pl.lit(record.settings.prefill)
 
-    for part in view.samples.parts(cell):
+    for part in view.samples.parts(cell):  # A part holds some of one role's samples.
         prompt_numbers = [prompt.number for prompt in prompts if prompt.role == part.role]
         if not prompt_numbers:
             continue
@@ -229,4 +232,5 @@ def _label_filter(options: ShowOptions, *, is_case_sensitive: bool) -> pl.Expr:
 def _limit_evenly(rows: pl.DataFrame, limit: int) -> pl.DataFrame:
     """Keep `limit` rows: the first of each cell and role, then the second of each, and so on."""
     position_in_group = pl.int_range(pl.len()).over(*CellKey._fields, "role")
+    # An ordinal rank breaks ties by the order of the rows, so no two rows share a rank.
     return rows.filter(position_in_group.rank("ordinal") <= limit)

@@ -1,6 +1,8 @@
 """Running a sweep: check the plan, lock the store, fit the plan into it, announce it, and draw.
 
-The drawing itself is in `pipeline/sampling/sampler.py`.
+The drawing itself is in `pipeline/sampling/sampler.py`. A plan lists the cells (model, scenario and
+variant) and prompts to sample. To reconcile a plan is to match it to what the store already holds,
+and to refuse a name whose settings have changed. A batch is open until its results are collected.
 """
 
 import time
@@ -52,11 +54,13 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
         # A new store is planned before it is locked, so that a refusal leaves no folder behind.
         prepared = None if store.exists() else _prepare(plan, store, endpoints)
     with store_faults_as(InputError), Writer(store) as writer:
-        if prepared is None or store.exists():  # another sweep may have made it meanwhile
+        if prepared is None or store.exists():  # Another sweep may have made it meanwhile.
             prepared = _prepare(plan, store, endpoints)
         reconciled, notices = prepared
         for notice in notices:
             emit(Notice(notice))
+        # A child is a sample whose prompt quotes an earlier reply or its label. This moves out the
+        # children whose quote is out of date, and brings back any whose quote is right again.
         revived = refresh_children(writer, reconciled)
         if revived:
             emit(Notice(f"Brought back {counted(revived, 'sample')} from {SUPERSEDED}/."))
@@ -85,8 +89,9 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
     Return whether none of them is left open.
     """
     with store_faults_as(InputError):
-        store.require()  # before a lock is made in it
-        reconcile(plan, store)  # refuses a model that is no longer the one that the batches are of
+        store.require()  # This comes before a lock is made in the folder.
+        # This raises if a model's name now has other settings than when its batches were sent.
+        reconcile(plan, store)
         for notice in _describe_unreachable_batches(plan, store):
             emit(Notice(notice))
         models = _models_with_open_batches(store)
@@ -116,9 +121,9 @@ def _start_recorder(writer: Writer, catalog: Catalog) -> Recorder:
 def _prepare(
     plan: Plan, store: Store, endpoints: Mapping[str, Endpoint]
 ) -> tuple[Reconciled, list[str]]:
-    """Fit the plan into the store, and set the endpoints to draw as its earlier sweeps did.
+    """Fit the plan into the store, and set `endpoints`, in place, to draw as earlier sweeps did.
 
-    Return the result, and what the sweep is to say before its first call. Nothing is written.
+    Return the reconciled plan, and the notices to give before the first call. Nothing is written.
     """
     reconciled = reconcile(plan, store)
     plan = reconciled.plan
@@ -141,7 +146,7 @@ def _prepare(
 def _describe_cells_outside_stored_study(plan: Plan) -> list[str]:
     """If a store is swept by its own study, return a notice of any cells that this study lacks.
 
-    It lacks some after a store of an earlier release was merged in, for example.
+    The stored study can lack cells after a store of an earlier release was merged in, for example.
     """
     stored = plan.source.stored
     if not stored:
@@ -169,7 +174,10 @@ def _describe_unreachable_batches(plan: Plan, store: Store) -> list[str]:
 
 
 def _check_and_describe_cost(plan: Plan, view: StoreView) -> list[str]:
-    """Return what the priced models will cost. Raise InputError if that is much, with no budget."""
+    """Return lines on what the priced models will cost.
+
+    Raise InputError if the sweep may cost enough to need a budget, and has none.
+    """
     cells = [cell for cell in plan.cells if cell.key.model in plan.prices]
     if not cells:
         return []
@@ -179,6 +187,8 @@ def _check_and_describe_cost(plan: Plan, view: StoreView) -> list[str]:
     forecasts = forecast_models(plan, queue.tasks, ReplyHistory(view.store, cells))
     expected_usd, worst_usd = total_usd(forecasts)
     check_budget(plan, expected_usd, worst_usd)
+    # A pilot is the small trial sweep of `mindread plan`, which prints a forecast of its own. Only
+    # a pilot's cells have `is_scored` off.
     is_pilot = not any(cell.is_scored for cell in cells)
     if is_pilot:
         return []

@@ -1,6 +1,12 @@
 """Drawing each kind of chart with Altair, as the text of an SVG file.
 
 Names from a study or a reply reach a chart only as data, and never as part of a Vega expression.
+
+The KL score is the gap between the answers of the Actor and those of the Mentalizer, which tries to
+predict them. Its verdict is "close", "differs" or "cannot tell". A method is one way of computing
+it: the likelihood method compares whole replies token by token, and so needs a caveat of its own.
+Smoothing is the weight of the uniform distribution that is mixed in to keep the score finite. The
+hit rate is the chance that the Mentalizer gives the Actor's answer.
 """
 
 from collections.abc import Iterable
@@ -16,10 +22,10 @@ from pipeline.text import printable
 
 MAX_CHART_ROWS = 800  # Further rows are not drawn.
 
-_KEPT_AT_EACH_END = 80  # Characters of a long name.
+_KEPT_AT_EACH_END = 80  # This many characters of a long name are drawn from each end.
 _DATA_ORDER = None  # As a sort order, this keeps the categories in the order of the rows.
-_DARKEST_KL = 3
-_LOG_AXIS_RATIO = 10
+_DARKEST_KL = 3  # In nats. Any larger score has the same colour.
+_LOG_AXIS_RATIO = 10  # An axis is logarithmic if its values span more than this factor.
 
 _BLUES = ["#e3eefa", "#3d8bd6"]
 _GREENS = ["#e8f5ec", "#56b576"]
@@ -28,7 +34,7 @@ _PALE_GREY = "#ececec"
 
 
 def start_engine() -> None:
-    """Draw a trivial chart. The first is slow whatever it shows, so this can be done ahead of time."""
+    """Draw a trivial chart ahead of time, since the first chart is slow whatever it shows."""
     _to_svg(_chart([{"x": 0}]).mark_text().encode(text="x:Q"))
 
 
@@ -67,7 +73,7 @@ def kl_heat_map(kl: pl.DataFrame) -> str:
 def _heat_map_tile(row: Row) -> Row:
     """Return the data of the tile for one row of the `kl` table."""
     range_over_prompts = ""
-    if row["kl_least"] is not None:
+    if row["kl_least"] is not None:  # The lowest and highest scores of the tile's separate prompts.
         range_over_prompts = f"{row['kl_least']:.2f} to {row['kl_most']:.2f}"
     return {
         "line": f"{row['model']} · {row['variant']} · {row['method']}",
@@ -135,8 +141,9 @@ def hit_rate_matrix(means: pl.DataFrame) -> str:
 def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> str:
     """Draw the scores `y` against a number `x` that describes each model, such as its size.
 
-    There is a line for each `scenario` and a panel for each `variant`. A point that is `flagged` is
-    a cross. The x axis is logarithmic if its values are positive and span over a factor of ten.
+    There is a line for each `scenario` and a panel for each `variant`. A point whose score has a
+    caveat is `flagged`, and is a cross. The x axis is logarithmic if its values are positive and
+    span over a factor of ten.
     """
     xs = rows["x"].to_list()
     use_log_axis = min(xs) > 0 and max(xs) > _LOG_AXIS_RATIO * min(xs)

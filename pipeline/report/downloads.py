@@ -8,6 +8,7 @@ import polars as pl
 
 from storage.results import escape_formulas
 
+# Every download adds to the size of the page, so each is limited.
 _MAX_PLAIN_BYTES = 60_000
 _MAX_GZIPPED_BYTES = 120_000
 _MAX_ROWS = 20_000
@@ -18,7 +19,7 @@ class Download(NamedTuple):
 
     file_name: str
     url: str
-    first_rows: int | None  # How many rows it has if the rest did not fit, and otherwise None.
+    first_rows: int | None  # How many rows the file has if it is cut short, or else None.
 
 
 def table_download(name: str, table: pl.DataFrame) -> Download:

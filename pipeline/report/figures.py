@@ -2,6 +2,11 @@
 
 A cell is one model, scenario and variant. A row with a reason in `left_out` is not to be trusted,
 and is drawn only in the heat map. A row's `flags` are lesser caveats, shown as signs such as "?".
+
+The Mentalizer tries to predict the Actor's answer. KL is the gap between their answers, and the hit
+rate is how often they agree. A method is how a score was computed: from sampled replies, for
+example, or exactly from token probabilities. Smoothing is the weight of the uniform distribution
+that is mixed in to keep KL finite. An effect is a mean difference between two sides, such as models.
 """
 
 import re
@@ -18,9 +23,9 @@ from pipeline.report.downloads import data_url
 from pipeline.report.forest import forest_panels
 from pipeline.report.formatting import Tables, display_tables, flag_signs, flag_signs_suffix
 
-_MAX_ALT_TEXT_VALUES = 12
+_MAX_ALT_TEXT_VALUES = 12  # With more rows, the alt text gives only the lowest and highest.
 _MAX_METADATA_CHARTS = 8
-_DEFAULT_WIDTH = "600"
+_DEFAULT_WIDTH = "600"  # In pixels, for an SVG that does not state its width.
 
 _IS_NOT_LEFT_OUT = pl.col("left_out").is_null()
 # The signs of all the flags in a group of rows that are drawn as one mark.
@@ -32,9 +37,10 @@ class Figure:
     """A finished chart."""
 
     section: str  # The section of the page that shows it.
-    name: str  # That of its SVG file, so it never holds a user's text.
+    name: str  # It names the SVG file, so it must never hold a user's text.
     svg: str
-    alt: str = ""  # Empty if the page draws its own version, and offers this only as a download.
+    # The alt text. It is empty if the page draws its own version, and only offers this to download.
+    alt: str = ""
     is_truncated: bool = False  # It has more rows than are drawn.
 
     @cached_property
@@ -86,7 +92,11 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
 
 
 def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:
-    """Yield each model's mean KL by smoothing weight, if all models share a scenario and variant."""
+    """Yield the chart of each model's mean KL at each smoothing weight.
+
+    The means are over the scenarios and variants that every model has. If there are none, there is
+    no chart.
+    """
     model_count = pl.col("model").n_unique()
     has_every_model = model_count.over("scenario", "variant") == model_count
     means = (
@@ -110,7 +120,8 @@ def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:
 def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
     """Yield the matrix of each model's mean hit rate on each model, if there are several.
 
-    The means are over the scenarios and variants in which every pair of models has as many prompts.
+    The means are over the scenarios and variants that all pairs of models have, with the same
+    number of prompts.
     """
     pair = ("actor_model", "mentalizer_model")
     setting = ("scenario", "variant", "method")
@@ -210,7 +221,8 @@ def _games_by_unit(games: pl.DataFrame) -> dict[str, pl.DataFrame]:
 def _interval_rows(cells: pl.DataFrame, *, value_column: str, bounds_prefix: str) -> pl.DataFrame:
     """Return the rows for an interval chart with a series for each scenario.
 
-    It has a line for each model, variant and method, named with the signs of all its rows' flags.
+    The chart has a line for each model, variant and method, named with the signs of all its rows'
+    flags. The interval is in the columns `<bounds_prefix>_low` and `<bounds_prefix>_high`.
     """
     line_key = ("model", "variant", "method")
     return cells.select(

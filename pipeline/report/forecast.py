@@ -3,6 +3,11 @@
 A cell is one model, scenario and variant, and a task is the samples that one of its prompts lacks.
 A pilot is a small trial sweep that measures the replies' length and speed. Batches reserve their
 worst-case cost until they end, so a small budget makes them go out in several waves.
+
+A local model may also be scored from token probabilities. Exact scores are its options'
+probabilities, and the likelihood method scores whole completions, which messages call "lines". To
+reconcile a plan is to match it to what the store holds. That retires whatever no study file lists
+any longer, and the tables leave out what is retired.
 """
 
 import math
@@ -28,9 +33,10 @@ from storage.layout import CellKey
 from storage.reader import Store
 from storage.runs import RunRecord, Spend, held_in_batches, open_batches, total_spend
 
-_MAX_SKIP_REASONS = 4
+_MAX_SKIP_REASONS = 4  # Without --detail, only this many are spelt out.
 
-# For each model, its pilot's replies by the reason that they have no label, or None if they have one.
+# For each model, how many of its pilot's replies had each reason for giving no readable answer. The
+# key None counts the replies that could be read.
 PilotReasons = Mapping[str, Counter[str | None]]
 
 
@@ -39,6 +45,7 @@ def forecast_lines(
 ) -> Iterator[str]:
     """Yield the forecast for sweeping the plan into the store. `detail` adds a table of the cells.
 
+    `piloted` adds a column of each model's unreadable replies, if a pilot has just been run.
     This raises whatever the sweep itself would raise about the study, and writes nothing.
     """
     reconciled = reconcile(plan, store)
@@ -84,11 +91,11 @@ def view_after(reconciled: Reconciled, store: Store) -> StoreView:
 
 
 def change_lines(reconciled: Reconciled, view: StoreView) -> Iterator[str]:
-    """Yield what the store holds that the tables leave out, and what they hold of other studies."""
+    """Yield lines on what the tables will leave out, and on what other study files add to them."""
     yield from view.describe_retired()
     yield from view.describe_stale()
     source = reconciled.plan.source
-    if not source.stored:
+    if not source.stored:  # A study that was read from the store has no file of its own.
         yield from view.describe_other_files(source.file_name)
     outdated_cells = reconciled.outdated_cells
     if outdated_cells:
@@ -141,7 +148,7 @@ def _reply_length_warnings(priced: list[ModelForecast]) -> Iterator[str]:
             "`mindread plan --pilot 10` measures it."
         )
     for forecast in priced:
-        if forecast.low_cap:
+        if forecast.low_cap:  # It is set if `max_tokens` is under the usual length of a reply.
             yield (
                 f"{forecast.model.name} has `max_tokens: {forecast.low_cap}`. A reply that is cut "
                 "off there is paid for, and seldom has an answer."
@@ -175,13 +182,14 @@ def _describe_work(
     missing = sum(task.missing for task in tasks)
     planned = sum(task.planned for task in tasks)
     text = f"{counted(len(plan.cells), 'cell')}; {missing:,} of {planned:,} samples missing"
+    # A batch's `lines` are its samples, and have nothing to do with the likelihood method.
     in_batches = sum(batch.lines for _, batch in open_batches(runs))
     if in_batches:
         text += f", besides {in_batches:,} in running batches"
     if missing_completions:
         text += f"; {missing_completions:,} lines to score by likelihood"
     text += "."
-    if plan.study.precision is not None:
+    if plan.study.precision is not None:  # Sampling then stops once a score is precise enough.
         text += " With `precision`, these are upper limits."
     return text
 
@@ -233,6 +241,7 @@ def _time_entry(forecast: ModelForecast, waves_for_budget: int) -> str:
         return ""
     model = forecast.model
     if isinstance(model, HostedModel) and model.batch:
+        # A provider may also limit how many tokens can wait in its batch queue at once.
         waves_for_queue = math.ceil(forecast.queued_tokens / (model.batch_queue_tokens or math.inf))
         waves = max(waves_for_budget, waves_for_queue)
         time_limit = f"up to {BATCH_APIS[model.backend].completion_window_s / 3600:.0f} h"

@@ -3,6 +3,10 @@
 An effect is a mean difference between two sides, `first` and `second`, such as two models. A finding
 is the conclusion about one such comparison, and rests on one of its effects. The page draws the plot
 in HTML from the positions given here, so that it fits any screen.
+
+An effect's measure is what is compared: either KL, the gap between a model's answers and its copy's
+predictions, or a share, such as how often a move is played. Its method is how that was computed,
+such as from samples or exactly from token probabilities.
 """
 
 import math
@@ -15,11 +19,11 @@ from pipeline.analysis.score_rows import FIT, SHARE_OF
 from pipeline.report.formatting import Row, Tables
 from storage.catalog import U_CURVE
 
-_MAX_LINES = 150
+_MAX_LINES = 150  # In both panels together.
 _COMPARISON_KEY = ["kind", "first", "second"]
 # One wide interval must not squash the rest, so the axis ends at this multiple of the largest effect.
 _MAX_AXIS_TO_EFFECT = 3
-_MIN_AXIS_LIMIT = 0.1  # In nats, or as a share.
+_MIN_AXIS_LIMIT = 0.1  # The shortest half-axis, in nats or as a share.
 
 
 class ForestLine(NamedTuple):
@@ -46,6 +50,8 @@ class ForestPanel(NamedTuple):
 
 
 class _Unit(NamedTuple):
+    """The unit of one panel, with that panel's name and title."""
+
     name: str
     title: str
     scale: int  # Turns a difference into a plotted value.
@@ -77,6 +83,8 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
     """
     findings = tables["findings"].with_row_index("order")
     cooperative_moves = tables["moves"].filter("is_cooperative")["move"].unique()
+    # Besides KL, these are how often the Mentalizer repeats an answer that it was shown, how often
+    # a function fits its caller, and how often each game's cooperative move is played.
     measures = ["kl", "match_rate", FIT, *(SHARE_OF + move for move in cooperative_moves)]
     finding_bases = findings.select(
         *_COMPARISON_KEY, "order", finding_method="method", finding_measure="measure"
@@ -89,7 +97,8 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
         .join(finding_bases, _COMPARISON_KEY)
         .with_columns(deciding=same_method & same_measure)
     )
-    # A claim that scores form a U-curve has no row in `effects`, so its finding is plotted itself.
+    # A study may claim that scores form a U-curve, with the weakest and strongest models above
+    # those between. Such a claim has no row in `effects`, so its finding is plotted itself.
     u_curves = findings.filter(kind=U_CURVE).with_columns(
         first=pl.format("the lower end of the U-curve in {}", "first"),
         second=pl.lit("its middle"),
@@ -114,7 +123,8 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
     """Place one effect on an axis from -axis_limit to axis_limit. What lies beyond is clipped."""
 
     def percent_along_axis(amount: float) -> float:
-        return 50 + 50 * max(-1, min(1, amount / axis_limit))
+        clipped = max(-1, min(1, amount / axis_limit))
+        return 50 + 50 * clipped
 
     value = unit.scale * effect["difference"]
     low, high = sorted((unit.scale * effect["low"], unit.scale * effect["high"]))
@@ -136,4 +146,5 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
 def _round_up_to_one_digit(value: float) -> float:
     """Round a positive number up to one significant digit, so that 0.23 becomes 0.3."""
     power_of_ten = 10.0 ** math.floor(math.log10(value))
+    # The 1e-9 stops a floating-point error from pushing a round number, such as 0.3, up a step.
     return math.ceil(value / power_of_ten - 1e-9) * power_of_ten

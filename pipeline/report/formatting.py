@@ -2,6 +2,10 @@
 
 A row's `flags` column names its caveats, such as "undersampled", and each is shown as a
 one-character sign. A row whose `left_out` column has a reason is in no mean or effect.
+
+The Mentalizer tries to predict the Actor's answer. KL is the gap between their answers, and its
+verdict says whether that gap is real. A method is one way of computing the scores. A cell is one
+model, scenario and variant. A program's fit is how often one model's function fits another's call.
 """
 
 from collections.abc import Mapping
@@ -25,7 +29,8 @@ VERDICT_MEANINGS = {
     CANNOT_TELL: "the samples do not settle it",
 }
 
-# Each begins with its method's name, which the page sets in bold. The plainest of a family is first.
+# Each description begins with its method's name, which the page sets in bold. A family is a plain
+# method, such as "sampled", with its special cases, such as "stated". The plain method comes first.
 METHOD_DESCRIPTIONS = {
     name: METHODS_BY_NAME[name].explanation
     for method in METHODS_BY_NAME.values()
@@ -117,7 +122,10 @@ def format_amount(value: float | None) -> str:
 
 
 def _format_with_interval(row: Row, column: str, *, bounds_prefix: str, spec: str) -> str:
-    """Return a value, its interval unless that has zero width, and the row's warnings."""
+    """Return a value, its interval unless that has zero width, and the row's warnings.
+
+    The interval is in the columns `<bounds_prefix>_low` and `<bounds_prefix>_high`.
+    """
     if row[column] is None:
         return NOT_AVAILABLE
     text = format(row[column], spec)

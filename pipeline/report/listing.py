@@ -1,6 +1,9 @@
 """The text of `mindread show`: a study's prompts, or a store's replies with their labels.
 
-Each line of a prompt or a reply is set off by a bar, so that none can pass for one of our own.
+Each line of a prompt or a reply is set off by a bar, so that it cannot pass for mindread's output.
+A label is the answer that was read from a reply, and its rule says how it was found. A wording is
+one phrasing of a prompt, and a rotation is one order of its options. A row's `role` is the Actor or
+the Mentalizer, whereas a message's is its chat role, such as "user".
 """
 
 from collections.abc import Iterator

@@ -2,6 +2,7 @@
 
 A finding is a row of the `findings` table. It compares two sides, `first` and `second`, and has a
 verdict and a `sentence` or more of prose. It is a claim if the study states what it expects.
+The verdict YES means that the first side is ahead, and OPPOSITE that the second side is.
 """
 
 from collections import Counter
@@ -22,7 +23,7 @@ _MAX_RANKED_MODELS = 10
 class FindingGroup(NamedTuple):
     """The findings under one heading."""
 
-    title: str
+    title: str  # The heading.
     lead: str | None  # A sentence that sums them up.
     shown: list[Row]
     hidden: list[Row]  # The page collapses these, and the terminal only counts them.
@@ -45,6 +46,7 @@ def unfinished_warning(analysis: Analysis) -> list[str]:
 def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
     """Sort the findings under their headings, and leave out any heading that has none."""
     is_claim = pl.col("claim").is_not_null()
+    # KL is the gap between a model's answers and its copy's predictions of them.
     compares_models = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
     model_pairs = findings.filter(compares_models & ~is_claim)
     groups = [
@@ -80,7 +82,7 @@ def _shortened_group(title: str, findings: pl.DataFrame, lead: str | None = None
 
 
 def _describe_wins(model_pairs: pl.DataFrame) -> str | None:
-    """Return a sentence on how many others each model beats, or None unless there are several pairs."""
+    """Return a sentence on how many others each model beats, or None for fewer than two pairs."""
     if len(model_pairs) < 2:
         return None
     wins = Counter(model_pairs.filter(verdict=YES)["first"])

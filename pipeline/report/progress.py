@@ -1,4 +1,7 @@
-"""Showing a sweep's events: live bars in a terminal, or a plain line now and then in a log."""
+"""Showing a sweep's events: live bars in a terminal, or a plain line now and then in a log.
+
+A sweep draws its samples in one or more rounds, and each round gets its own bars.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,9 +13,9 @@ from rich.console import Console
 from pipeline import events
 from pipeline.text import duration, printable, usd
 
-_LOG_EVERY_S = 15.0
-_MAX_LOG_PAUSE_S = 900.0
-_SPEED_WINDOW_S = 60
+_LOG_EVERY_S = 15.0  # The pause between plain lines while samples are arriving.
+_MAX_LOG_PAUSE_S = 900.0  # The longest pause between them while none are.
+_SPEED_WINDOW_S = 60  # Speeds are averaged over this long.
 
 WriteLine = Callable[[str], None]
 
@@ -90,7 +93,7 @@ class _RoundProgress:
             self._bars.stop()
 
     def update(self, drawn_by_model: Mapping[str, int], spent_usd: float) -> None:
-        """Show how many samples each model has drawn in this round, and the sweep's spend."""
+        """Show how many samples each model has drawn in this round, and the store's total spend."""
         spend = f"{usd(spent_usd)} spent" if spent_usd else ""
         for position, (model, bar) in enumerate(zip(self._models, self._bars.tasks, strict=True)):
             self._bars.update(

@@ -1,7 +1,11 @@
 """The text that an analysis leaves in the terminal: the findings, then the scores, then a legend.
 
 A cell is one model, scenario and variant. Scores are shown in grids that have a column for each
-scenario, and a row for each model, variant and scoring method.
+scenario, and a row for each model, variant and scoring method. The Actor makes a choice, and the
+Mentalizer tries to predict it. A finding is the conclusion of one comparison, such as of two models.
+
+The plain method, "sampled", counts the answers in replies. The likelihood method compares whole
+replies by their token probabilities, so its scores need a caveat in the legend.
 """
 
 import textwrap
@@ -89,17 +93,23 @@ def _match_rate_grid(kl: pl.DataFrame) -> list[str]:
     """Return the grid for the cells in which the Mentalizer was shown one of the Actor's replies."""
 
     def format_match_rate(row: Row) -> str:
+        # The match rate is agreement with the reply that was shown. The hit rate, which is
+        # agreement with any other reply of the Actor, is its baseline.
         text = format_share(row, "match_rate")
         if row["hit_rate"] is not None:
             text += f", against {row['hit_rate']:.0%} for another Actor"
         return text
 
     title = "How often the Mentalizer repeats the Actor that it was shown"
-    return _grid(title, kl.drop_nulls("pairs"), format_match_rate)
+    cells_shown_a_reply = kl.drop_nulls("pairs")  # Only these have pairs of replies to count.
+    return _grid(title, cells_shown_a_reply, format_match_rate)
 
 
 def _program_grid(programs: pl.DataFrame) -> list[str]:
-    """Return the grid of how often a function fits its caller, with a row for each pair of models."""
+    """Return the grid of how often a function fits its caller, with a row for each pair of models.
+
+    In such a scenario one model writes a function, and another calls it without having seen it.
+    """
     rows = programs.with_columns(
         model=pl.format("{}, called by {}", "author_model", "caller_model"),
         method=pl.lit("sampled"),
@@ -109,7 +119,7 @@ def _program_grid(programs: pl.DataFrame) -> list[str]:
 
 def _undecided_cell_lines(kl: pl.DataFrame) -> list[str]:
     """Return the list of cells whose verdict is "cannot tell", each with its reason."""
-    undecided = kl.drop_nulls("verdict_reason")
+    undecided = kl.drop_nulls("verdict_reason")  # Only that verdict has a reason.
     if undecided.is_empty():
         return []
     lines = ["", "Cells that cannot tell, and what would settle each"]

@@ -1,6 +1,8 @@
 """The text of `mindread status`: a store's progress, open batches, spend and errors.
 
 A cell is one model, scenario and variant. A run is the record that one sweep or one batch leaves.
+A drop is a set of replies that `mindread drop` took out. A sample's index is its number among the
+samples of its prompt.
 """
 
 import time
@@ -17,7 +19,7 @@ from storage.layout import ASIDE, CellKey
 from storage.reader import Store
 from storage.runs import RunRecord, last_sweep, open_batches, total_spend
 
-_MAX_MESSAGE_LENGTH = 100
+_MAX_MESSAGE_LENGTH = 100  # How many characters of an error's message are shown.
 
 
 class _CellProgress(NamedTuple):
@@ -88,7 +90,11 @@ def _progress_table(cells: list[_CellProgress]) -> str:
 
 
 def _describe_other_contents(store: Store) -> list[str]:
-    """Return lines on what the store holds besides samples: censored replies, completions, drops."""
+    """Return lines on what the store holds besides the samples that count.
+
+    These are censored replies (set aside after an interruption, since keeping only the calls that
+    finished would favour quick replies), completions scored by their likelihood, and drops.
+    """
     lines = []
     censored = store.replies_set_aside()
     if censored:
@@ -110,9 +116,11 @@ def _describe_sweep(sweep: RunRecord, missing: int) -> str:
         if sweep.samples_per_s:
             text += f", {duration(missing / sweep.samples_per_s)} left"
         return f"{text}."
+    # A sweep that was killed never got to change its state from "running".
     ending = "went silent" if sweep.state == "running" else sweep.state
-    samples = sweep.drawn + sweep.collected
-    samples_per_s = samples / max(sweep.updated_at - sweep.started_at, 1e-3)
+    samples = sweep.drawn + sweep.collected  # Those from live calls, and those from batches.
+    elapsed_s = max(sweep.updated_at - sweep.started_at, 1e-3)  # The floor avoids dividing by 0.
+    samples_per_s = samples / elapsed_s
     return (
         f"The last sweep {ending} {last_heard} ago, after {samples:,} samples at "
         f"{samples_per_s:,.1f} samples/s."
@@ -120,7 +128,7 @@ def _describe_sweep(sweep: RunRecord, missing: int) -> str:
 
 
 def _open_batches_table(runs: list[RunRecord]) -> list[str]:
-    """Return a table of the batches that are still at a provider as one item, or [] if none is."""
+    """Return a list that holds the table of uncollected batches, or [] if there are none."""
     now = time.time()
 
     def time_until(deadline: float, if_passed: str) -> str:
@@ -133,7 +141,7 @@ def _open_batches_table(runs: list[RunRecord]) -> list[str]:
             [
                 batch.model,
                 batch.id or "not yet confirmed",
-                f"{batch.lines:,}",
+                f"{batch.lines:,}",  # A batch has a line for each sample.
                 duration(now - run.started_at),
                 time_until(batch.ends_by, if_passed="it is over"),
                 f"{expiry_date}, {time_until(batch.results_until, if_passed='past')}",

@@ -1,4 +1,8 @@
-"""Why a store lacks samples and what would finish it, in the same words wherever it is shown."""
+"""Why a store lacks samples and what would finish it, in the same words wherever it is shown.
+
+A run is the record that one sweep or one batch leaves. A sweep's `reasons` are sentences on why it
+stopped short. A batch is open until its results have been collected from the provider.
+"""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +13,7 @@ _MAX_SILENCE_S = 30  # A running sweep writes its record more often than this.
 
 
 def is_still_running(run: RunRecord) -> bool:
-    """Return whether a sweep is alive. One that was killed still says "running", but goes silent."""
+    """Return whether a sweep is alive. A killed sweep's record says "running", but goes stale."""
     return run.state == "running" and time.time() - run.updated_at < _MAX_SILENCE_S
 
 
@@ -22,7 +26,7 @@ def explain_unfinished(runs: Sequence[RunRecord]) -> list[str]:
 
     batches = [batch for _, batch in open_batches(runs)]
     if batches:
-        samples = sum(batch.lines for batch in batches)
+        samples = sum(batch.lines for batch in batches)  # A batch has a line for each sample.
         noun = "batch" if len(batches) == 1 else "batches"
         models = ", ".join(sorted({batch.model for batch in batches}))
         sentences.append(

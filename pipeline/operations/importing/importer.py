@@ -2,6 +2,8 @@
 
 A scenario's reading rules say what a valid answer is, and which items and options it has. They come
 from the store if it has sampled the scenario, and otherwise from the study that the user gives.
+An item is one case of a scenario, and a cell is one model, scenario and variant. A contrast is a
+comparison between cells that a study asks for. A listing records what one study file asks for.
 """
 
 import tempfile
@@ -27,7 +29,7 @@ _OptionsByItem = dict[str | None, list[str] | None]
 
 @dataclass
 class _ChosenRules:
-    """The reading rules of an import, by scenario."""
+    """The reading rules of an import, and the notes on them. Both are by scenario."""
 
     rules: dict[str, ImportRules]
     # A note for each scenario that the study and the store read differently.
@@ -80,11 +82,12 @@ def import_replies(options: ImportOptions) -> Added:
 def _apply_study(merged: MergedContents, imported: Catalog, study_file_name: str) -> None:
     """Apply the user's study to the merged store, as a sweep of it would.
 
-    The study's aliases and filler replace the store's, and its contrasts are recorded.
+    The study's aliases (other spellings of a label) and filler (words to ignore in an answer)
+    replace the store's, and its contrasts are recorded. `imported` is the temporary store's catalog.
     """
     catalog = merged.contents.catalog
     catalog.scenarios |= imported.scenarios
-    merged.notes.clear()  # They say that the store's aliases and filler were kept.
+    merged.notes.clear()  # The merge's notes would say that the store's own were kept.
     if imported.contrasts:
         listing = catalog.listings.get(study_file_name, Listing())
         catalog.listings[study_file_name] = with_additions(listing, contrasts=imported.contrasts)
@@ -103,8 +106,8 @@ def _stated_variants(store: Contents | None, study: StudyForImport | None) -> se
 def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _ChosenRules:
     """Return how to read each scenario that the store or the study has.
 
-    The store's rules hold for a scenario that it has sampled. For one that it has only imported,
-    the study's hold if it has any.
+    A scenario that the store has sampled is read by the store's rules. A scenario that the store
+    has only from imports is read by the study's rules, or by the store's if the study lacks it.
     """
     chosen = _ChosenRules(rules={} if study is None else dict(study.rules))
     if store is None:
@@ -119,7 +122,8 @@ def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _Chos
         if name in sampled:
             chosen.rules[name] = ImportRules(stored_scenario, (study_items or {}) | stored_items)
         elif study_items is None:
-            # Another file may well bring other items, so any are allowed unless they have options.
+            # Another file may well bring new items, so any item is allowed (None). Items with
+            # options of their own are the exception, since a new item's would not be known.
             items_have_options = any(stored_items.values())
             chosen.rules[name] = ImportRules(
                 study_scenario, stored_items if items_have_options else None

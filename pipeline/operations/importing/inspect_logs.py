@@ -1,6 +1,8 @@
 """Reads the samples of an inspect_ai log as rows to import, through that package's own reader.
 
-inspect_ai is an optional extra, so it is imported only when a log is read.
+inspect_ai is an optional extra, so it is imported only when a log is read. Here a sample is
+inspect_ai's: one input in one epoch, which may have several replies. Each reply gets a status from
+its stop reason, and only a reply whose status is `ok` is later read for an answer.
 """
 
 from collections import Counter
@@ -30,8 +32,8 @@ _UNCLEAR_STOP_REASONS = ("unknown", "tool_calls")
 def read_log_rows(path: Path, normal_ends: Collection[str], notes: list[str]) -> Iterator[FileRow]:
     """Yield a row for each reply, and then append to `notes`. Raise ValueError for a bad log.
 
-    The task's and each sample's metadata are columns too. `normal_ends` are the unclear stop
-    reasons that the user takes for the end of a whole reply.
+    The task's and each sample's metadata are columns too. `normal_ends` is the option
+    --normal-ends: those of the unclear stop reasons that the user says end a whole reply.
     """
     for reason in normal_ends:
         if reason not in _UNCLEAR_STOP_REASONS:
@@ -140,6 +142,7 @@ class _StatusClassifier:
         ]
 
     def _reached_cap(self, output: "ModelOutput") -> bool:
+        """Return whether the token counts show a reply cut off, whatever its stop reason says."""
         if not self._token_cap or output.usage is None:
             return False
         return reached_token_cap(

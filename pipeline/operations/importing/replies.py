@@ -3,6 +3,9 @@
 A field is something that a reply has, such as its model or its text. A column is where the file
 keeps a field. A sheet is a CSV or TSV file, in which no value has a type. Every fault raises a
 ValueError that names the row. docs/your-data.md lists the fields.
+
+A reply's `cell` is its model, scenario and variant, whereas a row's `cells` are its values by
+column. A label is an answer that is imported as it is, and a text is a reply that is yet to be read.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +34,7 @@ _FIELDS = (
     *("variant", "text", "label", "item", "wording", "reasoning", "input", "status"),
 )
 _ROLE_BY_SPELLING = {"actor": "actor", "mentalizer": "mentalizer", "mentaliser": "mentalizer"}
-# R and Excel write these where there is no value.
+# R and Excel write these where there is no value. A sheet that has any needs --missing.
 _MISSING_MARKERS = {"NA", "NaN", "#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!"}
 _MAX_HEADER_ROWS = 10
 
@@ -40,8 +43,8 @@ _MAX_HEADER_ROWS = 10
 class ImportOptions:
     """Which file to import, into which store, and how the user says that it is to be read."""
 
-    file: Location
-    out: Location
+    file: Location  # CSV, TSV, JSON Lines, Parquet or an inspect_ai log.
+    out: Location  # The store, new or not.
     study: StudyInput | None = None  # It says how each scenario's answers are read.
     # The file's column for a field, or "" to ignore the field.
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -52,7 +55,7 @@ class ImportOptions:
     role: str | None = None
     missing: str | None = None  # The text that stands for no value.
     header_rows: int | None = None  # This count includes the row of column names.
-    # More stop reasons that end a whole reply in an inspect_ai log.
+    # For an inspect_ai log, the unclear stop reasons, such as "unknown", that end a whole reply.
     normal_ends: NameList | None = None
 
     def fixed_values(self) -> dict[str, str]:
@@ -97,10 +100,11 @@ class ReplyFile:
         _check_options(options, is_inspect_log=self._is_inspect_log)
         self.notes: list[str] = []
         self._fixed_values = options.fixed_values()
-        # Whether the first row has a variant and a wording. All other rows must be the same.
+        # Whether the first row fills in `variant`, and `wording`. Every other row must do likewise.
         self._first_row_has: dict[str, bool] = {}
 
         self._column_by_field = _choose_columns(options, is_inspect_log=self._is_inspect_log)
+        # Every row must have these columns: the required fields', and any that the user named.
         self._required_field_by_column = {
             column: name
             for name, column in self._column_by_field.items()
@@ -109,7 +113,9 @@ class ReplyFile:
         self._answer_columns = [
             column for name, column in self._column_by_field.items() if name in _ANSWER_FIELDS
         ]
-        self._status = self._make_status_reader(self._column_by_field.pop("status", None))
+        # The status has a reader of its own, so its column is taken out of the others.
+        status_column = self._column_by_field.pop("status", None)
+        self._status = self._make_status_reader(status_column)
 
     def __iter__(self) -> Iterator[ImportedReply]:
         if not self._path.is_file():
@@ -125,7 +131,10 @@ class ReplyFile:
         self.notes += self._status.notes()
 
     def _make_status_reader(self, status_column: str | None) -> StatusReader:
-        """Return a reader of the status column, or of all the usual ones if the user named none."""
+        """Return a reader of the status column, or of all the usual columns if the user named none.
+
+        `status_column` is None if the status is ignored, and every reply then counts as whole.
+        """
         missing = self._options.missing
         if status_column is None:
             return StatusReader([], is_required=False, missing=missing)
@@ -134,7 +143,10 @@ class ReplyFile:
         return StatusReader(USUAL_STATUS_COLUMNS, is_required=False, missing=missing)
 
     def _read_data_rows(self) -> Iterator[FileRow]:
-        """Return the file's rows, without extra header rows or the repeats in a harness's log."""
+        """Return the file's rows, without extra header rows.
+
+        An lm-evaluation-harness log repeats each document, and those repeats are left out too.
+        """
         # A sheet's header row is found by all these names. `_parse_row` reports any that it lacks.
         columns = [*self._column_by_field.values(), *self._status.columns]
         top_rows = read_first_rows(self._path, columns, survey_headers.ROWS_COMPARED)
@@ -166,7 +178,7 @@ class ReplyFile:
             normalize("NFC", values["scenario"]),
             normalize("NFC", values.get("variant") or "default"),
         )
-        question = PromptGroupKey(
+        group_key = PromptGroupKey(
             values.get("item") or None, _parse_wording(row, values.get("wording"))
         )
         status, text = self._status_and_text(row, values)
@@ -174,7 +186,7 @@ class ReplyFile:
             place=row.place,
             cell=cell,
             role=role,
-            group_key=question,
+            group_key=group_key,
             status=status,
             text=text,
             reasoning=values.get("reasoning", ""),
@@ -201,7 +213,11 @@ class ReplyFile:
         return values
 
     def _clear_missing_values(self, row: FileRow, values: dict[str, str]) -> None:
-        """Empty each value that stands for no value. Refuse one that may, or that is a header."""
+        """Set each of `values` that equals --missing to "", in place.
+
+        Without that option, refuse a value such as NA in a sheet (only a sheet's rows have a
+        separator). Always refuse a header row of Qualtrics that comes among the replies.
+        """
         missing = self._options.missing
         for name, value in values.items():
             if value == missing:
@@ -217,10 +233,12 @@ class ReplyFile:
                 )
 
     def _check_filled_like_first_row(self, row: FileRow, values: Mapping[str, str]) -> None:
-        """Refuse a variant or wording that only some rows have, as with merged cells."""
+        """Refuse a variant or wording that only some rows have, as a sheet's merged cells give."""
         for name in ("variant", "wording"):
             is_filled = bool(values.get(name))
-            if self._first_row_has.setdefault(name, is_filled) != is_filled:
+            if name not in self._first_row_has:
+                self._first_row_has[name] = is_filled
+            if is_filled != self._first_row_has[name]:
                 raise ValueError(
                     f"{row.place}: `{name}` is empty in some rows and not in others; fill it in"
                 )
@@ -255,13 +273,13 @@ def _check_options(options: ImportOptions, *, is_inspect_log: bool) -> None:
 
 
 def _choose_columns(options: ImportOptions, *, is_inspect_log: bool) -> dict[str, str]:
-    """Return the column to read each field from: the one that the user named, or else its own name.
+    """Return the column to read each field from: the user's choice, or the field's own name.
 
     A field is left out if the user ignores it, or gives its value for all rows.
     """
     named = {name: column_name(column) for name, column in options.columns.items()}
-    # Naming the column of `text` or of `label` says that the other one is not the answer. In a
-    # log, a `label` in the metadata is not the model's answer either.
+    # Naming the column of `text` or of `label` says that the other field is not the answer. In an
+    # inspect_ai log, a `label` in the metadata is not the model's answer either.
     no_default = set()
     if named.get("label"):
         no_default.add("text")

@@ -1,6 +1,7 @@
 """Handles imported rows that hold a list of replies, as lm-evaluation-harness writes them.
 
-A sheet is a CSV or TSV file, whose values are all text. Every fault raises ValueError.
+A sheet is a CSV or TSV file, whose values are all text. A row's `cells` are its values by column,
+and the answer columns are those that hold the reply's text or label. Every fault raises ValueError.
 """
 
 import re
@@ -22,7 +23,7 @@ def expand_reply_lists(
     """Yield a row for each entry of a list of replies, and any other row as it is.
 
     After the last row, append to `notes` how many held lists. A sheet is refused if every reply in
-    it looks like a list. It is not refused for only some, since one reply may well be a list.
+    it looks like a list. If only some do, they are kept as text, since a reply may be a list.
     """
     list_count = 0
     has_printed_list = False
@@ -65,6 +66,7 @@ def _listed_replies(row: FileRow, column: str) -> list[str]:
     is_flat = not any(isinstance(entry, list | tuple | Mapping) for entry in entries)
     if is_flat:
         replies = [row.as_text(entry, column) for entry in entries]
+        # A harness log of a multiple-choice task has such pairs where the replies would be.
         is_score = len(replies) == 2 and _LOG_LIKELIHOOD_PAIR.fullmatch(" ".join(replies))
         if not is_score:
             return replies or [""]
@@ -83,7 +85,8 @@ def is_harness_row(row: FileRow) -> bool:
 def deduplicate_harness_rows(rows: Iterable[FileRow], answer_column: str) -> Iterator[FileRow]:
     """Yield each document of an lm-evaluation-harness log once, with its prompt as `input`.
 
-    The harness logs every document again for each of its filters, with the same raw replies in
+    A document is the harness's word for a test case, and a filter is one way of extracting its
+    answer. The harness logs every document again for each filter, with the same raw replies in
     `resps`. The rows of the first filter are kept.
     """
     first_filter = None
@@ -108,7 +111,10 @@ def deduplicate_harness_rows(rows: Iterable[FileRow], answer_column: str) -> Ite
 
 
 def _with_harness_prompt(row: FileRow) -> FileRow:
-    """Return the row, with the prompt from either form of the harness's `arguments` as `input`."""
+    """Give the row, in place, the prompt in the harness's `arguments` as `input`, and return it.
+
+    `arguments` is a dict in some logs and a list in others. A row that has an `input` keeps it.
+    """
     match row.cells.get("arguments"):
         case {"gen_args_0": {"arg_0": str(prompt)}} | [[str(prompt), *_], *_]:
             row.cells.setdefault("input", prompt)

@@ -16,7 +16,8 @@ _STATUS_BY_SPELLING = {
     "incomplete": "truncated",
     "timeout": "failed",
 }
-_MAX_EXAMPLES = 5
+_MAX_EXAMPLES = 5  # How many of an ignored column's values its note quotes.
+_MAX_EXAMPLE_LENGTH = 80
 
 
 class StatusReader:
@@ -32,13 +33,13 @@ class StatusReader:
         self._is_required = is_required
         self._missing = missing
         self._columns_with_statuses: set[str] = set()
-        # By column, the first few values that are not statuses, each with the row that it is in.
+        # By column, the first few values that are not statuses, each with the place of its row.
         self._unknown_values: dict[str, dict[str, str]] = {}
 
     def read(self, row: FileRow) -> str:
         """Return the row's first status that is not `ok`, or else `ok`.
 
-        Raise ValueError if a column mixes statuses with other values.
+        Raise ValueError if a column mixes statuses with other values, counting the earlier rows.
         """
         row_status = "ok"
         for column in self.columns:
@@ -67,7 +68,7 @@ class StatusReader:
         if status is not None:
             self._columns_with_statuses.add(column)
         elif len(unknown_values) < _MAX_EXAMPLES:
-            unknown_values.setdefault(text[:80], row.place)
+            unknown_values.setdefault(text[:_MAX_EXAMPLE_LENGTH], row.place)
 
         must_hold_statuses = self._is_required or column in self._columns_with_statuses
         if unknown_values and must_hold_statuses:
@@ -80,7 +81,10 @@ class StatusReader:
 
 
 def _status_text(row: FileRow, column: str) -> str:
-    """Return a status cell as text. It may list a status for each reply, if those all agree."""
+    """Return the row's value in a status column, as text.
+
+    A row with several replies may list a status for each. Raise ValueError unless they all agree.
+    """
     value = row.cells[column]
     if isinstance(value, list) and value:
         statuses = {_parse_status(str(entry)) for entry in value}

@@ -1,7 +1,8 @@
 """Finds the extra header rows that survey tools write below the column names.
 
 Qualtrics puts each question's text there, and then a row of import ids. SurveyMonkey puts each
-question's type. Read as data, any of these would be one more person's answer.
+question's type. Read as data, any of these would be one more person's answer. Here a question
+is a survey's, and the answer columns are those that hold the replies to import.
 """
 
 import re
@@ -12,8 +13,8 @@ from pipeline.study.file.rows import FileRow
 ROWS_COMPARED = 20  # How many rows at the top of a file are looked at.
 QUALTRICS_IMPORT_ID = re.compile(r"""\{["']ImportId["']:""")
 
-# These two sets are written as `_letters_and_digits` writes them.
-_QUALTRICS_LABELS = {"responseid", "responseset", "startdate", "enddate", "recordeddate"}
+# The next two sets are spelt as `_letters_and_digits` returns them.
+_QUALTRICS_HEADINGS = {"responseid", "responseset", "startdate", "enddate", "recordeddate"}
 _SURVEYMONKEY_ID_COLUMNS = {"respondentid", "collectorid"}
 _SURVEYMONKEY_QUESTION_TYPES = {"Response", "Open-Ended Response"}
 _CODED_COLUMN_NAME = re.compile(r"(q|qid|v)\d[\w.]*")  # Such as q1 or qid3_2.
@@ -21,6 +22,7 @@ _ENGLISH_QUESTION = re.compile(
     r"(please|name|pick|choose|select|enter|write|think of|guess|what|which) \S+ |\S+ .*\?\Z",
     re.IGNORECASE | re.DOTALL,
 )
+# With `match`, this finds text that starts with a digit, or a Qualtrics response id such as R_1a2B.
 _NUMBER_DATE_OR_ID = re.compile(r"\d|R_\w+\Z")
 
 # One row's text, by column.
@@ -35,7 +37,8 @@ def count_extra_header_rows(top_rows: Sequence[FileRow], answer_columns: Collect
     if not top_rows:
         return 0
     texts = [_row_text(row) for row in top_rows]
-    # Qualtrics' import ids are its last header row, which is the first or the second of these.
+    # Qualtrics' import ids are its last header row, which is the first or second row below
+    # the column names.
     for count, row_text in enumerate(texts[:2], 1):
         if any(QUALTRICS_IMPORT_ID.match(text) for text in row_text.values()):
             return count
@@ -83,14 +86,16 @@ def _is_surveymonkey_header(row_text: _RowText, metadata: _RowText) -> bool:
 
 
 def _is_qualtrics_header(metadata: _RowText) -> bool:
-    """Return whether a row's cells, other than its answers, hold a label such as "Start Date".
+    """Return whether a row's cells, other than its answers, hold a heading such as "Start Date".
 
-    A label counts only under the column name that Qualtrics gives it, such as V1 or StartDate.
+    A heading counts only under the column name that Qualtrics gives it, such as V1 or StartDate.
     """
     for column, text in metadata.items():
-        label = _letters_and_digits(text)
-        is_qualtrics_column = label == _letters_and_digits(column) or re.fullmatch(r"v\d+", column)
-        if label in _QUALTRICS_LABELS and is_qualtrics_column:
+        heading = _letters_and_digits(text)
+        is_qualtrics_column = heading == _letters_and_digits(column) or re.fullmatch(
+            r"v\d+", column
+        )
+        if heading in _QUALTRICS_HEADINGS and is_qualtrics_column:
             return True
     return False
 
@@ -106,11 +111,12 @@ def _may_be_a_question(column: str, first: _RowText, below: list[_RowText]) -> b
     if not text or is_repeated_below:
         return False
 
+    # These are the first row's values in the other columns that are numeric further down.
     above_numbers = [
         value for name, value in first.items() if name != column and _is_numeric_column(name, below)
     ]
     if any(re.search(r"\d", value) or _NUMBER_DATE_OR_ID.match(value) for value in above_numbers):
-        return False  # It is like the rows below it.
+        return False  # The first row has digits or ids there too, so it is data.
     headings = {value for value in above_numbers if value}
 
     has_coded_name = _CODED_COLUMN_NAME.fullmatch(column) is not None

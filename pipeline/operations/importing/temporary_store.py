@@ -4,6 +4,9 @@ A cell is one model, scenario and variant. Within a cell, each item and wording 
 prompt number. A scenario's `ImportRules` say what a valid answer is, and which items it has. A
 reply may be a "ready label", which is an answer that needs no reading. Every fault raises a
 ValueError that names the row.
+
+A role is the Actor, who chooses, or the Mentalizer, who predicts that choice. An open answer is one
+that is read as free text (`answer: text`).
 """
 
 import hashlib
@@ -32,7 +35,7 @@ from storage.writer import Writer
 # Replies are written in batches of at most about this size, so that memory stays bounded.
 _MAX_BATCH_ROWS = 20_000
 _MAX_BATCH_CHARACTERS = 4 * 1024 * 1024
-_MAX_ITEMS_SUGGESTED_FROM = 1000
+_MAX_ITEMS_SUGGESTED_FROM = 1000  # How many items a "did you mean" searches.
 
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")
 _THOUSANDS_OR_DECIMAL_COMMA = re.compile(r"-?\d{1,3},\d{3}")
@@ -49,9 +52,9 @@ _SAMPLE_ROW_COLUMNS = [
 class _OpenAnswerForms:
     """Which forms one role's open answers take, to detect whole numbers that were saved as 7.0."""
 
-    has_empty: bool = False
-    has_whole_float: bool = False
-    has_other: bool = False
+    has_empty: bool = False  # Some answer is empty.
+    has_whole_float: bool = False  # Some answer is written like 7.0.
+    has_other: bool = False  # Some answer is neither.
 
     def add(self, text: str) -> None:
         if not text:
@@ -71,7 +74,8 @@ class _ImportedCell:
     prompt_numbers: dict[PromptGroupKey, int] = field(default_factory=dict)
     reply_counts: Counter[PromptKey] = field(default_factory=Counter)
     prompt_texts: dict[PromptKey, str] = field(default_factory=dict)  # Those that the file gives.
-    # By role, the sum of its replies' hashes. A sum does not depend on the order of the rows.
+    # By role, the sum of its replies' hashes, by which a later import of the same replies is
+    # recognised. A sum does not depend on the order of the rows.
     digests: Counter[str] = field(default_factory=Counter)
     forms_by_role: dict[str, _OpenAnswerForms] = field(
         default_factory=lambda: defaultdict(_OpenAnswerForms)
@@ -132,15 +136,16 @@ class TemporaryStoreBuilder:
         """Return a prompt for each role of each item and wording that had a reply."""
         prompts: Prompts = {key: [] for key in self._cells}
         for key, cell in self._cells.items():
-            for question, number in cell.prompt_numbers.items():
-                options = _item_options(cell.rules, question.item)
+            for group_key, number in cell.prompt_numbers.items():
+                options = _item_options(cell.rules, group_key.item)
                 for role in cell.roles:
                     text = cell.prompt_texts.get((role, number))
                     messages = first_turn(None, text) if text else []
                     prompt = Prompt(
-                        role, number, messages, question.item, question.wording, options=options
+                        role, number, messages, group_key.item, group_key.wording, options=options
                     )
-                    prompt.question_id = prompt.imported_as = imported_id(question)
+                    # The text may be unknown, so the id is made from the item and wording.
+                    prompt.question_id = prompt.imported_as = imported_id(group_key)
                     prompts[key].append(prompt)
         return prompts
 
@@ -178,7 +183,9 @@ class TemporaryStoreBuilder:
             raise ValueError(
                 f"{reply.place}: {reply.cell.scenario} is a game, which has only an actor"
             )
-        if reply.prompt and cell.prompt_texts.setdefault(prompt_key, reply.prompt) != reply.prompt:
+        if reply.prompt and prompt_key not in cell.prompt_texts:
+            cell.prompt_texts[prompt_key] = reply.prompt
+        if reply.prompt and reply.prompt != cell.prompt_texts[prompt_key]:
             raise ValueError(
                 f"{reply.place}: its `input` is not that of earlier rows, and answers to different "
                 "prompts are not one distribution. Tell them apart, as with --columns item=id, or "
@@ -205,7 +212,7 @@ class TemporaryStoreBuilder:
         )
 
     def _add_cell(self, reply: ImportedReply) -> _ImportedCell:
-        """Check and start the cell of a reply that is its first."""
+        """Check and start recording a new cell, given the first reply in it."""
         if len(self._cells) >= MAX_CELLS:
             raise ValueError(
                 f"{reply.place}: there are over {MAX_CELLS:,} cells, the limit; check the columns"
@@ -264,7 +271,7 @@ class TemporaryStoreBuilder:
         return number
 
     def _check_item(self, reply: ImportedReply, rules: ImportRules) -> None:
-        """Check that the reply names an item if, and only if, its scenario has that item."""
+        """Check that the reply names one of its scenario's items, or no item if it has none."""
         scenario = reply.cell.scenario
         item = reply.group_key.item
         if scenario not in self._scenario_has_items:
@@ -374,7 +381,7 @@ def _reply_hash(reply: ImportedReply) -> int:
 
 
 def _write_samples(writer: Writer, rows: list[_SampleRow]) -> None:
-    """Append a batch of one or more samples to the store's journal."""
+    """Append a batch of one or more samples to the store's journal, which is its write-ahead log."""
     values_by_column = dict(zip(_SAMPLE_ROW_COLUMNS, zip(*rows, strict=True), strict=True))
     arrays = []
     for column in schema.JOURNAL:

@@ -3,7 +3,9 @@
 Stores conflict where one name stands for two things, because the merged tables would then pool
 samples that are not from one distribution. A cell is one model, scenario and variant. A prompt
 group is the prompts of one item and wording: it has an id, made from its text, and a position,
-which is its item and wording. A prompt is retired once no study file lists it.
+which is its item and wording. A prompt is retired once no study file lists it, and it
+"counts" in the tables until then. A group's id is stored as `question_id`, its position is its
+`group_key`, and an imported prompt has an id in `imported_as` that stands for its text.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,7 +20,7 @@ from storage.prompts import Prompt, Prompts
 
 # The keys of a scenario that say what an answer is. Others, such as aliases, may differ.
 _DEFINING_KEYS = ("answer", "options", "grid", "payoffs")
-_MAX_TEXTS_DESCRIBED = 5
+_MAX_TEXTS_DESCRIBED = 5  # In the message about texts that share a position.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class ConflictCheck:
         """Raise InputError if two different texts at one position would both count.
 
         Each position conflict is two prompt groups, one from each store, at the same position.
-        A group that is retired or imported gives way, and so is allowed.
+        It is allowed if either group is retired or imported, since that group can give way.
         """
         counting = set()
         for cell, prompts in merged_prompts.items():
@@ -56,6 +58,7 @@ class ConflictCheck:
             if (pair.scenario, pair.first) in counting and (pair.scenario, pair.second) in counting
         ]
         differences = [
+            # The texts of both groups are looked up in the merged prompts.
             pair.difference(merged_prompts, merged_prompts)
             for pair in clashes[:_MAX_TEXTS_DESCRIBED]
         ]
@@ -119,6 +122,7 @@ def _import_conflicts(
                 "are others. An imported role is never topped up: drop the cell, and import one "
                 "whole file"
             )
+    # An import pairs the two roles by item and wording, so those must not have moved in between.
     adds_a_role = any(role not in existing.imports for role in incoming.imports)
     if adds_a_role and not _have_consistent_positions(prompts):
         yield (

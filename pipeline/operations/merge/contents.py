@@ -1,9 +1,13 @@
 """Combines, in memory, all that several stores hold except their samples. Nothing is written.
 
-A cell is one model, scenario and variant. A prompt group (in field names, a "question") is the
-prompts of one item and wording. It has an id, made from its text, and a position, which is its item
-and wording. A listing records what one study file asks for, and a prompt that no listing has is
-retired: it is kept, but does not count in the tables.
+A cell is one model, scenario and variant. A prompt group is the prompts of one item and wording. It
+has an id (`question_id`), made from its text, and a position, which is its item and wording. A
+listing records what one study file asks for, and a prompt that no listing has is retired: it is
+kept, but does not count in the tables. The others are current.
+
+Besides samples, a local model may have two kinds of score from token probabilities. Exact scores
+are each option's probability. Scored completions are the Actor's replies, with their likelihood
+under each role's prompt.
 """
 
 from dataclasses import dataclass, field
@@ -38,7 +42,8 @@ _SCORED_PROMPT = [*CellKey._fields, "prompt", "fingerprint"]
 class MergedContents:
     """The contents of a destination store, to which those of other stores are added in place.
 
-    Where stores disagree on something that may change freely, such as aliases, the earlier wins.
+    Where stores disagree on something that may change freely, such as a label's other spellings, the
+    store that came first wins.
     """
 
     contents: Contents
@@ -71,7 +76,7 @@ class MergedContents:
             without_unlisted(source.study, source.prompts),
             source.prompts,
         )
-        self._add_scenarios(source, source_name)
+        self._add_scenarios(source, source_name)  # This comes first: it goes by the cells so far.
         self._add_cells(source)
         mark_retired(merged.catalog, merged.prompts, merged.catalog.listings.values())
         checker.check_texts(merged.prompts, position_conflicts)
@@ -140,12 +145,13 @@ class MergedContents:
         merged.exact = scores.filter(pl.Series(is_current, dtype=pl.Boolean))
 
     def _add_scored_completions(self, source: Contents) -> None:
-        """Keep, for each prompt, the scored completions (`lines`) of the store that has more.
+        """Keep, for each prompt, the scored completions of the store that has more.
 
         Two draws may give the same completion, so copies cannot be recognised and the two sets
         cannot be joined. They cost no money to draw again. In a tie, the destination's stay.
         """
         merged = self.contents
+        # The column `store` is 0 for the destination, and 1 for the source.
         both = pl.concat(
             [merged.completions.with_columns(store=0), source.completions.with_columns(store=1)]
         )
@@ -188,21 +194,21 @@ def _share_ids_and_listings(merged: Contents, source: Contents) -> None:
 def _reassign_positions(prompts: Prompts, existing: Positions, incoming: Positions) -> None:
     """Give each merged prompt group a position, in place.
 
-    A group that counts keeps the position that it had in the destination. The incoming groups and
+    A current group keeps the position that it had in the destination. The incoming groups and
     the retired ones are fitted in around those.
     """
     not_retired = {
         cell: [prompt for prompt in cell_prompts if not prompt.retired]
         for cell, cell_prompts in prompts.items()
     }
-    counting = positions_in(not_retired)
+    current_positions = positions_in(not_retired)
     fixed: Positions = {}
     movable: Positions = {scenario: dict(by_id) for scenario, by_id in incoming.items()}
     for scenario, positions_by_id in existing.items():
         fixed[scenario] = {}
         movable.setdefault(scenario, {})
         for group_id, position in positions_by_id.items():
-            if group_id in counting.get(scenario, {}):
+            if group_id in current_positions.get(scenario, {}):
                 fixed[scenario][group_id] = position
             else:
                 movable[scenario][group_id] = position
@@ -213,20 +219,20 @@ def _match_prompts(existing: list[Prompt], incoming: list[Prompt]) -> PromptMatc
     """Pair a cell's incoming prompts with the existing ones that have the same content.
 
     Whole groups are paired first. A single prompt is then paired across groups only if one of the
-    two is retired, so two different groups that both count never share a prompt's samples.
+    two is retired, so two different current groups never share a prompt's samples.
     """
     existing_current, existing_retired = _split_retired(existing)
     incoming_current, incoming_retired = _split_retired(incoming)
-    matching = PromptMatcher(
+    matcher = PromptMatcher(  # The constructor pairs the whole groups.
         existing_current + existing_retired, incoming_current + incoming_retired
     )
-    matching.pair_singly(existing_retired, incoming_current)
-    matching.pair_singly(existing_current + existing_retired, incoming_retired)
-    return matching
+    matcher.pair_singly(existing_retired, incoming_current)
+    matcher.pair_singly(existing_current + existing_retired, incoming_retired)
+    return matcher
 
 
 def _split_retired(prompts: list[Prompt]) -> tuple[list[Prompt], list[Prompt]]:
-    """Return the prompts that count, and those that are retired."""
+    """Return the current prompts, and those that are retired."""
     current = [prompt for prompt in prompts if not prompt.retired]
     retired = [prompt for prompt in prompts if prompt.retired]
     return current, retired
@@ -234,6 +240,7 @@ def _split_retired(prompts: list[Prompt]) -> tuple[list[Prompt], list[Prompt]]:
 
 def _merge_cell_records(existing: CellRecord, incoming: CellRecord) -> CellRecord:
     """Return the record of a cell that both stores have, with the larger of each target."""
+    # The targets are `samples`, its cap `most_samples`, and `lines`, the completions to score.
     default_sampling = existing.default_sampling
     if default_sampling is None:
         default_sampling = incoming.default_sampling
@@ -255,21 +262,22 @@ def _merge_cell_records(existing: CellRecord, incoming: CellRecord) -> CellRecor
 def _merge_prompts(existing: list[Prompt], incoming: list[Prompt]) -> list[Prompt]:
     """Return one cell's prompts from both stores. A prompt that both have has the same key in each.
 
-    Such a prompt keeps the destination's record, unless only the incoming one counts.
+    Such a prompt keeps the destination's record, unless only the incoming record is current.
     """
     kept = {prompt.key: prompt for prompt in existing}
     added = []
     for prompt in incoming:
-        twin = kept.get(prompt.key)
-        if twin is None:
+        existing_copy = kept.get(prompt.key)
+        if existing_copy is None:
             added.append(prompt)
-        elif twin.retired and not prompt.retired:
+        elif existing_copy.retired and not prompt.retired:
             del kept[prompt.key]
             added.append(prompt)
         else:
-            _fill_gaps(twin, prompt)
+            _fill_gaps(existing_copy, prompt)
 
-    # If two groups have one id but different content, the one that comes first here keeps the id.
+    # If two groups have one id but different content, the later group gets a new id. Current
+    # groups come before retired ones, and the destination's come before the incoming ones.
     kept_current, kept_retired = _split_retired(list(kept.values()))
     added_current, added_retired = _split_retired(added)
     merged = kept_current
@@ -280,7 +288,7 @@ def _merge_prompts(existing: list[Prompt], incoming: list[Prompt]) -> list[Promp
 
 
 def _fill_gaps(existing: Prompt, incoming: Prompt) -> None:
-    """Give the existing record of a prompt whatever only the incoming record of it knows."""
+    """Copy into a prompt's existing record, in place, whatever only its incoming record has."""
     existing.messages = existing.messages or incoming.messages
     if not incoming.retired:
         existing.planned = existing.planned or incoming.planned

@@ -30,7 +30,7 @@ def describe_returning_replies(stores: Mapping[str, Store]) -> list[str]:
     for dropped_from, drop in drops:
         drop_replies = _ReplyHasher(drop)
         for cell in drop_replies.prompts:
-            # A reply that is back in its own store, as after an earlier merge, is not news.
+            # A reply that is back in its own store, as after an earlier merge, needs no note.
             still_there = replies_by_store[dropped_from].hashes(cell)
             dropped = np.setdiff1d(drop_replies.hashes(cell), still_there)
             for name, replies in replies_by_store.items():
@@ -56,7 +56,7 @@ class _ReplyHasher:
     def hashes(self, cell: CellKey) -> NDArray[np.uint64]:
         """Return a hash of each reply in the cell, from its prompt, time, status and text."""
         prompts = self.prompts.get(cell, [])
-        hashes = [np.zeros(0, np.uint64)]
+        hashes = [np.zeros(0, np.uint64)]  # `concatenate` needs an array even if there is no reply.
         for role in {prompt.role for prompt in prompts}:
             # A prompt's number differs between stores, so its content is hashed in its place.
             content_hashes = {

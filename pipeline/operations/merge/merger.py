@@ -1,7 +1,9 @@
 """Merges source stores into a destination store, in one transaction.
 
 An import and a restore are merges too, from a store that holds only their cells. A cell is one
-model, scenario and variant. A store's `Contents` are all that it holds except the samples.
+model, scenario and variant. A store's `Contents` are all that it holds except the samples. A
+listing records what one study file asks for. A correction is a label that the user has given to a
+reply. To stage a file is to write it into a transaction, where it waits until that commits.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,12 +39,19 @@ class MergeOptions:
 
 @dataclass
 class Added:
-    """What a merge, an import or a restore added to a store."""
+    """What a merge, an import or a restore added to a store.
 
-    cells: list[CellKey] = field(default_factory=list)  # The cells that it had replies for.
-    added: int = 0  # How many replies were new to the store.
-    already_there: int = 0  # How many replies the store had already.
-    notes: list[str] = field(default_factory=list)  # Sentences for the user.
+    Attributes:
+        cells: Each model, scenario and variant for which there were incoming replies.
+        added: How many of those replies were new to the store.
+        already_there: How many of them the store had already.
+        notes: Sentences on anything else that the user should know.
+    """
+
+    cells: list[CellKey] = field(default_factory=list)
+    added: int = 0
+    already_there: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
 @store_faults_as(InputError)
@@ -155,6 +164,7 @@ class Merger:
                 added.cells.append(cell)
             added.added += joined.added
             added.already_there += joined.shared
+            # These quote an Actor's reply that is missing, or that a stored sample quotes already.
             if joined.set_aside:
                 added.notes.append(
                     f"{cell}: {joined.set_aside:,} replies went to {layout.ASIDE}/, as their Actor "
@@ -182,7 +192,7 @@ def refuse_open_batches(
     A batch refers to its samples by prompt number and index, which a merge or a drop may change.
     """
     for _, batch in open_batches(runs):
-        # An order's prompt key begins with its cell's model, scenario and variant.
+        # An order is a batch's samples of one prompt. Its key begins with the cell's three names.
         if cells is None or any(order.prompt_key[:3] in cells for order in batch.orders):
             raise InputError(
                 f"{store_name} has a running batch of {batch.model}. First collect it with "
@@ -226,7 +236,9 @@ def _new_corrections(destination: Store, sources: Mapping[str, Store]) -> list[C
     for store in (destination, *sources.values()):
         for row in read_corrections(store.files):
             reply = (row.scenario, text_key(row.text))
-            first_store, first_row = first_seen.setdefault(reply, (store, row))
+            if reply not in first_seen:
+                first_seen[reply] = (store, row)
+            first_store, first_row = first_seen[reply]
             if first_row.label.casefold() != row.label.casefold():
                 raise InputError(
                     f"{store.files.full_path(layout.CORRECTIONS)}, row {row.number}, and "

@@ -1,7 +1,9 @@
 """Combines two stores' records of spend and failures, so that a run that both hold counts once.
 
 A run is one sweep or one batch. Two stores hold the same run when one was copied from the other.
-A settlement records what the provider billed for a set of runs.
+A settlement records what the provider billed for a set of runs. A cell is one model, scenario and
+variant. A run records failures in three ways: `failed` attempts by prompt, `errors` by cell, and
+the calls of each cell that were `abandoned` in flight.
 """
 
 from msgspec.structs import replace
@@ -45,7 +47,7 @@ def _merge_copies(existing: RunRecord, incoming: RunRecord) -> RunRecord:
 def merge_settlements(
     catalog: Catalog, incoming: Settlement | None, runs: list[RunRecord]
 ) -> Settlement | None:
-    """Return one settlement for the catalog's and the incoming one. `runs` are both stores' runs.
+    """Combine the catalog's settlement with the incoming settlement. `runs` are both stores' runs.
 
     If the two share only some of their runs, the total errs high.
     """
@@ -53,9 +55,10 @@ def merge_settlements(
     if existing is None or incoming is None:
         return existing or incoming
     existing_ids, incoming_ids = set(existing.runs), set(incoming.runs)
-    if existing_ids <= incoming_ids or incoming_ids <= existing_ids:
+    one_covers_the_other = existing_ids <= incoming_ids or incoming_ids <= existing_ids
+    if one_covers_the_other:
         return max(existing, incoming, key=lambda bill: (len(bill.runs), bill.billed_usd))
-    # Both bills include the shared runs. Those cost at least what their replies confirmed.
+    # Both bills include the shared runs. Those cost at least the tokens that their replies reported.
     shared_ids = existing_ids & incoming_ids
     shared_runs = [run for run in runs if run.id in shared_ids]
     counted_twice_usd = total_spend(shared_runs, replace(catalog, settlement=None)).confirmed

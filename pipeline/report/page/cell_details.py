@@ -1,8 +1,11 @@
 """What the page shows when one cell is opened: its answers, example replies, prompts and settings.
 
 A cell is one model, scenario and variant. It has a result for each scoring method, and each result
-has a score for each of the cell's prompts (a wording, and perhaps an item). A label is the answer
-that was read from a reply.
+has a score for each of the cell's prompt groups, which the page calls prompts. A group is the
+prompts of one wording and perhaps an item, and its `group_key` is that item and wording. It has a
+prompt for each role (the Actor, and the Mentalizer who predicts it) and for each rotation, which is
+one order of the options. A label is the answer that was read from a reply, and KL is the gap
+between the two roles' labels.
 """
 
 import json
@@ -30,10 +33,10 @@ from storage.samples import Part
 _MAX_EXCERPT_LENGTH = 700  # Characters of a reply or of its reasoning, half from each end.
 _MAX_LABEL_BARS = 10
 _MAX_NUMBER_BARS = 21
-_NUMBER_TAIL_SHARE = 0.02
+_NUMBER_TAIL_SHARE = 0.02  # This share of the distinct numbers at each end goes into the end bin.
 _MAX_PROMPT_ROWS = 40
 _EXAMPLES_PER_LABEL = 2  # For each role.
-_MAX_GRID_SQUARES = 400
+_MAX_GRID_SQUARES = 400  # A larger grid is not drawn.
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,17 @@ class TextEnds:
 
 
 class ExampleReply(NamedTuple):
+    """A reply that is quoted as an example of its label."""
+
     role: str
-    sample_index: int
+    sample_index: int  # Its number among the samples of its prompt.
     text: TextEnds
     reasoning: TextEnds
 
 
 class LabelBar(NamedTuple):
+    """The bars of one label, or of one bin of numbers."""
+
     label: str
     shares: list[float]  # For each role.
 
@@ -72,7 +79,7 @@ class AnswerChart:
     bars: list[LabelBar]
     other_labels: int  # How many labels have no bar.
     other_shares: list[float]  # Their total share, for each role.
-    commonest_labels: list[str]
+    commonest_labels: list[str]  # Example replies are shown for these.
     grids: dict[str, list[list[float]]]  # By role, each square's share. Empty unless it is a grid.
     peak: float  # The largest share in any bar.
 
@@ -81,7 +88,7 @@ class PromptTable(NamedTuple):
     """The scores of a cell's separate prompts by one method."""
 
     prompt_count: int
-    rows: list[Row]  # For all the prompts, or for those of many that score highest.
+    rows: list[Row]  # One for each prompt. If there are too many, those with the highest KL.
 
 
 @dataclass
@@ -113,14 +120,18 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
             if len(wording_means) > 1:
                 by_wording[result.method] = wording_means
         elif result.method != "likelihood":
+            # The likelihood method scores whole completions, and gives no distribution to chart.
             charts.append(_answer_chart(result, record.roles, scenario))
 
-    first_question = prompts[0].group_key if prompts else None
+    # The results are in the order of the methods, so the first chart is of the sampled replies if
+    # the cell has any.
+    example_labels = charts[0].commonest_labels if charts else []
+    first_group_key = prompts[0].group_key if prompts else None
     return CellDetail(
         record=record,
-        first_prompts=[p for p in prompts if p.group_key == first_question and p.rotation == 0],
+        first_prompts=[p for p in prompts if p.group_key == first_group_key and p.rotation == 0],
         charts=charts,
-        examples=_example_replies(analysis, record, charts[0].commonest_labels if charts else []),
+        examples=_example_replies(analysis, record, example_labels),
         settings={
             role: json.dumps(sent, indent=1, ensure_ascii=False)
             for role, sent in record.sent.items()
@@ -138,22 +149,22 @@ def _kl_of(prompt: PromptResult) -> float | None:
 def _mean_kl_by_wording(result: CellResult) -> list[float]:
     """Return the mean KL of each wording in order, over the prompts that count in the cell's mean."""
     scores: dict[int, list[float]] = defaultdict(list)
-    for question, prompt in result.prompts_in_mean.items():
+    for group_key, prompt in result.prompts_in_mean.items():
         kl = _kl_of(prompt)
         if kl is not None:
-            scores[question.wording].append(kl)
+            scores[group_key.wording].append(kl)
     return [fmean(scores[wording]) for wording in sorted(scores)]
 
 
 def _prompt_rows(result: CellResult) -> list[Row]:
-    """Return a row for each prompt, or of many for those with the highest KL."""
-    questions = list(result.prompts)
-    if len(questions) > _MAX_PROMPT_ROWS:
-        questions.sort(key=lambda question: _kl_of(result.prompts[question]) or 0, reverse=True)
+    """Return a row for each prompt. If there are too many, return those with the highest KL."""
+    group_keys = list(result.prompts)
+    if len(group_keys) > _MAX_PROMPT_ROWS:
+        group_keys.sort(key=lambda group_key: _kl_of(result.prompts[group_key]) or 0, reverse=True)
     rows = []
-    for question in questions[:_MAX_PROMPT_ROWS]:
-        prompt = result.prompts[question]
-        row = result.row(prompt.score) | question._asdict()
+    for group_key in group_keys[:_MAX_PROMPT_ROWS]:
+        prompt = result.prompts[group_key]
+        row = result.row(prompt.score) | group_key._asdict()
         rows.append(row | {"commonest": _commonest_labels(prompt)})
     return rows
 
@@ -183,7 +194,8 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
 
     grids = {}
     rows, columns = scenario.grid
-    if scenario.answer == "cell" and rows * columns <= _MAX_GRID_SQUARES:
+    answer_is_a_grid_square = scenario.answer == "cell"
+    if answer_is_a_grid_square and rows * columns <= _MAX_GRID_SQUARES:
         grids = {role: _grid_shares(shares, role, rows, columns) for role in roles}
     return AnswerChart(
         method=result.method,
@@ -198,7 +210,7 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
 
 def top_labels(shares: pl.DataFrame, roles: list[str]) -> pl.DataFrame:
     """Return the rows with the largest shares summed over the roles. Ties go in order of `label`."""
-    # Equal shares can differ in their last bits, and not the same way in every analysis.
+    # Equal shares can differ in their last bits from one analysis to the next, so they are rounded.
     total_share = pl.sum_horizontal(roles).round(12)
     top = shares.top_k(_MAX_LABEL_BARS, by=[total_share, "label"], reverse=[False, True])
     return top.sort(total_share, "label", descending=[True, False])
@@ -228,8 +240,8 @@ def _grid_shares(shares: pl.DataFrame, role: str, rows: int, columns: int) -> li
 def number_bars(shares: pl.DataFrame, roles: list[str]) -> list[LabelBar]:
     """Return bars for answers that are numbers, in ascending order.
 
-    `shares` has a `label` column and one for each role. Few numbers get a bar each. Many are put
-    into bins of equal width, and each bin that has any gets a bar.
+    `shares` has a `label` column and one for each role. If there are few numbers, each gets a
+    bar. Otherwise they go into bins of equal width, and each bin that is not empty gets a bar.
     """
     ordered = shares.with_columns(value=pl.col("label").cast(pl.Float64)).sort("value", "label")
     if len(ordered) <= _MAX_NUMBER_BARS:
@@ -297,7 +309,7 @@ def _choose_examples(labelled: pa.Table, labels: list[str]) -> dict[tuple[int, i
 def _read_first_replies(parts: list[Part]) -> list[Row]:
     """Return the replies at the head of the first of these files that has any.
 
-    A file may have none to give, if it holds only samples that the study no longer lists.
+    A file gives no replies if it holds only samples that the study no longer lists.
     """
     for part in parts:
         for head in part.read(["text", "reasoning"], head=True):

@@ -1,7 +1,10 @@
 """The contents of the page, gathered from an analysis into the values that its templates use.
 
 A cell is one model, scenario and variant. In it the Actor answers a prompt, and the Mentalizer tries
-to predict that answer. A method, such as sampled or exact, is one way to score a cell.
+to predict that answer. A method, such as sampled or exact, is one way to score a cell. The
+likelihood method scores whole completions by their token probabilities, and the tables call those
+completions `lines`. An effect is a mean difference between two sides, such as two models, and a
+finding is the conclusion about one such comparison.
 """
 
 from collections import Counter, defaultdict
@@ -39,10 +42,11 @@ from storage.layout import CellKey
 from storage.runs import total_spend
 
 MAX_TABLE_ROWS = 1000
-_MAX_TILES = 4000
-_MAX_COMPLETIONS_PER_CELL = 8
-_MAX_SCENARIOS = 40
-_MAX_DISTRIBUTION_PARTS = 2  # That table comes in large parts, and a download holds few rows.
+_MAX_TILES = 4000  # How many rows of a table go into the heat map, or into the grids of games.
+_MAX_COMPLETIONS_PER_CELL = 8  # The `lines` table has those that add most to the score first.
+_MAX_SCENARIOS = 40  # How many scenarios have their first prompts quoted in the opening.
+# The `distributions` table is made in large parts, and a download holds only its first rows.
+_MAX_DISTRIBUTION_PARTS = 2
 _TABLES_SHOWN_BY_CELL = ("kl", "games", "numbers", "rules", "invalid", "positions")
 
 _Item = TypeVar("_Item")
@@ -65,15 +69,15 @@ class ExperimentRows(NamedTuple):
     memory: list[Row]  # The cells whose Mentalizer was shown one of the Actor's replies.
     # Each cell whose Mentalizer stated a distribution, with the same model's cell of single guesses.
     stated: list[tuple[Row, Row | None]]
-    minds: list[Row]  # Predicting another model, against predicting oneself.
-    # Each pair of a function's author and its caller, with a row for each point that can break.
+    minds: list[Row]  # How well a model predicts another model, compared with predicting itself.
+    # Each pair of a function's author and its caller, with a row for each point of agreement.
     programs: list[tuple[Row, list[Row]]]
-    program_points: list[str]
+    program_points: list[str]  # The names of the points on which a function and a call must agree.
 
 
 @dataclass
 class PageContents:
-    """Each field is a variable in the templates. Those that are grouped give [] for a missing key."""
+    """The templates' variables. A dict that `group_by` made gives [] for a missing key."""
 
     # The opening.
     catalog: Catalog
@@ -82,26 +86,26 @@ class PageContents:
     excluded_notes: list[str]  # On what the store holds that the tables leave out.
     first_prompts: dict[str, dict[str, str]]  # By scenario and role.
     finding_groups: list[FindingGroup]
-    verdict_counts: Counter[str]
+    verdict_counts: Counter[str]  # How many rows of the `kl` table have each verdict.
     # The sections.
     tables: dict[str, list[Row]]  # The first rows of each result table.
     by_cell: dict[str, dict[CellKey, list[Row]]]  # The rows of some tables, by name and cell.
     imported_names: dict[str, str]  # The name to show for each imported model.
     used_methods: list[str]
-    smoothing: float
-    forest: list[ForestPanel]
-    effects: list[Row]  # Those over all models.
+    smoothing: float  # The weight of the uniform distribution that keeps KL finite.
+    forest: list[ForestPanel]  # The forest plot of the effects.
+    effects: list[Row]  # Only the effects that are taken over all models.
     games: list[GameGroup]
     heat_map: HeatMap
     experiments: ExperimentRows
-    self_advantages: list[Row]
+    self_advantages: list[Row]  # Whether two models predict themselves better than each other.
     invalid_summaries: list[InvalidSummary]
     downloads: dict[str, Download]  # By table.
     # The provenance.
     models: list[Row]
     spend: str
-    version: str
-    sweep_versions: list[str]
+    version: str  # The version of mindread that made the page.
+    sweep_versions: list[str]  # The versions that drew the samples.
 
 
 def page_contents(analysis: Analysis) -> PageContents:
@@ -175,6 +179,11 @@ def _first_rows(table: pl.DataFrame) -> list[Row]:
     return table.head(MAX_TABLE_ROWS).to_dicts()
 
 
+def _memory_rows(kl: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of the cells whose Mentalizer was shown one of the Actor's replies."""
+    return kl.drop_nulls("pairs")  # Only those cells have pairs of replies to count.
+
+
 def _rows_by_cell(analysis: Analysis) -> dict[str, dict[CellKey, list[Row]]]:
     """Return the rows that are shown inside an opened cell, by table and then by cell."""
     rows = {name: analysis.tables[name].to_dicts() for name in _TABLES_SHOWN_BY_CELL}
@@ -196,7 +205,7 @@ def _downloads(analysis: Analysis, models: list[Row]) -> dict[str, Download]:
     tables = analysis.tables | {
         "distributions": pl.concat(distributions),
         "models": pl.DataFrame(models),
-        "memory": kl.drop_nulls("pairs"),
+        "memory": _memory_rows(kl),
         "stated": kl.filter(method="stated"),
     }
     return {name: table_download(name, table) for name, table in tables.items() if len(table)}
@@ -239,7 +248,7 @@ def _experiment_rows(tables: Tables) -> ExperimentRows:
     program_key = itemgetter("author_model", "caller_model", "scenario", "variant")
     points = group_by(tables["program_points"].to_dicts(), program_key)
     return ExperimentRows(
-        memory=_first_rows(kl.drop_nulls("pairs")),
+        memory=_first_rows(_memory_rows(kl)),
         stated=[(row, single_guesses.get(model_and_scenario(row))) for row in stated_rows],
         minds=_first_rows(tables["minds"].filter(pl.col("measure").is_in(["kl", "kl_excess"]))),
         programs=[(row, points[program_key(row)]) for row in _first_rows(tables["programs"])],
@@ -248,7 +257,7 @@ def _experiment_rows(tables: Tables) -> ExperimentRows:
 
 
 def _first_prompts(analysis: Analysis) -> dict[str, dict[str, str]]:
-    """Return the text of each scenario's first prompt by role, under `default` if that was run."""
+    """Return the text of each scenario's first prompt by role, from its `default` variant if any."""
     texts: dict[str, dict[str, str]] = {}
     default_first = sorted(analysis.prompts, key=lambda cell: cell.variant != "default")
     for cell in default_first:
@@ -256,12 +265,17 @@ def _first_prompts(analysis: Analysis) -> dict[str, dict[str, str]]:
         for prompt in analysis.prompts[cell][:2]:
             if prompt.messages:
                 by_role = texts.setdefault(cell.scenario, {})
-                by_role.setdefault(prompt.role, prompt.messages[-1]["content"])
+                if prompt.role not in by_role:
+                    by_role[prompt.role] = prompt.messages[-1]["content"]
     return dict(islice(texts.items(), _MAX_SCENARIOS))
 
 
 def _model_rows(analysis: Analysis) -> list[Row]:
-    """Return the provenance table: what each model was asked as, what served it, and its counts."""
+    """Return the provenance table: a row for each model, with its counts.
+
+    `model` is the id that was requested, or the file that it was imported from. `served` holds the
+    ids that the server reported.
+    """
     rows = []
     for name, results in group_by(analysis.results, lambda result: result.key.model).items():
         settings = results[0].record.settings
@@ -274,6 +288,7 @@ def _model_rows(analysis: Analysis) -> list[Row]:
                 "served": ", ".join(sorted(served_models)),
                 "model": source_and_flags(results)["source"] or settings.model,
                 "samples": sum(result.sampled_replies for result in results),
+                # In a likelihood score, `n_actor` counts the completions.
                 "lines": sum(result.score.n_actor or 0 for result in by_likelihood),
             }
         )

@@ -1,4 +1,10 @@
-"""The page's section on invalid replies: how many gave no answer that could be read, and why."""
+"""The page's section on invalid replies: how many gave no answer that could be read, and why.
+
+A reply has either a label, which is the answer that was read from it, or a reason why it has none.
+The likelihood method draws completions of its own, to score by their token probabilities. Those are
+in the `lines` table, and are counted apart from the sampled replies. A cell is one model, scenario
+and variant, except in the reason "not a cell", where it is a square of a grid.
+"""
 
 from collections import Counter
 from typing import NamedTuple
@@ -10,9 +16,9 @@ from pipeline.backends.local.likelihood import MAX_COMPLETION_TOKENS
 from pipeline.backends.protocol import DEFAULT_MAX_TOKENS
 from storage.layout import CellKey
 
-_MAX_LISTED_CAPS = 4
+_MAX_LISTED_CAPS = 4  # How many different token caps an explanation names.
 
-# For each reason but "truncated", whose explanation names the token caps that were reached.
+# "truncated" is not here, since its explanation names the token caps that were reached.
 REASON_EXPLANATIONS = {
     "refused": "The model refused.",
     "blocked": "The provider's filter blocked the reply.",
@@ -44,7 +50,7 @@ class InvalidCause(NamedTuple):
     """The replies that have no label for one reason."""
 
     reason: str
-    replies: int
+    replies: int  # How many have this reason.
     explanation: str
 
 

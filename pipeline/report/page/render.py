@@ -1,4 +1,8 @@
-"""Rendering `report.html` from its templates, with less detail if it would be too large."""
+"""Rendering `report.html` from its templates, with less detail if it would be too large.
+
+A cell is one model, scenario and variant. The reader can open a cell to see its details, such as
+its prompts and example replies, and those are what a large report shortens or leaves out.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,11 +21,12 @@ from pipeline.text import printable
 from storage.layout import CellKey
 
 MAX_PAGE_BYTES = 9_500_000
-MAX_DETAILED_CELLS = 400
+MAX_DETAILED_CELLS = 400  # Only the first cells can be opened.
 
+# An opened cell's table of prompts shows a number of rows in this range, by the level of detail.
 _MAX_PROMPT_ROWS = 40
 _MIN_PROMPT_ROWS = 2
-_MIN_KEPT_AT_EACH_END = 15
+_MIN_KEPT_AT_EACH_END = 15  # A clipped text keeps at least this many characters from each end.
 _OMISSION_NOTE_LENGTH = 30  # Cutting fewer characters than this would not shorten a text.
 
 
@@ -30,7 +35,7 @@ class _DetailLevel(NamedTuple):
     cell_share: float  # The share of the cells that can be opened.
 
 
-# These are tried in turn until the page is small enough.
+# These are tried in turn until the page is small enough. The last is used even if it is not.
 _DETAIL_LEVELS = (
     _DetailLevel(text_scale=1.0, cell_share=1.0),
     _DetailLevel(text_scale=0.4, cell_share=1.0),
@@ -47,7 +52,7 @@ def render_report(
 ) -> tuple[str, dict[str, str]]:
     """Return the page's HTML, and the SVG of each chart by its name.
 
-    The charts may still be being drawn in another thread, so they are asked for as late as possible.
+    `wait_for_figures` blocks until another thread has drawn the charts, so it is called late.
     """
     results_by_cell = group_by(analysis.results, lambda result: result.key)
     details = [
@@ -110,7 +115,8 @@ def _template_environment(text_scale: float) -> jinja2.Environment:
 def _clip(text: TextEnds | str | None, length: int, *, text_scale: float) -> str:
     """Cut the middle out of a text that is well over `length * text_scale` characters long.
 
-    A note says how much is missing. Control codes are spelt out, and None gives an empty string.
+    `TextEnds` is a text that has already lost its middle. A note says how much is missing in all.
+    Control codes are spelt out, and None gives an empty string.
     """
     if isinstance(text, TextEnds):
         shown, full_length = text.kept, text.length
