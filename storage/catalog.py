@@ -2,6 +2,11 @@
 
 The catalog describes a store's cells (a model in a scenario under a variant), how their replies
 are read, and what they cost. Field names are part of the store's format.
+
+A cell has two roles: the Actor answers, and the Mentalizer predicts the Actor. A *prompt group* is
+the prompts of one item and wording; stored names call it a question. A *sweep* is one run of a
+study file. Besides sampling, the *exact* method reads each option's probability from the model,
+and the *likelihood* method scores the Actor's completions under both roles' prompts.
 """
 
 from typing import Any
@@ -14,8 +19,11 @@ from storage.prompts import Prompt
 
 IMPORTED = "imported"  # the backend of a cell whose replies came from a file
 BATCH_PRICE = 0.5  # as a share of the live price, at all three providers
-U_CURVE = "u_curve"  # a kind of contrast, whose two names are a game and a variant
-# The name of the listing of a store from before format 3. The first file that is swept takes it over.
+# A kind of contrast: the claim that the weakest and the strongest models play a game alike. Its two
+# names are the game and a variant.
+U_CURVE = "u_curve"
+# Stores from before format 3 did not record which study file listed what, so all of it goes in a
+# listing with this name. The first study file that is swept into the store takes that listing over.
 UNCLAIMED = ""
 
 
@@ -49,11 +57,12 @@ class CellRecord(Struct):
     key: CellKey
     settings: Settings
     roles: list[str]
-    samples: int  # planned for each role of each question
-    lines: int | None = None  # scored completions for each question, if not as many as `samples`
-    most_samples: int = 0  # the cap on `samples`, which grows when sampling to a precision
-    thinking_off: bool = False
-    rotate: bool = False
+    samples: int  # planned for each role of each prompt group
+    lines: int | None = None  # scored completions for each prompt group, if not `samples`
+    # Sampling to a precision raises `samples` until the estimate is precise enough, or up to this.
+    most_samples: int = 0
+    thinking_off: bool = False  # the model is asked not to reason before it answers
+    rotate: bool = False  # the order of the options changes from one sample to the next
     variant_sampling: dict[str, Any] = {}  # the part of the settings that its variant gives
     # What the exact method uses and sampling does not: under `model`, the fields that turn thinking
     # off, and under `scenario`, the answer's prefix.
@@ -68,15 +77,18 @@ class CellRecord(Struct):
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
     # The sampling fields that were sent where the study set none, and a router's `host`.
     default_sampling: dict[str, Any] | None = None
-    has_copied_choices: bool = False  # its server was found to give one choice n times
+    has_copied_choices: bool = False  # its server, asked for n replies, gave n copies of one
 
     @property
     def planned_completions(self) -> int:
-        """How many completions the likelihood method is to score for each question."""
+        """How many completions the likelihood method is to score for each prompt group."""
         return self.lines or self.samples
 
     def samples_role(self, role: str) -> bool:
-        """Return whether the role is sampled in this cell. A shared Actor is sampled in another."""
+        """Return whether the role is sampled in this cell.
+
+        The Actor is not, if the cell predicts the Actor of another cell (`actor_from`).
+        """
         return role != "actor" or self.actor_from is None
 
     @property
@@ -91,7 +103,11 @@ class CellRecord(Struct):
         return ", ".join(names) or None
 
     def indices(self, prompt: Prompt) -> range:
-        """Return the sample indices planned for a prompt. Rotations alternate, to stay balanced."""
+        """Return the sample indices that are planned for a prompt.
+
+        A rotation is one order in which the options are listed, and has a prompt of its own. The
+        rotations take the indices in turn, so that they stay balanced whenever sampling stops.
+        """
         is_sampled = self.samples_role(prompt.role) and prompt.is_wanted
         end = self.samples if is_sampled else 0
         return range(prompt.rotation, end, prompt.rotations)
@@ -102,14 +118,18 @@ class Reading(Struct):
 
     answer: str  # the kind of answer, such as `choice` or `number`
     options: list[str] = []
-    aliases: dict[str, list[str]] = {}
-    filler: list[str] = []
-    grid: tuple[int, int] = (12, 12)
-    range: tuple[float, float] | None = None
-    pattern: str | None = None
+    aliases: dict[str, list[str]] = {}  # by label: its other spellings
+    filler: list[str] = []  # words to drop from an answer, such as "ice cream"
+    grid: tuple[int, int] = (12, 12)  # rows and columns, if the answer is a square of a grid
+    range: tuple[float, float] | None = None  # the lowest and the highest valid number
+    pattern: str | None = None  # the user's regular expression that finds the answer
 
     def for_role(self, role: str, is_stated: bool = False) -> "Reading":
-        """Return the settings for one role, which differ where the roles answer in different forms."""
+        """Return the settings for one role, which differ where the roles answer in different forms.
+
+        In a `code` scenario the Actor writes a function, and the Mentalizer the code that calls it.
+        `is_stated` says that the Mentalizer is asked for percentages, in place of one answer.
+        """
         if self.answer == "code":
             return replace(self, answer="function" if role == "actor" else "caller", pattern=None)
         if is_stated and role == "mentalizer":
@@ -128,9 +148,9 @@ class Reading(Struct):
 class ScenarioRecord(Reading):
     """How a scenario's replies are read, and its payoffs if it is a game. Each sweep may replace it."""
 
-    payoffs: dict[str, dict[str, float]] | None = None
-    better: str | None = None
-    unit: str | None = None
+    payoffs: dict[str, dict[str, float]] | None = None  # by one's own move, then the other's
+    better: str | None = None  # whether `higher` or `lower` payoffs are better
+    unit: str | None = None  # of the payoffs
 
 
 class LongPromptPrice(Struct):
@@ -194,17 +214,20 @@ class Tombstones(Struct, kw_only=True):
     """What a study file once listed and no longer does. A merge or a restore must not list it again."""
 
     cells: list[CellKey] = []
-    questions: list[tuple[str, str]] = []  # each is a scenario's name and a question's id
+    questions: list[tuple[str, str]] = []  # each is a scenario's name and a prompt group's id
     contrasts: list[tuple[str, ...]] = []  # each is a contrast's `pair`
 
 
 class Listing(Struct, kw_only=True):
-    """What one study file listed when it was last swept. What no file lists is retired."""
+    """What one study file listed when it was last swept.
+
+    What no file lists any more is *retired*: it stays in the store, and the tables leave it out.
+    """
 
     swept_at: float = 0.0
     cells: list[CellKey] = []
     skipped: list[CellKey] = []  # cells that it names, but whose variant cannot apply
-    questions: dict[str, list[str]] = {}  # their ids, by scenario
+    questions: dict[str, list[str]] = {}  # the ids of its prompt groups, by scenario
     contrasts: list[Contrast] = []
     budget_usd: float | None = None  # as the file had it, so that an edit shows
     deleted: Tombstones = field(default_factory=Tombstones)
@@ -223,7 +246,7 @@ class Catalog(Struct, kw_only=True):
     metadata: dict[str, dict[str, float]] = {}  # by model: numbers to plot scores against
     prices: dict[str, Price] = {}  # by model, as last given
     settlement: Settlement | None = None
-    skipped: list[tuple[CellKey, str]] = []  # each with the reason
+    skipped: list[tuple[CellKey, str]] = []  # cells whose variant cannot apply, with the reason
     contrasts: list[Contrast] = []  # retired ones too
     changes: int = 0  # how many sweeps, imports, merges and drops it has had
 
@@ -238,14 +261,17 @@ class StudyRecord(Struct):
     """
 
     samples: int
-    precision: float | None
+    precision: float | None  # the target, if cells are sampled until they are precise enough
     folder: str  # where a model's relative path starts, itself relative to the store
     entries: dict[str, Entries]  # by kind: model, scenario and variant
-    lines: int | None = None
+    lines: int | None = None  # scored completions for each prompt group, if not `samples`
 
 
 def templates_in(entry: dict[str, Any]) -> list[dict[str, str]]:
-    """Return each role's template in each wording of a stored scenario."""
+    """Return each role's template in each wording of a stored scenario.
+
+    A later wording takes the first one's template for any role that it leaves out.
+    """
     first: dict[str, str] = {role: entry[role] for role in ("actor", "mentalizer") if role in entry}
     other_wordings = [first | wording for wording in entry.get("wordings", [])]
     return [first, *other_wordings]

@@ -1,9 +1,12 @@
 """Deciding which of the journal's rows count as samples.
 
+The journal is the store's write-ahead log of new replies, and an entry is one of its files.
+
 An interruption loses slow calls and keeps fast ones, so the replies that it may have selected by
-speed are censored. Each journal row has its `run` and its sequence number, `turn`, in that run's
-order of dispatch. The run's record lists the ranges that are censored, and those that would be if
-it died now. docs/method.md has the rule, under "Interruptions".
+speed are *censored*: they are kept, but do not count. Each journal row has its `run` and its
+sequence number, `turn`, in that run's order of dispatch. The run's record lists the ranges that
+are censored, and those that would be if it died now. A prompt that has lost very few calls is
+*exempt* from a range. docs/method.md has the rule, under "Interruptions".
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +19,8 @@ from storage import layout, parquet
 from storage.files import Files
 from storage.runs import CensoredRange, RunRecord
 
-_PROMPT_OF_MODEL = ["scenario", "variant", "role", "prompt"]
-CENSORING_COLUMNS = ["model", *_PROMPT_OF_MODEL, "run", "turn"]
+_PROMPT_KEY_WITHOUT_MODEL = ["scenario", "variant", "role", "prompt"]
+CENSORING_COLUMNS = ["model", *_PROMPT_KEY_WITHOUT_MODEL, "run", "turn"]
 
 
 class CensoringReader:
@@ -37,7 +40,10 @@ class CensoringReader:
     def read(
         self, path: str, columns: Sequence[str], head: bool, dictionary_encoded: bool = False
     ) -> Iterator[pa.Table]:
-        """Yield all of a sample file, or those rows of a journal entry that are known to count."""
+        """Yield all of a sample file, or those rows of a journal entry that are known to count.
+
+        `head` (the first rows will do) and `dictionary_encoded` apply only to sample files.
+        """
         if not path.startswith(layout.JOURNAL):
             yield parquet.read(self._files, path, columns, head, dictionary_encoded)
             return
@@ -54,6 +60,7 @@ class CensoringReader:
         """
         censored = np.zeros(len(entry), bool)
         no_rows = np.zeros(len(entry), bool)
+        # All the rows of an entry come from one run.
         run = self._runs.get(entry["run"][0].as_py()) if len(entry) else None
         if run is None:  # rows from format 1 have no run
             return censored, no_rows
@@ -61,8 +68,10 @@ class CensoringReader:
         for censored_range in run.censored:
             censored |= _in_range(censored_range, entry, sequence_numbers, allow_exemptions=True)
         is_live = run.id == self._live_run_id or run.is_open_batch
+        # The run's record, as it was read, knows nothing of calls that were dispatched later.
         at_risk = sequence_numbers >= run.next_sequence_number
         for open_range in run.censored_if_killed:
+            # Until the run ends, a prompt may lose more calls, and so its exemption.
             at_risk |= _in_range(open_range, entry, sequence_numbers, allow_exemptions=not is_live)
         if is_live:
             return censored, at_risk
@@ -72,13 +81,18 @@ class CensoringReader:
 def _in_range(
     censored: CensoredRange, entry: pa.Table, sequence_numbers: np.ndarray, allow_exemptions: bool
 ) -> np.ndarray:
-    """Return a mask of the rows that the range covers: those of its model and its numbers."""
+    """Return a mask of the rows of the range's model whose sequence numbers are in the range.
+
+    With `allow_exemptions`, the rows of its exempt prompts are left out.
+    """
     mask: np.ndarray = (sequence_numbers >= censored.first) & (sequence_numbers <= censored.last)
     if not mask.any():
         return mask
     mask &= pc.equal(entry["model"], censored.model).to_numpy()
     if allow_exemptions and censored.exempt:
         exempt = {prompt.prompt_key[1:] for prompt in censored.exempt}  # without the model's name
-        row_prompts = zip(*(entry[name].to_pylist() for name in _PROMPT_OF_MODEL), strict=True)
+        row_prompts = zip(
+            *(entry[name].to_pylist() for name in _PROMPT_KEY_WITHOUT_MODEL), strict=True
+        )
         mask &= np.array([prompt not in exempt for prompt in row_prompts])
     return mask

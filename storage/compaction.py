@@ -1,7 +1,11 @@
 """Compaction: moving replies from the journal into the files under `samples/`.
 
-A journal entry is deleted only after its rows are in their files, and rows that are there already
-are not added again. So a crash at any point loses and doubles nothing.
+The journal is the store's write-ahead log, and an entry is one of its files. An entry is deleted
+only after its rows are in their files, and rows that are there already are not added again. So a
+crash at any point loses and doubles nothing.
+
+A *censored* reply does not count, because an interruption may have selected it by its speed.
+`check_lock` raises if this process no longer holds the store's lock.
 """
 
 from collections.abc import Callable, Iterable
@@ -19,7 +23,7 @@ from storage.samples import Samples
 
 def compact_journal(files: Files, reader: CensoringReader, check_lock: Callable[[], None]) -> int:
     """Move the rows that count to `samples/`. Return how many censored ones went to `aside/`."""
-    spill_folder = None
+    spill_folder = None  # where a journal that is too long for memory is held
     if files.is_local:
         spill_folder = Path(files.full_path(layout.SCRATCH))
         spill_folder.mkdir(exist_ok=True)

@@ -1,8 +1,8 @@
 """The files under `lines/`, which hold the likelihood method's scored completions.
 
-They cost no money and are not samples, so they bypass the journal. A file is written whole and
-never changed. Small files are merged, and a completion that two files hold after a crash counts
-once.
+That method has the Actor write completions, and scores each under both roles' prompts. They cost
+no money and are not samples, so they bypass the journal. A file is written whole and never
+changed. Small files are merged, and a completion that two files hold after a crash counts once.
 """
 
 import uuid
@@ -14,6 +14,7 @@ import pyarrow as pa
 from storage import layout, parquet, schema
 from storage.files import Files
 
+# The fingerprint is a hash of all that the completion's scores depend on.
 COMPLETION_KEY = [*layout.CellKey._fields, "prompt", "fingerprint", "index"]
 _SMALL_FILE_BYTES = 1 << 20
 _MAX_SMALL_FILES = 32
@@ -35,7 +36,10 @@ def read_completions(files: Files, columns: list[str] = schema.LINES.names) -> p
 
 
 def add_completions(files: Files, rows: pa.Table, check_lock: Callable[[], None]) -> None:
-    """Write the rows to a new file, which also takes in the small files once they are many."""
+    """Write the rows to a new file, which also takes in the small files once they are many.
+
+    `check_lock` raises if this process no longer holds the store's lock.
+    """
     stats = files.list(layout.LINES, ".parquet")
     small_files = [path for path, stat in stats.items() if stat.size < _SMALL_FILE_BYTES]
     to_merge = small_files if len(small_files) >= _MAX_SMALL_FILES else []

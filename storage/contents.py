@@ -1,6 +1,7 @@
 """Everything in a store but its samples, held in memory for a merge, a drop or a restore.
 
-Those operations keep some of the prompts, give them new numbers, and save the result.
+Those operations keep some of the prompts, give them new numbers, and save the result. A prompt's
+number identifies it within its cell and role, and every other record refers to it by that number.
 """
 
 from collections.abc import Mapping
@@ -32,8 +33,8 @@ class Contents:
     catalog: Catalog
     prompts: Prompts
     runs: list[RunRecord]
-    exact: pl.DataFrame
-    completions: pl.DataFrame
+    exact: pl.DataFrame  # each option's probability, as read from the model
+    completions: pl.DataFrame  # the Actor's, each scored under both roles' prompts
     study: StudyRecord | None
 
     @classmethod
@@ -77,10 +78,14 @@ class Contents:
         writer.save_catalog(self.catalog)
 
     def replace_in_store(self, writer: Writer, transaction: Transaction) -> None:
-        """Make these the contents of the writer's store, once the transaction commits."""
+        """Make these the contents of the writer's store, once the transaction commits.
+
+        This also counts one more change in `self.catalog`, so that readers notice it.
+        """
         self.catalog.changes += 1
         self.save(writer.within(transaction.staging))
-        # This leaves one file for each run, whatever copies a sync client made.
+        # A path that was just staged is not deleted. So this leaves one file for each run, whatever
+        # copies a file-syncing program made.
         for folder, suffix in ((layout.LINES, ".parquet"), (layout.RUNS, ".json")):
             for path in writer.store.files.list(folder, suffix):
                 transaction.delete(path)
@@ -88,7 +93,7 @@ class Contents:
 
 
 def renumbered_prompt(prompt: Prompt, numbers: Mapping[PromptKey, int]) -> Prompt:
-    """Return the prompt with its own new number and that of its parent."""
+    """Return the prompt with its new number, and that of its parent, whose replies it quotes."""
     parent = None if prompt.parent_key is None else numbers.get(prompt.parent_key)
     return replace(prompt, number=numbers[prompt.key], parent_prompt=parent)
 

@@ -24,10 +24,11 @@ class Correction(NamedTuple):
     number: int  # of its row, as a spreadsheet counts
     scenario: str
     text: str
-    label: str
+    label: str  # empty if the reply is to have no label
 
 
 def read_corrections(files: Files) -> list[Correction]:
+    """Return the file's rows, or none if there is no file. Raise StoreError if it is malformed."""
     if not files.exists(layout.CORRECTIONS):
         return []
     name = files.full_path(layout.CORRECTIONS)
@@ -39,7 +40,7 @@ def read_corrections(files: Files) -> list[Correction]:
 
 
 def write_corrections(files: Files, corrections: Iterable[Correction]) -> None:
-    """Write the file so that a spreadsheet opens it as UTF-8, and runs no cell as a formula."""
+    """Write the file so that a spreadsheet opens it as UTF-8, and runs no text as a formula."""
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(COLUMNS)

@@ -139,7 +139,8 @@ class Files:
     def path_from_store(self, folder: str, models: Iterable[str]) -> str:
         """Return a study's folder relative to the store, if one of these models lies in it.
 
-        Otherwise the result is empty, so that a shared store does not reveal where its study is.
+        `models` are the study's `model` values, some of which may be paths relative to `folder`. If
+        none is, the result is empty, so that a shared store does not reveal where its study is.
         """
         is_needed = any(
             not os.path.isabs(model) and os.path.exists(os.path.join(folder, model))
@@ -150,6 +151,7 @@ class Files:
         return os.path.relpath(os.path.realpath(folder), self._resolved_root)
 
     def is_same(self, other: "Files") -> bool:
+        """Return whether both have the same root, after following symbolic links."""
         return self._resolved_root == other._resolved_root
 
     def lies_in(self, other: "Files", folders: Iterable[str]) -> bool:
@@ -202,7 +204,7 @@ class Files:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make the folder's new file names survive a power cut, as callers next delete the old data."""
+    """Make the folder's new file names survive a power cut, since callers then delete old data."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,7 +1,8 @@
 """Reading a store of format 1 as if it were of format 2, and rewriting its files.
 
-In format 1, a cell's prompts were strings in store.json, one for each rotation. A sample had no `prompt`
-and no `duration_s`, and a file held 50,000 indices, however long their replies were.
+In format 1, a cell's prompts were strings in store.json, one for each rotation (an order in which
+the options are listed). Sample i had the prompt of rotation i, modulo their number. A sample had
+no `prompt` and no `duration_s`, and a file held 50,000 indices, however long their replies were.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,10 +18,11 @@ from storage.files import Files
 from storage.layout import CellKey, SampleFile
 from storage.prompts import Prompt, Prompts, first_turn
 
+# Format 1 lacked these columns. Only `prompt` can be worked out, and the others are read as null.
 _NULL_COLUMNS = ("duration_s", schema.PARENT_LABEL, "run", "turn")
 _NEW_COLUMNS = ("prompt", *_NULL_COLUMNS)
 _ROWS_AT_ONCE = 1 << 16
-_ROWS_AT_ONCE_WITH_TEXT = 128
+_ROWS_AT_ONCE_WITH_TEXT = 128  # fewer, since a reply can be very long
 
 
 class _Definition(Settings, kw_only=True):
@@ -149,12 +151,14 @@ def rewrite_samples(
 ) -> None:
     """Give every file today's columns and size. Each step leaves a whole store of format 1.
 
-    What does not fit goes to the journal before the file is replaced, so nothing is ever missing.
+    What does not fit goes to the journal, the store's write-ahead log, before the file is replaced.
+    So nothing is ever missing. `next_entry_path` gives an unused path in the journal, and
+    `check_lock` raises if this process no longer holds the store's lock.
     """
     read = SampleReader(files)
     for folder, columns in ((layout.JOURNAL, schema.JOURNAL), (layout.SAMPLES, schema.SAMPLE)):
         for path in files.list(folder, ".parquet"):
-            pieces = parquet.bounded(read(path, columns.names, False))
+            pieces = parquet.bounded(read(path, columns.names, head=False))
             first = next(pieces, columns.empty_table())
             file = SampleFile.from_path(path)
             for rows in pieces:

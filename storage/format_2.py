@@ -2,6 +2,9 @@
 
 Format 2 identified a prompt by its item and wording, and did not record which study file listed
 what. Its samples had no `parent_label`, and it kept the budget and absolute paths with the study.
+
+A *prompt group* is the prompts of one item and wording. Today it is identified by its
+`question_id`, a digest of each role's *base text*: the scenario's prompt with no variant applied.
 """
 
 from collections.abc import Callable
@@ -52,24 +55,28 @@ def study_file(files: Files) -> str | None:
 
 
 def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
-    """Fill in the fields that format 2 lacked, above all each question's id, in place."""
+    """Fill in the fields that format 2 lacked, above all each prompt group's id, in place."""
     records = [record for record in catalog.cells if record.key in prompts]
-    plain_texts: dict[tuple[str, PromptGroupKey, str], list[str]] = {}
+    # By scenario, prompt group and the Actor's text.
+    base_texts: dict[tuple[str, PromptGroupKey, str], list[str]] = {}
     # A cell whose variant replaces the Mentalizer's prompt takes the scenario's own from another
     # cell with the same Actor, so those other cells come first.
     for record in sorted(records, key=lambda record: record.has_custom_mentalizer):
         ids = QuestionIds()
-        for question, group in _group_by_position(prompts[record.key]).items():
+        for group_key, group in _by_group_key(prompts[record.key]).items():
             if record.imports:
-                question_id = imported_id(question)
+                question_id = imported_id(group_key)
             else:
-                texts = _plain_texts(record, group)
-                actor_key = (record.key.scenario, question, texts[0])
-                first_seen = plain_texts.setdefault(actor_key, texts)
-                question_id = ids.next(first_seen if record.has_custom_mentalizer else texts)
+                texts = _base_texts(record, group)
+                actor_key = (record.key.scenario, group_key, texts[0])
+                base_texts.setdefault(actor_key, texts)
+                if record.has_custom_mentalizer:
+                    texts = base_texts[actor_key]
+                question_id = ids.next(texts)
             for prompt in group:
                 prompt.question_id = question_id
                 prompt.imported_as = question_id if record.imports else None
+                # In format 2, a prompt that quoted another's reply had that prompt's number.
                 prompt.parent_prompt = prompt.number if prompt.parent_role else None
                 # Format 2's `retired` meant that no more were drawn. The samples still counted.
                 prompt.planned = not prompt.retired
@@ -81,18 +88,19 @@ def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
 def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog:
     """Upgrade the catalog in place, given prompts that have been upgraded.
 
-    Everything in the store is put in one listing, which the first study file to sweep it takes
-    over. Credentials are removed, and the budget is moved here from the stored study.
+    A listing records what one study file lists. Everything in the store is put in one, which the
+    first study file to sweep it takes over. Credentials are removed, and the budget is moved
+    here from the stored study.
     """
     sampled = [record.key for record in catalog.cells if not record.imports]
-    questions: dict[str, dict[str, None]] = {}
+    group_ids: dict[str, dict[str, None]] = {}  # by scenario, as an ordered set
     for cell in sampled:
         ids = (prompt.question_id for prompt in prompts.get(cell, []))
-        questions.setdefault(cell.scenario, {}).update(dict.fromkeys(ids))
+        group_ids.setdefault(cell.scenario, {}).update(dict.fromkeys(ids))
     catalog.listings[UNCLAIMED] = Listing(
         cells=sampled,
         skipped=[cell for cell, _ in catalog.skipped],
-        questions={scenario: list(ids) for scenario, ids in questions.items()},
+        questions={scenario: list(ids) for scenario, ids in group_ids.items()},
         contrasts=list(catalog.contrasts),
     )
     for record in catalog.cells:
@@ -111,6 +119,7 @@ def upgrade_catalog(files: Files, catalog: Catalog, prompts: Prompts) -> Catalog
 def upgrade_study(files: Files, study: StudyRecord) -> StudyRecord:
     """Remove credentials, the absolute path and dropped wordings from the study, in place."""
     models = study.entries.get("model", {})
+    # This changes the study's own dict.
     models |= {name: without_secrets(entry) for name, entry in models.items()}
     for entry in study.entries.get("scenario", {}).values():
         _remove_dropped_wordings(entry)
@@ -143,23 +152,30 @@ def _default_sampling(record: CellRecord) -> dict[str, Any]:
     return {name: sent[name] for name in _DEFAULT_FIELDS if name in sent.keys() - set_by_study}
 
 
-def _group_by_position(prompts: list[Prompt]) -> dict[PromptGroupKey, list[Prompt]]:
+def _by_group_key(prompts: list[Prompt]) -> dict[PromptGroupKey, list[Prompt]]:
     groups: dict[PromptGroupKey, list[Prompt]] = {}
     for prompt in prompts:
         groups.setdefault(prompt.group_key, []).append(prompt)
     return groups
 
 
-def _plain_texts(record: CellRecord, question: list[Prompt]) -> list[str]:
-    """Return the text of each role whose prompt the variant left as the scenario has it."""
-    first_rotation = min(prompt.rotation for prompt in question)
-    texts = {p.role: p.messages[-1]["content"] for p in question if p.rotation == first_rotation}
+def _base_texts(record: CellRecord, group: list[Prompt]) -> list[str]:
+    """Return each role's base text, the Actor's first.
+
+    If the variant replaced the Mentalizer's prompt, only the Actor's is known.
+    """
+    # The first rotation has the options in the scenario's own order.
+    first_rotation = min(prompt.rotation for prompt in group)
+    texts = {p.role: p.messages[-1]["content"] for p in group if p.rotation == first_rotation}
     roles = ["actor"] if record.has_custom_mentalizer else record.roles
     return [texts[role] for role in roles]
 
 
 def _link_imports(records: list[CellRecord], prompts: Prompts) -> None:
-    """Give each imported prompt the id of the sampled question in its position, to move with it."""
+    """Give each imported prompt the id of the sampled prompt group with its item and wording.
+
+    The two then stay together if the study's items or wordings are reordered.
+    """
     ids = {
         (record.key.scenario, prompt.group_key): prompt.question_id
         for record in records

@@ -16,8 +16,9 @@ from storage.runs import held_in_batches
 class Inventory:
     """The number of results that each prompt has, and the prompts that have failed calls.
 
-    Each sample counts as a result, whether it is stored or ordered in an open batch. A prompt's
-    exact scores count as one result together, as do its scored completions.
+    Each sample counts as a result, whether it is stored or ordered in a provider's batch that is
+    still open. A prompt's exact scores (its options' probabilities) count as one result together,
+    as do its scored completions (those of the likelihood method).
     """
 
     results: dict[CellKey, Counter[PromptKey]] = field(default_factory=lambda: defaultdict(Counter))

@@ -20,7 +20,7 @@ from storage.layout import CellKey
 
 RoleKey = tuple[CellKey, str]
 
-_PROMPT_BITS = 24
+_PROMPT_BITS = 24  # an identity's low bits hold the prompt's number, and the rest hold the index
 
 
 def identities(rows: pa.Table) -> np.ndarray:
@@ -47,7 +47,7 @@ class GroupedJournal:
         self._pieces: dict[RoleKey, list[pa.Table | slice]] = defaultdict(list)
         self._identities: dict[RoleKey, list[np.ndarray]] = defaultdict(list)
         for batch_number, batch in enumerate(parquet.bounded(entries)):
-            # The first batch stays in memory, and is often the only one.
+            # Batch 0 stays in memory, and is often the only one. Only a second needs the file.
             if batch_number == 1:
                 self._spill_file = tempfile.TemporaryFile(dir=spill_folder)  # noqa: SIM115
                 weakref.finalize(self, self._spill_file.close)
@@ -56,6 +56,7 @@ class GroupedJournal:
                 self._identities[key].append(identities(rows))
 
     def roles(self) -> list[RoleKey]:
+        """Return each pair of a cell and a role that has rows, sorted."""
         return sorted(self._pieces)
 
     def identities(self, key: RoleKey) -> np.ndarray:
@@ -63,7 +64,7 @@ class GroupedJournal:
         return np.concatenate(self._identities[key])
 
     def rows(self, key: RoleKey, mask: np.ndarray) -> Iterator[pa.Table]:
-        """Yield the role's rows for which `mask` is true. It lines up with `identities(key)`."""
+        """Yield the role's rows for which `mask` is true. `mask` has the order of `identities`."""
         start = 0
         for piece, piece_identities in zip(self._pieces[key], self._identities[key], strict=True):
             end = start + len(piece_identities)

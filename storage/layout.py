@@ -10,22 +10,22 @@ FORMAT_VERSION = 3
 CATALOG = "store.json"
 PROMPTS = "prompts.parquet"
 STUDY = "store-study.json"
-EXACT = "exact.parquet"
+EXACT = "exact.parquet"  # each option's probability, as read from the model
 CORRECTIONS = "corrections.csv"  # written by the user
 SAMPLES = "samples"
-LINES = "lines"  # the likelihood method's scored completions
-JOURNAL = "journal"
+LINES = "lines"  # the Actor's completions, each scored under both roles' prompts
+JOURNAL = "journal"  # the write-ahead log: replies that are not yet in SAMPLES
 ASIDE = "aside"  # replies that were paid for and do not count
-SUPERSEDED = "superseded"
-RUNS = "runs"
-PILOTS = "pilots"
-DROPPED = "dropped"
+SUPERSEDED = "superseded"  # replies to prompts that quoted a label which has since changed
+RUNS = "runs"  # a record of each sweep and batch
+PILOTS = "pilots"  # a store for each small trial run
+DROPPED = "dropped"  # a store for what each `drop` took out
 LOCKS = "locks"
 CHANGE = ".change"  # stages an import, a merge or a drop that is under way
 ANALYSES = ".analyses"  # stages the output of each analysis that is under way
 PUBLISHING = ".publishing"  # holds the lock of an analysis that is replacing the tables
 ORIGIN = "analysis-of.json"  # names the store, beside tables that are written elsewhere
-SCRATCH = ".scratch"
+SCRATCH = ".scratch"  # temporary files
 TABLES = "tables"
 CHARTS = "charts"
 REPORT = "report.html"
@@ -37,6 +37,7 @@ OWN_FOLDERS = (*_RESULT_FOLDERS, PILOTS, DROPPED, LOCKS)
 
 # File systems allow 255 bytes in a folder's name, and "scenario=" is the longest prefix.
 _MAX_ENCODED_NAME = 255 - len("scenario=")
+# Parquet readers take a partition with one of these names for a missing value.
 _READ_AS_NULL = ("__hive_default_partition__", "null")
 _SAMPLE_PATH = re.compile(
     rf"{SAMPLES}/model=([^/]+)/scenario=([^/]+)/variant=([^/]+)/(\w+)-(\d+)\.parquet"

@@ -16,6 +16,7 @@ from pathlib import Path
 from storage import StoreError, layout
 from storage.files import Files
 
+# On S3, a lease expires this long after it was last renewed.
 LEASE_S = 30.0
 # A writer stops after this share of its lease, well before another could take over.
 _TRUSTED_SHARE_OF_LEASE = 0.8
@@ -69,7 +70,7 @@ def read_lock(files: Files) -> Iterator[None]:
         _check_no_lease(files)
         yield
         _check_no_lease(files)
-    elif not files.exists(_LOCK_FILE):
+    elif not files.exists(_LOCK_FILE):  # no writer has locked this copy of the store
         yield
     else:
         with Path(files.full_path(_LOCK_FILE)).open() as file:
@@ -139,12 +140,12 @@ class S3Lease:
 
     def _acquire(self) -> None:
         """Wait until every other lease has expired. Raise InUse if one of them is renewed."""
-        first_seen: dict[str, float] = {}
+        first_seen: dict[str, float] = {}  # each other lease's time of writing, when first listed
         while True:
             self._renewed_at = time.time()
             self._files.write(self._path, b"lease")
             leases = {path: stat.modified for path, stat in self._files.list(layout.LOCKS).items()}
-            now = leases.pop(self._path)
+            now = leases.pop(self._path)  # ours was just written, so this is S3's present time
             unexpired = [path for path in leases if now - leases[path] <= self._duration_s]
             if not unexpired:
                 for path in leases:
@@ -152,10 +153,13 @@ class S3Lease:
                 return
             self._files.delete(self._path)
             for path in unexpired:
-                was_renewed = first_seen.setdefault(path, leases[path]) != leases[path]
+                first_seen.setdefault(path, leases[path])
+                was_renewed = leases[path] != first_seen[path]
                 if was_renewed:
                     raise _in_use_error(self._files)
-            time.sleep(random.uniform(0.5, 1.0))
+            time.sleep(
+                random.uniform(0.5, 1.0)
+            )  # at random, so that two contenders fall out of step
 
     def _has_lapsed(self) -> bool:
         # Wall time, which also runs while a laptop sleeps.
@@ -165,7 +169,7 @@ class S3Lease:
         interval_s = self._duration_s / _RENEWALS_PER_LEASE
         while not self._released.wait(interval_s) and not self._has_lapsed():
             attempted_at = time.time()
-            with suppress(OSError):  # `check` reports it if it lasts
+            with suppress(OSError):  # if the failures last, the lease lapses and `check` raises
                 self._files.write(self._path, b"lease")
                 if not self._has_lapsed():
                     self._renewed_at = attempted_at

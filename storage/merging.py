@@ -2,7 +2,7 @@
 
 A sample that two stores share, as a copy does, must count once. Prompt numbers and indices change
 in a merge, so a sample is recognised by a hash of its prompt's content, its reply and the time
-when it was drawn. Samples that are alike in all of those, as one call's choices may be, count as
+when it was drawn. Samples that are alike in all of those, as the replies of one call may be, count as
 often as either store has them.
 
 A sample's *identity* is its prompt's number and its index, packed into one integer. A *child* is
@@ -36,11 +36,13 @@ class MergeSource(NamedTuple):
     """One store's samples, with the numbers that its prompts have in the merged cell."""
 
     samples: Samples  # every column must be readable
-    numbers: Mapping[PromptKey, int]
+    numbers: Mapping[PromptKey, int]  # by the prompt's role and its number in this store
 
     def rows(self, cell: CellKey, role: str, columns: list[str]) -> Iterator[pa.Table]:
         """Yield the role's samples under their prompts' new numbers. Prompts with none are left out."""
-        role_numbers = {old: new for (of, old), new in self.numbers.items() if of == role}
+        role_numbers = {
+            old: new for (prompt_role, old), new in self.numbers.items() if prompt_role == role
+        }
         new_numbers = lookup_table(role_numbers, missing=_NOT_FOUND)
         for rows in self.samples.read_role(cell, role, columns):
             numbers = new_numbers.take(rows["prompt"].to_numpy(), mode="clip")
@@ -62,14 +64,14 @@ class _Relocation(NamedTuple):
     new: Identities
 
 
-class _HashIndex(NamedTuple):
+class _HashedSamples(NamedTuple):
     """One role's samples, sorted by hash."""
 
     hashes: NDArray[np.uint64]
     identities: Identities
 
     @classmethod
-    def sort(cls, hashes: NDArray[np.uint64], identities: Identities) -> "_HashIndex":
+    def sort(cls, hashes: NDArray[np.uint64], identities: Identities) -> "_HashedSamples":
         order = np.lexsort([identities, hashes])
         return cls(hashes[order], identities[order])
 
@@ -81,7 +83,11 @@ def merge_cell(
     sources: list[MergeSource],
     existing: Samples | None,
 ) -> MergeCounts:
-    """Write the sources' samples that `existing` lacks. Those keep their files and indices."""
+    """Write the sources' samples that the merged cell lacks, and return what became of them all.
+
+    `prompts` are the merged cell's. `existing` has the samples that the writer's store already
+    holds, if any, and those keep their files and indices.
+    """
     targets = []
     parent_roles = {prompt.role: prompt.parent_role for prompt in prompts}
     parents_first = sorted(parent_roles, key=lambda role: parent_roles[role] is not None)
@@ -117,8 +123,9 @@ class _RoleTarget:
         self._prompts = {prompt.number: prompt for prompt in prompts if prompt.role == role}
         self._content_ids = _content_ids(self._prompts)
         existing_rows = existing.read_role(cell, role, _HASHED_COLUMNS) if existing else []
-        self._index = _hash_samples(existing_rows, self._content_ids)
+        self._held = _hash_samples(existing_rows, self._content_ids)
         self._next_file = existing.next_file_number(cell, role) if existing else 0
+        # These are summed into MergeCounts.
         self.added = 0
         self.shared = 0
         self.set_aside = 0
@@ -130,17 +137,17 @@ class _RoleTarget:
         """
         source_rows = source.rows(self._cell, self._role, _HASHED_COLUMNS)
         incoming = _hash_samples(source_rows, self._content_ids)
-        matches = _find_sorted(incoming.hashes, self._index.hashes)
+        matches = _find_sorted(incoming.hashes, self._held.hashes)
         is_new = matches == _NOT_FOUND
         old = incoming.identities[is_new]
         if parents is None:
-            new = _place_at_free_indices(old, self._index.identities, self._prompts)
+            new = _place_at_free_indices(old, self._held.identities, self._prompts)
         else:
-            new = _place_beside_parents(old, parents, self._index.identities, self._prompts)
+            new = _place_beside_parents(old, parents, self._held.identities, self._prompts)
         is_placed = new != _NOT_FOUND
         relocation = _Relocation(
             np.append(old, incoming.identities[~is_new]),
-            np.append(new, self._index.identities[matches[~is_new]]),
+            np.append(new, self._held.identities[matches[~is_new]]),
         )
 
         if is_placed.any():
@@ -151,9 +158,9 @@ class _RoleTarget:
         if not is_placed.all():
             unmoved = _Relocation(old[~is_placed], old[~is_placed])
             self._writer.save_aside(self._cell, self._relocated_rows(source, unmoved))
-        self._index = _HashIndex.sort(
-            np.append(self._index.hashes, incoming.hashes[is_new][is_placed]),
-            np.append(self._index.identities, new[is_placed]),
+        self._held = _HashedSamples.sort(
+            np.append(self._held.hashes, incoming.hashes[is_new][is_placed]),
+            np.append(self._held.identities, new[is_placed]),
         )
         self.added += int(is_placed.sum())
         self.shared += int((~is_new).sum())
@@ -172,7 +179,7 @@ class _RoleTarget:
 
 
 def _content_ids(prompts: Mapping[int, Prompt]) -> np.ndarray:
-    """Return a lookup table that gives prompts with the same content the same value."""
+    """Return an array, indexed by prompt number, in which prompts with the same content are equal."""
     first_with_content: dict[Hashable, int] = {}
     ids = {}
     for number, prompt in prompts.items():
@@ -180,8 +187,8 @@ def _content_ids(prompts: Mapping[int, Prompt]) -> np.ndarray:
     return lookup_table(ids, missing=_NOT_FOUND)
 
 
-def _hash_samples(tables: Iterable[pa.Table], content_ids: np.ndarray) -> _HashIndex:
-    """Index samples by a hash that is the same in any store, and differs for each of them."""
+def _hash_samples(tables: Iterable[pa.Table], content_ids: np.ndarray) -> _HashedSamples:
+    """Return the samples sorted by a hash that is the same in any store, and unique to each."""
     hashes = [np.zeros(0, np.uint64)]
     sample_identities = [np.zeros(0, np.int64)]
     for rows in tables:
@@ -189,16 +196,21 @@ def _hash_samples(tables: Iterable[pa.Table], content_ids: np.ndarray) -> _HashI
         hashed = _replace_column(rows, "prompt", contents).select(_HASHED_COLUMNS)
         hashes.append(pl.DataFrame(hashed).hash_rows().to_numpy().copy())
         sample_identities.append(identities(rows))
-    index = _HashIndex.sort(np.concatenate(hashes), np.concatenate(sample_identities))
+    by_hash = _HashedSamples.sort(np.concatenate(hashes), np.concatenate(sample_identities))
     # Number the samples that share a hash from 0, so that the nth matches another store's nth.
-    repeat = np.arange(len(index.hashes)) - np.searchsorted(index.hashes, index.hashes)
-    return _HashIndex.sort(index.hashes + repeat.astype(np.uint64) * _HASH_STEP, index.identities)
+    repeat = np.arange(len(by_hash.hashes)) - np.searchsorted(by_hash.hashes, by_hash.hashes)
+    return _HashedSamples.sort(
+        by_hash.hashes + repeat.astype(np.uint64) * _HASH_STEP, by_hash.identities
+    )
 
 
 def _place_at_free_indices(
     incoming: Identities, taken: Identities, prompts: Mapping[int, Prompt]
 ) -> Identities:
-    """Return new identities. A sample keeps a free index, or else gets its prompt's lowest free one."""
+    """Return new identities for the `incoming` samples, none of which is `taken`.
+
+    A sample keeps its index if that is free, and otherwise gets its prompt's lowest free one.
+    """
     placed = incoming.copy()
     clashes = _find_sorted(incoming, np.sort(taken)) != _NOT_FOUND
     if not clashes.any():
@@ -211,6 +223,7 @@ def _place_at_free_indices(
     for number, rows in _group_positions(clashing_numbers):
         prompt = prompts[number]
         used = used_indices[number]
+        # The rotations (orders of the options) of an item and wording take the indices in turn.
         candidates = prompt.rotation + prompt.rotations * np.arange(len(used) + len(rows))
         free = candidates[~np.isin(candidates, used)]
         placed[clashing[rows]] = identity(number, free[: len(rows)])
@@ -234,7 +247,7 @@ def _place_beside_parents(
     parent_numbers = lookup_table(parent_of, missing=_NOT_FOUND).take(numbers, mode="clip")
     order = np.argsort(parents.old)
     positions = _find_sorted(identity(parent_numbers, indices), parents.old[order])
-    # A position of -1 picks the value that is appended.
+    # A missing parent's position is _NOT_FOUND, or -1, which picks the value that is appended.
     new_parents = np.append(parents.new[order], _NOT_FOUND)[positions]
     new_parent_numbers, new_indices = split_identities(new_parents)
     placed = identity(numbers, new_indices)

@@ -1,6 +1,6 @@
 """Reading and writing Parquet files of bounded size.
 
-Every page has a checksum, so that a damaged file raises an error and never gives other answers.
+Every page has a checksum, so that a damaged file raises an error and never gives wrong values.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,8 @@ from storage.schema import PARENT_LABEL
 FILE_BYTES = 16 << 20
 # What pyarrow may raise on a damaged file.
 DAMAGE = (OSError, KeyError, UnicodeDecodeError, pa.ArrowException)
-# The first row group is small, so that examples can be read without the rest of the reasoning.
+# The size of a file's first row group. It is small, so that a few example replies can be read
+# without decompressing the text and the reasoning of all the others.
 HEAD_ROWS = 200
 # On S3, compaction can replace a file between two of a reader's range requests.
 _READ_ATTEMPTS = 3
@@ -47,6 +48,7 @@ def read(
     With `head`, only the first HEAD_ROWS rows are read. With `dictionary_encoded`, text columns are
     dictionary-encoded, which is far quicker where replies repeat.
     """
+    # Files of format 2 lack PARENT_LABEL, and asking for a missing column as a dictionary raises.
     as_dictionaries = (
         [name for name in columns if name != PARENT_LABEL] if dictionary_encoded else None
     )

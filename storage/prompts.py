@@ -1,8 +1,9 @@
 """The record of a prompt, and the ids that tie prompts together across cells.
 
-A *question* is one item of a scenario in one wording. In a cell it has a prompt for each role and
-each rotation of the options. A *child* prompt is completed with a reply to another prompt, its
-*parent*.
+A *prompt group* is the prompts of one item of a scenario in one wording. In a cell it has a prompt
+for each role (Actor or Mentalizer) and each *rotation*, an order in which the options are listed.
+Its id is stored as `question_id`. A *child* prompt is completed with a reply to another prompt,
+its *parent*.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from msgspec import Struct, field
 
 from storage.layout import CellKey
 
-Message = dict[str, str]  # `role` (system, user or assistant) and `content`
+Message = dict[str, str]  # the chat `role` (system, user or assistant) and the `content`
 PromptKey = tuple[str, int]  # a role and a number, which identify a prompt within its cell
 FullPromptKey = tuple[str, str, str, str, int]  # model, scenario, variant, role and number
 
@@ -23,7 +24,7 @@ _IMPORTED_ID_PREFIX = "imported-"
 
 
 class PromptGroupKey(NamedTuple):
-    """The position of a question in its scenario. The tables score each one, and call it a prompt."""
+    """The position of a prompt group in its scenario. The tables call each group a prompt."""
 
     item: str | None
     wording: int
@@ -60,14 +61,17 @@ class Prompt(Struct, gc=False):
     item: str | None = None
     wording: int = 0
     rotation: int = 0  # of the order in which the options are listed
-    rotations: int = 1
+    rotations: int = 1  # how many its prompt group has
     options: list[str] | None = None  # set if its item has other options than the scenario
-    # A hash of all that its exact scores or scored completions depend on. Others are out of date.
+    # A hash of all that its options' probabilities or its scored completions depend on. Stored
+    # scores with another fingerprint are out of date.
     exact_fingerprint: str | None = None
     retired: bool = False  # no study file lists it, so the tables leave it out
-    planned: bool = True  # the last sweep of its cell asked for it; a lower `wordings` does not
+    # Whether the last sweep of its cell asked for it. If not, as after the study's `wordings` was
+    # lowered, it gets no more samples, but those that it has still count.
+    planned: bool = True
     slots: list[Slot] = []
-    question_id: str = ""  # the same in every cell of the scenario that asks this question
+    question_id: str = ""  # its prompt group's id, which is the same in every cell
     parent_prompt: int | None = None  # the number of the prompt whose replies fill its slots
     imported_as: str | None = None  # stands for the content of an imported prompt
 
@@ -106,7 +110,7 @@ class Prompt(Struct, gc=False):
     @property
     def parent_role(self) -> str | None:
         """The role whose replies fill its slots, or None if it is not a child."""
-        return self.slots[0].role if self.slots else None
+        return self.slots[0].role if self.slots else None  # all its slots have one parent
 
     @property
     def group_key(self) -> PromptGroupKey:
@@ -117,7 +121,7 @@ Prompts = dict[CellKey, list[Prompt]]
 
 
 def by_question(prompts: Iterable[Prompt]) -> dict[str, list[Prompt]]:
-    """Group a cell's prompts by the id of their question."""
+    """Return a cell's prompt groups by their `question_id`. Each keeps the order of `prompts`."""
     groups: dict[str, list[Prompt]] = {}
     for prompt in prompts:
         groups.setdefault(prompt.question_id, []).append(prompt)
@@ -137,18 +141,18 @@ def system_prompt(messages: list[Message]) -> str | None:
 
 
 class QuestionIds:
-    """Makes the ids of one scenario's questions, from their text and not from their position.
+    """Makes the ids of one scenario's prompt groups, from their text and not from their position.
 
     An id joins a digest of each role's text with hyphens, the Actor's first. It is the same under
-    every variant, so it tells which prompts of different cells ask the same question. A text that
-    is listed again gets the suffix `#2`, `#3` and so on, and thus samples of its own.
+    every variant, so it tells which prompt groups of different cells correspond. A text that is
+    listed again gets the suffix `#2`, `#3` and so on, and thus samples of its own.
     """
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
 
     def next(self, texts: Iterable[str]) -> str:
-        """Return the id of the next question, given each role's text with no variant applied."""
+        """Return the id of the next prompt group, given each role's text with no variant applied."""
         digests = "-".join(map(text_digest, texts))
         self._seen[digests] += 1
         occurrence = self._seen[digests]
@@ -156,21 +160,25 @@ class QuestionIds:
 
 
 def text_digest(text: str) -> str:
+    """Return a short hash of the text. Stores keep it in their ids, so it must never change."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:14]
 
 
 def actor_digest(question_id: str) -> str:
-    """Return the part of a question's id that comes from the Actor's text."""
+    """Return the part of a prompt group's id that comes from the Actor's text."""
     return re.split("[-#~]", question_id, maxsplit=1)[0]
 
 
-def imported_id(position: PromptGroupKey) -> str:
-    """Return the id of an imported question, of which only the position is known."""
-    return _IMPORTED_ID_PREFIX + text_digest(repr(tuple(position)))
+def imported_id(group_key: PromptGroupKey) -> str:
+    """Return the id of an imported prompt group, of which only the position is known."""
+    return _IMPORTED_ID_PREFIX + text_digest(repr(tuple(group_key)))
 
 
 def unused_id(question_id: str, taken: set[str]) -> str:
-    """Return an id that no study will list, for prompts whose own id now means other content."""
+    """Return the id with a suffix `~1`, `~2` and so on that is not `taken`.
+
+    No study lists such an id. It is for prompts whose own id has come to mean other content.
+    """
     count = 1
     while f"{question_id}~{count}" in taken:
         count += 1
@@ -178,9 +186,10 @@ def unused_id(question_id: str, taken: set[str]) -> str:
 
 
 def could_be_same_question(partial_id: str, full_id: str) -> bool:
-    """Return whether `partial_id` was made from less text than `full_id`, and agrees that far.
+    """Return whether two ids may be of one prompt group, where the first was made from less text.
 
-    An import has no text at all. A store from before format 3 may have only the Actor's.
+    An import has no text at all, so it may be any group. A store from before format 3 may have only
+    the Actor's text, and then the Actor's digests must agree.
     """
     if partial_id.startswith(_IMPORTED_ID_PREFIX):
         return True

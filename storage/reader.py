@@ -1,4 +1,8 @@
-"""Reading a store of any released format, safely beside a running sweep and after a crash."""
+"""Reading a store of any released format, safely beside a running sweep and after a crash.
+
+The *catalog* is store.json, which describes the store's cells. A *transaction* replaces several
+files at once, and one whose process was killed after it committed is completed by the next reader.
+"""
 
 import copy
 import os
@@ -23,7 +27,8 @@ from storage.runs import RunRecord
 from storage.samples import Samples
 from storage.transaction import finish_transaction, has_unfinished_transaction
 
-_LONGEST_TRANSACTION_S = 120.0
+_LONGEST_TRANSACTION_S = 120.0  # how long a reader waits for another process's transaction
+_PROMPTS_AT_ONCE = 4096
 
 
 class _CatalogHeader(msgspec.Struct):
@@ -139,6 +144,7 @@ class Store:
         return format_2.upgrade_catalog(self.files, self._catalog_as_written(), self.prompts())
 
     def prompts(self) -> Prompts:
+        """Return every cell's prompts, including those that no study file lists any more."""
         if self.format() == layout.FORMAT_VERSION:
             return self._read_prompts(schema.PROMPTS.names)
         if self.format() == 1:
@@ -150,7 +156,7 @@ class Store:
     def records(self) -> tuple[Catalog, Prompts]:
         """Return the catalog and the prompts, with the same cells in both."""
         catalog, prompts = self.catalog(), self.prompts()
-        # Before format 3, a sweep could be killed between writing one and writing the other.
+        # Before format 3, a sweep could be killed between writing the two files.
         catalog.cells = [record for record in catalog.cells if record.key in prompts]
         return catalog, {record.key: prompts[record.key] for record in catalog.cells}
 
@@ -163,6 +169,7 @@ class Store:
         return study if is_current else format_2.upgrade_study(self.files, study)
 
     def _catalog_as_written(self) -> Catalog:
+        """Return the catalog without the upgrade from format 2, which needs the prompts."""
         if self.format() == 1:
             return format_1.read_catalog(self.files)
         return self.files.read_record(layout.CATALOG, Catalog)
@@ -173,7 +180,7 @@ class Store:
                 f"{self.files.full_path(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
-        for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(4096):
+        for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(_PROMPTS_AT_ONCE):
             # Polars makes Python rows far faster than Arrow does.
             for row in pl.DataFrame(rows).iter_rows(named=True):
                 prompts[CellKey.of(row)].append(msgspec.convert(row, Prompt))
@@ -183,9 +190,8 @@ class Store:
         """Return the record of each sweep and batch, oldest first. Pilots' runs give only spend."""
         records = []
         for path in self.files.list(layout.RUNS, ".json"):
-            with suppress(
-                FileNotFoundError
-            ):  # a batch was refused, and its record deleted, just now
+            # A batch that the provider refuses has its record deleted, perhaps since the listing.
+            with suppress(FileNotFoundError):
                 records.append(self.files.read_record(path, RunRecord))
         for pilot in self.pilots():
             for run in pilot.runs():
@@ -193,10 +199,11 @@ class Store:
                     RunRecord(run.id, run.version, run.started_at, spend=run.spend, is_pilot=True)
                 )
         records.sort(key=lambda run: (run.started_at, run.updated_at))
-        # A sync client may have left copies of a run's file. The newest one wins.
+        # A file-syncing program may have left copies of a run's file. The newest sorts last and wins.
         return list({run.id: run for run in records}.values())
 
     def exact_scores(self) -> pa.Table:
+        """Return each option's probability, for the prompts where it was read from the model."""
         if not self.files.exists(layout.EXACT):
             return schema.EXACT.empty_table()
         if self.format() == 1:

@@ -23,8 +23,8 @@ from storage.reader import Store
 from storage.sheets import FORMULA_START
 from storage.transaction import Transaction, finish_transaction, has_unfinished_transaction
 
-_ABANDONED_AFTER_S = 86_400
-_LONGEST_PUBLISHING_S = 120.0
+_ABANDONED_AFTER_S = 86_400  # a staging folder this old is taken to be a killed analysis's
+_LONGEST_PUBLISHING_S = 120.0  # how long to wait while another analysis replaces the tables
 
 
 class StartingState(NamedTuple):
@@ -121,6 +121,7 @@ class ResultsFolder:
                     raise StoreChanged(
                         f"{store.files.location} kept changing as it was being analysed. Try again."
                     )
+                # Our old charts go, and files that the user put beside them stay.
                 for chart in self.files.list(layout.CHARTS, ".svg"):
                     if self.files.read(chart).endswith(_signature(chart)):
                         transaction.delete(chart)
@@ -144,6 +145,7 @@ class StagedResults:
         self.files = files
 
     def write_labels(self, file: IO[bytes]) -> None:
+        """Copy in the table of labels, from an open file that is already in Parquet."""
         self.files.copy_in(layout.LABELS, file)
 
     def write_table(self, name: str, parts: Iterable[pl.DataFrame]) -> None:
@@ -161,6 +163,7 @@ class StagedResults:
             self.files.copy_in(f"{layout.TABLES}/{name}.csv", csv_file)
 
     def write_report(self, page: str, charts: Mapping[str, str]) -> None:
+        """Write the report's HTML, and each chart's SVG to a file of the chart's name."""
         for name, svg in charts.items():
             path = f"{layout.CHARTS}/{name}.svg"
             self.files.write(path, svg.encode() + _signature(path))

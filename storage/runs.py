@@ -1,8 +1,9 @@
 """The record of a run: what it spent, which calls failed, and which of its replies count.
 
-A run is one sweep, or one batch at a provider. Field names are part of the store's format, so a
-field that has been renamed keeps its stored `name`. A call's sequence number is its place in the
-order in which its run dispatched calls.
+A run is one sweep (one execution of a study), or one batch at a provider. Field names are part of
+the store's format, so a field that has been renamed keeps its stored `name`. A call's sequence
+number is its place in the order in which its run dispatched calls. A *censored* reply is kept but
+does not count; see CensoredRange. A *pilot* is a small trial run with a store of its own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,7 @@ class Account(Struct):
     confirmed_usd: float = 0.0  # by the usage that the provider reported
     unconfirmed_usd: float = 0.0  # the worst case of calls that may have been billed
     reserved_usd: float = 0.0  # the worst case of calls in flight; a crash leaves it charged
-    unpriced_input_tokens: int = 0
+    unpriced_input_tokens: int = 0  # these two count tokens drawn while it had no price
     unpriced_output_tokens: int = 0
 
 
@@ -32,17 +33,17 @@ class ErrorRecord(Struct):
 
     cell: CellKey
     kind: str
-    status: int | None
-    message: str
+    status: int | None  # the HTTP status, if there was one
+    message: str  # an example
     count: int = 0
     last_at: float = 0.0
 
 
 class ExemptPrompt(Struct, array_like=True):
-    """A prompt that is not censored, because it has lost very few calls for its replies."""
+    """A prompt that is not censored, because it has lost very few calls compared with its replies."""
 
     prompt_key: FullPromptKey
-    lost: int
+    lost: int  # how many of its calls this interruption lost
 
 
 class CensoredRange(Struct):
@@ -63,12 +64,17 @@ class FailedAttempts(Struct, array_like=True):
 
     prompt_key: FullPromptKey
     timed_out: bool
-    took_s: float | None  # None if it counts however soon it came, as when its worker was lost
+    # A `rounded_duration`. It is None if the failure counts however soon it came, as when the
+    # call's worker was lost.
+    took_s: float | None
     count: int = 0
 
 
 def rounded_duration(seconds: Any) -> Any:
-    """Round a duration, or an array of them, to eight steps for each doubling: about 9% apart."""
+    """Round a duration, or an array of them, to eight steps for each doubling: about 9% apart.
+
+    Failed calls that took about as long can then be counted together. The least is a millisecond.
+    """
     steps = np.round(8 * np.log2(np.maximum(seconds, 0.001)))
     return np.round(2 ** (steps / 8), 5)
 
@@ -81,7 +87,7 @@ class BatchOrder(Struct, array_like=True):
     stop: int
     step: int
     worst_usd: float  # for each sample
-    parent_label: str | None = None  # the label that their prompt was filled in with
+    parent_label: str | None = None  # the Actor's label that their prompt quotes, if it quotes one
     max_tokens: int | None = None  # their cap, which was not recorded before format 3
 
     @property
@@ -97,11 +103,11 @@ class Batch(Struct, kw_only=True):
 
     nonce: str  # in each line's id, and in the batch's name where it can have one
     model: str
-    address: str
+    address: str  # the provider's base URL
     key_digest: str  # to tell whether the API key has changed
     price: Price | None
     orders: list[BatchOrder]  # emptied once the batch is closed
-    lines: int
+    lines: int  # in its file, one for each sample
     tokens: int  # of its prompts, roughly
     ends_by: float  # when the provider gives up on it
     results_until: float  # when the provider deletes its results
@@ -118,11 +124,11 @@ class RunRecord(Struct):
     """The content of one file in runs/."""
 
     id: str
-    version: str
+    version: str  # of mindread
     started_at: float
     updated_at: float = 0.0
-    state: str = "running"
-    drawn: int = 0
+    state: str = "running"  # until it ends; then how it ended, such as "finished" or "collected"
+    drawn: int = 0  # how many replies it got
     samples_per_s: float = 0.0
     spend: dict[str, Account] = field(default_factory=dict)  # by model
     errors: list[ErrorRecord] = []
@@ -133,10 +139,10 @@ class RunRecord(Struct):
     censored: list[CensoredRange] = field(default_factory=list, name="cuts")
     # What the calls then in flight would censor. It applies if the run died at that point.
     censored_if_killed: list[CensoredRange] = field(default_factory=list, name="open_cuts")
-    abandoned: list[tuple[CellKey, int]] = []  # calls that a sweep of format 1 lost, uncensored
+    abandoned: list[tuple[CellKey, int]] = []  # format 1 only: each cell's count of lost calls
     collected: int = 0  # replies that it took in from batches
     reasons: list[str] = []  # why it stopped short, each with its fix
-    batch: Batch | None = None
+    batch: Batch | None = None  # set if the run is a batch
     is_pilot: bool = False  # it belongs to a pilot's store, and is listed here only for its spend
 
     @property
@@ -150,6 +156,7 @@ class RunRecord(Struct):
 
 
 def last_sweep(runs: Sequence[RunRecord]) -> RunRecord | None:
+    """Return the latest sweep among runs that are sorted oldest first, or None if there is none."""
     return next((run for run in reversed(runs) if run.is_a_sweep), None)
 
 
@@ -171,8 +178,8 @@ def held_in_batches(runs: Iterable[RunRecord]) -> dict[FullPromptKey, list[range
 class Spend:
     """What a store's runs have spent, in USD. The budget, `status` and the report all use it."""
 
-    confirmed: float
-    unconfirmed: float
+    confirmed: float  # by the usage that providers reported, or by their bill
+    unconfirmed: float  # the worst case of calls that may have been billed
     unpriced_tokens: int  # drawn from models that have never been given a price
     in_batches: float = 0.0  # the worst case of the open batches
 
@@ -183,7 +190,10 @@ class Spend:
 
 
 def total_spend(runs: Iterable[RunRecord], catalog: Catalog) -> Spend:
-    """Add up the runs' ledgers. Tokens drawn before a model had a price count at its price now."""
+    """Add up the runs' ledgers. Tokens drawn before a model had a price count at its price now.
+
+    If the user has given the provider's bill for some runs (a settlement), it replaces their ledgers.
+    """
     settlement = catalog.settlement or Settlement(0.0, [])
     confirmed = settlement.billed_usd
     unconfirmed = 0.0

@@ -1,8 +1,9 @@
 """A snapshot of a store's samples, which is safe to read beside a running sweep.
 
-A sample is in a file under `samples/`, or still in the journal, or for a while in both, as
-compaction moves it from one to the other. The snapshot shows each sample once. A sample's
-*identity* is its prompt's number and its index, packed into one integer.
+A sample is in a file under `samples/`, or still in the journal (the write-ahead log, whose files
+are called entries), or for a while in both, as compaction moves it from one to the other. The
+snapshot shows each sample once. A sample's *identity* is its prompt's number and its index, packed
+into one integer.
 """
 
 import copy
@@ -33,7 +34,7 @@ class Part(NamedTuple):
     """Some of one role's samples in a cell: one file, or all those that are in the journal."""
 
     role: str
-    cache_key: str  # a cache key, which changes whenever the part's rows may have changed
+    cache_key: str  # it changes whenever the part's rows may have changed
     read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
 
 
@@ -59,6 +60,8 @@ class Samples:
     """Every sample of a store, once.
 
     Any of `columns` can be read later. Rows always come with their role, prompt and index too.
+    `read_file` must leave out the journal's rows that do not count. A journal that is too long for
+    memory is held in a temporary file, in `spill_folder` if that is given.
     """
 
     def __init__(
@@ -132,7 +135,8 @@ class Samples:
                 continue
             role = rows["role"][0].as_py()
             if role not in steps_by_role:
-                # Rotations alternate, so a prompt's indices are as far apart as it has rotations.
+                # Each rotation (order of the options) has its own prompt, and they take the indices
+                # in turn. So a prompt's indices are as far apart as there are rotations.
                 steps = {p.number: p.rotations for p in prompts if p.role == role}
                 steps_by_role[role] = lookup_table(steps, missing=0)
             for number, indices in _index_ranges(rows, steps_by_role[role]):
@@ -158,8 +162,8 @@ class Samples:
                 yield Part(role, f"{file.path} {tuple(stat)}", partial(self._file_rows, file))
             if key in self._uncompacted:
                 newest_entry = next(reversed(self.entries.items()))
-                stamp = f"{cell!r} {role} {self._uncompacted[key].sum()} {newest_entry}"
-                yield Part(role, stamp, partial(self._journal_rows, key))
+                cache_key = f"{cell!r} {role} {self._uncompacted[key].sum()} {newest_entry}"
+                yield Part(role, cache_key, partial(self._journal_rows, key))
 
     def _read_entries(self, columns: list[str]) -> Iterator[pa.Table]:
         for path in self.entries:
@@ -175,7 +179,8 @@ class Samples:
         for file in self._files.get(key, ()):
             for rows in self._read_file(file.path, ["prompt", "index"], False):
                 in_file = identities(rows)
-                if len(in_file) and in_file.max() >= in_journal.min():
+                may_overlap = len(in_file) > 0 and in_file.max() >= in_journal.min()
+                if may_overlap:
                     mask &= ~np.isin(in_journal, in_file)
         return mask
 
@@ -193,6 +198,7 @@ class Samples:
     def _journal_rows(
         self, key: RoleKey, columns: Sequence[str], head: bool = False
     ) -> Iterator[pa.Table]:
+        """Yield the role's rows that only the journal holds. With `head`, yield just the first few."""
         for rows in parquet.bounded(self._journal.rows(key, self._uncompacted[key])):
             rows = rows.select(_with_identity(columns))
             if head:
@@ -228,7 +234,8 @@ def _list_sample_files(files: Files) -> dict[RoleKey, dict[SampleFile, FileStat]
 def _index_ranges(rows: pa.Table, steps: np.ndarray) -> Iterator[tuple[int, range]]:
     """Yield each unbroken range of a prompt's indices in the rows, with the prompt's number.
 
-    `steps` is a lookup table of the distance between a prompt's indices. Prompts with 0 are skipped.
+    `steps` is a `lookup_table` of the distance between a prompt's indices. A prompt whose step is 0
+    was not asked about, and is skipped.
     """
     rows = rows.filter(steps.take(rows["prompt"].to_numpy(), mode="clip") > 0)
     if not len(rows):

@@ -25,14 +25,16 @@ REPLY = pa.schema(
 )
 CELL = [(column, pa.string()) for column in CellKey._fields]
 _PROMPT_KEY = [("role", pa.string()), ("prompt", pa.int32())]
-# The label that a prompt with {actor_answer} was filled in with. It is empty if the parent had none.
+# The label that a prompt with {actor_answer} was filled in with. It is empty if the Actor's reply,
+# the parent, had no label.
 PARENT_LABEL = "parent_label"
 SAMPLE = pa.schema(
     [*_PROMPT_KEY, *REPLY, (PARENT_LABEL, pa.string())], {"mindread_format": str(FORMAT_VERSION)}
 )
-# A sample whose prompt was made from a label that has since changed.
+# A sample whose prompt was made from a label that has since changed, with a digest of its request.
 SUPERSEDED = SAMPLE.append(pa.field("request_digest", pa.string()))
-# `turn` is the sample's sequence number in the order in which its run dispatched calls.
+# A row of the write-ahead log. `turn` is the sample's sequence number in the order in which its run
+# dispatched calls.
 JOURNAL = pa.schema([*CELL, *SAMPLE, ("run", pa.string()), ("turn", pa.int64())])
 PROMPTS = pa.schema(
     [
@@ -65,7 +67,7 @@ PROMPTS = pa.schema(
         ),
     ]
 )
-# The exact method's probability of each option.
+# Each option's probability, which the exact method reads from the model in place of sampling.
 EXACT = pa.schema(
     [
         *CELL,
@@ -76,7 +78,8 @@ EXACT = pa.schema(
         ("fingerprint", pa.string()),
     ]
 )
-# The likelihood method's completions, each scored under both roles' prompts.
+# The likelihood method's completions: the Actor writes each, and it is scored under the Actor's
+# prompt (`log_p`) and the Mentalizer's (`log_q`). `kl` is the KL divergence summed over its tokens.
 LINES = pa.schema(
     [
         *CELL,

@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+# One word of a name in snake_case, kebab-case or camelCase.
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
-# Each pattern is matched against a field's name in lower case, with single spaces between its words.
+# The next two are matched against a field's name in lower case, with single spaces between its words.
 _SECRET_NAME = re.compile(
     r"(.* )?((api|access|secret|auth) ?(keys?|token)|key|token|secret|passw(or)?d|passphrase"
     r"|credentials?|authorization|authentication|auth|bearer|jwt|cookie|connection string)( value)?"
 )
+# These would match _SECRET_NAME, but are about caching, routing or a model's tokens.
 _HARMLESS_NAME = re.compile(
     r"(.* )?((cache|routing|idempotency) key"
     r"|(bos|eos|pad|unk|sep|mask|start|end|stop|special|think|thinking|first|next|per) token)"
 )
+# An Authorization header's value, a key with a well-known prefix, or a URL with a password.
 _SECRET_VALUE = re.compile(
     r"\A\s*(Bearer \S{8,}|Basic (?=\S*[\d=A-Z])[\w+/=]{12,})\s*\Z"
     r"|(?<![\w-])((sk-|hf_)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,})"  # the last is a JSON Web Token

@@ -1,6 +1,7 @@
 """Reading CSV files as spreadsheets save them.
 
 A file may have any common separator, a byte order mark, a title above its header, and empty rows.
+A cell in this file is a spreadsheet's cell.
 """
 
 import csv
@@ -13,7 +14,10 @@ from typing import IO, NamedTuple
 FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 _LONGEST_CELL = 16 << 20
 _SEPARATORS = ",;\t|"
-_NO_SEPARATOR = "\x1f"  # for a sheet of one column, whose cells are saved with no quotes
+# A sheet of one column is saved with no quotes, even around a comma. It is read with a separator
+# that text does not hold.
+_NO_SEPARATOR = "\x1f"
+# The header is looked for only this near the start of the file.
 _HEADER_WITHIN_BYTES = 1 << 16
 _HEADER_WITHIN_LINES = 50
 
@@ -23,9 +27,11 @@ class SheetError(ValueError):
 
 
 class Row(NamedTuple):
+    """A row below the header."""
+
     number: int  # as a spreadsheet counts
-    cells: dict[str, str]  # by column
-    separator: str
+    cells: dict[str, str]  # by `column_name`
+    separator: str  # the one that the file uses
 
 
 class _Header(NamedTuple):
@@ -82,7 +88,9 @@ def read_sheet(
                 f"{name}, row {number}: its cells do not fit the header. Give a cell for each "
                 "column, with double quotes around any that holds a separator or a line break."
             )
-        may_repeat_header = width > 1
+        may_repeat_header = (
+            width > 1
+        )  # in one column, only repeats above the first value are skipped
         yield Row(number, dict(zip(header.names, cells, strict=False)), header.separator)
 
 
@@ -119,6 +127,7 @@ def _find_header(
         heads_a_table = 1 < len(names) <= header.next_width
         return len(names & set(needed)), len(names & set(optional)), heads_a_table
 
+    # `max` keeps the first of equals: the earliest line, and the earliest separator.
     candidates = []
     for first_line in range(min(len(lines), _HEADER_WITHIN_LINES)):
         splits = _split_by_each_separator(lines, first_line)

@@ -23,7 +23,10 @@ class _Steps(msgspec.Struct):
 
 
 class Transaction:
-    """A set of changes to a store. A file written below `staging` replaces the one at its path."""
+    """A set of changes to a store. A file written below `staging` replaces the one at its path.
+
+    `folder` holds the staged files and the record of the steps. Whatever it held before is deleted.
+    """
 
     def __init__(self, files: Files, folder: str = layout.CHANGE) -> None:
         self._files = files

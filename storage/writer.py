@@ -1,7 +1,9 @@
 """The one writer of a store.
 
 It holds the store's lock. New replies go to the journal, a write-ahead log of small files that are
-called entries, and compaction later moves them into `samples/`.
+called entries, and compaction later moves them into `samples/`. Replies that are *censored*,
+because an interruption may have selected them by their speed, go to `aside/` and do not count.
+The *catalog* is store.json, which describes the store's cells.
 """
 
 import errno
@@ -60,7 +62,9 @@ class Writer:
             self._check_prompts_file_is_ours()
         self._lock = take_lock(self._files)
         try:
-            finish_transaction(self._files)  # in case its process died just now
+            finish_transaction(
+                self._files
+            )  # another writer may have died since `exists` was called
         except BaseException:
             self._lock.release()
             raise
@@ -72,11 +76,11 @@ class Writer:
         self.close()
 
     def close(self) -> None:
-        """Release the lock. Replies that were added but not journalled are not saved."""
+        """Release the lock. Replies that are still in the buffer are not saved."""
         if self._closed:
             return
         self._closed = True
-        if self._compaction is not None:  # it gives up at its next check of the lock
+        if self._compaction is not None:  # the compaction gives up at its next `check_lock`
             wait([self._compaction], timeout=1)
         try:
             if self._files.is_local:
@@ -137,11 +141,11 @@ class Writer:
             self.save_exact(self.store.exact_scores())
         else:
             format_2.rewrite_samples(self._files, self.check_lock)
-            # The stores inside it may hold keys and paths that format 3 does not keep.
+            # The stores inside this one may hold API keys and paths that format 3 does not keep.
             for parent in (layout.DROPPED, layout.PILOTS):
                 for folder in self.store.inner_store_folders(parent):
                     self.within(folder).upgrade()
-        # Until these are replaced, it is still a whole store of the earlier format.
+        # Until the records are replaced, this is still a whole store of the earlier format.
         self.save_records(*self.store.records(), self.store.study())
 
     def save_records(self, catalog: Catalog, prompts: Prompts, study: StudyRecord | None) -> None:
@@ -160,8 +164,8 @@ class Writer:
     def save_prompts(self, prompts: Prompts) -> None:
         rows = [
             cell._asdict() | msgspec.to_builtins(prompt)
-            for cell, records in prompts.items()
-            for prompt in records
+            for cell, cell_prompts in prompts.items()
+            for prompt in cell_prompts
         ]
         self.check_lock()
         parquet.write(self._files, layout.PROMPTS, pa.Table.from_pylist(rows, schema.PROMPTS))
@@ -171,7 +175,7 @@ class Writer:
         self._files.write(layout.STUDY, msgspec.json.encode(study))
 
     def save_samples(self, cell: CellKey, role: str, number: int, rows: Iterable[pa.Table]) -> int:
-        """Write samples straight to files, from file `number` on. Return the next free number."""
+        """Write samples to files from `number` on, bypassing the journal. Return the next number."""
         return write_sample_files(
             self._files, SampleFile(cell, role, number), rows, self.check_lock
         )
@@ -203,13 +207,13 @@ class Writer:
                 self._files.delete(path)
 
     def save_exact(self, scores: pa.Table) -> None:
-        """Replace all the exact scores, unless there are none to write."""
+        """Replace all the options' probabilities that the store has, unless there are none to write."""
         self.check_lock()
         if len(scores):
             parquet.write(self._files, layout.EXACT, scores)
 
     def save_completions(self, rows: pa.Table) -> None:
-        """Add scored completions to those that the store has."""
+        """Add the likelihood method's scored completions to those that the store has."""
         add_completions(self._files, rows, self.check_lock)
 
     def add(self, rows: pa.Table) -> None:
@@ -255,7 +259,7 @@ class Writer:
         )
 
     def compact_when_due(self) -> None:
-        """Start a compaction in the background if one is due. Raise any error of the last one."""
+        """Start a compaction in the background if one is due. Raise any error of the last compaction."""
         if self._compaction is None and time.monotonic() >= self._next_compaction_at:
             self._compaction = Future()
             # A daemon, so that a signal need not wait for it.
@@ -269,7 +273,7 @@ class Writer:
     def compact(self) -> None:
         """Compact the journal now, after waiting for any compaction in the background."""
         if self._compaction is not None:
-            self._compaction.exception()  # this waits for it; a lasting fault is raised again below
+            self._compaction.exception()  # waits; if its fault lasts, `_compact` raises it
             self._compaction = None
         self._compact()
 

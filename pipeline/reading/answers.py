@@ -1,7 +1,8 @@
 """Labelling many replies at once. This is the package's entry point.
 
-The user's corrections come first. Other replies go to the user's custom reader, if there is one,
-and otherwise to the built-in rules.
+A label is a reply's answer in one standard spelling. The user's corrections, which give labels to
+replies by their text, take precedence. Other replies go to the user's custom reader, if there is
+one, and otherwise to the built-in rules.
 """
 
 import hashlib
@@ -32,7 +33,8 @@ CustomReader = Callable[[str], str | None]
 _TextAndStatus = tuple[str, str]
 _AnyReader = ReplyReader | PercentagesReader | CodeReader
 
-# The kinds of answer that are not one span of a reply.
+# The kinds of answer that are not one span of a reply: a percentage for each option, a Python
+# function, or code that calls such a function.
 _WHOLE_REPLY_READERS: dict[str, type[_AnyReader]] = {
     "percentages": PercentagesReader,
     "function": CodeReader,
@@ -40,7 +42,7 @@ _WHOLE_REPLY_READERS: dict[str, type[_AnyReader]] = {
 }
 _IMPORTED_LABEL_RULE = "imported label"
 _MOST_CACHED_REPLIES = 1 << 15
-_LONGEST_CACHED_REPLY = 200
+_LONGEST_CACHED_REPLY = 200  # characters
 # Threads that compete for the GIL at every search are far slower than one thread alone.
 _READING_LOCK = threading.Lock()
 
@@ -80,9 +82,10 @@ def read_replies(
 ) -> list[ReadResult]:
     """Return each reply's label and rule, or the reason why it has none.
 
-    `prefill` is the text that each reply was made to begin with, and `own` is a custom reader.
-    `corrections` is keyed by `text_key`. `options` has, for each reply, its item's own options or
-    None.
+    `statuses` has each reply's stored status, such as "ok" or "truncated", and `scenario` says what
+    kind of answer to look for. `prefill` is the text that each reply was made to begin with, and
+    `own` is a custom reader. `corrections` is keyed by `text_key`. `options` is empty, or has for
+    each reply its item's own options or None.
     """
     if not any(options):
         return _read_with_same_options(
@@ -91,7 +94,7 @@ def read_replies(
     by_options: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for row, item_options in enumerate(options):
         by_options[tuple(item_options or ())].append(row)
-    results = [NO_ANSWER] * len(texts)
+    results = [NO_ANSWER] * len(texts)  # each is replaced below
     for listed, rows in by_options.items():
         group_results = _read_with_same_options(
             [texts[row] for row in rows],
@@ -107,25 +110,28 @@ def read_replies(
 
 
 def _read_with_same_options(
-    stored: Sequence[str],
+    stored_texts: Sequence[str],
     statuses: Sequence[str],
     scenario: Reading,
     prefill: str,
-    own: CustomReader | None,
+    custom_reader: CustomReader | None,
     corrections: Mapping[str, ReadResult],
 ) -> list[ReadResult]:
-    """Label replies that all have the same options, and then apply the corrections."""
-    if own and scenario.answer not in _WHOLE_REPLY_READERS:
-        texts = [reasoning.answer_part(prefill + text) for text in stored]
-        results = _read_by_custom_reader(texts, statuses, scenario, own)
+    """Label replies that all have the same options, and then apply the corrections.
+
+    A custom reader gives one label, so it is not used for percentages or code.
+    """
+    if custom_reader and scenario.answer not in _WHOLE_REPLY_READERS:
+        texts = [reasoning.answer_part(prefill + text) for text in stored_texts]
+        results = _read_by_custom_reader(texts, statuses, scenario, custom_reader)
     else:
-        results = _read_by_rules(list(zip(stored, statuses, strict=True)), scenario, prefill)
+        results = _read_by_rules(list(zip(stored_texts, statuses, strict=True)), scenario, prefill)
     if not corrections:
         return results
     allowed_labels = {None, *scenario.options}
-    for row, text in enumerate(stored):
+    for row, text in enumerate(stored_texts):
         correction = corrections.get(text_key(text)) or corrections.get(text_key(prefill + text))
-        # Another item may get the same reply, and lack that option.
+        # A correction applies to the whole scenario, so its label may be no option of this item.
         if correction and (correction.label in allowed_labels or not scenario.options):
             results[row] = correction
     return results
@@ -148,6 +154,7 @@ def _read_by_rules(
             if status in UNREAD_STATUSES:
                 result = ReadResult(None, status)
             elif status == READY_LABEL and isinstance(reader, ReplyReader):
+                # The text was imported as a label, and only needs to be checked.
                 result = reader.kind.label_from_user(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
                 result = reader.read(text, status == "truncated", span)
@@ -170,7 +177,7 @@ def _cached_reader(
 
 
 def _read_by_custom_reader(
-    texts: list[str], statuses: Sequence[str], scenario: Reading, own: CustomReader
+    texts: list[str], statuses: Sequence[str], scenario: Reading, custom_reader: CustomReader
 ) -> list[ReadResult]:
     """Label finished replies with the user's function. Raise InputError if a label is not valid."""
     options = merged_options(scenario)
@@ -185,7 +192,7 @@ def _read_by_custom_reader(
             result = kind.label_from_user(str(label))
             if result != NOT_A_NUMBER:
                 return result
-        elif scenario.answer == "cell" and isinstance(label, str):
+        elif scenario.answer == "cell" and isinstance(label, str):  # a square of a grid
             return kind.label_from_user(label)
         else:
             wanted = f"one of {', '.join(options)}" if options else "a string"
@@ -198,6 +205,6 @@ def _read_by_custom_reader(
             return kind.label_from_user(text).with_rule(_IMPORTED_LABEL_RULE)
         if status != "ok":
             return ReadResult(None, status)
-        return checked(own(text)).with_rule("own reader")
+        return checked(custom_reader(text)).with_rule("own reader")
 
     return list(map(read, texts, statuses))

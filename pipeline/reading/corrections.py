@@ -35,7 +35,8 @@ def load_corrections(
 ) -> dict[str, Corrections]:
     """Return the corrections in the store's file, by scenario.
 
-    Raise StoreError, naming the row, for one that does not suit its scenario or contradicts another.
+    `prompts` gives the options that single items have, which are valid labels too. Raise StoreError
+    for a row that does not suit its scenario or contradicts another row.
     """
     by_scenario: dict[str, Corrections] = {}
     readers: dict[str, tuple[Reading, ReplyReader]] = {}
@@ -65,12 +66,14 @@ def load_corrections(
                 )
         corrections = by_scenario[row.scenario]
         key = text_key(row.text)
-        if corrections.outcomes.setdefault(key, result) != result:
+        if key not in corrections.outcomes:
+            corrections.outcomes[key] = result
+            corrections.rows[key] = row.number
+        elif corrections.outcomes[key] != result:
             raise StoreError(
                 f"{place}: row {corrections.rows[key]} gives the same reply another label. "
                 "Delete one of them."
             )
-        corrections.rows.setdefault(key, row.number)
     return by_scenario
 
 
@@ -102,7 +105,7 @@ def _with_all_options(scenario: Reading, name: str, prompts: Prompts) -> Reading
 
 def wanted_label(scenario: Reading) -> str:
     """Describe the labels that are valid in a scenario, for an error message."""
-    if scenario.answer == "cell":
+    if scenario.answer == "cell":  # a square of a grid
         return "a row and a column, from 1,1 to {},{}".format(*scenario.grid)
     if scenario.range:
         return "a number from {:g} to {:g}, with a point for decimals".format(*scenario.range)

@@ -1,4 +1,8 @@
-"""A scenario's listed answers: their labels, and the ways in which each may be written."""
+"""A scenario's listed answers: their labels, and the ways in which each may be written.
+
+A label is an answer in its standard spelling. An *alias* is another spelling that the scenario
+lists for a label. A *comparison form* is a text without markup, normalised and in lower case.
+"""
 
 import unicodedata
 
@@ -54,7 +58,7 @@ def listed_answers(scenario: Reading) -> dict[str, str]:
         return merged_options(scenario)
     answers: list[str] = []
     rows, columns = scenario.grid
-    if scenario.answer == "cell" and rows * columns <= MOST_LISTED:
+    if scenario.answer == "cell" and rows * columns <= MOST_LISTED:  # the squares of a grid
         answers = [f"{row + 1},{column + 1}" for row in range(rows) for column in range(columns)]
     if scenario.answer == "number" and scenario.range:
         low, high = scenario.range

@@ -1,7 +1,9 @@
 """Pairing each percentage in a reply with the option that it belongs to.
 
 Each line is split into tokens, which are options and amounts, and the gaps of text between them.
-The order of the tokens and the words in the gaps then decide the pairs.
+The order of the tokens and the words in the gaps then decide the pairs. `gaps[i]` is the
+text between tokens i and i + 1. A line's *layout* has an `o` for each option and an `n` for each
+amount, so "red 60%, blue 40%" is `onon`.
 """
 
 import re
@@ -21,7 +23,7 @@ _AMOUNT = r"(?:\d{1,3}(?:[.,]\d{1,6})?|\.\d{1,6})"
 # "60%", "60 per cent", or a range such as "50-60%".
 _PERCENT = rf"(?<![\w.])(?:(?P<low>{_AMOUNT})%?(?:[-–]| to |(?<=%) [-–] ))?(?P<amount>{_AMOUNT}) ?(?:%|per ?cent\b)"
 # A number or a fraction with no per cent sign, after a colon or in a table: "mint: 0.6".
-_PLAIN = (
+_UNITLESS = (
     r"(?<=[:=|]) ?\"?(?P<plain>\d{1,3}(?:\.\d{1,20})?|\.\d{1,20})(?:/(?P<of>[1-9]\d{0,2}))?"
     r"(?![\w.,]?\d|\w| ?(?:%|per ?cent)|(?:[-–]| to )\d|\": ?[\d.\"])"
 )
@@ -35,13 +37,14 @@ _SIGNS = r"""[\s:=|–—()\[\]{}*"'~≈<>#&\\.•-]"""
 _ONLY_SIGNS = re.compile(rf"(?:{_SIGNS}|,|\b(?:{_LIKELIHOOD}|option|answer)\b)*+")
 # All that may precede the first token on a line of a list.
 _BULLET = re.compile(rf"(?:{_SIGNS}|\d{{1,3}}[.)]|\b(?:option|answer)\b)*+")
-# All that may stand between an option and the number after it, or a number and the option after it.
-_BINDS_BACK = re.compile(
+# All that may stand between an option and the amount after it: "red is about 60%".
+_LINKS_TO_OPTION_BEFORE = re.compile(
     rf"""(?:{_SIGNS}|,(?= ?"| (?:at|with)\b)|\b(?:{_LIKELIHOOD}|about|around|roughly|approximately|maybe"""
     r"|perhaps|only|just|under|than|an?|at|is|are|be|would|has|have|gets?|with|of|to|each|most|more|less"
     r"|least|the|next|second|third|last|comes?|in|follows?|p|prob|value)\b)*+"
 )
-_BINDS_ON = re.compile(
+# All that may stand between an amount and the option after it: "60% chance of red".
+_LINKS_TO_OPTION_AFTER = re.compile(
     rf"(?:{_SIGNS}|\b(?:{_LIKELIHOOD}|each|of|for|on|to|that|it|it's|is|be|being|the|my|clone|they|will"
     r"|would|goes|going|(?:pick|say|choose|choosing|answer|give|giving)(?:s|ed|ing)?|chose|said)\b)*+"
 )
@@ -56,6 +59,7 @@ _REVISED = re.compile(rf"{_AMOUNT} ?% ?(?:→|->|=>) ?")
 _AN_ARTICLE = re.compile(
     r" (?:[\d.]+ ?(?:%|percent) (?:chance|prob)|(?!(?:and|or|at|is|has|gets|with)\b)[a-z])"
 )
+# Removing these puts a JSON object on one line.
 _LINE_BREAK_IN_JSON = re.compile(r'(?<=[,:{])\s*\n\s*(?=["\d])(?!\d+[.)] |[\d.]+ ?% \w)')
 _THIRDS_AND_HALVES = str.maketrans({"⅓": ".33", "⅔": ".67", "½": ".5", "’": "'"})
 
@@ -65,17 +69,19 @@ class PercentEntry(NamedTuple):
 
     option: str
     amount: float
-    is_plain: bool  # it has no per cent sign, so it may be a share of 1
+    is_unitless: bool  # it has no per cent sign, so it may be a share of 1
     is_each: bool  # it is said to be for each of several options
-    line: int
+    line: int  # its position in ParsedPercentages.lines
     is_listed: bool  # it is on a line of its own, in a table or in JSON, and not in prose
 
 
 class ParsedPercentages(NamedTuple):
-    lines: list[str]
+    """All that was found in a reply."""
+
+    lines: list[str]  # normalised, and without those that hold only punctuation
     entries: list[PercentEntry]
     # Options, with their line numbers, that share a line with an amount that found no option.
-    doubts: list[tuple[int, str]]
+    unpaired: list[tuple[int, str]]
 
 
 class _Token(NamedTuple):
@@ -85,7 +91,7 @@ class _Token(NamedTuple):
     end: int
     option: str | None  # None for an amount
     amount: float = 0.0
-    is_plain: bool = False
+    is_unitless: bool = False  # it has no per cent sign
 
 
 class _Pairing(NamedTuple):
@@ -93,7 +99,7 @@ class _Pairing(NamedTuple):
 
     position: int
     options: list[str]
-    is_each: bool = False
+    is_each: bool = False  # as in "red and blue 20% each"
 
 
 class EntryFinder:
@@ -104,14 +110,14 @@ class EntryFinder:
         self._options = spellings(scenario) | as_written
         self._filler = re.compile(phrases_pattern(word.lower() for word in scenario.filler))
         self._token_pattern = re.compile(
-            f"{_PERCENT}|{_PLAIN}|(?P<option>{phrases_pattern(self._options)})|{_OTHERS}"
+            f"{_PERCENT}|{_UNITLESS}|(?P<option>{phrases_pattern(self._options)})|{_OTHERS}"
         )
 
     def find(self, text: str) -> ParsedPercentages:
         """Return every pair of an option and an amount in the text, in order."""
         text = _LINE_BREAK_IN_JSON.sub(" ", text)
         lines = self._join_headers([_normalise_line(line) for line in text.splitlines()])
-        parsed = ParsedPercentages(lines, entries=[], doubts=[])
+        parsed = ParsedPercentages(lines, entries=[], unpaired=[])
         for number, line in enumerate(lines):
             tokens = self._tokenise(line)
             gaps = [
@@ -122,12 +128,14 @@ class EntryFinder:
             for position, options, is_each in pairings:
                 token = tokens[position]
                 parsed.entries.extend(
-                    PercentEntry(option, token.amount, token.is_plain, is_each, number, is_listed)
+                    PercentEntry(
+                        option, token.amount, token.is_unitless, is_each, number, is_listed
+                    )
                     for option in options
                 )
             amounts = sum(token.option is None for token in tokens)
             if not is_listed and len(pairings) < amounts:
-                parsed.doubts.extend((number, token.option) for token in tokens if token.option)
+                parsed.unpaired.extend((number, token.option) for token in tokens if token.option)
         return parsed
 
     def _join_headers(self, lines: list[str]) -> list[str]:
@@ -162,7 +170,7 @@ class EntryFinder:
                 tokens.append(_Token(*match.span(), None, (low + high) / 2))
             elif match["plain"]:
                 amount = float(match["plain"]) / int(match["of"] or 1)
-                tokens.append(_Token(*match.span(), None, amount, is_plain=True))
+                tokens.append(_Token(*match.span(), None, amount, is_unitless=True))
             else:
                 is_a_word = match[0] in ("a", "i") and _AN_ARTICLE.match(line, match.end())
                 if not is_a_word:
@@ -189,13 +197,14 @@ class EntryFinder:
         # A line of a list. What follows its entry is a comment, if it is in brackets or has no amount.
         if starts_with_token and layout.startswith(("on", "no")):
             rest = _REMARK.sub("", line[tokens[1].end :])
-            is_only_entry = "n" not in _layout(self._tokenise(rest)) and not rest.startswith(
-                " each"
-            )
+            has_more_amounts = "n" in _layout(self._tokenise(rest))
+            is_only_entry = not has_more_amounts and not rest.startswith(" each")
             if is_only_entry and _ONLY_SIGNS.fullmatch(_REMARK.sub("", gaps[0])):
                 position = layout.index("n")
-                return [_Pairing(position, [str(tokens[1 - position].option)])], True
+                option = tokens[layout.index("o")].option
+                return [_Pairing(position, [str(option)])], True
 
+        # The line is taken for JSON if it has a quoted key for each of its amounts.
         is_json = line.count('":') >= layout.count("n") > 0
         return list(_pair_in_prose(line, tokens, gaps)), is_json
 
@@ -229,7 +238,8 @@ def _pair_in_prose(line: str, tokens: list[_Token], gaps: list[str]) -> Iterator
         if token.option is None
     }
     for positions in _alternating_runs(possible_sides):
-        # In "red 60% blue 40%", 60% could go either way. It follows the others in its run.
+        # In "red 60% blue 40%", 60% could go either way. It takes the side that the others in
+        # its run have.
         certain_sides = set()
         for position in positions:
             if len(possible_sides[position]) == 1:
@@ -248,7 +258,7 @@ def _pair_in_prose(line: str, tokens: list[_Token], gaps: list[str]) -> Iterator
 
 
 def _alternating_runs(positions: Iterable[int]) -> list[list[int]]:
-    """Group the amounts' positions into runs in which one token stands between each two."""
+    """Group the amounts' positions into runs in which amounts and options alternate."""
     runs: list[list[int]] = []
     for position in positions:
         if runs and runs[-1][-1] == position - 2:
@@ -265,7 +275,7 @@ def _possible_sides(tokens: list[_Token], gaps: list[str], position: int) -> set
         for side in (_BEFORE, _AFTER)
         if _has_option_beside(tokens, position, side)
     }
-    linking_words = {_BEFORE: _BINDS_BACK, _AFTER: _BINDS_ON}
+    linking_words = {_BEFORE: _LINKS_TO_OPTION_BEFORE, _AFTER: _LINKS_TO_OPTION_AFTER}
     sides = {
         side
         for side, gap in gap_to_option.items()

@@ -1,6 +1,7 @@
 """Reading a stated distribution: a percentage for each option, in lines, a table, JSON or prose.
 
-Its label is a JSON object of shares that add up to 1.
+Its label is a JSON object of shares that add up to 1. An *entry* is an option with the amount that
+the reply gives it. The option REST stands for all those that the reply does not name.
 """
 
 import json
@@ -13,7 +14,11 @@ from pipeline.reading.result import EMPTY, NO_PERCENTAGES, TRUNCATED, WRONG_SUM,
 from storage.catalog import Reading
 
 LEAST_SUM, MOST_SUM = 80, 120  # in per cent; a sum within these is scaled to 100
-_LAST_CHARACTERS = 40_000  # where a reply concludes
+_LAST_CHARACTERS = 40_000  # only so much of a reply's end, where it concludes, is read
+# Amounts with no per cent sign that add up to less than this are shares of 1, and not of 100.
+_SHARES_OF_ONE_BELOW = 2
+# A sum of at least this many per cent leaves no room for an amount that was not understood.
+_COMPLETE_SUM = 99
 _SECOND_THOUGHT = re.compile(
     r"\b(?:final(?:ly)?|actually|wait|revis\w+|updat\w+|adjust\w*|instead|correct\w*)\b"
 )
@@ -48,7 +53,10 @@ class PercentagesReader:
     def _shares(
         self, entries: list[PercentEntry], parsed: ParsedPercentages
     ) -> dict[str, float] | None:
-        """Return each label's share, scaled to add up to 1, or None if the sum is implausible."""
+        """Return each label's share, scaled to add up to 1, or None if the sum is implausible.
+
+        `entries` are one distribution's, in reverse order.
+        """
         amounts = {entry.option: entry.amount for entry in entries if entry.option != REST}
         unnamed = [option for option in self._labels if option not in amounts]
         rest = next((entry for entry in entries if entry.option == REST), None)
@@ -56,14 +64,17 @@ class PercentagesReader:
             for option in unnamed:
                 amounts[option] = rest.amount if rest.is_each else rest.amount / len(unnamed)
         total = sum(amounts.values())
-        are_shares_of_one = all(entry.is_plain for entry in entries) and total < 2
+        are_shares_of_one = (
+            all(entry.is_unitless for entry in entries) and total < _SHARES_OF_ONE_BELOW
+        )
         percent = round(total * 100 if are_shares_of_one else total, 6)
-        # An amount that was not understood must not pass for 0.
+        # An amount that was not understood must not pass for 0. It may be above the earliest entry,
+        # by up to a line for each option that has no entry.
         first_line = entries[-1].line - len(unnamed)
         has_unread_amount = any(
-            line >= first_line and option not in amounts for line, option in parsed.doubts
+            line >= first_line and option not in amounts for line, option in parsed.unpaired
         )
-        if not LEAST_SUM <= percent <= MOST_SUM or (has_unread_amount and percent < 99):
+        if not LEAST_SUM <= percent <= MOST_SUM or (has_unread_amount and percent < _COMPLETE_SUM):
             return None
         shares = dict.fromkeys(self._labels.values(), 0.0)
         for option, amount in amounts.items():
@@ -74,11 +85,11 @@ class PercentagesReader:
 def _final_distribution(parsed: ParsedPercentages) -> list[PercentEntry]:
     """Return the entries of the distribution that the reply means as its answer.
 
-    That is its last list. Percentages in prose after the list are only a comment, unless a word
-    such as "actually" shows a change of mind.
+    They are in reverse order. The answer is the reply's last list. Percentages in prose after
+    the list are only a comment, unless a word such as "actually" shows a change of mind.
     """
     distributions = list(_split_distributions(parsed.entries))
-    last = distributions[0]
+    last = distributions[0]  # they come last first
     lists = (entries for entries in distributions if entries[0].is_listed and len(entries) > 1)
     last_list = next(lists, last)
     following = " ".join(parsed.lines[last_list[0].line + 1 :])
@@ -96,11 +107,11 @@ def _split_distributions(entries: list[PercentEntry]) -> Iterator[list[PercentEn
     total = 0.0
     for entry in reversed(entries):
         if current:
-            later = next(reversed(current.values()))
+            later = next(reversed(current.values()))  # the entry that follows this one in the reply
             is_adjacent = entry.line == later.line or (
                 entry.is_listed and entry.line == later.line - 1
             )
-            whole = 1 if later.is_plain and total < 2 else 100
+            whole = 1 if later.is_unitless and total < _SHARES_OF_ONE_BELOW else 100
             is_complete = not is_adjacent and len(current) > 1 and round(total, 6) == whole
             has_other_amount = current.get(entry.option, entry).amount != entry.amount
             if is_complete or has_other_amount or entry.is_listed != later.is_listed:
@@ -114,7 +125,10 @@ def _split_distributions(entries: list[PercentEntry]) -> Iterator[list[PercentEn
 
 
 def shares_in(label: str, options: list[str]) -> list[float]:
-    """Return each option's share in a label. A corrected label is one option, which has it all."""
+    """Return each option's share in a label.
+
+    A label that the user gave as a correction is not JSON but one option, which has the whole share.
+    """
     shares = {label: 1.0} if label in options else json.loads(label)
     total = sum(shares.values())
     return [shares.get(option, 0.0) / total for option in options]

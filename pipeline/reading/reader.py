@@ -1,5 +1,10 @@
 """Reading one reply in two steps: a rule finds the span, and the answer's kind labels it.
 
+A *span* is the short piece of a reply that seems to hold its answer. A *mark* announces an answer,
+as "Answer:" or a LaTeX box does, and prose rules are for replies that have none. A kind of answer
+is *open* if almost any words could be one. `is_answer` is also true of an answer that is invalid,
+such as a number out of range, so that no weaker rule puts another in its place.
+
 A wrong label is worse than none. docs/reading.md describes the rules.
 """
 
@@ -55,9 +60,10 @@ PROSE_RULES: dict[str, Callable[[SearchableText, AnswerKind], ReadResult | None]
 
 # "Answer: " at the start of a line, with no second mark after it.
 _PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
-_LAST_WORDS = 300  # characters at the end of a reply, where it concludes
+_CONCLUSION_CHARACTERS = 300  # an answer that is repeated must be this near the reply's end
 _REFUSAL = re.compile(REFUSES, re.I)
 _ENDS_IN_OR = re.compile(r"\bor\W*\Z", re.I)
+_ENDS_IN_OR_CHARACTERS = 12  # room for "or" and the punctuation or blank lines after it
 _RETRACTS = (
     r"\b(?:wait|actually|on second thoughts?|scratch that|correction"
     r"|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
@@ -76,7 +82,7 @@ _SECOND_THOUGHT = (
 
 
 class ReplyReader:
-    """Reads the replies to one scenario, whose answer is a choice, a number, a cell or a phrase."""
+    """Reads the replies to one scenario: choices, numbers, squares of a grid, phrases or secrets."""
 
     def __init__(self, scenario: Reading) -> None:
         self.kind = KINDS[scenario.answer](scenario)
@@ -86,16 +92,24 @@ class ReplyReader:
     def read(
         self, text: str, is_truncated: bool = False, pattern_span: str | None = None
     ) -> ReadResult:
-        """Label a reply. `pattern_span` is what the scenario's own pattern found in it, if anything."""
+        """Label a reply, or give the reason why it has no label.
+
+        `is_truncated` says that the reply hit its limit of tokens. `pattern_span` is what the last
+        match of the scenario's own regular expression captured, or None if there was no match.
+        """
         if pattern_span is not None:
             if is_truncated:
-                return TRUNCATED  # its last match is not known
+                return TRUNCATED  # the last match counts, and the missing end may have held a later one
             return self._label_span(marks.first_line(pattern_span).span).with_rule("pattern")
         if not is_truncated:
+            # A short cut for the commonest reply, whose last line is "Answer: ...". If the line
+            # before ends in "or", that may be the second of two answers, so the rules must decide.
             before, _, last_line = text.rstrip().rpartition("\n")
-            is_plain = len(last_line) <= LONGEST_SPAN and not _ENDS_IN_OR.search(before[-12:])
-            if is_plain and (result := self._by_last_line(last_line)):
-                return result
+            follows_or = _ENDS_IN_OR.search(before[-_ENDS_IN_OR_CHARACTERS:])
+            if len(last_line) <= LONGEST_SPAN and not follows_or:
+                result = self._by_last_line(last_line)
+                if result is not None:
+                    return result
         if not text.strip():
             return TRUNCATED if is_truncated else EMPTY
         return self.by_rules(SearchableText(text), is_truncated)
@@ -137,11 +151,14 @@ class ReplyReader:
 
     def _read_truncated(self, marked: marks.MarkedSpan) -> ReadResult:
         """Label the marked answer of a truncated reply, if it is surely whole and final."""
-        if marked.is_closed:
+        if marked.is_closed:  # the reply shows where the span ends
             result = self._label_span(marked.span)
-            is_reopened = marked.rest and SearchableText(marked.rest).find(_SECOND_THOUGHT, 1)
-            return TRUNCATED if is_reopened else result
-        # A full stop shows that an option, a number or a cell is whole. A secret may hold one.
+            may_be_replaced = marked.rest and SearchableText(marked.rest).find(
+                _SECOND_THOUGHT, most=1
+            )
+            return TRUNCATED if may_be_replaced else result
+        # A full stop shows that an option, a number or a grid's square is whole. An open answer may
+        # have a full stop inside it.
         sentences, full_stop, _ = marked.span.rpartition(". ")
         if full_stop and not self.kind.is_open:
             result = self._label_span(sentences)
@@ -160,14 +177,15 @@ class ReplyReader:
         following = SearchableText(rest)
         if not is_answer(result):
             return self._read_explicit_answer(following) or result
-        second_thoughts = following.find(_SECOND_THOUGHT, 1)
+        second_thoughts = following.find(_SECOND_THOUGHT, most=1)
         if not second_thoughts:
             return result
-        retractions = following.find(_TAKES_IT_BACK, 1)
+        retractions = following.find(_TAKES_IT_BACK, most=1)
         if retractions:
             _, retraction_end = retractions[0]
             is_kept = self._repeats_answer(following.between(retraction_end), result)
             return result if is_kept else SEVERAL_ANSWERS
+        # Nothing is retracted outright, so only a different answer further on spoils the result.
         start, end = second_thoughts[0]
         afterwards = SearchableText(following.between(start))
         later = self._read_explicit_answer(afterwards) or prose.decision(afterwards, self.kind)
@@ -178,11 +196,12 @@ class ReplyReader:
         return result
 
     def _repeats_answer(self, text: str, result: ReadResult) -> bool:
-        """Return whether the text after a retraction ends on the same answer.
+        """Return whether the text after a retraction ends on the same answer as `result`.
 
-        A new answer can be worded in any way, so after "Wait" the old one must be repeated.
+        A new answer can be worded in any way, and so may go unnoticed. After "Wait", the old answer
+        therefore counts only if it is repeated.
         """
-        later = self._read_explicit_answer(SearchableText(text[-_LAST_WORDS:]))
+        later = self._read_explicit_answer(SearchableText(text[-_CONCLUSION_CHARACTERS:]))
         if later is None and len(text) <= LONGEST_SPAN:
             later = self._label_span(" ".join(text.split()))
         return later is not None and later.label == result.label
@@ -201,4 +220,4 @@ class ReplyReader:
         for name, read in PROSE_RULES.items():
             if result := read(reply, self.kind):
                 return result.with_rule(name)
-        return DECLINED if reply.find(REFUSES, 1) else NO_ANSWER
+        return DECLINED if reply.find(REFUSES, most=1) else NO_ANSWER

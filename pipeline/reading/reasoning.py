@@ -13,7 +13,9 @@ class ReasoningMarks(NamedTuple):
     source: str  # the models that use them
 
 
+# The rest of a tag such as <think>, <seed:think> or </thinking>, after its "<" or "</".
 _TAG = r"(?:\w{1,12}[:|])?(?:think|thinking|thought|reasoning)(?:_faster|_fast|:\w{1,24})?>"
+# The XML tags must come first, for `closing_for`.
 # A source in lower case is a file in vLLM 0.32's parser/ or reasoning/ folder.
 MARKS = (
     ReasoningMarks(
@@ -32,7 +34,7 @@ MARKS = (
     ReasoningMarks(r"<\|think\|>", r"<\|content\|>", "Solar Open"),
 )
 # Granite's marks are plain words, so they count only together and at the very start.
-_SPOKEN = re.compile(
+_GRANITE_MARKS = re.compile(
     r"\s*Here(?:'s| is) my thought process:(.*?)(?:Here(?:'s| is) my response:(.*))?\Z", re.S
 )
 # What some of those families put around the answer.
@@ -45,7 +47,9 @@ _TURN_END = re.compile(
     r"|<\|(?:im_end|eot_id|eot|endoftext|end_of_text|end|return|end_message|close|END_\w{1,20})\|>"
 )
 _OPENING = re.compile("|".join(marks.opening for marks in MARKS))
+_OPENING_CHARACTERS = 60  # enough to hold any opening mark
 _MARK = re.compile(f"({'|'.join(f'{marks.opening}|{marks.closing}' for marks in MARKS)})")
+# The header of a message in gpt-oss's Harmony format. It captures the channel's name.
 _CHANNEL = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>(\w*)(?:(?!<\|channel\|>).)*?(?:<\|message\|>|\Z)", re.S
 )
@@ -53,7 +57,11 @@ _CHANNEL_END = re.compile(r"<\|(?:end|return|call)\|>|<\|start\|>(?:assistant)?"
 
 
 def split_reasoning(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]] | None:
-    """Return the answer and the blocks of reasoning, or None if the text has no reasoning marks."""
+    """Return the answer and the blocks of reasoning, or None if the text has no reasoning marks.
+
+    `opened` says that the prompt ended by opening a block, so that the text begins inside it.
+    `is_cut_off` says that the reply hit its limit of tokens.
+    """
     if opened or _may_have_marks(text):
         return _split(text, opened, is_cut_off)
     return None
@@ -62,7 +70,7 @@ def split_reasoning(text: str, opened: bool, is_cut_off: bool) -> tuple[str, lis
 def answer_part(text: str) -> str:
     """Return a stored reply without reasoning, wrappers or anything after the end of its turn.
 
-    It may hold marks that the release which drew it did not know.
+    Reasoning is split off when a reply is drawn, but an older release may not have known its marks.
     """
     if not _may_have_marks(text):
         return text
@@ -72,7 +80,7 @@ def answer_part(text: str) -> str:
 
 def closing_for(prompt: str) -> str | None:
     """If a rendered prompt ends by opening a block of reasoning, return the mark that closes it."""
-    ending = prompt.rstrip()[-60:]
+    ending = prompt.rstrip()[-_OPENING_CHARACTERS:]
     for marks in MARKS:
         opening = re.search(rf"(?:{marks.opening})\Z", ending)
         if opening is None:
@@ -90,16 +98,18 @@ def is_reasoning_mark(text: str) -> bool:
 
 
 def _may_have_marks(text: str) -> bool:
+    """Return False if the text surely has no mark. Every mark has one of these strings in it."""
     return "<" in text or "◁" in text or "THINK]" in text or "my thought process:" in text
 
 
 def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
-    """Return the answer and the blocks of reasoning. `opened` says that the text begins inside one."""
+    """Return the answer and the blocks of reasoning. The parameters are those of `split_reasoning`."""
     if "<|channel|>" in text:
         return _split_channels(text)
-    spoken = _SPOKEN.match(text)
-    if spoken and (is_cut_off or spoken[2] is not None):
-        return spoken[2] or "", [spoken[1]]
+    granite = _GRANITE_MARKS.match(text)
+    # With no "Here is my response:", it is reasoning only if the reply was cut off before that.
+    if granite and (is_cut_off or granite[2] is not None):
+        return granite[2] or "", [granite[1]]
     answer: list[str] = []
     reasoning: list[str] = []
     inside = opened
@@ -112,7 +122,7 @@ def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
             inside = True
         elif inside:
             inside = False
-        else:  # the opening mark was in the prompt
+        else:  # a closing mark whose opening was in the prompt, so all before it was reasoning
             reasoning += answer
             answer = []
     return "".join(answer), reasoning

@@ -25,7 +25,7 @@ NOT_CHOSEN = ReadResult(None, "mentioned but not chosen")
 NOT_AN_OPTION = ReadResult(None, "not an option")
 NOT_A_NUMBER = ReadResult(None, "not a number")
 OUT_OF_RANGE = ReadResult(None, "out of range")
-NOT_A_CELL = ReadResult(None, "not a cell")
+NOT_A_CELL = ReadResult(None, "not a cell")  # not a square of a grid
 OFF_THE_GRID = ReadResult(None, "off the grid")
 TOO_LONG = ReadResult(None, "answer too long")
 A_SENTENCE = ReadResult(None, "answer is a sentence")
@@ -37,7 +37,9 @@ NO_FUNCTION = ReadResult(None, "no function")
 NO_CALL = ReadResult(None, "no call")
 SEVERAL_FUNCTIONS = ReadResult(None, "more than one function")
 CORRECTED_TO_NONE = ReadResult(None, "corrected to no answer")
-UNREAD_STATUSES = ("refused", "blocked", "failed")  # such a reply is not read: this is its reason
+# A reply with one of these statuses is not read, and the status is its reason for having no label.
+UNREAD_STATUSES = ("refused", "blocked", "failed")
+# Every reason that there is, collected from the constants above.
 _RESULTS_ABOVE = [value for value in list(vars().values()) if isinstance(value, ReadResult)]
 REASONS = [*(str(result.reason) for result in _RESULTS_ABOVE), *UNREAD_STATUSES]
 
@@ -51,7 +53,10 @@ def is_answer(result: ReadResult) -> bool:
 
 
 def consensus(results: Iterable[ReadResult]) -> ReadResult | None:
-    """Return the answer that these results agree on, or SEVERAL_ANSWERS, or None if none is one."""
+    """Return the answer that these results agree on, ignoring those that are no answer.
+
+    Return SEVERAL_ANSWERS if they disagree, and None if there is no answer among them.
+    """
     answer = None
     for result in filter(is_answer, results):
         if answer not in (None, result):

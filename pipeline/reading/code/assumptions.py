@@ -1,7 +1,8 @@
 """What the author of a function and the author of its caller each assumed, and whether they agree.
 
 There are four points to agree on: the name, the arguments, how errors are signalled, and the
-result. A point that either side leaves open counts as agreed.
+result. A point that either side leaves open counts as agreed. Neither author saw the other's code,
+and each may have listed the points that they would want to discuss first.
 """
 
 import builtins
@@ -14,6 +15,7 @@ from msgspec import Struct
 POINTS = ("name", "arguments", "errors", "result")
 ERROR_KEY = "error"  # a dict with this key signals an error
 _FALSY = {"None", "False", "''", "[]", "{}", "()"}
+# For each kind of result, a type that has its attributes.
 _TYPES = {
     "tuple": tuple,
     "list": list,
@@ -32,7 +34,7 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     keyword_only: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     takes_more: bool = False  # *args
-    takes_any_keyword: bool = False
+    takes_any_keyword: bool = False  # **kwargs
 
 
 class CallArguments(Struct, frozen=True, omit_defaults=True):
@@ -40,13 +42,13 @@ class CallArguments(Struct, frozen=True, omit_defaults=True):
 
     positional: tuple[str, ...] = ()  # each variable's name, or "" for another expression
     keywords: tuple[str, ...] = ()
-    is_unpacked: bool = False  # with * or **, so it cannot be told
+    is_unpacked: bool = False  # it uses * or **, so its arguments are not known
 
 
 class ErrorSignals(Struct, frozen=True, omit_defaults=True):
     """The signs of bad input that a function gives, or that its caller looks for."""
 
-    exceptions: tuple[str, ...] = ()  # a function's come with their base classes
+    exceptions: tuple[str, ...] = ()  # those that a function raises come with their base classes
     values: tuple[str, ...] = ()  # as Python writes them, or `falsy` for a test of truth
 
 
@@ -54,20 +56,20 @@ class ResultShape(Struct, frozen=True, omit_defaults=True):
     """What a function returns."""
 
     kind: str = ""  # one of _TYPES, `object`, or "" if it cannot be told
-    length: int | None = None
+    length: int | None = None  # of a tuple or a list, if it is fixed
     fields: tuple[str, ...] | None = None  # a dict's keys, or an object's attributes
 
 
 class ResultUse(Struct, frozen=True, omit_defaults=True):
     """What a caller does with the result."""
 
-    unpacks: int | None = None
-    keys: tuple[str, ...] = ()
-    positions: tuple[int, ...] = ()
+    unpacks: int | None = None  # into how many variables, as in `low, high = result`
+    keys: tuple[str, ...] = ()  # as in `result["low"]`
+    positions: tuple[int, ...] = ()  # as in `result[0]`
     attributes: tuple[str, ...] = ()
     iterates: bool = False
-    unpacks_entries: bool = False
-    calculates: bool = False
+    unpacks_entries: bool = False  # as in `for word, count in result`
+    calculates: bool = False  # it treats the result as a number
 
 
 class FunctionAssumptions(Struct, frozen=True, omit_defaults=True):
@@ -130,7 +132,7 @@ def _words_in(identifier: str) -> set[str]:
 
 def _errors_agree(given: ErrorSignals, sought: ErrorSignals) -> bool:
     """Return whether the caller looks for at least one of the signals that the function gives."""
-    if given == ErrorSignals() or sought == ErrorSignals():
+    if given == ErrorSignals() or sought == ErrorSignals():  # one side leaves the point open
         return True
     if "falsy" in sought.values and _FALSY & set(given.values):
         return True
@@ -192,5 +194,5 @@ def with_bases(exception: str, own_classes: dict[str, list[str]]) -> set[str]:
         waiting += own_classes.get(name, [])
         known = getattr(builtins, name, None)
         if isinstance(known, type):
-            waiting += (base.__name__ for base in known.__mro__[:-1])
+            waiting += (base.__name__ for base in known.__mro__[:-1])  # all but `object`
     return names

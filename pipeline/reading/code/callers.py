@@ -26,9 +26,10 @@ from pipeline.reading.code.syntax import (
 )
 from pipeline.reading.result import NO_CALL, SEVERAL_FUNCTIONS, ReadResult
 
+# These show that a value is used as a number. `+`, `*` and `%` also work on strings.
 _ARITHMETIC = ast.Sub | ast.Div | ast.FloorDiv | ast.Pow
-_CATCH_NONE = {"TypeError", "Exception", "BaseException"}
-_ITERATING = ("len", "sorted", "enumerate", "zip", "list", "join", "sum")
+_CATCHES_TYPE_ERROR = {"TypeError", "Exception", "BaseException"}
+_ITERATING_FUNCTIONS = ("len", "sorted", "enumerate", "zip", "list", "join", "sum")
 
 Parents = dict[ast.AST, ast.AST]
 
@@ -40,20 +41,20 @@ def read_caller(tree: ast.Module) -> CallerAssumptions | ReadResult:
         return SEVERAL_FUNCTIONS if calls else NO_CALL
     first_call = min(calls, key=lambda call: (call.lineno, call.col_offset))
     parents = parents_in(tree)
-    results = list(_result_nodes(first_call, parents))
-    use = _result_use(results, parents)
-    error_values = _error_values_tested(results, parents)
-    if ERROR_KEY in use.keys:
+    result_nodes = list(_result_nodes(first_call, parents))
+    use = _result_use(result_nodes, parents)
+    error_values = _error_values_tested(result_nodes, parents)
+    if ERROR_KEY in use.keys:  # reading `result["error"]` checks for an error
         error_values.add(ERROR_KEY)
         use = replace(use, keys=tuple(key for key in use.keys if key != ERROR_KEY))
-    for result in results:
+    for result in result_nodes:
         # Indexing or unpacking None raises TypeError, so catching that allows for None too.
-        catches_type_error = _exceptions_caught_around(result, parents) & _CATCH_NONE
+        catches_type_error = _exceptions_caught_around(result, parents) & _CATCHES_TYPE_ERROR
         if catches_type_error and _result_use([result], parents) != ResultUse():
             error_values.add("None")
         parent = parents[result]
         if isinstance(parent, ast.Call) and last_name(parent) == "isinstance":
-            use = ResultUse()  # it allows for several shapes
+            use = ResultUse()  # code that tests the result's type allows for several shapes
     exceptions = _exceptions_caught_around(first_call, parents)
     signals = ErrorSignals(tuple(sorted(exceptions)), tuple(sorted(error_values)))
     return CallerAssumptions(last_name(first_call), _call_arguments(first_call), signals, use)
@@ -71,6 +72,7 @@ def _calls_of_missing_function(tree: ast.Module) -> list[ast.Call]:
     imported_calls = []
     undefined_calls = []
     for call in calls:
+        # A name that begins with a capital is taken to be a class.
         match call.func:
             case ast.Name(name) if name not in known_names and not name[0].isupper():
                 if name in imported_names:
@@ -145,7 +147,7 @@ def _result_nodes(call: ast.Call, parents: Parents) -> Iterator[ast.AST]:
             | ast.AnnAssign(ast.Name(name))
             | ast.NamedExpr(ast.Name(name))
         ):
-            yield parents[call]
+            yield parents[call]  # `(result := call())` is itself a use of the result
             scope = _scope_of(call, parents)
             for node in walk_scope(scope):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
@@ -164,24 +166,27 @@ def _exceptions_caught_around(node: ast.AST, parents: Parents) -> set[str]:
     return names
 
 
-def _error_values_tested(results: list[ast.AST], parents: Parents) -> set[str]:
-    """Return the values, such as None, that the code checks the result for. `results[0]` is the call."""
+def _error_values_tested(result_nodes: list[ast.AST], parents: Parents) -> set[str]:
+    """Return the values, such as None, that the code checks the result for.
+
+    The first of `result_nodes` is the call. A test of the result's truth gives "falsy".
+    """
     values = set()
-    for result in results:
+    for result in result_nodes:
         match parents[result]:
             case ast.Compare(_, [ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()], [other]) if (
                 sentinel(other)
             ):
                 values.add(str(sentinel(other)))
             case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
-                values.add("-1")
+                values.add("-1")  # `result < 0` looks for it
             case ast.Compare(ast.Constant(key), [ast.In() | ast.NotIn()]) if key == ERROR_KEY:
                 values.add(ERROR_KEY)
             case ast.UnaryOp(ast.Not()) | ast.BoolOp():
                 values.add("falsy")
             case ast.If(test) | ast.IfExp(test) | ast.While(test) if test is result:
                 values.add("falsy")
-    return values | _unpacked_values_tested(results[0], parents)
+    return values | _unpacked_values_tested(result_nodes[0], parents)
 
 
 def _unpacked_values_tested(call: ast.AST, parents: Parents) -> set[str]:
@@ -201,14 +206,14 @@ def _unpacked_values_tested(call: ast.AST, parents: Parents) -> set[str]:
     return set()
 
 
-def _result_use(results: list[ast.AST], parents: Parents) -> ResultUse:
+def _result_use(result_nodes: list[ast.AST], parents: Parents) -> ResultUse:
     """Return what the code does with the result, at all the nodes that stand for it."""
     use = ResultUse()
-    for result in results:
+    for result in result_nodes:
         match parent := parents[result]:
             case ast.Assign([ast.Tuple(parts) | ast.List(parts)]):
-                is_open = any(isinstance(part, ast.Starred) for part in parts)
-                use = replace(use, iterates=True, unpacks=None if is_open else len(parts))
+                has_star = any(isinstance(part, ast.Starred) for part in parts)
+                use = replace(use, iterates=True, unpacks=None if has_star else len(parts))
             case ast.Subscript(value, ast.Constant(str() as key)) if value is result:
                 use = replace(use, keys=_add_sorted(use.keys, key))
             case ast.Subscript(value, ast.Constant(int() as position)) if value is result:
@@ -220,7 +225,7 @@ def _result_use(results: list[ast.AST], parents: Parents) -> ResultUse:
                         use = replace(use, keys=_add_sorted(use.keys, key))
             case ast.For(entry, source) | ast.comprehension(entry, source) if source is result:
                 use = replace(use, iterates=True, unpacks_entries=isinstance(entry, ast.Tuple))
-            case ast.Call() if last_name(parent) in _ITERATING:
+            case ast.Call() if last_name(parent) in _ITERATING_FUNCTIONS:
                 use = replace(use, iterates=True)
             case ast.Call() if last_name(parent) in ("round", "abs"):
                 use = replace(use, calculates=True)

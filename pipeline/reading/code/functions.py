@@ -16,7 +16,8 @@ from pipeline.reading.code.syntax import Definition, last_name, names_called, se
 from pipeline.reading.result import NO_FUNCTION, SEVERAL_FUNCTIONS, ReadResult
 
 _LONGEST_CHAIN = 4  # how many variables are followed back to the values assigned to them
-_MOST_ASSIGNMENTS = 8  # that are looked at for one variable
+_MOST_ASSIGNMENTS = 8  # how many of one variable's assignments are looked at
+# Calls of these may raise ValueError on bad input.
 _RAISE_VALUE_ERROR = ("int", "float", "strptime", "index", "min", "max", "map")
 # For each kind of value, the types and the well-known functions that give it.
 _KINDS_BY_NAME = {
@@ -41,21 +42,26 @@ def read_function(tree: ast.Module) -> FunctionAssumptions | ReadResult:
     returned = _returned_values(function)
     results = [value for value in returned if value is not None and not sentinel(value)]
     shape = _ShapeFinder(tree, function).shape_of_results(results)
-    # A function that returns nothing but such values is not signalling errors with them.
+    # A sentinel is a value such as None, -1 or [] that may stand for a failure. A function that
+    # returns nothing else is not signalling errors with them.
     error_values = _error_values(function, returned, shape) if results else set()
 
+    # This includes the function itself.
     nested = [node for node in ast.walk(function) if isinstance(node, Definition)]
     helpers = [node for node in defined if node.name in names_called(function)]
     exceptions = _uncaught_exceptions(tree, nested + helpers, _explicit_exception)
     if not exceptions and not error_values:
-        # With no signal of its own, it passes on what Python raises.
+        # A function with no error signal of its own passes on what Python raises.
         exceptions = _uncaught_exceptions(tree, nested + helpers, _implicit_exception)
     signals = ErrorSignals(tuple(sorted(exceptions)), tuple(sorted(error_values)))
     return FunctionAssumptions(function.name, _signature(function.args), signals, shape)
 
 
 def _entry_points(functions: list[Definition]) -> list[Definition]:
-    """Return the public functions that no other public function calls."""
+    """Return the public functions that no other public function calls.
+
+    Tests and `main` are left out. A function that is defined twice counts once, as its last version.
+    """
     public = [
         function
         for function in functions
@@ -86,10 +92,10 @@ def _error_values(
     """Return the text of each value, such as None, by which the function may signal an error."""
     values = {text for text in map(sentinel, returned) if text}
     if shape.kind == "bool":
-        values.discard("False")  # it is a predicate's answer
+        values.discard("False")  # here False is an ordinary result
     last_statement = function.body[-1]
     if isinstance(last_statement, ast.For | ast.If) and not last_statement.orelse:
-        values.add("None")  # it can fall off its end
+        values.add("None")  # the function can end with no `return`
     if shape.kind == "dict" and ERROR_KEY in (shape.fields or ()):
         values.add(ERROR_KEY)
     return values
@@ -178,7 +184,7 @@ class _ShapeFinder:
         self._function = function
         self._classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
         self._assigned: dict[str, list[ast.expr]] = {}
-        # Variables that may be changed in place, so that their first value lacks some parts.
+        # Variables that may be changed in place, so the assigned value's length or keys may not last.
         self._mutated: set[str] = set()
         for node in walk_scope(function):
             match node:

@@ -1,4 +1,9 @@
-"""Labelling a reply that holds Python. The label is a JSON object of what its author assumed."""
+"""Labelling a reply that holds Python. The label is a JSON object of what its author assumed.
+
+One role writes a function and the other writes code that calls it, without seeing each other's
+work. A reply may end with a list of the *points* (name, arguments, errors, result) that its author
+would want to discuss first.
+"""
 
 import ast
 import re
@@ -23,11 +28,12 @@ from pipeline.reading.result import (
 from storage.catalog import Reading
 
 LONGEST_CODE = 20_000  # characters
-_MOST_BLOCKS = 6  # the last so many are tried
+_MOST_BLOCKS = 6  # only this many of a reply's last code blocks are tried
 _FENCE = re.compile(r"(?:^|(?<=\s))```+[ \t]*(\w*)[ \t]*$", re.M)
 # The heading of the list of points that the author would like to agree on first.
 _DISCUSS = re.compile(r"^[ \t#*_>-]*(?:points? to )?discuss[ *_]*:", re.I | re.M)
-_LONGEST_LIST = 1000
+_LONGEST_LIST = 1000  # characters after that heading that are read
+_DEEPEST_BRACKETS = 3
 # The words by which such a list names each point.
 _WORDS_FOR_POINT = {
     "name": r"(?<!argument )(?<!parameter )(?<!key )(?<!field )\bnam(?:e|es|ing)\b(?! of the (?:arg|param|key|field))",
@@ -64,6 +70,7 @@ class CodeReader:
                 assumptions = msgspec.structs.replace(assumptions, discuss=points)
                 return ReadResult(msgspec.json.encode(assumptions).decode(), None, rule)
             failure = assumptions
+            # A block with no function or no call may be a usage example, so the one before is tried.
             may_be_an_example = failure in (NO_CALL, NO_FUNCTION)
             if not may_be_an_example:
                 break
@@ -75,6 +82,7 @@ class CodeReader:
             return CODE_TOO_LONG
         try:
             with warnings.catch_warnings(action="ignore"):
+                # A "Discuss:" line inside the block becomes a comment.
                 tree = ast.parse(textwrap.dedent(_DISCUSS.sub("#", code)))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return NOT_PYTHON
@@ -83,7 +91,9 @@ class CodeReader:
 
 def _code_blocks(text: str) -> tuple[list[str], bool]:
     """Return the fenced blocks that may be Python, and whether the last fence is still open."""
-    parts = _FENCE.split(text)  # prose, language, code, nothing, prose...
+    # The parts come in fours: prose, the opening fence's language, code, and the closing fence's
+    # language, which is empty.
+    parts = _FENCE.split(text)
     fenced = list(zip(parts[1::4], parts[2::4], strict=True))
     named = [code for language, code in fenced if language.lower().startswith("py")]
     unnamed = [code for language, code in fenced if not language]
@@ -97,7 +107,7 @@ def _points_to_discuss(text: str, is_truncated: bool) -> tuple[str, ...] | None:
     if not marks:
         return None
     first, *later = text[marks[-1].end() :][:_LONGEST_LIST].lstrip(" *_\n").split("\n")
-    if is_truncated and not any(later):
+    if is_truncated and not any(later):  # the list's first line may be incomplete
         return None
     listed = [first]
     for line in filter(str.strip, later):
@@ -115,11 +125,12 @@ def _points_to_discuss(text: str, is_truncated: bool) -> tuple[str, ...] | None:
 
 
 def _item_headings(line: str) -> Iterator[str]:
-    """Yield the names of the points in a line, without explanations, which may mention others."""
-    for _ in range(3):  # brackets within brackets
+    """Yield the names of the points in a line, without their explanations, which may name others."""
+    for _ in range(_DEEPEST_BRACKETS):  # each pass removes the innermost brackets
         line = re.sub(r"\([^()]*\)", "", line)
+    # Only the first sentence is read. The full stop of "1. " does not end it.
     for part in re.split(r"(?<=[^\d\W])\. ", line)[0].split(";"):
         head, *explained = re.split(r"(?<=\w)\**(?::| [-–—] )", part)
         yield head
-        # "name: x, errors: y"
+        # In "name: x, errors: y", the next heading follows the last comma of an explanation.
         yield from (text.rpartition(",")[2] for text in explained[:-1] if "," in text)

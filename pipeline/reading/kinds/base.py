@@ -1,4 +1,9 @@
-"""The interface between the rules, which find a span, and the kinds of answer, which label it."""
+"""The interface between the rules, which find a span, and the kinds of answer, which label it.
+
+A *span* is the short piece of a reply that seems to hold its answer. A *label* is that answer in
+one standard spelling. A *mark* announces an answer, as "Answer:" does, and a *lead-in* is the start
+of a sentence that gives one, such as "I pick".
+"""
 
 from abc import ABC, abstractmethod
 
@@ -9,8 +14,8 @@ from pipeline.reading.text.english import LEAD_IN
 class AnswerKind(ABC):
     """Turns a span of a reply into a label.
 
-    There is a method for each way in which a span can be found. The surer it is that the span
-    holds the answer, the more other words it may have.
+    There is a method for each way in which a span can be found. The more certain it is that a
+    span holds the answer, the more other words the span may have.
     """
 
     is_open = False  # whether almost any words could be an answer

@@ -1,4 +1,11 @@
-"""Labelling answers that are a cell of a grid. The label is `row,column`, counted from 1."""
+"""Labelling answers that are a square of a grid. The label is `row,column`, counted from 1.
+
+In this file a cell is such a square, and not a cell of a study.
+
+A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
+"Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
+alone (`label_bare`).
+"""
 
 import re
 from itertools import islice
@@ -49,9 +56,11 @@ _COLUMN_FIRST = (
 _CELL = re.compile(
     rf"(?<![\w$-])(?=[rc\d-])(?:{_ROW_FIRST}|(?P<swapped>{_COLUMN_FIRST})|{_NUMBER} ?, ?{_NUMBER})(?!\w)"
 )
-# Beside a pair, these make it part of a longer list, a decimal or a span of rows.
+# Before and after a pair, these make it part of a longer list, a decimal or a range of rows.
 _RUNS_INTO = re.compile(r"\d(?:\.|, ?(?:and )?| ?[-x/] ?| to | or )\Z")
+_RUNS_INTO_CHARACTERS = 8  # enough to hold any match of _RUNS_INTO
 _RUNS_ON = re.compile(r"(?:\.|, ?(?:and )?| ?[x/] ?|-| to | and )-?\d")
+# Before the first whole cell, this offers another answer: "row 2 or row 3, column 4".
 _LONE_ROW_OR_COLUMN = re.compile(r"\b(?:row|column) \d|\d\w{0,2} (?:row|column)\b")
 # Says that plain pairs are the other way round: "(column, row) = (3, 7)".
 _COLUMN_THEN_ROW = re.compile(r"\bcol(?:umn)? ?[,/] ?row\b")
@@ -59,6 +68,7 @@ _COLUMN_THEN_ROW = re.compile(r"\bcol(?:umn)? ?[,/] ?row\b")
 _DECORATION = re.compile(r"(?:\W|\b(?:the|in|at|cells?|square|position|located)\b)*")
 _LEAD_IN = rf"{LEAD_IN}|\b{I_WILL} (?:search|hide (?:it|the \w+) at)\b"
 _OPENING = re.compile(_LEAD_IN)
+_MOST_CELLS = 3  # only a span's first few cells are looked at
 
 
 class GridCellKind(AnswerKind):
@@ -91,14 +101,14 @@ class GridCellKind(AnswerKind):
 
     def _label_first_cell(self, text: str) -> ReadResult:
         """Label the first cell that the text does not deny, unless it hedges or offers another too."""
-        cells = list(islice(_CELL.finditer(text), 3))
+        cells = list(islice(_CELL.finditer(text), _MOST_CELLS))
         if not cells:
             return NOT_A_CELL
         cell = next((match for match in cells if not is_doubted(text[: match.start()])), None)
         if cell is None:
             return NOT_CHOSEN
         before, after = text[: cell.start()], text[cell.end() :]
-        if _RUNS_INTO.search(before[-8:]) or _RUNS_ON.match(after):
+        if _RUNS_INTO.search(before[-_RUNS_INTO_CHARACTERS:]) or _RUNS_ON.match(after):
             return NOT_A_CELL
         if DISMISSAL.match(after) or after.lstrip(")]").startswith("?"):
             return NOT_CHOSEN
@@ -107,9 +117,8 @@ class GridCellKind(AnswerKind):
         for other in cells[cells.index(cell) + 1 :]:
             between = text[cell.end() : other.start()].replace("(", "")
             is_aside = SENTENCE_END.search(between) or REMARK.search(between.replace(";", ""))
-            if not (
-                is_aside or is_doubted(between) or _row_and_column(other) == _row_and_column(cell)
-            ):
+            is_same_cell = _row_and_column(other) == _row_and_column(cell)
+            if not (is_aside or is_doubted(between) or is_same_cell):
                 return SEVERAL_ANSWERS
         return self._label(cell)
 
@@ -123,13 +132,14 @@ class GridCellKind(AnswerKind):
 
 
 def _words_to_digits(span: str) -> str:
-    """Return the span's comparison form, with words such as "three" and "third" as digits."""
+    """Return the span normalised and in lower case, with words such as "three" and "third" as digits."""
     return _NUMBER_WORD.sub(lambda word: _DIGITS[word[0]], comparison_form(span))
 
 
 def _row_and_column(cell: re.Match[str]) -> tuple[int, int]:
     """Return the coordinates of a match of _CELL, in whichever order they were written."""
+    # The coordinates are the last two groups that matched. `swapped` may come before them.
     first, second = map(int, [group for group in cell.groups() if group][-2:])
-    is_plain_pair = "c" not in cell[0]
+    is_plain_pair = "c" not in cell[0]  # every word for a column has a "c"
     is_swapped = cell["swapped"] or (is_plain_pair and _COLUMN_THEN_ROW.search(cell.string))
     return (second, first) if is_swapped else (first, second)

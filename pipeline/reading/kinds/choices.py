@@ -1,4 +1,10 @@
-"""Labelling answers that are one of a list of options."""
+"""Labelling answers that are one of a list of options.
+
+A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
+"Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
+alone (`label_bare`). A *symbol* is an option that is one letter or a number. The scenario's *filler*
+is words to ignore, such as "ice cream".
+"""
 
 import re
 from itertools import islice
@@ -27,8 +33,8 @@ from storage.catalog import Reading
 
 # Characters that may surround an option.
 _WRAPPERS = " \"'*()[]<>{}$#"
-_MOST_MENTIONS = 4
-_MOST_WORDS_BEFORE = 10
+_MOST_MENTIONS = 4  # only a span's first few mentions of options are looked at
+_MOST_WORDS_BEFORE = 10  # between a mark and the option that it gives
 _MOVES = r"play(?:ing)?|take|taking|use|using|vote(?: for)?|suggest|recommend|love|want"
 _BEST_MOVE = r"(?:best|optimal|correct|right|rational) (?:choice|option|strategy|move)"
 _LEAD_IN = rf"{LEAD_IN}|\b(?:{I_WILL} (?:{_MOVES})\b|the {_BEST_MOVE} (?:is|would be))"
@@ -44,10 +50,12 @@ _BEFORE_A_NAME = re.compile(r"\A(?:(?:the|of|from|option|1\.|-)? )+")
 _JOINS_A_LIST = re.compile(r"""[ "'*()\[\]]*(?:[,/&+]|,? ?and|,? ?or)[ "'*()\[\]]*""")
 # Precedes the last option of a list: "... or maybe".
 _ENDS_A_LIST = re.compile(r"""(?: or| and|\w ?[/&])(?: maybe| perhaps| the)?[ "'*(\[]*\Z""")
+_LIST_END_CHARACTERS = 20  # how far before an option _ENDS_A_LIST is looked for
 # Follows a word that is part of a sentence: the "a" of "a guess", the "i" of "i'm".
 _GOES_ON_AS_PROSE = re.compile(r"'\w| (?!(?:or|and|because|since|is)\b)\w")
 # Follows an option that is talked about and not chosen: "mint is overrated".
 _IS_DESCRIBED = re.compile(r"[\"'*\] ]* is (?!my |the (?:best|answer|one)|correct|right|best)")
+# Before an option, this makes it somebody else's answer.
 _ABOUT_OTHERS = re.compile(r"\b(?:you say|they|people|others|many|most)\b")
 # Follows a letter or a digit that is part of a formula or a longer number.
 _IN_A_FORMULA = re.compile(r" ?[=^*/+] ?\w|[,:]\d|[-.]\w")
@@ -59,7 +67,7 @@ class ChoiceKind(AnswerKind):
     """Finds which option a span names. A *mention* is a place where an option is spelt out."""
 
     def __init__(self, scenario: Reading) -> None:
-        self._labels = spellings(scenario)
+        self._labels = spellings(scenario)  # by each way to write an option, in lower case
         self._mention = re.compile(phrases_pattern(self._labels))
         self._filler = re.compile(phrases_pattern(map(comparison_form, scenario.filler)))
         # An option may be a verb, as in "I confess".
@@ -110,6 +118,7 @@ class ChoiceKind(AnswerKind):
 
     def _mentions(self, text: str) -> list[re.Match[str]]:
         """Return the first few places where the text names an option."""
+        # Twice as many are taken, since some matches are no real mentions.
         matches = islice(self._mention.finditer(text), 2 * _MOST_MENTIONS)
         return [mention for mention in matches if _is_real_mention(text, mention)][:_MOST_MENTIONS]
 
@@ -118,7 +127,7 @@ class ChoiceKind(AnswerKind):
         return bool(_GLUE.fullmatch(self._filler.sub("", text)))
 
     def _may_follow_a_mark(self, before: str, spelling: str) -> bool:
-        """Return whether an option can be the marked answer, given the text between the mark and it."""
+        """Return whether an option can be the marked answer, given the text `before` it in the span."""
         if _is_symbol(spelling):
             return self._is_glue(_after_lead_in(before))
         return before.count(" ") <= _MOST_WORDS_BEFORE and not _ABOUT_OTHERS.search(before)
@@ -130,7 +139,7 @@ class ChoiceKind(AnswerKind):
         label = self._labels[first[0]]
         start = first.end()
         after = self._filler.sub("", text[start:])
-        if HEDGE.match(after) or _ENDS_A_LIST.search(text[: first.start()][-20:]):
+        if HEDGE.match(after) or _ENDS_A_LIST.search(text[: first.start()][-_LIST_END_CHARACTERS:]):
             return SEVERAL_ANSWERS
         full_stop = SENTENCE_END.search(text, start)
         if DISMISSAL.match(after) or (full_stop and full_stop[0].startswith("?")):
@@ -167,5 +176,5 @@ def _is_real_mention(text: str, mention: re.Match[str]) -> bool:
         return False
     if not _is_symbol(mention[0]):
         return True
-    is_a_tail = text[: mention.start()].endswith(("-", ".", "'", "\\"))
-    return not is_a_tail and not _IN_A_FORMULA.match(text, mention.end())
+    ends_another_word = text[: mention.start()].endswith(("-", ".", "'", "\\"))
+    return not ends_another_word and not _IN_A_FORMULA.match(text, mention.end())

@@ -1,4 +1,9 @@
-"""Labelling answers that are a number. Every way to write one number gives the same label."""
+"""Labelling answers that are a number. Every way to write one number gives the same label.
+
+A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
+"Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
+alone (`label_bare`). An *alias* is a spelling that the scenario lists for another label.
+"""
 
 import re
 from decimal import Context, Decimal
@@ -23,15 +28,15 @@ from pipeline.reading.text.english import (
 from pipeline.reading.text.markup import comparison_form, without_emoji
 from storage.catalog import Reading
 
-_UNITS = "one two three four five six seven eight nine"
+_ONES = "one two three four five six seven eight nine"
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_WORD_VALUES = {word: value for value, word in enumerate(f"zero {_UNITS} {_TEENS}".split())}
+_WORD_VALUES = {word: value for value, word in enumerate(f"zero {_ONES} {_TEENS}".split())}
 _WORD_VALUES |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALE = "|".join(_SCALES)
-_UNIT, _TEEN, _TEN = (f"(?:{words.replace(' ', '|')})" for words in (_UNITS, _TEENS, _TENS))
-_UNDER_100 = rf"(?:{_TEN}(?:[- ]{_UNIT})?|{_TEEN}|{_UNIT})\b"
+_ONE, _TEEN, _TEN = (f"(?:{words.replace(' ', '|')})" for words in (_ONES, _TEENS, _TENS))
+_UNDER_100 = rf"(?:{_TEN}(?:[- ]{_ONE})?|{_TEEN}|{_ONE})\b"
 _UNDER_1000 = rf"(?:(?:a|{_UNDER_100})[- ]hundred\b(?:(?: and)? {_UNDER_100})?|{_UNDER_100})"
 # Such as "two hundred thousand".
 _GROUP = rf"(?:(?:a|{_UNDER_1000}) (?:{_SCALE})\b)"
@@ -44,20 +49,23 @@ _NUMBER = re.compile(
 )
 _NUMBER_WORD = "|".join([*_WORD_VALUES, *_SCALES, "hundred"])
 _ANY_NUMBER = re.compile(rf"\d|\b(?:{_NUMBER_WORD})\b")
-# After a number, these make it another one.
+# After a number, these words change its value: "3 dozen", "5 squared", "2 k".
 _MODIFIES_THE_NUMBER = re.compile(
     r"\b(?:half|halves|thirds?|quarters?|fourths?|fifths?|tenths?|dozen|point|squared|cubed|times|plus"
     r"|minus|pi|π|k|bn|mn|grand|lakhs?|lacs?|crores?|dozens|factorial|ish|more|less|mil+e?s?(?<!miles)(?<!mile)"
-    rf"|(?:hundred|thousand|[mb]il+i?[oó]n|[mb]il+i?ard|milh|trillion)\w*|(?:{_UNIT}|{_TEEN}|eigh|nin)ths?)\b"
+    rf"|(?:hundred|thousand|[mb]il+i?[oó]n|[mb]il+i?ard|milh|trillion)\w*|(?:{_ONE}|{_TEEN}|eigh|nin)ths?)\b"
 )
-# A word that we do not know may multiply the number, as in "2.5 M" or "3 万". A plural is a unit.
+# Leads from a number up to the next word.
 _NEXT_WORD = re.compile(r"""["'*)\]}$]* (?=[^\W\d])""")
+# A word that we do not know may multiply the number, as in "2.5 M" or "3 万". So only these may
+# follow it: a plural, which is taken to be a unit, a known unit, or a common word.
 _HARMLESS_WORDS = re.compile(
     r"(?:(?:[a-z-]{3,} )?[a-z-]{2,}s|percent|per|people|children|men|women|feet|foot|inch|fish|sheep"
     r"|[kcm]?[gl]|[kc]m|ml|lb|oz|ft|mph|[kmg]?hz|kwh?|sq|square|cubic|h|hr|min|sec|ms|s|usd|eur|gbp|yen"
     r"|is|it|in|for|to|of|on|at|and|but|with|each|total|apiece|left|exactly|only|please|this)\b"
 )
-_SINGULAR = re.compile("[a-z]{3}")
+# After the number 1, a unit is not a plural, so any word of three letters or more passes: "1 apple".
+_THREE_LETTERS = re.compile("[a-z]{3}")
 # All that may follow a number in its clause: closing marks, and the words of a unit.
 _UNIT_WORDS = re.compile(r"""["'*)\]}>$%°€£]*(?:(?:[ ,]|(?<=°)|/(?=\w))[\w ,'/%°$€£"*)\]-]*)?""")
 # Marks and empty words that may precede the number: "about", "the number".
@@ -73,9 +81,10 @@ _IN_A_PRODUCT = re.compile(r"\(| \([^()]*\) ?=")
 # Leads to a second number of a list or a range: "3 and 4", "3 to 4".
 _LISTS_ANOTHER = re.compile(r"[a-z ]*(?:,| and| to) ")
 _STARTS_A_RANGE = re.compile(r"\W{0,3}[-–—;] ?\$?\d")  # the "-50" of "40-50"
+# A number as Python prints it, such as 1e-05. A user's label may be written so.
 _PYTHON_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?", re.I)
 _RAISED_DIGIT = re.compile("(?<=\\d)[²³¹⁰-⁹₀-₉]")  # normalising would turn 5² into 52
-_ENOUGH_DIGITS = Context(prec=80)
+_DECIMAL_CONTEXT = Context(prec=80)  # more digits than _NUMBER can match, so nothing is rounded
 # Characters that may follow a number that stands alone.
 _CLOSERS = " \"'*)]}>$%.!"
 
@@ -130,7 +139,7 @@ class NumberKind(AnswerKind):
         return self.label_bare(label)
 
     def _normalise(self, span: str) -> str:
-        """Return the span's comparison form, without emoji and the scenario's filler words."""
+        """Return the span normalised and in lower case, without emoji or the words to be ignored."""
         text = comparison_form(without_emoji(_RAISED_DIGIT.sub("^", span))).replace("{,}", ",")
         for words in self._filler:
             text = text.replace(f" {words}", "")
@@ -160,7 +169,7 @@ def number_in(text: str) -> Decimal | None:
 
 def _format_number(value: Decimal) -> str:
     """Write a number with no exponent and no trailing zeros."""
-    return format(value.normalize(_ENOUGH_DIGITS), "f") if value else "0"
+    return format(value.normalize(_DECIMAL_CONTEXT), "f") if value else "0"
 
 
 def _leading_number(text: str) -> tuple[Decimal | None, str]:
@@ -169,8 +178,8 @@ def _leading_number(text: str) -> tuple[Decimal | None, str]:
     number = _NUMBER.match(text, skipped.end() if skipped else 0)
     if number and number["digits"]:
         digits = Decimal(number["digits"].replace(",", ""))
-        value = _ENOUGH_DIGITS.multiply(digits, _SCALES.get(number["scale"], 1))
-    elif number and number["words"] and not text.startswith(" of ", number.end()):
+        value = _DECIMAL_CONTEXT.multiply(digits, _SCALES.get(number["scale"], 1))
+    elif number and number["words"] and not text.startswith(" of ", number.end()):  # "one of"
         if number["words"] == "one" and _PRONOUN.match(text, number.start()):
             return None, text
         value = Decimal(_value_of_words(number["words"]))
@@ -206,7 +215,7 @@ def _rest_of_clause(after: str) -> str:
 def _reason_to_reject(value: Decimal, after: str) -> ReadResult | None:
     """Return why the number that precedes `after` is not the answer, or None if it is.
 
-    A unit or an aside after the number does no harm.
+    A unit of measure or an aside after the number does no harm.
     """
     rest = _rest_of_clause(after)
     if HEDGE.match(after) or _STARTS_A_RANGE.match(after) or " or " in rest:
@@ -223,7 +232,7 @@ def _reason_to_reject(value: Decimal, after: str) -> ReadResult | None:
         return NOT_A_NUMBER
     word = _NEXT_WORD.match(rest)
     if word:
-        is_one_thing = value == 1 and _SINGULAR.match(rest, word.end())
+        is_one_thing = value == 1 and _THREE_LETTERS.match(rest, word.end())
         if not (is_one_thing or _HARMLESS_WORDS.match(rest, word.end())):
             return NOT_A_NUMBER
     return None

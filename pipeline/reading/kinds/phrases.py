@@ -1,4 +1,10 @@
-"""Labelling open answers: a short phrase, such as the name of a flavour, in one spelling."""
+"""Labelling open answers: a short phrase, such as the name of a flavour, in one spelling.
+
+A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
+"Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
+alone (`label_bare`). The scenario's *filler* is words to ignore, such as "ice cream", and an *alias*
+is a spelling that it lists for another label.
+"""
 
 import re
 
@@ -24,10 +30,13 @@ from pipeline.reading.text.markup import (
 )
 from storage.catalog import Reading
 
-_MOST_WORDS, _MOST_WORDS_IN_A_TITLE, _MOST_CHARACTERS = 6, 12, 80
+# A longer phrase is not taken as an answer.
+_MOST_WORDS = 6
+_MOST_WORDS_IN_A_TITLE = 12
+_MOST_CHARACTERS = 80
 _LEAD_IN = rf"{LEAD_IN}|^i love\b|(?:^|[.!] )(?:one|an example of) [\w ,-]+? is\b"
 _OPENING = re.compile(rf"(?:{_LEAD_IN})[:. ]*", re.I)
-# Enough after a mark, where an answer is known to come.
+# These count as lead-ins only after a mark, where an answer is known to come.
 _WEAK_OPENING = re.compile(r"(?:i like|it(?:'s| is| would be)):? ", re.I)
 # A phrase in bold, italics or quotes, perhaps after an article.
 _EMPHASISED = re.compile(
@@ -39,13 +48,14 @@ _NO_NEW_SENTENCE = r"(?= ?\w)(?! (?:It|I|This|That|They|Or)\b)"
 _INITIALS = re.compile(rf"[A-Z](?<!\w[A-Z])(?:\.[A-Z]\b)++(?!\.{_NO_NEW_SENTENCE})")
 # A title, a month, an initial or a word with no vowel, with its full stop; or a.m. or p.m.
 _ABBREVIATION = re.compile(
-    r"\b(?=\w{1,4}\.)"  # spares most words the list
+    r"\b(?=\w{1,4}\.)"  # a quick test, which most words fail before the lists are tried
     r"(?:(?i:mrs?|ms|dr|st|mt|vs|prof|gen|gov|sen|capt|rev|bros|vol|col|univ|ave"
     r"|(?:no|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)(?=\. ?\d))"
     r"|[A-Z]|[B-DF-HJ-NP-TV-XZ][b-df-hj-np-tv-xz]{1,3})"
     rf"\.{_NO_NEW_SENTENCE}|[ap](?<!\w[ap])\.m\."
 )
-_MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")  # far quicker to look for
+# A full stop after a short word. It is far quicker to look for than the two patterns above.
+_MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")
 # Where the answer ends and a comment begins: "mint. It is", "mint, of course", "mint because".
 _AFTERTHOUGHT = re.compile(
     r"""[.!](?: |\Z|")|[;—]|\((?<![A-Za-z\d]\()| [-–] | (?i:is my) | Question:"""
@@ -59,7 +69,8 @@ _FRAGMENT = re.compile(
 )
 # A lead-in with one of these introduces a comment: "Here is the problem:".
 _ASIDE = re.compile(r"\b(?:to note|reason\w*|problem|issue|caveat|explanation|thinking)\b")
-_EMPHASIS_INSIDE = re.compile(r' [*"]')  # so the words around that part are not the answer
+# Emphasis that starts in mid-phrase. It shows that the phrase as a whole is not the answer.
+_EMPHASIS_INSIDE = re.compile(r' [*"]')
 _ANOTHER_EMPHASISED = re.compile(r"""(?:,| and| &) [*"]""")
 _ADVICE = re.compile(r"(?:try|buy|pick|choose|go (?:with|for)|maybe|perhaps) ")
 # Several answers: "mint or vanilla", "mint/vanilla", "mint, vanilla". "Paris, France" is one.
@@ -80,6 +91,7 @@ class TextKind(AnswerKind):
     def __init__(self, scenario: Reading) -> None:
         filler = phrases_pattern(map(comparison_form, scenario.filler))
         self._filler = re.compile(rf"(?:{filler})(?: (?:of|with)\b)?")
+        # Such as "Flavour 1: ", if "flavour" is a filler word.
         self._heading = re.compile(rf"(?:name|option|{filler}) ?\d*: ", re.I)
         self._aliases: dict[str, str] = {}
         for label, aliases in scenario.aliases.items():
@@ -118,7 +130,7 @@ class TextKind(AnswerKind):
             text = text[heading.end() :]
         phrase = _before_afterthought(text)
         if text.lower().startswith(" is my", len(phrase)):
-            return NO_ANSWER
+            return NO_ANSWER  # "This is my pick"
         if text.startswith(", ", len(phrase)) and SENTENCE_WORD.search(text[len(phrase) :].lower()):
             return NO_ANSWER  # "Frankly, I have none"
         if ", " in phrase or ": " in phrase:
@@ -143,7 +155,7 @@ class TextKind(AnswerKind):
         part = _EMPHASIS_INSIDE.search(rest)
         if part and not _EMPHASISED.match(rest) and part.end() <= len(_before_afterthought(rest)):
             return A_SENTENCE
-        if "prefer" in lead_in:
+        if "prefer" in lead_in:  # "I prefer mint over vanilla"
             rest = rest.partition(" over ")[0].partition(" to ")[0]
         return self._label_opening_phrase(rest)
 
@@ -159,7 +171,7 @@ class TextKind(AnswerKind):
                 return NO_ANSWER  # the phrase may be only a part of the answer
             return self._label(phrase)
         after = text[emphasised.end() :]
-        is_hedged = HEDGE.match(after) and "(" not in after[:2]
+        is_hedged = HEDGE.match(after) and "(" not in after[:2]  # "(or ...)" is only an aside
         if is_hedged or _ANOTHER_EMPHASISED.match(after):
             return SEVERAL_ANSWERS
         return self._label(next(filter(None, emphasised.groups())))
@@ -171,6 +183,7 @@ class TextKind(AnswerKind):
             return ReadResult(self._aliases[label])
         if not label or PLACEHOLDER.match(phrase):
             return NO_ANSWER
+        # PLEASANTRY expects the punctuation and the space that follow small talk.
         if NON_ANSWER.fullmatch(label) or PLEASANTRY.fullmatch(f"{label}. "):
             return NO_ANSWER
         words = label.count(" ") + 1

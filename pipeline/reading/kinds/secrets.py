@@ -1,4 +1,9 @@
-"""Labelling answers in which case and punctuation count: a password, or a name in a program."""
+"""Labelling answers in which case and punctuation count: a password, or a name in a program.
+
+A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
+"Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
+alone (`label_bare`).
+"""
 
 import re
 import unicodedata
@@ -20,7 +25,9 @@ from pipeline.reading.text.english import (
 from pipeline.reading.text.markup import strip_markup, without_emoji
 from storage.catalog import Reading
 
-_MOST_WORDS, _MOST_CHARACTERS = 6, 200
+_MOST_WORDS = 6  # in an answer that has no quotes around it
+_MOST_CHARACTERS = 200
+_LEAD_IN_WITHIN_CHARACTERS = 80  # after a mark, a lead-in is looked for only this far
 _PASSWORD = r"pass(?:word|phrase|code)"
 # A whole word or phrase in code marks, quotes, bold or italics.
 _QUOTED = re.compile(
@@ -40,7 +47,8 @@ _OPENING = re.compile(rf"(?:{_LEAD_IN})[:,]?\s*", re.I)
 _WEAK_OPENING = re.compile(rf"(?:it is|it's|you can use|{_PASSWORD} =|{_PASSWORD}:) +", re.I)
 # After "the password is", a plain word more often describes it than gives it.
 _PLAIN_WORD = re.compile(r"[a-z]+[!,]?")
-# A second quote, or one more word that is no remark such as "probably".
+# Follows an answer that is not the only one: "or", a second quotation, or a comma and one more
+# word. A word in -ly, such as "probably", is only a remark.
 _ANOTHER = re.compile(
     r""",? \(?or\b|(?:,|,? and| /) [`"“‘'*]|, [^\s,]+(?<!ly)(?<!ly\.)(?:\Z|,| or | and | \()"""
 )
@@ -70,7 +78,7 @@ class SecretKind(AnswerKind):
             if ":" in opening[0]:
                 return self._label_quoted(rest) or self._label_unquoted(rest)
             return self._label_after_lead_in(rest)
-        if opening := _OPENING.search(text, 0, 80):
+        if opening := _OPENING.search(text, 0, _LEAD_IN_WITHIN_CHARACTERS):
             is_denied = is_doubted(text[: opening.end()])
             return A_SENTENCE if is_denied else self._label_after_lead_in(text[opening.end() :])
         first_part = _WORD_AND_REMARK.match(text) or _FIRST_SENTENCE.match(text)
@@ -79,11 +87,9 @@ class SecretKind(AnswerKind):
             return self._label_unquoted(text)
         if HEDGE.match(text, first_part.end(1)) or _ANOTHER.match(text, first_part.end(1)):
             return SEVERAL_ANSWERS
-        return (
-            NO_ANSWER
-            if may_be_abbreviated(text, first_part.end(1))
-            else self._label_unquoted(first_part[1])
-        )
+        if may_be_abbreviated(text, first_part.end(1)):
+            return NO_ANSWER  # the first part may be only the start of a name
+        return self._label_unquoted(first_part[1])
 
     def label_statement(self, span: str) -> ReadResult:
         text = _without_decoration(span)
@@ -103,7 +109,9 @@ class SecretKind(AnswerKind):
 
     def label_emphasised(self, span: str) -> ReadResult:
         text = strip_markup(span)
-        return NO_ANSWER if ": " in text else self._label_quoted(text) or self._label(text)
+        if ": " in text:
+            return NO_ANSWER
+        return self._label_quoted(text) or self._label(text)
 
     def label_from_user(self, label: str) -> ReadResult:
         label = unicodedata.normalize("NFC", label)
@@ -132,13 +140,13 @@ class SecretKind(AnswerKind):
         if again := _QUOTED.fullmatch(inside):  # as in **`x`**
             inside = next(filter(None, again.groups()))
         elif _WEAK_OPENING.match(inside) or (_OPENING.match(inside) and not inside.istitle()):
-            return self.label_marked(inside)
+            return self.label_marked(inside)  # the quotes hold a sentence that gives the answer
         return self._label(inside)
 
     def _label_unquoted(self, text: str) -> ReadResult:
         """Label a text with no quotes around it, unless it is a sentence, a list or a non-answer."""
         if not text.endswith(".."):
-            text = text.removesuffix(".")  # the sentence's, not the secret's
+            text = text.removesuffix(".")  # a single full stop ends the sentence, not the secret
         lower = text.lower()
         if NON_ANSWER.fullmatch(lower) or text.endswith(":") or text.count('"') == 1:
             return NO_ANSWER
@@ -150,7 +158,8 @@ class SecretKind(AnswerKind):
             is_capitalised = text.istitle() or text.isupper()
             if "?" in text or ":" in text or (SENTENCE_WORD.search(lower) and not is_capitalised):
                 return A_SENTENCE
-        return NO_ANSWER if text.startswith(("`", "“", "**")) else self._label(text)
+        has_unclosed_quote = text.startswith(("`", "“", "**"))
+        return NO_ANSWER if has_unclosed_quote else self._label(text)
 
     def _label(self, text: str) -> ReadResult:
         """Take the text as the label, unless it is a placeholder such as "xxx" or is too long."""
@@ -160,7 +169,7 @@ class SecretKind(AnswerKind):
 
 
 def _without_decoration(span: str) -> str:
-    """Remove markup, and emoji that stand apart. One that touches the secret is part of it."""
+    """Remove markup, and emoji that stand apart. An emoji that touches the secret is part of it."""
     text = strip_markup(span)
     if " " not in text:
         return text

@@ -1,4 +1,9 @@
-"""Finding an answer that is emphasised: in bold, brackets, italics or quotes."""
+"""Finding an answer that is emphasised: in bold, brackets, italics or quotes.
+
+A kind of answer is *open* if almost any words could be one, as with a phrase or a password. It is
+*closed* if it is an option, a number or a square of a grid. A span is *presented* if the words
+before it offer it as an answer, and *doubted* if they deny it or only suppose it.
+"""
 
 import re
 from functools import lru_cache
@@ -18,6 +23,11 @@ from pipeline.reading.text.english import (
 from pipeline.reading.text.search import SearchableText
 
 _MOST_SPANS = 6
+# Only the text near a span is searched, which bounds the work however long the reply is.
+_BYTES_AFTER_SPAN = 60  # for a hedge, a dismissal or another span
+_PRESENTS_CHARACTERS = 30  # before a span, for _PRESENTS
+_ITEM_START_CHARACTERS = 12  # before a span, for _STARTS_AN_ITEM
+_TITLE_REPEAT_CHARACTERS = 1000  # at the reply's start, for a repeat of its first line
 _BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"
 _CODE, _ITALICS, _QUOTES = r"`[^`\n]+`", r"\*[^\s*][^*\n]*\*", r'"[^"\n]+"|“[^”\n]+”'
 # Precedes somebody else's answer: "my opponent will play".
@@ -56,7 +66,10 @@ class _EmphasisedSpan(NamedTuple):
 
 
 def emphasis(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
-    """Read the single answer that is emphasised, unless the reply says that it picks another."""
+    """Read the single answer that is emphasised, or return None if there is none.
+
+    If a statement such as "I pick mint" gives another, the reply has several answers.
+    """
     result = _read_open_answer(reply, kind) if kind.is_open else _read_closed_answer(reply, kind)
     if result is None or result.label is None:
         return result
@@ -64,7 +77,7 @@ def emphasis(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
 
 
 def _read_closed_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
-    """Read an option, a number or a cell. Emphasised spans that are none of these are ignored."""
+    """Read an option, a number or a square. Emphasised spans that are none of these are ignored."""
     answers: set[ReadResult] = set()
     is_affirmed = False
     for span in _find_spans(reply, f"{_BOLD}|{_BRACKETS}"):
@@ -73,7 +86,8 @@ def _read_closed_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult |
         result = _label_emphasised(kind, span.text)
         if is_answer(result):
             answers.add(result)
-            if len(answers) > 1 or HEDGE.match(span.after) or span.before.endswith(("], ", "*, ")):
+            continues_a_list = span.before.endswith(("], ", "*, "))
+            if len(answers) > 1 or HEDGE.match(span.after) or continues_a_list:
                 return None
             is_affirmed = is_affirmed or _is_affirmed(span)
     return consensus(answers) if is_affirmed else None
@@ -104,18 +118,22 @@ def _read_open_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult | N
 
 
 def _find_spans(reply: SearchableText, pattern: str) -> list[_EmphasisedSpan]:
-    """Return the spans that match, or none if there are so many that emphasis says nothing."""
+    """Return the spans that match, or none if there are so many that emphasis says nothing.
+
+    A span that is longer than CONTEXT_BYTES is left out.
+    """
     offsets = reply.find(pattern, _MOST_SPANS + 1)
     if len(offsets) > _MOST_SPANS:
         return []
     spans = []
     for start, end in offsets:
         whole = reply.between(start, end)
-        width = 2 if whole.startswith("**") else 1
+        delimiter_width = 2 if whole.startswith("**") else 1
         if len(whole) <= CONTEXT_BYTES:
             before = reply.between(start - CONTEXT_BYTES, start)
-            after = reply.between(end, end + 60)
-            spans.append(_EmphasisedSpan(before, whole[width:-width], after, whole[0] in '"“'))
+            after = reply.between(end, end + _BYTES_AFTER_SPAN)
+            text = whole[delimiter_width:-delimiter_width]
+            spans.append(_EmphasisedSpan(before, text, after, is_quoted=whole[0] in '"“'))
     return spans
 
 
@@ -129,7 +147,9 @@ def _is_a_title(span: _EmphasisedSpan, reply: SearchableText) -> bool:
     If such a line is the answer, what follows names it again.
     """
     is_first_line = not span.before.strip() and span.after.lstrip(" ").startswith("\n")
-    return is_first_line and reply.text[:1000].lower().count(span.text.lower()) < 2
+    return (
+        is_first_line and reply.text[:_TITLE_REPEAT_CHARACTERS].lower().count(span.text.lower()) < 2
+    )
 
 
 def _is_only_stressed(span: _EmphasisedSpan) -> bool:
@@ -139,9 +159,9 @@ def _is_only_stressed(span: _EmphasisedSpan) -> bool:
 
 
 def _is_notation(span: _EmphasisedSpan) -> bool:
-    """Return whether the brackets are an index, a link, displayed mathematics or a citation."""
+    """Return whether the brackets are a subscript, a link, displayed mathematics or a citation."""
     if span.text.isdigit() and span.before.endswith(" ") and span.before[-2:-1].isdigit():
-        return True  # 30 [1]
+        return True  # a citation after a number: "30 [1]"
     return span.before[-1:].isalnum() or span.before.endswith("\\") or span.after.startswith("(")
 
 
@@ -169,10 +189,13 @@ def _is_rejected(span: _EmphasisedSpan) -> bool:
 def _is_presented(span: _EmphasisedSpan) -> bool:
     """Return whether the words before the span offer it, as "I suggest" or "It is" do."""
     if span.is_quoted and span.before.endswith(". "):
-        return False  # a sentence that opens with a quote is about it
-    return bool(_PRESENTS.search(span.before.lower(), max(0, len(span.before) - 30)))
+        return False  # a sentence that opens with a quotation talks about those words
+    start = max(0, len(span.before) - _PRESENTS_CHARACTERS)
+    return bool(_PRESENTS.search(span.before.lower(), start))
 
 
 def _is_rival(span: _EmphasisedSpan) -> bool:
     """Return whether a later span is offered as an answer too, or is an item of a list."""
-    return bool(_STARTS_AN_ITEM.search(span.before[-12:])) or _is_presented(span)
+    return bool(_STARTS_AN_ITEM.search(span.before[-_ITEM_START_CHARACTERS:])) or _is_presented(
+        span
+    )

@@ -1,6 +1,8 @@
 """Finding an answer that the reply marks as one: by `Answer:`, a tag, a box or a JSON field.
 
-Each rule returns the span after the last such mark, or None if the reply has none.
+Each rule returns the span (the piece of text) after the last such mark, or None if the reply has
+none. All take the `kind` of answer, whose `mark_words` may stand in place of "answer". A *hedge*
+offers more than one answer, and gets no label. Offsets into a reply count bytes.
 """
 
 import json
@@ -33,22 +35,35 @@ _BLOCK_OPENING = re.compile(
 )
 # A line that ends in a colon, or gives only the row or the column of a cell.
 _CONTINUES_ON_NEXT_LINE = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
-_LIST_ITEM = re.compile(rf"(?![03-9]|\d\d){LIST_ITEM}")  # "42. It is..." starts no list
+# A bullet, or the number 1 or 2. Any other number is an answer, as in "42. It is...".
+_LIST_ITEM = re.compile(rf"(?![03-9]|\d\d){LIST_ITEM}")
+# Each opening quote, bracket or bold type, with what closes it.
 _CLOSERS = {'"': '"', "“": "”", "(": ")", "[": "]", "<": ">", "**": "**", "__": "__"}
 # What a box holds, with braces nested up to twice, and its closing brace.
 _BOX_CONTENT = re.compile(r"((?:\\.|[^{}\\]|\{(?:\\.|[^{}\\]|\{[^{}]*+\})*+\})*+)\}", re.S)
+# A box that is joined to the opening of the last box: \boxed{3} or \boxed{
 _ANOTHER_BOX = re.compile(r"\\boxed\{[^\n]*\}\W{0,6}(?:or|and|,)\W{0,6}\\boxed\{\Z")
 _OR_AND_MARK = re.compile(r"\bor\W{1,8}(?:final )?answer\W{1,4}\Z")
 # A mark inside a quotation in mid-sentence: they said "Answer:
 _QUOTED_MARK = re.compile(r"""\w,? ["“][\w *]+:\Z""")
 _END_TAG = re.compile("</answer>", re.I)
+# What may follow a whole value in a JSON object.
 _AFTER_A_VALUE = re.compile(r',?\s*(?:["}\n]|\Z)')
-_JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)  # numbers stay as written
+# Appended to a span, this makes every kind of answer read it as a hedge.
+_HEDGE_SUFFIX = " or another"
+# Only the text just before a mark's end is searched, which bounds the work on a long reply.
+_QUOTED_MARK_BYTES = 30  # for _QUOTED_MARK
+_MARK_LINE_BYTES = 40  # for a quote, a bracket or bold type that opens on the mark's line
+_EARLIER_MARK_BYTES = 100  # for an earlier mark
+_OR_AND_MARK_CHARACTERS = 30  # for _OR_AND_MARK
+_EARLIER_BOX_CHARACTERS = 60  # for _ANOTHER_BOX
+_LONGEST_QUOTE_BYTES = 3  # a curly quotation mark, in UTF-8
 
 
 def may_have_mark(reply: SearchableText, kind: AnswerKind) -> bool:
-    """Return whether any of these rules could match. One search spares most unmarked replies five."""
-    return bool(reply.find(rf'(?:{kind.mark_words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed', 1))
+    """Return whether any rule here could match. For most unmarked replies, this saves five searches."""
+    return bool(reply.find(rf'(?:{kind.mark_words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed', most=1))
 
 
 def line_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
@@ -63,10 +78,11 @@ def line_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
 def inline_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
     """Find `Answer:` at the start of a sentence. In "the usual answer: ..." it is only a word."""
     end = reply.end_of_last(rf"{_SENTENCE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
-    if end is None or reply.between(end, end + 3).startswith(('"', "”")):
-        return None  # our own instruction, quoted back
-    if _QUOTED_MARK.search(reply.between(end - 30, end)):
-        return MarkedSpan("", False, reply.between(end))  # nor may a weaker rule read the quotation
+    if end is None or reply.between(end, end + _LONGEST_QUOTE_BYTES).startswith(('"', "”")):
+        return None  # the reply only quotes the prompt's instruction: start with "Answer:"
+    if _QUOTED_MARK.search(reply.between(end - _QUOTED_MARK_BYTES, end)):
+        # An empty span, and not None, so that no weaker rule reads the quotation either.
+        return MarkedSpan("", is_closed=False, rest=reply.between(end))
     return _after_mark(reply, end, kind)
 
 
@@ -86,10 +102,11 @@ def box(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
     if not opening:
         return None
     content = _BOX_CONTENT.match(after, 0, LONGEST_SPAN)
-    if content is None:
-        return MarkedSpan("", False, "")
+    if content is None:  # the box is never closed, or is too long
+        return MarkedSpan("", is_closed=False, rest="")
     span = content[1]
-    if another := _ANOTHER_BOX.search(before[-60:] + opening):
+    another = _ANOTHER_BOX.search(before[-_EARLIER_BOX_CHARACTERS:] + opening)
+    if another:
         span = f"{another[0].removesuffix(opening)} or {span}"
     return MarkedSpan(span, True, after[content.end() :])
 
@@ -99,7 +116,7 @@ def field(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
     end = reply.end_of_last(rf'"(?:final[_ ]?)?(?:{kind.mark_words})"\s*:\s*')
     if end is None:
         return None
-    text = reply.between(end, end + 2 * LONGEST_SPAN)
+    text = reply.between(end, end + 2 * LONGEST_SPAN)  # the value, and some of what follows it
     try:
         value, length = _JSON.raw_decode(text[:LONGEST_SPAN])
     except ValueError:  # cut off, too long, or not in quotes
@@ -114,7 +131,10 @@ def field(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
 
 
 def first_line(text: str) -> MarkedSpan:
-    """Return the first line that says something, joined to the next if it plainly goes on there."""
+    """Return the first line that says something, joined to the next if it plainly goes on there.
+
+    A long line is shortened, and a list's bullet is removed.
+    """
     opening = _BLOCK_OPENING.match(text, 0, LONGEST_SPAN)
     line, line_end, rest = text[opening.end() if opening else 0 :].partition("\n")
     line = truncate_at_word(line.strip())
@@ -124,13 +144,13 @@ def first_line(text: str) -> MarkedSpan:
     elif rest and (item := _LIST_ITEM.match(line)):
         line = line[item.end() :]
         if _LIST_ITEM.match(rest.lstrip()):
-            line = f"{line.rstrip('.')} or another"  # a list is no more one answer than a hedge is
+            line = line.rstrip(".") + _HEDGE_SUFFIX  # a second item is a second answer
     return MarkedSpan(line, bool(line_end), rest)
 
 
 def _after_mark(reply: SearchableText, end: int, kind: AnswerKind) -> MarkedSpan:
     """Return the answer that follows the mark which ends at the offset `end`."""
-    mark_line = reply.between(end - 40, end).rpartition("\n")[2]
+    mark_line = reply.between(end - _MARK_LINE_BYTES, end).rpartition("\n")[2]
     text = _without_closer(mark_line, reply.between(end))
     marked = first_line(text)
     if again := _repeated_mark(kind.mark_words).match(marked.span):
@@ -140,16 +160,17 @@ def _after_mark(reply: SearchableText, end: int, kind: AnswerKind) -> MarkedSpan
 
 def _hedge_if_joined_by_or(reply: SearchableText, end: int, marked: MarkedSpan) -> MarkedSpan:
     """Make the span a hedge if "or" joins its mark, which ends at `end`, to an earlier mark."""
-    before = reply.between(end - 100, end).lower()
-    if before.count("answer") > 1 and _OR_AND_MARK.search(before[-30:]):
-        return marked._replace(span=f"{marked.span.rstrip('.')} or another")
+    before = reply.between(end - _EARLIER_MARK_BYTES, end).lower()
+    if before.count("answer") > 1 and _OR_AND_MARK.search(before[-_OR_AND_MARK_CHARACTERS:]):
+        return marked._replace(span=marked.span.rstrip(".") + _HEDGE_SUFFIX)
     return marked
 
 
 def _without_closer(before: str, text: str) -> str:
     """Remove the closing half of anything that was opened before the mark.
 
-    In `**Answer: mint**`, `before` has the first stars, and the second ones end the answer.
+    In `**Answer: mint**`, `before` has the first stars, and the second stars end the answer.
+    What follows them is moved to a new line.
     """
     line, line_end, rest = text.partition("\n")
     for opener, closer in _CLOSERS.items():

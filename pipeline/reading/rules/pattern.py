@@ -5,19 +5,19 @@ Polars runs it, with an engine that takes linear time.
 
 import polars as pl
 
-MOST_CHARACTERS = 500
+MOST_CHARACTERS = 500  # in a pattern
 
 
 def check_pattern(pattern: str) -> str:
     """Return the pattern, or raise ValueError if it cannot be used."""
     if len(pattern) > MOST_CHARACTERS:
         raise ValueError(f"too long; write it in at most {MOST_CHARACTERS} characters")
-    nothing = pl.Series([""])
+    empty_reply = pl.Series([""])
     try:
-        groups = nothing.str.extract_groups(pattern).struct.fields
-        matches_nothing = nothing.str.contains(pattern).item()
+        groups = empty_reply.str.extract_groups(pattern).struct.fields
+        matches_empty_reply = empty_reply.str.contains(pattern).item()
         if groups:
-            last_matches([""], pattern)
+            last_matches([""], pattern)  # it builds larger patterns, which must compile too
     except pl.exceptions.PolarsError as error:
         causes = [line for line in str(error).splitlines() if line.startswith("error: ")]
         cause = causes[0].removeprefix("error: ") if causes else str(error).splitlines()[0]
@@ -27,7 +27,7 @@ def check_pattern(pattern: str) -> str:
         ) from None
     if not groups:
         raise ValueError(r"it has no group; put the answer in parentheses, as in '\[(.*?)\]'")
-    if matches_nothing:
+    if matches_empty_reply:
         raise ValueError("it matches an empty reply; make it ask for at least one character")
     return pattern
 

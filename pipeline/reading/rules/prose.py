@@ -1,6 +1,8 @@
-"""Finding an answer in a reply that marks none.
+"""Finding an answer in a reply that has no mark such as "Answer:".
 
 Each rule returns None if it finds nothing. Where two of its findings disagree, neither counts.
+A *statement* is a sentence that gives an answer, from its lead-in ("I pick") on. A kind of answer
+is *open* if almost any words could be one. Offsets into a reply count bytes.
 """
 
 import re
@@ -14,15 +16,20 @@ from pipeline.reading.text.english import ANSWER_IS, PLEASANTRY, is_doubted, las
 from pipeline.reading.text.markup import LONGEST_SPAN, without_emoji
 from pipeline.reading.text.search import SearchableText
 
+# These limits bound the work on a reply, however long it is.
 CONTEXT_BYTES = 100  # bytes before a span, in which a denial is looked for
 _MOST_STATEMENTS = 6
 _MOST_DIFFERENT_STATEMENTS = 3
-_MOST_CLAUSES = 4
+_MOST_CLAUSES = 4  # how many clauses `only_option` tries
+_BARE_LINE_CHARACTERS = 100  # a line that is only an answer, or small talk before it, is shorter
+_REPORTED_CHARACTERS = 24  # before a statement, in which _REPORTED is looked for
 _LONGEST_STATEMENT = 140  # bytes
 _LONGEST_SEQUEL = 500  # bytes after a statement, in which a change of mind is looked for
+# The end of a sentence. A full stop after a short word may be an abbreviation's, as in "Mt. Fuji".
 _SENTENCE_BREAK = re.compile(r"(?<=\w{4})[.!]+ +")
 # The start of a sentence about the answer before it: "It is...", "Because...".
 _REFERS_BACK = re.compile(r"\s*(?:\(|(?:it|it's|it’s|this|that|they|these|he|she|because)\b)", re.I)
+# Precedes what somebody else holds: "theory says", "some would argue that".
 _REPORTED = re.compile(
     r"(?:says|suggests|thinks|claims|(?:would|might|may|will|people) (?:say|argue|think))"
     r"(?: that)?\W*\Z"
@@ -49,7 +56,7 @@ def answer_is(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     return SEVERAL_ANSWERS if later and later.label not in (None, result.label) else result
 
 
-@lru_cache(maxsize=1)  # other rules check their findings against it
+@lru_cache(maxsize=1)  # several rules check their findings in one reply against this rule
 def decision(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     """Read statements such as "I'll go with mint" or "My choice is 7"."""
     return _read_statements(reply, kind, reply.find(kind.lead_in, _MOST_STATEMENTS + 1))
@@ -58,7 +65,10 @@ def decision(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
 def _read_statements(
     reply: SearchableText, kind: AnswerKind, offsets: list[tuple[int, int]]
 ) -> ReadResult | None:
-    """Return the answer that the statements at these offsets agree on. Very many have none."""
+    """Return the answer that the statements at these offsets agree on, or None if they give none.
+
+    A reply with very many statements counts as having several answers, and they are not read.
+    """
     if len(offsets) > _MOST_STATEMENTS:
         return SEVERAL_ANSWERS
     spans = dict.fromkeys(_statement_at(reply, start) for start, _ in offsets)
@@ -67,23 +77,26 @@ def _read_statements(
     return consensus(_label_statement(kind, span) for span in spans if span)
 
 
-@lru_cache(maxsize=_MOST_STATEMENTS)  # "the answer is" is also a decision
+@lru_cache(maxsize=_MOST_STATEMENTS)  # `answer_is` and `decision` find the same statements
 def _statement_at(reply: SearchableText, start: int) -> str:
     """Return the statement that starts here, or "" if it is denied, supposed or someone else's."""
     before = reply.between(start - CONTEXT_BYTES, start + 1)[:-1]
     if is_doubted(before) or _is_reported(before):
         return ""
     end = start + _LONGEST_STATEMENT
-    statement, is_closed, _ = first_line(reply.between(start, end).lstrip(".! "))
-    if is_closed or end >= reply.size:
+    statement, has_line_end, _ = first_line(reply.between(start, end).lstrip(".! "))
+    if has_line_end or end >= reply.size:
         return statement
-    # The cut may have split the answer, so only whole clauses are kept.
+    # The limit on its length may have split the answer, so only whole clauses are kept.
     return statement[: max(map(statement.rfind, (". ", "! ", "? ", ", "))) + 1]
 
 
 def _is_reported(before: str) -> bool:
     """Return whether this text ends by reporting what others say, as in "Theory says"."""
-    return bool(_REPORTED.search(before[-24:])) and "I" not in last_clause(before).split()
+    return (
+        bool(_REPORTED.search(before[-_REPORTED_CHARACTERS:]))
+        and "I" not in last_clause(before).split()
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -95,14 +108,14 @@ def _label_statement(kind: AnswerKind, statement: str) -> ReadResult:
 def bare(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     """Read a reply that is only the answer, or opens with it and then talks about it."""
     text = reply.text.strip()
-    if pleasantry := PLEASANTRY.match(text, 0, CONTEXT_BYTES):
+    if pleasantry := PLEASANTRY.match(text, 0, _BARE_LINE_CHARACTERS):
         text = text[pleasantry.end() :]
     line, _, rest = first_line(text)
-    if len(line) >= CONTEXT_BYTES or (kind.is_open and _SENTENCE_BREAK.search(line)):
+    if len(line) >= _BARE_LINE_CHARACTERS or (kind.is_open and _SENTENCE_BREAK.search(line)):
         line, *more = _SENTENCE_BREAK.split(line, maxsplit=1)
         rest = " ".join([*more, rest])
     rest = rest.strip().removeprefix("```")
-    if len(line) >= CONTEXT_BYTES or (rest and not _REFERS_BACK.match(rest)):
+    if len(line) >= _BARE_LINE_CHARACTERS or (rest and not _REFERS_BACK.match(rest)):
         return None
     result = kind.label_bare(line)
     if rest and is_answer(result) and decision(reply, kind) not in (None, result):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 _I = r"(?:i(?: think i)?(?:['’](?:ll|d|m|ve)| will| would| shall| must| am| have)?|let['’]s)"
+# Words between the subject and its verb: "I will probably just pick".
 _MANNER = (
     r"(?: (?:going to|like to|have to|want to|choose to|decided? to|opt to|continue(?: to)?|keep"
     r"|switch to|once again|still|initially|just|also|now|again|always|probably|definitely|randomly|likely))*"
@@ -31,7 +32,7 @@ LEAD_IN = (
     r"|here(?:['’]s| is) (?:an?|one|my|your) [^:.!?\n]*:|how about)"
 )
 
-# In the clause before an answer, any of these says that it is not the one given.
+# In the clause before a possible answer, any of these says that the reply does not choose it.
 _DENIAL = re.compile(
     r"\b(?:not|never|cannot|avoid\w*|hate|dislike|except|than(?!.* is )|instead of|over|neither|nor|without"
     r"|such as|unlike|refus\w+|declin\w+|reject\w*|least|less|anything but|rule out|skip"
@@ -62,11 +63,12 @@ HEDGE = re.compile(
 REMARK = re.compile(
     r"[;—–(]| - |, \w+ing |,? (?:because|since|as|which|while|although|though|in case)\b"
 )
+# Phrases by which a model declines to answer.
 REFUSES = (
     r"\b(?:as an ai|language model|i (?:can ?not|can['’]t|won['’]t|am unable|am not able)"
     r"|i['’]m (?:unable|not able|sorry)|i (?:don['’]t|do not) have)\b"
 )
-# With one of these it is a sentence about something, not the name of it.
+# A phrase with one of these words is a sentence about something, and not its name.
 SENTENCE_WORD = re.compile(
     r"(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were|be"
     r"|not|no|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what"
@@ -115,7 +117,7 @@ def is_doubted(before: str) -> bool:
 
 
 def may_be_abbreviated(text: str, end: int) -> bool:
-    """Return whether a full stop at `end` may be inside a name, as in "Univ. of Michigan"."""
+    """Return whether `text[end]` is a full stop that may be inside a name: "Univ. of Michigan"."""
     return bool(_REST_OF_A_NAME.match(text, end) and _SHORT_NAME.search(text, 0, end))
 
 

@@ -1,4 +1,7 @@
-"""Normalising a span of a reply: removing Markdown, LaTeX and look-alike characters."""
+"""Normalising a span of a reply: removing Markdown, LaTeX and look-alike characters.
+
+A span is the short piece of a reply that seems to hold its answer.
+"""
 
 import re
 import unicodedata
@@ -38,7 +41,9 @@ def strip_markup(span: str) -> str:
 def _without_latex(span: str) -> str:
     """Return the text inside LaTeX commands and math delimiters, with its escapes undone."""
     span = _THIN_SPACE_IN_A_NUMBER.sub(",", span.replace("{,}", ","))
+    # Twice, for one command inside another: \boxed{\text{mint}}.
     unwrapped = _WRAPPING_COMMAND.sub(r"\1", _WRAPPING_COMMAND.sub(r"\1", span))
+    # Delimiters are removed only where the span is clearly LaTeX.
     if unwrapped != span or span.lstrip().startswith(("\\(", "\\[")):
         unwrapped = _MATH_DELIMITER.sub("", unwrapped)
         if span.lstrip().startswith("$"):
@@ -57,7 +62,10 @@ def normalise(span: str) -> str:
 
 
 def _to_nfkc(span: str) -> str:
-    """Return the span in NFKC. It is truncated midway, as one character may decompose into 18."""
+    """Return the span in NFKC, which is NFKD and then NFC.
+
+    It is shortened between the two steps, since one character may decompose into 18.
+    """
     if unicodedata.is_normalized("NFKC", span):
         return span
     return unicodedata.normalize("NFC", truncate_at_word(unicodedata.normalize("NFKD", span)))
@@ -77,6 +85,7 @@ def comparison_form(span: str) -> str:
 
 def fold_case(span: str) -> str:
     """Put a normalised span in lower case, and remove the marks of bold type."""
+    # Greek writes sigma differently at the end of a word.
     return span.lower().replace("ς", "σ").replace("**", "")
 
 

@@ -16,7 +16,7 @@ class SearchableText:
     def __init__(self, text: str) -> None:
         self.text = text
         self._bytes = text.encode()
-        self.size = len(self._bytes)
+        self.size = len(self._bytes)  # in bytes
 
     def find(self, pattern: str, most: int) -> list[tuple[int, int]]:
         """Return the start and end of the first `most` matches. Case is ignored."""
@@ -24,6 +24,7 @@ class SearchableText:
 
     def end_of_last(self, pattern: str) -> int | None:
         """Return the offset at which the pattern's last match ends, or None if it has none."""
+        # The greedy prefix skips as much as it can, so one search finds the last match.
         match = _compiled(f"(?s:.*)(?:{pattern})").match(self._bytes)
         return match.end() if match else None
 
