@@ -15,7 +15,7 @@ import msgspec
 from storage import layout, parquet, schema
 from storage.catalog import UNCLAIMED, Catalog, CellRecord, Listing, StudyRecord, templates_in
 from storage.files import Files
-from storage.prompts import Prompt, PromptGroupKey, Prompts, QuestionIds, imported_id
+from storage.prompts import Prompt, PromptGroupIds, PromptGroupKey, Prompts, imported_id
 from storage.secrets import without_secrets
 
 _NEW_COLUMNS = ("planned", "question_id", "parent_prompt", "imported_as")
@@ -62,7 +62,7 @@ def upgrade_prompts(catalog: Catalog, prompts: Prompts) -> Prompts:
     # A cell whose variant replaces the Mentalizer's prompt takes the scenario's own from another
     # cell with the same Actor, so those other cells come first.
     for record in sorted(records, key=lambda record: record.has_custom_mentalizer):
-        ids = QuestionIds()
+        ids = PromptGroupIds()
         for group_key, group in _by_group_key(prompts[record.key]).items():
             if record.imports:
                 question_id = imported_id(group_key)

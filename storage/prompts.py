@@ -120,7 +120,7 @@ class Prompt(Struct, gc=False):
 Prompts = dict[CellKey, list[Prompt]]
 
 
-def by_question(prompts: Iterable[Prompt]) -> dict[str, list[Prompt]]:
+def by_group_id(prompts: Iterable[Prompt]) -> dict[str, list[Prompt]]:
     """Return a cell's prompt groups by their `question_id`. Each keeps the order of `prompts`."""
     groups: dict[str, list[Prompt]] = {}
     for prompt in prompts:
@@ -140,7 +140,7 @@ def system_prompt(messages: list[Message]) -> str | None:
     return messages[0]["content"] if messages[0]["role"] == "system" else None
 
 
-class QuestionIds:
+class PromptGroupIds:
     """Makes the ids of one scenario's prompt groups, from their text and not from their position.
 
     An id joins a digest of each role's text with hyphens, the Actor's first. It is the same under
@@ -185,7 +185,7 @@ def unused_id(question_id: str, taken: set[str]) -> str:
     return f"{question_id}~{count}"
 
 
-def could_be_same_question(partial_id: str, full_id: str) -> bool:
+def could_be_same_group(partial_id: str, full_id: str) -> bool:
     """Return whether two ids may be of one prompt group, where the first was made from less text.
 
     An import has no text at all, so it may be any group. A store from before format 3 may have only

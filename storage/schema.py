@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from storage.layout import FORMAT_VERSION, CellKey
 
-READY_LABEL = "labelled"  # the status of an imported row whose text is its label
+LABELLED_STATUS = "labelled"  # the status of an imported row whose text is its label
 
 # What a worker returns for each sample.
 REPLY = pa.schema(

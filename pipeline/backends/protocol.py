@@ -30,7 +30,7 @@ class Query(NamedTuple):
         """The contents of all the messages, joined."""
         return "".join(message["content"] for message in self.messages)
 
-    def sets(self, name: str) -> bool:
+    def has_setting(self, name: str) -> bool:
         """Return whether the study gives a value for this field of the request."""
         return name in self.sampling or name in self.extra
 
@@ -56,7 +56,7 @@ def make_reply(
     The `reasoning` argument is what came in a field of its own. `opened` says that the prompt
     began a think block, so that the text starts inside it.
     """
-    parts = split_reasoning(text, opened, is_cut_off=status == "truncated")
+    parts = split_reasoning(text, opened, is_truncated=status == "truncated")
     if parts is not None:
         text, inline_reasoning = parts
         reasoning = "\n".join(part for part in (reasoning, *inline_reasoning) if part)

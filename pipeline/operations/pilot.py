@@ -28,7 +28,7 @@ from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.phases import reconcile
 from storage import layout
 from storage.layout import CellKey
-from storage.prompts import Prompt, by_question
+from storage.prompts import Prompt, by_group_id
 from storage.reader import Store
 from storage.runs import total_spend
 from storage.writer import Writer
@@ -133,7 +133,7 @@ def _shuffled_candidates(cells: list[Cell], max_per_cell: int) -> list[_Candidat
     by_variant: dict[str, list[list[_Candidate]]] = defaultdict(list)
     for cell in rng.sample(cells, len(cells)):
         unrotated = (prompt for prompt in cell.base_prompts if prompt.rotation == 0)
-        groups = list(by_question(unrotated).values())
+        groups = list(by_group_id(unrotated).values())
         picked = rng.sample(groups, min(max_per_cell, len(groups)))
         by_variant[cell.key.variant].append([_Candidate(cell, prompts) for prompts in picked])
     return _interleave([_interleave(by_cell) for by_cell in by_variant.values()])

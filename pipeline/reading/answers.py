@@ -26,7 +26,7 @@ from pipeline.reading.reader import ReplyReader
 from pipeline.reading.result import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, ReadResult
 from pipeline.reading.rules.pattern import last_matches
 from storage.catalog import Reading
-from storage.schema import READY_LABEL
+from storage.schema import LABELLED_STATUS
 
 CustomReader = Callable[[str], str | None]
 
@@ -76,7 +76,7 @@ def read_replies(
     statuses: Sequence[str],
     scenario: Reading,
     prefill: str = "",
-    own: CustomReader | None = None,
+    custom_reader: CustomReader | None = None,
     corrections: Mapping[str, ReadResult] | None = None,
     options: Sequence[list[str] | None] = (),
 ) -> list[ReadResult]:
@@ -84,12 +84,13 @@ def read_replies(
 
     `statuses` has each reply's stored status, such as "ok" or "truncated", and `scenario` says what
     kind of answer to look for. `prefill` is the text that each reply was made to begin with, and
-    `own` is a custom reader. `corrections` is keyed by `text_key`. `options` is empty, or has for
+    `custom_reader` replaces the built-in rules.
+    `corrections` is keyed by `text_key`. `options` is empty, or has for
     each reply its item's own options or None.
     """
     if not any(options):
         return _read_with_same_options(
-            texts, statuses, scenario.for_item(None), prefill, own, corrections or {}
+            texts, statuses, scenario.for_item(None), prefill, custom_reader, corrections or {}
         )
     by_options: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for row, item_options in enumerate(options):
@@ -101,7 +102,7 @@ def read_replies(
             [statuses[row] for row in rows],
             scenario.for_item(list(listed)),
             prefill,
-            own,
+            custom_reader,
             corrections or {},
         )
         for row, result in zip(rows, group_results, strict=True):
@@ -153,7 +154,7 @@ def _read_by_rules(
             stored, status = replies[row]
             if status in UNREAD_STATUSES:
                 result = ReadResult(None, status)
-            elif status == READY_LABEL and isinstance(reader, ReplyReader):
+            elif status == LABELLED_STATUS and isinstance(reader, ReplyReader):
                 # The text was imported as a label, and only needs to be checked.
                 result = reader.kind.label_from_user(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
@@ -201,7 +202,7 @@ def _read_by_custom_reader(
         raise InputError(f"A reader gave {label!r:.80}. Give None, or {wanted:.300}.")
 
     def read(text: str, status: str) -> ReadResult:
-        if status == READY_LABEL:
+        if status == LABELLED_STATUS:
             return kind.label_from_user(text).with_rule(_IMPORTED_LABEL_RULE)
         if status != "ok":
             return ReadResult(None, status)

@@ -56,14 +56,14 @@ _CHANNEL = re.compile(
 _CHANNEL_END = re.compile(r"<\|(?:end|return|call)\|>|<\|start\|>(?:assistant)?")
 
 
-def split_reasoning(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]] | None:
+def split_reasoning(text: str, opened: bool, is_truncated: bool) -> tuple[str, list[str]] | None:
     """Return the answer and the blocks of reasoning, or None if the text has no reasoning marks.
 
     `opened` says that the prompt ended by opening a block, so that the text begins inside it.
-    `is_cut_off` says that the reply hit its limit of tokens.
+    `is_truncated` says that the reply hit its limit of tokens.
     """
     if opened or _may_have_marks(text):
-        return _split(text, opened, is_cut_off)
+        return _split(text, opened, is_truncated)
     return None
 
 
@@ -74,7 +74,7 @@ def answer_part(text: str) -> str:
     """
     if not _may_have_marks(text):
         return text
-    answer, _ = _split(text, opened=False, is_cut_off=False)
+    answer, _ = _split(text, opened=False, is_truncated=False)
     return _WRAPPER.sub("", _TURN_END.split(answer, maxsplit=1)[0])
 
 
@@ -102,13 +102,13 @@ def _may_have_marks(text: str) -> bool:
     return "<" in text or "◁" in text or "THINK]" in text or "my thought process:" in text
 
 
-def _split(text: str, opened: bool, is_cut_off: bool) -> tuple[str, list[str]]:
+def _split(text: str, opened: bool, is_truncated: bool) -> tuple[str, list[str]]:
     """Return the answer and the blocks of reasoning. The parameters are those of `split_reasoning`."""
     if "<|channel|>" in text:
         return _split_channels(text)
     granite = _GRANITE_MARKS.match(text)
     # With no "Here is my response:", it is reasoning only if the reply was cut off before that.
-    if granite and (is_cut_off or granite[2] is not None):
+    if granite and (is_truncated or granite[2] is not None):
         return granite[2] or "", [granite[1]]
     answer: list[str] = []
     reasoning: list[str] = []

@@ -72,9 +72,11 @@ def _restore_fields(endpoint: Endpoint, records: list[CellRecord]) -> set[str]:
         stored_fields |= record.default_sampling or {}
     endpoint.host = stored_fields.pop(PINNED_HOST_KEY, endpoint.host)
     # Where the study set a field in every cell, the store cannot say what its default was.
-    unknown = {name for name in NEUTRAL_FIELD_NAMES if all(query.sets(name) for query in queries)}
+    unknown = {
+        name for name in NEUTRAL_FIELD_NAMES if all(query.has_setting(name) for query in queries)
+    }
     # The endpoint keeps its default fields by thinking switch, so any of the queries finds them.
-    changed = endpoint.neutral_fields(queries[0]).keep(stored_fields, unknown)
+    changed = endpoint.neutral_fields(queries[0]).match_stored(stored_fields, unknown)
     for record, query in zip(records, queries, strict=True):
         for note in endpoint.notes(query):
             if note not in record.notes:

@@ -30,7 +30,7 @@ from storage.catalog import Catalog, CellRecord
 from storage.completions import COMPLETION_KEY, read_completions
 from storage.files import Files
 from storage.layout import CellKey
-from storage.prompts import FullPromptKey, Prompts, by_question
+from storage.prompts import FullPromptKey, Prompts, by_group_id
 from storage.reader import Store
 from storage.samples import Samples
 
@@ -110,7 +110,7 @@ def add_completion_scoring_tasks(
         wanted_prompts = [prompt for prompt in prompts[cell.key] if prompt.is_wanted]
         # A prompt group is the prompts of one item and wording. This method has no rotations of
         # options, so each group has just two, with the Actor's first.
-        for actor, mentalizer in by_question(wanted_prompts).values():
+        for actor, mentalizer in by_group_id(wanted_prompts).values():
             indices = stored_indices.get((*cell.key, actor.number, actor.exact_fingerprint), [])
             stored = to_ranges(indices, step=1)
             task = queue.add(cell, actor, wanted, stored, kind=TaskKind.SCORE_COMPLETIONS)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from storage.catalog import UNCLAIMED, Catalog, Contrast, Listing, Tombstones
 from storage.layout import CellKey
-from storage.prompts import Prompts, by_question
+from storage.prompts import Prompts, by_group_id
 
 
 def listed_prompts(catalog: Catalog, prompts: Prompts, listings: Iterable[Listing]) -> Prompts:
@@ -28,7 +28,7 @@ def listed_prompts(catalog: Catalog, prompts: Prompts, listings: Iterable[Listin
 
     listed: Prompts = {}
     for record in catalog.cells:
-        for group_id, group in by_question(prompts[record.key]).items():
+        for group_id, group in by_group_id(prompts[record.key]).items():
             # What is left of a group after one role was edited cannot be scored.
             is_complete = len(group) == len(record.roles) * group[0].rotations
             is_listed = any(group_id in ids for ids in id_sets_by_cell[record.key])

@@ -160,7 +160,9 @@ def test_prefill_refusal_and_aliases():
 )
 def test_an_own_reader_is_checked(answer, given, label, reason):
     replies = pl.DataFrame({"text": ["x"], "status": ["ok"]})
-    found = label_replies(replies, load_reading({"answer": answer}), own=lambda text: given)
+    found = label_replies(
+        replies, load_reading({"answer": answer}), custom_reader=lambda text: given
+    )
     assert found["label", "reason"].row(0) == (label, reason)
 
 

@@ -61,10 +61,10 @@ SHAPES = {
 }
 
 
-def label_replies(replies, scenario, prefill="", own=None):
+def label_replies(replies, scenario, prefill="", custom_reader=None):
     """To rows of `text` and `status`, add `label`, `reason` and `rule`."""
     texts, statuses = replies["text"].to_list(), replies["status"].to_list()
-    outcomes = read_replies(texts, statuses, scenario, prefill, own)
+    outcomes = read_replies(texts, statuses, scenario, prefill, custom_reader)
     columns = dict.fromkeys(ReadResult._fields, pl.String)
     return replies.hstack(pl.DataFrame(outcomes, columns, orient="row"))
 

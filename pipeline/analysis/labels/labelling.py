@@ -103,31 +103,31 @@ class CellLabeller:
             self._prompt_rows[role] = lookup_table(row_by_number, -1)
         self._settings_digest = self._digest_settings(prompts)
 
-    def fingerprint(self, part: Part, mostly_reasons: bool | None = None) -> str | None:
+    def fingerprint(self, part: Part, mostly_shows_reasoning: bool | None = None) -> str | None:
         """Return a hash of all that the part's labels depend on, or None if they cannot be cached.
 
         Labels from a custom reader cannot be cached, since its code is unknown. Pass the cell's
-        `mostly_reasons` only for labels that depended on it. Few labels do, and computing it takes a
+        `mostly_shows_reasoning` only for labels that depended on it. Few labels do, and computing it takes a
         pass over the whole cell.
         """
         if self.custom_reader:
             return None
-        inputs = f"{self._settings_digest} {mostly_reasons} {part.cache_key}"
+        inputs = f"{self._settings_digest} {mostly_shows_reasoning} {part.cache_key}"
         return hashlib.sha256(inputs.encode()).hexdigest()[:_FINGERPRINT_LENGTH]
 
     def label_part(self, part: Part) -> tuple[str | None, pa.Table]:
         """Label a part's replies. Return the labels' fingerprint, and their rows."""
         pieces = []
-        mostly_reasons = None
+        mostly_shows_reasoning = None
         for replies in part.read(SAMPLE_COLUMNS):
             if len(replies) == 0:
                 continue
             rows, depends_on_reasoning = self._label(part.role, replies)
             pieces.append(rows)
             if depends_on_reasoning:
-                mostly_reasons = self.mostly_reasons
+                mostly_shows_reasoning = self.mostly_shows_reasoning
         rows = pa.concat_tables(pieces) if pieces else LABELS_SCHEMA.empty_table()
-        return self.fingerprint(part, mostly_reasons), rows
+        return self.fingerprint(part, mostly_shows_reasoning), rows
 
     def label_replies(self, role: str, replies: pa.Table) -> pa.Table:
         """Return a row of the `labels` table for each of one role's replies, in their order."""
@@ -135,7 +135,7 @@ class CellLabeller:
         return rows
 
     @cached_property
-    def mostly_reasons(self) -> bool:
+    def mostly_shows_reasoning(self) -> bool:
         """Whether most of the cell's finished replies contain reasoning."""
         finished = reasoned = 0
         for rows in self.samples.read(self.record.key, ["status", "reasoned"]):
@@ -158,7 +158,7 @@ class CellLabeller:
         return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()
 
     def _label(self, role: str, replies: pa.Table) -> tuple[pa.Table, bool]:
-        """Return the replies' rows, and whether any of them depended on `mostly_reasons`.
+        """Return the replies' rows, and whether any of them depended on `mostly_shows_reasoning`.
 
         Replies that are equal in all that the reader sees are read only once.
         """
@@ -189,7 +189,7 @@ class CellLabeller:
         maybe_drafts = [
             row for row in truncated_plain_text.arg_true() if _was_read_as_text(outcomes[row])
         ]
-        if maybe_drafts and self.mostly_reasons:
+        if maybe_drafts and self.mostly_shows_reasoning:
             for row in maybe_drafts:
                 outcomes[row] = TRUNCATED
 

@@ -125,10 +125,12 @@ class _LabelCache:
         if not source.fingerprint:
             return None
         # A few labels also depend on whether most of the cell's replies show reasoning. Finding that
-        # out reads the whole cell, so the fingerprint without `mostly_reasons` is tried first.
+        # out reads the whole cell, so the fingerprint without `mostly_shows_reasoning` is tried first.
         is_current = source.fingerprint == labeller.fingerprint(part)
         if not is_current:
-            is_current = source.fingerprint == labeller.fingerprint(part, labeller.mostly_reasons)
+            is_current = source.fingerprint == labeller.fingerprint(
+                part, labeller.mostly_shows_reasoning
+            )
         if not is_current:
             return None
         try:

@@ -90,14 +90,14 @@ class Endpoint:
         self.awaits_host = router is not None and not router.names_one_host(model.extra)
         self.host: str | None = None  # the host that it is pinned to, once there is one
 
-    def request(self, query: Query, max_tokens: int | None, whole: bool = False) -> Request:
+    def request(self, query: Query, max_tokens: int | None, never_stream: bool = False) -> Request:
         """Return the request to send for this query now.
 
-        With `max_tokens` of None, the request has no cap. With `whole`, the reply is asked for in
+        With `max_tokens` of None, the request has no cap. With `never_stream`, the reply is asked for in
         one piece, and never streamed.
         """
         model = self.model
-        streams = self._streams and not whole
+        streams = self._streams and not never_stream
         sampling = self.neutral_fields(query).values_to_send() | query.sampling
         full_query = query._replace(sampling=sampling)
         return Request(
@@ -131,14 +131,16 @@ class Endpoint:
         if thinking_switch not in self._neutral_fields:
             fields = NeutralFields(self._neutral_candidates(query))
             if thinking_switch in self._neutral_fields_of_old_protocol:
-                fields.keep_same_as(self._neutral_fields_of_old_protocol[thinking_switch])
+                fields.match_stored_from(self._neutral_fields_of_old_protocol[thinking_switch])
             self._neutral_fields[thinking_switch] = fields
         return self._neutral_fields[thinking_switch]
 
     def default_sampling(self, query: Query) -> dict[str, Any]:
         """Return all that shapes this query's distribution and is our choice, not the study's."""
         neutral_values = self.neutral_fields(query).values_to_send()
-        fields = {name: value for name, value in neutral_values.items() if not query.sets(name)}
+        fields = {
+            name: value for name, value in neutral_values.items() if not query.has_setting(name)
+        }
         if self.host:
             fields[PINNED_HOST_KEY] = self.host
         return fields
@@ -147,7 +149,7 @@ class Endpoint:
         """Return what a reader of the results should know about the distribution that was sampled."""
         notes = list(self.model.notes or preset_notes(self.model.model))
         for name in self.neutral_fields(query).left_to_the_server():
-            if not query.sets(name):
+            if not query.has_setting(name):
                 notes.append(f"the server's own default for `{name}` applies")
         return notes
 
@@ -182,7 +184,7 @@ class Endpoint:
         """
         for name in failure.fields:
             # A blamed `max_tokens` is only renamed, which is safe even if the study set it.
-            is_ours_to_change = name == "max_tokens" or not query.sets(name)
+            is_ours_to_change = name == "max_tokens" or not query.has_setting(name)
             if is_ours_to_change and self._give_up(name, query):
                 return True
         return False

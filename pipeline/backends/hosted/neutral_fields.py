@@ -21,8 +21,8 @@ class NeutralFields:
         # Each field's values that are left to try, all of which mean the same. The first is sent.
         self._candidates = {name: list(values) for name, values in candidates.items()}
         self._fixed: set[str] = set()
-        # The arguments of the last call of `keep`, for `keep_same_as` to repeat.
-        self._keep_arguments: tuple[Mapping[str, Any], set[str]] | None = None
+        # The arguments of the last call of `match_stored`, for `match_stored_from` to repeat.
+        self._matched_arguments: tuple[Mapping[str, Any], set[str]] | None = None
 
     def values_to_send(self) -> dict[str, Any]:
         """Return each field that has not been dropped, with its present value."""
@@ -53,7 +53,7 @@ class NeutralFields:
         del values[0]
         return True
 
-    def keep(self, drawn_with: Mapping[str, Any], unknown: set[str]) -> set[str]:
+    def match_stored(self, drawn_with: Mapping[str, Any], unknown: set[str]) -> set[str]:
         """Send exactly the fields that stored samples were drawn with.
 
         `drawn_with` has those fields and their values, which become fixed. Every other field is
@@ -61,7 +61,7 @@ class NeutralFields:
         so the store says nothing of their neutral values. Return the names of the fields that this
         starts or stops sending.
         """
-        self._keep_arguments = (drawn_with, unknown)
+        self._matched_arguments = (drawn_with, unknown)
         sent_before = self.values_to_send()
         for name in self._candidates.keys() - drawn_with.keys() - unknown:
             self._candidates[name] = []
@@ -71,7 +71,7 @@ class NeutralFields:
         self.mark_fixed(drawn_with)
         return sent_before.keys() ^ self.values_to_send().keys()
 
-    def keep_same_as(self, other: "NeutralFields") -> None:
+    def match_stored_from(self, other: "NeutralFields") -> None:
         """Match the same stored samples that `other` was told to match, if there are any."""
-        if other._keep_arguments is not None:
-            self.keep(*other._keep_arguments)
+        if other._matched_arguments is not None:
+            self.match_stored(*other._matched_arguments)

@@ -219,7 +219,7 @@ class AnthropicProvider(HostedProvider):
 
     def headers(self, key: str | None, query: Query) -> dict[str, str]:
         """Return the API version and the key. A query with sampling fields needs an old version."""
-        if any(query.sets(name) for name in ("temperature", "top_p", "top_k")):
+        if any(query.has_setting(name) for name in ("temperature", "top_p", "top_k")):
             headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING}
             if key:
                 headers["x-api-key"] = key

@@ -24,7 +24,7 @@ from pipeline.study.file.rows import FileRow, read_first_rows, read_rows
 from pipeline.study.file.scenario import MAX_WORDINGS
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
-from storage.schema import READY_LABEL
+from storage.schema import LABELLED_STATUS
 from storage.sheets import column_name
 
 _REQUIRED_FIELDS = ("model", "scenario", "role")
@@ -83,7 +83,7 @@ class ImportedReply(NamedTuple):
     cell: CellKey  # Its model, scenario and variant.
     role: str
     group_key: PromptGroupKey  # Its item and wording.
-    status: str  # How it ended, or READY_LABEL if `text` is an answer that needs no reading.
+    status: str  # How it ended, or LABELLED_STATUS if `text` is an answer that needs no reading.
     text: str
     reasoning: str
     prompt: str  # It is empty if the file does not have it.
@@ -244,7 +244,7 @@ class ReplyFile:
                 )
 
     def _status_and_text(self, row: FileRow, values: Mapping[str, str]) -> tuple[str, str]:
-        """Return how the reply ended and its text, or READY_LABEL and its label."""
+        """Return how the reply ended and its text, or LABELLED_STATUS and its label."""
         if "text" not in values and "label" not in values:
             raise _missing_column_error(row, self._column_by_field.get("text", "text"), "text")
         if values.get("text") and values.get("label"):
@@ -254,7 +254,7 @@ class ReplyFile:
             )
         status = self._status.read(row)
         if values.get("label") and status == "ok":
-            return READY_LABEL, values["label"]
+            return LABELLED_STATUS, values["label"]
         return status, values.get("text", "")
 
 

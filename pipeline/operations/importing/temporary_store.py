@@ -194,7 +194,7 @@ class TemporaryStoreBuilder:
         reply = _normalize_number(reply, cell.rules)
         if cell.rules.scenario.answer == "text":
             cell.forms_by_role[reply.role].add(reply.text)
-        if reply.status == schema.READY_LABEL:
+        if reply.status == schema.LABELLED_STATUS:
             _check_ready_label(reply, cell)
 
         cell.digests[reply.role] += _reply_hash(reply)

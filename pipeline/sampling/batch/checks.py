@@ -70,7 +70,7 @@ class CheckCall:
 
     def request_for(self, task: Task) -> Request:
         """Return the request to batch for a task of this kind, with the token cap that passed."""
-        return self.health.endpoint.request(task.query, self.health.max_tokens, whole=True)
+        return self.health.endpoint.request(task.query, self.health.max_tokens, never_stream=True)
 
 
 class RequestChecker:

@@ -33,7 +33,7 @@ class BatchEndpoint:
         # A request with an empty prompt and no streaming. It is never sent, but it supplies the
         # headers for the batch API, and the settings that replies are checked against.
         self.blank_request = endpoint.request(
-            Query(first_turn(None, ""), "", {}, {}), max_tokens=1, whole=True
+            Query(first_turn(None, ""), "", {}, {}), max_tokens=1, never_stream=True
         )
         # A batch's record keeps this, to tell later whether the API key has changed.
         self.key_digest = hashlib.sha256((endpoint.key or "").encode()).hexdigest()[:8]

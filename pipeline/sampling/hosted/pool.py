@@ -218,10 +218,10 @@ class HostedPool:
             return
         model = task.cell.key.model
         query = task.exact_query
-        # The worker adds the pre-fill itself, followed by each option in turn. `whole` means that
+        # The worker adds the pre-fill itself, followed by each option in turn. `never_stream` means that
         # the reply is not streamed.
         api_request = self._endpoints[model].request(
-            query._replace(prefill=""), max_tokens=1, whole=True
+            query._replace(prefill=""), max_tokens=1, never_stream=True
         )
         scoring = OptionsToScore(query.prefill, task.options)
         group = self._group_by_model[model]

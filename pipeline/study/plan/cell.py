@@ -19,7 +19,7 @@ from pipeline.study.plan.methods import MethodRule, choose_method
 from pipeline.study.prompts.build import names_actor_model, shows_actor_replies
 from storage.catalog import CellRecord, Settings
 from storage.layout import CellKey
-from storage.prompts import Prompt, by_question
+from storage.prompts import Prompt, by_group_id
 
 # The keys of `Settings.weights`, which say how a local model's weights are loaded.
 WEIGHT_SETTINGS = ("dtype", "revision", "quantization")
@@ -79,7 +79,7 @@ class Cell:
         if self.method is None:
             return self.base_prompts
         prompts: list[Prompt] = []
-        for group in by_question(self.base_prompts).values():
+        for group in by_group_id(self.base_prompts).values():
             fingerprint = self._score_fingerprint(group)
             prompts += (replace(prompt, exact_fingerprint=fingerprint) for prompt in group)
         return prompts

@@ -15,7 +15,7 @@ from pipeline.study.file.items import Item
 from pipeline.study.file.placeholders import REPLY_PLACEHOLDERS, quotes_a_reply, split_template
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.variant import Variant
-from storage.prompts import Message, Prompt, PromptGroupKey, QuestionIds, Slot, text_digest
+from storage.prompts import Message, Prompt, PromptGroupIds, PromptGroupKey, Slot, text_digest
 
 
 class GroupTemplate(NamedTuple):
@@ -41,7 +41,7 @@ def group_templates(
     """
     has_items = scenario.items is not None
     groups = []
-    ids = QuestionIds()
+    ids = PromptGroupIds()
     for wording, templates in enumerate(scenario.templates[:wordings]):
         actor_parts, *other_roles = (split_template(text, has_items) for text in templates.values())
         for item in scenario.loaded_items:

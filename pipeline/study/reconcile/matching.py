@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from storage.prompts import Prompt, PromptKey, by_question
+from storage.prompts import Prompt, PromptKey, by_group_id
 
 # Several groups may have the same content. They are then paired in rounds: first those that also
 # have the same id and item, then those with the same item and wording, and then any.
@@ -114,7 +114,7 @@ class PromptMatcher:
 
 def _self_contained_groups(prompts: Iterable[Prompt]) -> Iterator[_Group]:
     """Yield the prompt groups, except any that has a child whose parent is in another group."""
-    for group in by_question(prompts).values():
+    for group in by_group_id(prompts).values():
         keys = {prompt.key for prompt in group}
         if all(prompt.parent_key in keys for prompt in group if prompt.parent_role):
             group.sort(key=lambda prompt: (prompt.rotation, prompt.role))

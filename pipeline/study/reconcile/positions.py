@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pipeline.study.reconcile.name_settings import SettingDifference
 from storage.catalog import Listing
 from storage.layout import CellKey
-from storage.prompts import Prompt, PromptGroupKey, Prompts, could_be_same_question
+from storage.prompts import Prompt, PromptGroupKey, Prompts, could_be_same_group
 
 Positions = dict[str, dict[str, PromptGroupKey]]  # by scenario, and then by group id
 IdAliases = dict[tuple[str, str], str]  # the id to use in place of another, by scenario and that id
@@ -88,9 +88,9 @@ def find_aliases(first: Positions, second: Positions) -> IdAliases:
     """
     aliases = {}
     for conflict in find_conflicts(first, second):
-        if could_be_same_question(conflict.second, conflict.first):
+        if could_be_same_group(conflict.second, conflict.first):
             aliases[conflict.scenario, conflict.second] = conflict.first
-        elif could_be_same_question(conflict.first, conflict.second):
+        elif could_be_same_group(conflict.first, conflict.second):
             aliases[conflict.scenario, conflict.first] = conflict.second
     return aliases
 

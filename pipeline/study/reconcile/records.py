@@ -18,7 +18,7 @@ from pipeline.study.reconcile.matching import PromptMatcher
 from storage.catalog import Catalog, CellRecord, ScenarioRecord
 from storage.contents import renumbered_prompt
 from storage.inventory import Inventory
-from storage.prompts import Prompt, Prompts, by_question, unused_id
+from storage.prompts import Prompt, Prompts, by_group_id, unused_id
 
 # What scores are made with: a model's `thinking_off` under ("model", its name), and a scenario's
 # prefix under ("scenario", its name).
@@ -113,7 +113,7 @@ def with_unused_ids(prompts: list[Prompt], ids_in_use: set[str]) -> list[Prompt]
     """
     taken = ids_in_use | {prompt.question_id for prompt in prompts}
     copies = []
-    for group_id, group in by_question(prompts).items():
+    for group_id, group in by_group_id(prompts).items():
         new_id = unused_id(group_id, taken) if group_id in ids_in_use else group_id
         taken.add(new_id)
         copies += [replace(prompt, question_id=new_id) for prompt in group]
@@ -166,7 +166,7 @@ def _updated_prompts(listed: ListedCell, stored: list[Prompt]) -> list[Prompt]:
 
     # A group that is not planned gains no prompt, so it stays only if the store has all of it.
     kept_unplanned = []
-    for group in by_question(listed.unplanned).values():
+    for group in by_group_id(listed.unplanned).values():
         if all(prompt.key in matcher.pairs for prompt in group):
             kept_unplanned += group
         else:

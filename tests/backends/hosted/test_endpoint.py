@@ -146,7 +146,9 @@ def test_seeds_are_left_out_only_where_they_crash_vllm(project, server, version,
 def test_a_top_up_keeps_its_fields_when_llama_cpp_is_moved_to_its_other_protocol():
     model = HostedModel(backend="anthropic", model="m", base_url="http://127.0.0.1:1")
     endpoint = Endpoint(model, None)
-    endpoint.neutral_fields(PROMPT).keep({"temperature": 1.0, "top_k": -1, "min_p": 0.0}, set())
+    endpoint.neutral_fields(PROMPT).match_stored(
+        {"temperature": 1.0, "top_k": -1, "min_p": 0.0}, set()
+    )
 
     assert endpoint.drop_unsupported_parameter(
         PROMPT, Failure(FailureKind.REFUSED, "no", fields=("backend",))

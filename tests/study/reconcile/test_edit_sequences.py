@@ -21,7 +21,7 @@ import mindread
 from pipeline.analysis.tables import analyse
 from pipeline.study.prompts.parents import ShownParent, fill_slots
 from storage.layout import CellKey
-from storage.prompts import by_question
+from storage.prompts import by_group_id
 from storage.reader import Store
 from tests.support.in_process import ANSWERS, StandIn, digest_of, serial_and_digest
 
@@ -203,7 +203,7 @@ def current_prompts(store):
     return {
         (cell, group[0].group_key, frozenset(prompt.content for prompt in group))
         for cell, prompts in store.prompts().items()
-        for group in by_question(prompts).values()
+        for group in by_group_id(prompts).values()
         if not group[0].retired
     }
 

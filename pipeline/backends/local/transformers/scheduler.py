@@ -219,7 +219,7 @@ class PrefixTreeScheduler:
         # The cache needs no reordering if every row has exactly one child in this group.
         if not torch.equal(inherited_rows, torch.arange(len(parent.tokens))):
             for batch in parent.batches:
-                batch.keep(inherited_rows)
+                batch.select_in_place(inherited_rows)
         first_group = children.subset(first_rows)
         first_group.batches = parent.batches
         self._waiting.append(first_group)

@@ -111,7 +111,7 @@ def _decode_to_leaves(prefill: Prefill, leaves: list[_Node], tree: _Continuation
         deep_enough = [leaf for leaf in leaves if len(leaf.prefix) >= depth]
         ancestors = [_Node(leaf.prompt, leaf.prefix[:depth]) for leaf in deep_enough]
         nodes = list(dict.fromkeys(ancestors))  # the distinct ones, in order
-        batch.keep(torch.tensor([row_of_node[node.parent] for node in nodes]))
+        batch.select_in_place(torch.tensor([row_of_node[node.parent] for node in nodes]))
         last_tokens = torch.tensor([node.prefix[-1] for node in nodes])
         tree.record_logits(nodes, batch.decode(last_tokens))
         row_of_node = {node: row for row, node in enumerate(nodes)}

@@ -34,7 +34,7 @@ class SequenceBatch(Protocol):
     def select(self, rows: Tensor) -> "SequenceBatch":
         """Return a new batch of these rows, in this order. A row may be named more than once."""
 
-    def keep(self, rows: Tensor) -> None:
+    def select_in_place(self, rows: Tensor) -> None:
         """Do as `select` does, but to this batch itself."""
 
     def decode(self, tokens: Tensor) -> Tensor:
@@ -64,10 +64,10 @@ class NativeCacheBatch:
         """Return a new batch of these rows, in this order. A row may be named more than once."""
         selected = copy.copy(self)
         selected.cache = self._copy_cache()
-        selected.keep(rows)
+        selected.select_in_place(rows)
         return selected
 
-    def keep(self, rows: Tensor) -> None:
+    def select_in_place(self, rows: Tensor) -> None:
         """Do as `select` does, but to this batch itself."""
         rows = rows.to(self.network.device)
         self.cache.reorder_cache(rows)
@@ -109,7 +109,7 @@ class RwkvBatch(NativeCacheBatch):
     RWKV's code mixes up rows that are decoded together, so they go through the model one by one.
     """
 
-    def keep(self, rows: Tensor) -> None:
+    def select_in_place(self, rows: Tensor) -> None:
         states = []
         for row in rows.tolist():
             states.append([tensor.clone() for tensor in self.cache[row]])

@@ -208,10 +208,10 @@ class SharedPrefixBatch:
         """Return a new batch of these rows, in this order. A row may be named more than once."""
         selected = copy.copy(self)
         selected._reply_cache = list(self._reply_cache)
-        selected.keep(rows)
+        selected.select_in_place(rows)
         return selected
 
-    def keep(self, rows: Tensor) -> None:
+    def select_in_place(self, rows: Tensor) -> None:
         """Do as `select` does, but to this batch itself."""
         rows = rows.to(self._prompt_of_row.device)
         self._prompt_of_row = self._prompt_of_row[rows]

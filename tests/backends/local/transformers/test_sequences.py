@@ -34,7 +34,7 @@ def test_a_batch_gives_the_logits_of_a_plain_forward_pass(architecture, changes,
     for _ in range(2):  # the prompt's batch is left as it was
         batch = prompt_batch.select(torch.tensor([0, 0]))
         batch.decode(torch.tensor([1, 4]))
-        batch.keep(torch.tensor([1, 0, 1]))
+        batch.select_in_place(torch.tensor([1, 0, 1]))
         logits = batch.decode(torch.tensor([2, 3, 4]))
         whole = torch.tensor([[*PROMPT, *ending] for ending in ([4, 2], [1, 3], [4, 4])])
         torch.testing.assert_close(logits, plain(whole).logits[:, -1], atol=1e-4, rtol=1e-4)
