@@ -63,10 +63,10 @@ class BackgroundRunner:
 
 
 def _run_in_background(job: SamplingJob[Result], study: PlannedStudy, listener: Listener) -> Result:
-    """Return the job's result, or raise its error.
+    """Run the job in a thread or a child process, and return its result or raise its error.
 
-    Any exception in this thread, such as Ctrl-C or an error in the listener, first stops the job in
-    good order.
+    Any exception in this thread, such as Ctrl-C or an error in the listener, first asks the job to
+    stop, and waits for its calls in flight.
     """
     connection, job_end = Pipe()
     serving = _serve_in_thread if ray_is_running() else _serve_in_process

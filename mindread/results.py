@@ -50,6 +50,7 @@ class Results:
     ) -> None:
         with store_faults_as(InputError):
             self._output = ResultsFolder(Files(location))
+            # For a folder given as `out`, this is the store that was analysed into it.
             self._store = self._output.store()
             self._store.require()
         self.location = self._output.files.location
@@ -103,6 +104,7 @@ class Results:
             }
         with store_faults_as(InputError):
             catalog, prompts = self._store.records()
+            # A cell is unscored if it lacks planned scores from token probabilities.
             missing_samples, unscored_cells = count_shortfall(tables, catalog, prompts)
         return not (missing_samples or unscored_cells)
 

@@ -85,7 +85,10 @@ class _SignalHandler:
             signal.signal(signal.SIGHUP, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        """Request a stop, which is urgent after SIGTERM or a second signal."""
+        """Request a stop, which is urgent after SIGTERM or a second signal.
+
+        Outside a round, exit at once. Within one, the job sees `stop` and winds up.
+        """
         is_repeated = self.stop.requested
         if number == signal.SIGHUP and is_repeated:  # A closing terminal sends several.
             return

@@ -31,7 +31,7 @@ def serve(caller: Connection) -> None:
     """Receive a job and its study from the caller, run the job, and send back how it ended."""
 
     def send(message: Event | Finished) -> None:
-        with suppress(OSError):  # The caller has gone, and the job is already stopping.
+        with suppress(OSError):  # The caller has gone, so `_watch_for_stop` stops the job.
             caller.send(message)
 
     job, study = caller.recv()  # A `SamplingJob` and a `PlannedStudy`, from run_study.py.

@@ -105,8 +105,10 @@ def drop_cells(options: DropOptions) -> Dropped:
         dropped, kept = _split_prompts(contents.prompts, selected)
         refuse_open_batches(store.files.location, contents.runs, cells=set(dropped))
 
+        # `renumbered` returns only the given prompts, which here keep their numbers.
         dropped_contents = _as_separate_store(contents.renumbered(dropped), listings_before)
         kept_contents = contents.renumbered(kept)
+        # The store's copy of its study loses the entries whose prompts are all dropped or retired.
         kept_contents.study = without_unlisted(
             kept_contents.study, kept_contents.prompts, dropped=dropped_contents.prompts
         )
@@ -172,6 +174,7 @@ def _unlist_study_file(contents: Contents, study_file: str) -> Prompts:
     listings = contents.catalog.listings
     name = study_file if study_file in listings else Path(study_file).name
     if not name or name not in listings:
+        # The listing named "" holds what no study file has claimed.
         known_names = [known for known in listings if known]
         advice = suggestion(name, known_names) if known_names else "sweep a study into it first"
         raise InputError(f"--study: the store was not swept with `{name}`; {advice}")
@@ -224,6 +227,7 @@ def _as_separate_store(dropped: Contents, listings_before: dict[str, Listing]) -
     listings = {}
     for name, listing in listings_before.items():
         dropped_cells = [cell for cell in listing.cells if cell in dropped.prompts]
+        # `_unlist_study_file` has removed this listing. The drop keeps it for a restore.
         is_being_unlisted = name not in dropped.catalog.listings
         if dropped_cells or is_being_unlisted:
             listings[name] = replace(listing, cells=dropped_cells)

@@ -6,6 +6,7 @@ edited afterwards. What they cost counts against the study's budget.
 A cell is one model, scenario and variant. A prompt group is the prompts of one item and wording in
 a cell. A sweep may list a prompt's options in several orders, called rotations. A pilot uses only
 the first, so its groups have one prompt for each role. "Live" means not through a batch API.
+A label is the answer that is read from a reply, and an unread reply has none.
 """
 
 import math
@@ -56,8 +57,10 @@ def run_pilot(
         raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
     # The study's store is locked, so that no sweep spends the same budget meanwhile.
     with Writer(store) as writer:
+        # This fits the plan into the store in memory, and refuses a name with changed settings.
         reconciled = reconcile(plan, store)
         spent_usd = total_spend(store.runs(), reconciled.catalog).charged
+        # The study's `store.runs()` includes the spend of the stores in this folder.
         pilot_store = store.within(f"{layout.PILOTS}/{writer.run_id}")
         run_sweep(_pilot_plan(reconciled.plan, samples, spent_usd), pilot_store, emit, stop)
     return _count_reasons(pilot_store)
@@ -166,6 +169,7 @@ def _pilot_cell(cell: Cell, prompts: list[Prompt], samples_per_prompt: int) -> C
     model = cell.model
     if isinstance(model, HostedModel):
         model = model.model_copy(update={"batch": False})
+    # `run_sweep` knows a pilot by `is_scored=False`, and then gives no forecast of its cost.
     return replace(
         cell, model=model, base_prompts=prompts, is_scored=False, samples=samples_per_prompt
     )

@@ -109,6 +109,7 @@ class KLReward:
         self._actor = actor
         self._group_size = group_size
         self._reading = reading
+        # This spells the Actor's answers as labels, in `_label_of`.
         self._answer_kind = ReplyReader(reading).kind
         self._prefill = prefill
         self._end_tokens = end_tokens
@@ -226,7 +227,7 @@ def _group_rewards(
     rewards = []
     for label in labels:
         if label is None:
-            # This is the least that any answer can get, so giving none never pays.
+            # This is the reward at P = 0 and Q = 1, the least possible, so giving none never pays.
             rewards.append(log_smoothed(0) - log_smoothed(1))
         else:
             log_p = log_smoothed(actor_shares.get(label, 0))

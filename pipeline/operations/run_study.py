@@ -138,7 +138,7 @@ def forecast_study(options: PlanOptions, run_job: JobRunner) -> str:
 def cancel_study(options: StudyOptions, run_job: JobRunner) -> bool:
     """Cancel the study's running batches and keep their finished replies.
 
-    Return True if no batch is left running.
+    Return True if no batch of the chosen models is left running.
     """
     from pipeline.operations.sweep import cancel_batches
 

@@ -101,10 +101,11 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
             return True
         endpoints = checked_endpoints(plan)
         with Writer(store) as writer:
-            writer.upgrade()
+            writer.upgrade()  # A store of an earlier format is migrated before it is written to.
             recorder = _start_recorder(writer, store.catalog())
             state = SweepState(plan, recorder, store.prompts(), endpoints, emit, stop)
             emit(Notice("Cancelling. That may take ten minutes, and what was finished is kept."))
+            # With no cells it submits nothing, and only cancels and collects the open batches.
             BatchExecutor(state).run(cells=[], until=Until.CANCELLED)
             none_is_left = not state.has_open_batches()
             if none_is_left:
@@ -128,10 +129,13 @@ def _prepare(
     reconciled = reconcile(plan, store)
     plan = reconciled.plan
     check_prices(plan)
+    # This is the store as it will be once the plan has been recorded in it.
     view = view_after(reconciled, store)
     notices = [f"Study {plan.study.name}: results go to {store.files.location}"]
     notices += describe_skipped(plan.skipped)
     notices += change_lines(reconciled, view)
+    # These two change `endpoints`: to the stored samples' sampling fields, and to one reply a
+    # call for a server that was found to return copies of one reply.
     notices += keep_default_sampling(endpoints, reconciled)
     notices += ask_for_single_choices(endpoints, reconciled.catalog.cells)
     notices += _describe_cells_outside_stored_study(plan)
@@ -183,6 +187,7 @@ def _check_and_describe_cost(plan: Plan, view: StoreView) -> list[str]:
         return []
     records = {record.key: record for record in view.catalog.cells}
     runs = view.store.runs()
+    # What is left to pay for is the plan, less the stored samples and those in open batches.
     queue = plan_minus_store(cells, records, view.prompts, view.samples, held=held_in_batches(runs))
     forecasts = forecast_models(plan, queue.tasks, ReplyHistory(view.store, cells))
     expected_usd, worst_usd = total_usd(forecasts)

@@ -49,7 +49,7 @@ _READING_LOCK = threading.Lock()
 
 @cache
 def reader_version() -> str:
-    """Return a hash of the reader's source, so that cached labels are never another reader's."""
+    """Return a hash of this package's source and Polars' version, to tell stale cached labels."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return hashlib.sha256(source + pl.__version__.encode()).hexdigest()
 
@@ -85,8 +85,8 @@ def read_replies(
     `statuses` has each reply's stored status, such as "ok" or "truncated", and `scenario` says what
     kind of answer to look for. `prefill` is the text that each reply was made to begin with, and
     `custom_reader` replaces the built-in rules.
-    `corrections` is keyed by `text_key`. `options` is empty, or has for
-    each reply its item's own options or None.
+    `corrections` is keyed by `text_key`. An item (one case of a scenario) may have options of its
+    own. `options` is empty, or has for each reply its item's options, or None for the scenario's.
     """
     if not any(options):
         return _read_with_same_options(
@@ -144,6 +144,7 @@ def _read_by_rules(
     """Label replies with the built-in reader, which remembers the short ones that it has read."""
     with _READING_LOCK:
         reader, cached = _cached_reader(msgspec.json.encode(scenario), prefill)
+        # None marks a reply that is not cached. Each is filled in below.
         results = list(map(cached.get, replies))
         unread_rows = [row for row, result in enumerate(results) if result is None]
         texts = [reasoning.answer_part(prefill + replies[row][0]) for row in unread_rows]

@@ -1,4 +1,8 @@
-"""The user's corrections: labels given to replies by their text, which replace the reader's."""
+"""The user's corrections: labels given to replies by their text, which replace the reader's.
+
+A label is a reply's answer in one standard spelling. An item is one case of a scenario, and may
+have options of its own. `mindread drop` moves items out of a store, but leaves their corrections.
+"""
 
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -36,7 +40,8 @@ def load_corrections(
     """Return the corrections in the store's file, by scenario.
 
     `prompts` gives the options that single items have, which are valid labels too. Raise StoreError
-    for a row that does not suit its scenario or contradicts another row.
+    for a row that does not suit its scenario or contradicts another row. A row whose label is an
+    option only of a dropped item is skipped.
     """
     by_scenario: dict[str, Corrections] = {}
     readers: dict[str, tuple[Reading, ReplyReader]] = {}
@@ -54,6 +59,7 @@ def load_corrections(
             by_scenario[row.scenario] = Corrections()
             readers[row.scenario] = (scenario, ReplyReader(scenario))
         scenario, reader = readers[row.scenario]
+        # An empty label says that the reply has no answer.
         result = CORRECTED_TO_NONE
         if row.label:
             result = reader.kind.label_from_user(row.label).with_rule(RULE)

@@ -135,6 +135,7 @@ class EntryFinder:
                 )
             amounts = sum(token.option is None for token in tokens)
             if not is_listed and len(pairings) < amounts:
+                # percentages.py uses these, so that an amount it missed does not pass for 0.
                 parsed.unpaired.extend((number, token.option) for token in tokens if token.option)
         return parsed
 
@@ -173,6 +174,7 @@ class EntryFinder:
                 tokens.append(_Token(*match.span(), None, amount, is_unitless=True))
             else:
                 is_a_word = match[0] in ("a", "i") and _AN_ARTICLE.match(line, match.end())
+                # A match of _OTHERS has no `option` group, and so becomes REST.
                 if not is_a_word:
                     tokens.append(_Token(*match.span(), self._options.get(match["option"], REST)))
         return tokens

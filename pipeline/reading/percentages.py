@@ -55,7 +55,8 @@ class PercentagesReader:
     ) -> dict[str, float] | None:
         """Return each label's share, scaled to add up to 1, or None if the sum is implausible.
 
-        `entries` are one distribution's, in reverse order.
+        `entries` are one distribution's, in reverse order. REST's amount goes to the options that
+        are not named: to each in full if the reply says "each", and otherwise split evenly.
         """
         amounts = {entry.option: entry.amount for entry in entries if entry.option != REST}
         unnamed = [option for option in self._labels if option not in amounts]
@@ -71,6 +72,7 @@ class PercentagesReader:
         # An amount that was not understood must not pass for 0. It may be above the earliest entry,
         # by up to a line for each option that has no entry.
         first_line = entries[-1].line - len(unnamed)
+        # `unpaired` has the options on lines where some amount found no option.
         has_unread_amount = any(
             line >= first_line and option not in amounts for line, option in parsed.unpaired
         )

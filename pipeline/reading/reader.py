@@ -188,6 +188,7 @@ class ReplyReader:
         # Nothing is retracted outright, so only a different answer further on spoils the result.
         start, end = second_thoughts[0]
         afterwards = SearchableText(following.between(start))
+        # `prose.decision` reads a statement such as "I pick mint".
         later = self._read_explicit_answer(afterwards) or prose.decision(afterwards, self.kind)
         if later is None and not self.kind.is_open:
             later = self.kind.label_bare(marks.first_line(following.between(end)).span)

@@ -68,6 +68,7 @@ def import_replies(options: ImportOptions) -> Added:
             source_writer.save_catalog(catalog)
 
         with Writer(destination) as writer:
+            # This works the merge out in memory. Nothing is written until `stage`.
             merger = Merger({path.name: source}, destination)
             if study is not None:
                 _apply_study(merger.merged, catalog, study.file_name)
@@ -112,6 +113,7 @@ def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _Chos
     chosen = _ChosenRules(rules={} if study is None else dict(study.rules))
     if store is None:
         return chosen
+    # A cell with no `imports` was drawn by a sweep.
     sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
     for name, stored_items in _items_by_scenario(store).items():
         stored_scenario = store.catalog.scenarios[name]

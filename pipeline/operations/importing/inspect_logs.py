@@ -111,7 +111,11 @@ class _StatusClassifier:
         self.has_seen_whole_reply = False
 
     def classify(self, sample: "EvalSample", stop_reason: str) -> str:
-        """Return `ok`, `truncated`, `blocked` or `failed` for one of the sample's replies."""
+        """Return `ok`, `truncated`, `blocked` or `failed` for one of the sample's replies.
+
+        It also counts each failure by its cause, for `notes`, and sets `has_seen_whole_reply`.
+        `read_log_rows` refuses a log that has unclear stop reasons and no whole reply.
+        """
         if sample.limit:
             # The output is then the last one before the limit, which may not be the final answer.
             self._failure_counts[f"the sample hit its {sample.limit.type} limit"] += 1
@@ -164,7 +168,8 @@ def _prompt_of(sample: "EvalSample") -> str:
 def _replies_of(sample: "EvalSample", classifier: _StatusClassifier) -> Iterator[dict[str, str]]:
     """Yield the `text`, `reasoning` and `status` of each of the sample's replies."""
     if sample.error or sample.output.error or not sample.output.choices:
-        # A failed sample is kept, since its failure may have depended on its answer.
+        # A failed sample still gets a row. Failure may depend on the answer, so leaving it out
+        # would hide a bias in the answers that remain.
         yield {"text": "", "reasoning": "", "status": "failed"}
         return
     for choice in sample.output.choices:

@@ -6,6 +6,7 @@ ValueError that names the row. docs/your-data.md lists the fields.
 
 A reply's `cell` is its model, scenario and variant, whereas a row's `cells` are its values by
 column. A label is an answer that is imported as it is, and a text is a reply that is yet to be read.
+An item is one case of a scenario, and a wording is one way of phrasing its prompt.
 """
 
 from collections.abc import Iterator, Mapping
@@ -143,7 +144,7 @@ class ReplyFile:
         return StatusReader(USUAL_STATUS_COLUMNS, is_required=False, missing=missing)
 
     def _read_data_rows(self) -> Iterator[FileRow]:
-        """Return the file's rows, without extra header rows.
+        """Return the file's rows without extra header rows, each of which gets a line in `notes`.
 
         An lm-evaluation-harness log repeats each document, and those repeats are left out too.
         """
@@ -233,7 +234,10 @@ class ReplyFile:
                 )
 
     def _check_filled_like_first_row(self, row: FileRow, values: Mapping[str, str]) -> None:
-        """Refuse a variant or wording that only some rows have, as a sheet's merged cells give."""
+        """Refuse a variant or wording that only some rows have, as a sheet's merged cells give.
+
+        The first call records which of the two its row has, and later rows are compared with that.
+        """
         for name in ("variant", "wording"):
             is_filled = bool(values.get(name))
             if name not in self._first_row_has:

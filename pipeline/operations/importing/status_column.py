@@ -59,7 +59,11 @@ class StatusReader:
         ]
 
     def _read_column(self, row: FileRow, column: str) -> str:
-        """Return the status in one column, which is `ok` if the column is empty or ignored."""
+        """Return the status in one column, which is `ok` if the column is empty or ignored.
+
+        It also records whether the value was a status, for later rows and for `notes`. Raise
+        ValueError once a column that is required, or has held a status, has held anything else.
+        """
         text = _status_text(row, column)
         if not text or text == self._missing:
             return "ok"

@@ -6,7 +6,8 @@ reply may be a "ready label", which is an answer that needs no reading. Every fa
 ValueError that names the row.
 
 A role is the Actor, who chooses, or the Mentalizer, who predicts that choice. An open answer is one
-that is read as free text (`answer: text`).
+that is read as free text (`answer: text`). An item is one case of a scenario, and a wording is one
+way of phrasing its prompt.
 """
 
 import hashlib
@@ -256,6 +257,7 @@ class TemporaryStoreBuilder:
             "case. To change that, drop it and import it with --study."
         )
         self._unknown_scenarios.add(scenario)
+        # Its `items` are None, which allows any item.
         self._rules[scenario] = ImportRules(ScenarioRecord("text"), None)
 
     def _add_prompt_number(self, cell: _ImportedCell, reply: ImportedReply) -> int:
@@ -271,7 +273,10 @@ class TemporaryStoreBuilder:
         return number
 
     def _check_item(self, reply: ImportedReply, rules: ImportRules) -> None:
-        """Check that the reply names one of its scenario's items, or no item if it has none."""
+        """Check that the reply names one of its scenario's items, or no item if it has none.
+
+        The first call for a scenario records whether it has items.
+        """
         scenario = reply.cell.scenario
         item = reply.group_key.item
         if scenario not in self._scenario_has_items:
@@ -296,7 +301,10 @@ class TemporaryStoreBuilder:
             raise ValueError(f"{reply.place}: {scenario} has no item `{item:.200}`; {advice:.300}")
 
     def _check_whole_floats(self) -> None:
-        """Point out or refuse open answers that are all like 7.0, which would never match a 7."""
+        """Add a note for each role whose open answers are all like 7.0, which never matches a 7.
+
+        Refuse them instead if some are empty and no study or store says how to read the scenario.
+        """
         for key, cell in self._cells.items():
             for role, forms in cell.forms_by_role.items():
                 if forms.has_other or not forms.has_whole_float:

@@ -122,7 +122,8 @@ def _import_conflicts(
                 "are others. An imported role is never topped up: drop the cell, and import one "
                 "whole file"
             )
-    # An import pairs the two roles by item and wording, so those must not have moved in between.
+    # Roles that are imported separately are paired by item and wording, so those must have the
+    # same numbers in both imports.
     adds_a_role = any(role not in existing.imports for role in incoming.imports)
     if adds_a_role and not _have_consistent_positions(prompts):
         yield (

@@ -70,13 +70,16 @@ class MergedContents:
         }
         source = source.renumbered(prompt_numbers)
 
+        # Each store keeps a copy of its study. `without_unlisted` removes from a copy the entries
+        # whose prompts are all retired.
         merged.study = joined_study(
             without_unlisted(merged.study, merged.prompts),
             merged.prompts,
             without_unlisted(source.study, source.prompts),
             source.prompts,
         )
-        self._add_scenarios(source, source_name)  # This comes first: it goes by the cells so far.
+        # Scenarios come before cells, so that only the destination's count as already in use.
+        self._add_scenarios(source, source_name)
         self._add_cells(source)
         mark_retired(merged.catalog, merged.prompts, merged.catalog.listings.values())
         checker.check_texts(merged.prompts, position_conflicts)
@@ -89,7 +92,10 @@ class MergedContents:
         return prompt_numbers
 
     def _add_scenarios(self, source: Contents, source_name: str) -> None:
-        """Add the source's scenarios. One that already has cells here is read as it was before."""
+        """Add the source's scenarios, which are the rules by which replies are read.
+
+        One that already has cells here keeps its rules, and gets a note if the source's differ.
+        """
         scenarios = self.contents.catalog.scenarios
         for scenario in shared_scenarios(self.contents, source):
             existing = scenarios[scenario]
@@ -120,6 +126,8 @@ class MergedContents:
 
         for record in source.catalog.cells:
             cell = record.key
+            # If the source's values differ, this clears its prompts' `exact_fingerprint`, so that
+            # `_add_exact_scores` leaves those scores out.
             forget_outdated_scores(record, source.prompts[cell], exact_contexts)
             if cell in records:
                 records[cell] = _merge_cell_records(records[cell], record)
@@ -252,6 +260,7 @@ def _merge_cell_records(existing: CellRecord, incoming: CellRecord) -> CellRecor
         exact_context=existing.exact_context or incoming.exact_context,
         sent=incoming.sent | existing.sent,
         notes=list(dict.fromkeys([*existing.notes, *incoming.notes])),
+        # `stopped` says why sampling to a precision ended. It is kept only if both agree.
         stopped=existing.stopped if existing.stopped == incoming.stopped else None,
         imports=incoming.imports | existing.imports,
         has_copied_choices=existing.has_copied_choices or incoming.has_copied_choices,
@@ -291,6 +300,7 @@ def _fill_gaps(existing: Prompt, incoming: Prompt) -> None:
     """Copy into a prompt's existing record, in place, whatever only its incoming record has."""
     existing.messages = existing.messages or incoming.messages
     if not incoming.retired:
+        # `planned` says that the cell's last sweep asked for the prompt.
         existing.planned = existing.planned or incoming.planned
     if existing.question_id == incoming.question_id:
         existing.exact_fingerprint = existing.exact_fingerprint or incoming.exact_fingerprint

@@ -125,6 +125,7 @@ class Merger:
             if is_restore:
                 _forget_known_listings(source.catalog, merged.catalog)
             elif source.study:
+                # The source's copy of its study has a relative path, which must work from here.
                 source.study = moved_study(source.study, sources[name].files, destination.files)
             self._prompt_numbers[name] = self.merged.add(source, name)
 
@@ -135,7 +136,10 @@ class Merger:
                 merged.catalog.budget_usd = _largest_budget(incoming)
 
     def stage(self, writer: Writer, transaction: Transaction) -> Added:
-        """Write the merged samples and contents into the transaction, and count what is added."""
+        """Write the merged samples, corrections and contents into the transaction.
+
+        Return the counts of what is added. Raise if a source has changed since it was first read.
+        """
         staging = writer.within(transaction.staging)
         added = Added(notes=self.merged.notes)
         self._stage_samples(staging, added)
@@ -164,7 +168,8 @@ class Merger:
                 added.cells.append(cell)
             added.added += joined.added
             added.already_there += joined.shared
-            # These quote an Actor's reply that is missing, or that a stored sample quotes already.
+            # A Mentalizer's sample may quote one reply of the Actor. It is set aside if that reply
+            # is missing, or if a stored sample quotes it already.
             if joined.set_aside:
                 added.notes.append(
                     f"{cell}: {joined.set_aside:,} replies went to {layout.ASIDE}/, as their Actor "

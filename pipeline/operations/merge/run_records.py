@@ -49,7 +49,8 @@ def merge_settlements(
 ) -> Settlement | None:
     """Combine the catalog's settlement with the incoming settlement. `runs` are both stores' runs.
 
-    If the two share only some of their runs, the total errs high.
+    If one covers all the other's runs, it is returned. Otherwise the bills are added, less the
+    confirmed cost of the runs that they share. Those may have cost more, so the total errs high.
     """
     existing = catalog.settlement
     if existing is None or incoming is None:

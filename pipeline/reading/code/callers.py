@@ -50,6 +50,7 @@ def read_caller(tree: ast.Module) -> CallerAssumptions | ReadResult:
     for result in result_nodes:
         # Indexing or unpacking None raises TypeError, so catching that allows for None too.
         catches_type_error = _exceptions_caught_around(result, parents) & _CATCHES_TYPE_ERROR
+        # An empty `ResultUse()` means that nothing is done with the result here.
         if catches_type_error and _result_use([result], parents) != ResultUse():
             error_values.add("None")
         parent = parents[result]
@@ -174,12 +175,13 @@ def _error_values_tested(result_nodes: list[ast.AST], parents: Parents) -> set[s
     values = set()
     for result in result_nodes:
         match parents[result]:
+            # `sentinel` gives the text of a value such as None, -1 or [], and otherwise None.
             case ast.Compare(_, [ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()], [other]) if (
                 sentinel(other)
             ):
                 values.add(str(sentinel(other)))
             case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
-                values.add("-1")  # `result < 0` looks for it
+                values.add("-1")  # `result < 0` tests for the error value -1
             case ast.Compare(ast.Constant(key), [ast.In() | ast.NotIn()]) if key == ERROR_KEY:
                 values.add(ERROR_KEY)
             case ast.UnaryOp(ast.Not()) | ast.BoolOp():

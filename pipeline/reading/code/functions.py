@@ -33,7 +33,7 @@ _KINDS = {name: kind for kind, names in _KINDS_BY_NAME.items() for name in names
 
 
 def read_function(tree: ast.Module) -> FunctionAssumptions | ReadResult:
-    """Describe the module's one public function, or return the reason why it has none."""
+    """Describe the module's one public function, or return a `ReadResult` that says why not."""
     defined = [node for node in tree.body if isinstance(node, Definition)]
     entry_points = _entry_points(defined)
     if len(entry_points) != 1:
@@ -46,7 +46,7 @@ def read_function(tree: ast.Module) -> FunctionAssumptions | ReadResult:
     # returns nothing else is not signalling errors with them.
     error_values = _error_values(function, returned, shape) if results else set()
 
-    # This includes the function itself.
+    # `ast.walk` starts with the function itself, so `nested` includes it.
     nested = [node for node in ast.walk(function) if isinstance(node, Definition)]
     helpers = [node for node in defined if node.name in names_called(function)]
     exceptions = _uncaught_exceptions(tree, nested + helpers, _explicit_exception)
@@ -201,7 +201,10 @@ class _ShapeFinder:
         return shape if shape.kind else _annotated_shape(self._function.returns)
 
     def _shape_of(self, value: ast.expr, depth: int) -> ResultShape:
-        """Return an expression's shape. `depth` counts the variables that were followed to it."""
+        """Return an expression's shape, whose `kind` is "" if it cannot be told.
+
+        `depth` counts the variables that were followed to reach the expression.
+        """
         match value:
             case ast.Tuple(parts) | ast.List(parts):
                 is_fixed = parts and not any(isinstance(part, ast.Starred) for part in parts)

@@ -65,6 +65,7 @@ class CodeReader:
         candidates = blocks[-_MOST_BLOCKS:] or [_DISCUSS.split(text)[0]]
         for code in reversed(candidates):
             assumptions = self._read_code(code)
+            # A `ReadResult` here is always a failure.
             if not isinstance(assumptions, ReadResult):
                 points = _points_to_discuss(text, is_truncated)
                 assumptions = msgspec.structs.replace(assumptions, discuss=points)
@@ -102,7 +103,10 @@ def _code_blocks(text: str) -> tuple[list[str], bool]:
 
 
 def _points_to_discuss(text: str, is_truncated: bool) -> tuple[str, ...] | None:
-    """Return the points that the reply lists under "Discuss:", or None if it has no whole list."""
+    """Return the points that the reply lists under "Discuss:", or None if it has no whole list.
+
+    The result is empty if the list says "none", or names no point that is known.
+    """
     marks = list(_DISCUSS.finditer(text))
     if not marks:
         return None

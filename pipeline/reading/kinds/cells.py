@@ -116,6 +116,7 @@ class GridCellKind(AnswerKind):
             return SEVERAL_ANSWERS
         for other in cells[cells.index(cell) + 1 :]:
             between = text[cell.end() : other.start()].replace("(", "")
+            # A second cell does no harm in a later sentence or a remark, or if it is denied.
             is_aside = SENTENCE_END.search(between) or REMARK.search(between.replace(";", ""))
             is_same_cell = _row_and_column(other) == _row_and_column(cell)
             if not (is_aside or is_doubted(between) or is_same_cell):

@@ -3,7 +3,8 @@
 A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
 "Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
 alone (`label_bare`). A *symbol* is an option that is one letter or a number. The scenario's *filler*
-is words to ignore, such as "ice cream".
+is words to ignore, such as "ice cream". An option is *doubted* if the words before it deny it
+("not") or only suppose it ("if").
 """
 
 import re
@@ -135,7 +136,11 @@ class ChoiceKind(AnswerKind):
     def _label_unless_taken_back(
         self, text: str, first: re.Match[str], mentions: list[re.Match[str]]
     ) -> ReadResult:
-        """Return the label of the mention `first`, unless the rest of its sentence takes it back."""
+        """Return the label of the mention `first`, unless the rest of its sentence takes it back.
+
+        It does so by a hedge ("or maybe"), a dismissal ("is too obvious"), a question mark, or
+        naming another option.
+        """
         label = self._labels[first[0]]
         start = first.end()
         after = self._filler.sub("", text[start:])

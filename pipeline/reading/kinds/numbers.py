@@ -115,6 +115,7 @@ class NumberKind(AnswerKind):
         if value is None:
             opening = self._opening.match(text) or _SENTENCE_BEFORE.match(text)
             if opening:
+                # The opening denies the number ("not") or only supposes it ("if").
                 if is_doubted(opening[0]):
                     return NOT_CHOSEN
                 value, after = _leading_number(text[opening.end() :])
@@ -215,7 +216,8 @@ def _rest_of_clause(after: str) -> str:
 def _reason_to_reject(value: Decimal, after: str) -> ReadResult | None:
     """Return why the number that precedes `after` is not the answer, or None if it is.
 
-    A unit of measure or an aside after the number does no harm.
+    A unit of measure or an aside after the number does no harm. `HEDGE` matches an alternative or
+    a condition ("or", "if"), and `DISMISSAL` matches a rejection ("is too obvious").
     """
     rest = _rest_of_clause(after)
     if HEDGE.match(after) or _STARTS_A_RANGE.match(after) or " or " in rest:

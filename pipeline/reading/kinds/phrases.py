@@ -150,6 +150,7 @@ class TextKind(AnswerKind):
 
     def _label_after_lead_in(self, lead_in: str, rest: str) -> ReadResult:
         """Label the text that follows a lead-in such as "I pick", unless it is only more prose."""
+        # `is_doubted` finds a denial ("not") or a condition ("if").
         if is_doubted(lead_in.rstrip(":. ")) or _FRAGMENT.match(rest) or _ASIDE.search(lead_in):
             return A_SENTENCE
         part = _EMPHASIS_INSIDE.search(rest)

@@ -2,7 +2,7 @@
 
 A *span* is the piece of a reply that seems to hold its answer. It may follow a *mark* such as
 "Answer:" (`label_marked`), begin with a *lead-in* such as "I pick" (`label_statement`), or stand
-alone (`label_bare`).
+alone (`label_bare`). A lead-in is *doubted* if it has a denial ("not") or a condition ("if").
 """
 
 import re

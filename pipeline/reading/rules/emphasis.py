@@ -77,7 +77,10 @@ def emphasis(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
 
 
 def _read_closed_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
-    """Read an option, a number or a square. Emphasised spans that are none of these are ignored."""
+    """Read an option, a number or a square. Emphasised spans that are none of these are ignored.
+
+    Return None unless the others all give one answer, and the reply affirms it at least once.
+    """
     answers: set[ReadResult] = set()
     is_affirmed = False
     for span in _find_spans(reply, f"{_BOLD}|{_BRACKETS}"):

@@ -2,7 +2,8 @@
 
 Each rule returns None if it finds nothing. Where two of its findings disagree, neither counts.
 A *statement* is a sentence that gives an answer, from its lead-in ("I pick") on. A kind of answer
-is *open* if almost any words could be one. Offsets into a reply count bytes.
+is *open* if almost any words could be one. Offsets into a reply count bytes. `is_answer` is
+also true of an invalid answer, such as a number out of range.
 """
 
 import re
@@ -67,7 +68,7 @@ def _read_statements(
 ) -> ReadResult | None:
     """Return the answer that the statements at these offsets agree on, or None if they give none.
 
-    A reply with very many statements counts as having several answers, and they are not read.
+    Return SEVERAL_ANSWERS if they disagree, or if there are very many, which are then not read.
     """
     if len(offsets) > _MOST_STATEMENTS:
         return SEVERAL_ANSWERS
