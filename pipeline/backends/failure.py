@@ -26,7 +26,7 @@ class FailureKind(Enum):
     MODEL_STOPPED = auto()  # no call to this model can succeed, as with a bad key
 
 
-# The model did not run, so the call cost nothing.
+# With these kinds, the model did not run, so the call cost nothing.
 FREE_TO_RETRY = (FailureKind.THROTTLED, FailureKind.UNREACHABLE, FailureKind.UNAVAILABLE)
 # The model may have run, so the call may be charged for.
 MAYBE_BILLED = (FailureKind.TIMED_OUT, FailureKind.BROKEN, FailureKind.UNUSABLE)
@@ -49,7 +49,8 @@ LOGGED_AS = {
 }
 
 # `Failure.fields` names what in a request caused the failure, so that the next request can avoid
-# it. Besides real fields of the request, it may hold these two markers.
+# it. Besides real fields of the request, it may hold these two markers. The code that acts on them
+# is `Endpoint.drop_unsupported_parameter`.
 BLAME_NOT_STREAMING = "whole"  # the reply was asked for whole, and must be streamed
 BLAME_WIRE_FORMAT = "backend"  # the server must be called in another provider's format
 

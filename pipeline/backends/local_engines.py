@@ -20,7 +20,6 @@ class EngineSpec:
     required_modules: tuple[str, ...]  # the engine counts as installed if all these can be found
     class_path: str  # `module:Class`
     constructor_arguments: tuple[str, ...]  # the keywords that the class takes
-    # Whether one replica can be split over several GPUs.
     # Whether one replica (one loaded copy of the model) can be split over several GPUs.
     supports_multiple_gpus: bool
     # Whether it is meant for GPUs, and so asks for one on a cluster that has none yet but can grow.

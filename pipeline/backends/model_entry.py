@@ -5,7 +5,8 @@ docs/study-file.md describes each key.
 
 The backend of a hosted model is a provider, which is an HTTP API such as OpenAI's. Its server is the
 service or program that answers in that API, such as Azure or vLLM. The store is the folder that
-keeps a study's settings and samples. It is never given a secret.
+keeps a study's settings and samples. It is never given a secret. A variant is one condition of a
+study, such as a system prompt.
 """
 
 import ipaddress
@@ -367,7 +368,7 @@ class LocalModel(_BaseModelEntry):
     """A model whose weights our own workers load and run."""
 
     backend: Annotated[LocalBackend, ANY_CASE]
-    gpus: Whole | None = None  # for each replica
+    gpus: Whole | None = None  # for each replica; 0 means the CPU, and None leaves it to the run
     replicas: Annotated[Count, Field(le=1000)] = 1  # loaded copies of the model
     memory_gb: Positive | None = None  # main memory to reserve for each replica
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None

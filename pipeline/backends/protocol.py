@@ -80,7 +80,9 @@ class Completion(NamedTuple):
     input_tokens: int | None
     output_tokens: int | None  # of all the replies together, thinking included
     usage: Any = None  # the server's own report of usage, unchanged
-    reasoning_tokens: int = 0  # the part of the output that was thinking
+    # The part of the output that was thinking. If Anthropic gives no count, its thinking blocks
+    # count as one token each.
+    reasoning_tokens: int = 0
     note: str | None = None  # a caveat about the server, for whoever reads the results
     id: str | None = None  # the server's id for the response
     failed: int = 0  # how many choices ended in a failure, and so are not among the replies

@@ -78,7 +78,8 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(check_name)]  # can be made into the name of a folder
 Text = Annotated[str, Field(min_length=1)]
 OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]  # a lone text is a list of one
-# A free-form mapping for a server or a library. No schema gives its types, so their looks decide.
+# A free-form mapping for a server or a library. No schema gives its types, so unquoted text that
+# spells a number or a boolean becomes one.
 Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]
 
 

@@ -92,7 +92,10 @@ class ConfigDocument:
         return documents[0]
 
     def _read_value(self, event: Any, events: Iterator[Any], key_path: KeyPath) -> Any:
-        """Return the value that begins with this parser event, taking the rest from `events`."""
+        """Return the value that begins with this parser event, taking the rest from `events`.
+
+        This also records its line and any anchor on it, and counts it towards the size limits.
+        """
         # A value in a mapping already has the line of its key, which is kept.
         self._lines.setdefault(key_path, event.start_mark.line + 1)
         if len(key_path) > MAX_DEPTH:

@@ -1,5 +1,6 @@
 """Turns a response's bytes into one JSON value, whether they came whole or as server-sent events.
 
+A "choice" is one of the replies in a response. The provider's `StreamAssembler` joins the events.
 The format is told from the bytes themselves, since some servers ignore what the request asked for.
 """
 

@@ -5,7 +5,8 @@ fields: sampling fields, such as `top_k: 0`, that stop a server's own defaults f
 distribution. When a server refuses something that we added, later requests go without it.
 
 A thinking switch is the request fields that turn a model's reasoning on or off. It is part of a
-query's `extra`. A failure "blames" the request fields that probably caused it.
+query's `extra`. A failure "blames" the request fields that probably caused it. A pre-fill is text
+that the reply is made to begin with.
 """
 
 import re
@@ -76,6 +77,7 @@ class Endpoint:
         self._study_headers.update(secret_headers)
 
         self._streams = bool(model.stream)
+        # The study leaves `stream` unset, so streaming may be turned on or off as calls show need.
         self._streaming_is_our_choice = model.stream is None and model.provider.supports_streaming
         self._refused_fields: set[str] = set()  # from among `_optional_fields`
         # Both are keyed by the repr of a query's `extra`, which holds its thinking switch. The
@@ -85,7 +87,8 @@ class Endpoint:
         self._use_protocol(model.provider, self.base_url, model.server_profile)
 
         # A router passes calls on to hosts that may run different builds of a model. Unless the
-        # study chooses a host, it is pinned to the host of its first reply.
+        # study chooses a host, it is pinned to the host of its first reply. While `awaits_host` is
+        # set, sampling/hosted/health.py allows only one call at a time.
         router = self.server.router
         self.awaits_host = router is not None and not router.names_one_host(model.extra)
         self.host: str | None = None  # the host that it is pinned to, once there is one
@@ -93,8 +96,8 @@ class Endpoint:
     def request(self, query: Query, max_tokens: int | None, never_stream: bool = False) -> Request:
         """Return the request to send for this query now.
 
-        With `max_tokens` of None, the request has no cap. With `never_stream`, the reply is asked for in
-        one piece, and never streamed.
+        With `max_tokens` of None, the request has no cap. With `never_stream`, the reply is asked
+        for in one piece.
         """
         model = self.model
         streams = self._streams and not never_stream
@@ -136,7 +139,10 @@ class Endpoint:
         return self._neutral_fields[thinking_switch]
 
     def default_sampling(self, query: Query) -> dict[str, Any]:
-        """Return all that shapes this query's distribution and is our choice, not the study's."""
+        """Return the neutral fields that the study does not override, and any pinned host.
+
+        These are all that shapes this query's distribution and is our choice, not the study's.
+        """
         neutral_values = self.neutral_fields(query).values_to_send()
         fields = {
             name: value for name, value in neutral_values.items() if not query.has_setting(name)
@@ -276,7 +282,11 @@ class Endpoint:
         return {name: self.server.neutral[name] for name in names}
 
     def _give_up(self, name: str, query: Query) -> bool:
-        """Stop sending one blamed field, or send it in another way. Return whether that was possible."""
+        """Change later requests to avoid one blamed field. Return whether that was possible.
+
+        The field may be dropped, renamed or given another value: `n`, for one, is halved. The two
+        `BLAME_` markers turn on streaming and change the wire format.
+        """
         if self.neutral_fields(query).drop_value(name):
             return True
         if name == BLAME_NOT_STREAMING:

@@ -78,7 +78,7 @@ class RequestSender:
 
     def __init__(self, session: aiohttp.ClientSession, request: Request) -> None:
         self.request = request
-        self.sends_seeds = request.sends_seeds
+        self.sends_seeds = request.sends_seeds  # the caller clears it if seeds crash the server
         self._session = session
         self._provider = PROVIDERS[request.backend]
         self._url = URL(request.url)

@@ -4,8 +4,8 @@ A "choice" is one of the replies in a response. A router is a server that passes
 of several hosts.
 
 These checks need only one call. Three more need several calls, and are elsewhere: those for a
-response cache, for choices that are copies of one another, and for a chat template that drops a part
-of the prompt.
+response cache (sampling/hosted/pool.py), for choices that are copies of one another
+(sampling/copied_choices.py), and for a chat template that drops text (template_check.py).
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -159,7 +159,10 @@ INVARIANTS = (
 
 
 def check_exchange(exchange: Exchange) -> Completion:
-    """Return the completion with its true statuses, or raise Failure if it breaks an invariant."""
+    """Return the completion, or raise Failure if it breaks an invariant.
+
+    Replies that used their whole token cap come back marked as truncated.
+    """
     for is_broken, message, kind, blames in INVARIANTS:
         if is_broken(exchange):
             raise Failure(

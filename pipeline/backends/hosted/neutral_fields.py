@@ -19,6 +19,7 @@ class NeutralFields:
 
     def __init__(self, candidates: Mapping[str, Iterable[Any]]) -> None:
         # Each field's values that are left to try, all of which mean the same. The first is sent.
+        # An empty list means that the field is dropped.
         self._candidates = {name: list(values) for name, values in candidates.items()}
         self._fixed: set[str] = set()
         # The arguments of the last call of `match_stored`, for `match_stored_from` to repeat.

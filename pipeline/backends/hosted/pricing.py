@@ -71,4 +71,4 @@ def worst_usd(price: Price, input_tokens: int, output_tokens: int) -> float:
     """Return the most that a call can cost if it uses no more tokens than these."""
     cache_write_tokens = input_tokens if input_tokens >= _MIN_CACHED_PROMPT_TOKENS else 0
     usage = Usage(input_tokens, output_tokens, cache_write_tokens)
-    return Pricing(price, tier_rates={}).usd(usage)
+    return Pricing(price, tier_rates={}).usd(usage)  # `price` already has its tier's rate

@@ -29,7 +29,7 @@ from pipeline.backends.providers.registry import RATE_LIMIT_HEADERS
 
 RESPONSE_CACHE_PROBLEM = "its replies come from a response cache; turn that off in the gateway"
 # The headers in which OpenRouter, Cloudflare, Helicone and Portkey report a cache hit. Other caches
-# are detected elsewhere, by their repeated response ids.
+# are detected by their repeated response ids, in sampling/hosted/pool.py.
 _CACHE_HEADERS = (
     "x-openrouter-cache-status",
     "cf-aig-cache-status",
@@ -99,9 +99,11 @@ def advertised_limits(
 
 
 def _make_storable(completion: Completion) -> Completion:
-    """Return the completion with odd numbers and names cleaned. Raise TypeError for odd text.
+    """Return the completion with values that fit the store's columns.
 
-    One odd value must fail its own call, not all the samples that it would be stored with.
+    A count of input or output tokens that is not a plausible number becomes None. Raise TypeError
+    if there is no reply, or if a text field is not a string. One such value must fail its own call,
+    not all the samples that it would be stored with.
     """
     if completion.tier or completion.host or completion.cache_write_tokens:
         completion = _clean_optional_fields(completion)
@@ -184,7 +186,11 @@ def _drop_failed_choices(
 def _read_error(
     body: ResponseBody, response: Any, status: int, headers: Mapping[str, str]
 ) -> Completion:
-    """Return the completion that an error response stands for, or raise its Failure."""
+    """Return the completion that an error response stands for, or raise its Failure.
+
+    The first matching rule in error_rules.py says which. The failure's kind is then corrected for a
+    402, for the `x-should-retry` header, and for any sign that the model had begun to run.
+    """
     text = body.text()
     usage = _usage_of_failed_call(body, response)
     rule = find_error_rule(status, text)

@@ -44,7 +44,7 @@ class TemplateCheck:
                 problem = "the server starts a new reply after a pre-fill; use `backend: vllm`"
                 return Failure(FailureKind.NOT_APPLIED, problem)
         except (Failure, *MALFORMED_JSON_ERRORS):
-            pass  # a server that cannot answer these calls has shown nothing
+            pass  # calls that fail are no evidence against the server, so it passes
         return None
 
     async def _drops_system_prompt(self) -> bool:
@@ -54,7 +54,7 @@ class TemplateCheck:
             return False
         if await self._count_prompt_tokens(system=_LONG_TEXT, user=_SHORT_TEXT) != baseline:
             return False
-        # A server whose counts never change has shown nothing.
+        # Unless a longer user message raises the count, the server's counts prove nothing.
         return await self._count_prompt_tokens(system=_SHORT_TEXT, user=_LONG_TEXT) > baseline
 
     async def _starts_new_reply_after_prefill(self) -> bool:

@@ -79,6 +79,7 @@ async def _score_prompt(sender: RequestSender, prefill: str) -> tuple[Tokens, li
     The log-probabilities do not depend on the temperature. The first token has none, and gets 0.
     """
     body = with_prefill(sender.request.body, prefill)
+    # To vLLM, `prompt_logprobs: 0` means each prompt token's own log-probability and no others.
     response = await sender.call_with(body | {"prompt_logprobs": 0, "return_token_ids": True})
     try:
         tokens = tuple(response["prompt_token_ids"])

@@ -80,8 +80,11 @@ class CompletionJob(NamedTuple):
 class CompletionScores(NamedTuple):
     """How likely a completion is after the Actor's prompt (P) and after the other role's (Q)."""
 
-    kl: float  # its term of the estimate: the mean over completions estimates KL(P || Q)
-    log_p: float
+    # Its mean over completions estimates KL(P || Q), in nats. On transformers it is the sum, over
+    # the completion's tokens, of the KL between the two whole next-token distributions. On vLLM it
+    # is `log_p - log_q`, which may be negative.
+    kl: float
+    log_p: float  # of all its tokens together, with the one that ended it
     log_q: float
 
 
@@ -102,7 +105,7 @@ class Engine(Protocol):
     context_length: int
     vocabulary_size: int
     served_model: str  # the model's name, with its commit and its dtype
-    warnings: list[str]  # for the caller to log
+    warnings: list[str]  # found while loading, for the caller to log
 
     def submit(self, job: SampleJob) -> None:
         """Queue a job. Its samples come out of later calls of `step`."""
@@ -125,11 +128,14 @@ class Engine(Protocol):
     def draw_completions(
         self, jobs: Sequence[CompletionJob], newline_tokens: list[int]
     ) -> list[DrawnCompletion]:
-        """Draw and score completions at temperature 1, each up to the end of its first line.
+        """Draw completions of each job's Actor prompt at temperature 1, and score them.
 
-        `newline_tokens` are all the tokens that end a line. The completions are returned all at
-        once, so that an interruption cannot favour the short ones. Call it only while the engine is
-        not busy.
+        A completion ends with its first line, and `newline_tokens` are all the tokens that end one.
+        Its scores are its log-probabilities after the Actor's prompt (P) and the other prompt (Q),
+        and `kl`, whose mean over completions estimates KL(P || Q). See `CompletionScores`.
+
+        The completions are returned all at once. Short ones end first, so keeping only those that
+        ended before an interruption would bias the answers. Call it only while the engine is idle.
         """
 
     def close(self) -> None:

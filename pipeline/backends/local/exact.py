@@ -94,7 +94,7 @@ def sum_by_option(scored: OptionContinuations, log_probabilities: Sequence[float
     """
     if any(map(math.isnan, log_probabilities)):
         raise Failure(FailureKind.UNUSABLE, NOT_FINITE_MESSAGE)
-    if not scored.run_ons_by_spelling:
+    if not scored.run_ons_by_spelling:  # `option_totals` also takes "mint chip" out of "mint"
         return option_totals(scored.option_by_spelling, log_probabilities)
 
     probability_of = dict(zip(scored.continuations, map(math.exp, log_probabilities), strict=True))

@@ -65,8 +65,8 @@ class ModelWeights:
         """Return `name` with its hub commits and its dtype, so that a change under one name shows.
 
         An example is `my-lora on org/base@0123456789ab bfloat16`. `has_rounded_logits` says that the
-        output layer does not run in float32. The dtype must stay last, because a later run reads it
-        back from the stored name.
+        output layer does not run in float32. The dtype must stay last, because
+        sampling/local/stored_dtype.py reads it back from the stored name.
         """
         is_from_hub = not os.path.isdir(self.source)
         if self.adapter:

@@ -252,7 +252,10 @@ class AnthropicProvider(HostedProvider):
         return sum(usage.get(name) or 0 for name in _INPUT_COUNTS), usage.get("output_tokens")
 
     def parse_response(self, response: Any) -> Completion:
-        """Return the completion in a successful response, which always has one reply."""
+        """Return the completion in a successful response, which always has one reply.
+
+        An unknown stop reason gives it the status FAILED, which hosted/responses.py then handles.
+        """
         blocks = response["content"]
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         # These include `redacted_thinking` blocks, whose text is withheld.

@@ -4,6 +4,9 @@ A provider is an HTTP API, such as Chat Completions, which a study chooses with 
 kinds of server may speak one provider's API, each with its own quirks, which a `ServerProfile`
 describes. To add a provider, subclass `HostedProvider` in `providers/` and list it in `registry.py`.
 
+A "choice" is one of the replies in a response. A service tier is a speed of service with its own
+price.
+
 Loading a study imports every provider, so none may import an HTTP library when it is imported.
 """
 

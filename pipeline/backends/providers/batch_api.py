@@ -23,7 +23,7 @@ class RemoteBatch(NamedTuple):
     is_over: bool  # it has ended in any way: done, failed, expired or cancelled
     is_complete: bool = False  # it is over, and every request in it has a result
     is_validating: bool = False  # it is being validated, and may yet be refused as a whole
-    nonce: str | None = None  # None if the provider cannot keep a name for a batch
+    nonce: str | None = None  # None if the provider keeps no names; "" if this batch has none
     request_count: int | None = None  # how many requests it has, if the provider says
     answered: int = 0  # how many of them have succeeded
     refusal: str | None = None  # why none of it was run

@@ -1,7 +1,8 @@
 """The status that each finish reason gives a reply.
 
-A reason that is not listed makes the reply a failure, never a sample. Gateways pass one provider's
-reasons through another's format, so all providers share this one table.
+A reason that is not listed makes the reply a failure, unless the study lists it in `normal_ends`
+(see hosted/responses.py). Gateways pass one provider's reasons through another's format, so all
+providers share this one table.
 """
 
 FAILED = "failed"  # the status of a choice that is no sample; it is never stored

@@ -81,9 +81,12 @@ class TransformersEngine:
         dtype = network.dtype
         has_rounded_logits = False
         if dtype != torch.float32:
+            # This converts the output layer to float32 in place, unless that layer is quantised.
             has_rounded_logits = not use_float32_head(self._network)
         if has_rounded_logits:
             self.warnings.append(ROUNDED_LOGITS_WARNING)
+        # If the architecture allows, this replaces its attention, so that a batch can hold several
+        # prompts. Otherwise each batch has one.
         self._shares_prefixes = enable_shared_prefix(self._network)
 
         config = self._network.config.get_text_config()

@@ -162,6 +162,8 @@ class PrefixTreeScheduler:
 
         scores = group.scores[parent_rows]
         if len(logits) > 1:
+            # Each token adds its position's KL(P || Q), its log P and its log Q, where P and Q are
+            # the next-token distributions after the first prefill and the second.
             scores += score_tokens(logits[0], logits[1], parent_rows, new_tokens)
         children = _SequenceGroup(
             prompt_of_row=group.prompt_of_row[parent_rows],

@@ -80,7 +80,8 @@ class NativeCacheBatch:
         if self.tokens is not None:
             self.tokens = torch.cat([self.tokens, input_ids], dim=1)
         if self.tokens is not None and self.length == long_rope_threshold(self.network):
-            # Every position is now rotated differently, so the whole cache must be made again.
+            # Past this length the model uses another rotary embedding for every position, so the
+            # cached keys are stale and the whole cache must be made again.
             self.cache, logits = _forward_without_cache(self.network, self.tokens)
             self.tokens = None
         else:
@@ -139,7 +140,7 @@ def prefill_native(network: Any, prompt: list[int]) -> tuple[NativeCacheBatch, T
     if not isinstance(cache, Cache):  # only RWKV gets this far with another kind of state
         return RwkvBatch(network, [cache], length, prompt_tokens_per_row=length), logits
     batch = NativeCacheBatch(network, cache, length, prompt_tokens_per_row=length)
-    if length <= long_rope_threshold(network):
+    if length <= long_rope_threshold(network):  # never for a model with none, whose threshold is 0
         batch.tokens = input_ids
     return batch, logits
 

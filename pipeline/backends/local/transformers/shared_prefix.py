@@ -104,7 +104,7 @@ def _plan_prefill_passes(prompts: Sequence[list[int]]) -> Iterator[list[_Suffix]
     previous = None
     for number in sorted(range(len(prompts)), key=lambda number: prompts[number]):
         prompt = prompts[number]
-        if previous is None:
+        if previous is None:  # with a `start` of 0, `prefix_from` is never read
             suffix = _Suffix(number, prefix_from=0, start=0, stop=len(prompt))
         else:
             # A prompt's last token is always run, because its logits are needed.

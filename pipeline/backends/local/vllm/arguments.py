@@ -92,6 +92,7 @@ def completion_parameters(max_tokens: int, end_tokens: list[int], newline_tokens
     """
     # A vocabulary has up to thousands of newline tokens, and the common ones have the lowest ids.
     stop_tokens = [*end_tokens, *sorted(newline_tokens)][:_MAX_STOP_TOKENS]
+    # To vLLM, `logprobs=0` means each drawn token's own log-probability and no others.
     return _sampling_params(
         **NEUTRAL_SAMPLING, max_tokens=max_tokens, stop_token_ids=stop_tokens, logprobs=0
     )

@@ -24,7 +24,10 @@ _TRACEBACK_HEADING = "Traceback (most recent call last):\n"
 
 
 class ErrorLog:
-    """A temporary file that collects the errors of vLLM processes that start while it is open."""
+    """A temporary file that collects the errors of vLLM processes that start while it is open.
+
+    Making one sets an environment variable, which those processes inherit. `close` unsets it.
+    """
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="mindread-vllm-")
