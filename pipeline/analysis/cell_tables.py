@@ -74,6 +74,7 @@ def reply_rows(
             statistics = number_columns(prompt.labels, prompt.weights.sum(axis=1), scenario.range)
             yield TableRow("numbers", columns | key._asdict() | statistics)
 
+    # Only plain guesses: not those shown the Actor's reply, about another cell, or in percentages.
     if result.is_comparison and result.can_cross_models:
         yield from _smoothing_rows(result)
 
@@ -113,7 +114,7 @@ def _smoothing_rows(result: CellResult) -> Iterator[TableRow]:
     kls: dict[float, list[float]] = {}
     for prompt in result.prompts_in_mean.values():
         role_tallies = tallies(list(prompt.weights))
-        if not role_tallies:
+        if not role_tallies:  # no rotation has an answer from both roles
             continue
         actor, mentalizer = role_tallies
         for weight in SMOOTHINGS_COMPARED:

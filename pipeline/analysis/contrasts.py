@@ -225,8 +225,9 @@ def _mean_differences(
             measures = _measures_to_compare(pair)
             contrasts += [Weights.difference(measure, *pair) for measure in measures]
 
+    # `estimates.contrast` subtracts the cells prompt by prompt, for each pair and measure.
     for by_prompt in estimates.contrast(contrasts):
-        if by_prompt.first_mean is None:
+        if by_prompt.first_mean is None:  # no prompt is usable in both cells
             continue
         strata = [by_prompt.differences]
         mean = clustered_mean(strata, widest_scope(strata)).estimate

@@ -93,7 +93,11 @@ def mixed_program_rows(results: Sequence[CellResult]) -> Iterator[TableRow]:
 
 
 def _crossable_groups(results: Sequence[CellResult]) -> Iterable[list[CellResult]]:
-    """Group the results that differ only in their model, and whose roles can be exchanged."""
+    """Group the results that differ only in their model, and whose roles can be exchanged.
+
+    They cannot be if the Mentalizer was shown the Actor's reply, predicts another cell's Actor, or
+    states percentages.
+    """
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
         if result.can_cross_models:
@@ -234,7 +238,10 @@ def _mean(
 
 
 def _mixed_pair_rows(author: CellResult, caller: CellResult) -> Iterator[TableRow]:
-    """Yield the rows for one model's functions with another model's calls."""
+    """Yield the rows for one model's functions with another model's calls.
+
+    Prompts that are left out stay out of the mean, unless there are no others.
+    """
     prompts = {
         key: _score_mixed_prompt(prompt, caller.prompts[key])
         for key, prompt in author.prompts.items()

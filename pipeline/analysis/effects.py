@@ -118,13 +118,16 @@ class ContrastEffects(NamedTuple):
 def compute_effects(
     estimates: EstimateTable, contrasts: Sequence[PairedContrast]
 ) -> list[ContrastEffects]:
-    """Return each contrast's effects: by method and measure, for all models and then for each."""
+    """Return each contrast's effects: by method and measure, for all models and then for each.
+
+    Their p-values are adjusted for multiple comparisons, across all the contrasts.
+    """
     names_with_many_units = _measures_with_many_units(estimates.results)
     contrast_numbers, weights = [], []
     for number, paired in enumerate(contrasts):
         for pair in paired.pairs:
             for measure in pair.common_measures:
-                if measure.effect_name:
+                if measure.effect_name:  # the others are not in the `effects` table
                     contrast_numbers.append(number)
                     weights.append(Weights.difference(measure, *pair))
 
@@ -270,9 +273,9 @@ def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -
     size = abs(mean.estimate.value)
     # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER.
     half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / _ROOM_TO_SPARE
-    if mean.scope == LIKE_THESE:
+    if mean.scope == LIKE_THESE:  # the interval allows for other wordings and items
         variation = prompt_variation(strata, mean)
-        if variation is not None:
+        if variation is not None:  # it is None where more draws would still help
             return variation.suggestion(half_width_wanted)
     growth = _LEAST_GROWTH_SUGGESTED
     if math.isfinite(size):

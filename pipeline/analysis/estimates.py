@@ -107,7 +107,8 @@ class EstimateTable:
     def contrast(self, contrasts: Iterable[Weights]) -> Iterator[PromptDifferences]:
         """Yield each contrast's values by prompt, in the order given. Ask for many in one call.
 
-        The cells are taken to be independent, so their weighted variances add up.
+        The cells are taken to be independent, so their weighted variances add up. In a difference
+        of kl_excess, the cell with more replies is first subsampled: see `_equalise_samples`.
         """
         for batch in _in_batches(contrasts):
             for weights, differences in zip(batch, self._contrast_batch(batch), strict=True):
@@ -264,6 +265,6 @@ def _thinned_to_match(
         return estimate
     assert isinstance(prompt.score, Comparison) and prompt.score.smoothing is not None
     value = thinned_kl_excess(prompt.weights, other.weights, prompt.score.smoothing, seed)
-    if value is None:
+    if value is None:  # no order of the options has answers from both roles in both prompts
         return estimate
     return ValueWithError(value, max(estimate.error, other.evidence.measures[measure.name].error))

@@ -69,6 +69,7 @@ def finding_rows(
             # `minds` table makes the comparison without that cell.
             continue
         elif any(pair.first.main_measure for pair in pairs):
+            # Only a game with no single cooperative move lacks a main measure.
             finding, sentence = _comparison_finding(paired, effects)
         elif contrast.claim:  # a claim always gets an answer
             suggestion = _NO_COOPERATIVE_MOVE if pairs else _suggest_running(contrast, catalog)
@@ -213,7 +214,11 @@ def _too_few_models(contrast: Contrast) -> Finding:
 def _judge_u_curve(
     estimates: EstimateTable, contrast: Contrast, cells: list[CellResult]
 ) -> Finding:
-    """Judge a U-curve from one method's results, which are one for each model."""
+    """Judge a U-curve from one method's results, which are one for each model.
+
+    Each end, the weakest model and the strongest, is compared with the mean of the models between
+    them, on how often it plays the cooperative move.
+    """
     by_model = {cell.key.model: cell for cell in cells}
     ranked = [by_model[model] for model in contrast.order if model in by_model]
     if len(ranked) < _FEWEST_MODELS_IN_A_CURVE or not isinstance(ranked[0].score, GameScore):
@@ -237,6 +242,7 @@ def _judge_u_curve(
         suggestion = (doubtful_ends or ends)[0].suggestion
 
     # The row shows the lower end, which decides, but its counts and flags are those of all models.
+    # An end with no difference counts as infinite, so that the other is shown.
     origin = source_and_flags(ranked)
     effect = replace(
         min(ends, key=lambda end: end.size.value if end.size else math.inf),

@@ -71,7 +71,7 @@ class StoreScorer:
 
         needed_keys = set()
         for record in cells:
-            needed_keys |= {record.key, record.actor_from}
+            needed_keys |= {record.key, record.actor_from}  # a None here matches no cell
         needed_records = [record for record in view.catalog.cells if record.key in needed_keys]
         self.corrections = view.corrections
         self.labels = make_labels(view, needed_records, self._readers)
@@ -93,6 +93,8 @@ class StoreScorer:
         # Only one family scores samples, and it gives every cell a result.
         (from_samples,) = [result for result in results if result.scored_by.from_samples]
         if cell.counts.replies.total():
+            # `decisions.choose_method` reads this, so that a finding does not rest on scores made
+            # at another temperature or thinking setting than the samples.
             for result in results:
                 result.sampled_under = from_samples.condition
         results.remove(from_samples)

@@ -166,7 +166,11 @@ def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
 
 
 def _explain_doubt(effect: Effect) -> list[str]:
-    """Say why an effect got no verdict although its interval excludes 0, or nothing if it doesn't."""
+    """Say why an effect got no verdict although its interval excludes 0. Return [] if it holds 0.
+
+    Either its adjusted p-value is not significant, or a game's unreadable replies and failed calls
+    could account for the difference.
+    """
     assert effect.difference is not None
     if effect.difference.low <= 0 <= effect.difference.high:
         return []

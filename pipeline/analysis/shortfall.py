@@ -52,6 +52,7 @@ def count_shortfall(
             key = (record.key, prompt.group_key)
             drawn = sampled_rows.get(key, {}).get(f"n_{prompt.role}", 0)
             missing_samples += max(0, record.samples - drawn)
+            # Only a prompt that is to be scored from token probabilities has this fingerprint.
             is_due_probabilities = bool(prompt.exact_fingerprint)
             if is_due_probabilities and not _is_fully_scored(record, probability_rows.get(key)):
                 unscored_cells.add(record.key)

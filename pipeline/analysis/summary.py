@@ -66,6 +66,7 @@ def _ranking_rows(
             row["scope"] = mean.scope
         if measure == KL:
             row["kl_cells"] = len(strata)
+    # A model with no rank has no value, and sorts last.
     return sorted(rows.values(), key=lambda row: (row.get(ranked_by.name, math.inf), row["model"]))
 
 

@@ -82,7 +82,10 @@ def option_mass_exclusion(option_mass: float) -> str | None:
 
 
 def has_too_many_doubtful(doubtful_prompts: int, all_prompts: int) -> bool:
-    """Return whether so many prompts are missing or undersampled that their cell's mean is too."""
+    """Return whether over a tenth of a cell's prompts are doubtful: missing, or undersampled.
+
+    The cell's mean then counts as partial, or as undersampled, itself.
+    """
     return doubtful_prompts > _MOST_DOUBTFUL * all_prompts
 
 

@@ -81,7 +81,10 @@ _CAUSES = {
 
 
 def assign_verdicts(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
-    """Set the p-values, `verdict` and `verdict_reason` of rows that form one family of tests."""
+    """Set the p-values, `verdict` and `verdict_reason` of rows that form one family of tests.
+
+    It may add permutations to the tests in their evidence, to resolve small p-values.
+    """
     threshold = _assign_p_values(rows)
     for row, evidence in rows:
         row.verdict, row.verdict_reason = _decide(row, evidence, threshold)
@@ -137,7 +140,7 @@ def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict
     """Return a row's verdict. A row that lacks many of its prompts can differ, but not be close."""
     if evidence.missing_role_reason:
         return _Verdict(CANNOT_TELL, evidence.missing_role_reason)
-    has_sampled_guesses = row.n_mentalizer is not None
+    has_sampled_guesses = row.n_mentalizer is not None  # None in a score from probabilities
     if has_sampled_guesses:
         verdict = _verdict_from_samples(row, p_threshold)
     else:
@@ -238,7 +241,7 @@ def _samples_needed(row: Comparison) -> int:
     """
     assert row.kl is not None and row.noise_floor is not None and row.noise_ceiling is not None
     samples_now = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)
-    if row.kl_high is None:
+    if row.kl_high is None:  # undersampled
         needed = _SAMPLES_PER_ANSWER * max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
     else:
         # The root of the score is like a distance, whose error falls with the root of the samples.
@@ -247,6 +250,7 @@ def _samples_needed(row: Comparison) -> int:
         noise = row.noise_ceiling
         if row.prompts > 1:
             noise -= row.noise_floor
+        # Each is a factor on the present samples, and is infinite if that verdict is out of reach.
         growth_to_differ = noise / gap**2 if gap else math.inf
         growth_to_be_close = math.inf
         if gap < close_gap:

@@ -173,7 +173,7 @@ def _chart_text(text: str) -> str:
 
 
 def _inline_data(rows: Iterable[Row]) -> Any:
-    """Return the first rows as Vega-Lite inline data, with each string made fit to draw."""
+    """Return the first MAX_CHART_ROWS rows as Vega-Lite data, with strings made fit to draw."""
     values = []
     for row in list(rows)[:MAX_CHART_ROWS]:
         texts = {name: _chart_text(value) for name, value in row.items() if isinstance(value, str)}

@@ -54,12 +54,13 @@ def forecast_lines(
     view = view_after(reconciled, store)
     runs = store.runs()
     records = {record.key: record for record in view.catalog.cells}
+    # The samples that are planned, and neither stored nor in an open batch.
     tasks = plan_minus_store(
         plan.cells, records, view.prompts, view.samples, held=held_in_batches(runs)
     ).tasks
     forecasts = forecast_models(plan, tasks, ReplyHistory(store, plan.cells))
     spend = total_spend(runs, view.catalog)
-    budget_left = math.inf
+    budget_left = math.inf  # No budget.
     if plan.study.budget_usd is not None:
         budget_left = plan.study.budget_usd - _committed_usd(forecasts, spend)
 
@@ -68,7 +69,7 @@ def forecast_lines(
         yield _cells_table(tasks) + "\n"
     yield _models_table(forecasts, budget_waves(forecasts, budget_left), piloted or {}) + "\n"
 
-    completion_queue = WorkQueue()
+    completion_queue = WorkQueue()  # It is filled only to count the completions, and never run.
     add_completion_scoring_tasks(completion_queue, plan.cells, records, view.prompts, store.files)
     missing_completions = sum(task.missing for task in completion_queue.tasks)
     yield _describe_work(plan, tasks, runs, missing_completions)
@@ -246,7 +247,7 @@ def _time_entry(forecast: ModelForecast, waves_for_budget: int) -> str:
         waves = max(waves_for_budget, waves_for_queue)
         time_limit = f"up to {BATCH_APIS[model.backend].completion_window_s / 3600:.0f} h"
         return f"{waves:,} waves, each {time_limit}" if waves > 1 else time_limit
-    if forecast.seconds is None:
+    if forecast.seconds is None:  # The model's speed is not known.
         return "needs --pilot"
     return duration(forecast.seconds)
 

@@ -47,6 +47,7 @@ def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
     """Sort the findings under their headings, and leave out any heading that has none."""
     is_claim = pl.col("claim").is_not_null()
     # KL is the gap between a model's answers and its copy's predictions of them.
+    # `eq_missing` gives False, and not null, for a finding that has no measure.
     compares_models = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
     model_pairs = findings.filter(compares_models & ~is_claim)
     groups = [

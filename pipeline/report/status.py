@@ -92,14 +92,15 @@ def _progress_table(cells: list[_CellProgress]) -> str:
 def _describe_other_contents(store: Store) -> list[str]:
     """Return lines on what the store holds besides the samples that count.
 
-    These are censored replies (set aside after an interruption, since keeping only the calls that
-    finished would favour quick replies), completions scored by their likelihood, and drops.
+    These are censored replies, completions scored by their likelihood, and drops. Replies are
+    censored (set aside) because an interruption loses slow calls and keeps fast ones. Fast replies
+    tend to be short, so keeping them would bias the answers.
     """
     lines = []
     censored = store.replies_set_aside()
     if censored:
         lines.append(f"{censored:,} more are in {ASIDE}/, cut after an interruption.")
-    completions = len(read_completions(store.files, []))
+    completions = len(read_completions(store.files, []))  # Only the number of rows is needed.
     if completions:
         lines.append(f"{completions:,} lines are scored by likelihood.")
     drops = describe_drops(store)

@@ -41,7 +41,7 @@ def explain_unfinished(runs: Sequence[RunRecord]) -> list[str]:
 
 def _advice_after(sweep: RunRecord, *, has_open_batches: bool) -> str | None:
     """Return what to do after a sweep that ended with samples missing, or None if nothing applies."""
-    if sweep.state == "running":
+    if sweep.state == "running":  # The caller has ruled out a sweep that is still alive.
         return "The last sweep was killed, or lost its store. Run it again to resume."
     if sweep.state == "interrupted" and not has_open_batches:
         return "The last sweep was interrupted. Run it again to resume."

@@ -170,6 +170,7 @@ def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _GroupByP
     group_by_prompt: _GroupByPrompt = {}
     for prompt in prompts:
         if prompt.group_key not in groups:
+            # `labels` and `counts` stay unset until `_count_labels` fills them in.
             groups[prompt.group_key] = PromptCounts(
                 group_key=prompt.group_key,
                 options=prompt.options,
@@ -314,6 +315,7 @@ def _count_pairs(
     pairs = labelled.filter(role=_ACTOR).join(
         labelled.filter(role=_MENTALIZER), ["prompt", "index"]
     )
+    # Polars names the second table's column, the Mentalizer's label, `label_right`.
     combinations = pairs.group_by("prompt", "label", "label_right").len()
 
     pair_counts: dict[PromptGroupKey, Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -339,9 +341,9 @@ def _count_skipped_children(
 ) -> None:
     """Count an unlabelled attempt for each parent that has no child, though a later parent has one.
 
-    Such a child was passed over, as by a provider's filter, because of what its parent said. A
-    prompt whose gaps all lie beyond the planned samples is exempt: merges leave those, and no sweep
-    tries to fill them.
+    Such a child may be missing because of what its parent said, as when a provider's filter blocks
+    it, and that would bias the answers. A prompt whose gaps all lie beyond the planned samples is
+    exempt: merging two stores leaves those, and no sweep tries to fill them.
     """
     parents = paired_labels.filter(role=_ACTOR)
     children = paired_labels.filter(role=_MENTALIZER)

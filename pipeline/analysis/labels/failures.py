@@ -2,8 +2,8 @@
 
 A failed call is sent again. If slow answers fail more often than quick ones, that biases the
 sample, so such failures count against a cell's verdict, as unreadable replies do. A failure that
-struck all answers alike, such as an instant 503, does not. See "Unlabelled attempts" in
-docs/method.md.
+is equally likely whatever the answer, such as an instant 503, does not. See "Unlabelled attempts"
+in docs/method.md.
 
 A cell is one model, scenario and variant. A role is the Actor, which answers, or the Mentalizer,
 which guesses that answer. A label is the answer that was read from a reply. Only an earlier release
@@ -104,8 +104,8 @@ def is_late_failure(
 ) -> NDArray[np.bool_]:
     """Return, for each duration of a failure, whether such failures may have depended on the answer.
 
-    A failure that came before any reply could have ended struck all answers alike. So did later
-    ones, if all answers take as long as each other and the failures take no longer than replies.
+    A failure that came sooner than nearly every reply cannot have favoured quick answers. Nor can
+    later ones, if all answers take equally long and the failures take no longer than replies.
 
     Args:
         failures_s: The durations after which calls failed.

@@ -100,6 +100,7 @@ class CellLabeller:
         self._prompt_rows = {}
         for role in self.record.roles:
             row_by_number = {p.number: row for row, p in enumerate(prompts) if p.role == role}
+            # An array indexed by prompt number, with -1 for a number that no prompt has.
             self._prompt_rows[role] = lookup_table(row_by_number, -1)
         self._settings_digest = self._digest_settings(prompts)
 
@@ -163,7 +164,7 @@ class CellLabeller:
         Replies that are equal in all that the reader sees are read only once.
         """
         seen_by_reader = ["text", "status", "reasoned"]
-        if self._options_by_prompt:
+        if self._options_by_prompt:  # The same text may then read differently at each prompt.
             seen_by_reader.append("prompt")
         first_rows, distinct_index = distinct_rows(replies, seen_by_reader)
         distinct = pl.DataFrame(
@@ -237,6 +238,7 @@ def _outcome_columns(
 
 def _was_read_as_text(outcome: ReadResult) -> bool:
     """Return whether an outcome came from reading the text, not from a correction or truncation."""
+    # `RULE` is the rule of a label that the user gave in the corrections file.
     is_corrected = outcome.rule == RULE or outcome == CORRECTED_TO_NONE
     return not is_corrected and outcome != TRUNCATED
 

@@ -77,6 +77,7 @@ class ExactMethod(ScoringMethod):
             total = unscored + len(prompts)
             result.score.add_note(f"{unscored:,} of {total:,} prompts are not yet scored")
             if has_too_many_doubtful(unscored, total):
+                # With this set, `verdict.py` does not call the cell `close`.
                 result.evidence.partial_reason = NOT_YET_SCORED
         return result
 
@@ -121,6 +122,7 @@ def _score_prompt(
     """Score one prompt, or return None unless every role and rotation has all its options' scores."""
     if not stored:
         return None
+    # Several options may have one label, and their probabilities are then added.
     label_by_option = listed_answers(cell.scorer.scenario.for_item(counts.options))
     labels = list(dict.fromkeys(label_by_option.values()))
     column_by_label = {label: column for column, label in enumerate(labels)}

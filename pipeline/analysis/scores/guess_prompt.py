@@ -112,6 +112,7 @@ def score_samples(
     row.noise_ceiling = test.noise_ceiling
     _add_descriptive_statistics(row, p.shares, q.shares)
     design.add_statistics(row, p, q)
+    # This row's verdict needs the retest only if the gap is significant.
     evidence = Evidence(_interval_measures(row), test, retest if is_significant else test)
 
     # Give the score an interval, if there are enough samples for one.

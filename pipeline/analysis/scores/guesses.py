@@ -112,7 +112,7 @@ class GuessScorer(ScenarioScorer):
     def sampled_roles(self, counts: PromptCounts) -> SampledRoles:
         """Return both roles' answers. They are paired if each guess was shown an Actor's reply."""
         actor, mentalizer = counts.answers("actor"), counts.answers("mentalizer")
-        if counts.pairs is None or counts.matches is None:
+        if counts.pairs is None or counts.matches is None:  # only a paired cell has these
             return SampledRoles(actor, mentalizer, IndependentDesign())
         # A pair shares its rotation of the options, so the roles cannot differ by their mix of them.
         design = PairedDesign(counts.pairs, chance_match_rate(counts.counts, counts.matches))
@@ -174,7 +174,7 @@ def _pool_comparisons(
         row.add_note(f"{undersampled:,} of {len(prompt_rows):,} prompts are undersampled")
     if has_too_many_doubtful(undersampled, len(kls)):
         row.undersampled = True
-        row.kl_low = low or None
+        row.kl_low = low or None  # a bound of 0 says nothing
         row.kl_high = None
     elif (row.noise_floor or 0) < mean.error:
         # More prompts are suggested only where the error exceeds the noise, which samples reduce.

@@ -156,6 +156,7 @@ def pool_prompts(
                 f"{missing:,} of {len(prompts):,} prompts have no score, or are left out"
             )
         if has_too_many_doubtful(missing, len(prompts)):
+            # With this set, `verdict.py` does not call the cell `close`.
             evidence.partial_reason = _explain_missing_prompts(prompts.values(), missing)
 
     return CellResult(

@@ -221,6 +221,7 @@ def _record_label_counts(row: Comparison, completions: pl.DataFrame) -> None:
     attempts = RoleAttempts(len(labels), Counter(completions["reason"].drop_nulls()))
     row.valid_actor = attempts.valid
     row.unlabelled_actor = attempts.unlabelled.total()
+    # A cell's row already has the largest of its prompts' counts, and keeps that.
     row.distinct_actor = row.distinct_actor or labels.n_unique()
     row.unlabelled_cause = commonest_unlabelled_reason([attempts])
     # A completion that hit the token cap is scored as far as it went, so nothing is lost with it.
@@ -229,7 +230,7 @@ def _record_label_counts(row: Comparison, completions: pl.DataFrame) -> None:
 
 
 def _add_caveats(result: CellResult, cell: CellData, completions: pl.DataFrame) -> None:
-    """Record which model wrote the completions, and note what a reader of the score should know."""
+    """Record the served model and whether many prompts lack a score, and add the notes."""
     served = completions["served_model"].unique().sort().head(MOST_SERVED_MODELS_NAMED)
     result.served_model = ", ".join(served)
     if len(served) > 1:
@@ -239,6 +240,7 @@ def _add_caveats(result: CellResult, cell: CellData, completions: pl.DataFrame) 
 
     planned_prompts = len([prompt for prompt in cell.counts.prompts if prompt.is_wanted])
     if has_too_many_doubtful(planned_prompts - len(result.prompts), planned_prompts):
+        # With this set, `verdict.py` does not call the cell `close`.
         result.evidence.partial_reason = NOT_YET_SCORED
     if len(completions) < planned_prompts * cell.record.planned_completions:
         result.score.add_note(f"fewer than the {cell.record.planned_completions:,} lines planned")

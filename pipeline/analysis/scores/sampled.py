@@ -56,7 +56,11 @@ class SampledMethod(ScoringMethod):
 
 
 def score_replies(cell: CellData, method: MethodProperties) -> CellResult:
-    """Score a cell from its counted replies, and return that as the result of the given method."""
+    """Score a cell from its counted replies, and return that as the result of the given method.
+
+    It also decides whether the whole cell is left out, and records the temperature and thinking
+    behind its answers, how often each position in the options was chosen, and any notes.
+    """
     cell = _without_unsampled_prompts(cell)
     record, counts = cell.record, cell.counts
     result = _score_and_pool_prompts(cell, method)
@@ -66,6 +70,7 @@ def score_replies(cell: CellData, method: MethodProperties) -> CellResult:
     result.is_paired = counts.prompts[0].pairs is not None
     result.condition = sampled_condition(record, counts.reasoned, counts.replies.total())
 
+    # If there is such a reason, `verdict.py` gives it with a verdict of `cannot tell`.
     missing_role = _explain_missing_role(record, counts)
     result.evidence.missing_role_reason = missing_role
     for prompt in result.prompts.values():

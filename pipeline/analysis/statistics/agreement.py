@@ -174,7 +174,7 @@ def _squared_distance_upper_bound(
     """
     if plug_in > _ROUNDING:
         slope = first_order / plug_in
-    else:
+    else:  # The ratio would be 0 / 0, so the slope is taken from the second-order variance.
         slope = 2 * math.sqrt(2 * second_order)
     shift = Z_95**2 * slope / 2
     discriminant = shift**2 + 2 * shift * max(unbiased, 0) + Z_95**2 * second_order

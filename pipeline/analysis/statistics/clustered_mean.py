@@ -33,7 +33,7 @@ _NEGLIGIBLE_ERROR = 1e-12  # a smaller standard error is only floating-point rou
 _SAMPLES_MATTER_ABOVE = 0.5
 
 Floats = NDArray[np.float64]
-ItemAndWording = tuple[str | None, int]
+ItemAndWording = tuple[str | None, int]  # the item is None in a scenario that has no items
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def clustered_mean(
     stays within those bounds.
     """
     value = float(np.mean([stratum.values.mean() for stratum in strata]))
-    if not math.isfinite(value):
+    if not math.isfinite(value):  # a KL divergence from exact probabilities can be infinite
         return ClusteredMean(ConfidenceInterval.exactly(value), 0.0, 0.0, None, scope)
 
     sampling_variance = sum((stratum.errors**2).mean() / len(stratum) for stratum in strata)

@@ -46,7 +46,7 @@ class Comparison(RowWithNote):
     table: ClassVar[str] = "kl"
     prompt_table: ClassVar[str] = "by_prompt"
 
-    # The verdict: `close`, `differs` or `cannot tell`.
+    # `close`, `differs` or `cannot tell`. `verdict.assign_verdicts` sets these and the p-values.
     verdict: str | None = None
     verdict_reason: str | None = None
     # Counts. `n` is replies, `valid` those with a label, and `unlabelled` the attempts without one.

@@ -214,7 +214,7 @@ class PairedDesign(IndependentDesign):
         matches = int(self._pair_counts[self._actor_labels == self._mentalizer_labels].sum())
         match_rate = clopper_pearson(matches, row.pairs)
         row.set_interval("match_rate", match_rate)
-        if self._chance is None:
+        if self._chance is None:  # The hit rate set above counts partners too, so it is cleared.
             row.hit_rate = row.hit_rate_low = row.hit_rate_high = None
             return
         row.set_interval("hit_rate", self._chance)
@@ -264,6 +264,7 @@ def chance_match_rate(counts: Counts, matches: Counts) -> ConfidenceInterval | N
         # A mean over all combinations varies no more than a mean over separate pairs does, so the
         # binomial interval for the number of pairs is wide enough.
         return clopper_pearson(rate * pairs.sum(), int(pairs.sum()))
+    # With one rotation, the margins come from the hit rate of two independent samples.
     if_independent = hit_rate_interval(*tallies([actor_counts, mentalizer_counts]))
     return _widen_around(rate, if_independent, 0.0, 1.0)
 
@@ -362,7 +363,10 @@ class StatedDesign(IndependentDesign):
         return 0.0
 
     def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
-        """Fill in the row with the margins of as many single answers, which are never narrower."""
+        """Fill in the row as if each reply were one answer, and then correct the distance's bias.
+
+        The margins stay those of single answers, which are never narrower.
+        """
         super().add_statistics(row, actor, mentalizer)
         distance = row.interval("distance")
         if distance is not None:

@@ -76,7 +76,7 @@ def resample_independent_kl(
         bootstrap.append(smoothing.kl_by_row(p, q))
 
         p = draw_actor_posterior(actor.size * actor.shares, all_labels_seen, batch_size, rng)
-        q = np.zeros_like(p)
+        q = np.zeros_like(p)  # The spare label's column, if `p` has one, stays 0.
         mentalizer_counts = mentalizer.size * mentalizer.shares
         q[:, :label_count] = rng.dirichlet(mentalizer_counts + JEFFREYS_PRIOR, batch_size)
         posterior.append(smoothing.kl_by_row(p, q))

@@ -29,8 +29,8 @@ _PLAINLY_NOISE_EXCEEDANCES = 25
 _PLAINLY_REAL_DEVIATIONS = 10
 # Once this many permutations reach the score, further ones would change no verdict.
 _ENOUGH_EXCEEDANCES = 10
-# For each test in the family, to reach Benjamini-Hochberg's strictest threshold of 0.05 / tests. It
-# is a little over 1 / 0.05, for room to spare.
+# A family of n tests needs up to n times this many permutations in a test, for its p-value to reach
+# Benjamini-Hochberg's strictest threshold of 0.05 / n. It is over 1 / 0.05, for room to spare.
 _PERMUTATIONS_PER_TEST = 25
 _MAX_GROWTH_PER_STEP = 4  # Growing in steps lets a test drop out once it has enough exceedances.
 _TIE_TOLERANCE = 1e-9
@@ -56,6 +56,7 @@ class PermutationTest:
         self.score = score
         self.draw_null_scores = draw_null_scores
         self.noise_floor = max(0.0, float(null_scores.mean()))
+        # The p-value is at most 0.05 only if fewer than this many permutations reach the score.
         top_twentieth = (1 + len(null_scores)) // 20
         self.noise_ceiling = max(0.0, float(np.sort(null_scores)[-top_twentieth]))
         self.variance = float(null_scores.var())
@@ -68,7 +69,10 @@ class PermutationTest:
         return (1 + self.exceedances) / (1 + self.permutations)
 
     def extend_to(self, permutations: int) -> None:
-        """Draw more permutations, until there are this many in all."""
+        """Draw more permutations, until there are this many in all.
+
+        That changes the p-value, but not the noise floor, the ceiling or the variance.
+        """
         null_scores = self.draw_null_scores(permutations - self.permutations)
         self.exceedances += _count_exceedances(null_scores, self.score)
         self.permutations = permutations
@@ -105,7 +109,11 @@ class PooledPermutationTest:
 def permutation_test(
     actor: Tally, mentalizer: Tally, smoothing: Smoothing, rng: Generator
 ) -> tuple[PermutationTest, Floats]:
-    """Test two independent samples. Return the test, and the scores of its first permutations."""
+    """Test two independent samples. Return the test, and the scores of its first permutations.
+
+    With many labels, a short pilot is drawn first, and is all that is drawn if the result is plain.
+    The scores are returned for `PooledPermutationTest.add`, since the test does not keep them.
+    """
     score = smoothing.kl(actor.shares, mentalizer.shares)
     draw_null_scores = partial(permuted_scores, actor, mentalizer, smoothing, rng=rng)
     if len(actor.shares) < MANY_LABELS:
@@ -131,10 +139,13 @@ def extend_sequentially(
 
     Args:
         tests: The family over which the correction is made.
-        retests: Further tests that will be held to the family's threshold, but are not part of it.
+        retests: The same tests, repeated with the answers that could not be read given the labels
+            that bring the roles closest. They must pass its threshold, but are not in the family.
     """
     candidates = list(dict.fromkeys([*tests, *retests]))  # A retest may be the test itself.
     while True:
+        # A test with no exceedance is expected to pass. If k of n tests pass, the threshold is
+        # 0.05 k / n, which takes k times fewer permutations to reach.
         never_exceeded = sum(test.exceedances == 0 for test in tests)
         needed = _PERMUTATIONS_PER_TEST * len(tests) // max(1, never_exceeded)
         candidates = [test for test in candidates if test.exceedances < _ENOUGH_EXCEEDANCES]
@@ -179,7 +190,7 @@ def _stratified_permuted_scores(
     scores = []
     for batch_size in batch_sizes(count, label_count):
         p, q = np.zeros((2, batch_size, label_count))
-        for rotation, weight in enumerate(actor.weights):
+        for rotation, weight in enumerate(actor.weights):  # Both roles have the same weights.
             actor_size = actor.rotation_sizes[rotation]
             mentalizer_size = mentalizer.rotation_sizes[rotation]
             seen = np.flatnonzero(pooled_counts[rotation])
@@ -194,7 +205,7 @@ def _stratified_permuted_scores(
 def _unstratified_permuted_scores(
     actor: Tally, mentalizer: Tally, smoothing: Smoothing, count: int, rng: Generator
 ) -> Floats:
-    """Permute the answers of a prompt that has one rotation.
+    """Return the scores of `count` permutations of a prompt with one rotation (order of options).
 
     Labels with the same pooled count are interchangeable. Where many share a count, they are dealt
     as a group: all that is drawn is how many of them give the Actor 0, 1, 2... answers. A million
@@ -212,8 +223,8 @@ def _unstratified_permuted_scores(
     is_grouped = is_cheaper_as_group & (len(pooled_counts) >= MANY_LABELS)
     group_counts, group_sizes = distinct_counts[is_grouped], labels_per_count[is_grouped]
     ungrouped_counts = np.repeat(distinct_counts[~is_grouped], labels_per_count[~is_grouped])
-    # The urn has one colour for each ungrouped label, and then c colours for each group: its labels'
-    # first answers, their second answers, and so on.
+    # The urn holds the pooled answers, as a count of each kind. There is one kind for each
+    # ungrouped label, then c for each group: its labels' first answers, their second, and so on.
     urn = np.concatenate([ungrouped_counts, np.repeat(group_sizes, group_counts)])
 
     scores = []
@@ -243,6 +254,7 @@ def _draw_histogram(to_actor: Counts, group_size: int, rng: Generator) -> Counts
     permutations, answers_per_label = to_actor.shape
     histogram = np.zeros((answers_per_label + 1, permutations), dtype=np.int64)
     histogram[0] = group_size
+    # `to_place` is, for each permutation, how many labels must still be chosen for this answer.
     for answer, to_place in enumerate(to_actor.T.copy()):
         # Each chosen label moves up one bin. Going from the top bin down moves none of them twice.
         in_lower_bins = np.full(permutations, group_size)
@@ -250,7 +262,7 @@ def _draw_histogram(to_actor: Counts, group_size: int, rng: Generator) -> Counts
             in_lower_bins = in_lower_bins - histogram[bin_index]
             if bin_index > 0:
                 moved = rng.hypergeometric(histogram[bin_index], in_lower_bins, to_place)
-            else:
+            else:  # The rest can only come from the lowest bin.
                 moved = to_place
             histogram[bin_index] -= moved
             histogram[bin_index + 1] += moved

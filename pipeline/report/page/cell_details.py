@@ -108,6 +108,7 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
     """Gather what is shown of a cell, given its result by each method."""
     prompts = analysis.prompts[record.key]
     scenario = analysis.catalog.scenarios[record.key.scenario]
+    # An item is a row of the scenario's table of subjects. It is None if there is no such table.
     has_items = any(prompt.item is not None for prompt in prompts)
 
     charts, by_prompt, by_wording = [], {}, {}
