@@ -171,6 +171,7 @@ def check_exchange(exchange: Exchange) -> Completion:
                 # UNUSABLE is a fault of the response itself, so its message shows the HTTP status.
                 status=200 if kind is FailureKind.UNUSABLE else None,
                 fields=blames,
+                # Usage(0, 0) says that the call is billed, but that its tokens are unknown.
                 tokens=exchange.completion.billed or Usage(0, 0),
             )
     return _mark_truncated_at_cap(exchange.completion, exchange.request.max_tokens)
