@@ -35,7 +35,10 @@ class Bill:
     unmetered: int = 0  # samples that may have been billed, with no usage to price them by
 
     def add_call(self, pricing: Pricing | None, usage: Usage | None, choices: int = 1) -> None:
-        """Add one call that asked for this many choices. `pricing` is None if it has no price."""
+        """Add one call that asked for this many choices. `pricing` is None if it has no price.
+
+        With no usage, its choices count as `unmetered`. The caller adds to `samples`.
+        """
         if usage is None or not usage.input_tokens:
             self.unmetered += choices
             return
@@ -141,6 +144,7 @@ def may_depend_on_the_answer(attempt: Attempt) -> bool:
     never_ran = failure.kind in (FailureKind.UNREACHABLE, FailureKind.THROTTLED)
     blames_a_field = failure.kind in BAD_REQUEST and bool(failure.fields)
     was_bad_request = blames_a_field or failure.kind is FailureKind.NOT_APPLIED
+    # With no HTTP status, it was our code that stopped the model, and not the server.
     failed_our_own_check = failure.kind is FailureKind.MODEL_STOPPED and failure.status is None
     if never_ran or was_bad_request or failed_our_own_check:
         return False

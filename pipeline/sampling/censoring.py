@@ -1,8 +1,8 @@
 """Keeping the sample unbiased when calls are interrupted. docs/method.md has the rule.
 
-An interruption loses the slow calls and keeps the fast ones, and an answer may depend on how long
-its reply took. So a model's replies count only in their order of dispatch (their sequence numbers),
-up to its first lost call. The later ones are censored: they are kept aside and drawn again.
+An interruption loses slow calls and keeps fast ones, whose replies tend to be short, and that would
+bias the answers. So a model's replies count only in their order of dispatch (their sequence
+numbers), up to its first lost call. The later ones are censored: kept aside and drawn again.
 
 The store records each censored range of sequence numbers as a `CensoredRange`. A prompt with so
 many replies that the loss cannot matter is exempt from it.
@@ -140,7 +140,7 @@ class Censor:
         """Return whether censoring this model has wasted far more than it has kept.
 
         That happens when a gateway drops every slow call, so the same answers are lost each time.
-        One large loss alone does not make it futile.
+        One large loss alone does not make it futile. Once futile, a model stays so for the round.
         """
         tolerated = self.kept_by_model[model] + self._largest_loss_by_model[model]
         if self._wasted_by_model[model] > _FUTILE_WASTE_RATIO * tolerated:
@@ -150,7 +150,8 @@ class Censor:
     def update_run_record(self) -> None:
         """Put into the run's record what a crash at this moment would censor.
 
-        Call this only once every reply so far is in the journal.
+        `storage/censoring.py` applies that when the store is read. Call this only once every reply
+        so far is saved in the store's journal.
         """
         leased = replies_only(self._queue.leased_sequence_numbers())
         self._forget_final_replies(leased)
@@ -161,6 +162,7 @@ class Censor:
 
     def _forget_final_replies(self, leased: SequenceNumbers) -> None:
         """Stop tracking each reply that no loss can censor: no earlier call is still in flight."""
+        # It is infinite for a model with no call in flight, so all of its replies are final.
         first_in_flight: dict[str, float] = defaultdict(lambda: math.inf)
         for task, numbers in leased.items():
             model = task.cell.key.model

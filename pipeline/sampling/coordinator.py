@@ -1,11 +1,13 @@
 """The driver's loop for one live round: poll every worker, take in its results, and save them.
 
-One pass of the loop is a "tick". Ray's own retries stay off, since they would replay paid calls.
-Work is "leased" to a worker until its result comes back, and the ledger reserves its worst-case cost
-for that long. When leased calls are lost, the censor sets aside the replies that overtook them.
+The driver is the process that runs the sweep. A round draws one queue of work, a pool is all the
+workers of one type, and one pass of the loop is a "tick". Work is "leased" to a worker until its
+result comes back, and the ledger reserves its worst-case cost for that long. Ray's own retries stay
+off, since they would replay paid calls.
 
-The driver is the process that runs the sweep. A round draws one queue of work, and a pool is all
-the workers of one type. A sequence number is a sample's place in the order of dispatch.
+An interruption loses slow calls and keeps fast ones, whose replies tend to be short. Keeping those
+would bias the answers, so replies dispatched after a lost call are "censored": set aside and drawn
+again. A sequence number is a sample's place in the order of dispatch.
 """
 
 import math
@@ -68,6 +70,7 @@ class Coordinator:
         self._store_failing_since: float | None = None
         # Once this is set, no more calls are made, and the round ends with an error.
         self._final_store_error: OSError | StoreError | None = None
+        # In this and `_explain_wait_at`, infinity means that no time is set.
         self._leave_at = math.inf  # when to end the round even if calls are still in flight
         self._is_stopping = False
         self._explain_wait_at = math.inf  # when to tell the user what the stop is waiting for
@@ -119,6 +122,7 @@ class Coordinator:
 
     def _send_polls(self, now: float) -> None:
         """Lease work to each worker that has answered its last poll, and poll it again."""
+        # While halted, workers are still polled for their results, but get no new work.
         is_halted = bool(
             self._stop.requested or self._final_store_error or self._store_failing_since
         )
@@ -164,14 +168,20 @@ class Coordinator:
                 self._handle_lost_worker(pool, worker, "it stopped answering")
 
     def _take_answer(self, pool: WorkerPool, worker: WorkerHandle) -> None:
-        """Pass a worker's replies and scores to the round, and its poll result to its pool."""
+        """Take in a worker's answered poll, or treat the worker as lost if it died or has crashed.
+
+        The answer has two parts. The delivery (replies, scores, and work given back) goes to the
+        round, which ends those leases. The result (such as bills and failures) goes to the pool.
+        """
         try:
             delivery, result = ray.get(worker.pending)
         except ray.exceptions.RayError as error:
             self._handle_lost_worker(pool, worker, _describe_ray_error(error))
             return
-        worker.pending = None
-        worker.has_reported = True
+        worker.pending = None  # so `_send_polls` polls it again
+        worker.has_reported = True  # its pool leases it work only from now on
+        # A reply is rejected if a response cache may have replayed it. It is not stored, and its
+        # sample goes back to the queue. The pool also stops a model that proves to be cached.
         rejected = set() if delivery.rows is None else pool.find_rejected_replies(result)
         self._round.take_delivery(worker, delivery, rejected)
         pool.handle_result(worker, result, self._clock.now())
@@ -179,7 +189,7 @@ class Coordinator:
             self._handle_lost_worker(pool, worker, delivery.crash)
 
     def _handle_lost_worker(self, pool: WorkerPool, worker: WorkerHandle, reason: str) -> None:
-        """Charge for a dead worker's calls, censor what overtook them, and tell its pool."""
+        """Charge for a dead worker's calls, censor the later replies, and tell its pool."""
         failure = Failure(FailureKind.BROKEN, f"its worker was lost ({reason})")
         lost = self._write_off_leases([worker], failure)
         self._round.censor_lost_calls(worker, lost)
@@ -206,7 +216,10 @@ class Coordinator:
         self._emit(Progress(drawn, self._round.spent_before_usd + self._ledger.settled_usd()))
 
     def _save(self, is_last: bool = False) -> None:
-        """Save all that has arrived. A failure is handled here, and the data is kept for a retry."""
+        """Save all that has arrived, and compact the journal into the sample files when due.
+
+        A failure is handled here, and the data is kept for a retry.
+        """
         self._update_sampling_rate()
         try:
             self._recorder.save_all(self._ledger, self._censor, is_last)
@@ -242,7 +255,10 @@ class Coordinator:
             self._leave_at = min(self._leave_at, now + _STORE_PATIENCE_S)
 
     def _finish(self) -> None:
-        """Write off the calls still in flight, and save. Failing that, rescue the replies elsewhere."""
+        """Write off the calls still in flight, censor the later replies, and save.
+
+        If the store cannot be written, the unsaved replies go to a temporary folder.
+        """
         lost = self._write_off_leases([worker for pool in self._pools for worker in pool.workers])
         self._censor.interrupt(lost, self._queue.next_sequence_number - 1)
         for _ in range(2):  # a first failure on a full disk frees room for the second try

@@ -108,7 +108,8 @@ def ask_for_single_choices(
 def set_copies_aside(writer: Writer, records: Iterable[CellRecord]) -> int:
     """In the cells marked as having copies, move all but the first choice of each call to `aside/`.
 
-    Return how many samples were moved.
+    `Recorder.mark_copied_choices` marks the cells. Calls up to the last one whose choices differed
+    are left alone. Return how many samples were moved.
     """
     marked = [record for record in records if record.has_copied_choices]
     if not marked:

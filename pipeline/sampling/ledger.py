@@ -97,13 +97,14 @@ class Ledger:
             self._price_task(task)
         # By model, the totals of this round's calls that gave samples.
         self._totals: dict[str, Bill] = defaultdict(Bill)
+        # The spend that the saved accounts cover. Minus infinity forces a first save.
         self._covered_on_disk_usd = -math.inf
         self._ticks = 0
         self._models_sharing = 1  # how many models still have work that the budget can pay for
-        self._index_limit = 0
+        self._index_limit = 0  # see `Allowance.index_limit`; `_update_pacing` sets it
 
     def worst_case_usd(self, task: Task) -> float:
-        """Return the most that one of the task's samples can cost."""
+        """Return the most that one of the task's samples can cost, or 0 if it has no price."""
         return self._worst_by_task.get(task, 0.0)
 
     def is_exhausted_for(self, task: Task) -> bool:
@@ -111,9 +112,9 @@ class Ledger:
         return task in self._worst_by_task and self._worst_by_task[task] > self._unspent_usd()
 
     def allowance(self) -> Allowance:
-        """Return what may be leased in this tick."""
+        """Return what may be leased in this tick, after updating the pacing if that is due."""
         unspent = self._unspent_usd()
-        if unspent == math.inf:
+        if unspent == math.inf:  # there is no budget
             return Allowance(self._worst_by_task)
         ticks_between_updates = 1 + len(self._worst_by_task) // _TASKS_PER_TICK
         if self._ticks % ticks_between_updates == 0:

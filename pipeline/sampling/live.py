@@ -3,7 +3,8 @@
 Ray starts only when there is work for it, and then stays up for the sweep's later rounds.
 
 "Live" is as against a provider's batch API. A round draws one queue, whose tasks are each the work
-that one prompt lacks. A cell is one model, scenario and variant.
+that one prompt lacks. A cell is one model, scenario and variant. A prompt group is a cell's
+prompts, for all roles, that ask one question (item) in one phrasing (wording).
 """
 
 import time
@@ -43,6 +44,7 @@ class LiveExecutor(ExitStack):
         if state.stop.requested:
             return
         for task in queue.tasks:
+            # Each round has new tasks, so what earlier rounds gave up is remembered by group.
             task.stopped = _group_of(task) in self._stopped_groups
         live_round = LiveRound(state, queue)
         models_with_work = {
@@ -118,7 +120,10 @@ class LiveExecutor(ExitStack):
         state.announce_round_saved()
 
     def _skip_cells_not_applied(self, live_round: LiveRound) -> None:
-        """Skip each cell whose system prompt or pre-fill missed its model, unless it has samples."""
+        """Skip each cell whose system prompt or pre-fill never reached its model.
+
+        That removes it from the store's catalog. A cell that has samples is kept.
+        """
         sampled_cells = {task.cell.key for task in live_round.queue.tasks if task.has_replies}
         for cell, reason in live_round.variants_not_applied.items():
             if cell not in sampled_cells:

@@ -2,12 +2,13 @@
 
 A round draws one queue of tasks, each the work that one prompt lacks. A worker "leases" some of a
 task's indices until it has done them or given them back. The ledger keeps the budget. When a call
-is lost, the censor sets aside the replies that overtook it, so that quick answers are not favoured.
+is lost, the replies dispatched after it are "censored" (set aside and drawn again): an interruption
+spares the fast calls, whose replies tend to be short, and that would bias the answers.
 
-A cell is one model, scenario and variant. A prompt group is its prompts of one item and wording, for
-all roles and rotations (orders of the options). It is the smallest part of a cell that a failure
-normally stops, since its roles are compared with each other. A "child" prompt quotes an earlier
-reply, and so has a `parent_role`.
+A cell is one model, scenario and variant. A prompt group is its prompts for one question (item) and
+phrasing (wording), for all roles and orders of the options. It is the smallest part of a cell that
+a failure normally stops, since its roles are compared with each other. A "child" prompt quotes an
+earlier reply, and so has a `parent_role`.
 """
 
 from collections import Counter, defaultdict
@@ -51,6 +52,7 @@ class LiveRound:
         self.censor = Censor(queue, state.recorder.run, state.other_runs)
         self.completions_by_model: Counter[str] = Counter()  # how many have been scored
         # The cells whose system prompt or pre-fill does not reach the model, each with the reason.
+        # `LiveExecutor` skips them after the round.
         self.variants_not_applied: dict[CellKey, str] = {}
         self._refusals_by_cell: Counter[CellKey] = Counter()
         self._cells_with_failed_children: set[CellKey] = set()
@@ -61,7 +63,8 @@ class LiveRound:
     ) -> None:
         """Complete or release each lease that a worker reports on, and record the results.
 
-        `rejected` has the task id and index of any replies that are not to count as samples.
+        `rejected` has the task id and index of any replies that a response cache may have replayed.
+        They are not stored, and their samples are drawn again.
         """
         tasks = self.queue.tasks
         if delivery.rows is not None:
@@ -78,7 +81,10 @@ class LiveRound:
             self.queue.release(owner, tasks[task_id], indices)
 
     def censor_lost_calls(self, owner: Hashable, lost: SequenceNumbers) -> None:
-        """Censor the replies that overtook these calls, which died with a worker or were dropped."""
+        """Censor the replies dispatched after these calls, which were lost in flight.
+
+        Each model's first lost call is also recorded as a failed attempt.
+        """
         lost = replies_only(lost)
         self.censor.interrupt(lost, self.queue.last_sequence_number(owner))
         # Censoring still leaves out one slow reply, that of each model's first lost call. If long
@@ -186,7 +192,7 @@ class WorkerHandle:
     actor: Any
     node: str | None = None  # the id of the Ray node that it was started for, if any
     pending: Any = None  # the Ray call that it has not yet answered
-    polled_at: float = 0.0  # when its latest poll was sent
+    polled_at: float = 0.0  # when its latest poll was sent, or 0 before the first
     has_reported: bool = False  # it has answered a poll, so it is running
 
 

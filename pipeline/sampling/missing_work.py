@@ -61,7 +61,8 @@ def plan_minus_store(
         record = records[cell.key]
         stored = samples.stored_indices(cell.key, prompts[cell.key])
         for prompt in prompts[cell.key]:
-            # An Actor may be sampled in another cell, and a prompt may have left the study.
+            # A cell may use another cell's Actor samples, and so not sample that role itself. A
+            # prompt that has left the study is still in the store, but is no longer wanted.
             if not (record.samples_role(prompt.role) and prompt.is_wanted):
                 continue
             wanted = record.indices(prompt)
@@ -108,8 +109,8 @@ def add_completion_scoring_tasks(
     for cell in likelihood_cells:
         wanted = range(records[cell.key].planned_completions)
         wanted_prompts = [prompt for prompt in prompts[cell.key] if prompt.is_wanted]
-        # A prompt group is the prompts of one item and wording. This method has no rotations of
-        # options, so each group has just two, with the Actor's first.
+        # A prompt group is the prompts for one question (item) and phrasing (wording). This method
+        # does not reorder the options, so each group has just two, with the Actor's first.
         for actor, mentalizer in by_group_id(wanted_prompts).values():
             indices = stored_indices.get((*cell.key, actor.number, actor.exact_fingerprint), [])
             stored = to_ranges(indices, step=1)
@@ -148,6 +149,7 @@ def release_children(queue: WorkQueue, store: Store, catalog: Catalog, prompts: 
             task = tasks[number]
             prompt = replace(task.prompt, messages=fill_slots(task.prompt, parent))
             child_task = queue.split_off(task, prompt, indices)
+            # The label is the answer that was read from the parent. It is stored with the child.
             child_task.parent_label = parent.label
 
 

@@ -85,7 +85,7 @@ class Task:
     backlog: list[tuple[int, int]] = field(default_factory=list)
     priority_queue: "TaskPriorityQueue | None" = None  # told whenever `backlog` gains a range
     mentalizer_prompt: Prompt | None = None  # for SCORE_COMPLETIONS, where `prompt` is the Actor's
-    parent_label: str | None = None  # the label of the earlier reply that its prompt quotes
+    parent_label: str | None = None  # the answer read from the reply that its prompt quotes
 
     @property
     def prompt_key(self) -> FullPromptKey:
@@ -94,7 +94,7 @@ class Task:
 
     @property
     def options(self) -> list[str]:
-        """The possible answers: those of the prompt's item if it has any, else the scenario's."""
+        """The possible answers: the prompt's own if it has any, else the scenario's."""
         return self.prompt.options or self.cell.scenario.answers
 
     @property
@@ -244,7 +244,8 @@ class WorkQueue:
     ) -> list[Order]:
         """Lease work to the owner, lowest index first, until its `room` is used up.
 
-        Room is in whatever unit `size_order` counts in, such as calls or a batch's requests.
+        Room is in whatever unit `size_order` counts in, such as calls or a batch's requests. A task
+        that it gives 0 indices is passed over, and stays queued.
         """
         orders = []
         passed_over = []

@@ -39,23 +39,34 @@ class Recorder:
     """Holds one sweep's results until they are saved. Most methods write nothing by themselves."""
 
     def __init__(self, writer: Writer, catalog: Catalog, run: RunRecord) -> None:
+        """`run` is this sweep's record, and `catalog` the store's. Both are changed in place.
+
+        This reads the store's exact scores into memory, and writes nothing.
+        """
         self.writer = writer
         self.catalog = catalog
         self.run = run
         self.records = {record.key: record for record in catalog.cells}
-        self.attempts = AttemptLog(run)
+        self.attempts = AttemptLog(run)  # writes each call's cost and failure into `run`
         self.exact_scores = ExactScoreFile(writer)
-        self.completions_scored = 0
-        self.has_new_copied_choices = False  # set by `mark_copied_choices`, for the sampler
+        self.completions_scored = 0  # short answers that were scored by their likelihood
+        # Set when a server is found to answer a request for n replies with n copies of one.
+        # `Sampler` (sampler.py) then moves the copies out of the samples, and clears this.
+        self.has_new_copied_choices = False
         self._catalog_changed = False
         self._unsaved_completions: list[tuple[Any, ...]] = []
-        # These two have one entry for each task of the round, at the task's id.
+        # `begin_round` fills these three. The first two have an entry for each task, at its id:
+        # the parts of its prompt's key, and the answer read from the reply that its prompt quotes.
         self._prompt_key_columns: list[pa.Array] = []
         self._parent_labels = pa.array([], pa.string())
-        self._first_prompt_numbers: dict[tuple[CellKey, str], int] = {}  # by cell and role
+        # By cell and role, the prompt whose request `record_request` keeps as an example.
+        self._first_prompt_numbers: dict[tuple[CellKey, str], int] = {}
 
     def begin_round(self, tasks: list[Task]) -> None:
-        """Prepare to take replies for these tasks, which must be the whole of a work queue."""
+        """Prepare to take replies for these tasks, and save the run's record.
+
+        The tasks must be the whole of a work queue, since they are looked up by position.
+        """
         key_parts = zip(*(task.prompt_key for task in tasks), strict=True)
         key_types = schema.JOURNAL.types[:_PROMPT_KEY_LENGTH]
         self._prompt_key_columns = [
@@ -150,7 +161,7 @@ class Recorder:
         self._catalog_changed = True
 
     def skip_cell(self, cell: CellKey, reason: str) -> None:
-        """Remove a cell that has no samples from the catalog, as if the plan had skipped it."""
+        """Move a cell that has no samples to the catalog's skipped cells, and save the catalog."""
         self.catalog.cells.remove(self.records.pop(cell))
         self.catalog.skipped.append((cell, reason))
         self.writer.save_catalog(self.catalog)
@@ -160,6 +171,7 @@ class Recorder:
         # The catalog goes first, since it says how the replies were drawn.
         self.save_catalog_if_changed()
         self.writer.journal()
+        # This notes which replies would not count if the sweep were killed now.
         censor.update_run_record()
         if self._unsaved_completions:
             columns = list(zip(*self._unsaved_completions, strict=True))

@@ -61,7 +61,7 @@ class Sampler(ExitStack):
         incomplete_cells: set[CellKey] = set()
         while not schedule.is_finished and not self._state.stop.requested:
             result = self._run_round(schedule.cells, schedule.index_limit)
-            if result.has_new_parents:
+            if result.has_new_parents:  # repeat the round, for the prompts that quote its replies
                 continue
             # Each cell is judged by the last round that drew it.
             incomplete_cells -= {cell.key for cell in schedule.cells}
@@ -105,6 +105,7 @@ class Sampler(ExitStack):
         while True:
             work = self._state.find_missing_work(cells, index_limit)
             self._live.run(work)
+            # hosted/health.py has the flag set when it finds a server that copies.
             if not (self._state.recorder.has_new_copied_choices and self._set_copies_aside()):
                 return work
             self._live.stop_workers()

@@ -35,6 +35,7 @@ class Schedule:
     """The stage that a sweep is at. A cell's target for the look is the `samples` of its record."""
 
     def __init__(self, state: SweepState) -> None:
+        """Begin the first look. With `precision`, this sets `samples` in each cell's record."""
         self.cells: list[Cell] = []
         self._state = state
         self._records = state.recorder.records

@@ -77,7 +77,7 @@ class RequestChecker:
     """Makes a sweep's checks within the budget, stores their samples, and remembers which passed."""
 
     def __init__(self, state: SweepState) -> None:
-        self.passed: dict[RequestKind, CheckCall] = {}
+        self.passed: dict[RequestKind, CheckCall] = {}  # submitter.py batches only these kinds
         self._state = state
         self._recorder = state.recorder
 
@@ -110,7 +110,8 @@ class RequestChecker:
         recorder.save_run(ledger)  # no call leaves before its worst case is on disk
         recorder.begin_round(queue.tasks)
         run_unless_stopped(self._state.stop, _make_calls(checks))
-        # All are stored together. Otherwise a kill would keep only the quick replies, a biased set.
+        # All are stored together. Otherwise a kill would keep only the fast replies, which tend
+        # to be short, and so would bias the answers.
         for check in checks:
             self._record(check, queue, ledger)
         recorder.save_catalog_if_changed()

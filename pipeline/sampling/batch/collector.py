@@ -266,12 +266,14 @@ class BatchCollector:
         return refusals
 
     def _censor(self, not_run: list[int]) -> int:
-        """Censor what came after the first line that was not run, and return how many replies did.
+        """Censor the replies after the first line that was not run, and return how many there are.
 
-        The lines that ran out of time may be those with long replies, as in any interruption.
+        The lines that ran out of time may be those with long replies, so keeping the later ones
+        would bias the answers. This writes the range into the batch's record, and changes which
+        attempts count as failed.
         """
         if not self._answered:
-            # With no reply to count, its failures cannot have hidden any answer.
+            # `failed_samples` counts losses that may bias the replies kept, and here none is kept.
             for attempt in self._attempts.values():
                 attempt.failed_samples = 0
             return 0

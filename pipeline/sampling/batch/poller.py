@@ -35,6 +35,7 @@ class BatchPoller:
 
     def __init__(self, batch_endpoint: BatchEndpoint, state: SweepState) -> None:
         # By run id: how many lines the provider says are answered, and what we have cancelled.
+        # scheduler.py reads both, to show progress and not to count a cancellation as a failure.
         self.answered_by_run: dict[str, int] = {}
         self.cancelled_runs: set[str] = set()
         self._batch_endpoint = batch_endpoint

@@ -44,10 +44,10 @@ class BatchQuota:
         """`runs` are the store's run records, which the caller keeps up to date."""
         self.batch_endpoint = batch_endpoint
         self.model = batch_endpoint.model
-        self.most_lines = batch_endpoint.api.max_requests  # in one batch
-        self.refused_prompts: set[FullPromptKey] = set()
+        self.most_lines = batch_endpoint.api.max_requests  # in one batch; callers may lower it
+        self.refused_prompts: set[FullPromptKey] = set()  # submitter.py batches none of these
         self.is_stopped = False  # no more batches are made
-        self.is_unreachable = False  # its open batches are not polled either
+        self.is_unreachable = False  # set by scheduler.py, which then stops polling its batches
         self._runs = runs
         self._state = state
         # Both count prompt tokens queued at once. The first is the limit as far as it is known. The

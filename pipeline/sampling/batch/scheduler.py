@@ -192,6 +192,7 @@ class _BatchScheduler:
         if remote and remote.queue_is_full:
             refusal = remote.refusal or ""
             quota.record_queue_full(batch.tokens, batch.lines, refusal)
+            # This is saved for later sweeps, whose `BatchQuota` starts from the stated limit.
             batch.queue_tokens = parse_token_limit(refusal)
             self._recorder.writer.save_run(closed.run)
             return
@@ -214,6 +215,7 @@ class _BatchScheduler:
         model, outcome = quota.model.name, closed.outcome
         if outcome.kept and outcome.kept >= outcome.censored:
             self._fruitless_tries[model] = 0
+            # Zero makes the next fruitless batch count, whenever it was submitted.
             self._last_fruitless_at[model] = 0.0
             quota.record_success()
         # Batches that were open together count as one try.

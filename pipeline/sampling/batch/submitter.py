@@ -54,6 +54,7 @@ class BatchSubmitter:
         available_usd = budget_share * self._unspent_usd()
         # The money is split in proportion to cost, so that all the groups fill evenly.
         for group, cost in zip(groups, worst_costs, strict=True):
+            # A group that costs nothing has no limit.
             group_usd = available_usd * cost / sum(worst_costs) if cost else math.inf
             self._submit_group(queue, group, group_usd)
         # A group's part may be too small for one sample, where the whole budget is not. So if no
@@ -65,7 +66,10 @@ class BatchSubmitter:
         return any(task.can_be_leased and self._quota_for(task).is_paused for task in tasks)
 
     def _check_requests(self, queue: WorkQueue, tasks: list[Task]) -> None:
-        """Make checks until every kind of request has passed, is given up, or cannot be paid for."""
+        """Make checks until every kind of request has passed, is given up, or cannot be paid for.
+
+        This also marks as `stopped` the tasks whose prompt or model has been given up.
+        """
         state = self._state
         while not state.stop.requested:
             for task in tasks:

@@ -43,10 +43,13 @@ class TaskHealth:
     def __init__(self, task: Task, endpoint: Endpoint) -> None:
         self.task = task
         self.endpoint = endpoint
+        # When this rises, hosted/pool.py sends the workers the task's request again.
         self.revision = 0
-        self.max_tokens: int | None = task.query.max_tokens
+        self.max_tokens: int | None = task.query.max_tokens  # None is no cap at all
         self.has_succeeded = False
-        self._lower_caps = endpoint.lower_caps(task.query)  # to try if `max_tokens` is refused
+        # The caps to try in turn if ours is refused: a half, a quarter and an eighth of the
+        # default, after no cap on some self-hosted servers. Empty if the study set the cap.
+        self._lower_caps = endpoint.lower_caps(task.query)
         self._first_call_at = 0.0
         self._failures_in_a_row = 0
         self._failing_since: float | None = None
@@ -64,8 +67,10 @@ class TaskHealth:
     def adapt_request(self, failure: Failure) -> bool:
         """Change the request so that it avoids this failure, and return whether that was possible.
 
-        A lower token cap affects this task alone. Dropping a parameter that the server does not
-        support affects every request to the endpoint.
+        If the token cap was too high, this takes the next of `_lower_caps` and raises `revision`.
+        That affects this task alone. Otherwise the endpoint drops a parameter that the failure
+        blames and the study did not set. That affects its other tasks too, so the caller raises
+        their revisions and this one's, as `HealthMonitor._adapt_requests` does.
         """
         if failure.kind is not FailureKind.CAP_TOO_HIGH:
             return self.endpoint.drop_unsupported_parameter(self.task.query, failure)
@@ -90,10 +95,10 @@ class TaskHealth:
         return failure
 
     def calls_allowed(self, wanted: int, now: float) -> int:
-        """Return how many of the `wanted` calls may be sent now.
+        """Return how many of the `wanted` calls may be sent now, and note when a first one may.
 
         It is one at a time while the task is untried or failing, so that a bad request wastes
-        only one call.
+        only one call. An untried task gets more once its first call has lasted `_PROBE_S`.
         """
         is_idle = self.task.leased == 0
         if self.is_suspect or (self._failures_in_a_row and not self.has_succeeded):
@@ -135,7 +140,10 @@ class HealthMonitor:
         self._reported_trouble: set[str] = set()
 
     def samples_allowed(self, health: TaskHealth, calls: int, now: float) -> int:
-        """Return how many of the task's next samples may be leased now, in up to this many calls."""
+        """Return how many of the task's next samples may be leased now, in up to this many calls.
+
+        For a router that has no host yet, this also makes the task the only one that may call it.
+        """
         task, endpoint = health.task, health.endpoint
         # A router is held to the host of its first reply. Two calls at once could go to two hosts.
         if endpoint.awaits_host:
@@ -160,8 +168,9 @@ class HealthMonitor:
             attempt = Attempt(None, call.failure, len(call.indices), call.took_s)
             self._round.ledger.settle(task, attempt)
             self._handle_failure(health, call, now)
-        # Calls that dropped together are one fault, and no sign that their prompt is bad. The replies
-        # that overtook them have been set aside, so they hide no answer and add no `failed_samples`.
+        # Calls whose connections broke together are one fault, and no sign that their prompt is
+        # bad. `failed_samples` counts losses that may bias the answers. These add none here, since
+        # the pool has already set aside the replies dispatched after them, to be drawn again.
         if report.dropped:
             self._round.ledger.settle(task, Attempt(failure=report.dropped[0].failure))
             self._handle_failure(health, report.dropped[0], now)
@@ -242,6 +251,7 @@ class HealthMonitor:
         has_given_samples = model.name in self._last_sample_at
         task_failing_s = health.record_failure(now)
         since_last_sample_s = now - self._last_sample_at.get(model.name, -math.inf)
+        # A model is failing only for as long as none of its tasks has given a sample.
         model_failing_s = min(task_failing_s, since_last_sample_s)
 
         patience_s = model.patience_s

@@ -94,6 +94,7 @@ class RateLimiter:
         self._observed_at = now
 
         self._rate_in_slow_start = "requests" not in limits_per_minute
+        # With a stated limit there is nothing to find, so `_MAX_RATE` lets that limit govern.
         self._learned_rate = _INITIAL_RATE if self._rate_in_slow_start else _MAX_RATE
         self._last_working_rate = 0.0  # what to climb back to after a spell of refusals
         self._calm_epochs = 0  # since the last decrease, with few or no throttled calls

@@ -80,12 +80,14 @@ class CallReport:
     bill: Bill = field(default_factory=Bill)
     usage: LimitUsage = field(default_factory=LimitUsage)
     failures: list[FailedCall] = field(default_factory=list)
-    # Calls whose connections broke together. Unlike other failures, they are not yet released.
+    # Calls whose connections broke together. Unlike other failures, they are not yet released:
+    # `HostedPool._take_back_dropped_calls` does that.
     dropped: list[FailedCall] = field(default_factory=list)
     # The most choices that any call gave, among the calls that gave fewer than were asked for.
     most_returned: int | None = None
     note: str | None = None  # to show beside the task's cell in the tables
-    host: str | None = None  # the host that the latest reply named, or empty if it named none
+    # The host that the latest reply named: empty if it named none, None with no normal reply.
+    host: str | None = None
     # For each call with several choices: their number, and their hash if they were all the same.
     choices: list[tuple[int, int | None]] = field(default_factory=list)
     longest_s: float = 0.0  # the duration of the slowest call

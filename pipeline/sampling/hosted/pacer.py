@@ -44,7 +44,7 @@ class Pacer:
         self._slots = 0
         self._interval_s = 1.0
         self._paused_until = 0.0
-        self._share_expires_at = 0.0
+        self._share_expires_at = 0.0  # so no call starts before the first `renew`
 
         self._active_calls = 0
         self._last_start = -math.inf

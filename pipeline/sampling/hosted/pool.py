@@ -80,6 +80,7 @@ class HostedPool:
         self._last_scoring_task: Task | None = None
 
         runs = live_round.recorder.writer.store.runs()
+        # These are the reply ids that `_stop_cached_model` saved in earlier sweeps.
         cached_ids = {reply_id for run in runs for reply_id in run.cached_ids}
         self._cache_detector = ResponseCacheDetector(cached_ids)
         self._slowdowns = SlowdownReporter(live_round.emit)
@@ -154,7 +155,10 @@ class HostedPool:
         return requests
 
     def find_rejected_replies(self, result: HostedPollResult) -> set[tuple[int, int]]:
-        """Reject the replies that a response cache may have replayed, and stop a cached model."""
+        """Return the task id and index of each reply that a response cache may have replayed.
+
+        Those are drawn again. This also stops a model once its replies prove to be cached.
+        """
         rejected = set()
         for task_id, report in result.calls.items():
             task = self._queue.tasks[task_id]
@@ -236,7 +240,10 @@ class HostedPool:
         now: float,
         is_halted: bool,
     ) -> None:
-        """Give the worker its share of each group's limits, and enough work to use it."""
+        """Give the worker its share of each group's limits, and enough work to use it.
+
+        When halted it gets no slots, which makes `_add_routes_and_recalls` recall its queued work.
+        """
         running_workers = [handle for handle in self.workers if handle.has_reported]
         calls_held = self._count_calls_by_group(self._queue.leased_to(worker))
         for group in self._groups:
@@ -274,7 +281,10 @@ class HostedPool:
         return self._queue.lease_in_order(worker, group.tasks, calls, size_order)
 
     def _add_routes_and_recalls(self, worker: WorkerHandle, request: HostedPollRequest) -> None:
-        """Send the worker the routes that it lacks, and ask for work that it should not start."""
+        """Send the worker the routes that it lacks, and ask for work that it should not start.
+
+        Each new route's request and default sampling fields are also given to the recorder.
+        """
         recorder = self._round.recorder
         must_recall_all = worker in self._workers_to_recall_from
         self._workers_to_recall_from.discard(worker)
@@ -307,7 +317,10 @@ class HostedPool:
         return calls
 
     def _take_back_dropped_calls(self, worker: WorkerHandle, result: HostedPollResult) -> None:
-        """Release the calls whose connections broke together, and censor as for an interruption."""
+        """Release the calls whose connections broke together, and censor the later replies.
+
+        The calls that survive are the fast ones, with short replies, which would bias the answers.
+        """
         lost = {}
         for task_id, report in result.calls.items():
             if not report.dropped:

@@ -68,7 +68,8 @@ class RateLimitGroup:
         self.counted_cap = 0
         if next(iter(endpoints.values())).server.counts_cap:
             self.counted_cap = max(task.query.max_tokens for task in endpoints)
-        # When a call last ended in any way, or when there was last none in flight.
+        # When a call last ended in any way, or when there was last none in flight. slowdowns.py
+        # reads this and `counted_cap`, to tell the user why the group is slow.
         self.last_heard_at = now
         self._loads: dict[Hashable, _WorkerLoad] = {}
 

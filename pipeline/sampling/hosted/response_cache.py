@@ -16,7 +16,8 @@ _REPEATS_THAT_PROVE_A_CACHE = 10
 class ResponseCacheDetector:
     """Remembers recent reply ids, and says which replies repeat one.
 
-    A reply is withheld for its id alone, never for its text, so that withholding biases nothing.
+    The caller withholds such a reply from the store, and draws it again. That depends on its id
+    alone, never on its text, so it cannot favour one answer over another.
     """
 
     def __init__(self, known_cached_ids: set[str]) -> None:

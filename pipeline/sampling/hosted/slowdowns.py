@@ -58,7 +58,7 @@ class SlowdownReporter:
 
     def check_budget(self, allowance: Allowance, now: float) -> None:
         """Report a budget that allows few calls at a time, and again if that number falls far."""
-        elapsed_s = now - (self._budget_checked_at or now)
+        elapsed_s = now - (self._budget_checked_at or now)  # 0 at the first check
         self._budget_checked_at = now
         for model, task in allowance.held_back.items():
             held_back_s = self._held_back_s_by_model.get(model, 0) + elapsed_s

@@ -267,7 +267,8 @@ class HostedWorker:
         """Wait a moment to see whether other connections break too, and then report them all.
 
         One broken connection is a failed call. Half of those in flight are an interruption: they are
-        reported as dropped, and the driver censors (sets aside) the replies that overtook them.
+        reported as dropped, and the driver censors (sets aside) the replies dispatched after them.
+        Those are the fast replies, which tend to be short, so keeping them would bias the answers.
         """
         group = route.group
         if group.breakage is not None:
@@ -284,6 +285,7 @@ class HostedWorker:
             self._recall({order.task for order in group.pacer.queue})
         for task_id, call in breakage.broken_calls:
             report = self._result.calls[task_id]
+            # It may have been billed, so the driver charges it at its worst case.
             report.bill.unmetered += len(call.indices)
             if is_interruption:
                 report.dropped.append(call)

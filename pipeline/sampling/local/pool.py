@@ -94,7 +94,7 @@ class LocalPool:
         self._closing_deadlines: dict[WorkerHandle, float] = {}
         self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
         self._losses_in_a_row = 0
-        self._waiting_since: float | None = None
+        self._waiting_since: float | None = None  # None until the first check
         self._reported_waiting = False
         self._fits_a_node = False
         self._looked_for_nodes_at = -math.inf
@@ -110,7 +110,7 @@ class LocalPool:
 
     def count_in_flight(self) -> int:
         # A stop does not wait for an engine that runs whole batches. One can take minutes, and
-        # losing all of it biases nothing.
+        # its long and short replies are lost together, which biases nothing.
         if not self._model.engine_spec.continuous_batching:
             return 0
         loaded = [worker for worker, result in self._latest_results.items() if result.is_loaded]
@@ -162,7 +162,8 @@ class LocalPool:
         for task_id, sent in result.sent.items():
             self._round.recorder.record_request(tasks[task_id], sent)
         for task_id, failure in result.failures.items():
-            # These come before the model has run, so they hide no answer and add no `failed_samples`.
+            # These come before the model has run, so they cannot depend on its answer. They add no
+            # `failed_samples`, which counts the losses that could bias the answers.
             self._round.ledger.settle(tasks[task_id], Attempt(failure=failure))
             self._round.stop_after_failure(tasks[task_id], failure)
         for task_id, failure in result.scoring_failures.items():
@@ -173,6 +174,7 @@ class LocalPool:
             self._stop_model(result.fatal.message)
 
     def handle_lost_worker(self, worker: WorkerHandle, reason: str) -> None:
+        # Its time to close counts from its last poll, so a long-silent worker is killed at once.
         self._remove_worker(worker, worker.polled_at)
         self._losses_in_a_row += 1
         if self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW * self._model.replicas:
@@ -225,7 +227,8 @@ class LocalPool:
         self._latest_results.pop(worker, None)
         lost = self._queue.release_all(worker)
         if lost:  # its model was stopped with calls in flight
-            # This sets aside the replies that overtook those calls, which would favour short ones.
+            # This sets aside the replies dispatched after those calls. They were the fast ones,
+            # which tend to be short, so keeping them would bias the answers.
             self._round.censor_lost_calls(worker, lost)
         if worker.has_reported:
             # It is closed before it is killed, so that it frees its device and shared memory.
@@ -235,14 +238,21 @@ class LocalPool:
             ray.kill(worker.actor)
 
     def _check_wait_for_a_node(self, now: float) -> None:
-        """If no replica has been able to start, say so, and stop the model at its `patience_s`."""
+        """Time how long no replica has been able to start, and tell the user of a long wait.
+
+        Once it passes the model's `patience_s`, this stops all its tasks for the rest of the sweep.
+        Time that does not count is left out by restarting the clock, `_waiting_since`.
+        """
         # Time spent waiting behind our other models does not count, if this one fits a node.
         awaits_its_turn = any(pool.is_running for pool in self._peers) and self._could_fit(now)
         if self.is_running or awaits_its_turn or self._waiting_since is None:
             self._waiting_since = now
             return
-        # Nor does the wait for a starting node, which may need over `patience_s` to install vLLM.
+        # A worker that has not started is still on its first poll, so `polled_at` is about when
+        # Ray was asked for it. It is 0 for one that was created just now, and is not yet polled.
         asked_at = min((worker.polled_at or now for worker in self.workers), default=now)
+        # The wait for a node that the autoscaler is starting does not count either, up to a
+        # limit, since it may need over `patience_s` to install vLLM.
         if now - asked_at < MAX_NODE_START_S and is_node_starting(self._cluster, now):
             self._waiting_since = now
             if now - asked_at > _REPORT_WAIT_AFTER_S:
@@ -274,6 +284,7 @@ class LocalPool:
         self._round.emit(Notice(f"{self._model.name}: {text}"))
 
     def _stop_model(self, reason: str) -> None:
+        """Log the failure, tell the user, and give up all of the model's tasks for this sweep."""
         if not all(task.stopped for task in self._tasks):
             failure = Failure(FailureKind.MODEL_STOPPED, reason)
             # The error log is by cell, so this is logged once, under the model's first.

@@ -140,7 +140,10 @@ class LocalWorker:
         engine.submit(SampleJob(task_id, order.indices, rendered.tokens, rendered.sampling))
 
     def _step(self, engine: Engine) -> None:
-        """Run the engine one step, and put the samples that it finishes into the outbox."""
+        """Run the engine one step, and put the samples that it finishes into the outbox.
+
+        It first waits for as long as the driver has stopped polling.
+        """
         while time.monotonic() - self._polled_at > UNPOLLED_S:  # the driver is paused or gone
             time.sleep(0.1)
         finished = []
