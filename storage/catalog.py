@@ -75,7 +75,8 @@ class CellRecord(Struct):
     # Whether its Mentalizer's prompts depend on its variant or its model.
     has_custom_mentalizer: bool = field(default=False, name="has_own_words")
     actor_from: CellKey | None = None  # the cell whose Actor it predicts, if not its own
-    # The sampling fields that were sent where the study set none, and a router's `host`.
+    # The sampling fields that were sent where the study set none, and a router's `host`. It is None
+    # until a hosted model has been called.
     default_sampling: dict[str, Any] | None = None
     has_copied_choices: bool = False  # its server, asked for n replies, gave n copies of one
 
@@ -107,6 +108,7 @@ class CellRecord(Struct):
 
         A rotation is one order in which the options are listed, and has a prompt of its own. The
         rotations take the indices in turn, so that they stay balanced whenever sampling stops.
+        The range is empty if the role is not sampled here, or the prompt is no longer asked for.
         """
         is_sampled = self.samples_role(prompt.role) and prompt.is_wanted
         end = self.samples if is_sampled else 0
@@ -137,7 +139,10 @@ class Reading(Struct):
         return self
 
     def for_item(self, options: list[str] | None) -> "Reading":
-        """Return the settings for an item, with its own options if it has any, and their aliases."""
+        """Return the settings for an item, with its own options if it has any, and their aliases.
+
+        An item is a row of the scenario's table. Its `options` are None if it takes the scenario's.
+        """
         if self.answer not in ("choice", "percentages"):
             return self
         options = options or self.options
@@ -248,7 +253,9 @@ class Catalog(Struct, kw_only=True):
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []  # cells whose variant cannot apply, with the reason
     contrasts: list[Contrast] = []  # retired ones too
-    changes: int = 0  # how many sweeps, imports, merges and drops it has had
+    # How many sweeps, imports, merges and drops it has had. A reader compares it before and after
+    # reading, to notice a change meanwhile.
+    changes: int = 0
 
 
 Entries = dict[str, dict[str, Any]]  # by name, as a study file has them, with presets filled in

@@ -2,9 +2,10 @@
 
 The journal is the store's write-ahead log of new replies, and an entry is one of its files.
 
-An interruption loses slow calls and keeps fast ones, so the replies that it may have selected by
-speed are *censored*: they are kept, but do not count. Each journal row has its `run` and its
-sequence number, `turn`, in that run's order of dispatch. The run's record lists the ranges that
+An interruption loses slow calls and keeps fast ones. Fast replies tend to be short, so keeping them
+would bias the answers. The replies to calls that were dispatched after a lost one are therefore
+*censored*: they are kept, but do not count. Each journal row has its `run` (a sweep or a batch) and
+its sequence number, `turn`, in that run's order of dispatch. The run's record lists the ranges that
 are censored, and those that would be if it died now. A prompt that has lost very few calls is
 *exempt* from a range. docs/method.md has the rule, under "Interruptions".
 """

@@ -4,7 +4,8 @@ The journal is the store's write-ahead log, and an entry is one of its files. An
 only after its rows are in their files, and rows that are there already are not added again. So a
 crash at any point loses and doubles nothing.
 
-A *censored* reply does not count, because an interruption may have selected it by its speed.
+A *censored* reply is kept but does not count, because an interruption loses slow calls and keeps
+fast ones. Fast replies tend to be short, so keeping them would bias the answers.
 `check_lock` raises if this process no longer holds the store's lock.
 """
 
@@ -22,7 +23,10 @@ from storage.samples import Samples
 
 
 def compact_journal(files: Files, reader: CensoringReader, check_lock: Callable[[], None]) -> int:
-    """Move the rows that count to `samples/`. Return how many censored ones went to `aside/`."""
+    """Move the rows that count to `samples/`. Return how many censored ones went to `aside/`.
+
+    Each entry is then deleted, unless `reader` cannot yet tell whether all its rows count.
+    """
     spill_folder = None  # where a journal that is too long for memory is held
     if files.is_local:
         spill_folder = Path(files.full_path(layout.SCRATCH))
@@ -55,9 +59,13 @@ def write_sample_files(
 def _delete_entry(
     files: Files, reader: CensoringReader, path: str, check_lock: Callable[[], None]
 ) -> int:
-    """Delete a compacted journal entry, unless some of its rows may yet be censored.
+    """Delete a journal entry whose rows that count are in `samples/`, unless any is undecided.
 
-    Its censored rows were paid for, so they are first copied to `aside/`. Return their number.
+    A row is undecided while a call that was sent before it is still in flight: if that call is
+    lost, the row may be censored. The entry then stays for a later compaction, and this returns 0.
+
+    Otherwise its censored rows, which were paid for, are first copied to `aside/`. Return their
+    number.
     """
     censored, undecided = reader.classify(parquet.read(files, path, CENSORING_COLUMNS))
     if undecided.any():

@@ -2,6 +2,7 @@
 
 Those operations keep some of the prompts, give them new numbers, and save the result. A prompt's
 number identifies it within its cell and role, and every other record refers to it by that number.
+A cell is a model in a scenario under a variant. A run is one sweep, or one batch at a provider.
 """
 
 from collections.abc import Mapping
@@ -116,6 +117,7 @@ def _renumbered_run(run: RunRecord, numbers: Renumbering) -> RunRecord:
     return replace(
         run,
         failed=renumber(run.failed),
+        # A censored range is replies that do not count. It names the prompts that it exempts.
         censored=[replace(censored, exempt=renumber(censored.exempt)) for censored in run.censored],
         censored_if_killed=[
             replace(censored, exempt=renumber(censored.exempt))

@@ -1,6 +1,7 @@
 """corrections.csv, in which the user gives labels that replace the reader's for some replies.
 
-The user edits it in a spreadsheet. mindread writes one only when it merges stores.
+A label is the answer that is read from a reply. The user edits the file in a spreadsheet, and
+mindread writes one only when it merges stores.
 """
 
 import csv

@@ -3,6 +3,7 @@
 In format 1, a cell's prompts were strings in store.json, one for each rotation (an order in which
 the options are listed). Sample i had the prompt of rotation i, modulo their number. A sample had
 no `prompt` and no `duration_s`, and a file held 50,000 indices, however long their replies were.
+A cell is a model in a scenario under a variant. The journal is the store's write-ahead log.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -57,10 +58,15 @@ class _Catalog(Catalog, kw_only=True):
 
 
 def read_catalog(files: Files) -> Catalog:
-    """Return the catalog in the form of format 2. Format 1 could contrast only scenarios."""
+    """Return the catalog (store.json) in the form of format 2, for `format_2` to upgrade further.
+
+    A contrast, which compares two names, was in format 1 always a pair of scenarios.
+    """
     fields = msgspec.to_builtins(files.read_record(layout.CATALOG, _Catalog))
     for cell in fields["cells"]:
         prompts = cell["definition"]["prompts"]
+        # A `definition` is the settings plus `prompts` and `system`. `msgspec.convert` ignores
+        # fields that a record lacks, so it drops those two, and `definition` itself.
         cell.update(
             settings=cell["definition"], roles=list(prompts), rotate=len(prompts["actor"]) > 1
         )
@@ -91,7 +97,10 @@ def read_prompts(files: Files) -> Prompts:
 
 
 def read_exact_scores(files: Files) -> pa.Table:
-    """Return the exact scores in today's schema. A prompt's number is its rotation."""
+    """Return the exact scores in today's schema. A prompt's number is its rotation.
+
+    An exact score is one option's probability, as read from the model.
+    """
     columns = [name for name in schema.EXACT.names if name not in _NEW_COLUMNS]
     scores = parquet.read(files, layout.EXACT, columns)
     scores = scores.append_column("prompt", scores["rotation"])

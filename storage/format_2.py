@@ -5,6 +5,8 @@ what. Its samples had no `parent_label`, and it kept the budget and absolute pat
 
 A *prompt group* is the prompts of one item and wording. Today it is identified by its
 `question_id`, a digest of each role's *base text*: the scenario's prompt with no variant applied.
+The roles are the Actor, which answers, and the Mentalizer, which predicts that answer. A cell is a
+model in a scenario under a variant.
 """
 
 from collections.abc import Callable
@@ -50,7 +52,10 @@ class _StudyRecord(StudyRecord):
 
 
 def study_file(files: Files) -> str | None:
-    """Return the path of the study file that the store was made from, if it recorded one."""
+    """Return the path of the study file that the store was made from, if it recorded one.
+
+    msgspec ignores the fields that `_Catalog` lacks.
+    """
     return files.read_record(layout.CATALOG, _Catalog).study_file
 
 
@@ -135,6 +140,7 @@ def rewrite_samples(files: Files, check_lock: Callable[[], None]) -> None:
     """
     for folder, columns in ((layout.SAMPLES, schema.SAMPLE), (layout.ASIDE, schema.JOURNAL)):
         for path in files.list(folder, ".parquet"):
+            # `parquet.read` adds the missing `parent_label`, as nulls.
             rows = parquet.read(files, path, columns.names)
             check_lock()
             parquet.write(files, path, rows.replace_schema_metadata(columns.metadata))

@@ -139,7 +139,10 @@ class S3Lease:
             self._files.delete(self._path)
 
     def _acquire(self) -> None:
-        """Wait until every other lease has expired. Raise InUse if one of them is renewed."""
+        """Write our lease, once every other has expired, and delete the expired ones.
+
+        Raise InUse if another lease is renewed meanwhile, since its holder is then alive.
+        """
         first_seen: dict[str, float] = {}  # each other lease's time of writing, when first listed
         while True:
             self._renewed_at = time.time()
@@ -157,9 +160,8 @@ class S3Lease:
                 was_renewed = leases[path] != first_seen[path]
                 if was_renewed:
                     raise _in_use_error(self._files)
-            time.sleep(
-                random.uniform(0.5, 1.0)
-            )  # at random, so that two contenders fall out of step
+            # The pause is random, so that two contenders fall out of step.
+            time.sleep(random.uniform(0.5, 1.0))
 
     def _has_lapsed(self) -> bool:
         # Wall time, which also runs while a laptop sleeps.

@@ -134,6 +134,9 @@ class _RoleTarget:
         """Write the source's new samples and return where each sample now is.
 
         If the role's samples are children, `parents` says where the source's parents went.
+
+        A child that cannot be placed beside its parent is written to `aside/`, and its new identity
+        is _NOT_FOUND. This also updates `added`, `shared` and `set_aside`.
         """
         source_rows = source.rows(self._cell, self._role, _HASHED_COLUMNS)
         incoming = _hash_samples(source_rows, self._content_ids)

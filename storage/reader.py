@@ -124,7 +124,10 @@ class Store:
         return version
 
     def require(self) -> None:
-        """Raise StoreError unless this is a store that this release can read."""
+        """Raise StoreError unless this is a store that this release can read.
+
+        Like every method that calls `exists`, it first completes any interrupted transaction.
+        """
         if self.exists():
             self.format()
         elif self.pilots():
@@ -183,6 +186,8 @@ class Store:
         for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(_PROMPTS_AT_ONCE):
             # Polars makes Python rows far faster than Arrow does.
             for row in pl.DataFrame(rows).iter_rows(named=True):
+                # msgspec ignores the cell's three columns, and gives defaults for any that an older
+                # format lacks.
                 prompts[CellKey.of(row)].append(msgspec.convert(row, Prompt))
         return prompts
 
@@ -217,6 +222,8 @@ class Store:
         """
         if self.format() == 1:
             return Samples(self.files, columns, format_1.SampleReader(self.files))
+        # This leaves out the journal's replies that do not count, or may yet not, because a call
+        # that was sent before them was lost or is still in flight.
         reader = CensoringReader(self.files, self.runs())
         return Samples(
             self.files, columns, partial(reader.read, dictionary_encoded=dictionary_encoded)

@@ -30,7 +30,7 @@ _LONGEST_PUBLISHING_S = 120.0  # how long to wait while another analysis replace
 class StartingState(NamedTuple):
     """The state that an analysis began in. It may replace the tables only while this still holds."""
 
-    changes: int  # how many times the store had been changed
+    changes: int  # how many sweeps, imports, merges and drops the store had had
     last_analysis: bytes | None  # the id file of the analysis that had written the tables
 
 

@@ -49,8 +49,9 @@ class ExemptPrompt(Struct, array_like=True):
 class CensoredRange(Struct):
     """The sequence numbers, from `first` to `last`, for which a model's replies do not count.
 
-    An interruption loses slow calls and keeps fast ones, which would bias the sample. So the
-    replies that were dispatched after the first lost call are censored.
+    An interruption loses slow calls and keeps fast ones. Fast replies tend to be short, so keeping
+    them would bias the answers. So the replies to calls that were dispatched after the first lost
+    one are censored.
     """
 
     model: str
@@ -202,7 +203,7 @@ def total_spend(runs: Iterable[RunRecord], catalog: Catalog) -> Spend:
     for run in runs:
         if run.id in settlement.runs:
             continue
-        if run.is_open_batch:
+        if run.is_open_batch:  # its worst case stays reserved until it is collected
             in_batches += sum(account.reserved_usd for account in run.spend.values())
             continue
         for model, account in run.spend.items():

@@ -3,7 +3,7 @@
 A sample is in a file under `samples/`, or still in the journal (the write-ahead log, whose files
 are called entries), or for a while in both, as compaction moves it from one to the other. The
 snapshot shows each sample once. A sample's *identity* is its prompt's number and its index, packed
-into one integer.
+into one integer. It is unique within a cell (a model in a scenario under a variant) and role.
 """
 
 import copy
@@ -34,7 +34,7 @@ class Part(NamedTuple):
     """Some of one role's samples in a cell: one file, or all those that are in the journal."""
 
     role: str
-    cache_key: str  # it changes whenever the part's rows may have changed
+    cache_key: str  # it changes whenever the rows may have; an analysis caches labels by it
     read: Callable[..., Iterator[pa.Table]]  # takes columns, and `head=True` for the first rows
 
 
@@ -179,6 +179,7 @@ class Samples:
         for file in self._files.get(key, ()):
             for rows in self._read_file(file.path, ["prompt", "index"], False):
                 in_file = identities(rows)
+                # This only saves time: a file whose identities are all lower has none of them.
                 may_overlap = len(in_file) > 0 and in_file.max() >= in_journal.min()
                 if may_overlap:
                     mask &= ~np.isin(in_journal, in_file)

@@ -88,9 +88,8 @@ def read_sheet(
                 f"{name}, row {number}: its cells do not fit the header. Give a cell for each "
                 "column, with double quotes around any that holds a separator or a line break."
             )
-        may_repeat_header = (
-            width > 1
-        )  # in one column, only repeats above the first value are skipped
+        # In a sheet of one column, only repeats above the first value are skipped.
+        may_repeat_header = width > 1
         yield Row(number, dict(zip(header.names, cells, strict=False)), header.separator)
 
 

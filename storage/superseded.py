@@ -2,6 +2,7 @@
 
 They hold replies to prompts that quoted another reply's label, where that label has since been
 corrected. Those replies no longer count, but are kept in case the label changes back.
+A label is the answer that was read from a reply. A cell is a model in a scenario under a variant.
 """
 
 import uuid

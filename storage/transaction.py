@@ -44,7 +44,7 @@ class Transaction:
         self._steps.deletions.append(path)
 
     def commit(self) -> None:
-        """Record the steps, and carry them out. The catalog is the last file to be replaced."""
+        """Record the steps, and carry them out. store.json is the last file to be replaced."""
         staged = {path.removeprefix(f"{self.staging}/") for path in self._files.list(self.staging)}
         moves = list(self._steps.moves)
         for path in sorted(staged, key=lambda path: (path == layout.CATALOG, path)):

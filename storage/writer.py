@@ -1,9 +1,11 @@
 """The one writer of a store.
 
 It holds the store's lock. New replies go to the journal, a write-ahead log of small files that are
-called entries, and compaction later moves them into `samples/`. Replies that are *censored*,
-because an interruption may have selected them by their speed, go to `aside/` and do not count.
-The *catalog* is store.json, which describes the store's cells.
+called entries, and compaction later moves them into `samples/`. The *catalog* is store.json,
+which describes the store's cells (each a model in a scenario under a variant).
+
+*Censored* replies go to `aside/` and do not count, because an interruption loses slow calls and
+keeps fast ones. Fast replies tend to be short, so keeping them would bias the answers.
 """
 
 import errno
@@ -48,7 +50,7 @@ class Writer:
         self.store = store
         self._files = store.files
         self.run_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-        self.set_aside = 0  # how many censored replies compaction has moved to aside/
+        self.set_aside = 0  # replies moved to aside/, by compaction or by `stale_children`
         self._entries_written = 0
         self._closed = False
         self._unsaved: list[pa.Table] = []
@@ -56,15 +58,15 @@ class Writer:
         self._next_compaction_at = time.monotonic() + _COMPACT_EVERY_S
 
     def __enter__(self) -> "Writer":
+        """Take the lock, or raise InUse. Refuse a folder whose files we would overwrite."""
         if not self.store.exists():
             self._check_has_no_results()
         if not self.store.exists() or self.store.format() == 1:
             self._check_prompts_file_is_ours()
         self._lock = take_lock(self._files)
         try:
-            finish_transaction(
-                self._files
-            )  # another writer may have died since `exists` was called
+            # Another writer may have died in a transaction since `exists` was called.
+            finish_transaction(self._files)
         except BaseException:
             self._lock.release()
             raise
@@ -146,6 +148,7 @@ class Writer:
                 for folder in self.store.inner_store_folders(parent):
                     self.within(folder).upgrade()
         # Until the records are replaced, this is still a whole store of the earlier format.
+        # The reader returns them in today's form, so saving them is the upgrade.
         self.save_records(*self.store.records(), self.store.study())
 
     def save_records(self, catalog: Catalog, prompts: Prompts, study: StudyRecord | None) -> None:

@@ -5,6 +5,7 @@ contrasts that the file had at the time. A prompt group is the prompts of one it
 a listing has their ids under `questions`. What no file lists is retired: it stays in the store, but
 is left out of the tables.
 
+A cell is a model in a scenario under a variant, and a contrast compares two such names.
 The listing named UNCLAIMED has what belongs to no file yet, such as all that an older store held.
 """
 
@@ -29,7 +30,8 @@ def listed_prompts(catalog: Catalog, prompts: Prompts, listings: Iterable[Listin
     listed: Prompts = {}
     for record in catalog.cells:
         for group_id, group in by_group_id(prompts[record.key]).items():
-            # What is left of a group after one role was edited cannot be scored.
+            # A whole group has a prompt for each role in each rotation (order of the options). What
+            # is left of one after a role's text was edited cannot be scored.
             is_complete = len(group) == len(record.roles) * group[0].rotations
             is_listed = any(group_id in ids for ids in id_sets_by_cell[record.key])
             if record.imports or (is_complete and is_listed):
@@ -133,6 +135,7 @@ def _merge_two(
     skipped = list(dict.fromkeys([*later.skipped, *earlier.skipped]))
     return with_additions(
         replace(later, skipped=skipped),
+        # `later_prompts` has a key for each cell that the later store holds.
         cells=[cell for cell in earlier.cells if cell not in later_prompts],
         questions=_group_ids_except(earlier, known_groups),
         contrasts=[contrast for contrast in earlier.contrasts if contrast.pair not in known_pairs],

@@ -98,6 +98,7 @@ def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict
     U-curve only loses the models that are missing.
     """
     entry: dict[str, Any] = {"claim": contrast.claim, "method": contrast.method}
+    # A U-curve's record has its game and its variant in place of two names to compare.
     if contrast.kind == U_CURVE:
         game, variant = contrast.first, contrast.second
         models = [model for model in contrast.order if model in names["model"]]

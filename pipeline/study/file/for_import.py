@@ -1,6 +1,8 @@
 """Loading only what an import of outside replies needs from a study: how each scenario is read.
 
-Such a study needs no model, and its scenarios need no prompts.
+Such a study needs no model, and its scenarios need no prompts. An item is a row of a scenario's
+table. A contrast is a comparison of two named models, scenarios or variants, and a cell is one
+combination of the three.
 """
 
 from collections.abc import Iterable
@@ -24,7 +26,8 @@ class ImportRules(NamedTuple):
     """How one scenario's imported replies are read, and which items they may be for."""
 
     scenario: ScenarioRecord
-    # Each item's own options, if it has any, by its id. None means that any item is accepted.
+    # Each item's own options, if it has any, by its id. A scenario with no table has one item,
+    # whose id is None. None in place of the whole dict means that any item is accepted.
     items: dict[str | None, list[str] | None] | None
 
 
@@ -69,6 +72,7 @@ class _ImportKeys(StrictEntry):
 def load_study_for_import(source: StudyArgument) -> StudyForImport:
     """Read a study's scenarios, variants and contrasts. Raise InputError if they are not valid."""
     document, folder, _ = read_study(source)
+    # This fills in the bundled entries that the study names, and the paths of its item files.
     content = expand_entries(document, document.content, folder)
     used_content = {key: content.get(key) for key in _ImportKeys.model_fields}
     study = validate_entry(_ImportKeys, used_content, document)

@@ -2,6 +2,9 @@
 
 Every mistake in the study or in a command's options raises InputError, with a message that names
 the file, the line and the key where it can.
+
+A store (a folder of results) keeps a copy of its study, so it can stand in for a study file. A
+wording is one phrasing of a scenario's prompts. A preset is a bundled model, scenario or variant.
 """
 
 import math
@@ -83,7 +86,8 @@ class LoadedStudy:
     """A validated study, with where it came from and the options that the command gave it."""
 
     study: Study  # as this command is to run it
-    # The study without --batch, which holds for one sweep, and with its own `budget_usd`.
+    # The study to record in the store. `study` may differ from it in two ways: it has --batch,
+    # which holds for one sweep only, and `reconcile` gives it the store's budget.
     written: Study
     document: ConfigDocument
     # The names that --models, --scenarios and --variants chose, by option, if it was given.
@@ -108,7 +112,11 @@ class LoadedStudy:
 
     @cached_property
     def scenarios_with_all_wordings(self) -> dict[str, Scenario]:
-        """The scenarios by name, with even the bundled wordings that the study did not ask for."""
+        """The scenarios by name, with even the bundled wordings that the study did not ask for.
+
+        A preset's further wordings are loaded only if the study sets `wordings`. `reconcile` needs
+        them anyway, to keep listing those that an earlier sweep asked for.
+        """
         scenarios = {scenario.name: scenario for scenario in self.study.scenarios}
         for index, scenario in enumerate(self.study.scenarios):
             typed = self.document.content["scenarios"][index]
@@ -125,7 +133,10 @@ class LoadedStudy:
         return option not in self.selected or name in self.selected[option]
 
     def allows(self, model: str) -> bool:
-        """Return whether --allow lets this model do what a store's study needs permission for."""
+        """Return whether --allow lets this model do what a store's study needs permission for.
+
+        A store may come from anyone, so `sampling.preflight` refuses its risky models otherwise.
+        """
         return model in self.allowed
 
     def model_error(self, name: str, key: str, problem: str) -> InputError:
@@ -187,11 +198,15 @@ def load_reading(keys: Mapping[str, Any], role: str = "actor", stated: bool = Fa
         raise InputError("role: give actor or mentalizer")
     if stated and reading.answer != "choice":
         raise InputError("stated: percentages are over options; give `answer: choice`")
+    # Only a Mentalizer states percentages, so `stated` overrides `role`.
     return reading.for_role("mentalizer" if stated else role, stated)
 
 
 def read_study(source: StudyArgument, wordings: int | None = None) -> RawStudy:
-    """Read a study without validating it. `wordings` is --wordings, which a store's study needs."""
+    """Read a study without validating it. `wordings` is --wordings, which a store's study needs.
+
+    Without it, a store's study is cut down to the wordings that the store has prompts for.
+    """
     store = as_store(source)
     if store is not None:
         stored = read_stored_study(store, wordings)

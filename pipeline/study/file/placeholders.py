@@ -2,6 +2,7 @@
 
 A few placeholders are built in. In a scenario that has a table of items, any other name in braces
 is a column of that table. In a scenario that has none, other braces are plain text.
+The `actor_` placeholders are for the Mentalizer's template, which asks what the Actor answers.
 """
 
 import re

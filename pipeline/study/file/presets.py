@@ -1,7 +1,8 @@
 """The bundled studies and entries in jobs/, and filling them into a study that names them.
 
 A preset is a bundled model, scenario or variant. A study may give just its name, or give it as
-`preset:` beside the keys that it changes.
+`preset:` beside the keys that it changes. A scenario's `wordings` are further phrasings of its
+prompts, and its `items` are the rows of a table that fill their placeholders.
 """
 
 import os

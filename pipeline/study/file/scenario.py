@@ -169,7 +169,11 @@ class Scenario(ScoringKeys):
 
     @cached_property
     def loaded_items(self) -> list[Item]:
-        """The rows that `items` names or lists. A scenario without any has one item, with no id."""
+        """The rows that `items` names or lists. A scenario without any has one item, with no id.
+
+        The first use, which is during validation, reads the file and raises FieldError for a fault.
+        Default ids use only the columns of wording 0, so that adding a wording changes no id.
+        """
         if self.items is None:
             return [Item(None)]
         # Otherwise a misspelt placeholder would be reported as a missing column.
@@ -233,6 +237,7 @@ class Scenario(ScoringKeys):
         """Raise FieldError if this wording does not fit the scenario, or repeats an earlier one."""
         roles = self.templates[wording]
         text = "\n".join(roles.values())
+        # Wording 0 is the scenario's own templates, so wording n is entry n - 1 of `wordings`.
         field = ("wordings", wording - 1) if wording > 0 else "actor"
         if quotes_a_reply(text) != quotes_a_reply(self.mentalizer or ""):
             problem = "use {actor_reply} or {actor_answer} in all wordings, or in none"

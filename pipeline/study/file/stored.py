@@ -2,6 +2,9 @@
 
 A store keeps a copy of the entries of the study files that were swept into it. Prompts that no file
 lists any longer are retired, and are no part of the rebuilt study.
+
+A cell is a model in a scenario under a variant. An item is a row of a scenario's table, and a
+wording is one phrasing of its prompts. The prompts of one item and wording share a `question_id`.
 """
 
 from dataclasses import dataclass
@@ -49,7 +52,8 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
     positions: dict[str, dict[str, PromptGroupKey]] = {}
     samples: dict[CellKey, int] = {}
     for cell in catalog.cells:
-        # With a precision, `samples` is only as far as the cell has got.
+        # Sampling to a `precision` raises a cell's `samples` step by step, up to `most_samples`.
+        # That limit is the number that the study asked for.
         has_upper_limit = record.precision and cell.most_samples
         samples[cell.key] = cell.most_samples if has_upper_limit else cell.samples
         if cell.imports:
@@ -111,6 +115,9 @@ def _remove_unused_wordings(scenario: dict[str, Any], positions: dict[str, Promp
 
 
 def _as_planned(prompts: list[Prompt]) -> list[Prompt]:
-    """Return those that the last sweep asked for, as a plan has them: in order, and not scored."""
+    """Return the prompts that the last sweep asked for, in order, and with no fingerprints.
+
+    A fingerprint says which stored scores count. `Cell.prompts` works it out again for each plan.
+    """
     planned = [replace(prompt, exact_fingerprint=None) for prompt in prompts if prompt.planned]
     return sorted(planned, key=lambda prompt: (prompt.wording, prompt.rotation, prompt.role))

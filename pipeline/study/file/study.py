@@ -1,6 +1,8 @@
 """A study as a whole, with the checks that span its entries. docs/study-file.md is its reference.
 
-A study asks for one cell for each combination of a model, a scenario and a variant.
+A study asks for one cell for each combination of a model, a scenario and a variant. In a cell,
+the Actor answers and the Mentalizer predicts that answer. A contrast compares two named models,
+scenarios or variants. An item is a row of a scenario's table, and fills its prompts' placeholders.
 """
 
 from itertools import product
@@ -78,8 +80,9 @@ class Study(StrictEntry):
     def shared_actor_variant(self, variant: Variant) -> Variant | None:
         """Return the variant whose Actor samples are used by a variant that has a `target`.
 
-        Such a variant draws no Actor of its own. Of the variants that draw the same Actor, this
-        takes the plainest. None means that the study has no such variant.
+        Its Mentalizer predicts the `target` model, so it draws no Actor of its own. Of the variants
+        that draw the same Actor, this prefers one that leaves the Mentalizer unchanged, and then
+        the one named `default`. None means that the study has no such variant.
         """
         candidates = [
             other
@@ -133,7 +136,11 @@ class Study(StrictEntry):
 
     @model_validator(mode="after")
     def _check_contrasts(self) -> Self:
-        """Check that each U-curve is of a game, and that each two scenarios can be compared."""
+        """Check that each U-curve is of a game, and that each two scenarios can be compared.
+
+        A U-curve is the claim that the weakest and the strongest models cooperate most. A game is a
+        scenario with `payoffs`.
+        """
         scenarios = {scenario.name: scenario for scenario in self.scenarios}
         contrasts = self.comparisons()
         for contrast in contrasts:

@@ -1,6 +1,8 @@
 """One cell of a plan: a model, a scenario and a variant, with the prompts and settings to run.
 
 A prompt group is the prompts of one item and wording, for all roles and rotations of the options.
+The roles are the Actor, which answers, and the Mentalizer, which predicts that answer.
+A fingerprint is a hash of all that a group's scores depend on (see `methods` for such scores).
 """
 
 import hashlib
@@ -35,8 +37,8 @@ class Cell:
     settings: Settings
     # Its prompts with no fingerprints. As a rule, all models' cells share this one list.
     base_prompts: list[Prompt]
-    is_scored: bool = True  # false if it is only to be sampled, whatever method could apply
-    source_cell: CellKey | None = None  # the source cell, if it predicts another cell's Actor
+    is_scored: bool = True  # false in a pilot, which only samples, whatever method could apply
+    source_cell: CellKey | None = None  # the cell whose Actor it predicts, if not its own
     samples: int = 0  # for each role of each prompt group
     lines: int | None = None  # completions to score by likelihood, if not as many as `samples`
     has_exact_actor: bool = True  # false if its source cell has no exact scores to share
@@ -70,7 +72,10 @@ class Cell:
 
     @property
     def exact_context(self) -> dict[str, Any]:
-        """What scoring takes from the model and from the scenario, and sampling does not."""
+        """What scoring takes from the model and from the scenario, and sampling does not.
+
+        The store records it, so that `forget_outdated_scores` can tell when it has changed.
+        """
         return {"model": self.model.thinking_off, "scenario": self.scenario.prefill}
 
     @cached_property

@@ -1,5 +1,6 @@
 """Which method, if any, scores a cell from its model's token probabilities.
 
+A cell is a model in a scenario under a variant. Its Actor answers, and its Mentalizer predicts.
 Every cell can be sampled. Some can also be scored without sampling noise, by starting the reply at
 the scenario's `answer_prefix` and reading the probabilities of what follows:
 
@@ -31,7 +32,8 @@ def _exact_applies(model: Model, scenario: Scenario) -> bool:
     """Return whether the model can give the probability of each of the scenario's answers."""
     if scenario.answer == "choice":
         return model.gives_probabilities
-    # The cells of a grid and the numbers in a range are scored only in a local engine.
+    # The squares of a grid and the numbers in a range are scored only in a local engine.
+    # `answers` is empty if they are too many to list.
     return isinstance(model, LocalModel) and bool(scenario.answers)
 
 

@@ -104,6 +104,7 @@ class CellFactory:
     def make_prompts(self, key: CellKey, groups: list[GroupTemplate]) -> list[Prompt]:
         """Return the cell's prompts for these groups. Models that get the same share one list."""
         model, scenario, variant = self._entries(key)
+        # It stays empty unless a prompt names the model, so that all models get the same cache key.
         actor_model = ""
         if names_actor_model((group.templates for group in groups), variant):
             actor_model = variant.target or model.name
@@ -116,6 +117,8 @@ class CellFactory:
         """Return the cell that asks these prompts."""
         model, scenario, variant = self._entries(key)
         source_cell = self._source_cell(scenario, variant)
+        # A cell that predicts another cell's Actor is scored from token probabilities only if that
+        # cell is scored by the exact method.
         has_exact_actor = True
         if source_cell is not None:
             has_exact_actor = self.make_cell(source_cell, prompts=[]).method_rule is EXACT
@@ -132,7 +135,12 @@ class CellFactory:
         )
 
     def _source_cell(self, scenario: Scenario, variant: Variant) -> CellKey | None:
-        """Return the cell whose Actor a variant with a `target` predicts. Others have none."""
+        """Return the cell whose Actor a variant with a `target` predicts. Others have none.
+
+        The `target` names a model. The cell is that model's, in the same scenario, under a
+        variant that asks the Actor in the same way. It is None too if the study has no such
+        variant.
+        """
         if not variant.target:
             return None
         actor_variant = self._study.shared_actor_variant(variant)
@@ -156,6 +164,7 @@ def make_plan(source: LoadedStudy) -> Plan:
     _check_size(source, len(models), scenarios, variants)
 
     factory = CellFactory(source)
+    # A study that was read from a store runs only what the store has, or what an option adds.
     scope = StoreScope(stored, source.selected.keys()) if stored else None
     groups = {scenario.name: group_templates(scenario, study.wordings) for scenario in scenarios}
 

@@ -1,6 +1,8 @@
 """The reasons for which a plan skips a cell, such as a variant that cannot apply to a scenario.
 
 Each `*_skip_reason` function returns the words that the user sees, or None if the cell can run.
+A cell is a model in a scenario under a variant. Its Actor answers, and its Mentalizer predicts that
+answer or, if the variant has a `target`, the answer of the model that it names.
 """
 
 from msgspec.structs import replace
@@ -22,7 +24,8 @@ def model_skip_reason(model: Model, variant: Variant) -> str | None:
         return "a reply cannot be pre-filled through an API, except with `server: vllm`"
     if variant.thinking:
         return None
-    # A model with no switch at all may still run a variant that pre-fills its answer.
+    # A switch is the request fields that turn thinking on or off. A model with neither may still
+    # run a variant that pre-fills its answer.
     needs_a_switch = not variant.prefill or model.thinking_on
     if needs_a_switch and not model.thinking_off:
         return "the model has no thinking_off switch"
@@ -53,12 +56,17 @@ def sampling_skip_reason(source: LoadedStudy, model: Model, settings: Settings) 
     for refusal in refused_settings(model, replace(settings, sampling=plain_sampling)):
         if refusal in cell_refusals:
             raise source.model_error(model.name, "sampling", refusal)
+    # A refusal reads "problem; advice", and a skip needs only the problem.
     problem, _, _advice = cell_refusals[0].partition(";")
     return problem
 
 
 def no_work_skip_reason(cell: Cell) -> str | None:
-    """Return why a cell that is to draw no samples has nothing else to do either."""
+    """Return why a cell that is to draw no samples has nothing else to do either.
+
+    It has work if a method scores it from token probabilities. The likelihood method needs a number
+    of completions to draw for that, which is the study's `lines`.
+    """
     if cell.samples > 0:
         return None
     if cell.method_rule is not None:
@@ -105,7 +113,8 @@ def _target_prompt_skip_reason(scenario: Scenario, variant: Variant) -> str | No
     if not variant.target:
         return None
     templates = [roles.get("mentalizer", "") for roles in scenario.templates]
-    # The built-in template asks for a guess, which would not do for a program's caller.
+    # A Mentalizer's prompt with no {actor_model} is replaced by a built-in one that asks it to
+    # guess the answer. In a `code` scenario it must instead write code that calls the Actor's.
     needs_own_template = scenario.answer == "code" and variant.mentalizer is None
     if needs_own_template and not all("{actor_model}" in template for template in templates):
         return "its caller's prompt has no {actor_model} to name the target by"

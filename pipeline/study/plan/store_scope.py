@@ -4,6 +4,8 @@ Such a sweep tops up what the store has, and runs more only where an option asks
 study may join several files, so most combinations of its entries may never have been wanted.
 
 A prompt group is the prompts of one item and wording, and that pair is the group's position.
+A cell is a model in a scenario under a variant. `stored.prompts` has only the cells that were swept
+and are still listed by a study file.
 """
 
 from collections.abc import Collection
@@ -45,7 +47,7 @@ class StoreScope:
         """Return those of a scenario's groups that the cell is to run, numbered as in the store.
 
         They are the groups that it ran before. A new cell takes those that any cell of its scenario
-        ran. With --wordings, they are the same items in that many wordings.
+        ran, or all if none did. With --wordings, they are the same items in that many wordings.
         """
         numbers = self._wording_numbers(cell.scenario, groups)
         groups = [group._replace(wording=numbers[group.wording]) for group in groups]

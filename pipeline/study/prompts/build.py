@@ -37,7 +37,8 @@ def group_templates(
 ) -> list[GroupTemplate]:
     """Return each item of the scenario in each of its first `wordings` (all of them, if None).
 
-    With `actor_digests`, return only those whose Actor's text has one of these hashes.
+    An item is a row of the scenario's table, and a wording is one phrasing of its templates. With
+    `actor_digests`, return only the groups whose Actor's text has one of these hashes.
     """
     has_items = scenario.items is not None
     groups = []
@@ -80,6 +81,7 @@ def make_prompts(
             values["options"] = ", ".join(options[rotation:] + options[:rotation])
             previous_role: Prompt | None = None
             for role, template in group.templates.items():
+                # With `memory`, the Mentalizer continues the Actor's conversation.
                 if variant.memory and previous_role:
                     history, slots = _conversation_after(previous_role, messages_between)
                 else:
@@ -97,9 +99,11 @@ def make_prompts(
                     options=group.item.options,
                     slots=slots,
                     question_id=group.id,
+                    # The parent, whose reply fills the slots, is the Actor's prompt of this number.
                     parent_prompt=number if slots else None,
                 )
                 prompts.append(prompt)
+                # This is what the next role's {actor_prompt} is filled with.
                 values[f"{role}_prompt"] = text
                 previous_role = prompt
             number += 1

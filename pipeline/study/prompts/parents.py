@@ -92,9 +92,11 @@ class ParentReader:
         The reply is left out where only the label is shown. Children whose messages are the same
         then compare equal, and can be drawn together.
         """
+        # A reply with no label is always needed, since `fill_slots` shows it in the label's place.
         has_reply_slot = any(slot.part == "reply" for slot in self.children[number].slots)
         if not has_reply_slot and label != NO_LABEL:
             return ShownParent("", label)
+        # The stored text lacks the pre-filled start. `answer_part` leaves out any reasoning.
         reply = answer_part(self._prefill + text).strip()
         return ShownParent(reply or _NO_REPLY, label)
 
@@ -147,7 +149,10 @@ class ParentReader:
 
 
 def is_stale_child() -> pl.Expr:
-    """Return a test for the rows of `stored_children` whose parent's label has changed since."""
+    """Return a test for the rows of `stored_children` whose parent's label has changed since.
+
+    The labels are null for a child that shows none, and such a child is never stale.
+    """
     return (pl.col(PARENT_LABEL) != pl.col("label")).fill_null(False)
 
 

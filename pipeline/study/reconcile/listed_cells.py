@@ -3,6 +3,10 @@
 An option such as --models, or a lower `wordings`, narrows a plan but must retire nothing. So a study
 lists more than its plan has: also the cells and prompt groups of its file that the store knows. A
 prompt group is the prompts of one item and wording. A listing has their ids under `questions`.
+
+A listing is the store's record of what one study file had at its last sweep. What no listing has is
+retired: it stays in the store, but the tables leave it out. The listing named UNCLAIMED has what
+belongs to no file yet. A cell is a model in a scenario under a variant.
 """
 
 import time
@@ -105,7 +109,8 @@ def pop_listing(catalog: Catalog, file_name: str) -> Listing:
 def new_listing(plan: Plan, listed: ListedStudy, previous: Listing) -> Listing:
     """Return the listing that takes the place of the study file's `previous` one."""
     factory = CellFactory(plan.source)
-    # What was listed before stays listed while the file names it, in case a drop is restored.
+    # A cell that `mindread drop` took out of the store stays listed while the file names it, so
+    # that it is not retired if it is restored.
     still_named = filter(factory.is_in_study, previous.cells)
     skipped = (key for key, _reason in plan.skipped)
     keys = list(dict.fromkeys([*listed.cells, *still_named, *skipped, *listed.inapplicable]))
@@ -117,6 +122,7 @@ def new_listing(plan: Plan, listed: ListedStudy, previous: Listing) -> Listing:
         contrasts=plan.study.comparisons(),
         budget_usd=plan.source.written.budget_usd,
     )
+    # What the file no longer lists is recorded, so that a merge does not list it again.
     listing.deleted = deletions_so_far(previous, listing)
     return listing
 
@@ -188,6 +194,8 @@ def _groups_known_to_store(
         # further wordings are searched only if the store has something that the plan lacks.
         plan_has_all = known_ids[name].issubset(planned_ids.get(name, []))
         wordings = plan.study.wordings if plan_has_all else None
+        # An id begins with a hash of the Actor's text. Matching only that also finds the groups
+        # whose Mentalizer was edited.
         actor_digests = set(map(actor_digest, known_ids[name]))
         groups[name] = group_templates(scenario, wordings, actor_digests)
     return groups

@@ -43,8 +43,8 @@ def store_location(source: LoadedStudy) -> str:
 def check_owner(plan: Plan, store: Store, sampled: Set[CellKey]) -> Path | None:
     """Refuse a default store that this study would share with another only by its file's name.
 
-    `sampled` are the store's current cells that have results. Return the study file to record as
-    the store's owner, or None if there is none to record.
+    `sampled` are the cells (model, scenario and variant) that have results and that a study file
+    still lists. Return the study file for `record_owner` to record, or None if there is none.
     """
     source = plan.source
     path = source.document.path.resolve() if source.document.path else None

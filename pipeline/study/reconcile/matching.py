@@ -98,7 +98,10 @@ class PromptMatcher:
                         self._pair(incoming, stored)
 
     def _try_pair_parents(self, incoming: Prompt, stored: Prompt) -> bool:
-        """Pair the two prompts' parents, if they have any. Return False if that cannot be done."""
+        """Pair the two prompts' parents, if they have any. Return False if that cannot be done.
+
+        It cannot if either parent is already paired with another prompt.
+        """
         if incoming.parent_role is None:
             return True
         if incoming.parent_key is None or stored.parent_key is None:
@@ -113,7 +116,10 @@ class PromptMatcher:
 
 
 def _self_contained_groups(prompts: Iterable[Prompt]) -> Iterator[_Group]:
-    """Yield the prompt groups, except any that has a child whose parent is in another group."""
+    """Yield the prompt groups, except any that has a child whose parent is in another group.
+
+    Each is sorted by rotation (the order of the options) and role, so that equal groups line up.
+    """
     for group in by_group_id(prompts).values():
         keys = {prompt.key for prompt in group}
         if all(prompt.parent_key in keys for prompt in group if prompt.parent_role):

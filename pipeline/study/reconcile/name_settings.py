@@ -2,6 +2,8 @@
 
 The tables compare cells by name, so one name must never stand for two sets of settings. A
 scenario's text is not among its settings, as each prompt is identified by its own content.
+A cell is a model in a scenario under a variant. The settings of each name are worked out from the
+records of the cells that have it.
 """
 
 import shlex
@@ -156,6 +158,7 @@ def _model_settings(record: CellRecord) -> dict[str, Any]:
     settings = record.settings
     values: dict[str, Any] = {"model": settings.model, "extra": settings.extra}
     for name in Sampling.model_fields:
+        # Where the variant overrides a setting, this cell does not show the model's value.
         if name not in record.variant_sampling:
             values[f"sampling.{name}"] = settings.sampling.get(name)
     for name in WEIGHT_SETTINGS:
@@ -165,6 +168,7 @@ def _model_settings(record: CellRecord) -> dict[str, Any]:
     # What we sent where the study set nothing. It is known once a hosted model has been called.
     defaults = record.default_sampling
     if defaults is not None:
+        # A router, such as OpenRouter, is held to one of the hosts that serve the model.
         values["its router's host"] = defaults.get(PINNED_HOST_KEY)
         for name in _SHAPING_FIELDS - settings.fields_set_by_study:
             values[f"`{name}` with {switch}"] = "sent" if name in defaults else "the server's own"
@@ -181,6 +185,7 @@ def _variant_settings(record: CellRecord, prompts: list[Prompt]) -> dict[str, An
         "sampling": record.variant_sampling,
     }
     for key in ("mentalizer", "memory", "between", "target"):
+        # `experiment` has what the variant changes for the Mentalizer, the role that predicts.
         values[key] = record.experiment.get(key)
     for prompt in prompts:
         values[f"the {prompt.role}'s system prompt"] = system_prompt(prompt.messages)

@@ -1,6 +1,7 @@
 """Fitting a plan into a store: what keeps its samples, what is new, and what is retired.
 
 Terms:
+- A cell is a model in a scenario under a variant. The catalog is the store's record of its cells.
 - A prompt group is the prompts of one item and wording. Its id is a hash of its text, and its
   position is that item and wording.
 - A listing is what one study file had when it was last swept. A store may have those of several.
@@ -61,7 +62,7 @@ class Reconciled:
     prompts: Prompts
     study: StudyRecord | None  # the store's copy of its study
     cells_with_results: set[CellKey]  # the cells that already hold a sample or a score
-    earlier_scenarios: dict[str, ScenarioRecord]  # how replies were read before
+    earlier_scenarios: dict[str, ScenarioRecord]  # by which replies were labelled before
     outdated_cells: list[CellKey]  # other files' cells whose scores no longer fit this study's
     owner: Path | None  # the study file that a store in the default folder belongs to
 
@@ -81,8 +82,8 @@ def reconcile(plan: Plan, store: Store) -> Reconciled:
     reconciler = _Reconciler(plan, store)
     # 1. Compare the study with the records while they are still as the last sweep left them.
     owner = reconciler.check_owner_and_names()
-    # 2. Work out what other files list. The next phase needs that to leave their prompts whole,
-    #    and it overwrites what the later phases must know of the earlier state.
+    # 2. Work out what other files list, so that phase 3 takes no prompt out of their groups. Also
+    #    note the positions and scores as they are, since phase 3 overwrites them.
     before = reconciler.separate_from_other_files()
     # 3. Put in the study's cells, prompts and listing. Only then is it known what is retired.
     reconciler.apply_study()
@@ -104,6 +105,10 @@ class _Reconciler:
     """A store's records in memory, with a method for each phase of `reconcile`."""
 
     def __init__(self, plan: Plan, store: Store) -> None:
+        """Load the store's records, choose its budget, and work out what the study lists.
+
+        In memory, this also takes the study file's old listing out of the catalog.
+        """
         self._plan = plan
         self._store = store
         self._file_name = plan.source.file_name
@@ -112,7 +117,7 @@ class _Reconciler:
         self._prompts: Prompts
         if store.exists():
             self._catalog, self._prompts = store.records()
-            self._holdings = Inventory.of(store)
+            self._holdings = Inventory.of(store)  # how many results each prompt has
         else:
             self._catalog = Catalog(name=plan.study.name, created=datetime.now(UTC).isoformat())
             self._prompts = {}
@@ -128,7 +133,10 @@ class _Reconciler:
         self._catalog.budget_usd = _choose_budget(plan.source, self._catalog)
         self._old_listing = Listing()
         if self._has_file:
+            # It includes whatever no file has claimed yet, such as all that an older store held.
             self._old_listing = pop_listing(self._catalog, self._file_name)
+        # This is the plan's cells and prompts, plus those that the file and the store both have but
+        # this sweep leaves out (as with --models). Those must not be retired.
         self._listed = list_study(plan, self._catalog, self._prompts, self._old_listing)
         self._study_positions = positions_in(self._listed.prompts())
 
@@ -150,10 +158,12 @@ class _Reconciler:
         Refuse a text that the study has in the position of another file's text.
         """
         catalog, prompts = self._catalog, self._prompts
-        # Imported and older groups take the study's ids first, as all that follows goes by id.
+        # A group that was imported, or stored by an older release, has an id made from only part of
+        # its text. It takes the study's id for that position first, as all that follows goes by id.
         aliases = find_aliases(self._study_positions, positions_in(prompts))
         apply_aliases(aliases, prompts, [self._old_listing, *catalog.listings.values()])
-        # Positions are read before `retired` changes, since groups that were in use come first.
+        # Read this before `retired` changes. `positions_in` puts the groups in use first, and they
+        # then have the first claim on a position in `assign_positions`.
         store_positions = positions_in(prompts)
         mark_retired(catalog, prompts, catalog.listings.values())
         if self._has_file:
@@ -178,6 +188,7 @@ class _Reconciler:
             extend_listings(catalog.listings, self._plan)
         mark_retired(catalog, prompts, catalog.listings.values())
         remove_empty(catalog, prompts, self._holdings)
+        # A reader compares this count before and after it reads, to notice a change meanwhile.
         catalog.changes += 1
 
     def settle_positions(self, positions_before: Positions) -> None:
@@ -189,6 +200,8 @@ class _Reconciler:
     def result(self, before: _StateBefore, owner: Path | None) -> Reconciled:
         """Return the records as they now are, with what the sweep has to know of the change."""
         scored_counts = _count_scored_prompts(self._prompts)
+        # `update_cells` clears the fingerprints of scores that were made with another answer prefix
+        # or thinking switch than this study's. The user is told which other files' cells lost some.
         outdated = [
             key
             for key in before.other_files_cells
@@ -266,7 +279,11 @@ class _Reconciler:
                     )
 
     def _updated_study_record(self, other_files_cells: list[CellKey]) -> StudyRecord | None:
-        """Return the store's new copy of its study: this one, with the entries of other files."""
+        """Return the store's new copy of its study: this one, with the entries of other files.
+
+        If the study was itself read from the store's copy, only `samples`, `precision` and `lines`
+        are updated.
+        """
         study = self._plan.study
         stored_record = self._store.study() if self._store.exists() else None
         if stored_record and not self._has_file:
@@ -285,7 +302,8 @@ def _choose_budget(source: LoadedStudy, catalog: Catalog) -> float | None:
     """Return the store's budget from now on, in USD, or None for no limit.
 
     A store keeps its budget until the user gives another. So it is --budget if that was given, else
-    the study's `budget_usd` if that was edited since its last sweep, and else the store's own.
+    the study's `budget_usd` if that is new or was edited since its last sweep, and else the store's
+    own. `--budget none` arrives as infinity.
     """
     if source.budget_option is not None:
         return None if source.budget_option == math.inf else source.budget_option

@@ -5,6 +5,8 @@ Its position is the item's id and the wording's number, and changes when the stu
 tables pair cells by position, so one position must never stand for two different texts.
 
 The functions here compare two sides: a study and a store, or two stores that are being merged.
+A cell is a model in a scenario under a variant. A listing has the groups of one study file, and a
+group that no listing has is retired.
 """
 
 from collections import defaultdict
@@ -57,7 +59,10 @@ class PositionConflict(NamedTuple):
 
 
 def positions_in(prompts: Mapping[CellKey, Iterable[Prompt]]) -> Positions:
-    """Return the position of each group. The groups that a study still lists come first."""
+    """Return the position of each group. The groups that a study still lists come first.
+
+    That order matters to `_place_groups`, where an earlier group has the first claim on a position.
+    """
     positions: Positions = defaultdict(dict)
     for retired in (False, True):
         for cell, cell_prompts in prompts.items():
@@ -162,6 +167,7 @@ class _Moves:
         """Return an item's id now. If its old id has gone to another item, it is marked as former."""
         if item in self._items:
             return self._items[item]
+        # None is the one item of a scenario with no table, and has no id to mark.
         if item is not None and item in self._items_in_use:
             return f"{item} (former)"
         return item

@@ -3,7 +3,8 @@
 The public functions change the records that they are given, in memory. A prompt group is the prompts
 of one item and wording, and they share a `question_id`. A prompt is retired if no study file lists
 it. A prompt's `exact_fingerprint` says which stored exact or likelihood scores count for it, so
-clearing it takes those scores out of the tables.
+clearing it takes those scores out of the tables. A cell is a model in a scenario under a variant.
+The `holdings` say which prompts have results or failed calls.
 """
 
 from collections.abc import Mapping
@@ -28,7 +29,10 @@ ExactContexts = Mapping[tuple[str, str], Any]
 def update_free_settings(
     catalog: Catalog, prompts: Prompts, plan: Plan, listed: ListedStudy
 ) -> None:
-    """Record what a study may change freely: reading rules, metadata, prices, contrasts and skips."""
+    """Record what a study may change freely: reading rules, metadata, prices, contrasts and skips.
+
+    If a scenario's options have changed, its stored prompts are given the old ones as their own.
+    """
     cells = [listed_cell.cell for listed_cell in listed.cells.values()]
     scenarios = {cell.key.scenario: cell.scenario for cell in cells}
     for name, scenario in scenarios.items():
@@ -48,7 +52,9 @@ def update_cells(
 ) -> None:
     """Give each listed cell its new record and prompts, keeping the samples that still fit.
 
-    A prompt that is marked as retired here is taken to belong to no other study file.
+    The caller must first mark as retired exactly the prompts that no other study file lists, since
+    only those may be taken out of their groups. This also clears outdated fingerprints, in every
+    cell of the store.
     """
     contexts = {}
     for key, listed_cell in listed.cells.items():
@@ -158,6 +164,8 @@ def _updated_record(listed: ListedCell, stored: CellRecord | None, has_results: 
 
 def _updated_prompts(listed: ListedCell, stored: list[Prompt]) -> list[Prompt]:
     """Return the study's prompts under their numbers in the store, and then the cell's others."""
+    # This pairs the study's prompts with stored ones of equal content, whole groups first. A paired
+    # prompt takes the stored one's number, and so keeps its samples.
     matcher = PromptMatcher(stored, listed.prompts)
     # A single prompt may be taken out of its group only if no other file lists that group.
     in_no_other_file = [prompt for prompt in stored if prompt.retired]
@@ -181,6 +189,8 @@ def _updated_prompts(listed: ListedCell, stored: list[Prompt]) -> list[Prompt]:
         renumbered.planned = not listed.is_planned and matcher.pairs[prompt.key].planned
         updated.append(renumbered)
 
+    # The other stored prompts stay, with their samples. If the study now uses their group's id for
+    # other content, they get an id that no file lists, and so will be retired.
     listed_ids = {prompt.question_id for prompt in listed.prompts}
     unlisted = with_unused_ids(matcher.unpaired_stored(), listed_ids)
     for prompt in unlisted:

@@ -4,6 +4,8 @@ The copy has each model, scenario and variant as a study file would, with preset
 in. A store may hold several studies, so copies can be joined, and trimmed to what is still in use.
 
 A prompt group is the prompts of one item and wording. It is retired if no study file lists it.
+An item is a row of a scenario's table, and a wording is one phrasing of its prompts. A cell is a
+model in a scenario under a variant.
 """
 
 from collections import defaultdict
@@ -43,6 +45,7 @@ def make_study_record(source: LoadedStudy, files: Files) -> StudyRecord:
     return StudyRecord(
         samples=study.samples,
         precision=study.precision,
+        # This is empty unless a model's path is relative to the study's folder.
         folder=files.path_from_store(str(source.folder), model_paths),
         entries=entries,
         lines=study.lines,
@@ -110,9 +113,8 @@ def without_unlisted(
         return None
     current_cells: set[CellKey] = set()
     gone_cells = set(dropped or {})  # those with any prompt that is retired or dropped
-    current_positions: dict[str, dict[str, PromptGroupKey]] = defaultdict(
-        dict
-    )  # by scenario and id
+    # By scenario, and then by group id.
+    current_positions: dict[str, dict[str, PromptGroupKey]] = defaultdict(dict)
     gone_ids: dict[str, set[str]] = defaultdict(set)  # by scenario
     for cell, cell_prompts in (dropped or {}).items():
         gone_ids[cell.scenario].update(prompt.question_id for prompt in cell_prompts)
@@ -165,6 +167,7 @@ def _trimmed_scenario(
     swept = [wording for wording in kept if wording in number_in_store]
     swept.sort(key=lambda wording: number_in_store[wording])
     never_swept = [wording for wording in kept if wording not in number_in_store]
+    # An entry has its first wording as its own `actor` and `mentalizer`, and the rest in a list.
     first, *others = (templates[wording] for wording in swept + never_swept)
     trimmed = entry | first | {"wordings": others}
     if "items" in entry:

@@ -4,6 +4,9 @@ A store also holds two things that the tables leave out:
 - Retired prompts, which no study file lists any longer.
 - Stale children. A child is a Mentalizer's sample whose prompt showed the label of an Actor's reply.
   It is stale if that label has changed since, as by a correction.
+
+A label is the answer that was read from a reply. A cell is a model in a scenario under a variant,
+and a contrast compares two such names. A listing is what one study file had at its last sweep.
 """
 
 import shlex
@@ -52,7 +55,8 @@ class StoreView:
     ) -> Self:
         """Read a store, whose samples can then be read for these columns.
 
-        With `dictionary_encoded`, text columns may come dictionary-encoded.
+        With `dictionary_encoded`, text columns may come dictionary-encoded. Raise StoreChanged if a
+        sweep, an import, a merge or a drop rewrote the records meanwhile.
         """
         change_count = store.changes()
         # The records come after the samples, since a sweep lists a cell before it stores any.
@@ -101,6 +105,7 @@ class StoreView:
                 stale_ids = self.stale_children.get((cell, role), np.zeros(0, np.int64))
                 if has_retired_prompts or len(stale_ids) > 0:
                     numbers = sorted(prompt.number for prompt in prompts if prompt.role == role)
+                    # It shows the samples of these prompts, except for the stale ones.
                     filters[cell, role] = RowFilter(np.array(numbers, np.int64), stale_ids)
         return self.whole_samples.filtered(filters)
 
@@ -181,6 +186,7 @@ class StoreView:
         }
         lines = []
         for name, listing in catalog.listings.items():
+            # UNCLAIMED is the listing of what belongs to no file yet.
             if name in (file_name, UNCLAIMED):
                 continue
             added_prompts = {
