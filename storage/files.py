@@ -137,10 +137,11 @@ class Files:
         return self.within(path)._resolved_root.startswith(f"{self._resolved_root}/")
 
     def path_from_store(self, folder: str, models: Iterable[str]) -> str:
-        """Return a study's folder relative to the store, if one of these models lies in it.
+        """Return the path from this store to a study's `folder`, for the store's copy of the study.
 
-        `models` are the study's `model` values, some of which may be paths relative to `folder`. If
-        none is, the result is empty, so that a shared store does not reveal where its study is.
+        A later sweep of the store needs it only to find `models` that are given as paths relative
+        to that folder. If none is, or the store is on S3, the result is empty, so that a shared
+        store does not reveal where its study is.
         """
         is_needed = any(
             not os.path.isabs(model) and os.path.exists(os.path.join(folder, model))

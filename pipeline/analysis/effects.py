@@ -271,14 +271,15 @@ def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -
     That is more wordings or items, or else more `draws`, which names what the method draws.
     """
     size = abs(mean.estimate.value)
-    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER.
+    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER, whichever is easier.
     half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / _ROOM_TO_SPARE
-    if mean.scope == LIKE_THESE:  # the interval allows for other wordings and items
+    if mean.scope == LIKE_THESE:  # the interval also allows for prompts that were not asked
         variation = prompt_variation(strata, mean)
-        if variation is not None:  # it is None where more draws would still help
+        if variation is not None:  # prompts differ so much that more draws would not help
             return variation.suggestion(half_width_wanted)
     growth = _LEAST_GROWTH_SUGGESTED
     if math.isfinite(size):
+        # An interval narrows with the square root of the number of draws.
         growth = max(growth, (mean.estimate.half_width / half_width_wanted) ** 2)
     return f"draw about {roughly(growth)} times as many {draws}"
 

@@ -139,8 +139,9 @@ class SweepState:
     def _summary(self, outcome: str) -> list[str]:
         """Return the lines that a sweep says last."""
         recorder = self.recorder
-        samples = recorder.run.drawn + recorder.run.collected
+        samples = recorder.run.drawn + recorder.run.collected  # live, and from batches
         lines = [f"Drew {describe_amounts(samples, recorder.completions_scored)}."]
+        # Fast replies tend to be short, so keeping only those would bias the answers.
         if recorder.writer.set_aside:
             lines.append(
                 f"{recorder.writer.set_aside:,} replies were moved to {ASIDE}/ and do not count: an "

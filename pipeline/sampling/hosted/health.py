@@ -83,7 +83,8 @@ class TaskHealth:
     def explain_refusal(self, failure: Failure) -> Failure:
         """Return the failure, with advice added if it blames a field that cannot be dropped.
 
-        A default sampling field cannot be dropped once stored samples were drawn with it.
+        Neutral fields, such as `top_p: 1`, are sent where the study sets none. One is fixed once
+        stored samples were drawn with it. A model with a new `name` has no stored samples.
         """
         sampling_fields = self.endpoint.neutral_fields(self.task.query)
         for name in failure.fields:

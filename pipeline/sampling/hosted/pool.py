@@ -155,7 +155,7 @@ class HostedPool:
         return requests
 
     def find_rejected_replies(self, result: HostedPollResult) -> set[tuple[int, int]]:
-        """Return the task id and index of each reply that a response cache may have replayed.
+        """Return the task id and index of each reply that a gateway's cache may have replayed.
 
         Those are drawn again. This also stops a model once its replies prove to be cached.
         """
@@ -165,6 +165,7 @@ class HostedPool:
             # A replay shows by its repeated id, unless the study says that ids are not unique.
             if not self._endpoints[task.cell.key.model].model.unique_ids:
                 continue
+            # The text only serves to notice a server that gives one id to different replies.
             for reply_id, text_hash, indices in report.reply_ids:
                 if self._cache_detector.is_repeat(task, reply_id, text_hash):
                     rejected |= {(task_id, index) for index in indices}
