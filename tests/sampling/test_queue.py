@@ -8,7 +8,7 @@ from pipeline.sampling.queue import TaskPriorityQueue, WorkQueue
 from tests.support.work import one_at_a_time, queue_of
 
 
-@given(st.has_setting(st.integers(0, 40)), st.integers(0, 35), st.integers(1, 4), st.integers(1, 9))
+@given(st.sets(st.integers(0, 40)), st.integers(0, 35), st.integers(1, 4), st.integers(1, 9))
 def test_the_work_is_the_plan_minus_the_store(stored, samples, step, at_once):
     model, queue = queue_of(1).tasks[0], WorkQueue()
     wanted = range(step - 1, samples, step)

@@ -25,7 +25,7 @@ def test_only_the_provider_gets_its_default_key_and_only_own_servers_get_seeds()
         None,
     ]
     models = [model(), model(base_url=hosted), model(base_url=own), model(base_url=own, seed=False)]
-    assert [Endpoint(m, None).request(PROMPT, 9).seeded for m in models] == [
+    assert [Endpoint(m, None).request(PROMPT, 9).sends_seeds for m in models] == [
         False,
         False,
         True,

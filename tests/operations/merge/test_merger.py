@@ -51,7 +51,7 @@ def test_a_merge_joins_like_cells_counts_a_copy_once_and_adds_the_spend(tmp_path
 
 
 @settings(max_examples=12)
-@given(st.lists(st.has_setting(st.integers(0, 11)), min_size=2, max_size=3), st.randoms())
+@given(st.lists(st.sets(st.integers(0, 11)), min_size=2, max_size=3), st.randoms())
 def test_a_merge_holds_each_sample_once_at_an_index_of_its_own_rotation(
     tmp_path_factory, held, rng
 ):
