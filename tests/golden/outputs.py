@@ -69,16 +69,6 @@ TRANSCRIPTS = {
     ),
 }
 
-# The report sums a cell's shares in a random order, so the last bit of a float decides between labels
-# that tie. These parts of a page are therefore compared only in the cases that have no such ties.
-COMMONEST_LABELS = re.compile(
-    r'<div class="bars">.*?</div>'
-    r'|<p class="soft">[\d,]+ other labels hold.*?</p>'
-    r"|<summary>Replies behind the commonest labels</summary>.*?</details>",
-    re.DOTALL,
-)
-CASES_WITHOUT_TIES = {"games", "imported"}
-
 PYTHON_API = "python_api"
 COMPARED_FIELDS = (
     *("verdict", "verdict_reason", "kl", "kl_low", "kl_high", "p_value", "noise_floor"),
@@ -103,8 +93,6 @@ def analyze_case(case: str, folder: Path) -> Outputs:
     tables = {path.stem: pl.read_parquet(path) for path in sorted(store.glob("tables/*.parquet"))}
     written = sorted([*store.glob("tables/*"), *store.glob("charts/*")])
     page = (store / "report.html").read_text(encoding="utf-8")
-    if case not in CASES_WITHOUT_TIES:
-        page = COMMONEST_LABELS.sub("", page)
     parts = [visible_text(page)]
     for chart in sorted(store.glob("charts/*.svg")):
         parts += [f"== charts/{chart.name}", visible_text(chart.read_text(encoding="utf-8"))]

@@ -14,6 +14,8 @@ from tests.golden.outputs import (
     transcript,
 )
 
+pytestmark = pytest.mark.slow
+
 HINT = "If this change is intended, run `python -m tests.golden.record`."
 
 

@@ -39,7 +39,9 @@ def test_it_is_analysed_as_it_is(alone):
         assert (alone.out / path.relative_to(FORMAT_1)).read_bytes() == path.read_bytes()
 
 
-@pytest.mark.parametrize("file_bytes", [parquet.FILE_BYTES, 2000])
+@pytest.mark.parametrize(
+    "file_bytes", [parquet.FILE_BYTES, pytest.param(2000, marks=pytest.mark.slow)]
+)
 def test_the_upgrade_survives_a_kill_at_every_step(tmp_path, monkeypatch, file_bytes):
     monkeypatch.setattr(parquet, "FILE_BYTES", file_bytes)  # the small one splits its files
     before = contents(Store(FORMAT_1))
