@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from collections import Counter
@@ -63,8 +64,12 @@ def small_model():
 
 @pytest.fixture
 def server():
+    # The server shares this process. A full garbage collection, with torch and Ray loaded, would
+    # pause it for up to a second, and calls that were sent evenly would seem to arrive at once.
+    gc.freeze()
     yield (running := Server())
     running.close()
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
