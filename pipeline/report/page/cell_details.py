@@ -223,8 +223,11 @@ def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
     shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
     labels = pl.concat([prompt.labels for prompt in prompts])
     table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))
-    totals = table.group_by("label").agg(pl.col(roles).sum())
-    return totals.with_columns((pl.col(roles) / pl.col(roles).sum()).fill_nan(0))
+    totals = table.group_by("label").agg(pl.col(roles).sum()).sort("label")
+    mean_shares = (pl.col(roles) / pl.col(roles).sum()).fill_nan(0)
+    # Polars adds in no fixed order. Without rounding, the last bit would decide whether a share of
+    # 3.75% is shown as 3.7% or 3.8%.
+    return totals.with_columns(mean_shares.round(12))
 
 
 def _grid_shares(shares: pl.DataFrame, role: str, rows: int, columns: int) -> list[list[float]]:
