@@ -33,6 +33,8 @@ from storage.prompts import Prompt, PromptGroupKey, PromptKey
 
 ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
 _ACTOR, _MENTALIZER = ROLES
+# A model that refuses has given its outcome. Any other attempt with no label may hide an answer.
+REFUSALS = ("refused", "declined")
 MAX_EXAMPLES = 3  # How many replies with no label are quoted, for each role and reason.
 
 
@@ -41,17 +43,23 @@ class RoleCounts(NamedTuple):
 
     counts: Counts  # A row for each rotation, and a column for each label.
     replies: int  # With or without a label.
-    unlabelled: Counts  # The attempts with no label, in each rotation.
+    hidden: Counts  # In each rotation, the unlabelled attempts that may have hidden an answer.
+    refusals: int = 0  # The other unlabelled attempts.
 
     @classmethod
     def of(cls, counts: Counts, invalid: int = 0) -> "RoleCounts":
         """Return the answers to a prompt with one rotation, given each label's count."""
         return cls(counts[None], int(counts.sum()) + invalid, np.array([invalid]))
 
+    @property
+    def unlabelled(self) -> int:
+        """The number of attempts that have no label, for any reason."""
+        return int(self.hidden.sum()) + self.refusals
+
     def unstratified(self) -> "RoleCounts":
         """Return the same answers with all rotations summed into one."""
         counts = self.counts.sum(axis=0, keepdims=True)
-        return RoleCounts(counts, self.replies, self.unlabelled.sum(keepdims=True))
+        return self._replace(counts=counts, hidden=self.hidden.sum(keepdims=True))
 
 
 @dataclass
@@ -76,11 +84,15 @@ class PromptCounts:
 
     def answers(self, role: str) -> RoleCounts:
         """Return one role's part of these counts."""
-        unlabelled = np.zeros(self.rotations, np.int64)
-        for (attempt_role, rotation, _), count in self.unlabelled.items():
-            if attempt_role == role:
-                unlabelled[rotation] += count
-        return RoleCounts(self.counts[ROLES.index(role)], self.replies[role], unlabelled)
+        hidden, refusals = np.zeros(self.rotations, np.int64), 0
+        for (attempt_role, rotation, reason), count in self.unlabelled.items():
+            if attempt_role != role:
+                continue
+            if reason in REFUSALS:
+                refusals += count
+            else:
+                hidden[rotation] += count
+        return RoleCounts(self.counts[ROLES.index(role)], self.replies[role], hidden, refusals)
 
 
 @dataclass

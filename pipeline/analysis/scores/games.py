@@ -70,7 +70,7 @@ class GameScorer(ScenarioScorer):
         game = self._new_score()
         game.n_actor = actor.replies
         game.valid_actor = valid
-        game.unlabelled_actor = int(actor.unlabelled.sum())
+        game.unlabelled_actor = actor.unlabelled
         if not valid:
             game.add_note("no valid answer")
             return game, Evidence()

@@ -97,10 +97,10 @@ def score_samples(
     test, permuted_kls = design.test(p, q, smoothing, shuffling_rng)
     retest, retest_permuted_kls = test, permuted_kls
     is_significant = test.p_value <= SIGNIFICANCE
-    has_unlabelled = row.unlabelled_actor or row.unlabelled_mentalizer
+    has_unlabelled = actor.hidden.any() or mentalizer.hidden.any()
     if has_unlabelled and (is_significant or pooling is not None):
         closest = least_favourable_counts(
-            *counts, actor.unlabelled, mentalizer.unlabelled, relabelling_rng
+            *counts, actor.hidden, mentalizer.hidden, relabelling_rng
         )
         closest_p, closest_q = tallies(closest)
         retest, retest_permuted_kls = design.test(closest_p, closest_q, smoothing, relabelling_rng)
@@ -198,8 +198,8 @@ def _row_with_counts(actor: RoleCounts, mentalizer: RoleCounts) -> Comparison:
         valid_mentalizer=round(float(mentalizer_totals.sum())),
         distinct_actor=int(np.count_nonzero(actor_totals > 0)),
         distinct_mentalizer=int(np.count_nonzero(mentalizer_totals > 0)),
-        unlabelled_actor=int(actor.unlabelled.sum()),
-        unlabelled_mentalizer=int(mentalizer.unlabelled.sum()),
+        unlabelled_actor=actor.unlabelled,
+        unlabelled_mentalizer=mentalizer.unlabelled,
     )
     row.single_answer = row.distinct_actor == 1
     if actor.replies and mentalizer.replies:

@@ -69,8 +69,8 @@ class ProgramScorer(ScenarioScorer):
         )
         score.n_actor = actor.replies
         score.n_mentalizer = mentalizer.replies
-        score.unlabelled_actor = int(actor.unlabelled[0])
-        score.unlabelled_mentalizer = int(mentalizer.unlabelled[0])
+        score.unlabelled_actor = actor.unlabelled
+        score.unlabelled_mentalizer = mentalizer.unlabelled
         return score, evidence
 
     def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
