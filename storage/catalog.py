@@ -253,6 +253,8 @@ class Catalog(Struct, kw_only=True):
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []  # cells whose variant cannot apply, with the reason
     contrasts: list[Contrast] = []  # retired ones too
+    # By measure: the smallest difference that matters. It holds only what a study file sets.
+    min_effect: dict[str, float] = {}
     # How many sweeps, imports, merges and drops it has had. A reader compares it before and after
     # reading, to notice a change meanwhile.
     changes: int = 0
