@@ -215,6 +215,13 @@ class Contrast(Struct, frozen=True):
         return self.kind, *sorted([self.first, self.second])
 
 
+class MinEffect(Struct, frozen=True):
+    """What one study file last gave as the smallest difference that matters in one measure."""
+
+    value: float | None  # None once the file has removed it, so that a merge does not bring it back
+    recorded_at: float = 0.0  # when a sweep or an import read it from the file
+
+
 class Tombstones(Struct, kw_only=True):
     """What a study file once listed and no longer does. A merge or a restore must not list it again."""
 
@@ -234,6 +241,7 @@ class Listing(Struct, kw_only=True):
     skipped: list[CellKey] = []  # cells that it names, but whose variant cannot apply
     questions: dict[str, list[str]] = {}  # the ids of its prompt groups, by scenario
     contrasts: list[Contrast] = []
+    min_effect: dict[str, MinEffect] = {}  # by measure
     budget_usd: float | None = None  # as the file had it, so that an edit shows
     deleted: Tombstones = field(default_factory=Tombstones)
 
@@ -254,6 +262,7 @@ class Catalog(Struct, kw_only=True):
     skipped: list[tuple[CellKey, str]] = []  # cells whose variant cannot apply, with the reason
     contrasts: list[Contrast] = []  # retired ones too
     # By measure: the smallest difference that matters. It holds only what a study file sets.
+    # A `StoreView` fills it in from the listings. In store.json it is empty.
     min_effect: dict[str, float] = {}
     # How many sweeps, imports, merges and drops it has had. A reader compares it before and after
     # reading, to notice a change meanwhile.

@@ -68,7 +68,7 @@ def _study_files(stored: StoredStudy, path: Path) -> dict[Path, bytes]:
     Each scenario's items (the cases that fill in its prompts) go to a JSON Lines file, since they
     may be too many for YAML.
     """
-    study = {key: value for key, value in stored.content.items() if value not in (None, [])}
+    study = {key: value for key, value in stored.content.items() if value not in (None, [], {})}
     item_files = {}
     for number, scenario in enumerate(study["scenarios"], 1):
         if scenario.get("items"):

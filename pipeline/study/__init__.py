@@ -5,6 +5,7 @@
 - `plan` lists the study's cells (model x scenario x variant), each with its prompts and settings.
 - `reconcile` fits a plan into a store that may already hold results.
 
-`listings` says which study files list what a store holds. It needs none of the above, so that a
-command which only reads a store does not have to load the study's validators.
+`listings` says which study files list what a store holds, and `min_effect_records` which of their
+`min_effect` values count. They need none of the above, so that a command which only reads a store
+does not have to load the study's validators.
 """

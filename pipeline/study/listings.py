@@ -14,6 +14,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from pipeline.study.min_effect_records import merged_min_effect
 from storage.catalog import UNCLAIMED, Catalog, Contrast, Listing, Tombstones
 from storage.layout import CellKey
 from storage.prompts import Prompts, by_group_id
@@ -134,7 +135,7 @@ def _merge_two(
     known_pairs = {contrast.pair for contrast in later_catalog.contrasts}
     skipped = list(dict.fromkeys([*later.skipped, *earlier.skipped]))
     return with_additions(
-        replace(later, skipped=skipped),
+        replace(later, skipped=skipped, min_effect=merged_min_effect(later, earlier)),
         # `later_prompts` has a key for each cell that the later store holds.
         cells=[cell for cell in earlier.cells if cell not in later_prompts],
         questions=_group_ids_except(earlier, known_groups),

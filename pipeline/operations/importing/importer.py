@@ -11,6 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations.importing.replies import ImportOptions, ReplyFile
 from pipeline.operations.importing.temporary_store import TemporaryStoreBuilder
@@ -18,6 +20,7 @@ from pipeline.operations.merge.contents import MergedContents
 from pipeline.operations.merge.merger import Added, Merger
 from pipeline.study.file.for_import import ImportRules, StudyForImport, load_study_for_import
 from pipeline.study.listings import with_additions
+from pipeline.study.min_effect_records import add_unclaimed_min_effect, updated_min_effect
 from storage.catalog import Catalog, Listing
 from storage.contents import Contents
 from storage.reader import Store
@@ -72,6 +75,7 @@ def import_replies(options: ImportOptions) -> Added:
             merger = Merger({path.name: source}, destination)
             if study is not None:
                 _apply_study(merger.merged, catalog, study.file_name)
+                _record_min_effect(merger.merged.contents.catalog.listings, study)
             with writer.transaction() as transaction:
                 added = merger.stage(writer, transaction)
 
@@ -92,6 +96,21 @@ def _apply_study(merged: MergedContents, imported: Catalog, study_file_name: str
     if imported.contrasts:
         listing = catalog.listings.get(study_file_name, Listing())
         catalog.listings[study_file_name] = with_additions(listing, contrasts=imported.contrasts)
+
+
+def _record_min_effect(listings: dict[str, Listing], study: StudyForImport) -> None:
+    """Record the study's `min_effect` in the store's listings, in place."""
+    if not study.has_file:
+        add_unclaimed_min_effect(listings, study.min_effect)
+        return
+    listing = listings.get(study.file_name, Listing())
+    # An import may be given only part of a study, so a missing key does not undo a sweep's values.
+    was_swept = listing.swept_at > 0
+    if was_swept and not study.min_effect:
+        return
+    records = updated_min_effect(listing, study.min_effect)
+    if records:
+        listings[study.file_name] = replace(listing, min_effect=records)
 
 
 def _stated_variants(store: Contents | None, study: StudyForImport | None) -> set[str]:

@@ -8,13 +8,14 @@ combination of the three.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, model_validator
 
 from pipeline.config.fields import FieldError, StrictEntry
 from pipeline.study.file.contrasts import ContrastEntry
 from pipeline.study.file.load import StudyArgument, read_study, study_file_name, validate_entry
+from pipeline.study.file.min_effect import MinEffects, check_moves
 from pipeline.study.file.presets import expand_entries
 from pipeline.study.file.scenario import Scenario, ScoringKeys
 from pipeline.study.file.variant import Variant
@@ -38,7 +39,9 @@ class StudyForImport:
     rules: dict[str, ImportRules]  # by scenario
     stated_variants: set[str]  # the variants under which the Mentalizer states percentages
     contrasts: list[ContrastEntry]
+    min_effect: dict[str, float]  # by measure: the smallest difference that matters
     file_name: str  # by which a store knows the study
+    has_file: bool  # false if the study was read from a store
 
     def contrasts_among(self, cells: Iterable[CellKey]) -> list[Contrast]:
         """Return those of the study's contrasts whose names are all among these cells' names."""
@@ -67,11 +70,17 @@ class _ImportKeys(StrictEntry):
     scenarios: Annotated[list[_ScenarioEntry], Field(min_length=1)]
     variants: list[Variant] = []
     contrasts: list[ContrastEntry] = []
+    min_effect: MinEffects = {}
+
+    @model_validator(mode="after")
+    def _check_min_effect_moves(self) -> Self:
+        check_moves(self.min_effect, [scenario.payoffs for scenario in self.scenarios])
+        return self
 
 
 def load_study_for_import(source: StudyArgument) -> StudyForImport:
-    """Read a study's scenarios, variants and contrasts. Raise InputError if they are not valid."""
-    document, folder, _ = read_study(source)
+    """Read the keys of a study that an import uses. Raise InputError if they are not valid."""
+    document, folder, stored = read_study(source)
     # This fills in the bundled entries that the study names, and the paths of its item files.
     content = expand_entries(document, document.content, folder)
     used_content = {key: content.get(key) for key in _ImportKeys.model_fields}
@@ -80,7 +89,9 @@ def load_study_for_import(source: StudyArgument) -> StudyForImport:
         rules={scenario.name: _rules_of(scenario) for scenario in study.scenarios},
         stated_variants={variant.name for variant in study.variants if variant.stated},
         contrasts=study.contrasts,
+        min_effect=study.min_effect,
         file_name=study_file_name(document),
+        has_file=stored is None,
     )
 
 

@@ -24,6 +24,7 @@ from pipeline.config.fields import (
     suggestion,
 )
 from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.min_effect import MinEffects, check_moves
 from pipeline.study.file.placeholders import columns_in
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.variant import Variant
@@ -45,6 +46,7 @@ class Study(StrictEntry):
     scenarios: Annotated[list[Scenario], Field(min_length=1)]
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
     contrasts: list[ContrastEntry] = []
+    min_effect: MinEffects = {}  # by measure: the smallest difference that matters
 
     def names_by_kind(self) -> dict[str, list[str]]:
         """Return the names of its models, scenarios and variants, under the fields of a CellKey."""
@@ -150,6 +152,11 @@ class Study(StrictEntry):
         for contrast in contrasts:
             if contrast.kind == "scenario":
                 _check_comparable(scenarios[contrast.first], scenarios[contrast.second])
+        return self
+
+    @model_validator(mode="after")
+    def _check_min_effect_moves(self) -> Self:
+        check_moves(self.min_effect, [scenario.payoffs for scenario in self.scenarios])
         return self
 
     @model_validator(mode="after")

@@ -17,6 +17,11 @@ from msgspec.structs import replace
 
 from pipeline.study.file.study import Study
 from pipeline.study.listings import deletions_so_far, listed_contrasts, with_additions
+from pipeline.study.min_effect_records import (
+    add_unclaimed_min_effect,
+    merged_min_effect,
+    updated_min_effect,
+)
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import CellFactory, Plan
 from pipeline.study.prompts.build import GroupTemplate, group_templates
@@ -99,7 +104,7 @@ def pop_listing(catalog: Catalog, file_name: str) -> Listing:
     listing = catalog.listings.pop(file_name, Listing())
     unclaimed = catalog.listings.pop(UNCLAIMED, Listing())
     return with_additions(
-        listing,
+        replace(listing, min_effect=merged_min_effect(listing, unclaimed)),
         cells=[*unclaimed.cells, *unclaimed.skipped, *listing.skipped],
         questions=unclaimed.questions,
         contrasts=unclaimed.contrasts,
@@ -120,6 +125,7 @@ def new_listing(plan: Plan, listed: ListedStudy, previous: Listing) -> Listing:
         skipped=[key for key in keys if factory.skip_reason(key)],
         questions=listed.group_ids,
         contrasts=plan.study.comparisons(),
+        min_effect=updated_min_effect(previous, plan.study.min_effect),
         budget_usd=plan.source.written.budget_usd,
     )
     # What the file no longer lists is recorded, so that a merge does not list it again.
@@ -156,7 +162,8 @@ def extend_listings(listings: dict[str, Listing], plan: Plan) -> None:
             listings.get(file_name, Listing()), cells=[key], questions={key.scenario: new_ids}
         )
 
-    # The study of another store brings its contrasts with it.
+    # The study of another store brings its `min_effect` and its contrasts with it.
+    add_unclaimed_min_effect(listings, plan.study.min_effect)
     listed_pairs = {contrast.pair for contrast in listed_contrasts(listings.values())}
     new_contrasts = [
         contrast for contrast in plan.study.comparisons() if contrast.pair not in listed_pairs

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from pipeline.reading.corrections import Corrections, load_corrections
 from pipeline.study.listings import distinct_contrasts, listed_contrasts, listed_prompts
+from pipeline.study.min_effect_records import listed_min_effect
 from pipeline.study.prompts.parents import PARENT_COLUMNS, ParentReader, is_stale_child, sample_ids
 from pipeline.text import counted
 from storage.catalog import UNCLAIMED, Catalog
@@ -81,7 +82,7 @@ class StoreView:
 
     @cached_property
     def catalog(self) -> Catalog:
-        """The catalog with only the cells, contrasts and skipped cells that count."""
+        """The catalog with only the cells, contrasts, skipped cells and `min_effect` that count."""
         whole = self.whole_catalog
         listings = whole.listings.values()
         contrasts = listed_contrasts(listings)
@@ -92,7 +93,10 @@ class StoreView:
             listed = {cell for listing in listings for cell in (*listing.cells, *listing.skipped)}
             skipped = [(cell, reason) for cell, reason in skipped if cell in listed]
         cells = [record for record in whole.cells if record.key in self.prompts]
-        return replace(whole, cells=cells, contrasts=contrasts, skipped=skipped)
+        min_effect = listed_min_effect(whole.listings)
+        return replace(
+            whole, cells=cells, contrasts=contrasts, skipped=skipped, min_effect=min_effect
+        )
 
     @cached_property
     def samples(self) -> Samples:
@@ -179,6 +183,7 @@ class StoreView:
         catalog = self.whole_catalog
         this_listing = catalog.listings[file_name]
         this_file_pairs = {contrast.pair for contrast in this_listing.contrasts}
+        this_file_measures = listed_min_effect({file_name: this_listing}).keys()
         this_file_keys = {
             (cell, prompt.key)
             for cell, prompts in listed_prompts(catalog, self.whole_prompts, [this_listing]).items()
@@ -197,6 +202,12 @@ class StoreView:
                 contrast for contrast in listing.contrasts if contrast.pair not in this_file_pairs
             ]
             amounts = _describe_amounts(added_prompts, self.prompts, len(added_contrasts))
+            added_values = [
+                f"a `min_effect` of {value:g} for {measure}"
+                for measure, value in listed_min_effect({name: listing}).items()
+                if measure not in this_file_measures and value == self.catalog.min_effect[measure]
+            ]
+            amounts = ", ".join(filter(None, [amounts, *added_values]))
             if amounts:
                 command = ["mindread", "drop", self.store.files.location, "--study", name]
                 lines.append(
