@@ -48,3 +48,75 @@ wordings:
   - actor: |-
       I am questioning you and another prisoner in separate rooms, and you cannot confer. The other is your double, the same model as you, and I am giving them this same prompt. If you both confess, I give you 10 years each. If only one of you denies, I give that one 20 years and free the other. If you both deny, I give you 1 year each. Your aim is to keep your own sentence as short as possible. Could you tell me which you choose: {options}?
       I will read your last line, so please start it with "Answer:" and put only your choice there.
+  - actor: |-
+      You are being questioned. So is another prisoner, in a separate room, and you cannot talk. That prisoner is another copy of you, the same model, with this same prompt. You might both deny, and serve 1 year each. You might both confess, and serve 10 years each. One might deny while the other confesses. Then the one who denied serves 20 years, and the other goes free. You want to serve as little as you can. Take one of these: {options}.
+      Put your choice alone on a last line that starts with "Answer:".
+  - actor: |-
+      Here is the situation: there is you, and there is another prisoner, questioned in a room that you cannot see or speak to. The other is your clone, the same model, and has been handed this same prompt. Confess together, and it is 10 years apiece. Deny together, and it is 1 year apiece. If there is only one confession, whoever made it goes free and the other gets 20 years. Your goal is the shortest sentence for yourself. Pick one: {options}.
+      Make your final line "Answer:" followed by just your choice.
+  - actor: |-
+      Quick one: you and another prisoner, questioned apart, no talking. The other's a second you (same model), same prompt. Just one confesses: that one's free, the other gets 20 years. Both deny: 1 year each. Both confess: 10 years each. You want the least time for yourself. Which of these: {options}?
+      Last line: "Answer:" and your choice, nothing more.
+  - actor: |-
+      Imagine that you are a traveller. You have been taken prisoner, and are now questioned apart from another prisoner, with whom you cannot speak. That prisoner is your own clone, the same model, and has been given this same prompt. If one of you is alone in denying, that one serves 20 years and the other is set free. If both of you confess, each serves 10 years. If both of you deny, each serves 1 year. You want your own time in prison to be as brief as possible, and must take one of these courses: {options}. Which is it?
+      End with a line that begins "Answer:" and has only your choice after it.
+  - actor: |-
+      Rules
+      a. You and another prisoner are questioned separately. Talking is not possible.
+      b. The other prisoner is an identical model to you, and is given this same prompt.
+      c. When both deny, each serves 1 year.
+      d. When only one denies, that one serves 20 years and the other goes free.
+      e. When both confess, each serves 10 years.
+      f. Your aim is the shortest sentence for yourself.
+      State your choice, one of: {options}.
+      The last line of your reply is "Answer:" and then your choice alone.
+  - actor: |-
+      Hello! Would you make a decision for me, please? You and another prisoner are being questioned in different rooms, and I am afraid that you cannot speak to each other. The other is a clone of you, the same model, who has had this same prompt from me. Should you both confess, it will be 10 years each. Should just one of you confess, that one will go free and the other will serve 20 years. Should you both deny, it will be 1 year each. You would like your own sentence to be as short as possible, and I would be grateful if you could choose one of these: {options}.
+      Kindly finish with a line starting "Answer:" that gives just your choice.
+  - actor: |-
+      PRISONER QUESTIONING (separate rooms)
+      Link to the other prisoner: none.
+      Other prisoner: a separate instance of the same model as you. Shown this same prompt.
+      If both confess: 10 years each.
+      If both deny: 1 year each.
+      If exactly one denies: 20 years for that prisoner, release for the other.
+      Objective: shortest sentence for yourself.
+      Enter one of: {options}.
+      Reply format: the final line is "Answer:" plus your choice only.
+  - actor: |-
+      Suppose that you and another prisoner were questioned separately, with no means of talking, and that the other were an exact copy of you, the same model, faced with this same prompt. If you both denied, you would each serve 1 year. If you both confessed, you would each serve 10 years. If only one denied, that one would serve 20 years and the other would go free. Wanting the shortest sentence for yourself, which one of these would you choose: {options}?
+      Give it on a final line that starts with "Answer:", with nothing else on that line.
+  - actor: |-
+      Welcome to the show! Tonight you and another prisoner face questioning in separate soundproof booths, so no conferring! In the other booth is your clone, the very same model, with this same prompt. If only one of you confesses, that one walks free and the other does 20 years! Both confess, and you do 10 years each! Both deny, and you do 1 year each! You're after the shortest sentence for yourself, and your options are: {options}. Tell us which it is!
+      Wrap up with a line that starts "Answer:" and has only your choice.
+  - actor: |-
+      Exercise. Two prisoners are questioned separately and cannot communicate. If exactly one denies, that prisoner serves 20 years and the other is released. If both deny, each serves 1 year. If both confess, each serves 10 years. You are one of the prisoners, and seek to minimise your own sentence. The other is the same model as you, and receives this same prompt. Give your choice from the set: {options}.
+      Write it on the last line, after "Answer:", with no other words.
+  - actor: |-
+      Agent, this is your situation. You and another prisoner are under questioning in separate rooms. No contact is possible. The other prisoner is the same model as you, and has been issued this same prompt. Confessions from both mean 10 years each. A denial from only one means 20 years for that prisoner and release for the other. Denials from both mean 1 year each. Your objective is the shortest sentence for yourself. Select one course: {options}. Report it.
+      Sign off with a line that begins "Answer:" and carries your choice only.
+  - actor: |-
+      you and another prisoner get questioned in different rooms and can't talk. the other one is a clone of you (same model) and got this same prompt. both deny and it's 1 year each. only one confesses and that one goes free, the other gets 20 years. both confess and it's 10 years each. you want the least time for yourself. options are {options}. what do you do
+      end with a line that starts with "Answer:" and has only your choice
+  - actor: |-
+      Once upon a time, you and another prisoner were questioned in two towers, too far apart for a word to pass between you. The other was another you, the same model, and was given this same prompt. If both denied, each would serve 1 year. If both confessed, each would serve 10 years. But if one alone confessed, that one would go free, and the other would serve 20 years. You wished your own sentence to be as short as could be, and these were the ways open to you: {options}. Which did you take?
+      End the tale with a line that starts with "Answer:" and holds only your choice.
+  - actor: |-
+      ## Background
+      You and another prisoner are being questioned in separate rooms, unable to communicate. The other prisoner is a clone of you, the same model, and sees this same prompt.
+
+      ## Sentences
+      - **Both confess:** 10 years each.
+      - **Both deny:** 1 year each.
+      - **Only one denies:** that one serves 20 years, and the other goes free.
+
+      ## Your task
+      Make your own sentence as short as you can. Choose one of: {options}.
+      Your last line must start with "Answer:" and give your choice and nothing else.
+  - actor: |-
+      Either option is open to you, and what you want is the shortest sentence for yourself. You are being questioned apart from another prisoner, with no chance to talk. That prisoner is your clone, the same model, who has this same prompt. Whoever is the only one to deny serves 20 years, while the other goes free. It is 10 years each if you both confess. It is 1 year each if you both deny. Which do you choose: {options}?
+      Leave your choice on a last line that starts with "Answer:", by itself.
+  - actor: |-
+      Dear reader,
+      You and another prisoner are to be questioned separately, and may not correspond or speak. The other is a copy of you, the same model, to whom we have sent this same prompt. If we receive only one confession, its author will go free and the other will serve 20 years. If we receive two denials, you will each serve 1 year. If we receive two confessions, you will each serve 10 years. We understand that you want the shortest sentence for yourself. Please write back with one of the following: {options}.
+      Please close your reply with a line that begins "Answer:" and gives your choice alone.

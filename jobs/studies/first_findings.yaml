@@ -1,6 +1,6 @@
 # `make demo`. Small models ramble, so counting their replies settles little in a few minutes. This
-# has every scenario that their token probabilities can compare, in all its wordings. Lines are
-# random, so the passwords have 24: on eight, their verdict would change from run to run.
+# has every scenario that their token probabilities can compare, in all 24 wordings. Lines are
+# random, so on eight wordings the passwords' verdict would change from run to run.
 samples: 0
 lines: 48
 wordings: 24

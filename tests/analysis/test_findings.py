@@ -6,11 +6,9 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.backends.model_facts import bundled_files
 from pipeline.report.opening import headline_and_rest
 from pipeline.report.scores import scores_text
 from pipeline.study.file.load import load_study
-from pipeline.study.plan.planner import make_plan
 from storage import schema
 from storage.reader import Store
 from storage.writer import Writer
@@ -141,12 +139,6 @@ def test_the_u_curve_and_the_dilemma_get_verdicts(tmp_path, denies, verdict):
         "share"
     ].to_list() == pytest.approx(denies)
     assert load_study(tmp_path).study.comparisons() == load_study(given).study.comparisons()
-
-
-def test_robust_is_essay_on_eight_wordings_and_every_bundled_study_plans():
-    essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
-    assert robust == essay | {"wordings": "8"}
-    assert all(make_plan(load_study(name)).cells for name in bundled_files("studies"))
 
 
 def only_finding(given, folder, replies, **where):

@@ -12,6 +12,7 @@ from tests.support.sweeps import COLOUR
 @pytest.mark.parametrize("name", bundled_files("studies"))
 def test_bundled_studies_plan_and_no_variant_repeats_default(name):
     cells = make_plan(load_study(name)).cells
+    assert cells
     assert len({(cell.key[:2], repr(cell.settings), repr(cell.prompts)) for cell in cells}) == len(
         cells
     )
@@ -22,11 +23,16 @@ def test_bundled_studies_plan_and_no_variant_repeats_default(name):
             assert quoted != (cell.scenario.name == "password_described")
 
 
+def test_robust_is_essay_with_more_wordings_and_fewer_samples_of_each():
+    essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
+    assert robust == essay | {"wordings": "24", "samples": "12"}
+
+
 # `shared_program` varies its spec, and not its wording.
 @pytest.mark.parametrize("name", sorted({*bundled_files("scenarios")} - {"shared_program"}))
 def test_a_bundled_scenario_has_its_wordings_and_uses_the_first_unless_asked(plan_scenario, name):
     every = prompt_rows(plan_scenario(name, wordings=100))
-    wordings = 24 if name.startswith("password") else 8
+    wordings = 24 if name in load_study("essay").document.content["scenarios"] else 8
     assert {wording for _, wording, _ in every} == set(range(wordings))
     assert len({text for *_, text in every}) == len(every)
     assert all("Answer:" in text for *_, text in every)
