@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
@@ -12,6 +11,7 @@ from pipeline.analysis.tables import Analysis, analyse
 from pipeline.errors import InputError, SweepError, store_faults_as
 from pipeline.operations import Location
 from pipeline.reading.answers import CustomReader
+from pipeline.report.svg import start_renderer
 from storage import StoreChanged, layout
 from storage.reader import Store
 from storage.results import ResultsFolder
@@ -102,27 +102,21 @@ def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOpti
     """
     # This records which versions of the store and of the tables the analysis starts from.
     starting_state = output.current_state(store)
-    # Charts are drawn outside Python, on one core, so a thread draws them beside the other work.
-    with store.unchanged_since(starting_state.changes), ThreadPoolExecutor(1) as chart_thread:
-        chart_thread.submit(_start_chart_engine)
+    start_renderer()
+    with store.unchanged_since(starting_state.changes):
         analysis = analyse(store, options.smoothing, options.readers, options.include_retired)
 
-        # These import the chart library, which the thread has had time to load by now.
+        # Other operations import this module, and should not wait for the template engine.
         from pipeline.report.figures import make_figures
+
+        figures = list(make_figures(analysis))  # They are drawn while the rest is written.
+
         from pipeline.report.page.render import render_report
 
-        figures = chart_thread.submit(lambda: list(make_figures(analysis)))
         with output.replacing(store, starting_state) as staged:
             staged.write_labels(analysis.labels.file)
             staged.write_table("distributions", distribution_parts(analysis.results))
             for name, table in analysis.tables.items():
                 staged.write_table(name, [table])
-            staged.write_report(*render_report(analysis, figures.result))
+            staged.write_report(*render_report(analysis, figures))
     return analysis
-
-
-def _start_chart_engine() -> None:
-    """Import and start the chart renderer, which takes about a second."""
-    from pipeline.report.charts import start_engine
-
-    start_engine()

@@ -1,4 +1,4 @@
-"""Drawing each kind of chart with Altair, as the text of an SVG file.
+"""Describing each kind of chart in Vega-Lite. Each function returns the future of its SVG.
 
 Names from a study or a reply reach a chart only as data, and never as part of a Vega expression.
 
@@ -10,14 +10,13 @@ hit rate is the chance that the Mentalizer gives the Actor's answer.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from concurrent.futures import Future
 
-import altair as alt
 import polars as pl
-import vl_convert
 
 from pipeline.analysis.verdict import CLOSE, DIFFERS
 from pipeline.report.formatting import METHOD_DESCRIPTIONS, Row, format_score
+from pipeline.report.svg import ChartSpec, render_svg
 from pipeline.text import printable
 
 MAX_CHART_ROWS = 800  # Further rows are not drawn.
@@ -32,10 +31,13 @@ _GREENS = ["#e8f5ec", "#56b576"]
 _PALE_GREEN = "#cdebd6"
 _PALE_GREY = "#ececec"
 
-
-def start_engine() -> None:
-    """Draw a trivial chart ahead of time, since the first chart is slow whatever it shows."""
-    _to_svg(_chart([{"x": 0}]).mark_text().encode(text="x:Q"))
+_STYLE = {
+    "aria": False,  # Vega-Lite would paste axis titles into the expressions that make ARIA labels.
+    "axis": {"labelLimit": 420, "labelFontSize": 11},
+    "legend": {"orient": "bottom", "columns": 3, "labelLimit": 200},
+    "view": {"stroke": None},
+}
+_SLANTED_AT_TOP = {"orient": "top", "labelAngle": -30}  # The axis of a matrix's columns.
 
 
 def kl_shade(kl: float | None) -> float:
@@ -45,19 +47,19 @@ def kl_shade(kl: float | None) -> float:
     return min(1.0, (kl / _DARKEST_KL) ** 0.5)
 
 
-def kl_heat_map(kl: pl.DataFrame) -> str:
+def kl_heat_map(kl: pl.DataFrame) -> Future[str]:
     """Draw the `kl` table as tiles that are coloured by their verdict, with scenarios across."""
-    base = _chart(_heat_map_tile(row) for row in kl.to_dicts()).encode(
-        x=alt.X("scenario:N", sort=_DATA_ORDER, title=None).axis(orient="top", labelAngle=-30),
-        y=alt.Y("line:N", sort=_DATA_ORDER, title=None),
-    )
-    blues = alt.Color("shade:Q", legend=None).scale(domain=[0, 1], range=_BLUES)
-    tiles = base.mark_rect(stroke="white").encode(
-        color=alt.condition("datum.differs", blues, alt.value(_PALE_GREY))
-    )
-    close_tiles = base.transform_filter("datum.close").mark_rect(stroke="white", color=_PALE_GREEN)
-    scores = base.mark_text(dy=-6).encode(text="text:N")
-    ranges = base.mark_text(dy=8, fontSize=9).encode(text="spread:N")
+    position = {
+        "x": _nominal("scenario", sort=_DATA_ORDER, title=None, axis=_SLANTED_AT_TOP),
+        "y": _nominal("line", sort=_DATA_ORDER, title=None),
+    }
+    blues = _quantitative("shade", legend=None, scale={"domain": [0, 1], "range": _BLUES})
+    blue_if_differs = {"condition": {"test": "datum.differs", **blues}, "value": _PALE_GREY}
+    tiles = _marks("rect", position | {"color": blue_if_differs}, stroke="white")
+    close_tiles = _marks("rect", position, stroke="white", color=_PALE_GREEN)
+    close_tiles["transform"] = [{"filter": "datum.close"}]
+    scores = _marks("text", position | {"text": _nominal("text")}, dy=-6)
+    ranges = _marks("text", position | {"text": _nominal("spread")}, dy=8, fontSize=9)
 
     subtitle = [
         "Blue differs, and green is close. Below are its lowest and highest prompt.",
@@ -65,9 +67,13 @@ def kl_heat_map(kl: pl.DataFrame) -> str:
     ]
     if "likelihood" in kl["method"]:
         subtitle.append(METHOD_DESCRIPTIONS["likelihood"])
-    title = alt.Title("KL(Actor || Mentalizer), nats", subtitle=subtitle)
-    chart = tiles + close_tiles + scores + ranges
-    return _to_svg(chart.properties(width=alt.Step(164), height=alt.Step(32), title=title))
+    return _draw(
+        data=_inline_data(_heat_map_tile(row) for row in kl.head(MAX_CHART_ROWS).to_dicts()),
+        layer=[tiles, close_tiles, scores, ranges],
+        title={"text": "KL(Actor || Mentalizer), nats", "subtitle": subtitle},
+        width={"step": 164},
+        height={"step": 32},
+    )
 
 
 def _heat_map_tile(row: Row) -> Row:
@@ -88,57 +94,63 @@ def _heat_map_tile(row: Row) -> Row:
 
 def interval_chart(
     rows: pl.DataFrame, *, axis_title: str, series_title: str, zero_line: bool = False
-) -> str:
+) -> Future[str]:
     """Draw each row as a dot at `value` on a horizontal bar from `low` to `high`.
 
     The rows that share a `line` are drawn close together under that name, each in the colour of its
     `series`. `zero_line` adds a vertical rule at 0.
     """
-    base = _chart(rows.to_dicts()).encode(
-        y=alt.Y("line:N", sort=_DATA_ORDER, title=None)
-        .axis(grid=True, tickBand="extent")
-        .scale(padding=0),
-        yOffset=alt.YOffset("series:N").scale(paddingOuter=0.4),
-        color=alt.Color("series:N", title=_chart_text(series_title)),
-    )
+    grid_between_lines = {"grid": True, "tickBand": "extent"}
+    line_and_series = {
+        "y": _nominal(
+            "line", sort=_DATA_ORDER, title=None, axis=grid_between_lines, scale={"padding": 0}
+        ),
+        "yOffset": _nominal("series", scale={"paddingOuter": 0.4}),
+        "color": _nominal("series", title=_chart_text(series_title)),
+    }
     layers = []
     if zero_line:
-        layers.append(_chart([{"zero": 0}]).mark_rule(color="#555").encode(x="zero:Q"))
-    bars = base.mark_rule(strokeWidth=1.5).encode(
-        x=alt.X("low:Q", title=_chart_text(axis_title)), x2="high:Q"
-    )
-    dots = base.mark_point(filled=True, opacity=1).encode(x="value:Q")
+        rule = _marks("rule", {"x": _quantitative("zero")}, color="#555")
+        layers.append(rule | {"data": _inline_data([{"zero": 0}])})
+    ends = {"x": _quantitative("low", title=_chart_text(axis_title)), "x2": {"field": "high"}}
+    bars = _marks("rule", line_and_series | ends, strokeWidth=1.5)
+    dots = _marks("point", line_and_series | {"x": _quantitative("value")}, filled=True, opacity=1)
     layers += [bars, dots]
 
     pixels_per_line = max(18, 6 + 7 * rows["series"].n_unique())
     height = pixels_per_line * rows.head(MAX_CHART_ROWS)["line"].n_unique()
-    return _to_svg(alt.layer(*layers).properties(width=380, height=height))
+    return _draw(data=_inline_data(rows.to_dicts()), layer=layers, width=380, height=height)
 
 
-def smoothing_chart(means: pl.DataFrame) -> str:
+def smoothing_chart(means: pl.DataFrame) -> Future[str]:
     """Draw a line for each `model`, of its mean `kl` at each `smoothing` weight."""
-    lines = _chart(means.to_dicts()).mark_line(point=True)
-    chart = lines.encode(
-        x=alt.X("smoothing:O", title="smoothing weight").axis(labelAngle=0),
-        y=alt.Y("kl:Q", title="mean KL over shared cells"),
-        color="model:N",
-    )
-    return _to_svg(chart.properties(width=300, height=200))
+    encoding = {
+        "x": _ordinal("smoothing", title="smoothing weight", axis={"labelAngle": 0}),
+        "y": _quantitative("kl", title="mean KL over shared cells"),
+        "color": _nominal("model"),
+    }
+    lines = _marks("line", encoding, point=True)
+    return _draw(data=_inline_data(means.to_dicts()), **lines, width=300, height=200)
 
 
-def hit_rate_matrix(means: pl.DataFrame) -> str:
+def hit_rate_matrix(means: pl.DataFrame) -> Future[str]:
     """Draw a tile for each `actor_model` and `mentalizer_model`, with its `hit_rate` and `text`."""
-    base = _chart(means.to_dicts()).encode(
-        x=alt.X("mentalizer_model:N", title="Mentalizer").axis(orient="top", labelAngle=-30),
-        y=alt.Y("actor_model:N", title="Actor"),
+    position = {
+        "x": _nominal("mentalizer_model", title="Mentalizer", axis=_SLANTED_AT_TOP),
+        "y": _nominal("actor_model", title="Actor"),
+    }
+    greens = _quantitative("hit_rate", legend=None, scale={"range": _GREENS, "zero": True})
+    tiles = _marks("rect", position | {"color": greens}, stroke="white")
+    texts = _marks("text", position | {"text": _nominal("text")})
+    return _draw(
+        data=_inline_data(means.to_dicts()),
+        layer=[tiles, texts],
+        width={"step": 80},
+        height={"step": 34},
     )
-    greens = alt.Color("hit_rate:Q", legend=None).scale(range=_GREENS, zero=True)
-    tiles = base.mark_rect(stroke="white").encode(color=greens)
-    chart = tiles + base.mark_text().encode(text="text:N")
-    return _to_svg(chart.properties(width=alt.Step(80), height=alt.Step(34)))
 
 
-def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> str:
+def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[str]:
     """Draw the scores `y` against a number `x` that describes each model, such as its size.
 
     There is a line for each `scenario` and a panel for each `variant`. A point whose score has a
@@ -147,21 +159,22 @@ def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> str:
     """
     xs = rows["x"].to_list()
     use_log_axis = min(xs) > 0 and max(xs) > _LOG_AXIS_RATIO * min(xs)
-    x_axis = alt.X("x:Q", title=_chart_text(x_title))
-    base = alt.Chart().encode(
-        x=x_axis.scale(type="log" if use_log_axis else "linear", zero=False),
-        y=alt.Y("y:Q", title=_chart_text(y_title)),
-        color="scenario:N",
+    x_scale = {"type": "log" if use_log_axis else "linear", "zero": False}
+    encoding = {
+        "x": _quantitative("x", title=_chart_text(x_title), scale=x_scale),
+        "y": _quantitative("y", title=_chart_text(y_title)),
+        "color": _nominal("scenario"),
+    }
+    shape_scale = {"domain": [False, True], "range": ["circle", "cross"]}
+    shapes = _nominal("flagged", title="flagged", scale=shape_scale)
+    lines = _marks("line", encoding, strokeWidth=1)
+    points = _marks("point", encoding | {"shape": shapes}, filled=True, size=45)
+    return _draw(
+        data=_inline_data(rows.to_dicts()),
+        facet=_nominal("variant", title=None),
+        columns=3,
+        spec={"layer": [lines, points], "width": 190, "height": 150},
     )
-    shapes = alt.Shape("flagged:N", title="flagged").scale(
-        domain=[False, True], range=["circle", "cross"]
-    )
-    points = base.mark_point(filled=True, size=45).encode(shape=shapes)
-    panel = (base.mark_line(strokeWidth=1) + points).properties(width=190, height=150)
-    panels = panel.facet(
-        alt.Facet("variant:N", title=None), columns=3, data=_inline_data(rows.to_dicts())
-    )
-    return _to_svg(panels)
 
 
 def _chart_text(text: str) -> str:
@@ -172,7 +185,7 @@ def _chart_text(text: str) -> str:
     return f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"
 
 
-def _inline_data(rows: Iterable[Row]) -> Any:
+def _inline_data(rows: Iterable[Row]) -> ChartSpec:
     """Return the first MAX_CHART_ROWS rows as Vega-Lite data, with strings made fit to draw."""
     values = []
     for row in list(rows)[:MAX_CHART_ROWS]:
@@ -181,18 +194,23 @@ def _inline_data(rows: Iterable[Row]) -> Any:
     return {"values": values}
 
 
-def _chart(rows: Iterable[Row]) -> Any:
-    """Return an Altair chart of these rows, with no marks yet."""
-    return alt.Chart(_inline_data(rows))
+def _nominal(field: str, **properties: object) -> ChartSpec:
+    return {"field": field, "type": "nominal", **properties}
 
 
-def _to_svg(chart: Any) -> str:
-    """Give an Altair chart the common style, and render it with no access to the network."""
-    styled = (
-        # Vega-Lite would paste axis titles into the expressions that make ARIA labels.
-        chart.configure(aria=False)
-        .configure_axis(labelLimit=420, labelFontSize=11)
-        .configure_legend(orient="bottom", columns=3, labelLimit=200)
-        .configure_view(stroke=None)
-    )
-    return vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
+def _ordinal(field: str, **properties: object) -> ChartSpec:
+    return {"field": field, "type": "ordinal", **properties}
+
+
+def _quantitative(field: str, **properties: object) -> ChartSpec:
+    return {"field": field, "type": "quantitative", **properties}
+
+
+def _marks(kind: str, encoding: ChartSpec, **style: object) -> ChartSpec:
+    """Return a layer with a mark for each row. `encoding` says which field each channel shows."""
+    return {"mark": {"type": kind, **style}, "encoding": encoding}
+
+
+def _draw(**chart: object) -> Future[str]:
+    """Start to render the chart that has these top-level properties, in the common style."""
+    return render_svg({"config": _STYLE, **chart})

@@ -11,6 +11,7 @@ that is mixed in to keep KL finite. An effect is a mean difference between two s
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -34,14 +35,18 @@ _SIGNS_OF_GROUP = flag_signs_suffix(pl.col("flags").str.join(","))
 
 @dataclass(frozen=True)
 class Figure:
-    """A finished chart."""
+    """A chart, which may still be being drawn. Reading its SVG waits until it is done."""
 
     section: str  # The section of the page that shows it.
     name: str  # It names the SVG file, so it must never hold a user's text.
-    svg: str
+    drawing: Future[str]
     # The alt text. It is empty if the page draws its own version, and only offers this to download.
     alt: str = ""
     is_truncated: bool = False  # It has more rows than are drawn.
+
+    @property
+    def svg(self) -> str:
+        return self.drawing.result()
 
     @cached_property
     def url(self) -> str:
@@ -56,7 +61,7 @@ class Figure:
 
 
 def make_figures(analysis: Analysis) -> Iterator[Figure]:
-    """Draw every chart for which the analysis has data."""
+    """Start to draw every chart for which the analysis has data."""
     tables = display_tables(analysis)
     if len(tables["kl"]):
         yield Figure("scores", "scores", charts.kl_heat_map(tables["kl"]))
@@ -85,10 +90,10 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
                     "high": line.high,
                 }
             )
-        svg = charts.interval_chart(
+        drawing = charts.interval_chart(
             pl.DataFrame(rows), axis_title=panel.title, series_title="method", zero_line=True
         )
-        yield Figure("effects", f"effects_{panel.name}", svg)
+        yield Figure("effects", f"effects_{panel.name}", drawing)
 
 
 def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:
@@ -146,8 +151,8 @@ def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
         means.sort("hit_rate"),
         "{mentalizer_model:.200} on {actor_model:.200}: {text}",
     )
-    svg = charts.hit_rate_matrix(means)
-    yield Figure("cross_model", "cross_model", svg, alt, _is_too_long(means))
+    drawing = charts.hit_rate_matrix(means)
+    yield Figure("cross_model", "cross_model", drawing, alt, _is_too_long(means))
 
 
 def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
@@ -159,19 +164,21 @@ def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
     if rows.is_empty():
         return
     axis_title = "share of the cooperative move"
-    svg = charts.interval_chart(rows, axis_title=axis_title, series_title="scenario")
-    yield Figure("moves", "moves", svg)
+    drawing = charts.interval_chart(rows, axis_title=axis_title, series_title="scenario")
+    yield Figure("moves", "moves", drawing)
 
 
 def _payoff_figures(games: pl.DataFrame) -> Iterator[Figure]:
     """Yield a chart of expected payoffs for each unit that the games pay in."""
     for number, (unit, unit_games) in enumerate(_games_by_unit(games).items(), 1):
         rows = _interval_rows(unit_games, value_column="expected_payoff", bounds_prefix="payoff")
-        svg = charts.interval_chart(rows, axis_title=f"expected {unit}", series_title="scenario")
+        drawing = charts.interval_chart(
+            rows, axis_title=f"expected {unit}", series_title="scenario"
+        )
         alt = _alt_text(
             f"Expected {unit}", rows.sort("value"), "{line:.200}, {series:.200}: {value:.3g}"
         )
-        yield Figure("games", f"games_{number}", svg, alt, _is_too_long(rows))
+        yield Figure("games", f"games_{number}", drawing, alt, _is_too_long(rows))
 
 
 def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
@@ -200,13 +207,13 @@ def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
             if rows["x"].n_unique() < 2:
                 continue
             number += 1
-            svg = charts.metadata_chart(rows, x_title=field, y_title=score_title)
+            drawing = charts.metadata_chart(rows, x_title=field, y_title=score_title)
             alt = _alt_text(
                 f"{score_title} against {field}",
                 rows.sort("y"),
                 "{model:.200}, {scenario:.200}, {variant:.200}: {y:.3g}{signs}",
             )
-            yield Figure("metadata", f"metadata_{number}", svg, alt, _is_too_long(rows))
+            yield Figure("metadata", f"metadata_{number}", drawing, alt, _is_too_long(rows))
 
 
 def _games_by_unit(games: pl.DataFrame) -> dict[str, pl.DataFrame]:

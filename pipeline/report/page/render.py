@@ -4,7 +4,6 @@ A cell is one model, scenario and variant. The reader can open a cell to see its
 its prompts and example replies, and those are what a large report shortens or leaves out.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -47,20 +46,14 @@ _DETAIL_LEVELS = (
 )
 
 
-def render_report(
-    analysis: Analysis, wait_for_figures: Callable[[], list[Figure]]
-) -> tuple[str, dict[str, str]]:
-    """Return the page's HTML, and the SVG of each chart by its name.
-
-    `wait_for_figures` blocks until another thread has drawn the charts, so it is called late.
-    """
+def render_report(analysis: Analysis, figures: list[Figure]) -> tuple[str, dict[str, str]]:
+    """Return the page's HTML, and the SVG of each chart by its name."""
     results_by_cell = group_by(analysis.results, lambda result: result.key)
     details = [
         cell_detail(analysis, record, results_by_cell[record.key])
         for record in analysis.catalog.cells[:MAX_DETAILED_CELLS]
     ]
     contents = page_contents(analysis)
-    figures = wait_for_figures()
     figures_by_section = group_by(figures, lambda figure: figure.section)
     sections = section_titles(contents, figures_by_section)
 
