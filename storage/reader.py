@@ -29,6 +29,7 @@ from storage.transaction import finish_transaction, has_unfinished_transaction
 
 _LONGEST_TRANSACTION_S = 120.0  # how long a reader waits for another process's transaction
 _PROMPTS_AT_ONCE = 4096
+_PROMPT_DECODER = msgspec.json.Decoder(Prompt)
 
 
 class _CatalogHeader(msgspec.Struct):
@@ -183,13 +184,15 @@ class Store:
                 f"{self.files.full_path(layout.PROMPTS)} is missing. Restore it from a copy."
             )
         prompts = defaultdict(list)
-        for rows in parquet.read(self.files, layout.PROMPTS, columns).to_batches(_PROMPTS_AT_ONCE):
-            # Polars makes Python rows far faster than Arrow does.
-            for row in pl.DataFrame(rows).iter_rows(named=True):
-                # msgspec ignores the cell's three columns, and gives defaults for any that an older
-                # format lacks.
-                prompts[CellKey.of(row)].append(msgspec.convert(row, Prompt))
-        return prompts
+        for batch in parquet.read(self.files, layout.PROMPTS, columns).to_batches(_PROMPTS_AT_ONCE):
+            rows = pl.DataFrame(batch)
+            # Going through JSON is several times as fast as making a Python dict for each row.
+            # msgspec gives defaults for any columns that an older format lacks.
+            lines = rows.drop(CellKey._fields).write_ndjson()
+            cells = rows.select(CellKey._fields).iter_rows()
+            for cell, prompt in zip(cells, _PROMPT_DECODER.decode_lines(lines), strict=True):
+                prompts[cell].append(prompt)
+        return defaultdict(list, {CellKey(*cell): listed for cell, listed in prompts.items()})
 
     def runs(self) -> list[RunRecord]:
         """Return the record of each sweep and batch, oldest first. Pilots' runs give only spend."""

@@ -172,7 +172,10 @@ class StagedResults:
 
 def escape_formulas(table: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-    return table.with_columns(pl.col(pl.String).str.replace(FORMULA_START, "'${1}"))
+    # Searching is far quicker than replacing, and few columns have such a text.
+    found = table.select(pl.col(pl.String).str.contains(FORMULA_START).any())
+    names = [column.name for column in found if column.item()]
+    return table.with_columns(table[name].str.replace(FORMULA_START, "'${1}") for name in names)
 
 
 def _signature(path: str) -> bytes:

@@ -56,27 +56,26 @@ def _make_part(entries: list[_CellPrompt]) -> pl.DataFrame:
     ]
     by_prompt = pl.DataFrame(prompt_rows, DISTRIBUTION_PROMPT_COLUMNS | {"has_counts": bool})
 
-    # First make a row for each prompt and label, with a column of weights for each role.
+    # The rows are chosen and sorted while they are narrow, and only then get their prompt's columns.
     prompts = [entry.prompt for entry in entries]
     prompt_numbers = np.repeat(np.arange(len(prompts)), [len(prompt.labels) for prompt in prompts])
+    labels = pl.concat([prompt.labels for prompt in prompts], rechunk=True)
     weights = np.concatenate([prompt.weights.sum(axis=1) for prompt in prompts], axis=1)
-    by_label = by_prompt[prompt_numbers].with_columns(
-        prompt_number=prompt_numbers,
-        label=pl.concat([prompt.labels for prompt in prompts], rechunk=True),
-        **dict(zip(ROLES, weights.astype(float), strict=True)),
+    roles, columns = np.nonzero(weights > 0)
+    rows = pl.DataFrame(
+        {
+            "prompt_number": prompt_numbers[columns],
+            "role": pl.Series(ROLES).gather(roles),
+            "label": labels.gather(columns),
+            "weight": weights[roles, columns].astype(float),
+        }
     )
-
     weight = pl.col("weight")
     distribution = ("prompt_number", "role")
+    rows = rows.sort(*distribution, -weight, "label")
     return (
-        by_label.unpivot(
-            list(ROLES),
-            index=[*by_prompt.columns, "prompt_number", "label"],
-            variable_name="role",
-            value_name="weight",
-        )
-        .filter(weight > 0)
-        .sort(*distribution, -weight, "label")
+        by_prompt[rows["prompt_number"]]
+        .hstack(rows)
         .with_columns(
             count=pl.when("has_counts").then(weight.cast(pl.Int64)),
             probability=weight / weight.sum().over(distribution),

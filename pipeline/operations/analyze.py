@@ -1,7 +1,9 @@
 """The analyze operation, which reads a store's replies and writes its tables and report."""
 
+import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
@@ -17,6 +19,7 @@ from storage.reader import Store
 from storage.results import ResultsFolder
 
 _MAX_ATTEMPTS = 4  # How often to try a store that other processes keep changing.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +94,24 @@ def _analyze_with_retries(options: AnalyzeOptions) -> AnalysisOutcome:
         stop=stop_after_attempt(_MAX_ATTEMPTS),
         reraise=True,
     )
-    analysis = retrying(_analyze_and_write, store, output, options)
+    with _rare_garbage_collection():
+        analysis = retrying(_analyze_and_write, store, output, options)
     return AnalysisOutcome(analysis, report=output.files.full_path(layout.REPORT))
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Look for reference cycles less often, since an analysis keeps most of what it makes."""
+    young, *older = gc.get_threshold()
+    # A threshold of 0 turns collection off, and a high one may be another thread's analysis's.
+    if not 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOptions) -> Analysis:

@@ -15,7 +15,6 @@ its position among the samples of its prompt.
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -181,16 +180,17 @@ def _group_prompts(prompts: list[Prompt]) -> tuple[list[PromptCounts], _GroupByP
     groups: dict[PromptGroupKey, PromptCounts] = {}
     group_by_prompt: _GroupByPrompt = {}
     for prompt in prompts:
-        if prompt.group_key not in groups:
+        group_key = prompt.group_key
+        group = groups.get(group_key)
+        if group is None:
             # `labels` and `counts` stay unset until `_count_labels` fills them in.
-            groups[prompt.group_key] = PromptCounts(
-                group_key=prompt.group_key,
+            group = groups[group_key] = PromptCounts(
+                group_key=group_key,
                 options=prompt.options,
                 rotations=prompt.rotations,
                 is_retired=prompt.retired,
                 is_wanted=prompt.is_wanted,
             )
-        group = groups[prompt.group_key]
         # A group has as many rotations as its first prompt says. A prompt whose rotation lies
         # beyond those is counted in the last.
         group_by_prompt[prompt.key] = group, min(prompt.rotation, group.rotations - 1)
@@ -208,7 +208,7 @@ def _distinct_replies(labels: LabelsTable, cell: CellKey) -> pl.DataFrame:
     pieces = []
     for rows in labels.read_groups(cell, columns):
         first_rows, distinct_index = distinct_rows(rows, compared)
-        counts = pa.array(np.bincount(distinct_index.to_numpy()))
+        counts = pa.array(np.bincount(distinct_index))
         pieces.append(decode_dictionaries(rows.take(first_rows)).append_column("count", counts))
     if not pieces:
         no_rows = decode_dictionaries(LABELS_SCHEMA.empty_table().select(columns))
@@ -232,7 +232,7 @@ def _count_labels(
 ) -> None:
     """Fill in each group's `labels` and `counts` from the cell's distinct replies.
 
-    A cell can have thousands of groups, so the replies are sorted once and each group takes a slice.
+    A cell can have thousands of groups, so all are counted at once and each group takes a slice.
     """
     # Lookup tables, by role and prompt number, of the group's position and of the rotation.
     position_by_group_key = {group.group_key: position for position, group in enumerate(groups)}
@@ -242,27 +242,38 @@ def _count_labels(
         position_of[ROLES.index(role), number] = position_by_group_key[group.group_key]
         rotation_of[ROLES.index(role), number] = rotation
 
-    valid = replies.filter(replies["label"].is_not_null())
-    positions = position_of[_role_axis(valid), valid["prompt"].to_numpy()]
-    valid = valid.with_columns(pl.Series("group", positions)).sort("group", "label")
-    # Each distinct label of each group gets the next id, so a group's ids are consecutive.
-    label_ids = valid.select("group", "label").to_struct().rle_id().to_numpy().astype(np.int64)
-    label_by_id = valid["label"].gather(np.flatnonzero(np.diff(label_ids, prepend=-1)))
-    roles = _role_axis(valid)
-    rotations = rotation_of[roles, valid["prompt"].to_numpy()]
-    counts = valid["count"].to_numpy()
+    valid = replies.drop_nulls("label") if replies["label"].has_nulls() else replies
+    roles, numbers = _role_axis(valid), valid["prompt"].to_numpy()
+    positions, rotations = position_of[roles, numbers], rotation_of[roles, numbers]
 
-    boundaries = np.searchsorted(valid["group"].to_numpy(), np.arange(len(groups) + 1)).tolist()
-    for group, (start, stop) in zip(groups, pairwise(boundaries), strict=True):
-        first_id, label_count = 0, 0
-        if stop > start:
-            first_id = int(label_ids[start])
-            label_count = int(label_ids[stop - 1]) + 1 - first_id
+    # Each distinct label of each group gets an id. A group's are consecutive, and in sorted order.
+    label_ranks = valid["label"].rank("dense").to_numpy()
+    _, first_rows, label_ids = np.unique(
+        positions * (len(valid) + 1) + label_ranks, return_index=True, return_inverse=True
+    )
+    label_by_id = valid["label"].gather(first_rows)
+    label_counts = np.bincount(positions[first_rows], minlength=len(groups))
+    first_ids = np.cumsum(label_counts) - label_counts
+
+    # The groups' arrays lie one after another in `all_counts`.
+    rotation_counts = np.array([group.rotations for group in groups])
+    sizes = len(ROLES) * rotation_counts * label_counts
+    starts = np.cumsum(sizes) - sizes
+    rows_in_group = roles * rotation_counts[positions] + rotations
+    columns_in_group = label_ids - first_ids[positions]
+    entries = starts[positions] + rows_in_group * label_counts[positions] + columns_in_group
+    all_counts = np.zeros(sizes.sum(), np.int64)
+    np.add.at(all_counts, entries, valid["count"].to_numpy())
+
+    for group, first_id, label_count, counts in zip(
+        groups,
+        first_ids.tolist(),
+        label_counts.tolist(),
+        np.split(all_counts, starts[1:]),
+        strict=True,
+    ):
         group.labels = label_by_id.slice(first_id, label_count)
-        group.counts = np.zeros((len(ROLES), group.rotations, label_count), np.int64)
-        rows = slice(start, stop)
-        entries = (roles[rows], rotations[rows], label_ids[rows] - first_id)
-        np.add.at(group.counts, entries, counts[rows])
+        group.counts = counts.reshape(len(ROLES), group.rotations, label_count)
 
 
 def _role_axis(replies: pl.DataFrame) -> Counts:

@@ -5,6 +5,7 @@ over the rows.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 DICTIONARY_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _MAX_COMBINATIONS = 1 << 62  # A key for a combination of values must fit in an int64.
+# Keys are grouped with an array that they index, if that has at most this many entries for each row.
+_MAX_ENTRIES_PER_ROW = 4
 
 
 def dictionary_encoded(column: pa.ChunkedArray | pa.Array) -> pa.DictionaryArray:
@@ -34,12 +37,34 @@ def decode_dictionaries(table: pa.Table) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-def take_strings(values: Sequence[str | None], indices: pa.Array) -> pa.DictionaryArray:
+def repeat_string(value: str | None, length: int) -> pa.DictionaryArray:
+    """Return a dictionary-encoded array that has the same value in every row."""
+    if value is None:
+        return pa.nulls(length, DICTIONARY_TEXT)
+    zeros = np.zeros(length, np.int32)
+    return pa.DictionaryArray.from_arrays(zeros, pa.array([value], pa.string()), safe=False)
+
+
+def take_strings(values: Sequence[str | None], indices: NDArray[np.int64]) -> pa.DictionaryArray:
     """Return `values[i]` for each i in `indices`, as a dictionary-encoded array."""
+    if values and values.count(values[0]) == len(values):
+        return repeat_string(values[0], len(indices))
     return pa.array(values, pa.string()).dictionary_encode().take(indices)
 
 
-def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[NDArray[np.int64], pa.Array]:
+def values_at(column: pa.ChunkedArray | pa.Array, rows: NDArray[np.int64]) -> list[Any]:
+    """Return these rows of a column as Python values."""
+    chosen = column.take(rows)
+    if pa.types.is_dictionary(chosen.type):
+        # Arrow converts plain arrays far faster than dictionary-encoded ones.
+        chosen = chosen.cast(chosen.type.value_type)
+    values: list[Any] = chosen.to_pylist()
+    return values
+
+
+def distinct_rows(
+    table: pa.Table, columns: Sequence[str]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Group the rows that have the same values in these columns.
 
     Returns:
@@ -50,21 +75,42 @@ def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[NDArray[np.i
     keys = np.zeros(len(table), np.int64)
     possible_keys = 1
     for name in columns:
-        column = dictionary_encoded(table[name])
-        radix = len(column.dictionary)
-        if column.null_count:
-            radix += 1  # Null is the last digit.
-        if radix <= 1:
+        if table[name].null_count == len(table):
+            continue
+        digits, radix = _digits(table[name])
+        if radix == 1:
             continue
         if possible_keys * radix >= _MAX_COMBINATIONS:
-            # Renumber the keys that occur, of which there are no more than rows.
-            _, keys = np.unique(keys, return_inverse=True)
-            possible_keys = len(keys)
+            keys, possible_keys = _renumbered(keys)
         possible_keys *= radix
-        keys = keys * radix + column.indices.fill_null(radix - 1).to_numpy()
+        keys *= radix
+        keys += digits
+    if possible_keys > _MAX_ENTRIES_PER_ROW * len(table):
+        keys, possible_keys = _renumbered(keys)
 
-    groups = pa.array(keys).dictionary_encode()
-    first_rows = np.empty(len(groups.dictionary), np.int64)
-    # The last write to an entry wins, so writing the rows in reverse leaves each group's first.
-    first_rows[groups.indices.to_numpy()[::-1]] = np.arange(len(keys))[::-1]
-    return first_rows, groups.indices
+    no_row = len(table)
+    first_row_by_key = np.full(possible_keys, no_row)
+    np.minimum.at(first_row_by_key, keys, np.arange(len(table)))
+    first_rows = np.sort(first_row_by_key[first_row_by_key != no_row])
+    group_by_key = np.empty(possible_keys, np.int64)
+    group_by_key[keys[first_rows]] = np.arange(len(first_rows))
+    return first_rows, group_by_key[keys]
+
+
+def _digits(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[Any], int]:
+    """Return a number from 0 for each row, equal where the rows are, and a bound above them all."""
+    if column.type in (pa.bool_(), pa.int32()) and column.null_count == 0:
+        values = column.to_numpy(zero_copy_only=False).astype(np.int64)
+        lowest = int(values.min())
+        return values - lowest, int(values.max()) - lowest + 1
+    encoded = dictionary_encoded(column)
+    distinct = len(encoded.dictionary)
+    if encoded.null_count == 0:
+        return encoded.indices.to_numpy(), distinct
+    return encoded.indices.fill_null(distinct).to_numpy(), distinct + 1  # Null is the last digit.
+
+
+def _renumbered(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], int]:
+    """Number the keys that occur from 0. Return each row's new key, and how many there are."""
+    encoded = pa.array(keys).dictionary_encode()
+    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)

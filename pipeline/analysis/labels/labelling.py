@@ -14,20 +14,22 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.analysis.labels.encoding import (
     DICTIONARY_TEXT,
     decode_dictionaries,
     dictionary_encoded,
     distinct_rows,
+    repeat_string,
     take_strings,
+    values_at,
 )
 from pipeline.reading.answers import CustomReader, read_replies, reader_version
 from pipeline.reading.corrections import RULE, Corrections, text_key
@@ -90,13 +92,11 @@ class CellLabeller:
     def __post_init__(self) -> None:
         prompts = sorted(self.prompts, key=lambda prompt: prompt.key)
         self._options_by_prompt = {p.key: p.options for p in prompts if p.options}
-        # A small table with a row for each prompt, and for each role a map from a prompt's number
+        # Three columns with a row for each prompt, and for each role a map from a prompt's number
         # to its row. Together they give every reply its item, wording and rotation.
-        self._prompt_columns = {
-            "item": pa.array([prompt.item for prompt in prompts], pa.string()).dictionary_encode(),
-            "wording": pa.array([prompt.wording for prompt in prompts], pa.int32()),
-            "rotation": pa.array([prompt.rotation for prompt in prompts], pa.int32()),
-        }
+        self._items = [prompt.item for prompt in prompts]
+        self._wordings = np.array([prompt.wording for prompt in prompts], np.int32)
+        self._rotations = np.array([prompt.rotation for prompt in prompts], np.int32)
         self._prompt_rows = {}
         for role in self.record.roles:
             row_by_number = {p.number: row for row, p in enumerate(prompts) if p.role == role}
@@ -163,20 +163,23 @@ class CellLabeller:
 
         Replies that are equal in all that the reader sees are read only once.
         """
-        seen_by_reader = ["text", "status", "reasoned"]
+        seen_by_reader = {
+            "text": dictionary_encoded(replies["text"]),
+            "status": dictionary_encoded(replies["status"]),
+            "reasoned": replies["reasoned"],
+        }
         if self._options_by_prompt:  # The same text may then read differently at each prompt.
-            seen_by_reader.append("prompt")
-        first_rows, distinct_index = distinct_rows(replies, seen_by_reader)
-        distinct = pl.DataFrame(
-            decode_dictionaries(replies.select(seen_by_reader).take(first_rows))
-        )
-        texts = distinct["text"].to_list()
+            seen_by_reader["prompt"] = replies["prompt"]
+        first_rows, distinct_index = distinct_rows(pa.table(seen_by_reader), list(seen_by_reader))
+        texts = values_at(seen_by_reader["text"], first_rows)
+        statuses = values_at(seen_by_reader["status"], first_rows)
         options = []
         if self._options_by_prompt:
-            options = [self._options_by_prompt.get((role, n)) for n in distinct["prompt"].to_list()]
+            numbers = values_at(seen_by_reader["prompt"], first_rows)
+            options = [self._options_by_prompt.get((role, number)) for number in numbers]
         outcomes = read_replies(
             texts,
-            distinct["status"].to_list(),
+            statuses,
             self.reading.for_role(role, self.record.is_stated),
             self.record.settings.prefill,
             self.custom_reader,
@@ -186,10 +189,13 @@ class CellLabeller:
 
         # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
         # that is cut off while thinking looks like plain text, and its drafts look like answers.
-        truncated_plain_text = (distinct["status"] == "truncated") & ~distinct["reasoned"]
-        maybe_drafts = [
-            row for row in truncated_plain_text.arg_true() if _was_read_as_text(outcomes[row])
-        ]
+        maybe_drafts = []
+        if "truncated" in statuses:
+            reasoned = values_at(replies["reasoned"], first_rows)
+            for row, status in enumerate(statuses):
+                is_truncated_plain_text = status == "truncated" and reasoned[row] is False
+                if is_truncated_plain_text and _was_read_as_text(outcomes[row]):
+                    maybe_drafts.append(row)
         if maybe_drafts and self.mostly_shows_reasoning:
             for row in maybe_drafts:
                 outcomes[row] = TRUNCATED
@@ -204,36 +210,35 @@ class CellLabeller:
         columns = {name: replies[name] for name in _COPIED_COLUMNS}
         columns["served_model"] = dictionary_encoded(replies["served_model"]).cast(DICTIONARY_TEXT)
 
-        # A column that is the same in every row is a dictionary of one value, indexed by zeros.
-        zeros = pa.array(np.zeros(len(replies), np.int32))
-        for name, value in {**self.record.key._asdict(), "role": role}.items():
-            columns[name] = pa.DictionaryArray.from_arrays(zeros, pa.array([value]), safe=False)
         source = self.record.imports[role].source if role in self.record.imports else None
-        columns["source"] = take_strings([source], zeros)
+        for name, value in {**self.record.key._asdict(), "role": role, "source": source}.items():
+            columns[name] = repeat_string(value, len(replies))
 
         prompt_rows = self._prompt_rows[role][replies["prompt"].to_numpy()]
-        for name, values in self._prompt_columns.items():
-            columns[name] = values.take(prompt_rows)
+        columns["item"] = take_strings(self._items, prompt_rows)
+        columns["wording"] = pa.array(self._wordings[prompt_rows])
+        columns["rotation"] = pa.array(self._rotations[prompt_rows])
         return columns
 
 
 def _outcome_columns(
-    texts: list[str], outcomes: list[ReadResult], distinct_index: pa.Array
+    texts: list[str], outcomes: list[ReadResult], distinct_index: NDArray[np.int64]
 ) -> dict[str, pa.Array]:
     """Return the label, reason, rule and excerpt of every reply, from those of the distinct ones.
 
     `distinct_index` gives each reply's position in `texts` and `outcomes`.
     """
-    columns = {}
-    for position, name in enumerate(ReadResult._fields):
-        values = list(map(itemgetter(position), outcomes))
-        columns[name] = take_strings(values, distinct_index)
+    labels = [outcome.label for outcome in outcomes]
     excerpts = [
-        text[:_EXCERPT_LENGTH] if outcome.label is None else None
-        for text, outcome in zip(texts, outcomes, strict=True)
+        text[:_EXCERPT_LENGTH] if label is None else None
+        for text, label in zip(texts, labels, strict=True)
     ]
-    columns["excerpt"] = take_strings(excerpts, distinct_index)
-    return columns
+    return {
+        "label": take_strings(labels, distinct_index),
+        "reason": take_strings([outcome.reason for outcome in outcomes], distinct_index),
+        "rule": take_strings([outcome.rule for outcome in outcomes], distinct_index),
+        "excerpt": take_strings(excerpts, distinct_index),
+    }
 
 
 def _was_read_as_text(outcome: ReadResult) -> bool:

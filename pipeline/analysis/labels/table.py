@@ -10,6 +10,7 @@ is the Actor, which answers, or the Mentalizer, which guesses that answer. A cor
 that the user gave for a particular reply.
 """
 
+import os
 import tempfile
 import threading
 import weakref
@@ -38,6 +39,7 @@ from storage.samples import Part
 THREADS = min(8, pl.thread_pool_size())
 _TEXT_COLUMNS = [field.name for field in LABELS_SCHEMA if field.type == DICTIONARY_TEXT]
 _MAX_GROUP_ROWS = 1 << 20
+_QUEUED_PARTS = 2  # How many labelled parts may wait to be written.
 _FOOTER_KEY = b"mindread_parts"
 
 
@@ -63,7 +65,10 @@ class LabelsTable:
         self.file = file
         weakref.finalize(self, file.close)
         self._reader = pq.ParquetFile(
-            file, page_checksum_verification=True, pre_buffer=False, read_dictionary=_TEXT_COLUMNS
+            _arrow_file(file, "rb"),
+            page_checksum_verification=True,
+            pre_buffer=False,
+            read_dictionary=_TEXT_COLUMNS,
         )
         self._lock = threading.Lock()
         footer = self._reader.metadata.metadata[_FOOTER_KEY]
@@ -166,8 +171,12 @@ def make_labels(
             for part in view.samples.parts(record.key):
                 yield partial(label_part, labeller, part)
 
-    # A user's function may not be safe to call from several threads.
-    threads = 1 if readers else THREADS
+    if readers:
+        threads = 1  # A user's function may not be safe to call from several threads.
+    elif view.store.files.is_local:
+        threads = max(1, THREADS - 1)  # This thread needs a core too, to write the table.
+    else:
+        threads = THREADS
     return _write_table(_run_in_order(jobs(), threads))
 
 
@@ -182,27 +191,37 @@ def _run_in_order(
     with ThreadPoolExecutor(threads) as executor:
         for job in jobs:
             running.append(executor.submit(job))
-            if len(running) > threads:
+            if len(running) > threads + _QUEUED_PARTS:
                 yield running.popleft().result()
         for future in running:
             yield future.result()
+
+
+def _arrow_file(file: IO[bytes], mode: str) -> pa.NativeFile:
+    """Open the file again for Arrow, which would otherwise wait for the GIL at each read or write."""
+    file.flush()
+    return pa.OSFile(os.dup(file.fileno()), mode)
 
 
 def _write_table(parts: Iterable[_LabelledPart]) -> LabelsTable:
     """Write the parts to a temporary Parquet file as row groups, with their sources in the footer."""
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the table closes it)
     sources = []
-    with pq.ParquetWriter(
-        file,
-        LABELS_SCHEMA,
-        compression="zstd",
-        write_page_checksum=True,
-        store_schema=False,  # So that other readers get ordinary strings, and not dictionaries.
-        use_dictionary=[*_TEXT_COLUMNS, "wording", "rotation", "prompt"],
-        column_encoding=dict.fromkeys(("index", "created_at"), "DELTA_BINARY_PACKED"),
-        write_statistics=[*CellKey._fields],
-        write_batch_size=1 << 16,
-    ) as writer:
+    with (
+        _arrow_file(file, "wb") as sink,
+        pq.ParquetWriter(
+            sink,
+            LABELS_SCHEMA,
+            compression="zstd",
+            write_page_checksum=True,
+            store_schema=False,  # So that other readers get ordinary strings, and not dictionaries.
+            use_dictionary=[*_TEXT_COLUMNS, "wording", "rotation", "prompt"],
+            column_encoding=dict.fromkeys(("index", "created_at"), "DELTA_BINARY_PACKED"),
+            write_statistics=[*CellKey._fields],
+            write_batch_size=1 << 16,
+            max_rows_per_page=_MAX_GROUP_ROWS,  # A group is always read whole.
+        ) as writer,
+    ):
         for source, rows in parts:
             if len(rows) > _MAX_GROUP_ROWS:
                 # The cache copies one group for a part, so a part in several groups is never reused.

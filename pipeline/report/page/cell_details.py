@@ -20,7 +20,7 @@ import polars as pl
 import pyarrow as pa
 
 from pipeline.analysis.labels.counts import ROLES
-from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.labels.encoding import values_at
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.tables import Analysis
@@ -212,9 +212,9 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
 def top_labels(shares: pl.DataFrame, roles: list[str]) -> pl.DataFrame:
     """Return the rows with the largest shares summed over the roles. Ties go in order of `label`."""
     # Equal shares can differ in their last bits from one analysis to the next, so they are rounded.
-    total_share = pl.sum_horizontal(roles).round(12)
-    top = shares.top_k(_MAX_LABEL_BARS, by=[total_share, "label"], reverse=[False, True])
-    return top.sort(total_share, "label", descending=[True, False])
+    totals = np.sum([shares[role].to_numpy() for role in roles], axis=0).round(12)
+    label_ranks = shares["label"].rank("dense").to_numpy()
+    return shares[np.lexsort([label_ranks, -totals])[:_MAX_LABEL_BARS]]
 
 
 def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
@@ -222,12 +222,16 @@ def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
     prompts = result.prompts_in_mean.values()
     shares = np.concatenate([prompt.shares for prompt in prompts], axis=1)
     labels = pl.concat([prompt.labels for prompt in prompts])
-    table = pl.DataFrame({"label": labels} | dict(zip(ROLES, shares, strict=True)))
-    totals = table.group_by("label").agg(pl.col(roles).sum()).sort("label")
-    mean_shares = (pl.col(roles) / pl.col(roles).sum()).fill_nan(0)
-    # Polars adds in no fixed order. Without rounding, the last bit would decide whether a share of
-    # 3.75% is shown as 3.7% or 3.8%.
-    return totals.with_columns(mean_shares.round(12))
+    # A query would take far longer than the arithmetic, so this is done in NumPy.
+    ranks = labels.rank("dense").to_numpy()
+    _, first_rows, label_numbers = np.unique(ranks, return_index=True, return_inverse=True)
+    columns = [labels.gather(first_rows).alias("label")]
+    for role in roles:
+        totals = np.bincount(label_numbers, shares[ROLES.index(role)])
+        mean_shares = totals / (totals.sum() or 1.0)
+        # Without rounding, the last bit would decide whether 3.75% is shown as 3.7% or 3.8%.
+        columns.append(pl.Series(role, mean_shares.round(12)))
+    return pl.DataFrame(columns)
 
 
 def _grid_shares(shares: pl.DataFrame, role: str, rows: int, columns: int) -> list[list[float]]:
@@ -290,12 +294,17 @@ def _example_replies(
         chosen = _choose_examples(first_labels[role][:HEAD_ROWS], labels)
         if not chosen:
             continue
-        for reply in _read_first_replies([part for part in parts if part.role == role]):
-            label = chosen.get((reply["prompt"], reply["index"]))
-            if label is not None:
-                text = TextEnds.of(record.settings.prefill + reply["text"])
-                reasoning = TextEnds.of(reply["reasoning"] or "")
-                examples[label].append(ExampleReply(role, reply["index"], text, reasoning))
+        head = _read_first_replies([part for part in parts if part.role == role])
+        if head is None:
+            continue
+        keys = list(zip(head["prompt"].to_pylist(), head["index"].to_pylist(), strict=True))
+        rows = np.array([row for row, key in enumerate(keys) if key in chosen], np.int64)
+        texts, reasonings = values_at(head["text"], rows), values_at(head["reasoning"], rows)
+        for row, text, reasoning in zip(rows, texts, reasonings, strict=True):
+            _, index = keys[row]
+            text_ends = TextEnds.of(record.settings.prefill + text)
+            example = ExampleReply(role, index, text_ends, TextEnds.of(reasoning or ""))
+            examples[chosen[keys[row]]].append(example)
     return {label: replies for label, replies in examples.items() if replies}
 
 
@@ -303,14 +312,17 @@ def _choose_examples(labelled: pa.Table, labels: list[str]) -> dict[tuple[int, i
     """Choose the first few rows with each of these labels. Return their labels by prompt and index."""
     chosen = {}
     times_chosen: Counter[str] = Counter()
-    for prompt_number, index, label in pl.DataFrame(decode_dictionaries(labelled)).iter_rows():
+    keys = zip(labelled["prompt"].to_pylist(), labelled["index"].to_pylist(), strict=True)
+    for key, label in zip(
+        keys, values_at(labelled["label"], np.arange(len(labelled))), strict=True
+    ):
         if label in labels and times_chosen[label] < _EXAMPLES_PER_LABEL:
-            chosen[prompt_number, index] = label
+            chosen[key] = label
             times_chosen[label] += 1
     return chosen
 
 
-def _read_first_replies(parts: list[Part]) -> list[Row]:
+def _read_first_replies(parts: list[Part]) -> pa.Table | None:
     """Return the replies at the head of the first of these files that has any.
 
     A file gives no replies if it holds only samples that the study no longer lists.
@@ -318,5 +330,5 @@ def _read_first_replies(parts: list[Part]) -> list[Row]:
     for part in parts:
         for head in part.read(["text", "reasoning"], head=True):
             if len(head):
-                return pl.DataFrame(decode_dictionaries(head)).to_dicts()
-    return []
+                return head
+    return None

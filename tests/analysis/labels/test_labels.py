@@ -1,5 +1,7 @@
 """The labels table: what is in it, and when replies are read again."""
 
+import gc
+
 import polars as pl
 import pytest
 
@@ -109,3 +111,17 @@ def test_an_own_reader_is_never_mistaken_for_another(store, replies_read):
         replies_read(readers={"colour": lambda text: "pink"})
     with pytest.raises(mindread.InputError, match="`color` must be a scenario"):
         replies_read(readers={"color": str})
+
+
+def test_an_analysis_leaves_the_garbage_collector_as_it_was(store):
+    thresholds = gc.get_threshold()
+    with pytest.raises(mindread.InputError):
+        mindread.analyze(store.files.location, readers={"colour": lambda text: "pink"})
+    assert gc.get_threshold() == thresholds
+
+
+def test_any_character_of_a_prompt_is_read_back(tmp_path):
+    text = 'Pick\n\r\t\x00\x1b\u2028 "one" \\ 色🎨 of: '
+    store = plant_store(study(actor=text + "{options}"), tmp_path, lambda *_: TEXTS)
+    prompt = store.prompts()["m", "colour", "rotated"][0]
+    assert prompt.messages[-1]["content"].startswith(text)
