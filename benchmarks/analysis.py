@@ -10,6 +10,7 @@ models:N             N models on one scenario of 40 items with open answers, 35 
 """
 
 import argparse
+import compileall
 import contextlib
 import os
 import resource
@@ -179,7 +180,7 @@ def run_python(checkout, *arguments):
         memory = thread.submit(peak_memory, process)
         assert process.wait() == 0
         wall_s = time.perf_counter() - began
-    megabytes, _ = memory.result()
+    megabytes = max(memory.result())  # The second figure includes the process that draws charts.
     return Usage(wall_s, children_cpu_s() - cpu_before, megabytes)
 
 
@@ -247,10 +248,14 @@ def main():
     options = parser.parse_args()
     if options.baseline and not (options.baseline / "pipeline").is_dir():
         parser.error(f"{options.baseline} is not a checkout of mindread: it has no pipeline/.")
+    if options.plant_in:
+        plant(options.cases[0], options.plant_in)
+        return
+    # An installed package has its bytecode, so compiling it is not to be timed.
+    for checkout in filter(None, (THIS_CHECKOUT, options.baseline)):
+        for package in ("pipeline", "storage"):
+            compileall.compile_dir(checkout / package, quiet=1)
     for case in options.cases:
-        if options.plant_in:
-            plant(case, options.plant_in)
-            continue
         with tempfile.TemporaryDirectory(prefix="mindread-benchmark-") as scratch:
             measure(case, options.keep or Path(scratch), options.baseline)
 
