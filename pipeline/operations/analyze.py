@@ -42,9 +42,10 @@ class AnalysisOutcome:
 
     def scores(self) -> str:
         """Return the scores and findings as text for a terminal."""
-        from pipeline.report.scores import scores_text
+        with _rare_garbage_collection():
+            from pipeline.report.scores import scores_text
 
-        return scores_text(self.analysis)
+            return scores_text(self.analysis)
 
     def summary(self) -> str:
         """Return the scores, what the analysis did not count, and where the report is."""
