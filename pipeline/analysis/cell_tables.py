@@ -10,7 +10,6 @@ uniform distribution into sampled shares, to keep their KL divergence finite.
 
 from collections import Counter
 from collections.abc import Iterator
-from statistics import fmean
 
 import numpy as np
 import polars as pl
@@ -20,12 +19,9 @@ from pipeline.analysis.labels.counts import ROLES, CellCounts
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import GameScore, ProgramScore
 from pipeline.analysis.statistics.divergence import Counts, Smoothing
-from pipeline.analysis.statistics.ordered import (
-    Bounds,
-    mean_interval,
-    wasserstein,
-    wasserstein_noise_floor,
-)
+from pipeline.analysis.statistics.intervals import Bounds
+from pipeline.analysis.statistics.ordered import mean_interval, wasserstein, wasserstein_noise_floor
+from pipeline.analysis.statistics.segments import stack_prompts
 from pipeline.analysis.statistics.tally import tallies
 from storage.catalog import ScenarioRecord
 
@@ -98,8 +94,9 @@ def number_columns(
             columns[f"mean_{role}_low"] = low
             columns[f"mean_{role}_high"] = high
     if actor.any() and mentalizer.any():
-        columns["wasserstein"] = wasserstein(values, actor, mentalizer)
-        columns["wasserstein_floor"] = wasserstein_noise_floor(values, actor, mentalizer)
+        p, q = actor / actor.sum(), mentalizer / mentalizer.sum()
+        columns["wasserstein"] = float(wasserstein(values, p, q))
+        columns["wasserstein_floor"] = wasserstein_noise_floor(values, counts_by_role[:, order])
     return columns
 
 
@@ -111,15 +108,14 @@ def _commonest_first(counts: Counter[tuple[str, str]]) -> list[tuple[str, str, i
 
 def _smoothing_rows(result: CellResult) -> Iterator[TableRow]:
     """Yield the cell's mean kl under each of several smoothing weights, to show how much they matter."""
-    kls: dict[float, list[float]] = {}
-    for prompt in result.prompts_in_mean.values():
-        role_tallies = tallies(list(prompt.weights))
-        if not role_tallies:  # no rotation has an answer from both roles
-            continue
-        actor, mentalizer = role_tallies
-        for weight in SMOOTHINGS_COMPARED:
-            smoothing = Smoothing.over(len(prompt.labels), weight)
-            kls.setdefault(weight, []).append(smoothing.kl(actor.shares, mentalizer.shares))
-    for weight, prompt_kls in kls.items():
-        row = {"smoothing": weight, "kl": fmean(prompt_kls), "left_out": result.score.left_out}
+    scored = [prompt for prompt in result.prompts_in_mean.values() if prompt.score.has_score()]
+    if not scored:
+        return
+    counts, segments = stack_prompts([prompt.weights for prompt in scored])
+    actor, mentalizer = tallies(counts, segments)
+    labels_seen = segments.repeat(segments.sum(actor.shares + mentalizer.shares > 0))
+    for weight in SMOOTHINGS_COMPARED:
+        terms = Smoothing.over(labels_seen, weight).kl_terms(actor.shares, mentalizer.shares)
+        kl = float(np.maximum(0, segments.sum(terms)).mean())
+        row = {"smoothing": weight, "kl": kl, "left_out": result.score.left_out}
         yield TableRow("smoothing", result.common_columns | row)

@@ -59,7 +59,10 @@ _DIFFERENCE_FROM_BASELINE = {
     **_columns(float, "value baseline_value difference low high"),
     "left_out": str,
 }
-_EFFECT_COUNTS = _columns(int, "cells prompts left_out prompts_left_out")
+_EFFECT_COUNTS = {
+    **_columns(int, "cells prompts left_out prompts_left_out"),
+    "effective_prompts": float,
+}
 
 # Each of these tables also ends with `flags` (warnings about the score) and `source` (where imported
 # replies came from).
@@ -70,13 +73,15 @@ _FLAGGED_TABLES: dict[str, Schema] = {
     "games_by_prompt": _CELL | _PROMPT | _METHOD | _GAME_SCORE,
     "effects": {
         **_columns(str, "kind first second claim model method measure"),
-        **_columns(float, "difference low high p_value p_adjusted"),
+        **_columns(float, "difference low high low_fixed high_fixed p_value p_adjusted"),
         "scope": str,
         **_EFFECT_COUNTS,
     },
     "findings": {
-        **_columns(str, "kind first second claim verdict sentence method measure"),
-        **_columns(float, "difference low high p_adjusted"),
+        **_columns(str, "kind first second claim verdict verdict_fixed"),
+        "models_disagree": bool,
+        **_columns(str, "sentence method measure"),
+        **_columns(float, "difference low high low_fixed high_fixed p_adjusted"),
         **_columns(str, "scope cure"),
         **_EFFECT_COUNTS,
     },
@@ -90,6 +95,8 @@ _FLAGGED_TABLES: dict[str, Schema] = {
     "summary": {
         **_columns(str, "model variant method"),
         **_columns(int, "cells prompts left_out"),
+        **_interval("overlap"),
+        "overlap_cells": int,
         **_interval("distance"),
         **_columns(float, "hit_rate self_agreement"),
         "kl_cells": int,
@@ -100,6 +107,7 @@ _FLAGGED_TABLES: dict[str, Schema] = {
     "cross_model": {
         **_columns(str, "actor_model mentalizer_model scenario variant method"),
         "kl": float,
+        **_interval("overlap"),
         **_interval("hit_rate"),
         **_interval("self_advantage"),
         "universe_size": int,

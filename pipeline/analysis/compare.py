@@ -6,15 +6,16 @@ the Mentalizer's are the guesses of them.
 
 from collections import Counter
 from collections.abc import Hashable, ItemsView, Iterable, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from pipeline.analysis.labels.counts import RoleCounts
-from pipeline.analysis.scores.guess_prompt import score_samples
+from pipeline.analysis.scores.guess_samples import score_samples
+from pipeline.analysis.scores.prompt_samples import PromptSamples
 from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
+from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Floats, check_smoothing
 from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
 
@@ -27,6 +28,7 @@ def compare(
     *,
     smoothing: float = DEFAULT_SMOOTHING,
     possible_labels: int | None = None,
+    ordered: bool | None = None,
     seed: int = 0,
 ) -> Comparison:
     """Score two sequences of labels, or two mappings of counts. None or NaN stands for an invalid reply.
@@ -34,7 +36,9 @@ def compare(
     `actor` has the answers, and `mentalizer` the guesses of them. `smoothing` is the weight of the
     uniform distribution that is mixed into both, to keep their KL divergence finite.
     `possible_labels` is how many distinct labels there can be; once all of them are seen, the
-    interval of `kl` is narrower. `seed` fixes the random draws of the test and the intervals.
+    interval of `kl` is narrower. `ordered` says that the labels are numbers whose order matters, as
+    with `answer: number`; by default they are if all are numbers and any is a float. `seed` fixes
+    the random draws of the test and the intervals.
     """
     check_smoothing(smoothing)
     actor_counts, mentalizer_counts = _count_labels(actor), _count_labels(mentalizer)
@@ -42,19 +46,30 @@ def compare(
     if replies > _MOST_REPLIES:
         raise InputError(f"{replies:,} replies is over the limit of {_MOST_REPLIES:,}")
     labels = [label for label in actor_counts | mentalizer_counts if _is_valid(label)]
-    row, evidence = score_samples(
-        _as_role_counts(actor_counts, labels),
-        _as_role_counts(mentalizer_counts, labels),
-        smoothing_weight=smoothing,
+    if ordered is None:  # Whole numbers may be mere codes for categories.
+        has_floats = any(not isinstance(label, Integral) for label in labels)
+        ordered = has_floats and all(isinstance(label, Real) for label in labels)
+    samples = PromptSamples(
+        actor=_as_role_counts(actor_counts, labels),
+        mentalizer=_as_role_counts(mentalizer_counts, labels),
         possible_labels=possible_labels,
-        seed=seed,
+        numbers=_as_numbers(labels) if ordered else None,
     )
+    ((row, evidence),) = score_samples([samples], smoothing, seed).prompts
     assign_verdicts([(row, evidence)])  # writes the p-values and the verdict into `row`
     return row
 
 
 def _is_valid(label: Hashable) -> bool:
     return label is not None and label == label  # only NaN differs from itself
+
+
+def _as_numbers(labels: list[Hashable]) -> Floats:
+    """Return the labels' values, or raise InputError if one of them is not a number."""
+    for label in labels:
+        if not isinstance(label, Real):
+            raise InputError(f"ordered: the label {label!r} is not a number; convert the labels")
+    return np.array(labels, float)
 
 
 def _as_role_counts(counts: Counter[Hashable], valid_labels: list[Hashable]) -> RoleCounts:

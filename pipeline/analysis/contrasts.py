@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from pipeline.analysis.estimates import EstimateTable, Weights
 from pipeline.analysis.measures import KL, KL_EXCESS, Measure
 from pipeline.analysis.results import CellResult, MethodProperties, source_and_flags
-from pipeline.analysis.statistics.clustered_mean import clustered_mean, widest_scope
+from pipeline.analysis.statistics.clustered_mean import clustered_mean
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from storage.catalog import Contrast
 from storage.layout import CellKey
@@ -229,8 +229,7 @@ def _mean_differences(
     for by_prompt in estimates.contrast(contrasts):
         if by_prompt.first_mean is None:  # no prompt is usable in both cells
             continue
-        strata = [by_prompt.differences]
-        mean = clustered_mean(strata, widest_scope(strata)).estimate
+        mean = clustered_mean([by_prompt.differences], by_prompt.measure.counts_replies).estimate
         value = by_prompt.first_mean
         row = _Difference(by_prompt.measure.name, value, value - mean.value, mean)
         differences[CellPair(*by_prompt.cells)].append(row)
@@ -238,18 +237,10 @@ def _mean_differences(
 
 
 def _measures_to_compare(pair: CellPair) -> list[Measure]:
-    """Return the measures that get a row for this pair, in the order that a scorer recorded them.
+    """Return the measures that get a row for this pair.
 
     Sampled cells get kl_excess and not kl, since over many prompts a mere difference in noise would
     look as sure as a real gap. Other cells get only kl, which there equals kl_excess.
     """
-    cell = pair.first
-    by_name = {measure.name: measure for measure in pair.common_measures}
-    dropped = KL if cell.scored_by.from_samples else KL_EXCESS
-    by_name.pop(dropped.name, None)
-    recorded_names: list[str] = []
-    for prompt in cell.prompts.values():
-        if not prompt.score.left_out:
-            recorded_names += prompt.evidence.measures
-    ordered_names = dict.fromkeys([*recorded_names, *by_name])
-    return [by_name[name] for name in ordered_names if name in by_name]
+    dropped = KL if pair.first.scored_by.from_samples else KL_EXCESS
+    return [measure for measure in pair.common_measures if measure is not dropped]

@@ -1,46 +1,50 @@
-"""Scores each model's Mentalizer against every other model's Actor, from replies already drawn.
+"""Makes the `cross_model` table: each model's Mentalizer against every other model's Actor.
 
-Guesses give the `cross_model` table. Programs, where the Actor writes a function and the Mentalizer
-calls it, give the rows for mixed pairs in the `programs` tables. These are new scores, made from
-two cells' answers to each prompt, and so are not in the table of estimates.
+These are new scores, made from two cells' answers to each prompt, and so are not in the table of
+estimates. They need no new replies.
 
-A cell is one model, scenario and variant. A rotation is one order in which the options were listed.
-A prompt's weights are its counts of each label, or its exact probabilities.
-
-The Actor answers a prompt, and the Mentalizer guesses that answer. To cross two models is to score
-each one's Mentalizer against the other's Actor. A "prompt" here is a prompt group: the prompts of
-one item and wording, which get one score. Smoothing mixes a little of the uniform distribution into
-sampled shares, to keep their KL divergence finite. A score that is "left out" is too unreliable to
-count in a mean.
+The Actor answers a prompt, and the Mentalizer guesses that answer. A cell is one model, scenario
+and variant. A "prompt" here is a prompt group: the prompts of one item and wording, which get one
+score. Its weights are its counts of each label, or its exact probabilities, in each rotation (order
+of the options). Smoothing mixes a little of the uniform distribution into sampled shares, to keep
+their KL divergence finite.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations, permutations
-from statistics import fmean
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
+from scipy.special import rel_entr
 
-from pipeline.analysis.columns import TableRow
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.results import CellResult, source_and_flags
-from pipeline.analysis.score_rows import ProgramScore, PromptResult, interval_columns
-from pipeline.analysis.scores.interface import add_up_counts, count_scored
-from pipeline.analysis.scores.programs import CodeReplies, pool_fits, score_fit
-from pipeline.analysis.statistics.agreement import hit_rate_interval, self_advantage_interval
-from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean
-from pipeline.analysis.statistics.divergence import Counts, Shares, Smoothing, exact_kl
+from pipeline.analysis.score_rows import interval_columns
+from pipeline.analysis.statistics.agreement import Agreement, self_advantage
+from pipeline.analysis.statistics.clustered_mean import cell_mean, mean_overlap
+from pipeline.analysis.statistics.divergence import (
+    Booleans,
+    Counts,
+    Floats,
+    Smoothing,
+    universe_size,
+)
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.kl_bounds import is_undersampled
+from pipeline.analysis.statistics.segments import Segments, stack_prompts, with_rotations
+from pipeline.analysis.statistics.stratum import Stratum, number_prompts
 from pipeline.analysis.statistics.tally import tallies
-from pipeline.analysis.trust import MOSTLY_UNLABELLED, has_too_many_doubtful
+from pipeline.analysis.trust import has_too_many_doubtful
 from storage.prompts import PromptGroupKey
 
 # A model against its own Actor takes these columns from its row of the `kl` table.
 _COPIED_COLUMNS = (
     "kl",
+    "overlap",
+    "overlap_low",
+    "overlap_high",
     "hit_rate",
     "hit_rate_low",
     "hit_rate_high",
@@ -48,51 +52,51 @@ _COPIED_COLUMNS = (
     "undersampled",
     "prompts",
 )
+_LABEL_BITS = 32  # A label's id has its prompt's number above so many bits for its text's.
+
+_Columns = dict[str, Any]
 
 
-class _CrossScore(NamedTuple):
-    """One model's Mentalizer against another's Actor, on one prompt."""
+class _CellAnswers(NamedTuple):
+    """The weights of all the prompts in a cell's mean, with their labels end to end."""
 
-    kl: float
-    hit_rate: ConfidenceInterval
-    universe_size: int | None = None  # how many labels the smoothing covered
-    undersampled: bool = False  # too few samples for so many labels
-
-
-class _CrossedPrompt(NamedTuple):
-    """Two models scored against each other on one prompt. A part is None if a role has no answer."""
-
-    of_first_actor: _CrossScore | None  # as the second model guesses it
-    of_second_actor: _CrossScore | None  # as the first model guesses it
-    # How much more often the two models hit their own Actor's answer than each other's.
-    self_advantage: ConfidenceInterval | None
+    result: CellResult
+    weights: NDArray[Any]  # by role, rotation and label
+    label_ids: Counts  # equal in two cells where both the prompt and the label are
 
 
-def cross_model_rows(
-    results: Sequence[CellResult], smoothing_weight: float
-) -> Iterator[dict[str, Any]]:
-    """Yield the rows of the `cross_model` table: one for each model's Actor and each Mentalizer."""
+class _SharedPrompts(NamedTuple):
+    """The prompts that two cells share. `segments` says which columns of their weights each has."""
+
+    segments: Segments
+    wordings: Counts
+    items: Counts
+
+    def stratum(self, estimates: Floats, where: Booleans) -> Stratum:
+        """Return the stratum of some prompts, given a row of an `Estimate`'s fields for each."""
+        return Stratum.from_arrays(self.wordings[where], self.items[where], estimates[where])
+
+    def exact_stratum(self, values: Floats, denominators: Any = 1.0) -> Stratum:
+        """Return the stratum of these values, which have no sampling error."""
+        estimates = np.column_stack(np.broadcast_arrays(values, 0, 0, 0, denominators))
+        return Stratum.from_arrays(self.wordings, self.items, estimates)
+
+
+def cross_model_rows(results: Sequence[CellResult], smoothing_weight: float) -> Iterator[_Columns]:
+    """Yield the table's rows: one for each model's Actor and each Mentalizer."""
     # The likelihood method has no distributions to cross: it scores only a model's own completions.
     comparisons = [
         cell for cell in results if cell.is_comparison and cell.scored_by.has_distributions
     ]
-    for cells in _crossable_groups(comparisons):
+    for cells in crossable_groups(comparisons):
         for cell in cells:
             copied = {column: getattr(cell.score, column) for column in _COPIED_COLUMNS}
             yield _pair_columns(cell, cell) | copied
-        for first, second in combinations(cells, 2):
-            yield from _crossed_rows(first, second, smoothing_weight)
+        if len(cells) > 1:
+            yield from _crossed_rows(cells, smoothing_weight)
 
 
-def mixed_program_rows(results: Sequence[CellResult]) -> Iterator[TableRow]:
-    """Yield the rows of the three `programs` tables for each author with another model's caller."""
-    programs = [cell for cell in results if isinstance(cell.score, ProgramScore)]
-    for cells in _crossable_groups(programs):
-        for author, caller in permutations(cells, 2):
-            yield from _mixed_pair_rows(author, caller)
-
-
-def _crossable_groups(results: Sequence[CellResult]) -> Iterable[list[CellResult]]:
+def crossable_groups(results: Sequence[CellResult]) -> Iterable[list[CellResult]]:
     """Group the results that differ only in their model, and whose roles can be exchanged.
 
     They cannot be if the Mentalizer was shown the Actor's reply, predicts another cell's Actor, or
@@ -116,175 +120,153 @@ def _pair_columns(actor: CellResult, mentalizer: CellResult) -> dict[str, Any]:
     }
 
 
-def _crossed_rows(
-    first: CellResult, second: CellResult, smoothing_weight: float
-) -> Iterator[dict[str, Any]]:
-    """Yield two rows: the first model's Actor against the second's Mentalizer, and the reverse."""
-    of_first_actor, of_second_actor, advantages = {}, {}, {}
-    for key, first_prompt in first.prompts_in_mean.items():
-        if key not in second.prompts_in_mean:
-            continue
-        first_weights, second_weights = _on_common_labels(first_prompt, second.prompts_in_mean[key])
-        if first.scored_by.from_samples:
-            crossed = _cross_counts(first_weights, second_weights, smoothing_weight)
+def _crossed_rows(cells: Sequence[CellResult], smoothing_weight: float) -> Iterator[_Columns]:
+    """Yield two rows for each pair of these cells: one for each model's Actor."""
+    keys = list(dict.fromkeys(key for cell in cells for key in cell.prompts_in_mean))
+    wordings, items = number_prompts(keys)
+    for first, second in combinations(_gather_answers(cells, keys), 2):
+        weights, prompt_numbers, segments = _on_common_labels(first, second)
+        prompts = _SharedPrompts(segments, wordings[prompt_numbers], items[prompt_numbers])
+        if len(prompt_numbers) == 0:
+            of_first_actor = of_second_actor = {"prompts": 0}
+        elif first.result.scored_by.from_samples:
+            of_first_actor, of_second_actor = _cross_counts(weights, prompts, smoothing_weight)
         else:
             # Exact weights are already averaged over the rotations, so they have only one.
-            crossed = _cross_probabilities(first_weights[:, 0], second_weights[:, 0])
-        if crossed.of_first_actor is not None:
-            of_first_actor[key] = crossed.of_first_actor
-        if crossed.of_second_actor is not None:
-            of_second_actor[key] = crossed.of_second_actor
-        if crossed.self_advantage is not None:
-            advantages[key] = crossed.self_advantage
-
-    advantage_columns = {}
-    if advantages:
-        advantage_columns = interval_columns("self_advantage", _mean(advantages, is_share=False))
-    yield _pair_columns(first, second) | _mean_score_columns(of_first_actor) | advantage_columns
-    yield _pair_columns(second, first) | _mean_score_columns(of_second_actor) | advantage_columns
+            of_first_actor, of_second_actor = _cross_probabilities(weights[:, 0], prompts)
+        yield _pair_columns(first.result, second.result) | of_first_actor
+        yield _pair_columns(second.result, first.result) | of_second_actor
 
 
-def _on_common_labels(first: PromptResult, second: PromptResult) -> list[NDArray[Any]]:
-    """Return both prompts' weights by role, rotation and label, over the labels that either has."""
-    hashes = np.concatenate([first.label_hashes, second.label_hashes])
-    distinct_labels, columns = np.unique(hashes, return_inverse=True)
-    split = len(first.labels)
-    aligned = []
-    for prompt, prompt_columns in ((first, columns[:split]), (second, columns[split:])):
-        roles, rotations, _ = prompt.weights.shape
-        weights = np.zeros((roles, rotations, len(distinct_labels)), prompt.weights.dtype)
-        weights[..., prompt_columns] = prompt.weights
-        aligned.append(weights)
-    if aligned[0].shape != aligned[1].shape:  # an imported cell's rotations are not known
-        return [weights.sum(axis=1, keepdims=True) for weights in aligned]
-    return aligned
-
-
-def _cross_probabilities(first: Shares, second: Shares) -> _CrossedPrompt:
-    """Cross two models' exact shares, which are given by role and label."""
-    first_actor, first_guesses = first
-    second_actor, second_guesses = second
-
-    def score(actor: Shares, guesses: Shares) -> _CrossScore:
-        return _CrossScore(
-            exact_kl(actor, guesses), ConfidenceInterval.exactly(float(actor @ guesses))
+def _gather_answers(cells: Sequence[CellResult], keys: list[PromptGroupKey]) -> list[_CellAnswers]:
+    """Return each cell's answers. A prompt's number is its position in `keys`."""
+    number_by_key = {key: number for number, key in enumerate(keys)}
+    labels = [prompt.labels for cell in cells for prompt in cell.prompts_in_mean.values()]
+    text_numbers = pl.concat(labels, rechunk=True).rank("dense").to_numpy().astype(np.int64)
+    answers, start = [], 0
+    for cell in cells:
+        weights, segments = stack_prompts(
+            [prompt.weights for prompt in cell.prompts_in_mean.values()]
         )
+        prompt_numbers = segments.repeat(
+            np.array([number_by_key[key] for key in cell.prompts_in_mean])
+        )
+        stop = start + len(prompt_numbers)
+        answers.append(
+            _CellAnswers(cell, weights, (prompt_numbers << _LABEL_BITS) + text_numbers[start:stop])
+        )
+        start = stop
+    return answers
 
-    advantage = float((first_actor - second_actor) @ (first_guesses - second_guesses)) / 2
-    return _CrossedPrompt(
-        of_first_actor=score(first_actor, second_guesses),
-        of_second_actor=score(second_actor, first_guesses),
-        self_advantage=ConfidenceInterval.exactly(advantage),
+
+def _on_common_labels(
+    first: _CellAnswers, second: _CellAnswers
+) -> tuple[NDArray[Any], Counts, Segments]:
+    """Put two cells' answers to the prompts that they share into the same columns.
+
+    Returns:
+        The weights by role, rotation and label, where the roles are the first cell's two and then
+        the second's; the numbers of those prompts; and which columns each prompt has.
+    """
+    shared = np.intersect1d(first.label_ids >> _LABEL_BITS, second.label_ids >> _LABEL_BITS)
+    ids, columns = np.unique(
+        np.concatenate([first.label_ids, second.label_ids]), return_inverse=True
+    )
+    rotations = [answers.weights.shape[1] for answers in (first, second)]
+    aligned = []
+    for answers, own_columns in zip(
+        (first, second), np.split(columns, [len(first.label_ids)]), strict=True
+    ):
+        weights = np.zeros((*answers.weights.shape[:2], len(ids)), answers.weights.dtype)
+        weights[..., own_columns] = answers.weights
+        if min(rotations) == 1:  # an imported cell's rotations are not known
+            aligned.append(weights.sum(axis=1, keepdims=True))
+        else:
+            aligned.append(with_rotations(weights, max(rotations)))
+    is_shared = np.isin(ids >> _LABEL_BITS, shared)
+    _, lengths = np.unique(ids[is_shared] >> _LABEL_BITS, return_counts=True)
+    return np.concatenate(aligned)[..., is_shared], shared, Segments(lengths)
+
+
+def _cross_probabilities(shares: Floats, prompts: _SharedPrompts) -> tuple[_Columns, _Columns]:
+    """Return the columns for the first model's Actor, and for the second's, given exact shares."""
+    first_actor, first_guesses, second_actor, second_guesses = shares
+    total = prompts.segments.sum
+    advantages = total((first_actor - second_actor) * (first_guesses - second_guesses)) / 2
+    advantage = cell_mean(prompts.exact_stratum(advantages)).estimate
+
+    def score(p: Floats, q: Floats) -> _Columns:
+        hit_rates = total(p * q)
+        hit_rate = cell_mean(prompts.exact_stratum(hit_rates), is_share=True).estimate
+        overlap = mean_overlap(prompts.exact_stratum(2 * hit_rates, total(p**2 + q**2)))
+        return {
+            "prompts": len(hit_rates),
+            "kl": float(np.maximum(0, total(rel_entr(p, q))).mean()),
+            "undersampled": False,
+            **interval_columns("overlap", overlap),
+            **interval_columns("hit_rate", hit_rate),
+            **interval_columns("self_advantage", advantage),
+        }
+
+    return score(first_actor, second_guesses), score(second_actor, first_guesses)
+
+
+def _cross_counts(
+    counts: Counts, prompts: _SharedPrompts, smoothing_weight: float
+) -> tuple[_Columns, _Columns]:
+    """Return the columns for the first model's Actor, and for the second's, given sampled counts."""
+    all_roles = tallies(counts, prompts.segments)
+    is_scored = all_roles[0].has_answers
+    advantage_columns = {}
+    if is_scored.any():
+        advantages = self_advantage(*all_roles)
+        if is_scored.sum() == 1:  # a single prompt keeps its own interval
+            advantage = ConfidenceInterval(*advantages.intervals(-1, 1)[is_scored][0])
+        else:
+            advantage = cell_mean(prompts.stratum(advantages.estimates(), is_scored)).estimate
+        advantage_columns = interval_columns("self_advantage", advantage)
+    first_actor, first_guesses, second_actor, second_guesses = counts
+    return (
+        _score_counts(first_actor, second_guesses, prompts, smoothing_weight) | advantage_columns,
+        _score_counts(second_actor, first_guesses, prompts, smoothing_weight) | advantage_columns,
     )
 
 
-def _cross_counts(first: Counts, second: Counts, smoothing_weight: float) -> _CrossedPrompt:
-    """Cross two models' counts, which are given by role, rotation and label."""
-    first_actor, first_guesses = first
-    second_actor, second_guesses = second
-    all_roles = tallies([first_actor, first_guesses, second_actor, second_guesses])
-    return _CrossedPrompt(
-        of_first_actor=_score_counts(first_actor, second_guesses, smoothing_weight),
-        of_second_actor=_score_counts(second_actor, first_guesses, smoothing_weight),
-        self_advantage=self_advantage_interval(*all_roles) if all_roles else None,
-    )
-
-
-def _score_counts(actor: Counts, guesses: Counts, smoothing_weight: float) -> _CrossScore | None:
-    """Score guesses against an Actor, or return None if no rotation has an answer from both."""
-    role_tallies = tallies([actor, guesses])
-    if not role_tallies:
-        return None
-    p, q = role_tallies
-    smoothing = Smoothing.over(int(np.count_nonzero(p.shares + q.shares)), smoothing_weight)
-    return _CrossScore(
-        kl=smoothing.kl(p.shares, q.shares),
-        hit_rate=hit_rate_interval(p, q),
-        universe_size=smoothing.universe,
-        undersampled=is_undersampled(p, q),
-    )
-
-
-def _mean_score_columns(scores: Mapping[PromptGroupKey, _CrossScore]) -> dict[str, Any]:
-    """Return the columns of `cross_model` that hold the mean of these prompts' scores."""
-    if not scores:
+def _score_counts(
+    actor_counts: Counts, guess_counts: Counts, prompts: _SharedPrompts, smoothing_weight: float
+) -> _Columns:
+    """Return the mean scores of one model's guesses against another's Actor."""
+    segments = prompts.segments
+    actor, mentalizer = tallies(np.array([actor_counts, guess_counts]), segments)
+    is_scored = actor.has_answers
+    scored = int(is_scored.sum())
+    if not scored:
         return {"prompts": 0}
-    sizes = [score.universe_size for score in scores.values() if score.universe_size is not None]
-    undersampled = [score for score in scores.values() if score.undersampled]
-    hit_rates = {key: score.hit_rate for key, score in scores.items()}
-    return {
-        "prompts": len(scores),
-        "kl": fmean([score.kl for score in scores.values()]),
-        "universe_size": max(sizes, default=None),
-        "undersampled": has_too_many_doubtful(len(undersampled), len(scores)),
-        **interval_columns("hit_rate", _mean(hit_rates, is_share=True)),
+    universes = universe_size(segments.sum(actor.shares + mentalizer.shares > 0))
+    smoothing = Smoothing(smoothing_weight, segments.repeat(universes))
+    kls = np.maximum(0, segments.sum(smoothing.kl_terms(actor.shares, mentalizer.shares)))
+    undersampled = int(is_undersampled(actor, mentalizer)[is_scored].sum())
+    columns = {
+        "prompts": scored,
+        "kl": float(kls[is_scored].mean()),
+        "universe_size": int(universes.max()),
+        "undersampled": has_too_many_doubtful(undersampled, scored),
     }
 
+    agreement = Agreement(actor, mentalizer)
+    if scored == 1:  # a single prompt keeps its own intervals
+        hit_rate = ConfidenceInterval(*agreement.hit_rate.intervals(0, 1)[is_scored][0])
+    else:
+        hit_rates = prompts.stratum(agreement.hit_rate.estimates(), is_scored)
+        hit_rate = cell_mean(hit_rates, is_share=True).estimate
+    columns |= interval_columns("hit_rate", hit_rate)
 
-def _mean(
-    by_prompt: Mapping[PromptGroupKey, ConfidenceInterval], is_share: bool
-) -> ConfidenceInterval:
-    """Return the mean over prompts. A single prompt keeps its own interval.
-
-    With `is_share`, the values and the interval lie between 0 and 1.
-    """
-    if len(by_prompt) == 1:
-        (only_estimate,) = by_prompt.values()
-        return only_estimate
-    stratum = Stratum.of(
-        {key: estimate.with_standard_error() for key, estimate in by_prompt.items()}
-    )
-    return clustered_mean([stratum], is_share=is_share).estimate
-
-
-def _mixed_pair_rows(author: CellResult, caller: CellResult) -> Iterator[TableRow]:
-    """Yield the rows for one model's functions with another model's calls.
-
-    Prompts that are left out stay out of the mean, unless there are no others.
-    """
-    prompts = {
-        key: _score_mixed_prompt(prompt, caller.prompts[key])
-        for key, prompt in author.prompts.items()
-        if key in caller.prompts
-    }
-    if not prompts:
-        return
-    columns = author.common_columns | source_and_flags([author, caller])
-    columns |= {"author_model": author.key.model, "caller_model": caller.key.model}
-    for key, prompt in prompts.items():
-        yield TableRow(ProgramScore.prompt_table, columns | key._asdict() | vars(prompt.score))
-
-    trusted = {key: prompt for key, prompt in prompts.items() if not prompt.score.left_out}
-    used = trusted or prompts
-    prompt_scores = [prompt.score for prompt in prompts.values()]
-    score = prompt_scores[0]
-    if len(prompts) > 1:
-        score, _ = pool_fits(used)
-    assert isinstance(score, ProgramScore)
-    add_up_counts(score, prompt_scores)
-    score.prompts = count_scored(used)
-    score.left_out = _mixed_exclusion(score) or author.score.left_out or caller.score.left_out
-    yield TableRow(ProgramScore.table, columns | vars(score))
-    for row in score.point_rows():
-        yield TableRow("program_points", columns | row)
-
-
-def _score_mixed_prompt(author: PromptResult, caller: PromptResult) -> PromptResult:
-    """Score one prompt's functions from one model against its calls from another."""
-    score, evidence = score_fit(
-        CodeReplies(author.labels, author.weights[ROLES.index("actor")].sum(axis=0)),
-        CodeReplies(caller.labels, caller.weights[ROLES.index("mentalizer")].sum(axis=0)),
-    )
-    for count in ("n", "valid", "unlabelled"):
-        setattr(score, f"{count}_actor", getattr(author.score, f"{count}_actor"))
-        setattr(score, f"{count}_mentalizer", getattr(caller.score, f"{count}_mentalizer"))
-    score.left_out = _mixed_exclusion(score)
-    return PromptResult(score, evidence)
-
-
-def _mixed_exclusion(score: ProgramScore) -> str | None:
-    """Return the reason to leave a mixed pair out, if most of a role's attempts have no label."""
-    for role in ROLES:
-        if getattr(score, f"unlabelled_{role}") > getattr(score, f"valid_{role}"):
-            return MOSTLY_UNLABELLED
-    return None
+    agreement = agreement.without_single_replies()
+    overlaps = agreement.overlap_estimates(is_scored)
+    if overlaps is not None:
+        if scored == 1:
+            overlap = ConfidenceInterval(*agreement.overlap_intervals()[is_scored][0])
+        else:
+            overlap = mean_overlap(prompts.stratum(overlaps, agreement.has_distance))
+        columns |= interval_columns("overlap", overlap)
+    return columns

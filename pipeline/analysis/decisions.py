@@ -15,9 +15,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pipeline.analysis.effects import TOO_SMALL_TO_MATTER, Effect
+from pipeline.analysis.effects import Effect
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL, SIGNIFICANCE
 
 YES = "yes"
@@ -43,6 +44,9 @@ class Finding:
     effect: Effect | None = None  # None if there was nothing to compare
     suggestion: str | None = None  # what would settle it, if the verdict is `cannot tell`
     curve: CurveEnds | None = None  # only for a U-curve
+    verdict_fixed: str = CANNOT_TELL  # with the prompts held fixed
+    # By model, the effects that are sure, if some of them favour each side.
+    disagreeing_models: Mapping[str, Effect] | None = None
 
     @property
     def sized_effect(self) -> Effect | None:
@@ -78,14 +82,39 @@ def _replaces_samples(cells: Sequence[CellResult]) -> bool:
 
 
 def judge_effect(effect: Effect) -> Finding:
-    """Return the finding that one effect gives."""
+    """Return the finding that one effect gives, in both of its scopes."""
+    verdict = _verdict(effect)
+    suggestion = effect.suggestion if verdict == CANNOT_TELL else None
+    return Finding(verdict, effect, suggestion, verdict_fixed=_verdict(on_fixed_prompts(effect)))
+
+
+def _verdict(effect: Effect) -> str:
     if effect.size is not None:
         if is_negligible(effect):
-            return Finding(NO, effect)
+            return NO
         if is_sure(effect):
-            is_first_ahead = effect.size.value * effect.measure.sign > 0
-            return Finding(YES if is_first_ahead else OPPOSITE, effect)
-    return Finding(CANNOT_TELL, effect, effect.suggestion)
+            return YES if is_first_ahead(effect) else OPPOSITE
+    return CANNOT_TELL
+
+
+def on_fixed_prompts(effect: Effect) -> Effect:
+    """Return the effect with its prompts held fixed. That is itself, unless it generalises."""
+    if effect.scope == LIKE_THESE and effect.fixed is not None:
+        return effect.fixed
+    return effect
+
+
+def is_first_ahead(effect: Effect) -> bool:
+    """Return whether an effect's difference favours the first side."""
+    assert effect.difference is not None
+    return effect.difference.value * effect.measure.sign > 0
+
+
+def disagreeing_models(by_model: Mapping[str, Effect]) -> dict[str, Effect] | None:
+    """Return the models' effects that are sure, if some favour each side. Otherwise return None."""
+    sure = {model: effect for model, effect in by_model.items() if effect.size and is_sure(effect)}
+    directions = {is_first_ahead(effect) for effect in sure.values()}
+    return sure if len(directions) > 1 else None
 
 
 def judge_curve(ends: Sequence[Effect]) -> str:
@@ -103,14 +132,16 @@ def judge_curve(ends: Sequence[Effect]) -> str:
             return YES
         if max(sure_differences) < 0:
             return OPPOSITE
-    intervals = [_widest_interval(end) for end in ends if end.size is not None]
-    return NO if any(high < TOO_SMALL_TO_MATTER for _, high in intervals) else CANNOT_TELL
+    for end in ends:
+        if end.size is not None and _widest_interval(end)[1] < end.min_effect:
+            return NO
+    return CANNOT_TELL
 
 
 def is_negligible(effect: Effect) -> bool:
     """Return whether an effect is surely too small to matter, in either direction."""
     low, high = _widest_interval(effect)
-    return low > -TOO_SMALL_TO_MATTER and high < TOO_SMALL_TO_MATTER
+    return low > -effect.min_effect and high < effect.min_effect
 
 
 def is_sure(effect: Effect) -> bool:

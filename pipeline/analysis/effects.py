@@ -10,36 +10,41 @@ An unlabelled attempt is a reply or a failed call whose answer is not known.
 A "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A
 method is a source of data, such as sampled replies or token probabilities. A measure is the number
 that is compared, such as the hit rate.
+
+Every effect has two intervals. The fixed one holds the prompts fixed, and allows for sampling error
+alone. The main one also allows for other wordings and items, where a cell has enough of them.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipeline.analysis.conditions import describe_conditions
 from pipeline.analysis.contrasts import CellPair, PairedContrast
 from pipeline.analysis.estimates import EstimateTable, PromptDifferences, Weights
-from pipeline.analysis.measures import Measure
+from pipeline.analysis.measures import OVERLAP, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.scores.guess_columns import NO_OVERLAP
 from pipeline.analysis.statistics.clustered_mean import (
-    FEWEST_TO_GENERALISE,
     LIKE_THESE,
+    ONLY_THESE,
     ClusteredMean,
-    Stratum,
+    can_generalise,
     clustered_mean,
     prompt_variation,
-    widest_scope,
 )
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import UNDERSAMPLED
 from pipeline.analysis.verdict import benjamini_hochberg, roughly
 
 ALL_MODELS = "all"  # in the `model` column, for the effect over every model
-TOO_SMALL_TO_MATTER = 0.05  # a difference in nats, or in a share
 _ROOM_TO_SPARE = 1.5  # a suggestion aims at an interval this many times narrower than is needed
 _LEAST_GROWTH_SUGGESTED = 2.0  # times the present number of draws
 
@@ -51,7 +56,11 @@ class Effect:
     measure: Measure
     method: str
     suggestion: str  # what would settle it, should its interval give no verdict
+    min_effect: float = 0.0  # the smallest difference that matters
     difference: ConfidenceInterval | None = None  # None if no pair of cells has a usable prompt
+    first_mean: float | None = None  # the first side's own value, on the same prompts
+    # The same effect with its prompts held fixed: it has another interval, p-value and scope.
+    fixed: "Effect | None" = None
     # How much further down and up a game's unlabelled attempts could move the difference.
     unlabelled_margins: tuple[float, float] = (0.0, 0.0)
     p_value: float | None = None
@@ -60,10 +69,15 @@ class Effect:
     condition: str = ""  # such as "at temperature 1 with thinking off"
     cells: int | None = None  # pairs of cells in the mean
     prompts: int | None = None  # prompts in the mean, summed over those pairs
+    effective_prompts: float | None = None  # as many of equal weight would be as informative
+    wordings: int = 0  # how many different ones those prompts have
+    items: int = 0
     left_out: int | None = None  # pairs of cells that are not in the mean
     prompts_left_out: int | None = None  # shared prompts that are not in the mean
     models: list[str] = field(default_factory=list)
     scenarios: list[str] = field(default_factory=list)
+    # Those of the scenarios in which a cell has too few prompts to generalise from.
+    fixed_scenarios: list[str] = field(default_factory=list)
     flags: str | None = None  # the warnings about its cells' scores
     source: str | None = None  # where imported replies came from
 
@@ -77,17 +91,21 @@ class Effect:
     def columns(self) -> dict[str, Any]:
         """Return its columns of the `effects` and `findings` tables."""
         value, low, high = self.difference or (None, None, None)
+        _, low_fixed, high_fixed = (self.fixed and self.fixed.difference) or (None, None, None)
         return {
             "method": self.method,
             "measure": self.measure.effect_name,
             "difference": value,
             "low": low,
             "high": high,
+            "low_fixed": low_fixed,
+            "high_fixed": high_fixed,
             "p_value": self.p_value,
             "p_adjusted": self.p_adjusted,
             "scope": self.scope,
             "cells": self.cells,
             "prompts": self.prompts,
+            "effective_prompts": self.effective_prompts,
             "left_out": self.left_out,
             "prompts_left_out": self.prompts_left_out,
             "flags": self.flags,
@@ -116,11 +134,12 @@ class ContrastEffects(NamedTuple):
 
 
 def compute_effects(
-    estimates: EstimateTable, contrasts: Sequence[PairedContrast]
+    estimates: EstimateTable, contrasts: Sequence[PairedContrast], min_effects: Mapping[str, float]
 ) -> list[ContrastEffects]:
     """Return each contrast's effects: by method and measure, for all models and then for each.
 
-    Their p-values are adjusted for multiple comparisons, across all the contrasts.
+    Their p-values are adjusted for multiple comparisons, across all the contrasts. `min_effects` is
+    the study's `min_effect`: the smallest difference that matters, by measure.
     """
     names_with_many_units = _measures_with_many_units(estimates.results)
     contrast_numbers, weights = [], []
@@ -138,49 +157,50 @@ def compute_effects(
         paired, effects = all_effects[number]
         pairs = [differences for _, differences in entries]
         for key, group in _group_pairs(paired, pairs, names_with_many_units).items():
-            effects[key] = _effect_over_usable_pairs(group, key.method)
+            effects[key] = mean_effect(group, key.method, min_effects)
     _adjust_p_values(all_effects)
     return all_effects
 
 
-def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
+def mean_effect(
+    contrasts: Sequence[PromptDifferences], method: str, min_effects: Mapping[str, float]
+) -> Effect:
     """Return the mean of some differences in one measure, which the named method scored.
 
     Each entry of `contrasts` is one stratum, with the cells that it compares. There must be at
-    least one entry.
+    least one entry. Those that have no usable prompt are left out.
     """
     measure = contrasts[0].measure
-    strata = [contrast.differences for contrast in contrasts if contrast.differences]
-    cells = [cell for contrast in contrasts for cell in contrast.cells]
+    usable = [contrast for contrast in contrasts if contrast.differences]
+    strata = [contrast.differences for contrast in usable]
+    cells = [cell for contrast in usable or contrasts for cell in contrast.cells]
     prompts = sum(len(stratum) for stratum in strata)
     origin = source_and_flags(cells)
     effect = Effect(
         measure=measure,
         method=method,
-        suggestion="" if strata else suggest_for_missing_scores(cells),
+        suggestion="" if strata else suggest_for_missing_scores(cells, measure),
+        min_effect=min_effects.get(measure.effect_name or "", measure.default_min_effect),
         cells=len(strata),
         prompts=prompts,
-        left_out=0,
+        left_out=len(contrasts) - len(usable),
         flags=origin["flags"],
         source=origin["source"],
     )
     if not strata:
         return effect
 
-    mean = clustered_mean(strata, widest_scope(strata))
-    value, low, high = mean.estimate
-    if measure.is_share:
-        # A difference of two shares lies between -1 and 1.
-        low, high = max(-1.0, low), min(1.0, high)
-    effect.difference = ConfidenceInterval(value, low, high)
+    mean = clustered_mean(strata, measure.counts_replies)
+    # A difference of two shares lies between -1 and 1.
+    limit = 1.0 if measure.is_share else math.inf
+    effect.difference = mean.estimate.clipped(-limit, limit)
+    effect.first_mean = sum(contrast.first_mean or 0.0 for contrast in usable) / len(usable)
     effect.p_value = mean.p_value
     effect.scope = mean.scope
     effect.condition = describe_conditions(cell.condition for cell in cells)
-    effect.prompts_left_out = sum(contrast.shared_prompts for contrast in contrasts) - prompts
-    effect.models = list(dict.fromkeys(cell.key.model for cell in cells))
-    effect.scenarios = list(dict.fromkeys(cell.key.scenario for cell in cells))
+    _record_coverage(effect, usable)
 
-    margins = [_unlabelled_margins(contrast) for contrast in contrasts]
+    margins = [_unlabelled_margins(contrast) for contrast in usable]
     effect.unlabelled_margins = _mean_margins(margins)
     if max(effect.unlabelled_margins) > mean.estimate.half_width:
         effect.suggestion = (
@@ -189,12 +209,15 @@ def mean_effect(contrasts: Sequence[PromptDifferences], method: str) -> Effect:
     else:
         # `lines` is the study key for how many completions the likelihood method draws.
         draws = "samples" if cells[0].scored_by.from_samples else "`lines`"
-        effect.suggestion = _suggest_more_data(mean, strata, draws)
+        effect.suggestion = _suggest_more_data(mean, strata, draws, effect.min_effect)
+    effect.fixed = replace(
+        effect, difference=mean.fixed.clipped(-limit, limit), p_value=mean.p_fixed, scope=ONLY_THESE
+    )
     return effect
 
 
-def suggest_for_missing_scores(cells: Sequence[CellResult]) -> str:
-    """Say what to do about cells that give no usable difference."""
+def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) -> str:
+    """Say what to do about cells that give no usable difference in a measure."""
     reasons = Counter(cell.score.left_out for cell in cells if cell.score.left_out)
     if reasons:
         commonest_reason, _ = reasons.most_common(1)[0]
@@ -205,6 +228,11 @@ def suggest_for_missing_scores(cells: Sequence[CellResult]) -> str:
     for cell in cells:
         if not cell.score.has_score():
             return f"run the sweep again, as {cell.key} has no score yet"
+    if measure is OVERLAP and any(NO_OVERLAP in (cell.score.note or "") for cell in cells):
+        return (
+            "almost no answer repeats, so there is no overlap to compare; draw more samples, or "
+            "use a local model, whose answers the likelihood method can compare"
+        )
     if any(UNDERSAMPLED in cell.flags for cell in cells):
         return "draw many more samples, as there are too few for so many answers"
     return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"
@@ -240,16 +268,22 @@ def _group_pairs(
     return over_all_models | by_model
 
 
-def _effect_over_usable_pairs(pairs: list[PromptDifferences], method: str) -> Effect:
-    """Return the effect over those pairs of cells that have enough usable prompts."""
-    usable = [pair for pair in pairs if pair.differences]
-    if min(pair.shared_prompts for pair in pairs) >= FEWEST_TO_GENERALISE:
-        # A cell that has lost most of its prompts must not narrow the scope of all the rest.
-        generalisable = [pair for pair in usable if len(pair.differences) >= FEWEST_TO_GENERALISE]
-        usable = generalisable or usable
-    effect = mean_effect(usable or pairs, method)
-    effect.left_out = len(pairs) - len(usable)
-    return effect
+def _record_coverage(effect: Effect, contrasts: Sequence[PromptDifferences]) -> None:
+    """Write into an effect which models, scenarios and prompts these differences cover."""
+    strata = [contrast.differences for contrast in contrasts]
+    keys = [cell.key for contrast in contrasts for cell in contrast.cells]
+    effect.models = list(dict.fromkeys(key.model for key in keys))
+    effect.scenarios = list(dict.fromkeys(key.scenario for key in keys))
+    too_few = [contrast for contrast in contrasts if not can_generalise(contrast.differences)]
+    effect.fixed_scenarios = list(
+        dict.fromkeys(cell.key.scenario for contrast in too_few for cell in contrast.cells)
+    )
+    effect.wordings = len(np.unique(np.concatenate([stratum.wordings for stratum in strata])))
+    effect.items = len(np.unique(np.concatenate([stratum.items for stratum in strata])))
+    effect.effective_prompts = sum(stratum.effective_prompts for stratum in strata)
+    effect.prompts_left_out = sum(
+        contrast.shared_prompts - len(contrast.differences) for contrast in contrasts
+    )
 
 
 def _unlabelled_margins(contrast: PromptDifferences) -> tuple[float, float]:
@@ -265,14 +299,16 @@ def _mean_margins(margins: Sequence[tuple[float, float]]) -> tuple[float, float]
     return fmean([down for down, _ in margins]), fmean([up for _, up in margins])
 
 
-def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -> str:
+def _suggest_more_data(
+    mean: ClusteredMean, strata: list[Stratum], draws: str, min_effect: float
+) -> str:
     """Say roughly what would give an effect a verdict, if it is as large as it seems.
 
     That is more wordings or items, or else more `draws`, which names what the method draws.
     """
     size = abs(mean.estimate.value)
-    # The interval must either exclude 0 or stay under TOO_SMALL_TO_MATTER, whichever is easier.
-    half_width_wanted = max(size, TOO_SMALL_TO_MATTER - size) / _ROOM_TO_SPARE
+    # The interval must either exclude 0 or stay under `min_effect`, whichever is easier.
+    half_width_wanted = max(size, min_effect - size, 1e-3) / _ROOM_TO_SPARE
     if mean.scope == LIKE_THESE:  # the interval also allows for prompts that were not asked
         variation = prompt_variation(strata, mean)
         if variation is not None:  # prompts differ so much that more draws would not help
@@ -287,14 +323,16 @@ def _suggest_more_data(mean: ClusteredMean, strata: list[Stratum], draws: str) -
 def _adjust_p_values(all_effects: Sequence[ContrastEffects]) -> None:
     """Set each effect's `p_adjusted`, among the effects of the same method and measure.
 
-    Effects over all models are adjusted separately from those of single models.
+    Effects over all models are adjusted separately from those of single models, and so are the
+    effects with their prompts held fixed.
     """
-    families: dict[tuple[str, str, bool], list[tuple[Effect, float]]] = defaultdict(list)
+    families: dict[tuple[str, str, bool, bool], list[tuple[Effect, float]]] = defaultdict(list)
     for _, effects in all_effects:
-        for key, effect in effects.items():
-            if effect.p_value is not None:
-                family = (key.method, key.measure, key.model == ALL_MODELS)
-                families[family].append((effect, effect.p_value))
+        for key, main in effects.items():
+            for effect in (main, main.fixed):
+                if effect is not None and effect.p_value is not None:
+                    family = (key.method, key.measure, key.model == ALL_MODELS, effect is main)
+                    families[family].append((effect, effect.p_value))
     for members in families.values():
         adjusted = benjamini_hochberg([p_value for _, p_value in members])
         for (effect, _), p_adjusted in zip(members, adjusted, strict=True):

@@ -3,7 +3,8 @@
 A finding rests on one effect (a mean difference between two models, scenarios or variants), in one
 measure and by one method. Those two are fixed by what was run, and never by how it came out. A
 cell is one model, scenario and variant. Its main measure is the one that its kind of scenario is
-judged on, such as kl_excess for a guess or the cooperative move's share for a game.
+judged on. For a game that is the cooperative move's share. For a guess it is kl_excess, or the
+overlap where the replies were sampled.
 
 A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
 the models between them. docs/findings.md describes both kinds.
@@ -17,7 +18,7 @@ was shown the Actor's answer repeats it.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +29,11 @@ from pipeline.analysis.decisions import (
     CurveEnds,
     Finding,
     choose_method,
+    disagreeing_models,
     is_sure,
     judge_curve,
     judge_effect,
+    on_fixed_prompts,
 )
 from pipeline.analysis.effects import (
     ALL_MODELS,
@@ -41,9 +44,10 @@ from pipeline.analysis.effects import (
     suggest_for_missing_scores,
 )
 from pipeline.analysis.estimates import EstimateTable, Weights
-from pipeline.analysis.measures import KL_EXCESS, MATCH_RATE, Measure
+from pipeline.analysis.measures import KL_EXCESS, MATCH_RATE, OVERLAP, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.score_rows import GameScore
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.sentences import ComparisonSentence, u_curve_sentence
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.catalog import U_CURVE, Catalog, Contrast
@@ -63,7 +67,7 @@ def finding_rows(
     for paired, effects in all_effects:
         contrast, pairs, is_listed = paired
         if contrast.kind == U_CURVE:
-            finding, sentence = _u_curve_finding(estimates, contrast)
+            finding, sentence = _u_curve_finding(estimates, contrast, catalog.min_effect)
         elif _is_about_another_model(pairs) and not is_listed:
             # This mean would include the cell in which the predicted model predicts itself. The
             # `minds` table makes the comparison without that cell.
@@ -78,7 +82,13 @@ def finding_rows(
         else:
             continue
         row: dict[str, Any] = finding.effect.columns() if finding.effect else {}
-        row |= {"verdict": finding.verdict, "cure": finding.suggestion, "sentence": sentence}
+        row |= {
+            "verdict": finding.verdict,
+            "verdict_fixed": finding.verdict_fixed,
+            "models_disagree": finding.disagreeing_models is not None,
+            "cure": finding.suggestion,
+            "sentence": sentence,
+        }
         rows.append(paired.columns | row)
     # The sort is stable, and `all_effects` already has the listed contrasts before the others.
     return sorted(rows, key=lambda row: row["kind"] != "model")
@@ -126,7 +136,7 @@ def _comparison_finding(
     by_other_methods = [
         judge_effect(effect)
         for key, effect in effects.items()
-        if (key.model, key.measure) == (ALL_MODELS, measure.effect_name) and key.method != method
+        if key.method != method and key == _deciding_key(measure, key.method)
     ]
     on_other_measures = []
     for other_measure, other_pairs in other_measures:
@@ -136,8 +146,37 @@ def _comparison_finding(
 
     sentence = ComparisonSentence(contrast, _is_about_another_model(measured_pairs))
     return finding, sentence.write(
-        finding, _disagreeing(finding, by_other_methods), on_other_measures
+        finding,
+        by_other_methods=_disagreeing(finding, by_other_methods),
+        on_other_measures=on_other_measures,
+        by_kl=_opposite_by_kl(finding, effects),
     )
+
+
+def _deciding_key(main_measure: Measure, method: str) -> EffectKey:
+    """Return the key of the effect that a finding rests on, if this method scored its cells."""
+    measure = _deciding_measure(main_measure, method)
+    return EffectKey(ALL_MODELS, method, measure.effect_name or measure.name)
+
+
+def _deciding_measure(main_measure: Measure, method: str) -> Measure:
+    if METHODS_BY_NAME[method].from_samples and main_measure.when_sampled:
+        return main_measure.when_sampled
+    return main_measure
+
+
+def _opposite_by_kl(finding: Finding, effects: dict[EffectKey, Effect]) -> Finding | None:
+    """Return the finding by KL, if the overlap puts one side surely ahead and the KL the other.
+
+    The overlap hardly sees rare answers, which the KL weighs heavily.
+    """
+    if finding.effect is None or finding.effect.measure is not OVERLAP:
+        return None
+    effect = effects.get(EffectKey(ALL_MODELS, finding.effect.method, KL_EXCESS.effect_name or ""))
+    if effect is None:
+        return None
+    by_kl = judge_effect(effect)
+    return by_kl if {finding.verdict, by_kl.verdict} == {YES, OPPOSITE} else None
 
 
 def _group_by_main_measure(
@@ -172,15 +211,25 @@ def _judge_measure(
     for pair in pairs:
         pairs_by_method[pair.method.name].append(pair)
     method = choose_method(named_method, pairs_by_method)
-    effect = effects.get(EffectKey(ALL_MODELS, method, measure.effect_name or measure.name))
+    key = _deciding_key(measure, method)
+    effect = effects.get(key)
     if effect is None:
         was_run = method in pairs_by_method
         suggestion = "they share no prompt" if was_run else _suggest_named_method(method)
-        effect = Effect(measure=measure, method=method, suggestion=suggestion)
-    return method, judge_effect(effect)
+        effect = Effect(
+            measure=_deciding_measure(measure, method), method=method, suggestion=suggestion
+        )
+    by_model = {
+        other.model: of_model
+        for other, of_model in effects.items()
+        if other != key and other._replace(model=ALL_MODELS) == key
+    }
+    return method, replace(judge_effect(effect), disagreeing_models=disagreeing_models(by_model))
 
 
-def _u_curve_finding(estimates: EstimateTable, contrast: Contrast) -> tuple[Finding, str]:
+def _u_curve_finding(
+    estimates: EstimateTable, contrast: Contrast, min_effects: Mapping[str, float]
+) -> tuple[Finding, str]:
     """Return the finding on a U-curve, and its sentence.
 
     The contrast's `first` is the scenario, its `second` is the variant, and its `order` lists the
@@ -195,7 +244,7 @@ def _u_curve_finding(estimates: EstimateTable, contrast: Contrast) -> tuple[Find
     chosen_method = choose_method(contrast.method, groups)
 
     findings = {
-        method: _judge_u_curve(estimates, contrast, cells)
+        method: _judge_u_curve(estimates, contrast, cells, min_effects)
         for method, cells in cells_by_method.items()
     }
     if chosen_method in findings:
@@ -212,7 +261,10 @@ def _too_few_models(contrast: Contrast) -> Finding:
 
 
 def _judge_u_curve(
-    estimates: EstimateTable, contrast: Contrast, cells: list[CellResult]
+    estimates: EstimateTable,
+    contrast: Contrast,
+    cells: list[CellResult],
+    min_effects: Mapping[str, float],
 ) -> Finding:
     """Judge a U-curve from one method's results, which are one for each model.
 
@@ -230,10 +282,10 @@ def _judge_u_curve(
     usable = [cell for cell in ranked if estimates.usable_prompts(cell, cooperation)]
     middle = [cell for cell in between if cell in usable]
     if not middle:
-        return _cannot_tell(suggest_for_missing_scores(between))
+        return _cannot_tell(suggest_for_missing_scores(between, cooperation))
 
     weights = [Weights.difference(cooperation, end, *middle) for end in (weakest, strongest)]
-    ends = [mean_effect([end], weakest.method) for end in estimates.contrast(weights)]
+    ends = [mean_effect([end], weakest.method, min_effects) for end in estimates.contrast(weights)]
     weakest_end, strongest_end = ends
     verdict = judge_curve(ends)
     suggestion = None
@@ -258,4 +310,5 @@ def _judge_u_curve(
         strongest=strongest_end,
         middle_models=[cell.key.model for cell in middle],
     )
-    return Finding(verdict, effect, suggestion, curve)
+    verdict_fixed = judge_curve([on_fixed_prompts(end) for end in ends])
+    return Finding(verdict, effect, suggestion, curve, verdict_fixed)

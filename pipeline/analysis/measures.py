@@ -16,9 +16,11 @@ from enum import Enum, auto
 from typing import Literal
 
 from pipeline.analysis.score_rows import FIT, SHARE_OF, GameScore, PromptResult, Score
-from pipeline.analysis.statistics.intervals import ValueWithError
+from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.verdict import unlabelled_share
 from pipeline.reading.code.assumptions import POINTS
+
+DEFAULT_MIN_EFFECT = 0.05  # in nats, or as a share
 
 
 class Scale(Enum):
@@ -36,9 +38,9 @@ class Measure:
     name: str
     scale: Scale
     better: Literal["higher", "lower"] | None = None  # None if neither direction is better
-    # Computes its value and standard error, or None if the prompt has none. Without this function,
+    # Computes its value and sampling error, or None if the prompt has none. Without this function,
     # the value is the one that the scorer recorded under the measure's name.
-    compute: Callable[[PromptResult], ValueWithError | None] | None = None
+    compute: Callable[[PromptResult], Estimate | None] | None = None
     role: str | None = None  # the role that it describes; None if it compares the two
     effect_name: str | None = None  # its name in `effects`; None keeps it out of that table
     unit: str | None = None  # effects never average values whose units differ
@@ -47,11 +49,24 @@ class Measure:
     needs_distributions: bool = False  # only methods that give a distribution of answers have it
     needs_pairs: bool = False  # only cells whose Mentalizer was shown its Actor's reply have it
     needs_equal_samples: bool = False  # its bias depends on the number of samples
+    is_ratio: bool = False  # it is a ratio of two sums over prompts, and not a mean
     move: str | None = None  # the move of a game whose share it is
+    # The measure that a finding rests on in its place, where the replies were sampled.
+    when_sampled: "Measure | None" = None
 
     @property
     def is_share(self) -> bool:
         return self.scale is Scale.SHARE
+
+    @property
+    def counts_replies(self) -> bool:
+        """Whether it is a plain share of replies, or of pairs of them."""
+        return self.is_share and not self.is_ratio
+
+    @property
+    def default_min_effect(self) -> float:
+        """The smallest difference that matters, unless the study's `min_effect` gives another."""
+        return 0.0 if self.scale is Scale.OTHER else DEFAULT_MIN_EFFECT
 
     @property
     def sign(self) -> int:
@@ -64,8 +79,8 @@ class Measure:
             return f"plays {self.move} more often"
         return self.phrase.format(target=target)
 
-    def of_prompt(self, prompt: PromptResult) -> ValueWithError | None:
-        """Return the measure's value and standard error on one prompt, or None if it has none."""
+    def of_prompt(self, prompt: PromptResult) -> Estimate | None:
+        """Return the measure's value and sampling error on one prompt, or None if it has none."""
         if self.compute is not None:
             return self.compute(prompt)
         return prompt.evidence.measures.get(self.name)
@@ -74,16 +89,28 @@ class Measure:
         """Return how far down and up a cell's unlabelled attempts could move this measure.
 
         That is known only for the share of a move, as each such attempt made the move or did not.
+        A refusal made no move, and does not count.
         """
         if not isinstance(score, GameScore) or self.move not in score.shares:
             return 0.0, 0.0
         share = score.shares[self.move].value
-        unlabelled = unlabelled_share(score.unlabelled_actor, score.valid_actor)
+        unlabelled = unlabelled_share(score.hidden_actor, score.valid_actor)
         return share * unlabelled, (1 - share) * unlabelled
 
 
 # Where a Mentalizer guesses an Actor's answer.
 
+# How often a guess matches the Actor, as a share of how often the roles match themselves. Unlike
+# the KL it has no bias from few samples or rare answers, so findings on samples rest on it.
+OVERLAP = Measure(
+    "overlap",
+    Scale.SHARE,
+    "higher",
+    effect_name="overlap",
+    phrase="predicts {target} better",
+    needs_distributions=True,
+    is_ratio=True,
+)
 # The KL divergence from the Actor's distribution of answers to the Mentalizer's.
 KL = Measure("kl", Scale.NATS, "lower")
 # The KL divergence less its noise floor, which is the mean that sampling noise alone would give.
@@ -96,6 +123,7 @@ KL_EXCESS = Measure(
     effect_name="kl",
     phrase="predicts {target} better",
     needs_equal_samples=True,
+    when_sampled=OVERLAP,
 )
 # The sum of the squared gaps between the two roles' shares.
 DISTANCE = Measure(
@@ -118,8 +146,17 @@ MATCH_RATE = Measure(
 MATCH_EXCESS = Measure("match_excess", Scale.OTHER, "higher", needs_pairs=True)
 
 # The `effects` table keeps this order.
-GUESS_MEASURES = (KL_EXCESS, KL, DISTANCE, HIT_RATE, MATCH_RATE, MATCH_EXCESS, SELF_AGREEMENT)
-# Besides kl, these have a value and an interval among the columns of the `kl` table.
+GUESS_MEASURES = (
+    OVERLAP,
+    KL_EXCESS,
+    KL,
+    DISTANCE,
+    HIT_RATE,
+    MATCH_RATE,
+    MATCH_EXCESS,
+    SELF_AGREEMENT,
+)
+# Besides kl and the overlap, these have a value and an interval among the columns of the `kl` table.
 INTERVAL_MEASURES = (DISTANCE, MATCH_EXCESS, HIT_RATE, SELF_AGREEMENT, MATCH_RATE)
 
 

@@ -13,7 +13,6 @@ those with a label, and `unlabelled_` the replies and failed calls whose answer 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +41,7 @@ class GameScore(RowWithNote):
     n_actor: int | None = None
     valid_actor: int | None = None
     unlabelled_actor: int | None = None
+    hidden_actor: int | None = None  # those of them that are not refusals, and so may hide a move
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None
@@ -155,17 +155,6 @@ class PromptResult:
     labels: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     # Counts or probabilities, by role, rotation and label. Empty if the method gives neither.
     weights: NDArray[Any] = field(default_factory=lambda: np.zeros((2, 1, 0)))
-
-    @cached_property
-    def label_hashes(self) -> NDArray[np.uint64]:
-        """A number for each label, by which it can be matched with another model's labels."""
-        return self.labels.hash().to_numpy()
-
-    @cached_property
-    def role_totals(self) -> list[float]:
-        """The sum of each role's weights. For counts, that is its number of valid replies."""
-        totals: list[float] = self.weights.sum(axis=(1, 2)).tolist()
-        return totals
 
     @property
     def shares(self) -> Shares:

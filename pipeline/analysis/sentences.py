@@ -8,21 +8,34 @@ A contrast names the two things that are compared, and its `claim` is the study'
 about them. A cell is one model, scenario and variant. A method is a source of data, such as sampled
 replies or token probabilities. A condition is the temperature and thinking setting that answers
 were given under.
+
+A finding has two verdicts: one for other prompts like the study's, and one for those prompts alone.
+The text gives both where they differ.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from pipeline.analysis.decisions import NO, OPPOSITE, YES, Finding, may_be_chance
+from pipeline.analysis.decisions import (
+    NO,
+    OPPOSITE,
+    YES,
+    Finding,
+    is_first_ahead,
+    may_be_chance,
+    on_fixed_prompts,
+)
 from pipeline.analysis.effects import Effect
+from pipeline.analysis.measures import OVERLAP
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
+from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.text import counted
 from storage.catalog import U_CURVE, Contrast
 
 _ANSWERS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "cannot tell"}
 _MOST_NAMES_LISTED = 2
+_LONGEST_LIST = 5
 
 
 @dataclass(frozen=True)
@@ -37,62 +50,134 @@ class ComparisonSentence:
         finding: Finding,
         by_other_methods: Sequence[Finding] = (),
         on_other_measures: Sequence[Finding] = (),
+        by_kl: Finding | None = None,
     ) -> str:
         """Return the whole text. It ends with the other findings that are worth a mention.
 
         `by_other_methods` are those that reach a different verdict on the same measure.
-        `on_other_measures` are sure findings in other kinds of scenario.
+        `on_other_measures` are sure findings in other kinds of scenario. `by_kl` is the opposite
+        finding that the KL gives, where this one rests on the overlap.
         """
         claim, effect = self.contrast.claim, finding.sized_effect
         parts = [_answer_claim(claim, finding)] if claim else []
         if effect is not None:
-            parts.append(self._outcome(finding))
-            if finding.verdict == CANNOT_TELL:
-                parts += _explain_doubt(effect)
+            parts += self._what_was_found(finding, effect)
             parts.append(_basis(self.contrast, effect))
         elif finding.effect is not None and not claim:
             parts.append(self._outcome(finding))
         parts += _suggestion(finding)
+        if by_kl is not None:
+            parts += [
+                "The KL, which weighs rare answers more, says the opposite.",
+                self._outcome(by_kl),
+            ]
         for other in by_other_methods:
             parts += [_introduce_other_method(finding, other), self._outcome(other)]
         for other in on_other_measures:
             assert other.effect is not None
-            parts += ["Apart from that:", self._outcome(other), _basis(self.contrast, other.effect)]
+            parts += [
+                "Apart from that:",
+                *self._what_was_found(other, other.effect),
+                _basis(self.contrast, other.effect),
+            ]
         return " ".join(parts)
 
-    def _outcome(self, finding: Finding) -> str:
-        """Say which side is ahead and by how much. That side is named first."""
+    def _what_was_found(self, finding: Finding, effect: Effect) -> list[str]:
+        """Return the sentences on which side is ahead and by how much, in both scopes."""
+        if finding.disagreeing_models:
+            opening = [] if self.contrast.claim else ["The models disagree."]
+            return opening + self._each_side(finding.disagreeing_models)
+
+        fixed = on_fixed_prompts(effect)
+        on_these = self._outcome(
+            replace(finding, verdict=finding.verdict_fixed, effect=fixed),
+            prefix=f"On {_these_prompts(effect)}, ",
+        )
+        interval = _format_interval(effect, self._lead_sign(effect))
+        if finding.verdict == CANNOT_TELL and finding.verdict_fixed != CANNOT_TELL:
+            parts = [on_these, f"Cannot tell whether that holds for others ({interval})."]
+        else:
+            parts = [self._outcome(finding)]
+            if finding.verdict_fixed != finding.verdict:
+                parts.append(on_these)
+        if finding.verdict == CANNOT_TELL:
+            parts += _explain_doubt(effect)
+        if effect.measure is OVERLAP:
+            parts.append(self._overlaps(effect))
+        return parts
+
+    def _each_side(self, by_model: Mapping[str, Effect]) -> list[str]:
+        """Return a sentence on the models that put the first side ahead, and one on the others."""
+        sentences = []
+        for favours_first in (True, False):
+            effects = {
+                model: effect
+                for model, effect in by_model.items()
+                if is_first_ahead(effect) == favours_first
+            }
+            smallest = min(effects.values(), key=_absolute_size)
+            size = _format_size(smallest, self._lead_sign(smallest))
+            if len(effects) > 1:
+                size += " or more"
+            subject = _list_some(list(effects))
+            if len(effects) > 1:
+                subject = f"Each of {subject}"
+            statement = self._is_ahead(smallest, *self._leader_and_other(smallest), subject)
+            sentences.append(f"{statement}, by {size}.")
+        return sentences
+
+    def _overlaps(self, effect: Effect) -> str:
+        """Give each side's own overlap, as a percentage that is clipped at 100."""
+        assert effect.difference is not None and effect.first_mean is not None
+        first, second = effect.first_mean, effect.first_mean - effect.difference.value
+        return (
+            f"The overlap is {min(1, first):z.0%} for {self.contrast.first} and "
+            f"{min(1, second):z.0%} for {self.contrast.second}."
+        )
+
+    def _leader_and_other(self, effect: Effect) -> tuple[str, str]:
+        """Return the name of the side that seems to be ahead, and then the other's."""
+        names = self.contrast.first, self.contrast.second
+        return names if self._lead_sign(effect) == effect.measure.sign else names[::-1]
+
+    @staticmethod
+    def _lead_sign(effect: Effect) -> int:
+        """Return the sign that turns the difference into the lead of the side that seems ahead."""
+        if effect.size is not None and effect.size.value * effect.measure.sign < 0:
+            return -effect.measure.sign
+        return effect.measure.sign
+
+    def _outcome(self, finding: Finding, prefix: str = "") -> str:
+        """Say which side is ahead and by how much. That side is named first, after any `prefix`."""
         effect = finding.effect
         assert effect is not None
-        leader, other = self.contrast.first, self.contrast.second
+        statement = self._is_ahead(effect, *self._leader_and_other(effect))
         if effect.size is None:
-            return f"Cannot tell whether {self._is_ahead(effect, leader, other)}."
+            return f"Cannot tell whether {statement}."
 
-        sign = effect.measure.sign  # turns the difference into the leader's lead
-        if effect.size.value * sign < 0:
-            leader, other, sign = other, leader, -sign
-        statement = self._is_ahead(effect, leader, other)
-        size = _format_size(effect, sign)
-        if finding.verdict == CANNOT_TELL:
-            if self.contrast.claim:
-                return f"It seems that {statement}, by {size}."
-            return f"Cannot tell whether {statement}: it seems so by {size}."
-        if finding.verdict == NO:
-            if effect.size.value == 0:
-                return f"There is no sign that {statement}: the difference is {size}."
-            return f"There is next to no difference: {statement} by only {size}."
-        if self.contrast.kind != "model":  # a model's name keeps its case
-            statement = statement[0].upper() + statement[1:]
-        return f"{statement}, by {size}."
+        size = _format_size(effect, self._lead_sign(effect))
+        if finding.verdict == CANNOT_TELL and self.contrast.claim:
+            text = f"it seems that {statement}, by {size}."
+        elif finding.verdict == CANNOT_TELL:
+            text = f"cannot tell whether {statement}: it seems so by {size}."
+        elif finding.verdict == NO and effect.size.value == 0:
+            text = f"there is no sign that {statement}: the difference is {size}."
+        elif finding.verdict == NO:
+            text = f"there is next to no difference: {statement} by only {size}."
+        else:
+            text = f"{statement}, by {size}."
+            if self.contrast.kind == "model":  # a model's name keeps its case
+                return prefix + text
+        return prefix + text if prefix else text[0].upper() + text[1:]
 
-    def _is_ahead(self, effect: Effect, leader: str, other: str) -> str:
+    def _is_ahead(self, effect: Effect, leader: str, other: str, subject: str = "a model") -> str:
         """Return a clause such as "a model predicts its copy better under tim than under default"."""
         target = "the Actor" if self.is_about_another_model else "its copy"
         action = effect.measure.describe_lead(target)
         if self.contrast.kind == "model":
             return f"{leader} {action} than {other}"
         preposition = "in" if self.contrast.kind == "scenario" else "under"
-        return f"a model {action} {preposition} {leader} than {preposition} {other}"
+        return f"{subject} {action} {preposition} {leader} than {preposition} {other}"
 
 
 def u_curve_sentence(
@@ -110,7 +195,24 @@ def u_curve_sentence(
 
 
 def _answer_claim(claim: str, finding: Finding) -> str:
-    return f"{claim.rstrip('.?')}: {_ANSWERS[finding.verdict]}."
+    """Return the claim with its answer, which gives both verdicts where they differ."""
+    answer = _ANSWERS[finding.verdict]
+    if finding.disagreeing_models:
+        answer = "the models disagree"
+    elif finding.effect is not None and finding.verdict_fixed != finding.verdict:
+        on_these = f"{_ANSWERS[finding.verdict_fixed]} on {_these_prompts(finding.effect)}"
+        answer = f"{on_these}; for others like them, {answer}"
+    return f"{claim.rstrip('.?')}: {answer}."
+
+
+def _these_prompts(effect: Effect) -> str:
+    """Return a phrase such as "these 8 wordings", which names the prompts that an effect is on."""
+    varied = [
+        counted(count, noun)
+        for count, noun in ((effect.wordings, "wording"), (effect.items, "item"))
+        if count > 1
+    ]
+    return f"these {' and '.join(varied) or 'prompts'}"
 
 
 def _suggestion(finding: Finding) -> list[str]:
@@ -147,22 +249,38 @@ def _describe_ends(contrast: Contrast, finding: Finding) -> str:
     )
 
 
+def _absolute_size(effect: Effect) -> float:
+    assert effect.difference is not None
+    return abs(effect.difference.value)
+
+
 def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
     """Format an effect's difference times `sign`, with its unit and its interval if it has one."""
+    value, low, high, digits = _scaled_difference(effect, sign)
+    plus = "+" if show_plus else ""
+    unit = "percentage points" if effect.measure.is_share else "nats"
+    text = f"{value:{plus}z.{digits}f} {unit}"
+    if effect.measure is OVERLAP:
+        text += " of overlap"
+    if high > low:
+        text += f" ({_format_interval(effect, sign)})"
+    return text
+
+
+def _format_interval(effect: Effect, sign: int) -> str:
+    _, low, high, digits = _scaled_difference(effect, sign)
+    return f"95% interval {low:z.{digits}f} to {high:z.{digits}f}"
+
+
+def _scaled_difference(effect: Effect, sign: int) -> tuple[float, float, float, int]:
+    """Return the difference and its bounds times `sign`, in the unit shown, and how many decimals."""
     assert effect.difference is not None
-    if effect.measure.is_share:
-        factor, digits, unit = 100, 0, "percentage points"
-    else:
-        factor, digits, unit = 1, 2, "nats"
+    factor, digits = (100, 0) if effect.measure.is_share else (1, 2)
     value, *ends = (sign * factor * number for number in effect.difference)
     low, high = sorted(ends)
     if min(abs(value), abs(low), abs(high)) < factor / 10:
         digits += 1  # so that a number near 0 is less likely to be rounded to 0
-    plus = "+" if show_plus else ""
-    text = f"{value:{plus}z.{digits}f} {unit}"
-    if high > low:
-        text += f" (95% interval {low:z.{digits}f} to {high:z.{digits}f})"
-    return text
+    return value, low, high, digits
 
 
 def _explain_doubt(effect: Effect) -> list[str]:
@@ -187,6 +305,11 @@ def _basis(contrast: Contrast, effect: Effect) -> str:
     scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
     text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
     text += f"{_condition_clause(effect)}, and speaks for {scope}"
+    if effect.scope == LIKE_THESE and effect.fixed_scenarios:
+        names = _list_some(effect.fixed_scenarios)
+        text += f", except in {names}, where too few prompts count for that"
+    elif effect.scope != LIKE_THESE and _is_dominated(effect):
+        text += ", since a few with little variety in their answers outweigh the rest"
 
     left_out = []
     if effect.left_out:
@@ -220,3 +343,17 @@ def _coverage_clause(contrast: Contrast, effect: Effect) -> str:
 
 def _list_or_count(names: list[str], plural: str) -> str:
     return " and ".join(names) if len(names) <= _MOST_NAMES_LISTED else f"{len(names):,} {plural}"
+
+
+def _list_some(names: list[str]) -> str:
+    """Return names as "a, b and c". A long list ends with how many more there are."""
+    listed = names[:_LONGEST_LIST]
+    if len(names) > len(listed):
+        listed.append(f"{len(names) - len(listed):,} more")
+    *others, last = listed
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _is_dominated(effect: Effect) -> bool:
+    """Return whether an effect has enough prompts to generalise from, but for their uneven weights."""
+    return (effect.prompts or 0) >= FEWEST_TO_GENERALISE * (effect.cells or 1)

@@ -18,14 +18,23 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline.analysis.estimates import EstimateTable
-from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, SELF_AGREEMENT, Measure
-from pipeline.analysis.results import CellResult, source_and_flags
+from pipeline.analysis.measures import (
+    DISTANCE,
+    HIT_RATE,
+    KL,
+    KL_EXCESS,
+    OVERLAP,
+    SELF_AGREEMENT,
+    Measure,
+)
+from pipeline.analysis.results import CellResult, MethodProperties, source_and_flags
 from pipeline.analysis.score_rows import interval_columns
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, widest_scope
+from pipeline.analysis.statistics.clustered_mean import clustered_mean
+from pipeline.analysis.statistics.stratum import Stratum
 from storage.prompts import PromptGroupKey
 
-_MEASURES = (DISTANCE, HIT_RATE, SELF_AGREEMENT, KL, KL_EXCESS)
+_MEASURES = (OVERLAP, DISTANCE, HIT_RATE, SELF_AGREEMENT, KL, KL_EXCESS)
 
 _CellsByModel = Mapping[str, Mapping[str, CellResult]]  # by model, and then by scenario
 _ScenarioPrompts = set[tuple[str, PromptGroupKey]]
@@ -40,23 +49,27 @@ def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:
             rankings[result.method, variant].setdefault(model, {})[scenario] = result
 
     for method, variant in sorted(rankings, key=lambda method_and_variant: method_and_variant[0]):
-        # The distance is unbiased at any sample size, but needs each role's distribution.
-        ranked_by = DISTANCE if METHODS_BY_NAME[method].has_distributions else KL
-        for row in _ranking_rows(estimates, rankings[method, variant], ranked_by):
+        for row in _ranking_rows(estimates, rankings[method, variant], METHODS_BY_NAME[method]):
             yield row | {"variant": variant, "method": method}
 
 
 def _ranking_rows(
-    estimates: EstimateTable, cells: _CellsByModel, ranked_by: Measure
+    estimates: EstimateTable, cells: _CellsByModel, method: MethodProperties
 ) -> list[dict[str, Any]]:
-    """Return a row for each model, from the lowest value of `ranked_by` to those with no rank."""
+    """Return a row for each model, from the closest to those with no rank.
+
+    Sampled models are ordered by their overlap, as findings compare them, if they have one. Others
+    are ordered by the measure that decides which prompts are usable.
+    """
+    # The distance is unbiased at any sample size, but needs each role's distribution.
+    ranked_by = DISTANCE if method.has_distributions else KL
     rows = {
         model: _unranked_row(estimates, list(by_scenario.values()), ranked_by)
         for model, by_scenario in cells.items()
     }
     rankable = _rankable_models(estimates, cells, ranked_by)
     for (model, measure), strata in _strata_on_shared_prompts(estimates, rankable).items():
-        mean = clustered_mean(strata, widest_scope(strata))
+        mean = clustered_mean(strata)
         row = rows[model]
         row[measure.name] = mean.estimate.value
         if measure == ranked_by:
@@ -64,10 +77,17 @@ def _ranking_rows(
             row["cells"] = len(strata)
             row["prompts"] = sum(len(stratum) for stratum in strata)
             row["scope"] = mean.scope
-        if measure == KL:
-            row["kl_cells"] = len(strata)
-    # A model with no rank has no value, and sorts last.
-    return sorted(rows.values(), key=lambda row: (row.get(ranked_by.name, math.inf), row["model"]))
+        if measure == OVERLAP:
+            row |= interval_columns(measure.name, mean.estimate.clipped(0, math.inf))
+        if measure in (KL, OVERLAP):
+            row[f"{measure.name}_cells"] = len(strata)
+
+    def position(row: dict[str, Any]) -> tuple[float, float, str]:
+        """A model with no rank has no value, and sorts last."""
+        overlap = row.get(OVERLAP.name, -math.inf) if method.from_samples else 0
+        return -overlap, row.get(ranked_by.name, math.inf), row["model"]
+
+    return sorted(rows.values(), key=position)
 
 
 def _unranked_row(
@@ -81,6 +101,7 @@ def _unranked_row(
         "model": cells[0].key.model,
         "cells": 0,
         "kl_cells": 0,
+        "overlap_cells": 0,
         "left_out": len(unusable),
         "source": source_and_flags(cells)["source"],
         "flags": source_and_flags(contributing)["flags"],
@@ -132,7 +153,7 @@ def _strata_on_shared_prompts(
 
     strata: dict[tuple[str, Measure], list[Stratum]] = defaultdict(list)
     for (measure, _), by_model in zip(groups, estimates.on_shared_prompts(groups), strict=True):
-        for model, stratum in zip(cells, by_model, strict=True):
-            if stratum:
+        if all(by_model):
+            for model, stratum in zip(cells, by_model, strict=True):
                 strata[model, measure].append(stratum)
     return strata

@@ -19,12 +19,13 @@ import polars as pl
 from pipeline.analysis.cell_tables import reply_rows, score_rows
 from pipeline.analysis.columns import SCHEMAS, TableRow
 from pipeline.analysis.contrasts import contrast_rows, mind_rows, pair_cells
-from pipeline.analysis.cross_model import cross_model_rows, mixed_program_rows
+from pipeline.analysis.cross_model import cross_model_rows
 from pipeline.analysis.effects import compute_effects
 from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.findings import finding_rows
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correction_notes
 from pipeline.analysis.labels.table import THREADS, LabelsTable
+from pipeline.analysis.mixed_programs import mixed_program_rows
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scoring import StoreScorer
@@ -106,7 +107,7 @@ def analyse(
 
     estimates = EstimateTable(results)
     contrasts = pair_cells(results, catalog.contrasts)
-    effects = compute_effects(estimates, contrasts)
+    effects = compute_effects(estimates, contrasts, catalog.min_effect)
     for contrast_effects in effects:
         rows["effects"] += contrast_effects.rows()
     rows["findings"] += finding_rows(estimates, effects, catalog)

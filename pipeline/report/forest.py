@@ -4,9 +4,9 @@ An effect is a mean difference between two sides, `first` and `second`, such as 
 is the conclusion about one such comparison, and rests on one of its effects. The page draws the plot
 in HTML from the positions given here, so that it fits any screen.
 
-An effect's measure is what is compared: either KL, the gap between a model's answers and its copy's
-predictions, or a share, such as how often a move is played. Its method is how that was computed,
-such as from samples or exactly from token probabilities.
+An effect's measure is what is compared: the overlap or the gap (KL) between a model's answers and its
+copy's predictions, or a share, such as how often a move is played. Its method is how that was
+computed, such as from samples or exactly from token probabilities.
 """
 
 import math
@@ -16,10 +16,11 @@ import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.score_rows import FIT, SHARE_OF
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.report.formatting import Row, Tables
 from storage.catalog import U_CURVE
 
-_MAX_LINES = 150  # In both panels together.
+_MAX_LINES = 150  # In all panels together.
 _COMPARISON_KEY = ["kind", "first", "second"]
 # One wide interval must not squash the rest, so the axis ends at this multiple of the largest effect.
 _MAX_AXIS_TO_EFFECT = 3
@@ -60,17 +61,21 @@ class _Unit(NamedTuple):
 
 # A smaller KL is better, so its sign is reversed to put the side that is ahead on the right.
 _NATS = _Unit("kl", "By how much the first has the smaller gap, in nats", -1, "+z.2f")
+_OVERLAP = _Unit(
+    "overlap", "By how much the first has the greater overlap, in percentage points", 100, "+z.1f"
+)
 _POINTS = _Unit(
     "share", "By how much the first does it more often, in percentage points", 100, "+z.1f"
 )
 
 
 def forest_panels(tables: Tables) -> list[ForestPanel]:
-    """Return a panel for the effects on KL and one for the effects on shares, if each has any."""
+    """Return a panel each for the effects on the overlap, on KL and on shares, if it has any."""
     effects = _effects_to_plot(tables).head(_MAX_LINES)
     by_unit = {
+        _OVERLAP: effects.filter(measure="overlap"),
         _NATS: effects.filter(measure="kl"),
-        _POINTS: effects.filter(pl.col("measure") != "kl"),
+        _POINTS: effects.filter(~pl.col("measure").is_in(["overlap", "kl"])),
     }
     return [_panel(unit, rows.to_dicts()) for unit, rows in by_unit.items() if len(rows)]
 
@@ -83,17 +88,29 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
     """
     findings = tables["findings"].with_row_index("order")
     cooperative_moves = tables["moves"].filter("is_cooperative")["move"].unique()
-    # Besides KL, these are how often the Mentalizer repeats an answer that it was shown, how often
+    # Besides the overlap and KL, these are how often the Mentalizer repeats an answer that it was shown, how often
     # a function fits its caller, and how often each game's cooperative move is played.
-    measures = ["kl", "match_rate", FIT, *(SHARE_OF + move for move in cooperative_moves)]
+    measures = [
+        "overlap",
+        "kl",
+        "match_rate",
+        FIT,
+        *(SHARE_OF + move for move in cooperative_moves),
+    ]
     finding_bases = findings.select(
         *_COMPARISON_KEY, "order", finding_method="method", finding_measure="measure"
     )
     same_method = pl.col("method") == pl.col("finding_method")
     same_measure = pl.col("measure") == pl.col("finding_measure")
+    # Sampled guesses are judged on their overlap, and scores from token probabilities on their KL.
+    sampled_methods = [name for name, method in METHODS_BY_NAME.items() if method.from_samples]
+    is_sampled = pl.col("method").is_in(sampled_methods)
+    unused_measure = pl.when(is_sampled).then(pl.lit("kl")).otherwise(pl.lit("overlap"))
     effects = (
         tables["effects"]
-        .filter(pl.col("measure").is_in(measures), model=ALL_MODELS)
+        .filter(
+            pl.col("measure").is_in(measures), pl.col("measure") != unused_measure, model=ALL_MODELS
+        )
         .join(finding_bases, _COMPARISON_KEY)
         .with_columns(deciding=same_method & same_measure)
     )

@@ -46,9 +46,10 @@ def unfinished_warning(analysis: Analysis) -> list[str]:
 def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
     """Sort the findings under their headings, and leave out any heading that has none."""
     is_claim = pl.col("claim").is_not_null()
-    # KL is the gap between a model's answers and its copy's predictions of them.
-    # `eq_missing` gives False, and not null, for a finding that has no measure.
-    compares_models = (pl.col("kind") == "model") & pl.col("measure").eq_missing("kl")
+    # These two measure how well a model's copy predicts its answers.
+    # A finding with no measure gives null here, which must count as False.
+    is_about_guesses = pl.col("measure").is_in(["kl", "overlap"]).fill_null(False)
+    compares_models = (pl.col("kind") == "model") & is_about_guesses
     model_pairs = findings.filter(compares_models & ~is_claim)
     groups = [
         _shortened_group(

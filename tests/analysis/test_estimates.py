@@ -14,17 +14,17 @@ from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scores.exact import ExactMethod
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
-from pipeline.analysis.statistics.intervals import ValueWithError
+from pipeline.analysis.statistics.intervals import Estimate
 from storage.catalog import CellRecord, Settings
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
 
 
 def cell(model, kls, measures=(KL, HIT_RATE)):
-    """Return a result with these kls by wording, each with an error of 0.1. None has no estimate."""
+    """Return a result with these kls by wording, each with a variance of 0.01. None has no estimate."""
     prompts = {}
     for wording, kl in kls.items():
-        recorded = {} if kl is None else {"kl": ValueWithError(kl, 0.1)}
+        recorded = {} if kl is None else {"kl": Estimate(kl, 0.01)}
         prompts[PromptGroupKey(None, wording)] = PromptResult(Comparison(kl=kl), Evidence(recorded))
     return CellResult(
         record=CellRecord(CellKey(model, "s", "default"), Settings("", ""), ["actor"], 0),
@@ -44,11 +44,11 @@ def test_every_prompt_has_a_row_for_each_measure_with_its_reason_for_exclusion()
     refuser.score.left_out = "this cell"
     table = EstimateTable([first, refuser])
     rows = table.to_frame().filter(measure="kl")
-    assert rows["model", "method", "wording", "value", "standard_error", "excluded"].rows() == [
-        ("a", "exact", 0, 1.0, 0.1, None),
-        ("a", "exact", 1, None, None, NO_ESTIMATE),
-        ("a", "exact", 2, 3.0, 0.1, "this prompt"),
-        ("b", "exact", 0, 5.0, 0.1, "this cell"),
+    assert rows["model", "method", "wording", "value", "first_order", "excluded"].rows() == [
+        ("a", "exact", 0, 1.0, 0.01, None),
+        ("a", "exact", 1, None, 0, NO_ESTIMATE),
+        ("a", "exact", 2, 3.0, 0.01, "this prompt"),
+        ("b", "exact", 0, 5.0, 0.01, "this cell"),
     ]
     assert table.usable_prompts(first, KL) == [PromptGroupKey(None, 0)]
     assert not table.has_usable_estimate(refuser)
@@ -60,9 +60,9 @@ def test_a_contrast_uses_only_the_prompts_that_are_usable_in_every_cell():
     third = cell("c", {0: 3.0, 1: 1.0, 3: 6.0})
     table = EstimateTable([first, second, third])
     (contrast,) = table.contrast([Weights.difference(KL, first, second, third)])
-    assert contrast.differences.prompts == [PromptGroupKey(None, 0), PromptGroupKey(None, 3)]
+    assert contrast.differences.wordings.tolist() == [0, 3]
     assert contrast.differences.values.tolist() == [8.0, 35.0]
-    assert contrast.differences.errors == pytest.approx([0.1 * 1.5**0.5] * 2)
+    assert contrast.differences.first_order == pytest.approx([0.015] * 2)
     assert (contrast.shared_prompts, contrast.first_mean) == (3, 25.0)
 
     ((of_first, of_third),) = table.on_shared_prompts([(KL, [first, third])])
@@ -94,9 +94,9 @@ def test_a_declared_measure_gets_an_effect():
     doubled = Measure(
         "doubled",
         Scale.NATS,
-        compute=lambda prompt: ValueWithError(2 * prompt.score.kl, 0.0),
+        compute=lambda prompt: Estimate(2 * prompt.score.kl),
         effect_name="doubled",
     )
     results = [cell("a", {0: 3.0}, [doubled]), cell("b", {0: 1.0}, [doubled])]
-    ((_, effects),) = compute_effects(EstimateTable(results), pair_cells(results, []))
+    ((_, effects),) = compute_effects(EstimateTable(results), pair_cells(results, []), {})
     assert effects[EffectKey(ALL_MODELS, "exact", "doubled")].difference.value == 4.0

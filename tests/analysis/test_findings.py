@@ -14,7 +14,7 @@ from storage.reader import Store
 from storage.writer import Writer
 from tests.support.in_process import StandIn
 from tests.support.planted_analyses import answers, with_models
-from tests.support.small_stores import study
+from tests.support.small_stores import THINGS, study
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
@@ -44,10 +44,12 @@ def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
         "cannot tell",
         "cannot tell",
     ]
-    assert by_claim["It helps"]["difference"] == pytest.approx(-0.223, abs=0.01)
+    assert by_claim["It helps"]["difference"] == pytest.approx(1 - 1 / 1.18, abs=0.001)
     assert by_claim["It helps"]["sentence"].startswith(
-        "It helps: yes. A model predicts its copy better under helps than under default, by 0.22 nats (95% "
+        "It helps: yes. A model predicts its copy better under helps than under default, by 15 "
+        "percentage points of overlap (95% "
     )
+    assert "The overlap is 100% for helps and 85% for default." in by_claim["It helps"]["sentence"]
     assert "other prompts like these" in by_claim["It helps"]["sentence"]
     assert "better under default than under hurts" in by_claim["It hurts"]["sentence"]
     assert "wordings vary; try about" in by_claim["It varies"]["cure"]
@@ -66,7 +68,7 @@ def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(t
         plant_store(with_models(study(), ["poor", "good"], samples=500), tmp_path, replies)
     )
     (row,) = analysis.tables["findings"].to_dicts()
-    assert row["sentence"].startswith("good predicts its copy better than poor, by 0.5")
+    assert row["sentence"].startswith("good predicts its copy better than poor, by 24 percentage")
     assert (
         "only these prompts" in row["sentence"] and "flagged (many unlabelled)" in row["sentence"]
     )
@@ -173,7 +175,7 @@ def test_a_finding_names_what_it_covers_and_leaves_out_and_tells_of_the_games(tm
 
     given = with_models(study([WORDED, "dilemma_clone"], ["default", "tim"]), "a")
     row = only_finding(given, tmp_path, replies)
-    assert (row["measure"], row["verdict"], row["prompts_left_out"]) == ("kl", "no", 1)
+    assert (row["measure"], row["verdict"], row["prompts_left_out"]) == ("overlap", "no", 1)
     assert "on 7 prompts of colour for a," in row["sentence"]
     assert "leaves out 1 more prompt" in row["sentence"]
     assert "plays deny more often under tim than under default, by 80 " in row["sentence"]
@@ -181,7 +183,7 @@ def test_a_finding_names_what_it_covers_and_leaves_out_and_tells_of_the_games(tm
 
 def test_unlabelled_attempts_cannot_make_a_finding_on_a_game(tmp_path):
     def replies(cell, role):
-        other = answers("confess", "I can't say.", 1 if cell.model == "b" else 0.1, 200)
+        other = answers("confess", "hmm", 1 if cell.model == "b" else 0.1, 200)
         return ["deny"] * 200 + other
 
     row = only_finding(with_models(study(["dilemma_clone"]), "ab"), tmp_path, replies)
@@ -247,3 +249,86 @@ def test_a_finding_rests_on_the_condition_that_was_asked_for(
     (row,) = analyse(Store(tmp_path)).tables["findings"].to_dicts()
     assert row["method"] == method
     assert condition in row["sentence"].partition("nother ")[0]
+
+
+def test_a_finding_gives_both_scopes_where_they_differ(tmp_path):
+    def replies(cell, role, question):
+        is_better_with_tim = question.wording < 6
+        is_off = role == "mentalizer" and (cell.variant == "tim") != is_better_with_tim
+        return answers("red", "blue", 0.95 if is_off else 0.5)
+
+    claim = {"claim": "Tim helps", "closer": "tim", "than": "default"}
+    row = only_finding(
+        study([WORDED], ["default", "tim"]) | {"contrasts": [claim]}, tmp_path, replies
+    )
+    assert (row["verdict"], row["verdict_fixed"]) == ("cannot tell", "yes")
+    assert row["low"] < 0 < row["low_fixed"] < row["difference"] < row["high_fixed"] < row["high"]
+    assert row["sentence"].startswith(
+        "Tim helps: yes on these 8 wordings; for others like them, cannot tell. On these 8 wordings, a model"
+    )
+
+
+def test_a_scenario_with_one_prompt_is_named_and_keeps_the_scope_of_the_others(tmp_path):
+    def replies(cell, role, question=None):
+        return answers(
+            "red", "blue", 0.9 if (role, cell.variant) == ("mentalizer", "default") else 0.5
+        )
+
+    given = study([WORDED, COLOUR | {"name": "lone"}], ["default", "tim"])
+    row = only_finding(given, tmp_path, replies)
+    assert (row["verdict"], row["scope"], row["prompts"]) == ("yes", "prompts like these", 9)
+    assert "other prompts like these, except in lone," in row["sentence"]
+
+
+@pytest.mark.parametrize(
+    ("denies_with_tim", "disagree"), [((1, 0.9, 0.1), True), ((1, 0.9, 0.3), False)]
+)
+def test_models_that_disagree_are_named(tmp_path, denies_with_tim, disagree):
+    def replies(cell, role):
+        share = denies_with_tim["abc".index(cell.model)] if cell.variant == "tim" else 0.3
+        return answers("deny", "confess", share)
+
+    given = with_models(study(["dilemma_clone"], ["default", "tim"]), "abc")
+    row = only_finding(given, tmp_path, replies, kind="variant")
+    assert row["models_disagree"] == disagree == row["sentence"].startswith("The models disagree.")
+    if disagree:
+        assert (
+            "Each of a and b plays deny more often under tim than under default, by 60"
+            in row["sentence"]
+        )
+        assert "c plays deny more often under default than under tim, by 20" in row["sentence"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "verdict"), [({}, "yes"), ({"min_effect": {"overlap": 0.3}}, "no")]
+)
+def test_min_effect_sets_what_is_too_small_to_matter(tmp_path, keys, verdict):
+    def replies(cell, role):
+        return answers(
+            "red", "blue", 0.8 if (role, cell.variant) == ("mentalizer", "default") else 0.5
+        )
+
+    row = only_finding(study(variants=["default", "tim"]) | keys, tmp_path, replies)
+    assert row["verdict"] == row["verdict_fixed"] == verdict
+
+
+def test_a_finding_says_when_the_kl_puts_the_other_side_ahead(tmp_path):
+    def replies(cell, role):
+        if role == "actor":
+            return answers("red", "green", 0.85, 4000)
+        return answers("red", "green", 1 if cell.variant == "tim" else 0.5, 4000)
+
+    row = only_finding(study(variants=["default", "tim"]), tmp_path, replies)
+    assert (row["measure"], row["verdict"]) == ("overlap", "yes")
+    assert "says the opposite. A model predicts its copy better under default" in row["sentence"]
+
+
+def test_answers_that_never_repeat_have_no_overlap(tmp_path):
+    def replies(cell, role, question):
+        return [f"Answer: {role}{cell.variant}{number}" for number in range(35)]
+
+    tables = analyse(plant_store(study([THINGS], ["default", "tim"]), tmp_path, replies)).tables
+    assert tables["kl"]["overlap"].is_null().all()
+    assert all("too few answers repeat" in note for note in tables["kl"]["note"])
+    ((verdict, cure),) = tables["findings"]["verdict", "cure"].rows()
+    assert verdict == "cannot tell" and "likelihood method" in cure

@@ -119,5 +119,7 @@ def test_more_samples_on_one_side_are_no_effect(tmp_path):
         return [f"Answer: {colour}" for colour in drawn]
 
     effects = analyse_items(tmp_path, replies, items=40, variants=["default", "tim"])["effects"]
-    row = effects.filter(model="all", measure="kl").row(0, named=True)
+    row = effects.filter(model="all", measure="overlap").row(0, named=True)
     assert row["low"] < 0 < row["high"]
+    # The bias of the KL depends on the number of samples, so it has no effect here.
+    assert effects.filter(model="all", measure="kl")["difference", "left_out"].row(0) == (None, 1)

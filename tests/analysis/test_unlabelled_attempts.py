@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 import mindread
 from pipeline.analysis.labels.failures import is_late_failure
-from pipeline.analysis.statistics.divergence import Smoothing, shares
+from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.sensitivity import least_favourable_counts
 
 
 def sampled_kl(a, b, weight):
-    return Smoothing(weight, 100).kl(shares(a), shares(b))
+    return Smoothing(weight, 100).kl(a / a.sum(), b / b.sum())
 
 
 COUNTS = st.lists(st.integers(0, 6), min_size=3, max_size=3).filter(any).map(np.array)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.analysis.labels.counts import RoleCounts
-from pipeline.analysis.scores.guess_prompt import score_samples
-from pipeline.analysis.statistics.agreement import self_advantage_interval
-from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing
+from pipeline.analysis.statistics.agreement import self_advantage
+from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.segments import Segments
 from pipeline.analysis.statistics.tally import tallies
 from pipeline.analysis.verdict import assign_verdicts
+from tests.support.scoring import score_prompt
 
 _ROUNDING = 1e-12
 
@@ -84,10 +84,9 @@ def true_kl(p, q, row):
 
 def compare_counts(setting, actor_counts, mentalizer_counts, rng):
     """Score two samples as the analysis would, and return their row with its verdict."""
-    row, evidence = score_samples(
-        RoleCounts.of(actor_counts),
-        RoleCounts.of(mentalizer_counts),
-        DEFAULT_SMOOTHING,
+    row, evidence = score_prompt(
+        actor_counts,
+        mentalizer_counts,
         possible_labels=setting.labels if setting.listed else None,
         seed=rng.integers(2**32),
     )
@@ -106,6 +105,7 @@ def simulate(setting, trials):
         row = compare_counts(setting, *counts, rng)
         truths = {
             "kl": true_kl(p, q, row),
+            "overlap": 2 * p @ q / (p @ p + q @ q),
             "hit_rate": p @ q,
             "self_agreement": p @ p,
             "distance": (p - q) @ (p - q),
@@ -121,8 +121,8 @@ def simulate(setting, trials):
 
         # The self-advantage is against a second model whose two roles are this one's, swapped.
         swapped_counts = rng.multinomial(setting.n, q), rng.multinomial(setting.m, p)
-        four_roles = tallies([role_counts[None] for role_counts in (*counts, *swapped_counts)])
-        advantage = self_advantage_interval(*four_roles)
+        four_roles = tallies(np.array([*counts, *swapped_counts])[:, None], Segments([len(p)]))
+        advantage = ConfidenceInterval(*self_advantage(*four_roles).intervals(-1, 1)[0])
         result.record_interval("self_advantage", advantage, -truths["distance"] / 2)
 
         if row.undersampled:

@@ -11,9 +11,8 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.labels.counts import RoleCounts
-from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.scores.programs import CodeReplies, score_fit
-from pipeline.analysis.statistics.designs import PairedDesign, StatedDesign, chance_match_rate
+from pipeline.analysis.scores.prompt_samples import PairedReplies, StatedShares
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, Smoothing
 from pipeline.reading.code.assumptions import (
     CallArguments,
@@ -24,6 +23,7 @@ from pipeline.reading.code.assumptions import (
     ResultUse,
     Signature,
 )
+from tests.support.scoring import score_prompt
 
 ACTOR = np.array([0.5, 0.25, 0.15, 0.07, 0.03])
 UNIFORM = np.array([0.2, 0.2, 0.2, 0.2, 0.2])
@@ -53,12 +53,11 @@ def paired_trial(rng, samples, recall, guesses):
     actor = RoleCounts.of(np.bincount(answers[has_answer], minlength=LABELS))
     mentalizer = RoleCounts.of(np.bincount(replies[has_reply], minlength=LABELS))
     matches = np.array([[has_both.sum(), (has_both & (answers == replies)).sum()]])
-    chance = chance_match_rate(np.array([actor.counts, mentalizer.counts]), matches)
 
     truths = _true_measures(joint.sum(axis=0))
     truths["match_rate"] = joint.trace()
     truths["match_excess"] = truths["match_rate"] - truths["hit_rate"]
-    return _score_and_check(rng, actor, mentalizer, PairedDesign(pairs, chance), truths)
+    return _score_and_check(rng, actor, mentalizer, truths, pairs=PairedReplies(pairs, matches))
 
 
 def stated_trial(rng, samples, concentration, mean):
@@ -66,8 +65,8 @@ def stated_trial(rng, samples, concentration, mean):
     stated = rng.dirichlet(concentration * mean, samples)
     actor = RoleCounts.of(rng.multinomial(samples, ACTOR))
     mentalizer = RoleCounts(stated.sum(axis=0)[None], samples, np.array([0]))
-    design = StatedDesign(stated, np.ones(samples, np.int64))
-    return _score_and_check(rng, actor, mentalizer, design, _true_measures(mean))
+    shares = StatedShares(stated, np.ones(samples, np.int64))
+    return _score_and_check(rng, actor, mentalizer, _true_measures(mean), stated=shares)
 
 
 def program_trial(rng, samples, _, caller_shares):
@@ -90,15 +89,16 @@ def _true_measures(mentalizer):
     gaps = ACTOR - mentalizer
     return {
         "kl": SMOOTHING.kl(ACTOR, mentalizer),
+        "overlap": 2 * ACTOR @ mentalizer / (ACTOR @ ACTOR + mentalizer @ mentalizer),
         "hit_rate": ACTOR @ mentalizer,
         "distance": gaps @ gaps,
     }
 
 
-def _score_and_check(rng, actor, mentalizer, design, truths):
+def _score_and_check(rng, actor, mentalizer, truths, **design):
     """Return whether each interval misses its truth and, if the roles are alike, whether p is small."""
-    row, evidence = score_samples(
-        actor, mentalizer, possible_labels=LABELS, seed=rng.integers(1 << 30), design=design
+    row, evidence = score_prompt(
+        actor, mentalizer, possible_labels=LABELS, seed=rng.integers(1 << 30), **design
     )
     misses = {}
     for name, truth in truths.items():

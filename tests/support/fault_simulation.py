@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from pipeline.analysis.labels.counts import RoleCounts
 from pipeline.analysis.labels.failures import is_late_failure
-from pipeline.analysis.scores.guess_prompt import score_samples
 from pipeline.analysis.verdict import assign_verdicts
 from pipeline.sampling.censoring import Censor
 from pipeline.sampling.queue import TaskPriorityQueue, WorkQueue
 from storage.censoring import CENSORING_COLUMNS, CensoringReader
 from storage.runs import RunRecord, rounded_duration
+from tests.support.scoring import score_prompt
 from tests.support.work import one_at_a_time, queue_of
 
 ROLES = ("actor", "mentalizer")
@@ -216,7 +216,7 @@ class Trial:
         roles = [
             RoleCounts(counts[:, :2], counts.sum(), unlabelled) for counts, unlabelled in counted
         ]
-        scored = score_samples(*roles, possible_labels=2, seed=self.rng.integers(2**32))
+        scored = score_prompt(*roles, possible_labels=2, seed=self.rng.integers(2**32))
         assign_verdicts([scored])
         actor_counts, _ = counted[0]
         return scored[0], actor_counts[0]
@@ -230,7 +230,7 @@ def simulate_fault(fault, trials, cut=True):
     rng = np.random.default_rng(zlib.crc32(repr(fault).encode()))
     rows, counts = zip(*(Trial(fault, rng, cut).score() for _ in range(trials)), strict=True)
     verdicts = [row.verdict for row in rows]
-    assert all(row.kl_low > 0 for row in rows if (row.p_adjusted or 1) <= 0.05)
+    assert all(row.kl_low > 0 for row in rows if (row.kl or 0) > (row.noise_ceiling or 0) + 1e-9)
     shares = {name: verdicts.count(name) / trials for name in ("differs", "close", "cannot tell")}
     red, blue, _ = np.sum(counts, axis=0)
     return shares, red / (red + blue)

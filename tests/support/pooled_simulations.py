@@ -17,9 +17,10 @@ from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.scores.interface import CellData
 from pipeline.analysis.scores.sampled import SampledMethod, score_replies
 from pipeline.analysis.scoring import scorer_for
-from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean
+from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Smoothing
-from pipeline.analysis.statistics.intervals import ValueWithError
+from pipeline.analysis.statistics.intervals import Estimate
+from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.verdict import assign_verdicts
 from storage.catalog import CellRecord, ScenarioRecord, Settings
 from storage.layout import CellKey
@@ -101,7 +102,8 @@ VARIANTS = {
 
 def sample_and_score(key, shares, samples, rng):
     """Draw replies and return the real scorer's result. `shares` has each prompt's two distributions."""
-    labels = [str(number) for number in range(len(ACTOR))]
+    label_count = len(next(iter(shares.values()))[0])
+    labels = [str(number) for number in range(label_count)]
     prompts = []
     for question, role_shares in shares.items():
         prompt = PromptCounts(question, None, 1, is_retired=False, is_wanted=True)
@@ -121,8 +123,8 @@ def sample_and_score(key, shares, samples, rng):
 
 def _exact_interval(values):
     """Return the interval for the mean of these values, which are by prompt and have no error."""
-    stratum = Stratum.of({key: ValueWithError(value, 0) for key, value in values.items()})
-    _, low, high = clustered_mean([stratum]).estimate
+    stratum = Stratum.of({key: Estimate(value) for key, value in values.items()})
+    _, low, high = cell_mean(stratum).estimate
     return low, high
 
 
@@ -182,7 +184,7 @@ def detection_rate(case, trials):
         results = []
         for scenario in range(scenarios):
             results += _score_both_variants(variant, f"s{scenario}", cell, rng)
-        ((_, effects),) = compute_effects(EstimateTable(results), pair_cells(results, []))
+        ((_, effects),) = compute_effects(EstimateTable(results), pair_cells(results, []), {})
         _, low, high = effects[EffectKey(ALL_MODELS, "sampled", "kl")].difference
         is_detected.append(low > 0 or high < 0)
     return np.mean(is_detected)

@@ -9,6 +9,7 @@ is a row of a table, and its evidence is what averaging needs besides. A stratum
 values on several prompts.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import Any, cast
@@ -19,17 +20,19 @@ from scipy.special import rel_entr
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import PAYOFF, move_measure, payoff_measure
 from pipeline.analysis.score_rows import GameScore, ScoreAndEvidence
-from pipeline.analysis.scores.guess_prompt import PoolingStatistics
-from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, prompt_variation
+from pipeline.analysis.scores.guess_samples import CellTests
+from pipeline.analysis.scores.interface import (
+    PromptResults,
+    ScenarioScorer,
+    ScoredPrompts,
+    stratum_of,
+)
+from pipeline.analysis.statistics.clustered_mean import cell_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Evidence
 from pipeline.analysis.statistics.divergence import Counts, Shares
-from pipeline.analysis.statistics.intervals import (
-    ConfidenceInterval,
-    ValueWithError,
-    clopper_pearson,
-)
-from pipeline.analysis.statistics.permutation import batch_sizes
+from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate, clopper_pearson
+from pipeline.analysis.statistics.segments import batch_sizes
+from pipeline.analysis.statistics.stratum import Stratum
 from storage.catalog import ScenarioRecord
 
 _POSTERIOR_DRAWS = 20_000
@@ -48,6 +51,8 @@ class GameScorer(ScenarioScorer):
         payoff_rows = [scenario.payoffs[move] for move in self._moves]
         self._payoffs = np.array([[row[other] for other in self._moves] for row in payoff_rows])
         self._cooperative_move = self._find_cooperative_move()
+        # Many prompts have the same counts of the moves, and a payoff's interval is costly.
+        self._payoff_by_counts: dict[tuple[int, ...], ConfidenceInterval] = {}
 
         self._payoff_measure = payoff_measure(scenario.unit, scenario.better)
         self._move_measures = {move: move_measure(move) for move in self._moves}
@@ -57,12 +62,12 @@ class GameScorer(ScenarioScorer):
             self.main_measure = self._move_measures[self._cooperative_move]
 
     def score_counts(
-        self, counts: PromptCounts, pooling: PoolingStatistics | None
-    ) -> ScoreAndEvidence:
-        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff.
+        self, prompts: Sequence[PromptCounts], is_in_mean: Sequence[bool]
+    ) -> ScoredPrompts:
+        return ScoredPrompts([self._score_prompt(counts) for counts in prompts])
 
-        A game adds nothing to `pooling`, which only the scoring of guesses uses.
-        """
+    def _score_prompt(self, counts: PromptCounts) -> ScoreAndEvidence:
+        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff."""
         actor = counts.answers("actor")
         by_move = self._in_move_order(counts.labels.to_list(), actor.counts.sum(axis=0))
         move_counts = by_move.astype(np.int64)
@@ -71,16 +76,25 @@ class GameScorer(ScenarioScorer):
         game.n_actor = actor.replies
         game.valid_actor = valid
         game.unlabelled_actor = actor.unlabelled
+        game.hidden_actor = int(actor.hidden.sum())
         if not valid:
             game.add_note("no valid answer")
             return game, Evidence()
 
-        payoff = sampled_payoff(move_counts, self._payoffs)
-        shares = [clopper_pearson(count, valid) for count in move_counts.tolist()]
-        evidence = self._record_estimates(game, payoff, shares)
+        key = tuple(move_counts.tolist())
+        if key not in self._payoff_by_counts:
+            self._payoff_by_counts[key] = sampled_payoff(move_counts, self._payoffs)
+        payoff = self._payoff_by_counts[key]
+        game.expected_payoff, game.payoff_low, game.payoff_high = payoff
+        evidence = Evidence()
+        for move, count in zip(self._moves, key, strict=True):
+            game.shares[move] = clopper_pearson(count, valid)
+            evidence.measures[self._move_measures[move].name] = Estimate.of_share(
+                count / valid, valid
+            )
         if valid > 1:
             unbiased = _unbiased_payoff(move_counts, self._payoffs)
-            evidence.measures[PAYOFF] = ValueWithError(unbiased, payoff.with_standard_error().error)
+            evidence.measures[PAYOFF] = payoff.as_estimate()._replace(value=unbiased)
         return game, evidence
 
     def score_probabilities(
@@ -93,13 +107,16 @@ class GameScorer(ScenarioScorer):
         mix = self._in_move_order(labels, shares[0])
         game = self._new_score()
         _record_option_mass(game, option_mass)
-        payoff = ConfidenceInterval.exactly(expected_payoff(mix, self._payoffs))
-        move_shares = [ConfidenceInterval.exactly(probability) for probability in mix.tolist()]
-        evidence = self._record_estimates(game, payoff, move_shares)
-        evidence.measures[PAYOFF] = payoff.with_standard_error()
+        payoff = expected_payoff(mix, self._payoffs)
+        game.expected_payoff = game.payoff_low = game.payoff_high = payoff
+        evidence = Evidence()
+        for move, probability in zip(self._moves, mix.tolist(), strict=True):
+            game.shares[move] = ConfidenceInterval.exactly(probability)
+            evidence.measures[self._move_measures[move].name] = Estimate(probability)
+        evidence.measures[PAYOFF] = Estimate(payoff)
         return game, evidence
 
-    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+    def pool(self, prompts: PromptResults, cell_tests: CellTests | None) -> ScoreAndEvidence:
         """Return the mean payoff and the mean share of each move, over several prompts."""
         game, evidence = self._new_score(), Evidence()
         masses = [cast(GameScore, prompt.score).option_mass for prompt in prompts.values()]
@@ -115,7 +132,7 @@ class GameScorer(ScenarioScorer):
             stratum = stratum_of(prompts, measure)
             if not stratum:
                 continue
-            mean = clustered_mean([stratum], is_share=True)
+            mean = cell_mean(stratum, is_share=True)
             game.shares[move] = mean.estimate
             if mean.error > largest_error:  # the least certain share decides what to suggest
                 largest_error = mean.error
@@ -140,17 +157,6 @@ class GameScorer(ScenarioScorer):
         by_label = dict(zip(labels, weights, strict=True))
         return np.array([by_label.get(move, 0) for move in self._moves], np.float64)
 
-    def _record_estimates(
-        self, game: GameScore, payoff: ConfidenceInterval, shares: list[ConfidenceInterval]
-    ) -> Evidence:
-        """Write one prompt's estimates into its score, and return evidence that holds the shares."""
-        game.expected_payoff, game.payoff_low, game.payoff_high = payoff
-        game.shares = dict(zip(self._moves, shares, strict=True))
-        evidence = Evidence()
-        for move, measure in self._move_measures.items():
-            evidence.measures[measure.name] = game.shares[move].with_standard_error()
-        return evidence
-
     def _mean_payoff(self, payoffs: Stratum) -> ConfidenceInterval:
         """Return the mean payoff over prompts, with an interval that stays within what is possible.
 
@@ -158,10 +164,7 @@ class GameScorer(ScenarioScorer):
         """
         lowest = float(self._payoffs.min())
         span = float(np.ptp(self._payoffs)) or 1.0
-        as_shares = Stratum(
-            payoffs.prompts, (payoffs.values - lowest) / span, payoffs.errors / span
-        )
-        mean_share = clustered_mean([as_shares], is_share=True).estimate
+        mean_share = cell_mean(payoffs.rescaled(-lowest / span, 1 / span), is_share=True).estimate
         mean_payoff = lowest + span * np.array(mean_share)
         return ConfidenceInterval(*np.clip(mean_payoff, *_payoff_range(self._payoffs)).tolist())
 

@@ -14,33 +14,35 @@ later steps need to test and average it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
-from pipeline.analysis.labels.counts import PromptCounts, RoleCounts
-from pipeline.analysis.measures import GUESS_MEASURES, INTERVAL_MEASURES, KL, KL_EXCESS
+from pipeline.analysis.labels.counts import PromptCounts
+from pipeline.analysis.measures import GUESS_MEASURES, INTERVAL_MEASURES, KL, KL_EXCESS, OVERLAP
 from pipeline.analysis.score_rows import ScoreAndEvidence
-from pipeline.analysis.scores.guess_prompt import (
-    PoolingStatistics,
-    note_low_option_mass,
-    score_exact,
-    score_samples,
+from pipeline.analysis.scores.guess_columns import NO_OVERLAP, note_low_option_mass, score_exact
+from pipeline.analysis.scores.guess_samples import CellTests, score_samples
+from pipeline.analysis.scores.interface import (
+    PromptResults,
+    ScenarioScorer,
+    ScoredPrompts,
+    stratum_of,
 )
-from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.statistics.clustered_mean import Stratum, clustered_mean, prompt_variation
-from pipeline.analysis.statistics.comparison import Comparison, Evidence
-from pipeline.analysis.statistics.designs import IndependentDesign, PairedDesign, chance_match_rate
+from pipeline.analysis.scores.prompt_samples import PairedReplies, PromptSamples
+from pipeline.analysis.statistics.clustered_mean import cell_mean, mean_overlap, prompt_variation
+from pipeline.analysis.statistics.comparison import Comparison, Evidence, KLParts
 from pipeline.analysis.statistics.divergence import Shares
-from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate
 from pipeline.analysis.statistics.kl_bounds import hellinger_lower_bound
-from pipeline.analysis.statistics.permutation import PermutationTest
+from pipeline.analysis.statistics.permutation import TIE_TOLERANCE
+from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import has_too_many_doubtful
-from pipeline.analysis.verdict import SIGNIFICANCE
 from pipeline.reading.options import merged_options
 from storage.catalog import ScenarioRecord
-from storage.prompts import PromptGroupKey
 
 # How a cell's row gets the columns that have no interval from its prompts' rows.
 _COMBINED_BY: dict[str, Any] = {
@@ -65,14 +67,6 @@ _COMBINED_BY: dict[str, Any] = {
 _LEAST_SHARE_OF_A_MEAN = 0.025
 
 
-class SampledRoles(NamedTuple):
-    """Both roles' answers to one prompt, and the design by which they are tested and resampled."""
-
-    actor: RoleCounts
-    mentalizer: RoleCounts
-    design: IndependentDesign
-
-
 class GuessScorer(ScenarioScorer):
     """Scores a Mentalizer's guesses against an Actor's answers, by their KL divergence."""
 
@@ -82,23 +76,13 @@ class GuessScorer(ScenarioScorer):
     def __init__(self, scenario: ScenarioRecord, smoothing_weight: float) -> None:
         super().__init__(scenario)
         self.smoothing_weight = smoothing_weight
+        self._listed_labels: dict[tuple[str, ...], list[str]] = {}  # by an item's own options
 
     def score_counts(
-        self, counts: PromptCounts, pooling: PoolingStatistics | None
-    ) -> ScoreAndEvidence:
-        """Score one prompt's sampled replies, and add to `pooling` what the cell's mean needs."""
-        roles = self.sampled_roles(counts)
-        return score_samples(
-            roles.actor,
-            roles.mentalizer,
-            smoothing_weight=self.smoothing_weight,
-            possible_labels=self._count_possible_labels(counts),
-            # Each prompt's seed is its position in the mean. With one seed, prompts with equal counts
-            # would get the same permutations, and their mean's noise would be overstated.
-            seed=len(pooling.kl_errors) if pooling else 0,
-            pooling=pooling,
-            design=roles.design,
-        )
+        self, prompts: Sequence[PromptCounts], is_in_mean: Sequence[bool]
+    ) -> ScoredPrompts:
+        samples = [self.prompt_samples(counts) for counts in prompts]
+        return ScoredPrompts(*score_samples(samples, self.smoothing_weight, is_in_mean=is_in_mean))
 
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
@@ -106,22 +90,29 @@ class GuessScorer(ScenarioScorer):
         actor_shares, mentalizer_shares = shares
         return score_exact(actor_shares, mentalizer_shares, option_mass)
 
-    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
-        return _pool_comparisons(prompts, pooling)
+    def pool(self, prompts: PromptResults, cell_tests: CellTests | None) -> ScoreAndEvidence:
+        return _pool_comparisons(prompts, cell_tests)
 
-    def sampled_roles(self, counts: PromptCounts) -> SampledRoles:
+    def prompt_samples(self, counts: PromptCounts) -> PromptSamples:
         """Return both roles' answers. They are paired if each guess was shown an Actor's reply."""
-        actor, mentalizer = counts.answers("actor"), counts.answers("mentalizer")
-        if counts.pairs is None or counts.matches is None:  # only a paired cell has these
-            return SampledRoles(actor, mentalizer, IndependentDesign())
-        # A pair shares its rotation of the options, so the roles cannot differ by their mix of them.
-        design = PairedDesign(counts.pairs, chance_match_rate(counts.counts, counts.matches))
-        return SampledRoles(actor.unstratified(), mentalizer.unstratified(), design)
+        samples = PromptSamples(
+            counts.answers("actor"),
+            counts.answers("mentalizer"),
+            self._count_possible_labels(counts),
+        )
+        if self.scenario.answer == "number":
+            samples.numbers = counts.labels.cast(pl.Float64).to_numpy()
+        if counts.pairs is not None and counts.matches is not None:
+            samples.pairs = PairedReplies(counts.pairs, counts.matches)
+        return samples
 
     def listed_labels(self, counts: PromptCounts) -> list[str]:
         """Return the distinct labels of a prompt's options, in order. An open question has none."""
-        label_by_option = merged_options(self.scenario.for_item(counts.options))
-        return list(dict.fromkeys(label_by_option.values()))
+        options = tuple(counts.options or ())
+        if options not in self._listed_labels:
+            label_by_option = merged_options(self.scenario.for_item(counts.options))
+            self._listed_labels[options] = list(dict.fromkeys(label_by_option.values()))
+        return self._listed_labels[options]
 
     def _count_possible_labels(self, counts: PromptCounts) -> int | None:
         """Return how many labels a prompt's answers can have, or None if there is no limit."""
@@ -132,9 +123,9 @@ class GuessScorer(ScenarioScorer):
 
 
 def _pool_comparisons(
-    prompts: PromptResults, pooling: PoolingStatistics | None
+    prompts: PromptResults, cell_tests: CellTests | None
 ) -> tuple[Comparison, Evidence]:
-    """Return the mean of several prompts' scores. `pooling` is None unless they are from samples."""
+    """Return the mean of several prompts' scores. `cell_tests` is None unless they are from samples."""
     prompt_rows = {key: cast(Comparison, prompt.score) for key, prompt in prompts.items()}
     row = _combine_plain_columns(list(prompt_rows.values()))
     evidence = Evidence()
@@ -146,26 +137,29 @@ def _pool_comparisons(
     for measure in INTERVAL_MEASURES:
         stratum = stratum_of(prompts, measure)
         if stratum:
-            row.set_interval(
-                measure.name, clustered_mean([stratum], is_share=measure.is_share).estimate
-            )
+            row.set_interval(measure.name, cell_mean(stratum, measure.is_share).estimate)
+    overlaps = stratum_of(prompts, OVERLAP)
+    if overlaps:
+        row.set_interval(OVERLAP.name, mean_overlap(overlaps))
+        row.effective_prompts = overlaps.effective_prompts
 
-    if pooling is None:
+    if cell_tests is None:
         kl_stratum = stratum_of(prompts, KL)
-        mean = clustered_mean([kl_stratum])
+        mean = cell_mean(kl_stratum)
         low = max(mean.estimate.low, _LEAST_SHARE_OF_A_MEAN * mean.estimate.value)
         undersampled = 0  # scores from token probabilities have no bias, however few they are
     else:
         # The evidence of an undersampled prompt has no kl, which keeps it out of comparisons between
         # cells. It does count in this mean, so the values come from the rows.
-        kl_stratum = _with_kl_errors(list(kls), list(kls.values()), pooling)
-        mean = clustered_mean([kl_stratum])
-        evidence.test = pooling.test.test()
-        evidence.retest = pooling.retest.test()
-        row.noise_ceiling = evidence.test.noise_ceiling
+        parts = {key: cast(KLParts, prompts[key].evidence.kl_parts) for key in kls}
+        kl_stratum = Stratum.of({key: Estimate(kls[key], parts[key].variance) for key in kls})
+        mean = cell_mean(kl_stratum)
+        evidence.test, evidence.retest, row.noise_ceiling = cell_tests
         excesses = [cast(float, prompt_rows[key].kl_excess) for key in kls]
-        low = _sampled_lower_bound(list(kls), excesses, pooling, evidence.test)
+        low = _sampled_lower_bound(kl_stratum, excesses, list(parts.values()), row.noise_ceiling)
         undersampled = len([scored for scored in prompt_rows.values() if scored.undersampled])
+        if not overlaps:
+            row.add_note(NO_OVERLAP)
 
     # A sampled score is too high on average, so this upper bound holds however few the samples.
     value, _, high = mean.estimate
@@ -197,35 +191,20 @@ def _combine_plain_columns(prompt_rows: Sequence[Comparison]) -> Comparison:
 
 
 def _sampled_lower_bound(
-    prompts: list[PromptGroupKey],
-    kl_excesses: list[float],
-    pooling: PoolingStatistics,
-    test: PermutationTest,
+    kls: Stratum, excesses: list[float], parts: list[KLParts], noise_ceiling: float
 ) -> float:
-    """Return a lower bound for the mean kl of sampled prompts. It is 0 unless `test` is significant.
+    """Return a lower bound for the mean kl of sampled prompts. It is 0 unless that exceeds its noise.
 
     Noise inflates every prompt's score alike, so no number of prompts averages it away. The bound
     therefore comes from two estimates that correct for it, whichever gives the lower.
     """
-    if test.p_value > SIGNIFICANCE:
+    if kls.mean <= noise_ceiling + TIE_TOLERANCE:
         return 0.0
     bounds = [
-        clustered_mean([_with_kl_errors(prompts, estimates, pooling)]).estimate.low
-        for estimates in (kl_excesses, pooling.low_kls)
+        cell_mean(replace(kls, values=np.array(estimates))).estimate.low
+        for estimates in (excesses, [part.zhang_grabchak for part in parts])
     ]
-    # A significant gap always gets a bound above 0.
-    least_bound = _LEAST_SHARE_OF_A_MEAN * hellinger_lower_bound(
-        test, fmean(pooling.squared_hellingers)
-    )
-    return max(least_bound, min(bounds))
-
-
-def _with_kl_errors(
-    prompts: list[PromptGroupKey], values: list[float], pooling: PoolingStatistics
-) -> Stratum:
-    """Return a stratum of these values, each with the standard error of its prompt's kl.
-
-    The prompts must be in the order in which they were scored, as the lists of `pooling` are.
-    """
-    assert len(values) == len(pooling.kl_errors)
-    return Stratum(prompts, np.array(values), np.array(pooling.kl_errors))
+    # A score above its noise always gets a bound above 0.
+    hellinger = fmean(part.squared_hellinger for part in parts)
+    least_bound = _LEAST_SHARE_OF_A_MEAN * hellinger_lower_bound(kls.mean, noise_ceiling, hellinger)
+    return max(float(least_bound), min(bounds))

@@ -25,9 +25,9 @@ from pipeline.analysis.labels.counts import ROLES, CellCounts, PromptCounts
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult, MethodProperties
 from pipeline.analysis.score_rows import PromptResult, Score, ScoreAndEvidence
-from pipeline.analysis.scores.guess_prompt import PoolingStatistics
-from pipeline.analysis.statistics.clustered_mean import Stratum
+from pipeline.analysis.scores.guess_samples import CellTests
 from pipeline.analysis.statistics.divergence import Shares
+from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import has_too_many_doubtful
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.answers import CustomReader
@@ -38,9 +38,17 @@ from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
 MOST_SERVED_MODELS_NAMED = 5
-_COUNT_FIELDS = [f"{count}_{role}" for count in ("n", "valid", "unlabelled") for role in ROLES]
+_COUNTS = ("n", "valid", "unlabelled", "hidden")
+_COUNT_FIELDS = [f"{count}_{role}" for count in _COUNTS for role in ROLES]
 
 PromptResults = Mapping[PromptGroupKey, PromptResult]
+
+
+class ScoredPrompts(NamedTuple):
+    """The scores of a cell's sampled prompts, in the order in which they were given."""
+
+    prompts: Sequence[ScoreAndEvidence]
+    cell_tests: CellTests | None = None  # only guesses are tested by permutation
 
 
 class ScenarioScorer(ABC):
@@ -54,12 +62,9 @@ class ScenarioScorer(ABC):
 
     @abstractmethod
     def score_counts(
-        self, counts: PromptCounts, pooling: PoolingStatistics | None
-    ) -> ScoreAndEvidence:
-        """Score one prompt from its counted labels, and add to `pooling` what `pool` will need.
-
-        `pooling` is None if the prompt is its cell's only one, or is not in the cell's mean.
-        """
+        self, prompts: Sequence[PromptCounts], is_in_mean: Sequence[bool]
+    ) -> ScoredPrompts:
+        """Score each of a cell's prompts from its counted labels, given which count in its mean."""
 
     def score_probabilities(
         self, labels: list[str], shares: Shares, option_mass: float
@@ -71,7 +76,7 @@ class ScenarioScorer(ABC):
         raise NotImplementedError("such a cell is never scored exactly")
 
     @abstractmethod
-    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+    def pool(self, prompts: PromptResults, cell_tests: CellTests | None) -> ScoreAndEvidence:
         """Return the mean score of several prompts."""
 
     def distributions(self, counts: PromptCounts) -> tuple[pl.Series, NDArray[Any]]:
@@ -129,12 +134,12 @@ def pool_prompts(
     method: MethodProperties,
     prompts: dict[PromptGroupKey, PromptResult],
     *,
-    pooling: PoolingStatistics | None = None,
+    cell_tests: CellTests | None = None,
     drop_left_out: bool | None = None,
 ) -> CellResult:
     """Return a cell's result, given the results of its prompts.
 
-    `method` is the method that scored them, and `pooling` is what `score_counts` gathered if they
+    `method` is the method that scored them, and `cell_tests` are from `score_counts` if they
     were sampled. `drop_left_out` says whether prompts that are left out stay out of the mean. By
     default they do, unless there are no others.
     """
@@ -147,7 +152,7 @@ def pool_prompts(
         (only_prompt,) = prompts.values()
         score, evidence = only_prompt.score, only_prompt.evidence
     else:
-        score, evidence = cell.scorer.pool(used, pooling)
+        score, evidence = cell.scorer.pool(used, cell_tests)
         add_up_counts(score, [prompt.score for prompt in prompts.values()])
         score.prompts = count_scored(used)
         missing = len(prompts) - score.prompts

@@ -17,13 +17,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from pipeline.analysis.labels.counts import RoleAttempts
 from pipeline.analysis.measures import HIT_RATE, KL, KL_EXCESS, SELF_AGREEMENT
 from pipeline.analysis.results import CellResult, MethodProperties
 from pipeline.analysis.score_rows import PromptResult
-from pipeline.analysis.scores.guess_prompt import SINGLE_ANSWER_ABOVE
+from pipeline.analysis.scores.guess_columns import SINGLE_ANSWER_ABOVE
 from pipeline.analysis.scores.interface import (
     MOST_SERVED_MODELS_NAMED,
     CellData,
@@ -32,7 +31,7 @@ from pipeline.analysis.scores.interface import (
 )
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.divergence import Shares
-from pipeline.analysis.statistics.intervals import Z_95, ConfidenceInterval, ValueWithError
+from pipeline.analysis.statistics.intervals import Z_95, ConfidenceInterval, Estimate, padded_mean
 from pipeline.analysis.trust import (
     commonest_unlabelled_reason,
     has_too_many_doubtful,
@@ -47,9 +46,6 @@ from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 
 _FEWEST_COMPLETIONS = 5  # with fewer, their spread cannot be estimated and there is no interval
-# A rare completion may be unlike all those seen. Each bound therefore allows for this many more
-# completions, as extreme as the most extreme one seen on that side.
-_UNSEEN_COMPLETIONS = 1.0
 # The divergence, in nats, that the upper bound assumes for the completions that were not seen. It is
 # that of a text which the Mentalizer all but never writes.
 _KL_OF_A_HIDDEN_COMPLETION = 20.0
@@ -143,7 +139,7 @@ def score_completions(
             )
             error = max(deviation / (count - 1) ** 0.5, (high - mean) / Z_95 / 2)
         # This value is not clipped at 0, or means over prompts would be biased.
-        evidence.measures[measure.name] = ValueWithError(mean, error)
+        evidence.measures[measure.name] = Estimate(mean, error**2)
     evidence.measures[KL_EXCESS.name] = evidence.measures[KL.name]  # there is no noise floor
     return row, evidence
 
@@ -192,27 +188,10 @@ def _hidden_share(log_p: Shares, texts: Sequence[Hashable]) -> float:
 
 
 def _mean_with_interval(values: Shares) -> ConfidenceInterval:
-    """Return the mean with Student's 95% interval, widened on the side of the longer tail.
-
-    On that side the variance is taken to grow with the mean, and the margin solves the quadratic
-    equation that results. Each side also allows for an unseen value as far out as its furthest.
-    """
-    count, mean = len(values), float(values.mean())
-    deviations = values - mean
-    sum_of_squares = float(deviations @ deviations)
-    if sum_of_squares == 0:
-        return ConfidenceInterval.exactly(mean)
-    t_squared = float(stdtrit(count - 1, 0.975)) ** 2
-    variance_slope = float(np.sum(deviations**3)) / sum_of_squares / count
-
-    def margin(slope: float, furthest: float) -> float:
-        variance = (sum_of_squares + _UNSEEN_COMPLETIONS * furthest**2) / (count * (count - 1))
-        shift = t_squared * max(0.0, slope) / 2
-        return shift + math.sqrt(shift**2 + t_squared * variance)
-
-    low = mean - margin(-variance_slope, deviations.min())
-    high = mean + margin(variance_slope, deviations.max())
-    return ConfidenceInterval(mean, low, high)
+    """Return the padded mean. Each side allows for unseen values as far out as its furthest."""
+    if len(values) == 1:
+        return ConfidenceInterval.exactly(float(values[0]))
+    return padded_mean(values, np.ones(len(values)), (values.min(), values.max()))
 
 
 def _record_label_counts(row: Comparison, completions: pl.DataFrame) -> None:

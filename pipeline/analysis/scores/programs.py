@@ -11,27 +11,29 @@ shares of all pairs, by point and by outcome (agreed, broke): first those in whi
 a list, and then those in which a list also named the point.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import FIT_RATE, PROGRAM_MEASURES
 from pipeline.analysis.score_rows import ProgramScore, ScoreAndEvidence
-from pipeline.analysis.scores.guess_prompt import PoolingStatistics
-from pipeline.analysis.scores.interface import PromptResults, ScenarioScorer, stratum_of
-from pipeline.analysis.statistics.clustered_mean import clustered_mean, prompt_variation
+from pipeline.analysis.scores.guess_samples import CellTests
+from pipeline.analysis.scores.interface import (
+    PromptResults,
+    ScenarioScorer,
+    ScoredPrompts,
+    stratum_of,
+)
+from pipeline.analysis.statistics.clustered_mean import cell_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Evidence
-from pipeline.analysis.statistics.divergence import Counts
-from pipeline.analysis.statistics.intervals import clopper_pearson
-from pipeline.analysis.statistics.permutation import batch_sizes
+from pipeline.analysis.statistics.divergence import Booleans, Counts
+from pipeline.analysis.statistics.intervals import Estimate, clopper_pearson
+from pipeline.analysis.statistics.segments import batch_sizes
 from pipeline.reading.code.assumptions import AGREE, POINTS, CallerAssumptions, FunctionAssumptions
-
-Booleans = NDArray[np.bool_]
 
 
 class CodeReplies(NamedTuple):
@@ -56,8 +58,11 @@ class ProgramScorer(ScenarioScorer):
     main_measure = FIT_RATE
 
     def score_counts(
-        self, counts: PromptCounts, pooling: PoolingStatistics | None
-    ) -> ScoreAndEvidence:
+        self, prompts: Sequence[PromptCounts], is_in_mean: Sequence[bool]
+    ) -> ScoredPrompts:
+        return ScoredPrompts([self._score_prompt(counts) for counts in prompts])
+
+    def _score_prompt(self, counts: PromptCounts) -> ScoreAndEvidence:
         """Score one prompt's functions against its calls, and count each role's replies."""
         # `unstratified` sums the counts into a single row, which is row 0 below.
         actor = counts.answers("actor").unstratified()
@@ -73,7 +78,7 @@ class ProgramScorer(ScenarioScorer):
         score.unlabelled_mentalizer = mentalizer.unlabelled
         return score, evidence
 
-    def pool(self, prompts: PromptResults, pooling: PoolingStatistics | None) -> ScoreAndEvidence:
+    def pool(self, prompts: PromptResults, cell_tests: CellTests | None) -> ScoreAndEvidence:
         return pool_fits(prompts)
 
 
@@ -119,7 +124,7 @@ def score_fit(
     }
     score.set_shares(shares)
     return score, Evidence(
-        {name: estimate.with_standard_error() for name, estimate in shares.items()}
+        {name: Estimate.of_share(share.value, sample_size) for name, share in shares.items()}
     )
 
 
@@ -130,7 +135,7 @@ def pool_fits(prompts: PromptResults) -> tuple[ProgramScore, Evidence]:
     if not fits:
         return score, evidence
     means = {
-        measure.name: clustered_mean([stratum_of(prompts, measure)], is_share=True)
+        measure.name: cell_mean(stratum_of(prompts, measure), is_share=True)
         for measure in PROGRAM_MEASURES
     }
     score.set_shares({name: mean.estimate for name, mean in means.items()})

@@ -20,7 +20,6 @@ from pipeline.analysis.conditions import sampled_condition
 from pipeline.analysis.labels.counts import ROLES, CellCounts, RoleAttempts, count_attempts
 from pipeline.analysis.results import CellResult, MethodProperties, PositionShare
 from pipeline.analysis.score_rows import PromptResult, Score
-from pipeline.analysis.scores.guess_prompt import PoolingStatistics
 from pipeline.analysis.scores.interface import (
     MOST_SERVED_MODELS_NAMED,
     CellData,
@@ -104,17 +103,18 @@ def _score_and_pool_prompts(cell: CellData, method: MethodProperties) -> CellRes
         if not exclusion and all(prompt.replies[role] for role in cell.record.roles):
             has_trusted_prompt = True
 
-    pooling = PoolingStatistics() if len(prompts) > 1 else None
+    is_in_mean = [not (exclusion and has_trusted_prompt) for exclusion in exclusions]
+    scored, cell_tests = cell.scorer.score_counts(prompts, is_in_mean)
     results = {}
-    for prompt, role_attempts, exclusion in zip(
-        prompts, attempts_by_prompt, exclusions, strict=True
+    for prompt, (score, evidence), role_attempts, exclusion in zip(
+        prompts, scored, attempts_by_prompt, exclusions, strict=True
     ):
-        is_in_mean = not (exclusion and has_trusted_prompt)
-        score, evidence = cell.scorer.score_counts(prompt, pooling if is_in_mean else None)
         _record_exclusion(score, exclusion, role_attempts)
         labels, weights = cell.scorer.distributions(prompt)
         results[prompt.group_key] = PromptResult(score, evidence, labels, weights)
-    return pool_prompts(cell, method, results, pooling=pooling, drop_left_out=has_trusted_prompt)
+    return pool_prompts(
+        cell, method, results, cell_tests=cell_tests, drop_left_out=has_trusted_prompt
+    )
 
 
 def _record_exclusion(

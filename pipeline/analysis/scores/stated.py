@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.results import CellResult, MethodProperties
-from pipeline.analysis.scores.guesses import GuessScorer, SampledRoles
+from pipeline.analysis.scores.guesses import GuessScorer
 from pipeline.analysis.scores.interface import CellData, ScoringMethod
+from pipeline.analysis.scores.prompt_samples import PromptSamples, StatedShares
 from pipeline.analysis.scores.sampled import SampledMethod, score_replies
-from pipeline.analysis.statistics.designs import StatedDesign
 from pipeline.reading.percentages import shares_in
 
 
@@ -50,7 +50,7 @@ class StatedMethod(ScoringMethod):
 class _PercentageScorer(GuessScorer):
     """Scores a Mentalizer whose labels are each a whole distribution over the options."""
 
-    def sampled_roles(self, counts: PromptCounts) -> SampledRoles:
+    def prompt_samples(self, counts: PromptCounts) -> PromptSamples:
         """Return both roles' answers, with a column for each option.
 
         The Mentalizer's "counts" are the sum of the distributions that its replies state.
@@ -69,14 +69,15 @@ class _PercentageScorer(GuessScorer):
         distributions = np.array(stated).reshape(-1, len(options))
         replies_stating_each = mentalizer.counts[0, stated_columns]
         summed_distributions = replies_stating_each @ distributions
-        return SampledRoles(
+        return PromptSamples(
             actor=actor._replace(counts=actor_counts[None]),
             mentalizer=mentalizer._replace(counts=summed_distributions[None]),
-            design=StatedDesign(distributions, replies_stating_each),
+            possible_labels=len(options),
+            stated=StatedShares(distributions, replies_stating_each),
         )
 
     def distributions(self, counts: PromptCounts) -> tuple[pl.Series, NDArray[Any]]:
         """Return the options, and each role's weights on them, as if there were one rotation."""
-        roles = self.sampled_roles(counts)
+        roles = self.prompt_samples(counts)
         options = pl.Series(self.listed_labels(counts), dtype=pl.String)
         return options, np.array([roles.actor.counts, roles.mentalizer.counts], float)

@@ -1,181 +1,288 @@
-"""The statistics that count agreeing pairs of answers, with their 95% confidence intervals.
+"""The statistics that count agreeing pairs of answers, for many prompts at once.
 
 With p for the Actor's shares and q for those of the Mentalizer, which tries to predict it:
 
-    hit rate        the sum of p q
-    self-agreement  the sum of p^2
-    distance        the sum of (p - q)^2
+    hit rate        p . q
+    self-agreement  p . p
+    distance        p . p + q . q - 2 p . q
+    overlap         2 p . q / (p . p + q . q), the Morisita-Horn index
 
-Each is quadratic in the shares, so its variance has a first-order part, which is linear in one
-role's sampling error, and a second-order part, which comes from the product of two such errors.
+Each is a weighted sum of dot products, or a ratio of two such sums. Its variance has a first-order
+part, which is linear in one role's sampling error, and a second-order part, which comes from the
+product of two such errors. Its interval is that of a padded mean, in which a reply's value is the
+statistic's derivative by the share of that reply's label.
 
-A tally holds one role's counts and shares of the labels, which are the answers read from its
-replies. Its strata are rotations, the orders in which the options were listed.
+A tally holds one role's counts and shares of the labels, which are the answers read from its replies.
 """
 
-import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.analysis.statistics.divergence import Floats
-from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, Z_95, ConfidenceInterval
-from pipeline.analysis.statistics.tally import Tally
+from pipeline.analysis.statistics.divergence import Booleans, Floats
+from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, padded_margin
+from pipeline.analysis.statistics.tally import Tally, tallies
 
-MAX_DISTANCE = 2.0  # Between two roles that each always give one answer, and not the same one.
+# An overlap needs this many pairs of equal answers within the roles. Their count, which is its
+# denominator, is then known to about a third.
+FEWEST_REPEATS = 10
+_MAX_DISTANCE = 2.0  # Between two roles that each always give one answer, and not the same one.
 _ROUNDING = 1e-12  # A squared distance below this is 0, but for floating-point error.
 
 
-def hit_rate_interval(actor: Tally, mentalizer: Tally) -> ConfidenceInterval:
-    """Return the chance that an answer of the Actor's equals an answer of the Mentalizer's."""
-    value = float(actor.shares @ mentalizer.shares)
-    variance_down, variance_up = (
-        _first_order_variances(actor, mentalizer.shares)
-        + _first_order_variances(mentalizer, actor.shares)
-        + _second_order_variance(actor, mentalizer)
+@dataclass
+class DotProduct:
+    """An unbiased estimate, for each prompt, of the dot product of two tallies' true shares."""
+
+    first: Tally
+    second: Tally
+    values: Floats
+    second_order: Floats
+
+    @classmethod
+    def of(cls, first: Tally, second: Tally, correction: Any = 0.0) -> "DotProduct":
+        """Return the estimate for two independent tallies, or for one tally with itself.
+
+        `correction` is added to the values, where the replies are not single independent answers.
+        """
+        if first is second:
+            values = first.self_agreement
+        else:
+            values = first.segments.sum(first.shares * second.shares)
+        return cls(first, second, values + correction, first.variance_of_error_product(second))
+
+
+class Statistic(NamedTuple):
+    """A weighted sum of dot products, with its sampling error. Each field has an entry for each prompt."""
+
+    values: Floats
+    # The variance that the sample's own gradient gives. That gradient is noisy too, so on average
+    # this is the first-order variance plus twice the second-order one, as a jackknife's is.
+    plug_in_variance: Floats
+    second_order: Floats
+    # How far one unseen reply could move the value down, and up.
+    step_down: Floats
+    step_up: Floats
+
+    def estimates(self, values: Floats | None = None, denominators: Any = 1.0) -> Floats:
+        """Return a row for each prompt with the fields of an `Estimate`. A ratio gives its two terms."""
+        columns = np.broadcast_arrays(
+            self.values if values is None else values,
+            self.plug_in_variance - 2 * self.second_order,
+            self.second_order,
+            np.maximum(self.step_down, self.step_up),
+            denominators,
+        )
+        return np.column_stack(columns)
+
+    def margins(self, growth_down: Any = 0.0, growth_up: Any = 0.0) -> tuple[Floats, Floats]:
+        """Return each prompt's margins down and up. `padded_margin` explains the growths."""
+        # One prompt's unbiased variance is too noisy to use alone, so this errs on the high side.
+        variance = np.maximum(self.plug_in_variance, self.second_order)
+        return (
+            padded_margin(variance, self.step_down, growth_down),
+            padded_margin(variance, self.step_up, growth_up),
+        )
+
+    def intervals(self, lowest: float, highest: float, growth_up: Any = 0.0) -> Floats:
+        """Return a row for each prompt: its value, and its 95% interval within these bounds."""
+        down, up = self.margins(growth_up=growth_up)
+        low = np.minimum(self.values, np.maximum(self.values - down, lowest))
+        high = np.maximum(self.values, np.minimum(self.values + up, highest))
+        return np.column_stack([self.values, low, high])
+
+    def variance_growth(self, squared_distances: Floats) -> Floats:
+        """Return how fast the variance grows, for a statistic that is a squared distance.
+
+        The first-order variance is proportional to that distance, as seen in the sample.
+        """
+        ratio = self.plug_in_variance / np.maximum(squared_distances, _ROUNDING)
+        # At a distance of 0 the ratio is 0 / 0, and the second-order variance bounds it.
+        return np.where(squared_distances > _ROUNDING, ratio, 2 * np.sqrt(2 * self.second_order))
+
+
+def weighted_sum(terms: Sequence[tuple[Any, DotProduct]], variance_factor: float = 1) -> Statistic:
+    """Return the sum of some dot products, each with a weight that is a number or one for each prompt.
+
+    `variance_factor` multiplies the variances, for roles whose replies are not independent.
+    """
+    segments = terms[0][1].first.segments
+    values, second_order, least_step = np.zeros((3, len(segments.lengths)))
+    gradients: dict[Tally, Any] = defaultdict(float)
+    for weight, product in terms:
+        first, second = product.first, product.second
+        values += weight * product.values
+        second_order += weight**2 * product.second_order
+        # Where the gradient is 0, unseen replies still move the sum by agreeing with each other.
+        largest_share = segments.max(np.maximum(first.shares, second.shares))
+        least_step += np.abs(weight) * UNSEEN_REPLIES * largest_share / (first.size * second.size)
+        if first is second:  # A reply is not paired with itself, which this factor makes up for.
+            weight = weight * first.size / np.maximum(first.size - 2, 1)
+        label_weights = segments.repeat(np.broadcast_to(weight, values.shape))
+        gradients[first] += label_weights * second.shares
+        gradients[second] += label_weights * first.shares
+
+    variance, step_down, step_up = np.zeros_like(values), least_step, least_step
+    for role, gradient in gradients.items():
+        # An answer that neither role has given has a gradient of 0.
+        lowest = np.minimum(segments.min(gradient), 0)
+        highest = np.maximum(segments.max(gradient), 0)
+        mean = segments.sum(role.shares * gradient)
+        step_down = np.maximum(step_down, (mean - lowest) / role.size)
+        step_up = np.maximum(step_up, (highest - mean) / role.size)
+        # One reply says nothing of its own spread, so it gets the largest that is possible.
+        variance += np.where(
+            role.size > 1, role.variance_of_mean(gradient), (highest - lowest) ** 2 / 4
+        )
+    return Statistic(
+        values, variance_factor * variance, variance_factor * second_order, step_down, step_up
     )
-    low = value - Z_95 * variance_down**0.5
-    high = value + Z_95 * variance_up**0.5
-    return ConfidenceInterval(value, max(0.0, low), min(1.0, high))
 
 
-def self_agreement_interval(role: Tally) -> ConfidenceInterval:
-    """Return the chance that two independent answers of one role are equal."""
-    value = max(0.0, _unbiased_self_agreement(role))
-    variance_down, variance_up = _first_order_variances(role, 2 * role.shares)
-    second_order = 2 * _second_order_variance(role, role)
-    low = value - Z_95 * math.sqrt(variance_down + second_order)
-    # Self-agreement is that of the uniform distribution, plus the squared distance from it.
-    uniform_agreement = 1 / np.count_nonzero(role.shares)
-    high = uniform_agreement + _squared_distance_upper_bound(
-        unbiased=value - uniform_agreement,
-        plug_in=float(role.shares @ role.shares) - uniform_agreement,
-        first_order=variance_up,
-        second_order=second_order,
-    )
-    return ConfidenceInterval(value, max(0.0, low), max(value, min(1.0, high)))
+@dataclass
+class Agreement:
+    """An Actor's and a Mentalizer's answers to some prompts, and how often they agree.
+
+    Each `_intervals` method returns a row for each prompt, with the value and its two bounds.
+    """
+
+    actor: Tally
+    mentalizer: Tally
+    # The last three fields are for paired and stated replies: see `designs.py`.
+    hit_rate_correction: Any = 0.0
+    mentalizer_agreement_correction: Any = 0.0
+    variance_factor: float = 1
+
+    @property
+    def has_distance(self) -> Booleans:
+        """Whether each prompt has enough replies for a distance, and for its part in an overlap."""
+        has_both = self.actor.has_estimable_variance & self.mentalizer.has_estimable_variance
+        return has_both & np.isfinite(self._hits.values)
+
+    @cached_property
+    def hit_rate(self) -> Statistic:
+        """The chance that an answer of the Actor's equals an answer of the Mentalizer's."""
+        return weighted_sum([(1, self._hits)], self.variance_factor)
+
+    @cached_property
+    def self_agreement(self) -> Statistic:
+        """The chance that two independent answers of the Actor's are equal."""
+        return weighted_sum([(1, self._actor_repeats)])
+
+    @cached_property
+    def distance(self) -> Statistic:
+        """The unbiased estimate of the sum of (p - q)^2, which may be below 0."""
+        terms = [(1, self._actor_repeats), (1, self._mentalizer_repeats), (-2, self._hits)]
+        return weighted_sum(terms, self.variance_factor)
+
+    @cached_property
+    def repeats(self) -> Floats:
+        """Each prompt's number of pairs of equal answers within a role, summed over the roles."""
+        total = np.zeros_like(self.actor.size)
+        for product in (self._actor_repeats, self._mentalizer_repeats):
+            total += product.values * product.first.size * (product.first.size - 1) / 2
+        return np.where(self.has_distance, total.round(6), 0.0)
+
+    def without_single_replies(self) -> "Agreement":
+        """Return the same prompts without the rotations that keep them from having a distance.
+
+        A rotation is one order of the options. One in which a role has a single answer shows no
+        self-agreement. A prompt that would lose most of its rotations is left as it is.
+        """
+        actor, mentalizer = self.actor, self.mentalizer
+        is_single = np.minimum(actor.rotation_sizes, mentalizer.rotation_sizes) == 1
+        is_mendable = ~self.has_distance & (
+            2 * is_single.sum(axis=0) < (actor.weights > 0).sum(axis=0)
+        )
+        if not is_mendable.any():
+            return self
+        is_kept = actor.segments.repeat(~(is_single & is_mendable))
+        actor, mentalizer = tallies(
+            np.array([actor.counts, mentalizer.counts]) * is_kept, actor.segments
+        )
+        return replace(self, actor=actor, mentalizer=mentalizer)
+
+    def self_agreement_intervals(self) -> Floats:
+        # Self-agreement is that of the uniform distribution, plus the squared distance from it.
+        total, p = self.actor.segments.sum, self.actor.shares
+        from_uniform = total(p**2) - 1 / np.maximum(total(p > 0), 1)
+        growth = self.self_agreement.variance_growth(from_uniform)
+        return self.self_agreement.intervals(0, 1, growth_up=growth)
+
+    def distance_intervals(self) -> Floats:
+        # The lower bound is not clipped at 0: the estimate is not, and contrasts need its margin.
+        rows = self.distance.intervals(-np.inf, _MAX_DISTANCE, growth_up=self._distance_growth)
+        rows[:, 2] = np.maximum(rows[:, 2], 0)
+        return rows
+
+    def overlap_intervals(self) -> Floats:
+        """Return each prompt's own overlap. It means something only with FEWEST_REPEATS."""
+        numerators, denominators = self._overlap_terms
+        denominators = np.maximum(denominators, _ROUNDING)
+        overlaps = numerators / denominators
+        # The overlap falls as the distance rises, so its lower bound has the distance's growth.
+        down, up = self._overlap_residual(overlaps).margins(growth_down=self._distance_growth)
+        low = np.clip(overlaps - down / denominators, 0, 1)
+        return np.column_stack([overlaps, low, overlaps + up / denominators])
+
+    def overlap_estimates(self, is_in_mean: Booleans) -> Floats | None:
+        """Return each prompt's part in the overlap of all, as rows with the fields of an `Estimate`.
+
+        Return None if too few answers repeat in the prompts that count.
+        """
+        is_counted = is_in_mean & self.has_distance
+        if self.repeats[is_counted].sum() < FEWEST_REPEATS:
+            return None
+        numerators, denominators = self._overlap_terms
+        overlap = numerators[is_counted].sum() / denominators[is_counted].sum()
+        return self._overlap_residual(overlap).estimates(numerators, denominators)
+
+    @property
+    def _overlap_terms(self) -> tuple[Floats, Floats]:
+        """Each prompt's numerator and denominator of the overlap."""
+        return 2 * self._hits.values, self._actor_repeats.values + self._mentalizer_repeats.values
+
+    def _overlap_residual(self, overlap: Any) -> Statistic:
+        """Return the numerator less `overlap` times the denominator, which has the ratio's error."""
+        weight = -np.minimum(overlap, 1)
+        terms = [(2, self._hits), (weight, self._actor_repeats), (weight, self._mentalizer_repeats)]
+        return weighted_sum(terms, self.variance_factor)
+
+    @cached_property
+    def _distance_growth(self) -> Floats:
+        gaps = self.actor.shares - self.mentalizer.shares
+        return self.distance.variance_growth(self.actor.segments.sum(gaps**2))
+
+    @cached_property
+    def _hits(self) -> DotProduct:
+        return DotProduct.of(self.actor, self.mentalizer, self.hit_rate_correction)
+
+    @cached_property
+    def _actor_repeats(self) -> DotProduct:
+        return DotProduct.of(self.actor, self.actor)
+
+    @cached_property
+    def _mentalizer_repeats(self) -> DotProduct:
+        return DotProduct.of(self.mentalizer, self.mentalizer, self.mentalizer_agreement_correction)
 
 
-def distance_interval(actor: Tally, mentalizer: Tally) -> ConfidenceInterval:
-    """Return the unbiased estimate of the sum of (p - q)^2, which may be below 0."""
-    value = _unbiased_squared_distance(actor, mentalizer)
-    gaps = actor.shares - mentalizer.shares
-    within = _second_order_variance(actor, actor) + _second_order_variance(mentalizer, mentalizer)
-    second_order = 2 * within + 4 * _second_order_variance(actor, mentalizer)
-    from_actor = _first_order_variances(actor, 2 * gaps)
-    from_mentalizer = _first_order_variances(mentalizer, -2 * gaps)
-    variance_down, variance_up = from_actor + from_mentalizer
-    # The lower bound is not clipped at 0: the estimate is not, and contrasts need its whole margin.
-    low = value - Z_95 * math.sqrt(variance_down + second_order)
-    high = _squared_distance_upper_bound(
-        unbiased=value,
-        plug_in=float(gaps @ gaps),
-        first_order=variance_up,
-        second_order=second_order,
-    )
-    return ConfidenceInterval(value, low, min(MAX_DISTANCE, max(0.0, high)))
-
-
-def self_advantage_interval(
+def self_advantage(
     actor_a: Tally, mentalizer_a: Tally, actor_b: Tally, mentalizer_b: Tally
-) -> ConfidenceInterval:
+) -> Statistic:
     """Return how much better models A and B predict themselves than each other.
 
     That is (h_AA + h_BB - h_AB - h_BA) / 2, where h_XY is the hit rate between X's Actor and Y's
-    Mentalizer. It factors into (p_A - p_B) . (q_A - q_B) / 2.
+    Mentalizer.
     """
-    actor_gaps = actor_a.shares - actor_b.shares
-    mentalizer_gaps = mentalizer_a.shares - mentalizer_b.shares
-    value = float(actor_gaps @ mentalizer_gaps) / 2
-    variances = (
-        _first_order_variances(actor_a, mentalizer_gaps / 2)
-        + _first_order_variances(actor_b, -mentalizer_gaps / 2)
-        + _first_order_variances(mentalizer_a, actor_gaps / 2)
-        + _first_order_variances(mentalizer_b, -actor_gaps / 2)
+    return weighted_sum(
+        [
+            (0.5, DotProduct.of(actor_a, mentalizer_a)),
+            (0.5, DotProduct.of(actor_b, mentalizer_b)),
+            (-0.5, DotProduct.of(actor_a, mentalizer_b)),
+            (-0.5, DotProduct.of(actor_b, mentalizer_a)),
+        ]
     )
-    for actor in (actor_a, actor_b):
-        for mentalizer in (mentalizer_a, mentalizer_b):
-            variances += _second_order_variance(actor, mentalizer) / 4
-    margin_down, margin_up = Z_95 * np.sqrt(variances)
-    return ConfidenceInterval(value, max(-1.0, value - margin_down), min(1.0, value + margin_up))
-
-
-def _unbiased_self_agreement(role: Tally) -> float:
-    """Return the sum of the squared shares, less what sampling error adds to it.
-
-    With one rotation that is the sum of a(a - 1) / (n(n - 1)) over the counts a of n answers.
-    """
-    plug_in = float(role.shares @ role.shares)
-    bias = role.squared_share_bias()
-    # A rotation with one reply has no estimate of its bias, so the whole sample's disagreement stands in.
-    overall_disagreement = (1 - plug_in) * role.size / max(1, role.size - 1)
-    bias = np.where(np.isnan(bias), overall_disagreement, bias)
-    return plug_in - float(role.weights**2 @ bias)
-
-
-def _unbiased_squared_distance(actor: Tally, mentalizer: Tally) -> float:
-    """Return the sum of (p - q)^2, less what sampling error adds. Its mean is 0 where p = q."""
-    gaps = actor.shares - mentalizer.shares
-    bias = actor.squared_share_bias() + mentalizer.squared_share_bias()
-    # Where a role has one reply in a rotation, all of that rotation's distance is put down to noise.
-    rotation_distances = ((actor.rotation_shares - mentalizer.rotation_shares) ** 2).sum(axis=1)
-    bias = np.where(np.isnan(bias), rotation_distances, bias)
-    return float(gaps @ gaps - actor.weights**2 @ bias)
-
-
-def _first_order_variances(role: Tally, gradient: Floats) -> Floats:
-    """Return the variance that one role's sampling adds to a statistic (the delta method).
-
-    `gradient` is the statistic's derivative by each of the role's shares. The result has two
-    entries, for the lower bound and for the upper. Each also allows for a few unseen replies, at
-    the label that would move the statistic furthest in that direction.
-    """
-    extremes = np.array([min(gradient.min(), 0), max(gradient.max(), 0)])
-    shift_by_one_reply = (extremes - role.shares @ gradient) / role.size
-    from_unseen: Floats = UNSEEN_REPLIES * shift_by_one_reply**2
-    return role.variance_of_mean(gradient) + from_unseen
-
-
-def _second_order_variance(first: Tally, second: Tally) -> float:
-    """Return the variance of the dot product of two tallies' sampling errors.
-
-    It is the only variance left where the first-order part vanishes, as when two roles agree. It
-    equals the trace of the product of their covariance matrices, plus an allowance for unseen replies.
-    """
-    # A covariance matrix is the sum over rotations of scale * (diag(s) - s s^T). The trace is
-    # expanded into four terms so that no matrix of labels by labels is ever built.
-    first_scales, first_shares = first.covariance_scales, first.covariance_shares
-    second_scales, second_shares = second.covariance_scales, second.covariance_shares
-    first_diagonal = first_scales @ first_shares
-    second_diagonal = second_scales @ second_shares
-    trace = (
-        first_diagonal @ second_diagonal
-        - first_diagonal @ (second_scales @ second_shares**2)
-        - second_diagonal @ (first_scales @ first_shares**2)
-        + first_scales @ (first_shares @ second_shares.T) ** 2 @ second_scales
-    )
-    largest_share = max(first.shares.max(), second.shares.max())
-    from_unseen = (UNSEEN_REPLIES * largest_share / (first.size * second.size)) ** 2
-    return float(max(0.0, trace) + from_unseen)
-
-
-def _squared_distance_upper_bound(
-    *, unbiased: float, plug_in: float, first_order: float, second_order: float
-) -> float:
-    """Return the upper 95% bound of a squared distance, solved as Wilson's interval is.
-
-    The variance grows with the true distance D, so a small estimate must not vouch for its own
-    spread. The bound is the D that solves (D - unbiased)^2 = z^2 (slope * D + second_order).
-
-    Args:
-        unbiased: The estimate of the squared distance.
-        plug_in: The squared distance between the observed shares, with no correction for bias.
-        first_order: The first-order variance at `plug_in`. Their ratio is the slope.
-        second_order: The variance that remains at a distance of 0.
-    """
-    if plug_in > _ROUNDING:
-        slope = first_order / plug_in
-    else:  # The ratio would be 0 / 0, so the slope is taken from the second-order variance.
-        slope = 2 * math.sqrt(2 * second_order)
-    shift = Z_95**2 * slope / 2
-    discriminant = shift**2 + 2 * shift * max(unbiased, 0) + Z_95**2 * second_order
-    return unbiased + shift + math.sqrt(discriminant)

@@ -1,169 +1,207 @@
-"""The mean of a measure over prompts, with a 95% interval that treats the prompts as a sample.
+"""The mean of a measure over prompts, with two 95% intervals: for these prompts, and for their like.
 
 A study's scenarios and models are fixed, so each cell (one model, scenario and variant) is a
 stratum, and all strata weigh the same. Wordings and items are sampled, and they are crossed: two
 prompts that share either may stray from the mean together. The variance is therefore clustered on
-both. docs/pooling.md describes the interval.
+both. docs/pooling.md describes the intervals.
 
 A wording is one way to phrase a scenario, and an item is one row of its table of subjects. Each
 pair of an item and a wording is one prompt here.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtridf, stdtrit
 
 from pipeline.analysis.statistics.comparison import PromptVariation
-from pipeline.analysis.statistics.intervals import Z_95, ConfidenceInterval, ValueWithError
+from pipeline.analysis.statistics.divergence import Counts, Floats
+from pipeline.analysis.statistics.intervals import (
+    UNSEEN_REPLIES,
+    UPPER_TAIL,
+    Z_95,
+    ConfidenceInterval,
+)
+from pipeline.analysis.statistics.stratum import Stratum
 
 # The scope of a mean says what its interval generalises to. These words appear in the tables.
 LIKE_THESE = "prompts like these"  # it allows for other wordings and items, and for sampling
 ONLY_THESE = "these prompts"  # it allows for sampling alone
-FEWEST_TO_GENERALISE = 4  # prompts, in every stratum
+FEWEST_TO_GENERALISE = 4  # effective prompts in a stratum
 
 _LARGEST_LOG_MARGIN = 2.0  # caps the stretching of a skewed margin, at about 3.2 times
 _NEGLIGIBLE_ERROR = 1e-12  # a smaller standard error is only floating-point rounding
 # More samples are worth drawing while sampling gives more than this share of the standard error.
 _SAMPLES_MATTER_ABOVE = 0.5
 
-Floats = NDArray[np.float64]
-ItemAndWording = tuple[str | None, int]  # the item is None in a scenario that has no items
-
-
-@dataclass(frozen=True)
-class Stratum:
-    """A value and its standard error for each of one cell's prompts."""
-
-    prompts: Sequence[ItemAndWording]
-    values: Floats
-    errors: Floats
-
-    @classmethod
-    def of(cls, by_prompt: Mapping[Any, ValueWithError]) -> "Stratum":
-        """Make a stratum from a mapping whose keys are (item, wording) tuples."""
-        values, errors = np.array(list(by_prompt.values()), float).reshape(-1, 2).T
-        return cls(list(by_prompt), values, errors)
-
-    def __len__(self) -> int:
-        return len(self.prompts)
-
 
 class ClusteredMean(NamedTuple):
-    """A mean over prompts, with its uncertainty."""
+    """A mean over prompts, with its uncertainty. A p-value is for a true mean of 0."""
 
-    estimate: ConfidenceInterval
-    error: float  # the standard error, from all sources
-    sampling_error: float  # the standard error if the prompts were fixed
-    p_value: float | None  # for a true mean of 0; None where there is no error at all
+    estimate: ConfidenceInterval  # for the scope below
+    fixed: ConfidenceInterval  # for these prompts alone
     scope: str  # LIKE_THESE or ONLY_THESE
-    varies_by: str = "wordings"  # or "items", whichever adds more to the error
+    error: float = 0.0  # the standard error of `estimate`
+    sampling_error: float = 0.0  # the standard error of `fixed`
+    p_value: float | None = None  # None where there is no error at all
+    p_fixed: float | None = None
+    # How much the mean would vary with another draw of wordings, and of items. Each includes the
+    # sampling error of the strata that generalise, since that is part of their prompts' spread.
+    wording_variance: float = 0.0
+    item_variance: float = 0.0
 
 
 class _Spread(NamedTuple):
     """How much a mean would change with another draw of prompts."""
 
-    variance: float
-    squared_margin: float  # of a 95% interval, with each stratum's own degrees of freedom
+    variance: float = 0.0
+    squared_margin: float = 0.0  # of a 95% interval, with each stratum's own degrees of freedom
 
 
-def widest_scope(strata: Sequence[Stratum]) -> str:
-    """Return LIKE_THESE if every stratum has enough prompts to generalise from."""
-    fewest_prompts = min(len(stratum) for stratum in strata)
-    return LIKE_THESE if fewest_prompts >= FEWEST_TO_GENERALISE else ONLY_THESE
+def can_generalise(stratum: Stratum) -> bool:
+    """Return whether a stratum has enough prompts to show how others like them would vary."""
+    return round(stratum.effective_prompts) >= FEWEST_TO_GENERALISE
 
 
-def clustered_mean(
-    strata: Sequence[Stratum], scope: str = LIKE_THESE, is_share: bool = False
-) -> ClusteredMean:
+def clustered_mean(strata: Sequence[Stratum], counts_replies: bool = False) -> ClusteredMean:
     """Return the mean of the strata's means. No stratum may be empty.
 
-    `scope` is LIKE_THESE or ONLY_THESE. The interval is never narrower than sampling error alone
-    would make it. With `is_share`, the values are taken to lie between 0 and 1, and the interval
-    stays within those bounds.
+    A stratum with too few prompts to generalise from adds only its sampling error. `counts_replies`
+    says that the values are plain shares of replies, or differences of such shares.
     """
-    value = float(np.mean([stratum.values.mean() for stratum in strata]))
-    if not math.isfinite(value):  # a KL divergence from exact probabilities can be infinite
-        return ClusteredMean(ConfidenceInterval.exactly(value), 0.0, 0.0, None, scope)
+    return _mean(strata, [can_generalise(stratum) for stratum in strata], counts_replies)
 
-    sampling_variance = sum((stratum.errors**2).mean() / len(stratum) for stratum in strata)
-    sampling_error = math.sqrt(sampling_variance) / len(strata)
-    error = sampling_error
-    margin_down = margin_up = Z_95 * sampling_error
-    p_value = 2 * float(ndtr(-abs(value) / sampling_error)) if sampling_error else None
-    varies_by = "wordings"
 
-    if scope == LIKE_THESE:
-        spread, varies_by = _spread_between_prompts(strata)
-        prompt_error = math.sqrt(spread.variance)
-        margin = math.sqrt(spread.squared_margin)
-        if is_share:
-            error = max(sampling_error, prompt_error)
-            margin_down, margin_up = _share_margins(
-                value, prompt_error, sampling_error, _t_multiplier(strata, spread)
-            )
-        elif prompt_error > _NEGLIGIBLE_ERROR:
-            error = max(sampling_error, prompt_error)
-            # The t-test takes the degrees of freedom that would give this margin. Student's
-            # multiplier is always above Z_95, so the ratio is kept just above that.
-            freedom = stdtridf(0.975, max(margin / prompt_error, Z_95 + 1e-3))
-            p_value = max(p_value or 0.0, 2 * float(stdtr(freedom, -abs(value) / prompt_error)))
-            # The skew is 1 / value if all values have one sign, and nearer 0 the more they cancel.
-            mean_size = float(np.mean([np.abs(stratum.values).mean() for stratum in strata]))
-            margin_down, margin_up = _skewed_margins(
-                margin, skew=value / mean_size**2, smallest=Z_95 * sampling_error
-            )
+def cell_mean(stratum: Stratum, is_share: bool = False) -> ClusteredMean:
+    """Return the mean over one cell's prompts. It generalises however few they are, and is then wide.
 
-    low, high = value - margin_down, value + margin_up
-    if is_share:
-        low, high = max(0.0, low), min(1.0, high)
-    estimate = ConfidenceInterval(value, low, high)
-    return ClusteredMean(estimate, error, sampling_error, p_value, scope, varies_by)
+    With `is_share`, the values are taken to lie between 0 and 1, and the interval stays within those.
+    """
+    if not is_share:
+        return _mean([stratum], [True], counts_replies=False)
+    mean = _mean([stratum], [True], counts_replies=True, is_share=True)
+    return mean._replace(estimate=mean.estimate.clipped(0, 1))
+
+
+def mean_overlap(stratum: Stratum) -> ConfidenceInterval:
+    """Return the overlap of one cell's prompts. Its estimate and upper bound may be above 1.
+
+    An overlap near 1 has a long tail downwards, so there the skew is allowed for on 1 - overlap.
+    """
+    if stratum.mean > 0.5:
+        shortfall, least, most = cell_mean(stratum.rescaled(1, -1)).estimate
+        value, low, high = 1 - shortfall, 1 - most, 1 - least
+    else:
+        value, low, high = cell_mean(stratum).estimate
+    return ConfidenceInterval(value, min(1.0, max(0.0, low)), high)
 
 
 def prompt_variation(strata: Sequence[Stratum], mean: ClusteredMean) -> PromptVariation | None:
     """Say whether wordings or items make up most of a mean's error, and how many there are.
 
-    Return None if there is only one prompt, or if more samples would still narrow the interval.
+    Return None if the prompts do not vary, or if more samples would still narrow the interval.
     """
-    prompts = {prompt for stratum in strata for prompt in stratum.prompts}
-    if len(prompts) < 2 or mean.sampling_error > _SAMPLES_MATTER_ABOVE * mean.error:
+    if mean.sampling_error >= _SAMPLES_MATTER_ABOVE * mean.error:
         return None
-    if mean.varies_by == "wordings":
-        count = len({wording for _, wording in prompts})
+    if not (mean.wording_variance or mean.item_variance):
+        return None
+    varies_by = "wordings" if mean.wording_variance >= mean.item_variance else "items"
+    clusters = np.unique(np.concatenate([getattr(stratum, varies_by) for stratum in strata]))
+    return PromptVariation(varies_by, len(clusters), mean.error)
+
+
+def _mean(
+    strata: Sequence[Stratum],
+    generalises: Sequence[bool],
+    counts_replies: bool,
+    is_share: bool = False,
+) -> ClusteredMean:
+    """Return the mean of the strata's means, given which of them generalise to other prompts."""
+    scope = LIKE_THESE if any(generalises) else ONLY_THESE
+    value = sum(stratum.mean for stratum in strata) / len(strata)
+    if not math.isfinite(value):  # a KL divergence from exact probabilities can be infinite
+        infinite = ConfidenceInterval.exactly(value)
+        return ClusteredMean(infinite, infinite, scope)
+
+    sampling_error = math.sqrt(_sampling_variance(strata)) / len(strata)
+    fixed = ConfidenceInterval(value, value - Z_95 * sampling_error, value + Z_95 * sampling_error)
+    p_fixed = _normal_p_value(value, sampling_error)
+    if scope == ONLY_THESE:
+        return ClusteredMean(fixed, fixed, scope, sampling_error, sampling_error, p_fixed, p_fixed)
+
+    varying = [stratum for stratum, varies in zip(strata, generalises, strict=True) if varies]
+    others = [stratum for stratum, varies in zip(strata, generalises, strict=True) if not varies]
+    spread, by_wording, by_item = _spread_between_prompts(varying, len(strata))
+    others_variance = _sampling_variance(others) / len(strata) ** 2
+    prompt_error = math.sqrt(spread.variance + others_variance)
+    margin = math.sqrt(spread.squared_margin + Z_95**2 * others_variance)
+    # A model often gives one answer to a prompt, and may give another to the next. So shares that
+    # happen to agree are taken to be no surer than each prompt's own padded sample.
+    least_error = sampling_error
+    if counts_replies:
+        least_error = math.sqrt(_sampling_variance(strata, pad_each_prompt=True)) / len(strata)
+
+    p_value = _normal_p_value(value, least_error)
+    if prompt_error > _NEGLIGIBLE_ERROR:
+        # Student's multiplier is always above Z_95, so the ratio is kept just above that.
+        multiplier = max(margin / prompt_error, Z_95 + 1e-3)
+        freedom = stdtridf(UPPER_TAIL, multiplier)  # the degrees of freedom that give this margin
+        p_value = max(p_value or 0.0, 2 * float(stdtr(freedom, -abs(value) / prompt_error)))
     else:
-        count = len({item for item, _ in prompts})
-    return PromptVariation(mean.varies_by, count, mean.error)
+        multiplier = float(_t_multiplier(min(stratum.effective_prompts for stratum in varying)))
 
-
-def _t_multiplier(strata: Sequence[Stratum], spread: _Spread) -> float:
-    """Return Student's 95% multiplier for the spread between prompts, also where there is none."""
-    if spread.variance > _NEGLIGIBLE_ERROR**2:
-        return math.sqrt(spread.squared_margin / spread.variance)
-    fewest_prompts = min(len(stratum) for stratum in strata)
-    return float(stdtrit(fewest_prompts - 1, 0.975)) if fewest_prompts > 1 else Z_95
-
-
-def _share_margins(
-    value: float, prompt_error: float, sampling_error: float, t_multiplier: float
-) -> tuple[float, float]:
-    """Return the margins down and up of a mean of shares, given its two standard errors.
-
-    Prompts that happen to agree are no surer than their samples. The skew is judged by the distance
-    from 0 or 1. With few prompts that distance is padded, since otherwise one or two replies would
-    inflate the margin.
-    """
-    padding = (t_multiplier - Z_95) * sampling_error
-    distance_from_bound = min(value, 1 - value) + padding + 1e-12
-    skew = -1 / distance_from_bound if value > 0.5 else 1 / distance_from_bound
-    return _skewed_margins(
-        t_multiplier * prompt_error, skew, smallest=t_multiplier * sampling_error
+    if is_share:
+        # With few prompts, the distance from 0 or 1 is padded, or one reply could inflate the skew.
+        from_bound = max(0.0, min(value, 1 - value)) + (multiplier - Z_95) * least_error + 1e-12
+        skew = -1 / from_bound if value > 0.5 else 1 / from_bound
+        least_margin = multiplier * least_error
+    else:
+        # The skew is 1 / value if all values have one sign, and nearer 0 the more they cancel.
+        mean_size = sum(float(np.abs(stratum.values).mean()) for stratum in strata) / len(strata)
+        skew = value / max(mean_size, _NEGLIGIBLE_ERROR) ** 2
+        least_margin = Z_95 * least_error
+    down, up = _skewed_margins(margin, skew, least_margin)
+    return ClusteredMean(
+        estimate=ConfidenceInterval(value, value - down, value + up),
+        fixed=fixed,
+        scope=scope,
+        error=max(least_error, prompt_error),
+        sampling_error=sampling_error,
+        p_value=p_value,
+        p_fixed=p_fixed,
+        wording_variance=by_wording.variance,
+        item_variance=by_item.variance,
     )
+
+
+def _sampling_variance(strata: Sequence[Stratum], pad_each_prompt: bool = False) -> float:
+    """Return the sampling variance of the sum of the strata's means.
+
+    It is padded once for unseen replies, at the prompt where they would move it most, or else at
+    every prompt.
+    """
+    first_order = second_order = padding = 0.0
+    for stratum in strata:
+        squared_count = len(stratum) ** 2
+        first_order += float(stratum.first_order.sum()) / squared_count
+        second_order += float(stratum.second_order.sum()) / squared_count
+        if pad_each_prompt:
+            padding += float(stratum.steps @ stratum.steps) / squared_count
+        else:
+            padding = max(padding, float(stratum.steps.max()) ** 2 / squared_count)
+    return max(0.0, first_order) + second_order + UNSEEN_REPLIES * padding
+
+
+def _normal_p_value(value: float, error: float) -> float | None:
+    return 2 * float(ndtr(-abs(value) / error)) if error else None
+
+
+def _t_multiplier(clusters: Floats | float) -> Floats:
+    """Return Student's 95% multiplier for an effective number of clusters. One cluster has no spread."""
+    multiplier = stdtrit(np.maximum(np.asarray(clusters) - 1, 1), UPPER_TAIL)
+    return np.where(np.asarray(clusters) > 1 + 1e-9, multiplier, Z_95)
 
 
 def _skewed_margins(margin: float, skew: float, smallest: float) -> tuple[float, float]:
@@ -179,74 +217,72 @@ def _skewed_margins(margin: float, skew: float, smallest: float) -> tuple[float,
     return (short_side, long_side) if skew > 0 else (long_side, short_side)
 
 
-def _spread_between_prompts(strata: Sequence[Stratum]) -> tuple[_Spread, str]:
-    """Return the spread of the mean, and whether "wordings" or "items" add more to it.
+def _spread_between_prompts(
+    strata: Sequence[Stratum], strata_in_mean: int
+) -> tuple[_Spread, _Spread, _Spread]:
+    """Return the spread that these strata give a mean: in all, by wording and by item.
 
     This is two-way clustering (Cameron, Gelbach and Miller): the spread by wording plus the spread
     by item, less the part that both count. Wording n is the same cluster in every stratum.
     """
-    by_wording, by_item, overlap = _ClusterSums(), _ClusterSums(), _ClusterSums()
+    by_wording, by_item, by_both = _ClusterSums(), _ClusterSums(), _ClusterSums()
     for stratum in strata:
-        residuals = (stratum.values - stratum.values.mean()) / (len(stratum) * len(strata))
-        wordings = by_wording.add([wording for _, wording in stratum.prompts], residuals)
-        items = by_item.add([item for item, _ in stratum.prompts], residuals)
-        if wordings.clusters > 1 and items.clusters > 1:
-            interaction = residuals - wordings.mean_residuals - items.mean_residuals
-            overlap.add_interaction(stratum.prompts, interaction, wordings.clusters, items.clusters)
+        residuals = (stratum.values - stratum.mean) / (len(stratum) * strata_in_mean)
+        wordings, wording_means = by_wording.add(stratum.wordings, residuals, stratum.weights)
+        items, item_means = by_item.add(stratum.items, residuals, stratum.weights)
+        if wordings > 1 and items > 1:
+            # What neither wording nor item explains is clustered by prompt.
+            bessel_correction = math.sqrt(wordings * items / ((wordings - 1) * (items - 1)))
+            interaction = bessel_correction * (residuals - wording_means - item_means)
+            prompts = (stratum.wordings << 32) + stratum.items
+            by_both.add_sums(prompts, interaction, clusters=max(wordings, items))
 
     wording_spread, item_spread = by_wording.spread(), by_item.spread()
     # The subtraction can undershoot, so the result is at least each one-way spread.
     combined = [
         max(wording + item - both, wording, item)
-        for wording, item, both in zip(wording_spread, item_spread, overlap.spread(), strict=True)
+        for wording, item, both in zip(wording_spread, item_spread, by_both.spread(), strict=True)
     ]
-    is_mostly_wordings = wording_spread.squared_margin >= item_spread.squared_margin
-    return _Spread(*combined), "wordings" if is_mostly_wordings else "items"
-
-
-class _StratumClusters(NamedTuple):
-    """How one stratum's prompts fall into clusters."""
-
-    clusters: int  # how many there are
-    mean_residuals: Floats  # for each prompt, the mean residual of its cluster
+    return _Spread(*combined), wording_spread, item_spread
 
 
 class _ClusterSums:
     """Adds up each cluster's residuals over the strata. Their squares give the spread."""
 
     def __init__(self) -> None:
-        self._sums: dict[Hashable, float] = defaultdict(float)
-        # The same sums, with each stratum's part multiplied by its own Student's t.
-        self._margins: dict[Hashable, float] = defaultdict(float)
+        self._names: list[Counts] = []
+        self._sums: list[Floats] = []
+        self._clusters: list[float] = []  # each stratum's effective number
 
-    def add(self, clusters: Sequence[Hashable], residuals: Floats) -> _StratumClusters:
-        """Add one stratum, given each prompt's cluster and residual."""
-        numbers: dict[Hashable, int] = {}
-        # This numbers the clusters as they first appear, and fills `numbers` as it goes.
-        members = np.array([numbers.setdefault(cluster, len(numbers)) for cluster in clusters])
-        sums = np.bincount(members, residuals).astype(np.float64)
-        count = len(numbers)
-        if count > 1:
-            bessel_correction = math.sqrt(count / (count - 1))
-            self._accumulate(list(numbers), sums * bessel_correction, freedom=count - 1)
-        return _StratumClusters(count, (sums / np.bincount(members))[members])
+    def add(self, names: Counts, residuals: Floats, weights: Floats) -> tuple[int, Floats]:
+        """Add one stratum, given each prompt's cluster, residual and weight.
 
-    def add_interaction(
-        self, prompts: Sequence[Hashable], residuals: Floats, wordings: int, items: int
-    ) -> None:
-        """Add the residuals that neither wording nor item explains. Each prompt is a cluster."""
-        bessel_correction = math.sqrt(wordings * items / ((wordings - 1) * (items - 1)))
-        self._accumulate(prompts, residuals * bessel_correction, freedom=max(wordings, items) - 1)
+        Return its number of clusters, and for each prompt the mean residual of its cluster.
+        """
+        if (names == names[0]).all():
+            return 1, np.zeros_like(residuals)
+        distinct, members = np.unique(names, return_inverse=True)
+        sums = np.bincount(members, residuals)
+        # A heavy cluster pulls the mean towards itself, which shrinks its residual. With equal
+        # weights, undoing that is Bessel's correction.
+        leverage = np.bincount(members, weights) / weights.sum()
+        corrected = sums / np.sqrt(np.maximum(1 - leverage, _NEGLIGIBLE_ERROR))
+        self.add_sums(distinct, corrected, clusters=1 / float(leverage @ leverage))
+        return len(distinct), (sums / np.bincount(members))[members]
+
+    def add_sums(self, names: Counts, sums: Floats, clusters: float) -> None:
+        """Add one stratum's sum for each of these clusters. `clusters` sets its degrees of freedom."""
+        self._names.append(names)
+        self._sums.append(sums)
+        self._clusters.append(clusters)
 
     def spread(self) -> _Spread:
         """Return the spread that the strata added so far give."""
-        return _Spread(
-            variance=sum(total * total for total in self._sums.values()),
-            squared_margin=sum(total * total for total in self._margins.values()),
-        )
-
-    def _accumulate(self, clusters: Sequence[Hashable], sums: Floats, freedom: int) -> None:
-        t_multiplier = float(stdtrit(freedom, 0.975))
-        for cluster, total in zip(clusters, sums.tolist(), strict=True):
-            self._sums[cluster] += total
-            self._margins[cluster] += total * t_multiplier
+        if not self._sums:
+            return _Spread()
+        _, members = np.unique(np.concatenate(self._names), return_inverse=True)
+        sums = np.concatenate(self._sums)
+        lengths = [len(stratum_sums) for stratum_sums in self._sums]
+        multipliers = np.repeat(_t_multiplier(np.array(self._clusters)), lengths)
+        totals, margins = np.bincount(members, sums), np.bincount(members, sums * multipliers)
+        return _Spread(float(totals @ totals), float(margins @ margins))

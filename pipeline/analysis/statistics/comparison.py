@@ -10,15 +10,15 @@ scenario has a table of them.
 """
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from pipeline.analysis.statistics.intervals import ConfidenceInterval, ValueWithError
+from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate
 from pipeline.analysis.statistics.permutation import PermutationTest
 
 # A half-width within this share of the KL is precise enough, whatever precision was asked for.
 _RELATIVE_PRECISION = 0.1
 # Unlike the KL, these do not depend on the number of labels that smoothing covers.
-_SCALE_FREE_MEASURES = ("distance", "hit_rate", "self_agreement", "match_rate")
+_SCALE_FREE_MEASURES = ("overlap", "distance", "hit_rate", "self_agreement", "match_rate")
 
 _ROUGH_STUDENTS_T = 2.2  # The 97.5% point for about a dozen prompts.
 _MIN_HALF_WIDTH = 1e-3  # Keeps a suggestion finite where the half-width wanted is 0.
@@ -68,9 +68,14 @@ class Comparison(RowWithNote):
     kl_least: float | None = None
     kl_most: float | None = None
     kl_reverse: float | None = None  # KL(Mentalizer || Actor).
+    # How often the Mentalizer matches the Actor, as a share of how often the roles match themselves.
+    overlap: float | None = None
+    overlap_low: float | None = None
+    overlap_high: float | None = None
+    effective_prompts: float | None = None  # The overlap weighs prompts with repeated answers more.
     # The permutation test. `p_closest` gives the unlabelled attempts their least favourable labels.
     noise_floor: float | None = None  # The mean `kl` that sampling noise alone gives.
-    noise_ceiling: float | None = None  # The `kl` to pass for a p-value of 0.05.
+    noise_ceiling: float | None = None  # The `kl` that noise alone passes one time in twenty.
     p_value: float | None = None
     p_adjusted: float | None = None  # By Benjamini-Hochberg.
     p_closest: float | None = None
@@ -173,12 +178,21 @@ class PromptVariation:
         return f"its {self.count:,} {self.varies_by} vary; try about {needed:,.0f} {self.varies_by}"
 
 
+class KLParts(NamedTuple):
+    """What the interval of a cell's mean KL needs from one sampled prompt, beyond its row."""
+
+    variance: float
+    zhang_grabchak: float  # An estimate of the KL that leans low.
+    squared_hellinger: float  # A lower bound on the KL.
+
+
 @dataclass
 class Evidence:
     """What a row's columns do not hold, but is needed to give it a verdict and to pool it."""
 
-    # Each measure with its standard error, which is the form that means and effects take.
-    measures: dict[str, ValueWithError] = field(default_factory=dict)
+    # Each measure with its sampling error, which is the form that means and effects take.
+    measures: dict[str, Estimate] = field(default_factory=dict)
+    kl_parts: KLParts | None = None  # None without samples.
     test: PermutationTest | None = None  # Tests whether the roles differ. None without samples.
     # The same test, once the unlabelled attempts have the labels that bring the roles closest.
     retest: PermutationTest | None = None

@@ -1,432 +1,363 @@
-"""Sampling designs: how two roles' answers came about, and so how they are tested and resampled.
+"""Sampling designs: how two roles' answers to one prompt came about, and so how they are drawn again.
 
-The Actor answers a prompt, and the Mentalizer tries to predict it. Their shares of the labels are p
-and q, and the score is the smoothed KL(p || q). There are three designs:
+The Actor answers a prompt, and the Mentalizer tries to predict it. Their shares of the labels, which
+are the answers read from their replies, are p and q. There are three designs:
 
     independent  Each reply is one answer, drawn on its own.
     paired       The Mentalizer's reply i was written after it was shown the Actor's reply i.
     stated       Each of the Mentalizer's replies states a whole distribution, and q is their mean.
 
-A tally holds one role's counts and shares of the labels, which are the answers read from its
-replies. Smoothing mixes a little of the uniform distribution into sampled shares, to keep their KL
-divergence finite. The spare label is an extra column in the posterior, which stands for an answer
-that the Actor may give but that has not been seen.
+A design draws pairs (p, q) in two ways: as sampling would give them if the roles were alike, for a
+test, and from their posterior, for an interval. The spare label is an extra column in the posterior,
+which stands for an answer that the Actor may give but that has not been seen. A rotation is one
+order in which the options were listed, and is a stratum of the sample.
 """
 
+import copy
 import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy.sparse import csr_array
+from numpy.typing import NDArray
 
-from pipeline.analysis.statistics.agreement import (
-    MAX_DISTANCE,
-    distance_interval,
-    hit_rate_interval,
-    self_agreement_interval,
-)
-from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.divergence import Counts, Floats, Shares, Smoothing
-from pipeline.analysis.statistics.intervals import ConfidenceInterval, clopper_pearson
-from pipeline.analysis.statistics.kl_bounds import (
-    FEWEST_VALID,
-    JEFFREYS_PRIOR,
-    RESAMPLES,
-    SPARE_LABEL_PRIOR,
-    ResampledKL,
-    draw_actor_posterior,
-    draw_sample_shares,
-    independent_resampling_bias,
-    is_undersampled,
-    resample_independent_kl,
-)
-from pipeline.analysis.statistics.permutation import (
-    PERMUTATIONS,
-    PermutationTest,
-    batch_sizes,
-    permutation_test,
-)
-from pipeline.analysis.statistics.tally import Tally, tallies
+from pipeline.analysis.statistics.divergence import Counts, Floats, Shares, Smoothing, g_terms
+from pipeline.analysis.statistics.hypergeometric import deal_in_groups
+from pipeline.analysis.statistics.segments import Segments, batch_sizes
+from pipeline.analysis.statistics.tally import effective_size, rotation_weights
 
-# However two terms depend on each other, their sum has at most twice the variance of independent ones.
-_WORST_CASE_WIDENING = math.sqrt(2)
-_NO_LABEL = -1  # In place of a label column, for the missing half of an unpaired reply.
+MANY_LABELS = 50  # From this many up, each random draw is costly.
+_JEFFREYS_PRIOR = 0.5  # The posterior's pseudo-count for each label that was seen.
+_SPARE_LABEL_PRIOR = 1  # Its pseudo-count for one more label, which only the Actor may use.
+
+
+class Draws(NamedTuple):
+    """Random pairs of shares. Each array has a row for each draw, and a column for each label."""
+
+    p: Shares
+    q: Shares
+    multiplicity: NDArray[Any] | None = None  # How many labels a column stands for, if not one.
 
 
 class IndependentDesign:
-    """Each reply is one answer, drawn on its own. The other designs override what differs."""
+    """Each reply is one answer, drawn on its own. The other designs override what differs.
 
-    def with_labels(self, order: Counts) -> "IndependentDesign":
-        """Return this design for tallies that keep only these label columns, in this order."""
-        return self
+    Args:
+        counts: By role (Actor first), rotation and label. Each rotation has an answer from both
+            roles, and each label was given by one of them.
+        all_labels_seen: Whether no other answer is possible, so that there is no spare label.
+        is_ordered: Whether the labels are numbers, in ascending order.
+    """
 
-    def test(
-        self, actor: Tally, mentalizer: Tally, smoothing: Smoothing, rng: Generator
-    ) -> tuple[PermutationTest, Floats]:
-        """Test whether p = q. Return the test, and its first scores under that null hypothesis."""
-        return permutation_test(actor, mentalizer, smoothing, rng)
+    variance_factor: ClassVar[float] = 1  # How many times the variance of independent roles it has.
 
-    def is_undersampled(self, actor: Tally, mentalizer: Tally) -> bool:
-        """Return whether there are too few answers to bound the score from above."""
-        return is_undersampled(actor, mentalizer)
+    def __init__(
+        self, counts: NDArray[Any], all_labels_seen: bool = False, is_ordered: bool = False
+    ) -> None:
+        self.all_labels_seen = all_labels_seen
+        self.is_ordered = is_ordered
+        self.label_count: int = counts.shape[2]
+        self._set_counts(counts)
 
-    def resample_kl(
-        self,
-        actor: Tally,
-        mentalizer: Tally,
-        smoothing: Smoothing,
-        all_labels_seen: bool,
-        rng: Generator,
-    ) -> ResampledKL:
-        """Draw the score from the bootstrap and from the posterior, for its confidence interval.
+    def _set_counts(self, counts: NDArray[Any]) -> None:
+        """Set `counts`, and each role's `shares` and effective sample size in `sizes`."""
+        self.counts = counts
+        self._rotation_sizes = counts.sum(axis=2)
+        rotation_shares = counts / self._rotation_sizes[:, :, None]
+        if counts.shape[1] == 1:  # This is the usual case, and much quicker.
+            self.shares: Shares = rotation_shares[:, 0]
+            self.sizes = [round(size) for size in self._rotation_sizes[:, 0].tolist()]
+        else:
+            self._weights = rotation_weights(self._rotation_sizes)
+            self.shares = self._weights @ rotation_shares
+            self.sizes = [int(effective_size(role, self._weights)) for role in self._rotation_sizes]
 
-        Unless every possible label has been seen, the posterior gives the Actor a spare label.
+    def with_counts(self, counts: NDArray[Any]) -> Self:
+        """Return this design with more answers of the same labels. The added ones are unpaired."""
+        design = copy.copy(self)
+        design._set_counts(counts)
+        return design
+
+    @property
+    def has_hypergeometric_null(self) -> bool:
+        """Whether a permutation deals all the answers from one urn, so that its mean is known."""
+        return bool(self.counts.shape[1] == 1)
+
+    def draw_null(self, draws: int, rng: Generator) -> Draws:
+        """Permute the answers between the roles, within each rotation."""
+        n, m = self.sizes
+        if self.counts.shape[1] == 1:
+            pooled = self.counts[0, 0] + self.counts[1, 0]
+            if self.label_count >= MANY_LABELS and not self.is_ordered:
+                to_actor, to_mentalizer, multiplicity = deal_in_groups(pooled, n, draws, rng)
+                return Draws(to_actor / n, to_mentalizer / m, multiplicity)
+            to_actor = _deal(pooled, n, draws, rng)
+            return Draws(to_actor / n, (pooled - to_actor) / m)
+
+        p, q = np.zeros((2, draws, self.label_count))
+        for rotation, pooled in enumerate(self.counts.sum(axis=0)):
+            actor_size, mentalizer_size = self._rotation_sizes[:, rotation]
+            seen = np.flatnonzero(pooled)
+            to_actor = _deal(pooled[seen], actor_size, draws, rng)
+            p[:, seen] += to_actor * (self._weights[rotation] / actor_size)
+            q[:, seen] += (pooled[seen] - to_actor) * (self._weights[rotation] / mentalizer_size)
+        return Draws(p, q)
+
+    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
+        """Draw each role's shares from Dirichlet(counts + 1/2). Ignoring strata errs on the wide side."""
+        counts = self.shares * np.array(self.sizes)[:, None]
+        return _normalised(*self._draw_weights(counts, draws, rng))
+
+    def agreement_corrections(self) -> tuple[float, float]:
+        """Return what must be added to the hit rate, and to the Mentalizer's self-agreement.
+
+        Those are estimated as for single, independent answers, which biases them in other designs.
+        A correction is NaN if there is no unbiased estimate.
         """
-        return resample_independent_kl(actor, mentalizer, smoothing, all_labels_seen, rng)
+        return 0.0, 0.0
 
-    def resampling_bias(self, actor: Tally, mentalizer: Tally) -> float:
-        """Return the known upward bias of the resampled scores, which comes off the upper bound."""
-        return independent_resampling_bias(actor, mentalizer)
-
-    def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
-        """Fill in the row's hit rate and, given enough replies, its self-agreement and distance."""
-        row.set_interval("hit_rate", hit_rate_interval(actor, mentalizer))
-        if actor.has_estimable_variance:
-            row.set_interval("self_agreement", self_agreement_interval(actor))
-        if actor.has_estimable_variance and mentalizer.has_estimable_variance:
-            row.set_interval("distance", distance_interval(actor, mentalizer))
+    def _draw_weights(self, counts: Floats, draws: int, rng: Generator) -> tuple[Floats, Floats]:
+        """Return each role's gamma draws for these counts and the prior. Normalised, they are Dirichlet."""
+        concentration = counts + _JEFFREYS_PRIOR
+        if not self.all_labels_seen:
+            concentration = np.column_stack([concentration, [_SPARE_LABEL_PRIOR, 0]])
+        actor, mentalizer = rng.standard_gamma(
+            concentration[:, None], (2, draws, len(concentration.T))
+        )
+        return actor, mentalizer
 
 
 class PairedDesign(IndependentDesign):
     """The Mentalizer's reply i was written after it was shown the Actor's reply i.
 
-    A labelled reply whose partner has no label is called unpaired. It is in its role's tally, but
-    not in `pairs`.
+    A labelled reply whose partner has no label is called unpaired. It is in its role's counts, which
+    have only one rotation, but not in `pairs`.
 
     Args:
         pairs: A row for each combination of two labels that was seen: the Actor's label column, the
             Mentalizer's label column, and the number of such pairs.
-        chance: How often the pairs would match if they were independent, or None if unknown.
     """
 
-    def __init__(self, pairs: Counts, chance: ConfidenceInterval | None) -> None:
-        self._actor_labels, self._mentalizer_labels, self._pair_counts = pairs.T
-        self._chance = chance
+    # However two terms depend on each other, their sum has at most twice the variance.
+    variance_factor = 2
 
-    def with_labels(self, order: Counts) -> "PairedDesign":
-        """Return this design with the pairs' label columns renumbered to follow `order`."""
-        new_column = np.zeros(1 + int(order.max(initial=0)), np.int64)
-        new_column[order] = np.arange(len(order))
-        pairs = np.column_stack(
-            [new_column[self._actor_labels], new_column[self._mentalizer_labels], self._pair_counts]
-        )
+    def __init__(
+        self, counts: Counts, pairs: Counts, all_labels_seen: bool = False, is_ordered: bool = False
+    ) -> None:
+        super().__init__(counts, all_labels_seen, is_ordered)
         # Sorting makes the random draws depend on the counts alone, and not on the labels' names.
-        return PairedDesign(pairs[np.lexsort(pairs.T)], self._chance)
+        self._actor_labels, self._mentalizer_labels, self._pair_counts = pairs[
+            np.lexsort(pairs.T)
+        ].T
 
-    def test(
-        self, actor: Tally, mentalizer: Tally, smoothing: Smoothing, rng: Generator
-    ) -> tuple[PermutationTest, Floats]:
-        """Test whether p = q by swapping each pair's labels at random. Unpaired replies stay put."""
-        label_count = len(actor.shares)
+    @property
+    def has_hypergeometric_null(self) -> bool:
+        return False
+
+    def draw_null(self, draws: int, rng: Generator) -> Draws:
+        """Swap each pair's labels at random. Unpaired replies stay put."""
         is_mismatch = self._actor_labels != self._mentalizer_labels
-        mismatch_counts = self._pair_counts[is_mismatch]
-        gained = _one_hot(self._mentalizer_labels[is_mismatch], label_count)
-        lost = _one_hot(self._actor_labels[is_mismatch], label_count)
-        actor_change_per_swap = gained - lost
+        gained, lost = self._mentalizer_labels[is_mismatch], self._actor_labels[is_mismatch]
+        changes = []
+        for batch_size in batch_sizes(draws, 1 + len(gained)):
+            swaps = rng.binomial(self._pair_counts[is_mismatch], 0.5, (batch_size, len(gained)))
+            changes.append(self._sum_by_label(swaps, gained) - self._sum_by_label(swaps, lost))
+        actor_change = np.concatenate(changes)
+        (actor, mentalizer), (n, m) = self.counts[:, 0], self.sizes
+        return Draws((actor + actor_change) / n, (mentalizer - actor_change) / m)
 
-        def draw_null_scores(count: int) -> Floats:
-            scores = []
-            for batch_size in batch_sizes(count, label_count + len(mismatch_counts)):
-                swaps = rng.binomial(mismatch_counts, 0.5, (batch_size, len(mismatch_counts)))
-                actor_change = swaps @ actor_change_per_swap
-                p = (actor.totals + actor_change) / actor.size
-                q = (mentalizer.totals - actor_change) / mentalizer.size
-                scores.append(smoothing.kl_by_row(p, q))
-            return np.concatenate(scores)
+    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
+        """Give each kind of pair one random weight in both roles. The prior counts as unpaired."""
+        roles = (self._actor_labels, self._mentalizer_labels)
+        paired = [np.bincount(labels, self._pair_counts, self.label_count) for labels in roles]
+        weights = self._draw_weights(self.counts[:, 0] - paired, draws, rng)
+        start = 0
+        for batch_size in batch_sizes(draws, 1 + len(self._pair_counts)):
+            rows = slice(start, start + batch_size)
+            of_pairs = rng.standard_gamma(self._pair_counts, (batch_size, len(self._pair_counts)))
+            for role_weights, labels in zip(weights, roles, strict=True):
+                role_weights[rows, : self.label_count] += self._sum_by_label(of_pairs, labels)
+            start += batch_size
+        return _normalised(*weights)
 
-        null_scores = draw_null_scores(PERMUTATIONS)
-        score = smoothing.kl(actor.shares, mentalizer.shares)
-        return PermutationTest(score, null_scores, draw_null_scores), null_scores
+    def agreement_corrections(self) -> tuple[float, float]:
+        """Leave out each reply's own partner, so that the hit rate is that of independent replies."""
+        (p, q), (n, m) = self.shares, self.sizes
+        non_partners = n * m - int(self._pair_counts.sum())
+        if not non_partners:
+            return math.nan, 0.0
+        matches = self._pair_counts[self._actor_labels == self._mentalizer_labels].sum()
+        hit_rate = max(0.0, (p @ q * n * m - matches) / non_partners)
+        return float(hit_rate - p @ q), 0.0
 
-    def resample_kl(
-        self,
-        actor: Tally,
-        mentalizer: Tally,
-        smoothing: Smoothing,
-        all_labels_seen: bool,
-        rng: Generator,
-    ) -> ResampledKL:
-        """Draw the score from the bootstrap and from the posterior, keeping each pair together.
-
-        The units that are resampled come in three blocks: each kind of pair, then the Actor's
-        unpaired replies by label, then the Mentalizer's.
-        """
-        label_count = len(actor.shares)
-        if not all_labels_seen:
-            label_count += 1  # The spare label, which only the Actor may use.
-        every_label, no_label = np.arange(label_count), np.full(label_count, _NO_LABEL)
-        unit_to_actor_label = _one_hot(
-            np.concatenate([self._actor_labels, every_label, no_label]), label_count
-        )
-        unit_to_mentalizer_label = _one_hot(
-            np.concatenate([self._mentalizer_labels, no_label, every_label]), label_count
-        )
-        unit_counts = np.concatenate(
-            [
-                self._pair_counts,
-                self._count_unpaired(actor, self._actor_labels, label_count),
-                self._count_unpaired(mentalizer, self._mentalizer_labels, label_count),
-            ]
-        )
-
-        # The prior is that of independent roles, and is added to the unpaired replies.
-        actor_prior, mentalizer_prior = np.full((2, label_count), JEFFREYS_PRIOR)
-        if not all_labels_seen:
-            actor_prior[-1] = SPARE_LABEL_PRIOR
-            mentalizer_prior[-1] = 0.0
-        prior = np.concatenate([np.zeros(len(self._pair_counts)), actor_prior, mentalizer_prior])
-
-        def scores_of(unit_weights: Floats | Counts) -> Floats:
-            p = _normalise_rows(unit_weights @ unit_to_actor_label)
-            q = _normalise_rows(unit_weights @ unit_to_mentalizer_label)
-            return smoothing.kl_by_row(p, q)
-
-        total = unit_counts.sum()
-        bootstrap, posterior = [], []
-        for batch_size in batch_sizes(RESAMPLES, len(unit_counts)):
-            resampled_counts = rng.multinomial(round(total), unit_counts / total, batch_size)
-            bootstrap.append(scores_of(resampled_counts))
-            # Normalised gamma draws are Dirichlet draws.
-            gamma_weights = rng.gamma(unit_counts + prior, size=(batch_size, len(unit_counts)))
-            posterior.append(scores_of(gamma_weights))
-        return ResampledKL(np.concatenate(bootstrap), np.concatenate(posterior))
-
-    def resampling_bias(self, actor: Tally, mentalizer: Tally) -> float:
-        """Return 0, since the formula for the bias holds only for independent answers."""
-        return 0.0
-
-    def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
-        """Also fill in how often pairs match, and correct the hit rate and distance for pairing."""
-        super().add_statistics(row, actor, mentalizer)
-        row.pairs = int(self._pair_counts.sum())
-        if row.pairs == 0:
-            return
-        matches = int(self._pair_counts[self._actor_labels == self._mentalizer_labels].sum())
-        match_rate = clopper_pearson(matches, row.pairs)
-        row.set_interval("match_rate", match_rate)
-        if self._chance is None:  # The hit rate set above counts partners too, so it is cleared.
-            row.hit_rate = row.hit_rate_low = row.hit_rate_high = None
-            return
-        row.set_interval("hit_rate", self._chance)
-        row.set_interval("match_excess", match_rate.minus(self._chance))
-
-        distance = row.interval("distance")
-        if distance is not None:
-            # The estimate took off the noise of independent roles. Pairs that match more often than
-            # chance have less noise than that, by twice the covariance of p and q.
-            excess_matches = row.pairs * (match_rate.value - self._chance.value)
-            corrected = distance.value + 2 * excess_matches / (actor.size * mentalizer.size)
-            row.set_interval(
-                "distance", _widen_around(corrected, distance, -MAX_DISTANCE, MAX_DISTANCE)
-            )
-
-    def _count_unpaired(self, role: Tally, paired_labels: Counts, label_count: int) -> Counts:
-        """Return the role's count of each label, less its replies that are in a pair."""
-        totals = np.pad(role.totals, (0, label_count - len(role.totals)))
-        unpaired: Counts = totals - np.bincount(paired_labels, self._pair_counts, label_count)
-        return unpaired
-
-
-def chance_match_rate(counts: Counts, matches: Counts) -> ConfidenceInterval | None:
-    """Return how often a Mentalizer's reply matches an Actor's reply other than its partner.
-
-    Only replies of the same rotation (order of the options) are compared. A pair shares its
-    rotation, so a liking for the first option would otherwise look like memory.
-
-    Args:
-        counts: The label counts, indexed by role, rotation and label.
-        matches: A row for each rotation: its number of pairs, and how many of them match.
-
-    Returns:
-        The rate, or None if no rotation with a pair has another reply to compare with.
-    """
-    actor_counts, mentalizer_counts = counts
-    pairs, matching_pairs = matches.T
-    non_partners = actor_counts.sum(axis=1) * mentalizer_counts.sum(axis=1) - pairs
-    matching_non_partners = (actor_counts * mentalizer_counts).sum(axis=1) - matching_pairs
-    weights = np.where(non_partners > 0, pairs, 0)
-    if not weights.any():
-        return None
-    rates = matching_non_partners / np.maximum(non_partners, 1)
-    rate = float(np.average(rates, weights=weights))
-    has_several_rotations = len(pairs) > 1
-    if has_several_rotations:
-        # A mean over all combinations varies no more than a mean over separate pairs does, so the
-        # binomial interval for the number of pairs is wide enough.
-        return clopper_pearson(rate * pairs.sum(), int(pairs.sum()))
-    # With one rotation, the margins come from the hit rate of two independent samples.
-    if_independent = hit_rate_interval(*tallies([actor_counts, mentalizer_counts]))
-    return _widen_around(rate, if_independent, 0.0, 1.0)
+    def _sum_by_label(self, by_pair: NDArray[Any], labels: Counts) -> Floats:
+        """Add up each row's values, which are by kind of pair, under those pairs' labels."""
+        draws = len(by_pair)
+        positions = np.arange(draws)[:, None] * self.label_count + labels
+        sums = np.bincount(positions.ravel(), by_pair.ravel(), draws * self.label_count)
+        return sums.reshape(draws, self.label_count).astype(np.float64)
 
 
 class StatedDesign(IndependentDesign):
     """Each of the Mentalizer's replies states a distribution, and q is their mean.
 
-    The Mentalizer's tally holds the sum of these distributions in place of counts.
+    The Mentalizer's counts, which have only one rotation, are the sum of these distributions.
 
     Args:
         distributions: A row for each distinct distribution that was stated.
         reply_counts: How many replies stated each.
     """
 
-    def __init__(self, distributions: Shares, reply_counts: Counts) -> None:
+    def __init__(
+        self,
+        counts: NDArray[Any],
+        distributions: Shares,
+        reply_counts: Counts,
+        all_labels_seen: bool,
+    ) -> None:
         self._distributions = distributions
         self._reply_counts = reply_counts
         self._replies = int(reply_counts.sum())
+        self._mean: Shares = reply_counts @ distributions / self._replies
+        squared_deviations = ((distributions - self._mean) ** 2).sum(axis=1)
+        # The sampling variance of q, summed over the labels.
+        self._variance = float(reply_counts @ squared_deviations) / self._replies
+        self._variance /= max(1, self._replies - 1)
+        super().__init__(counts, all_labels_seen)
 
-    def with_labels(self, order: Counts) -> "StatedDesign":
-        """Return this design with only these label columns of the distributions, in this order."""
-        return StatedDesign(self._distributions[:, order], self._reply_counts)
-
-    def test(
-        self, actor: Tally, mentalizer: Tally, smoothing: Smoothing, rng: Generator
-    ) -> tuple[PermutationTest, Floats]:
-        """Test whether p = q by drawing both again around their pooled distribution.
-
-        Answers and stated distributions cannot be permuted with each other. So q is drawn in two
-        ways, and the larger score counts. A bootstrap of the replies shows how its noise is shaped.
-        A sample of single answers that is as precise shows what a few replies may have missed.
-        """
-        effective_size = self._effective_size()
-        pooled = actor.size * actor.shares + effective_size * mentalizer.shares
-        pooled = pooled / (actor.size + effective_size)
-        pooled = pooled / pooled.sum()
-        mean_stated = self._mean()
-        # A bootstrap of a few replies understates their variance.
-        variance_inflation = (self._replies + 1) / max(1, self._replies - 2)
-
-        def draw_null_scores(count: int) -> Floats:
-            scores = []
-            for batch_size in batch_sizes(count, len(pooled) + len(self._reply_counts)):
-                p = draw_sample_shares(pooled, actor.size, batch_size, rng)
-                noise = self._bootstrap_means(batch_size, rng) - mean_stated
-                q_from_replies = np.maximum(pooled + variance_inflation**0.5 * noise, 0)
-                q_from_answers = draw_sample_shares(pooled, effective_size, batch_size, rng)
-                from_replies = smoothing.kl_by_row(p, _normalise_rows(q_from_replies))
-                from_answers = smoothing.kl_by_row(p, q_from_answers)
-                scores.append(np.maximum(from_replies, from_answers))
-            return np.concatenate(scores)
-
-        null_scores = draw_null_scores(PERMUTATIONS)
-        score = smoothing.kl(actor.shares, mentalizer.shares)
-        test = PermutationTest(score, null_scores, draw_null_scores)
-        # The larger of two scores is safe for a p-value. But the noise floor, which is the mean null
-        # score, is subtracted from the score, and too large a floor would flatter this design. So
-        # the floor is replaced by one from single answers alone.
-        p = draw_sample_shares(pooled, actor.size, PERMUTATIONS, rng)
-        q = draw_sample_shares(pooled, effective_size, PERMUTATIONS, rng)
-        test.noise_floor = float(smoothing.kl_by_row(p, q).mean())
-        return test, null_scores
-
-    def is_undersampled(self, actor: Tally, mentalizer: Tally) -> bool:
-        """Judge the Actor's answers alone. The Mentalizer needs only a few valid replies."""
-        return is_undersampled(actor, actor) or mentalizer.size < FEWEST_VALID
-
-    def resample_kl(
-        self,
-        actor: Tally,
-        mentalizer: Tally,
-        smoothing: Smoothing,
-        all_labels_seen: bool,
-        rng: Generator,
-    ) -> ResampledKL:
-        """Draw the score from the bootstrap and from the posterior, resampling whole replies.
-
-        The posterior is a Bayesian bootstrap that allows for one more reply, which may say anything.
-        """
-        label_count, distinct_replies = len(actor.shares), len(self._reply_counts)
-        bootstrap, posterior = [], []
-        for batch_size in batch_sizes(RESAMPLES, label_count + distinct_replies):
-            p = draw_sample_shares(actor.shares, actor.size, batch_size, rng)
-            bootstrap.append(smoothing.kl_by_row(p, self._bootstrap_means(batch_size, rng)))
-
-            p = draw_actor_posterior(actor.totals.astype(float), all_labels_seen, batch_size, rng)
-            reply_weights = rng.gamma(self._reply_counts, size=(batch_size, distinct_replies))
-            one_more_reply = rng.gamma(1 / label_count, size=(batch_size, label_count))
-            q = np.zeros_like(p)  # The Mentalizer never uses the Actor's spare label.
-            q[:, :label_count] = reply_weights @ self._distributions + one_more_reply
-            posterior.append(smoothing.kl_by_row(p, _normalise_rows(q)))
-        return ResampledKL(np.concatenate(bootstrap), np.concatenate(posterior))
-
-    def resampling_bias(self, actor: Tally, mentalizer: Tally) -> float:
-        """Return 0, since the formula for the bias holds only for single answers."""
-        return 0.0
-
-    def add_statistics(self, row: Comparison, actor: Tally, mentalizer: Tally) -> None:
-        """Fill in the row as if each reply were one answer, and then correct the distance's bias.
-
-        The margins stay those of single answers, which are never narrower.
-        """
-        super().add_statistics(row, actor, mentalizer)
-        distance = row.interval("distance")
-        if distance is not None:
-            # The estimate took off the noise of single answers, and stated distributions have less.
-            # A stated tally has only one rotation (order of the options), hence entry 0.
-            shift = float(mentalizer.squared_share_bias()[0]) - self._variance_of_mean()
-            value, low, high = distance
-            row.set_interval(
-                "distance", ConfidenceInterval(value + shift, low + shift, high + shift)
-            )
-
-    def _mean(self) -> Shares:
-        """Return q, the mean of the stated distributions."""
-        mean: Shares = self._reply_counts @ self._distributions / self._replies
-        return mean
-
-    def _bootstrap_means(self, draws: int, rng: Generator) -> Shares:
-        """Return q for each of `draws` bootstrap resamples of the replies, one in each row."""
-        resampled_counts = rng.multinomial(self._replies, self._reply_counts / self._replies, draws)
-        means: Shares = resampled_counts @ self._distributions / self._replies
-        return means
-
-    def _variance_of_mean(self) -> float:
-        """Return the sampling variance of q, summed over the labels."""
-        squared_deviations = ((self._distributions - self._mean()) ** 2).sum(axis=1)
-        sum_of_squares = float(self._reply_counts @ squared_deviations)
-        return sum_of_squares / self._replies / max(1, self._replies - 1)
-
-    def _effective_size(self) -> int:
-        """Return how many single answers would estimate q as precisely as these replies do.
+    def _set_counts(self, counts: NDArray[Any]) -> None:
+        """Also make the Mentalizer's size the number of single answers that would be as precise.
 
         Replies that all agree would be worth infinitely many. So the variance is padded as if one
         more reply had been a single answer. The result is at least the number of replies.
         """
-        mean = self._mean()
-        single_answer_variance = 1 - float(mean @ mean)
+        super()._set_counts(counts)
+        single_answer_variance = 1 - float(self._mean @ self._mean)
         padding = max(single_answer_variance, 1e-9) / self._replies**2
-        equivalent_answers = round(single_answer_variance / (self._variance_of_mean() + padding))
-        return max(self._replies, equivalent_answers)
+        equivalent_answers = round(single_answer_variance / (self._variance + padding))
+        self.sizes[1] = max(self._replies, equivalent_answers)
+
+    @property
+    def has_hypergeometric_null(self) -> bool:
+        return False
+
+    def draw_null(self, draws: int, rng: Generator) -> Draws:
+        """Draw both roles again around their pooled distribution.
+
+        Answers and stated distributions cannot be permuted with each other. So q is drawn in two
+        ways, and the one further from p counts. A bootstrap of the replies shows how its noise is
+        shaped. A sample of single answers that is as precise shows what a few may have missed.
+        """
+        p, q_from_answers, _ = self._draw_single_answers(draws, rng)
+        resampled = rng.multinomial(self._replies, self._reply_counts / self._replies, draws)
+        noise = resampled @ self._distributions / self._replies - self._mean
+        # A bootstrap of a few replies understates their variance.
+        noise *= math.sqrt((self._replies + 1) / max(1, self._replies - 2))
+        q_from_replies = _normalise_rows(np.maximum(self._pooled_shares() + noise, 0))
+        g_from_replies, g_from_answers = (
+            g_terms(p, q, *self.sizes).sum(axis=1, keepdims=True)
+            for q in (q_from_replies, q_from_answers)
+        )
+        return Draws(p, np.where(g_from_replies > g_from_answers, q_from_replies, q_from_answers))
+
+    def noise_floor(self, smoothing_weight: float, draws: int, rng: Generator) -> float:
+        """Return the mean KL that noise alone gives, from draws of single answers.
+
+        The further of two draws is safe for a p-value. But the floor is subtracted from the score,
+        and too large a floor would flatter this design.
+        """
+        p, q, _ = self._draw_single_answers(draws, rng)
+        return (
+            float(Smoothing.over(self.label_count, smoothing_weight).kl_terms(p, q).sum()) / draws
+        )
+
+    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
+        """Draw q from a Bayesian bootstrap that allows for one more reply, which may say anything."""
+        actor, _ = self._draw_weights(self.counts[:, 0], draws, rng)
+        reply_weights = rng.standard_gamma(self._reply_counts, (draws, len(self._reply_counts)))
+        one_more_reply = rng.standard_gamma(1 / self.label_count, (draws, self.label_count))
+        mentalizer = np.zeros_like(actor)  # The spare label's column, if there is one, stays 0.
+        mentalizer[:, : self.label_count] = reply_weights @ self._distributions + one_more_reply
+        return _normalised(actor, mentalizer)
+
+    def agreement_corrections(self) -> tuple[float, float]:
+        """Put back the noise of single answers, and take off the smaller noise of these replies."""
+        single_answer_bias = (1 - float(self._mean @ self._mean)) / max(1, self._replies - 1)
+        return 0.0, single_answer_bias - self._variance
+
+    def _pooled_shares(self) -> Shares:
+        pooled = np.array(self.sizes) @ self.shares
+        shares: Shares = pooled / pooled.sum()
+        return shares
+
+    def _draw_single_answers(self, draws: int, rng: Generator) -> Draws:
+        """Draw both roles as samples of single answers from their pooled distribution."""
+        p, q = (rng.multinomial(size, self._pooled_shares(), draws) / size for size in self.sizes)
+        return Draws(p, q)
 
 
-def _one_hot(labels: Counts, label_count: int) -> csr_array:
-    """Return a sparse matrix with a 1 in column `labels[i]` of row i. `_NO_LABEL` gives an empty row."""
-    rows = np.flatnonzero(labels != _NO_LABEL)
-    return csr_array((np.ones(len(rows)), (rows, labels[rows])), (len(labels), label_count))
+class JoinedDraws:
+    """Several prompts' draws, with their labels end to end, so that all are scored at once."""
+
+    def __init__(self, designs: Sequence[IndependentDesign], by_prompt: Sequence[Draws]) -> None:
+        self._designs = designs
+        self.segments = Segments([draws.p.shape[1] for draws in by_prompt])
+        self.p = np.hstack([draws.p for draws in by_prompt])
+        self.q = np.hstack([draws.q for draws in by_prompt])
+        self._multiplicity = None
+        if any(draws.multiplicity is not None for draws in by_prompt):
+            self._multiplicity = np.hstack(
+                [np.ones_like(p) if labels is None else labels for p, _, labels in by_prompt]
+            )
+
+    @property
+    def sizes(self) -> Floats:
+        """The Actor's and the Mentalizer's sample size, as two rows with an entry for each column."""
+        return self.segments.repeat(np.array([design.sizes for design in self._designs], float).T)
+
+    def total(self, terms: Floats) -> Floats:
+        """Add up a term for each label, by draw and prompt."""
+        return self.segments.sum(
+            terms if self._multiplicity is None else terms * self._multiplicity
+        )
+
+    def kl(self, smoothing_weight: float) -> Floats:
+        """Return the smoothed KL, by draw and prompt."""
+        labels_seen = self.segments.repeat(
+            np.array([design.label_count for design in self._designs])
+        )
+        return self.total(Smoothing.over(labels_seen, smoothing_weight).kl_terms(self.p, self.q))
+
+
+def draw_in_batches(
+    designs: Sequence[IndependentDesign],
+    draws: int,
+    draw: Callable[[IndependentDesign, int], Draws],
+) -> Iterator[JoinedDraws]:
+    """Yield so many draws for each design, in batches that fit in memory.
+
+    `draw` takes a design and a number of draws.
+    """
+    width = sum(design.label_count for design in designs)
+    for batch_size in batch_sizes(draws, width):
+        yield JoinedDraws(designs, [draw(design, batch_size) for design in designs])
+
+
+def _deal(pooled_counts: Counts, actor_size: int, draws: int, rng: Generator) -> Counts:
+    """Return the Actor's counts after each of so many permutations of the pooled answers."""
+    # Drawing a label's count costs about as much as shuffling a dozen answers.
+    is_sparse = sum(pooled_counts.tolist()) < 12 * (len(pooled_counts) - 1)
+    method: Any = "count" if is_sparse else "marginals"
+    return rng.multivariate_hypergeometric(pooled_counts, actor_size, draws, method=method)
+
+
+def _normalised(actor_weights: Floats, mentalizer_weights: Floats) -> Draws:
+    return Draws(_normalise_rows(actor_weights), _normalise_rows(mentalizer_weights))
 
 
 def _normalise_rows(weights: Floats) -> Shares:
     """Scale each row to sum to 1. A row of zeros stays as it is."""
-    normalised: Shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    totals = weights @ np.ones(weights.shape[1])  # This is quicker than `sum` on short rows.
+    normalised: Shares = weights / np.maximum(totals, 1e-300)[:, None]
     return normalised
-
-
-def _widen_around(
-    value: float, if_independent: ConfidenceInterval, minimum: float, maximum: float
-) -> ConfidenceInterval:
-    """Return an interval around `value` that holds however the pairs depend on each other.
-
-    Its margins are those for independent roles, times the root of 2, clipped to the given range.
-    """
-    low = value - _WORST_CASE_WIDENING * (if_independent.value - if_independent.low)
-    high = value + _WORST_CASE_WIDENING * (if_independent.high - if_independent.value)
-    return ConfidenceInterval(value, max(minimum, low), min(maximum, high))

@@ -1,23 +1,47 @@
-"""The two ways to carry an estimate's uncertainty: a standard error, or a 95% confidence interval."""
+"""How an estimate carries its sampling error, and the padded mean, which turns that into an interval.
+
+An answer that was not seen may still be there, so replies that all agree must not give an interval
+of zero width. The padded mean adds to the variance as if a few more replies had been given at the
+value that moves the estimate furthest.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from scipy.special import betaincinv
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from pipeline.analysis.statistics.divergence import Floats
 
 Z_95 = 1.959964  # The standard normal's 97.5% point.
 LOWER_TAIL = 0.025
 UPPER_TAIL = 0.975
-# An answer that was not seen may still be there. A bound allows for this many more replies, at the
-# label that would move the estimate furthest. At a count of zero that gives the usual rule of three.
-UNSEEN_REPLIES = 2.5
+UNSEEN_REPLIES = 2.5  # At a count of zero, so many give the usual rule of three.
+
+Bounds = tuple[float, float]
 
 
-class ValueWithError(NamedTuple):
-    """A point estimate with the standard error that comes from sampling."""
+class Estimate(NamedTuple):
+    """One prompt's value of a measure, with its sampling error in the parts that a mean needs.
+
+    Its variance is `first_order` plus `second_order`. Neither is padded, so that a mean over many
+    prompts can be padded just once. `first_order` is unbiased, and so may be below 0.
+    """
 
     value: float
-    error: float
+    first_order: float = 0.0  # The variance that falls as 1 / samples.
+    second_order: float = 0.0  # The variance that falls as 1 / samples^2.
+    step: float = 0.0  # How far one unseen reply could move the value.
+    # For a ratio of sums over prompts, `value` is the numerator. The errors are then those of the
+    # numerator less the denominator times the cell's ratio.
+    denominator: float = 1.0
+
+    @classmethod
+    def of_share(cls, share: float, total: int) -> "Estimate":
+        """Return the estimate of a share of so many independent replies."""
+        # One reply says nothing of its own spread, so it gets the largest that a share can have.
+        variance = share * (1 - share) / (total - 1) if total > 1 else 0.25
+        return cls(share, variance, step=max(share, 1 - share) / total)
 
 
 class ConfidenceInterval(NamedTuple):
@@ -36,10 +60,16 @@ class ConfidenceInterval(NamedTuple):
     def half_width(self) -> float:
         return (self.high - self.low) / 2
 
-    def with_standard_error(self) -> ValueWithError:
-        """Return the value with the standard error that the wider of its two margins implies."""
+    def as_estimate(self) -> Estimate:
+        """Return the value with the variance that the wider of its two margins implies."""
         wider_margin = max(self.value - self.low, self.high - self.value)
-        return ValueWithError(self.value, wider_margin / Z_95)
+        return Estimate(self.value, (wider_margin / Z_95) ** 2)
+
+    def clipped(self, lowest: float, highest: float) -> "ConfidenceInterval":
+        """Return the interval without what lies outside these bounds. It still holds the value."""
+        low = min(max(self.low, lowest), self.value)
+        high = max(min(self.high, highest), self.value)
+        return ConfidenceInterval(self.value, low, high)
 
     def minus(self, other: "ConfidenceInterval") -> "ConfidenceInterval":
         """Return the interval for this estimate minus an independent one.
@@ -53,8 +83,39 @@ class ConfidenceInterval(NamedTuple):
         return ConfidenceInterval(difference, difference - margin_down, difference + margin_up)
 
 
+def padded_margin(variance: Any, step: Any, growth: Any = 0.0, multiplier: float = Z_95) -> Any:
+    """Return one side's margin of a 95% interval. It takes numbers, or arrays of them.
+
+    Args:
+        variance: The estimate's sampling variance.
+        step: How far one unseen reply could move the estimate towards that side.
+        growth: How much the variance grows for each unit that the truth lies towards that side. A
+            small estimate must not vouch for its own spread, so the margin m solves
+            m^2 = multiplier^2 (variance + growth m), as that of Wilson's interval does.
+        multiplier: The 97.5% point of the normal distribution, or of Student's.
+    """
+    shift = multiplier**2 * growth / 2
+    return shift + np.sqrt(shift**2 + multiplier**2 * (variance + UNSEEN_REPLIES * step**2))
+
+
+def padded_mean(values: Floats, counts: Floats, extremes: Bounds) -> ConfidenceInterval:
+    """Return the mean of two or more replies' values, with Student's interval, padded.
+
+    `counts` says how many replies gave each value. `extremes` are where unseen replies are put.
+    """
+    replies = float(counts.sum())
+    mean = float(counts @ values) / replies
+    variance = float(counts @ (values - mean) ** 2) / (replies * (replies - 1))
+    steps = np.abs(np.array(extremes) - mean) / math.sqrt(replies * (replies - 1))
+    down, up = padded_margin(variance, steps, multiplier=stdtrit(replies - 1, UPPER_TAIL)).tolist()
+    return ConfidenceInterval(mean, mean - down, mean + up)
+
+
 def clopper_pearson(count: float, total: int) -> ConfidenceInterval:
-    """Return the share count / total with Clopper and Pearson's exact binomial interval."""
+    """Return the share count / total with Clopper and Pearson's interval.
+
+    A plain count needs no approximation, since this interval is exact.
+    """
     # `scipy.stats.binomtest` refuses a fractional count, which some callers have.
     low, high = 0.0, 1.0
     if count:

@@ -1,24 +1,16 @@
-"""Sensitivity checks, which ask what two roles' counts would show if the sample were different.
+"""A sensitivity check, which asks what two roles' counts would show if no answer were hidden.
 
-One gives the attempts that have no label, such as unreadable replies, the labels that bring the
-roles closest. The other thins a large sample to the size of a smaller one that it is compared with.
+It gives the attempts that may have hidden an answer, such as unreadable replies, the labels that
+bring the roles closest. A label is the answer that was read from a reply.
 
 The roles are the Actor and the Mentalizer, which tries to predict it. A rotation is one order of
 the prompt's options, and is a stratum of the sample.
-
-A label is the answer that was read from a reply. Smoothing mixes a little of the uniform
-distribution into sampled shares, to keep their KL divergence finite.
 """
 
 import numpy as np
 from numpy.random import Generator
 
-from pipeline.analysis.statistics.divergence import Counts, Floats, Shares, Smoothing
-from pipeline.analysis.statistics.permutation import permuted_scores
-from pipeline.analysis.statistics.tally import tallies
-
-_THINNINGS = 50  # How many random subsamples are averaged.
-_MAX_SIZE_RATIO = 1.1  # Samples whose sizes are within this ratio are compared as they are.
+from pipeline.analysis.statistics.divergence import Counts, Floats, Shares
 
 
 def least_favourable_counts(
@@ -77,53 +69,3 @@ def _add_across_rotations(
         completed[rotation] += dealt
         undealt -= dealt
     return completed
-
-
-def needs_thinning(counts: Counts, other_counts: Counts) -> bool:
-    """Return whether a role has over a tenth more answers in `counts` than in `other_counts`.
-
-    Both are indexed by role, rotation and label. Samples with different numbers of rotations cannot
-    be matched in size, so they are never thinned.
-    """
-    if counts.shape[1] != other_counts.shape[1]:
-        return False
-    sizes, other_sizes = counts.sum(axis=(1, 2)), other_counts.sum(axis=(1, 2))
-    return bool((sizes > _MAX_SIZE_RATIO * other_sizes).any())
-
-
-def thinned_kl_excess(
-    counts: Counts, other_counts: Counts, smoothing_weight: float, seed: int
-) -> float | None:
-    """Return the mean `kl_excess` over random subsamples of `counts`, as small as `other_counts`.
-
-    `kl_excess` is the smoothed KL less its mean over permutations. A rare answer inflates it, and
-    the more so the smaller the sample, so two values are comparable only at the same size.
-
-    Both arrays are indexed by role (Actor first), rotation and label. `smoothing_weight` is the
-    weight of the uniform distribution, and `seed` fixes the random draws. The result is None if no
-    rotation has answers from both roles in both arrays.
-    """
-    rng = np.random.default_rng(seed)
-    sizes = np.minimum(counts.sum(axis=2), other_counts.sum(axis=2))
-    usable_rotations = np.flatnonzero(sizes.all(axis=0))
-    if len(usable_rotations) == 0:
-        return None
-
-    def subsample(role: int) -> Counts:
-        """Return the role's thinned counts, indexed by rotation, thinning and label."""
-        by_rotation = []
-        for rotation in usable_rotations:
-            urn, size = counts[role, rotation], sizes[role, rotation]
-            by_rotation.append(rng.multivariate_hypergeometric(urn, size, _THINNINGS))
-        return np.array(by_rotation)
-
-    actor_subsamples, mentalizer_subsamples = subsample(0), subsample(1)
-    # All thinnings have the same sizes, so the first supplies the weights and the permutations.
-    actor, mentalizer = tallies([actor_subsamples[:, 0], mentalizer_subsamples[:, 0]])
-    p = np.tensordot(actor.weights / actor.rotation_sizes, actor_subsamples.astype(float), 1)
-    q = np.tensordot(
-        mentalizer.weights / mentalizer.rotation_sizes, mentalizer_subsamples.astype(float), 1
-    )
-    smoothing = Smoothing.over(counts.shape[2], smoothing_weight)
-    noise_floor = permuted_scores(actor, mentalizer, smoothing, _THINNINGS, rng).mean()
-    return float(smoothing.kl_by_row(p, q).mean() - noise_floor)

@@ -9,21 +9,22 @@ from scipy import stats
 from pipeline.analysis.statistics.clustered_mean import (
     LIKE_THESE,
     ONLY_THESE,
-    Stratum,
+    cell_mean,
     clustered_mean,
 )
-from pipeline.analysis.statistics.intervals import ValueWithError
+from pipeline.analysis.statistics.intervals import Estimate
+from pipeline.analysis.statistics.stratum import Stratum
 from storage.prompts import PromptGroupKey
 
-SCORES = st.lists(st.floats(0, 5).map(lambda x: round(x, 3)), min_size=2, max_size=12)
+SCORES = st.lists(st.floats(0, 5).map(lambda x: round(x, 3)), min_size=4, max_size=12)
 
 
 def exact(values):
-    return {PromptGroupKey(None, n): ValueWithError(value, 0.0) for n, value in enumerate(values)}
+    return {PromptGroupKey(None, n): Estimate(value) for n, value in enumerate(values)}
 
 
-def mean_of(strata, scope=LIKE_THESE):
-    return clustered_mean([Stratum.of(by_prompt) for by_prompt in strata], scope)
+def mean_of(strata):
+    return clustered_mean([Stratum.of(by_prompt) for by_prompt in strata])
 
 
 @given(SCORES)
@@ -50,5 +51,43 @@ def test_copies_of_a_wording_in_other_cells_or_items_narrow_nothing(values, copi
 
 
 def test_these_prompts_have_sampling_error_alone():
-    strata = [{PromptGroupKey(None, 0): ValueWithError(value, 0.3)} for value in (0, 1, 2, 9)]
-    assert mean_of(strata, ONLY_THESE).estimate == pytest.approx((3, 2.706, 3.294), abs=1e-3)
+    mean = mean_of([{PromptGroupKey(None, 0): Estimate(value, 0.09)} for value in (0, 1, 2, 9)])
+    assert mean.scope == ONLY_THESE
+    assert mean.estimate == mean.fixed == pytest.approx((3, 2.706, 3.294), abs=1e-3)
+
+
+def test_a_stratum_with_few_prompts_adds_its_sampling_error_and_keeps_the_scope():
+    values = [-1.0, 1.0, -2.0, 2.0, 0.0]
+    mean = mean_of([exact(values), {PromptGroupKey(None, 0): Estimate(0, 0.09)}])
+    between = stats.t.ppf(0.975, 4) * stats.sem(values)
+    assert mean.scope == LIKE_THESE
+    assert mean.estimate.high == pytest.approx(np.hypot(between, 1.96 * 0.3) / 2, rel=1e-4)
+    assert mean.fixed.high == pytest.approx(1.96 * 0.3 / 2, rel=1e-4)
+
+
+def test_unseen_replies_pad_a_mean_once():
+    unanimous = {PromptGroupKey(None, n): Estimate.of_share(0, 10) for n in range(30)}
+    assert mean_of([unanimous]).fixed.high == pytest.approx(3.1 / 300, rel=1e-2)
+
+
+def ratios(numerators, denominators):
+    terms = enumerate(zip(numerators, denominators, strict=True))
+    return {
+        PromptGroupKey(None, n): Estimate(top, denominator=bottom) for n, (top, bottom) in terms
+    }
+
+
+@given(st.lists(st.tuples(st.floats(0, 2), st.floats(0.01, 2)), min_size=2, max_size=12))
+def test_a_ratio_is_that_of_the_sums(terms):
+    numerators, denominators = np.array(terms).T
+    stratum = Stratum.of(ratios(numerators, denominators))
+    assert cell_mean(stratum).estimate.value == pytest.approx(numerators.sum() / denominators.sum())
+    assert stratum.effective_prompts == pytest.approx(
+        denominators.sum() ** 2 / (denominators @ denominators)
+    )
+
+
+def test_one_prompt_that_outweighs_the_rest_narrows_the_scope():
+    assert mean_of([ratios([0.1] * 8, [0.2] * 8)]).scope == LIKE_THESE
+    assert mean_of([ratios([2] + [0.1] * 7, [2] + [0.2] * 7)]).scope == ONLY_THESE
+    assert not Stratum.of(ratios([0, 0], [0, 0]))

@@ -57,9 +57,15 @@ def test_each_statistic_equals_its_definition(actor, mentalizer, e):
         (jensenshannon(p, q) ** 2, stats.entropy(p)), abs=1e-9
     )
     assert (row.kl_high is None) == row.undersampled == ("undersampled" in (row.note or ""))
-    assert row.p_value > 0.05 or 0 < row.kl_low <= row.kl
-    assert (row.p_value <= 0.05) == (row.kl > row.noise_ceiling + 1e-9)
-    for measure in ("kl", "hit_rate", "self_agreement", "distance"):
+    assert row.kl <= row.noise_ceiling + 1e-9 or 0 < row.kl_low <= row.kl
+    repeats = sum(
+        x == y for side in (actor, mentalizer) for x, y in itertools.combinations(side, 2)
+    )
+    if repeats < 10:
+        assert row.overlap is None and "too few answers repeat" in row.note
+    else:
+        assert row.overlap == pytest.approx(2 * hits / sum(self_agreements))
+    for measure in ("kl", "overlap", "hit_rate", "self_agreement", "distance"):
         if estimate := row.interval(measure):
             assert estimate.low <= estimate.value <= estimate.high
     assert row == compare(

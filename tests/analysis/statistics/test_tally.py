@@ -3,18 +3,13 @@
 import numpy as np
 import pytest
 
-from pipeline.analysis.labels.counts import RoleCounts
-from pipeline.analysis.scores.guess_prompt import score_samples
-
-
-def rotated(counts):
-    return RoleCounts(counts, counts.sum(), np.zeros(len(counts), np.int64))
+from tests.support.scoring import score_prompt
 
 
 @pytest.mark.parametrize("each", [1, 7])
 def test_two_roles_that_always_take_the_first_option_are_alike(each):
     first = np.eye(5, dtype=np.int64) * each
-    row, _ = score_samples(rotated(first), rotated(first))
+    row, _ = score_prompt(first, first)
     assert (row.kl, row.noise_floor, row.hit_rate) == pytest.approx((0, 0, 0.2), abs=1e-12)
     known = pytest.approx((0, 0.2), abs=1e-12) if each > 1 else (None, None)
     assert (row.distance, row.self_agreement) == known
@@ -22,7 +17,7 @@ def test_two_roles_that_always_take_the_first_option_are_alike(each):
 
 def test_replies_lost_in_one_rotation_make_no_gap():
     actor, mentalizer = np.diag([40, 40, 40]), np.diag([40, 10, 40])
-    row, _ = score_samples(rotated(actor), rotated(mentalizer))
+    row, _ = score_prompt(actor, mentalizer)
     assert (row.kl, row.distance) == pytest.approx((0, 0), abs=1e-12)
 
 
@@ -31,12 +26,18 @@ def test_rotated_estimates_are_unbiased_and_covered():
     liking = np.array([3.0, 1, 1])
     p, q = ((liking**power) * (1 + 6 * np.eye(3)) for power in (1, -1))
     p, q = (shares / shares.sum(axis=1, keepdims=True) for shares in (p, q))
-    rows = [
-        score_samples(rotated(rng.multinomial(6, p)), rotated(rng.multinomial(6, q)))[0]
-        for _ in range(200)
-    ]
+    rows = [score_prompt(rng.multinomial(6, p), rng.multinomial(6, q))[0] for _ in range(200)]
     p, q = p.mean(axis=0), q.mean(axis=0)
     for name, truth in {"distance": (p - q) @ (p - q), "self_agreement": p @ p}.items():
         values, lows, highs = np.array([row.interval(name) for row in rows]).T
         assert abs(values.mean() - truth) < 3 * values.std() / 200**0.5
         assert np.mean((lows <= truth) & (truth <= highs)) > 0.92
+
+
+def test_a_rotation_with_one_reply_does_not_cost_a_prompt_its_overlap():
+    actor = np.array([[3, 0], [2, 1], [2, 0], [1, 1], [2, 0]])
+    mentalizer = np.array([[3, 0], [3, 0], [1, 1], [2, 0], [0, 1]])
+    row, _ = score_prompt(actor, mentalizer)
+    without_it, _ = score_prompt(actor[:-1], mentalizer[:-1])
+    assert row.distance is None
+    assert row.interval("overlap") == pytest.approx(without_it.interval("overlap"))
