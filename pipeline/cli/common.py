@@ -1,6 +1,9 @@
 """What the commands share: their start-up, some arguments, and their exit statuses."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +30,9 @@ def make_app(*commands: Callable[..., None]) -> typer.Typer:
     A command is named after its function, without the trailing underscore of `import_`.
     """
     import_own_packages()  # A `pipeline.py` or `storage` of the user's must not hide mindread's.
+    # Without this, OpenBLAS's idle threads spin after its import and after each call.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    atexit.register(gc.freeze)  # Looking for cycles among all objects would delay the exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Printing a character that the terminal's encoding lacks must not end a sweep.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -49,6 +49,10 @@ def analyze(
     ] = False,
 ) -> None:
     """Read a store's replies, and write its tables and report."""
+    from pipeline.report.svg import start_renderer
+
+    start_renderer()  # It gets ready on another core during the slow import below.
+
     from pipeline.operations.analyze import AnalyzeOptions, analyze_store
 
     options = AnalyzeOptions(
