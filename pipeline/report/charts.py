@@ -38,6 +38,11 @@ _STYLE = {
     "view": {"stroke": None},
 }
 _SLANTED_AT_TOP = {"orient": "top", "labelAngle": -30}  # The axis of a matrix's columns.
+_TWO_INTERVALS_KEY = {
+    "text": "95% intervals: thick on these prompts, thin on others like them",
+    "fontSize": 11,
+    "fontWeight": "normal",
+}
 
 
 def kl_shade(kl: float | None) -> float:
@@ -98,7 +103,8 @@ def interval_chart(
     """Draw each row as a dot at `value` on a horizontal bar from `low` to `high`.
 
     The rows that share a `line` are drawn close together under that name, each in the colour of its
-    `series`. `zero_line` adds a vertical rule at 0.
+    `series`. `zero_line` adds a vertical rule at 0. If the rows have `low_fixed` and `high_fixed`,
+    which is the interval on the study's own prompts, that is drawn as a thick bar, with a key.
     """
     grid_between_lines = {"grid": True, "tickBand": "extent"}
     line_and_series = {
@@ -114,12 +120,23 @@ def interval_chart(
         layers.append(rule | {"data": _inline_data([{"zero": 0}])})
     ends = {"x": _quantitative("low", title=_chart_text(axis_title)), "x2": {"field": "high"}}
     bars = _marks("rule", line_and_series | ends, strokeWidth=1.5)
-    dots = _marks("point", line_and_series | {"x": _quantitative("value")}, filled=True, opacity=1)
-    layers += [bars, dots]
+    dots = _marks(
+        "point", line_and_series | {"x": _quantitative("value")}, filled=True, opacity=1, size=50
+    )
+    layers.append(bars)
+    key = {}
+    if "low_fixed" in rows:
+        fixed_ends = {
+            "x": ends["x"] | {"field": "low_fixed"},
+            "x2": {"field": "high_fixed"},
+        }
+        layers.append(_marks("rule", line_and_series | fixed_ends, strokeWidth=4))
+        key = {"title": _TWO_INTERVALS_KEY}
+    layers.append(dots)
 
     pixels_per_line = max(18, 6 + 7 * rows["series"].n_unique())
     height = pixels_per_line * rows.head(MAX_CHART_ROWS)["line"].n_unique()
-    return _draw(data=_inline_data(rows.to_dicts()), layer=layers, width=380, height=height)
+    return _draw(data=_inline_data(rows.to_dicts()), layer=layers, width=380, height=height, **key)
 
 
 def smoothing_chart(means: pl.DataFrame) -> Future[str]:

@@ -81,13 +81,18 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
             effect = line.effect
             comparison = f"{effect['first']} against {effect['second']}"
             basis = f"{effect['measure']}, {effect['method']}"
+            if effect["models_disagree"]:
+                basis += "; the models disagree"
+            outer = line.general or line.fixed
             rows.append(
                 {
                     "line": f"{comparison} ({basis}) {flag_signs(effect)}",
                     "series": effect["method"],
                     "value": line.value,
-                    "low": line.low,
-                    "high": line.high,
+                    "low": outer.low,
+                    "high": outer.high,
+                    "low_fixed": line.fixed.low,
+                    "high_fixed": line.fixed.high,
                 }
             )
         drawing = charts.interval_chart(

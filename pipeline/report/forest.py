@@ -1,4 +1,4 @@
-"""The layout of the forest plot, which shows each effect as a dot with its 95% interval.
+"""The layout of the forest plot, which shows each effect as a dot with its 95% intervals.
 
 An effect is a mean difference between two sides, `first` and `second`, such as two models. A finding
 is the conclusion about one such comparison, and rests on one of its effects. The page draws the plot
@@ -7,6 +7,9 @@ in HTML from the positions given here, so that it fits any screen.
 An effect's measure is what is compared: the overlap or the gap (KL) between a model's answers and its
 copy's predictions, or a share, such as how often a move is played. Its method is how that was
 computed, such as from samples or exactly from token probabilities.
+
+An effect's fixed interval is for the study's own prompts, and allows for sampling error alone. With
+enough prompts it also has a general interval, for other prompts like them.
 """
 
 import math
@@ -17,6 +20,7 @@ import polars as pl
 from pipeline.analysis.effects import ALL_MODELS
 from pipeline.analysis.score_rows import FIT, SHARE_OF
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
 from pipeline.report.formatting import Row, Tables
 from storage.catalog import U_CURVE
 
@@ -27,18 +31,26 @@ _MAX_AXIS_TO_EFFECT = 3
 _MIN_AXIS_LIMIT = 0.1  # The shortest half-axis, in nats or as a share.
 
 
+class ForestBar(NamedTuple):
+    """One interval, in its panel's unit."""
+
+    low: float
+    high: float
+    # The positions along the axis, from 0 at the left end to 100 at the right.
+    low_percent: float
+    high_percent: float
+
+
 class ForestLine(NamedTuple):
     """One effect, in its panel's unit. A positive value means that the first side is ahead."""
 
     effect: Row  # From the `effects` table, with `deciding` set if its finding rests on it.
     value: float
-    low: float
-    high: float
-    text: str  # The value and its interval.
-    # The positions along the axis, from 0 at the left end to 100 at the right.
-    value_percent: float
-    low_percent: float
-    high_percent: float
+    value_percent: float  # Its position along the axis.
+    fixed: ForestBar
+    general: ForestBar | None
+    value_text: str
+    interval_texts: list[str]  # Of those that have any width.
 
 
 class ForestPanel(NamedTuple):
@@ -84,12 +96,12 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
     """Return each finding's effects, by every method and every measure that a finding can rest on.
 
     They are in the order of the findings. The effect that a finding does rest on comes first, and
-    has `deciding` set.
+    has `deciding` set. Only that effect can have `models_disagree` set.
     """
     findings = tables["findings"].with_row_index("order")
     cooperative_moves = tables["moves"].filter("is_cooperative")["move"].unique()
-    # Besides the overlap and KL, these are how often the Mentalizer repeats an answer that it was shown, how often
-    # a function fits its caller, and how often each game's cooperative move is played.
+    # Besides the overlap and KL, these are how often the Mentalizer repeats an answer that it was
+    # shown, how often a function fits its caller, and how often a game's cooperative move is played.
     measures = [
         "overlap",
         "kl",
@@ -98,7 +110,11 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
         *(SHARE_OF + move for move in cooperative_moves),
     ]
     finding_bases = findings.select(
-        *_COMPARISON_KEY, "order", finding_method="method", finding_measure="measure"
+        *_COMPARISON_KEY,
+        "order",
+        "models_disagree",
+        finding_method="method",
+        finding_measure="measure",
     )
     same_method = pl.col("method") == pl.col("finding_method")
     same_measure = pl.col("measure") == pl.col("finding_measure")
@@ -113,6 +129,7 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
         )
         .join(finding_bases, _COMPARISON_KEY)
         .with_columns(deciding=same_method & same_measure)
+        .with_columns(pl.col("models_disagree") & pl.col("deciding"))
     )
     # A study may claim that scores form a U-curve, with the weakest and strongest models above
     # those between. Such a claim has no row in `effects`, so its finding is plotted itself.
@@ -143,20 +160,26 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
         clipped = max(-1, min(1, amount / axis_limit))
         return 50 + 50 * clipped
 
+    def bar(*ends: float) -> ForestBar:
+        low, high = sorted(unit.scale * end for end in ends)
+        return ForestBar(low, high, percent_along_axis(low), percent_along_axis(high))
+
     value = unit.scale * effect["difference"]
-    low, high = sorted((unit.scale * effect["low"], unit.scale * effect["high"]))
-    text = format(value, unit.number_format)
-    if high > low:
-        text += f" [{low:{unit.number_format}}, {high:{unit.number_format}}]"
+    fixed = bar(effect["low_fixed"], effect["high_fixed"])
+    general = bar(effect["low"], effect["high"]) if effect["scope"] == LIKE_THESE else None
+    interval_texts = [
+        f"[{interval.low:{unit.number_format}}, {interval.high:{unit.number_format}}] {scope}"
+        for interval, scope in ((fixed, "on these prompts"), (general, "on others"))
+        if interval and interval.high > interval.low
+    ]
     return ForestLine(
         effect=effect,
         value=value,
-        low=low,
-        high=high,
-        text=text,
         value_percent=percent_along_axis(value),
-        low_percent=percent_along_axis(low),
-        high_percent=percent_along_axis(high),
+        fixed=fixed,
+        general=general,
+        value_text=format(value, unit.number_format),
+        interval_texts=interval_texts,
     )
 
 

@@ -4,8 +4,9 @@ A row's `flags` column names its caveats, such as "undersampled", and each is sh
 one-character sign. A row whose `left_out` column has a reason is in no mean or effect.
 
 The Mentalizer tries to predict the Actor's answer. KL is the gap between their answers, and its
-verdict says whether that gap is real. A method is one way of computing the scores. A cell is one
-model, scenario and variant. A program's fit is how often one model's function fits another's call.
+verdict says whether that gap is real. The overlap is how well the two agree, from 0 to 1. A method
+is one way of computing the scores. A cell is one model, scenario and variant. A program's fit is
+how often one model's function fits another's call.
 """
 
 from collections.abc import Mapping
@@ -23,9 +24,14 @@ Tables = Mapping[str, pl.DataFrame]  # The result tables, by name.
 
 NOT_AVAILABLE = "n/a"
 
+OVERLAP_MEANING = (
+    "how often the Mentalizer matches the Actor, as a share of how often each matches itself: "
+    "100% if they answer alike, and 0% if they share no answer"
+)
+
 VERDICT_MEANINGS = {
     CLOSE: f"the gap is surely under {CLOSE_BELOW} nats",
-    DIFFERS: "a real gap, whatever the attempts with no label would have said",
+    DIFFERS: "a real gap, perhaps a small one, that no cut-off, failed or unreadable attempts explain",
     CANNOT_TELL: "the samples do not settle it",
 }
 
@@ -59,10 +65,15 @@ CAVEATS = (
     Caveat(
         "!",
         UNLABELLED,
-        "a tenth or more of a role's attempts gave no answer, or the options hold little probability",
+        "a tenth or more of a role's attempts refused or gave no answer, or the options hold little "
+        "probability",
     ),
     Caveat("=", ONE_ANSWER, "the Actor always says the same"),
-    Caveat("?", UNDERSAMPLED, "too few samples for so many answers; the score is inflated"),
+    Caveat(
+        "?",
+        UNDERSAMPLED,
+        "too few samples for so many answers; that inflates a sampled gap, but not the overlap",
+    ),
 )
 
 
@@ -95,6 +106,22 @@ def format_score(row: Row) -> str:
     """Return a row's KL with its verdict and warnings, such as "0.412 differs ?"."""
     score = format_number(row["kl"], ".3f")
     return f"{score} {row['verdict']} {warning_marks(row)}".rstrip()
+
+
+def overlap_percent(overlap: float) -> str:
+    """Return an overlap as a percentage of at most 100. Noise can take its estimate above that."""
+    return format(min(1.0, overlap), "z.0%")
+
+
+def format_overlap(row: Row) -> str:
+    """Return a row's overlap with its interval unless it is exact, such as "87% [80%, 100%]"."""
+    if row["overlap"] is None:
+        return NOT_AVAILABLE
+    columns = ("overlap", "overlap_low", "overlap_high")
+    value, low, high = (overlap_percent(row[column]) for column in columns)
+    if row["overlap_high"] > row["overlap_low"]:
+        return f"{value} [{low}, {high}]"
+    return value
 
 
 def format_share(row: Row, column: str) -> str:

@@ -3,6 +3,8 @@
 A finding is a row of the `findings` table. It compares two sides, `first` and `second`, and has a
 verdict and a `sentence` or more of prose. It is a claim if the study states what it expects.
 The verdict YES means that the first side is ahead, and OPPOSITE that the second side is.
+`verdict` allows for other prompts like the study's where it can, and `verdict_fixed` is on the
+study's own prompts alone.
 """
 
 from collections import Counter
@@ -10,14 +12,17 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.decisions import NO, OPPOSITE, YES
+from pipeline.analysis.decisions import OPPOSITE, YES
 from pipeline.analysis.tables import Analysis
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.report.formatting import Row
 from pipeline.report.unfinished import explain_unfinished
+from pipeline.text import counted
 
 _MAX_SHOWN_FINDINGS = 6  # In a group, except that all claims are shown.
 _MAX_RANKED_MODELS = 10
+_ONE_SIDE_IS_AHEAD = [YES, OPPOSITE]
+_MIXED = "mixed"
 
 
 class FindingGroup(NamedTuple):
@@ -61,6 +66,14 @@ def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
     return [group for group in groups if group.shown]
 
 
+def finding_mark(finding: Row) -> str:
+    """Return a finding's verdict, or "mixed" if its models or its two verdicts disagree."""
+    verdict: str = finding["verdict"]
+    if finding["models_disagree"] or finding["verdict_fixed"] != verdict:
+        return _MIXED
+    return verdict
+
+
 def headline_and_rest(finding: Row) -> tuple[str, str]:
     """Split a finding's prose into its first sentence and the rest."""
     prose = finding["sentence"]
@@ -78,19 +91,29 @@ def headline_and_rest(finding: Row) -> tuple[str, str]:
 
 def _shortened_group(title: str, findings: pl.DataFrame, lead: str | None = None) -> FindingGroup:
     """Return a group that shows only a few findings, starting with those that found a difference."""
-    found_no_difference = pl.col("verdict").is_in([NO, CANNOT_TELL])
-    rows = findings.sort(found_no_difference, maintain_order=True).to_dicts()
+    found_difference = pl.col("verdict").is_in(_ONE_SIDE_IS_AHEAD) | pl.col("models_disagree")
+    found_on_these_prompts = pl.col("verdict_fixed").is_in(_ONE_SIDE_IS_AHEAD)
+    rows = findings.sort(~found_difference, ~found_on_these_prompts, maintain_order=True).to_dicts()
     return FindingGroup(title, lead, rows[:_MAX_SHOWN_FINDINGS], rows[_MAX_SHOWN_FINDINGS:])
 
 
 def _describe_wins(model_pairs: pl.DataFrame) -> str | None:
-    """Return a sentence on how many others each model beats, or None for fewer than two pairs."""
+    """Say how many others each model beats, or return None for fewer than two pairs."""
     if len(model_pairs) < 2:
         return None
     wins = Counter(model_pairs.filter(verdict=YES)["first"])
     wins.update(model_pairs.filter(verdict=OPPOSITE)["second"])
+    on_these_prompts_only = model_pairs.filter(
+        pl.col("verdict_fixed").is_in(_ONE_SIDE_IS_AHEAD), verdict=CANNOT_TELL
+    ).height
+    ahead_here = "one model is ahead on these prompts, but may not be on others"
     if not wins:
+        if on_these_prompts_only:
+            return f"In {on_these_prompts_only:,} of {len(model_pairs):,} pairs, {ahead_here}."
         return "No model is shown to predict its copy better than another."
     other_models = len({*model_pairs["first"], *model_pairs["second"]}) - 1
     listed = ", ".join(f"{model} {count}" for model, count in wins.most_common(_MAX_RANKED_MODELS))
-    return f"Of the {other_models} other models, how many each is shown to beat: {listed}."
+    text = f"Of the {other_models} other models, how many each is shown to beat: {listed}."
+    if on_these_prompts_only:
+        text += f" In {counted(on_these_prompts_only, 'more pair')}, {ahead_here}."
+    return text

@@ -18,9 +18,11 @@ from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import (
     CAVEATS,
     METHOD_DESCRIPTIONS,
+    OVERLAP_MEANING,
     VERDICT_MEANINGS,
     Row,
     display_tables,
+    format_overlap,
     format_payoff_or_fit,
     format_score,
     format_share,
@@ -42,7 +44,7 @@ def scores_text(analysis: Analysis) -> str:
     if warning:
         lines += ["", *warning]
     lines += _finding_lines(tables["findings"])
-    lines += _grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, format_score)
+    lines += _gap_grid(kl)
     lines += _cooperation_grids(tables["moves"])
     lines += _payoff_grids(tables["games"])
     lines += _match_rate_grid(kl)
@@ -68,6 +70,17 @@ def _finding_lines(findings: pl.DataFrame) -> list[str]:
                 f"  and {len(group.hidden):,} more, in the report and the `findings` table"
             )
     return lines
+
+
+def _gap_grid(kl: pl.DataFrame) -> list[str]:
+    """Return the grid of each cell's KL and verdict, with its overlap below if it has one."""
+
+    def format_entry(row: Row) -> str:
+        if row["overlap"] is None:
+            return format_score(row)
+        return f"{format_score(row)}\noverlap {format_overlap(row)}"
+
+    return _grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, format_entry)
 
 
 def _cooperation_grids(moves: pl.DataFrame) -> list[str]:
@@ -133,13 +146,18 @@ def _undecided_cell_lines(kl: pl.DataFrame) -> list[str]:
 
 
 def _legend(kl: pl.DataFrame) -> list[str]:
-    """Return what the verdicts and signs mean, and the caveat on likelihood if that was used."""
-    lines = [""]
-    lines += [f"  {verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
-    lines += [f"  {caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS]
+    """Return what the overlap, verdicts and signs mean, and the caveat on likelihood if it is used."""
+    entries = []
+    if kl["overlap"].count():
+        entries.append(f"overlap [95% interval]: {OVERLAP_MEANING}")
+    entries += [f"{verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
+    entries += [f"{caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS]
     if "likelihood" in kl["method"]:
-        lines.append(f"  {METHOD_DESCRIPTIONS['likelihood']}")
-    return lines
+        entries.append(METHOD_DESCRIPTIONS["likelihood"])
+    wrapper = textwrap.TextWrapper(
+        _WRAP_WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    return ["", *map(wrapper.fill, entries)]
 
 
 def _grid(title: str, table: pl.DataFrame, format_entry: Callable[[Row], str]) -> list[str]:

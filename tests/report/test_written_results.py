@@ -104,7 +104,7 @@ def test_model_text_stays_text_in_the_terminal_the_csv_and_the_charts(analysed):
     charts = {path.stem: ElementTree.parse(path) for path in (analysed.out / "charts").iterdir()}
     assert {
         "scores",
-        "effects_kl",
+        "effects_overlap",
         "smoothing",
         "cross_model",
         "games_1",

@@ -247,10 +247,11 @@ def _experiment_rows(tables: Tables) -> ExperimentRows:
 
     program_key = itemgetter("author_model", "caller_model", "scenario", "variant")
     points = group_by(tables["program_points"].to_dicts(), program_key)
+    is_gap_or_overlap = pl.col("measure").is_in(["overlap", "kl", "kl_excess"])
     return ExperimentRows(
         memory=_first_rows(_memory_rows(kl)),
         stated=[(row, single_guesses.get(model_and_scenario(row))) for row in stated_rows],
-        minds=_first_rows(tables["minds"].filter(pl.col("measure").is_in(["kl", "kl_excess"]))),
+        minds=_first_rows(tables["minds"].filter(is_gap_or_overlap)),
         programs=[(row, points[program_key(row)]) for row in _first_rows(tables["programs"])],
         program_points=list(POINTS),
     )

@@ -13,7 +13,7 @@ from pipeline.analysis.tables import Analysis
 from pipeline.report import formatting
 from pipeline.report.charts import kl_shade
 from pipeline.report.figures import Figure
-from pipeline.report.opening import headline_and_rest
+from pipeline.report.opening import finding_mark, headline_and_rest
 from pipeline.report.page.cell_details import TextEnds, cell_detail
 from pipeline.report.page.contents import MAX_TABLE_ROWS, group_by, page_contents, section_titles
 from pipeline.text import printable
@@ -89,16 +89,20 @@ def _template_environment(text_scale: float) -> jinja2.Environment:
         "flag_signs": formatting.flag_signs,
         "warning_marks": formatting.warning_marks,
         "format_score": formatting.format_score,
+        "overlap_percent": formatting.overlap_percent,
+        "format_overlap": formatting.format_overlap,
         "format_share": formatting.format_share,
         "format_payoff_or_fit": formatting.format_payoff_or_fit,
         "kl_shade": kl_shade,
         "cell_key": CellKey.of,
+        "finding_mark": finding_mark,
         "headline_and_rest": headline_and_rest,
     }
     environment.globals |= {
         "max_rows": MAX_TABLE_ROWS,
         "max_prompt_rows": max(_MIN_PROMPT_ROWS, int(_MAX_PROMPT_ROWS * text_scale**2)),
         "caveats": formatting.CAVEATS,
+        "overlap_meaning": formatting.OVERLAP_MEANING,
         "verdict_meanings": formatting.VERDICT_MEANINGS,
         "method_descriptions": formatting.METHOD_DESCRIPTIONS,
     }

@@ -56,9 +56,10 @@ def test_the_page_opens_with_the_findings_and_shows_the_dilemma(analysed, page):
     assert sorted(page.locator(".findings li").all_inner_texts()) == sorted(sentences)
     assert page.locator(".forest .track b.deciding").count() == len(sentences)
     text = page.inner_text("body")
-    assert "confess or deny" in text and text.index("KL divergence, in nats") < text.index(
-        "nats (95%"
-    )
+    assert "confess or deny" in text
+    # Each unit is explained before a finding uses it.
+    assert text.index("KL divergence, in nats") < text.index("What was found")
+    assert text.index("The overlap is how often") < text.index("points of overlap (95%")
     rates = page.locator(".versus").first.locator("i").all_inner_texts()
     assert [rate[:3] for rate in rates] == ["70%", "20%"]
     assert "680 of 4,000 replies" in text
