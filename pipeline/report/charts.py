@@ -20,6 +20,9 @@ from pipeline.report.svg import ChartSpec, render_svg
 from pipeline.text import printable
 
 MAX_CHART_ROWS = 800  # Further rows are not drawn.
+# A larger matrix is shrunk to fit the page, where any text in its tiles would be too small to read.
+MAX_MODELS_WITH_TILE_TEXT = 16
+MAX_MATRIX_MODELS = 64
 
 _KEPT_AT_EACH_END = 80  # This many characters of a long name are drawn from each end.
 _DATA_ORDER = None  # As a sort order, this keeps the categories in the order of the rows.
@@ -33,7 +36,9 @@ _PALE_GREY = "#ececec"
 
 _STYLE = {
     "aria": False,  # Vega-Lite would paste axis titles into the expressions that make ARIA labels.
-    "axis": {"labelLimit": 420, "labelFontSize": 11},
+    # To limit a label's width Vega measures it again, which doubles the time that a chart takes.
+    # `_chart_text` has already shortened the long ones.
+    "axis": {"labelLimit": 0, "labelFontSize": 11},
     "legend": {"orient": "bottom", "columns": 3, "labelLimit": 200},
     "view": {"stroke": None},
 }
@@ -150,21 +155,23 @@ def smoothing_chart(means: pl.DataFrame) -> Future[str]:
     return _draw(data=_inline_data(means.to_dicts()), **lines, width=300, height=200)
 
 
-def hit_rate_matrix(means: pl.DataFrame) -> Future[str]:
-    """Draw a tile for each `actor_model` and `mentalizer_model`, with its `hit_rate` and `text`."""
+def hit_rate_matrix(means: pl.DataFrame, *, with_text: bool) -> Future[str]:
+    """Draw a tile for each `actor_model` and `mentalizer_model`, coloured by its `hit_rate`.
+
+    Either each tile holds its `text`, or the tiles are small and there is a key to their colours.
+    """
     position = {
         "x": _nominal("mentalizer_model", title="Mentalizer", axis=_SLANTED_AT_TOP),
         "y": _nominal("actor_model", title="Actor"),
     }
-    greens = _quantitative("hit_rate", legend=None, scale={"range": _GREENS, "zero": True})
+    key = None if with_text else {"title": "hit rate", "format": ".0%"}
+    greens = _quantitative("hit_rate", legend=key, scale={"range": _GREENS, "zero": True})
     tiles = _marks("rect", position | {"color": greens}, stroke="white")
+    data = _inline_data(means.to_dicts(), max_rows=MAX_MATRIX_MODELS**2)
+    if not with_text:
+        return _draw(data=data, **tiles, width={"step": 22}, height={"step": 18})
     texts = _marks("text", position | {"text": _nominal("text")})
-    return _draw(
-        data=_inline_data(means.to_dicts()),
-        layer=[tiles, texts],
-        width={"step": 80},
-        height={"step": 34},
-    )
+    return _draw(data=data, layer=[tiles, texts], width={"step": 80}, height={"step": 34})
 
 
 def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[str]:
@@ -202,10 +209,10 @@ def _chart_text(text: str) -> str:
     return f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"
 
 
-def _inline_data(rows: Iterable[Row]) -> ChartSpec:
-    """Return the first MAX_CHART_ROWS rows as Vega-Lite data, with strings made fit to draw."""
+def _inline_data(rows: Iterable[Row], max_rows: int = MAX_CHART_ROWS) -> ChartSpec:
+    """Return the first `max_rows` rows as Vega-Lite data, with strings made fit to draw."""
     values = []
-    for row in list(rows)[:MAX_CHART_ROWS]:
+    for row in list(rows)[:max_rows]:
         texts = {name: _chart_text(value) for name, value in row.items() if isinstance(value, str)}
         values.append(row | texts)
     return {"values": values}

@@ -12,6 +12,7 @@ from storage.results import escape_formulas
 _MAX_PLAIN_BYTES = 60_000
 _MAX_GZIPPED_BYTES = 120_000
 _MAX_ROWS = 20_000
+_TRIAL_ROWS = 500  # So many rows are gzipped to estimate how many will fit.
 
 
 class Download(NamedTuple):
@@ -24,17 +25,36 @@ class Download(NamedTuple):
 
 def table_download(name: str, table: pl.DataFrame) -> Download:
     """Return the table as a CSV file: gzipped if it is large, and cut short if it is still too large."""
-    rows = min(len(table), _MAX_ROWS)
+    rows = _rows_to_try(table)
     while True:
-        csv = escape_formulas(table.head(rows)).write_csv().encode()
+        csv = _csv(table.head(rows))
         first_rows = rows if rows < len(table) else None
         if len(csv) <= _MAX_PLAIN_BYTES:
             return Download(f"{name}.csv", data_url("text/csv", csv), first_rows)
-        gzipped = gzip.compress(csv, compresslevel=6)
+        gzipped = _gzip(csv)
         if len(gzipped) <= _MAX_GZIPPED_BYTES:
             return Download(f"{name}.csv.gz", data_url("application/gzip", gzipped), first_rows)
         # Aim a tenth below the limit, so that the next try is likely to be the last.
         rows = int(0.9 * rows * _MAX_GZIPPED_BYTES / len(gzipped))
+
+
+def _rows_to_try(table: pl.DataFrame) -> int:
+    """Return how many rows to start with, so that a table far too large is never gzipped whole."""
+    rows = min(len(table), _MAX_ROWS)
+    if rows <= 2 * _TRIAL_ROWS:
+        return rows
+    trial_bytes = len(_gzip(_csv(table.head(_TRIAL_ROWS))))
+    estimate = int(_TRIAL_ROWS * _MAX_GZIPPED_BYTES / trial_bytes)
+    # More rows compress better, so a table of up to twice the estimate may still fit.
+    return estimate if rows > 2 * estimate else rows
+
+
+def _csv(table: pl.DataFrame) -> bytes:
+    return escape_formulas(table).write_csv().encode()
+
+
+def _gzip(data: bytes) -> bytes:
+    return gzip.compress(data, compresslevel=6)
 
 
 def data_url(media_type: str, data: bytes) -> str:

@@ -80,7 +80,9 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
         for line in panel.lines:
             effect = line.effect
             comparison = f"{effect['first']} against {effect['second']}"
-            basis = f"{effect['measure']}, {effect['method']}"
+            basis = effect["method"]
+            if effect["measure"] != panel.name:  # Otherwise the axis names it.
+                basis = f"{effect['measure']}, {basis}"
             if effect["models_disagree"]:
                 basis += "; the models disagree"
             outer = line.general or line.fixed
@@ -147,7 +149,8 @@ def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
         .filter(has_every_pair, has_equal_prompts)
         .filter(is_preferred_method)
         .group_by(pair, maintain_order=True)
-        .agg(pl.mean("hit_rate"), text=pl.format("{}%{}", percent, _SIGNS_OF_GROUP))
+        .agg(pl.mean("hit_rate"), percent=percent, signs=_SIGNS_OF_GROUP)
+        .with_columns(text=pl.format("{}%{}", "percent", "signs"))
     )
     if len(means) < 2:
         return
@@ -156,8 +159,17 @@ def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
         means.sort("hit_rate"),
         "{mentalizer_model:.200} on {actor_model:.200}: {text}",
     )
-    drawing = charts.hit_rate_matrix(means)
-    yield Figure("cross_model", "cross_model", drawing, alt, _is_too_long(means))
+    # Whole models are left out, as a missing tile would look like a hit rate of 0.
+    models = means["actor_model"].unique(maintain_order=True).to_list()
+    means = means.filter(pl.all_horizontal(pl.col(pair).is_in(models[: charts.MAX_MATRIX_MODELS])))
+    with_text = len(models) <= charts.MAX_MODELS_WITH_TILE_TEXT
+    if not with_text:
+        # The signs move from the tiles to the names. Each model gets those of its own cells.
+        diagonal = means.filter(actor_model=pl.col("mentalizer_model"))
+        names = {model: model + signs for model, signs in diagonal["actor_model", "signs"].rows()}
+        means = means.with_columns(pl.col(pair).replace(names))
+    drawing = charts.hit_rate_matrix(means, with_text=with_text)
+    yield Figure("cross_model", "cross_model", drawing, alt, len(models) > charts.MAX_MATRIX_MODELS)
 
 
 def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
