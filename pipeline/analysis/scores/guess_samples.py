@@ -20,7 +20,7 @@ from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, OVERLA
 from pipeline.analysis.scores.guess_columns import NO_OVERLAP, descriptive_columns
 from pipeline.analysis.scores.matches import add_match_rates
 from pipeline.analysis.scores.prompt_samples import PromptSamples
-from pipeline.analysis.statistics.agreement import FEWEST_REPEATS, Agreement
+from pipeline.analysis.statistics.agreement import Agreement
 from pipeline.analysis.statistics.comparison import Comparison, Evidence, KLParts
 from pipeline.analysis.statistics.designs import MANY_LABELS, IndependentDesign, StatedDesign
 from pipeline.analysis.statistics.divergence import (
@@ -54,10 +54,9 @@ from pipeline.analysis.statistics.segments import stack_prompts
 from pipeline.analysis.statistics.sensitivity import least_favourable_counts
 from pipeline.analysis.statistics.tally import tallies
 
-# A cell with MANY_LABELS, summed over its prompts, takes this share of the usual random draws. Its
+# The random draws for each prompt of a cell that has MANY_LABELS, summed over its prompts. The cell's
 # own row then rests on many terms, and a test draws more permutations where they matter.
-_SHARE_OF_DRAWS_WITH_MANY_LABELS = 0.2
-_POSTERIOR_DRAWS = 1999
+_DRAWS_WITH_MANY_LABELS = 199
 
 
 class CellTests(NamedTuple):
@@ -127,8 +126,7 @@ class _PromptBatch:
         self._counts, self._segments = stack_prompts([design.counts for design in designs])
         self._actor, self._mentalizer = tallies(self._counts, self._segments)
         has_many_labels = self._segments.lengths.sum() >= MANY_LABELS
-        self._share_of_draws = _SHARE_OF_DRAWS_WITH_MANY_LABELS if has_many_labels else 1.0
-        self._permutations = int(self._share_of_draws * PERMUTATIONS)
+        self._draws = _DRAWS_WITH_MANY_LABELS if has_many_labels else PERMUTATIONS
 
     def add_tests(
         self, hidden: list[Counts], counted: Booleans
@@ -176,22 +174,24 @@ class _PromptBatch:
 
         is_bounded = ~self._is_undersampled()
         low, high, variance = np.zeros_like(kl), np.zeros_like(kl), noise.variance.copy()
-        posterior = posterior_kl(
-            [self._designs[number] for number in np.flatnonzero(is_bounded)],
-            int(self._share_of_draws * _POSTERIOR_DRAWS),
-            self._smoothing_weight,
-            self._posterior_rng,
+        bounded = [self._designs[number] for number in np.flatnonzero(is_bounded)]
+        with_prior, without_prior = (
+            posterior_kl(
+                bounded, self._draws, self._smoothing_weight, self._posterior_rng, has_prior
+            )
+            for has_prior in (True, False)
         )
         bias: Any = 0.0  # The formula for the bias holds only for single, independent answers.
         if type(self._designs[0]) is IndependentDesign:
             bias = posterior_bias(self._actor, self._mentalizer)[is_bounded]
         low[is_bounded], high[is_bounded] = kl_interval(
-            kl[is_bounded], posterior, bias, exceeds_noise[is_bounded]
+            kl[is_bounded], with_prior, without_prior, bias, exceeds_noise[is_bounded]
         )
         low = np.maximum(low, exceeds_noise * hellinger_lower_bound(kl, noise.ceiling, hellinger))
         # Posterior draws contain the noise of two identical roles three times over.
+        of_draws = np.maximum(with_prior.variance, without_prior.variance)
         of_noise = noise.variance[is_bounded]
-        variance[is_bounded] = np.maximum(of_noise, posterior.variance - of_noise)
+        variance[is_bounded] = np.maximum(of_noise, of_draws - of_noise)
 
         self._set_columns(
             kl=kl,
@@ -249,7 +249,7 @@ class _PromptBatch:
         )
 
         agreement = agreement.without_single_replies()
-        has_overlap = agreement.repeats >= FEWEST_REPEATS
+        has_overlap = agreement.has_overlap
         self._set_interval(OVERLAP.name, agreement.overlap_intervals(), has_overlap)
         self._set_columns(has_overlap, effective_prompts=np.ones(len(self._rows)))
         for number in np.flatnonzero(~has_overlap):
@@ -265,7 +265,7 @@ class _PromptBatch:
         return PermutedPrompts(
             designs,
             counted.tolist(),
-            permutations=self._permutations,
+            permutations=self._draws,
             smoothing_weight=self._smoothing_weight,
             rng=self._null_rng,
             observed_orders=orders,
@@ -293,7 +293,7 @@ class _PromptBatch:
                 plain.append(number)
             elif isinstance(design, StatedDesign):
                 floors[number] = design.noise_floor(
-                    self._smoothing_weight, self._permutations, self._null_rng
+                    self._smoothing_weight, self._draws, self._null_rng
                 )
         if plain:
             counts, segments = stack_prompts([self._designs[number].counts for number in plain])

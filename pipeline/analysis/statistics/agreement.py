@@ -27,9 +27,9 @@ from pipeline.analysis.statistics.divergence import Booleans, Floats
 from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, padded_margin
 from pipeline.analysis.statistics.tally import Tally, tallies
 
-# An overlap needs this many pairs of equal answers within the roles. Their count, which is its
-# denominator, is then known to about a third.
-FEWEST_REPEATS = 10
+# An overlap needs this many pairs of equal answers, of which about half lie within a role. Its
+# denominator is then known to about a third.
+FEWEST_REPEATS = 20
 _MAX_DISTANCE = 2.0  # Between two roles that each always give one answer, and not the same one.
 _ROUNDING = 1e-12  # A squared distance below this is 0, but for floating-point error.
 
@@ -134,12 +134,15 @@ def weighted_sum(terms: Sequence[tuple[Any, DotProduct]], variance_factor: float
         mean = segments.sum(role.shares * gradient)
         step_down = np.maximum(step_down, (mean - lowest) / role.size)
         step_up = np.maximum(step_up, (highest - mean) / role.size)
-        # One reply says nothing of its own spread, so it gets the largest that is possible.
-        variance += np.where(
-            role.size > 1, role.variance_of_mean(gradient), (highest - lowest) ** 2 / 4
-        )
+        # One or two replies say nothing of this spread, so they get the largest that is possible.
+        largest_variance = (highest - lowest) ** 2 / (4 * role.size)
+        variance += np.where(role.size > 2, role.variance_of_mean(gradient), largest_variance)
     return Statistic(
-        values, variance_factor * variance, variance_factor * second_order, step_down, step_up
+        values=values,
+        plug_in_variance=variance_factor * variance,
+        second_order=variance_factor * second_order,
+        step_down=variance_factor**0.5 * step_down,
+        step_up=variance_factor**0.5 * step_up,
     )
 
 
@@ -181,11 +184,21 @@ class Agreement:
 
     @cached_property
     def repeats(self) -> Floats:
-        """Each prompt's number of pairs of equal answers within a role, summed over the roles."""
-        total = np.zeros_like(self.actor.size)
-        for product in (self._actor_repeats, self._mentalizer_repeats):
-            total += product.values * product.first.size * (product.first.size - 1) / 2
+        """Each prompt's number of pairs of equal answers, within a role or between the two.
+
+        Counting only the first kind would pick out the samples whose overlap is too low by chance.
+        """
+        n, m = self.actor.size, self.mentalizer.size
+        within = self._actor_repeats.values * n * (n - 1) / 2
+        within += self._mentalizer_repeats.values * m * (m - 1) / 2
+        total = within + self._hits.values * n * m
         return np.where(self.has_distance, total.round(6), 0.0)
+
+    @property
+    def has_overlap(self) -> Booleans:
+        """Whether each prompt has enough repeats for an overlap of its own."""
+        _, denominators = self._overlap_terms
+        return (self.repeats >= FEWEST_REPEATS) & (denominators > 0)
 
     def without_single_replies(self) -> "Agreement":
         """Return the same prompts without the rotations that keep them from having a distance.
@@ -220,7 +233,7 @@ class Agreement:
         return rows
 
     def overlap_intervals(self) -> Floats:
-        """Return each prompt's own overlap. It means something only with FEWEST_REPEATS."""
+        """Return each prompt's own overlap. It means something only where `has_overlap` is true."""
         numerators, denominators = self._overlap_terms
         denominators = np.maximum(denominators, _ROUNDING)
         overlaps = numerators / denominators
@@ -235,9 +248,9 @@ class Agreement:
         Return None if too few answers repeat in the prompts that count.
         """
         is_counted = is_in_mean & self.has_distance
-        if self.repeats[is_counted].sum() < FEWEST_REPEATS:
-            return None
         numerators, denominators = self._overlap_terms
+        if self.repeats[is_counted].sum() < FEWEST_REPEATS or not denominators[is_counted].any():
+            return None
         overlap = numerators[is_counted].sum() / denominators[is_counted].sum()
         return self._overlap_residual(overlap).estimates(numerators, denominators)
 

@@ -125,7 +125,9 @@ def _mean(
         infinite = ConfidenceInterval.exactly(value)
         return ClusteredMean(infinite, infinite, scope)
 
-    sampling_error = math.sqrt(_sampling_variance(strata)) / len(strata)
+    # No number of strata averages a bias away, so it counts as an error of its own.
+    squared_bias = (sum(stratum.bias for stratum in strata) / len(strata)) ** 2
+    sampling_error = math.sqrt(_sampling_variance(strata) / len(strata) ** 2 + squared_bias)
     fixed = ConfidenceInterval(value, value - Z_95 * sampling_error, value + Z_95 * sampling_error)
     p_fixed = _normal_p_value(value, sampling_error)
     if scope == ONLY_THESE:
@@ -134,9 +136,9 @@ def _mean(
     varying = [stratum for stratum, varies in zip(strata, generalises, strict=True) if varies]
     others = [stratum for stratum, varies in zip(strata, generalises, strict=True) if not varies]
     spread, by_wording, by_item = _spread_between_prompts(varying, len(strata))
-    others_variance = _sampling_variance(others) / len(strata) ** 2
-    prompt_error = math.sqrt(spread.variance + others_variance)
-    margin = math.sqrt(spread.squared_margin + Z_95**2 * others_variance)
+    other_variance = _sampling_variance(others) / len(strata) ** 2 + squared_bias
+    prompt_error = math.sqrt(spread.variance + other_variance)
+    margin = math.sqrt(spread.squared_margin + Z_95**2 * other_variance)
     # A model often gives one answer to a prompt, and may give another to the next. So shares that
     # happen to agree are taken to be no surer than each prompt's own padded sample.
     least_error = sampling_error
@@ -179,18 +181,19 @@ def _mean(
 def _sampling_variance(strata: Sequence[Stratum], pad_each_prompt: bool = False) -> float:
     """Return the sampling variance of the sum of the strata's means.
 
-    It is padded once for unseen replies, at the prompt where they would move it most, or else at
-    every prompt.
+    It is padded for unseen replies at every prompt, or else just once: at a typical prompt of the
+    stratum where they would move it most.
     """
     first_order = second_order = padding = 0.0
     for stratum in strata:
         squared_count = len(stratum) ** 2
         first_order += float(stratum.first_order.sum()) / squared_count
         second_order += float(stratum.second_order.sum()) / squared_count
+        at_each_prompt = float(stratum.steps @ stratum.steps) / squared_count
         if pad_each_prompt:
-            padding += float(stratum.steps @ stratum.steps) / squared_count
+            padding += at_each_prompt
         else:
-            padding = max(padding, float(stratum.steps.max()) ** 2 / squared_count)
+            padding = max(padding, at_each_prompt / len(stratum))
     return max(0.0, first_order) + second_order + UNSEEN_REPLIES * padding
 
 

@@ -104,10 +104,13 @@ class IndependentDesign:
             q[:, seen] += (pooled[seen] - to_actor) * (self._weights[rotation] / mentalizer_size)
         return Draws(p, q)
 
-    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
-        """Draw each role's shares from Dirichlet(counts + 1/2). Ignoring strata errs on the wide side."""
+    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
+        """Draw each role's shares from Dirichlet(counts + 1/2), or with no prior from Dirichlet(counts).
+
+        Strata are ignored, which errs on the wide side.
+        """
         counts = self.shares * np.array(self.sizes)[:, None]
-        return _normalised(*self._draw_weights(counts, draws, rng))
+        return _normalised(*self._draw_weights(counts, draws, rng, has_prior))
 
     def agreement_corrections(self) -> tuple[float, float]:
         """Return what must be added to the hit rate, and to the Mentalizer's self-agreement.
@@ -117,10 +120,12 @@ class IndependentDesign:
         """
         return 0.0, 0.0
 
-    def _draw_weights(self, counts: Floats, draws: int, rng: Generator) -> tuple[Floats, Floats]:
-        """Return each role's gamma draws for these counts and the prior. Normalised, they are Dirichlet."""
-        concentration = counts + _JEFFREYS_PRIOR
-        if not self.all_labels_seen:
+    def _draw_weights(
+        self, counts: Floats, draws: int, rng: Generator, has_prior: bool
+    ) -> tuple[Floats, Floats]:
+        """Return each role's gamma draws for these counts. Normalised, they are Dirichlet."""
+        concentration = counts + _JEFFREYS_PRIOR if has_prior else counts
+        if has_prior and not self.all_labels_seen:
             concentration = np.column_stack([concentration, [_SPARE_LABEL_PRIOR, 0]])
         actor, mentalizer = rng.standard_gamma(
             concentration[:, None], (2, draws, len(concentration.T))
@@ -167,11 +172,11 @@ class PairedDesign(IndependentDesign):
         (actor, mentalizer), (n, m) = self.counts[:, 0], self.sizes
         return Draws((actor + actor_change) / n, (mentalizer - actor_change) / m)
 
-    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
+    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
         """Give each kind of pair one random weight in both roles. The prior counts as unpaired."""
         roles = (self._actor_labels, self._mentalizer_labels)
         paired = [np.bincount(labels, self._pair_counts, self.label_count) for labels in roles]
-        weights = self._draw_weights(self.counts[:, 0] - paired, draws, rng)
+        weights = self._draw_weights(self.counts[:, 0] - paired, draws, rng, has_prior)
         start = 0
         for batch_size in batch_sizes(draws, 1 + len(self._pair_counts)):
             rows = slice(start, start + batch_size)
@@ -272,13 +277,15 @@ class StatedDesign(IndependentDesign):
             float(Smoothing.over(self.label_count, smoothing_weight).kl_terms(p, q).sum()) / draws
         )
 
-    def draw_posterior(self, draws: int, rng: Generator) -> Draws:
-        """Draw q from a Bayesian bootstrap that allows for one more reply, which may say anything."""
-        actor, _ = self._draw_weights(self.counts[:, 0], draws, rng)
+    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
+        """Give each stated distribution a random weight. The prior is one more, which may say anything."""
+        actor, _ = self._draw_weights(self.counts[:, 0], draws, rng, has_prior)
         reply_weights = rng.standard_gamma(self._reply_counts, (draws, len(self._reply_counts)))
-        one_more_reply = rng.standard_gamma(1 / self.label_count, (draws, self.label_count))
+        stated = reply_weights @ self._distributions
+        if has_prior:
+            stated += rng.standard_gamma(1 / self.label_count, stated.shape)
         mentalizer = np.zeros_like(actor)  # The spare label's column, if there is one, stays 0.
-        mentalizer[:, : self.label_count] = reply_weights @ self._distributions + one_more_reply
+        mentalizer[:, : self.label_count] = stated
         return _normalised(actor, mentalizer)
 
     def agreement_corrections(self) -> tuple[float, float]:

@@ -53,13 +53,22 @@ def is_undersampled(actor: Tally, mentalizer: Tally) -> Booleans:
 
 
 def posterior_kl(
-    designs: Sequence[IndependentDesign], draws: int, smoothing_weight: float, rng: Generator
+    designs: Sequence[IndependentDesign],
+    draws: int,
+    smoothing_weight: float,
+    rng: Generator,
+    has_prior: bool,
 ) -> PosteriorKL:
-    """Draw each prompt's score so many times from its posterior, and summarise the draws."""
+    """Draw each prompt's score so many times from its posterior, and summarise the draws.
+
+    With no prior, this is the Bayesian bootstrap.
+    """
     summaries = [np.zeros((3, 0))]
     for batch in prompt_batches(len(designs)):
         drawn = draw_in_batches(
-            designs[batch], draws, lambda design, count: design.draw_posterior(count, rng)
+            designs[batch],
+            draws,
+            lambda design, count: design.draw_posterior(count, rng, has_prior),
         )
         kls = np.concatenate([shares.kl(smoothing_weight) for shares in drawn])
         # This method's quantiles leave out the stated share on average, however few the draws.
@@ -69,21 +78,27 @@ def posterior_kl(
 
 
 def kl_interval(
-    scores: Floats, posterior: PosteriorKL, bias: Any, exceeds_noise: Booleans
+    scores: Floats,
+    with_prior: PosteriorKL,
+    without_prior: PosteriorKL,
+    bias: Any,
+    exceeds_noise: Booleans,
 ) -> tuple[Floats, Floats]:
     """Return the low and high ends of each score's 95% interval, which always holds the score.
 
-    The high end is the posterior's 97.5% point, less `bias`. The low end is the lower of its 2.5%
-    point and the 97.5% point reflected in the score. It is 0 if it is small and the score may be
-    noise.
+    A prior allows that the Mentalizer sometimes gives an answer that it has not yet given, and no
+    prior that it never does. The high end is the higher of their 97.5% points, less `bias`. The low
+    end is the lower of two bounds: the 2.5% point with a prior, and the 97.5% point without one,
+    reflected in the score and less `bias`. It is 0 if it is small and the score may be noise.
     """
-    low = np.clip(np.minimum(posterior.low, 2 * scores - posterior.high), 0, scores)
+    reflected = 2 * scores - without_prior.high - bias
+    low = np.clip(np.minimum(with_prior.low, reflected), 0, scores)
     low = np.where(exceeds_noise | (low >= _LARGE_KL), low, 0.0)
-    return low, np.maximum(posterior.high - bias, scores)
+    return low, np.maximum(np.maximum(with_prior.high, without_prior.high) - bias, scores)
 
 
 def posterior_bias(actor: Tally, mentalizer: Tally) -> Floats:
-    """Return how much of the posterior's upward bias may come off the upper bound, for single answers.
+    """Return how much of the posterior's upward bias may come off the bounds, for single answers.
 
     With n and m answers, the score's first-order bias is the sum over labels of
     ((1 - p) / n + p (1 - q) / (q m)) / 2. That is trusted only for labels that the Mentalizer gave

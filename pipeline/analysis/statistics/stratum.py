@@ -27,6 +27,7 @@ class Stratum:
     second_order: Floats
     steps: Floats
     weights: Floats  # How much each prompt counts in a ratio of sums. Their mean is 1.
+    bias: float = 0.0  # About how much too high the mean of the values is, on average.
 
     @classmethod
     def of(cls, by_prompt: Mapping[Any, Estimate]) -> "Stratum":
@@ -57,6 +58,9 @@ class Stratum:
             second_order=second_order / scale**2,
             steps=steps / scale,
             weights=denominators / scale,
+            # A noisy denominator raises a ratio. Where answers are many, that noise is half of the
+            # second-order variance; where they are few, the bias is slight.
+            bias=float(second_order.sum() / denominators.sum() ** 2) / 2,
         )
 
     def __len__(self) -> int:
@@ -80,6 +84,7 @@ class Stratum:
             first_order=factor**2 * self.first_order,
             second_order=factor**2 * self.second_order,
             steps=abs(factor) * self.steps,
+            bias=factor * self.bias,
         )
 
 
@@ -97,6 +102,7 @@ def weighted_sum_of_strata(strata: Sequence[Stratum], weights: Sequence[float]) 
         first_order=np.sum([term.first_order for term in terms], axis=0),
         second_order=np.sum([term.second_order for term in terms], axis=0),
         steps=np.max([term.steps for term in terms], axis=0),
+        bias=sum(term.bias for term in terms),
     )
 
 

@@ -58,10 +58,8 @@ def test_each_statistic_equals_its_definition(actor, mentalizer, e):
     )
     assert (row.kl_high is None) == row.undersampled == ("undersampled" in (row.note or ""))
     assert row.kl <= row.noise_ceiling + 1e-9 or 0 < row.kl_low <= row.kl
-    repeats = sum(
-        x == y for side in (actor, mentalizer) for x, y in itertools.combinations(side, 2)
-    )
-    if repeats < 10:
+    repeats = sum(x == y for x, y in itertools.combinations(actor + mentalizer, 2))
+    if repeats < 20 or not any(self_agreements):
         assert row.overlap is None and "too few answers repeat" in row.note
     else:
         assert row.overlap == pytest.approx(2 * hits / sum(self_agreements))
