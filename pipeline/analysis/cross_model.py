@@ -10,8 +10,8 @@ of the options). Smoothing mixes a little of the uniform distribution into sampl
 their KL divergence finite.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.kl_bounds import is_undersampled
 from pipeline.analysis.statistics.segments import Segments, stack_prompts, with_rotations
 from pipeline.analysis.statistics.stratum import Stratum, number_prompts
-from pipeline.analysis.statistics.tally import tallies
+from pipeline.analysis.statistics.tally import Tally, tallies
 from pipeline.analysis.trust import has_too_many_doubtful
 from storage.prompts import PromptGroupKey
 
@@ -54,6 +54,8 @@ _COPIED_COLUMNS = (
 )
 _LABEL_BITS = 32  # A label's id has its prompt's number above so many bits for its text's.
 
+_LABELS_PER_BATCH = 30_000  # Many pairs of models are scored at once, in arrays that stay in cache.
+
 _Columns = dict[str, Any]
 
 
@@ -63,23 +65,62 @@ class _CellAnswers(NamedTuple):
     result: CellResult
     weights: NDArray[Any]  # by role, rotation and label
     label_ids: Counts  # equal in two cells where both the prompt and the label are
+    has_prompt: Booleans  # by a prompt's number: whether the cell has a label for it
 
 
-class _SharedPrompts(NamedTuple):
-    """The prompts that two cells share. `segments` says which columns of their weights each has."""
+class _AlignedPair(NamedTuple):
+    """Two cells' answers to the prompts that they share, in the same columns."""
 
-    segments: Segments
-    wordings: Counts
-    items: Counts
+    first: CellResult
+    second: CellResult
+    weights: NDArray[Any]  # by role (the first cell's two, then the second's), rotation and label
+    prompt_numbers: Counts
+    labels_per_prompt: Counts
 
-    def stratum(self, estimates: Floats, where: Booleans) -> Stratum:
-        """Return the stratum of some prompts, given a row of an `Estimate`'s fields for each."""
-        return Stratum.from_arrays(self.wordings[where], self.items[where], estimates[where])
 
-    def exact_stratum(self, values: Floats, denominators: Any = 1.0) -> Stratum:
-        """Return the stratum of these values, which have no sampling error."""
-        estimates = np.column_stack(np.broadcast_arrays(values, 0, 0, 0, denominators))
-        return Stratum.from_arrays(self.wordings, self.items, estimates)
+class _PairBatch:
+    """Several pairs of cells, with their prompts end to end. Each has at least one prompt."""
+
+    def __init__(self, pairs: Sequence[_AlignedPair], wordings: Counts, items: Counts) -> None:
+        """`wordings` and `items` are indexed by a prompt's number."""
+        self.weights, _ = stack_prompts([pair.weights for pair in pairs])
+        self.prompts = Segments(np.concatenate([pair.labels_per_prompt for pair in pairs]))
+        self.pairs = Segments([len(pair.prompt_numbers) for pair in pairs])
+        prompt_numbers = np.concatenate([pair.prompt_numbers for pair in pairs])
+        self._wordings, self._items = wordings[prompt_numbers], items[prompt_numbers]
+
+    def mean_columns(
+        self,
+        measure: str,
+        estimates: Floats,
+        is_usable: Booleans,
+        own_intervals: Callable[[], Floats] | None = None,
+    ) -> list[_Columns]:
+        """Return each pair's three columns for a measure: its mean over the usable prompts.
+
+        `estimates` has a row of an `Estimate`'s fields for each prompt. A pair with only one usable
+        prompt keeps that prompt's own interval, if `own_intervals` can give them all.
+        """
+        columns: list[_Columns] = []
+        intervals = None
+        for prompts in self.pairs.slices():
+            usable = prompts.start + np.flatnonzero(is_usable[prompts])
+            if len(usable) == 0:
+                columns.append({})
+                continue
+            if len(usable) == 1 and own_intervals is not None:
+                intervals = own_intervals() if intervals is None else intervals
+                mean = ConfidenceInterval(*intervals[usable[0]])
+            else:
+                stratum = Stratum.from_arrays(
+                    self._wordings[usable], self._items[usable], estimates[usable]
+                )
+                if measure == "overlap":
+                    mean = mean_overlap(stratum)
+                else:
+                    mean = cell_mean(stratum, is_share=measure == "hit_rate").estimate
+            columns.append(interval_columns(measure, mean))
+        return columns
 
 
 def cross_model_rows(results: Sequence[CellResult], smoothing_weight: float) -> Iterator[_Columns]:
@@ -124,18 +165,21 @@ def _crossed_rows(cells: Sequence[CellResult], smoothing_weight: float) -> Itera
     """Yield two rows for each pair of these cells: one for each model's Actor."""
     keys = list(dict.fromkeys(key for cell in cells for key in cell.prompts_in_mean))
     wordings, items = number_prompts(keys)
-    for first, second in combinations(_gather_answers(cells, keys), 2):
-        weights, prompt_numbers, segments = _on_common_labels(first, second)
-        prompts = _SharedPrompts(segments, wordings[prompt_numbers], items[prompt_numbers])
-        if len(prompt_numbers) == 0:
+    for pairs in _aligned_batches(_gather_answers(cells, keys)):
+        with_prompts = [pair for pair in pairs if len(pair.prompt_numbers)]
+        scores: Iterator[tuple[_Columns, _Columns]] = iter(())
+        if with_prompts:
+            batch = _PairBatch(with_prompts, wordings, items)
+            if cells[0].scored_by.from_samples:
+                scores = _cross_counts(batch, smoothing_weight)
+            else:
+                scores = _cross_probabilities(batch)
+        for pair in pairs:
             of_first_actor = of_second_actor = {"prompts": 0}
-        elif first.result.scored_by.from_samples:
-            of_first_actor, of_second_actor = _cross_counts(weights, prompts, smoothing_weight)
-        else:
-            # Exact weights are already averaged over the rotations, so they have only one.
-            of_first_actor, of_second_actor = _cross_probabilities(weights[:, 0], prompts)
-        yield _pair_columns(first.result, second.result) | of_first_actor
-        yield _pair_columns(second.result, first.result) | of_second_actor
+            if len(pair.prompt_numbers):
+                of_first_actor, of_second_actor = next(scores)
+            yield _pair_columns(pair.first, pair.second) | of_first_actor
+            yield _pair_columns(pair.second, pair.first) | of_second_actor
 
 
 def _gather_answers(cells: Sequence[CellResult], keys: list[PromptGroupKey]) -> list[_CellAnswers]:
@@ -152,121 +196,141 @@ def _gather_answers(cells: Sequence[CellResult], keys: list[PromptGroupKey]) -> 
             np.array([number_by_key[key] for key in cell.prompts_in_mean])
         )
         stop = start + len(prompt_numbers)
-        answers.append(
-            _CellAnswers(cell, weights, (prompt_numbers << _LABEL_BITS) + text_numbers[start:stop])
-        )
+        label_ids = (prompt_numbers << _LABEL_BITS) + text_numbers[start:stop]
+        has_prompt = np.bincount(prompt_numbers, minlength=len(keys)) > 0
+        answers.append(_CellAnswers(cell, weights, label_ids, has_prompt))
         start = stop
     return answers
 
 
-def _on_common_labels(
-    first: _CellAnswers, second: _CellAnswers
-) -> tuple[NDArray[Any], Counts, Segments]:
-    """Put two cells' answers to the prompts that they share into the same columns.
+def _aligned_batches(answers: Sequence[_CellAnswers]) -> Iterator[list[_AlignedPair]]:
+    """Yield every pair of these cells, in batches of about _LABELS_PER_BATCH labels."""
+    batch: list[_AlignedPair] = []
+    labels = 0
+    for first, second in combinations(answers, 2):
+        batch.append(_align(first, second))
+        labels += batch[-1].weights[0].size
+        if labels >= _LABELS_PER_BATCH:
+            yield batch
+            batch, labels = [], 0
+    if batch:
+        yield batch
 
-    Returns:
-        The weights by role, rotation and label, where the roles are the first cell's two and then
-        the second's; the numbers of those prompts; and which columns each prompt has.
-    """
-    shared = np.intersect1d(first.label_ids >> _LABEL_BITS, second.label_ids >> _LABEL_BITS)
-    ids, columns = np.unique(
-        np.concatenate([first.label_ids, second.label_ids]), return_inverse=True
-    )
+
+def _align(first: _CellAnswers, second: _CellAnswers) -> _AlignedPair:
+    """Put two cells' answers to the prompts that they share into the same columns."""
+    both_ids = np.concatenate([first.label_ids, second.label_ids])
+    ids, columns = np.unique(both_ids, return_inverse=True)
+    first_columns, second_columns = np.split(columns, [len(first.label_ids)])
     rotations = [answers.weights.shape[1] for answers in (first, second)]
     aligned = []
-    for answers, own_columns in zip(
-        (first, second), np.split(columns, [len(first.label_ids)]), strict=True
-    ):
+    for answers, own_columns in ((first, first_columns), (second, second_columns)):
         weights = np.zeros((*answers.weights.shape[:2], len(ids)), answers.weights.dtype)
         weights[..., own_columns] = answers.weights
         if min(rotations) == 1:  # an imported cell's rotations are not known
             aligned.append(weights.sum(axis=1, keepdims=True))
         else:
             aligned.append(with_rotations(weights, max(rotations)))
-    is_shared = np.isin(ids >> _LABEL_BITS, shared)
-    _, lengths = np.unique(ids[is_shared] >> _LABEL_BITS, return_counts=True)
-    return np.concatenate(aligned)[..., is_shared], shared, Segments(lengths)
 
-
-def _cross_probabilities(shares: Floats, prompts: _SharedPrompts) -> tuple[_Columns, _Columns]:
-    """Return the columns for the first model's Actor, and for the second's, given exact shares."""
-    first_actor, first_guesses, second_actor, second_guesses = shares
-    total = prompts.segments.sum
-    advantages = total((first_actor - second_actor) * (first_guesses - second_guesses)) / 2
-    advantage = cell_mean(prompts.exact_stratum(advantages)).estimate
-
-    def score(p: Floats, q: Floats) -> _Columns:
-        hit_rates = total(p * q)
-        hit_rate = cell_mean(prompts.exact_stratum(hit_rates), is_share=True).estimate
-        overlap = mean_overlap(prompts.exact_stratum(2 * hit_rates, total(p**2 + q**2)))
-        return {
-            "prompts": len(hit_rates),
-            "kl": float(np.maximum(0, total(rel_entr(p, q))).mean()),
-            "undersampled": False,
-            **interval_columns("overlap", overlap),
-            **interval_columns("hit_rate", hit_rate),
-            **interval_columns("self_advantage", advantage),
-        }
-
-    return score(first_actor, second_guesses), score(second_actor, first_guesses)
-
-
-def _cross_counts(
-    counts: Counts, prompts: _SharedPrompts, smoothing_weight: float
-) -> tuple[_Columns, _Columns]:
-    """Return the columns for the first model's Actor, and for the second's, given sampled counts."""
-    all_roles = tallies(counts, prompts.segments)
-    is_scored = all_roles[0].has_answers
-    advantage_columns = {}
-    if is_scored.any():
-        advantages = self_advantage(*all_roles)
-        if is_scored.sum() == 1:  # a single prompt keeps its own interval
-            advantage = ConfidenceInterval(*advantages.intervals(-1, 1)[is_scored][0])
-        else:
-            advantage = cell_mean(prompts.stratum(advantages.estimates(), is_scored)).estimate
-        advantage_columns = interval_columns("self_advantage", advantage)
-    first_actor, first_guesses, second_actor, second_guesses = counts
-    return (
-        _score_counts(first_actor, second_guesses, prompts, smoothing_weight) | advantage_columns,
-        _score_counts(second_actor, first_guesses, prompts, smoothing_weight) | advantage_columns,
+    prompt_of_label = ids >> _LABEL_BITS
+    is_shared = first.has_prompt & second.has_prompt
+    labels_per_prompt = np.bincount(prompt_of_label, minlength=len(is_shared))
+    return _AlignedPair(
+        first=first.result,
+        second=second.result,
+        weights=np.concatenate(aligned).compress(is_shared[prompt_of_label], axis=2),
+        prompt_numbers=np.flatnonzero(is_shared),
+        labels_per_prompt=labels_per_prompt[is_shared],
     )
 
 
-def _score_counts(
-    actor_counts: Counts, guess_counts: Counts, prompts: _SharedPrompts, smoothing_weight: float
-) -> _Columns:
-    """Return the mean scores of one model's guesses against another's Actor."""
-    segments = prompts.segments
-    actor, mentalizer = tallies(np.array([actor_counts, guess_counts]), segments)
-    is_scored = actor.has_answers
-    scored = int(is_scored.sum())
-    if not scored:
-        return {"prompts": 0}
-    universes = universe_size(segments.sum(actor.shares + mentalizer.shares > 0))
-    smoothing = Smoothing(smoothing_weight, segments.repeat(universes))
-    kls = np.maximum(0, segments.sum(smoothing.kl_terms(actor.shares, mentalizer.shares)))
-    undersampled = int(is_undersampled(actor, mentalizer)[is_scored].sum())
-    columns = {
-        "prompts": scored,
-        "kl": float(kls[is_scored].mean()),
-        "universe_size": int(universes.max()),
-        "undersampled": has_too_many_doubtful(undersampled, scored),
-    }
+def _cross_probabilities(batch: _PairBatch) -> Iterator[tuple[_Columns, _Columns]]:
+    """Yield each pair's columns for its first model's Actor and its second's, from exact shares."""
+    # Exact weights are already averaged over the rotations, so they have only one.
+    first_actor, first_guesses, second_actor, second_guesses = batch.weights[:, 0]
+    total = batch.prompts.sum
 
-    agreement = Agreement(actor, mentalizer)
-    if scored == 1:  # a single prompt keeps its own intervals
-        hit_rate = ConfidenceInterval(*agreement.hit_rate.intervals(0, 1)[is_scored][0])
-    else:
-        hit_rates = prompts.stratum(agreement.hit_rate.estimates(), is_scored)
-        hit_rate = cell_mean(hit_rates, is_share=True).estimate
-    columns |= interval_columns("hit_rate", hit_rate)
+    def mean_columns(measure: str, values: Floats, denominators: Any = 1.0) -> list[_Columns]:
+        estimates = np.column_stack(np.broadcast_arrays(values, 0, 0, 0, denominators))
+        return batch.mean_columns(measure, estimates, np.ones(len(values), bool))
 
-    agreement = agreement.without_single_replies()
-    overlaps = agreement.overlap_estimates(is_scored)
-    if overlaps is not None:
-        if scored == 1:
-            overlap = ConfidenceInterval(*agreement.overlap_intervals()[is_scored][0])
-        else:
-            overlap = mean_overlap(prompts.stratum(overlaps, agreement.has_distance))
-        columns |= interval_columns("overlap", overlap)
+    advantages = total((first_actor - second_actor) * (first_guesses - second_guesses)) / 2
+    advantage_columns = mean_columns("self_advantage", advantages)
+
+    def score(p: Floats, q: Floats) -> list[_Columns]:
+        prompts = batch.pairs.lengths
+        kls = batch.pairs.sum(np.maximum(0, total(rel_entr(p, q)))) / prompts
+        plain_columns = [
+            {"prompts": count, "kl": kl, "undersampled": False}
+            for count, kl in zip(prompts.tolist(), kls.tolist(), strict=True)
+        ]
+        return _merged(
+            plain_columns,
+            mean_columns("overlap", 2 * total(p * q), total(p**2 + q**2)),
+            mean_columns("hit_rate", total(p * q)),
+            advantage_columns,
+        )
+
+    return zip(score(first_actor, second_guesses), score(second_actor, first_guesses), strict=True)
+
+
+def _cross_counts(
+    batch: _PairBatch, smoothing_weight: float
+) -> Iterator[tuple[_Columns, _Columns]]:
+    """Yield each pair's columns for its first model's Actor and its second's, from sampled counts."""
+    all_roles = tallies(batch.weights, batch.prompts)
+    advantages = self_advantage(*all_roles)
+    advantage_columns = batch.mean_columns(
+        "self_advantage",
+        advantages.estimates(),
+        all_roles[0].has_answers,
+        lambda: advantages.intervals(-1, 1),
+    )
+
+    def score(actor_counts: Counts, guess_counts: Counts) -> list[_Columns]:
+        actor, mentalizer = tallies(np.array([actor_counts, guess_counts]), batch.prompts)
+        agreement = Agreement(actor, mentalizer)
+        hit_rate, for_overlap = agreement.hit_rate, agreement.without_single_replies()
+        overlaps, has_overlap = for_overlap.overlap_estimates(actor.has_answers, batch.pairs)
+        return _merged(
+            _kl_columns(actor, mentalizer, batch.pairs, smoothing_weight),
+            batch.mean_columns("overlap", overlaps, has_overlap, for_overlap.overlap_intervals),
+            batch.mean_columns(
+                "hit_rate",
+                hit_rate.estimates(),
+                actor.has_answers,
+                lambda: hit_rate.intervals(0, 1),
+            ),
+            advantage_columns,
+        )
+
+    first_actor, first_guesses, second_actor, second_guesses = batch.weights
+    return zip(score(first_actor, second_guesses), score(second_actor, first_guesses), strict=True)
+
+
+def _kl_columns(
+    actor: Tally, mentalizer: Tally, pairs: Segments, smoothing_weight: float
+) -> list[_Columns]:
+    """Return each pair's mean smoothed KL, over its prompts that have an answer from both roles."""
+    prompts, is_scored = actor.segments, actor.has_answers
+    universes = universe_size(prompts.sum(actor.shares + mentalizer.shares > 0))
+    smoothing = Smoothing(smoothing_weight, prompts.repeat(universes))
+    kls = np.maximum(0, prompts.sum(smoothing.kl_terms(actor.shares, mentalizer.shares)))
+    sums = pairs.sum(is_scored * np.array([is_scored, kls, is_undersampled(actor, mentalizer)]))
+    columns: list[_Columns] = []
+    for (scored, kl_sum, undersampled), universe in zip(
+        sums.T.tolist(), pairs.max(universes).tolist(), strict=True
+    ):
+        columns.append({"prompts": int(scored)})
+        if scored:
+            columns[-1] |= {
+                "kl": kl_sum / scored,
+                "universe_size": universe,
+                "undersampled": has_too_many_doubtful(undersampled, scored),
+            }
     return columns
+
+
+def _merged(*parts: list[_Columns]) -> list[_Columns]:
+    """Join several lists that each have some of the columns of every pair."""
+    return [dict(ChainMap(*of_pair)) for of_pair in zip(*parts, strict=True)]

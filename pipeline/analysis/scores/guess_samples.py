@@ -50,7 +50,7 @@ from pipeline.analysis.statistics.permutation import (
     PermutationTest,
     PermutedPrompts,
 )
-from pipeline.analysis.statistics.segments import stack_prompts
+from pipeline.analysis.statistics.segments import Segments, stack_prompts
 from pipeline.analysis.statistics.sensitivity import least_favourable_counts
 from pipeline.analysis.statistics.tally import tallies
 
@@ -255,9 +255,8 @@ class _PromptBatch:
         for number in np.flatnonzero(~has_overlap):
             self._rows[number].add_note(NO_OVERLAP)
         # A prompt with too few repeats for an overlap of its own still counts in its cell's.
-        estimates = agreement.overlap_estimates(counted)
-        if estimates is not None:
-            self._add_estimates(OVERLAP.name, estimates, agreement.has_distance)
+        one_cell = Segments([len(self._rows)])
+        self._add_estimates(OVERLAP.name, *agreement.overlap_estimates(counted, one_cell))
 
     def _permute(
         self, designs: list[IndependentDesign], counted: Booleans, orders: list[float] | None = None

@@ -25,6 +25,7 @@ import numpy as np
 
 from pipeline.analysis.statistics.divergence import Booleans, Floats
 from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, padded_margin
+from pipeline.analysis.statistics.segments import Segments
 from pipeline.analysis.statistics.tally import Tally, tallies
 
 # An overlap needs this many pairs of equal answers, of which about half lie within a role. Its
@@ -242,17 +243,21 @@ class Agreement:
         low = np.clip(overlaps - down / denominators, 0, 1)
         return np.column_stack([overlaps, low, overlaps + up / denominators])
 
-    def overlap_estimates(self, is_in_mean: Booleans) -> Floats | None:
-        """Return each prompt's part in the overlap of all, as rows with the fields of an `Estimate`.
+    def overlap_estimates(self, is_in_mean: Booleans, cells: Segments) -> tuple[Floats, Booleans]:
+        """Return each prompt's part in its cell's overlap, as rows with the fields of an `Estimate`.
 
-        Return None if too few answers repeat in the prompts that count.
+        `cells` says which prompts form a cell. Also return whether each row may be used, which it
+        may not if too few answers repeat in those of the cell's prompts that count.
         """
         is_counted = is_in_mean & self.has_distance
         numerators, denominators = self._overlap_terms
-        if self.repeats[is_counted].sum() < FEWEST_REPEATS or not denominators[is_counted].any():
-            return None
-        overlap = numerators[is_counted].sum() / denominators[is_counted].sum()
-        return self._overlap_residual(overlap).estimates(numerators, denominators)
+        numerator, denominator, repeats = cells.sum(
+            np.where(is_counted, [numerators, denominators, self.repeats], 0)
+        )
+        overlaps = cells.repeat(numerator / np.maximum(denominator, _ROUNDING))
+        has_overlap = cells.repeat((repeats >= FEWEST_REPEATS) & (denominator > 0))
+        estimates = self._overlap_residual(overlaps).estimates(numerators, denominators)
+        return estimates, has_overlap & self.has_distance
 
     @property
     def _overlap_terms(self) -> tuple[Floats, Floats]:

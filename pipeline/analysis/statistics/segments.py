@@ -20,6 +20,10 @@ class Segments:
         self.lengths = np.asarray(lengths, np.int64)
         self.starts = np.cumsum(self.lengths) - self.lengths
 
+    def slices(self) -> list[slice]:
+        """Return the slice that takes each segment."""
+        return list(map(slice, self.starts.tolist(), (self.starts + self.lengths).tolist()))
+
     def sum(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return each segment's sum. Booleans are counted."""
         return np.add.reduceat(values, self.starts, axis=-1)
