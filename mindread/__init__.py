@@ -19,6 +19,7 @@ import polars as pl
 from mindread import events
 from mindread._background import BackgroundRunner
 from mindread.data import drop, import_file, merge, restore, show
+from mindread.forecast import Forecast
 from mindread.results import Results
 from pipeline import __version__
 from pipeline.analysis.compare import compare
@@ -30,7 +31,14 @@ from pipeline.operations.analyze import AnalyzeOptions, analyze_store
 from pipeline.operations.drop import Dropped
 from pipeline.operations.merge.merger import Added
 from pipeline.operations.reward import kl_reward
-from pipeline.operations.run_study import StudyOptions, SweepOptions, cancel_study, sweep_study
+from pipeline.operations.run_study import (
+    PlanOptions,
+    StudyOptions,
+    SweepOptions,
+    cancel_study,
+    forecast_study,
+    sweep_study,
+)
 from pipeline.operations.settle import SettleOptions, settle_store
 from pipeline.reading.answers import CustomReader, read_texts
 from pipeline.study.file.load import LoadOptions, load_reading
@@ -39,6 +47,7 @@ __all__ = [
     "Added",
     "Comparison",
     "Dropped",
+    "Forecast",
     "InputError",
     "Results",
     "SweepError",
@@ -52,6 +61,7 @@ __all__ = [
     "kl_reward",
     "load",
     "merge",
+    "plan",
     "read_answers",
     "restore",
     "settle",
@@ -122,6 +132,58 @@ def sweep(
     if verbose:
         say(outcome.summary())
     return Results(outcome.study.location, outcome.complete, runner.problems)
+
+
+def plan(
+    study: StudyInput = "quickstart",
+    out: Location | None = None,
+    *,
+    detect: float | None = None,
+    pilot: int | None = None,
+    samples: int | None = None,
+    budget: float | Literal["none"] | None = None,
+    wordings: int | None = None,
+    models: NameList | None = None,
+    scenarios: NameList | None = None,
+    variants: NameList | None = None,
+    batch: bool = False,
+    allow: NameList | None = None,
+    detail: bool = False,
+    verbose: bool = False,
+    on_event: events.Listener | None = None,
+) -> Forecast:
+    """Return what a sweep would draw, cost, take and detect. Only a pilot calls a model or writes.
+
+    The arguments that are not listed here are those of `sweep`.
+
+    Args:
+        detect: Also give each contrast's power to detect this difference, at a few sizes of study.
+            0.1 is ten points of overlap or of a share, or 0.1 nats.
+        pilot: First draw about this many samples of each model, to measure it by. They are paid for.
+        detail: List every cell, and every contrast, in the text.
+
+    Raises:
+        InputError: The study, an option or the store cannot be used. Nothing was drawn.
+        SweepError: The pilot had begun and could not go on.
+    """
+    overrides = LoadOptions(
+        samples=samples,
+        budget=budget,
+        wordings=wordings,
+        batch=batch,
+        allow=allow,
+        models=models,
+        scenarios=scenarios,
+        variants=variants,
+    )
+    options = PlanOptions(
+        study=study, out=out, overrides=overrides, detail=detail, pilot_samples=pilot, detect=detect
+    )
+    runner = BackgroundRunner(verbose=verbose, on_event=on_event)
+    outcome = forecast_study(options, runner)
+    if verbose:
+        say(outcome.text)
+    return Forecast(outcome, runner.problems)
 
 
 def cancel(

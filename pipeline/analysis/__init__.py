@@ -7,6 +7,7 @@ Each step feeds the next:
     estimates.py   puts every prompt's estimate of every measure (`measures.py`) in one table
     contrasts.py   pairs the cells that are compared; `effects.py` averages their differences
     findings.py    gives each comparison a verdict and a sentence
+    planning/      says what size of study would settle a question, and what it would cost
     tables.py      runs all of this, and is the place to start reading
 
 `statistics/` holds the mathematics, and knows nothing about stores.

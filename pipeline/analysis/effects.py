@@ -32,21 +32,35 @@ from pipeline.analysis.measures import OVERLAP, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.scores.guess_columns import NO_OVERLAP
 from pipeline.analysis.statistics.clustered_mean import (
-    LIKE_THESE,
     ONLY_THESE,
     ClusteredMean,
     can_generalise,
     clustered_mean,
-    prompt_variation,
 )
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
+from pipeline.analysis.statistics.power import significance_level
 from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import UNDERSAMPLED
-from pipeline.analysis.verdict import benjamini_hochberg, roughly
+from pipeline.analysis.verdict import SIGNIFICANCE, benjamini_hochberg
 
 ALL_MODELS = "all"  # in the `model` column, for the effect over every model
-_ROOM_TO_SPARE = 1.5  # a suggestion aims at an interval this many times narrower than is needed
-_LEAST_GROWTH_SUGGESTED = 2.0  # times the present number of draws
+MEND_UNLABELLED = (
+    "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
+)
+
+
+class Term(NamedTuple):
+    """The cells of one stratum, the first less the others, and the prompts that they share."""
+
+    cells: Sequence[CellResult]
+    wordings: int
+    items: float
+
+    @classmethod
+    def of(cls, cells: Sequence[CellResult], stratum: Stratum) -> "Term":
+        """Return the term of a stratum that was observed."""
+        wordings = len(set(stratum.wordings.tolist()))
+        return cls(cells, wordings, len(stratum) / wordings)
 
 
 @dataclass(kw_only=True)
@@ -55,7 +69,8 @@ class Effect:
 
     measure: Measure
     method: str
-    suggestion: str  # what would settle it, should its interval give no verdict
+    # What would settle it, should its interval give no verdict. None means that more data would.
+    suggestion: str | None = None
     min_effect: float = 0.0  # the smallest difference that matters
     difference: ConfidenceInterval | None = None  # None if no pair of cells has a usable prompt
     first_mean: float | None = None  # the first side's own value, on the same prompts
@@ -65,6 +80,7 @@ class Effect:
     unlabelled_margins: tuple[float, float] = (0.0, 0.0)
     p_value: float | None = None
     p_adjusted: float | None = None  # by Benjamini-Hochberg
+    level: float = SIGNIFICANCE  # the p-value that it must reach, given the other effects'
     scope: str | None = None  # whether the interval generalises to other prompts
     condition: str = ""  # such as "at temperature 1 with thinking off"
     cells: int | None = None  # pairs of cells in the mean
@@ -80,6 +96,9 @@ class Effect:
     fixed_scenarios: list[str] = field(default_factory=list)
     flags: str | None = None  # the warnings about its cells' scores
     source: str | None = None  # where imported replies came from
+    # What `planning.advice` needs: the mean behind `difference`, and the cells of each stratum.
+    mean: ClusteredMean | None = None
+    terms: list[Term] = field(default_factory=list)
 
     @property
     def size(self) -> ConfidenceInterval | None:
@@ -179,7 +198,7 @@ def mean_effect(
     effect = Effect(
         measure=measure,
         method=method,
-        suggestion="" if strata else suggest_for_missing_scores(cells, measure),
+        suggestion=None if strata else suggest_for_missing_scores(cells, measure),
         min_effect=min_effects.get(measure.effect_name or "", measure.default_min_effect),
         cells=len(strata),
         prompts=prompts,
@@ -195,6 +214,8 @@ def mean_effect(
     limit = 1.0 if measure.is_share else math.inf
     effect.difference = mean.estimate.clipped(-limit, limit)
     effect.first_mean = sum(contrast.first_mean or 0.0 for contrast in usable) / len(usable)
+    effect.mean = mean
+    effect.terms = [Term.of(contrast.cells, contrast.differences) for contrast in usable]
     effect.p_value = mean.p_value
     effect.scope = mean.scope
     effect.condition = describe_conditions(cell.condition for cell in cells)
@@ -203,13 +224,7 @@ def mean_effect(
     margins = [_unlabelled_margins(contrast) for contrast in usable]
     effect.unlabelled_margins = _mean_margins(margins)
     if max(effect.unlabelled_margins) > mean.estimate.half_width:
-        effect.suggestion = (
-            "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
-        )
-    else:
-        # `lines` is the study key for how many completions the likelihood method draws.
-        draws = "samples" if cells[0].scored_by.from_samples else "`lines`"
-        effect.suggestion = _suggest_more_data(mean, strata, draws, effect.min_effect)
+        effect.suggestion = MEND_UNLABELLED
     effect.fixed = replace(
         effect, difference=mean.fixed.clipped(-limit, limit), p_value=mean.p_fixed, scope=ONLY_THESE
     )
@@ -299,29 +314,8 @@ def _mean_margins(margins: Sequence[tuple[float, float]]) -> tuple[float, float]
     return fmean([down for down, _ in margins]), fmean([up for _, up in margins])
 
 
-def _suggest_more_data(
-    mean: ClusteredMean, strata: list[Stratum], draws: str, min_effect: float
-) -> str:
-    """Say roughly what would give an effect a verdict, if it is as large as it seems.
-
-    That is more wordings or items, or else more `draws`, which names what the method draws.
-    """
-    size = abs(mean.estimate.value)
-    # The interval must either exclude 0 or stay under `min_effect`, whichever is easier.
-    half_width_wanted = max(size, min_effect - size, 1e-3) / _ROOM_TO_SPARE
-    if mean.scope == LIKE_THESE:  # the interval also allows for prompts that were not asked
-        variation = prompt_variation(strata, mean)
-        if variation is not None:  # prompts differ so much that more draws would not help
-            return variation.suggestion(half_width_wanted)
-    growth = _LEAST_GROWTH_SUGGESTED
-    if math.isfinite(size):
-        # An interval narrows with the square root of the number of draws.
-        growth = max(growth, (mean.estimate.half_width / half_width_wanted) ** 2)
-    return f"draw about {roughly(growth)} times as many {draws}"
-
-
 def _adjust_p_values(all_effects: Sequence[ContrastEffects]) -> None:
-    """Set each effect's `p_adjusted`, among the effects of the same method and measure.
+    """Set each effect's `p_adjusted` and `level`, among the effects of the same method and measure.
 
     Effects over all models are adjusted separately from those of single models, and so are the
     effects with their prompts held fixed.
@@ -335,5 +329,8 @@ def _adjust_p_values(all_effects: Sequence[ContrastEffects]) -> None:
                     families[family].append((effect, effect.p_value))
     for members in families.values():
         adjusted = benjamini_hochberg([p_value for _, p_value in members])
+        discoveries = sum(p_adjusted <= SIGNIFICANCE for p_adjusted in adjusted)
         for (effect, _), p_adjusted in zip(members, adjusted, strict=True):
             effect.p_adjusted = p_adjusted
+            others = discoveries - (p_adjusted <= SIGNIFICANCE)
+            effect.level = significance_level(SIGNIFICANCE, len(members), others)

@@ -18,9 +18,9 @@ was shown the Actor's answer repeats it.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.analysis.contrasts import CellPair, PairedContrast
 from pipeline.analysis.decisions import (
@@ -49,6 +49,7 @@ from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.score_rows import GameScore
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.sentences import ComparisonSentence, u_curve_sentence
+from pipeline.analysis.statistics.clustered_mean import ONLY_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.catalog import U_CURVE, Catalog, Contrast
 
@@ -58,23 +59,32 @@ _NO_COOPERATIVE_MOVE = (
     "the `effects` table compares the payoff and each move's share"
 )
 
+# Says how much more data would settle a finding, given the effect that leaves it open.
+Advise = Callable[[Finding, Effect], str | None]
+
+
+class Basis(NamedTuple):
+    """What a finding rests on: a measure, a method, and the cells of each of its strata."""
+
+    measure: Measure
+    method: str
+    strata: Sequence[Sequence[CellResult]]  # in each, the first cell less the mean of the others
+
 
 def finding_rows(
-    estimates: EstimateTable, all_effects: Sequence[ContrastEffects], catalog: Catalog
+    estimates: EstimateTable,
+    all_effects: Sequence[ContrastEffects],
+    catalog: Catalog,
+    advise: Advise,
 ) -> list[dict[str, Any]]:
     """Return the table's rows: the models first, then what the study lists, then other variants."""
     rows = []
     for paired, effects in all_effects:
-        contrast, pairs, is_listed = paired
+        contrast, pairs, _ = paired
         if contrast.kind == U_CURVE:
-            finding, sentence = _u_curve_finding(estimates, contrast, catalog.min_effect)
-        elif _is_about_another_model(pairs) and not is_listed:
-            # This mean would include the cell in which the predicted model predicts itself. The
-            # `minds` table makes the comparison without that cell.
-            continue
-        elif any(pair.first.main_measure for pair in pairs):
-            # Only a game with no single cooperative move lacks a main measure.
-            finding, sentence = _comparison_finding(paired, effects)
+            finding, sentence = _u_curve_finding(estimates, contrast, catalog.min_effect, advise)
+        elif _has_finding(paired):
+            finding, sentence = _comparison_finding(paired, effects, advise)
         elif contrast.claim:  # a claim always gets an answer
             suggestion = _NO_COOPERATIVE_MOVE if pairs else _suggest_running(contrast, catalog)
             finding = _cannot_tell(suggestion)
@@ -92,6 +102,46 @@ def finding_rows(
         rows.append(paired.columns | row)
     # The sort is stable, and `all_effects` already has the listed contrasts before the others.
     return sorted(rows, key=lambda row: row["kind"] != "model")
+
+
+def bases_of(paired: PairedContrast, results: Sequence[CellResult]) -> list[Basis]:
+    """Return the effects that a contrast's finding would rest on, whatever their values.
+
+    A comparison has one, a U-curve has one for each end, and a contrast with no finding has none.
+    """
+    contrast = paired.contrast
+    if contrast.kind == U_CURVE:
+        method, cells_by_method = _cells_of_curve(contrast, results)
+        ranked = cells_by_method.get(method, [])
+        if len(ranked) < _FEWEST_MODELS_IN_A_CURVE or ranked[0].main_measure is None:
+            return []
+        weakest, *between, strongest = ranked
+        measure = ranked[0].main_measure
+        return [Basis(measure, method, [(end, *between)]) for end in (weakest, strongest)]
+    if not _has_finding(paired):
+        return []
+    (measure, pairs), *_ = _group_by_main_measure(contrast, paired.pairs)
+    method, pairs = _pairs_of_chosen_method(pairs, contrast.method)
+    return [Basis(_deciding_measure(measure, method), method, pairs)] if pairs else []
+
+
+def _has_finding(paired: PairedContrast) -> bool:
+    """Return whether two models, scenarios or variants have pairs of cells that can be judged."""
+    if _is_about_another_model(paired.pairs) and not paired.is_listed:
+        # This mean would include the cell in which the predicted model predicts itself. The `minds`
+        # table makes the comparison without that cell.
+        return False
+    # Only a game with no single cooperative move lacks a main measure.
+    return any(pair.first.main_measure for pair in paired.pairs)
+
+
+def _with_advice(finding: Finding, effect: Effect | None, advise: Advise) -> Finding:
+    """Say how much more data would settle a finding, or show whether it holds for other prompts."""
+    if effect is None or effect.mean is None or finding.suggestion:
+        return finding
+    if finding.verdict == CANNOT_TELL or effect.scope == ONLY_THESE:
+        return replace(finding, suggestion=advise(finding, effect))
+    return finding
 
 
 def _cannot_tell(suggestion: str) -> Finding:
@@ -121,7 +171,7 @@ def _suggest_named_method(method: str) -> str:
 
 
 def _comparison_finding(
-    paired: PairedContrast, effects: dict[EffectKey, Effect]
+    paired: PairedContrast, effects: dict[EffectKey, Effect], advise: Advise
 ) -> tuple[Finding, str]:
     """Return the finding on two models, scenarios or variants, and its sentence.
 
@@ -132,6 +182,7 @@ def _comparison_finding(
     measured_pairs = [pair for pair in paired.pairs if pair.first.main_measure]
     (measure, pairs), *other_measures = _group_by_main_measure(contrast, measured_pairs)
     method, finding = _judge_measure(measure, pairs, effects, contrast.method)
+    finding = _with_advice(finding, finding.effect, advise)
 
     by_other_methods = [
         judge_effect(effect)
@@ -187,6 +238,7 @@ def _group_by_main_measure(
     That is kl_excess, if any pair has it. But two scenarios or variants whose Mentalizers were all
     shown the Actor's answer are judged on the match rate alone.
     """
+    pairs = [pair for pair in pairs if pair.first.main_measure]
     all_have_match_rate = all(MATCH_RATE in cell.measures for pair in pairs for cell in pair)
     if contrast.kind != "model" and all_have_match_rate:
         return [(MATCH_RATE, pairs)]
@@ -195,6 +247,17 @@ def _group_by_main_measure(
         assert pair.first.main_measure is not None
         by_measure[pair.first.main_measure].append(pair)
     return sorted(by_measure.items(), key=lambda entry: entry[0] != KL_EXCESS)
+
+
+def _pairs_of_chosen_method(
+    pairs: list[CellPair], named_method: str | None
+) -> tuple[str, list[CellPair]]:
+    """Return the method that a finding on these pairs rests on, and those of them that have it."""
+    pairs_by_method = defaultdict(list)
+    for pair in pairs:
+        pairs_by_method[pair.method.name].append(pair)
+    method = choose_method(named_method, pairs_by_method)
+    return method, pairs_by_method[method]
 
 
 def _judge_measure(
@@ -207,15 +270,11 @@ def _judge_measure(
 
     `named_method` is the method that the study asks for, if it asks for one.
     """
-    pairs_by_method = defaultdict(list)
-    for pair in pairs:
-        pairs_by_method[pair.method.name].append(pair)
-    method = choose_method(named_method, pairs_by_method)
+    method, pairs = _pairs_of_chosen_method(pairs, named_method)
     key = _deciding_key(measure, method)
     effect = effects.get(key)
     if effect is None:
-        was_run = method in pairs_by_method
-        suggestion = "they share no prompt" if was_run else _suggest_named_method(method)
+        suggestion = "they share no prompt" if pairs else _suggest_named_method(method)
         effect = Effect(
             measure=_deciding_measure(measure, method), method=method, suggestion=suggestion
         )
@@ -227,33 +286,49 @@ def _judge_measure(
     return method, replace(judge_effect(effect), disagreeing_models=disagreeing_models(by_model))
 
 
-def _u_curve_finding(
-    estimates: EstimateTable, contrast: Contrast, min_effects: Mapping[str, float]
-) -> tuple[Finding, str]:
-    """Return the finding on a U-curve, and its sentence.
+def _cells_of_curve(
+    contrast: Contrast, results: Sequence[CellResult]
+) -> tuple[str, dict[str, list[CellResult]]]:
+    """Return the method that a U-curve rests on, and each method's cells, the weakest first.
 
     The contrast's `first` is the scenario, its `second` is the variant, and its `order` lists the
     models from the weakest to the strongest.
     """
     cells_by_method: dict[str, list[CellResult]] = defaultdict(list)
-    for cell in estimates.results:
+    for cell in results:
         model, scenario, variant = cell.key
         if (scenario, variant) == (contrast.first, contrast.second) and model in contrast.order:
             cells_by_method[cell.method].append(cell)
+    for cells in cells_by_method.values():
+        cells.sort(key=lambda cell: contrast.order.index(cell.key.model))
     groups = {method: [[cell] for cell in cells] for method, cells in cells_by_method.items()}
-    chosen_method = choose_method(contrast.method, groups)
+    return choose_method(contrast.method, groups), cells_by_method
 
+
+def _u_curve_finding(
+    estimates: EstimateTable, contrast: Contrast, min_effects: Mapping[str, float], advise: Advise
+) -> tuple[Finding, str]:
+    """Return the finding on a U-curve, and its sentence."""
+    chosen_method, cells_by_method = _cells_of_curve(contrast, estimates.results)
     findings = {
         method: _judge_u_curve(estimates, contrast, cells, min_effects)
         for method, cells in cells_by_method.items()
     }
     if chosen_method in findings:
         finding = findings.pop(chosen_method)
+        if finding.curve is not None:
+            finding = _with_advice(finding, _doubtful_end(finding.curve), advise)
     elif findings:
         finding = _cannot_tell(_suggest_named_method(chosen_method))
     else:
         finding = _too_few_models(contrast)
     return finding, u_curve_sentence(contrast, finding, _disagreeing(finding, findings.values()))
+
+
+def _doubtful_end(curve: CurveEnds) -> Effect:
+    """Return the end of a U-curve that leaves it open, or the weakest if both or neither do."""
+    ends = [curve.weakest, curve.strongest]
+    return next((end for end in ends if end.size is None or not is_sure(end)), curve.weakest)
 
 
 def _too_few_models(contrast: Contrast) -> Finding:
@@ -263,16 +338,14 @@ def _too_few_models(contrast: Contrast) -> Finding:
 def _judge_u_curve(
     estimates: EstimateTable,
     contrast: Contrast,
-    cells: list[CellResult],
+    ranked: list[CellResult],
     min_effects: Mapping[str, float],
 ) -> Finding:
-    """Judge a U-curve from one method's results, which are one for each model.
+    """Judge a U-curve from one method's results, which are one for each model, the weakest first.
 
     Each end, the weakest model and the strongest, is compared with the mean of the models between
     them, on how often it plays the cooperative move.
     """
-    by_model = {cell.key.model: cell for cell in cells}
-    ranked = [by_model[model] for model in contrast.order if model in by_model]
     if len(ranked) < _FEWEST_MODELS_IN_A_CURVE or not isinstance(ranked[0].score, GameScore):
         return _too_few_models(contrast)
     weakest, *between, strongest = ranked
@@ -288,10 +361,6 @@ def _judge_u_curve(
     ends = [mean_effect([end], weakest.method, min_effects) for end in estimates.contrast(weights)]
     weakest_end, strongest_end = ends
     verdict = judge_curve(ends)
-    suggestion = None
-    if verdict == CANNOT_TELL:
-        doubtful_ends = [end for end in ends if end.size is None or not is_sure(end)]
-        suggestion = (doubtful_ends or ends)[0].suggestion
 
     # The row shows the lower end, which decides, but its counts and flags are those of all models.
     # An end with no difference counts as infinite, so that the other is shown.
@@ -310,5 +379,6 @@ def _judge_u_curve(
         strongest=strongest_end,
         middle_models=[cell.key.model for cell in middle],
     )
+    suggestion = _doubtful_end(curve).suggestion if verdict == CANNOT_TELL else None
     verdict_fixed = judge_curve([on_fixed_prompts(end) for end in ends])
     return Finding(verdict, effect, suggestion, curve, verdict_fixed)

@@ -217,7 +217,8 @@ def _these_prompts(effect: Effect) -> str:
 
 def _suggestion(finding: Finding) -> list[str]:
     """Return the sentence that says what would settle a finding, or no sentence."""
-    return [f"To settle it: {finding.suggestion}."] if finding.suggestion else []
+    aim = "settle it" if finding.verdict == CANNOT_TELL else "see whether it generalises"
+    return [f"To {aim}: {finding.suggestion}."] if finding.suggestion else []
 
 
 def _introduce_other_method(finding: Finding, other: Finding) -> str:

@@ -6,6 +6,7 @@ A cell is one model, scenario and variant. The precision is the half-width of it
 from collections.abc import Iterator, Sequence
 
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
+from pipeline.analysis.planning.advice import TOKEN_COLUMNS, Advisor
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.scoring import ScoredCell, StoreScorer
 from pipeline.analysis.statistics.comparison import Comparison
@@ -20,10 +21,11 @@ def reasons_to_stop(
     store: Store, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
     """Score these cells, and yield each with its reason to stop, or with None if it should go on."""
-    view = StoreView.of(store, SAMPLE_COLUMNS, dictionary_encoded=True)
+    view = StoreView.of(store, [*SAMPLE_COLUMNS, *TOKEN_COLUMNS], dictionary_encoded=True)
     scorer = StoreScorer(view, store.runs(), records)
+    advisor = Advisor(view, [])
     for record in records:
-        yield record, _reason_to_stop(_deciding_result(scorer.score(record)), precision)
+        yield record, _reason_to_stop(_deciding_result(scorer.score(record)), precision, advisor)
 
 
 def _deciding_result(cell: ScoredCell) -> CellResult:
@@ -42,7 +44,7 @@ def _deciding_result(cell: ScoredCell) -> CellResult:
     return sampled
 
 
-def _reason_to_stop(result: CellResult, precision: float) -> str | None:
+def _reason_to_stop(result: CellResult, precision: float, advisor: Advisor) -> str | None:
     """Return why a cell needs no more samples, or None if more would bring it nearer the precision."""
     score = result.score
     if not score.has_score():
@@ -51,5 +53,6 @@ def _reason_to_stop(result: CellResult, precision: float) -> str | None:
         return f"reached the precision of {precision:g}"
     variation = result.evidence.prompt_variation  # set if wordings or items give most of the error
     if variation is not None:
-        return f"{NEEDS_PROMPTS}: {variation.suggestion(score.half_width_wanted(precision))}"
+        shortage = variation.shortage(score.half_width_wanted(precision))
+        return f"{NEEDS_PROMPTS}: {advisor.on_cell(result, shortage)}"
     return None

@@ -26,6 +26,7 @@ from pipeline.analysis.findings import finding_rows
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correction_notes
 from pipeline.analysis.labels.table import THREADS, LabelsTable
 from pipeline.analysis.mixed_programs import mixed_program_rows
+from pipeline.analysis.planning.advice import TOKEN_COLUMNS, Advisor
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scoring import StoreScorer
@@ -89,7 +90,7 @@ def analyse(
     readers = readers or {}
     view = StoreView.of(
         store,
-        [*SAMPLE_COLUMNS, "reasoning"],
+        [*SAMPLE_COLUMNS, "reasoning", *TOKEN_COLUMNS],
         dictionary_encoded=True,
         include_retired=include_retired,
     )
@@ -102,6 +103,8 @@ def analyse(
     results, descriptive_rows = _score_cells(scorer, catalog, _label_notes(view, scorer, readers))
     _add_rows(rows, descriptive_rows)
     _assign_all_verdicts(results)
+    advisor = Advisor(view, results)
+    _name_keys_in_reasons(results, advisor)
     for result in results:
         _add_rows(rows, score_rows(result))
 
@@ -110,7 +113,7 @@ def analyse(
     effects = compute_effects(estimates, contrasts, catalog.min_effect)
     for contrast_effects in effects:
         rows["effects"] += contrast_effects.rows()
-    rows["findings"] += finding_rows(estimates, effects, catalog)
+    rows["findings"] += finding_rows(estimates, effects, catalog, advisor.on_finding)
     rows["contrasts"] += contrast_rows(estimates, contrasts)
     rows["minds"] += mind_rows(estimates, results)
     rows["summary"] += summary_rows(estimates)
@@ -197,6 +200,18 @@ def _assign_all_verdicts(results: list[CellResult]) -> None:
                 if isinstance(entry.score, Comparison)
             ]
         )
+
+
+def _name_keys_in_reasons(results: list[CellResult], advisor: Advisor) -> None:
+    """Where more data would settle a row, say in its `verdict_reason` which study key draws that."""
+    for result in results:
+        for prompt in result.prompts.values():
+            shortage = prompt.evidence.shortage
+            if shortage is not None and isinstance(prompt.score, Comparison):
+                prompt.score.verdict_reason = advisor.on_prompt(result, prompt.score, shortage)
+        # This comes last, since a cell with one prompt shares that prompt's score.
+        if result.evidence.shortage is not None and isinstance(result.score, Comparison):
+            result.score.verdict_reason = advisor.on_cell(result, result.evidence.shortage)
 
 
 def _add_rows(rows: _RowsByTable, new_rows: Iterable[TableRow]) -> None:

@@ -20,8 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.sizes import LINES, SAMPLES, WORDINGS, in_plain_words
+from pipeline.analysis.statistics.comparison import Comparison, Evidence, Shortage
 from pipeline.analysis.statistics.permutation import extend_sequentially
+from pipeline.analysis.statistics.power import growth_to_reject
 
 CLOSE = "close"
 DIFFERS = "differs"
@@ -35,15 +37,20 @@ NOT_YET_SCORED = "many of its prompts have no score yet; finish the sweep"
 
 _SAMPLES_PER_ANSWER = 50  # suggested for an undersampled row
 _MANY_ANSWERS = 5  # with no more distinct answers than this, their number is not the problem
-_FEWEST_LINES_SUGGESTED = 30.0
+_FEWEST_LINES_SUGGESTED = 30
+_LEAST_GROWTH_SUGGESTED = 2.0  # times the present amount
 # A score nearer to CLOSE_BELOW is taken to be this far from it, so that a suggestion stays finite.
 _LEAST_DISTANCE_TO_THRESHOLD = 0.02
+# A bound that is expected just to reach a threshold does so half of the time. With this many times
+# the data, it does so about four times in five.
+_ROOM_FOR_POWER = 2.0
 _ROUNDING = 1e-9  # lets a p-value that equals its threshold pass
 
 
 class _Verdict(NamedTuple):
     word: str
     reason: str | None = None
+    shortage: Shortage | None = None  # set if more data would settle it
 
 
 class _Cause(NamedTuple):
@@ -83,11 +90,16 @@ _CAUSES = {
 def assign_verdicts(rows: Sequence[tuple[Comparison, Evidence]]) -> None:
     """Set the p-values, `verdict` and `verdict_reason` of rows that form one family of tests.
 
-    It may add permutations to the tests in their evidence, to resolve small p-values.
+    It may add permutations to the tests in their evidence, to resolve small p-values. Where more
+    data would settle a row, its evidence says how much, for `planning.advice` to put a price on.
     """
     threshold = _assign_p_values(rows)
     for row, evidence in rows:
-        row.verdict, row.verdict_reason = _decide(row, evidence, threshold)
+        verdict = _decide(row, evidence, threshold)
+        if verdict is None:
+            # If this row became significant too, the threshold would rise by one step.
+            verdict = _ask_for_more_data(row, evidence, threshold + SIGNIFICANCE / len(rows))
+        row.verdict, row.verdict_reason, evidence.shortage = verdict
 
 
 def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
@@ -136,8 +148,11 @@ def _is_surely_close(row: Comparison) -> bool:
     return row.kl_high is not None and row.kl_high < CLOSE_BELOW
 
 
-def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict:
-    """Return a row's verdict. A row that lacks many of its prompts can differ, but not be close."""
+def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict | None:
+    """Return a row's verdict, or None if it needs more data.
+
+    A row that lacks many of its prompts can differ, but not be close.
+    """
     if evidence.missing_role_reason:
         return _Verdict(CANNOT_TELL, evidence.missing_role_reason)
     has_sampled_guesses = row.n_mentalizer is not None  # None in a score from probabilities
@@ -147,7 +162,7 @@ def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict
         verdict = _verdict_from_probabilities(row)
     if evidence.partial_reason and (verdict is None or verdict.word == CLOSE):
         return _Verdict(CANNOT_TELL, evidence.partial_reason)
-    return verdict or _Verdict(CANNOT_TELL, _suggest_more_data(row, evidence))
+    return verdict
 
 
 def _verdict_from_probabilities(row: Comparison) -> _Verdict | None:
@@ -202,22 +217,51 @@ def _verdict_from_samples(row: Comparison, p_threshold: float) -> _Verdict | Non
     return None
 
 
-def _suggest_more_data(row: Comparison, evidence: Evidence) -> str:
-    """Say what an undecided row needs more of: samples, scored completions, wordings or items."""
+def _ask_for_more_data(row: Comparison, evidence: Evidence, level: float) -> _Verdict:
+    """Return `cannot tell`, with what the row needs. `level` is the p-value that it must reach."""
     if row.kl is None:
-        return "a role has no samples yet; run the sweep again"
-    distance_to_threshold = abs(row.kl - CLOSE_BELOW)
+        return _Verdict(CANNOT_TELL, "a role has no samples yet; run the sweep again")
+    shortages = []
     if evidence.prompt_variation and not _is_significant(row):
-        return evidence.prompt_variation.suggestion(max(distance_to_threshold, row.kl / 4))
-    if row.n_actor is None:  # nothing was drawn, so only the prompts leave any doubt
-        return "its prompts vary; add wordings"
-    if row.n_mentalizer is None:  # the Actor's completions were scored
-        margin = (row.kl_high or row.kl) - row.kl
-        growth = max(
-            2, 2 * (margin / max(distance_to_threshold, _LEAST_DISTANCE_TO_THRESHOLD)) ** 2
-        )
-        needed = max(_FEWEST_LINES_SUGGESTED, row.n_actor / row.prompts * growth)
-        return f"too few lines; try about {roughly(needed)} `lines`"
+        half_width = max(abs(row.kl - CLOSE_BELOW), row.kl / 4)
+        shortages.append(evidence.prompt_variation.shortage(half_width))
+    if row.n_mentalizer is not None:
+        # However much the prompts vary, more samples of them can show that the roles differ.
+        can_be_close = not shortages
+        shortages.append(_shortage_of_samples(row, min(level, SIGNIFICANCE), can_be_close))
+    elif not shortages and row.n_actor is not None:  # the Actor's completions were scored
+        shortages.append(_shortage_of_lines(row))
+    elif not shortages:  # nothing was drawn, so only the prompts leave any doubt
+        return _Verdict(CANNOT_TELL, f"its prompts vary; raise `{WORDINGS}`, or add items")
+    shortage = min(shortages, key=lambda entry: entry.growth)
+    return _Verdict(CANNOT_TELL, in_plain_words(shortage), shortage)
+
+
+def _shortage_of_lines(row: Comparison) -> Shortage:
+    """Return how many scored completions would put the row's interval on one side of CLOSE_BELOW."""
+    assert row.kl is not None and row.n_actor is not None
+    now = math.ceil(row.n_actor / row.prompts)
+    margin = (row.kl_high or row.kl) - row.kl
+    distance = max(abs(row.kl - CLOSE_BELOW), _LEAST_DISTANCE_TO_THRESHOLD)
+    growth = max(
+        _ROOM_FOR_POWER * (margin / distance) ** 2,
+        _LEAST_GROWTH_SUGGESTED,
+        _FEWEST_LINES_SUGGESTED / now,
+    )
+    return Shortage("too few lines", LINES, now, growth)
+
+
+def _shortage_of_samples(row: Comparison, level: float, can_be_close: bool) -> Shortage:
+    """Return how many samples would give the nearer verdict, if the gap is as large as it seems."""
+    now = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)
+    labels = max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
+    growth = math.inf
+    if row.p_closest is not None:
+        growth = growth_to_reject(row.p_closest, row.prompts * max(1, labels - 1), level)
+    if can_be_close and row.kl_high is None:  # undersampled
+        growth = min(growth, _SAMPLES_PER_ANSWER * labels / now)
+    elif can_be_close:
+        growth = min(growth, _growth_to_be_close(row))
 
     if _is_significant(row):
         problem = "the few attempts with no label could explain the gap"
@@ -225,37 +269,15 @@ def _suggest_more_data(row: Comparison, evidence: Evidence) -> str:
         problem = "too few samples for so many answers"
     else:
         problem = "too few samples"
-    return f"{problem}; try about {_samples_needed(row):,} a role"
+    return Shortage(problem, SAMPLES, now, max(growth, _LEAST_GROWTH_SUGGESTED))
 
 
-def roughly(number: float) -> str:
-    """Format a suggested amount to one significant figure: 2,740 becomes "3,000"."""
-    return f"{float(f'{number:.1g}'):,.0f}"
-
-
-def _samples_needed(row: Comparison) -> int:
-    """Return the samples per role and prompt that would give the nearer of the two verdicts.
-
-    It assumes that the gap is as large as it seems, and doubles what that would take. The result
-    is at least twice the present number, and is rounded up to one significant figure.
-    """
-    assert row.kl is not None and row.noise_floor is not None and row.noise_ceiling is not None
-    samples_now = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)
-    if row.kl_high is None:  # undersampled
-        needed = _SAMPLES_PER_ANSWER * max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
-    else:
-        # The root of the score is like a distance, whose error falls with the root of the samples.
-        gap = math.sqrt(max(row.kl - row.noise_floor, 0))
-        close_gap = math.sqrt(CLOSE_BELOW)
-        noise = row.noise_ceiling
-        if row.prompts > 1:
-            noise -= row.noise_floor
-        # Each is a factor on the present samples, and is infinite if that verdict is out of reach.
-        growth_to_differ = noise / gap**2 if gap else math.inf
-        growth_to_be_close = math.inf
-        if gap < close_gap:
-            growth_to_be_close = ((row.kl_high**0.5 - gap) / (close_gap - gap)) ** 2
-        needed = math.ceil(2 * samples_now * min(growth_to_differ, growth_to_be_close))
-    needed = max(needed, 2 * samples_now)
-    power_of_ten = 10 ** (len(str(needed)) - 1)
-    return int(math.ceil(needed / power_of_ten) * power_of_ten)
+def _growth_to_be_close(row: Comparison) -> float:
+    """Return how many times the samples would bring the row's upper bound under CLOSE_BELOW."""
+    assert row.kl is not None and row.kl_high is not None and row.noise_floor is not None
+    # The root of the score is like a distance, whose error falls with the root of the samples.
+    gap = math.sqrt(max(row.kl - row.noise_floor, 0))
+    # A gap that seems larger, and yet is not significant, may be noise.
+    reachable_gap = min(gap, math.sqrt(CLOSE_BELOW - _LEAST_DISTANCE_TO_THRESHOLD))
+    times_too_wide = (math.sqrt(row.kl_high) - gap) / (math.sqrt(CLOSE_BELOW) - reachable_gap)
+    return _ROOM_FOR_POWER * times_too_wide**2

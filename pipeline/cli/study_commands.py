@@ -96,8 +96,15 @@ def plan(
         int | None,
         typer.Option(metavar="N", help="First draw N samples of each model, to measure it by."),
     ] = None,
+    detect: Annotated[
+        str | None,
+        typer.Option(
+            metavar="D",
+            help="Show the sizes that would detect this difference. 0.1 is ten points, or 0.1 nats.",
+        ),
+    ] = None,
 ) -> None:
-    """Show what a sweep would draw, cost and take. Only --pilot makes any call."""
+    """Show what a sweep would draw, cost, take and detect. Only --pilot makes any call."""
     from pipeline.cli.foreground import run_in_foreground
     from pipeline.operations.run_study import PlanOptions, forecast_study
     from pipeline.study.file.load import LoadOptions
@@ -113,13 +120,13 @@ def plan(
         variants=variants,
     )
     options = PlanOptions(
-        study=study, out=out, overrides=overrides, detail=detail, pilot_samples=pilot
+        study=study, out=out, overrides=overrides, detail=detail, pilot_samples=pilot, detect=detect
     )
     with exit_on_error():
         forecast = forecast_study(options, run_in_foreground)
         if pilot is not None:
             say()  # A blank line separates the pilot's progress from the forecast.
-        say(forecast)
+        say(forecast.text)
 
 
 def cancel(

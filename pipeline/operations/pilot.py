@@ -7,6 +7,9 @@ A cell is one model, scenario and variant. A prompt group is the prompts of one 
 a cell. A sweep may list a prompt's options in several orders, called rotations. A pilot uses only
 the first, so its groups have one prompt for each role. "Live" means not through a batch API.
 A label is the answer that is read from a reply, and an unread reply has none.
+
+A plain pilot spreads its samples over as many prompts as it can. One for `plan --detect` must show
+how answers vary, so it draws several for each prompt, and asks every variant the same prompts.
 """
 
 import math
@@ -35,6 +38,11 @@ from storage.runs import total_spend
 from storage.writer import Writer
 
 MAX_PILOT_SAMPLES = 10_000
+WORDINGS_FOR_POWER = 8  # the most that a pilot for power uses
+_SAMPLES_FOR_POWER = 8  # the fewest that it draws for each role of a prompt
+# The most items that it uses, if the scenario has several wordings, and if it has one.
+_ITEMS_IN_EACH_WORDING = 4
+_ITEMS_IN_ONE_WORDING = 16
 _REPLY_COLUMNS = ["text", "status"]
 
 # For each model, how many replies had each reason for having no label. None counts labelled ones.
@@ -50,10 +58,10 @@ class _Candidate(NamedTuple):
 
 @store_faults_as(InputError)
 def run_pilot(
-    plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int
+    plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int, for_power: bool = False
 ) -> ReasonCounts:
     """Draw about `samples` samples of each model, and count them by why they have no label."""
-    if not 1 <= samples <= MAX_PILOT_SAMPLES:
+    if not (isinstance(samples, int) and 1 <= samples <= MAX_PILOT_SAMPLES):
         raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
     # The study's store is locked, so that no sweep spends the same budget meanwhile.
     with Writer(store) as writer:
@@ -62,7 +70,8 @@ def run_pilot(
         spent_usd = total_spend(store.runs(), reconciled.catalog).charged
         # The study's `store.runs()` includes the spend of the stores in this folder.
         pilot_store = store.within(f"{layout.PILOTS}/{writer.run_id}")
-        run_sweep(_pilot_plan(reconciled.plan, samples, spent_usd), pilot_store, emit, stop)
+        pilot_plan = _pilot_plan(reconciled.plan, samples, spent_usd, for_power)
+        run_sweep(pilot_plan, pilot_store, emit, stop)
     return _count_reasons(pilot_store)
 
 
@@ -91,19 +100,24 @@ def _count_reasons(pilot_store: Store) -> ReasonCounts:
     return counts
 
 
-def _pilot_plan(plan: Plan, samples: int, spent_usd: float) -> Plan:
+def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> Plan:
     """Return a plan of about `samples` samples for each model, within the remaining budget."""
     # `groupby` relies on the plan's having each model's cells next to each other.
-    candidates_by_model = [
-        _shuffled_candidates(list(model_cells), max_per_cell=samples)
-        for _, model_cells in groupby(plan.cells, lambda cell: cell.key.model)
-    ]
+    cells_by_model = [list(cells) for _, cells in groupby(plan.cells, lambda cell: cell.key.model)]
+    if for_power:
+        candidates_by_model = [_paired_candidates(cells) for cells in cells_by_model]
+    else:
+        candidates_by_model = [_shuffled_candidates(cells, samples) for cells in cells_by_model]
     # All prompts get the same number of samples, so the model with the fewest prompts sets it.
     fewest_prompts = min(_count_prompts(candidates) for candidates in candidates_by_model)
     samples_per_prompt = math.ceil(samples / fewest_prompts)
+    if for_power:
+        samples_per_prompt = max(samples_per_prompt, _SAMPLES_FOR_POWER)
     cells = []
     for candidates in candidates_by_model:
         cells += _choose_cells(candidates, samples=samples, samples_per_prompt=samples_per_prompt)
+    if for_power:  # A finding may rest on exact scores or on likelihoods, which cost nothing.
+        cells = [_with_scores(cell) for cell in cells]
 
     # The pilot's store starts with no spend, so its budget is what the study's store has left.
     budget_left_usd = plan.source.budget_option  # It is infinite after `--budget none`.
@@ -140,6 +154,28 @@ def _shuffled_candidates(cells: list[Cell], max_per_cell: int) -> list[_Candidat
         picked = rng.sample(groups, min(max_per_cell, len(groups)))
         by_variant[cell.key.variant].append([_Candidate(cell, prompts) for prompts in picked])
     return _interleave([_interleave(by_cell) for by_cell in by_variant.values()])
+
+
+def _paired_candidates(cells: list[Cell]) -> list[_Candidate]:
+    """Return one model's prompt groups, ordered so that the first few can be paired.
+
+    Every cell is asked its first prompt, then its second, and so on.
+    """
+    by_cell = []
+    for cell in cells:
+        unrotated = [prompt for prompt in cell.base_prompts if prompt.rotation == 0]
+        has_wordings = len({prompt.wording for prompt in unrotated}) > 1
+        most_items = _ITEMS_IN_EACH_WORDING if has_wordings else _ITEMS_IN_ONE_WORDING
+        items = list(dict.fromkeys(prompt.item for prompt in unrotated))[:most_items]
+        groups = by_group_id(prompt for prompt in unrotated if prompt.item in items).values()
+        by_cell.append([_Candidate(cell, prompts) for prompts in groups])
+    return _interleave(by_cell)
+
+
+def _with_scores(cell: Cell) -> Cell:
+    """Return a pilot's cell with the method that scores it in the study, if there is one."""
+    scored = replace(cell, is_scored=True, lines=None)
+    return scored if scored.method else cell
 
 
 def _interleave(lists: list[list[_Candidate]]) -> list[_Candidate]:

@@ -10,7 +10,7 @@ The sampler and the analysis are slow to import, so each operation imports only 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -25,6 +25,8 @@ from storage.reader import Store
 
 if TYPE_CHECKING:
     from pipeline.operations.analyze import AnalysisOutcome
+    from pipeline.operations.pilot import ReasonCounts
+    from pipeline.report.power import PowerPlan
 
 Result = TypeVar("Result")
 
@@ -56,6 +58,7 @@ class PlanOptions(StudyOptions):
 
     detail: bool = False  # List every cell.
     pilot_samples: int | None = None  # First draw about this many samples of each model.
+    detect: float | str | None = None  # Also give each contrast's power to detect this difference.
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,14 @@ class SweepOutcome:
         return "\n".join([*lines, last_line])
 
 
+@dataclass(frozen=True)
+class PlanOutcome:
+    """What a sweep would draw, cost and take, and what it could detect."""
+
+    text: str
+    power: "PowerPlan | None" = None  # It is None unless there is a difference to detect.
+
+
 def sweep_study(options: SweepOptions, run_job: JobRunner) -> SweepOutcome:
     """Draw the samples that the store lacks, then analyse the store unless told not to."""
     from pipeline.operations.sweep import run_sweep
@@ -120,19 +131,45 @@ def sweep_study(options: SweepOptions, run_job: JobRunner) -> SweepOutcome:
     return SweepOutcome(study, complete, analysis)
 
 
-def forecast_study(options: PlanOptions, run_job: JobRunner) -> str:
-    """Return, as text, what a sweep would draw, cost and take. Only a pilot calls any model."""
+def forecast_study(options: PlanOptions, run_job: JobRunner) -> PlanOutcome:
+    """Return what a sweep would draw, cost, take and detect. Only a pilot calls any model."""
     from pipeline.report.forecast import forecast_lines
 
     study = _plan_study(options)
-    pilot_reasons = None
-    if options.pilot_samples is not None:
-        from pipeline.operations.pilot import run_pilot
+    effect = None
+    if options.detect is not None:
+        from pipeline.operations.power import check_effect, parse_effect, plan_power
 
-        with _noting_location_on_error(study):
-            pilot_reasons = run_job(partial(run_pilot, samples=options.pilot_samples), study)
+        effect = parse_effect(options.detect)
+        if options.pilot_samples is not None:  # A refusal must come before the pilot is paid for.
+            with store_faults_as(InputError):
+                check_effect(study.plan, study.store, effect)
+    pilot_reasons = _run_any_pilot(options, study, run_job)
+
     with store_faults_as(InputError):
-        return "\n".join(forecast_lines(study.plan, study.store, options.detail, pilot_reasons))
+        lines = list(forecast_lines(study.plan, study.store, options.detail, pilot_reasons))
+        if effect is None:
+            return PlanOutcome("\n".join(lines))
+        power = plan_power(study.plan, study.store, effect)
+    return PlanOutcome("\n".join([*lines, "", *power.lines(options.detail)]), power)
+
+
+def _run_any_pilot(
+    options: PlanOptions, study: PlannedStudy, run_job: JobRunner
+) -> "ReasonCounts | None":
+    """Run a pilot if one is asked for, and count each model's replies by why they have no label."""
+    if options.pilot_samples is None:
+        return None
+    from pipeline.operations.pilot import WORDINGS_FOR_POWER, run_pilot
+
+    for_power = options.detect is not None
+    if for_power:  # It must see how wordings differ, even if the study has only one so far.
+        overrides = replace(options.overrides, wordings=WORDINGS_FOR_POWER)
+        study = _plan_study(replace(options, overrides=overrides))
+    with _noting_location_on_error(study):
+        return run_job(
+            partial(run_pilot, samples=options.pilot_samples, for_power=for_power), study
+        )
 
 
 def cancel_study(options: StudyOptions, run_job: JobRunner) -> bool:

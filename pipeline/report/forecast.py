@@ -17,7 +17,13 @@ from collections.abc import Iterator, Mapping
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.providers.registry import BATCH_APIS
 from pipeline.report.terminal import table_text
-from pipeline.sampling.cost_forecast import ModelForecast, budget_waves, forecast_models, total_usd
+from pipeline.sampling.cost_forecast import (
+    ModelForecast,
+    budget_waves,
+    committed_usd,
+    forecast_models,
+    total_usd,
+)
 from pipeline.sampling.missing_work import add_completion_scoring_tasks, plan_minus_store
 from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
 from pipeline.sampling.queue import Task, WorkQueue
@@ -62,7 +68,7 @@ def forecast_lines(
     spend = total_spend(runs, view.catalog)
     budget_left = math.inf  # No budget.
     if plan.study.budget_usd is not None:
-        budget_left = plan.study.budget_usd - _committed_usd(forecasts, spend)
+        budget_left = plan.study.budget_usd - committed_usd(forecasts, spend)
 
     yield f"Study {plan.study.name}: results go to {store.files.location}\n"
     if detail:
@@ -121,7 +127,7 @@ def cost_lines(forecasts: list[ModelForecast], plan: Plan, spend: Spend) -> Iter
     )
     yield from _reply_length_warnings([forecast for forecast in forecasts if forecast.worst_usd])
 
-    budget, committed = plan.study.budget_usd, _committed_usd(forecasts, spend)
+    budget, committed = plan.study.budget_usd, committed_usd(forecasts, spend)
     if needs_a_budget(plan, worst_usd):
         yield "There is no budget, so a sweep will need --budget N, or --budget none for no cap."
     elif budget is None:
@@ -168,12 +174,6 @@ def _describe_budget(*, budget: float, committed: float, expected: float) -> str
     return (
         f"The budget of {usd(budget)} should reach all of it, with {usd(left - expected)} to spare."
     )
-
-
-def _committed_usd(forecasts: list[ModelForecast], spend: Spend) -> float:
-    """Return the spend so far, with open batches at their expected cost and not their reservation."""
-    in_open_batches = sum(forecast.open_batches_usd for forecast in forecasts)
-    return spend.confirmed + spend.unconfirmed + in_open_batches
 
 
 def _describe_work(

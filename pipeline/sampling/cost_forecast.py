@@ -10,7 +10,8 @@ run to its token cap (`max_tokens`).
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pipeline.backends.hosted.keys import key_variable
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
@@ -22,6 +23,8 @@ from pipeline.sampling.queue import Task
 from pipeline.sampling.reply_history import ReplyAverages, ReplyHistory
 from pipeline.study.plan.planner import Plan
 from storage.catalog import BATCH_PRICE
+from storage.layout import CellKey
+from storage.runs import Spend
 
 _GUESSED_REPLY_TOKENS = 200
 _GUESSED_REPLY_TOKENS_WITH_THINKING = 1000
@@ -58,6 +61,13 @@ class ModelForecast:
         return 1.0
 
 
+class SamplePrice(NamedTuple):
+    """The expected cost of one more of a cell's samples, at the price that the study will pay."""
+
+    usd: float
+    is_guess: bool  # no earlier reply shows how long it will be
+
+
 def forecast_models(
     plan: Plan, tasks: Iterable[Task], history: ReplyHistory
 ) -> list[ModelForecast]:
@@ -75,6 +85,33 @@ def forecast_models(
             _add_tokens_and_cost(forecast, forecast.model, task, averages, plan)
     _set_durations(forecasts.values())
     return list(forecasts.values())
+
+
+def sample_prices(
+    plan: Plan, tasks: Iterable[Task], history: ReplyHistory
+) -> dict[CellKey, SamplePrice]:
+    """Return the price of a sample in each cell that has one, even if it lacks none."""
+    forecasts: dict[CellKey, ModelForecast] = {}
+    for task in tasks:
+        model = task.cell.model
+        if isinstance(model, HostedModel) and model.price:
+            forecast = forecasts.setdefault(task.cell.key, ModelForecast(model))
+            undrawn = replace(task, missing=max(1, task.planned), in_batches=0)
+            forecast.samples += undrawn.missing
+            _add_tokens_and_cost(forecast, model, undrawn, history.averages_for(task.cell), plan)
+    return {
+        cell: SamplePrice(
+            usd=forecast.expected_usd * forecast.price_factor / forecast.samples,
+            is_guess=bool(forecast.guessed_reply_tokens),
+        )
+        for cell, forecast in forecasts.items()
+    }
+
+
+def committed_usd(forecasts: list[ModelForecast], spend: Spend) -> float:
+    """Return the spend so far, with open batches at their expected cost and not their reservation."""
+    in_open_batches = sum(forecast.open_batches_usd for forecast in forecasts)
+    return spend.confirmed + spend.unconfirmed + in_open_batches
 
 
 def total_usd(forecasts: list[ModelForecast]) -> tuple[float, float]:

@@ -52,7 +52,7 @@ def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
     assert "The overlap is 100% for helps and 85% for default." in by_claim["It helps"]["sentence"]
     assert "other prompts like these" in by_claim["It helps"]["sentence"]
     assert "better under default than under hurts" in by_claim["It hurts"]["sentence"]
-    assert "wordings vary; try about" in by_claim["It varies"]["cure"]
+    assert "would show whether it generalises; try `wordings: " in by_claim["It varies"]["cure"]
     assert "no thinking_off switch" in by_claim["Thinking helps"]["sentence"]
     assert scores_text(analysis).split("\n")[1] == "The claims"
 

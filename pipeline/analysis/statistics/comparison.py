@@ -158,6 +158,15 @@ class Comparison(RowWithNote):
         return intervals
 
 
+class Shortage(NamedTuple):
+    """What an undecided row needs more of, and about how much."""
+
+    problem: str  # Such as "too few samples".
+    needs: str  # "samples", "lines", "wordings" or "items".
+    now: int  # How many it has. Samples and lines are counted for each role and prompt.
+    growth: float  # How many times as many it needs.
+
+
 @dataclass(frozen=True)
 class PromptVariation:
     """Says that a mean's interval is mostly the spread of its prompts, so more samples will not help."""
@@ -166,16 +175,15 @@ class PromptVariation:
     count: int  # How many of those the mean has.
     error: float  # The mean's standard error.
 
-    def suggestion(self, half_width: float) -> str:
-        """Return a suggestion of how many wordings or items would give an interval this narrow.
+    def shortage(self, half_width: float) -> Shortage:
+        """Return how many more wordings or items would give an interval this narrow.
 
-        The number is at least double the present one. It has one significant digit, because the
-        spread of a few prompts is itself little known.
+        That is at least double, because the spread of a few prompts is itself little known.
         """
         times_too_wide = _ROUGH_STUDENTS_T * self.error / max(half_width, _MIN_HALF_WIDTH)
-        needed = max(self.count * times_too_wide**2, 2 * self.count, _MIN_SUGGESTED_PROMPTS)
-        needed = float(f"{needed:.1g}")
-        return f"its {self.count:,} {self.varies_by} vary; try about {needed:,.0f} {self.varies_by}"
+        growth = max(times_too_wide**2, 2, _MIN_SUGGESTED_PROMPTS / self.count)
+        problem = f"its {self.count:,} {self.varies_by} vary"
+        return Shortage(problem, self.varies_by, self.count, growth)
 
 
 class KLParts(NamedTuple):
@@ -197,6 +205,9 @@ class Evidence:
     # The same test, once the unlabelled attempts have the labels that bring the roles closest.
     retest: PermutationTest | None = None
     prompt_variation: PromptVariation | None = None  # Set if more samples would not help.
+    shortage: Shortage | None = (
+        None  # Set with a verdict of `cannot tell`, if data would settle it.
+    )
     # Why a role has no replies, if no sweep of this cell would give it any.
     missing_role_reason: str | None = None
     # Why over a tenth of the cell's prompts are not in its means, if they are not.

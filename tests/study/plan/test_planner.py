@@ -48,5 +48,5 @@ def test_precision_stops_where_only_wordings_would_help(project, server):
     first, *others = ({"actor": f"Take {n}. Pick one of: {{options}}."} for n in range(4))
     scenarios = [COLOUR | first | {"wordings": others}]
     project.write([server.model("m", answer)], samples=10**6, precision=0.02, scenarios=scenarios)
-    assert re.search(r"its 4 wordings vary; try about \d+ wordings", project.sweep())
+    assert re.search(r"its 4 wordings vary; try `wordings: \d+` \(now 4\)", project.sweep())
     assert len(project.samples()) <= 4 * 2 * 800

@@ -1,0 +1,267 @@
+"""Says what would settle a finding or a cell's verdict: which study keys to change, and the price.
+
+The advice assumes that a difference is as large as it now seems. Its price is that of live calls,
+at the prices and the numbers of tokens that the store records. What has no price is counted.
+
+A cell is one model, scenario and variant, and a result is its scores by one method. An effect is
+the mean difference between two models, scenarios or variants, and a finding is a verdict on it. A
+draw is a sample of each role, or a "line": one completion that is scored by its likelihood.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from pipeline.analysis.decisions import Finding
+from pipeline.analysis.effects import MEND_UNLABELLED, Effect
+from pipeline.analysis.planning.choices import Choice, Question, Sizes
+from pipeline.analysis.planning.costs import (
+    CostGrid,
+    Holding,
+    draws_key,
+    tally_slots,
+    written_wordings,
+)
+from pipeline.analysis.planning.defaults import default_spread
+from pipeline.analysis.planning.variance import STORE, NoiseEstimates, draws_in
+from pipeline.analysis.results import CellResult
+from pipeline.analysis.score_rows import Score
+from pipeline.analysis.sizes import LINES, SAMPLES, WORDINGS, in_plain_words, round_up
+from pipeline.analysis.statistics.comparison import Shortage
+from pipeline.analysis.statistics.power import EffectModel, Size, fit_spread
+from pipeline.analysis.verdict import CANNOT_TELL
+from pipeline.study.reconcile.view import StoreView
+from storage.layout import CellKey
+
+TOKEN_COLUMNS = ("input_tokens", "output_tokens")  # the view's samples must have these
+
+_FINISH = "finish the sweep, as the study already asks for enough"
+
+
+class Advisor:
+    """Gives advice on the results of one store. It reads prices only once it needs them."""
+
+    def __init__(self, view: StoreView, results: Sequence[CellResult]) -> None:
+        self._view = view
+        self._results = results
+        self._noise = NoiseEstimates([(STORE, results)], view.catalog.scenarios)
+        self._prices: dict[CellKey, float | None] = {}
+
+    def on_finding(self, finding: Finding, effect: Effect) -> str | None:
+        """Say what would give a verdict on an effect, or show whether its verdict generalises.
+
+        Return None if the finding has a verdict, and no size of study would generalise it.
+        """
+        assert effect.mean is not None
+        is_open = finding.verdict == CANNOT_TELL
+        if not math.isfinite(effect.mean.estimate.value):
+            return "a score is infinite; compare another measure in `effects`" if is_open else None
+
+        cells = list(dict.fromkeys(cell for term in effect.terms for cell in term.cells))
+        key = draws_key(cells[0].scored_by)
+        # A stratum has the wordings that all of its cells have.
+        shared = [min(map(self._noise.size, term.cells)).wordings for term in effect.terms]
+        now = Size(max(shared), min(self._noise.size(cell).draws for cell in cells))
+        sizes = Sizes(
+            self._grid,
+            [self._question(effect)],
+            [cell.key for cell in cells],
+            key=key,
+            # `samples` may fall as `wordings` rises, since the stored prompts keep theirs.
+            least=Size(now.wordings),
+            rotations=self._rotations,
+            more_than=now,
+        )
+        choice = sizes.cheapest()
+        only_scope_is_open = finding.verdict_fixed != CANNOT_TELL
+        if choice is None or choice.generalises or only_scope_is_open:
+            choice = sizes.cheapest_with_writing() or choice
+        if choice is None or (only_scope_is_open and not choice.generalises):
+            return _explain_no_choice(effect) if is_open else None
+
+        is_planned = all(self._is_planned(cell, choice.wordings, choice.draws) for cell in cells)
+        if is_planned and not choice.needs_writing:
+            return _FINISH
+        text = self._describe_choice(choice, cells, now, sizes.most_written)
+        if is_open and only_scope_is_open and choice.wordings > now.wordings:
+            return f"about {choice.wordings:,} wordings would show whether it generalises; {text}"
+        return text
+
+    def on_cell(self, result: CellResult, shortage: Shortage) -> str:
+        """Say which key would give a cell what it is short of, and what that cell would cost."""
+        if shortage.needs not in (WORDINGS, SAMPLES, LINES) or result.record.imports:
+            return in_plain_words(shortage)
+        now, written = self._noise.size(result), self._written[result.key.scenario]
+        if shortage.needs == WORDINGS:
+            wanted = now._replace(wordings=round_up(shortage.growth * now.wordings, WORDINGS))
+            if shortage.growth * now.wordings <= written < wanted.wordings:
+                wanted = wanted._replace(wordings=written)
+            changes = {WORDINGS: (wanted.wordings, now.wordings)}
+        else:
+            wanted = now._replace(draws=round_up(shortage.growth * now.draws, shortage.needs))
+            changes = {shortage.needs: (wanted.draws, now.draws)}
+        if wanted.wordings <= written and self._is_planned(result, *wanted):
+            return f"{shortage.problem}; {_FINISH}"
+
+        text = _try_keys(changes) + _writing_clause(wanted.wordings, written)
+        holding = self._holding(result)
+        if holding is not None:
+            text += f", about {holding.cost_at(wanted)} more for this cell"
+        return f"{shortage.problem}; {text}{_precision_clause([result], changes)}"
+
+    def on_prompt(self, result: CellResult, score: Score, shortage: Shortage) -> str:
+        """Say which key would give one prompt of a cell what it is short of. It has no price."""
+        if result.record.imports:
+            return in_plain_words(shortage)
+        now = draws_in(score)
+        wanted = round_up(shortage.growth * now, shortage.needs)
+        if wanted <= _planned_draws(result) and not result.record.stopped:
+            return f"{shortage.problem}; {_FINISH}"
+        return f"{shortage.problem}; {_try_keys({shortage.needs: (wanted, now)})}"
+
+    def _question(self, effect: Effect) -> Question:
+        """Return the question of whether an effect is there, if it is as large as it seems."""
+        assert effect.mean is not None
+        size = abs(effect.mean.estimate.value)
+        layout = self._noise.layout(effect.terms, effect.measure)
+        default = default_spread(effect.measure, size)
+        model = EffectModel(layout.blocks, default, effect.measure.counts_replies)
+        model = model._replace(spread=fit_spread(model, layout.wordings, effect.mean) or default)
+        # A game's interval is widened by what its unlabelled attempts could hide.
+        hidden = max(effect.unlabelled_margins)
+        return Question(
+            layout,
+            model,
+            effect=max(0.0, size - hidden),
+            level=effect.level,
+            min_effect=effect.min_effect - hidden,
+            accepts_no=True,
+        )
+
+    def _describe_choice(
+        self, choice: Choice, cells: Sequence[CellResult], now: Size, written: int
+    ) -> str:
+        changes = {WORDINGS: (choice.wordings, now.wordings)}
+        key = draws_key(cells[0].scored_by)
+        if key is not None and choice.draws is not None:
+            changes[key] = (choice.draws, now.draws)
+        if any(cell.record.imports for cell in cells):  # no key draws more of those
+            return (
+                f"collect {choice.wordings:,} wordings with {choice.draws:,} replies of each role "
+                f"(now {now.wordings:,} and {now.draws:,}), and import them"
+            )
+        changes = {key: values for key, values in changes.items() if values[0] != values[1]}
+        text = _try_keys(changes) + _writing_clause(choice.wordings, written)
+        if str(choice.own_cost) != str(choice.cost) and any(choice.own_cost):
+            text += (
+                f", about {choice.own_cost} more for the cells compared, or {choice.cost} for the "
+                "whole study"
+            )
+        elif any(choice.cost):
+            text += f", about {choice.cost} more"
+        return text + _precision_clause(cells, changes)
+
+    def _is_planned(self, result: CellResult, wordings: int, draws: int | None) -> bool:
+        """Return whether the study already asks for this size of a cell, and is just unfinished."""
+        if result.record.imports or result.record.stopped:
+            return False
+        if (draws or 0) > _planned_draws(result):
+            return False
+        planned = {prompt.wording for prompt in self._view.prompts[result.key] if prompt.is_wanted}
+        return min(wordings, self._written[result.key.scenario]) <= len(planned)
+
+    @cached_property
+    def _written(self) -> dict[str, int]:
+        return written_wordings(self._view.store.study(), self._view.prompts)
+
+    @cached_property
+    def _rotations(self) -> int:
+        rotated = [record.key for record in self._view.catalog.cells if record.rotate]
+        counts = (prompt.rotations for key in rotated for prompt in self._view.prompts[key])
+        return max(counts, default=1)
+
+    @cached_property
+    def _grid(self) -> CostGrid:
+        holdings = [self._holding(result) for result in self._results]
+        return CostGrid([holding for holding in holdings if holding], self._written)
+
+    def _holding(self, result: CellResult) -> Holding | None:
+        """Return what a result has drawn, or None if no sweep would draw more of it."""
+        record, kind = result.record, draws_key(result.scored_by)
+        if kind is None or record.imports:
+            return None
+        roles = list(filter(record.samples_role, record.roles)) if kind == SAMPLES else ["actor"]
+        # A dropped wording leaves a gap in their numbers, which `wordings` does not count.
+        numbers = sorted({key.wording for key in result.prompts})
+        positions = {number: position for position, number in enumerate(numbers)}
+        slots = [
+            (positions[key.wording], getattr(prompt.score, f"n_{role}") or 0)
+            for key, prompt in result.prompts.items()
+            for role in roles
+        ]
+        return Holding(
+            cell=result.key,
+            kind=kind,
+            keys=(kind,) if record.lines else (kind, SAMPLES),
+            planned=Size(len(numbers), _planned_draws(result)),
+            slots=len(slots) / len(numbers),
+            stored=tally_slots(slots),
+            usd=self._sample_price(result.key) if kind == SAMPLES else None,
+        )
+
+    def _sample_price(self, cell: CellKey) -> float | None:
+        """Return what one of a cell's samples costs, or None if the store does not show it."""
+        if cell not in self._prices:
+            self._prices[cell] = _mean_sample_price(self._view, cell)
+        return self._prices[cell]
+
+
+def _mean_sample_price(view: StoreView, cell: CellKey) -> float | None:
+    """Return the mean over a cell's roles of the price of their first few stored samples."""
+    price = view.catalog.prices.get(cell.model)
+    if price is None:
+        return None
+    by_role: dict[str, float] = {}
+    for part in view.whole_samples.parts(cell):
+        if part.role in by_role:
+            continue
+        for rows in part.read(TOKEN_COLUMNS, head=True):
+            inputs, outputs = pl.DataFrame(rows).select(pl.mean(*TOKEN_COLUMNS)).row(0)
+            if inputs is not None and outputs is not None:
+                by_role[part.role] = price.for_prompt(inputs).usd(inputs, outputs)
+    return sum(by_role.values()) / len(by_role) if by_role else None
+
+
+def _planned_draws(result: CellResult) -> int:
+    """Return the draws that the study asks for, for each of a result's prompts."""
+    record = result.record
+    return record.samples if result.scored_by.from_samples else record.planned_completions
+
+
+def _try_keys(changes: Mapping[str, tuple[int, int]]) -> str:
+    """Return a clause such as "try `samples: 70` (now 35)", given each key's new and old value."""
+    keys = " and ".join(f"`{key}: {new}`" for key, (new, _) in changes.items())
+    return f"try {keys} (now {' and '.join(str(old) for _, old in changes.values())})"
+
+
+def _writing_clause(wordings: int, written: int) -> str:
+    return f" after writing more wordings (it has {written:,})" if wordings > written else ""
+
+
+def _precision_clause(results: Sequence[CellResult], changes: Mapping[str, object]) -> str:
+    """Warn that a cell which stopped at its `precision` may not draw more samples."""
+    is_stopped = SAMPLES in changes and any(result.record.stopped for result in results)
+    return "; `precision` may stop it sooner" if is_stopped else ""
+
+
+def _explain_no_choice(effect: Effect) -> str:
+    """Say why no number of wordings and draws would settle an effect."""
+    if max(effect.unlabelled_margins) > effect.min_effect / 2:
+        return MEND_UNLABELLED
+    if effect.items > 1:
+        return (
+            f"add items, as no number of wordings or samples is enough with these {effect.items:,}"
+        )
+    return "raise `min_effect`, as no likely study could settle so small a difference"
