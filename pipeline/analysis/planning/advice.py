@@ -30,7 +30,7 @@ from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import Score
 from pipeline.analysis.sizes import LINES, SAMPLES, WORDINGS, in_plain_words, round_up
 from pipeline.analysis.statistics.comparison import Shortage
-from pipeline.analysis.statistics.power import EffectModel, Size, fit_spread
+from pipeline.analysis.statistics.power import WANTED_POWER, EffectModel, Size, fit_spread
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.study.reconcile.view import StoreView
 from storage.layout import CellKey
@@ -47,7 +47,7 @@ class Advisor:
         self._view = view
         self._results = results
         self._noise = NoiseEstimates([(STORE, results)], view.catalog.scenarios)
-        self._prices: dict[CellKey, float | None] = {}
+        self._planned_sizes: dict[CellResult, Size] = {}
 
     def on_finding(self, finding: Finding, effect: Effect) -> str | None:
         """Say what would give a verdict on an effect, or show whether its verdict generalises.
@@ -64,9 +64,12 @@ class Advisor:
         # A stratum has the wordings that all of its cells have.
         shared = [min(map(self._noise.size, term.cells)).wordings for term in effect.terms]
         now = Size(max(shared), min(self._noise.size(cell).draws for cell in cells))
+        question = self._question(effect)
+        if is_open and self._is_enough_planned(question, effect, now):
+            return _FINISH
         sizes = Sizes(
             self._grid,
-            [self._question(effect)],
+            [question],
             [cell.key for cell in cells],
             key=key,
             # `samples` may fall as `wordings` rises, since the stored prompts keep theirs.
@@ -81,9 +84,6 @@ class Advisor:
         if choice is None or (only_scope_is_open and not choice.generalises):
             return _explain_no_choice(effect) if is_open else None
 
-        is_planned = all(self._is_planned(cell, choice.wordings, choice.draws) for cell in cells)
-        if is_planned and not choice.needs_writing:
-            return _FINISH
         text = self._describe_choice(choice, cells, now, sizes.most_written)
         if is_open and only_scope_is_open and choice.wordings > now.wordings:
             return f"about {choice.wordings:,} wordings would show whether it generalises; {text}"
@@ -102,7 +102,8 @@ class Advisor:
         else:
             wanted = now._replace(draws=round_up(shortage.growth * now.draws, shortage.needs))
             changes = {shortage.needs: (wanted.draws, now.draws)}
-        if wanted.wordings <= written and self._is_planned(result, *wanted):
+        planned = self._planned_size(result)
+        if wanted.wordings <= planned.wordings and wanted.draws <= planned.draws:
             return f"{shortage.problem}; {_FINISH}"
 
         text = _try_keys(changes) + _writing_clause(wanted.wordings, written)
@@ -140,6 +141,17 @@ class Advisor:
             accepts_no=True,
         )
 
+    def _is_enough_planned(self, question: Question, effect: Effect, now: Size) -> bool:
+        """Return whether the sweep is unfinished, and would have the power wanted once it is."""
+        planned = {cell: self._planned_size(cell) for term in effect.terms for cell in term.cells}
+        draws = min(size.draws for size in planned.values())
+        by_scenario = {cell.key.scenario: size.wordings for cell, size in planned.items()}
+        wordings = [min(by_scenario[name] for name in names) for names in question.layout.scenarios]
+        if draws <= now.draws and max(wordings) <= now.wordings:
+            return False
+        power, _ = question.power(wordings, max(1, draws))
+        return bool(power >= WANTED_POWER)
+
     def _describe_choice(
         self, choice: Choice, cells: Sequence[CellResult], now: Size, written: int
     ) -> str:
@@ -163,14 +175,16 @@ class Advisor:
             text += f", about {choice.cost} more"
         return text + _precision_clause(cells, changes)
 
-    def _is_planned(self, result: CellResult, wordings: int, draws: int | None) -> bool:
-        """Return whether the study already asks for this size of a cell, and is just unfinished."""
-        if result.record.imports or result.record.stopped:
-            return False
-        if (draws or 0) > _planned_draws(result):
-            return False
-        planned = {prompt.wording for prompt in self._view.prompts[result.key] if prompt.is_wanted}
-        return min(wordings, self._written[result.key.scenario]) <= len(planned)
+    def _planned_size(self, result: CellResult) -> Size:
+        """Return the size that a finished sweep would leave a cell with."""
+        if result not in self._planned_sizes:
+            size = self._noise.size(result)
+            if not (result.record.imports or result.record.stopped):
+                wanted = {p.wording for p in self._view.prompts[result.key] if p.is_wanted}
+                draws = _planned_draws(result) if draws_key(result.scored_by) else 0
+                size = Size(max(size.wordings, len(wanted)), max(size.draws, draws))
+            self._planned_sizes[result] = size
+        return self._planned_sizes[result]
 
     @cached_property
     def _written(self) -> dict[str, int]:
@@ -208,14 +222,8 @@ class Advisor:
             planned=Size(len(numbers), _planned_draws(result)),
             slots=len(slots) / len(numbers),
             stored=tally_slots(slots),
-            usd=self._sample_price(result.key) if kind == SAMPLES else None,
+            usd=_mean_sample_price(self._view, result.key) if kind == SAMPLES else None,
         )
-
-    def _sample_price(self, cell: CellKey) -> float | None:
-        """Return what one of a cell's samples costs, or None if the store does not show it."""
-        if cell not in self._prices:
-            self._prices[cell] = _mean_sample_price(self._view, cell)
-        return self._prices[cell]
 
 
 def _mean_sample_price(view: StoreView, cell: CellKey) -> float | None:
