@@ -34,6 +34,8 @@ from pipeline.text import counted
 from storage.catalog import U_CURVE, Contrast
 
 _ANSWERS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "cannot tell"}
+_ON_FIXED_PROMPTS = {NO: "it is too small to matter", CANNOT_TELL: "it may be chance"}
+_SMALLEST_SHOWN = 0.0005  # a smaller difference is written as 0
 _MOST_NAMES_LISTED = 2
 _LONGEST_LIST = 5
 
@@ -88,18 +90,21 @@ class ComparisonSentence:
             opening = [] if self.contrast.claim else ["The models disagree."]
             return opening + self._each_side(finding.disagreeing_models)
 
-        fixed = on_fixed_prompts(effect)
-        on_these = self._outcome(
-            replace(finding, verdict=finding.verdict_fixed, effect=fixed),
-            prefix=f"On {_these_prompts(effect)}, ",
-        )
-        interval = _format_interval(effect, self._lead_sign(effect))
         if finding.verdict == CANNOT_TELL and finding.verdict_fixed != CANNOT_TELL:
-            parts = [on_these, f"Cannot tell whether that holds for others ({interval})."]
+            fixed = replace(finding, verdict=finding.verdict_fixed, effect=on_fixed_prompts(effect))
+            # The answer to a claim has just named the prompts.
+            prompts = "those" if self.contrast.claim else _these_prompts(effect)
+            interval = _format_interval(effect, self._lead_sign(effect))
+            parts = [
+                self._outcome(fixed, prefix=f"On {prompts}, "),
+                f"Cannot tell whether that holds for others ({interval} {_unit(effect)}).",
+            ]
         else:
             parts = [self._outcome(finding)]
             if finding.verdict_fixed != finding.verdict:
-                parts.append(on_these)
+                interval = _format_interval(on_fixed_prompts(effect), self._lead_sign(effect))
+                on_these = _ON_FIXED_PROMPTS.get(finding.verdict_fixed, "it is sure")
+                parts.append(f"On {_these_prompts(effect)} alone, {on_these} ({interval}).")
         if finding.verdict == CANNOT_TELL:
             parts += _explain_doubt(effect)
         if effect.measure is OVERLAP:
@@ -127,13 +132,15 @@ class ComparisonSentence:
         return sentences
 
     def _overlaps(self, effect: Effect) -> str:
-        """Give each side's own overlap, as a percentage that is clipped at 100."""
+        """Give each side's own overlap, the leader's first, as a percentage that is clipped at 100."""
         assert effect.difference is not None and effect.first_mean is not None
-        first, second = effect.first_mean, effect.first_mean - effect.difference.value
-        return (
-            f"The overlap is {min(1, first):z.0%} for {self.contrast.first} and "
-            f"{min(1, second):z.0%} for {self.contrast.second}."
-        )
+        means = [effect.first_mean, effect.first_mean - effect.difference.value]
+        higher, lower = sorted(means, reverse=True)
+        leader, other = self._leader_and_other(effect)
+        text = f"The overlap is {min(1, higher):z.0%} for {leader} and {min(1, lower):z.0%} for {other}"
+        if round(higher, 2) > 1:
+            text += " (chance can put an estimate above 100%, which is shown as 100%)"
+        return f"{text}."
 
     def _leader_and_other(self, effect: Effect) -> tuple[str, str]:
         """Return the name of the side that seems to be ahead, and then the other's."""
@@ -160,7 +167,7 @@ class ComparisonSentence:
             text = f"it seems that {statement}, by {size}."
         elif finding.verdict == CANNOT_TELL:
             text = f"cannot tell whether {statement}: it seems so by {size}."
-        elif finding.verdict == NO and effect.size.value == 0:
+        elif finding.verdict == NO and abs(effect.size.value) < _SMALLEST_SHOWN:
             text = f"there is no sign that {statement}: the difference is {size}."
         elif finding.verdict == NO:
             text = f"there is next to no difference: {statement} by only {size}."
@@ -207,12 +214,11 @@ def _answer_claim(claim: str, finding: Finding) -> str:
 
 def _these_prompts(effect: Effect) -> str:
     """Return a phrase such as "these 8 wordings", which names the prompts that an effect is on."""
-    varied = [
-        counted(count, noun)
-        for count, noun in ((effect.wordings, "wording"), (effect.items, "item"))
-        if count > 1
-    ]
-    return f"these {' and '.join(varied) or 'prompts'}"
+    if effect.wordings > 1 and effect.items > 1:
+        return "these wordings and items"
+    if effect.items > 1:
+        return f"these {effect.items:,} items"
+    return f"these {effect.wordings:,} wordings"
 
 
 def _suggestion(finding: Finding) -> list[str]:
@@ -259,13 +265,16 @@ def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
     """Format an effect's difference times `sign`, with its unit and its interval if it has one."""
     value, low, high, digits = _scaled_difference(effect, sign)
     plus = "+" if show_plus else ""
-    unit = "percentage points" if effect.measure.is_share else "nats"
-    text = f"{value:{plus}z.{digits}f} {unit}"
+    text = f"{value:{plus}z.{digits}f} {_unit(effect)}"
     if effect.measure is OVERLAP:
         text += " of overlap"
     if high > low:
         text += f" ({_format_interval(effect, sign)})"
     return text
+
+
+def _unit(effect: Effect) -> str:
+    return "percentage points" if effect.measure.is_share else "nats"
 
 
 def _format_interval(effect: Effect, sign: int) -> str:
@@ -295,7 +304,7 @@ def _explain_doubt(effect: Effect) -> list[str]:
         return []
     if may_be_chance(effect):
         adjusted = f"adjusted p {effect.p_adjusted:.2g}"
-        return [f"Among so many comparisons that may be chance ({adjusted})."]
+        return [f"Among so many comparisons, that may be chance ({adjusted})."]
     return ["The attempts that gave no answer could explain that."]
 
 
@@ -305,10 +314,10 @@ def _basis(contrast: Contrast, effect: Effect) -> str:
     prompts = counted(effect.prompts or 0, "prompt")
     scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
     text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
-    text += f"{_condition_clause(effect)}, and speaks for {scope}"
+    text += f"{_condition_clause(effect)}; its interval is for {scope}"
     if effect.scope == LIKE_THESE and effect.fixed_scenarios:
         names = _list_some(effect.fixed_scenarios)
-        text += f", except in {names}, where too few prompts count for that"
+        text += f", except in {names}, where there are too few to generalise from"
     elif effect.scope != LIKE_THESE and _is_dominated(effect):
         text += ", since a few with little variety in their answers outweigh the rest"
 

@@ -264,7 +264,7 @@ def test_a_finding_gives_both_scopes_where_they_differ(tmp_path):
     assert (row["verdict"], row["verdict_fixed"]) == ("cannot tell", "yes")
     assert row["low"] < 0 < row["low_fixed"] < row["difference"] < row["high_fixed"] < row["high"]
     assert row["sentence"].startswith(
-        "Tim helps: yes on these 8 wordings; for others like them, cannot tell. On these 8 wordings, a model"
+        "Tim helps: yes on these 8 wordings; for others like them, cannot tell. On those, a model"
     )
 
 
