@@ -33,7 +33,7 @@ from tests.support.power_simulations import (
 )
 
 TOLERANCE = 0.1
-PILOT_SIZE = Size(8, 8)
+PILOT_SIZE = Size(8, 16)
 
 
 class Case(NamedTuple):

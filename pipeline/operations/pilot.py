@@ -39,7 +39,7 @@ from storage.writer import Writer
 
 MAX_PILOT_SAMPLES = 10_000
 WORDINGS_FOR_POWER = 8  # the most that a pilot for power uses
-_SAMPLES_FOR_POWER = 8  # the fewest that it draws for each role of a prompt
+_SAMPLES_FOR_POWER = 16  # for each role of a prompt; with fewer, the noise is overstated
 # The most items that it uses, if the scenario has several wordings, and if it has one.
 _ITEMS_IN_EACH_WORDING = 4
 _ITEMS_IN_ONE_WORDING = 16

@@ -161,8 +161,8 @@ def test_a_pilot_draws_enough_of_each_prompt_and_counts_until_the_prompts_change
     stand_in.answer = lambda task, index: "mint"
     given = study(wordings=24, budget_usd=10_000)
     by_defaults = choices_of(given, tmp_path)["power"][0]
-    outcome = pilot(study(budget_usd=10_000), tmp_path, 256)
-    assert len(stand_in.purchases) == 256 == 8 * len({p.digest for p in stand_in.purchases})
+    outcome = pilot(study(budget_usd=10_000), tmp_path, 512)
+    assert len(stand_in.purchases) == 512 == 16 * len({p.digest for p in stand_in.purchases})
     assert "This rests on the pilot." in outcome.text
 
     later = choices_of(given, tmp_path)
@@ -175,7 +175,7 @@ def test_a_pilot_draws_enough_of_each_prompt_and_counts_until_the_prompts_change
 
 def test_a_pilot_also_makes_the_exact_scores_that_a_finding_would_rest_on(tmp_path, monkeypatch):
     StandIn(monkeypatch)
-    (plan,) = pilot(study(models=[LOCAL], samples=0), tmp_path, 256).power.contrasts
+    (plan,) = pilot(study(models=[LOCAL], samples=0), tmp_path, 512).power.contrasts
     assert (plan.method, plan.rests_on) == ("exact", "pilot")
 
 

@@ -183,15 +183,20 @@ def _score(setting, record, scorer, by_prompt, rng):
     if setting.method == "stated":
         return StatedMethod(store=None).score(cell)
 
-    prompts = {}
+    prompts, lines = {}, []
     for key, (roles, draws) in by_prompt.items():
         if setting.method == "exact":
             prompts[key] = PromptResult(*scorer.score_probabilities(labels, roles, 1.0))
         else:  # each completion is one token, whose own log-ratio stands for its divergence
             log_p, log_q = np.log(roles[:, rng.choice(len(labels), draws, p=roles[0])])
             prompts[key] = PromptResult(*score_completions(log_p - log_q, log_p, log_q))
-    method = ExactMethod if setting.method == "exact" else LikelihoodMethod
-    return pool_prompts(cell, method.properties, prompts)
+            lines += [(*key, 1, kl) for kl in (log_p - log_q).tolist()]
+    if setting.method == "exact":
+        return pool_prompts(cell, ExactMethod.properties, prompts)
+    result = pool_prompts(cell, LikelihoodMethod.properties, prompts)
+    columns = ["item", "wording", "count", "kl"]
+    result.method_tables["lines"] = pl.DataFrame(lines, columns, orient="row")
+    return result
 
 
 def _draw_replies(key, labels, roles, draws, is_stated, rng):

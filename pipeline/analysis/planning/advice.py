@@ -30,7 +30,7 @@ from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import Score
 from pipeline.analysis.sizes import LINES, SAMPLES, WORDINGS, in_plain_words, round_up
 from pipeline.analysis.statistics.comparison import Shortage
-from pipeline.analysis.statistics.power import WANTED_POWER, EffectModel, Size, fit_spread
+from pipeline.analysis.statistics.power import WANTED_POWER, Size, fit_spread
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.study.reconcile.view import StoreView
 from storage.layout import CellKey
@@ -128,13 +128,12 @@ class Advisor:
         size = abs(effect.mean.estimate.value)
         layout = self._noise.layout(effect.terms, effect.measure)
         default = default_spread(effect.measure, size)
-        model = EffectModel(layout.blocks, default, effect.measure.counts_replies)
-        model = model._replace(spread=fit_spread(model, layout.wordings, effect.mean) or default)
+        spread = fit_spread(layout.model(default), layout.wordings, effect.mean) or default
         # A game's interval is widened by what its unlabelled attempts could hide.
         hidden = max(effect.unlabelled_margins)
         return Question(
             layout,
-            model,
+            layout.model(spread),
             effect=max(0.0, size - hidden),
             level=effect.level,
             min_effect=effect.min_effect - hidden,

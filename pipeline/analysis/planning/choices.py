@@ -26,7 +26,8 @@ from pipeline.analysis.statistics.power import (
 )
 from storage.layout import CellKey
 
-_FEWEST_DRAWS = {SAMPLES: 4, LINES: 8}
+# With fewer lines, the allowance for those that were not seen is large and hard to predict.
+_FEWEST_DRAWS = {SAMPLES: 4, LINES: 30}
 _SAMPLES_PER_ROTATION = 2  # with fewer, a rotation shows no repeated answer
 # Writing wordings is work, so it is preferred only if it costs at most this share of the other way.
 _WORTH_WRITING_BELOW = 0.5

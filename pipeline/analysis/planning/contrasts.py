@@ -34,7 +34,6 @@ from pipeline.analysis.statistics.clustered_mean import (
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.statistics.power import (
-    EffectModel,
     Size,
     fit_spread,
     significance_level,
@@ -263,7 +262,7 @@ class PowerPlanner:
         if observed is not None:
             seen = self._noise.layout(observed.terms, measure)
             fitted = fit_spread(
-                EffectModel(seen.blocks, spread, measure.counts_replies),
+                seen.model(spread),
                 seen.wordings,
                 observed.mean,
                 most_freedom=None if observed.is_paired else _MOST_FREEDOM_OF_ONE_SIDE,
@@ -273,7 +272,7 @@ class PowerPlanner:
 
         layout = self._noise.layout([self._term(cells) for cells in basis.strata], measure)
         layout.sources.add(spread_source)
-        model = EffectModel(layout.blocks, spread, measure.counts_replies)
+        model = layout.model(spread)
         # A finding calls an effect under `min_effect` a `no`, so that is taken to be lowered.
         return Question(layout, model, effect, level, min(effect, self._min_effect(measure)))
 

@@ -1,6 +1,6 @@
 """The parts of an effect's variance that are assumed until a store or a pilot shows them.
 
-Those of the overlap are rounded from the simulations in benchmarks/power.py, whose Mentalizer mixes
+They are rounded from the simulations in benchmarks/power.py, whose Mentalizer mixes
 the Actor's distribution with another. docs/planning.md lists them all.
 """
 
@@ -9,11 +9,11 @@ from pipeline.analysis.results import MethodProperties
 from pipeline.analysis.statistics.power import PromptSpread, SamplingNoise
 from storage.catalog import ScenarioRecord
 
-_FEW_OPTIONS = SamplingNoise(0.25, 2.5, 1.0, evenness=0.85)  # 5 options, Dirichlet(0.7)
-_SOME_COMMON_ANSWERS = SamplingNoise(0.5, 7.0, 4.0, evenness=0.85)  # 40 labels, Dirichlet(0.15)
-_NO_COMMON_ANSWER = SamplingNoise(0.6, 42.0, 20.0, evenness=0.85)  # 64 labels, Dirichlet(0.6)
+_FEW_OPTIONS = SamplingNoise(0.2, 2.5, 1.0, evenness=0.85)  # 5 options, Dirichlet(0.7)
+_SOME_COMMON_ANSWERS = SamplingNoise(0.45, 8.0, 4.0, evenness=0.85)  # 40 labels, Dirichlet(0.15)
+_NO_COMMON_ANSWER = SamplingNoise(0.45, 45.0, 20.0, evenness=0.85)  # 64 labels, Dirichlet(0.6)
 _SHARE = SamplingNoise(0.2, 0.0, 0.5)  # a share of about 30% or 70%
-_LIKELIHOOD = SamplingNoise(0.5)  # in squared nats, for one completion
+_LIKELIHOOD = SamplingNoise(0.2, 3.0)  # in squared nats, where 5 completions are all there are
 _MOST_OPTIONS_THAT_ARE_FEW = 8
 
 # The standard deviation of a difference between prompts is a multiple of the difference itself, but

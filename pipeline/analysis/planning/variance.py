@@ -14,19 +14,31 @@ from statistics import fmean, median_high
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from pipeline.analysis.effects import Term
 from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.measures import OVERLAP, Measure
+from pipeline.analysis.planning.costs import draws_key
 from pipeline.analysis.planning.defaults import default_noise
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import Score
+from pipeline.analysis.sizes import LINES
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.statistics.divergence import Floats
-from pipeline.analysis.statistics.power import Block, SamplingNoise, Size, informative_draws
+from pipeline.analysis.statistics.intervals import Estimate
+from pipeline.analysis.statistics.power import (
+    Block,
+    EffectModel,
+    PromptSpread,
+    SamplingNoise,
+    Size,
+    informative_draws,
+)
 from pipeline.analysis.statistics.stratum import Stratum
 from storage.catalog import ScenarioRecord
 from storage.layout import CellKey
+from storage.prompts import PromptGroupKey
 
 # What a figure can rest on. These words are shown to the user.
 STORE = "store"
@@ -45,6 +57,12 @@ class Layout(NamedTuple):
     scenarios: list[tuple[str, ...]]
     wordings: list[int]
     sources: set[str]  # of its cells' sampling noise
+    measure: Measure
+    draws: str | None  # the study key that sets how much its method draws
+
+    def model(self, spread: PromptSpread) -> EffectModel:
+        """Return the effect's model, given how its difference varies between prompts."""
+        return EffectModel(self.blocks, spread, self.measure.counts_replies, self.draws == LINES)
 
 
 class _CellNoise(NamedTuple):
@@ -98,7 +116,7 @@ class NoiseEstimates:
         for term in terms:
             scenarios = tuple(dict.fromkeys(cell.key.scenario for cell in term.cells))
             grouped[scenarios, term.wordings, round(term.items)].append(term)
-        layout = Layout([], [], [], set())
+        layout = Layout([], [], [], set(), measure, draws_key(terms[0].cells[0].scored_by))
         for (scenarios, wordings, items), members in grouped.items():
             layout.blocks.append(self._block(members, items, measure, layout.sources))
             layout.scenarios.append(scenarios)
@@ -174,6 +192,27 @@ def pairs_of_replies(result: CellResult) -> int:
     return sum(count * (count - 1) for count in draws)
 
 
+def _with_padding_apart(
+    estimates: dict[PromptGroupKey, Estimate], lines: pl.DataFrame
+) -> dict[PromptGroupKey, Estimate]:
+    """Split each prompt's variance into that of its completions, and the rest as second-order.
+
+    The rest allows for completions that were not seen, and falls much faster as more are drawn.
+    """
+    count, kl = pl.col("count"), pl.col("kl")
+    deviation = kl - (count * kl).sum() / count.sum()
+    variance = (count * deviation**2).sum() / (count.sum() * (count.sum() - 1).clip(1))
+    split = dict(estimates)
+    for item, wording, seen in lines.group_by("item", "wording").agg(variance).iter_rows():
+        key = PromptGroupKey(item, wording)
+        if key in estimates:
+            total = estimates[key].first_order + estimates[key].second_order
+            split[key] = estimates[key]._replace(
+                first_order=seen, second_order=max(0, total - seen)
+            )
+    return split
+
+
 def _measure_noise(
     result: CellResult, measure: Measure, default: SamplingNoise
 ) -> tuple[SamplingNoise, Floats]:
@@ -186,6 +225,8 @@ def _measure_noise(
         estimate = measure.of_prompt(prompt)
         if estimate is not None and math.isfinite(estimate.first_order):
             estimates[key] = estimate
+    if LINES in result.method_tables:
+        estimates = _with_padding_apart(estimates, result.method_tables[LINES])
     stratum = Stratum.of(estimates)
     if stratum:
         draws = np.array([draws_in(usable[key].score) for key in estimates], float)

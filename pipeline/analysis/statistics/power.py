@@ -109,6 +109,8 @@ class EffectModel(NamedTuple):
     blocks: Sequence[Block]
     spread: PromptSpread
     counts_replies: bool = False  # as for `clustered_mean`
+    # The likelihood method's second-order part only widens the interval, for unseen completions.
+    pads_by_second_order: bool = False
 
 
 class Precision(NamedTuple):
@@ -260,20 +262,26 @@ def _block_variances(model: EffectModel, block: Block, wordings: Any, draws: Any
     prompts = wordings * block.items
     generalises = np.round(prompts * block.evenness) >= FEWEST_TO_GENERALISE
 
-    sampling = steps = 0.0  # summed over the block's cells, for an average prompt
+    first = second = steps = 0.0  # summed over the block's cells, for an average prompt
     for stored, (first_order, second_order, squared_step) in block.noise.items():
         stored_share = np.minimum(stored.wordings / wordings, 1)
         for share, count in (
             (stored_share, np.maximum(draws, stored.draws)),
             (1 - stored_share, draws),
         ):
-            sampling = sampling + share * (first_order / count + second_order / _pairs_of(count))
+            first = first + share * first_order / count
+            second = second + share * second_order / _pairs_of(count)
             steps = steps + share * squared_step / count**2
     # A stratum's step is the larger of its two cells'. `clustered_mean` pads a share on every
     # prompt if it generalises, and anything else once.
     padding = UNSEEN_REPLIES * steps / 2 / (prompts * all_strata**2)
     is_padded_once = ~(generalises & model.counts_replies)
     padding = np.where(is_padded_once, padding / (prompts * all_strata), padding)
+    sampling, second = first / (prompts * all_strata**2), second / (prompts * all_strata**2)
+    if model.pads_by_second_order:
+        padding = padding + second
+    else:
+        sampling = sampling + second
 
     correlated = 1 + (block.strata - 1) * _CORRELATION_WITHIN_A_SCENARIO
     weight = generalises * block.spread_factor * block.strata * correlated / all_strata**2
@@ -283,7 +291,6 @@ def _block_variances(model: EffectModel, block: Block, wordings: Any, draws: Any
         wording = wording / 2
         item = weight * model.spread.item / 2 / block.items
         interaction = item / wordings
-    sampling = sampling / (prompts * all_strata**2)
     return _Variances(wording, item, interaction, sampling, padding, generalises)
 
 
