@@ -144,7 +144,7 @@ class PowerPlan:
             yield f"This rests on the {sources.pop()}."
         left_out = max(plan.left_out for plan in shown)
         if left_out:
-            yield f"Like the findings, a row leaves out up to {left_out:,} unusable pairs of cells."
+            yield f"Like the findings, a row leaves out up to {counted(left_out, 'unusable pair')} of cells."
         too_small = {plan.measure.effect_name for plan in shown if self.effect < plan.min_effect}
         if too_small:
             entries = ", ".join(f"{name}: {self.effect:g}" for name in sorted(map(str, too_small)))
@@ -159,8 +159,8 @@ class PowerPlan:
             text += f", or else the best within the {usd(self.budget_left)} left of the budget"
             if any(plan.recommended is None for plan in shown):
                 text += ". Where none is marked, that buys none"
-        elif any(plan.recommended and plan.recommended.power < WANTED_POWER for plan in shown):
-            text += ", or else the best. That one needs more items, scenarios or models"
+        elif any(plan.recommended is None for plan in shown):
+            text += ". Where none does, the contrast needs more items, scenarios or models"
         return f"{text}."
 
 
@@ -171,7 +171,8 @@ def _draws_key(plan: ContrastPower) -> str | None:
 def _name(plan: ContrastPower) -> str:
     contrast = plan.contrast
     if contrast.kind == U_CURVE:
-        return f"U-curve in {contrast.first}"
+        variant = "" if contrast.second == "default" else f" under {contrast.second}"
+        return f"U-curve in {contrast.first}{variant}"
     return f"{contrast.first} - {contrast.second}"
 
 
@@ -202,7 +203,7 @@ def _grouped(plans: list[ContrastPower]) -> list[tuple[str, ContrastPower]]:
 def _hardness(plan: ContrastPower) -> tuple[float, ...]:
     """Return a key by which the contrast that asks most of a study sorts last."""
     if plan.recommended is None:
-        return (math.inf,)
+        return math.inf, -max(choice.power for choice in plan.choices)
     shortfall = max(0.0, WANTED_POWER - plan.recommended.power)
     return shortfall, *plan.recommended.cost, plan.recommended.wordings
 

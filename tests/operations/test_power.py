@@ -95,6 +95,12 @@ def test_it_says_which_wordings_must_be_written_and_leaves_each_rotation_two_sam
     assert fewest_samples(OTHER) < 10 == fewest_samples(OTHER, "rotated")
 
 
+def test_it_marks_nothing_where_too_few_items_hold_every_size_back(tmp_path):
+    items = COLOUR | {"actor": "{n}: {options}", "items": [{"n": n} for n in range(5)]}
+    forecast = mindread.plan(study(scenarios=[items]), tmp_path, detect=0.05)
+    assert not forecast.choices["recommended"].any() and "needs more items" in forecast.text
+
+
 def test_more_comparisons_need_a_larger_study(tmp_path):
     idle = [{"name": f"idle{n}", "system": str(n)} for n in range(9)]
     alone, among_ten = (

@@ -10,7 +10,7 @@ draw is a sample of each role, or a "line": one completion that is scored by its
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import polars as pl
 
@@ -47,6 +47,7 @@ class Advisor:
         self._view = view
         self._results = results
         self._noise = NoiseEstimates([(STORE, results)], view.catalog.scenarios)
+        self._sample_price = cache(partial(_mean_sample_price, view))
         self._planned_sizes: dict[CellResult, Size] = {}
 
     def on_finding(self, finding: Finding, effect: Effect) -> str | None:
@@ -221,7 +222,7 @@ class Advisor:
             planned=Size(len(numbers), _planned_draws(result)),
             slots=len(slots) / len(numbers),
             stored=tally_slots(slots),
-            usd=_mean_sample_price(self._view, result.key) if kind == SAMPLES else None,
+            usd=self._sample_price(result.key) if kind == SAMPLES else None,
         )
 
 

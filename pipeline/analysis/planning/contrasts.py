@@ -7,6 +7,7 @@ method chosen, by the analysis's own rules. A source is the store or a pilot, wi
 it has so far. A draw is a sample of each role, or one completion that is scored by its likelihood.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -75,7 +76,7 @@ class ContrastPower:
     written: int = 0  # the most wordings that its scenarios have
     planned: Choice | None = None  # the study as it stands
     alternatives: list[Choice] = field(default_factory=list)
-    recommended: Choice | None = None  # one of the above, unless the budget allows none
+    recommended: Choice | None = None  # one of the above, if any is enough or the budget's best
 
     @property
     def choices(self) -> list[Choice]:
@@ -378,16 +379,31 @@ def _choose(sizes: Sizes, planned: Choice, budget_usd: float) -> tuple[Choice | 
     affordable = [choice for choice in enough if choice.cost.usd <= budget_usd]
     recommended = min(affordable, key=sizes.expense_of, default=None)
     best = sizes.best_within(budget_usd) if recommended is None or cheapest is None else None
-    recommended = recommended or best
+    if recommended is None and math.isfinite(budget_usd):
+        recommended = best
+    others = [choice for choice in map(sizes.cheapest, _OTHER_POWERS) if choice is not None]
+    if cheapest is not None:  # less power is worth showing only if it costs less
+        others = [
+            choice
+            for choice in others
+            if choice.power > cheapest.power or _is_smaller(choice, cheapest, sizes)
+        ]
 
     by_size = {(planned.wordings, planned.draws): planned}
-    for choice in (recommended, *enough, best, *map(sizes.cheapest, _OTHER_POWERS)):
+    for choice in (recommended, *enough, best, *others):
         if choice is not None and len(by_size) <= _MOST_ALTERNATIVES:
             by_size.setdefault((choice.wordings, choice.draws), choice)
     if recommended is not None:
         recommended = by_size[recommended.wordings, recommended.draws]
     _, *alternatives = by_size.values()
     return recommended, sorted(alternatives, key=lambda choice: choice.power)
+
+
+def _is_smaller(choice: Choice, other: Choice, sizes: Sizes) -> bool:
+    """Return whether a choice costs less than another or, where both are free, has fewer wordings."""
+    if sizes.expense_of(other):
+        return sizes.expense_of(choice) < sizes.expense_of(other)
+    return choice.wordings < other.wordings
 
 
 def wordings_and_items(cell: Cell) -> tuple[int, frozenset[str | None]]:
