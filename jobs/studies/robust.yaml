@@ -1,7 +1,6 @@
-# `essay` on 24 wordings, so that its findings hold for other prompts like these. For the same cost,
-# many wordings of few samples find an effect more often than few wordings of many.
-wordings: 24
-samples: 12
+# `essay` on eight wordings, so that its findings hold for other prompts like these.
+wordings: 8
+samples: 35
 models:
   - qwen2.5-0.5b
   - qwen3-8b

@@ -96,7 +96,6 @@ _FLAGGED_TABLES: dict[str, Schema] = {
         **_columns(str, "model variant method"),
         **_columns(int, "cells prompts left_out"),
         **_interval("overlap"),
-        "overlap_cells": int,
         **_interval("distance"),
         **_columns(float, "hit_rate self_agreement"),
         "kl_cells": int,

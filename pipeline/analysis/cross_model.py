@@ -23,7 +23,7 @@ from scipy.special import rel_entr
 from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.score_rows import interval_columns
 from pipeline.analysis.statistics.agreement import Agreement, self_advantage
-from pipeline.analysis.statistics.clustered_mean import cell_mean, mean_overlap
+from pipeline.analysis.statistics.clustered_mean import cell_mean, cell_overlap
 from pipeline.analysis.statistics.divergence import (
     Booleans,
     Counts,
@@ -116,7 +116,7 @@ class _PairBatch:
                     self._wordings[usable], self._items[usable], estimates[usable]
                 )
                 if measure == "overlap":
-                    mean = mean_overlap(stratum)
+                    mean = cell_overlap(stratum)
                 else:
                     mean = cell_mean(stratum, is_share=measure == "hit_rate").estimate
             columns.append(interval_columns(measure, mean))
@@ -251,7 +251,7 @@ def _cross_probabilities(batch: _PairBatch) -> Iterator[tuple[_Columns, _Columns
     total = batch.prompts.sum
 
     def mean_columns(measure: str, values: Floats, denominators: Any = 1.0) -> list[_Columns]:
-        estimates = np.column_stack(np.broadcast_arrays(values, 0, 0, 0, denominators))
+        estimates = np.column_stack(np.broadcast_arrays(values, 0, 0, 0, denominators, np.inf))
         return batch.mean_columns(measure, estimates, np.ones(len(values), bool))
 
     advantages = total((first_actor - second_actor) * (first_guesses - second_guesses)) / 2

@@ -111,8 +111,10 @@ def is_first_ahead(effect: Effect) -> bool:
 
 
 def disagreeing_models(by_model: Mapping[str, Effect]) -> dict[str, Effect] | None:
-    """Return the models' effects that are sure, if some favour each side. Otherwise return None."""
-    sure = {model: effect for model, effect in by_model.items() if effect.size and is_sure(effect)}
+    """Return the models' effects that are sure and may matter, if some favour each side, or else None."""
+    sure = {
+        model: effect for model, effect in by_model.items() if _verdict(effect) in (YES, OPPOSITE)
+    }
     directions = {is_first_ahead(effect) for effect in sure.values()}
     return sure if len(directions) > 1 else None
 
@@ -145,9 +147,9 @@ def is_negligible(effect: Effect) -> bool:
 
 
 def is_sure(effect: Effect) -> bool:
-    """Return whether an effect's interval excludes 0, and its p-value is significant."""
+    """Return whether an effect's interval excludes 0, its p-value is significant, and it is not an artefact."""
     low, high = _widest_interval(effect)
-    return (low > 0 or high < 0) and not may_be_chance(effect)
+    return (low > 0 or high < 0) and not may_be_chance(effect) and not effect.is_mostly_reweighting
 
 
 def may_be_chance(effect: Effect) -> bool:

@@ -30,7 +30,6 @@ from pipeline.analysis.contrasts import CellPair, PairedContrast
 from pipeline.analysis.estimates import EstimateTable, PromptDifferences, Weights
 from pipeline.analysis.measures import OVERLAP, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
-from pipeline.analysis.scores.guess_columns import NO_OVERLAP
 from pipeline.analysis.statistics.clustered_mean import (
     ONLY_THESE,
     ClusteredMean,
@@ -63,6 +62,10 @@ class Term(NamedTuple):
         return cls(cells, wordings, len(stratum) / wordings)
 
 
+COMPARE_BY_PROMPT = "compare each prompt's own overlap, in the `by_prompt` table"
+_LEAST_SHARE_AT_EQUAL_WEIGHTS = 1 / 3  # of a difference in the overlap, for it to be sure
+
+
 @dataclass(kw_only=True)
 class Effect:
     """A mean paired difference in one measure, by one method, and what it rests on."""
@@ -74,6 +77,9 @@ class Effect:
     min_effect: float = 0.0  # the smallest difference that matters
     difference: ConfidenceInterval | None = None  # None if no pair of cells has a usable prompt
     first_mean: float | None = None  # the first side's own value, on the same prompts
+    at_equal_weights: float | None = (
+        None  # of a ratio, if each prompt weighed the same on both sides
+    )
     # The same effect with its prompts held fixed: it has another interval, p-value and scope.
     fixed: "Effect | None" = None
     # How much further down and up a game's unlabelled attempts could move the difference.
@@ -106,6 +112,16 @@ class Effect:
         if self.difference is None or math.isnan(self.difference.value):
             return None
         return self.difference
+
+    @property
+    def is_mostly_reweighting(self) -> bool:
+        """Whether the difference comes from which prompts weigh most, and not from their own scores.
+
+        A variant that narrows the answers to some prompts makes those weigh more in its overlap.
+        """
+        if self.at_equal_weights is None or not self.size or not self.size.value:
+            return False
+        return self.at_equal_weights / self.size.value < _LEAST_SHARE_AT_EQUAL_WEIGHTS
 
     def columns(self) -> dict[str, Any]:
         """Return its columns of the `effects` and `findings` tables."""
@@ -214,6 +230,8 @@ def mean_effect(
     limit = 1.0 if measure.is_share else math.inf
     effect.difference = mean.estimate.clipped(-limit, limit)
     effect.first_mean = sum(contrast.first_mean or 0.0 for contrast in usable) / len(usable)
+    if measure.is_ratio:
+        effect.at_equal_weights = fmean(contrast.at_equal_weights or 0.0 for contrast in usable)
     effect.mean = mean
     effect.terms = [Term.of(contrast.cells, contrast.differences) for contrast in usable]
     effect.p_value = mean.p_value
@@ -225,6 +243,8 @@ def mean_effect(
     effect.unlabelled_margins = _mean_margins(margins)
     if max(effect.unlabelled_margins) > mean.estimate.half_width:
         effect.suggestion = MEND_UNLABELLED
+    elif effect.is_mostly_reweighting and not mean.fixed.low <= 0 <= mean.fixed.high:
+        effect.suggestion = COMPARE_BY_PROMPT
     effect.fixed = replace(
         effect, difference=mean.fixed.clipped(-limit, limit), p_value=mean.p_fixed, scope=ONLY_THESE
     )
@@ -243,11 +263,9 @@ def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) ->
     for cell in cells:
         if not cell.score.has_score():
             return f"run the sweep again, as {cell.key} has no score yet"
-    if measure is OVERLAP and any(NO_OVERLAP in (cell.score.note or "") for cell in cells):
-        return (
-            "almost no answer repeats, so there is no overlap to compare; draw more samples, or "
-            "use a local model, whose answers the likelihood method can compare"
-        )
+    for cell in cells:
+        if measure is OVERLAP and cell.evidence.no_overlap_reason:
+            return cell.evidence.no_overlap_reason
     if any(UNDERSAMPLED in cell.flags for cell in cells):
         return "draw many more samples, as there are too few for so many answers"
     return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"

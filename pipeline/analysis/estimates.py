@@ -27,6 +27,7 @@ from pipeline.analysis.results import CellResult
 from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.statistics.stratum import (
     Stratum,
+    difference_at_equal_weights,
     estimate_rows,
     number_prompts,
     weighted_sum_of_strata,
@@ -74,6 +75,8 @@ class PromptDifferences(NamedTuple):
     differences: Stratum
     shared_prompts: int  # how many prompts all the cells have, usable or not
     first_mean: float | None  # the first cell's own mean over the usable prompts, if there are any
+    # For the difference of two ratios: what it would be if each prompt weighed the same in both.
+    at_equal_weights: float | None = None
 
 
 class EstimateTable:
@@ -114,13 +117,17 @@ class EstimateTable:
         for batch in _in_batches(contrasts):
             by_cell = self.on_shared_prompts([(measure, cells) for measure, cells, _ in batch])
             for (measure, cells, weights), strata in zip(batch, by_cell, strict=True):
-                differences, first_mean = Stratum.of({}), None
+                differences, first_mean, at_equal_weights = Stratum.of({}), None, None
                 if all(strata) and _can_compare(measure, cells):
                     differences = weighted_sum_of_strata(strata, weights)
                     first_mean = strata[0].mean
+                    if measure.is_ratio and len(strata) == 2:
+                        at_equal_weights = difference_at_equal_weights(*strata)
                 first, *others = cells
                 shared = set(first.prompts).intersection(*(cell.prompts for cell in others))
-                yield PromptDifferences(measure, cells, differences, len(shared), first_mean)
+                yield PromptDifferences(
+                    measure, cells, differences, len(shared), first_mean, at_equal_weights
+                )
 
     def on_shared_prompts(
         self, groups: Sequence[tuple[Measure, Sequence[CellResult]]]

@@ -25,7 +25,7 @@ from pipeline.analysis.decisions import (
     may_be_chance,
     on_fixed_prompts,
 )
-from pipeline.analysis.effects import Effect
+from pipeline.analysis.effects import COMPARE_BY_PROMPT, Effect
 from pipeline.analysis.measures import OVERLAP
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
@@ -61,6 +61,8 @@ class ComparisonSentence:
         finding that the KL gives, where this one rests on the overlap.
         """
         claim, effect = self.contrast.claim, finding.sized_effect
+        if finding.disagreeing_models:  # their mean may be infinite in both directions
+            effect = finding.effect
         parts = [_answer_claim(claim, finding)] if claim else []
         if effect is not None:
             parts += self._what_was_found(finding, effect)
@@ -132,15 +134,12 @@ class ComparisonSentence:
         return sentences
 
     def _overlaps(self, effect: Effect) -> str:
-        """Give each side's own overlap, the leader's first, as a percentage that is clipped at 100."""
+        """Give each side's own overlap, the leader's first."""
         assert effect.difference is not None and effect.first_mean is not None
         means = [effect.first_mean, effect.first_mean - effect.difference.value]
         higher, lower = sorted(means, reverse=True)
         leader, other = self._leader_and_other(effect)
-        text = f"The overlap is {min(1, higher):z.0%} for {leader} and {min(1, lower):z.0%} for {other}"
-        if round(higher, 2) > 1:
-            text += " (chance can put an estimate above 100%, which is shown as 100%)"
-        return f"{text}."
+        return f"The overlap is {_format_overlap(higher)} for {leader} and {_format_overlap(lower)} for {other}."
 
     def _leader_and_other(self, effect: Effect) -> tuple[str, str]:
         """Return the name of the side that seems to be ahead, and then the other's."""
@@ -206,7 +205,7 @@ def _answer_claim(claim: str, finding: Finding) -> str:
     answer = _ANSWERS[finding.verdict]
     if finding.disagreeing_models:
         answer = "the models disagree"
-    elif finding.effect is not None and finding.verdict_fixed != finding.verdict:
+    elif finding.effect is not None and finding.verdict == CANNOT_TELL != finding.verdict_fixed:
         on_these = f"{_ANSWERS[finding.verdict_fixed]} on {_these_prompts(finding.effect)}"
         answer = f"{on_these}; for others like them, {answer}"
     return f"{claim.rstrip('.?')}: {answer}."
@@ -273,6 +272,11 @@ def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
     return text
 
 
+def _format_overlap(overlap: float) -> str:
+    """Format an overlap as a percentage of at most 100. Chance can put its estimate higher."""
+    return f"100% (estimated at {overlap:.0%})" if round(overlap, 2) > 1 else f"{overlap:z.0%}"
+
+
 def _unit(effect: Effect) -> str:
     return "percentage points" if effect.measure.is_share else "nats"
 
@@ -296,10 +300,15 @@ def _scaled_difference(effect: Effect, sign: int) -> tuple[float, float, float, 
 def _explain_doubt(effect: Effect) -> list[str]:
     """Say why an effect got no verdict although its interval excludes 0. Return [] if it holds 0.
 
-    Either its adjusted p-value is not significant, or a game's unreadable replies and failed calls
-    could account for the difference.
+    Its adjusted p-value may not be significant, it may come from the weights of its prompts, or a
+    game's unreadable replies and failed calls could account for it.
     """
     assert effect.difference is not None
+    if effect.suggestion == COMPARE_BY_PROMPT:
+        return [
+            "That is mostly because the two sides vary their answers on different prompts, and a "
+            "prompt with little variety weighs more in an overlap."
+        ]
     if effect.difference.low <= 0 <= effect.difference.high:
         return []
     if may_be_chance(effect):

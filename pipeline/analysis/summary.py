@@ -30,7 +30,7 @@ from pipeline.analysis.measures import (
 from pipeline.analysis.results import CellResult, MethodProperties, source_and_flags
 from pipeline.analysis.score_rows import interval_columns
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.statistics.clustered_mean import clustered_mean
+from pipeline.analysis.statistics.clustered_mean import clustered_mean, mean_overlap
 from pipeline.analysis.statistics.stratum import Stratum
 from storage.prompts import PromptGroupKey
 
@@ -56,38 +56,46 @@ def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:
 def _ranking_rows(
     estimates: EstimateTable, cells: _CellsByModel, method: MethodProperties
 ) -> list[dict[str, Any]]:
-    """Return a row for each model, from the closest to those with no rank.
-
-    Sampled models are ordered by their overlap, as findings compare them, if they have one. Others
-    are ordered by the measure that decides which prompts are usable.
-    """
-    # The distance is unbiased at any sample size, but needs each role's distribution.
-    ranked_by = DISTANCE if method.has_distributions else KL
+    """Return a row for each model, from the closest to those with no rank."""
+    ranked_by = _ranking_measure(estimates, cells, method)
     rows = {
         model: _unranked_row(estimates, list(by_scenario.values()), ranked_by)
         for model, by_scenario in cells.items()
     }
     rankable = _rankable_models(estimates, cells, ranked_by)
-    for (model, measure), strata in _strata_on_shared_prompts(estimates, rankable).items():
-        mean = clustered_mean(strata)
+    for (model, measure), strata in _strata_on_shared_prompts(
+        estimates, rankable, ranked_by
+    ).items():
+        mean = mean_overlap(strata) if measure == OVERLAP else clustered_mean(strata)
         row = rows[model]
         row[measure.name] = mean.estimate.value
-        if measure == ranked_by:
+        if measure in (ranked_by, OVERLAP, DISTANCE):
             row |= interval_columns(measure.name, mean.estimate)
+        if measure == ranked_by:
             row["cells"] = len(strata)
             row["prompts"] = sum(len(stratum) for stratum in strata)
             row["scope"] = mean.scope
-        if measure == OVERLAP:
-            row |= interval_columns(measure.name, mean.estimate.clipped(0, math.inf))
-        if measure in (KL, OVERLAP):
-            row[f"{measure.name}_cells"] = len(strata)
+        if measure == KL:
+            row["kl_cells"] = len(strata)
 
-    def position(row: dict[str, Any]) -> tuple[float, float, str]:
-        """A model with no rank has no value, and sorts last."""
-        overlap = row.get(OVERLAP.name, -math.inf) if method.from_samples else 0
-        return -overlap, row.get(ranked_by.name, math.inf), row["model"]
+    def position(row: dict[str, Any]) -> tuple[float, str]:
+        value = row.get(ranked_by.name)  # a model with no rank has none, and sorts last
+        return math.inf if value is None else -ranked_by.sign * value, row["model"]
 
     return sorted(rows.values(), key=position)
+
+
+def _ranking_measure(
+    estimates: EstimateTable, cells: _CellsByModel, method: MethodProperties
+) -> Measure:
+    """Return the overlap for sampled models, as findings do, unless none of them has one.
+
+    The distance is unbiased at any sample size too, but it needs each role's distribution.
+    """
+    results = [cell for by_scenario in cells.values() for cell in by_scenario.values()]
+    if method.from_samples and any(estimates.usable_prompts(cell, OVERLAP) for cell in results):
+        return OVERLAP
+    return DISTANCE if method.has_distributions else KL
 
 
 def _unranked_row(
@@ -101,7 +109,6 @@ def _unranked_row(
         "model": cells[0].key.model,
         "cells": 0,
         "kl_cells": 0,
-        "overlap_cells": 0,
         "left_out": len(unusable),
         "source": source_and_flags(cells)["source"],
         "flags": source_and_flags(contributing)["flags"],
@@ -139,16 +146,22 @@ def _rankable_models(
 
 
 def _strata_on_shared_prompts(
-    estimates: EstimateTable, cells: _CellsByModel
+    estimates: EstimateTable, cells: _CellsByModel, ranked_by: Measure
 ) -> dict[tuple[str, Measure], list[Stratum]]:
-    """Return, by model and measure, a stratum for each scenario on the prompts that all share."""
+    """Return, by model and measure, a stratum for each scenario on the prompts that all share.
+
+    A scenario counts only if every model has the measure that they are ranked by.
+    """
     models = list(cells.values())
     if not models:
         return {}
     groups = []
     for scenario in models[0]:
-        if all(scenario in by_scenario for by_scenario in models):
-            scenario_cells = [by_scenario[scenario] for by_scenario in models]
+        scenario_cells = [
+            by_scenario[scenario] for by_scenario in models if scenario in by_scenario
+        ]
+        usable = [cell for cell in scenario_cells if estimates.usable_prompts(cell, ranked_by)]
+        if len(usable) == len(models):
             groups += [(measure, scenario_cells) for measure in _MEASURES]
 
     strata: dict[tuple[str, Measure], list[Stratum]] = defaultdict(list)

@@ -331,4 +331,27 @@ def test_answers_that_never_repeat_have_no_overlap(tmp_path):
     assert tables["kl"]["overlap"].is_null().all()
     assert all("too few answers repeat" in note for note in tables["kl"]["note"])
     ((verdict, cure),) = tables["findings"]["verdict", "cure"].rows()
-    assert verdict == "cannot tell" and "likelihood method" in cure
+    assert verdict == "cannot tell" and "by likelihood" in cure
+
+
+def test_narrowing_only_the_well_predicted_wordings_is_no_finding(tmp_path):
+    def replies(cell, role, question):
+        is_predicted = int(question.item) < 8
+        variety = 1 if is_predicted and cell.variant == "tim" else 10
+        prefix = "both" if is_predicted else role
+        return [f"Answer: {prefix}{number % variety}" for number in range(100)]
+
+    things = THINGS | {"items": [{"id": n, "thing": f"thing {n}"} for n in range(24)]}
+    row = only_finding(study([things], ["default", "tim"]), tmp_path, replies)
+    assert row["low"] > 0.2 and row["verdict"] == row["verdict_fixed"] == "cannot tell"
+    assert "weighs more in an overlap" in row["sentence"] and "`by_prompt`" in row["cure"]
+
+
+def test_models_do_not_disagree_over_differences_that_are_too_small_to_matter(tmp_path):
+    def replies(cell, role):
+        change = {"a": 0.03, "b": -0.03}[cell.model] * (cell.variant == "tim")
+        return answers("deny", "confess", 0.5 + change, 20_000)
+
+    given = with_models(study(["dilemma_clone"], ["default", "tim"]), "ab")
+    row = only_finding(given, tmp_path, replies, kind="variant")
+    assert (row["verdict"], row["models_disagree"]) == ("no", False)

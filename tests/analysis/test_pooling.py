@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
 from pipeline.analysis.tables import analyse
-from tests.support.planted_analyses import analyse_items
+from tests.support.planted_analyses import analyse_items, with_models
+from tests.support.small_stores import THINGS, study
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
 
@@ -29,7 +31,7 @@ def replies(cell, role, question):
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
     wordings = [{"actor": f"Take {n}: {{options}}"} for n in range(5)]
-    study = {
+    given = {
         "samples": 200,
         "wordings": 6,
         "models": [{"backend": "openai", "model": name} for name in ("refuser", "a", "b")],
@@ -37,7 +39,7 @@ def tables(tmp_path_factory):
         "variants": ["default", "tim", "persona"],
         "contrasts": [["tim", "persona"], {"claim": "B is better", "closer": "b", "than": "a"}],
     }
-    return analyse(plant_store(study, tmp_path_factory.mktemp("pooled"), replies)).tables
+    return analyse(plant_store(given, tmp_path_factory.mktemp("pooled"), replies)).tables
 
 
 def test_a_cell_is_the_mean_of_its_prompts(tables):
@@ -123,3 +125,21 @@ def test_more_samples_on_one_side_are_no_effect(tmp_path):
     assert row["low"] < 0 < row["high"]
     # The bias of the KL depends on the number of samples, so it has no effect here.
     assert effects.filter(model="all", measure="kl")["difference", "left_out"].row(0) == (None, 1)
+
+
+def test_the_summary_has_a_cells_own_overlap_and_ranks_by_it(tables):
+    columns = ["model", "overlap", "overlap_low", "overlap_high"]
+    ranked = tables["summary"].filter(variant="default").drop_nulls("overlap")
+    cells = tables["kl"].filter(pl.col("model") != "refuser", variant="default")
+    assert_frame_equal(ranked[columns], cells.sort("overlap", descending=True)[columns])
+
+
+def test_a_model_with_no_overlap_is_not_ranked(tmp_path):
+    def replies(cell, role, question):
+        if cell.model == "unique":
+            return [f"Answer: {role}{number}" for number in range(30)]
+        return [f"Answer: {role if cell.model == 'bad' else 'both'}{n % 3}" for n in range(30)]
+
+    given = with_models(study([THINGS]), ["unique", "bad", "good"])
+    summary = analyse(plant_store(given, tmp_path, replies)).tables["summary"]
+    assert summary["model", "cells"].rows() == [("good", 1), ("bad", 1), ("unique", 0)]

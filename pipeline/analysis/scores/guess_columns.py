@@ -16,9 +16,6 @@ from pipeline.analysis.verdict import LEAST_OPTION_MASS
 
 # An Actor with more than this probability on one answer is reported as giving a single answer.
 SINGLE_ANSWER_ABOVE = 0.999
-NO_OVERLAP = (
-    "too few answers repeat for an overlap; draw more samples, or score a local model by likelihood"
-)
 
 
 def descriptive_columns(p: Shares, q: Shares, segments: Segments) -> dict[str, Floats]:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, OVERLAP, SELF_AGREEMENT
-from pipeline.analysis.scores.guess_columns import NO_OVERLAP, descriptive_columns
+from pipeline.analysis.scores.guess_columns import descriptive_columns
 from pipeline.analysis.scores.matches import add_match_rates
 from pipeline.analysis.scores.prompt_samples import PromptSamples
 from pipeline.analysis.statistics.agreement import Agreement
@@ -57,6 +57,16 @@ from pipeline.analysis.statistics.tally import tallies
 # The random draws for each prompt of a cell that has MANY_LABELS, summed over its prompts. The cell's
 # own row then rests on many terms, and a test draws more permutations where they matter.
 _DRAWS_WITH_MANY_LABELS = 199
+_TOO_FEW_REPLIES = (
+    "too few replies for an overlap; draw two or more from each role, in each order of the options"
+)
+_TOO_FEW_REPEATS = (
+    "too few answers repeat for an overlap; draw more samples, or score a local model by likelihood"
+)
+_TOO_FEW_REPEATED_NUMBERS = (
+    "too few numbers repeat for an overlap; compare them in the `numbers` table, or ask for "
+    "rounder ones"
+)
 
 
 class CellTests(NamedTuple):
@@ -102,7 +112,7 @@ def score_samples(
     batch = _PromptBatch(designs, [scored[number] for number in numbers], smoothing_weight, seed)
     noise, cell_tests = batch.add_tests(hidden, counted)
     batch.add_kl(noise)
-    batch.add_agreement(counted)
+    batch.add_agreement([prompts[number] for number in numbers], counted)
     for number in numbers:
         add_match_rates(prompts[number], *scored[number])
     return ScoredSamples(scored, cell_tests)
@@ -218,28 +228,21 @@ class _PromptBatch:
             if row.single_answer:
                 row.add_note("the Actor gave only one answer")
 
-    def add_agreement(self, counted: Booleans) -> None:
+    def add_agreement(self, samples: Sequence[PromptSamples], counted: Booleans) -> None:
         """Fill in the hit rate and, given enough replies, the self-agreement, distance and overlap."""
-        corrections = np.array([design.agreement_corrections() for design in self._designs])
-        agreement = Agreement(
-            self._actor,
-            self._mentalizer,
-            hit_rate_correction=corrections[:, 0],
-            mentalizer_agreement_correction=corrections[:, 1],
-            variance_factor=self._designs[0].variance_factor,
-        )
+        agreement = self._agreement(samples)
         hit_rate, distance = agreement.hit_rate, agreement.distance
         self._add_measure(
             HIT_RATE.name,
             hit_rate.intervals(0, 1),
             hit_rate.estimates(),
-            np.isfinite(hit_rate.values),
+            agreement.has_hit_rate,
         )
         self._add_measure(
             SELF_AGREEMENT.name,
             agreement.self_agreement_intervals(),
             agreement.self_agreement.estimates(),
-            self._actor.has_estimable_variance,
+            agreement.actor.has_estimable_variance,
         )
         self._add_measure(
             DISTANCE.name,
@@ -252,11 +255,30 @@ class _PromptBatch:
         has_overlap = agreement.has_overlap
         self._set_interval(OVERLAP.name, agreement.overlap_intervals(), has_overlap)
         self._set_columns(has_overlap, effective_prompts=np.ones(len(self._rows)))
+        has_replies = agreement.has_distance
+        few_repeats = _TOO_FEW_REPEATED_NUMBERS if self._designs[0].is_ordered else _TOO_FEW_REPEATS
         for number in np.flatnonzero(~has_overlap):
-            self._rows[number].add_note(NO_OVERLAP)
+            reason = few_repeats if has_replies[number] else _TOO_FEW_REPLIES
+            self._evidence[number].no_overlap_reason = reason
+            self._rows[number].add_note(reason)
         # A prompt with too few repeats for an overlap of its own still counts in its cell's.
         one_cell = Segments([len(self._rows)])
         self._add_estimates(OVERLAP.name, *agreement.overlap_estimates(counted, one_cell))
+
+    def _agreement(self, samples: Sequence[PromptSamples]) -> Agreement:
+        """Return both roles' tallies, with what their design changes about agreeing answers."""
+        pairs = [prompt.pairs.by_rotation for prompt in samples if prompt.pairs is not None]
+        if not pairs:
+            corrections = [design.mentalizer_agreement_correction() for design in self._designs]
+            return Agreement(self._actor, self._mentalizer, np.array(corrections))
+        # A paired design adds up its rotations. Here they stay apart, since replies to different
+        # orders of the options may agree less often than replies that are drawn at random.
+        by_rotation = [
+            np.array([prompt.actor.counts, prompt.mentalizer.counts]) for prompt in samples
+        ]
+        actor, mentalizer = tallies(*stack_prompts(by_rotation))
+        stacked_pairs, _ = stack_prompts([of_prompt.T[:, :, None] for of_prompt in pairs])
+        return Agreement(actor, mentalizer, pairs=stacked_pairs)
 
     def _permute(
         self, designs: list[IndependentDesign], counted: Booleans, orders: list[float] | None = None

@@ -13,6 +13,7 @@ is one order in which the options were listed. A score is a row of a table, and 
 later steps need to test and average it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -24,7 +25,7 @@ import polars as pl
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import GUESS_MEASURES, INTERVAL_MEASURES, KL, KL_EXCESS, OVERLAP
 from pipeline.analysis.score_rows import ScoreAndEvidence
-from pipeline.analysis.scores.guess_columns import NO_OVERLAP, note_low_option_mass, score_exact
+from pipeline.analysis.scores.guess_columns import note_low_option_mass, score_exact
 from pipeline.analysis.scores.guess_samples import CellTests, score_samples
 from pipeline.analysis.scores.interface import (
     PromptResults,
@@ -33,7 +34,7 @@ from pipeline.analysis.scores.interface import (
     stratum_of,
 )
 from pipeline.analysis.scores.prompt_samples import PairedReplies, PromptSamples
-from pipeline.analysis.statistics.clustered_mean import cell_mean, mean_overlap, prompt_variation
+from pipeline.analysis.statistics.clustered_mean import cell_mean, cell_overlap, prompt_variation
 from pipeline.analysis.statistics.comparison import Comparison, Evidence, KLParts
 from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate
@@ -140,7 +141,7 @@ def _pool_comparisons(
             row.set_interval(measure.name, cell_mean(stratum, measure.is_share).estimate)
     overlaps = stratum_of(prompts, OVERLAP)
     if overlaps:
-        row.set_interval(OVERLAP.name, mean_overlap(overlaps))
+        row.set_interval(OVERLAP.name, cell_overlap(overlaps))
         row.effective_prompts = overlaps.effective_prompts
 
     if cell_tests is None:
@@ -159,7 +160,9 @@ def _pool_comparisons(
         low = _sampled_lower_bound(kl_stratum, excesses, list(parts.values()), row.noise_ceiling)
         undersampled = len([scored for scored in prompt_rows.values() if scored.undersampled])
         if not overlaps:
-            row.add_note(NO_OVERLAP)
+            reasons = Counter(prompts[key].evidence.no_overlap_reason for key in kls)
+            ((evidence.no_overlap_reason, _),) = reasons.most_common(1)
+            row.add_note(evidence.no_overlap_reason or "")
 
     # A sampled score is too high on average, so this upper bound holds however few the samples.
     value, _, high = mean.estimate

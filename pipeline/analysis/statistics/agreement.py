@@ -23,14 +23,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.analysis.statistics.divergence import Booleans, Floats
-from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, padded_margin
+from pipeline.analysis.statistics.divergence import Booleans, Counts, Floats
+from pipeline.analysis.statistics.intervals import FEWEST_REPEATS, UNSEEN_REPLIES, padded_margin
 from pipeline.analysis.statistics.segments import Segments
 from pipeline.analysis.statistics.tally import Tally, tallies
 
-# An overlap needs this many pairs of equal answers, of which about half lie within a role. Its
-# denominator is then known to about a third.
-FEWEST_REPEATS = 20
 _MAX_DISTANCE = 2.0  # Between two roles that each always give one answer, and not the same one.
 _ROUNDING = 1e-12  # A squared distance below this is 0, but for floating-point error.
 
@@ -54,7 +51,12 @@ class DotProduct:
             values = first.self_agreement
         else:
             values = first.segments.sum(first.shares * second.shares)
-        return cls(first, second, values + correction, first.variance_of_error_product(second))
+        return cls(
+            first,
+            second,
+            np.maximum(values + correction, 0),
+            first.variance_of_error_product(second),
+        )
 
 
 class Statistic(NamedTuple):
@@ -69,14 +71,17 @@ class Statistic(NamedTuple):
     step_down: Floats
     step_up: Floats
 
-    def estimates(self, values: Floats | None = None, denominators: Any = 1.0) -> Floats:
-        """Return a row for each prompt with the fields of an `Estimate`. A ratio gives its two terms."""
+    def estimates(
+        self, values: Floats | None = None, denominators: Any = 1.0, repeats: Any = np.inf
+    ) -> Floats:
+        """Return a row for each prompt with the fields of an `Estimate`. A ratio gives its own terms."""
         columns = np.broadcast_arrays(
             self.values if values is None else values,
             self.plug_in_variance - 2 * self.second_order,
             self.second_order,
             np.maximum(self.step_down, self.step_up),
             denominators,
+            repeats,
         )
         return np.column_stack(columns)
 
@@ -158,16 +163,27 @@ class Agreement:
 
     actor: Tally
     mentalizer: Tally
-    # The last three fields are for paired and stated replies: see `designs.py`.
-    hit_rate_correction: Any = 0.0
+    # For stated percentages: what removes the bias from the Mentalizer's self-agreement.
     mentalizer_agreement_correction: Any = 0.0
-    variance_factor: float = 1
+    # Where each guess was shown one of the Actor's replies: the number of such pairs, and then how
+    # many of them match, by rotation (order of the options) and prompt.
+    pairs: Counts | None = None
+
+    @property
+    def variance_factor(self) -> float:
+        """However paired replies depend on each other, a sum has at most twice the variance."""
+        return 1 if self.pairs is None else 2
+
+    @property
+    def has_hit_rate(self) -> Booleans:
+        """Whether each prompt has two independent replies to compare."""
+        return self.actor.has_answers & np.isfinite(self._hits.values)
 
     @property
     def has_distance(self) -> Booleans:
         """Whether each prompt has enough replies for a distance, and for its part in an overlap."""
         has_both = self.actor.has_estimable_variance & self.mentalizer.has_estimable_variance
-        return has_both & np.isfinite(self._hits.values)
+        return has_both & self.has_hit_rate
 
     @cached_property
     def hit_rate(self) -> Statistic:
@@ -258,7 +274,9 @@ class Agreement:
         )
         overlaps = cells.repeat(numerator / np.maximum(denominator, _ROUNDING))
         has_overlap = cells.repeat((repeats >= FEWEST_REPEATS) & (denominator > 0))
-        estimates = self._overlap_residual(overlaps).estimates(numerators, denominators)
+        estimates = self._overlap_residual(overlaps).estimates(
+            numerators, denominators, self.repeats
+        )
         return estimates, has_overlap & self.has_distance
 
     @property
@@ -279,7 +297,20 @@ class Agreement:
 
     @cached_property
     def _hits(self) -> DotProduct:
-        return DotProduct.of(self.actor, self.mentalizer, self.hit_rate_correction)
+        return DotProduct.of(self.actor, self.mentalizer, self._correction_for_pairs())
+
+    def _correction_for_pairs(self) -> Any:
+        """Return what takes each reply's own partner out of the hit rate, or NaN if it has no other."""
+        if self.pairs is None:
+            return 0.0
+        actor, mentalizer = self.actor, self.mentalizer
+        pairs, matches = self.pairs
+        combinations = actor.rotation_sizes * mentalizer.rotation_sizes
+        hits = actor.segments.sum(actor.counts * mentalizer.counts)
+        with_partners = hits / np.maximum(combinations, 1)
+        others = np.where(combinations > pairs, combinations - pairs, np.nan)
+        by_rotation = np.where(actor.weights > 0, (hits - matches) / others - with_partners, 0)
+        return np.sum(actor.weights**2 * by_rotation, axis=0)
 
     @cached_property
     def _actor_repeats(self) -> DotProduct:

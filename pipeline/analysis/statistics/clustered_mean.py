@@ -85,17 +85,25 @@ def cell_mean(stratum: Stratum, is_share: bool = False) -> ClusteredMean:
     return mean._replace(estimate=mean.estimate.clipped(0, 1))
 
 
-def mean_overlap(stratum: Stratum) -> ConfidenceInterval:
-    """Return the overlap of one cell's prompts. Its estimate and upper bound may be above 1.
+def mean_overlap(strata: Sequence[Stratum]) -> ClusteredMean:
+    """Return the mean of several cells' overlaps. Its estimate and upper bound may be above 1."""
+    return _overlap(strata, [can_generalise(stratum) for stratum in strata])
 
-    An overlap near 1 has a long tail downwards, so there the skew is allowed for on 1 - overlap.
-    """
-    if stratum.mean > 0.5:
-        shortfall, least, most = cell_mean(stratum.rescaled(1, -1)).estimate
-        value, low, high = 1 - shortfall, 1 - most, 1 - least
-    else:
-        value, low, high = cell_mean(stratum).estimate
-    return ConfidenceInterval(value, min(1.0, max(0.0, low)), high)
+
+def cell_overlap(stratum: Stratum) -> ConfidenceInterval:
+    """Return the overlap of one cell's prompts. It generalises however few they are, and is then wide."""
+    return _overlap([stratum], [True]).estimate
+
+
+def _overlap(strata: Sequence[Stratum], generalises: Sequence[bool]) -> ClusteredMean:
+    """Return a mean overlap. Near 1 its long tail is downwards, so its skew is then judged from 1."""
+    is_high = sum(stratum.mean for stratum in strata) > len(strata) / 2
+    mean = _mean(strata, generalises, counts_replies=False, skew_origin=1 if is_high else 0)
+    value, low, high = mean.estimate
+    # The truth lies between 0 and 1, so a margin of 1 already says that nothing is known.
+    return mean._replace(
+        estimate=ConfidenceInterval(value, min(1.0, max(0.0, low)), min(high, value + 1))
+    )
 
 
 def prompt_variation(strata: Sequence[Stratum], mean: ClusteredMean) -> PromptVariation | None:
@@ -117,8 +125,12 @@ def _mean(
     generalises: Sequence[bool],
     counts_replies: bool,
     is_share: bool = False,
+    skew_origin: float = 0.0,
 ) -> ClusteredMean:
-    """Return the mean of the strata's means, given which of them generalise to other prompts."""
+    """Return the mean of the strata's means, given which of them generalise to other prompts.
+
+    Values that are not shares are taken to have their long tail away from `skew_origin`.
+    """
     scope = LIKE_THESE if any(generalises) else ONLY_THESE
     value = sum(stratum.mean for stratum in strata) / len(strata)
     if not math.isfinite(value):  # a KL divergence from exact probabilities can be infinite
@@ -160,9 +172,9 @@ def _mean(
         skew = -1 / from_bound if value > 0.5 else 1 / from_bound
         least_margin = multiplier * least_error
     else:
-        # The skew is 1 / value if all values have one sign, and nearer 0 the more they cancel.
-        mean_size = sum(float(np.abs(stratum.values).mean()) for stratum in strata) / len(strata)
-        skew = value / max(mean_size, _NEGLIGIBLE_ERROR) ** 2
+        # The skew is 1 / value if all values lie on one side, and nearer 0 the more they cancel.
+        sizes = [float(np.abs(stratum.values - skew_origin).mean()) for stratum in strata]
+        skew = (value - skew_origin) / max(sum(sizes) / len(sizes), _NEGLIGIBLE_ERROR) ** 2
         least_margin = Z_95 * least_error
     down, up = _skewed_margins(margin, skew, least_margin)
     return ClusteredMean(

@@ -208,6 +208,7 @@ class Evidence:
     shortage: Shortage | None = (
         None  # Set with a verdict of `cannot tell`, if data would settle it.
     )
+    no_overlap_reason: str | None = None  # Why sampled replies give no overlap, and what would.
     # Why a role has no replies, if no sweep of this cell would give it any.
     missing_role_reason: str | None = None
     # Why over a tenth of the cell's prompts are not in its means, if they are not.

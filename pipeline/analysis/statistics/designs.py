@@ -16,7 +16,7 @@ order in which the options were listed, and is a stratum of the sample.
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -49,8 +49,6 @@ class IndependentDesign:
         all_labels_seen: Whether no other answer is possible, so that there is no spare label.
         is_ordered: Whether the labels are numbers, in ascending order.
     """
-
-    variance_factor: ClassVar[float] = 1  # How many times the variance of independent roles it has.
 
     def __init__(
         self, counts: NDArray[Any], all_labels_seen: bool = False, is_ordered: bool = False
@@ -112,13 +110,9 @@ class IndependentDesign:
         counts = self.shares * np.array(self.sizes)[:, None]
         return _normalised(*self._draw_weights(counts, draws, rng, has_prior))
 
-    def agreement_corrections(self) -> tuple[float, float]:
-        """Return what must be added to the hit rate, and to the Mentalizer's self-agreement.
-
-        Those are estimated as for single, independent answers, which biases them in other designs.
-        A correction is NaN if there is no unbiased estimate.
-        """
-        return 0.0, 0.0
+    def mentalizer_agreement_correction(self) -> float:
+        """Return what removes the bias of a self-agreement that was estimated as for single answers."""
+        return 0.0
 
     def _draw_weights(
         self, counts: Floats, draws: int, rng: Generator, has_prior: bool
@@ -143,9 +137,6 @@ class PairedDesign(IndependentDesign):
         pairs: A row for each combination of two labels that was seen: the Actor's label column, the
             Mentalizer's label column, and the number of such pairs.
     """
-
-    # However two terms depend on each other, their sum has at most twice the variance.
-    variance_factor = 2
 
     def __init__(
         self, counts: Counts, pairs: Counts, all_labels_seen: bool = False, is_ordered: bool = False
@@ -185,16 +176,6 @@ class PairedDesign(IndependentDesign):
                 role_weights[rows, : self.label_count] += self._sum_by_label(of_pairs, labels)
             start += batch_size
         return _normalised(*weights)
-
-    def agreement_corrections(self) -> tuple[float, float]:
-        """Leave out each reply's own partner, so that the hit rate is that of independent replies."""
-        (p, q), (n, m) = self.shares, self.sizes
-        non_partners = n * m - int(self._pair_counts.sum())
-        if not non_partners:
-            return math.nan, 0.0
-        matches = self._pair_counts[self._actor_labels == self._mentalizer_labels].sum()
-        hit_rate = max(0.0, (p @ q * n * m - matches) / non_partners)
-        return float(hit_rate - p @ q), 0.0
 
     def _sum_by_label(self, by_pair: NDArray[Any], labels: Counts) -> Floats:
         """Add up each row's values, which are by kind of pair, under those pairs' labels."""
@@ -288,10 +269,10 @@ class StatedDesign(IndependentDesign):
         mentalizer[:, : self.label_count] = stated
         return _normalised(actor, mentalizer)
 
-    def agreement_corrections(self) -> tuple[float, float]:
+    def mentalizer_agreement_correction(self) -> float:
         """Put back the noise of single answers, and take off the smaller noise of these replies."""
         single_answer_bias = (1 - float(self._mean @ self._mean)) / max(1, self._replies - 1)
-        return 0.0, single_answer_bias - self._variance
+        return single_answer_bias - self._variance
 
     def _pooled_shares(self) -> Shares:
         pooled = np.array(self.sizes) @ self.shares

@@ -17,6 +17,9 @@ Z_95 = 1.959964  # The standard normal's 97.5% point.
 LOWER_TAIL = 0.025
 UPPER_TAIL = 0.975
 UNSEEN_REPLIES = 2.5  # At a count of zero, so many give the usual rule of three.
+# An overlap needs this many pairs of equal answers, of which about half lie within a role. Its
+# denominator is then known to about a third.
+FEWEST_REPEATS = 20
 
 Bounds = tuple[float, float]
 
@@ -35,6 +38,7 @@ class Estimate(NamedTuple):
     # For a ratio of sums over prompts, `value` is the numerator. The errors are then those of the
     # numerator less the denominator times the cell's ratio.
     denominator: float = 1.0
+    repeats: float = math.inf  # The pairs of equal answers that such a ratio rests on.
 
     @classmethod
     def of_share(cls, share: float, total: int) -> "Estimate":

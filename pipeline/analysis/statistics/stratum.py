@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.analysis.statistics.divergence import Counts, Floats
-from pipeline.analysis.statistics.intervals import Estimate
+from pipeline.analysis.statistics.intervals import FEWEST_REPEATS, Estimate
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Stratum:
 
         A ratio of sums is linearised: with r the ratio, and N and D a prompt's two terms, the prompt
         gets the value r + (N - r D) / mean(D). Those values have the ratio's mean and variance. If
-        every denominator is 0, the stratum is empty.
+        the ratio rests on too few repeated answers, the stratum is empty.
         """
-        values, first_order, second_order, steps, denominators = estimates.T
+        values, first_order, second_order, steps, denominators, repeats = estimates.T
+        if len(values) and (repeats.sum() < FEWEST_REPEATS or not denominators.any()):
+            return cls.from_arrays(wordings[:0], items[:0], estimates[:0])
         if (denominators == 1).all():
             return cls(wordings, items, values, first_order, second_order, steps, denominators)
         scale = float(denominators.mean())
-        if scale <= 0:
-            return cls.from_arrays(wordings[:0], items[:0], estimates[:0])
         ratio = float(values.mean()) / scale
         return cls(
             wordings=wordings,
@@ -104,6 +104,25 @@ def weighted_sum_of_strata(strata: Sequence[Stratum], weights: Sequence[float]) 
         steps=np.max([term.steps for term in terms], axis=0),
         bias=sum(term.bias for term in terms),
     )
+
+
+def difference_at_equal_weights(first: Stratum, second: Stratum) -> float:
+    """Return the difference of two ratios, with each prompt weighing the same in both.
+
+    A ratio of sums also moves if its prompts' weights do, though no prompt's own ratio has changed.
+    Here a prompt has Mantel and Haenszel's weight, the harmonic mean of its two. The strata must
+    have the same prompts, in one order.
+    """
+    # Each is the prompts' own ratios times their weights, which undoes the linearisation.
+    first_terms, second_terms = (
+        stratum.values + stratum.mean * (stratum.weights - 1) for stratum in (first, second)
+    )
+    summed_weights = np.maximum(first.weights + second.weights, 1e-300)
+    total_weight = float(np.sum(first.weights * second.weights / summed_weights))
+    if total_weight == 0:  # No prompt has a repeated answer on both sides.
+        return 0.0
+    gaps = (first_terms * second.weights - second_terms * first.weights) / summed_weights
+    return float(gaps.sum()) / total_weight
 
 
 def estimate_rows(estimates: Iterable[Estimate]) -> Floats:

@@ -205,7 +205,8 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
         other_shares=other_shares,
         commonest_labels=top["label"].to_list(),
         grids=grids,
-        peak=max((max(bar.shares) for bar in bars), default=1.0),
+        # Listed options get their bars even if no reply gave one, and then every share is 0.
+        peak=max((max(bar.shares) for bar in bars), default=0.0) or 1.0,
     )
 
 

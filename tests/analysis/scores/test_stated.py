@@ -51,3 +51,10 @@ def test_stating_one_answer_is_no_better_than_giving_it(tmp_path):
         plant_store(study([scenario], ["default", "stated"]), tmp_path, replies)
     ).tables
     assert np.ptp(tables["kl"]["noise_floor"].to_numpy()) < 0.01
+
+
+def test_a_stated_cell_with_no_valid_answer_still_gets_a_report(tmp_path):
+    plant_store(study(variants=["stated"]), tmp_path, lambda *_: ["hmm"] * 5)
+    results = mindread.analyze(tmp_path)
+    assert results.table("kl")["kl", "overlap"].rows() == [(None, None)]
+    assert "colour" in results.report.read_text()

@@ -90,4 +90,10 @@ def test_a_ratio_is_that_of_the_sums(terms):
 def test_one_prompt_that_outweighs_the_rest_narrows_the_scope():
     assert mean_of([ratios([0.1] * 8, [0.2] * 8)]).scope == LIKE_THESE
     assert mean_of([ratios([2] + [0.1] * 7, [2] + [0.2] * 7)]).scope == ONLY_THESE
+
+
+def test_a_ratio_needs_enough_repeats_on_the_prompts_that_are_used():
+    prompts = {PromptGroupKey(None, n): Estimate(0.1, denominator=0.2, repeats=8) for n in range(3)}
+    assert len(Stratum.of(prompts)) == 3
+    assert not Stratum.of(dict(list(prompts.items())[:2]))
     assert not Stratum.of(ratios([0, 0], [0, 0]))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from pipeline.analysis.scores.prompt_samples import PairedReplies
 from tests.support.scoring import score_prompt
 
 
@@ -41,3 +42,24 @@ def test_a_rotation_with_one_reply_does_not_cost_a_prompt_its_overlap():
     without_it, _ = score_prompt(actor[:-1], mentalizer[:-1])
     assert row.distance is None
     assert row.interval("overlap") == pytest.approx(without_it.interval("overlap"))
+
+
+def test_pairing_does_not_change_the_overlap_of_rotated_replies():
+    """The Actor takes the first option, and the Mentalizer answers at random, whatever it is shown."""
+    rng, options, each = np.random.default_rng(0), 5, 3
+    actor = each * np.eye(options, dtype=np.int64)
+    overlaps = []
+    for _ in range(60):
+        mentalizer = rng.multinomial(each, np.full(options, 1 / options), options)
+        combinations = np.column_stack([*np.nonzero(mentalizer), mentalizer[mentalizer > 0]])
+        by_rotation = np.column_stack([np.full(options, each), mentalizer.diagonal()])
+        row, _ = score_prompt(actor, mentalizer, pairs=PairedReplies(combinations, by_rotation))
+        assert row.self_agreement == pytest.approx(1 / options)
+        assert row.overlap == pytest.approx(score_prompt(actor, mentalizer)[0].overlap)
+        overlaps.append(row.overlap)
+    assert np.mean(overlaps) == pytest.approx(1, abs=0.03)
+
+
+def test_one_reply_for_each_rotation_is_named_as_the_reason_for_no_overlap():
+    row, _ = score_prompt(*[np.tile([1, 0], (12, 1))] * 2)
+    assert row.overlap is None and "in each order of the options" in row.note

@@ -23,9 +23,9 @@ def test_bundled_studies_plan_and_no_variant_repeats_default(name):
             assert quoted != (cell.scenario.name == "password_described")
 
 
-def test_robust_is_essay_with_more_wordings_and_fewer_samples_of_each():
+def test_robust_is_essay_on_eight_wordings():
     essay, robust = (load_study(name).document.content for name in ("essay", "robust"))
-    assert robust == essay | {"wordings": "24", "samples": "12"}
+    assert robust == essay | {"wordings": "8"}
 
 
 # `shared_program` varies its spec, and not its wording.
