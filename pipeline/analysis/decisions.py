@@ -49,6 +49,11 @@ class Finding:
     disagreeing_models: Mapping[str, Effect] | None = None
 
     @property
+    def is_settled_only_on_its_prompts(self) -> bool:
+        """Whether it has a verdict with the prompts held fixed, and none for others like them."""
+        return self.verdict == CANNOT_TELL and self.verdict_fixed != CANNOT_TELL
+
+    @property
     def sized_effect(self) -> Effect | None:
         """The effect, if it has a difference to report."""
         if self.effect is None or self.effect.size is None:

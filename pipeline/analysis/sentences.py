@@ -27,17 +27,23 @@ from pipeline.analysis.decisions import (
 )
 from pipeline.analysis.effects import COMPARE_BY_PROMPT, Effect
 from pipeline.analysis.measures import OVERLAP
+from pipeline.analysis.phrases import (
+    condition_clause,
+    describe_basis,
+    format_interval,
+    format_overlap,
+    format_size,
+    list_names,
+    these_prompts,
+    unit_of,
+)
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
-from pipeline.text import counted
-from storage.catalog import U_CURVE, Contrast
+from storage.catalog import Contrast
 
 _ANSWERS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "cannot tell"}
 _ON_FIXED_PROMPTS = {NO: "it is too small to matter", CANNOT_TELL: "it may be chance"}
 _SMALLEST_SHOWN = 0.0005  # a smaller difference is written as 0
-_MOST_NAMES_LISTED = 2
-_LONGEST_LIST = 5
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class ComparisonSentence:
         parts = [_answer_claim(claim, finding)] if claim else []
         if effect is not None:
             parts += self._what_was_found(finding, effect)
-            parts.append(_basis(self.contrast, effect))
+            parts.append(describe_basis(self.contrast, effect))
         elif finding.effect is not None and not claim:
             parts.append(self._outcome(finding))
         parts += _suggestion(finding)
@@ -82,7 +88,7 @@ class ComparisonSentence:
             parts += [
                 "Apart from that:",
                 *self._what_was_found(other, other.effect),
-                _basis(self.contrast, other.effect),
+                describe_basis(self.contrast, other.effect),
             ]
         return " ".join(parts)
 
@@ -92,21 +98,21 @@ class ComparisonSentence:
             opening = [] if self.contrast.claim else ["The models disagree."]
             return opening + self._each_side(finding.disagreeing_models)
 
-        if finding.verdict == CANNOT_TELL and finding.verdict_fixed != CANNOT_TELL:
+        if finding.is_settled_only_on_its_prompts:
             fixed = replace(finding, verdict=finding.verdict_fixed, effect=on_fixed_prompts(effect))
             # The answer to a claim has just named the prompts.
-            prompts = "those" if self.contrast.claim else _these_prompts(effect)
-            interval = _format_interval(effect, self._lead_sign(effect))
+            prompts = "those" if self.contrast.claim else these_prompts(effect)
+            interval = format_interval(effect, self._lead_sign(effect))
             parts = [
                 self._outcome(fixed, prefix=f"On {prompts}, "),
-                f"Cannot tell whether that holds for others ({interval} {_unit(effect)}).",
+                f"Cannot tell whether that holds for others ({interval} {unit_of(effect)}).",
             ]
         else:
             parts = [self._outcome(finding)]
             if finding.verdict_fixed != finding.verdict:
-                interval = _format_interval(on_fixed_prompts(effect), self._lead_sign(effect))
+                interval = format_interval(on_fixed_prompts(effect), self._lead_sign(effect))
                 on_these = _ON_FIXED_PROMPTS.get(finding.verdict_fixed, "it is sure")
-                parts.append(f"On {_these_prompts(effect)} alone, {on_these} ({interval}).")
+                parts.append(f"On {these_prompts(effect)} alone, {on_these} ({interval}).")
         if finding.verdict == CANNOT_TELL:
             parts += _explain_doubt(effect)
         if effect.measure is OVERLAP:
@@ -123,11 +129,10 @@ class ComparisonSentence:
                 if is_first_ahead(effect) == favours_first
             }
             smallest = min(effects.values(), key=_absolute_size)
-            size = _format_size(smallest, self._lead_sign(smallest))
+            size = format_size(smallest, self._lead_sign(smallest))
+            subject = list_names(list(effects))
             if len(effects) > 1:
                 size += " or more"
-            subject = _list_some(list(effects))
-            if len(effects) > 1:
                 subject = f"Each of {subject}"
             statement = self._is_ahead(smallest, *self._leader_and_other(smallest), subject)
             sentences.append(f"{statement}, by {size}.")
@@ -139,7 +144,10 @@ class ComparisonSentence:
         means = [effect.first_mean, effect.first_mean - effect.difference.value]
         higher, lower = sorted(means, reverse=True)
         leader, other = self._leader_and_other(effect)
-        return f"The overlap is {_format_overlap(higher)} for {leader} and {_format_overlap(lower)} for {other}."
+        return (
+            f"The overlap is {format_overlap(higher)} for {leader} and "
+            f"{format_overlap(lower)} for {other}."
+        )
 
     def _leader_and_other(self, effect: Effect) -> tuple[str, str]:
         """Return the name of the side that seems to be ahead, and then the other's."""
@@ -161,7 +169,7 @@ class ComparisonSentence:
         if effect.size is None:
             return f"Cannot tell whether {statement}."
 
-        size = _format_size(effect, self._lead_sign(effect))
+        size = format_size(effect, self._lead_sign(effect))
         if finding.verdict == CANNOT_TELL and self.contrast.claim:
             text = f"it seems that {statement}, by {size}."
         elif finding.verdict == CANNOT_TELL:
@@ -193,7 +201,7 @@ def u_curve_sentence(
     default_claim = f"The weakest and the strongest models cooperate most in {contrast.first}"
     parts = [_answer_claim(contrast.claim or default_claim, finding)]
     if finding.sized_effect is not None:
-        parts += [_describe_ends(contrast, finding), _basis(contrast, finding.sized_effect)]
+        parts += [_describe_ends(contrast, finding), describe_basis(contrast, finding.sized_effect)]
     parts += _suggestion(finding)
     for other in by_other_methods:
         parts += [_introduce_other_method(finding, other), _describe_ends(contrast, other)]
@@ -205,19 +213,10 @@ def _answer_claim(claim: str, finding: Finding) -> str:
     answer = _ANSWERS[finding.verdict]
     if finding.disagreeing_models:
         answer = "the models disagree"
-    elif finding.effect is not None and finding.verdict == CANNOT_TELL != finding.verdict_fixed:
-        on_these = f"{_ANSWERS[finding.verdict_fixed]} on {_these_prompts(finding.effect)}"
+    elif finding.effect is not None and finding.is_settled_only_on_its_prompts:
+        on_these = f"{_ANSWERS[finding.verdict_fixed]} on {these_prompts(finding.effect)}"
         answer = f"{on_these}; for others like them, {answer}"
     return f"{claim.rstrip('.?')}: {answer}."
-
-
-def _these_prompts(effect: Effect) -> str:
-    """Return a phrase such as "these 8 wordings", which names the prompts that an effect is on."""
-    if effect.wordings > 1 and effect.items > 1:
-        return "these wordings and items"
-    if effect.items > 1:
-        return f"these {effect.items:,} items"
-    return f"these {effect.wordings:,} wordings"
 
 
 def _suggestion(finding: Finding) -> list[str]:
@@ -230,7 +229,7 @@ def _introduce_other_method(finding: Finding, other: Finding) -> str:
     """Return the words that lead from a finding to another method's different verdict."""
     effect = other.effect
     assert effect is not None
-    method = METHODS_BY_NAME[effect.method].description + _condition_clause(effect)
+    method = METHODS_BY_NAME[effect.method].description + condition_clause(effect)
     if effect.flags:
         method += f" (flagged: {effect.flags})"
     main_condition = finding.effect.condition if finding.effect else ""
@@ -246,7 +245,7 @@ def _describe_ends(contrast: Contrast, finding: Finding) -> str:
     assert curve is not None
 
     def size_of(end: Effect) -> str:
-        return "not known" if end.size is None else _format_size(end, sign=1, show_plus=True)
+        return "not known" if end.size is None else format_size(end, sign=1, show_plus=True)
 
     return (
         f"Against {', '.join(curve.middle_models)}, the {curve.weakest.measure.name} in "
@@ -258,43 +257,6 @@ def _describe_ends(contrast: Contrast, finding: Finding) -> str:
 def _absolute_size(effect: Effect) -> float:
     assert effect.difference is not None
     return abs(effect.difference.value)
-
-
-def _format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
-    """Format an effect's difference times `sign`, with its unit and its interval if it has one."""
-    value, low, high, digits = _scaled_difference(effect, sign)
-    plus = "+" if show_plus else ""
-    text = f"{value:{plus}z.{digits}f} {_unit(effect)}"
-    if effect.measure is OVERLAP:
-        text += " of overlap"
-    if high > low:
-        text += f" ({_format_interval(effect, sign)})"
-    return text
-
-
-def _format_overlap(overlap: float) -> str:
-    """Format an overlap as a percentage of at most 100. Chance can put its estimate higher."""
-    return f"100% (estimated at {overlap:.0%})" if round(overlap, 2) > 1 else f"{overlap:z.0%}"
-
-
-def _unit(effect: Effect) -> str:
-    return "percentage points" if effect.measure.is_share else "nats"
-
-
-def _format_interval(effect: Effect, sign: int) -> str:
-    _, low, high, digits = _scaled_difference(effect, sign)
-    return f"95% interval {low:z.{digits}f} to {high:z.{digits}f}"
-
-
-def _scaled_difference(effect: Effect, sign: int) -> tuple[float, float, float, int]:
-    """Return the difference and its bounds times `sign`, in the unit shown, and how many decimals."""
-    assert effect.difference is not None
-    factor, digits = (100, 0) if effect.measure.is_share else (1, 2)
-    value, *ends = (sign * factor * number for number in effect.difference)
-    low, high = sorted(ends)
-    if min(abs(value), abs(low), abs(high)) < factor / 10:
-        digits += 1  # so that a number near 0 is less likely to be rounded to 0
-    return value, low, high, digits
 
 
 def _explain_doubt(effect: Effect) -> list[str]:
@@ -315,64 +277,3 @@ def _explain_doubt(effect: Effect) -> list[str]:
         adjusted = f"adjusted p {effect.p_adjusted:.2g}"
         return [f"Among so many comparisons, that may be chance ({adjusted})."]
     return ["The attempts that gave no answer could explain that."]
-
-
-def _basis(contrast: Contrast, effect: Effect) -> str:
-    """Say what an effect rests on, what it generalises to, and what it leaves out."""
-    method = METHODS_BY_NAME[effect.method].description
-    prompts = counted(effect.prompts or 0, "prompt")
-    scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
-    text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
-    text += f"{_condition_clause(effect)}; its interval is for {scope}"
-    if effect.scope == LIKE_THESE and effect.fixed_scenarios:
-        names = _list_some(effect.fixed_scenarios)
-        text += f", except in {names}, where there are too few to generalise from"
-    elif effect.scope != LIKE_THESE and _is_dominated(effect):
-        text += ", since a few with little variety in their answers outweigh the rest"
-
-    left_out = []
-    if effect.left_out:
-        unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
-        left_out.append(f"{effect.left_out:,} of {effect.left_out + (effect.cells or 0):,} {unit}")
-    if effect.prompts_left_out:
-        left_out.append(counted(effect.prompts_left_out, "more prompt"))
-    if left_out:
-        text += f"; it leaves out {' and '.join(left_out)}"
-    if effect.flags:
-        text += f"; some of its cells are flagged ({effect.flags})"
-    if effect.source:
-        text += f"; it uses replies imported from {effect.source}"
-    return f"{text}."
-
-
-def _condition_clause(effect: Effect) -> str:
-    """Return a clause such as ", at temperature 1 with thinking off", or "" if that is unknown."""
-    return f", {effect.condition}" if effect.condition else ""
-
-
-def _coverage_clause(contrast: Contrast, effect: Effect) -> str:
-    """Name the scenarios and models that an effect is a mean over, as in " of grid for 3 models"."""
-    text = ""
-    if contrast.kind not in ("scenario", U_CURVE):
-        text += f" of {_list_or_count(effect.scenarios, 'scenarios')}"
-    if contrast.kind not in ("model", U_CURVE):
-        text += f" for {_list_or_count(effect.models, 'models')}"
-    return text
-
-
-def _list_or_count(names: list[str], plural: str) -> str:
-    return " and ".join(names) if len(names) <= _MOST_NAMES_LISTED else f"{len(names):,} {plural}"
-
-
-def _list_some(names: list[str]) -> str:
-    """Return names as "a, b and c". A long list ends with how many more there are."""
-    listed = names[:_LONGEST_LIST]
-    if len(names) > len(listed):
-        listed.append(f"{len(names) - len(listed):,} more")
-    *others, last = listed
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _is_dominated(effect: Effect) -> bool:
-    """Return whether an effect has enough prompts to generalise from, but for their uneven weights."""
-    return (effect.prompts or 0) >= FEWEST_TO_GENERALISE * (effect.cells or 1)

@@ -1,0 +1,123 @@
+"""The phrases that a finding's sentences are made of: an effect's size, and what it rests on.
+
+An effect is the mean difference between two models, scenarios or variants, which a contrast names.
+A cell is one model, scenario and variant. A method is a source of data, such as sampled replies or
+token probabilities. A condition is the temperature and thinking setting that answers were given under.
+"""
+
+from pipeline.analysis.effects import Effect
+from pipeline.analysis.measures import OVERLAP
+from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
+from pipeline.text import counted
+from storage.catalog import U_CURVE, Contrast
+
+_MOST_NAMES_LISTED = 2  # of the models or scenarios that an effect covers; more are only counted
+_LONGEST_LIST = 5
+
+
+def format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
+    """Format an effect's difference times `sign`, with its unit and its interval if it has one."""
+    value, low, high, digits = _scaled_difference(effect, sign)
+    plus = "+" if show_plus else ""
+    text = f"{value:{plus}z.{digits}f} {unit_of(effect)}"
+    if effect.measure is OVERLAP:
+        text += " of overlap"
+    if high > low:
+        text += f" ({format_interval(effect, sign)})"
+    return text
+
+
+def format_interval(effect: Effect, sign: int) -> str:
+    _, low, high, digits = _scaled_difference(effect, sign)
+    return f"95% interval {low:z.{digits}f} to {high:z.{digits}f}"
+
+
+def format_overlap(overlap: float) -> str:
+    """Format an overlap as a percentage of at most 100. Chance can put its estimate higher."""
+    return f"100% (estimated at {overlap:.0%})" if round(overlap, 2) > 1 else f"{overlap:z.0%}"
+
+
+def unit_of(effect: Effect) -> str:
+    return "percentage points" if effect.measure.is_share else "nats"
+
+
+def describe_basis(contrast: Contrast, effect: Effect) -> str:
+    """Say what an effect rests on, what it generalises to, and what it leaves out."""
+    method = METHODS_BY_NAME[effect.method].description
+    prompts = counted(effect.prompts or 0, "prompt")
+    scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
+    text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
+    text += f"{condition_clause(effect)}; its interval is for {scope}"
+    if effect.scope == LIKE_THESE and effect.fixed_scenarios:
+        names = list_names(effect.fixed_scenarios)
+        text += f", except in {names}, where there are too few to generalise from"
+    elif effect.scope != LIKE_THESE and _is_dominated(effect):
+        text += ", since a few with little variety in their answers outweigh the rest"
+
+    left_out = []
+    if effect.left_out:
+        unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
+        left_out.append(f"{effect.left_out:,} of {effect.left_out + (effect.cells or 0):,} {unit}")
+    if effect.prompts_left_out:
+        left_out.append(counted(effect.prompts_left_out, "more prompt"))
+    if left_out:
+        text += f"; it leaves out {' and '.join(left_out)}"
+    if effect.flags:
+        text += f"; some of its cells are flagged ({effect.flags})"
+    if effect.source:
+        text += f"; it uses replies imported from {effect.source}"
+    return f"{text}."
+
+
+def condition_clause(effect: Effect) -> str:
+    """Return a clause such as ", at temperature 1 with thinking off", or "" if that is unknown."""
+    return f", {effect.condition}" if effect.condition else ""
+
+
+def list_names(names: list[str]) -> str:
+    """Return names as "a, b and c". A long list ends with how many more there are."""
+    listed = names[:_LONGEST_LIST]
+    if len(names) > len(listed):
+        listed.append(f"{len(names) - len(listed):,} more")
+    *others, last = listed
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def these_prompts(effect: Effect) -> str:
+    """Return a phrase such as "these 8 wordings", which names the prompts that an effect is on."""
+    if effect.wordings > 1 and effect.items > 1:
+        return "these wordings and items"
+    if effect.items > 1:
+        return f"these {effect.items:,} items"
+    return f"these {effect.wordings:,} wordings"
+
+
+def _scaled_difference(effect: Effect, sign: int) -> tuple[float, float, float, int]:
+    """Return the difference and its bounds times `sign`, in the unit shown, and how many decimals."""
+    assert effect.difference is not None
+    factor, digits = (100, 0) if effect.measure.is_share else (1, 2)
+    value, *ends = (sign * factor * number for number in effect.difference)
+    low, high = sorted(ends)
+    if min(abs(value), abs(low), abs(high)) < factor / 10:
+        digits += 1  # so that a number near 0 is less likely to be rounded to 0
+    return value, low, high, digits
+
+
+def _coverage_clause(contrast: Contrast, effect: Effect) -> str:
+    """Name the scenarios and models that an effect is a mean over, as in " of grid for 3 models"."""
+    text = ""
+    if contrast.kind not in ("scenario", U_CURVE):
+        text += f" of {_list_or_count(effect.scenarios, 'scenarios')}"
+    if contrast.kind not in ("model", U_CURVE):
+        text += f" for {_list_or_count(effect.models, 'models')}"
+    return text
+
+
+def _list_or_count(names: list[str], plural: str) -> str:
+    return " and ".join(names) if len(names) <= _MOST_NAMES_LISTED else f"{len(names):,} {plural}"
+
+
+def _is_dominated(effect: Effect) -> bool:
+    """Return whether an effect has enough prompts to generalise from, but for their uneven weights."""
+    return (effect.prompts or 0) >= FEWEST_TO_GENERALISE * (effect.cells or 1)
