@@ -152,7 +152,11 @@ def count_cell(
     failures: Iterable[UnlabelledAttempts],
     shared_actor: SharedActor | None = None,
 ) -> CellCounts:
-    """Count a cell's labels. `failures` are its failed calls that count as unlabelled attempts."""
+    """Count a cell's labels. `failures` are its failed calls that count as unlabelled attempts.
+
+    `prompts` are those that the analysis counts, which leaves out retired ones unless it was asked
+    for all. `labels` must have the replies of no others.
+    """
     replies = _distinct_replies(labels, record.key)
     if shared_actor:
         replies = pl.concat([replies, _shared_actor_replies(labels, shared_actor)])

@@ -25,7 +25,11 @@ from pipeline.reading.percentages import shares_in
 
 
 class StatedMethod(ScoringMethod):
-    """Takes the sampled method's place in a cell whose variant asks for percentages."""
+    """Takes the sampled method's place in a cell whose variant asks for percentages.
+
+    Both are in one family, of which a cell gets the first that returns a result. This one is tried
+    first.
+    """
 
     properties = MethodProperties(
         name="stated",
@@ -40,7 +44,10 @@ class StatedMethod(ScoringMethod):
     )
 
     def score(self, cell: CellData) -> CellResult | None:
-        """Return the cell's result, or None unless its Mentalizer was asked for percentages."""
+        """Return the cell's result, or None unless its Mentalizer was asked for percentages.
+
+        Games and programs have other scorers, and are never stated.
+        """
         if not (cell.record.is_stated and isinstance(cell.scorer, GuessScorer)):
             return None
         scorer = _PercentageScorer(cell.scorer.scenario, cell.scorer.smoothing_weight)

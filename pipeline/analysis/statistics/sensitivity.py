@@ -25,8 +25,9 @@ def least_favourable_counts(
     This is Huber's least favourable pair: each role fills up towards the other, its largest
     shortfalls first. With attempts to spare, both reach the same shares.
 
-    The counts have a row for each rotation and a column for each label. The unlabelled attempts are
-    a number for each rotation. The result is the Actor's and the Mentalizer's completed counts.
+    The counts have a row for each rotation and a column for each label that either role gave. The
+    unlabelled attempts, which leave out refusals, are a number for each rotation.
+    The result is the Actor's and the Mentalizer's completed counts.
     """
     actor_attempts = actor_counts.sum() + actor_unlabelled.sum()
     mentalizer_attempts = mentalizer_counts.sum() + mentalizer_unlabelled.sum()

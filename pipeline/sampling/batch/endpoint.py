@@ -42,7 +42,7 @@ class BatchEndpoint:
     def call(
         self, step: Callable[..., Awaitable[Value]], *arguments: Any, like: Request | None = None
     ) -> Value:
-        """Run `step(client, *arguments)` and return its result, or raise Failure.
+        """Run `step(client, *arguments)` and return its result, or raise Failure or StepAbandoned.
 
         The client sends the headers of the request `like`, if one is given.
         """

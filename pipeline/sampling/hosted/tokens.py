@@ -75,6 +75,7 @@ class TokenMeter:
     def _count_against_limit(
         self, report: CallReport, input_tokens: int, output_tokens: int
     ) -> None:
+        """Add a call's tokens to this meter's totals, for the rate limiter, and to the call's report."""
         self._input_tokens += input_tokens
         self._output_tokens += output_tokens
         report.usage.calls += 1

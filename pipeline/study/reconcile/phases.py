@@ -146,7 +146,7 @@ class _Reconciler:
         Only cells with results count, so that a mistyped model can simply be corrected.
         """
         with_results = self._records_with_results
-        sampled = with_results.keys() & _current_sampled_cells(self._prompts)
+        sampled = with_results.keys() & _current_unimported_cells(self._prompts)
         owner = check_owner(self._plan, self._store, sampled)
         cells = [listed_cell.cell for listed_cell in self._listed.cells.values()]
         refuse_changed_settings(cells, with_results, self._prompts, self._store.files.location)
@@ -171,7 +171,7 @@ class _Reconciler:
         return _StateBefore(
             positions=store_positions,
             scenarios=dict(catalog.scenarios),
-            other_files_cells=_current_sampled_cells(prompts),
+            other_files_cells=_current_unimported_cells(prompts),
             scored_counts=_count_scored_prompts(prompts),
         )
 
@@ -327,7 +327,7 @@ def _with_budget(plan: Plan, budget_usd: float | None) -> Plan:
     return replace(plan, source=replace(plan.source, study=study))
 
 
-def _current_sampled_cells(prompts: Prompts) -> list[CellKey]:
+def _current_unimported_cells(prompts: Prompts) -> list[CellKey]:
     """Return the cells that have a prompt which is neither retired nor imported."""
     return [
         key
