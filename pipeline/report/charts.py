@@ -177,9 +177,9 @@ def hit_rate_matrix(means: pl.DataFrame, *, with_text: bool) -> Future[str]:
 def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[str]:
     """Draw `y`, a KL or a game's payoff, against a number `x` that describes each model.
 
-    `x` may be its size, for example. There is a line for each `scenario` and a panel for each `variant`. A point whose score has a
-    caveat is `flagged`, and is a cross. The x axis is logarithmic if its values are positive and
-    span over a factor of ten.
+    `x` may be its size, for example. There is a line for each `scenario` and a panel for each
+    `variant`. A point whose score has a caveat is `flagged`, and is a cross. The x axis is
+    logarithmic if its values are positive and span over a factor of ten.
     """
     xs = rows["x"].to_list()
     use_log_axis = min(xs) > 0 and max(xs) > _LOG_AXIS_RATIO * min(xs)

@@ -252,7 +252,10 @@ class Agreement:
         return rows
 
     def overlap_intervals(self) -> Floats:
-        """Return each prompt's own overlap. It means something only where `has_overlap` is true."""
+        """Return each prompt's own overlap. It means something only where `has_overlap` is true.
+
+        The value and the upper bound may be above 1, since contrasts need their whole margin.
+        """
         numerators, denominators = self._overlap_terms
         denominators = np.maximum(denominators, _ROUNDING)
         overlaps = numerators / denominators
