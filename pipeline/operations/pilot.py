@@ -24,12 +24,12 @@ import polars as pl
 
 from pipeline.backends.model_entry import HostedModel
 from pipeline.errors import InputError, store_faults_as
-from pipeline.events import Listener, Stop
-from pipeline.operations.sweep import run_sweep
+from pipeline.events import Event, Listener, Problem, Stop
 from pipeline.reading.answers import read_replies
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.phases import reconcile
+from pipeline.text import usd
 from storage import layout
 from storage.layout import CellKey
 from storage.prompts import Prompt, by_group_id
@@ -61,6 +61,8 @@ def run_pilot(
     plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int, for_power: bool = False
 ) -> ReasonCounts:
     """Draw about `samples` samples of each model, and count them by why they have no label."""
+    from pipeline.operations.sweep import run_sweep  # slow to import, and a plan alone needs none
+
     if not (isinstance(samples, int) and 1 <= samples <= MAX_PILOT_SAMPLES):
         raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
     # The study's store is locked, so that no sweep spends the same budget meanwhile.
@@ -71,8 +73,40 @@ def run_pilot(
         # The study's `store.runs()` includes the spend of the stores in this folder.
         pilot_store = store.within(f"{layout.PILOTS}/{writer.run_id}")
         pilot_plan = _pilot_plan(reconciled.plan, samples, spent_usd, for_power)
+        budget_usd = reconciled.plan.study.budget_usd
+        if budget_usd is not None and spent_usd:
+            emit = _naming_whole_budget(emit, budget_usd, spent_usd)
         run_sweep(pilot_plan, pilot_store, emit, stop)
     return _count_reasons(pilot_store)
+
+
+def samples_to_cover(plan: Plan) -> int:
+    """Return the samples with which a pilot for power asks all that it can, up to its limit."""
+    prompts: Counter[str] = Counter()
+    for cell in plan.cells:
+        scenario = plan.source.scenarios_with_all_wordings[cell.key.scenario]
+        wordings = min(1 + len(scenario.wordings), WORDINGS_FOR_POWER)
+        first = cell.base_prompts[0].wording
+        groups = _groups_for_power(cell, has_wordings=wordings > 1)
+        prompts[cell.key.model] += wordings * sum(
+            len(group) for group in groups if group[0].wording == first
+        )
+    return min(_SAMPLES_FOR_POWER * max(prompts.values(), default=1), MAX_PILOT_SAMPLES)
+
+
+def _naming_whole_budget(emit: Listener, budget_usd: float, spent_usd: float) -> Listener:
+    """Return a listener that restates a stop for money, as a pilot's sweep knows only what is left."""
+    left = usd(max(0.0, budget_usd - spent_usd))
+
+    def restate(event: Event) -> None:
+        if isinstance(event, Problem) and event.text.startswith(f"The budget of {left}"):
+            event = Problem(
+                f"Earlier sweeps and pilots left {left} of the budget of {usd(budget_usd)}, which "
+                "cannot cover this pilot. Raise `budget_usd` or --budget, or lower `max_tokens`."
+            )
+        emit(event)
+
+    return restate
 
 
 def _count_reasons(pilot_store: Store) -> ReasonCounts:
@@ -108,11 +142,13 @@ def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> 
         candidates_by_model = [_paired_candidates(cells) for cells in cells_by_model]
     else:
         candidates_by_model = [_shuffled_candidates(cells, samples) for cells in cells_by_model]
-    # All prompts get the same number of samples, so the model with the fewest prompts sets it.
-    fewest_prompts = min(_count_prompts(candidates) for candidates in candidates_by_model)
-    samples_per_prompt = math.ceil(samples / fewest_prompts)
+    # All prompts get the same number of samples. For power, reaching every model's prompts comes
+    # before giving every model all its samples.
+    prompt_counts = [_count_prompts(candidates) for candidates in candidates_by_model]
     if for_power:
-        samples_per_prompt = max(samples_per_prompt, _SAMPLES_FOR_POWER)
+        samples_per_prompt = max(math.ceil(samples / max(prompt_counts)), _SAMPLES_FOR_POWER)
+    else:
+        samples_per_prompt = math.ceil(samples / min(prompt_counts))
     cells = []
     for candidates in candidates_by_model:
         cells += _choose_cells(candidates, samples=samples, samples_per_prompt=samples_per_prompt)
@@ -163,13 +199,17 @@ def _paired_candidates(cells: list[Cell]) -> list[_Candidate]:
     """
     by_cell = []
     for cell in cells:
-        unrotated = [prompt for prompt in cell.base_prompts if prompt.rotation == 0]
-        has_wordings = len({prompt.wording for prompt in unrotated}) > 1
-        most_items = _ITEMS_IN_EACH_WORDING if has_wordings else _ITEMS_IN_ONE_WORDING
-        items = list(dict.fromkeys(prompt.item for prompt in unrotated))[:most_items]
-        groups = by_group_id(prompt for prompt in unrotated if prompt.item in items).values()
-        by_cell.append([_Candidate(cell, prompts) for prompts in groups])
+        has_wordings = len({prompt.wording for prompt in cell.base_prompts}) > 1
+        by_cell.append([_Candidate(cell, group) for group in _groups_for_power(cell, has_wordings)])
     return _interleave(by_cell)
+
+
+def _groups_for_power(cell: Cell, has_wordings: bool) -> list[list[Prompt]]:
+    """Return the prompt groups of a cell's first few items."""
+    unrotated = [prompt for prompt in cell.base_prompts if prompt.rotation == 0]
+    most_items = _ITEMS_IN_EACH_WORDING if has_wordings else _ITEMS_IN_ONE_WORDING
+    items = list(dict.fromkeys(prompt.item for prompt in unrotated))[:most_items]
+    return list(by_group_id(prompt for prompt in unrotated if prompt.item in items).values())
 
 
 def _with_scores(cell: Cell) -> Cell:

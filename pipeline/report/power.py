@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.analysis.measures import KL_EXCESS
-from pipeline.analysis.planning.choices import Choice
+from pipeline.analysis.planning.choices import Choice, JointSize
 from pipeline.analysis.planning.contrasts import ContrastPower
 from pipeline.analysis.planning.costs import Cost, dollars, draws_key
 from pipeline.analysis.planning.variance import DEFAULTS
@@ -35,8 +35,14 @@ CHOICES_SCHEMA: dict[str, Any] = {
     "rests_on": pl.String,
 }
 
+NOTHING_TO_DETECT = (
+    "There is nothing to detect, as these cells have no contrast. Plan two models, a variant "
+    "beside `default`, or two scenarios that `contrasts` lists."
+)
+
 _MOST_ROWS = 14  # without --detail
 _MOST_UNGROUPED = 3  # pairs of models, where the study does not list them
+_WORTH_RUNNING = 0.5  # with less power, a study is more likely than not to miss the effect
 _HIGHEST_POWER_SHOWN = 0.99  # the model is not good enough to promise more
 
 
@@ -55,13 +61,13 @@ class PowerPlan:
         rows = [_table_row(plan, choice) for plan in self.contrasts for choice in plan.choices]
         return pl.DataFrame(rows, CHOICES_SCHEMA)
 
-    def lines(self, detail: bool = False) -> Iterator[str]:
-        """Yield the text. Unless it is in `detail`, similar contrasts share a row."""
+    def lines(self, detail: bool, pilot_samples: int) -> Iterator[str]:
+        """Yield the text, given the samples of a pilot that would cover the study.
+
+        Unless it is in `detail`, similar contrasts share a row.
+        """
         if not self.contrasts:
-            yield (
-                "There is nothing to detect, as these cells have no contrast. Plan two models, a "
-                "variant beside `default`, or two scenarios that `contrasts` lists."
-            )
+            yield NOTHING_TO_DETECT
             return
         possible = [plan for plan in self.contrasts if not plan.problem]
         if possible:
@@ -71,12 +77,30 @@ class PowerPlan:
             yield self._table_text(shown) + "\n"
             if len(rows) > len(shown):
                 yield f"--detail lists {len(rows) - len(shown):,} more."
-            yield from self._notes([plan for _, plan in shown])
+            yield from self._notes([plan for _, plan in shown], pilot_samples)
         yield from _problem_lines([plan for plan in self.contrasts if plan.problem], detail)
+        joint = next((plan.joint for plan in possible if plan.joint), None)
+        if joint is not None:
+            yield self._joint_line(joint)
+
+    def _joint_line(self, joint: JointSize) -> str:
+        """Say which keys give every contrast that can have it the power wanted, and their cost."""
+        served = sum(plan.joint is not None for plan in self.contrasts)
+        which = "every contrast"
+        if served < len(self.contrasts):
+            which = f"the {counted(served, 'contrast')} that can"
+        keys = " and ".join(f"`{key}: {value}`" for key, value in joint.keys.items())
+        price = f"about {joint.cost}" if any(joint.cost) else "nothing more"
+        text = f"Cheapest for {which} to reach {WANTED_POWER:.0%}: {keys}, for {price}"
+        if joint.needs_writing:
+            text += ", after writing more wordings"
+        if joint.cost.usd > self.budget_left:
+            text += " (over the budget)"
+        return f"{text}."
 
     def _effect_text(self) -> str:
         units = {plan.measure.is_share for plan in self.contrasts}
-        sizes = {True: f"{100 * self.effect:g} points", False: f"{self.effect:g} nats"}
+        sizes = {True: _amount(100 * self.effect, "point"), False: _amount(self.effect, "nat")}
         return "a difference of " + " or ".join(sizes[unit] for unit in sorted(units, reverse=True))
 
     def _table_text(self, rows: list[tuple[str, ContrastPower]]) -> str:
@@ -95,10 +119,8 @@ class PowerPlan:
     def _entry(self, plan: ContrastPower, choice: Choice) -> str:
         """Return one choice as text, such as "24x12 83% $3.20*"."""
         size = f"{choice.wordings}" if choice.draws is None else f"{choice.wordings}x{choice.draws}"
-        # Rounding down keeps a choice that falls short from reading as 80%.
-        power = f"{math.floor(100 * min(choice.power, _HIGHEST_POWER_SHOWN) + 1e-9)}%"
         signs = "+" * choice.needs_writing + "!" * (not choice.generalises)
-        parts = [size + signs, power]
+        parts = [size + signs, _percent(choice.power)]
         if choice is not plan.planned:  # the forecast above has its cost
             parts.append(self._cost_text(plan, choice.cost))
         return " ".join(filter(None, parts)) + " *" * (choice is plan.recommended)
@@ -114,12 +136,15 @@ class PowerPlan:
     def _price_text(self, cost: Cost) -> str:
         return dollars(cost.usd) + "?" * self.is_price_guessed
 
-    def _notes(self, shown: list[ContrastPower]) -> Iterator[str]:
+    def _notes(self, shown: list[ContrastPower], pilot_samples: int) -> Iterator[str]:
         """Yield what the signs in the table mean, and what its figures cover."""
         choices = [choice for plan in shown for choice in plan.choices]
         yield self._explain_mark(shown)
+        yield from self._warn_of_low_power(shown)
         if any(not choice.generalises for choice in choices):
-            yield "! Too few prompts to generalise: the finding would speak for those alone."
+            yield (
+                "! Too few prompts to count on generalising: the finding may speak for those alone."
+            )
         short = [plan for plan in shown if any(choice.needs_writing for choice in plan.choices)]
         if short:
             counts = " or ".join(map(str, sorted({plan.written for plan in short})))
@@ -138,20 +163,48 @@ class PowerPlan:
         if any(choice.cost.samples and not choice.cost.usd for choice in choices):
             yield "With no price to pay, it is given in brackets as a number of samples."
         sources = {plan.rests_on for plan in shown}
-        if sources == {DEFAULTS}:
-            yield "This rests on defaults, which are a rough guide. `--pilot N` measures the models."
+        rough = sum(plan.is_rough for plan in shown)
+        if rough:
+            subject = (
+                "This rests"
+                if rough == len(shown)
+                else f"{rough} of these rows rest{'s' * (rough == 1)}"
+            )
+            extent = "" if sources == {DEFAULTS} else " mostly"
+            yield (
+                f"{subject}{extent} on defaults, which are a rough guide. "
+                f"`--pilot {pilot_samples}` measures the study's cells."
+            )
         elif len(sources) == 1:
             yield f"This rests on the {sources.pop()}."
         left_out = max(plan.left_out for plan in shown)
         if left_out:
             yield f"Like the findings, a row leaves out up to {counted(left_out, 'unusable pair')} of cells."
-        too_small = {plan.measure.effect_name for plan in shown if self.effect < plan.min_effect}
+        too_small = {
+            plan.measure.effect_name for plan in self.contrasts if self.effect < plan.min_effect
+        }
         if too_small:
             entries = ", ".join(f"{name}: {self.effect:g}" for name in sorted(map(str, too_small)))
             yield printable(
-                f"A finding may call so small a difference `no`. This assumes "
-                f"`min_effect: {{{entries}}}`."
+                "`min_effect` must be lowered, or a finding may call so small a difference `no`. "
+                f"This assumes `min_effect: {{{entries}}}`."
             )
+
+    def _warn_of_low_power(self, shown: list[ContrastPower]) -> Iterator[str]:
+        """Yield a warning if the best that the budget buys would most likely miss the effect."""
+        best = [(plan.recommended.power, plan) for plan in shown if plan.recommended]
+        weak = [(power, plan) for power, plan in best if power < _WORTH_RUNNING]
+        if not weak:
+            return
+        power, weakest = min(weak, key=lambda entry: entry[0])
+        fix = f"No size reaches {WANTED_POWER:.0%}"
+        if weakest.enough is not None:
+            fix = f"{WANTED_POWER:.0%} would cost about {weakest.enough.cost}"
+        others = f" (and {len(weak) - 1:,} more)" if len(weak) > 1 else ""
+        yield printable(
+            f"The budget buys only {_percent(power)} for {_name(weakest)}{others}, which is too low "
+            f"to be worth running. {fix}."
+        )
 
     def _explain_mark(self, shown: list[ContrastPower]) -> str:
         text = f"* The cheapest that reaches {WANTED_POWER:.0%}"
@@ -161,7 +214,17 @@ class PowerPlan:
                 text += ". Where none is marked, that buys none"
         elif any(plan.recommended is None for plan in shown):
             text += ". Where none does, the contrast needs more items, scenarios or models"
-        return f"{text}."
+        return f"{text}. Sizes that generalise come first."
+
+
+def _amount(number: float, unit: str) -> str:
+    text = f"{number:g}"
+    return f"{text} {unit}" if text == "1" else f"{text} {unit}s"
+
+
+def _percent(power: float) -> str:
+    # Rounding down keeps a choice that falls short from reading as 80%.
+    return f"{math.floor(100 * min(power, _HIGHEST_POWER_SHOWN) + 1e-9)}%"
 
 
 def _draws_key(plan: ContrastPower) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.events import Stop
+from pipeline.events import Problem, Stop
 from pipeline.operations.run_study import PlanOptions, forecast_study
 from storage.reader import Store
 from tests.support.in_process import StandIn, number_from
@@ -61,6 +61,68 @@ def test_it_marks_the_cheapest_choice_with_the_power_and_writes_nothing(tmp_path
     assert best["usd"] == pytest.approx(float(expected), rel=0.01)  # wordings differ in length
     assert recommended(resized.choices)["planned"]
     assert recommended(resized.choices)["power"] == pytest.approx(best["power"])
+
+
+def test_four_wordings_may_generalise_and_so_are_not_promised_the_power_of_three(tmp_path):
+    three, four, five = (
+        choices_of(study(wordings=wordings, samples=400), tmp_path, detect=0.2)["power"][0]
+        for wordings in (3, 4, 5)
+    )
+    assert 0.2 < four < 0.45 and four < five < three  # simulated findings give about 0.33
+
+
+def test_a_budget_too_small_to_be_worth_it_is_told_what_enough_costs(tmp_path):
+    enough = recommended(choices_of(study(), tmp_path))["usd"]
+    forecast = mindread.plan(study(), tmp_path, detect=0.1, budget=enough / 20)
+    assert recommended(forecast.choices)["power"] < 0.5
+    cost = re.search(
+        r"too low to be worth running. 80% would cost about \$([\d,]+\.\d+|\d+)", forecast.text
+    )[1]
+    assert float(cost.replace(",", "")) == pytest.approx(enough, rel=0.01)
+    assert (
+        "worth running" not in mindread.plan(study(), tmp_path, detect=0.1, budget=enough + 1).text
+    )
+
+
+def test_the_last_line_gives_one_size_for_all_contrasts(tmp_path):
+    given = study(variants=["default", OTHER, "stated"])
+    last = mindread.plan(given, tmp_path, detect=0.15).text.splitlines()[-1]
+    keys = {key: int(value) for key, value in re.findall(r"`(\w+): (\d+)`", last)}
+    planned = choices_of(given | keys, tmp_path, detect=0.15).filter("planned")
+    assert len(planned) == 2 and planned["power"].min() >= 0.8
+    price = float(re.search(r"\$([\d,]+\.\d+|\d+)", last)[1].replace(",", ""))
+    assert price == pytest.approx(planned["usd"][0], rel=0.02)
+
+
+def test_a_plan_smaller_than_the_store_shows_the_stores_size(tmp_path, monkeypatch):
+    StandIn(monkeypatch).sweep(study(scenarios=[COLOUR]), tmp_path, budget="none")
+    choices = choices_of(study(scenarios=[COLOUR], samples=5), tmp_path)
+    assert choices.filter("planned")["wordings", "samples"].rows() == [(1, 20)]
+
+
+def test_a_pilot_is_refused_if_there_is_nothing_to_detect(tmp_path, monkeypatch):
+    stand_in = StandIn(monkeypatch)
+    with pytest.raises(mindread.InputError, match="nothing to detect"):
+        pilot(study(variants=["default"]), tmp_path / "out", 64)
+    assert not stand_in.purchases and not (tmp_path / "out").exists()
+
+
+def test_a_tiny_pilot_keeps_the_warning_and_names_one_that_removes_it(tmp_path, monkeypatch):
+    StandIn(monkeypatch).answer = lambda task, index: "mint"
+    given = study(budget_usd=10_000)
+    text = pilot(given, tmp_path, 1).text
+    assert "mostly on defaults, which are a rough guide. `--pilot 512`" in text
+    assert "rough guide" not in pilot(given, tmp_path, 512).text
+
+
+def test_a_second_pilot_says_what_is_left_of_the_budget(tmp_path, monkeypatch):
+    StandIn(monkeypatch)
+    given = study(budget_usd=1, sampling={"max_tokens": 10})
+    options, events = PlanOptions(study=given, out=tmp_path, pilot_samples=512, detect=0.1), []
+    for _ in range(2):
+        forecast_study(options, lambda job, s: job(s.plan, s.store, events.append, Stop()))
+    problems = [event.text for event in events if isinstance(event, Problem)]
+    assert re.search(r"left \$0[\d.]* of the budget of \$1.00", problems[-1])
 
 
 def test_without_detect_it_is_the_plain_forecast(tmp_path):

@@ -10,21 +10,19 @@ draw is a sample of each role, or a "line": one completion that is scored by its
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
-
-import polars as pl
+from functools import cached_property
 
 from pipeline.analysis.decisions import Finding
 from pipeline.analysis.effects import MEND_UNLABELLED, Effect
 from pipeline.analysis.planning.choices import Choice, Question, Sizes
-from pipeline.analysis.planning.costs import (
-    CostGrid,
-    Holding,
-    draws_key,
-    tally_slots,
-    written_wordings,
-)
+from pipeline.analysis.planning.costs import CostGrid, draws_key, written_wordings
 from pipeline.analysis.planning.defaults import default_spread
+from pipeline.analysis.planning.stored_costs import (
+    TOKEN_COLUMNS,
+    StoredCosts,
+    StudyHoldings,
+    planned_draws,
+)
 from pipeline.analysis.planning.variance import STORE, NoiseEstimates, draws_in
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import Score
@@ -33,9 +31,9 @@ from pipeline.analysis.statistics.comparison import Shortage
 from pipeline.analysis.statistics.power import WANTED_POWER, Size, fit_spread
 from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.study.reconcile.view import StoreView
-from storage.layout import CellKey
+from pipeline.text import counted
 
-TOKEN_COLUMNS = ("input_tokens", "output_tokens")  # the view's samples must have these
+__all__ = ["TOKEN_COLUMNS", "Advisor"]
 
 _FINISH = "finish the sweep, as the study already asks for enough"
 
@@ -47,8 +45,8 @@ class Advisor:
         self._view = view
         self._results = results
         self._noise = NoiseEstimates([(STORE, results)], view.catalog.scenarios)
-        self._sample_price = cache(partial(_mean_sample_price, view))
-        self._planned_sizes: dict[CellResult, Size] = {}
+        self._costs = StoredCosts(view)
+        self._asked_sizes: dict[CellResult, Size] = {}
 
     def on_finding(self, finding: Finding, effect: Effect) -> str | None:
         """Say what would give a verdict on an effect, or show whether its verdict generalises.
@@ -95,20 +93,21 @@ class Advisor:
         if shortage.needs not in (WORDINGS, SAMPLES, LINES) or result.record.imports:
             return in_plain_words(shortage)
         now, written = self._noise.size(result), self._written[result.key.scenario]
+        asked = self._asked_size(result)
         if shortage.needs == WORDINGS:
             wanted = now._replace(wordings=round_up(shortage.growth * now.wordings, WORDINGS))
             if shortage.growth * now.wordings <= written < wanted.wordings:
                 wanted = wanted._replace(wordings=written)
-            changes = {WORDINGS: (wanted.wordings, now.wordings)}
+            changes = {WORDINGS: (wanted.wordings, asked.wordings)}
         else:
             wanted = now._replace(draws=round_up(shortage.growth * now.draws, shortage.needs))
-            changes = {shortage.needs: (wanted.draws, now.draws)}
+            changes = {shortage.needs: (wanted.draws, asked.draws)}
         planned = self._planned_size(result)
         if wanted.wordings <= planned.wordings and wanted.draws <= planned.draws:
             return f"{shortage.problem}; {_FINISH}"
 
         text = _try_keys(changes) + _writing_clause(wanted.wordings, written)
-        holding = self._holding(result)
+        holding = self._costs.holding(result)
         if holding is not None:
             text += f", about {holding.cost_at(wanted)} more for this cell"
         return f"{shortage.problem}; {text}{_precision_clause([result], changes)}"
@@ -119,9 +118,10 @@ class Advisor:
             return in_plain_words(shortage)
         now = draws_in(score)
         wanted = round_up(shortage.growth * now, shortage.needs)
-        if wanted <= _planned_draws(result) and not result.record.stopped:
+        asked = now if result.record.stopped else planned_draws(result)
+        if wanted <= asked:
             return f"{shortage.problem}; {_FINISH}"
-        return f"{shortage.problem}; {_try_keys({shortage.needs: (wanted, now)})}"
+        return f"{shortage.problem}; {_try_keys({shortage.needs: (wanted, asked)})}"
 
     def _question(self, effect: Effect) -> Question:
         """Return the question of whether an effect is there, if it is as large as it seems."""
@@ -155,36 +155,57 @@ class Advisor:
     def _describe_choice(
         self, choice: Choice, cells: Sequence[CellResult], now: Size, written: int
     ) -> str:
-        changes = {WORDINGS: (choice.wordings, now.wordings)}
-        key = draws_key(cells[0].scored_by)
-        if key is not None and choice.draws is not None:
-            changes[key] = (choice.draws, now.draws)
         if any(cell.record.imports for cell in cells):  # no key draws more of those
             return (
                 f"collect {choice.wordings:,} wordings with {choice.draws:,} replies of each role "
                 f"(now {now.wordings:,} and {now.draws:,}), and import them"
             )
+        asked = [self._asked_size(cell) for cell in cells]
+        changes = {WORDINGS: (choice.wordings, max(size.wordings for size in asked))}
+        key = draws_key(cells[0].scored_by)
+        if key is not None and choice.draws is not None:
+            changes[key] = (choice.draws, min(size.draws for size in asked))
         changes = {key: values for key, values in changes.items() if values[0] != values[1]}
-        text = _try_keys(changes) + _writing_clause(choice.wordings, written)
-        if str(choice.own_cost) != str(choice.cost) and any(choice.own_cost):
-            text += (
-                f", about {choice.own_cost} more for the cells compared, or {choice.cost} for the "
-                "whole study"
-            )
-        elif any(choice.cost):
-            text += f", about {choice.cost} more"
+        text = _try_keys(changes) if changes else _FINISH
+        text += _writing_clause(choice.wordings, written) + self._price_clause(choice)
         return text + _precision_clause(cells, changes)
 
-    def _planned_size(self, result: CellResult) -> Size:
-        """Return the size that a finished sweep would leave a cell with."""
-        if result not in self._planned_sizes:
+    def _price_clause(self, choice: Choice) -> str:
+        """Say what a choice costs, and for which cells unless that is plain."""
+        if not any(choice.cost):
+            return ""
+        holdings, unswept, is_whole = self._study
+        covered = "the whole study"
+        if not is_whole:
+            cells = counted(len({holding.cell for holding in holdings}) - unswept, "cell")
+            covered = f"the {cells} in the store"
+        if unswept:
+            joiner = ", including" if is_whole else " and"
+            covered += f"{joiner} {counted(unswept, 'cell')} not yet swept"
+        if not is_whole:
+            covered += ", without any others that the study has"
+
+        if str(choice.own_cost) != str(choice.cost) and any(choice.own_cost):
+            return f", about {choice.own_cost} more for the cells compared, or {choice.cost} for {covered}"
+        if is_whole and not unswept:
+            return f", about {choice.cost} more"
+        return f", about {choice.cost} more for {covered}"
+
+    def _asked_size(self, result: CellResult) -> Size:
+        """Return the size that a cell's last sweep asked for. The store may have more, or less."""
+        if result not in self._asked_sizes:
             size = self._noise.size(result)
             if not (result.record.imports or result.record.stopped):
                 wanted = {p.wording for p in self._view.prompts[result.key] if p.is_wanted}
-                draws = _planned_draws(result) if draws_key(result.scored_by) else 0
-                size = Size(max(size.wordings, len(wanted)), max(size.draws, draws))
-            self._planned_sizes[result] = size
-        return self._planned_sizes[result]
+                size = Size(
+                    len(wanted), planned_draws(result) if draws_key(result.scored_by) else 0
+                )
+            self._asked_sizes[result] = size
+        return self._asked_sizes[result]
+
+    def _planned_size(self, result: CellResult) -> Size:
+        """Return the size that a finished sweep would leave a cell with."""
+        return Size(*map(max, self._noise.size(result), self._asked_size(result)))
 
     @cached_property
     def _written(self) -> dict[str, int]:
@@ -197,55 +218,12 @@ class Advisor:
         return max(counts, default=1)
 
     @cached_property
+    def _study(self) -> StudyHoldings:
+        return self._costs.of_study(self._results)
+
+    @cached_property
     def _grid(self) -> CostGrid:
-        holdings = [self._holding(result) for result in self._results]
-        return CostGrid([holding for holding in holdings if holding], self._written)
-
-    def _holding(self, result: CellResult) -> Holding | None:
-        """Return what a result has drawn, or None if no sweep would draw more of it."""
-        record, kind = result.record, draws_key(result.scored_by)
-        if kind is None or record.imports:
-            return None
-        roles = list(filter(record.samples_role, record.roles)) if kind == SAMPLES else ["actor"]
-        # A dropped wording leaves a gap in their numbers, which `wordings` does not count.
-        numbers = sorted({key.wording for key in result.prompts})
-        positions = {number: position for position, number in enumerate(numbers)}
-        slots = [
-            (positions[key.wording], getattr(prompt.score, f"n_{role}") or 0)
-            for key, prompt in result.prompts.items()
-            for role in roles
-        ]
-        return Holding(
-            cell=result.key,
-            kind=kind,
-            keys=(kind,) if record.lines else (kind, SAMPLES),
-            planned=Size(len(numbers), _planned_draws(result)),
-            slots=len(slots) / len(numbers),
-            stored=tally_slots(slots),
-            usd=self._sample_price(result.key) if kind == SAMPLES else None,
-        )
-
-
-def _mean_sample_price(view: StoreView, cell: CellKey) -> float | None:
-    """Return the mean over a cell's roles of the price of their first few stored samples."""
-    price = view.catalog.prices.get(cell.model)
-    if price is None:
-        return None
-    by_role: dict[str, float] = {}
-    for part in view.whole_samples.parts(cell):
-        if part.role in by_role:
-            continue
-        for rows in part.read(TOKEN_COLUMNS, head=True):
-            inputs, outputs = pl.DataFrame(rows).select(pl.mean(*TOKEN_COLUMNS)).row(0)
-            if inputs is not None and outputs is not None:
-                by_role[part.role] = price.for_prompt(inputs).usd(inputs, outputs)
-    return sum(by_role.values()) / len(by_role) if by_role else None
-
-
-def _planned_draws(result: CellResult) -> int:
-    """Return the draws that the study asks for, for each of a result's prompts."""
-    record = result.record
-    return record.samples if result.scored_by.from_samples else record.planned_completions
+        return CostGrid(self._study.holdings, self._written)
 
 
 def _try_keys(changes: Mapping[str, tuple[int, int]]) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeline.analysis.planning.costs import Cost, CostGrid
 from pipeline.analysis.planning.variance import Layout
-from pipeline.analysis.sizes import LINES, SAMPLES
+from pipeline.analysis.sizes import LINES, SAMPLES, WORDINGS
 from pipeline.analysis.statistics.divergence import Booleans, Floats
 from pipeline.analysis.statistics.power import (
     WANTED_POWER,
@@ -63,6 +63,15 @@ class Choice:
     needs_writing: bool  # its scenarios have fewer wordings
     cost: Cost  # of the whole study
     own_cost: Cost  # of the cells that the finding compares
+
+
+@dataclass(frozen=True)
+class JointSize:
+    """One size of the whole study at which several findings all have the power wanted."""
+
+    keys: dict[str, int]  # `wordings`, and whichever of `samples` and `lines` the findings need
+    needs_writing: bool
+    cost: Cost
 
 
 class Sizes:
@@ -136,6 +145,62 @@ class Sizes:
             return self._choice(position)
         is_worth_it = self._expense[position] < _WORTH_WRITING_BELOW * self._expense[rival]
         return self._choice(position) if is_worth_it else None
+
+    def enough(self) -> Choice | None:
+        """Return the size to recommend if money is no limit, or None if none has the power."""
+        choices = filter(None, (self.cheapest(), self.cheapest_with_writing()))
+        return min(choices, key=self.expense_of, default=None)
+
+    @staticmethod
+    def cheapest_for_all(findings: Sequence["Sizes"]) -> JointSize | None:
+        """Return the cheapest size that serves all of these findings which some size serves."""
+        enough = {sizes: choice for sizes in findings if (choice := sizes.enough())}
+        if not enough:
+            return None
+        offers = []
+        if any(choice.needs_writing for choice in enough.values()):
+            offers = Sizes._joint_sizes(list(enough), may_write=True)
+        offers = offers or Sizes._joint_sizes(list(enough), may_write=False)
+        return min(offers, key=lambda offer: offer.cost, default=None)
+
+    @staticmethod
+    def _joint_sizes(findings: Sequence["Sizes"], may_write: bool) -> list[JointSize]:
+        """Return, for each number of wordings that can serve all findings, the fewest draws that do."""
+        grid = findings[0]._grid
+        serves: dict[str | None, Booleans] = {}
+        for sizes in findings:
+            serves[sizes._key] = serves.get(sizes._key, True) & sizes._serves(may_write)
+        scenarios = {name for sizes in findings for name in sizes._rows}
+        needs_writing = may_write & (grid.wordings > min(sizes.most_written for sizes in findings))
+        # Samples and lines are separate fields of a cost, so each key decides its own.
+        by_samples = grid.of_study(SAMPLES if SAMPLES in serves else None, scenarios, needs_writing)
+        by_lines = grid.of_study(LINES, scenarios, needs_writing)
+
+        offers = []
+        for row, wordings in enumerate(grid.wordings.tolist()):
+            if not all(mask[row].any() for mask in serves.values()):
+                continue
+            columns = {
+                key: int(serves[key][row].argmax()) for key in (SAMPLES, LINES) if key in serves
+            }
+            cost = Cost(*by_samples[:, row, columns.get(SAMPLES, 0)].tolist())
+            if LINES in columns:
+                cost = cost._replace(lines=Cost(*by_lines[:, row, columns[LINES]].tolist()).lines)
+            draws = {key: int(grid.draws[column]) for key, column in columns.items()}
+            offers.append(JointSize({WORDINGS: wordings, **draws}, bool(needs_writing[row]), cost))
+        return offers
+
+    def _serves(self, may_write: bool) -> Booleans:
+        """Return which sizes of the whole study give this finding the power wanted."""
+        is_enough: Booleans = self._power >= WANTED_POWER
+        if may_write:
+            is_enough &= self._is_new | (self._is_preferred & self._generalises)
+            return is_enough
+        # If `wordings` is more than are written, a scenario has just those.
+        last_written = self._grid.wordings.searchsorted(self.most_written)
+        rows = np.minimum(np.arange(len(self._grid.wordings)), last_written)
+        is_enough &= self._is_preferred
+        return is_enough.take(rows, axis=0)
 
     def best_within(self, budget_usd: float) -> Choice | None:
         """Return the most powerful size that the money buys, with the wordings that are written."""

@@ -10,7 +10,8 @@ it has so far. A draw is a sample of each role, or one completion that is scored
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import NamedTuple
 
 from pipeline.analysis.conditions import sampled_condition
@@ -19,7 +20,7 @@ from pipeline.analysis.effects import Term, suggest_for_missing_scores
 from pipeline.analysis.estimates import EstimateTable, Weights
 from pipeline.analysis.findings import Basis, bases_of
 from pipeline.analysis.measures import OVERLAP, Measure
-from pipeline.analysis.planning.choices import Choice, Question, Sizes
+from pipeline.analysis.planning.choices import Choice, JointSize, Question, Sizes
 from pipeline.analysis.planning.costs import CostGrid, draws_key
 from pipeline.analysis.planning.defaults import default_spread
 from pipeline.analysis.planning.variance import DEFAULTS, STORE, NoiseEstimates, pairs_of_replies
@@ -28,6 +29,7 @@ from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.scoring import scorer_for
 from pipeline.analysis.sizes import LINES
 from pipeline.analysis.statistics.clustered_mean import (
+    FEWEST_TO_GENERALISE,
     ClusteredMean,
     can_generalise,
     clustered_mean,
@@ -71,12 +73,15 @@ class ContrastPower:
     min_effect: float
     problem: str | None = None  # why no size would give a finding; it then has no choices
     rests_on: str = DEFAULTS  # such as "store and defaults"
+    is_rough: bool = True  # it rests mostly on defaults
     cells: int = 0  # that it compares
     left_out: int = 0  # pairs of cells that the store shows to be of no use
     written: int = 0  # the most wordings that its scenarios have
     planned: Choice | None = None  # the study as it stands
     alternatives: list[Choice] = field(default_factory=list)
     recommended: Choice | None = None  # one of the above, if any is enough or the budget's best
+    enough: Choice | None = None  # the one that would be recommended if there were no budget
+    joint: JointSize | None = None  # it serves this contrast, and all others that have `enough`
 
     @property
     def choices(self) -> list[Choice]:
@@ -176,27 +181,31 @@ class PowerPlanner:
         observed = [[self._observe(basis) for basis in bases] for bases in usable]
         levels = self._levels(observed)
         plans = []
+        all_sizes = []
         for number, paired in enumerate(self._paired):
             if not usable[number]:
                 continue
-            questions = [
-                self._question(basis, seen, effect, levels[number])
+            asked = [
+                self._question(basis, seen, effect, levels[number], grid.written)
                 for basis, seen in zip(usable[number], observed[number], strict=True)
                 if basis.strata
             ]
-            plans.append(
-                self._plan_contrast(paired, self._bases[number], questions, grid, budget_usd)
-            )
-        return plans
+            plan, sizes = self._plan_contrast(paired, self._bases[number], asked, grid, budget_usd)
+            plans.append(plan)
+            if sizes is not None:
+                all_sizes.append(sizes)
+        joint = Sizes.cheapest_for_all(all_sizes)
+        return [replace(plan, joint=joint) if plan.enough else plan for plan in plans]
 
     def _plan_contrast(
         self,
         paired: PairedContrast,
         bases: list[Basis],
-        questions: list[Question],
+        asked: list[tuple[Question, float]],
         grid: CostGrid,
         budget_usd: float,
-    ) -> ContrastPower:
+    ) -> tuple[ContrastPower, Sizes | None]:
+        questions = [question for question, _ in asked]
         measure, method, _ = bases[0]
         min_effect = self._min_effect(measure)
         named = (paired.contrast, paired.is_listed, measure, method, min_effect)
@@ -204,7 +213,7 @@ class PowerPlanner:
             keys = [(cell.key, cell.method) for basis in bases for cell in basis.strata[0]]
             stored = [self._stored[key] for key in keys if key in self._stored]
             useless = [cell for cell in stored if _is_useless(cell, measure)]
-            return ContrastPower(*named, problem=suggest_for_missing_scores(useless, measure))
+            return ContrastPower(*named, problem=suggest_for_missing_scores(useless, measure)), None
 
         strata = [cells for basis in bases for cells in self._without_useless(basis).strata]
         results = list(dict.fromkeys(cell for cells in strata for cell in cells))
@@ -221,23 +230,28 @@ class PowerPlanner:
         planned = self._as_planned(questions, results, key, grid)
         recommended, alternatives = _choose(sizes, planned, budget_usd)
         sources = {source for question in questions for source in question.layout.sources}
-        return ContrastPower(
+        is_rough = fmean(measured for _, measured in asked) <= 0.5
+        if is_rough:
+            sources.add(DEFAULTS)
+        plan = ContrastPower(
             *named,
-            rests_on=" and ".join(sorted(sources or [DEFAULTS], reverse=True)),
+            rests_on=" and ".join(sorted(sources, reverse=True)),
+            is_rough=is_rough,
             cells=len(results),
             left_out=sum(len(basis.strata) for basis in bases) - len(strata),
             written=sizes.most_written,
             planned=planned,
             alternatives=alternatives,
             recommended=recommended,
+            enough=sizes.enough(),
         )
+        return plan, sizes
 
     def _as_planned(
         self, questions: list[Question], results: list[CellResult], key: str | None, grid: CostGrid
     ) -> Choice:
-        """Return the study as it stands, in which each scenario may have other wordings."""
-        records = [result.record for result in results]
-        draws = min(cell.planned_completions if key == LINES else cell.samples for cell in records)
+        """Return the size that a sweep would leave, in which each scenario may have other wordings."""
+        draws = min(self._draws_after_sweep(result, key) for result in results)
         power, generalises = 1.0, True
         for question in questions:
             chance, precision = question.power(question.layout.wordings, max(draws, 1))
@@ -254,10 +268,25 @@ class PowerPlanner:
             own_cost=grid.as_planned(result.key for result in results),
         )
 
+    def _draws_after_sweep(self, result: CellResult, key: str | None) -> int:
+        """Return the draws that are planned, or those stored if every wording already has more."""
+        planned = result.record.planned_completions if key == LINES else result.record.samples
+        stored = self._noise.size(result)
+        has_all_wordings = stored.wordings >= self._prompts[result.key][0]
+        return max(planned, stored.draws) if has_all_wordings else planned
+
     def _question(
-        self, basis: Basis, observed: _Observed | None, effect: float, level: float
-    ) -> Question:
-        """Return the question of whether one effect of this size is there."""
+        self,
+        basis: Basis,
+        observed: _Observed | None,
+        effect: float,
+        level: float,
+        written: Mapping[str, int],
+    ) -> tuple[Question, float]:
+        """Return the question of whether an effect of this size is there, and its measured share.
+
+        That is how much was measured of what could be: the sampling noise, and the prompts' spread.
+        """
         measure = basis.measure
         spread, spread_source = default_spread(measure, effect), DEFAULTS
         if observed is not None:
@@ -275,7 +304,19 @@ class PowerPlanner:
         layout.sources.add(spread_source)
         model = layout.model(spread)
         # A finding calls an effect under `min_effect` a `no`, so that is taken to be lowered.
-        return Question(layout, model, effect, level, min(effect, self._min_effect(measure)))
+        question = Question(layout, model, effect, level, min(effect, self._min_effect(measure)))
+
+        shares = []
+        if layout.draws is not None:
+            compared = [cell for cells in basis.strata for cell in cells]
+            shares.append(self._noise.measured_share(compared, measure))
+        most_prompts = max(
+            block.items * min(written[name] for name in names)
+            for block, names in zip(layout.blocks, layout.scenarios, strict=True)
+        )
+        if most_prompts >= FEWEST_TO_GENERALISE or not shares:
+            shares.append(float(spread_source != DEFAULTS))
+        return question, fmean(shares)
 
     def _term(self, cells: Sequence[CellResult]) -> Term:
         """Return the prompts that some cells would share, once the study as it stands is swept."""

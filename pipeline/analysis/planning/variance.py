@@ -10,7 +10,7 @@ that is scored by its likelihood.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean, median_high
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ from pipeline.analysis.statistics.power import (
     SamplingNoise,
     Size,
     informative_draws,
+    measured_share,
 )
 from pipeline.analysis.statistics.stratum import Stratum
 from storage.catalog import ScenarioRecord
@@ -68,6 +69,7 @@ class Layout(NamedTuple):
 class _CellNoise(NamedTuple):
     noise: SamplingNoise
     source: str
+    measured: float = 0.0  # the share of it that the cell's own draws decide
 
 
 def draws_in(score: Score) -> int:
@@ -77,13 +79,17 @@ def draws_in(score: Score) -> int:
 
 
 def size_of(result: CellResult) -> Size:
-    """Return how many wordings of a cell have scores, and the typical draws of their prompts."""
+    """Return how many wordings of a cell have scores, and the draws of their prompts.
+
+    Where prompts differ in their draws, it is the number that would be as precise if all had it.
+    """
     scored = {
         key: prompt.score for key, prompt in result.prompts.items() if prompt.score.has_score()
     }
     if not scored:
         return Size()
-    draws = median_high(draws_in(score) for score in scored.values())
+    counts = [draws_in(score) for score in scored.values()]
+    draws = round(1 / fmean(1 / count for count in counts)) if all(counts) else 0
     return Size(len({key.wording for key in scored}), draws)
 
 
@@ -123,6 +129,10 @@ class NoiseEstimates:
             layout.wordings.append(wordings)
         return layout
 
+    def measured_share(self, cells: Iterable[CellResult], measure: Measure) -> float:
+        """Return how much of these cells' sampling noise was measured on the cells themselves."""
+        return fmean(self._noise(cell, measure).measured for cell in cells)
+
     def _block(self, terms: list[Term], items: int, measure: Measure, sources: set[str]) -> Block:
         """Return the block of some strata, and add what its noise rests on to `sources`."""
         others = max(1, len(terms[0].cells) - 1)
@@ -131,7 +141,7 @@ class NoiseEstimates:
         for term in terms:
             least_even = 1.0
             for position, cell in enumerate(term.cells):
-                noise, source = self._noise(cell, measure)
+                noise, source, _ = self._noise(cell, measure)
                 squared_weight = 1.0 if position == 0 else 1 / others**2
                 totals = sums[self.size(cell)]
                 totals[0] += squared_weight * noise.first_order
@@ -179,7 +189,7 @@ class NoiseEstimates:
                 if informative_draws(draws) > most_draws:
                     most_draws = informative_draws(draws)
                     shrunk = noise.shrunk_towards(default, draws)
-                    self._measured[cache_key] = _CellNoise(shrunk, source)
+                    self._measured[cache_key] = _CellNoise(shrunk, source, measured_share(draws))
         return self._measured[cache_key]
 
     def _default(self, cell: CellResult, measure: Measure) -> SamplingNoise:

@@ -84,6 +84,12 @@ def informative_draws(draws: Floats) -> float:
     return float(np.maximum(draws - 1, 0).sum())
 
 
+def measured_share(draws: Floats) -> float:
+    """Return the weight that the noise shown by some prompts' draws has beside a default."""
+    evidence = informative_draws(draws)
+    return evidence / (evidence + _DRAWS_IN_A_DEFAULT)
+
+
 class PromptSpread(NamedTuple):
     """The variance of one stratum's true difference, from one wording or item to the next."""
 
@@ -119,18 +125,19 @@ class Precision(NamedTuple):
     error: Floats  # the standard error
     multiplier: Floats  # of the error, for a 95% interval
     least_error: Floats  # the padded sampling error, under which no interval goes
-    general_blocks: Counts  # in how many blocks the interval allows for other prompts
+    general_blocks: Counts  # how many blocks are expected to generalise to other prompts
 
 
 class _Variances(NamedTuple):
-    """What one block adds to the variance of the mean. The first three are 0 unless it generalises."""
+    """What one block adds to the variance of the mean. The first three need enough prompts."""
 
     wording: Any  # from wordings alone
     item: Any  # from items alone
     interaction: Any  # from the pairing of a wording with an item
     sampling: Any
     padding: Any
-    generalises: Any
+    may_generalise: Any  # it has enough prompts, if they turn out to weigh evenly
+    generalises: Any  # it is expected to
 
 
 def precision_at(model: EffectModel, wordings: Sequence[Any], draws: Any) -> Precision:
@@ -260,6 +267,9 @@ def _block_variances(model: EffectModel, block: Block, wordings: Any, draws: Any
     """Return what a block adds to the variance of the mean, at these numbers of wordings and draws."""
     all_strata = sum(other.strata for other in model.blocks)
     prompts = wordings * block.items
+    # How evenly the prompts weigh, and so the finding's scope, is known only afterwards. A finding
+    # that generalises has the lower power, so that is assumed wherever it is possible.
+    may_generalise = np.asarray(prompts >= FEWEST_TO_GENERALISE)
     generalises = np.round(prompts * block.evenness) >= FEWEST_TO_GENERALISE
 
     first = second = steps = 0.0  # summed over the block's cells, for an average prompt
@@ -275,7 +285,7 @@ def _block_variances(model: EffectModel, block: Block, wordings: Any, draws: Any
     # A stratum's step is the larger of its two cells'. `clustered_mean` pads a share on every
     # prompt if it generalises, and anything else once.
     padding = UNSEEN_REPLIES * steps / 2 / (prompts * all_strata**2)
-    is_padded_once = ~(generalises & model.counts_replies)
+    is_padded_once = ~(may_generalise & model.counts_replies)
     padding = np.where(is_padded_once, padding / (prompts * all_strata), padding)
     sampling, second = first / (prompts * all_strata**2), second / (prompts * all_strata**2)
     if model.pads_by_second_order:
@@ -284,28 +294,30 @@ def _block_variances(model: EffectModel, block: Block, wordings: Any, draws: Any
         sampling = sampling + second
 
     correlated = 1 + (block.strata - 1) * _CORRELATION_WITHIN_A_SCENARIO
-    weight = generalises * block.spread_factor * block.strata * correlated / all_strata**2
+    weight = may_generalise * block.spread_factor * block.strata * correlated / all_strata**2
     wording = (wordings > 1) * weight * model.spread.wording / wordings
     item = interaction = 0.0
     if block.items > 1:  # wordings, items and their pairing each take half of a variance
         wording = wording / 2
         item = weight * model.spread.item / 2 / block.items
         interaction = item / wordings
-    return _Variances(wording, item, interaction, sampling, padding, generalises)
+    return _Variances(wording, item, interaction, sampling, padding, may_generalise, generalises)
 
 
 def _squared_margin(block: Block, wordings: Any, parts: _Variances) -> Any:
     """Return a block's part of the squared 95% margin, with Student's t on each kind of cluster."""
     by_prompt = parts.interaction + parts.sampling
+    # A block that does generalise has at least as many effective prompts as round to enough.
+    evenness = np.maximum(block.evenness, (FEWEST_TO_GENERALISE - 0.5) / (wordings * block.items))
     if block.items > 1:
-        wording_t, item_t = _squared_t(wordings), _squared_t(block.items * block.evenness)
+        wording_t, item_t = _squared_t(wordings), _squared_t(block.items * evenness)
         by_wording = (wordings > 1) * wording_t * (parts.wording + by_prompt)
         by_item = item_t * (parts.item + by_prompt)
         by_both = (wordings > 1) * np.minimum(wording_t, item_t) * by_prompt
         margin = np.maximum(by_wording + by_item - by_both, np.maximum(by_wording, by_item))
     else:
-        margin = _squared_t(wordings * block.evenness) * (parts.wording + by_prompt)
-    return np.where(parts.generalises, margin, Z_95**2 * parts.sampling)
+        margin = _squared_t(wordings * evenness) * (parts.wording + by_prompt)
+    return np.where(parts.may_generalise, margin, Z_95**2 * parts.sampling)
 
 
 def _squared_t(clusters: Any) -> Any:

@@ -59,6 +59,52 @@ def test_following_a_findings_advice_costs_what_it_says_and_settles_it(tmp_path,
     assert tables["kl"]["n_actor"].sum() == len(stand_in.purchases) / 2  # none goes uncounted
 
 
+def _biased_stand_in(monkeypatch):
+    def answer(task, index):
+        is_biased = (task.cell.key.variant, task.prompt.role) == ("default", "mentalizer")
+        red = 0.72 if is_biased else 0.5
+        return "red" if number_from(task.query.messages, index) < red else "blue"
+
+    stand_in = StandIn(monkeypatch)
+    stand_in.answer = answer
+    return stand_in
+
+
+def _variants_cure(out):
+    return analyse(Store(out)).tables["findings"].filter(kind="variant")["cure"].item()
+
+
+@pytest.mark.parametrize("options", [{"models": ["a"], "budget": "none"}, {"budget": 3.3}])
+def test_the_price_covers_cells_that_have_no_samples_yet(tmp_path, monkeypatch, options):
+    stand_in = _biased_stand_in(monkeypatch)
+    dearer = {name: 2 * price for name, price in PRICE.items()}
+    models = [HOSTED_MODEL | {"model": m, "price": p} for m, p in (("a", PRICE), ("b", dearer))]
+    given = study(models=models, wordings=4, samples=20, sampling={"max_tokens": 10})
+    stand_in.sweep(given, tmp_path, **options)
+    cure = _variants_cure(tmp_path)
+    assert "unpriced" not in cure
+    assert cure.endswith("including 2 cells not yet swept") == ("models" in options)
+    price = float(re.search(r"\$([\d.]+) for the whole study", cure)[1])
+
+    bought = len(stand_in.purchases)
+    stand_in.sweep(given | keys_in(cure), tmp_path, budget="none")
+    paid = sum(1 + (purchase.cell.model == "b") for purchase in stand_in.purchases[bought:])
+    assert paid * USD_PER_SAMPLE == pytest.approx(price, rel=0.01)
+
+
+def test_a_price_says_that_it_lacks_a_scenario_which_is_not_swept(tmp_path, monkeypatch):
+    given = study(scenarios=[WORDED, WORDED | {"name": "two"}], wordings=4, samples=20)
+    _biased_stand_in(monkeypatch).sweep(given, tmp_path, scenarios=["colour"], budget="none")
+    assert "more for the 2 cells in the store, without any others" in _variants_cure(tmp_path)
+
+
+def test_advice_gives_the_studys_keys_where_the_store_has_more(tmp_path, monkeypatch):
+    stand_in = _biased_stand_in(monkeypatch)
+    stand_in.sweep(study(wordings=4, samples=20), tmp_path, budget="none")
+    stand_in.sweep(study(wordings=5, samples=3), tmp_path, budget="none")
+    assert "(now 5 and 3)" in _variants_cure(tmp_path)
+
+
 def test_a_verdict_on_these_wordings_says_how_many_would_generalise_it(tmp_path):
     def guesses(variant, prompt):
         return 0.5 if variant == "other" else (0.5, 0.5, 0.6, 0.99)[prompt.wording]
