@@ -24,7 +24,7 @@ import polars as pl
 
 from pipeline.backends.model_entry import HostedModel
 from pipeline.errors import InputError, store_faults_as
-from pipeline.events import Event, Listener, Problem, Stop
+from pipeline.events import Listener, Notice, Stop
 from pipeline.reading.answers import read_replies
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import Plan
@@ -75,7 +75,12 @@ def run_pilot(
         pilot_plan = _pilot_plan(reconciled.plan, samples, spent_usd, for_power)
         budget_usd = reconciled.plan.study.budget_usd
         if budget_usd is not None and spent_usd:
-            emit = _naming_whole_budget(emit, budget_usd, spent_usd)
+            left = usd(max(0.0, budget_usd - spent_usd))
+            emit(
+                Notice(
+                    f"Earlier runs left {left} of the budget of {usd(budget_usd)} for this pilot."
+                )
+            )
         run_sweep(pilot_plan, pilot_store, emit, stop)
     return _count_reasons(pilot_store)
 
@@ -92,21 +97,6 @@ def samples_to_cover(plan: Plan) -> int:
             len(group) for group in groups if group[0].wording == first
         )
     return min(_SAMPLES_FOR_POWER * max(prompts.values(), default=1), MAX_PILOT_SAMPLES)
-
-
-def _naming_whole_budget(emit: Listener, budget_usd: float, spent_usd: float) -> Listener:
-    """Return a listener that restates a stop for money, as a pilot's sweep knows only what is left."""
-    left = usd(max(0.0, budget_usd - spent_usd))
-
-    def restate(event: Event) -> None:
-        if isinstance(event, Problem) and event.text.startswith(f"The budget of {left}"):
-            event = Problem(
-                f"Earlier sweeps and pilots left {left} of the budget of {usd(budget_usd)}, which "
-                "cannot cover this pilot. Raise `budget_usd` or --budget, or lower `max_tokens`."
-            )
-        emit(event)
-
-    return restate
 
 
 def _count_reasons(pilot_store: Store) -> ReasonCounts:

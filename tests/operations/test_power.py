@@ -7,7 +7,7 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.events import Problem, Stop
+from pipeline.events import Notice, Stop
 from pipeline.operations.run_study import PlanOptions, forecast_study
 from storage.reader import Store
 from tests.support.in_process import StandIn, number_from
@@ -121,8 +121,8 @@ def test_a_second_pilot_says_what_is_left_of_the_budget(tmp_path, monkeypatch):
     options, events = PlanOptions(study=given, out=tmp_path, pilot_samples=512, detect=0.1), []
     for _ in range(2):
         forecast_study(options, lambda job, s: job(s.plan, s.store, events.append, Stop()))
-    problems = [event.text for event in events if isinstance(event, Problem)]
-    assert re.search(r"left \$0[\d.]* of the budget of \$1.00", problems[-1])
+    notices = " ".join(event.text for event in events if isinstance(event, Notice))
+    assert re.search(r"left \$0[\d.]* of the budget of \$1.00", notices)
 
 
 def test_without_detect_it_is_the_plain_forecast(tmp_path):

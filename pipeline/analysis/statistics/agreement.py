@@ -104,13 +104,12 @@ class Statistic(NamedTuple):
     def variance_growth(self, squared_distances: Floats) -> Floats:
         """Return how fast the variance grows, for a statistic that is a squared distance.
 
-        The first-order variance is proportional to that distance, as seen in the sample. It is the
-        distance's root that is about normal, and half of this slope gives the bound of its square.
+        The first-order variance is proportional to that distance, as seen in the sample. The bound
+        that this gives is wide where the roles seem alike, but with less it misses rare answers.
         """
         slope = self.plug_in_variance / np.maximum(squared_distances, _ROUNDING)
         # At a distance of 0 the slope is 0 / 0, and the second-order variance bounds it.
-        slope = np.where(squared_distances > _ROUNDING, slope, 2 * np.sqrt(2 * self.second_order))
-        return slope / 2
+        return np.where(squared_distances > _ROUNDING, slope, 2 * np.sqrt(2 * self.second_order))
 
 
 def weighted_sum(terms: Sequence[tuple[Any, DotProduct]], variance_factor: float = 1) -> Statistic:
