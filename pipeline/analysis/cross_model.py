@@ -299,7 +299,7 @@ def _cross_counts(
                 "hit_rate",
                 hit_rate.estimates(),
                 actor.has_answers,
-                lambda: hit_rate.intervals(0, 1),
+                agreement.hit_rate_intervals,
             ),
             advantage_columns,
         )

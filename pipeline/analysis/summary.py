@@ -31,6 +31,8 @@ from pipeline.analysis.results import CellResult, MethodProperties, source_and_f
 from pipeline.analysis.score_rows import interval_columns
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import clustered_mean, mean_overlap
+from pipeline.analysis.statistics.comparison import Comparison
+from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.stratum import Stratum
 from storage.prompts import PromptGroupKey
 
@@ -70,7 +72,8 @@ def _ranking_rows(
         row = rows[model]
         row[measure.name] = mean.estimate.value
         if measure in (ranked_by, OVERLAP, DISTANCE):
-            row |= interval_columns(measure.name, mean.estimate)
+            own_interval = _interval_of_only_prompt(cells[model], measure)
+            row |= interval_columns(measure.name, own_interval or mean.estimate)
         if measure == ranked_by:
             row["cells"] = len(strata)
             row["prompts"] = sum(len(stratum) for stratum in strata)
@@ -83,6 +86,16 @@ def _ranking_rows(
         return math.inf if value is None else -ranked_by.sign * value, row["model"]
 
     return sorted(rows.values(), key=position)
+
+
+def _interval_of_only_prompt(
+    by_scenario: Mapping[str, CellResult], measure: Measure
+) -> ConfidenceInterval | None:
+    """Return the interval of a model's one prompt, which keeps its skew, or None if it has more."""
+    cell, *others = by_scenario.values()
+    if others or len(cell.prompts) > 1 or not isinstance(cell.score, Comparison):
+        return None
+    return cell.score.interval(measure.name)
 
 
 def _ranking_measure(

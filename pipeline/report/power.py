@@ -91,7 +91,7 @@ class PowerPlan:
             which = f"the {counted(served, 'contrast')} that can"
         keys = " and ".join(f"`{key}: {value}`" for key, value in joint.keys.items())
         price = f"about {joint.cost}" if any(joint.cost) else "nothing more"
-        text = f"Cheapest for {which} to reach {WANTED_POWER:.0%}: {keys}, for {price}"
+        text = f"Cheapest for {which} to reach {WANTED_POWER:.0%}: {keys},\n  for {price}"
         if joint.needs_writing:
             text += ", after writing more wordings"
         if joint.cost.usd > self.budget_left:

@@ -1,7 +1,6 @@
 """Simulated intervals and tests miss their planted truths about as often as they say."""
 
 import pytest
-from scipy import stats
 
 from tests.support.design_simulations import (
     ACTOR,
@@ -58,5 +57,4 @@ def test_overlaps_and_findings_are_calibrated():
 )
 @pytest.mark.slow
 def test_intervals_and_tests_are_calibrated(trial, setting):
-    for name, rate in miss_rates(trial, 120, *setting).items():
-        assert stats.binomtest(round(120 * rate), 120, 0.05, "greater").pvalue > 0.01, name
+    assert max(miss_rates(trial, 120, *setting).values()) <= 0.09

@@ -66,13 +66,17 @@ class Advisor:
         question = self._question(effect)
         if is_open and self._is_enough_planned(question, effect, now):
             return _FINISH
+        least_wordings = now.wordings
+        if not any(cell.record.imports for cell in cells):
+            least_wordings = max(least_wordings, self._study_wordings)
         sizes = Sizes(
             self._grid,
             [question],
             [cell.key for cell in cells],
             key=key,
-            # `samples` may fall as `wordings` rises, since the stored prompts keep theirs.
-            least=Size(now.wordings),
+            # `samples` may fall, since the stored prompts keep theirs. `wordings` may not, since
+            # that would take other scenarios' prompts out of the tables.
+            least=Size(least_wordings),
             rotations=self._rotations,
             more_than=now,
         )
@@ -84,7 +88,7 @@ class Advisor:
             return _explain_no_choice(effect) if is_open else None
 
         text = self._describe_choice(choice, cells, now, sizes.most_written)
-        if is_open and only_scope_is_open and choice.wordings > now.wordings:
+        if is_open and only_scope_is_open and choice.wordings > least_wordings:
             return f"about {choice.wordings:,} wordings would show whether it generalises; {text}"
         return text
 
@@ -161,13 +165,15 @@ class Advisor:
                 f"(now {now.wordings:,} and {now.draws:,}), and import them"
             )
         asked = [self._asked_size(cell) for cell in cells]
-        changes = {WORDINGS: (choice.wordings, max(size.wordings for size in asked))}
+        changes = {WORDINGS: (choice.wordings, self._study_wordings)}
         key = draws_key(cells[0].scored_by)
         if key is not None and choice.draws is not None:
             changes[key] = (choice.draws, min(size.draws for size in asked))
         changes = {key: values for key, values in changes.items() if values[0] != values[1]}
         text = _try_keys(changes) if changes else _FINISH
-        text += _writing_clause(choice.wordings, written) + self._price_clause(choice)
+        if choice.needs_writing:
+            text += _writing_clause(choice.wordings, written)
+        text += self._price_clause(choice)
         return text + _precision_clause(cells, changes)
 
     def _price_clause(self, choice: Choice) -> str:
@@ -206,6 +212,12 @@ class Advisor:
     def _planned_size(self, result: CellResult) -> Size:
         """Return the size that a finished sweep would leave a cell with."""
         return Size(*map(max, self._noise.size(result), self._asked_size(result)))
+
+    @cached_property
+    def _study_wordings(self) -> int:
+        """The study's `wordings` key, as far as any scenario has that many."""
+        drawn = [result for result in self._results if not result.record.imports]
+        return max((self._asked_size(result).wordings for result in drawn), default=0)
 
     @cached_property
     def _written(self) -> dict[str, int]:

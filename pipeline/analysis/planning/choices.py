@@ -97,7 +97,8 @@ class Sizes:
         self._grid, self._cells, self._key = grid, cells, key
         blocks = [names for question in questions for names in question.layout.scenarios]
         self.most_written = max(min(grid.written[name] for name in names) for names in blocks)
-        needs_writing = grid.wordings > self.most_written
+        # If the study already asks for more wordings than these scenarios have, they keep just those.
+        needs_writing = grid.wordings > max(self.most_written, least.wordings)
         self._rows = {
             name: grid.rows_used(name, needs_writing) for names in blocks for name in names
         }
@@ -118,7 +119,10 @@ class Sizes:
 
         self._is_allowed = self._allowed_sizes(least, rotations)
         if more_than is not None:
-            has_more_wordings = grid.wordings[:, None] >= _LEAST_GROWTH * more_than.wordings
+            used = np.where(
+                needs_writing, grid.wordings, np.minimum(grid.wordings, self.most_written)
+            )
+            has_more_wordings = used[:, None] >= _LEAST_GROWTH * more_than.wordings
             has_more_draws = grid.draws >= _LEAST_GROWTH * more_than.draws
             self._is_allowed &= has_more_wordings | (has_more_draws & (key is not None))
         usd, samples, _, lines = self._costs

@@ -234,7 +234,7 @@ class _PromptBatch:
         hit_rate, distance = agreement.hit_rate, agreement.distance
         self._add_measure(
             HIT_RATE.name,
-            hit_rate.intervals(0, 1),
+            agreement.hit_rate_intervals(),
             hit_rate.estimates(),
             agreement.has_hit_rate,
         )

@@ -237,12 +237,13 @@ class Agreement:
         )
         return replace(self, actor=actor, mentalizer=mentalizer)
 
+    def hit_rate_intervals(self) -> Floats:
+        # A Mentalizer that repeats what it was shown has the Actor's self-agreement as its hit rate.
+        growth = 0.0 if self.pairs is None else self._self_agreement_growth
+        return self.hit_rate.intervals(0, 1, growth_up=growth)
+
     def self_agreement_intervals(self) -> Floats:
-        # Self-agreement is that of the uniform distribution, plus the squared distance from it.
-        total, p = self.actor.segments.sum, self.actor.shares
-        from_uniform = total(p**2) - 1 / np.maximum(total(p > 0), 1)
-        growth = self.self_agreement.variance_growth(from_uniform)
-        return self.self_agreement.intervals(0, 1, growth_up=growth)
+        return self.self_agreement.intervals(0, 1, growth_up=self._self_agreement_growth)
 
     def distance_intervals(self) -> Floats:
         # The lower bound is not clipped at 0: the estimate is not, and contrasts need its margin.
@@ -291,6 +292,13 @@ class Agreement:
         weight = -np.minimum(overlap, 1)
         terms = [(2, self._hits), (weight, self._actor_repeats), (weight, self._mentalizer_repeats)]
         return weighted_sum(terms, self.variance_factor)
+
+    @cached_property
+    def _self_agreement_growth(self) -> Floats:
+        # Self-agreement is that of the uniform distribution, plus the squared distance from it.
+        total, p = self.actor.segments.sum, self.actor.shares
+        from_uniform = total(p**2) - 1 / np.maximum(total(p > 0), 1)
+        return self.self_agreement.variance_growth(from_uniform)
 
     @cached_property
     def _distance_growth(self) -> Floats:

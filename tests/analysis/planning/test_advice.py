@@ -155,3 +155,17 @@ def test_the_samples_that_a_comparison_asks_for_give_it_a_verdict():
     assert 80 <= wanted <= 250
     again = mindread.compare(answers("a", "b", 0.7, wanted), answers("a", "b", 0.5, wanted))
     assert again.verdict == "differs"
+
+
+def test_advice_never_lowers_the_wordings_that_other_scenarios_have(tmp_path):
+    def replies(cell, role, question=None):
+        is_off = (cell.scenario, role) == ("lone", "mentalizer")
+        return answers("red", "blue", 0.7 if is_off else 0.5, 20)
+
+    worded = COLOUR | {"wordings": [{"actor": f"Take {n}: {{options}}"} for n in range(5)]}
+    given = {"samples": 20, "models": [HOSTED_MODEL], "contrasts": [["colour", "lone"]]}
+    given["scenarios"] = [worded, COLOUR | {"name": "lone"}]
+    ((verdict, cure),) = (
+        analyse(plant_store(given, tmp_path, replies)).tables["findings"]["verdict", "cure"].rows()
+    )
+    assert verdict == "cannot tell" and keys_in(cure).keys() == {"samples"}
