@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import SFC64, Generator
 
 from pipeline.analysis.measures import DISTANCE, HIT_RATE, KL, KL_EXCESS, OVERLAP, SELF_AGREEMENT
 from pipeline.analysis.scores.guess_columns import descriptive_columns
@@ -132,7 +132,8 @@ class _PromptBatch:
         self._rows = [row for row, _ in scored]
         self._evidence = [evidence for _, evidence in scored]
         self._smoothing_weight = smoothing_weight
-        self._null_rng, self._posterior_rng = np.random.default_rng(seed).spawn(2)
+        # SFC64 is the fastest of NumPy's generators, and drawing is a third of an analysis.
+        self._null_rng, self._posterior_rng = Generator(SFC64(seed)).spawn(2)
         self._counts, self._segments = stack_prompts([design.counts for design in designs])
         self._actor, self._mentalizer = tallies(self._counts, self._segments)
         has_many_labels = self._segments.lengths.sum() >= MANY_LABELS

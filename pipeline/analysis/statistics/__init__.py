@@ -2,7 +2,7 @@
 
 Intervals come in three families:
 
-    draws from a design   `designs.py` draws both roles' shares, and `kl_bounds.py` takes quantiles
+    draws from a design   `draws.py` draws both roles' shares, and `kl_bounds.py` takes quantiles
     the padded mean       `intervals.py`; `agreement.py` applies it to counts of agreeing answers
     the clustered mean    `clustered_mean.py`, for every mean or difference over several prompts
 

@@ -7,15 +7,15 @@ are the answers read from their replies, are p and q. There are three designs:
     paired       The Mentalizer's reply i was written after it was shown the Actor's reply i.
     stated       Each of the Mentalizer's replies states a whole distribution, and q is their mean.
 
-A design draws pairs (p, q) in two ways: as sampling would give them if the roles were alike, for a
-test, and from their posterior, for an interval. The spare label is an extra column in the posterior,
-which stands for an answer that the Actor may give but that has not been seen. A rotation is one
-order in which the options were listed, and is a stratum of the sample.
+A design says how pairs (p, q) are drawn in two ways: as sampling would give them if the roles were
+alike, for a test, and from their posterior, for an interval. `draws.py` does that for many prompts.
+The spare label is an extra column in the posterior, which stands for an answer that the Actor may
+give but that has not been seen. A rotation is one order in which the options were listed, and is a
+stratum of the sample.
 """
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from pipeline.analysis.statistics.divergence import Counts, Floats, Shares, Smoothing, g_terms
 from pipeline.analysis.statistics.hypergeometric import deal_in_groups
-from pipeline.analysis.statistics.segments import Segments, batch_sizes
+from pipeline.analysis.statistics.segments import batch_sizes
 from pipeline.analysis.statistics.tally import effective_size, rotation_weights
 
 MANY_LABELS = 50  # From this many up, each random draw is costly.
@@ -33,10 +33,10 @@ _SPARE_LABEL_PRIOR = 1  # Its pseudo-count for one more label, which only the Ac
 
 
 class Draws(NamedTuple):
-    """Random pairs of shares. Each array has a row for each draw, and a column for each label."""
+    """Random counts or shares of each role. Each array has a row for each draw, and a column for each label."""
 
-    p: Shares
-    q: Shares
+    actor: NDArray[Any]
+    mentalizer: NDArray[Any]
     multiplicity: NDArray[Any] | None = None  # How many labels a column stands for, if not one.
 
 
@@ -84,14 +84,12 @@ class IndependentDesign:
 
     def draw_null(self, draws: int, rng: Generator) -> Draws:
         """Permute the answers between the roles, within each rotation."""
-        n, m = self.sizes
         if self.counts.shape[1] == 1:
             pooled = self.counts[0, 0] + self.counts[1, 0]
             if self.label_count >= MANY_LABELS and not self.is_ordered:
-                to_actor, to_mentalizer, multiplicity = deal_in_groups(pooled, n, draws, rng)
-                return Draws(to_actor / n, to_mentalizer / m, multiplicity)
-            to_actor = _deal(pooled, n, draws, rng)
-            return Draws(to_actor / n, (pooled - to_actor) / m)
+                return Draws(*deal_in_groups(pooled, self.sizes[0], draws, rng))
+            to_actor = _deal(pooled, self.sizes[0], draws, rng)
+            return Draws(to_actor, pooled - to_actor)
 
         p, q = np.zeros((2, draws, self.label_count))
         for rotation, pooled in enumerate(self.counts.sum(axis=0)):
@@ -102,29 +100,29 @@ class IndependentDesign:
             q[:, seen] += (pooled[seen] - to_actor) * (self._weights[rotation] / mentalizer_size)
         return Draws(p, q)
 
-    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
-        """Draw each role's shares from Dirichlet(counts + 1/2), or with no prior from Dirichlet(counts).
+    def concentration(self, has_prior: bool) -> Floats:
+        """Return the Dirichlet parameters, by role and label, of the replies that weigh on their own.
 
-        Strata are ignored, which errs on the wide side.
+        They are the counts, plus 1/2 with the prior. Ignoring strata errs on the wide side.
         """
-        counts = self.shares * np.array(self.sizes)[:, None]
-        return _normalised(*self._draw_weights(counts, draws, rng, has_prior))
+        counts = self._single_answers()
+        if not has_prior:
+            return counts
+        concentration = np.zeros((2, self.label_count + (not self.all_labels_seen)))
+        concentration[0, -1] = _SPARE_LABEL_PRIOR  # This is overwritten if there is no spare label.
+        concentration[:, : self.label_count] = counts + _JEFFREYS_PRIOR
+        return concentration
+
+    def add_joint_weights(self, weights: Floats, rng: Generator) -> None:
+        """Add gamma weights for the replies that `concentration` leaves out, by role, draw and label."""
 
     def mentalizer_agreement_correction(self) -> float:
         """Return what removes the bias of a self-agreement that was estimated as for single answers."""
         return 0.0
 
-    def _draw_weights(
-        self, counts: Floats, draws: int, rng: Generator, has_prior: bool
-    ) -> tuple[Floats, Floats]:
-        """Return each role's gamma draws for these counts. Normalised, they are Dirichlet."""
-        concentration = counts + _JEFFREYS_PRIOR if has_prior else counts
-        if has_prior and not self.all_labels_seen:
-            concentration = np.column_stack([concentration, [_SPARE_LABEL_PRIOR, 0]])
-        actor, mentalizer = rng.standard_gamma(
-            concentration[:, None], (2, draws, len(concentration.T))
-        )
-        return actor, mentalizer
+    def _single_answers(self) -> Floats:
+        counts: Floats = self.shares * [[size] for size in self.sizes]
+        return counts
 
 
 class PairedDesign(IndependentDesign):
@@ -160,22 +158,25 @@ class PairedDesign(IndependentDesign):
             swaps = rng.binomial(self._pair_counts[is_mismatch], 0.5, (batch_size, len(gained)))
             changes.append(self._sum_by_label(swaps, gained) - self._sum_by_label(swaps, lost))
         actor_change = np.concatenate(changes)
-        (actor, mentalizer), (n, m) = self.counts[:, 0], self.sizes
-        return Draws((actor + actor_change) / n, (mentalizer - actor_change) / m)
+        actor, mentalizer = self.counts[:, 0]
+        return Draws(actor + actor_change, mentalizer - actor_change)
 
-    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
-        """Give each kind of pair one random weight in both roles. The prior counts as unpaired."""
+    def add_joint_weights(self, weights: Floats, rng: Generator) -> None:
+        """Give each kind of pair one random weight, in both roles."""
         roles = (self._actor_labels, self._mentalizer_labels)
-        paired = [np.bincount(labels, self._pair_counts, self.label_count) for labels in roles]
-        weights = self._draw_weights(self.counts[:, 0] - paired, draws, rng, has_prior)
         start = 0
-        for batch_size in batch_sizes(draws, 1 + len(self._pair_counts)):
-            rows = slice(start, start + batch_size)
+        for batch_size in batch_sizes(weights.shape[1], 1 + len(self._pair_counts)):
             of_pairs = rng.standard_gamma(self._pair_counts, (batch_size, len(self._pair_counts)))
             for role_weights, labels in zip(weights, roles, strict=True):
-                role_weights[rows, : self.label_count] += self._sum_by_label(of_pairs, labels)
+                role_weights[start : start + batch_size] += self._sum_by_label(of_pairs, labels)
             start += batch_size
-        return _normalised(*weights)
+
+    def _single_answers(self) -> Floats:
+        """Return the counts of the unpaired replies."""
+        roles = (self._actor_labels, self._mentalizer_labels)
+        paired = [np.bincount(labels, self._pair_counts, self.label_count) for labels in roles]
+        unpaired: Floats = self.counts[:, 0] - np.array(paired, float)
+        return unpaired
 
     def _sum_by_label(self, by_pair: NDArray[Any], labels: Counts) -> Floats:
         """Add up each row's values, which are by kind of pair, under those pairs' labels."""
@@ -258,16 +259,19 @@ class StatedDesign(IndependentDesign):
             float(Smoothing.over(self.label_count, smoothing_weight).kl_terms(p, q).sum()) / draws
         )
 
-    def draw_posterior(self, draws: int, rng: Generator, has_prior: bool) -> Draws:
-        """Give each stated distribution a random weight. The prior is one more, which may say anything."""
-        actor, _ = self._draw_weights(self.counts[:, 0], draws, rng, has_prior)
-        reply_weights = rng.standard_gamma(self._reply_counts, (draws, len(self._reply_counts)))
-        stated = reply_weights @ self._distributions
-        if has_prior:
-            stated += rng.standard_gamma(1 / self.label_count, stated.shape)
-        mentalizer = np.zeros_like(actor)  # The spare label's column, if there is one, stays 0.
-        mentalizer[:, : self.label_count] = stated
-        return _normalised(actor, mentalizer)
+    def concentration(self, has_prior: bool) -> Floats:
+        """Leave out the Mentalizer's replies. Its prior is one more reply, which may say anything."""
+        concentration = super().concentration(has_prior)
+        concentration[1, : self.label_count] = 1 / self.label_count if has_prior else 0
+        return concentration
+
+    def add_joint_weights(self, weights: Floats, rng: Generator) -> None:
+        """Give each stated distribution one random weight, which it shares out over the labels."""
+        _, mentalizer = weights
+        of_replies = rng.standard_gamma(
+            self._reply_counts, (len(mentalizer), len(self._reply_counts))
+        )
+        mentalizer += of_replies @ self._distributions
 
     def mentalizer_agreement_correction(self) -> float:
         """Put back the noise of single answers, and take off the smaller noise of these replies."""
@@ -285,53 +289,6 @@ class StatedDesign(IndependentDesign):
         return Draws(p, q)
 
 
-class JoinedDraws:
-    """Several prompts' draws, with their labels end to end, so that all are scored at once."""
-
-    def __init__(self, designs: Sequence[IndependentDesign], by_prompt: Sequence[Draws]) -> None:
-        self._designs = designs
-        self.segments = Segments([draws.p.shape[1] for draws in by_prompt])
-        self.p = np.hstack([draws.p for draws in by_prompt])
-        self.q = np.hstack([draws.q for draws in by_prompt])
-        self._multiplicity = None
-        if any(draws.multiplicity is not None for draws in by_prompt):
-            self._multiplicity = np.hstack(
-                [np.ones_like(p) if labels is None else labels for p, _, labels in by_prompt]
-            )
-
-    @property
-    def sizes(self) -> Floats:
-        """The Actor's and the Mentalizer's sample size, as two rows with an entry for each column."""
-        return self.segments.repeat(np.array([design.sizes for design in self._designs], float).T)
-
-    def total(self, terms: Floats) -> Floats:
-        """Add up a term for each label, by draw and prompt."""
-        return self.segments.sum(
-            terms if self._multiplicity is None else terms * self._multiplicity
-        )
-
-    def kl(self, smoothing_weight: float) -> Floats:
-        """Return the smoothed KL, by draw and prompt."""
-        labels_seen = self.segments.repeat(
-            np.array([design.label_count for design in self._designs])
-        )
-        return self.total(Smoothing.over(labels_seen, smoothing_weight).kl_terms(self.p, self.q))
-
-
-def draw_in_batches(
-    designs: Sequence[IndependentDesign],
-    draws: int,
-    draw: Callable[[IndependentDesign, int], Draws],
-) -> Iterator[JoinedDraws]:
-    """Yield so many draws for each design, in batches that fit in memory.
-
-    `draw` takes a design and a number of draws.
-    """
-    width = sum(design.label_count for design in designs)
-    for batch_size in batch_sizes(draws, width):
-        yield JoinedDraws(designs, [draw(design, batch_size) for design in designs])
-
-
 def _deal(pooled_counts: Counts, actor_size: int, draws: int, rng: Generator) -> Counts:
     """Return the Actor's counts after each of so many permutations of the pooled answers."""
     # Drawing a label's count costs about as much as shuffling a dozen answers.
@@ -340,12 +297,7 @@ def _deal(pooled_counts: Counts, actor_size: int, draws: int, rng: Generator) ->
     return rng.multivariate_hypergeometric(pooled_counts, actor_size, draws, method=method)
 
 
-def _normalised(actor_weights: Floats, mentalizer_weights: Floats) -> Draws:
-    return Draws(_normalise_rows(actor_weights), _normalise_rows(mentalizer_weights))
-
-
 def _normalise_rows(weights: Floats) -> Shares:
     """Scale each row to sum to 1. A row of zeros stays as it is."""
-    totals = weights @ np.ones(weights.shape[1])  # This is quicker than `sum` on short rows.
-    normalised: Shares = weights / np.maximum(totals, 1e-300)[:, None]
+    normalised: Shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
     return normalised

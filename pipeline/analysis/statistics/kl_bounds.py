@@ -17,8 +17,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import digamma
 
-from pipeline.analysis.statistics.designs import IndependentDesign, draw_in_batches
+from pipeline.analysis.statistics.designs import IndependentDesign
 from pipeline.analysis.statistics.divergence import Booleans, Floats
+from pipeline.analysis.statistics.draws import draw_posterior
 from pipeline.analysis.statistics.intervals import LOWER_TAIL, UPPER_TAIL
 from pipeline.analysis.statistics.segments import prompt_batches
 from pipeline.analysis.statistics.tally import Tally
@@ -65,11 +66,7 @@ def posterior_kl(
     """
     summaries = [np.zeros((3, 0))]
     for batch in prompt_batches(len(designs)):
-        drawn = draw_in_batches(
-            designs[batch],
-            draws,
-            lambda design, count: design.draw_posterior(count, rng, has_prior),
-        )
+        drawn = draw_posterior(designs[batch], draws, rng, has_prior)
         kls = np.concatenate([shares.kl(smoothing_weight) for shares in drawn])
         # This method's quantiles leave out the stated share on average, however few the draws.
         tails = np.quantile(kls, [LOWER_TAIL, UPPER_TAIL], axis=0, method="weibull")

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.analysis.statistics.designs import IndependentDesign, draw_in_batches
+from pipeline.analysis.statistics.designs import IndependentDesign
 from pipeline.analysis.statistics.divergence import Counts, Floats, Shares
+from pipeline.analysis.statistics.draws import draw_null
 from pipeline.analysis.statistics.intervals import Bounds, padded_mean
 
 _PERMUTATIONS = 200
@@ -38,9 +39,7 @@ def wasserstein_noise_floor(values: Floats, counts_by_role: Counts) -> float:
     """Return the mean distance when both roles' answers are pooled and dealt out at random."""
     rng = np.random.default_rng(0)
     design = IndependentDesign(counts_by_role[:, None], is_ordered=True)
-    batches = draw_in_batches(
-        [design], _PERMUTATIONS, lambda _, count: design.draw_null(count, rng)
-    )
+    batches = draw_null([design], _PERMUTATIONS, rng)
     return float(
         np.concatenate([wasserstein(values, draws.p, draws.q) for draws in batches]).mean()
     )

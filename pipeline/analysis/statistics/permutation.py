@@ -10,20 +10,16 @@ p-value could matter. An exceedance is a permutation that scores at least as hig
 data. A design holds one prompt's counts, and says how they are permuted.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from pipeline.analysis.statistics.designs import (
-    Draws,
-    IndependentDesign,
-    JoinedDraws,
-    draw_in_batches,
-)
+from pipeline.analysis.statistics.designs import Draws, IndependentDesign
 from pipeline.analysis.statistics.divergence import Counts, Floats, g_terms
+from pipeline.analysis.statistics.draws import JoinedDraws, draw_null
 from pipeline.analysis.statistics.ordered import rank_wasserstein_terms
 from pipeline.analysis.statistics.segments import prompt_batches
 
@@ -138,7 +134,7 @@ class PermutedPrompts:
             if observed_orders is not None:
                 observed[1] = observed_orders[batch]
             statistics, kls = [], []
-            for draws in _permute(designs[batch], permutations, rng):
+            for draws in draw_null(designs[batch], permutations, rng):
                 statistics.append(_test_statistics(draws, designs[0].is_ordered))
                 kls.append(draws.kl(smoothing_weight))
             permuted, permuted_kls = np.concatenate(statistics, axis=1), np.concatenate(kls)
@@ -212,14 +208,6 @@ def extend_sequentially(
             return
 
 
-def _permute(
-    designs: Sequence[IndependentDesign], permutations: int, rng: Generator
-) -> Iterator[JoinedDraws]:
-    return draw_in_batches(
-        designs, permutations, lambda design, count: design.draw_null(count, rng)
-    )
-
-
 def _test_statistics(draws: JoinedDraws, is_ordered: bool) -> Floats:
     """Return G, and for numbers also the Wasserstein statistic, by statistic, draw and prompt."""
     statistics = [g_terms, rank_wasserstein_terms] if is_ordered else [g_terms]
@@ -230,7 +218,7 @@ def _test_statistics(draws: JoinedDraws, is_ordered: bool) -> Floats:
 def _observed_statistics(designs: Sequence[IndependentDesign]) -> Floats:
     """Return the test statistics of the data themselves, as if they were one draw."""
     as_draws = [Draws(design.shares[:1], design.shares[1:]) for design in designs]
-    return _test_statistics(JoinedDraws(designs, as_draws), designs[0].is_ordered)
+    return _test_statistics(JoinedDraws.of(designs, as_draws), designs[0].is_ordered)
 
 
 def _count_exceedances(observed: Floats, permuted: Floats) -> Counts:
@@ -247,7 +235,7 @@ def _count_new_exceedances(
     for batch in prompt_batches(len(designs)):
         parts = [
             _test_statistics(draws, designs[0].is_ordered).sum(axis=2)
-            for draws in _permute(designs[batch], permutations, rng)
+            for draws in draw_null(designs[batch], permutations, rng)
         ]
         sums += np.concatenate(parts, axis=1)
     exceedances: list[int] = _count_exceedances(observed[:, None], sums).tolist()

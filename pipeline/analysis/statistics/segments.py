@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MAX_VALUES_PER_BATCH = 1 << 19
-_PROMPTS_PER_BATCH = 200
+_PROMPTS_PER_BATCH = 50
 
 
 class Segments:

@@ -12,8 +12,9 @@ from pipeline import compare
 from pipeline.analysis.labels.counts import RoleCounts
 from pipeline.analysis.scores.guess_samples import score_samples
 from pipeline.analysis.scores.prompt_samples import PromptSamples
-from pipeline.analysis.statistics.designs import IndependentDesign, JoinedDraws
+from pipeline.analysis.statistics.designs import IndependentDesign
 from pipeline.analysis.statistics.divergence import Smoothing, g_terms
+from pipeline.analysis.statistics.draws import JoinedDraws
 from pipeline.analysis.verdict import assign_verdicts
 from tests.support.scoring import role_counts, score_prompt
 
@@ -39,8 +40,8 @@ def test_grouped_permutations_are_distributed_as_literal_shuffles():
         literal.append(SMOOTHING.kl(a / n, (pooled - a) / (len(labels) - n)))
     design = IndependentDesign(np.array([[a], [pooled - a]]))
     draws = design.draw_null(6000, rng)
-    assert draws.p.shape[1] < len(pooled)
-    assert stats.ks_2samp(literal, JoinedDraws([design], [draws]).kl(0.01)[:, 0]).pvalue > 0.01
+    assert draws.actor.shape[1] < len(pooled)
+    assert stats.ks_2samp(literal, JoinedDraws.of([design], [draws]).kl(0.01)[:, 0]).pvalue > 0.01
 
 
 @given(FEW_COUNTS, FEW_COUNTS)
