@@ -86,12 +86,12 @@ class PowerPlan:
     def _joint_line(self, joint: JointSize) -> str:
         """Say which keys give every contrast that can have it the power wanted, and their cost."""
         served = sum(plan.joint is not None for plan in self.contrasts)
-        which = "every contrast"
+        which = "all"
         if served < len(self.contrasts):
-            which = f"the {counted(served, 'contrast')} that can"
+            which = f"{served:,} of them"
         keys = " and ".join(f"`{key}: {value}`" for key, value in joint.keys.items())
-        price = f"about {joint.cost}" if any(joint.cost) else "nothing more"
-        text = f"Cheapest for {which} to reach {WANTED_POWER:.0%}: {keys},\n  for {price}"
+        price = f"about {joint.cost}" if any(joint.cost) else "at no further cost"
+        text = f"Cheapest for {which} at {WANTED_POWER:.0%}: {keys}, {price}"
         if joint.needs_writing:
             text += ", after writing more wordings"
         if joint.cost.usd > self.budget_left:

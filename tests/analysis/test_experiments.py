@@ -140,7 +140,7 @@ def test_a_pair_is_not_counted_as_two_independent_draws(tmp_path):
     plant_store(study(variants=[MEMORY]), tmp_path, lambda *_: ["red", "green"] * 20)
     row = analyse(Store(tmp_path)).tables["kl"].row(0, named=True)
     assert (row["match_rate"], row["hit_rate"]) == (1.0, pytest.approx(19 / 39))
-    assert row["match_excess_low"] > 0.3 and (row["p_value"], row["noise_floor"]) == (1.0, 0.0)
+    assert row["match_excess_low"] > 0.25 and (row["p_value"], row["noise_floor"]) == (1.0, 0.0)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_budget_too_small_to_be_worth_it_is_told_what_enough_costs(tmp_path):
 
 def test_the_last_line_gives_one_size_for_all_contrasts(tmp_path):
     given = study(variants=["default", OTHER, "stated"])
-    last = " ".join(mindread.plan(given, tmp_path, detect=0.15).text.splitlines()[-2:])
+    last = mindread.plan(given, tmp_path, detect=0.15).text.splitlines()[-1]
     keys = {key: int(value) for key, value in re.findall(r"`(\w+): (\d+)`", last)}
     planned = choices_of(given | keys, tmp_path, detect=0.15).filter("planned")
     assert len(planned) == 2 and planned["power"].min() >= 0.8

@@ -23,11 +23,12 @@ def test_tables(analysed):
     kl, cell = analysed.table("kl"), {"scenario": "colour", "variant": "default"}
     labels = ["green"] * 80 + ["blue"] * 20
     row = kl.filter(model="b", **cell).row(0, named=True)
-    assert all(
-        row[name] == value
-        for name, value in vars(compare(labels, labels, possible_labels=3)).items()
-        if name != "p_adjusted"
-    )
+    compared = vars(compare(labels, labels, possible_labels=3))
+    del compared["p_adjusted"]
+    # Only a study has keys for its advice to name.
+    assert "about 400 samples" in compared.pop("verdict_reason")
+    assert "`samples: 400`" in row["verdict_reason"]
+    assert {name: row[name] for name in compared} == compared
     assert kl["p_adjusted"].to_list() == pytest.approx(
         false_discovery_control(kl["p_value"].to_list())
     )
