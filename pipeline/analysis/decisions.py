@@ -152,7 +152,10 @@ def is_negligible(effect: Effect) -> bool:
 
 
 def is_sure(effect: Effect) -> bool:
-    """Return whether an effect's interval excludes 0, its p-value is significant, and it is not an artefact."""
+    """Return whether an effect's interval excludes 0, and its p-value is significant.
+
+    A difference that comes mostly from which prompts weigh most is never sure.
+    """
     low, high = _widest_interval(effect)
     return (low > 0 or high < 0) and not may_be_chance(effect) and not effect.is_mostly_reweighting
 

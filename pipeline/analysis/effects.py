@@ -63,7 +63,8 @@ class Term(NamedTuple):
 
 
 COMPARE_BY_PROMPT = "compare each prompt's own overlap, in the `by_prompt` table"
-_LEAST_SHARE_AT_EQUAL_WEIGHTS = 1 / 3  # of a difference in the overlap, for it to be sure
+# A difference in the overlap is sure only if this share of it remains at equal prompt weights.
+_LEAST_SHARE_AT_EQUAL_WEIGHTS = 1 / 3
 
 
 @dataclass(kw_only=True)
@@ -77,9 +78,8 @@ class Effect:
     min_effect: float = 0.0  # the smallest difference that matters
     difference: ConfidenceInterval | None = None  # None if no pair of cells has a usable prompt
     first_mean: float | None = None  # the first side's own value, on the same prompts
-    at_equal_weights: float | None = (
-        None  # of a ratio, if each prompt weighed the same on both sides
-    )
+    # For the overlap: what the difference would be if each prompt weighed the same on both sides.
+    at_equal_weights: float | None = None
     # The same effect with its prompts held fixed: it has another interval, p-value and scope.
     fixed: "Effect | None" = None
     # How much further down and up a game's unlabelled attempts could move the difference.
@@ -126,7 +126,8 @@ class Effect:
     def columns(self) -> dict[str, Any]:
         """Return its columns of the `effects` and `findings` tables."""
         value, low, high = self.difference or (None, None, None)
-        _, low_fixed, high_fixed = (self.fixed and self.fixed.difference) or (None, None, None)
+        fixed_difference = None if self.fixed is None else self.fixed.difference
+        _, low_fixed, high_fixed = fixed_difference or (None, None, None)
         return {
             "method": self.method,
             "measure": self.measure.effect_name,

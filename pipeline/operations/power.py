@@ -23,7 +23,7 @@ from pipeline.analysis.sizes import LINES, SAMPLES
 from pipeline.analysis.statistics.power import Size
 from pipeline.errors import InputError
 from pipeline.report.forecast import view_after
-from pipeline.report.power import PowerPlan
+from pipeline.report.power import NOTHING_TO_DETECT, PowerPlan
 from pipeline.sampling.cost_forecast import committed_usd, forecast_models, sample_prices
 from pipeline.sampling.missing_work import plan_minus_store
 from pipeline.sampling.queue import Task
@@ -56,11 +56,14 @@ def parse_effect(given: object) -> float:
     return effect
 
 
-def check_effect(plan: Plan, store: Store, effect: float) -> None:
-    """Raise InputError if no finding of the plan could have this effect. It reads no sample."""
+def check_before_pilot(plan: Plan, store: Store, effect: float) -> None:
+    """Raise InputError if the plan has no finding, or one that cannot have this effect. It reads no sample."""
     reconciled = reconcile(plan, store)
     catalog = view_after(reconciled, store).catalog
-    _check_fits_measures(PowerPlanner(plan.cells, catalog, []), effect)
+    planner = PowerPlanner(plan.cells, catalog, [])
+    _check_fits_measures(planner, effect)
+    if not planner.measures:
+        raise InputError(f"{NOTHING_TO_DETECT} For a pilot of the cost alone, leave out --detect.")
 
 
 def plan_power(plan: Plan, store: Store, effect: float) -> PowerPlan:

@@ -139,13 +139,12 @@ def forecast_study(options: PlanOptions, run_job: JobRunner) -> PlanOutcome:
     effect = None
     if options.detect is not None:
         from pipeline.operations.pilot import samples_to_cover
-        from pipeline.operations.power import check_effect, parse_effect, plan_power
+        from pipeline.operations.power import check_before_pilot, parse_effect, plan_power
 
         effect = parse_effect(options.detect)
         if options.pilot_samples is not None:  # A refusal must come before the pilot is paid for.
             with store_faults_as(InputError):
-                check_effect(study.plan, study.store, effect)
-                _refuse_pilot_without_contrast(study)
+                check_before_pilot(study.plan, study.store, effect)
     pilot_reasons = _run_any_pilot(options, study, run_job)
 
     with store_faults_as(InputError):
@@ -155,18 +154,6 @@ def forecast_study(options: PlanOptions, run_job: JobRunner) -> PlanOutcome:
         power = plan_power(study.plan, study.store, effect)
     power_lines = power.lines(options.detail, samples_to_cover(study.plan))
     return PlanOutcome("\n".join([*lines, "", *power_lines]), power)
-
-
-def _refuse_pilot_without_contrast(study: PlannedStudy) -> None:
-    """Raise InputError if the study would have no finding whose power a pilot could inform."""
-    from pipeline.analysis.planning.contrasts import PowerPlanner
-    from pipeline.report.forecast import view_after
-    from pipeline.report.power import NOTHING_TO_DETECT
-    from pipeline.study.reconcile.phases import reconcile
-
-    catalog = view_after(reconcile(study.plan, study.store), study.store).catalog
-    if not PowerPlanner(study.plan.cells, catalog, []).measures:
-        raise InputError(f"{NOTHING_TO_DETECT} For a pilot of the cost alone, leave out --detect.")
 
 
 def _run_any_pilot(

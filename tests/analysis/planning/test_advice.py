@@ -39,13 +39,7 @@ def tables_of(tmp_path, guesses, count, **keys):
 
 
 def test_following_a_findings_advice_costs_what_it_says_and_settles_it(tmp_path, monkeypatch):
-    def answer(task, index):
-        is_biased = (task.cell.key.variant, task.prompt.role) == ("default", "mentalizer")
-        red = 0.75 if is_biased else 0.5
-        return "red" if number_from(task.query.messages, index) < red else "blue"
-
-    stand_in = StandIn(monkeypatch)
-    stand_in.answer = answer
+    stand_in = _biased_stand_in(monkeypatch, biased_red=0.75)
     stand_in.sweep(study(wordings=4, samples=20), tmp_path, budget="none")
     (before,) = analyse(Store(tmp_path)).tables["findings"].to_dicts()
     assert before["verdict"] == "cannot tell" and before["cure"] in before["sentence"]
@@ -59,10 +53,10 @@ def test_following_a_findings_advice_costs_what_it_says_and_settles_it(tmp_path,
     assert tables["kl"]["n_actor"].sum() == len(stand_in.purchases) / 2  # none goes uncounted
 
 
-def _biased_stand_in(monkeypatch):
+def _biased_stand_in(monkeypatch, biased_red=0.72):
     def answer(task, index):
         is_biased = (task.cell.key.variant, task.prompt.role) == ("default", "mentalizer")
-        red = 0.72 if is_biased else 0.5
+        red = biased_red if is_biased else 0.5
         return "red" if number_from(task.query.messages, index) < red else "blue"
 
     stand_in = StandIn(monkeypatch)
