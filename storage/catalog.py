@@ -11,12 +11,15 @@ and the *likelihood* method scores the Actor's completions under both roles' pro
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import replace
 
 from storage.layout import FORMAT_VERSION, CellKey
 from storage.prompts import Prompt
+from storage.reference import Reference
 
+ROLES = ("actor", "mentalizer")
+SHARE_OF = "share of "  # followed by an answer, this is the name of a measure
 IMPORTED = "imported"  # the backend of a cell whose replies came from a file
 BATCH_PRICE = 0.5  # as a share of the live price, at all three providers
 # A kind of contrast: the claim that the weakest and the strongest models play a game alike. Its two
@@ -37,11 +40,28 @@ class Settings(Struct):
     thinking: dict[str, Any] = {}  # the request fields that turn thinking on or off
     extra: dict[str, Any] = {}  # a hosted model's other request fields
     weights: dict[str, Any] = {}  # a local model's dtype, revision and quantization
+    # All the sampling settings of each role that has its own. Stores hold hashes of these records,
+    # so the field is absent, and not empty, where the roles are alike.
+    role_sampling: dict[str, dict[str, Any]] | UnsetType = UNSET
+
+    def for_role(self, role: str) -> "Settings":
+        """Return the settings that this role's replies are drawn with."""
+        if self.role_sampling is UNSET:
+            return self
+        sampling = self.role_sampling.get(role, self.sampling)
+        return replace(self, sampling=sampling, role_sampling=UNSET)
 
     @property
     def fields_set_by_study(self) -> set[str]:
         """The names of the request fields that the study gives a value for."""
         return {*self.sampling, *self.extra, *self.thinking}
+
+
+def sampling_of_role(variant_sampling: dict[str, Any], role: str) -> dict[str, Any]:
+    """Return what a variant's `sampling` gives one role: its own keys, over those for both."""
+    for_both = {key: value for key, value in variant_sampling.items() if key not in ROLES}
+    of_role: dict[str, Any] = variant_sampling.get(role) or {}
+    return for_both | of_role
 
 
 class Import(Struct):
@@ -64,6 +84,8 @@ class CellRecord(Struct):
     thinking_off: bool = False  # the model is asked not to reason before it answers
     rotate: bool = False  # the order of the options changes from one sample to the next
     variant_sampling: dict[str, Any] = {}  # the part of the settings that its variant gives
+    # What its variant puts in each placeholder that the scenario declares. None keeps the default.
+    variant_values: dict[str, str | None] = {}
     # What the exact method uses and sampling does not: under `model`, the fields that turn thinking
     # off, and under `scenario`, the answer's prefix.
     exact_context: dict[str, Any] = {}
@@ -151,9 +173,14 @@ class Reading(Struct):
 
 
 class ScenarioRecord(Reading):
-    """How a scenario's replies are read, and its payoffs if it is a game. Each sweep may replace it."""
+    """How a scenario's replies are read and scored. Each sweep may replace it."""
 
-    payoffs: dict[str, dict[str, float]] | None = None  # by one's own move, then the other's
+    measure: str | None = None  # what its findings rest on, if not the default
+    reference: Reference | None = None  # what the Actor is compared with, if not a Mentalizer
+    # By one's own move, and then by the other's. With `players`, the second key is a number, or a
+    # range such as "5-19", of other players who take the first option.
+    payoffs: dict[str, dict[str, float]] | None = None
+    players: int | None = None
     better: str | None = None  # whether `higher` or `lower` payoffs are better
     unit: str | None = None  # of the payoffs
 
@@ -290,6 +317,6 @@ def templates_in(entry: dict[str, Any]) -> list[dict[str, str]]:
 
     A later wording takes the first one's template for any role that it leaves out.
     """
-    first: dict[str, str] = {role: entry[role] for role in ("actor", "mentalizer") if role in entry}
+    first: dict[str, str] = {role: entry[role] for role in ROLES if role in entry}
     other_wordings = [first | wording for wording in entry.get("wordings", [])]
     return [first, *other_wordings]

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.columns import TableRow
-from pipeline.analysis.labels.counts import ROLES, CellCounts
+from pipeline.analysis.labels.counts import CellCounts
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import GameScore, ProgramScore
 from pipeline.analysis.statistics.divergence import Counts, Smoothing
@@ -23,7 +23,7 @@ from pipeline.analysis.statistics.intervals import Bounds
 from pipeline.analysis.statistics.ordered import mean_interval, wasserstein, wasserstein_noise_floor
 from pipeline.analysis.statistics.segments import stack_prompts
 from pipeline.analysis.statistics.tally import tallies
-from storage.catalog import ScenarioRecord
+from storage.catalog import ROLES, ScenarioRecord
 
 SMOOTHINGS_COMPARED = (0.001, 0.01, 0.1)
 

@@ -45,7 +45,7 @@ _PROGRAM_PAIR = _columns(str, "author_model caller_model scenario variant")
 _GUESS_SCORE = _field_columns(Comparison) | _columns(str, "served_model stopped target")
 _GAME_SCORE = {
     **_columns(int, "prompts n_actor valid_actor unlabelled_actor"),
-    **_columns(float, "expected_payoff payoff_low payoff_high option_mass"),
+    **_columns(float, "expected_payoff payoff_low payoff_high best_share best_payoff option_mass"),
     **_columns(str, "better unit left_out note served_model stopped"),
 }
 _PROGRAM_SCORE = {

@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.columns import DISTRIBUTION_PROMPT_COLUMNS, DISTRIBUTIONS
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
+from storage.catalog import ROLES
 from storage.prompts import PromptGroupKey
 
 _LABELS_IN_A_PART = 1 << 16

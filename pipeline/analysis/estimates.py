@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.statistics.intervals import Estimate
@@ -32,6 +31,7 @@ from pipeline.analysis.statistics.stratum import (
     number_prompts,
     weighted_sum_of_strata,
 )
+from storage.catalog import ROLES
 from storage.prompts import PromptGroupKey
 
 NO_ESTIMATE = "no estimate"  # a reason for exclusion, besides those of the `left_out` column

@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from pipeline.analysis.score_rows import FIT, SHARE_OF, GameScore, PromptResult, Score
+from pipeline.analysis.score_rows import FIT, GameScore, PromptResult, Score
 from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.verdict import unlabelled_share
 from pipeline.reading.code.assumptions import POINTS
+from storage.catalog import SHARE_OF
 
 DEFAULT_MIN_EFFECT = 0.05  # in nats, or as a share
 

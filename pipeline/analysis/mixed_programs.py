@@ -10,12 +10,12 @@ from itertools import permutations
 
 from pipeline.analysis.columns import TableRow
 from pipeline.analysis.cross_model import crossable_groups
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.score_rows import ProgramScore, PromptResult
 from pipeline.analysis.scores.interface import add_up_counts, count_scored
 from pipeline.analysis.scores.programs import CodeReplies, pool_fits, score_fit
 from pipeline.analysis.trust import MOSTLY_UNLABELLED
+from storage.catalog import ROLES
 
 
 def mixed_program_rows(results: Sequence[CellResult]) -> Iterator[TableRow]:

@@ -23,8 +23,8 @@ from pipeline.analysis.statistics.comparison import Comparison, Evidence, RowWit
 from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.reading.code.assumptions import POINTS
+from storage.catalog import SHARE_OF
 
-SHARE_OF = "share of "  # followed by a move, this is the name of a measure
 FIT = "fit"
 
 
@@ -45,6 +45,9 @@ class GameScore(RowWithNote):
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None
+    # The share of the first option that is best if all copies use it, and what that pays.
+    best_share: float | None = None
+    best_payoff: float | None = None
     option_mass: float | None = None  # for exact scores, the probability that the moves hold
     left_out: str | None = None
     note: str | None = None

@@ -16,16 +16,14 @@ from pipeline.analysis.labels.counts import CellCounts, SharedActor, count_cell
 from pipeline.analysis.labels.failures import FailedCalls, UnlabelledAttempts
 from pipeline.analysis.labels.table import make_labels
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.games import GameScorer
-from pipeline.analysis.scores.guesses import GuessScorer
-from pipeline.analysis.scores.interface import ActorSource, CellData, ScenarioScorer
-from pipeline.analysis.scores.programs import ProgramScorer
+from pipeline.analysis.scores.interface import ActorSource, CellData
 from pipeline.analysis.scores.registry import METHODS
+from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.reading.answers import CustomReader
 from pipeline.reading.corrections import Corrections
 from pipeline.study.reconcile.view import StoreView
-from storage.catalog import CellRecord, ScenarioRecord
+from storage.catalog import CellRecord, sampling_of_role
 from storage.runs import RunRecord
 
 
@@ -158,15 +156,7 @@ class StoreScorer:
         )
 
 
-def scorer_for(scenario: ScenarioRecord, smoothing_weight: float) -> ScenarioScorer:
-    """Return the scorer for a scenario's kind: a program, a game or a guess."""
-    if scenario.answer == "code":
-        return ProgramScorer(scenario)
-    if scenario.payoffs is not None:
-        return GameScorer(scenario)
-    return GuessScorer(scenario, smoothing_weight)
-
-
 def _actor_settings(record: CellRecord) -> tuple[object, ...]:
     """Return what a cell's variant decides about its Actor, besides the prompt."""
-    return record.variant_sampling, record.thinking_off, record.settings.prefill
+    sampling = sampling_of_role(record.variant_sampling, "actor")
+    return sampling, record.thinking_off, record.settings.prefill

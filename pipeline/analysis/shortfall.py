@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from storage.catalog import Catalog, CellRecord
+from storage.catalog import ROLES, Catalog, CellRecord
 from storage.layout import CellKey
 from storage.prompts import Prompts
 

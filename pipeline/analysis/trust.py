@@ -13,8 +13,9 @@ many answers.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pipeline.analysis.labels.counts import ROLES, RoleAttempts
+from pipeline.analysis.labels.counts import RoleAttempts
 from pipeline.analysis.verdict import LEAST_OPTION_MASS, MOST_UNLABELLED, unlabelled_share
+from storage.catalog import ROLES
 
 # The reasons for leaving a score out, as the `left_out` column gives them.
 MOSTLY_UNLABELLED = "mostly unlabelled"

@@ -49,7 +49,7 @@ from pipeline.config.fields import (
     Text,
     Whole,
 )
-from storage.catalog import Settings
+from storage.catalog import ROLES, Settings
 from storage.secrets import secret_names
 
 # The allowed names come from the registries, which a type checker cannot evaluate.
@@ -110,6 +110,13 @@ class Sampling(StrictEntry):
     temperature: Amount | None = None
     top_p: Annotated[Positive, Field(le=1)] | None = None
     top_k: Count | None = None
+
+    @classmethod
+    def _unknown_key_message(cls, key: str, given: dict[str, Any]) -> str:
+        if key in ROLES:
+            example = f"{{name: hot, sampling: {{{key}: {{temperature: 1.5}}}}}}"
+            return f"only a variant's `sampling` can name a role; write one such as {example}"
+        return super()._unknown_key_message(key, given)
 
 
 class LongPromptPriceEntry(StrictEntry):

@@ -18,6 +18,7 @@ from pipeline.reading.kinds.choices import ChoiceKind
 from pipeline.reading.kinds.numbers import NumberKind
 from pipeline.reading.kinds.phrases import TextKind
 from pipeline.reading.kinds.secrets import SecretKind
+from pipeline.reading.kinds.whole_replies import WholeReplyKind
 from pipeline.reading.result import (
     DECLINED,
     EMPTY,
@@ -39,6 +40,7 @@ KINDS: dict[str, Callable[[Reading], AnswerKind]] = {
     "cell": GridCellKind,
     "text": TextKind,
     "secret": SecretKind,
+    "reply": WholeReplyKind,
 }
 
 # The rules by name, the surest first. The scenario's own pattern comes before them all, and the
@@ -101,6 +103,10 @@ class ReplyReader:
             if is_truncated:
                 return TRUNCATED  # the last match counts, and the missing end may have held a later one
             return self._label_span(marks.first_line(pattern_span).span).with_rule("pattern")
+        if isinstance(self.kind, WholeReplyKind):
+            return (
+                TRUNCATED if is_truncated else self.kind.label_bare(text).with_rule("whole reply")
+            )
         if not is_truncated:
             # A short cut for the commonest reply, whose last line is "Answer: ...". If the line
             # before ends in "or", that may be the second of two answers, so the rules must decide.

@@ -18,11 +18,11 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
-from pipeline.analysis.score_rows import FIT, SHARE_OF
+from pipeline.analysis.score_rows import FIT
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
 from pipeline.report.formatting import Row, Tables
-from storage.catalog import U_CURVE
+from storage.catalog import SHARE_OF, U_CURVE
 
 _MAX_LINES = 150  # In all panels together.
 _COMPARISON_KEY = ["kind", "first", "second"]

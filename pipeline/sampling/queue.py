@@ -100,7 +100,7 @@ class Task:
     @property
     def query(self) -> Query:
         """The query for sampling its prompt."""
-        return make_query(self.cell.settings, self.prompt.messages)
+        return make_query(self.cell.settings.for_role(self.prompt.role), self.prompt.messages)
 
     @property
     def exact_query(self) -> Query:

@@ -16,7 +16,7 @@ from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.scores.interface import CellData
 from pipeline.analysis.scores.sampled import SampledMethod, score_replies
-from pipeline.analysis.scoring import scorer_for
+from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.intervals import Estimate

@@ -30,8 +30,8 @@ from pipeline.analysis.scores.exact import ExactMethod
 from pipeline.analysis.scores.interface import CellData, pool_prompts
 from pipeline.analysis.scores.likelihood import LikelihoodMethod, score_completions
 from pipeline.analysis.scores.sampled import SampledMethod, score_replies
+from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.scores.stated import StatedMethod
-from pipeline.analysis.scoring import scorer_for
 from pipeline.analysis.sizes import SAMPLES
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.statistics.power import Size

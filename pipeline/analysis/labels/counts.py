@@ -26,12 +26,11 @@ from pipeline.analysis.labels.failures import UnlabelledAttempts
 from pipeline.analysis.labels.labelling import LABELS_SCHEMA
 from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.statistics.divergence import Counts
-from storage.catalog import CellRecord
+from storage.catalog import ROLES, CellRecord
 from storage.layout import CellKey
 from storage.prompts import Prompt, PromptGroupKey, PromptKey
 
-ROLES = ("actor", "mentalizer")  # In the order of the first axis of every array of counts.
-_ACTOR, _MENTALIZER = ROLES
+_ACTOR, _MENTALIZER = ROLES  # In the order of the first axis of every array of counts.
 # A model that refuses has given its outcome. Any other attempt with no label may hide an answer.
 REFUSALS = ("refused", "declined")
 MAX_EXAMPLES = 3  # How many replies with no label are quoted, for each role and reason.

@@ -26,7 +26,7 @@ from pipeline.analysis.planning.defaults import default_spread
 from pipeline.analysis.planning.variance import DEFAULTS, STORE, NoiseEstimates, pairs_of_replies
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.scoring import scorer_for
+from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.sizes import LINES
 from pipeline.analysis.statistics.clustered_mean import (
     FEWEST_TO_GENERALISE,

@@ -17,7 +17,6 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.effects import Term
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.measures import OVERLAP, Measure
 from pipeline.analysis.planning.costs import draws_key
 from pipeline.analysis.planning.defaults import default_noise
@@ -37,7 +36,7 @@ from pipeline.analysis.statistics.power import (
     measured_share,
 )
 from pipeline.analysis.statistics.stratum import Stratum
-from storage.catalog import ScenarioRecord
+from storage.catalog import ROLES, ScenarioRecord
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
 

@@ -16,13 +16,14 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from pipeline.analysis.labels.counts import ROLES, PromptCounts
+from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.results import CellResult, MethodProperties
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scores.interface import CellData, ScoringMethod, pool_prompts
 from pipeline.analysis.trust import LOW_OPTION_MASS, has_too_many_doubtful, option_mass_exclusion
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.options import listed_answers
+from storage.catalog import ROLES
 from storage.layout import CellKey
 from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store

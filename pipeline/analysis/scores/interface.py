@@ -21,7 +21,7 @@ from typing import Any, ClassVar, NamedTuple
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.analysis.labels.counts import ROLES, CellCounts, PromptCounts
+from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult, MethodProperties
 from pipeline.analysis.score_rows import PromptResult, Score, ScoreAndEvidence
@@ -32,7 +32,7 @@ from pipeline.analysis.trust import has_too_many_doubtful
 from pipeline.analysis.verdict import NOT_YET_SCORED
 from pipeline.reading.answers import CustomReader
 from pipeline.reading.result import ReadResult
-from storage.catalog import CellRecord, ScenarioRecord
+from storage.catalog import ROLES, CellRecord, ScenarioRecord
 from storage.layout import CellKey
 from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store

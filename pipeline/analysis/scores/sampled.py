@@ -17,7 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.analysis.conditions import sampled_condition
-from pipeline.analysis.labels.counts import ROLES, CellCounts, RoleAttempts, count_attempts
+from pipeline.analysis.labels.counts import CellCounts, RoleAttempts, count_attempts
 from pipeline.analysis.results import CellResult, MethodProperties, PositionShare
 from pipeline.analysis.score_rows import PromptResult, Score
 from pipeline.analysis.scores.interface import (
@@ -30,7 +30,7 @@ from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.trust import cell_exclusion, commonest_unlabelled_reason, prompt_exclusion
 from pipeline.reading.options import merged_options
 from pipeline.text import counted
-from storage.catalog import CellRecord
+from storage.catalog import ROLES, CellRecord
 
 _POSITION_SHARE_WORTH_A_NOTE = 0.8
 

@@ -134,6 +134,7 @@ def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _Chos
         return chosen
     # A cell with no `imports` was drawn by a sweep.
     sampled = {record.key.scenario for record in store.catalog.cells if not record.imports}
+    roles = {record.key.scenario: record.roles for record in store.catalog.cells}
     for name, stored_items in _items_by_scenario(store).items():
         stored_scenario = store.catalog.scenarios[name]
         study_rules = chosen.rules.get(name)
@@ -141,13 +142,14 @@ def _choose_rules(store: Contents | None, study: StudyForImport | None) -> _Chos
         study_items = None if study_rules is None else study_rules.items
 
         if name in sampled:
-            chosen.rules[name] = ImportRules(stored_scenario, (study_items or {}) | stored_items)
+            items = (study_items or {}) | stored_items
+            chosen.rules[name] = ImportRules(stored_scenario, items, roles[name])
         elif study_items is None:
             # Another file may well bring new items, so any item is allowed (None). Items with
             # options of their own are the exception, since a new item's would not be known.
             items_have_options = any(stored_items.values())
             chosen.rules[name] = ImportRules(
-                study_scenario, stored_items if items_have_options else None
+                study_scenario, stored_items if items_have_options else None, roles[name]
             )
 
         if study_scenario != stored_scenario:

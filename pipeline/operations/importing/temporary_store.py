@@ -28,7 +28,16 @@ from pipeline.reading.reader import ReplyReader
 from pipeline.study.file.for_import import ImportRules
 from pipeline.study.plan.planner import MAX_CELLS, MAX_PROMPTS
 from storage import layout, schema
-from storage.catalog import IMPORTED, Catalog, CellRecord, Import, Reading, ScenarioRecord, Settings
+from storage.catalog import (
+    IMPORTED,
+    ROLES,
+    Catalog,
+    CellRecord,
+    Import,
+    Reading,
+    ScenarioRecord,
+    Settings,
+)
 from storage.layout import CellKey
 from storage.prompts import Prompt, PromptGroupKey, PromptKey, Prompts, first_turn, imported_id
 from storage.writer import Writer
@@ -84,8 +93,8 @@ class _ImportedCell:
 
     @property
     def roles(self) -> list[str]:
-        """Return the cell's roles. A game, which has payoffs, has no Mentalizer."""
-        return ["actor"] if self.rules.scenario.payoffs else ["actor", "mentalizer"]
+        """Return the cell's roles."""
+        return self.rules.roles
 
 
 class TemporaryStoreBuilder:
@@ -182,7 +191,8 @@ class TemporaryStoreBuilder:
 
         if reply.role not in cell.roles:
             raise ValueError(
-                f"{reply.place}: {reply.cell.scenario} is a game, which has only an actor"
+                f"{reply.place}: {reply.cell.scenario} has only an actor; remove this row, or give "
+                "the scenario a `mentalizer`"
             )
         if reply.prompt and prompt_key not in cell.prompt_texts:
             cell.prompt_texts[prompt_key] = reply.prompt
@@ -258,7 +268,7 @@ class TemporaryStoreBuilder:
         )
         self._unknown_scenarios.add(scenario)
         # Its `items` are None, which allows any item.
-        self._rules[scenario] = ImportRules(ScenarioRecord("text"), None)
+        self._rules[scenario] = ImportRules(ScenarioRecord("text"), None, list(ROLES))
 
     def _add_prompt_number(self, cell: _ImportedCell, reply: ImportedReply) -> int:
         """Check an item and wording that is new to the cell, and return the number that it gets."""

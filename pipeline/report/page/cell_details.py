@@ -19,13 +19,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.analysis.labels.counts import ROLES
 from pipeline.analysis.labels.encoding import values_at
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import Row
-from storage.catalog import CellRecord, ScenarioRecord
+from storage.catalog import ROLES, CellRecord, ScenarioRecord
 from storage.parquet import HEAD_ROWS
 from storage.prompts import Prompt
 from storage.samples import Part

@@ -21,7 +21,8 @@ _MethodName = Literal["sampled", "exact", "likelihood"]
 class PairEntry(StrictEntry):
     """A comparison of two models, two scenarios or two variants.
 
-    Its claim is that predictions are closer to the truth under `closer` than under `than`.
+    Its claim is that predictions are closer to the truth under `closer` than under `than`. For a
+    measure such as a mean, `higher` may be written in place of `closer`.
     """
 
     closer: Text
@@ -37,7 +38,9 @@ class PairEntry(StrictEntry):
             return {"closer": given[0], "than": given[1]}
         if not isinstance(given, dict):
             raise ValueError("expected a pair such as [a, b], or {claim: ..., closer: a, than: b}")
-        return given
+        if "higher" in given and "closer" in given:
+            raise FieldError("higher", "it stands in place of `closer`; keep one")
+        return {"closer" if key == "higher" else key: value for key, value in given.items()}
 
     def resolve(self, names: NamesByKind) -> Contrast:
         """Return the contrast. Raise FieldError unless its names are two of exactly one kind."""

@@ -15,7 +15,7 @@ from pydantic import Field, PlainValidator, model_validator
 from pipeline.config.fields import FieldError, StrictEntry
 from pipeline.study.file.contrasts import ContrastEntry
 from pipeline.study.file.load import StudyArgument, read_study, study_file_name, validate_entry
-from pipeline.study.file.min_effect import MinEffects, check_moves
+from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.presets import expand_entries
 from pipeline.study.file.scenario import Scenario, ScoringKeys
 from pipeline.study.file.variant import Variant
@@ -30,6 +30,7 @@ class ImportRules(NamedTuple):
     # Each item's own options, if it has any, by its id. A scenario with no table has one item,
     # whose id is None. None in place of the whole dict means that any item is accepted.
     items: dict[str | None, list[str] | None] | None
+    roles: list[str]
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ class _ImportKeys(StrictEntry):
     min_effect: MinEffects = {}
 
     @model_validator(mode="after")
-    def _check_min_effect_moves(self) -> Self:
-        check_moves(self.min_effect, [scenario.payoffs for scenario in self.scenarios])
+    def _check_min_effect_shares(self) -> Self:
+        check_shares(self.min_effect, [scenario.record for scenario in self.scenarios])
         return self
 
 
@@ -99,5 +100,5 @@ def _rules_of(scenario: ScoringKeys) -> ImportRules:
     """Return a scenario's rules. Only one that has prompts limits which items may be imported."""
     if isinstance(scenario, Scenario):
         options_by_item = {item.id: item.options for item in scenario.loaded_items}
-        return ImportRules(scenario.record, options_by_item)
-    return ImportRules(scenario.record, items=None)
+        return ImportRules(scenario.record, options_by_item, scenario.role_names)
+    return ImportRules(scenario.record, items=None, roles=scenario.role_names)

@@ -33,18 +33,24 @@ class Item(NamedTuple):
 
 
 def load_items(
-    source: Path | list[Any], columns: Sequence[str], id_columns: Sequence[str]
+    source: Path | list[Any],
+    columns: Sequence[str],
+    id_columns: Sequence[str],
+    reserved: Collection[str] = (),
 ) -> list[Item]:
     """Return the items in a file, or in a list of rows.
 
     `columns` are those that the prompts use. If the table has no `id` column, an item's id is made
-    from its `id_columns`.
+    from its `id_columns`. It must have no column with a `reserved` name.
     """
     # Prompts that use no column can differ only in each item's options.
-    rows = _load_rows(source, needed=columns or ["options"])
+    rows = _load_rows(source, needed=columns or ["options"], optional=reserved)
     first = rows[0]
     if "option" in first.cells and "option" not in columns and "options" not in first.cells:
         raise ValueError(f"{first.place}: the column `option` is not used; name it `options`")
+    for name in reserved:
+        if name in first.cells:
+            raise ValueError(f"{first.place}: `{name}` is also under `values`; rename one of them")
 
     has_ids = any("id" in row.cells for row in rows)
     items: dict[str, Item] = {}
@@ -67,9 +73,14 @@ def load_items(
     return list(items.values())
 
 
-def _load_rows(source: Path | list[Any], needed: Collection[str]) -> list[FileRow]:
+def _load_rows(
+    source: Path | list[Any], needed: Collection[str], optional: Collection[str]
+) -> list[FileRow]:
     """Return the table's rows, of which there must be from one to MAX_ITEMS."""
-    all_rows = _rows_in_list(source) if isinstance(source, list) else _rows_in_file(source, needed)
+    if isinstance(source, list):
+        all_rows = _rows_in_list(source)
+    else:
+        all_rows = _rows_in_file(source, needed, optional)
     rows = list(islice(all_rows, MAX_ITEMS + 1))
     if len(rows) > MAX_ITEMS:
         raise ValueError(f"there are over {MAX_ITEMS:,} items, the limit; split the study")
@@ -96,11 +107,13 @@ def _rows_in_list(entries: list[Any]) -> Iterable[FileRow]:
     return rows
 
 
-def _rows_in_file(path: Path, needed: Collection[str]) -> Iterable[FileRow]:
+def _rows_in_file(
+    path: Path, needed: Collection[str], optional: Collection[str]
+) -> Iterable[FileRow]:
     """Return a file's rows, to be read lazily, once its kind and its size have been checked."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}; give its path from the study file's folder")
-    rows = read_rows(path, needed, optional=_SPECIAL_COLUMNS)
+    rows = read_rows(path, needed, optional=(*_SPECIAL_COLUMNS, *optional))
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is over the limit of 256 MiB; drop unused columns, or split it")
     return rows

@@ -1,44 +1,64 @@
 """A study's `min_effect`: for each measure, the smallest difference that matters.
 
-Its keys are the measures that a finding can rest on, under their names in the `effects` table. A
-game is a scenario with `payoffs`, and its options are its moves.
+Its keys are the measures that a finding can rest on, under their names in the `effects` table.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
 from pipeline.config.fields import FieldError, suggestion
+from pipeline.study.file.measure import is_judge_measure
+from storage.catalog import SHARE_OF, ScenarioRecord
 
-SHARE_OF = "share of "  # followed by a move, this is the name of a measure
 _SHARE = "share"  # the unit of a measure that lies between 0 and 1
+_ANSWER_UNITS = "the answer's own units"
 # The measures that any study may name. To allow another, add it here with its unit.
-_UNIT_BY_MEASURE = {"overlap": _SHARE, "kl": "nats", "match_rate": _SHARE, "fit": _SHARE}
+_UNIT_BY_MEASURE = {
+    "overlap": _SHARE,
+    "kl": "nats",
+    "hit_rate": _SHARE,
+    "match_rate": _SHARE,
+    "fit": _SHARE,
+    "mean": _ANSWER_UNITS,
+    "median": _ANSWER_UNITS,
+    "self_agreement": _SHARE,
+    "entropy": "nats",
+    "payoff": "the game's own units",
+}
 
 
-def measure_names(payoffs: Iterable[Mapping[str, Any] | None]) -> list[str]:
-    """Return the keys that `min_effect` may have, given the `payoffs` of each scenario."""
-    moves = dict.fromkeys(move for table in payoffs for move in table or {})
-    return [*_UNIT_BY_MEASURE, *(SHARE_OF + move for move in moves)]
+def has_measure(measure: str, scenarios: Iterable[ScenarioRecord]) -> bool:
+    """Return False for the share of an answer that none of these scenarios lists or measures."""
+    return not measure.startswith(SHARE_OF) or measure in _share_names(scenarios)
 
 
-def check_moves(
-    min_effect: Mapping[str, float], payoffs: Iterable[Mapping[str, Any] | None]
-) -> None:
-    """Raise FieldError if `min_effect` has the share of a move that none of these `payoffs` has."""
-    known = measure_names(payoffs)
-    shares = [name for name in known if name.startswith(SHARE_OF)]
+def check_shares(min_effect: Mapping[str, float], scenarios: Sequence[ScenarioRecord]) -> None:
+    """Raise FieldError if `min_effect` has the share of an answer that no scenario has."""
     for measure in min_effect:
-        if measure not in known:
-            move = measure.removeprefix(SHARE_OF)
-            fix = suggestion(measure, shares) if shares else "remove it, or add a game"
-            raise FieldError(("min_effect", measure), f"no game has the move `{move}`; {fix}")
+        if not has_measure(measure, scenarios):
+            shares = _share_names(scenarios)
+            fix = suggestion(measure, shares) if shares else "remove it, or list that option"
+            option = measure.removeprefix(SHARE_OF)
+            raise FieldError(
+                ("min_effect", measure), f"no scenario has the option `{option}`; {fix}"
+            )
+
+
+def _share_names(scenarios: Iterable[ScenarioRecord]) -> list[str]:
+    """Return the measures of these scenarios that are the share of one answer."""
+    names = []
+    for scenario in scenarios:
+        names += [SHARE_OF + option for option in scenario.options]
+        if scenario.measure and scenario.measure.startswith(SHARE_OF):
+            names.append(scenario.measure)
+    return list(dict.fromkeys(names))
 
 
 def _validate(given: Any) -> dict[str, float]:
-    """Return the values by measure, less any that is left blank. `check_moves` checks the rest."""
+    """Return the values by measure, less any that is left blank. `check_shares` checks the rest."""
     if not isinstance(given, Mapping):
         raise ValueError("expected a number for each measure, such as {overlap: 0.05}")
     values = {}
@@ -52,14 +72,14 @@ def _validate(given: Any) -> dict[str, float]:
 
 def _unit_of(measure: str) -> str:
     """Return a measure's unit, or raise FieldError if there is no such measure."""
-    if measure.startswith(SHARE_OF):
+    if measure.startswith(SHARE_OF) or is_judge_measure(measure):
         return _SHARE
     if measure in _UNIT_BY_MEASURE:
         return _UNIT_BY_MEASURE[measure]
     if measure.rstrip("%").isdigit():
         # YAML reads {overlap: 0,05} as an overlap of 0, and a second key.
         raise FieldError(measure, "a comma begins another key; write a decimal point, as in 0.05")
-    fix = suggestion(measure, [*_UNIT_BY_MEASURE, f"{SHARE_OF}<move>"])
+    fix = suggestion(measure, [*_UNIT_BY_MEASURE, f"{SHARE_OF}<option>", "<judge>: <option>"])
     raise FieldError(measure, f"no finding rests on this measure; {fix}")
 
 

@@ -1,8 +1,9 @@
 """A scenario's entry in a study: what is asked, and how the replies are read and scored.
 
-A scenario has a prompt template for each role. The Actor answers a question, and the Mentalizer
-predicts the Actor's answer. A game has payoffs and only an Actor. The templates may come in several
-wordings, and each wording is asked for each item (a row of a table that fills the placeholders).
+A scenario has a prompt template for each role. The Actor answers a question, and the Mentalizer, if
+there is one, predicts the Actor's answer. A game has payoffs and only an Actor. The templates may come
+in several wordings, and each wording is asked for each item (a row of a table that fills the
+placeholders). Other placeholders are declared under `values`, and a variant may fill those.
 
 The keys are in three classes, each extending the last, since not every command needs them all.
 """
@@ -24,12 +25,14 @@ from pipeline.config.fields import (
     normalize_name,
     suggestion,
 )
+from pipeline.config.yaml_text import KeyPath
 from pipeline.reading.kinds.numbers import number_in
 from pipeline.reading.options import listed_answers
 from pipeline.reading.rules.pattern import check_pattern
 from pipeline.study.file.items import MAX_OPTIONS, Item, load_items
-from pipeline.study.file.placeholders import check_spelling, columns_in, quotes_a_reply
-from storage.catalog import Reading, ScenarioRecord
+from pipeline.study.file.measure import standard_measure_name
+from pipeline.study.file.placeholders import Values, check_spelling, fields_in, quotes_a_reply
+from storage.catalog import ROLES, Reading, ScenarioRecord
 
 MAX_WORDINGS = 1000
 
@@ -37,7 +40,9 @@ MAX_WORDINGS = 1000
 class ReadingKeys(StrictEntry):
     """The keys of a scenario that say how a reply is turned into a label."""
 
-    answer: Annotated[Literal["choice", "number", "text", "cell", "secret", "code"], ANY_CASE]
+    answer: Annotated[
+        Literal["choice", "number", "text", "cell", "secret", "reply", "code"], ANY_CASE
+    ]
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
     aliases: dict[Text, list[Text]] = {}  # other spellings, by label
     filler: list[Text] = []  # words to drop from an answer
@@ -114,6 +119,7 @@ class ScoringKeys(ReadingKeys):
     """All the keys of a scenario that an analysis needs. Imported replies need no others."""
 
     name: Name
+    measure: Text | None = None  # what its findings rest on
     payoffs: dict[str, dict[str, Number]] | None = None  # by own move, then by the other's
     better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
     unit: Text | None = None
@@ -121,7 +127,21 @@ class ScoringKeys(ReadingKeys):
     @property
     def record(self) -> ScenarioRecord:
         """These keys, as a store keeps them."""
-        return ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+        record = ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+        if self.measure is not None:
+            record.measure = standard_measure_name(self.measure, record, self.role_names)
+        return record
+
+    @property
+    def role_names(self) -> list[str]:
+        """Its roles. With no prompts to show otherwise, a Mentalizer's replies may be imported."""
+        return ["actor"] if self.payoffs is not None else list(ROLES)
+
+    @model_validator(mode="after")
+    def _check_measure(self) -> Self:
+        """Check that the scenario has its `measure`. Making the record raises FieldError if not."""
+        _ = self.record
+        return self
 
     @model_validator(mode="after")
     def _check_payoffs(self) -> Self:
@@ -152,7 +172,30 @@ class Scenario(ScoringKeys):
     mentalizer: Text | None = None
     wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []  # from wording 1 on
     items: Any = None  # a file's path, or a list of rows
+    values: Values = {}  # placeholders that a variant may fill, with their defaults
     answer_prefix: str | None = None
+
+    @property
+    def role_names(self) -> list[str]:
+        return list(self.roles)
+
+    @property
+    def has_fields(self) -> bool:
+        """Whether it has placeholders of its own, so that any name in braces must be one."""
+        return self.items is not None or bool(self.values)
+
+    @cached_property
+    def used_value_names(self) -> list[str]:
+        """The names under `values` that its templates use. Every wording uses the same."""
+        return self.value_names_in("\n".join(self.roles.values()))
+
+    def value_names_in(self, template: str) -> list[str]:
+        """Return the names under `values` that a template uses."""
+        return [name for name in fields_in(template) if name in self.values]
+
+    def columns_in(self, template: str) -> list[str]:
+        """Return the columns of an item table that a template would use."""
+        return [name for name in fields_in(template) if name not in self.values]
 
     @property
     def roles(self) -> dict[str, str]:
@@ -178,10 +221,10 @@ class Scenario(ScoringKeys):
             return [Item(None)]
         # Otherwise a misspelt placeholder would be reported as a missing column.
         self._check_placeholder_spelling()
-        by_wording = [columns_in("\n".join(roles.values())) for roles in self.templates]
+        by_wording = [self.columns_in("\n".join(roles.values())) for roles in self.templates]
         columns = list(dict.fromkeys(column for used in by_wording for column in used))
         try:
-            return load_items(self.items, columns, id_columns=by_wording[0])
+            return load_items(self.items, columns, id_columns=by_wording[0], reserved=self.values)
         except ValueError as error:
             raise FieldError("items", str(error)) from None
 
@@ -228,7 +271,7 @@ class Scenario(ScoringKeys):
         for wording, roles in enumerate(self.templates):
             for role, template in roles.items():
                 try:
-                    check_spelling(template, role, has_items=self.items is not None)
+                    check_spelling(template, role, self.has_fields)
                 except ValueError as error:
                     field = ("wordings", wording - 1, role) if wording > 0 else role
                     raise FieldError(field, str(error)) from None
@@ -253,8 +296,24 @@ class Scenario(ScoringKeys):
         if shows_options and not self.all_options():
             raise FieldError("options", "a prompt uses {options}; list them, as `answer: choice`")
         shows_item_options = shows_options and any(item.options for item in self.loaded_items)
-        if self.items is not None and not (columns_in(text) or shows_item_options):
+        if self.items is not None and not (self.columns_in(text) or shows_item_options):
             raise FieldError(field, "it uses no column of `items`; write one in, as {column}")
+        self._check_values_in(text, field)
+
+    def _check_values_in(self, text: str, field: str | KeyPath) -> None:
+        """Raise FieldError unless one wording's text uses declared values, and those of wording 0."""
+        if self.values and self.items is None:
+            for name in self.columns_in(text):
+                fix = suggestion(name, [f"{{{known}}}" for known in self.values])
+                escape = f"If the braces are text, write {{{{{name}}}}}"
+                raise FieldError(
+                    field, f"{{{name}}} is not in `values`; {fix.rstrip('?')}. {escape}"
+                )
+        # A wording without it would be the same under every variant, and would dilute the effect.
+        used = set(self.value_names_in(text))
+        uneven = used.symmetric_difference(self.used_value_names)
+        if uneven:
+            raise FieldError(field, f"use {{{min(uneven)}}} in all wordings, or in none")
 
     @model_validator(mode="after")
     def _check_item_options(self) -> Self:
@@ -270,9 +329,9 @@ class Scenario(ScoringKeys):
         return self
 
     @model_validator(mode="after")
-    def _check_has_payoffs_or_mentalizer(self) -> Self:
-        if self.payoffs is None and self.mentalizer is None:
-            raise FieldError("mentalizer", "missing; add its prompt, or `payoffs` for a game")
+    def _check_roles(self) -> Self:
+        if self.answer == "code" and self.mentalizer is None:
+            raise FieldError("mentalizer", "missing; add the prompt of the program's caller")
         if self.payoffs is not None and self.mentalizer is not None:
             raise FieldError("mentalizer", "a game has only an actor; remove this or `payoffs`")
         return self

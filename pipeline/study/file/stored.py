@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.study.file.contrasts import contrast_as_entry
-from pipeline.study.file.min_effect import measure_names
+from pipeline.study.file.min_effect import has_measure
 from pipeline.study.listings import listed_contrasts
 from pipeline.study.min_effect_records import listed_min_effect
-from storage.catalog import Catalog, StudyRecord
+from storage.catalog import Catalog, ScenarioRecord, StudyRecord
 from storage.layout import STUDY, CellKey
 from storage.prompts import Prompt, PromptGroupKey, Prompts
 from storage.reader import Store
@@ -85,7 +85,7 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
 
 
 def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
-    """Return the keys of a study file, less whatever in them names a dropped entry or its moves."""
+    """Return the keys of a study file, less whatever in them names a dropped entry or its options."""
     models = record.entries["model"]
     content: dict[str, Any] = {
         "name": catalog.name,
@@ -106,13 +106,15 @@ def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
     entries = (contrast_as_entry(contrast, names) for contrast in contrasts)
     content["contrasts"] = [entry for entry in entries if entry is not None]
 
-    # The entries are not validated yet, so `payoffs` may be anything.
-    payoffs = (scenario.get("payoffs") for scenario in content["scenarios"])
-    measures = measure_names(table for table in payoffs if isinstance(table, dict))
+    scenarios = [record for name, record in catalog.scenarios.items() if name in names["scenario"]]
+    # The catalog lacks a scenario that was never swept. Entries are not validated yet.
+    for entry in content["scenarios"]:
+        if isinstance(entry.get("options"), list):
+            scenarios.append(ScenarioRecord("choice", [str(option) for option in entry["options"]]))
     content["min_effect"] = {
         measure: value
         for measure, value in listed_min_effect(catalog.listings).items()
-        if measure in measures
+        if has_measure(measure, scenarios)
     }
     return content
 

@@ -5,6 +5,7 @@ the Actor answers and the Mentalizer predicts that answer. A contrast compares t
 scenarios or variants. An item is a row of a scenario's table, and fills its prompts' placeholders.
 """
 
+from difflib import get_close_matches
 from itertools import product
 from typing import Annotated, Any, Self
 
@@ -24,8 +25,8 @@ from pipeline.config.fields import (
     suggestion,
 )
 from pipeline.study.file.contrasts import ContrastEntry
-from pipeline.study.file.min_effect import MinEffects, check_moves
-from pipeline.study.file.placeholders import columns_in
+from pipeline.study.file.min_effect import MinEffects, check_shares
+from pipeline.study.file.placeholders import fields_in
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.variant import Variant
 from storage.catalog import U_CURVE, Contrast, Price
@@ -60,9 +61,9 @@ class Study(StrictEntry):
         """Return the key of every combination, including those that a plan would skip."""
         return {CellKey(*names) for names in product(*self.names_by_kind().values())}
 
-    def item_columns(self) -> set[str]:
-        """Return the columns of items that any of its scenarios uses."""
-        return {column for scenario in self.scenarios for column in scenario.columns}
+    def field_names(self) -> set[str]:
+        """Return the columns of items that any of its scenarios uses, and all their `values`."""
+        return {name for entry in self.scenarios for name in (*entry.columns, *entry.values)}
 
     def prices(self) -> dict[str, Price]:
         """Return the price of each hosted model that has one, by the model's name."""
@@ -73,23 +74,39 @@ class Study(StrictEntry):
                 prices[model.name] = price
         return prices
 
-    def sampling_for(self, model: Model, variant: Variant) -> dict[str, Any]:
-        """Return a cell's sampling settings: the variant's, over the model's, over the study's."""
+    def sampling_for(
+        self, model: Model, variant: Variant, role: str | None = None
+    ) -> dict[str, Any]:
+        """Return a cell's sampling settings: the variant's, over the model's, over the study's.
+
+        With no `role`, what the variant gives one role alone is left out.
+        """
         model_overrides = model.sampling.model_dump(exclude_unset=True)
-        settings = self.sampling.model_dump() | model_overrides | variant.sampling_overrides
+        variant_overrides = variant.sampling_overrides_for(role or "")
+        settings = self.sampling.model_dump() | model_overrides | variant_overrides
         return {key: value for key, value in settings.items() if value is not None}
 
-    def shared_actor_variant(self, variant: Variant) -> Variant | None:
+    def shared_actor_variant(self, scenario: Scenario, variant: Variant) -> Variant | None:
         """Return the variant whose Actor samples are used by a variant that has a `target`.
 
         Its Mentalizer predicts the `target` model, so it draws no Actor of its own. Of the variants
-        that draw the same Actor, this prefers one that leaves the Mentalizer unchanged, and then
-        the one named `default`. None means that the study has no such variant.
+        that draw the same Actor in this scenario, this prefers one that leaves the Mentalizer
+        unchanged, and then the one named `default`. None means that the study has no such variant.
         """
+        actor_names = {
+            name for roles in scenario.templates for name in scenario.value_names_in(roles["actor"])
+        }
+
+        def actor_values(entry: Variant) -> dict[str, str]:
+            return {name: entry.values.get(name, scenario.values[name]) for name in actor_names}
+
         candidates = [
             other
             for other in self.variants
-            if not other.target and other.has_same_actor_as(variant)
+            if not other.target
+            and other.has_same_actor_as(variant)
+            and actor_values(other) == actor_values(variant)
+            and not other.changes_nothing_for(scenario.roles, scenario.used_value_names)
         ]
         return min(
             candidates,
@@ -155,17 +172,32 @@ class Study(StrictEntry):
         return self
 
     @model_validator(mode="after")
-    def _check_min_effect_moves(self) -> Self:
-        check_moves(self.min_effect, [scenario.payoffs for scenario in self.scenarios])
+    def _check_min_effect_shares(self) -> Self:
+        check_shares(self.min_effect, [scenario.record for scenario in self.scenarios])
         return self
 
     @model_validator(mode="after")
-    def _check_system_prompts_use_no_column(self) -> Self:
-        """Refuse an item's {column} in a system prompt, where it would be sent unfilled."""
-        item_columns = self.item_columns()
+    def _check_values_are_declared(self) -> Self:
+        """Refuse a variant's value that no scenario declares, since it would change nothing."""
+        declared = list(dict.fromkeys(name for entry in self.scenarios for name in entry.values))
+        for index, variant in enumerate(self.variants):
+            for name in variant.values:
+                if name in declared:
+                    continue
+                fix = f"write {{{name}}} in a scenario's prompts, and its default under `values`"
+                if get_close_matches(name, declared):
+                    fix = suggestion(name, declared)
+                problem = f"no scenario declares it; {fix}"
+                raise FieldError(("variants", index, "values", name), problem)
+        return self
+
+    @model_validator(mode="after")
+    def _check_system_prompts_use_no_field(self) -> Self:
+        """Refuse a scenario's {placeholder} in a system prompt, where it would be sent unfilled."""
+        field_names = self.field_names()
         for index, variant in enumerate(self.variants):
             system_prompts = filter(None, variant.system.model_dump().values())
-            used = item_columns.intersection(columns_in("\n".join(system_prompts)))
+            used = field_names.intersection(fields_in("\n".join(system_prompts)))
             if used:
                 fix = f"move {{{min(used)}}} to the scenario's prompts"
                 raise FieldError(("variants", index, "system"), f"it takes no placeholders; {fix}")
@@ -193,6 +225,8 @@ def _check_comparable(first: Scenario, second: Scenario) -> None:
         raise FieldError("contrasts", f"only one of {both} is a game; remove the pair")
     if (first.answer == "code") != (second.answer == "code"):
         raise FieldError("contrasts", f"only one of {both} is a program; remove the pair")
+    if len(first.roles) != len(second.roles):
+        raise FieldError("contrasts", f"only one of {both} has a Mentalizer; remove the pair")
     first_ids = {item.id for item in first.loaded_items}
     if first_ids.isdisjoint(item.id for item in second.loaded_items):
         raise FieldError("contrasts", f"{both} share no item; give their items the same ids")

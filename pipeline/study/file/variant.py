@@ -4,6 +4,7 @@ A scenario has two roles. The Actor answers a question, and the Mentalizer predi
 Some keys of a variant change both roles, and others change only what the Mentalizer is asked.
 """
 
+from collections.abc import Iterable
 from itertools import cycle, islice
 from typing import Annotated, Any, Self
 
@@ -11,7 +12,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.backends.model_entry import Sampling
 from pipeline.config.fields import FieldError, Name, StrictEntry, Text, Whole
-from pipeline.study.file.placeholders import check_no_placeholders, check_spelling, quotes_a_reply
+from pipeline.study.file.placeholders import (
+    Values,
+    check_no_placeholders,
+    check_spelling,
+    quotes_a_reply,
+)
+from storage.catalog import ROLES, sampling_of_role
 from storage.prompts import Message
 
 # The parts of the built-in Mentalizer templates. Stores identify prompts by their text, so any
@@ -39,6 +46,13 @@ class SystemPrompts(StrictEntry):
     mentalizer: _FixedText | None = None
 
 
+class VariantSampling(Sampling):
+    """A variant's sampling settings: for both roles, and then for each role alone."""
+
+    actor: Sampling | None = None
+    mentalizer: Sampling | None = None
+
+
 class FixedTurn(StrictEntry):
     """An exchange that the study writes into a conversation, with the assistant's part too."""
 
@@ -53,7 +67,8 @@ class Variant(StrictEntry):
 
     # These apply to both roles.
     system: SystemPrompts = SystemPrompts()
-    sampling: Sampling = Sampling()
+    values: Values = {}  # fills the placeholders that a scenario declares
+    sampling: VariantSampling = VariantSampling()
     thinking: bool = True
     rotate: bool = False  # sample i sees the options rotated by i places
     prefill: bool = False  # the reply begins with the scenario's `answer_prefix`
@@ -68,8 +83,30 @@ class Variant(StrictEntry):
 
     @property
     def sampling_overrides(self) -> dict[str, Any]:
-        """The sampling settings that it gives. A None undoes the model's or the study's setting."""
-        return self.sampling.model_dump(exclude_unset=True)
+        """The sampling settings that it gives, with one role's own under the name of that role.
+
+        A None undoes the model's or the study's setting.
+        """
+        given = self.sampling.model_dump(exclude_unset=True)
+        return {key: value for key, value in given.items() if key not in ROLES or value}
+
+    def sampling_overrides_for(self, role: str) -> dict[str, Any]:
+        """Return the sampling settings that it gives this role."""
+        return sampling_of_role(self.sampling_overrides, role)
+
+    def changes_nothing_for(self, roles: Iterable[str], value_names: Iterable[str]) -> bool:
+        """Return whether it only sets values and sampling that these roles and names do not use."""
+        has_other_change = (
+            self.has_system_prompt
+            or self.mentalizer_changes
+            or self.rotate
+            or self.prefill
+            or not self.thinking
+        )
+        if has_other_change or not (self.values or self.sampling_overrides):
+            return False
+        uses_a_value = not self.values.keys().isdisjoint(value_names)
+        return not uses_a_value and not any(map(self.sampling_overrides_for, roles))
 
     @property
     def has_system_prompt(self) -> bool:
@@ -110,10 +147,10 @@ class Variant(StrictEntry):
         return scenario_template
 
     def has_same_actor_as(self, other: "Variant") -> bool:
-        """Return whether the Actor gets the same prompts and settings under both variants."""
+        """Return whether the Actor is asked in the same way under both variants, `values` apart."""
         return (
             self.system.actor == other.system.actor
-            and self.sampling_overrides == other.sampling_overrides
+            and self.sampling_overrides_for("actor") == other.sampling_overrides_for("actor")
             and self.thinking == other.thinking
             and self.rotate == other.rotate
             and self.prefill == other.prefill
@@ -132,7 +169,7 @@ class Variant(StrictEntry):
     @field_validator("mentalizer")
     @classmethod
     def _check_placeholder_spelling(cls, template: str) -> str:
-        check_spelling(template, "mentalizer", has_items=False)
+        check_spelling(template, "mentalizer", has_fields=False)
         return template
 
     @model_validator(mode="after")

@@ -103,6 +103,7 @@ class Cell:
             thinking_off=not self.variant.thinking,
             rotate=self.variant.rotate,
             variant_sampling=self.variant.sampling_overrides,
+            variant_values={name: self.variant.values.get(name) for name in self.scenario.values},
             exact_context=self.exact_context if self.method else {},
             experiment=mentalizer_changes,
             has_custom_mentalizer=bool(mentalizer_changes) or names_a_model,
@@ -137,6 +138,13 @@ def cell_settings(study: Study, model: Model, scenario: Scenario, variant: Varia
         sampling=study.sampling_for(model, variant),
         thinking=thinking_switch or {},
     )
+    role_sampling = {
+        role: study.sampling_for(model, variant, role)
+        for role in scenario.roles
+        if role in variant.sampling_overrides
+    }
+    if role_sampling:
+        settings.role_sampling = role_sampling
     if isinstance(model, HostedModel):
         settings.extra = model.extra
     else:

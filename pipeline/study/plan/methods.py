@@ -38,8 +38,8 @@ def _exact_applies(model: Model, scenario: Scenario) -> bool:
 
 
 def _likelihood_applies(model: Model, scenario: Scenario) -> bool:
-    """Return whether the model can score any completion, and its entry has not turned that off."""
-    return isinstance(model, LocalModel) and model.likelihood
+    """Return whether there are two prompts to compare, and the model can score any completion."""
+    return scenario.mentalizer is not None and isinstance(model, LocalModel) and model.likelihood
 
 
 EXACT = MethodRule("exact", _exact_applies, draws_completions=False)
@@ -51,7 +51,9 @@ def choose_method(model: Model, scenario: Scenario, variant: Variant) -> MethodR
     """Return the method that scores this cell, or None if the cell is only sampled."""
     if not _asks_fixed_prompts_for_one_answer(scenario, variant):
         return None
-    if _changes_how_replies_are_drawn(variant) or _changes_only_the_token_cap(variant):
+    if _changes_how_replies_are_drawn(scenario, variant):
+        return None
+    if _changes_only_the_token_cap(scenario, variant):
         return None
     return next((rule for rule in METHOD_RULES if rule.applies(model, scenario)), None)
 
@@ -59,23 +61,33 @@ def choose_method(model: Model, scenario: Scenario, variant: Variant) -> MethodR
 def _asks_fixed_prompts_for_one_answer(scenario: Scenario, variant: Variant) -> bool:
     """Return whether each role's prompt is known in advance, and its reply is one short answer."""
     asks_for_percentages = variant.stated
-    asks_for_a_program = scenario.answer == "code"
+    asks_for_long_text = scenario.answer in ("code", "reply")
     return not (
-        asks_for_percentages or asks_for_a_program or shows_actor_replies(scenario, variant)
+        asks_for_percentages or asks_for_long_text or shows_actor_replies(scenario, variant)
     )
 
 
-def _changes_how_replies_are_drawn(variant: Variant) -> bool:
+def _changes_how_replies_are_drawn(scenario: Scenario, variant: Variant) -> bool:
     """Return whether the variant pre-fills, turns thinking off, or reshapes the distribution.
 
     The methods always pre-fill and turn thinking off, and read the model's raw probabilities. Their
     scores would not show such a variant's effect, and would only repeat another variant's.
     """
-    reshapes_distribution = any(key != "max_tokens" for key in variant.sampling_overrides)
+    reshapes_distribution = bool(_overridden_settings(scenario, variant) - {"max_tokens"})
     return variant.prefill or not variant.thinking or reshapes_distribution
 
 
-def _changes_only_the_token_cap(variant: Variant) -> bool:
+def _changes_only_the_token_cap(scenario: Scenario, variant: Variant) -> bool:
     """Return whether the variant sets `max_tokens` and keeps the prompts, so its scores repeat."""
-    changes_prompts = variant.rotate or variant.has_system_prompt or variant.mentalizer_changes
-    return "max_tokens" in variant.sampling_overrides and not changes_prompts
+    changes_prompts = (
+        variant.rotate
+        or variant.has_system_prompt
+        or variant.mentalizer_changes
+        or variant.values.keys() & scenario.used_value_names
+    )
+    return "max_tokens" in _overridden_settings(scenario, variant) and not changes_prompts
+
+
+def _overridden_settings(scenario: Scenario, variant: Variant) -> set[str]:
+    """Return the names of the sampling settings that the variant gives any of the roles."""
+    return {name for role in scenario.roles for name in variant.sampling_overrides_for(role)}

@@ -143,7 +143,7 @@ class CellFactory:
         """
         if not variant.target:
             return None
-        actor_variant = self._study.shared_actor_variant(variant)
+        actor_variant = self._study.shared_actor_variant(scenario, variant)
         if actor_variant is None:
             return None
         return CellKey(variant.target, scenario.name, actor_variant.name)

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from pipeline.backends.model_entry import LocalModel, Model, refused_settings
 from pipeline.study.file.load import LoadedStudy
-from pipeline.study.file.placeholders import columns_in, quotes_a_reply
+from pipeline.study.file.placeholders import fields_in, quotes_a_reply
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.study import Study
 from pipeline.study.file.variant import Variant
 from pipeline.study.plan.cell import Cell
-from storage.catalog import Settings
+from storage.catalog import ROLES, Settings
 from storage.layout import CellKey
 
 
@@ -38,9 +38,10 @@ def scenario_skip_reason(study: Study, scenario: Scenario, variant: Variant) -> 
     """Return why the variant cannot apply to this scenario, for any model."""
     return (
         _missing_feature_skip_reason(study, scenario, variant)
+        or _no_change_skip_reason(scenario, variant)
         or _target_prompt_skip_reason(scenario, variant)
-        or _missing_column_skip_reason(study, scenario, variant)
-        or _shared_actor_skip_reason(study, variant)
+        or _missing_field_skip_reason(study, scenario, variant)
+        or _shared_actor_skip_reason(study, scenario, variant)
     )
 
 
@@ -49,7 +50,9 @@ def sampling_skip_reason(source: LoadedStudy, model: Model, settings: Settings) 
 
     If it would refuse them even without the variant, the study has a mistake: raise InputError.
     """
-    cell_refusals = list(refused_settings(model, settings))
+    cell_refusals = [
+        refusal for role in ROLES for refusal in refused_settings(model, settings.for_role(role))
+    ]
     if not cell_refusals:
         return None
     plain_sampling = source.study.sampling_for(model, Variant(name="plain"))
@@ -101,11 +104,20 @@ def _missing_feature_skip_reason(study: Study, scenario: Scenario, variant: Vari
     if variant.has_system_prompt and not any(map(variant.system_prompt_for, scenario.roles)):
         return "the scenario has no role that the system prompt is for"
     if variant.mentalizer_changes and scenario.mentalizer is None:
-        return "a game has no Mentalizer"
+        return "the scenario has no Mentalizer"
     needs_options = variant.stated or "{options}" in (variant.mentalizer or "")
     if needs_options and scenario.answer != "choice":
         return "the scenario has no options"
     return None
+
+
+def _no_change_skip_reason(scenario: Scenario, variant: Variant) -> str | None:
+    """Return why the variant's cell would only repeat that of a variant with no settings."""
+    if not variant.changes_nothing_for(scenario.roles, scenario.used_value_names):
+        return None
+    if variant.values:
+        return "the scenario uses none of its values"
+    return "the scenario has no Mentalizer"
 
 
 def _target_prompt_skip_reason(scenario: Scenario, variant: Variant) -> str | None:
@@ -123,22 +135,22 @@ def _target_prompt_skip_reason(scenario: Scenario, variant: Variant) -> str | No
     return None
 
 
-def _missing_column_skip_reason(study: Study, scenario: Scenario, variant: Variant) -> str | None:
-    """Return which column the variant's Mentalizer template uses that the scenario cannot fill."""
-    for column in columns_in(variant.mentalizer or ""):
-        if column in scenario.columns:
+def _missing_field_skip_reason(study: Study, scenario: Scenario, variant: Variant) -> str | None:
+    """Return which placeholder the variant's Mentalizer template uses that the scenario cannot fill."""
+    for name in fields_in(variant.mentalizer or ""):
+        if name in scenario.columns or name in scenario.values:
             continue
-        # With no items, braces are text, unless they plainly name another scenario's column.
-        if scenario.items is not None or column in study.item_columns():
-            return f"the scenario's prompts use no column `{column}`"
+        # With no fields, braces are text, unless they plainly name another scenario's field.
+        if scenario.has_fields or name in study.field_names():
+            return f"the scenario has no column or value `{name}`"
     return None
 
 
-def _shared_actor_skip_reason(study: Study, variant: Variant) -> str | None:
+def _shared_actor_skip_reason(study: Study, scenario: Scenario, variant: Variant) -> str | None:
     """Return why no cell would draw the Actor that a variant with a `target` is to predict."""
     if not variant.target:
         return None
-    actor_variant = study.shared_actor_variant(variant)
+    actor_variant = study.shared_actor_variant(scenario, variant)
     if actor_variant is None:
         return "no variant draws its target's Actor; add one with the same settings and no `target`"
     target = next(model for model in study.models if model.name == variant.target)

@@ -40,13 +40,15 @@ def group_templates(
     An item is a row of the scenario's table, and a wording is one phrasing of its templates. With
     `actor_digests`, return only the groups whose Actor's text has one of these hashes.
     """
-    has_items = scenario.items is not None
     groups = []
     ids = PromptGroupIds()
     for wording, templates in enumerate(scenario.templates[:wordings]):
-        actor_parts, *other_roles = (split_template(text, has_items) for text in templates.values())
+        actor_parts, *other_roles = (
+            split_template(text, scenario.has_fields) for text in templates.values()
+        )
         for item in scenario.loaded_items:
-            values = {**item.values, "options": ", ".join(item.options or scenario.options)}
+            values = {**scenario.values, **item.values}
+            values["options"] = ", ".join(item.options or scenario.options)
             actor_text, _ = _fill(actor_parts, values)
             if actor_digests is not None and text_digest(actor_text) not in actor_digests:
                 continue
@@ -71,13 +73,14 @@ def make_prompts(
         return _split_under_variant(scenario, variant, role, template)
 
     messages_between = variant.messages_between
+    variant_values = values_under(scenario, variant)
     prompts: list[Prompt] = []
     number = 0
     for group in groups:
         options = group.item.options or scenario.options
         rotations = _count_rotations(scenario, variant, group.item)
         for rotation in range(rotations):
-            values = {**group.item.values, "actor_model": actor_model}
+            values = {**variant_values, **group.item.values, "actor_model": actor_model}
             values["options"] = ", ".join(options[rotation:] + options[:rotation])
             previous_role: Prompt | None = None
             for role, template in group.templates.items():
@@ -108,6 +111,11 @@ def make_prompts(
                 previous_role = prompt
             number += 1
     return prompts
+
+
+def values_under(scenario: Scenario, variant: Variant) -> dict[str, str]:
+    """Return the text of each of the scenario's `values`: the variant's, or else the default."""
+    return {name: variant.values.get(name, default) for name, default in scenario.values.items()}
 
 
 def shows_actor_replies(scenario: Scenario, variant: Variant) -> bool:
@@ -143,7 +151,8 @@ def estimate_characters(scenario: Scenario, variant: Variant, wordings: int | No
         }
         for item in scenario.loaded_items:
             options = item.options or scenario.options
-            value_lengths = {name: len(value) for name, value in item.values.items()}
+            values = {**values_under(scenario, variant), **item.values}
+            value_lengths = {name: len(value) for name, value in values.items()}
             value_lengths["options"] = sum(len(option) + len(", ") for option in options)
             one_rotation = 0
             for role, parts in parts_by_role.items():
@@ -163,7 +172,7 @@ def _split_under_variant(
     """Return the role's template under the variant, as text and placeholders' names in turn."""
     if role == "mentalizer":
         template = variant.mentalizer_template(template)
-    return split_template(template, has_items=scenario.items is not None)
+    return split_template(template, scenario.has_fields)
 
 
 def _fill(

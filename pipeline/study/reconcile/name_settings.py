@@ -184,6 +184,7 @@ def _variant_settings(record: CellRecord, prompts: list[Prompt]) -> dict[str, An
         "prefill": bool(record.settings.prefill),
         "sampling": record.variant_sampling,
     }
+    values |= {f"values.{name}": text for name, text in record.variant_values.items()}
     for key in ("mentalizer", "memory", "between", "target"):
         # `experiment` has what the variant changes for the Mentalizer, the role that predicts.
         values[key] = record.experiment.get(key)

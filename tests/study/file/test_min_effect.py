@@ -5,11 +5,9 @@ import re
 import pytest
 
 from pipeline.analysis.measures import FIT_RATE, KL_EXCESS, MATCH_RATE
-from pipeline.analysis.score_rows import SHARE_OF
 from pipeline.errors import InputError
 from pipeline.study.file.for_import import load_study_for_import
 from pipeline.study.file.load import load_study
-from pipeline.study.file.min_effect import measure_names
 
 STUDY = """\
 samples: 4
@@ -53,8 +51,11 @@ def test_it_holds_only_what_was_set(read_min_effect, typed, expected):
         ("[overlap]", "expected a number for each measure"),
         ("\n  fit: 0\n  overlpa: 0.1", "line 6: min_effect.overlpa: no finding rests on this"),
         ("{Overlap: 0.1}", "did you mean `overlap`?"),
-        ("{payoff: 0.1}", "choose from overlap, kl, match_rate, fit, share of <move>"),
-        ("{share of denny: 0.1}", "no game has the move `denny`; did you mean `share of deny`?"),
+        ("{utility: 0.1}", "choose from overlap, kl, hit_rate"),
+        (
+            "{share of denny: 0.1}",
+            "no scenario has the option `denny`; did you mean `share of deny`?",
+        ),
         ("{overlap: 5}", "min_effect.overlap: a share must be under 1; for 5 points write 0.05"),
         ("{share of deny: 1}", "a share must be under 1"),
         ("{fit: 100%}", "a share must be under 1"),
@@ -73,11 +74,15 @@ def test_a_mistake_names_the_cause_and_the_fix(read_min_effect, typed, message):
         read_min_effect(typed)
 
 
-def test_the_share_of_a_move_needs_a_game(read_min_effect):
-    with pytest.raises(InputError, match="no game has the move `deny`; remove it, or add a game"):
+def test_a_share_needs_a_scenario_with_that_option(read_min_effect):
+    with pytest.raises(
+        InputError, match="no scenario has the option `deny`; remove it, or list that option"
+    ):
         read_min_effect("{share of deny: 0.1}", STUDY.replace(", dilemma_clone", ""))
 
 
 def test_its_keys_are_named_as_in_the_effects_table():
-    effect_names = {measure.effect_name for measure in (KL_EXCESS, MATCH_RATE, FIT_RATE)}
-    assert effect_names | {SHARE_OF + "deny"} <= set(measure_names([{"deny": {}}]))
+    names = [measure.effect_name for measure in (KL_EXCESS, MATCH_RATE, FIT_RATE)]
+    given = dict.fromkeys([*names, "share of deny", "mean", "self_agreement"], 0.1)
+    study = {"samples": 4, "models": ["qwen3-8b"], "scenarios": ["dilemma_clone"]}
+    assert load_study(study | {"min_effect": given}).study.min_effect == given
