@@ -43,9 +43,24 @@ class Estimate(NamedTuple):
     @classmethod
     def of_share(cls, share: float, total: int) -> "Estimate":
         """Return the estimate of a share of so many independent replies."""
-        # One reply says nothing of its own spread, so it gets the largest that a share can have.
-        variance = share * (1 - share) / (total - 1) if total > 1 else 0.25
-        return cls(share, variance, step=max(share, 1 - share) / total)
+        variance, step = share_errors(share, total)
+        return cls(share, float(variance), step=float(step))
+
+
+def estimate_columns(values: Floats, **errors: Any) -> Floats:
+    """Return a row for each value with the fields of an `Estimate`, which `errors` gives by name."""
+    rows = np.empty((len(values), len(Estimate._fields)))
+    for column, field in enumerate(Estimate(math.nan)._replace(**errors)):
+        rows[:, column] = field
+    rows[:, 0] = values
+    return rows
+
+
+def share_errors(share: Any, total: Any) -> tuple[Any, Any]:
+    """Return the variance and the step of a share of so many replies. It also takes arrays."""
+    # One reply says nothing of its own spread, so it gets the largest that a share can have.
+    variance = np.where(total > 1, share * (1 - share) / np.maximum(total - 1, 1), 0.25)
+    return variance, np.maximum(share, 1 - share) / total
 
 
 class ConfidenceInterval(NamedTuple):

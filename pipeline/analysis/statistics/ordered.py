@@ -16,15 +16,17 @@ from pipeline.analysis.statistics.intervals import Bounds, padded_mean
 _PERMUTATIONS = 200
 
 
-def mean_interval(values: Floats, counts: Counts, allowed: Bounds | None) -> Bounds | None:
+def mean_interval(
+    values: Floats, counts: Counts | Floats, allowed: Bounds | None, furthest: Bounds | None = None
+) -> Bounds | None:
     """Return the 95% interval of a role's mean answer, or None if its answers show no spread.
 
     Each side allows for a few unseen replies at its far end. That end is the end of the `allowed`
-    range, or else the furthest answer of either role.
+    range, or else the `furthest` answers of either role, which by default are the ends of `values`.
     """
     if counts.sum() < 2 or (allowed is None and np.count_nonzero(counts) < 2):
         return None
-    mean = padded_mean(values, counts.astype(float), allowed or (values[0], values[-1]))
+    mean = padded_mean(values, counts.astype(float), allowed or furthest or (values[0], values[-1]))
     _, low, high = mean.clipped(*allowed) if allowed else mean
     return low, high
 

@@ -1,0 +1,144 @@
+"""One role's answers to a cell's prompts, and what every statistic that describes them has to do.
+
+A cell is one model, scenario and variant. A prompt is one wording of the scenario, with one item
+if the scenario has a table of them. A label is the answer that was read from a reply.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.analysis.statistics.divergence import Booleans, Counts, Floats
+from pipeline.analysis.statistics.intervals import (
+    Bounds,
+    ConfidenceInterval,
+    estimate_columns,
+    share_errors,
+)
+from pipeline.analysis.statistics.segments import Segments
+from pipeline.analysis.statistics.stratum import Stratum
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One role's answers to some prompts, as a sparse table.
+
+    It has an entry for each prompt and label that was seen, and is sorted by prompt.
+    """
+
+    prompts: Counts  # Each entry's prompt, as an index of `wordings`. A prompt may have no entry.
+    labels: Counts  # Each entry's label, as an id that is the same in every prompt.
+    weights: Floats  # Each entry's count, or its probability if `is_exact`. It is above 0.
+    wordings: Counts  # For each prompt, as in `Stratum`.
+    items: Counts
+    is_exact: bool = False
+    # Each label id's value, if the answers are numbers. It may have ids that no entry has, such as
+    # those of the other role's answers. They show how far an unseen answer may lie.
+    numbers: Floats | None = None
+    bounds: Bounds | None = None  # The scenario's `range`.
+    possible_labels: int | None = None  # How many labels there can be, if that is limited.
+    # The counts by rotation (order of the options) and entry, if there are several rotations.
+    by_rotation: Floats | None = None
+
+    def select(self, prompts: Counts) -> "Answers":
+        """Return the answers to these prompts only, which must be ascending. They are renumbered."""
+        new_numbers = np.full(len(self.wordings), -1)
+        new_numbers[prompts] = np.arange(len(prompts))
+        renumbered = new_numbers[self.prompts]
+        is_kept = renumbered >= 0
+        return replace(
+            self,
+            prompts=renumbered[is_kept],
+            labels=self.labels[is_kept],
+            weights=self.weights[is_kept],
+            wordings=self.wordings[prompts],
+            items=self.items[prompts],
+            by_rotation=None if self.by_rotation is None else self.by_rotation[:, is_kept],
+        )
+
+    @cached_property
+    def answered(self) -> Counts:
+        """The prompts that have an entry."""
+        return np.flatnonzero(np.bincount(self.prompts))
+
+    @cached_property
+    def segments(self) -> Segments:
+        """Which entries belong to each answered prompt."""
+        return Segments(np.bincount(self.prompts)[self.answered])
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each answered prompt's number of replies, or 1 if the weights are exact."""
+        return self.segments.sum(self.weights)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each entry's share of its prompt's answers."""
+        shares: Floats = self.weights / self.segments.repeat(self.sizes)
+        return shares
+
+    @cached_property
+    def values(self) -> Floats:
+        """Each entry's number."""
+        if self.numbers is None:
+            raise ValueError("These answers are not numbers.")
+        return self.numbers[self.labels]
+
+    @cached_property
+    def extremes(self) -> Bounds:
+        """How far an unseen answer is taken to lie: the range, or else the furthest known numbers."""
+        if self.bounds is not None:
+            return self.bounds
+        known = self.values if self.numbers is None else self.numbers
+        return float(np.nanmin(known)), float(np.nanmax(known))
+
+    def share_estimates(self, is_counted: Booleans) -> Floats:
+        """Return the estimate of each answered prompt's share of the entries that are marked."""
+        shares = self.segments.sum(self.weights * is_counted) / self.sizes
+        if self.is_exact:
+            return estimate_columns(shares)
+        variances, steps = share_errors(shares, self.sizes)
+        return estimate_columns(shares, first_order=variances, step=steps)
+
+    def stratum(self, estimates: Floats) -> Stratum:
+        """Return the stratum of those estimates that have a value, given one for each answered prompt."""
+        has_value = ~np.isnan(estimates[:, 0])
+        prompts = self.answered[has_value]
+        return Stratum.from_arrays(
+            self.wordings[prompts], self.items[prompts], estimates[has_value]
+        )
+
+
+class Statistic(ABC):
+    """A number that describes a role's answers. Each prompt that has answers weighs the same in it."""
+
+    is_joint: bool = False  # Whether a prompt's estimate depends on which other prompts are given.
+
+    def estimates(self, answers: Answers) -> Floats:
+        """Return a row for each prompt with the fields of an `Estimate`, for comparing cells.
+
+        The value is NaN if the prompt has none, or none whose error is known.
+        """
+        rows = estimate_columns(np.full(len(answers.wordings), math.nan))
+        if len(answers.answered):
+            rows[answers.answered] = self._estimates(answers)
+        return rows
+
+    def interval(self, answers: Answers) -> ConfidenceInterval | None:
+        """Return the cell's value and its 95% interval, or None if no prompt has a value.
+
+        With several prompts the interval allows for other wordings and items. A bound that is not
+        known is NaN.
+        """
+        return self._interval(answers) if len(answers.answered) else None
+
+    @abstractmethod
+    def _estimates(self, answers: Answers) -> Floats:
+        """Return the estimate of each answered prompt. There is at least one."""
+
+    @abstractmethod
+    def _interval(self, answers: Answers) -> ConfidenceInterval | None:
+        """Return the cell's value and interval. At least one prompt has answers."""
