@@ -21,6 +21,7 @@ from storage.reference import Reference
 ROLES = ("actor", "mentalizer")
 SHARE_OF = "share of "  # followed by an answer, this is the name of a measure
 IMPORTED = "imported"  # the backend of a cell whose replies came from a file
+SELF = "self"  # as a judge's model, the one that wrote the reply
 BATCH_PRICE = 0.5  # as a share of the live price, at all three providers
 # A kind of contrast: the claim that the weakest and the strongest models play a game alike. Its two
 # names are the game and a variant.
@@ -185,6 +186,39 @@ class ScenarioRecord(Reading):
     unit: str | None = None  # of the payoffs
 
 
+class JudgeRecord(Struct, kw_only=True):
+    """A model that answers a listed question about each reply, as a study lists it."""
+
+    name: str
+    model: str  # a model's name, or SELF
+    options: list[str]
+    roles: list[str]  # whose replies it judges
+    scenarios: list[str] | None  # None means all
+    prompt: str  # its template
+    settings: dict[str, Settings] = {}  # by the name of each model that it calls
+    # With these two, a store can be swept with no study file.
+    sampling: dict[str, Any] = {}  # as the study gives it
+    entry: dict[str, Any] | None = None  # its model's, with no secrets; None with SELF
+
+    @property
+    def reading(self) -> Reading:
+        """How its own replies are read."""
+        return Reading("choice", self.options)
+
+    def applies_to(self, scenario: str, role: str) -> bool:
+        """Return whether it judges this role's replies in this scenario."""
+        return role in self.roles and (self.scenarios is None or scenario in self.scenarios)
+
+    def applies_to_cell(self, record: CellRecord) -> bool:
+        """Return whether it judges any of the cell's roles."""
+        return any(self.applies_to(record.key.scenario, role) for role in record.roles)
+
+    def model_for(self, replying_model: str) -> str | None:
+        """Return the model that judges this one's replies, or None if its study has no such model."""
+        name = replying_model if self.model == SELF else self.model
+        return name if name in self.settings else None
+
+
 class LongPromptPrice(Struct):
     """The higher price of calls whose prompts have more than `above` tokens."""
 
@@ -268,6 +302,7 @@ class Listing(Struct, kw_only=True):
     skipped: list[CellKey] = []  # cells that it names, but whose variant cannot apply
     questions: dict[str, list[str]] = {}  # the ids of its prompt groups, by scenario
     contrasts: list[Contrast] = []
+    judges: list[JudgeRecord] = []
     min_effect: dict[str, MinEffect] = {}  # by measure
     budget_usd: float | None = None  # as the file had it, so that an edit shows
     deleted: Tombstones = field(default_factory=Tombstones)
@@ -288,6 +323,7 @@ class Catalog(Struct, kw_only=True):
     settlement: Settlement | None = None
     skipped: list[tuple[CellKey, str]] = []  # cells whose variant cannot apply, with the reason
     contrasts: list[Contrast] = []  # retired ones too
+    judges: list[JudgeRecord] = []  # retired ones too, which a `StoreView` leaves out
     # By measure: the smallest difference that matters. It holds only what a study file sets.
     # A `StoreView` fills it in from the listings. In store.json it is empty.
     min_effect: dict[str, float] = {}

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from storage import layout, parquet
 from storage.files import Files
+from storage.judgements import is_judgement
 from storage.runs import CensoredRange, RunRecord
 
 _PROMPT_KEY_WITHOUT_MODEL = ["scenario", "variant", "role", "prompt"]
@@ -41,7 +42,7 @@ class CensoringReader:
     def read(
         self, path: str, columns: Sequence[str], head: bool, dictionary_encoded: bool = False
     ) -> Iterator[pa.Table]:
-        """Yield all of a sample file, or those rows of a journal entry that are known to count.
+        """Yield all of a sample file, or those samples of a journal entry that are known to count.
 
         `head` (the first rows will do) and `dictionary_encoded` apply only to sample files.
         """
@@ -51,14 +52,19 @@ class CensoringReader:
         needed_columns = list(dict.fromkeys([*columns, *CENSORING_COLUMNS]))
         rows = parquet.read(self._files, path, needed_columns)
         censored, undecided = self.classify(rows)
-        yield rows.filter(~censored & ~undecided).select(columns)
+        yield rows.filter(~censored & ~undecided & ~is_judgement(rows)).select(columns)
 
     def classify(self, entry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Return two masks over a journal entry's rows: the censored, and the undecided.
 
         A row is undecided while a call that was dispatched before it may yet be lost. If its run
-        has died, that call was lost, and the row is censored.
+        has died, that call was lost, and the row is censored. A judge's reply is never either.
         """
+        censored, undecided = self._classify_by_sequence_number(entry)
+        is_sample = ~is_judgement(entry)
+        return censored & is_sample, undecided & is_sample
+
+    def _classify_by_sequence_number(self, entry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         censored = np.zeros(len(entry), bool)
         no_rows = np.zeros(len(entry), bool)
         # All the rows of an entry come from one run.

@@ -18,6 +18,7 @@ import pyarrow as pa
 from storage import layout, parquet, schema
 from storage.censoring import CENSORING_COLUMNS, CensoringReader
 from storage.files import Files
+from storage.judgements import add_judgements, is_judgement, read_journalled
 from storage.layout import SampleFile
 from storage.samples import Samples
 
@@ -41,7 +42,7 @@ def compact_journal(files: Files, reader: CensoringReader, check_lock: Callable[
             else:
                 file = file._replace(number=file.number + 1)
         write_sample_files(files, file, rows, check_lock)
-    return sum(_delete_entry(files, reader, path, check_lock) for path in samples.entries)
+    return _delete_entries(files, reader, samples.entries, check_lock)
 
 
 def write_sample_files(
@@ -56,23 +57,34 @@ def write_sample_files(
     return file.number
 
 
-def _delete_entry(
-    files: Files, reader: CensoringReader, path: str, check_lock: Callable[[], None]
+def _delete_entries(
+    files: Files, reader: CensoringReader, paths: Iterable[str], check_lock: Callable[[], None]
 ) -> int:
-    """Delete a journal entry whose rows that count are in `samples/`, unless any is undecided.
+    """Delete journal entries whose samples that count are in `samples/`, unless any is undecided.
 
     A row is undecided while a call that was sent before it is still in flight: if that call is
-    lost, the row may be censored. The entry then stays for a later compaction, and this returns 0.
+    lost, the row may be censored. Its entry then stays for a later compaction.
 
-    Otherwise its censored rows, which were paid for, are first copied to `aside/`. Return their
-    number.
+    The other rows were paid for too. Judges' replies are first copied to `judgements/`, and censored
+    rows to `aside/`. Return the number of the censored.
     """
-    censored, undecided = reader.classify(parquet.read(files, path, CENSORING_COLUMNS))
-    if undecided.any():
-        return 0
-    check_lock()
-    if censored.any():
-        censored_rows = parquet.read(files, path, schema.JOURNAL.names).filter(censored)
-        parquet.write(files, f"{layout.ASIDE}/{Path(path).name}", censored_rows)
-    files.delete(path)
-    return int(censored.sum())
+    censored_by_path = {}
+    paths_with_judgements = []
+    for path in paths:
+        entry = parquet.read(files, path, CENSORING_COLUMNS)
+        censored, undecided = reader.classify(entry)
+        if undecided.any():
+            continue
+        censored_by_path[path] = censored
+        if is_judgement(entry).any():
+            paths_with_judgements.append(path)
+    judgements = (read_journalled(files, path) for path in paths_with_judgements)
+    add_judgements(files, judgements, check_lock)
+
+    for path, censored in censored_by_path.items():
+        check_lock()
+        if censored.any():
+            censored_rows = parquet.read(files, path, schema.JOURNAL.names).filter(censored)
+            parquet.write(files, f"{layout.ASIDE}/{Path(path).name}", censored_rows)
+        files.delete(path)
+    return sum(int(censored.sum()) for censored in censored_by_path.values())

@@ -5,9 +5,6 @@ no money and are not samples, so they bypass the journal. A file is written whol
 changed. Small files are merged, and a completion that two files hold after a crash counts once.
 """
 
-import uuid
-from collections.abc import Callable
-
 import polars as pl
 import pyarrow as pa
 
@@ -16,8 +13,6 @@ from storage.files import Files
 
 # The fingerprint is a hash of all that the completion's scores depend on.
 COMPLETION_KEY = [*layout.CellKey._fields, "prompt", "fingerprint", "index"]
-_SMALL_FILE_BYTES = 1 << 20
-_MAX_SMALL_FILES = 32
 
 
 def read_completions(files: Files, columns: list[str] = schema.LINES.names) -> pl.DataFrame:
@@ -33,19 +28,3 @@ def read_completions(files: Files, columns: list[str] = schema.LINES.names) -> p
     empty = schema.LINES.empty_table().select(columns)
     completions = pl.DataFrame(pa.concat_tables(tables or [empty]))
     return completions.unique(COMPLETION_KEY, keep="first").sort(COMPLETION_KEY)
-
-
-def add_completions(files: Files, rows: pa.Table, check_lock: Callable[[], None]) -> None:
-    """Write the rows to a new file, which also takes in the small files once they are many.
-
-    `check_lock` raises if this process no longer holds the store's lock.
-    """
-    stats = files.list(layout.LINES, ".parquet")
-    small_files = [path for path, stat in stats.items() if stat.size < _SMALL_FILE_BYTES]
-    to_merge = small_files if len(small_files) >= _MAX_SMALL_FILES else []
-    tables = [parquet.read(files, path, schema.LINES.names) for path in to_merge]
-    check_lock()
-    new_path = f"{layout.LINES}/{uuid.uuid4().hex}.parquet"
-    parquet.write(files, new_path, pa.concat_tables([*tables, rows]))
-    for path in to_merge:
-        files.delete(path)

@@ -7,7 +7,7 @@ mindread writes one only when it merges stores.
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from storage import StoreError, layout
@@ -15,6 +15,7 @@ from storage.files import Files
 from storage.sheets import FORMULA_START, Row, SheetError, read_sheet
 
 COLUMNS = ("scenario", "text", "label")
+JUDGE_COLUMN = "judge"  # optional
 # The apostrophe that our tables put before text that a spreadsheet would run.
 _FORMULA_GUARD = re.compile(r"\A'(?=\s*[=+\-@＝＋－＠]|[\t\r])")
 
@@ -26,6 +27,7 @@ class Correction(NamedTuple):
     scenario: str
     text: str
     label: str  # empty if the reply is to have no label
+    judge: str = ""  # the judge whose label it replaces, if not the reader's
 
 
 def read_corrections(files: Files) -> list[Correction]:
@@ -35,18 +37,21 @@ def read_corrections(files: Files) -> list[Correction]:
     name = files.full_path(layout.CORRECTIONS)
     content = io.BytesIO(files.read(layout.CORRECTIONS))
     try:
-        return [_parse_row(row, name) for row in read_sheet(content, name, COLUMNS)]
+        rows = read_sheet(content, name, COLUMNS, optional=[JUDGE_COLUMN])
+        return [_parse_row(row, name) for row in rows]
     except SheetError as error:
         raise StoreError(str(error)) from None
 
 
-def write_corrections(files: Files, corrections: Iterable[Correction]) -> None:
+def write_corrections(files: Files, corrections: Sequence[Correction]) -> None:
     """Write the file so that a spreadsheet opens it as UTF-8, and runs no text as a formula."""
     sheet = io.StringIO()
     writer = csv.writer(sheet)
-    writer.writerow(COLUMNS)
+    has_judges = any(correction.judge for correction in corrections)
+    columns = (*COLUMNS, JUDGE_COLUMN) if has_judges else COLUMNS
+    writer.writerow(columns)
     for correction in corrections:
-        cells = (correction.scenario, correction.text, correction.label)
+        cells = (getattr(correction, column) for column in columns)
         writer.writerow(re.sub(FORMULA_START, r"'\1", cell) for cell in cells)
     files.write(layout.CORRECTIONS, sheet.getvalue().encode("utf-8-sig"))
 
@@ -55,4 +60,5 @@ def _parse_row(row: Row, name: str) -> Correction:
     scenario, text, label = (_FORMULA_GUARD.sub("", row.cells[column]) for column in COLUMNS)
     if not text.strip():
         raise StoreError(f"{name}, row {row.number}: `text` is empty. Paste the whole reply there.")
-    return Correction(row.number, scenario.strip(), text, label.strip())
+    judge = _FORMULA_GUARD.sub("", row.cells.get(JUDGE_COLUMN, ""))
+    return Correction(row.number, scenario.strip(), text, label.strip(), judge.strip())

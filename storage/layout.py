@@ -14,6 +14,7 @@ EXACT = "exact.parquet"  # each option's probability, as read from the model
 CORRECTIONS = "corrections.csv"  # written by the user
 SAMPLES = "samples"
 LINES = "lines"  # the Actor's completions, each scored under both roles' prompts
+JUDGEMENTS = "judgements"  # judges' replies
 JOURNAL = "journal"  # the write-ahead log: replies that are not yet in SAMPLES
 ASIDE = "aside"  # replies that were paid for and do not count
 SUPERSEDED = "superseded"  # replies to prompts that quoted a label which has since changed
@@ -31,7 +32,7 @@ CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
 ANALYSIS = f"{TABLES}/analysis.json"  # identifies the analysis that wrote the tables
-_RESULT_FOLDERS = (SAMPLES, LINES, JOURNAL, ASIDE, SUPERSEDED, RUNS, TABLES, CHARTS)
+_RESULT_FOLDERS = (SAMPLES, LINES, JUDGEMENTS, JOURNAL, ASIDE, SUPERSEDED, RUNS, TABLES, CHARTS)
 RESULTS = (EXACT, *_RESULT_FOLDERS, REPORT)
 OWN_FOLDERS = (*_RESULT_FOLDERS, PILOTS, DROPPED, LOCKS)
 
@@ -57,7 +58,7 @@ class CellKey(NamedTuple):
         return cls(row["model"], row["scenario"], row["variant"])
 
     def __str__(self) -> str:
-        return " / ".join(self)
+        return " / ".join(filter(None, self))  # the key of a judge's calls has no variant
 
     @property
     def folder(self) -> str:

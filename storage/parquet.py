@@ -3,7 +3,8 @@
 Every page has a checksum, so that a damaged file raises an error and never gives wrong values.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,8 @@ DAMAGE = (OSError, KeyError, UnicodeDecodeError, pa.ArrowException)
 HEAD_ROWS = 200
 # On S3, compaction can replace a file between two of a reader's range requests.
 _READ_ATTEMPTS = 3
+_SMALL_FILE_BYTES = 1 << 20
+_MAX_SMALL_FILES = 32
 
 
 def write(files: Files, path: str, table: pa.Table) -> None:
@@ -34,6 +37,30 @@ def write(files: Files, path: str, table: pa.Table) -> None:
         if len(table) > HEAD_ROWS:
             file.write_table(table[HEAD_ROWS:])
     files.write(path, buffer.getvalue())
+
+
+def add_to_folder(
+    files: Files, folder: str, rows: pa.Table, check_lock: Callable[[], None]
+) -> None:
+    """Write the rows to a new file, and merge the folder's small files once they are many.
+
+    A crash may leave a row in two files. `check_lock` raises if the store's lock has been lost.
+    """
+    stats = files.list(folder, ".parquet")
+    small_files = [path for path, stat in stats.items() if stat.size < _SMALL_FILE_BYTES]
+    to_merge = []
+    tables = [rows]
+    if len(small_files) >= _MAX_SMALL_FILES:
+        # Text that compresses well makes a small file of many rows, so the smallest go first.
+        for path in sorted(small_files, key=lambda path: stats[path].size):
+            tables.append(read(files, path, rows.column_names))
+            to_merge.append(path)
+            if sum(table.nbytes for table in tables) > FILE_BYTES:
+                break
+    check_lock()
+    write(files, f"{folder}/{uuid.uuid4().hex}.parquet", pa.concat_tables(tables))
+    for path in to_merge:
+        files.delete(path)
 
 
 def read(

@@ -135,6 +135,7 @@ class RunRecord(Struct):
     errors: list[ErrorRecord] = []
     failed: list[FailedAttempts] = []
     cached_ids: list[str] = []  # of replies that a response cache was found to hold
+    refused_judgements: list[int] = []  # the digests of the requests that a judge's model refused
     # How many samples had been dispatched when the journal was last written.
     next_sequence_number: int = field(default=0, name="turns")
     censored: list[CensoredRange] = field(default_factory=list, name="cuts")

@@ -5,6 +5,7 @@ import pyarrow as pa
 from storage.layout import FORMAT_VERSION, CellKey
 
 LABELLED_STATUS = "labelled"  # the status of an imported row whose text is its label
+JUDGE_ROLE = "judge"  # the role of a judge's reply while it is in the journal
 
 # What a worker returns for each sample.
 REPLY = pa.schema(
@@ -36,6 +37,15 @@ SUPERSEDED = SAMPLE.append(pa.field("request_digest", pa.string()))
 # A row of the write-ahead log. `turn` is the sample's sequence number in the order in which its run
 # dispatched calls.
 JOURNAL = pa.schema([*CELL, *SAMPLE, ("run", pa.string()), ("turn", pa.int64())])
+# A judge's reply, under the two digests that identify its request, and the name of its model.
+JUDGEMENTS = pa.schema(
+    [
+        ("question", pa.string()),
+        ("request", pa.int64()),
+        ("model", pa.string()),
+        *(field for field in REPLY if field.name != "index"),
+    ]
+)
 PROMPTS = pa.schema(
     [
         *CELL,

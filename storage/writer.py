@@ -26,7 +26,7 @@ from storage import StoreError, format_1, format_2, layout, parquet, schema
 from storage.catalog import Catalog, StudyRecord
 from storage.censoring import CensoringReader
 from storage.compaction import compact_journal, write_sample_files
-from storage.completions import add_completions
+from storage.judgements import add_judgements
 from storage.layout import CellKey, SampleFile
 from storage.lock import take_lock
 from storage.prompts import Prompts
@@ -217,7 +217,11 @@ class Writer:
 
     def save_completions(self, rows: pa.Table) -> None:
         """Add the likelihood method's scored completions to those that the store has."""
-        add_completions(self._files, rows, self.check_lock)
+        parquet.add_to_folder(self._files, layout.LINES, rows, self.check_lock)
+
+    def save_judgements(self, rows: Iterable[pa.Table]) -> None:
+        """Add judges' replies to those that the store has, bypassing the journal."""
+        add_judgements(self._files, rows, self.check_lock)
 
     def add(self, rows: pa.Table) -> None:
         """Buffer replies in memory until the next call of `journal`."""

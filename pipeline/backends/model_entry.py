@@ -62,6 +62,8 @@ else:
     LocalBackend = Literal[tuple(ENGINES)]
     ServerName = Literal[tuple(NAMED_SERVERS)]
 
+# The keys of `Settings.weights`, which say how a local model's weights are loaded.
+WEIGHT_SETTINGS = ("dtype", "revision", "quantization")
 HEADER_VALUE = re.compile(r"[ -~]+")  # one line of printable ASCII
 # We or the HTTP library set these, so a study may not.
 _RESERVED_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
@@ -284,6 +286,10 @@ class HostedModel(_BaseModelEntry):
         is_free = self.price is None or not (self.price.input or self.price.output)
         return is_free and self.can_prefill
 
+    def base_settings(self, thinking_switch: dict[str, Any]) -> Settings:
+        """Return the settings that the entry gives any call, which have no sampling or pre-fill."""
+        return Settings(self.backend, self.model, thinking=thinking_switch, extra=self.extra)
+
     @field_validator("base_url")
     @classmethod
     def _normalise_base_url(cls, url: str | None) -> str | None:
@@ -392,6 +398,13 @@ class LocalModel(_BaseModelEntry):
     def engine_spec(self) -> EngineSpec:
         """The capabilities of the engine that runs this model."""
         return ENGINES[self.backend]
+
+    def base_settings(self, thinking_switch: dict[str, Any]) -> Settings:
+        """Return the settings that the entry gives any call, which have no sampling or pre-fill."""
+        values = (self.dtype, self.revision, self.engine.get("quantization"))
+        weights = dict(zip(WEIGHT_SETTINGS, values, strict=True))
+        given = {name: value for name, value in weights.items() if value is not None}
+        return Settings(self.backend, self.model, thinking=thinking_switch, weights=given)
 
     @model_validator(mode="after")
     def _check_against_capabilities(self) -> Self:

@@ -310,6 +310,10 @@ def _corrections_for_drop(store: Store, *, dropped: Contents, kept: Contents) ->
     for row in read_corrections(store.files):
         if row.scenario not in dropped_scenarios:
             continue
-        if lists_the_label(dropped.prompts, row) or not lists_the_label(kept.prompts, row):
+        if (
+            row.judge
+            or lists_the_label(dropped.prompts, row)
+            or not lists_the_label(kept.prompts, row)
+        ):
             corrections.append(row)
     return corrections

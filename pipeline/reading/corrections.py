@@ -5,13 +5,13 @@ have options of its own. `mindread drop` moves items out of a store, but leaves 
 """
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.reading.reader import ReplyReader
 from pipeline.reading.result import CORRECTED_TO_NONE, ReadResult
 from storage import StoreError, layout
-from storage.catalog import Reading
+from storage.catalog import JudgeRecord, Reading
 from storage.corrections import Correction, read_corrections
 from storage.files import Files
 from storage.prompts import Prompts
@@ -26,6 +26,27 @@ class Corrections:
 
     outcomes: dict[str, ReadResult] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
+    # By the name of a judge, those that replace its labels and not the reader's.
+    by_judge: dict[str, "Corrections"] = field(default_factory=dict)
+
+    def of_judgement(self, judge: str, texts: Iterable[str]) -> ReadResult | None:
+        """Return the correction of a judge's label under the first of these texts that has one."""
+        if judge not in self.by_judge:
+            return None
+        outcomes = self.by_judge[judge].outcomes
+        return next((outcomes[key] for key in map(text_key, texts) if key in outcomes), None)
+
+    def add(self, row: Correction, result: ReadResult, place: str) -> None:
+        """Add a row of the file. Raise StoreError at `place` if it contradicts an earlier one."""
+        key = text_key(row.text)
+        if key not in self.outcomes:
+            self.outcomes[key] = result
+            self.rows[key] = row.number
+        elif self.outcomes[key] != result:
+            raise StoreError(
+                f"{place}: row {self.rows[key]} gives the same reply another label. "
+                "Delete one of them."
+            )
 
 
 def text_key(text: str) -> str:
@@ -35,13 +56,16 @@ def text_key(text: str) -> str:
 
 
 def load_corrections(
-    files: Files, scenarios: Mapping[str, Reading], prompts: Prompts
+    files: Files,
+    scenarios: Mapping[str, Reading],
+    prompts: Prompts,
+    judges: Sequence[JudgeRecord] | None = None,
 ) -> dict[str, Corrections]:
     """Return the corrections in the store's file, by scenario.
 
     `prompts` gives the options that single items have, which are valid labels too. Raise StoreError
     for a row that does not suit its scenario or contradicts another row. A row whose label is an
-    option only of a dropped item is skipped.
+    option only of a dropped item is skipped. So are the rows for judges, unless `judges` is given.
     """
     by_scenario: dict[str, Corrections] = {}
     readers: dict[str, tuple[Reading, ReplyReader]] = {}
@@ -52,11 +76,16 @@ def load_corrections(
                 f"{place}: the store has no scenario {row.scenario!r:.80}. Write one of "
                 f"{', '.join(scenarios)}, or delete the row."
             )
+        if row.judge:
+            if judges is not None:
+                judge, result = _corrected_judgement(row, judges, place)
+                by_judge = by_scenario.setdefault(row.scenario, Corrections()).by_judge
+                by_judge.setdefault(judge, Corrections()).add(row, result, place)
+            continue
         if scenarios[row.scenario].answer == "code":
             raise StoreError(f"{place}: a program's label cannot be corrected. Delete the row.")
-        if row.scenario not in by_scenario:
+        if row.scenario not in readers:
             scenario = _with_all_options(scenarios[row.scenario], row.scenario, prompts)
-            by_scenario[row.scenario] = Corrections()
             readers[row.scenario] = (scenario, ReplyReader(scenario))
         scenario, reader = readers[row.scenario]
         # An empty label says that the reply has no answer.
@@ -70,17 +99,31 @@ def load_corrections(
                     f"{place}: the label {row.label!r:.80} is {result.reason}. Write "
                     f"{wanted_label(scenario):.300}, or leave it empty for no answer."
                 )
-        corrections = by_scenario[row.scenario]
-        key = text_key(row.text)
-        if key not in corrections.outcomes:
-            corrections.outcomes[key] = result
-            corrections.rows[key] = row.number
-        elif corrections.outcomes[key] != result:
-            raise StoreError(
-                f"{place}: row {corrections.rows[key]} gives the same reply another label. "
-                "Delete one of them."
-            )
+        by_scenario.setdefault(row.scenario, Corrections()).add(row, result, place)
     return by_scenario
+
+
+def _corrected_judgement(
+    row: Correction, judges: Sequence[JudgeRecord], place: str
+) -> tuple[str, ReadResult]:
+    """Return the name of the row's judge and the row's label, or raise StoreError at `place`."""
+    judge = next((judge for judge in judges if judge.name.lower() == row.judge.lower()), None)
+    if judge is None:
+        names = ", ".join(judge.name for judge in judges)
+        fix = f"Write one of {names}" if names else "Sweep a study that lists it"
+        raise StoreError(
+            f"{place}: the store has no judge {row.judge!r:.80}. {fix}, or leave `judge` empty to "
+            "correct the reply's answer."
+        )
+    if not row.label:
+        return judge.name, CORRECTED_TO_NONE
+    result = ReplyReader(judge.reading).kind.label_from_user(row.label)
+    if result.label is None:
+        raise StoreError(
+            f"{place}: the label {row.label!r:.80} is no option of the judge {judge.name}. Write "
+            f"{wanted_label(judge.reading):.300}, or leave it empty for no answer."
+        )
+    return judge.name, result.with_rule(RULE)
 
 
 def _is_a_dropped_option(files: Files, row: Correction) -> bool:

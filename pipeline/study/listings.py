@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec.structs import replace
 
 from pipeline.study.min_effect_records import merged_min_effect
-from storage.catalog import UNCLAIMED, Catalog, Contrast, Listing, Tombstones
+from storage.catalog import UNCLAIMED, Catalog, Contrast, JudgeRecord, Listing, Tombstones
 from storage.layout import CellKey
 from storage.prompts import Prompts, by_group_id
 
@@ -63,6 +63,17 @@ def listed_contrasts(listings: Iterable[Listing]) -> list[Contrast]:
     return distinct_contrasts(
         contrast for listing in oldest_first for contrast in listing.contrasts
     )
+
+
+def distinct_judges(judges: Iterable[JudgeRecord]) -> list[JudgeRecord]:
+    """Return one judge for each name: the last that is given."""
+    return list({judge.name: judge for judge in judges}.values())
+
+
+def listed_judges(listings: Iterable[Listing]) -> list[JudgeRecord]:
+    """Return the judges that these listings have. Of two of one name, the later swept prevails."""
+    oldest_first = sorted(listings, key=lambda listing: listing.swept_at)
+    return distinct_judges(judge for listing in oldest_first for judge in listing.judges)
 
 
 def with_additions(

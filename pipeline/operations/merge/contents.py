@@ -17,7 +17,12 @@ from msgspec.structs import replace
 
 from pipeline.operations.merge.conflicts import ConflictCheck, shared_scenarios
 from pipeline.operations.merge.run_records import merge_runs, merge_settlements
-from pipeline.study.listings import distinct_contrasts, mark_retired, merged_listings
+from pipeline.study.listings import (
+    distinct_contrasts,
+    distinct_judges,
+    mark_retired,
+    merged_listings,
+)
 from pipeline.study.reconcile.matching import PromptMatcher
 from pipeline.study.reconcile.positions import (
     Positions,
@@ -179,6 +184,7 @@ class MergedContents:
         catalog.settlement = merge_settlements(catalog, source.catalog.settlement, merged.runs)
         catalog.metadata = source.catalog.metadata | catalog.metadata
         catalog.contrasts = distinct_contrasts([*source.catalog.contrasts, *catalog.contrasts])
+        catalog.judges = distinct_judges([*source.catalog.judges, *catalog.judges])
         reasons_by_skipped_cell = dict(catalog.skipped) | dict(source.catalog.skipped)
         catalog.skipped = list(reasons_by_skipped_cell.items())
 

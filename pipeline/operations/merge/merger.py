@@ -20,6 +20,7 @@ from storage import layout, schema
 from storage.catalog import Catalog
 from storage.contents import Contents, Renumbering
 from storage.corrections import Correction, read_corrections, write_corrections
+from storage.judgements import judgements_not_in
 from storage.layout import CellKey
 from storage.lock import read_lock
 from storage.merging import MergeSource, merge_cell
@@ -136,13 +137,15 @@ class Merger:
                 merged.catalog.budget_usd = _largest_budget(incoming)
 
     def stage(self, writer: Writer, transaction: Transaction) -> Added:
-        """Write the merged samples, corrections and contents into the transaction.
+        """Write the merged samples, judgements, corrections and contents into the transaction.
 
         Return the counts of what is added. Raise if a source has changed since it was first read.
         """
         staging = writer.within(transaction.staging)
         added = Added(notes=self.merged.notes)
         self._stage_samples(staging, added)
+        source_files = [store.files for store in self._sources.values()]
+        staging.save_judgements(judgements_not_in(self._destination.files, source_files))
         for name, store in self._sources.items():
             store.refuse_if_changed(self._change_counts[name])
         if self._new_corrections:
@@ -237,10 +240,10 @@ def _new_corrections(destination: Store, sources: Mapping[str, Store]) -> list[C
 
     Raise InputError if two corrections give one reply different labels.
     """
-    first_seen: dict[tuple[str, str], tuple[Store, Correction]] = {}
+    first_seen: dict[tuple[str, str, str], tuple[Store, Correction]] = {}
     for store in (destination, *sources.values()):
         for row in read_corrections(store.files):
-            reply = (row.scenario, text_key(row.text))
+            reply = (row.scenario, row.judge.lower(), text_key(row.text))
             if reply not in first_seen:
                 first_seen[reply] = (store, row)
             first_store, first_row = first_seen[reply]

@@ -23,6 +23,7 @@ from pipeline.backends.model_facts import bundled_files
 from pipeline.config.fields import FieldError, StrictEntry, parse_whole_number, suggestion
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.errors import InputError
+from pipeline.study.file.judge import check_judges
 from pipeline.study.file.presets import (
     ENTRY_LISTS,
     expand_entries,
@@ -163,6 +164,11 @@ def load_study(
     default_name = document.path.stem if document.path else "study"
     content = {"name": default_name} | document.content | overrides
     written = validate_entry(Study, expand_entries(document, content, folder), document)
+    if not stored:  # a store's judges may also judge scenarios that only an import has
+        try:
+            check_judges(written.judges, written.scenarios, written.min_effect)
+        except FieldError as error:
+            raise document.error(error.key_path, str(error)) from None
     study = written
     if options.batch:
         batched_models = [_batched_if_possible(model) for model in written.models]

@@ -25,11 +25,12 @@ from pipeline.config.fields import (
     suggestion,
 )
 from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.judge import Judges, check_judge_models
 from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.placeholders import fields_in
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.variant import Variant
-from storage.catalog import U_CURVE, Contrast, Price
+from storage.catalog import U_CURVE, Contrast, JudgeRecord, Price
 from storage.layout import CellKey
 
 
@@ -47,6 +48,7 @@ class Study(StrictEntry):
     scenarios: Annotated[list[Scenario], Field(min_length=1)]
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
     contrasts: list[ContrastEntry] = []
+    judges: Judges = []
     min_effect: MinEffects = {}  # by measure: the smallest difference that matters
 
     def names_by_kind(self) -> dict[str, list[str]]:
@@ -65,10 +67,22 @@ class Study(StrictEntry):
         """Return the columns of items that any of its scenarios uses, and all their `values`."""
         return {name for entry in self.scenarios for name in (*entry.columns, *entry.values)}
 
+    def all_models(self) -> list[Model]:
+        """Return its models, and then those that only its judges call."""
+        by_name = {model.name: model for model in self.models}
+        for judge in self.judges:
+            for model in judge.models_among(self.models):
+                by_name.setdefault(model.name, model)
+        return list(by_name.values())
+
+    def judge_records(self) -> list[JudgeRecord]:
+        """Return its judges as a store keeps them."""
+        return [judge.record(self.models) for judge in self.judges]
+
     def prices(self) -> dict[str, Price]:
         """Return the price of each hosted model that has one, by the model's name."""
         prices = {}
-        for model in self.models:
+        for model in self.all_models():
             price = price_of(model) if isinstance(model, HostedModel) else None
             if price:
                 prices[model.name] = price
@@ -169,6 +183,11 @@ class Study(StrictEntry):
         for contrast in contrasts:
             if contrast.kind == "scenario":
                 _check_comparable(scenarios[contrast.first], scenarios[contrast.second])
+        return self
+
+    @model_validator(mode="after")
+    def _check_judge_models(self) -> Self:
+        check_judge_models(self.judges, self.models)
         return self
 
     @model_validator(mode="after")

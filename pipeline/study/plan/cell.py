@@ -23,9 +23,6 @@ from storage.catalog import CellRecord, Settings
 from storage.layout import CellKey
 from storage.prompts import Prompt, by_group_id
 
-# The keys of `Settings.weights`, which say how a local model's weights are loaded.
-WEIGHT_SETTINGS = ("dtype", "revision", "quantization")
-
 
 @dataclass(frozen=True)
 class Cell:
@@ -131,13 +128,9 @@ class Cell:
 def cell_settings(study: Study, model: Model, scenario: Scenario, variant: Variant) -> Settings:
     """Return everything but its prompts that shapes a cell's replies."""
     thinking_switch = model.thinking_on if variant.thinking else model.thinking_off
-    settings = Settings(
-        backend=model.backend,
-        model=model.model,
-        prefill=scenario.prefill if variant.prefill else "",
-        sampling=study.sampling_for(model, variant),
-        thinking=thinking_switch or {},
-    )
+    settings = model.base_settings(thinking_switch or {})
+    settings.prefill = scenario.prefill if variant.prefill else ""
+    settings.sampling = study.sampling_for(model, variant)
     role_sampling = {
         role: study.sampling_for(model, variant, role)
         for role in scenario.roles
@@ -145,10 +138,4 @@ def cell_settings(study: Study, model: Model, scenario: Scenario, variant: Varia
     }
     if role_sampling:
         settings.role_sampling = role_sampling
-    if isinstance(model, HostedModel):
-        settings.extra = model.extra
-    else:
-        values = (model.dtype, model.revision, model.engine.get("quantization"))
-        weights = zip(WEIGHT_SETTINGS, values, strict=True)
-        settings.weights = {name: value for name, value in weights if value is not None}
     return settings

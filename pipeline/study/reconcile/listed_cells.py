@@ -125,6 +125,7 @@ def new_listing(plan: Plan, listed: ListedStudy, previous: Listing) -> Listing:
         skipped=[key for key in keys if factory.skip_reason(key)],
         questions=listed.group_ids,
         contrasts=plan.study.comparisons(),
+        judges=plan.study.judge_records(),
         min_effect=updated_min_effect(previous, plan.study.min_effect),
         budget_usd=plan.source.written.budget_usd,
     )

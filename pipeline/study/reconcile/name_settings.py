@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from pipeline.backends.model_entry import Sampling
+from pipeline.backends.model_entry import WEIGHT_SETTINGS, Sampling
 from pipeline.backends.protocol import PINNED_HOST_KEY
 from pipeline.config.fields import normalize_name
 from pipeline.errors import InputError
-from pipeline.study.plan.cell import WEIGHT_SETTINGS, Cell
+from pipeline.study.plan.cell import Cell
 from storage.catalog import IMPORTED, CellRecord
 from storage.layout import CellKey
 from storage.prompts import Prompt, Prompts, system_prompt

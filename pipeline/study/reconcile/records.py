@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.study.listings import distinct_contrasts
+from pipeline.study.listings import distinct_contrasts, distinct_judges
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.listed_cells import ListedCell, ListedStudy
 from pipeline.study.reconcile.matching import PromptMatcher
@@ -29,7 +29,7 @@ ExactContexts = Mapping[tuple[str, str], Any]
 def update_free_settings(
     catalog: Catalog, prompts: Prompts, plan: Plan, listed: ListedStudy
 ) -> None:
-    """Record what a study may change freely: reading rules, metadata, prices, contrasts and skips.
+    """Record what a study may change freely: reading rules, prices, contrasts, judges and so on.
 
     If a scenario's options have changed, its stored prompts are given the old ones as their own.
     """
@@ -43,6 +43,7 @@ def update_free_settings(
     catalog.metadata |= {cell.model.name: cell.model.metadata for cell in cells}
     catalog.prices |= plan.study.prices()
     catalog.contrasts = distinct_contrasts([*catalog.contrasts, *plan.study.comparisons()])
+    catalog.judges = distinct_judges([*catalog.judges, *plan.study.judge_records()])
     skipped = dict(catalog.skipped) | listed.inapplicable | dict(plan.skipped)
     catalog.skipped = [(key, reason) for key, reason in skipped.items() if key not in listed.cells]
 

@@ -20,7 +20,13 @@ import polars as pl
 from msgspec.structs import replace
 
 from pipeline.reading.corrections import Corrections, load_corrections
-from pipeline.study.listings import distinct_contrasts, listed_contrasts, listed_prompts
+from pipeline.study.listings import (
+    distinct_contrasts,
+    distinct_judges,
+    listed_contrasts,
+    listed_judges,
+    listed_prompts,
+)
 from pipeline.study.min_effect_records import listed_min_effect
 from pipeline.study.prompts.parents import PARENT_COLUMNS, ParentReader, is_stale_child, sample_ids
 from pipeline.text import counted
@@ -82,20 +88,27 @@ class StoreView:
 
     @cached_property
     def catalog(self) -> Catalog:
-        """The catalog with only the cells, contrasts, skipped cells and `min_effect` that count."""
+        """The catalog with only the cells, contrasts, judges, skips and `min_effect` that count."""
         whole = self.whole_catalog
         listings = whole.listings.values()
         contrasts = listed_contrasts(listings)
+        judges = listed_judges(listings)
         skipped = [(cell, reason) for cell, reason in whole.skipped if cell not in self.prompts]
         if self.include_retired:
             contrasts = distinct_contrasts([*whole.contrasts, *contrasts])
+            judges = distinct_judges([*whole.judges, *judges])
         else:
             listed = {cell for listing in listings for cell in (*listing.cells, *listing.skipped)}
             skipped = [(cell, reason) for cell, reason in skipped if cell in listed]
         cells = [record for record in whole.cells if record.key in self.prompts]
         min_effect = listed_min_effect(whole.listings)
         return replace(
-            whole, cells=cells, contrasts=contrasts, skipped=skipped, min_effect=min_effect
+            whole,
+            cells=cells,
+            contrasts=contrasts,
+            judges=judges,
+            skipped=skipped,
+            min_effect=min_effect,
         )
 
     @cached_property
@@ -116,7 +129,9 @@ class StoreView:
     @cached_property
     def corrections(self) -> dict[str, Corrections]:
         """The user's corrections by scenario. Those of a retired scenario or item stay valid."""
-        return load_corrections(self.store.files, self.whole_catalog.scenarios, self.whole_prompts)
+        whole = self.whole_catalog
+        judges = distinct_judges([*whole.judges, *self.catalog.judges])
+        return load_corrections(self.store.files, whole.scenarios, self.whole_prompts, judges)
 
     @cached_property
     def stale_children(self) -> dict[RoleKey, np.ndarray]:
@@ -207,7 +222,12 @@ class StoreView:
                 for measure, value in listed_min_effect({name: listing}).items()
                 if measure not in this_file_measures and value == self.catalog.min_effect[measure]
             ]
-            amounts = ", ".join(filter(None, [amounts, *added_values]))
+            added_judges = [
+                f"the judge {judge.name}"
+                for judge in listing.judges
+                if judge in self.catalog.judges and judge not in this_listing.judges
+            ]
+            amounts = ", ".join(filter(None, [amounts, *added_values, *added_judges]))
             if amounts:
                 command = ["mindread", "drop", self.store.files.location, "--study", name]
                 lines.append(
