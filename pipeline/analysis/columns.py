@@ -54,6 +54,14 @@ _PROGRAM_SCORE = {
     **_interval("fit"),
     **_columns(str, "left_out note stopped"),
 }
+_VALUE = _columns(float, "value low high")
+_ANSWER_SCORE = {
+    **_columns(int, "prompts n_actor valid_actor unlabelled_actor"),
+    "measure": str,
+    **_VALUE,
+    "option_mass": float,
+    **_columns(str, "left_out note served_model stopped"),
+}
 _DIFFERENCE_FROM_BASELINE = {
     **_columns(str, "baseline_model baseline_scenario baseline_variant measure"),
     **_columns(float, "value baseline_value difference low high"),
@@ -71,8 +79,26 @@ _FLAGGED_TABLES: dict[str, Schema] = {
     "by_prompt": _CELL | _PROMPT | _METHOD | _GUESS_SCORE,
     "games": _CELL | _METHOD | _GAME_SCORE,
     "games_by_prompt": _CELL | _PROMPT | _METHOD | _GAME_SCORE,
+    "answers": _CELL | _METHOD | _ANSWER_SCORE,
+    "answers_by_prompt": _CELL | _PROMPT | _METHOD | _ANSWER_SCORE,
+    "measures": {
+        **_CELL,
+        **_columns(str, "method role measure"),
+        **_VALUE,
+        "is_main": bool,
+        **_columns(int, "prompts valid unlabelled"),
+        **_columns(str, "labelled_by left_out"),
+    },
+    "by_judgement": {
+        **_CELL,
+        **_columns(str, "role judge judged measure"),
+        "valid": int,
+        **_VALUE,
+        **_interval("difference"),
+        "scope": str,
+    },
     "effects": {
-        **_columns(str, "kind first second claim model method measure"),
+        **_columns(str, "kind first second claim model method measure scenario"),
         **_columns(float, "difference low high low_fixed high_fixed p_value p_adjusted"),
         "scope": str,
         **_EFFECT_COUNTS,
@@ -80,7 +106,7 @@ _FLAGGED_TABLES: dict[str, Schema] = {
     "findings": {
         **_columns(str, "kind first second claim verdict verdict_fixed"),
         "models_disagree": bool,
-        **_columns(str, "sentence method measure"),
+        **_columns(str, "sentence method measure scenario"),
         **_columns(float, "difference low high low_fixed high_fixed p_adjusted"),
         **_columns(str, "scope cure"),
         **_EFFECT_COUNTS,
@@ -145,8 +171,15 @@ _FLAGGED_TABLES: dict[str, Schema] = {
 
 SCHEMAS: dict[str, Schema] = {
     **{name: schema | _FLAGS_AND_SOURCE for name, schema in _FLAGGED_TABLES.items()},
-    # These two have no flags. A row of `lines` is one scored completion, and has its own `reason`.
-    # A skipped cell has no replies.
+    # These have no flags. A row of `judgements` is one reply, and a row of `lines` is one scored
+    # completion. Each has its own `reason`. A skipped cell has no replies.
+    "judgements": {
+        **_CELL,
+        **_PROMPT,
+        "role": str,
+        **_columns(int, "prompt index"),
+        **_columns(str, "judge label reason"),
+    },
     "lines": {
         **_CELL,
         **_PROMPT,

@@ -20,6 +20,8 @@ class Condition(NamedTuple):
     temperature: float | None = None
     thinks: bool | None = None
     truncation: str = ""  # names top_p or top_k, if either leaves out part of the distribution
+    # Set if the Mentalizer was sampled in another way. The other fields are then the Actor's.
+    of_mentalizer: "Condition | None" = None
 
 
 UNKNOWN_CONDITION = Condition()
@@ -34,7 +36,13 @@ def sampled_condition(record: CellRecord, replies_with_reasoning: int, replies: 
     """
     if record.imports:
         return UNKNOWN_CONDITION
-    sampling = record.settings.extra | record.settings.sampling
+    mostly_reasons = 2 * replies_with_reasoning > replies
+    actor, *others = (_condition_of_role(record, role, mostly_reasons) for role in record.roles)
+    return actor._replace(of_mentalizer=others[0]) if others and others != [actor] else actor
+
+
+def _condition_of_role(record: CellRecord, role: str, mostly_reasons: bool) -> Condition:
+    sampling = record.settings.extra | record.settings.for_role(role).sampling
     limits = []
     if sampling.get("top_p", 1) != 1:
         limits.append(f"top_p {sampling['top_p']}")
@@ -48,7 +56,7 @@ def sampled_condition(record: CellRecord, replies_with_reasoning: int, replies: 
     is_switched_on = not record.thinking_off and bool(switch) and switch != off_switch
     return Condition(
         temperature=sampling.get("temperature", 1.0),
-        thinks=is_switched_on or 2 * replies_with_reasoning > replies,
+        thinks=is_switched_on or mostly_reasons,
         truncation=" and ".join(limits),
     )
 
@@ -56,6 +64,7 @@ def sampled_condition(record: CellRecord, replies_with_reasoning: int, replies: 
 def describe_conditions(conditions: Iterable[Condition]) -> str:
     """Return a phrase such as "at temperature 1 with thinking off", or "" if none is known."""
     known = set(conditions) - {UNKNOWN_CONDITION}
+    known |= {condition.of_mentalizer for condition in known if condition.of_mentalizer}
     if not known:
         return ""
     temperatures = sorted({f"{condition.temperature}".removesuffix(".0") for condition in known})

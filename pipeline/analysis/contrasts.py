@@ -47,7 +47,14 @@ class CellPair(NamedTuple):
     @property
     def common_measures(self) -> list[Measure]:
         """The measures that both cells have. Payoffs in different units are different measures."""
-        return [measure for measure in self.first.measures if measure in self.second.measures]
+        of_second = set(self.second.measures)
+        return [measure for measure in self.first.measures if measure in of_second]
+
+    def scenario_of_effect(self, measure: Measure) -> str | None:
+        """Return its scenario if its effect on this measure is not to be pooled with others'."""
+        scenario = self.first.key.scenario
+        is_kept_apart = measure.name in self.first.cell_measures.by_scenario
+        return scenario if is_kept_apart and scenario == self.second.key.scenario else None
 
 
 class PairedContrast(NamedTuple):
@@ -179,7 +186,9 @@ def _difference_rows(
             "baseline_variant": baseline.key.variant,
             "left_out": cell.score.left_out or baseline.score.left_out,
         }
-        rows = _single_prompt_differences(pair) if _has_one_prompt(pair) else differences[pair]
+        rows = _single_prompt_differences(pair) if _has_one_prompt(pair) else []
+        has_own_interval = {row.measure for row in rows}
+        rows += [row for row in differences[pair] if row.measure not in has_own_interval]
         for row in rows:
             yield columns | {
                 "measure": row.measure,
@@ -216,11 +225,11 @@ def _single_prompt_differences(pair: CellPair) -> list[_Difference]:
 def _mean_differences(
     estimates: EstimateTable, pairs: Sequence[CellPair]
 ) -> dict[CellPair, list[_Difference]]:
-    """Return the mean paired differences of each pair that has several prompts."""
+    """Return each pair's mean paired differences, in the measures that are compared in that way."""
     differences: dict[CellPair, list[_Difference]] = {}
     contrasts = []
     for pair in pairs:
-        if not _has_one_prompt(pair) and pair not in differences:
+        if pair not in differences:
             differences[pair] = []
             measures = _measures_to_compare(pair)
             contrasts += [Weights.difference(measure, *pair) for measure in measures]
@@ -241,6 +250,9 @@ def _measures_to_compare(pair: CellPair) -> list[Measure]:
 
     Sampled cells get kl_excess and not kl, since over many prompts a mere difference in noise would
     look as sure as a real gap. Other cells get only kl, which there equals kl_excess.
+    With one prompt, only the measures of one role do: the scores have intervals for the others.
     """
+    if _has_one_prompt(pair):
+        return [measure for measure in pair.common_measures if measure.statistic is not None]
     dropped = KL if pair.first.scored_by.from_samples else KL_EXCESS
     return [measure for measure in pair.common_measures if measure is not dropped]

@@ -170,7 +170,7 @@ def may_be_chance(effect: Effect) -> bool:
 
 
 def _widest_interval(effect: Effect) -> tuple[float, float]:
-    """Return an effect's interval, widened by all that a game's unlabelled attempts could hide."""
+    """Return an effect's interval, widened by all that its unlabelled attempts could hide."""
     assert effect.difference is not None
     down, up = effect.unlabelled_margins
     return effect.difference.low - down, effect.difference.high + up

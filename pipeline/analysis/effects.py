@@ -46,6 +46,10 @@ ALL_MODELS = "all"  # in the `model` column, for the effect over every model
 MEND_UNLABELLED = (
     "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
 )
+MEND_UNJUDGED = (
+    "sweep again, or mend what leaves so many replies with no judgement; the `judgements` table has "
+    "the reasons"
+)
 
 
 class Term(NamedTuple):
@@ -73,6 +77,8 @@ class Effect:
 
     measure: Measure
     method: str
+    scenario: str | None = None  # set if it is of one scenario, and is never pooled with another's
+    has_reference: bool = False  # its cells compare the Actor with a reference, and not a copy
     # What would settle it, should its interval give no verdict. None means that more data would.
     suggestion: str | None = None
     min_effect: float = 0.0  # the smallest difference that matters
@@ -82,7 +88,7 @@ class Effect:
     at_equal_weights: float | None = None
     # The same effect with its prompts held fixed: it has another interval, p-value and scope.
     fixed: "Effect | None" = None
-    # How much further down and up a game's unlabelled attempts could move the difference.
+    # How much further down and up unlabelled attempts could move a difference in one role's answers.
     unlabelled_margins: tuple[float, float] = (0.0, 0.0)
     p_value: float | None = None
     p_adjusted: float | None = None  # by Benjamini-Hochberg
@@ -131,6 +137,7 @@ class Effect:
         return {
             "method": self.method,
             "measure": self.measure.effect_name,
+            "scenario": self.scenario,
             "difference": value,
             "low": low,
             "high": high,
@@ -155,6 +162,7 @@ class EffectKey(NamedTuple):
     model: str  # or ALL_MODELS
     method: str
     measure: str  # its name in the table, which has the unit if the study uses several
+    scenario: str | None = None  # None for a mean over all the scenarios that have the measure
 
 
 class ContrastEffects(NamedTuple):
@@ -162,6 +170,15 @@ class ContrastEffects(NamedTuple):
 
     paired: PairedContrast
     effects: dict[EffectKey, Effect]
+
+    def by_model(self, measure: Measure, scenario: str | None, method: str) -> dict[str, Effect]:
+        """Return its effects on one measure by one method, for each model and for ALL_MODELS."""
+        wanted = (measure.name, measure.unit, scenario, method)
+        return {
+            key.model: effect
+            for key, effect in self.effects.items()
+            if (effect.measure.name, effect.measure.unit, key.scenario, key.method) == wanted
+        }
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yield its rows of the `effects` table."""
@@ -193,13 +210,16 @@ def compute_effects(
         paired, effects = all_effects[number]
         pairs = [differences for _, differences in entries]
         for key, group in _group_pairs(paired, pairs, names_with_many_units).items():
-            effects[key] = mean_effect(group, key.method, min_effects)
+            effects[key] = mean_effect(group, key.method, min_effects, key.scenario)
     _adjust_p_values(all_effects)
     return all_effects
 
 
 def mean_effect(
-    contrasts: Sequence[PromptDifferences], method: str, min_effects: Mapping[str, float]
+    contrasts: Sequence[PromptDifferences],
+    method: str,
+    min_effects: Mapping[str, float],
+    scenario: str | None = None,
 ) -> Effect:
     """Return the mean of some differences in one measure, which the named method scored.
 
@@ -211,10 +231,12 @@ def mean_effect(
     strata = [contrast.differences for contrast in usable]
     cells = [cell for contrast in usable or contrasts for cell in contrast.cells]
     prompts = sum(len(stratum) for stratum in strata)
-    origin = source_and_flags(cells)
+    origin = source_and_flags(cells, measure)
     effect = Effect(
         measure=measure,
         method=method,
+        scenario=scenario,
+        has_reference=cells[0].cell_measures.has_reference,
         suggestion=None if strata else suggest_for_missing_scores(cells, measure),
         min_effect=min_effects.get(measure.effect_name or "", measure.default_min_effect),
         cells=len(strata),
@@ -243,7 +265,7 @@ def mean_effect(
     margins = [_unlabelled_margins(contrast) for contrast in usable]
     effect.unlabelled_margins = _mean_margins(margins)
     if max(effect.unlabelled_margins) > mean.estimate.half_width:
-        effect.suggestion = MEND_UNLABELLED
+        effect.suggestion = MEND_UNLABELLED if measure.judge is None else MEND_UNJUDGED
     elif effect.is_mostly_reweighting and not mean.fixed.low <= 0 <= mean.fixed.high:
         effect.suggestion = COMPARE_BY_PROMPT
     effect.fixed = replace(
@@ -254,9 +276,13 @@ def mean_effect(
 
 def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) -> str:
     """Say what to do about cells that give no usable difference in a measure."""
-    reasons = Counter(cell.score.left_out for cell in cells if cell.score.left_out)
+    reasons = Counter(filter(None, (cell.left_out(measure) for cell in cells)))
+    if reasons and measure.judge is not None:
+        return MEND_UNJUDGED
     if reasons:
         commonest_reason, _ = reasons.most_common(1)[0]
+        if measure.statistic is not None:
+            return f"mend what leaves its cells out ({commonest_reason}); see the `invalid` table"
         return f"mend what leaves its cells out ({commonest_reason}); each cell's verdict says how"
     for cell in cells:
         if cell.evidence.missing_role_reason:
@@ -267,7 +293,7 @@ def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) ->
     for cell in cells:
         if measure is OVERLAP and cell.evidence.no_overlap_reason:
             return cell.evidence.no_overlap_reason
-    if any(UNDERSAMPLED in cell.flags for cell in cells):
+    if measure.statistic == "entropy" or any(UNDERSAMPLED in cell.flags for cell in cells):
         return "draw many more samples, as there are too few for so many answers"
     return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"
 
@@ -294,11 +320,12 @@ def _group_pairs(
         name = measure.effect_name or measure.name
         if measure.name in names_with_many_units:
             name += f" ({measure.unit})"
-        over_all_models[EffectKey(ALL_MODELS, pair.method.name, name)].append(differences)
+        key = EffectKey(ALL_MODELS, pair.method.name, name, pair.scenario_of_effect(measure))
+        over_all_models[key].append(differences)
         model = pair.first.key.model
         # A model that is named "all" gets no effect of its own, as the two keys would collide.
         if paired.contrast.kind != "model" and model != ALL_MODELS:
-            by_model[EffectKey(model, pair.method.name, name)].append(differences)
+            by_model[key._replace(model=model)].append(differences)
     return over_all_models | by_model
 
 
@@ -322,7 +349,7 @@ def _record_coverage(effect: Effect, contrasts: Sequence[PromptDifferences]) -> 
 
 def _unlabelled_margins(contrast: PromptDifferences) -> tuple[float, float]:
     """Return how far down and up unlabelled attempts could move the first cell less the others."""
-    first, *others = (contrast.measure.unlabelled_margins(cell.score) for cell in contrast.cells)
+    first, *others = (cell.unlabelled_margins(contrast.measure) for cell in contrast.cells)
     first_down, first_up = first
     others_down, others_up = _mean_margins(others)
     return first_down + others_up, first_up + others_down

@@ -12,7 +12,6 @@ token probabilities. A "prompt" here is a prompt group: the prompts of one item 
 get one score.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -23,6 +22,7 @@ import polars as pl
 
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult
+from pipeline.analysis.statistics.divergence import Counts, Floats
 from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.statistics.stratum import (
     Stratum,
@@ -31,7 +31,6 @@ from pipeline.analysis.statistics.stratum import (
     number_prompts,
     weighted_sum_of_strata,
 )
-from storage.catalog import ROLES
 from storage.prompts import PromptGroupKey
 
 NO_ESTIMATE = "no estimate"  # a reason for exclusion, besides those of the `left_out` column
@@ -39,7 +38,6 @@ NO_ESTIMATE = "no estimate"  # a reason for exclusion, besides those of the `lef
 _KEY_SCHEMA: dict[str, Any] = {
     "result": pl.Int32,  # a number for the cell and method
     "measure": pl.String,
-    "role": pl.String,  # null for a measure that compares the two roles
 }
 _TERM_SCHEMA: dict[str, Any] = {
     "group": pl.Int32,  # a number for the group of cells that are compared
@@ -47,7 +45,6 @@ _TERM_SCHEMA: dict[str, Any] = {
     "result": pl.Int32,
     "measure": pl.String,
 }
-_MISSING = Estimate(math.nan)
 # Many contrasts share one query, which is much faster than one each. This bounds its memory.
 _ROWS_PER_QUERY = 200_000
 _MAX_SAMPLE_SIZE_RATIO = 1.25  # between cells, for a measure whose bias depends on that size
@@ -88,17 +85,6 @@ class EstimateTable:
         self._prompts = list(dict.fromkeys(key for result in results for key in result.prompts))
         self._wordings, self._items = number_prompts(self._prompts)
         self._frame = self._make_frame()
-
-    def to_frame(self) -> pl.DataFrame:
-        """Return the table, with each cell, method and prompt named and not numbered."""
-        cells = pl.DataFrame(
-            [(*result.key, result.method) for result in self.results],
-            dict.fromkeys(("model", "scenario", "variant", "method"), pl.String),
-            orient="row",
-        )
-        prompts = pl.DataFrame(self._prompts, {"item": str, "wording": int}, orient="row")
-        named = cells[self._frame["result"]].hstack(prompts[self._frame["prompt"]])
-        return named.hstack(self._frame.drop("result", "prompt").fill_nan(None))
 
     def usable_prompts(self, cell: CellResult, measure: Measure) -> list[PromptGroupKey]:
         """Return the cell's prompts whose estimate of this measure is not excluded."""
@@ -150,37 +136,53 @@ class EstimateTable:
             .sort("term", "prompt")
         )
         prompts, estimates = rows["prompt"].to_numpy(), rows.select(Estimate._fields).to_numpy()
-        wordings, items = self._wordings[prompts], self._items[prompts]
         bounds = rows["term"].to_numpy().searchsorted(range(len(terms) + 1)).tolist()
-        strata = (
-            Stratum.from_arrays(wordings[start:stop], items[start:stop], estimates[start:stop])
-            for start, stop in pairwise(bounds)
-        )
-        return [[next(strata) for _ in cells] for _, cells in groups]
+        slices = (slice(start, stop) for start, stop in pairwise(bounds))
+        return [
+            [
+                self._stratum(cell, measure, prompts[part], estimates[part])
+                for cell, part in zip(cells, slices, strict=False)
+            ]
+            for measure, cells in groups
+        ]
+
+    def _stratum(
+        self, cell: CellResult, measure: Measure, prompts: Counts, estimates: Floats
+    ) -> Stratum:
+        """Return the stratum of a cell's estimates on the prompts with these numbers.
+
+        A median is that of all its prompts together, so it is estimated again for a part of them.
+        """
+        answers = cell.answers_behind(measure)
+        is_part = 0 < len(prompts) < len(cell.prompts)
+        if is_part and answers is not None and answers.depends_on_other_prompts(measure):
+            position_by_key = {key: position for position, key in enumerate(cell.prompts)}
+            positions = np.array([position_by_key[self._prompts[number]] for number in prompts])
+            ascending, order = np.unique(positions, return_inverse=True)
+            estimates = answers.estimates(measure, ascending)[order]
+        return Stratum.from_arrays(self._wordings[prompts], self._items[prompts], estimates)
 
     def _make_frame(self) -> pl.DataFrame:
         """Return the table. Each prompt has a row for each measure, even with no value."""
         numbers_by_key = {key: number for number, key in enumerate(self._prompts)}
         keys, lengths = [], []
         prompt_numbers: list[int] = []
-        estimates: list[Estimate] = []
+        estimates = [estimate_rows([])]
         left_out: list[str | None] = []
         for result_number, result in enumerate(self.results):
             numbers = [numbers_by_key[key] for key in result.prompts]
-            prompts = result.prompts.values()
-            reasons = [result.score.left_out or prompt.score.left_out for prompt in prompts]
             for measure in result.measures:
-                keys.append((result_number, measure.name, measure.role))
+                keys.append((result_number, measure.name))
                 lengths.append(len(numbers))
                 prompt_numbers += numbers
-                estimates += [measure.of_prompt(prompt) or _MISSING for prompt in prompts]
-                left_out += reasons
+                estimates.append(result.estimates(measure))
+                left_out += result.exclusions(measure)
 
         key_of_row = np.repeat(np.arange(len(keys)), lengths)
         frame = pl.DataFrame(keys, _KEY_SCHEMA, orient="row")[key_of_row]
         frame = frame.with_columns(
             prompt=pl.Series(prompt_numbers, dtype=pl.Int32),
-            **dict(zip(Estimate._fields, estimate_rows(estimates).T, strict=True)),
+            **dict(zip(Estimate._fields, np.concatenate(estimates).T, strict=True)),
             excluded=pl.Series(left_out, dtype=pl.String),
         )
         if_missing = pl.when(pl.col("value").is_nan()).then(pl.lit(NO_ESTIMATE))
@@ -188,7 +190,7 @@ class EstimateTable:
 
     @cached_property
     def _usable(self) -> pl.DataFrame:
-        return self._frame.filter(_IS_USABLE).drop("role", "excluded")
+        return self._frame.filter(_IS_USABLE).drop("excluded")
 
     @cached_property
     def _usable_prompt_numbers(self) -> dict[tuple[int, str], list[int]]:
@@ -205,7 +207,7 @@ def _can_compare(measure: Measure, cells: Sequence[CellResult]) -> bool:
     """
     if not (measure.needs_equal_samples and all(cell.scored_by.has_counts for cell in cells)):
         return True
-    for role in ROLES:
+    for role in cells[0].record.roles:
         sizes = [getattr(cell.score, f"valid_{role}") / len(cell.prompts) for cell in cells]
         if max(sizes) > _MAX_SAMPLE_SIZE_RATIO * min(sizes):
             return False

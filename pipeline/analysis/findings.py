@@ -3,8 +3,8 @@
 A finding rests on one effect (a mean difference between two models, scenarios or variants), in one
 measure and by one method. Those two are fixed by what was run, and never by how it came out. A
 cell is one model, scenario and variant. Its main measure is the one that its kind of scenario is
-judged on. For a game that is the cooperative move's share. For a guess it is kl_excess, or the
-overlap where the replies were sampled.
+judged on, unless the scenario names another. For a game that is the cooperative move's share. For a
+guess it is kl_excess, or the overlap where the replies were sampled.
 
 A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
 the models between them. docs/findings.md describes both kinds.
@@ -39,7 +39,6 @@ from pipeline.analysis.effects import (
     ALL_MODELS,
     ContrastEffects,
     Effect,
-    EffectKey,
     mean_effect,
     suggest_for_missing_scores,
 )
@@ -71,6 +70,13 @@ class Basis(NamedTuple):
     strata: Sequence[Sequence[CellResult]]  # in each, the first cell less the mean of the others
 
 
+class _Topic(NamedTuple):
+    """A measure that a finding could rest on, with its scenario if it is not pooled over several."""
+
+    measure: Measure
+    scenario: str | None
+
+
 def finding_rows(
     estimates: EstimateTable,
     all_effects: Sequence[ContrastEffects],
@@ -79,14 +85,17 @@ def finding_rows(
 ) -> list[dict[str, Any]]:
     """Return the table's rows: the models first, then what the study lists, then other variants."""
     rows = []
-    for paired, effects in all_effects:
+    for effects in all_effects:
+        paired = effects.paired
         contrast, pairs, _ = paired
         if contrast.kind == U_CURVE:
             finding, sentence = _u_curve_finding(estimates, contrast, catalog.min_effect, advise)
         elif _has_finding(paired):
-            finding, sentence = _comparison_finding(paired, effects, advise)
+            finding, sentence = _comparison_finding(effects, advise)
         elif contrast.claim:  # a claim always gets an answer
-            suggestion = _NO_COOPERATIVE_MOVE if pairs else _suggest_running(contrast, catalog)
+            suggestion = (
+                _explain_no_measure(pairs) if pairs else _suggest_running(contrast, catalog)
+            )
             finding = _cannot_tell(suggestion)
             sentence = ComparisonSentence(contrast).write(finding)
         else:
@@ -120,7 +129,7 @@ def bases_of(paired: PairedContrast, results: Sequence[CellResult]) -> list[Basi
         return [Basis(measure, method, [(end, *between)]) for end in (weakest, strongest)]
     if not _has_finding(paired):
         return []
-    (measure, pairs), *_ = _group_by_main_measure(contrast, paired.pairs)
+    ((measure, _), pairs), *_ = _group_by_main_measure(contrast, paired.pairs)
     method, pairs = _pairs_of_chosen_method(pairs, contrast.method)
     return [Basis(_deciding_measure(measure, method), method, pairs)] if pairs else []
 
@@ -131,8 +140,27 @@ def _has_finding(paired: PairedContrast) -> bool:
         # This mean would include the cell in which the predicted model predicts itself. The `minds`
         # table makes the comparison without that cell.
         return False
-    # Only a game with no single cooperative move lacks a main measure.
-    return any(pair.first.main_measure for pair in paired.pairs)
+    return any(_main_measure(pair) for pair in paired.pairs)
+
+
+def _main_measure(pair: CellPair) -> Measure | None:
+    """Return the measure that the first cell's findings rest on, if the second cell has it too."""
+    main = pair.first.main_measure
+    if main is None or all(measure.name != main.name for measure in pair.common_measures):
+        return None
+    return main
+
+
+def _explain_no_measure(pairs: list[CellPair]) -> str:
+    """Say why none of a contrast's pairs has a measure for its finding to rest on."""
+    measures = pairs[0].first.cell_measures
+    if measures.main is None and not measures.is_named:
+        return _NO_COOPERATIVE_MOVE
+    if measures.main is None:
+        return "sweep the study, so that the judge which its `measure` names is asked"
+    if pairs[0].first.main_measure is None:
+        return f"draw samples, since token probabilities do not give `{measures.main.effect_name}`"
+    return f"give both sides the same `measure`, as only one has `{measures.main.effect_name}`"
 
 
 def _with_advice(finding: Finding, effect: Effect | None, advise: Advise) -> Finding:
@@ -170,31 +198,30 @@ def _suggest_named_method(method: str) -> str:
     return f"its `method` is {method}, which these cells do not have; run that, or remove `method`"
 
 
-def _comparison_finding(
-    paired: PairedContrast, effects: dict[EffectKey, Effect], advise: Advise
-) -> tuple[Finding, str]:
+def _comparison_finding(effects: ContrastEffects, advise: Advise) -> tuple[Finding, str]:
     """Return the finding on two models, scenarios or variants, and its sentence.
 
-    The sentence also tells of other methods that disagree, and of sure effects in other kinds of
-    scenario, which have other measures.
+    The sentence also tells of other methods that disagree, and of sure effects on other measures:
+    those of other kinds of scenario, and those of judges.
     """
-    contrast = paired.contrast
-    measured_pairs = [pair for pair in paired.pairs if pair.first.main_measure]
-    (measure, pairs), *other_measures = _group_by_main_measure(contrast, measured_pairs)
-    method, finding = _judge_measure(measure, pairs, effects, contrast.method)
+    contrast, all_pairs, _ = effects.paired
+    groups = _group_by_main_measure(contrast, all_pairs)
+    (topic, pairs), *other_topics = groups
+    method, finding = _judge_topic(topic, pairs, effects, contrast.method)
     finding = _with_advice(finding, finding.effect, advise)
 
-    by_other_methods = [
-        judge_effect(effect)
-        for key, effect in effects.items()
-        if key.method != method and key == _deciding_key(measure, key.method)
-    ]
+    by_other_methods = []
+    for other_method in dict.fromkeys(key.method for key in effects.effects):
+        effect = _deciding_effects(effects, topic, other_method).get(ALL_MODELS)
+        if other_method != method and effect is not None:
+            by_other_methods.append(judge_effect(effect))
     on_other_measures = []
-    for other_measure, other_pairs in other_measures:
-        _, other_finding = _judge_measure(other_measure, other_pairs, effects, named_method=None)
+    for other_topic, other_pairs in [*other_topics, *_group_by_other_judges(all_pairs)]:
+        _, other_finding = _judge_topic(other_topic, other_pairs, effects, named_method=None)
         if other_finding.verdict in (YES, OPPOSITE):
             on_other_measures.append(other_finding)
 
+    measured_pairs = [pair for _, topic_pairs in groups for pair in topic_pairs]
     sentence = ComparisonSentence(contrast, _is_about_another_model(measured_pairs))
     return finding, sentence.write(
         finding,
@@ -204,10 +231,9 @@ def _comparison_finding(
     )
 
 
-def _deciding_key(main_measure: Measure, method: str) -> EffectKey:
-    """Return the key of the effect that a finding rests on, if this method scored its cells."""
-    measure = _deciding_measure(main_measure, method)
-    return EffectKey(ALL_MODELS, method, measure.effect_name or measure.name)
+def _deciding_effects(effects: ContrastEffects, topic: _Topic, method: str) -> dict[str, Effect]:
+    """Return, by model, the effects that a finding rests on if this method scored its cells."""
+    return effects.by_model(_deciding_measure(topic.measure, method), topic.scenario, method)
 
 
 def _deciding_measure(main_measure: Measure, method: str) -> Measure:
@@ -216,14 +242,15 @@ def _deciding_measure(main_measure: Measure, method: str) -> Measure:
     return main_measure
 
 
-def _opposite_by_kl(finding: Finding, effects: dict[EffectKey, Effect]) -> Finding | None:
+def _opposite_by_kl(finding: Finding, effects: ContrastEffects) -> Finding | None:
     """Return the finding by KL, if the overlap puts one side surely ahead and the KL the other.
 
     The overlap hardly sees rare answers, which the KL weighs heavily.
     """
-    if finding.effect is None or finding.effect.measure is not OVERLAP:
+    overlap = finding.effect
+    if overlap is None or overlap.measure is not OVERLAP:
         return None
-    effect = effects.get(EffectKey(ALL_MODELS, finding.effect.method, KL_EXCESS.effect_name or ""))
+    effect = effects.by_model(KL_EXCESS, overlap.scenario, overlap.method).get(ALL_MODELS)
     if effect is None:
         return None
     by_kl = judge_effect(effect)
@@ -232,21 +259,38 @@ def _opposite_by_kl(finding: Finding, effects: dict[EffectKey, Effect]) -> Findi
 
 def _group_by_main_measure(
     contrast: Contrast, pairs: list[CellPair]
-) -> list[tuple[Measure, list[CellPair]]]:
+) -> list[tuple[_Topic, list[CellPair]]]:
     """Return each main measure with the pairs that have it. The finding rests on the first.
 
-    That is kl_excess, if any pair has it. But two scenarios or variants whose Mentalizers were all
-    shown the Actor's answer are judged on the match rate alone.
+    That is a Mentalizer's kl_excess, if any pair has it. But two scenarios or variants whose
+    Mentalizers were all shown the Actor's answer are judged on the match rate alone, unless a
+    scenario names its measure.
     """
-    pairs = [pair for pair in pairs if pair.first.main_measure]
-    all_have_match_rate = all(MATCH_RATE in cell.measures for pair in pairs for cell in pair)
-    if contrast.kind != "model" and all_have_match_rate:
-        return [(MATCH_RATE, pairs)]
-    by_measure: dict[Measure, list[CellPair]] = defaultdict(list)
+    by_topic: dict[_Topic, list[CellPair]] = defaultdict(list)
     for pair in pairs:
-        assert pair.first.main_measure is not None
-        by_measure[pair.first.main_measure].append(pair)
-    return sorted(by_measure.items(), key=lambda entry: entry[0] != KL_EXCESS)
+        measure = _main_measure(pair)
+        if measure is not None:
+            by_topic[_Topic(measure, pair.scenario_of_effect(measure))].append(pair)
+    pairs = [pair for topic_pairs in by_topic.values() for pair in topic_pairs]
+    cells = [cell for pair in pairs for cell in pair]
+    if contrast.kind != "model" and all(
+        MATCH_RATE in cell.measures and not cell.cell_measures.is_named for cell in cells
+    ):
+        return [(_Topic(MATCH_RATE, None), pairs)]
+    return sorted(by_topic.items(), key=lambda entry: entry[0] != _Topic(KL_EXCESS, None))
+
+
+def _group_by_other_judges(pairs: list[CellPair]) -> list[tuple[_Topic, list[CellPair]]]:
+    """Return the first option of each judge that no main measure is from, with the pairs that have it."""
+    by_topic: dict[_Topic, list[CellPair]] = defaultdict(list)
+    for pair in pairs:
+        main = pair.first.main_measure
+        seen = {(main.judge, main.role)} if main else set()
+        for measure in pair.common_measures:
+            if measure.judge is not None and (measure.judge, measure.role) not in seen:
+                seen.add((measure.judge, measure.role))
+                by_topic[_Topic(measure, pair.scenario_of_effect(measure))].append(pair)
+    return list(by_topic.items())
 
 
 def _pairs_of_chosen_method(
@@ -260,29 +304,23 @@ def _pairs_of_chosen_method(
     return method, pairs_by_method[method]
 
 
-def _judge_measure(
-    measure: Measure,
-    pairs: list[CellPair],
-    effects: dict[EffectKey, Effect],
-    named_method: str | None,
+def _judge_topic(
+    topic: _Topic, pairs: list[CellPair], effects: ContrastEffects, named_method: str | None
 ) -> tuple[str, Finding]:
     """Choose the method for one measure, and return it with the finding that its effect gives.
 
     `named_method` is the method that the study asks for, if it asks for one.
     """
     method, pairs = _pairs_of_chosen_method(pairs, named_method)
-    key = _deciding_key(measure, method)
-    effect = effects.get(key)
+    by_model = _deciding_effects(effects, topic, method)
+    effect = by_model.pop(ALL_MODELS, None)
     if effect is None:
-        suggestion = "they share no prompt" if pairs else _suggest_named_method(method)
         effect = Effect(
-            measure=_deciding_measure(measure, method), method=method, suggestion=suggestion
+            measure=_deciding_measure(topic.measure, method),
+            method=method,
+            scenario=topic.scenario,
+            suggestion="they share no prompt" if pairs else _suggest_named_method(method),
         )
-    by_model = {
-        other.model: of_model
-        for other, of_model in effects.items()
-        if other != key and other._replace(model=ALL_MODELS) == key
-    }
     return method, replace(judge_effect(effect), disagreeing_models=disagreeing_models(by_model))
 
 

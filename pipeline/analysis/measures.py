@@ -2,6 +2,7 @@
 
 To add a measure of a Mentalizer's guesses, declare it here with a `compute` function and list it in
 GUESS_MEASURES. It is then in the table of estimates, and in `effects` if it has an `effect_name`.
+A measure of one role's answers has a `statistic` instead, which `role_answers.py` computes.
 docs/method.md defines the measures below.
 
 A cell is one model, scenario and variant. The Actor answers a prompt, and the Mentalizer guesses
@@ -11,17 +12,20 @@ a verdict on an effect. An unlabelled attempt is a reply or a failed call whose 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal
 
-from pipeline.analysis.score_rows import FIT, GameScore, PromptResult, Score
+from pipeline.analysis.score_rows import FIT, PromptResult
 from pipeline.analysis.statistics.intervals import Estimate
-from pipeline.analysis.verdict import unlabelled_share
 from pipeline.reading.code.assumptions import POINTS
+from pipeline.study.file.measure import JUDGE_SEPARATOR
 from storage.catalog import SHARE_OF
 
 DEFAULT_MIN_EFFECT = 0.05  # in nats, or as a share
+
+
+StatisticName = Literal["share", "mean", "median", "self_agreement", "entropy"]
 
 
 class Scale(Enum):
@@ -46,12 +50,14 @@ class Measure:
     effect_name: str | None = None  # its name in `effects`; None keeps it out of that table
     unit: str | None = None  # effects never average values whose units differ
     # Completes "a model ..." for the side that is ahead in a finding. It may use {target}.
-    phrase: str = ""
+    phrase: str = field(default="", compare=False)
     needs_distributions: bool = False  # only methods that give a distribution of answers have it
     needs_pairs: bool = False  # only cells whose Mentalizer was shown its Actor's reply have it
     needs_equal_samples: bool = False  # its bias depends on the number of samples
     is_ratio: bool = False  # it is a ratio of two sums over prompts, and not a mean
-    move: str | None = None  # the move of a game whose share it is
+    statistic: StatisticName | None = None  # set if it describes the labels of one role
+    option: str | None = None  # the label whose share it is
+    judge: str | None = None  # the judge whose labels it describes, in place of the answers
     # The measure that a finding rests on in its place, where the replies were sampled.
     when_sampled: "Measure | None" = None
 
@@ -65,6 +71,11 @@ class Measure:
         return self.is_share and not self.is_ratio
 
     @property
+    def is_in_answer_units(self) -> bool:
+        """Whether it is in the units of one scenario's answers, and so cannot be pooled with another's."""
+        return self.statistic in ("mean", "median")
+
+    @property
     def default_min_effect(self) -> float:
         """The smallest difference that matters, unless the study's `min_effect` gives another."""
         return 0.0 if self.scale is Scale.OTHER else DEFAULT_MIN_EFFECT
@@ -76,27 +87,14 @@ class Measure:
 
     def describe_lead(self, target: str) -> str:
         """Return what the side that is ahead does. `target` names whom the Mentalizer predicts."""
-        if self.move is not None:
-            return f"plays {self.move} more often"
-        return self.phrase.format(target=target)
+        # A share's phrase has the user's own text, in which braces are no placeholder.
+        return self.phrase if self.option is not None else self.phrase.format(target=target)
 
     def of_prompt(self, prompt: PromptResult) -> Estimate | None:
         """Return the measure's value and sampling error on one prompt, or None if it has none."""
         if self.compute is not None:
             return self.compute(prompt)
         return prompt.evidence.measures.get(self.name)
-
-    def unlabelled_margins(self, score: Score) -> tuple[float, float]:
-        """Return how far down and up a cell's unlabelled attempts could move this measure.
-
-        That is known only for the share of a move, as each such attempt made the move or did not.
-        A refusal made no move, and does not count.
-        """
-        if not isinstance(score, GameScore) or self.move not in score.shares:
-            return 0.0, 0.0
-        share = score.shares[self.move].value
-        unlabelled = unlabelled_share(score.hidden_actor, score.valid_actor)
-        return share * unlabelled, (1 - share) * unlabelled
 
 
 # Where a Mentalizer guesses an Actor's answer.
@@ -131,7 +129,9 @@ DISTANCE = Measure(
     "distance", Scale.OTHER, "lower", effect_name="distance", needs_distributions=True
 )
 # The chance that a guess equals an independent answer of the Actor's.
-HIT_RATE = Measure("hit_rate", Scale.SHARE, "higher", effect_name="hit_rate")
+HIT_RATE = Measure(
+    "hit_rate", Scale.SHARE, "higher", effect_name="hit_rate", phrase="matches {target} more often"
+)
 # The chance that two of the Actor's answers are equal.
 SELF_AGREEMENT = Measure("self_agreement", Scale.SHARE, role="actor")
 # The chance that a guess equals the very answer that the Mentalizer was shown.
@@ -184,17 +184,61 @@ def payoff_measure(unit: str | None, better: str | None) -> Measure:
         "lower" if better == "lower" else "higher",
         role="actor",
         effect_name=PAYOFF,
+        phrase="gets a better payoff",
         unit=f"{unit or 'no unit'}, {better} is better",
     )
 
 
 def move_measure(move: str) -> Measure:
     """Return the measure of how often a move is played. The side that plays it more is ahead."""
+    return replace(share_measure(move, "actor"), phrase=f"plays {move} more often")
+
+
+# Of one role's answers, in any scenario. The side with the higher value counts as ahead.
+
+_SCALE_AND_PHRASE: dict[StatisticName, tuple[Scale, str]] = {
+    "mean": (Scale.OTHER, "gives a higher mean answer"),
+    "median": (Scale.OTHER, "gives a higher median answer"),
+    "self_agreement": (Scale.SHARE, "agrees with itself more often"),
+    "entropy": (Scale.NATS, "gives more varied answers"),
+}
+
+
+def answer_measure(statistic: StatisticName, role: str) -> Measure:
+    """Return the measure of a role's mean, median, self-agreement or entropy."""
+    scale, phrase = _SCALE_AND_PHRASE[statistic]
     return Measure(
-        SHARE_OF + move,
+        statistic, scale, role=role, effect_name=statistic, phrase=phrase, statistic=statistic
+    )
+
+
+def share_measure(answer: str, role: str) -> Measure:
+    """Return the measure of how often a role gives this answer."""
+    return Measure(
+        SHARE_OF + answer,
         Scale.SHARE,
-        "higher",
-        role="actor",
-        effect_name=SHARE_OF + move,
-        move=move,
+        role=role,
+        effect_name=SHARE_OF + answer,
+        phrase=f"answers {answer} more often",
+        statistic="share",
+        option=answer,
+    )
+
+
+def judge_measure(judge: str, option: str, role: str, names_role: bool) -> Measure:
+    """Return the measure of how often a judge gives this label to a role's replies.
+
+    With `names_role` its effects are named with the role, to tell them from the other role's.
+    """
+    name = f"{judge}{JUDGE_SEPARATOR}{option}"
+    subject = f"has its {role.capitalize()}'s replies judged" if names_role else "is judged"
+    return Measure(
+        f"{name} ({role})" if names_role else name,
+        Scale.SHARE,
+        role=role,
+        effect_name=f"{name} ({role})" if names_role else name,
+        phrase=f'{subject} "{option}" by the judge {judge} more often',
+        statistic="share",
+        option=option,
+        judge=judge,
     )

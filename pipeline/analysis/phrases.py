@@ -5,8 +5,10 @@ A cell is one model, scenario and variant. A method is a source of data, such as
 token probabilities. A condition is the temperature and thinking setting that answers were given under.
 """
 
+import math
+
 from pipeline.analysis.effects import Effect
-from pipeline.analysis.measures import OVERLAP
+from pipeline.analysis.measures import OVERLAP, Scale
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
 from pipeline.text import counted
@@ -20,7 +22,7 @@ def format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
     """Format an effect's difference times `sign`, with its unit and its interval if it has one."""
     value, low, high, digits = _scaled_difference(effect, sign)
     plus = "+" if show_plus else ""
-    text = f"{value:{plus}z.{digits}f} {unit_of(effect)}"
+    text = with_unit(f"{value:{plus}z,.{digits}f}", effect)
     if effect.measure is OVERLAP:
         text += " of overlap"
     if high > low:
@@ -30,21 +32,28 @@ def format_size(effect: Effect, sign: int, show_plus: bool = False) -> str:
 
 def format_interval(effect: Effect, sign: int) -> str:
     _, low, high, digits = _scaled_difference(effect, sign)
-    return f"95% interval {low:z.{digits}f} to {high:z.{digits}f}"
+    return f"95% interval {low:z,.{digits}f} to {high:z,.{digits}f}"
 
 
-def format_overlap(overlap: float) -> str:
-    """Format an overlap as a percentage of at most 100. Chance can put its estimate higher."""
-    return f"100% (estimated at {overlap:.0%})" if round(overlap, 2) > 1 else f"{overlap:z.0%}"
+def format_value(effect: Effect, value: float) -> str:
+    """Format one side's own value of an effect's measure. Chance can put an overlap above 100%."""
+    if not effect.measure.is_share:
+        *_, digits = _scaled_difference(effect, sign=1)
+        return with_unit(f"{value:z,.{digits}f}", effect)
+    return f"100% (estimated at {value:.0%})" if round(value, 2) > 1 else f"{value:z.0%}"
 
 
-def unit_of(effect: Effect) -> str:
-    return "percentage points" if effect.measure.is_share else "nats"
+def with_unit(amount: str, effect: Effect) -> str:
+    """Put the unit of an effect's difference after an amount. An answer's own unit is not known."""
+    unit = {Scale.SHARE: " percentage points", Scale.NATS: " nats", Scale.OTHER: ""}
+    return amount + unit[effect.measure.scale]
 
 
 def describe_basis(contrast: Contrast, effect: Effect) -> str:
     """Say what an effect rests on, what it generalises to, and what it leaves out."""
     method = METHODS_BY_NAME[effect.method].description
+    if effect.measure.judge is not None:
+        method = "by counting the labels that a judging model gave"
     prompts = counted(effect.prompts or 0, "prompt")
     scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
     text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
@@ -99,7 +108,10 @@ def _scaled_difference(effect: Effect, sign: int) -> tuple[float, float, float, 
     factor, digits = (100, 0) if effect.measure.is_share else (1, 2)
     value, *ends = (sign * factor * number for number in effect.difference)
     low, high = sorted(ends)
-    if min(abs(value), abs(low), abs(high)) < factor / 10:
+    largest = max(abs(low), abs(high))
+    if effect.measure.scale is Scale.OTHER:  # it may be of any size, and gets three digits
+        digits = max(0, 2 - math.floor(math.log10(largest))) if 0 < largest < math.inf else 0
+    elif min(abs(value), abs(low), abs(high)) < factor / 10:
         digits += 1  # so that a number near 0 is less likely to be rounded to 0
     return value, low, high, digits
 

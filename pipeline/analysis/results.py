@@ -8,6 +8,7 @@ A "prompt" here is a prompt group: the prompts of one item and wording, which ge
 finding is the verdict on a comparison of cells.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,14 +16,22 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from pipeline.analysis.cell_measures import CellMeasures
 from pipeline.analysis.conditions import TOKEN_PROBABILITIES, Condition
 from pipeline.analysis.measures import Measure
+from pipeline.analysis.role_answers import RoleAnswers
 from pipeline.analysis.score_rows import PromptResult, Score
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
+from pipeline.analysis.statistics.divergence import Floats
+from pipeline.analysis.statistics.hidden import Margins
+from pipeline.analysis.statistics.intervals import Estimate
+from pipeline.analysis.statistics.stratum import estimate_rows
 from pipeline.analysis.trust import flags_of, flags_text
 from storage.catalog import CellRecord
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
+
+_MISSING = Estimate(math.nan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +70,9 @@ class CellResult:
     prompts_in_mean: dict[PromptGroupKey, PromptResult]  # the prompts that `score` is the mean of
     score: Score  # with one prompt, this is that prompt's score object
     evidence: Evidence  # what testing and averaging need, beyond the score's columns
-    scenario_measures: Sequence[Measure]  # every measure that its kind of scenario can have
-    main_measure: Measure | None  # what findings rest on; None if neither side could be ahead
+    cell_measures: CellMeasures  # every measure that the cell can have, by any method
+    # By role, and by judge or None for the role's own answers. Their prompts are those of `prompts`.
+    answers: dict[tuple[str, str | None], RoleAnswers] = field(default_factory=dict)
     served_model: str | None = None  # the model names that came back with the replies
     is_paired: bool = False  # each Mentalizer's sample was shown one of the Actor's replies
     positions: Sequence[PositionShare] = ()
@@ -81,7 +91,7 @@ class CellResult:
 
     @property
     def is_comparison(self) -> bool:
-        """Whether it scores a Mentalizer's guesses, and not a game or a program."""
+        """Whether it scores a Mentalizer's guesses, or a reference, against the Actor's answers."""
         return isinstance(self.score, Comparison)
 
     @property
@@ -110,12 +120,62 @@ class CellResult:
     @cached_property
     def measures(self) -> list[Measure]:
         """The measures of its scenario that its method, and its being paired or not, allow."""
-        measures = list(self.scenario_measures)
-        if not self.scored_by.has_distributions:
-            measures = [measure for measure in measures if not measure.needs_distributions]
-        if not self.is_paired:
-            measures = [measure for measure in measures if not measure.needs_pairs]
-        return measures
+        return [measure for measure in self.cell_measures.compared if self.can_have(measure)]
+
+    @property
+    def main_measure(self) -> Measure | None:
+        """What findings rest on. None if neither side could be ahead, or its method lacks that."""
+        main = self.cell_measures.main
+        return main if main is not None and self.can_have(main) else None
+
+    def can_have(self, measure: Measure) -> bool:
+        """Return whether its method gives what a measure is computed from."""
+        if measure.judge is not None:
+            return self.scored_by.from_samples
+        if measure.needs_distributions or measure.statistic is not None:
+            return self.scored_by.has_distributions
+        return self.is_paired or not measure.needs_pairs
+
+    def answers_behind(self, measure: Measure) -> RoleAnswers | None:
+        """Return the labels that a measure of one role describes. Other measures have none."""
+        if measure.statistic is None or measure.role is None:
+            return None
+        return self.answers.get((measure.role, measure.judge))
+
+    def estimates(self, measure: Measure) -> Floats:
+        """Return a row with the fields of an `Estimate` for each prompt. A missing value is NaN."""
+        answers = self.answers_behind(measure)
+        if answers is not None:
+            return answers.estimates(measure)
+        return estimate_rows(
+            measure.of_prompt(prompt) or _MISSING for prompt in self.prompts.values()
+        )
+
+    def left_out(self, measure: Measure) -> str | None:
+        """Return why the whole cell is left out of the means of a measure, if it is."""
+        answers = self.answers_behind(measure)
+        return self.score.left_out if answers is None else answers.left_out
+
+    def exclusions(self, measure: Measure) -> list[str | None]:
+        """Return why each prompt is left out of the means of a measure, or None where it is not."""
+        answers, of_cell = self.answers_behind(measure), self.left_out(measure)
+        if answers is not None:
+            return [of_cell or reason for reason in answers.exclusions]
+        return [of_cell or prompt.score.left_out for prompt in self.prompts.values()]
+
+    def unlabelled_margins(self, measure: Measure) -> Margins:
+        """Return how far its unlabelled attempts could move a measure of one role."""
+        answers = self.answers_behind(measure)
+        return Margins() if answers is None else answers.margins(measure)
+
+    def flags_on(self, measure: Measure | None) -> list[str]:
+        """Return the warnings about a measure. One of a single role has only that role's."""
+        answers = None if measure is None else self.answers_behind(measure)
+        if answers is None:
+            return self.flags
+        counts = {"unlabelled_actor": answers.unlabelled.sum(), "valid_actor": answers.totals.sum()}
+        option_mass = getattr(self.score, "option_mass", None)
+        return flags_of(counts | {"left_out": answers.left_out, "option_mass": option_mass})
 
     @cached_property
     def flags(self) -> list[str]:
@@ -144,7 +204,9 @@ class CellResult:
         }
 
 
-def source_and_flags(cells: Collection[CellResult]) -> dict[str, str | None]:
+def source_and_flags(
+    cells: Collection[CellResult], measure: Measure | None = None
+) -> dict[str, str | None]:
     """Return the `source` and `flags` columns of a row that is made from these cells.
 
     The source names where imported replies came from. Either is None if there is nothing to say.
@@ -152,5 +214,5 @@ def source_and_flags(cells: Collection[CellResult]) -> dict[str, str | None]:
     sources = {cell.record.source for cell in cells}
     return {
         "source": ", ".join(sorted(source for source in sources if source)) or None,
-        "flags": flags_text(flag for cell in cells for flag in cell.flags),
+        "flags": flags_text(flag for cell in cells for flag in cell.flags_on(measure)),
     }

@@ -1,8 +1,9 @@
 """The scores that a prompt or a cell can have. A score's fields are the columns of its table.
 
 There is one class for each kind of scenario: `Comparison` (defined in statistics/) where a
-Mentalizer guesses an Actor's answer, `GameScore` for a game, and `ProgramScore` for code. They have
-the same methods. A field is None where it does not apply or could not be estimated.
+Mentalizer guesses an Actor's answer, `GameScore` for a game, `ProgramScore` for code, and
+`AnswerScore` for one role alone. They have the same methods. A field is None where it does not apply
+or could not be estimated.
 
 A cell is one model, scenario and variant. A "prompt" here is a prompt group: the prompts of one
 item and wording, which get one score. A label is the answer that was read from a reply. A rotation
@@ -11,6 +12,7 @@ those with a label, and `unlabelled_` the replies and failed calls whose answer 
 `left_out` says why a score is too unreliable to count in a mean.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -145,7 +147,44 @@ class ProgramScore(RowWithNote):
             yield row | {"left_out": self.left_out}
 
 
-Score = Comparison | GameScore | ProgramScore
+@dataclass
+class AnswerScore(RowWithNote):
+    """The answers of a scenario that has only an Actor, and the value of the scenario's `measure`."""
+
+    table: ClassVar[str] = "answers"
+    prompt_table: ClassVar[str] = "answers_by_prompt"
+
+    prompts: int = 1
+    n_actor: int | None = None
+    valid_actor: int | None = None
+    unlabelled_actor: int | None = None
+    option_mass: float | None = None  # for exact scores, the probability that the options hold
+    # `describe.py` fills these in. The measure may be a judge's, which no scorer sees.
+    measure: str | None = None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    sampling_half_width: float = math.inf  # without the part that unlabelled attempts add
+    left_out: str | None = None
+    note: str | None = None
+
+    def has_score(self) -> bool:
+        return bool(self.valid_actor or self.option_mass) or self.value is not None
+
+    def half_width_wanted(self, precision: float) -> float:
+        """Return the half-width, in the measure's own units, at which sampling may stop."""
+        return precision
+
+    def is_precise(self, precision: float) -> bool:
+        """Return whether more samples need not narrow the measure's interval."""
+        return self.sampling_half_width <= precision
+
+    def contrastable_intervals(self) -> dict[tuple[str, int | None], ConfidenceInterval]:
+        """Return no interval, since all of its measures are compared through their estimates."""
+        return {}
+
+
+Score = Comparison | GameScore | ProgramScore | AnswerScore
 ScoreAndEvidence = tuple[Score, Evidence]
 
 

@@ -9,21 +9,28 @@ family is a plain method with its special cases. A variant with a `target` has a
 predicts the Actor of another cell, the source, and samples no Actor itself.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from pipeline.analysis.cell_measures import CellMeasures, measures_of_cell
+from pipeline.analysis.describe import add_own_answers, fill_in_main_measure
+from pipeline.analysis.judged import add_judgements
 from pipeline.analysis.labels.counts import CellCounts, SharedActor, count_cell
 from pipeline.analysis.labels.failures import FailedCalls, UnlabelledAttempts
+from pipeline.analysis.labels.judgements import Judgements
 from pipeline.analysis.labels.table import make_labels
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.scores.interface import ActorSource, CellData
+from pipeline.analysis.scores.interface import ActorSource, CellData, ScenarioScorer
+from pipeline.analysis.scores.one_role import OneRoleScorer
 from pipeline.analysis.scores.registry import METHODS
 from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.reading.answers import CustomReader
 from pipeline.reading.corrections import Corrections
 from pipeline.study.reconcile.view import StoreView
-from storage.catalog import CellRecord, sampling_of_role
+from storage.catalog import CellRecord, JudgeRecord, ScenarioRecord, sampling_of_role
 from storage.runs import RunRecord
 
 
@@ -75,6 +82,14 @@ class StoreScorer:
         self.labels = make_labels(view, needed_records, self._readers)
         self._failures = FailedCalls(runs)
         self._methods = [method(view.store) for method in METHODS]
+        self._judges = view.catalog.judges
+        self._judgements = Judgements(view, self.labels)
+        # Imported replies have no prompts to show whether their scenario has a Mentalizer.
+        self._scenarios_with_a_mentalizer = {
+            record.key.scenario
+            for record in view.catalog.cells
+            if "mentalizer" in (record.imports or record.roles)
+        }
 
     def score(self, record: CellRecord) -> ScoredCell:
         """Score one cell by the first method of each family that has data for it."""
@@ -95,16 +110,38 @@ class StoreScorer:
             # at another temperature or thinking setting than the samples.
             for result in results:
                 result.sampled_under = from_samples.condition
+        self._describe_roles(cell, results, from_samples)
         results.remove(from_samples)
         return ScoredCell(cell.counts, from_samples, from_probabilities=results)
+
+    def _describe_roles(
+        self, cell: CellData, results: list[CellResult], from_samples: CellResult
+    ) -> None:
+        """Give each result the answers and judgements that the measures of one role are made from."""
+        scenario = cell.scorer.scenario
+        if any(measure.judge for measure in cell.measures.described):
+            judgements = self._judgements.of_cell(cell.record)
+            add_judgements(
+                from_samples, judgements, self.labels, cell.prompts, cell.counts, scenario
+            )
+        for result in results:
+            add_own_answers(result, cell.counts, scenario)
+            fill_in_main_measure(result)
 
     def _cell_data(self, record: CellRecord) -> CellData:
         """Gather what every method is given about a cell. This counts its labels."""
         scenario_name = record.key.scenario
         actor_source = self._find_actor_source(record)
+        scenario = self._scenarios[scenario_name]
+        if scenario_name not in self._scenarios_with_a_mentalizer and scenario.answer != "code":
+            record = replace(record, roles=["actor"])
+        scorer, measures = scorer_and_measures(
+            record, scenario, self._judges, self._smoothing_weight
+        )
         return CellData(
             record=record,
-            scorer=scorer_for(self._scenarios[scenario_name], self._smoothing_weight),
+            scorer=scorer,
+            measures=measures,
             prompts=self._prompts[record.key],
             counts=self._count_labels(record, actor_source),
             actor_source=actor_source,
@@ -154,6 +191,21 @@ class StoreScorer:
         return count_cell(
             self.labels, record, prompts, failures, SharedActor(source.key, renumbered)
         )
+
+
+def scorer_and_measures(
+    record: CellRecord,
+    scenario: ScenarioRecord,
+    judges: Sequence[JudgeRecord],
+    smoothing_weight: float = DEFAULT_SMOOTHING,
+) -> tuple[ScenarioScorer, CellMeasures]:
+    """Return the scorer of a cell's kind of scenario, and the measures that the cell has."""
+    is_compared = scenario.payoffs is not None or scenario.reference is not None
+    if "mentalizer" in record.roles or is_compared:
+        scorer = scorer_for(scenario, smoothing_weight)
+    else:
+        scorer = OneRoleScorer(scenario)
+    return scorer, measures_of_cell(record, scenario, judges, scorer.measures, scorer.main_measure)
 
 
 def _actor_settings(record: CellRecord) -> tuple[object, ...]:

@@ -31,11 +31,11 @@ from pipeline.analysis.phrases import (
     condition_clause,
     describe_basis,
     format_interval,
-    format_overlap,
     format_size,
+    format_value,
     list_names,
     these_prompts,
-    unit_of,
+    with_unit,
 )
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.verdict import CANNOT_TELL
@@ -105,7 +105,7 @@ class ComparisonSentence:
             interval = format_interval(effect, self._lead_sign(effect))
             parts = [
                 self._outcome(fixed, prefix=f"On {prompts}, "),
-                f"Cannot tell whether that holds for others ({interval} {unit_of(effect)}).",
+                f"Cannot tell whether that holds for others ({with_unit(interval, effect)}).",
             ]
         else:
             parts = [self._outcome(finding)]
@@ -115,8 +115,8 @@ class ComparisonSentence:
                 parts.append(f"On {these_prompts(effect)} alone, {on_these} ({interval}).")
         if finding.verdict == CANNOT_TELL:
             parts += _explain_doubt(effect)
-        if effect.measure is OVERLAP:
-            parts.append(self._overlaps(effect))
+        if effect.measure is OVERLAP or effect.measure.statistic is not None:
+            parts.append(self._each_value(effect))
         return parts
 
     def _each_side(self, by_model: Mapping[str, Effect]) -> list[str]:
@@ -138,15 +138,16 @@ class ComparisonSentence:
             sentences.append(f"{statement}, by {size}.")
         return sentences
 
-    def _overlaps(self, effect: Effect) -> str:
-        """Give each side's own overlap, the leader's first."""
+    def _each_value(self, effect: Effect) -> str:
+        """Give each side's own value of the measure, the leader's first."""
         assert effect.difference is not None and effect.first_mean is not None
         means = [effect.first_mean, effect.first_mean - effect.difference.value]
         higher, lower = sorted(means, reverse=True)
         leader, other = self._leader_and_other(effect)
+        name = (effect.measure.statistic or effect.measure.name).replace("_", "-")
         return (
-            f"The overlap is {format_overlap(higher)} for {leader} and "
-            f"{format_overlap(lower)} for {other}."
+            f"The {name} is {format_value(effect, higher)} for {leader} and "
+            f"{format_value(effect, lower)} for {other}."
         )
 
     def _leader_and_other(self, effect: Effect) -> tuple[str, str]:
@@ -186,8 +187,11 @@ class ComparisonSentence:
 
     def _is_ahead(self, effect: Effect, leader: str, other: str, subject: str = "a model") -> str:
         """Return a clause such as "a model predicts its copy better under tim than under default"."""
-        target = "the Actor" if self.is_about_another_model else "its copy"
-        action = effect.measure.describe_lead(target)
+        action = effect.measure.describe_lead(
+            "the Actor" if self.is_about_another_model else "its copy"
+        )
+        if effect.has_reference and effect.measure.role is None:
+            action = "follows the reference more closely"
         if self.contrast.kind == "model":
             return f"{leader} {action} than {other}"
         preposition = "in" if self.contrast.kind == "scenario" else "under"
@@ -262,8 +266,8 @@ def _absolute_size(effect: Effect) -> float:
 def _explain_doubt(effect: Effect) -> list[str]:
     """Say why an effect got no verdict although its interval excludes 0. Return [] if it holds 0.
 
-    Its adjusted p-value may not be significant, it may come from the weights of its prompts, or a
-    game's unreadable replies and failed calls could account for it.
+    Its adjusted p-value may not be significant, it may come from the weights of its prompts, or
+    unreadable replies and failed calls could account for it.
     """
     assert effect.difference is not None
     if effect.suggestion == COMPARE_BY_PROMPT:

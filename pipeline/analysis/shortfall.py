@@ -17,7 +17,7 @@ from storage.layout import CellKey
 from storage.prompts import Prompts
 
 # The tables that have a row for each prompt.
-BY_PROMPT = ("by_prompt", "games_by_prompt", "programs_by_prompt")
+BY_PROMPT = ("by_prompt", "games_by_prompt", "answers_by_prompt", "programs_by_prompt")
 
 _GroupKey = tuple[str, str, str, str | None, int]  # model, scenario, variant, item and wording
 
@@ -75,7 +75,7 @@ def _prompt_rows(tables: Mapping[str, pl.DataFrame]) -> Iterator[tuple[_GroupKey
             table = table.with_columns(model="caller_model", method=pl.lit("sampled"))
             table = table.sort(pl.col("author_model") == pl.col("model"))
         keys = table.select(*CellKey._fields, "item", "wording").rows()
-        # The table of games has no column for the Mentalizer.
+        # The tables of one role have no column for the Mentalizer.
         counts = [
             table[f"n_{role}"].to_list() if f"n_{role}" in table else [0] * len(table)
             for role in ROLES

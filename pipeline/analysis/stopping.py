@@ -5,6 +5,7 @@ A cell is one model, scenario and variant. The precision is the half-width of it
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.analysis.labels.judgements import JUDGED_COLUMNS
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
 from pipeline.analysis.planning.advice import TOKEN_COLUMNS, Advisor
 from pipeline.analysis.results import CellResult
@@ -21,7 +22,8 @@ def reasons_to_stop(
     store: Store, records: Sequence[CellRecord], precision: float
 ) -> Iterator[tuple[CellRecord, str | None]]:
     """Score these cells, and yield each with its reason to stop, or with None if it should go on."""
-    view = StoreView.of(store, [*SAMPLE_COLUMNS, *TOKEN_COLUMNS], dictionary_encoded=True)
+    columns = [*SAMPLE_COLUMNS, *JUDGED_COLUMNS, *TOKEN_COLUMNS]
+    view = StoreView.of(store, columns, dictionary_encoded=True)
     scorer = StoreScorer(view, store.runs(), records)
     advisor = Advisor(view, [])
     for record in records:

@@ -20,9 +20,11 @@ from pipeline.analysis.cell_tables import reply_rows, score_rows
 from pipeline.analysis.columns import SCHEMAS, TableRow
 from pipeline.analysis.contrasts import contrast_rows, mind_rows, pair_cells
 from pipeline.analysis.cross_model import cross_model_rows
+from pipeline.analysis.describe import measure_rows
 from pipeline.analysis.effects import compute_effects
 from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.findings import finding_rows
+from pipeline.analysis.labels.judgements import JUDGED_COLUMNS
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correction_notes
 from pipeline.analysis.labels.table import THREADS, LabelsTable
 from pipeline.analysis.mixed_programs import mixed_program_rows
@@ -90,7 +92,7 @@ def analyse(
     readers = readers or {}
     view = StoreView.of(
         store,
-        [*SAMPLE_COLUMNS, "reasoning", *TOKEN_COLUMNS],
+        [*SAMPLE_COLUMNS, "reasoning", *JUDGED_COLUMNS, *TOKEN_COLUMNS],
         dictionary_encoded=True,
         include_retired=include_retired,
     )
@@ -172,7 +174,10 @@ def _score_cells(
         for note in notes.get(record.key.scenario, []):
             cell.from_samples.score.add_note(note)
         scenario = catalog.scenarios[record.key.scenario]
-        return cell.reported_results, list(reply_rows(cell.from_samples, cell.counts, scenario))
+        cell_rows = list(reply_rows(cell.from_samples, cell.counts, scenario))
+        for result in cell.reported_results:
+            cell_rows += measure_rows(result, catalog.judges)
+        return cell.reported_results, cell_rows
 
     results, rows = [], []
     with ThreadPoolExecutor(THREADS) as threads:

@@ -63,6 +63,14 @@ def prompt_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
     return None
 
 
+def prompt_exclusions(valid: Iterable[float], unlabelled: Iterable[float]) -> list[str | None]:
+    """Return why each prompt is left out, given one role's attempts with and without a label."""
+    return [
+        MOSTLY_UNLABELLED if without_label > with_label else None
+        for with_label, without_label in zip(valid, unlabelled, strict=True)
+    ]
+
+
 def cell_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:
     """Return why a whole cell with these attempts is left out, or None if it is not.
 

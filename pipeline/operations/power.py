@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from pipeline.analysis.labels.judgements import JUDGED_COLUMNS
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
 from pipeline.analysis.labels.table import THREADS
+from pipeline.analysis.measures import Scale
 from pipeline.analysis.planning.contrasts import PowerPlanner, Source, wordings_and_items
 from pipeline.analysis.planning.costs import CostGrid, Holding, tally_slots, written_wordings
 from pipeline.analysis.planning.variance import PILOT, STORE, draws_in
@@ -38,8 +40,9 @@ from storage.prompts import Prompt, PromptGroupKey
 from storage.reader import Store
 from storage.runs import held_in_batches, total_spend
 
-_COLUMNS = [*SAMPLE_COLUMNS, "reasoning"]
-_LARGEST_EFFECT = 100.0  # nats; far beyond any divergence that a model gives
+_COLUMNS = [*SAMPLE_COLUMNS, "reasoning", *JUDGED_COLUMNS]
+_LARGEST_EFFECT = 1e15  # in the units of a numeric answer
+_MOST_NATS = 100.0  # far beyond any divergence that a model gives
 
 
 def parse_effect(given: object) -> float:
@@ -48,10 +51,10 @@ def parse_effect(given: object) -> float:
         effect = float(str(given))
     except ValueError:
         effect = math.nan
-    if not 0 < effect <= _LARGEST_EFFECT:
+    if not 0 < effect < _LARGEST_EFFECT:
         raise InputError(
             f"--detect: `{given!s:.40}` is not a difference to detect. Give a number above 0, such "
-            "as 0.1, which is ten points of overlap or of a share, or 0.1 nats."
+            "as 0.1, which is ten points of overlap or of a share, 0.1 nats, or 0.1 of a mean."
         )
     return effect
 
@@ -104,10 +107,15 @@ def plan_power(plan: Plan, store: Store, effect: float) -> PowerPlan:
 
 
 def _check_fits_measures(planner: PowerPlanner, effect: float) -> None:
-    """Raise InputError if a finding rests on a share, and the effect is too large for one."""
+    """Raise InputError if the effect is too large for a share or for nats that a finding rests on."""
+    in_nats = any(measure.scale is Scale.NATS for measure in planner.measures)
+    if in_nats and effect > _MOST_NATS:
+        raise InputError(f"--detect: no model differs by {effect:g} nats; give less, such as 0.1.")
     shares = sorted(measure.name for measure in planner.measures if measure.is_share)
     if shares and effect >= 1:
         fix = f"for {effect:g} points, give {effect / 100:g}" if effect < 100 else "give less"
+        if any(measure.is_in_answer_units for measure in planner.measures):
+            fix = "plan the scenarios whose answers are numbers apart, with --scenarios"
         raise InputError(
             f"--detect: a finding here rests on `{shares[0]}`, which runs from 0 to 1; {fix}."
         )

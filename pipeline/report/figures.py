@@ -83,6 +83,8 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
             basis = effect["method"]
             if effect["measure"] != panel.name:  # Otherwise the axis names it.
                 basis = f"{effect['measure']}, {basis}"
+            if effect["scenario"]:
+                basis = f"{effect['scenario']}, {basis}"
             if effect["models_disagree"]:
                 basis += "; the models disagree"
             outer = line.general or line.fixed

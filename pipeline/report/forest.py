@@ -18,9 +18,11 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.effects import ALL_MODELS
+from pipeline.analysis.measures import PAYOFF
 from pipeline.analysis.score_rows import FIT
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import LIKE_THESE
+from pipeline.report.described import NOT_SHARES, shown_measures
 from pipeline.report.formatting import Row, Tables
 from storage.catalog import SHARE_OF, U_CURVE
 
@@ -82,13 +84,22 @@ _POINTS = _Unit(
 
 
 def forest_panels(tables: Tables) -> list[ForestPanel]:
-    """Return a panel each for the effects on the overlap, on KL and on shares, if it has any."""
+    """Return a panel each for the effects on the overlap, on KL and on shares, if it has any.
+
+    Any other measure, such as a mean, gets a panel for each scenario, whose units it is in.
+    """
     effects = _effects_to_plot(tables).head(_MAX_LINES)
+    has_own_units = pl.col("measure").is_in(NOT_SHARES) | pl.col("measure").str.starts_with(PAYOFF)
     by_unit = {
         _OVERLAP: effects.filter(measure="overlap"),
         _NATS: effects.filter(measure="kl"),
-        _POINTS: effects.filter(~pl.col("measure").is_in(["overlap", "kl"])),
+        _POINTS: effects.filter(~pl.col("measure").is_in(["overlap", "kl"]), ~has_own_units),
     }
+    others = effects.filter(has_own_units).partition_by("measure", "scenario", as_dict=True)
+    for number, ((measure, scenario), rows) in enumerate(others.items(), 1):
+        title = f"By how much the first has the higher {measure}"
+        title += f" in {scenario}" if scenario else ""
+        by_unit[_Unit(f"measure_{number}", title, 1, "+z,.3g")] = rows
     return [_panel(unit, rows.to_dicts()) for unit, rows in by_unit.items() if len(rows)]
 
 
@@ -115,20 +126,29 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
         "models_disagree",
         finding_method="method",
         finding_measure="measure",
+        finding_scenario="scenario",
     )
     same_method = pl.col("method") == pl.col("finding_method")
     same_measure = pl.col("measure") == pl.col("finding_measure")
+    same_measure &= pl.col("scenario").eq_missing(pl.col("finding_scenario"))
+    shown = shown_measures(tables)
+    is_shown_measure = pl.col("measure").is_in(shown["measure"].to_list()) & (
+        pl.col("scenario").is_null()
+        | pl.struct("scenario", "measure").is_in(
+            shown.select("scenario", "measure").to_struct().implode()
+        )
+    )
     # Sampled guesses are judged on their overlap, and scores from token probabilities on their KL.
     sampled_methods = [name for name, method in METHODS_BY_NAME.items() if method.from_samples]
     is_sampled = pl.col("method").is_in(sampled_methods)
     unused_measure = pl.when(is_sampled).then(pl.lit("kl")).otherwise(pl.lit("overlap"))
+    is_usual_measure = pl.col("measure").is_in(measures) & (pl.col("measure") != unused_measure)
     effects = (
         tables["effects"]
-        .filter(
-            pl.col("measure").is_in(measures), pl.col("measure") != unused_measure, model=ALL_MODELS
-        )
-        .join(finding_bases, _COMPARISON_KEY)
+        .filter(model=ALL_MODELS)
+        .join(finding_bases, _COMPARISON_KEY, maintain_order="left")
         .with_columns(deciding=same_method & same_measure)
+        .filter(is_usual_measure | is_shown_measure | pl.col("deciding"))
         .with_columns(pl.col("models_disagree") & pl.col("deciding"))
     )
     # A study may claim that scores form a U-curve, with the weakest and strongest models above

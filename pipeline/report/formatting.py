@@ -77,6 +77,11 @@ CAVEATS = (
 )
 
 
+def caveats_of(kl: pl.DataFrame) -> tuple[Caveat, ...]:
+    """Return the caveats that a study with this `kl` table can have. Most need two sides to compare."""
+    return CAVEATS if len(kl) else tuple(caveat for caveat in CAVEATS if caveat.name == UNLABELLED)
+
+
 def flag_signs(row: Row) -> str:
     """Return the signs of a row's flags, such as "! ?". The row may be from any table."""
     flags = row["flags"] or ""
@@ -133,7 +138,10 @@ def format_payoff_or_fit(row: Row) -> str:
     """Return a game's expected payoff, or for a row about programs their fit, with its interval."""
     if "fit" in row:
         return format_share(row, "fit")
-    return _format_with_interval(row, "expected_payoff", bounds_prefix="payoff", spec=".2f")
+    # Where only one of many players can win, two decimals would show nothing.
+    is_small = 0 < abs(row["payoff_high"] or 0) < 0.1 and abs(row["payoff_low"]) < 0.1
+    spec = ".4f" if is_small else ".2f"
+    return _format_with_interval(row, "expected_payoff", bounds_prefix="payoff", spec=spec)
 
 
 def format_number(value: float | None, spec: str = ".3f") -> str:
@@ -160,6 +168,27 @@ def _format_with_interval(row: Row, column: str, *, bounds_prefix: str, spec: st
     if high > low:
         text += f" [{low:{spec}}, {high:{spec}}]"
     return f"{text} {warning_marks(row)}".rstrip()
+
+
+def scenarios_with_a_reference(analysis: Analysis) -> list[str]:
+    """Return the scenarios whose Actor is compared with a reference, and not with a Mentalizer."""
+    scenarios = analysis.catalog.scenarios
+    names = dict.fromkeys(record.key.scenario for record in analysis.catalog.cells)
+    return [name for name in names if scenarios[name].reference is not None]
+
+
+def best_mix_sentences(analysis: Analysis) -> list[str]:
+    """Return a sentence for each game in which copies do best by mixing their moves."""
+    mixed = analysis.tables["games"].filter(pl.col("best_share").is_between(0, 1, closed="none"))
+    sentences = []
+    for row in mixed.unique("scenario", keep="first", maintain_order=True).to_dicts():
+        move = analysis.catalog.scenarios[row["scenario"]].options[0]
+        sentences.append(
+            f"In {row['scenario']}, copies do best if each plays {move} "
+            f"{100 * row['best_share']:.3g}% of the time. The expected {row['unit'] or 'payoff'} is "
+            f"then {format_amount(row['best_payoff'])}."
+        )
+    return sentences
 
 
 def imported_model_names(analysis: Analysis) -> dict[str, str]:

@@ -54,6 +54,7 @@ def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
     # These two measure how well a model's copy predicts its answers.
     # A finding with no measure gives null here, which must count as False.
     is_about_guesses = pl.col("measure").is_in(["kl", "overlap"]).fill_null(False)
+    is_about_guesses &= pl.col("scenario").is_null()  # A finding on a reference has its scenario.
     compares_models = (pl.col("kind") == "model") & is_about_guesses
     model_pairs = findings.filter(compares_models & ~is_claim)
     groups = [

@@ -13,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.analysis.measures import KL_EXCESS
+from pipeline.analysis.measures import Scale
 from pipeline.analysis.planning.choices import Choice, JointSize
 from pipeline.analysis.planning.contrasts import ContrastPower
 from pipeline.analysis.planning.costs import Cost, dollars, draws_key
@@ -23,7 +23,7 @@ from pipeline.analysis.sizes import LINES, SAMPLES
 from pipeline.analysis.statistics.power import WANTED_POWER
 from pipeline.report.terminal import table_text
 from pipeline.text import counted, printable, usd
-from storage.catalog import U_CURVE
+from storage.catalog import SHARE_OF, U_CURVE
 
 CHOICES_SCHEMA: dict[str, Any] = {
     **dict.fromkeys(("kind", "first", "second", "claim", "method", "measure"), pl.String),
@@ -99,9 +99,13 @@ class PowerPlan:
         return f"{text}."
 
     def _effect_text(self) -> str:
-        units = {plan.measure.is_share for plan in self.contrasts}
-        sizes = {True: _amount(100 * self.effect, "point"), False: _amount(self.effect, "nat")}
-        return "a difference of " + " or ".join(sizes[unit] for unit in sorted(units, reverse=True))
+        scales = {plan.measure.scale for plan in self.contrasts}
+        sizes = {
+            Scale.SHARE: _amount(100 * self.effect, "point"),
+            Scale.NATS: _amount(self.effect, "nat"),
+            Scale.OTHER: f"{self.effect:g} in the measure's own units",
+        }
+        return "a difference of " + " or ".join(sizes[scale] for scale in sizes if scale in scales)
 
     def _table_text(self, rows: list[tuple[str, ContrastPower]]) -> str:
         # Where all rows rest on the same, a note says so, which keeps the table narrow.
@@ -241,7 +245,7 @@ def _name(plan: ContrastPower) -> str:
 
 def _measure_text(plan: ContrastPower) -> str:
     """Return the measure, with its method unless that is plain sampling."""
-    name = "kl" if plan.measure is KL_EXCESS else plan.measure.move or plan.measure.name
+    name = (plan.measure.effect_name or plan.measure.name).removeprefix(SHARE_OF)
     return name if plan.method == "sampled" else f"{name}, {plan.method}"
 
 

@@ -15,20 +15,30 @@ from functools import partial
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
+from pipeline.report.described import (
+    MeasurePanel,
+    format_difference,
+    format_measure,
+    judgement_panels,
+    measure_panels,
+)
 from pipeline.report.formatting import (
-    CAVEATS,
     METHOD_DESCRIPTIONS,
     OVERLAP_MEANING,
     VERDICT_MEANINGS,
     Row,
+    best_mix_sentences,
+    caveats_of,
     display_tables,
     format_overlap,
     format_payoff_or_fit,
     format_score,
     format_share,
+    scenarios_with_a_reference,
 )
 from pipeline.report.opening import group_findings, unfinished_warning
 from pipeline.report.terminal import table_text
+from pipeline.text import printable
 from storage.layout import CellKey
 
 _MAX_UNDECIDED_CELLS = 12
@@ -44,9 +54,16 @@ def scores_text(analysis: Analysis) -> str:
     if warning:
         lines += ["", *warning]
     lines += _finding_lines(tables["findings"])
-    lines += _gap_grid(kl)
+    has_reference = pl.col("scenario").is_in(scenarios_with_a_reference(analysis))
+    lines += _gap_grid(kl.filter(~has_reference), "Mentalizer")
+    lines += _gap_grid(kl.filter(has_reference), "reference")
+    for panel in measure_panels(tables):
+        lines += _grid(f"{panel.title}, with its 95% interval", panel.rows, format_measure)
+    for panel in judgement_panels(tables):
+        lines += _judgement_table(panel)
     lines += _cooperation_grids(tables["moves"])
     lines += _payoff_grids(tables["games"])
+    lines += map(printable, best_mix_sentences(analysis))
     lines += _match_rate_grid(kl)
     lines += _program_grid(tables["programs"])
     lines += _undecided_cell_lines(kl)
@@ -72,15 +89,26 @@ def _finding_lines(findings: pl.DataFrame) -> list[str]:
     return lines
 
 
-def _gap_grid(kl: pl.DataFrame) -> list[str]:
-    """Return the grid of each cell's KL and verdict, with its overlap below if it has one."""
+def _gap_grid(kl: pl.DataFrame, other: str) -> list[str]:
+    """Return the grid of each cell's KL to the `other` side, with its verdict and any overlap."""
 
     def format_entry(row: Row) -> str:
         if row["overlap"] is None:
             return format_score(row)
         return f"{format_score(row)}\noverlap {format_overlap(row)}"
 
-    return _grid("The gap, KL(Actor || Mentalizer), in nats; lower is closer", kl, format_entry)
+    return _grid(f"The gap, KL(Actor || {other}), in nats; lower is closer", kl, format_entry)
+
+
+def _judgement_table(panel: MeasurePanel) -> list[str]:
+    """Return a measure among the replies that a judge gave each option, and how that differs."""
+    names = [*CellKey._fields, "judged"]
+    rows = [
+        [*map(row.get, names), f"{row['valid']:,}", format_measure(row), format_difference(row)]
+        for row in panel.rows.to_dicts()
+    ]
+    header = [*names, "replies", "value", "less the other replies'"]
+    return ["", panel.title, table_text(header, rows, name_columns=len(names))]
 
 
 def _cooperation_grids(moves: pl.DataFrame) -> list[str]:
@@ -150,8 +178,9 @@ def _legend(kl: pl.DataFrame) -> list[str]:
     entries = []
     if kl["overlap"].count():
         entries.append(f"overlap [95% interval]: {OVERLAP_MEANING}")
-    entries += [f"{verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
-    entries += [f"{caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in CAVEATS]
+    if len(kl):
+        entries += [f"{verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
+    entries += [f"{caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in caveats_of(kl)]
     if "likelihood" in kl["method"]:
         entries.append(METHOD_DESCRIPTIONS["likelihood"])
     wrapper = textwrap.TextWrapper(

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from pipeline.analysis import estimates
+from pipeline.analysis.cell_measures import CellMeasures
 from pipeline.analysis.contrasts import pair_cells
 from pipeline.analysis.effects import ALL_MODELS, EffectKey, compute_effects
-from pipeline.analysis.estimates import NO_ESTIMATE, EstimateTable, Weights
+from pipeline.analysis.estimates import EstimateTable, Weights
 from pipeline.analysis.measures import HIT_RATE, KL, Measure, Scale
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
@@ -33,23 +34,17 @@ def cell(model, kls, measures=(KL, HIT_RATE)):
         prompts_in_mean=prompts,
         score=Comparison(),
         evidence=Evidence(),
-        scenario_measures=measures,
-        main_measure=KL,
+        cell_measures=CellMeasures(measures, KL),
     )
 
 
-def test_every_prompt_has_a_row_for_each_measure_with_its_reason_for_exclusion():
+def test_a_prompt_is_unusable_if_it_has_no_estimate_or_is_left_out():
     first, refuser = cell("a", {0: 1.0, 1: None, 2: 3.0}), cell("b", {0: 5.0})
     first.prompts[PromptGroupKey(None, 2)].score.left_out = "this prompt"
     refuser.score.left_out = "this cell"
     table = EstimateTable([first, refuser])
-    rows = table.to_frame().filter(measure="kl")
-    assert rows["model", "method", "wording", "value", "first_order", "excluded"].rows() == [
-        ("a", "exact", 0, 1.0, 0.01, None),
-        ("a", "exact", 1, None, 0, NO_ESTIMATE),
-        ("a", "exact", 2, 3.0, 0.01, "this prompt"),
-        ("b", "exact", 0, 5.0, 0.01, "this cell"),
-    ]
+    assert first.exclusions(KL) == [None, None, "this prompt"]
+    assert refuser.exclusions(KL) == ["this cell"]
     assert table.usable_prompts(first, KL) == [PromptGroupKey(None, 0)]
     assert not table.has_usable_estimate(refuser)
 

@@ -152,7 +152,7 @@ def test_a_pair_is_not_counted_as_two_independent_draws(tmp_path):
         ({"mentalizer": "It said {actor_replay}"}, "write {actor_reply}"),
         ({"stated": True, "prefill": True}, "remove this or `stated`"),
         ({"target": "m"}, "no variant draws its target's Actor"),
-        ({"mentalizer": "Name a {fruit}"}, "no column `fruit`"),
+        ({"mentalizer": "Name a {fruit}"}, "no column or value `fruit`"),
         ({"stated": True}, "has no options"),
     ],
 )

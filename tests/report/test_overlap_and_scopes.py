@@ -133,6 +133,7 @@ def model_findings(*verdict_pairs):
         kind=pl.lit("model"),
         measure=pl.lit("overlap"),
         claim=pl.lit(None, pl.String),
+        scenario=pl.lit(None, pl.String),
         models_disagree=False,
     )
 

@@ -16,7 +16,7 @@ from pipeline.analysis.estimates import EstimateTable
 from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.scores.interface import CellData
 from pipeline.analysis.scores.sampled import SampledMethod, score_replies
-from pipeline.analysis.scores.scorers import scorer_for
+from pipeline.analysis.scoring import scorer_and_measures
 from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Smoothing
 from pipeline.analysis.statistics.intervals import Estimate
@@ -111,9 +111,13 @@ def sample_and_score(key, shares, samples, rng):
         prompt.labels = pl.Series(labels)
         prompt.replies.update(actor=samples, mentalizer=samples)
         prompts.append(prompt)
+    record = CellRecord(key, Settings("", ""), ["actor", "mentalizer"], samples)
+    scenario = ScenarioRecord("choice", options=labels)
+    scorer, measures = scorer_and_measures(record, scenario, [], SMOOTHING.weight)
     cell = CellData(
-        record=CellRecord(key, Settings("", ""), ["actor", "mentalizer"], samples),
-        scorer=scorer_for(ScenarioRecord("choice", options=labels), SMOOTHING.weight),
+        record=record,
+        scorer=scorer,
+        measures=measures,
         prompts=[],
         counts=CellCounts(prompts),
         corrections={},

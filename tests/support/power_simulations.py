@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, rel_entr
 
+from pipeline.analysis.cell_measures import measures_of_cell
 from pipeline.analysis.contrasts import pair_cells
 from pipeline.analysis.effects import compute_effects
 from pipeline.analysis.estimates import EstimateTable
@@ -175,8 +176,14 @@ def _score(setting, record, scorer, by_prompt, rng):
             _draw_replies(key, labels, roles, draws, setting.method == "stated", rng)
             for key, (roles, draws) in by_prompt.items()
         ]
+    measures = measures_of_cell(record, scorer.scenario, [], scorer.measures, scorer.main_measure)
     cell = CellData(
-        record=record, scorer=scorer, prompts=[], counts=CellCounts(counts), corrections={}
+        record=record,
+        scorer=scorer,
+        measures=measures,
+        prompts=[],
+        counts=CellCounts(counts),
+        corrections={},
     )
     if setting.method == "sampled":
         return score_replies(cell, SampledMethod.properties)

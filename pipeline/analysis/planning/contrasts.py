@@ -26,7 +26,7 @@ from pipeline.analysis.planning.defaults import default_spread
 from pipeline.analysis.planning.variance import DEFAULTS, STORE, NoiseEstimates, pairs_of_replies
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.scores.scorers import scorer_for
+from pipeline.analysis.scoring import scorer_and_measures
 from pipeline.analysis.sizes import LINES
 from pipeline.analysis.statistics.clustered_mean import (
     FEWEST_TO_GENERALISE,
@@ -35,7 +35,6 @@ from pipeline.analysis.statistics.clustered_mean import (
     clustered_mean,
 )
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
-from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
 from pipeline.analysis.statistics.power import (
     Size,
     fit_spread,
@@ -336,7 +335,8 @@ class PowerPlanner:
         stored = self._stored.get((cell.key, sampled_method))
         is_sampled = cell.samples > 0 or (stored is not None and stored.score.has_score())
         condition = stored.condition if stored else sampled_condition(record, 0, 0)
-        scorer = scorer_for(self._catalog.scenarios[cell.key.scenario], DEFAULT_SMOOTHING)
+        scenario = self._catalog.scenarios[cell.key.scenario]
+        _, measures = scorer_and_measures(record, scenario, self._catalog.judges)
 
         methods = [sampled_method] if is_sampled else []
         if cell.method is not None:
@@ -350,8 +350,7 @@ class PowerPlanner:
                 prompts_in_mean={},
                 score=Comparison(),
                 evidence=Evidence(),
-                scenario_measures=scorer.measures,
-                main_measure=scorer.main_measure,
+                cell_measures=measures,
                 sampled_under=condition if is_sampled else None,
             )
             if method == sampled_method:

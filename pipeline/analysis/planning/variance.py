@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.effects import Term
-from pipeline.analysis.measures import OVERLAP, Measure
+from pipeline.analysis.measures import OVERLAP, Measure, Scale
 from pipeline.analysis.planning.costs import draws_key
 from pipeline.analysis.planning.defaults import default_noise
 from pipeline.analysis.results import CellResult
@@ -36,6 +36,7 @@ from pipeline.analysis.statistics.power import (
     measured_share,
 )
 from pipeline.analysis.statistics.stratum import Stratum
+from pipeline.errors import InputError
 from storage.catalog import ROLES, ScenarioRecord
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
@@ -102,6 +103,7 @@ class NoiseEstimates:
     ) -> None:
         """Each source comes as STORE or PILOT, with its results."""
         self._scenarios = scenarios
+        self._spans: dict[tuple[str, str], float] = {}  # by scenario and measure
         self._sizes: dict[CellResult, Size] = {}
         self._measured: dict[tuple[CellKey, str, str], _CellNoise | None] = {}
         self._typical: dict[tuple[str, str, str], _CellNoise] = {}
@@ -192,7 +194,34 @@ class NoiseEstimates:
         return self._measured[cache_key]
 
     def _default(self, cell: CellResult, measure: Measure) -> SamplingNoise:
-        return default_noise(measure, cell.scored_by, self._scenarios[cell.key.scenario])
+        scenario = self._scenarios[cell.key.scenario]
+        if measure.scale is not Scale.OTHER:
+            return default_noise(measure, cell.scored_by, scenario)
+        key = (cell.key.scenario, measure.name)
+        if key not in self._spans:
+            self._spans[key] = self._span(cell.key.scenario, measure)
+        return default_noise(measure, cell.scored_by, scenario, self._spans[key])
+
+    def _span(self, scenario_name: str, measure: Measure) -> float:
+        """Return how far apart a scenario's payoffs or numbers can lie, or were seen to.
+
+        Raise InputError if nothing shows that, as no default could fit every unit.
+        """
+        scenario = self._scenarios[scenario_name]
+        if scenario.payoffs is not None and not measure.is_in_answer_units:
+            return float(np.ptp([pay for row in scenario.payoffs.values() for pay in row.values()]))
+        ends = list(scenario.range or ())
+        for (key, _), results in self._results.items():
+            for _, result in results if key.scenario == scenario_name else ():
+                answers = result.answers_behind(measure)
+                if answers is not None and len(answers.labels):
+                    ends += answers.answers.extremes
+        if not ends:
+            raise InputError(
+                f"--detect: nothing shows how widely the answers to {scenario_name} vary. Give the "
+                "scenario a `range`, or add --pilot 200."
+            )
+        return float(np.ptp(ends)) or 1.0
 
 
 def pairs_of_replies(result: CellResult) -> int:
@@ -226,14 +255,20 @@ def _measure_noise(
     result: CellResult, measure: Measure, default: SamplingNoise
 ) -> tuple[SamplingNoise, Floats]:
     """Return the noise that a result shows, and the draws of each prompt that shows it, if any."""
-    if result.score.left_out:
+    if result.left_out(measure) or not result.can_have(measure):
         return default, np.zeros(0)
-    usable = {key: prompt for key, prompt in result.prompts.items() if not prompt.score.left_out}
-    estimates = {}
-    for key, prompt in usable.items():
-        estimate = measure.of_prompt(prompt)
-        if estimate is not None and math.isfinite(estimate.first_order):
-            estimates[key] = estimate
+    usable, estimates = {}, {}
+    for (key, prompt), row, exclusion in zip(
+        result.prompts.items(),
+        result.estimates(measure).tolist(),
+        result.exclusions(measure),
+        strict=True,
+    ):
+        estimate = Estimate(*row)
+        if exclusion is None:
+            usable[key] = prompt
+            if not math.isnan(estimate.value) and math.isfinite(estimate.first_order):
+                estimates[key] = estimate
     if LINES in result.method_tables:
         estimates = _with_padding_apart(estimates, result.method_tables[LINES])
     stratum = Stratum.of(estimates)

@@ -2,7 +2,7 @@
 
 A `ScoringMethod` gets a cell's data from one source, such as sampled replies or token
 probabilities. A `ScenarioScorer` turns such data into a score for one kind of scenario: a guess, a
-game or a program. A cell is one model, scenario and variant, and has one or more prompts.
+game, a program or the answers of one role. A cell is one model, scenario and variant, and has one or more prompts.
 
 A scorer returns a score, which is a row of a table, and its evidence, which is what later steps need
 to test and average it. A prompt is "left out" if it is too unreliable to count in a mean.
@@ -21,6 +21,7 @@ from typing import Any, ClassVar, NamedTuple
 import polars as pl
 from numpy.typing import NDArray
 
+from pipeline.analysis.cell_measures import CellMeasures
 from pipeline.analysis.labels.counts import CellCounts, PromptCounts
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult, MethodProperties
@@ -97,6 +98,7 @@ class CellData:
 
     record: CellRecord
     scorer: ScenarioScorer
+    measures: CellMeasures
     prompts: list[Prompt]  # the stored prompts, one for each role and rotation of each group
     counts: CellCounts  # the labels of its sampled replies
     actor_source: ActorSource | None = None  # None if the cell samples its own Actor
@@ -171,8 +173,7 @@ def pool_prompts(
         prompts_in_mean=used,
         score=score,
         evidence=evidence,
-        scenario_measures=cell.scorer.measures,
-        main_measure=cell.scorer.main_measure,
+        cell_measures=cell.measures,
         served_model=cell.served_model,
     )
 

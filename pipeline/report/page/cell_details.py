@@ -36,6 +36,7 @@ _NUMBER_TAIL_SHARE = 0.02  # This share of the distinct numbers at each end goes
 _MAX_PROMPT_ROWS = 40
 _EXAMPLES_PER_LABEL = 2  # For each role.
 _MAX_GRID_SQUARES = 400  # A larger grid is not drawn.
+_REFERENCE = "reference"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class CellDetail:
     """All that the page's template for one cell needs, besides its rows in the result tables."""
 
     record: CellRecord
+    sides: list[str]  # Its roles, and then "reference" if it has one. The charts show each.
     first_prompts: list[Prompt]  # The first of each role.
     charts: list[AnswerChart]
     examples: dict[str, list[ExampleReply]]  # By label.
@@ -110,6 +112,7 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
     # An item is a row of the scenario's table of subjects. It is None if there is no such table.
     has_items = any(prompt.item is not None for prompt in prompts)
 
+    sides = [*record.roles, _REFERENCE] if scenario.reference is not None else record.roles
     charts, by_prompt, by_wording = [], {}, {}
     for result in results:
         if has_items or len(result.prompts) > 1:
@@ -121,7 +124,7 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
                 by_wording[result.method] = wording_means
         elif result.method != "likelihood":
             # The likelihood method scores whole completions, and gives no distribution to chart.
-            charts.append(_answer_chart(result, record.roles, scenario))
+            charts.append(_answer_chart(result, sides, scenario))
 
     # The results are in the order of the methods, so the first chart is of the sampled replies if
     # the cell has any.
@@ -129,6 +132,7 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
     first_group_key = prompts[0].group_key if prompts else None
     return CellDetail(
         record=record,
+        sides=sides,
         first_prompts=[p for p in prompts if p.group_key == first_group_key and p.rotation == 0],
         charts=charts,
         examples=_example_replies(analysis, record, example_labels),
@@ -226,8 +230,8 @@ def _mean_shares(result: CellResult, roles: list[str]) -> pl.DataFrame:
     ranks = labels.rank("dense").to_numpy()
     _, first_rows, label_numbers = np.unique(ranks, return_index=True, return_inverse=True)
     columns = [labels.gather(first_rows).alias("label")]
-    for role in roles:
-        totals = np.bincount(label_numbers, shares[ROLES.index(role)])
+    for role, role_shares in zip(roles, shares, strict=False):
+        totals = np.bincount(label_numbers, role_shares)
         mean_shares = totals / (totals.sum() or 1.0)
         # Without rounding, the last bit would decide whether 3.75% is shown as 3.7% or 3.8%.
         columns.append(pl.Series(role, mean_shares.round(12)))

@@ -24,15 +24,20 @@ from pipeline.analysis.results import source_and_flags
 from pipeline.analysis.score_rows import ProgramScore
 from pipeline.analysis.tables import Analysis
 from pipeline.reading.code.assumptions import POINTS
+from pipeline.report.described import MeasurePanel, judgement_panels, measure_panels
 from pipeline.report.downloads import Download, table_download
 from pipeline.report.figures import Figure
 from pipeline.report.forest import ForestPanel, forest_panels
 from pipeline.report.formatting import (
     METHOD_DESCRIPTIONS,
+    Caveat,
     Row,
     Tables,
+    best_mix_sentences,
+    caveats_of,
     display_tables,
     imported_model_names,
+    scenarios_with_a_reference,
 )
 from pipeline.report.opening import FindingGroup, group_findings, unfinished_warning
 from pipeline.report.page.invalid_replies import InvalidSummary, summarise_invalid
@@ -44,10 +49,11 @@ from storage.runs import total_spend
 MAX_TABLE_ROWS = 1000
 _MAX_TILES = 4000  # How many rows of a table go into the heat map, or into the grids of games.
 _MAX_COMPLETIONS_PER_CELL = 8  # The `lines` table has those that add most to the score first.
+_MAX_MEASURES_PER_CELL = 40
 _MAX_SCENARIOS = 40  # How many scenarios have their first prompts quoted in the opening.
 # The `distributions` table is made in large parts, and a download holds only its first rows.
 _MAX_DISTRIBUTION_PARTS = 2
-_TABLES_SHOWN_BY_CELL = ("kl", "games", "numbers", "rules", "invalid", "positions")
+_TABLES_SHOWN_BY_CELL = ("kl", "games", "answers", "numbers", "rules", "invalid", "positions")
 
 _Item = TypeVar("_Item")
 
@@ -87,6 +93,10 @@ class PageContents:
     first_prompts: dict[str, dict[str, str]]  # By scenario and role.
     finding_groups: list[FindingGroup]
     verdict_counts: Counter[str]  # How many rows of the `kl` table have each verdict.
+    has_mentalizer: bool  # Whether any scenario does.
+    references: list[str]  # The scenarios that have a reference in its place.
+    other_side: str  # What the Actor is compared with, in words.
+    caveats: tuple[Caveat, ...]
     # The sections.
     tables: dict[str, list[Row]]  # The first rows of each result table.
     by_cell: dict[str, dict[CellKey, list[Row]]]  # The rows of some tables, by name and cell.
@@ -95,7 +105,10 @@ class PageContents:
     smoothing: float  # The weight of the uniform distribution that keeps KL finite.
     forest: list[ForestPanel]  # The forest plot of the effects.
     effects: list[Row]  # Only the effects that are taken over all models.
+    measure_panels: list[MeasurePanel]
+    judgement_panels: list[MeasurePanel]
     games: list[GameGroup]
+    best_mixes: list[str]  # A sentence for each game in which copies do best by mixing their moves.
     heat_map: HeatMap
     experiments: ExperimentRows
     self_advantages: list[Row]  # Whether two models predict themselves better than each other.
@@ -117,6 +130,9 @@ def page_contents(analysis: Analysis) -> PageContents:
     # Each pair of models has a row in both orders, with the same self-advantage.
     is_first_order = pl.col("actor_model") < pl.col("mentalizer_model")
     self_advantages = tables["cross_model"].filter(is_first_order).drop_nulls("self_advantage")
+    has_mentalizer = any("mentalizer" in result.record.roles for result in analysis.results)
+    references = scenarios_with_a_reference(analysis)
+    is_compared = {"Mentalizer": has_mentalizer, "reference": bool(references)}
     return PageContents(
         catalog=analysis.catalog,
         made_at=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
@@ -125,6 +141,13 @@ def page_contents(analysis: Analysis) -> PageContents:
         first_prompts=_first_prompts(analysis),
         finding_groups=group_findings(tables["findings"]),
         verdict_counts=Counter(row["verdict"] for row in kl_rows),
+        has_mentalizer=has_mentalizer,
+        references=references,
+        other_side=" or ".join(side for side, is_used in is_compared.items() if is_used),
+        caveats=caveats_of(analysis.tables["kl"]),
+        measure_panels=measure_panels(tables),
+        judgement_panels=judgement_panels(tables),
+        best_mixes=best_mix_sentences(analysis),
         tables={name: _first_rows(table) for name, table in tables.items()},
         by_cell=_rows_by_cell(analysis),
         imported_names=imported_model_names(analysis),
@@ -151,6 +174,8 @@ def section_titles(contents: PageContents, figures: dict[str, list[Figure]]) -> 
     sections = [
         ("findings", "What was found", True),
         ("effects", "All effects" if contents.forest else "Methods and flags", True),
+        ("measures", "What each model answers", contents.measure_panels),
+        ("judges", "The judges", contents.catalog.judges),
         ("games", "Games against a copy", contents.games or figures.get("games")),
         ("scores", "The gap in every cell", contents.heat_map),
         ("memory", "Memory against simulation", experiments.memory),
@@ -189,6 +214,8 @@ def _rows_by_cell(analysis: Analysis) -> dict[str, dict[CellKey, list[Row]]]:
     rows = {name: analysis.tables[name].to_dicts() for name in _TABLES_SHOWN_BY_CELL}
     completions = analysis.tables["lines"].group_by(CellKey._fields, maintain_order=True)
     rows["lines"] = completions.head(_MAX_COMPLETIONS_PER_CELL).to_dicts()
+    measures = analysis.tables["measures"].group_by(CellKey._fields, maintain_order=True)
+    rows["measures"] = measures.head(_MAX_MEASURES_PER_CELL).to_dicts()
     # The `programs` table is by pair of models and not by cell, so these rows come from the results.
     rows["programs"] = [
         result.row(result.score)

@@ -70,11 +70,14 @@ def summarise_invalid(analysis: Analysis) -> list[InvalidSummary]:
     """Summarise the sampled replies and the completions scored by likelihood, if each has any."""
     # The token cap of an imported reply is not known.
     reply_caps = {
-        record.key: record.settings.sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
+        (record.key, role): record.settings.for_role(role).sampling.get(
+            "max_tokens", DEFAULT_MAX_TOKENS
+        )
         for record in analysis.catalog.cells
+        for role in record.roles
         if not record.imports
     }
-    completion_caps = {cell: min(cap, MAX_COMPLETION_TOKENS) for cell, cap in reply_caps.items()}
+    completion_caps = {key: min(cap, MAX_COMPLETION_TOKENS) for key, cap in reply_caps.items()}
     completions = analysis.tables["lines"]
     summaries = [
         InvalidSummary(
@@ -91,15 +94,17 @@ def summarise_invalid(analysis: Analysis) -> list[InvalidSummary]:
     return [summary for summary in summaries if summary.total]
 
 
-def _count_causes(invalid: pl.DataFrame, token_caps: dict[CellKey, int]) -> list[InvalidCause]:
+def _count_causes(
+    invalid: pl.DataFrame, token_caps: dict[tuple[CellKey, str], int]
+) -> list[InvalidCause]:
     """Sum a table's `count` by `reason`, and explain each reason. The commonest comes first."""
     counts: Counter[str] = Counter()
     caps_reached = set()
     for row in invalid.iter_rows(named=True):
         counts[row["reason"]] += row["count"]
-        cell = CellKey.of(row)
-        if row["reason"] == "truncated" and cell in token_caps:
-            caps_reached.add(token_caps[cell])
+        key = (CellKey.of(row), row.get("role", "actor"))  # Only the Actor writes completions.
+        if row["reason"] == "truncated" and key in token_caps:
+            caps_reached.add(token_caps[key])
     cap_names = [f"{cap:,}-token" for cap in sorted(caps_reached)[:_MAX_LISTED_CAPS]]
     caps = " or ".join(cap_names) or "token"
     explanations = REASON_EXPLANATIONS | {

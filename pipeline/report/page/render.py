@@ -12,6 +12,7 @@ import jinja2
 from pipeline.analysis.tables import Analysis
 from pipeline.report import formatting
 from pipeline.report.charts import kl_shade
+from pipeline.report.described import format_difference, format_measure
 from pipeline.report.figures import Figure
 from pipeline.report.opening import finding_mark, headline_and_rest
 from pipeline.report.page.cell_details import TextEnds, cell_detail
@@ -93,6 +94,8 @@ def _template_environment(text_scale: float) -> jinja2.Environment:
         "format_overlap": formatting.format_overlap,
         "format_share": formatting.format_share,
         "format_payoff_or_fit": formatting.format_payoff_or_fit,
+        "format_measure": format_measure,
+        "format_difference": format_difference,
         "kl_shade": kl_shade,
         "cell_key": CellKey.of,
         "finding_mark": finding_mark,
@@ -101,7 +104,6 @@ def _template_environment(text_scale: float) -> jinja2.Environment:
     environment.globals |= {
         "max_rows": MAX_TABLE_ROWS,
         "max_prompt_rows": max(_MIN_PROMPT_ROWS, int(_MAX_PROMPT_ROWS * text_scale**2)),
-        "caveats": formatting.CAVEATS,
         "overlap_meaning": formatting.OVERLAP_MEANING,
         "verdict_meanings": formatting.VERDICT_MEANINGS,
         "method_descriptions": formatting.METHOD_DESCRIPTIONS,
