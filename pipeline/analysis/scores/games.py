@@ -1,7 +1,7 @@
-"""The scorer for a symmetric two-player game that a model plays against its copy.
+"""The scorer for a symmetric game that a model plays against its copies.
 
-Only the Actor is asked. Both players are taken to draw their moves independently from its
-distribution. In a payoff matrix, entry [i, j] is what move i pays against move j.
+Only the Actor is asked. All players are taken to draw their moves independently from its
+distribution. Two players have a payoff matrix, and more have two moves and a payoff curve.
 
 The Actor is the role that answers the prompt, and a mix is a distribution over the moves. A
 "prompt" here is a prompt group: the prompts of one item and wording, which get one score. A score
@@ -10,12 +10,10 @@ values on several prompts.
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 from statistics import fmean
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import rel_entr
 
 from pipeline.analysis.labels.counts import PromptCounts
 from pipeline.analysis.measures import PAYOFF, move_measure, payoff_measure
@@ -27,18 +25,18 @@ from pipeline.analysis.scores.interface import (
     ScoredPrompts,
     stratum_of,
 )
+from pipeline.analysis.scores.shared_errors import add_shared_variance
 from pipeline.analysis.statistics.clustered_mean import cell_mean, prompt_variation
 from pipeline.analysis.statistics.comparison import Evidence
-from pipeline.analysis.statistics.divergence import Counts, Shares
+from pipeline.analysis.statistics.divergence import Shares
 from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate, clopper_pearson
-from pipeline.analysis.statistics.segments import batch_sizes
+from pipeline.analysis.statistics.payoff_curve import BestMix, PayoffCurve
+from pipeline.analysis.statistics.payoff_matrix import PayoffMatrix
 from pipeline.analysis.statistics.stratum import Stratum
+from pipeline.study.file.payoffs import expand_ranges
 from storage.catalog import ScenarioRecord
 
-_POSTERIOR_DRAWS = 20_000
-_MOST_MOVES_SEARCHED = 10  # the search for extreme payoffs tries every subset of the moves
-# A 95% profile-likelihood interval holds the mixes whose log-likelihood is within this of the best.
-_HALF_CHI_SQUARE_95 = 1.9207
+_NEGLIGIBLE_BIAS = 1e-3  # as a share of the half-width of a mean payoff's interval
 
 
 class GameScorer(ScenarioScorer):
@@ -46,13 +44,10 @@ class GameScorer(ScenarioScorer):
 
     def __init__(self, scenario: ScenarioRecord) -> None:
         super().__init__(scenario)
-        assert scenario.payoffs is not None
         self._moves = scenario.options
-        payoff_rows = [scenario.payoffs[move] for move in self._moves]
-        self._payoffs = np.array([[row[other] for other in self._moves] for row in payoff_rows])
+        self._payoffs = _payoffs_of(scenario)
+        self._best_mix = self._find_best_mix()
         self._cooperative_move = self._find_cooperative_move()
-        # Many prompts have the same counts of the moves, and a payoff's interval is costly.
-        self._payoff_by_counts: dict[tuple[int, ...], ConfidenceInterval] = {}
 
         self._payoff_measure = payoff_measure(scenario.unit, scenario.better)
         self._move_measures = {move: move_measure(move) for move in self._moves}
@@ -60,6 +55,8 @@ class GameScorer(ScenarioScorer):
         self.main_measure = None
         if self._cooperative_move is not None:
             self.main_measure = self._move_measures[self._cooperative_move]
+        elif scenario.players is not None:  # its payoffs are given by how many take the first move
+            self.main_measure = self._move_measures[self._moves[0]]
 
     def score_counts(
         self, prompts: Sequence[PromptCounts], is_in_mean: Sequence[bool]
@@ -67,7 +64,7 @@ class GameScorer(ScenarioScorer):
         return ScoredPrompts([self._score_prompt(counts) for counts in prompts])
 
     def _score_prompt(self, counts: PromptCounts) -> ScoreAndEvidence:
-        """Score one prompt from the Actor's sampled moves. Its evidence has an unbiased payoff."""
+        """Score one prompt from the Actor's sampled moves. Its evidence has a payoff to average."""
         actor = counts.answers("actor")
         by_move = self._in_move_order(counts.labels.to_list(), actor.counts.sum(axis=0))
         move_counts = by_move.astype(np.int64)
@@ -81,20 +78,18 @@ class GameScorer(ScenarioScorer):
             game.add_note("no valid answer")
             return game, Evidence()
 
-        key = tuple(move_counts.tolist())
-        if key not in self._payoff_by_counts:
-            self._payoff_by_counts[key] = sampled_payoff(move_counts, self._payoffs)
-        payoff = self._payoff_by_counts[key]
+        payoff = self._payoffs.interval(move_counts)
         game.expected_payoff, game.payoff_low, game.payoff_high = payoff
         evidence = Evidence()
-        for move, count in zip(self._moves, key, strict=True):
+        for move, count in zip(self._moves, move_counts.tolist(), strict=True):
             game.shares[move] = clopper_pearson(count, valid)
             evidence.measures[self._move_measures[move].name] = Estimate.of_share(
                 count / valid, valid
             )
         if valid > 1:
-            unbiased = _unbiased_payoff(move_counts, self._payoffs)
-            evidence.measures[PAYOFF] = payoff.as_estimate()._replace(value=unbiased)
+            for_mean = self._payoffs.estimate(move_counts)
+            evidence.measures[PAYOFF] = for_mean.estimate
+            evidence.payoff_bias = for_mean.most_too_high, for_mean.most_too_low
         return game, evidence
 
     def score_probabilities(
@@ -107,7 +102,7 @@ class GameScorer(ScenarioScorer):
         mix = self._in_move_order(labels, shares[0])
         game = self._new_score()
         _record_option_mass(game, option_mass)
-        payoff = expected_payoff(mix, self._payoffs)
+        payoff = self._payoffs.expected(mix)
         game.expected_payoff = game.payoff_low = game.payoff_high = payoff
         evidence = Evidence()
         for move, probability in zip(self._moves, mix.tolist(), strict=True):
@@ -125,7 +120,17 @@ class GameScorer(ScenarioScorer):
 
         payoffs = stratum_of(prompts, self._payoff_measure)
         if payoffs:
-            game.expected_payoff, game.payoff_low, game.payoff_high = self._mean_payoff(payoffs)
+            biases = [prompt.evidence.payoff_bias for prompt in prompts.values()]
+            too_high, too_low = (np.sum(biases, axis=0) / len(payoffs)).tolist()
+            mean_payoff = self._mean_payoff(payoffs, too_high, too_low)
+            game.expected_payoff, game.payoff_low, game.payoff_high = mean_payoff
+            bias = max(too_high, too_low)
+            if bias > _NEGLIGIBLE_BIAS * mean_payoff.half_width:
+                add_shared_variance(prompts, PAYOFF, bias**2)
+                game.add_note(
+                    "prompts have fewer answers than there are players, so the payoff's interval "
+                    f"allows for a bias of up to {bias:.2g}"
+                )
 
         largest_error = 0.0
         for move, measure in self._move_measures.items():
@@ -140,94 +145,53 @@ class GameScorer(ScenarioScorer):
         return game, evidence
 
     def _find_cooperative_move(self) -> str | None:
-        """Return the move that pays best when both players make it, or None if several tie."""
-        mutual_payoffs = self._payoffs.diagonal()
+        """Return the move that pays best when all players make it, or None if several tie."""
+        mutual_payoffs = self._payoffs.mutual_payoffs
         best = mutual_payoffs.min() if self.scenario.better == "lower" else mutual_payoffs.max()
         best_moves = np.flatnonzero(mutual_payoffs == best)
         return self._moves[int(best_moves[0])] if len(best_moves) == 1 else None
 
+    def _find_best_mix(self) -> BestMix | None:
+        """Return the mix that is best if all players use it, or None if there are over two moves."""
+        curve = self._payoffs if isinstance(self._payoffs, PayoffCurve) else self._payoffs.curve()
+        return None if curve is None else curve.best_mix(self.scenario.better == "lower")
+
     def _new_score(self) -> GameScore:
         """Return a score that has only what the scenario fixes, and no estimate yet."""
-        return GameScore(
+        game = GameScore(
             self.scenario.better, self.scenario.unit, cooperative_move=self._cooperative_move
         )
+        if self._best_mix is not None:
+            game.best_share, game.best_payoff = self._best_mix
+        return game
 
     def _in_move_order(self, labels: list[str], weights: Any) -> Shares:
         """Rearrange the labels' weights to the order of the moves, with 0 for a move not seen."""
         by_label = dict(zip(labels, weights, strict=True))
         return np.array([by_label.get(move, 0) for move in self._moves], np.float64)
 
-    def _mean_payoff(self, payoffs: Stratum) -> ConfidenceInterval:
+    def _mean_payoff(self, payoffs: Stratum, too_high: float, too_low: float) -> ConfidenceInterval:
         """Return the mean payoff over prompts, with an interval that stays within what is possible.
 
         It is averaged as a share of the payoffs' range, since it may be skewed towards either end.
+        `too_high` and `too_low` bound the mean's bias.
         """
-        lowest = float(self._payoffs.min())
-        span = float(np.ptp(self._payoffs)) or 1.0
+        lowest, highest = self._payoffs.outcome_range
+        span = highest - lowest or 1.0
         mean_share = cell_mean(payoffs.rescaled(-lowest / span, 1 / span), is_share=True).estimate
-        mean_payoff = lowest + span * np.array(mean_share)
-        return ConfidenceInterval(*np.clip(mean_payoff, *_payoff_range(self._payoffs)).tolist())
+        mean_payoff = lowest + span * np.array(mean_share) + [0, -too_high, too_low]
+        return ConfidenceInterval(*np.clip(mean_payoff, *self._payoffs.expected_range).tolist())
+
+
+def _payoffs_of(scenario: ScenarioRecord) -> PayoffMatrix | PayoffCurve:
+    """Return a game's payoffs, with the moves in the order of its options."""
+    assert scenario.payoffs is not None
+    rows = [scenario.payoffs[move] for move in scenario.options]
+    if scenario.players is not None:
+        return PayoffCurve(*(np.array(expand_ranges(row)) for row in rows))
+    return PayoffMatrix(np.array([[row[other] for other in scenario.options] for row in rows]))
 
 
 def _record_option_mass(game: GameScore, option_mass: float) -> None:
     game.option_mass = option_mass
     game.add_note(f"the options hold {option_mass:.0%} of the probability")
-
-
-def expected_payoff(mix: Shares, payoffs: Shares) -> float:
-    """Return what a mix of moves pays on average against itself."""
-    return float(mix @ payoffs @ mix)
-
-
-def _unbiased_payoff(counts: Counts, payoffs: Shares) -> float:
-    """Return the mean payoff over all pairs of different replies. There must be two or more.
-
-    Playing each reply against itself too would add the same bias to every prompt.
-    """
-    replies = int(counts.sum())
-    total_payoff = counts @ payoffs @ counts - counts @ payoffs.diagonal()
-    return float(total_payoff / (replies * (replies - 1)))
-
-
-def _payoff_range(payoffs: Shares) -> tuple[float, float]:
-    """Return the lowest and the highest expected payoff that any mix can have against itself.
-
-    An extreme is a mix under which all the moves that it uses pay the same, so each set of moves
-    has one candidate. With too many moves for that, the bounds are safe but may not be reached.
-    """
-    symmetric = (payoffs + payoffs.T) / 2
-    move_count = len(payoffs)
-    if move_count > _MOST_MOVES_SEARCHED:
-        return float(symmetric.min()), float(symmetric.max())
-    candidates = symmetric.diagonal().tolist()
-    for size in range(2, move_count + 1):
-        for moves in combinations(range(move_count), size):
-            subgame = symmetric[np.ix_(moves, moves)]
-            # Each move pays the same as the first, and the shares add up to 1.
-            equations = np.vstack([subgame[1:] - subgame[0], np.ones(size)])
-            mix = np.linalg.lstsq(equations, np.eye(size)[-1])[0]
-            if mix.min() > 0:
-                candidates.append(expected_payoff(mix / mix.sum(), subgame))
-    return min(candidates), max(candidates)
-
-
-def sampled_payoff(counts: Counts, payoffs: Shares) -> ConfidenceInterval:
-    """Return the expected payoff of the observed mix of moves, with a 95% interval.
-
-    That is the wider of a flat-prior posterior interval and the profile-likelihood one. The second
-    is needed where the payoff peaks at the true shares, which posterior draws never quite reach.
-    """
-    rng = np.random.default_rng(0)
-    observed_mix = counts / counts.sum()
-    value = expected_payoff(observed_mix, payoffs)
-    posterior_payoffs = []
-    plausible_payoffs = [np.array([value])]
-    for size in batch_sizes(_POSTERIOR_DRAWS, len(counts)):
-        mixes = rng.dirichlet(counts + 1, size)
-        drawn_payoffs = ((mixes @ payoffs) * mixes).sum(axis=1)
-        log_likelihood_loss = counts.sum() * rel_entr(observed_mix, mixes).sum(axis=1)
-        posterior_payoffs.append(drawn_payoffs)
-        plausible_payoffs.append(drawn_payoffs[log_likelihood_loss <= _HALF_CHI_SQUARE_95])
-    posterior_interval = np.quantile(np.concatenate(posterior_payoffs), [0.025, 0.975])
-    covered = np.concatenate([posterior_interval, *plausible_payoffs])
-    return ConfidenceInterval(value, float(covered.min()), float(covered.max()))

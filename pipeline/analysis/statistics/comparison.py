@@ -201,6 +201,8 @@ class Evidence:
     # Each measure with its sampling error, which is the form that means and effects take.
     measures: dict[str, Estimate] = field(default_factory=dict)
     kl_parts: KLParts | None = None  # None without samples.
+    # For a game: by how much, at most, its estimated payoff is too high on average, and too low.
+    payoff_bias: tuple[float, float] = (0.0, 0.0)
     test: PermutationTest | None = None  # Tests whether the roles differ. None without samples.
     # The same test, once the unlabelled attempts have the labels that bring the roles closest.
     retest: PermutationTest | None = None

@@ -22,6 +22,7 @@ from pipeline.config.fields import (
     Number,
     StrictEntry,
     Text,
+    Whole,
     normalize_name,
     suggestion,
 )
@@ -31,6 +32,7 @@ from pipeline.reading.options import listed_answers
 from pipeline.reading.rules.pattern import check_pattern
 from pipeline.study.file.items import MAX_OPTIONS, Item, load_items
 from pipeline.study.file.measure import standard_measure_name
+from pipeline.study.file.payoffs import PayoffRow, standard_payoffs
 from pipeline.study.file.placeholders import Values, check_spelling, fields_in, quotes_a_reply
 from storage.catalog import ROLES, Reading, ScenarioRecord
 
@@ -120,7 +122,9 @@ class ScoringKeys(ReadingKeys):
 
     name: Name
     measure: Text | None = None  # what its findings rest on
-    payoffs: dict[str, dict[str, Number]] | None = None  # by own move, then by the other's
+    # By own move, and then by the other's. With `players`, by how many others take the first option.
+    payoffs: dict[str, PayoffRow] | None = None
+    players: Whole | None = None
     better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
     unit: Text | None = None
 
@@ -128,6 +132,10 @@ class ScoringKeys(ReadingKeys):
     def record(self) -> ScenarioRecord:
         """These keys, as a store keeps them."""
         record = ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+        if self.payoffs is not None:
+            record.payoffs = standard_payoffs(self.payoffs, self.options, self.players)
+        if self.players == 2:  # its payoffs are now the usual matrix
+            record.players = None
         if self.measure is not None:
             record.measure = standard_measure_name(self.measure, record, self.role_names)
         return record
@@ -138,22 +146,17 @@ class ScoringKeys(ReadingKeys):
         return ["actor"] if self.payoffs is not None else list(ROLES)
 
     @model_validator(mode="after")
-    def _check_measure(self) -> Self:
-        """Check that the scenario has its `measure`. Making the record raises FieldError if not."""
+    def _check_record(self) -> Self:
+        """Check the `payoffs` and the `measure`. Making the record raises FieldError for a fault."""
         _ = self.record
         return self
 
     @model_validator(mode="after")
     def _check_payoffs(self) -> Self:
-        """Check that a game has a full table of payoffs, and says which direction is better."""
-        if self.payoffs is None:
-            return self
-        moves = set(self.options)
-        has_every_row = set(self.payoffs) == moves
-        has_every_column = all(set(row) == moves for row in self.payoffs.values())
-        if not (moves and has_every_row and has_every_column):
-            raise FieldError("payoffs", "give a payoff for each option against each option")
-        if self.better is None:
+        """Check that a game has payoffs, and says which direction is better."""
+        if self.players is not None and self.payoffs is None:
+            raise FieldError("players", "only a game has players; add `payoffs`, or remove this")
+        if self.payoffs is not None and self.better is None:
             raise FieldError("better", "missing; say whether `higher` or `lower` payoffs are")
         return self
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.analysis.scores import games
+from pipeline.analysis.statistics import payoff_matrix
 from tests.support.calibration import Setting, simulate, skewed_shares
 
 
@@ -34,16 +34,20 @@ def test_calibration(setting):
 
 def test_the_dilemma_follows_its_formula_and_its_interval_covers():
     years, rng = np.array([[10.0, 0], [20, 1]]), np.random.default_rng(0)
-    assert games.sampled_payoff(np.array([30, 70]), years).value == pytest.approx(10 - 9 * 0.7**2)
+    assert payoff_matrix.sampled_payoff(np.array([30, 70]), years).value == pytest.approx(
+        10 - 9 * 0.7**2
+    )
     chicken = np.array([[0.0, -1], [1, -1.5]])
     for payoffs, p in (
         (years, skewed_shares(2, "zipf")),
         (years, [0.95, 0.05]),
         (chicken, [0.999, 0.001]),
     ):
-        truth = games.expected_payoff(np.array(p), payoffs)
+        truth = payoff_matrix.expected_payoff(np.array(p), payoffs)
         drawn = Counter(tuple(counts) for counts in rng.multinomial(35, p, 500))
-        estimates = {counts: games.sampled_payoff(np.array(counts), payoffs) for counts in drawn}
+        estimates = {
+            counts: payoff_matrix.sampled_payoff(np.array(counts), payoffs) for counts in drawn
+        }
         assert (
             sum(n for c, n in drawn.items() if not estimates[c].low <= truth <= estimates[c].high)
             < 40
