@@ -141,11 +141,11 @@ def crossable_groups(results: Sequence[CellResult]) -> Iterable[list[CellResult]
     """Group the results that differ only in their model, and whose roles can be exchanged.
 
     They cannot be if the Mentalizer was shown the Actor's reply, predicts another cell's Actor, or
-    states percentages.
+    states percentages, or if a reference takes its place.
     """
     groups: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
     for result in results:
-        if result.can_cross_models:
+        if result.can_cross_models and result.evidence.reference is None:
             groups[result.key.scenario, result.key.variant, result.method].append(result)
     return groups.values()
 

@@ -46,7 +46,7 @@ def summary_rows(estimates: EstimateTable) -> Iterator[dict[str, Any]]:
     """Yield the table's rows: by method and variant, with the closest model first."""
     rankings: dict[tuple[str, str], dict[str, dict[str, CellResult]]] = defaultdict(dict)
     for result in estimates.results:
-        if result.is_comparison:
+        if result.is_comparison and result.evidence.reference is None:
             model, scenario, variant = result.key
             rankings[result.method, variant].setdefault(model, {})[scenario] = result
 

@@ -148,6 +148,13 @@ def _is_surely_close(row: Comparison) -> bool:
     return row.kl_high is not None and row.kl_high < CLOSE_BELOW
 
 
+def _counts_replies(row: Comparison, evidence: Evidence) -> bool:
+    """Return whether a row is scored from sampled replies, and not from token probabilities."""
+    if evidence.reference is not None:  # only the Actor has replies
+        return row.n_actor is not None
+    return row.n_mentalizer is not None
+
+
 def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict | None:
     """Return a row's verdict, or None if it needs more data.
 
@@ -155,8 +162,7 @@ def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict
     """
     if evidence.missing_role_reason:
         return _Verdict(CANNOT_TELL, evidence.missing_role_reason)
-    has_sampled_guesses = row.n_mentalizer is not None  # None in a score from probabilities
-    if has_sampled_guesses:
+    if _counts_replies(row, evidence):
         verdict = _verdict_from_samples(row, p_threshold)
     else:
         verdict = _verdict_from_probabilities(row)
@@ -221,11 +227,16 @@ def _ask_for_more_data(row: Comparison, evidence: Evidence, level: float) -> _Ve
     """Return `cannot tell`, with what the row needs. `level` is the p-value that it must reach."""
     if row.kl is None:
         return _Verdict(CANNOT_TELL, "a role has no samples yet; run the sweep again")
+    sample_size = evidence.reference.sample_size if evidence.reference else None
+    if sample_size is not None and (row.n_actor is None or sample_size <= row.n_actor):
+        # The reference is then the larger source of doubt, and no sweep adds to it.
+        reason = f"the reference has only {sample_size:,} answers; add more to it"
+        return _Verdict(CANNOT_TELL, reason)
     shortages = []
     if evidence.prompt_variation and not _is_significant(row):
         half_width = max(abs(row.kl - CLOSE_BELOW), row.kl / 4)
         shortages.append(evidence.prompt_variation.shortage(half_width))
-    if row.n_mentalizer is not None:
+    if _counts_replies(row, evidence):
         # However much the prompts vary, more samples of them can show that the roles differ.
         can_be_close = not shortages
         shortages.append(_shortage_of_samples(row, min(level, SIGNIFICANCE), can_be_close))
@@ -253,7 +264,8 @@ def _shortage_of_lines(row: Comparison) -> Shortage:
 
 def _shortage_of_samples(row: Comparison, level: float, can_be_close: bool) -> Shortage:
     """Return how many samples would give the nearer verdict, if the gap is as large as it seems."""
-    now = math.ceil(min(row.n_actor or 1, row.n_mentalizer or 1) / row.prompts)
+    sizes = [size or 1 for size in (row.n_actor, row.n_mentalizer) if size is not None]
+    now = math.ceil(min(sizes) / row.prompts)
     labels = max(row.distinct_actor or 1, row.distinct_mentalizer or 1)
     growth = math.inf
     if row.p_closest is not None:

@@ -22,7 +22,12 @@ from pipeline.analysis.scores.matches import add_match_rates
 from pipeline.analysis.scores.prompt_samples import PromptSamples
 from pipeline.analysis.statistics.agreement import Agreement
 from pipeline.analysis.statistics.comparison import Comparison, Evidence, KLParts
-from pipeline.analysis.statistics.designs import MANY_LABELS, IndependentDesign, StatedDesign
+from pipeline.analysis.statistics.designs import (
+    MANY_LABELS,
+    IndependentDesign,
+    KnownDesign,
+    StatedDesign,
+)
 from pipeline.analysis.statistics.divergence import (
     DEFAULT_SMOOTHING,
     Booleans,
@@ -51,7 +56,10 @@ from pipeline.analysis.statistics.permutation import (
     PermutedPrompts,
 )
 from pipeline.analysis.statistics.segments import Segments, stack_prompts
-from pipeline.analysis.statistics.sensitivity import least_favourable_counts
+from pipeline.analysis.statistics.sensitivity import (
+    least_favourable_actor_counts,
+    least_favourable_counts,
+)
 from pipeline.analysis.statistics.tally import tallies
 
 # The random draws for each prompt of a cell that has MANY_LABELS, summed over its prompts. The cell's
@@ -193,7 +201,7 @@ class _PromptBatch:
             for has_prior in (True, False)
         )
         bias: Any = 0.0  # The formula for the bias holds only for single, independent answers.
-        if type(self._designs[0]) is IndependentDesign:
+        if type(self._designs[0]) in (IndependentDesign, KnownDesign):
             bias = posterior_bias(self._actor, self._mentalizer)[is_bounded]
         low[is_bounded], high[is_bounded] = kl_interval(
             kl[is_bounded], with_prior, without_prior, bias, exceeds_noise[is_bounded]
@@ -366,6 +374,11 @@ def _with_closest_labels(
     """Return the design with its hidden answers given the labels that bring the roles closest."""
     actor_counts, mentalizer_counts = design.counts
     actor_hidden, mentalizer_hidden = hidden
+    if isinstance(design, KnownDesign):  # Only the Actor's replies are ever sampled beside one.
+        actor_counts = least_favourable_actor_counts(
+            actor_counts, design.shares[1], actor_hidden, rng
+        )
+        return design.with_counts(np.array([actor_counts, mentalizer_counts]))
     completed = least_favourable_counts(
         actor_counts, mentalizer_counts, actor_hidden, mentalizer_hidden, rng
     )

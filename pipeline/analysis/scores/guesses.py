@@ -92,7 +92,7 @@ class GuessScorer(ScenarioScorer):
         return score_exact(actor_shares, mentalizer_shares, option_mass)
 
     def pool(self, prompts: PromptResults, cell_tests: CellTests | None) -> ScoreAndEvidence:
-        return _pool_comparisons(prompts, cell_tests)
+        return pool_comparisons(prompts, cell_tests)
 
     def prompt_samples(self, counts: PromptCounts) -> PromptSamples:
         """Return both roles' answers. They are paired if each guess was shown an Actor's reply."""
@@ -123,7 +123,7 @@ class GuessScorer(ScenarioScorer):
         return len(self.listed_labels(counts)) or None
 
 
-def _pool_comparisons(
+def pool_comparisons(
     prompts: PromptResults, cell_tests: CellTests | None
 ) -> tuple[Comparison, Evidence]:
     """Return the mean of several prompts' scores. `cell_tests` is None unless they are from samples."""

@@ -12,7 +12,12 @@ import numpy as np
 
 from pipeline.analysis.labels.counts import RoleCounts
 from pipeline.analysis.statistics.comparison import Comparison
-from pipeline.analysis.statistics.designs import IndependentDesign, PairedDesign, StatedDesign
+from pipeline.analysis.statistics.designs import (
+    IndependentDesign,
+    KnownDesign,
+    PairedDesign,
+    StatedDesign,
+)
 from pipeline.analysis.statistics.divergence import Counts, Floats, Shares
 
 
@@ -41,6 +46,7 @@ class PromptSamples:
     numbers: Floats | None = None  # Each label's value, if the answers are numbers.
     pairs: PairedReplies | None = None
     stated: StatedShares | None = None
+    known_role: int | None = None  # The position of a role whose counts stand for known shares.
 
     def row_with_counts(self, smoothing_weight: float) -> Comparison:
         """Return a new row with only the columns that count replies, and the hit rate over them all."""
@@ -86,6 +92,8 @@ class PromptSamples:
         counts = counts.take(columns, axis=2)
         all_labels_seen = len(columns) == self.possible_labels
         is_ordered = self.numbers is not None
+        if self.known_role is not None:
+            return KnownDesign(counts, self.known_role, all_labels_seen, is_ordered), hidden
         if self.stated is not None:
             distributions, replies = self.stated
             return StatedDesign(counts, distributions[:, columns], replies, all_labels_seen), hidden

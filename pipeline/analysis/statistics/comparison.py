@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple
 
 from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate
 from pipeline.analysis.statistics.permutation import PermutationTest
+from pipeline.analysis.statistics.reference_answers import ReferenceAnswers
 
 # A half-width within this share of the KL is precise enough, whatever precision was asked for.
 _RELATIVE_PRECISION = 0.1
@@ -201,6 +202,7 @@ class Evidence:
     # Each measure with its sampling error, which is the form that means and effects take.
     measures: dict[str, Estimate] = field(default_factory=dict)
     kl_parts: KLParts | None = None  # None without samples.
+    reference: ReferenceAnswers | None = None  # Set if a reference takes the Mentalizer's place.
     # For a game: by how much, at most, its estimated payoff is too high on average, and too low.
     payoff_bias: tuple[float, float] = (0.0, 0.0)
     test: PermutationTest | None = None  # Tests whether the roles differ. None without samples.

@@ -1,11 +1,12 @@
 """Sampling designs: how two roles' answers to one prompt came about, and so how they are drawn again.
 
 The Actor answers a prompt, and the Mentalizer tries to predict it. Their shares of the labels, which
-are the answers read from their replies, are p and q. There are three designs:
+are the answers read from their replies, are p and q. There are four designs:
 
     independent  Each reply is one answer, drawn on its own.
     paired       The Mentalizer's reply i was written after it was shown the Actor's reply i.
     stated       Each of the Mentalizer's replies states a whole distribution, and q is their mean.
+    known        One role's shares are known, as those of a reference are, and the other is sampled.
 
 A design says how pairs (p, q) are drawn in two ways: as sampling would give them if the roles were
 alike, for a test, and from their posterior, for an interval. `draws.py` does that for many prompts.
@@ -28,6 +29,7 @@ from pipeline.analysis.statistics.segments import batch_sizes
 from pipeline.analysis.statistics.tally import effective_size, rotation_weights
 
 MANY_LABELS = 50  # From this many up, each random draw is costly.
+KNOWN_SIZE = 10**12  # Known shares are given as the counts of so large a sample.
 _JEFFREYS_PRIOR = 0.5  # The posterior's pseudo-count for each label that was seen.
 _SPARE_LABEL_PRIOR = 1  # Its pseudo-count for one more label, which only the Actor may use.
 
@@ -49,6 +51,8 @@ class IndependentDesign:
         all_labels_seen: Whether no other answer is possible, so that there is no spare label.
         is_ordered: Whether the labels are numbers, in ascending order.
     """
+
+    known_role: int | None = None  # The position of a role that has no sampling error.
 
     def __init__(
         self, counts: NDArray[Any], all_labels_seen: bool = False, is_ordered: bool = False
@@ -287,6 +291,38 @@ class StatedDesign(IndependentDesign):
         """Draw both roles as samples of single answers from their pooled distribution."""
         p, q = (rng.multinomial(size, self._pooled_shares(), draws) / size for size in self.sizes)
         return Draws(p, q)
+
+
+class KnownDesign(IndependentDesign):
+    """One role's shares are known, and the other's replies are single independent answers.
+
+    The known role's counts are KNOWN_SIZE times its shares, so that every formula for two samples
+    gives it no error. There is only one rotation.
+    """
+
+    known_role: int
+
+    def __init__(
+        self, counts: NDArray[Any], known_role: int, all_labels_seen: bool, is_ordered: bool
+    ) -> None:
+        super().__init__(counts, all_labels_seen, is_ordered)
+        self.known_role = known_role
+
+    @property
+    def has_hypergeometric_null(self) -> bool:
+        return False
+
+    def draw_null(self, draws: int, rng: Generator) -> Draws:
+        """Draw the sampled role's answers from the known shares."""
+        shares = self.shares[self.known_role]
+        # NumPy gives the last label what rounding leaves over, even if its share is 0.
+        possible = np.flatnonzero(shares)
+        drawn = np.zeros((draws, self.label_count))
+        drawn[:, possible] = rng.multinomial(
+            self.sizes[1 - self.known_role], shares[possible], draws
+        )
+        known = np.broadcast_to(shares, drawn.shape)
+        return Draws(known, drawn) if self.known_role == 0 else Draws(drawn, known)
 
 
 def _deal(pooled_counts: Counts, actor_size: int, draws: int, rng: Generator) -> Counts:

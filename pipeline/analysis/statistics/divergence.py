@@ -101,6 +101,15 @@ def g_terms(p: Shares, q: Shares, actor_size: Any, mentalizer_size: Any) -> Floa
     return terms
 
 
+def goodness_of_fit_terms(sampled: Shares, known: Shares, size: Any) -> Floats:
+    """Return each label's term of the G statistic, for a sample of this size and known shares.
+
+    An answer whose known share is 0 gets a term so large that no draw from those shares reaches it.
+    """
+    terms: Floats = 2 * size * sampled * np.log(sampled / (known + _TINY) + _TINY)
+    return terms
+
+
 def jensen_shannon_terms(p: Shares, q: Shares) -> Floats:
     """Return each label's term of the mean KL of p and of q from their midpoint."""
     return g_terms(p, q, 1, 1) / 4

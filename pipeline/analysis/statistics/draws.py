@@ -11,7 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from pipeline.analysis.statistics.designs import Draws, IndependentDesign
-from pipeline.analysis.statistics.divergence import Floats, Smoothing
+from pipeline.analysis.statistics.divergence import (
+    Floats,
+    Smoothing,
+    g_terms,
+    goodness_of_fit_terms,
+)
 from pipeline.analysis.statistics.segments import Segments, batch_sizes
 
 
@@ -53,6 +58,14 @@ class JoinedDraws:
         if self._multiplicity is not None:
             terms = terms * self._multiplicity
         return self._segments.sum(terms)
+
+    def g(self) -> Floats:
+        """Return the G statistic, by draw and prompt."""
+        known_role = self._designs[0].known_role
+        if known_role is None:
+            return self.total(g_terms(self.p, self.q, *self.sizes))
+        known, sampled = (self.p, self.q) if known_role == 0 else (self.q, self.p)
+        return self.total(goodness_of_fit_terms(sampled, known, self.sizes[1 - known_role]))
 
     def kl(self, smoothing_weight: float) -> Floats:
         """Return the smoothed KL, by draw and prompt."""

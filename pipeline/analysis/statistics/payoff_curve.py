@@ -173,7 +173,7 @@ class PayoffCurve:
             middle = (low + high) / 2
             is_before = slope_signs(middle) == signs[changes]
             low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
-        return high
+        return np.asarray(high, np.float64)
 
 
 def _binomial(trials: int, shares: Floats) -> Floats:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pipeline.analysis.statistics.designs import Draws, IndependentDesign
-from pipeline.analysis.statistics.divergence import Counts, Floats, g_terms
+from pipeline.analysis.statistics.divergence import Counts, Floats
 from pipeline.analysis.statistics.draws import JoinedDraws, draw_null
 from pipeline.analysis.statistics.ordered import rank_wasserstein_terms
 from pipeline.analysis.statistics.segments import prompt_batches
@@ -48,13 +48,13 @@ class PermutationTest:
         self,
         permutations: int,
         exceedances: list[int],
-        count_exceedances: CountExceedances,
+        count_more: CountExceedances,
         is_provisional: bool = False,
     ) -> None:
         """The first permutations of a provisional test are discarded when more are drawn."""
         self.permutations = permutations
         self.exceedances = exceedances
-        self._count_exceedances = count_exceedances
+        self._count_more = count_more
         self._is_provisional = is_provisional
 
     @property
@@ -66,9 +66,9 @@ class PermutationTest:
     def extend_to(self, permutations: int) -> None:
         """Draw more permutations, until there are this many in all."""
         if self._is_provisional:
-            self.exceedances = self._count_exceedances(permutations)
+            self.exceedances = self._count_more(permutations)
         else:
-            added = self._count_exceedances(permutations - self.permutations)
+            added = self._count_more(permutations - self.permutations)
             self.exceedances = np.add(self.exceedances, added).tolist()
         self.permutations = permutations
         self._is_provisional = False
@@ -150,7 +150,7 @@ class PermutedPrompts:
         observed = np.sum([part._observed_sum for part in parts], axis=0)
         permuted = np.sum([part._permuted_sums for part in parts], axis=0)
         designs = [design for part in parts for design in part._counted]
-        exceedances = _count_exceedances(observed[:, None], permuted).tolist()
+        exceedances = count_exceedances(observed[:, None], permuted).tolist()
         count_more = partial(_count_new_exceedances, designs, observed, parts[0]._rng)
         # Where one prompt alone differs, picking its observed data keeps the p-value from being very
         # small. A test that needs more permutations therefore starts again with new ones.
@@ -160,7 +160,7 @@ class PermutedPrompts:
         self, designs: Sequence[IndependentDesign], observed: Floats, permuted: Floats
     ) -> None:
         """Add each prompt's test. The arrays are indexed by statistic, permutation and prompt."""
-        exceedances = _count_exceedances(observed, permuted).T.tolist()
+        exceedances = count_exceedances(observed, permuted).T.tolist()
         for design, scores, counts in zip(designs, observed[:, 0].T, exceedances, strict=True):
             count_more = partial(_count_new_exceedances, [design], scores, self._rng)
             self.tests.append(PermutationTest(permuted.shape[1], counts, count_more))
@@ -210,9 +210,10 @@ def extend_sequentially(
 
 def _test_statistics(draws: JoinedDraws, is_ordered: bool) -> Floats:
     """Return G, and for numbers also the Wasserstein statistic, by statistic, draw and prompt."""
-    statistics = [g_terms, rank_wasserstein_terms] if is_ordered else [g_terms]
-    sizes = draws.sizes
-    return np.array([draws.total(terms(draws.p, draws.q, *sizes)) for terms in statistics])
+    statistics = [draws.g()]
+    if is_ordered:
+        statistics.append(draws.total(rank_wasserstein_terms(draws.p, draws.q, *draws.sizes)))
+    return np.array(statistics)
 
 
 def _observed_statistics(designs: Sequence[IndependentDesign]) -> Floats:
@@ -221,7 +222,7 @@ def _observed_statistics(designs: Sequence[IndependentDesign]) -> Floats:
     return _test_statistics(JoinedDraws.of(designs, as_draws), designs[0].is_ordered)
 
 
-def _count_exceedances(observed: Floats, permuted: Floats) -> Counts:
+def count_exceedances(observed: Floats, permuted: Floats) -> Counts:
     """Count along the permutations' axis, which is the second. A tie counts, despite rounding."""
     counts: Counts = np.sum(permuted >= observed - TIE_TOLERANCE * (1 + observed), axis=1)
     return counts
@@ -238,5 +239,5 @@ def _count_new_exceedances(
             for draws in draw_null(designs[batch], permutations, rng)
         ]
         sums += np.concatenate(parts, axis=1)
-    exceedances: list[int] = _count_exceedances(observed[:, None], sums).tolist()
+    exceedances: list[int] = count_exceedances(observed[:, None], sums).tolist()
     return exceedances

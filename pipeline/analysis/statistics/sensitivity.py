@@ -43,6 +43,16 @@ def least_favourable_counts(
     )
 
 
+def least_favourable_actor_counts(
+    counts: Counts, q: Shares, unlabelled: Counts, rng: Generator
+) -> Counts:
+    """Return the Actor's completed counts, where the other side has shares q and hides no answer."""
+    attempts = counts.sum() + unlabelled.sum()
+    known_p = counts.sum(axis=0) / attempts
+    extra = (_fill_towards(known_p, np.maximum(known_p, q)) - known_p) * attempts
+    return _add_across_rotations(counts, extra, unlabelled, rng)
+
+
 def _fill_towards(known: Shares, target: Shares) -> Shares:
     """Return max(known, c * target), with the constant c that makes it sum to 1 (water-filling)."""
     furthest_behind_first = np.argsort(known / target)

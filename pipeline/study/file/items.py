@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.config.fields import normalize_name
-from pipeline.study.file.rows import FileRow, read_rows
+from pipeline.study.file.rows import FileRow, check_file, read_rows
 
 MAX_ITEMS = 200_000
-MAX_FILE_BYTES = 256 << 20
 MAX_OPTIONS = 1000
 _MAX_ID_LENGTH = 200
 _SPECIAL_COLUMNS = ("id", "options")
@@ -80,7 +79,8 @@ def _load_rows(
     if isinstance(source, list):
         all_rows = _rows_in_list(source)
     else:
-        all_rows = _rows_in_file(source, needed, optional)
+        check_file(source)
+        all_rows = read_rows(source, needed, optional=(*_SPECIAL_COLUMNS, *optional))
     rows = list(islice(all_rows, MAX_ITEMS + 1))
     if len(rows) > MAX_ITEMS:
         raise ValueError(f"there are over {MAX_ITEMS:,} items, the limit; split the study")
@@ -104,18 +104,6 @@ def _rows_in_list(entries: list[Any]) -> Iterable[FileRow]:
                 raise ValueError(
                     f"{row.place}: `{column:.80}` has no value; quote text that has a comma"
                 )
-    return rows
-
-
-def _rows_in_file(
-    path: Path, needed: Collection[str], optional: Collection[str]
-) -> Iterable[FileRow]:
-    """Return a file's rows, to be read lazily, once its kind and its size have been checked."""
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}; give its path from the study file's folder")
-    rows = read_rows(path, needed, optional=(*_SPECIAL_COLUMNS, *optional))
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over the limit of 256 MiB; drop unused columns, or split it")
     return rows
 
 

@@ -18,12 +18,13 @@ from pipeline.config.yaml_text import ConfigDocument
 ENTRY_LISTS = ("models", "scenarios", "variants")
 # A study changes these mappings of a preset key by key. It replaces any other value whole.
 _MERGED_KEYS = ("sampling", "engine", "metadata", "headers")
+FILE_KEYS = ("items", "reference")  # the keys of a scenario whose value may be a file's name
 
 
 def expand_entries(
     document: ConfigDocument, content: Mapping[str, Any], folder: Path
 ) -> dict[str, Any]:
-    """Return a study's content with its presets filled in, and full paths to its files of items.
+    """Return a study's content with its presets filled in, and full paths to the files that it names.
 
     Anything malformed is passed on for validation to report. `document` is for error messages.
     """
@@ -74,10 +75,11 @@ def expand_preset(
 
 
 def with_items_path(entry: Any, folder: Path) -> Any:
-    """Return the entry with its `items`, if they are a file's name, as a path from this folder."""
-    if not isinstance(entry, dict) or not isinstance(entry.get("items"), str | os.PathLike):
+    """Return the entry with each file's name, under `items` or `reference`, as a path from here."""
+    if not isinstance(entry, dict):
         return entry
-    return entry | {"items": folder / os.path.expanduser(entry["items"])}
+    names = {key: entry[key] for key in FILE_KEYS if isinstance(entry.get(key), str | os.PathLike)}
+    return entry | {key: folder / os.path.expanduser(name) for key, name in names.items()}
 
 
 @cache

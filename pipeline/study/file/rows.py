@@ -1,6 +1,6 @@
 """Reading a user's CSV, JSON Lines or Parquet file, one row at a time.
 
-Tables of items and files of replies to import are both read here. A fault in a file raises
+Items, a reference's answers and replies to import are read here. A fault in a file raises
 ValueError, with a message for the user that names the row.
 """
 
@@ -16,6 +16,9 @@ import pyarrow.parquet as pq
 
 from storage.sheets import column_name, read_sheet
 
+MAX_FILE_BYTES = 256 << 20  # for a file that a study names
+# What R, pandas and spreadsheets write in a cell that has no value.
+MISSING_MARKERS = {"NA", "NaN", "#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!"}
 _SHEET_SUFFIXES = (".csv", ".tsv", ".txt")
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _PARQUET_SUFFIX = ".parquet"
@@ -57,6 +60,14 @@ class FileRow(NamedTuple):
         if isinstance(value, float) and value.is_integer():  # pandas makes floats of whole numbers
             return str(int(value))
         return str(value)
+
+
+def check_file(path: Path) -> None:
+    """Raise ValueError if a file that a study names is missing, or too large."""
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}; give its path from the study file's folder")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over the limit of 256 MiB; drop unused columns, or split it")
 
 
 def read_rows(

@@ -1,9 +1,10 @@
 """A scenario's entry in a study: what is asked, and how the replies are read and scored.
 
 A scenario has a prompt template for each role. The Actor answers a question, and the Mentalizer, if
-there is one, predicts the Actor's answer. A game has payoffs and only an Actor. The templates may come
-in several wordings, and each wording is asked for each item (a row of a table that fills the
-placeholders). Other placeholders are declared under `values`, and a variant may fill those.
+there is one, predicts the Actor's answer. A game has payoffs and only an Actor, and a reference takes
+the Mentalizer's place. The templates may come in several wordings, and each wording is asked for each
+item (a row of a table that fills the placeholders). Other placeholders are declared under `values`,
+and a variant may fill those.
 
 The keys are in three classes, each extending the last, since not every command needs them all.
 """
@@ -12,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
 
 from pipeline.config.fields import (
     ANY_CASE,
@@ -34,6 +35,7 @@ from pipeline.study.file.items import MAX_OPTIONS, Item, load_items
 from pipeline.study.file.measure import standard_measure_name
 from pipeline.study.file.payoffs import PayoffRow, standard_payoffs
 from pipeline.study.file.placeholders import Values, check_spelling, fields_in, quotes_a_reply
+from pipeline.study.file.reference import LoadedReference, load_reference
 from storage.catalog import ROLES, Reading, ScenarioRecord
 
 MAX_WORDINGS = 1000
@@ -122,6 +124,7 @@ class ScoringKeys(ReadingKeys):
 
     name: Name
     measure: Text | None = None  # what its findings rest on
+    reference: Any = None  # what the Actor is compared with: a mapping, or a file's path
     # By own move, and then by the other's. With `players`, by how many others take the first option.
     payoffs: dict[str, PayoffRow] | None = None
     players: Whole | None = None
@@ -131,7 +134,10 @@ class ScoringKeys(ReadingKeys):
     @property
     def record(self) -> ScenarioRecord:
         """These keys, as a store keeps them."""
-        record = ScenarioRecord(**self.model_dump(include=set(ScenarioRecord.__struct_fields__)))
+        plain_keys = set(ScenarioRecord.__struct_fields__) - {"reference"}
+        record = ScenarioRecord(**self.model_dump(include=plain_keys))
+        if self.loaded_reference is not None:
+            record.reference = self.loaded_reference.record
         if self.payoffs is not None:
             record.payoffs = standard_payoffs(self.payoffs, self.options, self.players)
         if self.players == 2:  # its payoffs are now the usual matrix
@@ -143,11 +149,30 @@ class ScoringKeys(ReadingKeys):
     @property
     def role_names(self) -> list[str]:
         """Its roles. With no prompts to show otherwise, a Mentalizer's replies may be imported."""
-        return ["actor"] if self.payoffs is not None else list(ROLES)
+        has_only_an_actor = self.payoffs is not None or self.reference is not None
+        return ["actor"] if has_only_an_actor else list(ROLES)
+
+    @cached_property
+    def loaded_reference(self) -> LoadedReference | None:
+        """Its `reference`, if any. The first use, which is during validation, reads any file."""
+        if self.reference is None:
+            return None
+        self._check_reference_fits()
+        return load_reference(self.reference, self.reading)
+
+    @field_serializer("reference")
+    def _reference_with_no_path(self, _given: Any) -> dict[str, Any] | None:
+        """Put a file's answers in place of its path, so that a store needs no other file."""
+        return None if self.loaded_reference is None else self.loaded_reference.inline
+
+    def _check_reference_fits(self) -> None:
+        """Raise FieldError if another key rules out a `reference`."""
+        if self.payoffs is not None:
+            raise FieldError("reference", "a game has no reference; remove this or `payoffs`")
 
     @model_validator(mode="after")
     def _check_record(self) -> Self:
-        """Check the `payoffs` and the `measure`. Making the record raises FieldError for a fault."""
+        """Check `reference`, `payoffs` and `measure`. Making the record raises any FieldError."""
         _ = self.record
         return self
 
@@ -254,6 +279,16 @@ class Scenario(ScoringKeys):
             if item.options:
                 options.update(dict.fromkeys(item.options))
         return list(options)
+
+    def _check_reference_fits(self) -> None:
+        super()._check_reference_fits()
+        if self.mentalizer is not None:
+            problem = "it takes the Mentalizer's place; remove this or `mentalizer`"
+            raise FieldError("reference", problem)
+        for item in self.loaded_items:
+            if item.options:
+                problem = f"{item.place}: all items share one `reference`; remove `options`"
+                raise FieldError("items", problem)
 
     @field_validator("items")
     @classmethod
