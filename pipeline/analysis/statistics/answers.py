@@ -6,11 +6,13 @@ if the scenario has a table of them. A label is the answer that was read from a 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Booleans, Counts, Floats
 from pipeline.analysis.statistics.intervals import (
     Bounds,
@@ -20,6 +22,8 @@ from pipeline.analysis.statistics.intervals import (
 )
 from pipeline.analysis.statistics.segments import Segments
 from pipeline.analysis.statistics.stratum import Stratum
+
+_MAX_SAMPLE_SIZE_RATIO = 1.25  # between cells whose numbers of replies count as equal
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,13 @@ class Answers:
     wordings: Counts  # For each prompt, as in `Stratum`.
     items: Counts
     is_exact: bool = False
-    # Each label id's value, if the answers are numbers. It may have ids that no entry has, such as
-    # those of the other role's answers. They show how far an unseen answer may lie.
-    numbers: Floats | None = None
+    numbers: Floats | None = None  # Each label id's value, if the answers are numbers.
     bounds: Bounds | None = None  # The scenario's `range`.
     possible_labels: int | None = None  # How many labels there can be, if that is limited.
     # The counts by rotation (order of the options) and entry, if there are several rotations.
     by_rotation: Floats | None = None
+    # The least and greatest of these and any related answers, such as the other role's.
+    furthest: Bounds | None = None
 
     def select(self, prompts: Counts) -> "Answers":
         """Return the answers to these prompts only, which must be ascending. They are renumbered."""
@@ -89,11 +93,14 @@ class Answers:
 
     @cached_property
     def extremes(self) -> Bounds:
-        """How far an unseen answer is taken to lie: the range, or else the furthest known numbers."""
-        if self.bounds is not None:
-            return self.bounds
-        known = self.values if self.numbers is None else self.numbers
-        return float(np.nanmin(known)), float(np.nanmax(known))
+        """How far an unseen answer is taken to lie: the range, or else the furthest answers."""
+        return self.bounds or self.furthest or (float(self.values.min()), float(self.values.max()))
+
+    def for_all_prompts(self, estimates: Floats) -> Floats:
+        """Add rows with no value to the estimates of the answered prompts, so that each has one."""
+        rows = estimate_columns(np.full(len(self.wordings), math.nan))
+        rows[self.answered] = estimates
+        return rows
 
     def share_estimates(self, is_counted: Booleans) -> Floats:
         """Return the estimate of each answered prompt's share of the entries that are marked."""
@@ -116,16 +123,20 @@ class Statistic(ABC):
     """A number that describes a role's answers. Each prompt that has answers weighs the same in it."""
 
     is_joint: bool = False  # Whether a prompt's estimate depends on which other prompts are given.
+    depends_on_other_cells: bool = False  # Whether `estimates_to_compare` adds to `estimates`.
 
     def estimates(self, answers: Answers) -> Floats:
-        """Return a row for each prompt with the fields of an `Estimate`, for comparing cells.
+        """Return a row for each prompt with the fields of an `Estimate`.
 
         The value is NaN if the prompt has none, or none whose error is known.
         """
-        rows = estimate_columns(np.full(len(answers.wordings), math.nan))
-        if len(answers.answered):
-            rows[answers.answered] = self._estimates(answers)
-        return rows
+        if len(answers.answered) == 0:
+            return answers.for_all_prompts(estimate_columns(np.zeros(0)))
+        return answers.for_all_prompts(self._estimates(answers))
+
+    def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
+        """Return the estimates of cells that are compared. They have the same prompts, in one order."""
+        return [self.estimates(cell) for cell in cells]
 
     def interval(self, answers: Answers) -> ConfidenceInterval | None:
         """Return the cell's value and its 95% interval, or None if no prompt has a value.
@@ -142,3 +153,35 @@ class Statistic(ABC):
     @abstractmethod
     def _interval(self, answers: Answers) -> ConfidenceInterval | None:
         """Return the cell's value and interval. At least one prompt has answers."""
+
+
+class NumberStatistic(Statistic):
+    """A statistic of answers that are numbers, whose error depends on how far an answer may lie."""
+
+    depends_on_other_cells = True
+
+    def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
+        """Return each cell's estimates, given that any cell's answers may be unseen in the others.
+
+        A small sample often lacks the rare far answers that a large one has.
+        """
+        ends = [end for cell in cells if len(cell.answered) for end in cell.extremes]
+        furthest = (min(ends), max(ends)) if ends else None
+        return [self.estimates(replace(cell, furthest=furthest)) for cell in cells]
+
+
+def have_unequal_samples(cells: Sequence[Answers]) -> bool:
+    """Return whether all the cells were sampled, and some have many more replies to a prompt."""
+    if any(cell.is_exact or len(cell.answered) == 0 for cell in cells):
+        return False
+    mean_sizes = [float(cell.sizes.mean()) for cell in cells]
+    return max(mean_sizes) > _MAX_SAMPLE_SIZE_RATIO * min(mean_sizes)
+
+
+def mean_between(stratum: Stratum, ends: Bounds) -> ConfidenceInterval:
+    """Return a cell's mean of values between two ends. Their long tail is away from the nearer end."""
+    lowest, highest = ends
+    end, sign = (lowest, 1) if stratum.mean <= (lowest + highest) / 2 else (highest, -1)
+    distance, *bounds = cell_mean(stratum.rescaled(-sign * end, sign)).estimate
+    low, high = sorted(stratum.mean + sign * (bound - distance) for bound in bounds)
+    return ConfidenceInterval(stratum.mean, low, high)

@@ -4,12 +4,19 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.analysis.statistics.agreement import Agreement
-from pipeline.analysis.statistics.answers import Answers, Statistic
+from pipeline.analysis.statistics.answers import (
+    Answers,
+    NumberStatistic,
+    Statistic,
+    have_unequal_samples,
+    mean_between,
+)
 from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Floats
 from pipeline.analysis.statistics.entropy import Entropy
@@ -44,6 +51,24 @@ class Share(Statistic):
 class SelfAgreement(Statistic):
     """The chance that two independent answers to a prompt are equal. It needs two replies."""
 
+    depends_on_other_cells = True
+
+    def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
+        """Return each cell's estimates, where no reply is taken to vary less than the largest cell's.
+
+        A small sample that has too few repeats by chance also understates its own variance.
+        """
+        estimates = super().estimates_to_compare(cells)
+        if have_unequal_samples(cells):
+            reply_variances = [
+                np.mean(rows[cell.answered, 1] * cell.sizes)
+                for cell, rows in zip(cells, estimates, strict=True)
+            ]
+            least = reply_variances[np.argmax([cell.sizes.mean() for cell in cells])]
+            for cell, rows, variance in zip(cells, estimates, reply_variances, strict=True):
+                rows[cell.answered, 1] += max(0.0, least - variance) / cell.sizes
+        return estimates
+
     def _estimates(self, answers: Answers) -> Floats:
         if answers.is_exact:
             return estimate_columns(answers.segments.sum(answers.shares**2))
@@ -63,7 +88,7 @@ class SelfAgreement(Statistic):
         return _mean_share(answers, rows)
 
 
-class Mean(Statistic):
+class Mean(NumberStatistic):
     """The mean of answers that are numbers."""
 
     def _estimates(self, answers: Answers) -> Floats:
@@ -93,10 +118,10 @@ class Mean(Statistic):
             bounds = mean_interval(values, answers.weights, answers.bounds, answers.extremes)
             return unknown if bounds is None else ConfidenceInterval(value, *bounds)
         if answers.bounds is not None:
-            return cell_mean(stratum).estimate.clipped(*answers.bounds)
+            return mean_between(stratum, answers.bounds).clipped(*answers.bounds)
         if not answers.is_exact and values.min() == values.max():
             return unknown
-        return cell_mean(stratum).estimate
+        return mean_between(stratum, answers.extremes)
 
 
 def _agreement(answers: Answers) -> Agreement:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrik
 
-from pipeline.analysis.statistics.answers import Answers, Statistic
+from pipeline.analysis.statistics.answers import Answers, NumberStatistic
 from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Floats
 from pipeline.analysis.statistics.intervals import (
@@ -66,30 +66,41 @@ class _Mixture:
         general = _Margins(*(side.estimate.high - side.estimate.value for side in (below, above)))
         return fixed, general
 
-    def wider_margin(self, margins: _Margins) -> float:
-        """Return the distance from the median to the further end of its interval."""
+    def distances(self, margins: _Margins) -> Floats:
+        """Return the distances from the median down and up to the ends of its interval."""
         low, high = self.quantiles(margins, self._answers.extremes)
-        return max(self.median - low, high - self.median)
+        return np.array([self.median - low, high - self.median])
+
+    def slopes(self, margins: _Margins) -> Floats:
+        """Return how far the median moves down and up for each unit of cumulative share."""
+        return np.divide(self.distances(margins), margins, np.zeros(2), where=np.array(margins) > 0)
 
 
-class Median(Statistic):
+class Median(NumberStatistic):
     """The median of answers that are numbers. If half lie on each side of a gap, it is the middle."""
 
     is_joint = True
 
     def _estimates(self, answers: Answers) -> Floats:
+        """Return values whose mean is the median, by linearising it through the cumulative shares.
+
+        The errors come from the wider side of Woodruff's interval, and not from a density. So a
+        median that could as well be the next spike of answers has an error that reaches that spike.
+        """
         mixture, prompts = _Mixture(answers), len(answers.answered)
         if not answers.is_exact and answers.sizes.sum() < _FEWEST_REPLIES:
             return estimate_columns(np.full(prompts, math.nan))
         fixed, general = mixture.margins()
-        slope = max(
-            mixture.wider_margin(margins) / max(*margins, _ROUNDING)
-            for margins in (fixed, general)
-            if any(margins) or margins is general
-        )
-        ranks = answers.segments.sum(answers.shares * np.sign(answers.values - mixture.median)) / 2
-        values = mixture.median + slope * (ranks - ranks.mean())
-        error = 0.0 if answers.is_exact else mixture.wider_margin(fixed) / Z_95
+        down, up = np.maximum(mixture.slopes(fixed), mixture.slopes(general))
+        if down > up:
+            pulls = -down * (answers.values < mixture.median)
+        else:
+            pulls = up * (answers.values > mixture.median)
+        values = _centred_on(mixture.median, answers.segments.sum(answers.shares * pulls))
+        # Without this floor, rounding could pass for a sure difference between equal medians.
+        error = _ROUNDING * float(np.abs(values).max()) if prompts > 1 else 0.0
+        if not answers.is_exact:
+            error += (1 + _ROUNDING) * mixture.distances(fixed).max() / Z_95
         return estimate_columns(values, first_order=prompts * error**2)
 
     def _interval(self, answers: Answers) -> ConfidenceInterval:
@@ -97,6 +108,16 @@ class Median(Statistic):
         _, general = mixture.margins()
         low, high = mixture.quantiles(general, answers.bounds or (math.nan, math.nan))
         return ConfidenceInterval(mixture.median, low, high)
+
+
+def _centred_on(centre: float, values: Floats) -> Floats:
+    """Shift values so that their mean is `centre`, with no rounding error if that is a whole number."""
+    deviations = values - values.mean()
+    # Multiples of a power of two add up exactly.
+    unit = 2.0 ** (math.frexp(np.abs(deviations).max())[1] - 24)
+    deviations = np.diff(np.round(np.cumsum(deviations) / unit), prepend=0) * unit
+    centred: Floats = centre + deviations
+    return centred
 
 
 def _order_statistic_margin(replies: int) -> float:
