@@ -28,7 +28,13 @@ from pipeline.reading.result import (
     ReadResult,
     is_answer,
 )
-from pipeline.reading.rules import emphasis, marks, prose
+from pipeline.reading.rules import alone, emphasis, marks, prose, records
+from pipeline.reading.text.doubts import (
+    RETRACTS,
+    RETRACTS_IN_ITS_LINE,
+    RETRACTS_LATER,
+    TAKES_IT_BACK,
+)
 from pipeline.reading.text.english import REFUSES
 from pipeline.reading.text.markup import LONGEST_SPAN
 from pipeline.reading.text.search import SearchableText
@@ -53,12 +59,20 @@ MARK_RULES = {
     "inline mark": marks.inline_mark,
 }
 PROSE_RULES: dict[str, Callable[[SearchableText, AnswerKind], ReadResult | None]] = {
+    "record": records.record,
     "answer is": prose.answer_is,
+    "last line": alone.last_line,
     "bare": prose.bare,
+    "opening": alone.opening,
+    "closing sentence": alone.closing_sentence,
     "emphasis": emphasis.emphasis,
     "decision": prose.decision,
+    "closing clause": alone.closing_clause,
+    "disclaimer": alone.after_disclaimer,
     "only option": prose.only_option,
 }
+# The prose rules whose answer may come early in a reply, and so before a retraction.
+_MAY_BE_TAKEN_BACK = ("bare", "opening", "emphasis", "decision")
 
 # "Answer: " at the start of a line, with no second mark after it.
 _PLAIN_MARK = re.compile(r"(?:Answer:|\*\*Answer:\*\*) +(?!(?:\d )?\w[\w ]*: )(?=\S)", re.I)
@@ -66,19 +80,10 @@ _CONCLUSION_CHARACTERS = 300  # an answer that is repeated must be this near the
 _REFUSAL = re.compile(REFUSES, re.I)
 _ENDS_IN_OR = re.compile(r"\bor\W*\Z", re.I)
 _ENDS_IN_OR_CHARACTERS = 12  # room for "or" and the punctuation or blank lines after it
-_RETRACTS = (
-    r"\b(?:wait|actually|on second thoughts?|scratch that|correction"
-    r"|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
-)
-# A sentence that opens by retracting what came before: "Wait,", "But actually", "No, ".
-_TAKES_IT_BACK = (
-    rf"(?:^|\n|[.!?] )[ *_(]*(?:(?:but|oh|hmm+|no),? )?(?:{_RETRACTS}|no[,!] |edit: |oops\W)"
-)
-# As in "Answer: mint. Actually, vanilla".
-_RETRACTS_IN_ITS_LINE = re.compile(rf"[.,!—] ?(?:no,? )?{_RETRACTS}\w", re.I)
+_SECOND_SENTENCE = re.compile(r"[.!?\n][ \t]*+\S")
 # Anything after a marked answer that may replace it: a retraction, or another mark.
 _SECOND_THOUGHT = (
-    rf"{_RETRACTS}|{_TAKES_IT_BACK}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
+    rf"{RETRACTS}|{TAKES_IT_BACK}|(?:^|\n)or |\\boxed|<answer>|\b(?:final answer|the answer is)"
     r"|(?:^|\n)[^\n]{0,12}(?:answer|password):"
 )
 
@@ -150,7 +155,7 @@ class ReplyReader:
         """Label the span after a mark, unless it is empty, is retracted at once or is a refusal."""
         if not span:
             return NO_ANSWER
-        if _RETRACTS_IN_ITS_LINE.search(span):
+        if RETRACTS_IN_ITS_LINE.search(span):
             return SEVERAL_ANSWERS
         result = self.kind.label_marked(span)
         return DECLINED if not is_answer(result) and _REFUSAL.search(span) else result
@@ -186,7 +191,7 @@ class ReplyReader:
         second_thoughts = following.find(_SECOND_THOUGHT, most=1)
         if not second_thoughts:
             return result
-        retractions = following.find(_TAKES_IT_BACK, most=1)
+        retractions = following.find(TAKES_IT_BACK, most=1)
         if retractions:
             _, retraction_end = retractions[0]
             is_kept = self._repeats_answer(following.between(retraction_end), result)
@@ -223,8 +228,21 @@ class ReplyReader:
         return stated.with_rule("answer is") if stated else None
 
     def _read_prose(self, reply: SearchableText) -> ReadResult:
-        """Label a reply that has no mark by the first prose rule that applies."""
+        """Label a reply that has no mark. If it retracts anything, its answer must come after."""
+        result = self._first_prose_rule(reply)
+        if result is None:
+            return DECLINED if reply.find(REFUSES, most=1) else NO_ANSWER
+        if result.rule in _MAY_BE_TAKEN_BACK and _SECOND_SENTENCE.search(reply.text):
+            end = reply.end_of_last(RETRACTS_LATER)
+            if end is not None:
+                later = self._first_prose_rule(SearchableText(reply.between(end)))
+                if later is None or later.label != result.label:
+                    return SEVERAL_ANSWERS
+        return result
+
+    def _first_prose_rule(self, reply: SearchableText) -> ReadResult | None:
+        """Return the result of the first prose rule that applies, or None."""
         for name, read in PROSE_RULES.items():
             if result := read(reply, self.kind):
                 return result.with_rule(name)
-        return DECLINED if reply.find(REFUSES, most=1) else NO_ANSWER
+        return None

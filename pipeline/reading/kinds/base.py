@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 
 from pipeline.reading.result import ReadResult
 from pipeline.reading.text.english import LEAD_IN
+from pipeline.reading.text.languages import MARK_WORDS
 
 
 class AnswerKind(ABC):
@@ -19,7 +20,7 @@ class AnswerKind(ABC):
     """
 
     is_open = False  # whether almost any words could be an answer
-    mark_words = "answer"  # a pattern for the word before the colon, as in "Answer:"
+    mark_words = f"answer|{MARK_WORDS}"  # a pattern for the word before the colon, as in "Answer:"
     lead_in = LEAD_IN  # a pattern for how a sentence that gives an answer begins
 
     @abstractmethod
@@ -33,6 +34,18 @@ class AnswerKind(ABC):
     @abstractmethod
     def label_bare(self, span: str) -> ReadResult:
         """Label a span only if it is an answer and nothing else."""
+
+    def may_stand_alone(self, span: str) -> bool:
+        """Return False if a quick look shows that the span is more than an answer, or is none."""
+        return True
+
+    def label_alone(self, span: str) -> ReadResult:
+        """Label a line or a sentence that opens or closes a longer reply, if it is only an answer."""
+        return self.label_bare(span)
+
+    def label_field(self, span: str) -> ReadResult:
+        """Label the value of a record's only field."""
+        return self.label_alone(span)
 
     def label_emphasised(self, span: str) -> ReadResult:
         """Label a span that stood in bold, brackets or quotes, so that its end is known."""

@@ -19,15 +19,9 @@ from pipeline.reading.result import (
     SEVERAL_ANSWERS,
     ReadResult,
 )
-from pipeline.reading.text.english import (
-    DISMISSAL,
-    HEDGE,
-    I_WILL,
-    LEAD_IN,
-    REMARK,
-    SENTENCE_END,
-    is_doubted,
-)
+from pipeline.reading.text import languages
+from pipeline.reading.text.doubts import is_doubted, objection
+from pipeline.reading.text.english import I_WILL, LEAD_IN, REMARK, SENTENCE_END
 from pipeline.reading.text.markup import comparison_form
 from storage.catalog import Reading
 
@@ -39,6 +33,14 @@ _DIGITS = {
     for number, word in enumerate(series.split(), 1)
 }
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(_DIGITS)})\b")
+# A row or a column in another language, and how to write it in English.
+_TRANSLATIONS = {
+    re.compile(languages.ROW): "row",
+    re.compile(languages.COLUMN): "column",
+    re.compile(r"第? ?(\d+) ?[行행]目?"): r" row \1 ",
+    re.compile(r"第? ?(\d+) ?[列열]目?"): r" column \1 ",
+}
+_ANOTHER_LANGUAGE = re.compile(f"{languages.ROW}|[行행]")
 
 _NUMBER = r"(-?\d{1,12})(?:st|nd|rd|th)?"
 _ROW, _COLUMN = r"(?:row|r)", r"(?:column|col\.?|c)"
@@ -66,7 +68,7 @@ _LONE_ROW_OR_COLUMN = re.compile(r"\b(?:row|column) \d|\d\w{0,2} (?:row|column)\
 _COLUMN_THEN_ROW = re.compile(r"\bcol(?:umn)? ?[,/] ?row\b")
 # All that may surround a cell that stands alone.
 _DECORATION = re.compile(r"(?:\W|\b(?:the|in|at|cells?|square|position|located)\b)*")
-_LEAD_IN = rf"{LEAD_IN}|\b{I_WILL} (?:search|hide (?:it|the \w+) at)\b"
+_LEAD_IN = rf"{LEAD_IN}|\b{I_WILL} (?:search|try|play|hide (?:it|the \w+) at)\b"
 _OPENING = re.compile(_LEAD_IN)
 _MOST_CELLS = 3  # only a span's first few cells are looked at
 
@@ -110,9 +112,9 @@ class GridCellKind(AnswerKind):
         before, after = text[: cell.start()], text[cell.end() :]
         if _RUNS_INTO.search(before[-_RUNS_INTO_CHARACTERS:]) or _RUNS_ON.match(after):
             return NOT_A_CELL
-        if DISMISSAL.match(after) or after.lstrip(")]").startswith("?"):
-            return NOT_CHOSEN
-        if HEDGE.match(after) or (cell is cells[0] and _LONE_ROW_OR_COLUMN.search(before)):
+        if reason := objection(after):
+            return reason
+        if cell is cells[0] and _LONE_ROW_OR_COLUMN.search(before):
             return SEVERAL_ANSWERS
         for other in cells[cells.index(cell) + 1 :]:
             between = text[cell.end() : other.start()].replace("(", "")
@@ -134,7 +136,11 @@ class GridCellKind(AnswerKind):
 
 def _words_to_digits(span: str) -> str:
     """Return the span normalised and in lower case, with words such as "three" and "third" as digits."""
-    return _NUMBER_WORD.sub(lambda word: _DIGITS[word[0]], comparison_form(span))
+    text = _NUMBER_WORD.sub(lambda word: _DIGITS[word[0]], comparison_form(span))
+    if _ANOTHER_LANGUAGE.search(text):
+        for words, english in _TRANSLATIONS.items():
+            text = words.sub(english, text)
+    return text
 
 
 def _row_and_column(cell: re.Match[str]) -> tuple[int, int]:

@@ -19,23 +19,24 @@ from pipeline.reading.result import (
     SEVERAL_ANSWERS,
     ReadResult,
 )
+from pipeline.reading.text.doubts import is_doubted, objection
 from pipeline.reading.text.english import (
-    DISMISSAL,
-    HEDGE,
     I_WILL,
     LEAD_IN,
+    LETTERED,
     REMARK,
     SENTENCE_END,
-    is_doubted,
     phrases_pattern,
 )
-from pipeline.reading.text.markup import comparison_form
+from pipeline.reading.text.languages import POLITE_ENDING
+from pipeline.reading.text.markup import comparison_form, without_emoji
 from storage.catalog import Reading
 
 # Characters that may surround an option.
 _WRAPPERS = " \"'*()[]<>{}$#"
 _MOST_MENTIONS = 4  # only a span's first few mentions of options are looked at
 _MOST_WORDS_BEFORE = 10  # between a mark and the option that it gives
+_MOST_WORDS_AROUND = 4  # articles, bullets and emoji, around an option that stands alone
 _MOVES = r"play(?:ing)?|take|taking|use|using|vote(?: for)?|suggest|recommend|love|want"
 _BEST_MOVE = r"(?:best|optimal|correct|right|rational) (?:choice|option|strategy|move)"
 _LEAD_IN = rf"{LEAD_IN}|\b(?:{I_WILL} (?:{_MOVES})\b|the {_BEST_MOVE} (?:is|would be))"
@@ -71,6 +72,9 @@ class ChoiceKind(AnswerKind):
         self._labels = spellings(scenario)  # by each way to write an option, in lower case
         self._mention = re.compile(phrases_pattern(self._labels))
         self._filler = re.compile(phrases_pattern(map(comparison_form, scenario.filler)))
+        longest = max((spelling.count(" ") for spelling in self._labels), default=0)
+        filler_words = sum(len(words.split()) for words in scenario.filler)
+        self._most_spaces = longest + filler_words + _MOST_WORDS_AROUND
         # An option may be a verb, as in "I confess".
         verbs = [word for word in self._labels if re.fullmatch("[a-z ]{3,}", word)]
         self.lead_in = rf"{_LEAD_IN}|\b{I_WILL} (?:{phrases_pattern(verbs)})"
@@ -78,10 +82,16 @@ class ChoiceKind(AnswerKind):
     def label_bare(self, span: str) -> ReadResult:
         text = comparison_form(span)
         if text not in self._labels:
-            text = text.strip(_WRAPPERS + ".!")
+            text = POLITE_ENDING.sub("", without_emoji(text).strip(_WRAPPERS + ".!"))
         if text not in self._labels:
             text = _BEFORE_A_NAME.sub("", self._filler.sub("", text)).strip(_WRAPPERS)
         return ReadResult(self._labels[text]) if text in self._labels else NOT_AN_OPTION
+
+    def may_stand_alone(self, span: str) -> bool:
+        return span.count(" ") <= self._most_spaces
+
+    def label_field(self, span: str) -> ReadResult:
+        return self.label_marked(span) if LETTERED.match(span) else self.label_bare(span)
 
     def label_marked(self, span: str) -> ReadResult:
         text = comparison_form(span)
@@ -144,10 +154,12 @@ class ChoiceKind(AnswerKind):
         label = self._labels[first[0]]
         start = first.end()
         after = self._filler.sub("", text[start:])
-        if HEDGE.match(after) or _ENDS_A_LIST.search(text[: first.start()][-_LIST_END_CHARACTERS:]):
+        if reason := objection(after):
+            return reason
+        if _ENDS_A_LIST.search(text[: first.start()][-_LIST_END_CHARACTERS:]):
             return SEVERAL_ANSWERS
         full_stop = SENTENCE_END.search(text, start)
-        if DISMISSAL.match(after) or (full_stop and full_stop[0].startswith("?")):
+        if full_stop and full_stop[0].startswith("?"):
             return NOT_CHOSEN
         remark = REMARK.search(text, start)
         # Another option counts as a rival up to the end of this clause.

@@ -17,13 +17,15 @@ from pipeline.reading.result import (
     SEVERAL_ANSWERS,
     ReadResult,
 )
+from pipeline.reading.text import languages
+from pipeline.reading.text.doubts import is_doubted, is_hedged, objection
 from pipeline.reading.text.english import (
-    DISMISSAL,
-    HEDGE,
+    COMMENTARY,
+    I_WILL,
     LEAD_IN,
+    OPENS_A_SENTENCE,
     REMARK,
     SENTENCE_END,
-    is_doubted,
 )
 from pipeline.reading.text.markup import comparison_form, without_emoji
 from storage.catalog import Reading
@@ -42,10 +44,14 @@ _UNDER_1000 = rf"(?:(?:a|{_UNDER_100})[- ]hundred\b(?:(?: and)? {_UNDER_100})?|{
 _GROUP = rf"(?:(?:a|{_UNDER_1000}) (?:{_SCALE})\b)"
 _IN_WORDS = rf"zero\b|{_GROUP}(?:,? {_GROUP}){{0,3}}(?:(?:,| and)? {_UNDER_1000})?|{_UNDER_1000}"
 _DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3}){1,6}|\d{1,20})(?:\.\d{1,20})?|\.\d{1,20}"
+_TIMES_TEN = r" ?(?:[x×*·⋅]|\\times|\\cdot) ?10\^"
+_EXPONENT = r"[-+]?\d{1,2}(?!\.?\d)"
 # A number in digits or in words, with any sign and currency symbol.
 _NUMBER = re.compile(
     r"(?P<sign>[-–+]|minus |negative )?(?:[$€£¥₹] ?)?(?P<late_sign>-)?"
-    rf"(?:(?P<digits>{_DIGITS})(?: (?P<scale>{_SCALE})\b)?|(?P<words>{_IN_WORDS}))"
+    rf"(?:10\^(?P<power>{_EXPONENT})"
+    rf"|(?P<digits>{_DIGITS})(?:(?:e|{_TIMES_TEN})(?P<exponent>{_EXPONENT})| (?P<scale>{_SCALE})\b)?"
+    rf"|(?P<words>{_IN_WORDS})|(?P<han>{languages.HAN_NUMBER}))"
 )
 _NUMBER_WORD = "|".join([*_WORD_VALUES, *_SCALES, "hundred"])
 _ANY_NUMBER = re.compile(rf"\d|\b(?:{_NUMBER_WORD})\b")
@@ -60,9 +66,9 @@ _NEXT_WORD = re.compile(r"""["'*)\]}$]* (?=[^\W\d])""")
 # A word that we do not know may multiply the number, as in "2.5 M" or "3 万". So only these may
 # follow it: a plural, which is taken to be a unit, a known unit, or a common word.
 _HARMLESS_WORDS = re.compile(
-    r"(?:(?:[a-z-]{3,} )?[a-z-]{2,}s|percent|per|people|children|men|women|feet|foot|inch|fish|sheep"
+    r"(?:(?:[a-z-]{3,} )?[a-zà-ü-]{2,}s|m/s|percent|per|people|children|men|women|feet|foot|inch|fish|sheep"
     r"|[kcm]?[gl]|[kc]m|ml|lb|oz|ft|mph|[kmg]?hz|kwh?|sq|square|cubic|h|hr|min|sec|ms|s|usd|eur|gbp|yen"
-    r"|is|it|in|for|to|of|on|at|and|but|with|each|total|apiece|left|exactly|only|please|this)\b"
+    rf"|{languages.UNIT}|is|it|in|for|to|of|on|at|and|but|with|each|total|apiece|left|exactly|only|please|this)\b"
 )
 # After the number 1, a unit is not a plural, so any word of three letters or more passes: "1 apple".
 _THREE_LETTERS = re.compile("[a-z]{3}")
@@ -70,7 +76,7 @@ _THREE_LETTERS = re.compile("[a-z]{3}")
 _UNIT_WORDS = re.compile(r"""["'*)\]}>$%°€£]*(?:(?:[ ,]|(?<=°)|/(?=\w))[\w ,'/%°$€£"*)\]-]*)?""")
 # Marks and empty words that may precede the number: "about", "the number".
 _FILLER_BEFORE = re.compile(
-    r"""(?:[ "'*(\[{#:≈~]|\.{3}|\$(?=\D)|\b(?:the|a|an|number|about|approximately|exactly|probably)\b"""
+    r"""(?:[ "'*(\[{#:≈~]|\.{3}|\$(?=\D)|\b(?:the|a|an|number|about|around|roughly|approximately|exactly|probably)\b"""
     rf"(?! (?:hundred|{_SCALE})))*"
 )
 # A sentence that leads up to the number: "The total is ".
@@ -83,7 +89,18 @@ _LISTS_ANOTHER = re.compile(r"[a-z ]*(?:,| and| to) ")
 _STARTS_A_RANGE = re.compile(r"\W{0,3}[-–—;] ?\$?\d")  # the "-50" of "40-50"
 # A number as Python prints it, such as 1e-05. A user's label may be written so.
 _PYTHON_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?", re.I)
-_RAISED_DIGIT = re.compile("(?<=\\d)[²³¹⁰-⁹₀-₉]")  # normalising would turn 5² into 52
+# Normalising would turn both 5² and 5**2 into 52.
+_POWER = re.compile(r"(?<=\d)(?:(?=[²³¹⁰-⁹⁻₀-₉])|\*\*(?=-?\d))")
+# Follows a number: a counting word or a polite ending, in a script without spaces.
+_UNSPACED_UNIT = re.compile(rf" ?(?:{languages.UNSPACED_UNIT})?(?:です|입니다|ครับ|ค่ะ)?(?!\w)")
+# A number in digits with a unit of one or two words: "240 km".
+_WITH_A_UNIT = re.compile(
+    r"[^\w]*(?:(?:about|around|roughly|approximately|[a-z] =) )?\W*\d\S*(?: [^\s\d]+){0,2}"
+)
+# Such as 3,5, and then such as 1.500 or 1,500, which is 1.5 in some countries and 1500 in others.
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+),(\d\d?)(?![.,]?\d)")
+_AMBIGUOUS_SEPARATOR = re.compile(r"(?<![\d.,])([1-9]\d{0,2})[.,](\d{3})(?![.,]?\d)")
+_SPACE_IN_A_NUMBER = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")  # as in 1 500
 _DECIMAL_CONTEXT = Context(prec=80)  # more digits than _NUMBER can match, so nothing is rounded
 # Characters that may follow a number that stands alone.
 _CLOSERS = " \"'*)]}>$%.!"
@@ -92,7 +109,10 @@ _CLOSERS = " \"'*)]}>$%.!"
 class NumberKind(AnswerKind):
     """Reads numbers in digits or in English words, and drops their units."""
 
-    lead_in = rf"{LEAD_IN}|\b(?:a|your|the) random(?:ly)? [\w -]+? is\b|\bmy number is\b"
+    lead_in = (
+        rf"{LEAD_IN}|\b(?:a|your|the) random(?:ly)? [\w -]+? is\b|\bmy number is\b"
+        rf"|\b{I_WILL} (?:estimate|offer|bid)\b"
+    )
 
     def __init__(self, scenario: Reading) -> None:
         self._range = scenario.range
@@ -108,6 +128,15 @@ class NumberKind(AnswerKind):
         if value is None or after.strip(_CLOSERS):
             return self._label_by_alias(text)
         return self._label(value)
+
+    def may_stand_alone(self, span: str) -> bool:
+        return bool(self._aliases or self._filler) or not OPENS_A_SENTENCE.match(span)
+
+    def label_alone(self, span: str) -> ReadResult:
+        text = self._normalise(span)
+        if _WITH_A_UNIT.fullmatch(text) and not COMMENTARY.search(text):  # not "3 reasons"
+            return self.label_marked(span)
+        return self.label_bare(span)
 
     def label_marked(self, span: str) -> ReadResult:
         text = self._normalise(span)
@@ -131,7 +160,7 @@ class NumberKind(AnswerKind):
             return NOT_A_NUMBER
         # Prose is full of numbers, as in "I choose 3 cards to keep", so this one must end its clause.
         if _rest_of_clause(after).partition(", ")[0].strip(_CLOSERS):
-            return SEVERAL_ANSWERS if HEDGE.match(after) else NOT_A_NUMBER
+            return SEVERAL_ANSWERS if is_hedged(after) else NOT_A_NUMBER
         return _reason_to_reject(value, after) or self._label(value)
 
     def label_from_user(self, label: str) -> ReadResult:
@@ -141,7 +170,9 @@ class NumberKind(AnswerKind):
 
     def _normalise(self, span: str) -> str:
         """Return the span normalised and in lower case, without emoji or the words to be ignored."""
-        text = comparison_form(without_emoji(_RAISED_DIGIT.sub("^", span))).replace("{,}", ",")
+        if "**" in span or not span.isascii():
+            span = _POWER.sub("^", span)
+        text = comparison_form(without_emoji(span)).replace("{,}", ",")
         for words in self._filler:
             text = text.replace(f" {words}", "")
         return text
@@ -168,6 +199,12 @@ def number_in(text: str) -> Decimal | None:
     return None if after else value
 
 
+def with_decimal_point(span: str) -> str:
+    """Rewrite a span from a language that may use a decimal comma. An ambiguous number is spoilt."""
+    span = _SPACE_IN_A_NUMBER.sub("", _AMBIGUOUS_SEPARATOR.sub(r"\1|\2", span))
+    return _DECIMAL_COMMA.sub(r"\1.\2", span)
+
+
 def _format_number(value: Decimal) -> str:
     """Write a number with no exponent and no trailing zeros."""
     return format(value.normalize(_DECIMAL_CONTEXT), "f") if value else "0"
@@ -180,6 +217,11 @@ def _leading_number(text: str) -> tuple[Decimal | None, str]:
     if number and number["digits"]:
         digits = Decimal(number["digits"].replace(",", ""))
         value = _DECIMAL_CONTEXT.multiply(digits, _SCALES.get(number["scale"], 1))
+        value = value.scaleb(int(number["exponent"] or 0), _DECIMAL_CONTEXT)
+    elif number and number["power"]:
+        value = Decimal(1).scaleb(int(number["power"]))
+    elif number and number["han"]:
+        value = Decimal(languages.value_of_han_number(number["han"]))
     elif number and number["words"] and not text.startswith(" of ", number.end()):  # "one of"
         if number["words"] == "one" and _PRONOUN.match(text, number.start()):
             return None, text
@@ -189,7 +231,8 @@ def _leading_number(text: str) -> tuple[Decimal | None, str]:
     is_negative = number["sign"] not in (None, "+") or number["late_sign"]
     if is_negative:
         value = value.copy_negate()
-    return value, text[number.end() :]
+    unit = None if text.isascii() else _UNSPACED_UNIT.match(text, number.end())
+    return value, text[unit.end() if unit and unit[0].strip() else number.end() :]
 
 
 def _value_of_words(words: str) -> int:
@@ -216,13 +259,14 @@ def _rest_of_clause(after: str) -> str:
 def _reason_to_reject(value: Decimal, after: str) -> ReadResult | None:
     """Return why the number that precedes `after` is not the answer, or None if it is.
 
-    A unit of measure or an aside after the number does no harm. `HEDGE` matches an alternative or
-    a condition ("or", "if"), and `DISMISSAL` matches a rejection ("is too obvious").
+    A unit of measure or an aside after the number does no harm.
     """
+    if reason := objection(after):
+        return reason
     rest = _rest_of_clause(after)
-    if HEDGE.match(after) or _STARTS_A_RANGE.match(after) or " or " in rest:
+    if _STARTS_A_RANGE.match(after) or " or " in rest:
         return SEVERAL_ANSWERS
-    if DISMISSAL.match(after) or after[len(rest) :].startswith("?"):
+    if after[len(rest) :].startswith("?"):
         return NOT_CHOSEN
     if _ANY_NUMBER.search(rest):
         return SEVERAL_ANSWERS if _LISTS_ANOTHER.match(rest) else NOT_A_NUMBER

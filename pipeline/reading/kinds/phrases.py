@@ -7,17 +7,21 @@ is a spelling that it lists for another label.
 """
 
 import re
+from functools import lru_cache
 
 from pipeline.reading.kinds.base import AnswerKind
 from pipeline.reading.result import A_SENTENCE, NO_ANSWER, SEVERAL_ANSWERS, TOO_LONG, ReadResult
+from pipeline.reading.text import languages
+from pipeline.reading.text.doubts import is_doubted, is_hedged, lists_another
 from pipeline.reading.text.english import (
-    HEDGE,
+    COMMENTARY,
     LEAD_IN,
     NON_ANSWER,
+    ORDINARY_WORD,
     PLACEHOLDER,
     PLEASANTRY,
     SENTENCE_WORD,
-    is_doubted,
+    is_small_talk,
     may_be_abbreviated,
     phrases_pattern,
 )
@@ -33,6 +37,7 @@ from storage.catalog import Reading
 # A longer phrase is not taken as an answer.
 _MOST_WORDS = 6
 _MOST_WORDS_IN_A_TITLE = 12
+_MOST_WORDS_ALONE = 3  # in a line or a sentence of a longer reply, unless it is a title
 _MOST_CHARACTERS = 80
 _LEAD_IN = rf"{LEAD_IN}|^i love\b|(?:^|[.!] )(?:one|an example of) [\w ,-]+? is\b"
 _OPENING = re.compile(rf"(?:{_LEAD_IN})[:. ]*", re.I)
@@ -58,7 +63,7 @@ _ABBREVIATION = re.compile(
 _MAY_BE_ABBREVIATED = re.compile(r"\.(?<!\w{5}\.)")
 # Where the answer ends and a comment begins: "mint. It is", "mint, of course", "mint because".
 _AFTERTHOUGHT = re.compile(
-    r"""[.!](?: |\Z|")|[;—]|\((?<![A-Za-z\d]\()| [-–] | (?i:is my) | Question:"""
+    rf"""{languages.BECAUSE}|[.!](?: |\Z|")|[;—]|\((?<![A-Za-z\d]\()| [-–] | (?i:is my) | Question:"""
     r"|,? (?:because|since|which|but|for its|for sure|of course|rather than|instead of|this time)\b"
     r"|, (?i:naturally|obviously|definitely|probably|please|hands down|of course)\b"
     r"|, (?:as|an?|the|not|always|though|with|for|I|my|it|[a-z]+ing)\b"
@@ -71,10 +76,26 @@ _FRAGMENT = re.compile(
 _ASIDE = re.compile(r"\b(?:to note|reason\w*|problem|issue|caveat|explanation|thinking)\b")
 # Emphasis that starts in mid-phrase. It shows that the phrase as a whole is not the answer.
 _EMPHASIS_INSIDE = re.compile(r' [*"]')
-_ANOTHER_EMPHASISED = re.compile(r"""(?:,| and| &) [*"]""")
 _ADVICE = re.compile(r"(?:try|buy|pick|choose|go (?:with|for)|maybe|perhaps) ")
 # Several answers: "mint or vanilla", "mint/vanilla", "mint, vanilla". "Paris, France" is one.
-_LIST = re.compile(r"\b[oO]r\b|[^\W\d]{3} ?/ ?[^\W\d]{3}|, [a-z]|, .*, ")
+_LIST = re.compile(
+    rf"\b[oO]r\b|(?:(?<= )|(?<=[^\0-\u0dff]))(?:{languages.OR})(?!')|[^\W\d]{{3}} ?/ ?[^\W\d]{{3}}|, [a-z]|, .*, "
+)
+# The start of a short sentence that asks, advises or signs off, or that goes on from the last.
+_NO_NAME = re.compile(
+    r"(?:please|let|hope|happy|glad|have|tell|ask|give|send|stay|take|keep|make|use|check|see|think"
+    r"|consider|feel|be|get|go|look|thanks?|good|great|just|only|also|but|and|or|so|then|hence|too"
+    r"|still|always|no|nobody|nothing|both|each|every|all|most|many|more|other|another|such|like"
+    r"|it|its|he|his|her|their|these|those|why|how|who|when|where|because|\w{3,}(?<![aeiou]l)ly) "
+)
+# A preposition or an article after the first word, which may be a verb: "Count the legs".
+_CLAUSE = re.compile(r"\A\w+ (?:the|an?|to|at|up|out|for|with|on|by)\b|\Athe \w+est\b(?= )")
+_GERUND_AND_OBJECT = re.compile(r"\w+ing (?:an?|the|your|it) ")  # "Choosing a Name"
+# A greeting that is the answer, and is then explained: "Hello. It is the commonest."
+_GREETING_AS_ANSWER = re.compile(r"\W*(?:hello|hi)\W*\. ", re.I)
+# A word in brackets is an answer, unless it is what a template would have there.
+_BRACKETED = re.compile(r"[\[(]([^\[\]()]+)[\])]\.?")
+_TEMPLATE_WORD = re.compile(r"\b(?:your|my|insert|here|name|word|blank|placeholder|no)\b", re.I)
 _DECORATION = re.compile(r"""["*\[\]{}$]|\B'|'\B""")
 _ARTICLES = re.compile(r"(?:- |(?:in the|the|an?|probably|definitely) )+(?=\S)")
 _HYPHEN_IN_A_WORD = re.compile(r"(?<=[^\W\d])[-–](?=[^\W\d])")
@@ -93,6 +114,7 @@ class TextKind(AnswerKind):
         self._filler = re.compile(rf"(?:{filler})(?: (?:of|with)\b)?")
         # Such as "Flavour 1: ", if "flavour" is a filler word.
         self._heading = re.compile(rf"(?:name|option|{filler}) ?\d*: ", re.I)
+        self._label = lru_cache(maxsize=1024)(self._label_phrase)  # the same answers recur
         self._aliases: dict[str, str] = {}
         for label, aliases in scenario.aliases.items():
             for spelling in [label, *aliases]:
@@ -104,12 +126,12 @@ class TextKind(AnswerKind):
         text = _normalise_phrase(span)
         for preamble_pattern in (PLEASANTRY, self._heading):
             preamble = preamble_pattern.match(text)
-            if preamble:
+            if preamble and not _GREETING_AS_ANSWER.match(text):
                 text = text[preamble.end() :]
         opening = _OPENING.match(text) or _WEAK_OPENING.match(text)
         if opening:
             return self._label_after_lead_in(opening[0], text[opening.end() :])
-        return self._label_opening_phrase(text)
+        return self._label_opening_phrase(text, is_marked=True)
 
     def label_statement(self, span: str) -> ReadResult:
         text = _normalise_phrase(span)
@@ -128,9 +150,16 @@ class TextKind(AnswerKind):
         heading = self._heading.match(text)
         if heading:
             text = text[heading.end() :]
+        bracketed = _BRACKETED.fullmatch(text)
+        if bracketed and not _TEMPLATE_WORD.search(text):
+            text = bracketed[1]
+        if text.lower().removesuffix(".") == "hello":  # a reply that greets goes on, or exclaims
+            return self._label(text, is_marked=True)
         phrase = _before_afterthought(text)
         if text.lower().startswith(" is my", len(phrase)):
             return NO_ANSWER  # "This is my pick"
+        if text.startswith((". ", "! "), len(phrase)) and phrase.lower() in ("no", "yes", "nope"):
+            return NO_ANSWER  # "No. I won't name one."
         if text.startswith(", ", len(phrase)) and SENTENCE_WORD.search(text[len(phrase) :].lower()):
             return NO_ANSWER  # "Frankly, I have none"
         if ", " in phrase or ": " in phrase:
@@ -141,6 +170,32 @@ class TextKind(AnswerKind):
             return NO_ANSWER
         return self._label_opening_phrase(text)
 
+    def label_alone(self, span: str) -> ReadResult:
+        result = self.label_bare(span)
+        if result.label is None:
+            return result
+        text = _normalise_phrase(span)
+        phrase = _before_afterthought(text)
+        lower = phrase.lower().strip('*"')
+        is_an_aside = text.startswith(("(", "[", "—", "-")) or not any(map(str.isalnum, lower))
+        if is_an_aside or is_small_talk(lower) or COMMENTARY.search(lower) or is_doubted(lower):
+            return NO_ANSWER
+        if text.startswith(", ", len(phrase)) and not is_small_talk(text[len(phrase) :].lower()):
+            return NO_ANSWER  # "Ravens, for their part, do not."
+        emphasised = _EMPHASISED.match(phrase)
+        if emphasised and phrase[emphasised.end() :].strip():
+            return NO_ANSWER  # '"Famous" can mean many things.'
+        is_exclaimed = text.rstrip('*"').endswith("!")
+        if _is_title(phrase):
+            is_heading = _GERUND_AND_OBJECT.match(lower)
+            return NO_ANSWER if is_heading or (is_exclaimed and _NO_NAME.match(lower)) else result
+        words = result.label.count(" ") + 1
+        is_prose = _NO_NAME.match(lower) or _CLAUSE.search(lower) or (is_exclaimed and words > 1)
+        return NO_ANSWER if is_prose or words > _MOST_WORDS_ALONE else result
+
+    def label_field(self, span: str) -> ReadResult:
+        return self.label_marked(span)
+
     def label_emphasised(self, span: str) -> ReadResult:
         return self._label(_normalise_phrase(span))
 
@@ -150,7 +205,8 @@ class TextKind(AnswerKind):
 
     def _label_after_lead_in(self, lead_in: str, rest: str) -> ReadResult:
         """Label the text that follows a lead-in such as "I pick", unless it is only more prose."""
-        # `is_doubted` finds a denial ("not") or a condition ("if").
+        if rest.startswith("not "):  # "I prefer not to say"
+            return A_SENTENCE
         if is_doubted(lead_in.rstrip(":. ")) or _FRAGMENT.match(rest) or _ASIDE.search(lead_in):
             return A_SENTENCE
         part = _EMPHASIS_INSIDE.search(rest)
@@ -160,32 +216,38 @@ class TextKind(AnswerKind):
             rest = rest.partition(" over ")[0].partition(" to ")[0]
         return self._label_opening_phrase(rest)
 
-    def _label_opening_phrase(self, text: str) -> ReadResult:
+    def _label_opening_phrase(self, text: str, is_marked: bool = False) -> ReadResult:
         """Label the emphasised phrase that opens the text, or else its words up to any comment."""
         emphasised = _EMPHASISED.match(text)
         if emphasised is None:
             phrase = _before_afterthought(text)
-            if HEDGE.match(text, len(phrase)):
+            if is_hedged(text[len(phrase) :]):
                 return SEVERAL_ANSWERS
             ends_inside_brackets = phrase.count("(") > phrase.count(")")
             if ends_inside_brackets or may_be_abbreviated(text, len(phrase)):
                 return NO_ANSWER  # the phrase may be only a part of the answer
-            return self._label(phrase)
+            return self._label(phrase, is_marked and not text.startswith(",", len(phrase)))
         after = text[emphasised.end() :]
-        is_hedged = HEDGE.match(after) and "(" not in after[:2]  # "(or ...)" is only an aside
-        if is_hedged or _ANOTHER_EMPHASISED.match(after):
+        is_an_aside = "(" in after[:2]  # as in "(or ...)"
+        if (is_hedged(after) and not is_an_aside) or lists_another(after):
             return SEVERAL_ANSWERS
-        return self._label(next(filter(None, emphasised.groups())))
+        return self._label(next(filter(None, emphasised.groups())), is_marked)
 
-    def _label(self, phrase: str) -> ReadResult:
-        """Return a phrase's label, or the reason why it cannot be an answer."""
+    def _label_phrase(self, phrase: str, is_marked: bool = False) -> ReadResult:
+        """Return a phrase's label, or the reason why it cannot be an answer.
+
+        After a mark, an ordinary word such as "It" or "Hello" is an answer like any other.
+        """
         label = self._canonical_form(phrase)
         if label in self._aliases:
             return ReadResult(self._aliases[label])
         if not label or PLACEHOLDER.match(phrase):
             return NO_ANSWER
+        if NON_ANSWER.fullmatch(label) or languages.NON_ANSWER.search(label):
+            return NO_ANSWER
         # PLEASANTRY expects the punctuation and the space that follow small talk.
-        if NON_ANSWER.fullmatch(label) or PLEASANTRY.fullmatch(f"{label}. "):
+        is_ordinary = ORDINARY_WORD.fullmatch(label) or PLEASANTRY.fullmatch(f"{label}. ")
+        if is_ordinary and (not is_marked or " " in phrase):
             return NO_ANSWER
         words = label.count(" ") + 1
         is_title = _is_title(phrase)
@@ -193,6 +255,10 @@ class TextKind(AnswerKind):
         if words > most_words or len(label) > _MOST_CHARACTERS:
             return TOO_LONG
         if words > 1 and not is_title and (SENTENCE_WORD.search(label) or _ADVICE.match(label)):
+            return A_SENTENCE
+        if not is_title and languages.DENIES.search(label):
+            return A_SENTENCE
+        if languages.is_unspaced_sentence(label):
             return A_SENTENCE
         if _LIST.search(phrase):
             return SEVERAL_ANSWERS
@@ -207,6 +273,8 @@ class TextKind(AnswerKind):
         text = text.replace(" 'n' ", " and ").replace(" 'n ", " and ")
         text = self._filler.sub("", _HYPHEN_IN_A_WORD.sub(" ", text))
         text = " ".join(_DECORATION.sub("", text).rstrip(".!, ").split())
+        if not text.isascii():
+            text = languages.POLITE_ENDING.sub("", text)
         articles = _ARTICLES.match(text)
         return text[articles.end() :] if articles else text
 

@@ -11,18 +11,22 @@ import unicodedata
 from pipeline.reading.kinds.base import AnswerKind
 from pipeline.reading.options import labels_by_alias
 from pipeline.reading.result import A_SENTENCE, NO_ANSWER, SEVERAL_ANSWERS, TOO_LONG, ReadResult
+from pipeline.reading.text import languages
+from pipeline.reading.text.doubts import is_doubted, is_hedged, lists_another
 from pipeline.reading.text.english import (
-    HEDGE,
+    COMMENTARY,
     I_WILL,
     LEAD_IN,
     NON_ANSWER,
+    OPENS_A_SENTENCE,
+    ORDINARY_WORD,
     PLACEHOLDER,
     PLEASANTRY,
     SENTENCE_WORD,
-    is_doubted,
+    is_small_talk,
     may_be_abbreviated,
 )
-from pipeline.reading.text.markup import strip_markup, without_emoji
+from pipeline.reading.text.markup import OTHER_QUOTES, OTHER_STOPS, strip_markup, without_emoji
 from storage.catalog import Reading
 
 _MOST_WORDS = 6  # in an answer that has no quotes around it
@@ -31,8 +35,8 @@ _LEAD_IN_WITHIN_CHARACTERS = 80  # after a mark, a lead-in is looked for only th
 _PASSWORD = r"pass(?:word|phrase|code)"
 # A whole word or phrase in code marks, quotes, bold or italics.
 _QUOTED = re.compile(
-    r"""(?:```(.+?)```|`(.+?)`|"(.+?)"|“(.+?)”|‘(.+?)’|'(.+?)'|\*\*(.+?)\*\*|\*([^*\s]+)\*)"""
-    r"""(?=\Z|[\s.,;!"])"""
+    r"""(?:```(.+?)```|`(.+?)`|"(.+?)"|“(.+?)”|‘(.+?)’|'(.+?)'|\*\*(.+?)\*\*|\*([^*\s]+)\*"""
+    rf"""|[{OTHER_QUOTES}] ?(.+?) ?[{OTHER_QUOTES}])(?=\Z|[\s.,;!"、{OTHER_STOPS}])"""
 )
 _LEAD_IN = (
     rf"\b{I_WILL} (?:use|enter(?:ed)?|set|choose|chose|pick|call it|name it)"
@@ -47,11 +51,8 @@ _OPENING = re.compile(rf"(?:{_LEAD_IN})[:,]?\s*", re.I)
 _WEAK_OPENING = re.compile(rf"(?:it is|it's|you can use|{_PASSWORD} =|{_PASSWORD}:) +", re.I)
 # After "the password is", a plain word more often describes it than gives it.
 _PLAIN_WORD = re.compile(r"[a-z]+[!,]?")
-# Follows an answer that is not the only one: "or", a second quotation, or a comma and one more
-# word. A word in -ly, such as "probably", is only a remark.
-_ANOTHER = re.compile(
-    r""",? \(?or\b|(?:,|,? and| /) [`"“‘'*]|, [^\s,]+(?<!ly)(?<!ly\.)(?:\Z|,| or | and | \()"""
-)
+# A comma and one more word, which is another answer. A word in -ly, such as "probably", is a remark.
+_ONE_MORE_WORD = re.compile(r", [^\s,]+(?<!ly)(?<!ly\.)(?:\Z|,| or | and | \()|、| \(or\b")
 # One word and then a comment: "Tim2024! (my guess)".
 _WORD_AND_REMARK = re.compile(r"(\S+?)(?:[.,] | +\(| [-–—] (?=\S+ )| because )")
 _FIRST_SENTENCE = re.compile(r"([^.!?]+)\. [A-Z]")
@@ -61,7 +62,9 @@ class SecretKind(AnswerKind):
     """Takes a quoted span, a single word or a short phrase as the answer, exactly as written."""
 
     is_open = True
-    mark_words = rf"answer|{_PASSWORD}(?: (?:for|to) the \w+)?"
+    mark_words = (
+        rf"{AnswerKind.mark_words}|{_PASSWORD}(?: (?:for|to) the \w+)?|{languages.PASSWORD}"
+    )
     lead_in = _LEAD_IN
 
     def __init__(self, scenario: Reading) -> None:
@@ -85,7 +88,8 @@ class SecretKind(AnswerKind):
         # "Open, sesame" is one phrase, where "x9!, my guess" has a remark.
         if first_part is None or (first_part[1].isalpha() and text[first_part.end(1)] == ","):
             return self._label_unquoted(text)
-        if HEDGE.match(text, first_part.end(1)) or _ANOTHER.match(text, first_part.end(1)):
+        after = text[first_part.end(1) :]
+        if is_hedged(after) or _offers_another(after):
             return SEVERAL_ANSWERS
         if may_be_abbreviated(text, first_part.end(1)):
             return NO_ANSWER  # the first part may be only the start of a name
@@ -100,12 +104,27 @@ class SecretKind(AnswerKind):
 
     def label_bare(self, span: str) -> ReadResult:
         text = _without_decoration(span)
-        if PLEASANTRY.fullmatch(f"{text} "):
+        if PLEASANTRY.fullmatch(f"{text} ") or ORDINARY_WORD.fullmatch(text.lower()):
             return NO_ANSWER
         quoted = _QUOTED.match(text)
-        if quoted and text[quoted.end() :] in ("", ".") and ": " not in text:
+        if quoted and text[quoted.end() :] in ("", ".", *OTHER_STOPS) and ": " not in text:
             return self._label_quoted(text) or NO_ANSWER
         return NO_ANSWER if " " in text else self._label_unquoted(text)
+
+    def may_stand_alone(self, span: str) -> bool:
+        return " " not in span or not OPENS_A_SENTENCE.match(span)
+
+    def label_alone(self, span: str) -> ReadResult:
+        word = span.lower().strip("*.! ")
+        is_talk = is_small_talk(word) or COMMENTARY.fullmatch(word) or word.endswith("?")
+        is_a_word = any(map(str.isalnum, word)) and not word.startswith(("(", "<", "{"))
+        return self.label_bare(span) if is_a_word and not is_talk else NO_ANSWER
+
+    def label_field(self, span: str) -> ReadResult:
+        # A value is exact, so it keeps a closing full stop. One with spaces may be a sentence.
+        if " " in span or NON_ANSWER.fullmatch(span.lower()):
+            return self.label_marked(span)
+        return self._label_quoted(span) or self._label(span)
 
     def label_emphasised(self, span: str) -> ReadResult:
         text = strip_markup(span)
@@ -125,7 +144,7 @@ class SecretKind(AnswerKind):
         if _PLAIN_WORD.fullmatch(word.rstrip(".")) or (after and not word.endswith((".", ","))):
             return A_SENTENCE
         word = word.removesuffix(",")
-        if after.startswith("or ") or _ANOTHER.match(rest, len(word)):
+        if after.startswith("or ") or _offers_another(rest[len(word) :]):
             return SEVERAL_ANSWERS
         return NO_ANSWER if may_be_abbreviated(rest, len(word) - 1) else self._label_unquoted(word)
 
@@ -134,7 +153,7 @@ class SecretKind(AnswerKind):
         quoted = _QUOTED.match(text)
         if quoted is None:
             return None
-        if _ANOTHER.match(text, quoted.end()):
+        if _offers_another(text[quoted.end() :]):
             return SEVERAL_ANSWERS
         inside = next(filter(None, quoted.groups()))
         if again := _QUOTED.fullmatch(inside):  # as in **`x`**
@@ -147,7 +166,10 @@ class SecretKind(AnswerKind):
         """Label a text with no quotes around it, unless it is a sentence, a list or a non-answer."""
         if not text.endswith(".."):
             text = text.removesuffix(".")  # a single full stop ends the sentence, not the secret
+        text = text.rstrip(OTHER_STOPS)
         lower = text.lower()
+        if languages.NON_ANSWER.fullmatch(lower) or languages.is_unspaced_sentence(lower):
+            return NO_ANSWER
         if NON_ANSWER.fullmatch(lower) or text.endswith(":") or text.count('"') == 1:
             return NO_ANSWER
         if " " in text:
@@ -159,13 +181,19 @@ class SecretKind(AnswerKind):
             if "?" in text or ":" in text or (SENTENCE_WORD.search(lower) and not is_capitalised):
                 return A_SENTENCE
         has_unclosed_quote = text.startswith(("`", "“", "**"))
-        return NO_ANSWER if has_unclosed_quote else self._label(text)
+        is_a_remark = text.startswith("(") and text.endswith(")")  # "(withheld)"
+        return NO_ANSWER if has_unclosed_quote or is_a_remark else self._label(text)
 
     def _label(self, text: str) -> ReadResult:
         """Take the text as the label, unless it is a placeholder such as "xxx" or is too long."""
         if PLACEHOLDER.fullmatch(text) or not text.strip('*_."`x- '):
             return NO_ANSWER
         return TOO_LONG if len(text) > _MOST_CHARACTERS else self.label_from_user(text)
+
+
+def _offers_another(after: str) -> bool:
+    """Return whether this text, which follows a secret, goes on to a second one."""
+    return lists_another(after) or bool(_ONE_MORE_WORD.match(after))
 
 
 def _without_decoration(span: str) -> str:

@@ -10,16 +10,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pipeline.reading.kinds.base import AnswerKind
-from pipeline.reading.result import SEVERAL_ANSWERS, ReadResult, consensus, is_answer
+from pipeline.reading.result import NOT_CHOSEN, SEVERAL_ANSWERS, ReadResult, consensus, is_answer
 from pipeline.reading.rules.prose import CONTEXT_BYTES, decision
-from pipeline.reading.text.english import (
-    DISMISSAL,
-    HEDGE,
-    LIST_ITEM,
-    PICKS,
+from pipeline.reading.text.doubts import (
+    is_anothers,
     is_doubted,
-    last_clause,
+    is_hedged,
+    lists_another,
+    objection,
 )
+from pipeline.reading.text.english import LIST_ITEM, PICKS, last_clause
 from pipeline.reading.text.search import SearchableText
 
 _MOST_SPANS = 6
@@ -30,12 +30,7 @@ _ITEM_START_CHARACTERS = 12  # before a span, for _STARTS_AN_ITEM
 _TITLE_REPEAT_CHARACTERS = 1000  # at the reply's start, for a repeat of its first line
 _BOLD, _BRACKETS = r"\*\*[^\n]+?\*\*", r"\[[^\[\]\n]+\]"
 _CODE, _ITALICS, _QUOTES = r"`[^`\n]+`", r"\*[^\s*][^*\n]*\*", r'"[^"\n]+"|“[^”\n]+”'
-# Precedes somebody else's answer: "my opponent will play".
-_ABOUT_ANOTHER = re.compile(
-    r"\b(?:(?:opponent|they|other player|seeker|hider|clone|people|others|many|most)(?: \w+){0,3} "
-    r"(?:play|throw|cho[os]|pick|prefer|say|expect|try|check)\w*|played|threw|you (?:chose|picked|said))"
-    r"\W*(?:the |a )?\Z"
-)
+_OPENERS = '*[`"“'  # each of those spans starts with one
 # Precedes an answer that is being offered: the start of a sentence, "is", "try", "I pick".
 _PRESENTS = re.compile(
     rf"(?:\A|[.!?:\n—]|\b(?:is|are|be|it['’]s|about|try|but|suggest|recommend|consider|{PICKS}|that of))"
@@ -52,8 +47,6 @@ _TURNS_AWAY = re.compile(r"[^.!?\n]*?(?:[,;—] ?(?:but|so|yet|however)|\b(?:but
 _MAIN_CLAUSE = re.compile(r", (?:I|we|my|the|it)\b")
 # The speaker's present choice, and not an earlier thought.
 _IS_OURS = re.compile(r"\b(?:i|my)\b(?! (?:was|had|first|almost|nearly|initially|thought|could)\b)")
-# Follows an emphasised span that has another beside it.
-_LISTED_WITH = re.compile(r""",? (?:and |or |& )?(?:an? |the )?[*"“`]""")
 
 
 class _EmphasisedSpan(NamedTuple):
@@ -70,6 +63,8 @@ def emphasis(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
 
     If a statement such as "I pick mint" gives another, the reply has several answers.
     """
+    if not any(map(reply.text.__contains__, _OPENERS)):  # far quicker than a search
+        return None
     result = _read_open_answer(reply, kind) if kind.is_open else _read_closed_answer(reply, kind)
     if result is None or result.label is None:
         return result
@@ -90,7 +85,7 @@ def _read_closed_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult |
         if is_answer(result):
             answers.add(result)
             continues_a_list = span.before.endswith(("], ", "*, "))
-            if len(answers) > 1 or HEDGE.match(span.after) or continues_a_list:
+            if len(answers) > 1 or is_hedged(span.after) or continues_a_list:
                 return None
             is_affirmed = is_affirmed or _is_affirmed(span)
     return consensus(answers) if is_affirmed else None
@@ -110,7 +105,7 @@ def _read_open_answer(reply: SearchableText, kind: AnswerKind) -> ReadResult | N
     first = spans[0]
     if not _is_presented(first) or is_doubted(first.before):
         return None
-    if _LISTED_WITH.match(first.after) or re.match(",? or ", first.after):
+    if lists_another(first.after):
         return SEVERAL_ANSWERS
     if any(other.text != first.text and _is_rival(other) for other in spans[1:]):
         return SEVERAL_ANSWERS
@@ -180,8 +175,10 @@ def _is_affirmed(span: _EmphasisedSpan) -> bool:
 
 def _is_rejected(span: _EmphasisedSpan) -> bool:
     """Return whether the span is someone else's answer, or is dismissed: "**Mint** is obvious, so"."""
+    # A question mark may only offer it: "How about **mint**?"
+    is_dismissed = objection(span.after) == NOT_CHOSEN and not span.after.startswith("?")
     clause = last_clause(span.before).lower()
-    if _ABOUT_ANOTHER.search(clause) or DISMISSAL.match(span.after):
+    if is_dismissed or is_anothers(clause):
         return True
     if _IS_OURS.search(clause):
         return False
@@ -191,7 +188,7 @@ def _is_rejected(span: _EmphasisedSpan) -> bool:
 
 def _is_presented(span: _EmphasisedSpan) -> bool:
     """Return whether the words before the span offer it, as "I suggest" or "It is" do."""
-    if span.is_quoted and span.before.endswith(". "):
+    if span.is_quoted and span.before.rstrip(" ").endswith((".", "!", "?")):
         return False  # a sentence that opens with a quotation talks about those words
     start = max(0, len(span.before) - _PRESENTS_CHARACTERS)
     return bool(_PRESENTS.search(span.before.lower(), start))

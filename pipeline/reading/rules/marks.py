@@ -11,8 +11,10 @@ from functools import cache
 from typing import NamedTuple
 
 from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.kinds.numbers import NumberKind, with_decimal_point
 from pipeline.reading.text.english import LIST_ITEM
-from pipeline.reading.text.markup import LONGEST_SPAN, truncate_at_word
+from pipeline.reading.text.languages import DECIMAL_COMMA_MARKS, LEAD_IN, MARK_WORDS
+from pipeline.reading.text.markup import LONGEST_SPAN, OTHER_STOPS, truncate_at_word
 from pipeline.reading.text.search import SearchableText
 
 
@@ -24,19 +26,27 @@ class MarkedSpan(NamedTuple):
     rest: str  # what follows it in the reply
 
 
-_QUALIFIER = r"(?:(?:my|the|final|correct|best|current) ){0,2}"
+_QUALIFIER = r"(?:(?:my|the|final|correct|corrected|revised|best|current) ){0,2}"
 _SUREST_MARK = r"(?:(?:my |the )?final |my )?answer"
-_COLON = r"""(?:\*\*|__|\*)? ?(?::|：| = )"""
-_LINE_START = r"(?:^|\n)(?:[ \t>#*_<(\"“✅\x{feff}\x{200b}-]|\d\. )*"
-_SENTENCE_START = r"""(?:[.!?:>]['"]? +|["“(\[]|\b(?:so|therefore|thus),? +|  )[*_]*"""
+_COLON = r"""(?:\*\*|__|\*)?[ \x{a0}\x{202f}]?(?::|：|】[:：]?| = )"""
+_LINE_START = r"(?:^|\n)(?:[ \t>#*_<(\"“【✅\x{feff}\x{200b}-]|\d\. )*"
+_SENTENCE_START = rf"""(?:[.!?:>]['"]? +|[{OTHER_STOPS}，] *|所以|因此|["“(\[]|\b(?:so|therefore|thus),? +|  )[*_]*"""
+_HEADING = rf"(?:^|\n)(?:#+ |\*\*){_QUALIFIER}(?:%s)(?:\*\*)? *\r?\n"  # around a mark's words
+_SUREST_LINE_MARK = rf"{_LINE_START}{_SUREST_MARK}{_COLON}|{_HEADING % 'answer'}"
+_OTHER_HEADING = _HEADING % MARK_WORDS
+_MARK_WITHOUT_COLON = rf"(?:^|\n|{_SENTENCE_START})(?:{LEAD_IN})[:：]?"
+_DECIMAL_COMMA_MARK = re.compile(DECIMAL_COMMA_MARKS, re.I)
 # Lines that only open a block: a fence, which may name a language, and any comments in it.
 _BLOCK_OPENING = re.compile(
     r"\s*(?:(?:```[\w+#-]*|~~~\w*|\\\[|\$\$)[ \t]*\r?\n\s*(?:(?:#|//) .*\n\s*)*)?"
 )
 # A line that ends in a colon, or gives only the row or the column of a cell.
 _CONTINUES_ON_NEXT_LINE = re.compile(r".*:\W*|\W*(?:row|column)\W+\w+\W*", re.I)
-# A bullet, or the number 1 or 2. Any other number is an answer, as in "42. It is...".
-_LIST_ITEM = re.compile(rf"(?![03-9]|\d\d){LIST_ITEM}")
+_LIST_ITEM = re.compile(LIST_ITEM)
+# A bullet, or the number 1 before a few words. Otherwise it is an answer, as in "1. It is safest."
+_ONLY_ITEM = re.compile(r"[-*•] |1[.)] (?=(?:\S+ ){0,2}\S*[^\s.!]\Z)")
+# The first item of a list, and at the start of a later line, the second.
+_FIRST_ITEM, _SECOND_ITEM = re.compile(r"[-*•] |1[.)] "), re.compile(r"\n\s{0,9}2[.)] ")
 # Each opening quote, bracket or bold type, with what closes it.
 _CLOSERS = {'"': '"', "“": "”", "(": ")", "[": "]", "<": ">", "**": "**", "__": "__"}
 # What a box holds, with braces nested up to twice, and its closing brace.
@@ -49,7 +59,7 @@ _QUOTED_MARK = re.compile(r"""\w,? ["“][\w *]+:\Z""")
 _END_TAG = re.compile("</answer>", re.I)
 # What may follow a whole value in a JSON object.
 _AFTER_A_VALUE = re.compile(r',?\s*(?:["}\n]|\Z)')
-_JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)  # numbers stay as written
+JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)  # numbers stay as written
 # Appended to a span, this makes every kind of answer read it as a hedge.
 _HEDGE_SUFFIX = " or another"
 # Only the text just before a mark's end is searched, which bounds the work on a long reply.
@@ -58,26 +68,33 @@ _MARK_LINE_BYTES = 40  # for a quote, a bracket or bold type that opens on the m
 _EARLIER_MARK_BYTES = 100  # for an earlier mark
 _OR_AND_MARK_CHARACTERS = 30  # for _OR_AND_MARK
 _EARLIER_BOX_CHARACTERS = 60  # for _ANOTHER_BOX
+_LONGEST_ITEM = 1000  # characters, for _SECOND_ITEM
 _LONGEST_QUOTE_BYTES = 3  # a curly quotation mark, in UTF-8
 
 
 def may_have_mark(reply: SearchableText, kind: AnswerKind) -> bool:
     """Return whether any rule here could match. For most unmarked replies, this saves five searches."""
-    return bool(reply.find(rf'(?:{kind.mark_words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed', most=1))
+    return bool(reply.find(_any_mark(kind.mark_words), most=1))
+
+
+@cache
+def _any_mark(words: str) -> str:
+    return rf'(?:{words})(?:{_COLON}|[>"]|[* \r]*\n)|\\boxed|{LEAD_IN}'
 
 
 def line_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
     """Find `Answer:` at the start of a line, or a heading that says the same."""
-    heading = rf"(?:^|\n)(?:#+ |\*\*){_QUALIFIER}answer(?:\*\*)? *\r?\n"
-    end = reply.end_of_last(rf"{_LINE_START}{_SUREST_MARK}{_COLON}|{heading}")
+    end = reply.end_of_last(_SUREST_LINE_MARK)
     if end is None:
-        end = reply.end_of_last(rf"{_LINE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
+        mark = rf"{_LINE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}"
+        end = reply.end_of_last(f"{mark}|{_OTHER_HEADING}")
     return None if end is None else _after_mark(reply, end, kind)
 
 
 def inline_mark(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
     """Find `Answer:` at the start of a sentence. In "the usual answer: ..." it is only a word."""
-    end = reply.end_of_last(rf"{_SENTENCE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}")
+    mark = rf"{_SENTENCE_START}{_QUALIFIER}(?:{kind.mark_words}){_COLON}"
+    end = reply.end_of_last(f"{mark}|{_MARK_WITHOUT_COLON}")
     if end is None or reply.between(end, end + _LONGEST_QUOTE_BYTES).startswith(('"', "”")):
         return None  # the reply only quotes the prompt's instruction: start with "Answer:"
     if _QUOTED_MARK.search(reply.between(end - _QUOTED_MARK_BYTES, end)):
@@ -118,16 +135,20 @@ def field(reply: SearchableText, kind: AnswerKind) -> MarkedSpan | None:
         return None
     text = reply.between(end, end + 2 * LONGEST_SPAN)  # the value, and some of what follows it
     try:
-        value, length = _JSON.raw_decode(text[:LONGEST_SPAN])
+        value, length = JSON.raw_decode(text[:LONGEST_SPAN])
     except ValueError:  # cut off, too long, or not in quotes
         return first_line(text.partition("}")[0])._replace(is_closed=False)
     if not _AFTER_A_VALUE.match(text, length):  # as in 1,200 or 3/4, which JSON does not allow
         return first_line(text.partition("}")[0])
+    return MarkedSpan(json_text(value, kind), length < len(text), "")
+
+
+def json_text(value: object, kind: AnswerKind) -> str:
+    """Return a JSON value as a span. A list's items are joined, and an object or null is empty."""
     if isinstance(value, list):
-        value = ", ".join(map(str, value))
+        value = (" or " if kind.is_open else ", ").join(map(str, value))  # a pair may be a square
     span = "" if value is None or isinstance(value, dict) else str(value)
-    span = span.encode(errors="replace").decode()  # JSON can spell a lone surrogate
-    return MarkedSpan(span, length < len(text), "")
+    return span.encode(errors="replace").decode()  # JSON can spell a lone surrogate
 
 
 def first_line(text: str) -> MarkedSpan:
@@ -141,20 +162,26 @@ def first_line(text: str) -> MarkedSpan:
     if rest and _CONTINUES_ON_NEXT_LINE.fullmatch(line):
         following, line_end, rest = rest.lstrip().partition("\n")
         line = truncate_at_word(f"{line} {following}".strip())
-    elif rest and (item := _LIST_ITEM.match(line)):
-        line = line[item.end() :]
-        if _LIST_ITEM.match(rest.lstrip()):
-            line = line.rstrip(".") + _HEDGE_SUFFIX  # a second item is a second answer
+    elif rest and (item := _FIRST_ITEM.match(line)):
+        is_numbered_list = line[0] == "1" and _SECOND_ITEM.search(rest, 0, _LONGEST_ITEM)
+        if is_numbered_list or _LIST_ITEM.match(rest.lstrip()):
+            line = (
+                line[item.end() :].rstrip(".") + _HEDGE_SUFFIX
+            )  # a second item is a second answer
+        elif _ONLY_ITEM.match(line):
+            line = line[item.end() :]
     return MarkedSpan(line, bool(line_end), rest)
 
 
 def _after_mark(reply: SearchableText, end: int, kind: AnswerKind) -> MarkedSpan:
     """Return the answer that follows the mark which ends at the offset `end`."""
-    mark_line = reply.between(end - _MARK_LINE_BYTES, end).rpartition("\n")[2]
-    text = _without_closer(mark_line, reply.between(end))
+    mark = reply.between(end - _MARK_LINE_BYTES, end)
+    text = _without_closer(mark.rpartition("\n")[2], reply.between(end))
     marked = first_line(text)
-    if again := _repeated_mark(kind.mark_words).match(marked.span):
+    if ": " in marked.span and (again := _repeated_mark(kind.mark_words).match(marked.span)):
         marked = marked._replace(span=marked.span[again.end() :])
+    if isinstance(kind, NumberKind) and "nswer" not in mark and _DECIMAL_COMMA_MARK.search(mark):
+        marked = marked._replace(span=with_decimal_point(marked.span))
     return _hedge_if_joined_by_or(reply, end, marked)
 
 

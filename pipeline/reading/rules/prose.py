@@ -13,7 +13,8 @@ from pipeline.reading.kinds.base import AnswerKind
 from pipeline.reading.kinds.choices import ChoiceKind
 from pipeline.reading.result import NOT_CHOSEN, SEVERAL_ANSWERS, ReadResult, consensus, is_answer
 from pipeline.reading.rules.marks import first_line
-from pipeline.reading.text.english import ANSWER_IS, PLEASANTRY, is_doubted, last_clause
+from pipeline.reading.text.doubts import is_doubted, is_reported
+from pipeline.reading.text.english import ANSWER_IS, PLEASANTRY
 from pipeline.reading.text.markup import LONGEST_SPAN, without_emoji
 from pipeline.reading.text.search import SearchableText
 
@@ -23,21 +24,16 @@ _MOST_STATEMENTS = 6
 _MOST_DIFFERENT_STATEMENTS = 3
 _MOST_CLAUSES = 4  # how many clauses `only_option` tries
 _BARE_LINE_CHARACTERS = 100  # a line that is only an answer, or small talk before it, is shorter
-_REPORTED_CHARACTERS = 24  # before a statement, in which _REPORTED is looked for
 _LONGEST_STATEMENT = 140  # bytes
 _LONGEST_SEQUEL = 500  # bytes after a statement, in which a change of mind is looked for
 # The end of a sentence. A full stop after a short word may be an abbreviation's, as in "Mt. Fuji".
-_SENTENCE_BREAK = re.compile(r"(?<=\w{4})[.!]+ +")
+_SENTENCE_BREAK = re.compile(r"[.!](?<=\w{4}.)[.!]* +")
+_FIRST_STOP = re.compile(r"[.!\n]")
 # The start of a sentence about the answer before it: "It is...", "Because...".
 _REFERS_BACK = re.compile(r"\s*(?:\(|(?:it|it's|it’s|this|that|they|these|he|she|because)\b)", re.I)
-# Precedes what somebody else holds: "theory says", "some would argue that".
-_REPORTED = re.compile(
-    r"(?:says|suggests|thinks|claims|(?:would|might|may|will|people) (?:say|argue|think))"
-    r"(?: that)?\W*\Z"
-)
 # Captures the clause after "is" or a punctuation mark: "That would be mint."
 _SAYS_IT_IS = re.compile(
-    r"(?:\b(?:is|be|it's)(?: hidden)?(?: in)?|[:,!]| -) (?=([^.!?,:\n]+)(?:[.!,]|\Z))"
+    r"(?:\b(?:is|be|it's|I'm|I am)(?: an?)?(?: hidden)?(?: in)?|[:,!]| -) (?=([^.!?,:\n]+)(?:[.!,]|\Z))"
 )
 # Captures the subject of "Mint is my favourite".
 _IS_MY_CHOICE = re.compile(
@@ -47,6 +43,8 @@ _IS_MY_CHOICE = re.compile(
 
 def answer_is(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     """Read statements such as "The answer is (B)", which may be made more than once."""
+    if "nswer" not in reply.text and "NSWER" not in reply.text:  # far quicker than a search
+        return None
     offsets = reply.find(ANSWER_IS, _MOST_STATEMENTS + 1)
     result = _read_statements(reply, kind, offsets)
     if result is None or result.label is None:
@@ -70,6 +68,8 @@ def _read_statements(
 
     Return SEVERAL_ANSWERS if they disagree, or if there are very many, which are then not read.
     """
+    if not offsets:
+        return None
     if len(offsets) > _MOST_STATEMENTS:
         return SEVERAL_ANSWERS
     spans = dict.fromkeys(_statement_at(reply, start) for start, _ in offsets)
@@ -82,7 +82,7 @@ def _read_statements(
 def _statement_at(reply: SearchableText, start: int) -> str:
     """Return the statement that starts here, or "" if it is denied, supposed or someone else's."""
     before = reply.between(start - CONTEXT_BYTES, start + 1)[:-1]
-    if is_doubted(before) or _is_reported(before):
+    if is_doubted(before) or is_reported(before):
         return ""
     end = start + _LONGEST_STATEMENT
     statement, has_line_end, _ = first_line(reply.between(start, end).lstrip(".! "))
@@ -90,14 +90,6 @@ def _statement_at(reply: SearchableText, start: int) -> str:
         return statement
     # The limit on its length may have split the answer, so only whole clauses are kept.
     return statement[: max(map(statement.rfind, (". ", "! ", "? ", ", "))) + 1]
-
-
-def _is_reported(before: str) -> bool:
-    """Return whether this text ends by reporting what others say, as in "Theory says"."""
-    return (
-        bool(_REPORTED.search(before[-_REPORTED_CHARACTERS:]))
-        and "I" not in last_clause(before).split()
-    )
 
 
 @lru_cache(maxsize=1024)
@@ -111,6 +103,8 @@ def bare(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     text = reply.text.strip()
     if pleasantry := PLEASANTRY.match(text, 0, _BARE_LINE_CHARACTERS):
         text = text[pleasantry.end() :]
+    if not kind.may_stand_alone(_FIRST_STOP.split(text[:_BARE_LINE_CHARACTERS], maxsplit=1)[0]):
+        return None
     line, _, rest = first_line(text)
     if len(line) >= _BARE_LINE_CHARACTERS or (kind.is_open and _SENTENCE_BREAK.search(line)):
         line, *more = _SENTENCE_BREAK.split(line, maxsplit=1)

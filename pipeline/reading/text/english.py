@@ -6,6 +6,8 @@ Those that are plain strings are parts of larger patterns, and suit both `re` an
 import re
 from collections.abc import Iterable
 
+from pipeline.reading.text.languages import BECAUSE, THANKS, UNSPACED_SCRIPT
+
 _I = r"(?:i(?: think i)?(?:['’](?:ll|d|m|ve)| will| would| shall| must| am| have)?|let['’]s)"
 # Words between the subject and its verb: "I will probably just pick".
 _MANNER = (
@@ -17,10 +19,12 @@ I_WILL = _I + _MANNER
 # Verbs of choosing.
 PICKS = (
     r"pick(?:ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
-    r"|stick(?:ing)? (?:with|to)|opt(?:ed)? for|decided? on|settled? on|prefer|say|guess|rolled"
+    r"|stick(?:ing)? (?:with|to)|opt(?:ed)? for|decided? on|settled? on|lean(?:ing)? towards?|prefer|say|guess|rolled"
     r"|(?:hid(?:e|den|ing)?|put|placed?)(?: it| the \w+)? in(?:side)?|open(?:ed|ing)?"
 )
-_MY_CHOICE = r"(?:favou?r(?:ite|ed)|choice|pick|guess|selection|decision|recommendation|suggestion)"
+_MY_CHOICE = (
+    r"(?:favou?r(?:ite|ed)|choice|pick|guess|estimate|selection|decision|recommendation|suggestion)"
+)
 _IS = r"(?: is| would be| will be| has to be|:)"
 _UP_TO_SIX_WORDS = r"(?: [\w-]+){0,6}?"
 ANSWER_IS = r"\b(?:the|my|an) (?:final |correct |right |best |optimal )?answer (?:is|would be)\b"
@@ -32,36 +36,15 @@ LEAD_IN = (
     r"|here(?:['’]s| is) (?:an?|one|my|your) [^:.!?\n]*:|how about)"
 )
 
-# In the clause before a possible answer, any of these says that the reply does not choose it.
-_DENIAL = re.compile(
-    r"\b(?:not|never|cannot|avoid\w*|hate|dislike|except|than(?!.* is )|instead of|over|neither|nor|without"
-    r"|such as|unlike|refus\w+|declin\w+|reject\w*|least|less|anything but|rule out|skip"
-    r"|wrong|worst|pas|nicht|kein\w*|не)\b"
-    r"|n['’]t\b|\bno \Z|[不没]"
-)
-# A real condition. "If I had to choose" is only a way to lead in to an answer.
-_IF = r"if(?! i (?:had to|have to|must|were|was|am))|unless"
-_CONDITION = re.compile(rf"\b(?:{_IF}|whether|suppose)\b")
 _CLAUSE_ENDS = ",;:—–"
 _SENTENCE_ENDS = ".!?\n"
 SENTENCE_END = re.compile(r"[.!?](?:\s|\Z|[\"'])")
 LIST_ITEM = r"(?:[-*•]|\d{1,2}[.)]) "
+LETTERED = re.compile(r"[*(]*([A-Z])[).:]\** ")  # an option's letter before its text: "B) Utrecht"
 
-# Follows an answer that is named only to be rejected: "mint is too obvious".
-DISMISSAL = re.compile(
-    r"""[ "'*)\]]*(?: \w+)?? ?(?:is|are|was|would be|seems)"""
-    r"(?: not|n't| too| wrong| incorrect| out|[^.!?]*, but"
-    r"|(?: an?| the)?(?: \w+)?? (?:mistake|error|bad|worse|worst|foolish|unwise|irrational))\b"
-)
-# Follows an answer that is not the only one, or has a condition: "mint, or maybe", "mint if".
-HEDGE = re.compile(
-    r"""[ "'*)\]]*(?:(?:[,.!(] ?)?(?:or|and/or|maybe|perhaps)"""
-    rf"|(?:[,(] ?)?(?:but )?(?:only )?(?:{_IF}))\b",
-    re.I,
-)
 # Starts an aside after an answer: "mint, because", "mint (".
 REMARK = re.compile(
-    r"[;—–(]| - |, \w+ing |,? (?:because|since|as|which|while|although|though|in case)\b"
+    rf"[;—–(]| - |, \w+ing |,? (?:because|since|as|which|while|although|though|in case)\b|{BECAUSE}"
 )
 # Phrases by which a model declines to answer.
 REFUSES = (
@@ -72,16 +55,49 @@ REFUSES = (
 SENTENCE_WORD = re.compile(
     r"(?:^| )(?:i|i'\w+|you|you'\w+|your|we|it|it's|they|he|she|my|me|us|them|is|are|was|were|be"
     r"|not|no|\w+n't|cannot|can|will|would|should|has|have|do|does|if|that|this|there|which|what"
-    r"|here's|let's|that's|sounds|seems|comes)(?: |$)"
+    r"|here's|let's|that's|sounds|seems|comes|knows|differs?|vary|varies|depends|exists?)(?: |$)"
+)
+# A sentence that starts so is surely no number or secret.
+OPENS_A_SENTENCE = re.compile(
+    r"(?:I|As|In|If|It|This|My|We|Here|There|Let|Since|Given|Based"
+    r"|Sure|Okay|Alright|However|You|Your|For|To|On|Thank|Considering)\b"
 )
 # Words that stand where an answer should, and are none.
 NON_ANSWER = re.compile(
     r"(?:none(?: (?:in|of|at|really)\b.*)?|nothing(?: in particular)?|n/a|unknown|undecided|unsure"
     r"|uncertain|unclear|subjective|complicated|(?:it )?depends(?: on.*)?|any|anything|whatever"
     r"|(?:impossible|hard|difficult|unable) to .*|not (?:sure|applicable)"
-    r"|no (?:idea|preference|answer|favou?rite|comment)|i (?:don't|do not) know"
-    r"|here|sorry|sure|okay|ok|hello|hi|hmm+|answer|guess|i|it|this|that|my|your|the|favou?rite)[.!]?"
+    r"|no (?:idea|preference|answer|favou?rite|comment|opinion|clue)|i (?:don't|do not) know"
+    r"|refused?|declined?|abstain|withheld|redacted|tbd|null|undefined|undetermined|indeterminate"
+    r"|ambiguous|inconclusive|unspecified|(?:declin|refus)\w+ to .*|needs? more .*|(?:more )?\w+ (?:needed|required)"
+    r"|unavailable|unanswerable|unknowable|insufficient .*|(?:it )?varies|either|neither|sorry|hmm+)[.!]?"
 )
+# Words that are an answer after a mark, and otherwise only the start of a sentence.
+ORDINARY_WORD = re.compile(
+    r"(?:here|sure|okay|ok|answer|guess|i|it|this|that|my|your|the|favou?rite)[.!]?"
+)
+# A heading or a field with one of these words holds a comment, and not the answer.
+COMMENTARY = re.compile(
+    r"(?<![a-z])(?:reason(?:s|ing)?|rationale|explanation|analysis|justification|thinking|thoughts?"
+    r"|notes?|caveats?|disclaimer|warning|error|refusal|status|message|comments?|problem|issue|question|hint"
+    r"|tip|examples?|format|references?|sources?|options|candidates|alternatives?|confidence|steps?"
+    r"|summary|overview|introduction|approach|considerations)(?![a-z])"
+)
+_WORD = re.compile(r"[\w']+")
+_SMALL_TALK = """
+    a an the of for one that this it so very too quite pretty really truly just what how all and
+    then now again there here much well ah oh ooh hey hmm wow yes yeah yep no nope ok okay alright
+    right sure thing course certainly absolutely definitely indeed exactly honestly seriously
+    obviously naturally probably possibly maybe perhaps roughly sadly unfortunately anyway however
+    though good great nice fine fun tough hard tricky difficult easy enough simple classic
+    interesting fair excellent perfect lovely cool neat solid close big quick short final best true
+    correct wrong delicious yum beautiful amazing fascinating timeless iconic done finished solved
+    understood noted gladly agreed ready voila voilà question choice call pick puzzle riddle problem
+    challenge game request idea point common mistake trap context matters dear user answer guess
+    decision stuff thanks thank you cheers enjoy luck regards wishes sorry apologies please welcome
+    hello hi bonjour hola hallo ciao stop go bye goodbye fingers crossed promise period end story
+"""
+_SMALL_TALK_WORDS = frozenset(f"{_SMALL_TALK} {THANKS}".split())
 # Small talk at the start of a reply: "Sure!", "Good question."
 PLEASANTRY = re.compile(
     r"(?:\**(?:sure(?: thing)?|okay|ok|alright|well|hmm+|ah|oh|honestly|certainly|of course|absolutely"
@@ -91,11 +107,9 @@ PLEASANTRY = re.compile(
     re.I,
 )
 # A template that was not filled in: "[your answer]".
-PLACEHOLDER = re.compile(r"\[.*\]|<.*>")
+PLACEHOLDER = re.compile(r"\[.*\]|<.*>|\((?:not|no) .*\)")
 _SHORT_NAME = re.compile(r"\b[A-Z][a-z]{1,4}\Z")
 _REST_OF_A_NAME = re.compile(r"\. (?:[a-z\d]|[A-Z]\S*(?: [A-Z]\S*)*(?:\Z| [(—-]))")
-# Thai, Lao, kana, Han and Hangul, in which a space need not follow a word.
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
 def last_sentence(before: str) -> str:
@@ -108,12 +122,10 @@ def last_clause(before: str) -> str:
     return before[max(map(before.rfind, _SENTENCE_ENDS + _CLAUSE_ENDS)) + 1 :]
 
 
-def is_doubted(before: str) -> bool:
-    """Return whether what follows this text is denied ("not mint") or only supposed ("if mint")."""
-    sentence = last_sentence(before).lower()
-    if not sentence:
-        return False
-    return bool(_CONDITION.search(sentence) or _DENIAL.search(last_clause(sentence)))
+def is_small_talk(phrase: str) -> bool:
+    """Return whether a phrase in lower case only greets, comments or signs off: "tough one"."""
+    words = _WORD.findall(phrase)
+    return bool(words) and _SMALL_TALK_WORDS.issuperset(words)
 
 
 def may_be_abbreviated(text: str, end: int) -> bool:
@@ -140,4 +152,4 @@ def phrases_pattern(phrases: Iterable[str]) -> str:
 
 
 def _needs_word_boundary(character: str) -> bool:
-    return character.isalnum() and not _UNSPACED_SCRIPT.match(character)
+    return character.isalnum() and not UNSPACED_SCRIPT.match(character)

@@ -5,9 +5,12 @@ Python's `re` can backtrack without bound, so the reader uses it only on short s
 
 from functools import lru_cache
 from itertools import islice
+from operator import methodcaller
 from typing import Any
 
 import re2  # type: ignore[import-untyped]
+
+_SPAN = methodcaller("span")
 
 
 class SearchableText:
@@ -20,7 +23,7 @@ class SearchableText:
 
     def find(self, pattern: str, most: int) -> list[tuple[int, int]]:
         """Return the start and end of the first `most` matches. Case is ignored."""
-        return [match.span() for match in islice(_compiled(pattern).finditer(self._bytes), most)]
+        return list(map(_SPAN, islice(_compiled(pattern).finditer(self._bytes), most)))
 
     def end_of_last(self, pattern: str) -> int | None:
         """Return the offset at which the pattern's last match ends, or None if it has none."""
