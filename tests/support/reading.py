@@ -57,6 +57,9 @@ SHAPES = {
     "a few lead-ins": (LEAD_INS, PROSE, ""),
     "all at once": ("An odd answer: " + LEAD_INS + "It is **x# é** and so on, " * 6, PROSE, ""),
     "taken back": ("Answer: 1, 1 é#\nWait. An odd answer: " + LEAD_INS, PROSE, ""),
+    "answer first": ("1, 1 — é#. ", PROSE, ""),
+    "answer last": ("#", PROSE, ". So, 1"),
+    "a disclaimer": ("I can't say #, but ", PROSE, ": é"),
     "a few bold spans": ("It is **x# é** and so on, " * 6, PROSE, ""),
 }
 
@@ -98,14 +101,21 @@ def is_same(label: str | None, expected: str | None, answer: str) -> bool:
     return words(label) == words(expected)
 
 
-def read_rows(rows: list[Row], pattern: str | None = None) -> list[Row]:
-    """Each row, with its `label`, `reason` and `rule`, and whether it `agrees`."""
+def by_scenario(rows: list[Row], pattern: str | None = None) -> list[tuple[Reading, list[Row]]]:
+    """The rows, grouped by the settings with which they are read."""
     by_keys = defaultdict(list)
     for row in rows:
         by_keys[json.dumps(reading_keys(row))].append(row)
+    return [
+        (load_reading(json.loads(keys) | {"pattern": pattern}), alike)
+        for keys, alike in by_keys.items()
+    ]
+
+
+def read_rows(rows: list[Row], pattern: str | None = None) -> list[Row]:
+    """Each row, with its `label`, `reason` and `rule`, and whether it `agrees`."""
     read = []
-    for keys, alike in by_keys.items():
-        scenario = load_reading(json.loads(keys) | {"pattern": pattern})
+    for scenario, alike in by_scenario(rows, pattern):
         replies = pl.DataFrame({"text": r["text"], "status": r.get("status", "ok")} for r in alike)
         for row, found in zip(alike, label_replies(replies, scenario).to_dicts(), strict=True):
             agrees = is_same(found["label"], row["expected"], scenario.answer)
