@@ -21,10 +21,8 @@ from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.role_answers import LabelWeights, RoleAnswers
 from pipeline.analysis.score_rows import AnswerScore
 from pipeline.analysis.statistics.clustered_mean import cell_mean, prompt_variation
-from pipeline.analysis.statistics.divergence import Counts
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.segments import stack_prompts
-from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import cell_exclusion, prompt_exclusions
 from pipeline.study.file.measure import JUDGE_SEPARATOR
 from storage.catalog import ROLES, SELF, JudgeRecord, ScenarioRecord
@@ -39,6 +37,19 @@ def add_own_answers(result: CellResult, counts: CellCounts, scenario: ScenarioRe
             result.answers[role, None] = _sampled_answers(result, counts, scenario, role)
         else:
             result.answers[role, None] = _exact_answers(result, scenario, role)
+
+    # With no `range`, one role's numbers show how far the other's unseen ones may lie.
+    of_roles = {key: answers for key, answers in result.answers.items() if key[1] is None}
+    if scenario.answer == "number" and len(of_roles) > 1:
+        seen = [
+            end
+            for of_role in of_roles.values()
+            if len(of_role.labels)
+            for end in of_role.answers.extremes
+        ]
+        for key, of_role in of_roles.items() if seen else ():
+            with_ends = replace(of_role.answers, furthest=(min(seen), max(seen)))
+            result.answers[key] = replace(of_role, answers=with_ends)
 
 
 def fill_in_main_measure(result: CellResult) -> None:
@@ -55,7 +66,7 @@ def fill_in_main_measure(result: CellResult) -> None:
         _set_value(prompt.score, measure, answers.of_prompt(position))
 
     # Sampling to a precision stops early where it is more prompts that would narrow the interval.
-    stratum = stratum_on(answers, measure, answers.prompts_in_mean)
+    stratum = answers.stratum_in_mean(measure)
     if len(stratum) > 1:
         mean = cell_mean(stratum, measure.is_share)
         result.evidence.prompt_variation = prompt_variation([stratum], mean)
@@ -94,14 +105,6 @@ def interval_values(interval: ConfidenceInterval | None) -> dict[str, float | No
         column: None if math.isnan(number) else float(number)
         for column, number in zip(ConfidenceInterval._fields, numbers, strict=True)
     }
-
-
-def stratum_on(answers: RoleAnswers, measure: Measure, prompts: Counts) -> Stratum:
-    """Return a measure's estimates on those of these prompts that have one."""
-    estimates = answers.estimates(measure, prompts)
-    has_value = ~np.isnan(estimates[:, 0])
-    wordings, items = answers.answers.wordings[prompts], answers.answers.items[prompts]
-    return Stratum.from_arrays(wordings[has_value], items[has_value], estimates[has_value])
 
 
 def _set_value(score: AnswerScore, measure: Measure, answers: RoleAnswers) -> None:

@@ -14,7 +14,7 @@ get one score.
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ import polars as pl
 
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.statistics.divergence import Counts, Floats
+from pipeline.analysis.role_answers import RoleAnswers, estimates_to_compare
+from pipeline.analysis.statistics.divergence import Counts
 from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.statistics.stratum import (
     Stratum,
@@ -138,29 +139,27 @@ class EstimateTable:
         prompts, estimates = rows["prompt"].to_numpy(), rows.select(Estimate._fields).to_numpy()
         bounds = rows["term"].to_numpy().searchsorted(range(len(terms) + 1)).tolist()
         slices = (slice(start, stop) for start, stop in pairwise(bounds))
-        return [
-            [
-                self._stratum(cell, measure, prompts[part], estimates[part])
-                for cell, part in zip(cells, slices, strict=False)
-            ]
-            for measure, cells in groups
-        ]
+        strata = []
+        for measure, cells in groups:
+            parts = list(islice(slices, len(cells)))
+            shared, by_cell = prompts[parts[0]], [estimates[part] for part in parts]
+            # A share's estimate on a prompt depends on nothing else, so the table's own will do.
+            if len(shared) and measure.statistic not in (None, "share"):
+                sides = [self._side(cell, measure, shared) for cell in cells]
+                has_values, by_cell = estimates_to_compare(measure, sides)
+                shared = shared[has_values]
+            wordings, items = self._wordings[shared], self._items[shared]
+            strata.append([Stratum.from_arrays(wordings, items, rows) for rows in by_cell])
+        return strata
 
-    def _stratum(
-        self, cell: CellResult, measure: Measure, prompts: Counts, estimates: Floats
-    ) -> Stratum:
-        """Return the stratum of a cell's estimates on the prompts with these numbers.
-
-        A median is that of all its prompts together, so it is estimated again for a part of them.
-        """
+    def _side(
+        self, cell: CellResult, measure: Measure, prompts: Counts
+    ) -> tuple[RoleAnswers, Counts]:
+        """Return the answers behind a cell's measure, and where it has the prompts of these numbers."""
         answers = cell.answers_behind(measure)
-        is_part = 0 < len(prompts) < len(cell.prompts)
-        if is_part and answers is not None and answers.depends_on_other_prompts(measure):
-            position_by_key = {key: position for position, key in enumerate(cell.prompts)}
-            positions = np.array([position_by_key[self._prompts[number]] for number in prompts])
-            ascending, order = np.unique(positions, return_inverse=True)
-            estimates = answers.estimates(measure, ascending)[order]
-        return Stratum.from_arrays(self._wordings[prompts], self._items[prompts], estimates)
+        assert answers is not None
+        position_by_key = {key: position for position, key in enumerate(cell.prompts)}
+        return answers, np.array([position_by_key[self._prompts[number]] for number in prompts])
 
     def _make_frame(self) -> pl.DataFrame:
         """Return the table. Each prompt has a row for each measure, even with no value."""

@@ -14,15 +14,15 @@ import numpy as np
 import polars as pl
 
 from pipeline.analysis.columns import SCHEMAS, TableRow
-from pipeline.analysis.describe import interval_values, stratum_on
+from pipeline.analysis.describe import interval_values
 from pipeline.analysis.labels.counts import REFUSALS, CellCounts, RoleAttempts
 from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.measures import Measure
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.role_answers import LabelWeights, RoleAnswers
+from pipeline.analysis.role_answers import LabelWeights, RoleAnswers, estimates_to_compare
 from pipeline.analysis.statistics.clustered_mean import clustered_mean
 from pipeline.analysis.statistics.divergence import Counts
-from pipeline.analysis.statistics.stratum import weighted_sum_of_strata
+from pipeline.analysis.statistics.stratum import Stratum, weighted_sum_of_strata
 from pipeline.analysis.trust import cell_exclusion, prompt_exclusions
 from storage.catalog import ScenarioRecord
 from storage.prompts import Prompt
@@ -180,11 +180,13 @@ def _difference_columns(
 
     Across prompts, a wording that changes both the judgement and the answer would seem to link them.
     """
-    has_values = [~np.isnan(side.estimates(measure)[:, 0]) for side in (first, second)]
-    shared = np.flatnonzero(has_values[0] & has_values[1])
-    if not len(shared):
+    shared = np.flatnonzero((first.totals > 0) & (second.totals > 0))
+    has_values, rows = estimates_to_compare(measure, [(first, shared), (second, shared)])
+    if not len(has_values):
         return {}
-    strata = [stratum_on(side, measure, shared) for side in (first, second)]
+    prompts = shared[has_values]
+    wordings, items = first.answers.wordings[prompts], first.answers.items[prompts]
+    strata = [Stratum.from_arrays(wordings, items, of_side) for of_side in rows]
     mean = clustered_mean([weighted_sum_of_strata(strata, [1, -1])], measure.counts_replies)
     value, low, high = mean.estimate
     first_margins, second_margins = first.margins(measure), second.margins(measure)

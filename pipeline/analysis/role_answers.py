@@ -27,7 +27,7 @@ from pipeline.analysis.statistics.descriptive import (
 from pipeline.analysis.statistics.divergence import Counts, Floats
 from pipeline.analysis.statistics.hidden import Margins, hidden_margins
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
-from pipeline.analysis.statistics.stratum import number_prompts
+from pipeline.analysis.statistics.stratum import Stratum, number_prompts
 from pipeline.reading.options import merged_options
 from storage.catalog import ScenarioRecord
 from storage.prompts import PromptGroupKey
@@ -107,14 +107,14 @@ class RoleAnswers:
             has_labels & is_trusted if is_trusted[has_labels].any() else has_labels
         )
 
-    def estimates(self, measure: Measure, prompts: Counts | None = None) -> Floats:
-        """Return a row with the fields of an `Estimate` for each of these prompts, or for all."""
-        answers = self.answers if prompts is None else self.answers.select(prompts)
-        return self._statistic(measure).estimates(answers)
+    def estimates(self, measure: Measure) -> Floats:
+        """Return a row with the fields of an `Estimate` for each prompt. A missing value is NaN."""
+        return self._statistic(measure).estimates(self.answers)
 
-    def depends_on_other_prompts(self, measure: Measure) -> bool:
-        """Return whether a prompt's estimate holds only among the prompts that it was made with."""
-        return self._statistic(measure).is_joint
+    def stratum_in_mean(self, measure: Measure) -> Stratum:
+        """Return a measure's estimates on the prompts of the cell's mean that have one."""
+        answers = self._answers_in_mean
+        return answers.stratum(self._statistic(measure).estimates(answers))
 
     def sampling_interval(self, measure: Measure) -> ConfidenceInterval | None:
         """Return the cell's value, with an interval that takes the labelled replies to be typical."""
@@ -177,6 +177,27 @@ class RoleAnswers:
             return _STATISTICS[measure.statistic]
         label_id = self.labels.index_of(measure.option)
         return Share(len(self.labels) if label_id is None else label_id)
+
+
+def estimates_to_compare(
+    measure: Measure, sides: Sequence[tuple[RoleAnswers, Counts]]
+) -> tuple[Counts, list[Floats]]:
+    """Estimate a measure on the prompts that several sides share, so that they can be subtracted.
+
+    Each side comes with the positions that it has those prompts in, in one order. A median depends
+    on which prompts it is over, and one side's answers show what a smaller sample may have missed.
+    Return which of the prompts have a value on every side, and each side's rows for those.
+    """
+    selected = [side.answers.select(positions) for side, positions in sides]
+    if measure.option is None:
+        rows = _STATISTICS[measure.statistic].estimates_to_compare(selected)
+    else:  # each side has its own id for the option
+        statistics = (side._statistic(measure) for side, _ in sides)
+        rows = [
+            share.estimates(answers) for share, answers in zip(statistics, selected, strict=True)
+        ]
+    has_values = np.flatnonzero(~np.isnan([of_side[:, 0] for of_side in rows]).any(axis=0))
+    return has_values, [of_side[has_values] for of_side in rows]
 
 
 def _count_possible_labels(scenario: ScenarioRecord, seen: pl.Series) -> int | None:

@@ -48,19 +48,20 @@ class Answers:
     furthest: Bounds | None = None
 
     def select(self, prompts: Counts) -> "Answers":
-        """Return the answers to these prompts only, which must be ascending. They are renumbered."""
+        """Return the answers to these prompts only. They are renumbered in the order given."""
         new_numbers = np.full(len(self.wordings), -1)
         new_numbers[prompts] = np.arange(len(prompts))
         renumbered = new_numbers[self.prompts]
-        is_kept = renumbered >= 0
+        kept = np.flatnonzero(renumbered >= 0)
+        kept = kept[np.argsort(renumbered[kept], kind="stable")]
         return replace(
             self,
-            prompts=renumbered[is_kept],
-            labels=self.labels[is_kept],
-            weights=self.weights[is_kept],
+            prompts=renumbered[kept],
+            labels=self.labels[kept],
+            weights=self.weights[kept],
             wordings=self.wordings[prompts],
             items=self.items[prompts],
-            by_rotation=None if self.by_rotation is None else self.by_rotation[:, is_kept],
+            by_rotation=None if self.by_rotation is None else self.by_rotation[:, kept],
         )
 
     @cached_property
@@ -122,9 +123,6 @@ class Answers:
 class Statistic(ABC):
     """A number that describes a role's answers. Each prompt that has answers weighs the same in it."""
 
-    is_joint: bool = False  # Whether a prompt's estimate depends on which other prompts are given.
-    depends_on_other_cells: bool = False  # Whether `estimates_to_compare` adds to `estimates`.
-
     def estimates(self, answers: Answers) -> Floats:
         """Return a row for each prompt with the fields of an `Estimate`.
 
@@ -157,8 +155,6 @@ class Statistic(ABC):
 
 class NumberStatistic(Statistic):
     """A statistic of answers that are numbers, whose error depends on how far an answer may lie."""
-
-    depends_on_other_cells = True
 
     def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
         """Return each cell's estimates, given that any cell's answers may be unseen in the others.

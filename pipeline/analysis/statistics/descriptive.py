@@ -51,8 +51,6 @@ class Share(Statistic):
 class SelfAgreement(Statistic):
     """The chance that two independent answers to a prompt are equal. It needs two replies."""
 
-    depends_on_other_cells = True
-
     def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
         """Return each cell's estimates, where no reply is taken to vary less than the largest cell's.
 
@@ -85,7 +83,11 @@ class SelfAgreement(Statistic):
         if len(with_value) == 1 and not answers.is_exact:
             intervals = _agreement(answers).self_agreement_intervals()
             return ConfidenceInterval(*intervals[with_value[0]].tolist())
-        return _mean_share(answers, rows)
+        value, low, high = _mean_share(answers, rows)
+        # Answers that are nearly even have a floor of 1 / K, from which their long tail runs upwards.
+        floor = 1 / (answers.possible_labels or len(np.unique(answers.labels)))
+        from_floor = mean_between(answers.stratum(rows), (min(floor, value), 1.0))
+        return ConfidenceInterval(value, low, min(1.0, max(high, from_floor.high)))
 
 
 class Mean(NumberStatistic):

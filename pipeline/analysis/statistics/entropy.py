@@ -36,9 +36,6 @@ _BIAS_PER_SINGLETON_SHARE = 0.75
 class Entropy(Statistic):
     """The mean over prompts of the entropy of each one's answers. It needs two replies."""
 
-    is_joint = True
-    depends_on_other_cells = True
-
     def estimates_to_compare(self, cells: Sequence[Answers]) -> list[Floats]:
         """Return each cell's estimates, with errors that allow only for a difference in their bias.
 

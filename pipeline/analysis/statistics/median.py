@@ -79,8 +79,6 @@ class _Mixture:
 class Median(NumberStatistic):
     """The median of answers that are numbers. If half lie on each side of a gap, it is the middle."""
 
-    is_joint = True
-
     def _estimates(self, answers: Answers) -> Floats:
         """Return values whose mean is the median, by linearising it through the cumulative shares.
 
