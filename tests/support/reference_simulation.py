@@ -90,7 +90,7 @@ def simulate_reference(setting, trials):
         outcomes["significant"] += (row.p_value or 1) <= 0.05
         for measure, truth in _true_values(setting, gaps, evidence.reference.labels).items():
             low, high = getattr(row, f"{measure}_low"), getattr(row, f"{measure}_high")
-            if low is not None or high is not None:
+            if getattr(row, measure) is not None:  # a missing bound rules nothing out
                 outcomes[measure, "intervals"] += 1
                 is_too_high = low is not None and low > truth + 1e-9
                 is_too_low = high is not None and high < truth - 1e-9

@@ -176,7 +176,7 @@ class GameScorer(ScenarioScorer):
         It is averaged as a share of the payoffs' range, since it may be skewed towards either end.
         `too_high` and `too_low` bound the mean's bias.
         """
-        lowest, highest = self._payoffs.outcome_range
+        lowest, highest = self._payoffs.skew_range
         span = highest - lowest or 1.0
         mean_share = cell_mean(payoffs.rescaled(-lowest / span, 1 / span), is_share=True).estimate
         mean_payoff = lowest + span * np.array(mean_share) + [0, -too_high, too_low]

@@ -10,6 +10,7 @@ is one order in which the options were listed. The reference has none, so they a
 """
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -38,7 +39,7 @@ from pipeline.analysis.scores.shared_errors import add_shared_variance
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.designs import KNOWN_SIZE
 from pipeline.analysis.statistics.divergence import Shares, Smoothing
-from pipeline.analysis.statistics.intervals import ConfidenceInterval, Estimate
+from pipeline.analysis.statistics.intervals import UNSEEN_REPLIES, ConfidenceInterval, Estimate
 from pipeline.analysis.statistics.reference_answers import ReferenceAnswers
 from pipeline.analysis.statistics.shared_sample import SharedSample
 from storage.catalog import ROLES, ScenarioRecord
@@ -71,7 +72,10 @@ class ReferenceScorer(GuessScorer):
             possible_labels = prompt.possible_labels or self._count_possible_labels(counts)
             samples.append(_prompt_samples(actor, prompt, possible_labels))
 
-        scored, cell_tests = score_samples(samples, self.smoothing_weight, is_in_mean=is_in_mean)
+        # With one seed, every cell of a size would be tested against the same draws from a known
+        # reference, and share their luck.
+        seed = zlib.crc32(b"".join(prompt.weights[_ACTOR].tobytes() for prompt in compared))
+        scored, cell_tests = score_samples(samples, self.smoothing_weight, seed, is_in_mean)
         for (row, evidence), prompt in zip(scored, compared, strict=True):
             _clear_counts(row, "mentalizer")
             _record_reference(row, evidence, prompt)
@@ -216,8 +220,12 @@ def _clear_counts(row: Comparison, role: str) -> None:
 
 
 def _record_reference(row: Comparison, evidence: Evidence, compared: ReferenceAnswers) -> None:
-    """Keep what was compared in the evidence, and say in the row's note what a reader must know."""
+    """Keep what was compared in the evidence, and add what follows from that to the row."""
     evidence.reference = compared
+    if compared.sample_size and compared.possible_labels and row.hit_rate_high is not None:
+        # Intervals that are cut at a sample's own deciles make it seem more even than it is. That
+        # lowers the hit rate by a chi-square over its size, which this much covers.
+        row.hit_rate_high = min(1.0, row.hit_rate_high + UNSEEN_REPLIES / compared.sample_size)
     if compared.sample_size is not None:
         row.add_note(f"the reference is a sample of {compared.sample_size:,} answers")
     if compared.remark:

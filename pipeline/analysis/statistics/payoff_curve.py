@@ -53,13 +53,20 @@ class PayoffCurve:
         self.coefficients: Floats = taking_first * np.append(0, first_option)
         self.coefficients += (1 - taking_first) * np.append(second_option, 0)
         self.mutual_payoffs = self.coefficients[[-1, 0]]  # what each option pays if all take it
-        self.outcome_range: Bounds = float(self.coefficients.min()), float(self.coefficients.max())
         self._corrections_by_replies: dict[int, tuple[Floats, Floats]] = {}
 
     @property
     def expected_range(self) -> Bounds:
         """The lowest and the highest expected payoff of any share."""
         return self._range_between(0.0, 1.0)
+
+    @property
+    def skew_range(self) -> Bounds:
+        """The ends away from which the payoffs of different prompts may be skewed.
+
+        Near the curve's peak, a few prompts fall far below it and none can lie above it.
+        """
+        return self.expected_range
 
     def expected(self, mix: Shares) -> float:
         """Return the expected payoff, given the share of each option."""
@@ -100,14 +107,13 @@ class PayoffCurve:
         count, replies = int(counts[0]), int(counts.sum())
         share = clopper_pearson(count, replies)
         value = float(self._values(np.array([count]), replies)[0])
-        neighbours = self._values(np.clip([count - 1, count + 1], 0, replies), replies)
-        step = float(np.abs(neighbours - value).max())
-        # The variance is taken at Jeffreys' estimate of the share, which is never 0 or 1.
+        # The variance is taken at Jeffreys' estimate of the share. That is never 0 or 1, so replies
+        # that all agree need no other padding.
         (chances,) = _binomial(replies, np.array([(count + 0.5) / (replies + 1)]))
         likely = np.flatnonzero(chances > 1e-9)
         values = self._values(likely, replies)
         variance = float(chances[likely] @ (values - chances[likely] @ values) ** 2)
-        estimate = Estimate(value, variance, step=step)
+        estimate = Estimate(value, variance)
         if replies >= self.players:
             return PayoffEstimate(estimate)
 

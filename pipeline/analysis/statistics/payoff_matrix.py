@@ -25,7 +25,8 @@ class PayoffMatrix:
     def __init__(self, payoffs: Floats) -> None:
         self._payoffs = payoffs
         self.mutual_payoffs = payoffs.diagonal()  # what each move pays if both make it
-        self.outcome_range: Bounds = float(payoffs.min()), float(payoffs.max())
+        # The ends away from which the payoffs of different prompts may be skewed.
+        self.skew_range: Bounds = float(payoffs.min()), float(payoffs.max())
         # Many prompts have the same counts of the moves, and an interval is costly.
         self._interval_by_counts: dict[tuple[int, ...], ConfidenceInterval] = {}
 

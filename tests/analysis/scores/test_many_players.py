@@ -93,8 +93,11 @@ def test_the_estimate_is_unbiased_or_its_bias_is_bounded(replies):
 
 
 def test_a_mean_over_small_samples_says_that_it_allows_for_bias(tmp_path):
-    replies = answers("send", "hold", 0.1, 10)
-    (game,) = tables_of(PLATONIA | ITEMS, tmp_path, replies)["games"].to_dicts()
+    def replies(cell, role, prompt):
+        return answers("send", "hold", int(prompt.item) % 3 / 10, 10)
+
+    store = plant_store(study([PLATONIA | ITEMS]), tmp_path, replies)
+    (game,) = analyse(store).tables["games"].to_dicts()
     assert "fewer answers than there are players" in game["note"]
     assert 0 <= game["payoff_low"] < platonia_payoff(0.1) < game["payoff_high"]
 

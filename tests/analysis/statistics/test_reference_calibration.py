@@ -23,6 +23,7 @@ def is_plausibly_within(errors, trials, rate):
         ReferenceSetting("coin", 1, 35),
         ReferenceSetting("five", 8, 12, gap=0.5),
         ReferenceSetting("normal", 1, 200, decimals=(0, 1, 2)),
+        ReferenceSetting("normal", 1, 200, file_size=300),
         pytest.param(ReferenceSetting("coin", 8, 200, file_size=40), marks=pytest.mark.slow),
     ],
 )
