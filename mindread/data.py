@@ -31,6 +31,7 @@ def show(
     role: str | None = None,
     label: str | None = None,
     reason: str | None = None,
+    judge: str | None = None,
     prompts: bool = False,
     wordings: int | None = None,
     limit: int | None = None,
@@ -50,6 +51,8 @@ def show(
         label: Only a store's replies that have this label.
         reason: Only a store's replies that have no label for this reason, such as "truncated".
             "any" gives all that have no label.
+        judge: Return what this judge was asked about each of a store's replies, and what it said.
+            `label` and `reason` are then the judge's. For a study, return the form of its prompt.
         prompts: Return a store's prompts in place of its replies.
         wordings: Use up to this many of a study's wordings, as `sweep` would. It is not for a store.
         limit: Return at most this many rows. Replies are then taken evenly from each model,
@@ -68,6 +71,7 @@ def show(
         selection=selection,
         label=label,
         reason=reason,
+        judge=judge,
         prompts=prompts,
         wordings=wordings,
         limit=limit,

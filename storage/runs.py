@@ -88,7 +88,8 @@ class BatchOrder(Struct, array_like=True):
     stop: int
     step: int
     worst_usd: float  # for each sample
-    parent_label: str | None = None  # the Actor's label that their prompt quotes, if it quotes one
+    # The Actor's label that their prompt quotes, if it quotes one; or a judge's `RequestKey`.
+    parent_label: str | None = None
     max_tokens: int | None = None  # their cap, which was not recorded before format 3
 
     @property
@@ -102,6 +103,7 @@ class Batch(Struct, kw_only=True):
     Its file has a line for each sample of its orders, and a line's number is its sequence number.
     """
 
+    is_for_judges: bool = False  # its lines are judges' calls, and not samples
     nonce: str  # in each line's id, and in the batch's name where it can have one
     model: str
     address: str  # the provider's base URL
@@ -119,6 +121,11 @@ class Batch(Struct, kw_only=True):
     incomplete_downloads: int = field(default=0, name="short_looks")  # of its results
     not_ours: list[str] = []  # the ids of similar batches that proved to be someone else's
     queue_tokens: float | None = None  # the provider's limit on queued tokens, if it refused this
+
+    @property
+    def line_noun(self) -> str:
+        """What its lines ask for, in the plural."""
+        return "judgements" if self.is_for_judges else "samples"
 
 
 class RunRecord(Struct):
@@ -143,6 +150,7 @@ class RunRecord(Struct):
     censored_if_killed: list[CensoredRange] = field(default_factory=list, name="open_cuts")
     abandoned: list[tuple[CellKey, int]] = []  # format 1 only: each cell's count of lost calls
     collected: int = 0  # replies that it took in from batches
+    judged: int = 0  # judges' replies, live or from batches, which those two counts leave out
     reasons: list[str] = []  # why it stopped short, each with its fix
     batch: Batch | None = None  # set if the run is a batch
     is_pilot: bool = False  # it belongs to a pilot's store, and is listed here only for its spend
@@ -171,6 +179,8 @@ def held_in_batches(runs: Iterable[RunRecord]) -> dict[FullPromptKey, list[range
     """Return, for each prompt, the sample indices that open batches have been asked for."""
     indices: dict[FullPromptKey, list[range]] = {}
     for _, batch in open_batches(runs):
+        if batch.is_for_judges:
+            continue
         for order in batch.orders:
             indices.setdefault(order.prompt_key, []).append(order.indices)
     return indices

@@ -27,7 +27,7 @@ REPLY = pa.schema(
 CELL = [(column, pa.string()) for column in CellKey._fields]
 _PROMPT_KEY = [("role", pa.string()), ("prompt", pa.int32())]
 # The label that a prompt with {actor_answer} was filled in with. It is empty if the Actor's reply,
-# the parent, had no label.
+# the parent, had no label. In a judge's row of the journal, it holds the request's key instead.
 PARENT_LABEL = "parent_label"
 SAMPLE = pa.schema(
     [*_PROMPT_KEY, *REPLY, (PARENT_LABEL, pa.string())], {"mindread_format": str(FORMAT_VERSION)}

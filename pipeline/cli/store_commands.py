@@ -96,6 +96,9 @@ def show(
     reason: Annotated[
         str | None, typer.Option(help="Only replies with no label, for this reason or `any`.")
     ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This judge's prompts, replies and labels.")
+    ] = None,
     prompts: Annotated[
         bool, typer.Option("--prompts", help="A store's prompts, not its replies.")
     ] = False,
@@ -106,7 +109,7 @@ def show(
     """Show a study's prompts as they will be sent, or a store's replies with their labels."""
     from pipeline.operations.selection import Selection
     from pipeline.operations.show import ShowOptions, find_rows
-    from pipeline.report.listing import prompts_text, replies_text
+    from pipeline.report.listing import shown_text
 
     selection = Selection(
         models=models,
@@ -121,15 +124,14 @@ def show(
         selection=selection,
         label=label,
         reason=reason,
+        judge=judge,
         prompts=prompts,
         wordings=wordings,
         limit=None if show_all else limit,
     )
     with exit_on_error():
         shown = find_rows(options)
-        are_prompts = "messages" in shown.rows.columns  # A table of replies has no such column.
-        lines = prompts_text(shown) if are_prompts else replies_text(shown)
-        for line in lines:
+        for line in shown_text(shown):
             say(line)
 
 

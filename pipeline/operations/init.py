@@ -44,8 +44,10 @@ def write_study(options: InitOptions) -> WrittenStudy:
     source = None if as_store(location) is None else load_study(location)
     if source is None or source.stored is None:
         raise InputError(f"--from: {location} is not a store. Give a store's folder.")
+    if source.judging_only:
+        raise InputError(f"--from: {location} holds no study, as its cells were imported.")
     warnings = []
-    for model in source.study.models:
+    for model in source.study.all_models():
         risk = describe_risk(model)
         if risk:
             warnings.append(f"Check it first: model {model.name!r} {risk}.")

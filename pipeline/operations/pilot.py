@@ -22,10 +22,12 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from pipeline.backends.model_entry import HostedModel
+from pipeline.analysis.labels.judgements import read_verdicts
+from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
 from pipeline.reading.answers import read_replies
+from pipeline.report.forecast import judge_row_name
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.phases import reconcile
@@ -65,6 +67,11 @@ def run_pilot(
 
     if not (isinstance(samples, int) and 1 <= samples <= MAX_PILOT_SAMPLES):
         raise InputError(f"--pilot: give a count from 1 to {MAX_PILOT_SAMPLES:,}")
+    if not plan.cells:
+        raise InputError(
+            "--pilot: the study has no models to sample. To try its judges on a few replies, sweep "
+            "it with a small --budget."
+        )
     # The study's store is locked, so that no sweep spends the same budget meanwhile.
     with Writer(store) as writer:
         # This fits the plan into the store in memory, and refuses a name with changed settings.
@@ -121,6 +128,10 @@ def _count_reasons(pilot_store: Store) -> ReasonCounts:
                 options=[options_by_prompt[key] for key in replies["role", "prompt"].iter_rows()],
             )
             counts[record.key.model].update(outcome.reason for outcome in outcomes)
+    for judge in catalog.judges:
+        for verdicts in read_verdicts(pilot_store.files, judge, ("model",)):
+            for model, reason in verdicts["model", "reason"].iter_rows():
+                counts[judge_row_name(judge.name, model)][reason] += 1
     return counts
 
 
@@ -160,7 +171,12 @@ def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> 
         out="the pilot's",
         budget_option=budget_left_usd,
     )
-    return Plan(source, cells, skipped=[])
+    judge_cells = [replace(cell, model=_unbatched(cell.model)) for cell in plan.judge_cells]
+    return Plan(source, cells, skipped=[], judge_cells=judge_cells)
+
+
+def _unbatched(model: Model) -> Model:
+    return model.model_copy(update={"batch": False}) if isinstance(model, HostedModel) else model
 
 
 def _count_prompts(candidates: list[_Candidate]) -> int:
@@ -232,9 +248,7 @@ def _choose_cells(
 
 def _pilot_cell(cell: Cell, prompts: list[Prompt], samples_per_prompt: int) -> Cell:
     """Return the cell with only these prompts, to be sampled live with no other scoring method."""
-    model = cell.model
-    if isinstance(model, HostedModel):
-        model = model.model_copy(update={"batch": False})
+    model = _unbatched(cell.model)
     # `run_sweep` knows a pilot by `is_scored=False`, and then gives no forecast of its cost.
     return replace(
         cell, model=model, base_prompts=prompts, is_scored=False, samples=samples_per_prompt

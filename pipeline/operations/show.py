@@ -15,6 +15,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS, UNASKED_REASONS, CellRequests
+from pipeline.analysis.labels.judgements import (
+    CALL_REFUSED,
+    NOT_YET_JUDGED,
+    Judgements,
+    read_verdicts,
+)
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
 from pipeline.config.fields import normalize_name, suggestion
 from pipeline.errors import InputError, store_faults_as
@@ -24,11 +31,12 @@ from pipeline.reading.corrections import Corrections
 from pipeline.reading.result import REASONS
 from pipeline.report.listing import Shown
 from pipeline.study.file.load import LoadOptions, as_store, load_study
+from pipeline.study.judge_prompt import JudgePrompt
 from pipeline.study.plan.planner import make_plan
 from pipeline.study.reconcile.view import StoreView
-from storage.catalog import CellRecord
+from storage.catalog import CellRecord, JudgeRecord
 from storage.layout import CellKey
-from storage.prompts import Prompt, Prompts
+from storage.prompts import Prompt, Prompts, first_turn
 from storage.reader import Store
 
 ANY_REASON = "any"
@@ -49,6 +57,13 @@ _REPLY_SCHEMA: dict[str, Any] = {
     "index": pl.Int64,
     **dict.fromkeys(["label", "reason", "rule", "prefill", "text", "reasoning"], pl.String),
 }
+_JUDGEMENT_SCHEMA: dict[str, Any] = {
+    **dict.fromkeys(CellKey._fields, pl.String),
+    **_POSITION_SCHEMA,
+    "index": pl.Int64,
+    **dict.fromkeys(["judge", "label", "reason", "judge_prompt"], pl.String),
+    "request": pl.Int64,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +74,7 @@ class ShowOptions:
     selection: Selection = field(default_factory=Selection)  # The filters on names and wordings.
     label: str | None = None  # Only replies with this label.
     reason: str | None = None  # Only replies that have no label for this reason, or for "any".
+    judge: str | None = None  # List this judge's prompts and replies, by its label or reason.
     prompts: bool = False  # List a store's prompts in place of its replies.
     wordings: int | str | None = None  # Use up to this many of a study's wordings.
     limit: int | None = None  # The most rows to return. None returns all.
@@ -86,9 +102,17 @@ def find_rows(options: ShowOptions) -> Shown:
     if store is not None and options.wordings is not None:
         raise InputError("--wordings is for a study. For one wording of a store, give --wording.")
     if store is not None and not options.prompts:
+        _check_label_and_reason(options)
+        if options.judge is not None:
+            return _stored_judgements(store, options.judge, options)
         return _stored_replies(store, options)
     if options.label is not None or options.reason is not None:
         raise InputError("--label and --reason are for a store's replies, and not for prompts.")
+    if options.judge is not None:
+        judges = (
+            store.catalog().judges if store else load_study(options.source).study.judge_records()
+        )
+        return _judge_prompt_form(_find_judge(judges, options.judge))
     if store is not None:
         return _stored_prompts(store, options)
     return _planned_prompts(options)
@@ -155,9 +179,11 @@ def _prompt_table(prompts: Prompts, prefills: dict[CellKey, str], limit: int | N
     return Shown(pl.DataFrame(rows, _PROMPT_SCHEMA), total=len(models_by_prompt))
 
 
-def _stored_replies(store: Store, options: ShowOptions) -> Shown:
-    """Return the store's matching replies, labelled as an analysis would label them now."""
+def _check_label_and_reason(options: ShowOptions) -> None:
+    """Raise InputError for a reason that no reply can have, or for a label and a reason together."""
     known_reasons = [ANY_REASON, *REASONS]
+    if options.judge is not None:
+        known_reasons += [NOT_YET_JUDGED, CALL_REFUSED, *UNASKED_REASONS]
     if options.reason is not None and options.reason not in known_reasons:
         advice = suggestion(str(options.reason), known_reasons)
         raise InputError(f"--reason: `{options.reason}` is unknown; {advice}")
@@ -166,6 +192,9 @@ def _stored_replies(store: Store, options: ShowOptions) -> Shown:
             "A reply has a label or a reason, never both. Leave out --label or --reason."
         )
 
+
+def _stored_replies(store: Store, options: ShowOptions) -> Shown:
+    """Return the store's matching replies, labelled as an analysis would label them now."""
     changes_before = store.changes()
     view = StoreView.of(store, _STORED_COLUMNS, include_retired=True)
     selected = _select_preferring_current(view.prompts, options.selection)
@@ -213,6 +242,77 @@ def _matching_replies(
             rows = labels.hstack(pl.DataFrame(replies.select(["text", "reasoning"])))
             rows = rows.filter(pl.col("prompt").is_in(prompt_numbers) & label_matches)
             yield rows.with_columns(prefill=prefill).select(list(_REPLY_SCHEMA))
+
+
+def _find_judge(judges: list[JudgeRecord], name: str) -> JudgeRecord:
+    by_name = {judge.name: judge for judge in judges}
+    if name not in by_name:
+        advice = (
+            suggestion(name, list(by_name)) if by_name else "list one under `judges`, and sweep"
+        )
+        raise InputError(f"--judge: there is no judge `{name}`; {advice}")
+    return by_name[name]
+
+
+def _judge_prompt_form(judge: JudgeRecord) -> Shown:
+    """Return a judge's prompt as it is sent, with dots in place of the text under judgement."""
+    models = list(judge.settings)
+    template = JudgePrompt(judge, models[0])
+    row = {
+        "models": models,
+        "scenario": ", ".join(judge.scenarios or ["all scenarios"]),
+        "variant": f"judge {judge.name}",
+        "role": " and ".join(judge.roles),
+        "messages": first_turn(None, template.fill(dict.fromkeys(template.parts, "..."))),
+    }
+    return Shown(pl.DataFrame([row], _PROMPT_SCHEMA), total=1)
+
+
+def _stored_judgements(store: Store, name: str, options: ShowOptions) -> Shown:
+    """Return a row for each matching reply, with the judge's prompt, reply and label."""
+    changes_before = store.changes()
+    view = StoreView.of(store, JUDGED_COLUMNS)
+    judge = _find_judge(view.catalog.judges, name)
+    selected = options.selection.select(view.prompts)
+    judgements = Judgements(view)
+    batches = [pl.DataFrame(schema=_JUDGEMENT_SCHEMA)]
+    total = 0
+    for record in view.catalog.cells:
+        if record.key not in selected or not judge.applies_to_cell(record):
+            continue
+        labels = judgements.by_judge(record, judge).drop("request")
+        labels = labels.filter(_label_filter(options, is_case_sensitive=False))
+        labels = labels.join(_positions_table(selected[record.key]), ["role", "prompt"])
+        total += len(labels)
+        if options.limit is not None:
+            labels = labels.sort("index").group_by("role").head(options.limit)
+        cell_names = {kind: pl.lit(value) for kind, value in record.key._asdict().items()}
+        for requests in CellRequests(view, record).read(judge):
+            rows = requests.drop("label", "reason").join(labels, ["role", "prompt", "index"])
+            rows = rows.sort("index").with_columns(**cell_names)
+            batches.append(rows.select(list(_JUDGEMENT_SCHEMA)))
+        if options.limit is not None:
+            batches = [_limit_evenly(pl.concat(batches), options.limit)]
+    rows = _with_judge_replies(pl.concat(batches), store, judge)
+    store.refuse_if_changed(changes_before)
+    return Shown(rows, total=total)
+
+
+def _positions_table(prompts: list[Prompt]) -> pl.DataFrame:
+    """Return the item, wording, rotation, role and number of each prompt."""
+    rows = [(p.item, p.wording, p.rotation, p.role, p.number) for p in prompts]
+    return pl.DataFrame(rows, {**_POSITION_SCHEMA, "prompt": pl.Int32}, orient="row")
+
+
+def _with_judge_replies(rows: pl.DataFrame, store: Store, judge: JudgeRecord) -> pl.DataFrame:
+    """Return the rows with the judge's reply and reasoning in place of each `request`."""
+    columns = {"request": pl.Int64, "judge_reply": pl.String, "judge_reasoning": pl.String}
+    replies = [pl.DataFrame(schema=columns)]
+    for verdicts in read_verdicts(store.files, judge, ("reasoning",)):
+        wanted = verdicts.join(rows, "request", how="semi")
+        replies.append(wanted.select("request", judge_reply="text", judge_reasoning="reasoning"))
+    distinct = pl.concat(replies).unique("request", keep="first")
+    return rows.join(distinct, "request", how="left", maintain_order="left").drop("request")
 
 
 def _label_filter(options: ShowOptions, *, is_case_sensitive: bool) -> pl.Expr:

@@ -19,6 +19,7 @@ from pipeline.sampling.batch.scheduler import BatchExecutor, Until
 from pipeline.sampling.copied_choices import ask_for_single_choices
 from pipeline.sampling.cost_forecast import forecast_models, total_usd
 from pipeline.sampling.default_sampling import keep_default_sampling
+from pipeline.sampling.judge_forecast import forecast_judges
 from pipeline.sampling.missing_work import plan_minus_store
 from pipeline.sampling.preflight import (
     check_budget,
@@ -95,8 +96,12 @@ def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool
         for notice in _describe_unreachable_batches(plan, store):
             emit(Notice(notice))
         models = _models_with_open_batches(store)
-        plan = replace(plan, cells=[cell for cell in plan.cells if cell.key.model in models])
-        if not plan.cells:
+        plan = replace(
+            plan,
+            cells=[cell for cell in plan.cells if cell.key.model in models],
+            judge_cells=[cell for cell in plan.judge_cells if cell.key.model in models],
+        )
+        if not plan.cells and not plan.judge_cells:
             emit(Notice(f"No batch of these models is running for {store.files.location}."))
             return True
         endpoints = checked_endpoints(plan)
@@ -170,7 +175,7 @@ def _models_with_open_batches(store: Store) -> set[str]:
 
 def _describe_unreachable_batches(plan: Plan, store: Store) -> list[str]:
     """Return a notice for each model that has open batches but is not in the plan."""
-    planned_models = {cell.key.model for cell in plan.cells}
+    planned_models = {model.name for model in plan.hosted_models}
     return [
         f"{name} has running batches, which only a sweep or a `cancel` with that model can reach."
         for name in sorted(_models_with_open_batches(store) - planned_models)
@@ -183,18 +188,23 @@ def _check_and_describe_cost(plan: Plan, view: StoreView) -> list[str]:
     Raise InputError if the sweep may cost enough to need a budget, and has none.
     """
     cells = [cell for cell in plan.cells if cell.key.model in plan.prices]
-    if not cells:
+    judge_cells = plan.priced_judge_cells
+    if not cells and not judge_cells:
         return []
     records = {record.key: record for record in view.catalog.cells}
     runs = view.store.runs()
     # What is left to pay for is the plan, less the stored samples and those in open batches.
-    queue = plan_minus_store(cells, records, view.prompts, view.samples, held=held_in_batches(runs))
-    forecasts = forecast_models(plan, queue.tasks, ReplyHistory(view.store, cells))
+    counted_cells = plan.cells if judge_cells else cells  # a free reply may have a priced judge
+    held = held_in_batches(runs)
+    tasks = plan_minus_store(counted_cells, records, view.prompts, view.samples, held=held).tasks
+    priced_tasks = [task for task in tasks if task.cell.key.model in plan.prices]
+    forecasts = forecast_models(plan, priced_tasks, ReplyHistory(view.store, cells))
+    forecasts += forecast_judges(plan, judge_cells, view, tasks)
     expected_usd, worst_usd = total_usd(forecasts)
     check_budget(plan, expected_usd, worst_usd)
     # A pilot is the small trial sweep of `mindread plan`, which prints a forecast of its own. Only
     # a pilot's cells have `is_scored` off.
-    is_pilot = not any(cell.is_scored for cell in cells)
+    is_pilot = bool(counted_cells) and not any(cell.is_scored for cell in counted_cells)
     if is_pilot:
         return []
     return list(cost_lines(forecasts, plan, total_spend(runs, view.catalog)))

@@ -14,6 +14,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.providers.registry import BATCH_APIS
 from pipeline.report.terminal import table_text
@@ -24,6 +25,7 @@ from pipeline.sampling.cost_forecast import (
     forecast_models,
     total_usd,
 )
+from pipeline.sampling.judge_forecast import forecast_judges
 from pipeline.sampling.missing_work import add_completion_scoring_tasks, plan_minus_store
 from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
 from pipeline.sampling.queue import Task, WorkQueue
@@ -65,20 +67,24 @@ def forecast_lines(
         plan.cells, records, view.prompts, view.samples, held=held_in_batches(runs)
     ).tasks
     forecasts = forecast_models(plan, tasks, ReplyHistory(store, plan.cells))
+    forecasts += forecast_judges(plan, plan.judge_cells, view, tasks)
     spend = total_spend(runs, view.catalog)
     budget_left = math.inf  # No budget.
     if plan.study.budget_usd is not None:
         budget_left = plan.study.budget_usd - committed_usd(forecasts, spend)
 
     yield f"Study {plan.study.name}: results go to {store.files.location}\n"
-    if detail:
+    if detail and tasks:
         yield _cells_table(tasks) + "\n"
     yield _models_table(forecasts, budget_waves(forecasts, budget_left), piloted or {}) + "\n"
 
     completion_queue = WorkQueue()  # It is filled only to count the completions, and never run.
     add_completion_scoring_tasks(completion_queue, plan.cells, records, view.prompts, store.files)
     missing_completions = sum(task.missing for task in completion_queue.tasks)
-    yield _describe_work(plan, tasks, runs, missing_completions)
+    if plan.cells:
+        yield _describe_work(plan, tasks, runs, missing_completions)
+    if plan.judge_cells:
+        yield _describe_judging(forecasts, runs)
     if detail:
         yield from describe_skipped(plan.skipped)
     else:
@@ -88,13 +94,16 @@ def forecast_lines(
         yield f"Spent so far: {spend_text(spend)}."
     yield from cost_lines(forecasts, plan, spend)
     yield from old_price_warnings(plan)
-    if not detail:
+    if not detail and tasks:
         yield "--detail lists every cell."
 
 
 def view_after(reconciled: Reconciled, store: Store) -> StoreView:
     """Return the store as it will be once the sweep has recorded its study."""
-    return StoreView(store, reconciled.catalog, reconciled.prompts, store.samples(PARENT_COLUMNS))
+    columns = PARENT_COLUMNS
+    if reconciled.plan.judge_cells:
+        columns = list(dict.fromkeys([*columns, *JUDGED_COLUMNS]))
+    return StoreView(store, reconciled.catalog, reconciled.prompts, store.samples(columns))
 
 
 def change_lines(reconciled: Reconciled, view: StoreView) -> Iterator[str]:
@@ -157,7 +166,7 @@ def _reply_length_warnings(priced: list[ModelForecast]) -> Iterator[str]:
     for forecast in priced:
         if forecast.low_cap:  # It is set if `max_tokens` is under the usual length of a reply.
             yield (
-                f"{forecast.model.name} has `max_tokens: {forecast.low_cap}`. A reply that is cut "
+                f"{_name_of(forecast)} has `max_tokens: {forecast.low_cap}`. A reply that is cut "
                 "off there is paid for, and seldom has an answer."
             )
 
@@ -184,7 +193,7 @@ def _describe_work(
     planned = sum(task.planned for task in tasks)
     text = f"{counted(len(plan.cells), 'cell')}; {missing:,} of {planned:,} samples missing"
     # A batch's `lines` are its samples, and have nothing to do with the likelihood method.
-    in_batches = sum(batch.lines for _, batch in open_batches(runs))
+    in_batches = sum(batch.lines for _, batch in open_batches(runs) if not batch.is_for_judges)
     if in_batches:
         text += f", besides {in_batches:,} in running batches"
     if missing_completions:
@@ -195,6 +204,29 @@ def _describe_work(
     return text
 
 
+def _describe_judging(forecasts: list[ModelForecast], runs: list[RunRecord]) -> str:
+    """Return the sentence that counts the calls which the judges have yet to make."""
+    for_undrawn = sum(forecast.calls_for_undrawn for forecast in forecasts)
+    for_stored = sum(forecast.samples for forecast in forecasts if forecast.judge) - for_undrawn
+    text = f"Judges: {counted(for_stored, 'call')} about stored replies"
+    in_batches = sum(batch.lines for _, batch in open_batches(runs) if batch.is_for_judges)
+    if in_batches:
+        text += f", besides {in_batches:,} in running batches"
+    if for_undrawn:
+        text += f"; up to {for_undrawn:,} about those to be drawn, as equal replies share a call"
+    return f"{text}."
+
+
+def judge_row_name(judge: str, model: str) -> str:
+    """Return what the table of models, and a pilot's results, call one judge with one model."""
+    return f"judge {judge} ({model})"
+
+
+def _name_of(forecast: ModelForecast) -> str:
+    name = forecast.model.name
+    return judge_row_name(forecast.judge, name) if forecast.judge else name
+
+
 def _models_table(forecasts: list[ModelForecast], waves: int, piloted: PilotReasons) -> str:
     """Return a table of each model's missing samples, cost and time, and any results of a pilot."""
     header = ["model", "missing", "live: expected", "worst", "batch: expected", "worst", "time"]
@@ -202,15 +234,14 @@ def _models_table(forecasts: list[ModelForecast], waves: int, piloted: PilotReas
         header.append("unreadable in the pilot")
     rows = []
     for forecast in forecasts:
-        name = forecast.model.name
         row = [
-            name,
+            _name_of(forecast),
             f"{forecast.samples:,}",
             *_cost_entries(forecast),
             _time_entry(forecast, waves),
         ]
         if piloted:
-            row.append(_unreadable_entry(piloted.get(name, Counter())))
+            row.append(_unreadable_entry(piloted.get(_name_of(forecast), Counter())))
         rows.append(row)
     return table_text(header, rows)
 

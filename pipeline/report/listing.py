@@ -23,6 +23,13 @@ class Shown:
     total: int  # How many matched the selection, including those beyond the limit.
 
 
+def shown_text(shown: Shown) -> Iterator[str]:
+    """Yield the lines that show prompts, replies or judgements, whichever the rows' columns are of."""
+    if "messages" in shown.rows.columns:
+        return prompts_text(shown)
+    return judgements_text(shown) if "judge" in shown.rows.columns else replies_text(shown)
+
+
 def prompts_text(shown: Shown) -> Iterator[str]:
     """Yield the lines that show each prompt's messages and the models that get it."""
     for row in shown.rows.iter_rows(named=True):
@@ -52,6 +59,19 @@ def replies_text(shown: Shown) -> Iterator[str]:
         yield from _quoted("reply", row["prefill"] + row["text"])
         yield ""
     yield _describe_count(shown, "replies")
+
+
+def judgements_text(shown: Shown) -> Iterator[str]:
+    """Yield the lines that show what a judge was asked about each reply, and what it said."""
+    for row in shown.rows.iter_rows(named=True):
+        yield f"{_heading(str(CellKey.of(row)), row)} #{row['index']}"
+        verdict = f"no label: {row['reason']}" if row["reason"] else f"label: {row['label']!r}"
+        yield f"  judge {row['judge']} · {verdict}"
+        for title in ("prompt", "reasoning", "reply"):
+            if row[f"judge_{title}"]:
+                yield from _quoted(f"the judge's {title}", row[f"judge_{title}"])
+        yield ""
+    yield _describe_count(shown, "judgements")
 
 
 def _heading(name: str, row: dict[str, Any]) -> str:

@@ -9,11 +9,14 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+import polars as pl
+
+from pipeline.analysis.labels.judgements import JUDGED_COLUMNS, NOT_YET_JUDGED, Judgements
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import explain_unfinished, is_still_running
 from pipeline.study.reconcile.view import StoreView
 from pipeline.text import duration, spend_text
-from storage.catalog import CellRecord
+from storage.catalog import CellRecord, JudgeRecord
 from storage.completions import read_completions
 from storage.layout import ASIDE, CellKey
 from storage.reader import Store
@@ -28,9 +31,21 @@ class _CellProgress(NamedTuple):
     missing: int  # Its planned samples that are not stored.
 
 
+class _JudgeProgress(NamedTuple):
+    """A count of the replies that one judge applies to."""
+
+    judge: JudgeRecord
+    labelled: int
+    unlabelled: int  # There was nothing to judge, or its own reply could not be read.
+    waiting: int
+
+
 def status_text(store: Store) -> str:
     """Return the whole status of a store, which may be in the middle of a sweep."""
-    view, runs = StoreView.of(store), store.runs()
+    has_judges = bool(store.catalog().judges)
+    view, runs = StoreView.of(store, JUDGED_COLUMNS if has_judges else ()), store.runs()
+    judges = _judge_progress(view)
+    unjudged = sum(judge.waiting for judge in judges)
     cells = [_cell_progress(view, record) for record in view.catalog.cells]
     done = sum(cell.done for cell in cells)
     missing = sum(cell.missing for cell in cells)
@@ -39,14 +54,15 @@ def status_text(store: Store) -> str:
         f"Study {view.catalog.name} in {store.files.location}\n",
         _progress_table(cells),
         f"\n{done:,} samples done, {missing:,} missing.",
+        *_judges_table(judges),
         *view.describe_retired(),
         *view.describe_stale(),
         *_describe_other_contents(store),
     ]
     sweep = last_sweep(runs)
     if sweep:
-        lines.append(_describe_sweep(sweep, missing))
-    if missing or (sweep and sweep.reasons):
+        lines.append(_describe_sweep(sweep, missing + unjudged))
+    if missing or unjudged or (sweep and sweep.reasons):
         lines += explain_unfinished(runs)
     lines += _open_batches_table(runs)
     lines.append(f"Spend: {spend_text(total_spend(runs, view.catalog))}.")
@@ -89,6 +105,32 @@ def _progress_table(cells: list[_CellProgress]) -> str:
     return table_text([*CellKey._fields, "done", "missing", ""], rows, name_columns=3)
 
 
+def _judge_progress(view: StoreView) -> list[_JudgeProgress]:
+    """Count each judge's replies, as the tables would."""
+    judgements = Judgements(view)
+    progress = []
+    for judge in view.catalog.judges:
+        labelled = waiting = total = 0
+        for record in filter(judge.applies_to_cell, view.catalog.cells):
+            rows = judgements.by_judge(record, judge)
+            total += len(rows)
+            labelled += rows["label"].count()
+            waiting += len(rows.filter(pl.col("reason") == NOT_YET_JUDGED))
+        progress.append(_JudgeProgress(judge, labelled, total - labelled - waiting, waiting))
+    return progress
+
+
+def _judges_table(judges: list[_JudgeProgress]) -> list[str]:
+    """Return a list that holds the table of each judge's counts, or [] if there are no judges."""
+    if not judges:
+        return []
+    rows = [
+        [judge.name, judge.model, *(f"{count:,}" for count in counts)] for judge, *counts in judges
+    ]
+    header = ["judge", "model", "replies labelled", "with no label", NOT_YET_JUDGED]
+    return [f"\n{table_text(header, rows, name_columns=2)}\n"]
+
+
 def _describe_other_contents(store: Store) -> list[str]:
     """Return lines on what the store holds besides the samples that count.
 
@@ -121,9 +163,10 @@ def _describe_sweep(sweep: RunRecord, missing: int) -> str:
     ending = "went silent" if sweep.state == "running" else sweep.state
     samples = sweep.drawn + sweep.collected  # Those from live calls, and those from batches.
     elapsed_s = max(sweep.updated_at - sweep.started_at, 1e-3)  # The floor avoids dividing by 0.
-    samples_per_s = samples / elapsed_s
+    samples_per_s = (samples + sweep.judged) / elapsed_s
+    judgements = f" and {sweep.judged:,} judgements" if sweep.judged else ""
     return (
-        f"The last sweep {ending} {last_heard} ago, after {samples:,} samples at "
+        f"The last sweep {ending} {last_heard} ago, after {samples:,} samples{judgements} at "
         f"{samples_per_s:,.1f} samples/s."
     )
 

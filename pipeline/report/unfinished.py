@@ -5,6 +5,7 @@ stopped short. A batch is open until its results have been collected from the pr
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from storage.runs import RunRecord, last_sweep, open_batches
@@ -26,12 +27,17 @@ def explain_unfinished(runs: Sequence[RunRecord]) -> list[str]:
 
     batches = [batch for _, batch in open_batches(runs)]
     if batches:
-        samples = sum(batch.lines for batch in batches)  # A batch has a line for each sample.
+        lines_by_noun: Counter[str] = Counter()
+        for batch in batches:
+            lines_by_noun[batch.line_noun] += batch.lines
+        amounts = " and ".join(f"{lines:,} {noun}" for noun, lines in lines_by_noun.items())
         noun = "batch" if len(batches) == 1 else "batches"
         models = ", ".join(sorted({batch.model for batch in batches}))
+        # A model that only judges call cannot be named in --models.
+        what_to_sweep = "the study" if any(batch.is_for_judges for batch in batches) else models
         sentences.append(
-            f"{samples:,} samples are in {len(batches):,} {noun} at the provider. "
-            f"To collect them, sweep {models} again."
+            f"{amounts} are in {len(batches):,} {noun} at the provider. "
+            f"To collect them, sweep {what_to_sweep} again."
         )
     advice = _advice_after(sweep, has_open_batches=bool(batches)) if sweep else None
     if advice:

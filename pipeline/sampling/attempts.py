@@ -18,6 +18,7 @@ from pipeline.backends.protocol import Usage
 from storage.layout import CellKey
 from storage.prompts import FullPromptKey
 from storage.runs import Account, ErrorRecord, FailedAttempts, RunRecord, rounded_duration
+from storage.schema import JUDGE_ROLE
 
 # A server sends these before the model has run, so they strike all answers alike.
 _INSTANT_STATUSES = (429, 498, 503, 529)
@@ -94,7 +95,8 @@ class AttemptLog:
             self._charge(prompt_key[0], attempt.bill, worst_usd, is_priced)
         if attempt.failure is not None:
             self.log_error(CellKey(*prompt_key[:3]), attempt.failure)
-        if attempt.failed_samples and may_depend_on_the_answer(attempt):
+        *_, role, _ = prompt_key
+        if attempt.failed_samples and role != JUDGE_ROLE and may_depend_on_the_answer(attempt):
             self._count_unlabelled(prompt_key, attempt)
 
     def log_error(self, cell: CellKey, failure: Failure) -> None:

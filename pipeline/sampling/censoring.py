@@ -77,8 +77,10 @@ def count_exempted_losses(runs: Iterable[RunRecord]) -> Counter[FullPromptKey]:
 
 
 def replies_only(sequence_numbers: SequenceNumbers) -> SequenceNumbers:
-    """Leave out the scoring tasks, whose loss censors nothing."""
-    return {task: numbers for task, numbers in sequence_numbers.items() if task.kind.yields_replies}
+    """Leave out the scoring tasks and the judges', whose loss censors nothing."""
+    return {
+        task: numbers for task, numbers in sequence_numbers.items() if task.kind.can_be_censored
+    }
 
 
 class Censor:
@@ -104,6 +106,8 @@ class Censor:
         """Take note of a reply that the queue has just completed. Reopen it if it is censored."""
         model = task.cell.key.model
         self.kept_by_model[model] += 1
+        if not task.kind.can_be_censored:
+            return
         for censored, exempt in self._active_ranges:
             is_within = censored.first <= sequence_number <= censored.last
             if censored.model == model and is_within and task.prompt_key not in exempt:

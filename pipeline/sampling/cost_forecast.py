@@ -19,7 +19,7 @@ from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.sampling.batch.draft import queued_tokens
 from pipeline.sampling.hosted.limiter import configured_limits
 from pipeline.sampling.hosted.rate_limit_group import most_in_flight
-from pipeline.sampling.queue import Task
+from pipeline.sampling.queue import Task, TaskKind
 from pipeline.sampling.reply_history import ReplyAverages, ReplyHistory
 from pipeline.study.plan.planner import Plan
 from storage.catalog import BATCH_PRICE
@@ -35,9 +35,11 @@ _MOST_OF_BUDGET_SPENT = 0.99
 
 @dataclass
 class ModelForecast:
-    """The forecast for all of one model's missing samples."""
+    """The forecast for all of one model's missing samples, or for its calls as one judge."""
 
     model: Model
+    judge: str | None = None  # the judge's name, if its "samples" are that judge's calls
+    calls_for_undrawn: int = 0  # those of a judge's calls that are about replies not yet drawn
     samples: int = 0  # how many are missing
     expected_usd: float = 0.0  # their expected cost in USD, at the price of live calls
     worst_usd: float = 0.0  # their worst-case cost in USD, at the price of live calls
@@ -61,6 +63,13 @@ class ModelForecast:
         return 1.0
 
 
+class QuotedTokens(NamedTuple):
+    """How much of a prompt will be replies that are not drawn yet."""
+
+    expected: float
+    most: int
+
+
 class SamplePrice(NamedTuple):
     """The expected cost of one more of a cell's samples, at the price that the study will pay."""
 
@@ -74,17 +83,33 @@ def forecast_models(
     """Return a forecast for each model of the plan, including those that lack no samples."""
     forecasts = {cell.key.model: ModelForecast(cell.model) for cell in plan.cells}
     for task in tasks:
-        in_open_batches = task.in_batches
-        if not task.missing and not in_open_batches:
-            continue
-        forecast = forecasts[task.cell.key.model]
-        averages = history.averages_for(task.cell)
-        forecast.samples += task.missing
-        _add_busy_time(forecast, task, averages)
-        if isinstance(forecast.model, HostedModel):
-            _add_tokens_and_cost(forecast, forecast.model, task, averages, plan)
-    _set_durations(forecasts.values())
+        add_task(forecasts[task.cell.key.model], task, history, plan)
+    set_durations(forecasts.values())
     return list(forecasts.values())
+
+
+def add_task(
+    forecast: ModelForecast,
+    task: Task,
+    history: ReplyHistory,
+    plan: Plan,
+    quoted: QuotedTokens | None = None,
+) -> None:
+    """Add a task's calls to a forecast. `quoted` is for replies that its prompt has no slot for."""
+    if not task.missing and not task.in_batches:
+        return
+    averages = history.averages_for(task.cell)
+    forecast.samples += task.missing
+    _add_busy_time(forecast, task, averages)
+    if isinstance(forecast.model, HostedModel):
+        _add_tokens_and_cost(forecast, forecast.model, task, averages, plan, quoted)
+
+
+def expected_reply_tokens(task: Task, averages: ReplyAverages | None) -> int:
+    """Return how long the task's replies should be: as earlier ones were, or else a guess."""
+    if averages is None or averages.output_tokens is None:
+        return min(task.query.max_tokens, _usual_reply_tokens(task))
+    return min(task.query.max_tokens, math.ceil(averages.output_tokens))
 
 
 def sample_prices(
@@ -155,26 +180,26 @@ def _add_tokens_and_cost(
     task: Task,
     averages: ReplyAverages | None,
     plan: Plan,
+    quoted: QuotedTokens | None = None,
 ) -> None:
     """Add the requests, tokens and cost of one task to a hosted model's forecast."""
     worst_prompt_tokens, token_cap = worst_tokens(task.query)
-    if averages is not None and averages.output_tokens is not None:
-        reply_tokens = min(token_cap, math.ceil(averages.output_tokens))
-    else:
-        usual_tokens = _usual_reply_tokens(model, task)
-        reply_tokens = min(token_cap, usual_tokens)
+    reply_tokens = expected_reply_tokens(task, averages)
+    if averages is None or averages.output_tokens is None:
         forecast.guessed_reply_tokens.add(reply_tokens)
         # A pre-filled reply gives its answer at once, so a low cap does it no harm.
-        if token_cap < usual_tokens and not task.cell.variant.prefill:
+        if token_cap < _usual_reply_tokens(task) and not task.cell.variant.prefill:
             forecast.low_cap = token_cap
 
     prompt_tokens = len(task.query.text) / _CHARACTERS_PER_TOKEN
     quoted_replies = len(task.prompt.slots)  # a slot is where the prompt quotes an earlier reply
-    if quoted_replies:
+    if quoted is None:
+        quoted = QuotedTokens(quoted_replies * reply_tokens, quoted_replies * token_cap)
+    if quoted_replies or task.kind is TaskKind.JUDGE:
         # Each sample's prompt quotes a different earlier reply, so no two share a request.
         requests = task.missing
-        input_tokens = requests * (prompt_tokens + quoted_replies * reply_tokens)
-        worst_prompt_tokens += quoted_replies * token_cap
+        input_tokens = requests * (prompt_tokens + quoted.expected)
+        worst_prompt_tokens += quoted.most
     else:
         samples_per_request = 1 if model.batch else model.samples_per_request
         requests = math.ceil(task.missing / samples_per_request)
@@ -199,14 +224,14 @@ def _add_tokens_and_cost(
     forecast.worst_usd += task.missing * worst_usd(model_price, worst_prompt_tokens, token_cap)
 
 
-def _usual_reply_tokens(model: HostedModel, task: Task) -> int:
+def _usual_reply_tokens(task: Task) -> int:
     """Return the reply length to assume when no earlier reply shows it."""
-    if task.cell.variant.thinking and model.thinking_on:
+    if task.cell.variant.thinking and task.cell.model.thinking_on:
         return _GUESSED_REPLY_TOKENS_WITH_THINKING
     return _GUESSED_REPLY_TOKENS
 
 
-def _set_durations(forecasts: Iterable[ModelForecast]) -> None:
+def set_durations(forecasts: Iterable[ModelForecast]) -> None:
     """Set each forecast's time to finish.
 
     Hosted models with the same address, key and model name share their rate limits, and so they

@@ -19,8 +19,9 @@ import numpy as np
 
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.sampling.attempts import Attempt, AttemptLog, Bill
-from pipeline.sampling.queue import Task, WorkQueue
+from pipeline.sampling.queue import Task, TaskKind, WorkQueue
 from storage.catalog import Price
+from storage.layout import CellKey
 from storage.runs import Account
 
 # The reservation on disk is larger than needed by this share, so it is not written at every tick.
@@ -95,6 +96,7 @@ class Ledger:
         self._cheapest_by_model: dict[str, float] = {}
         for task in queue.tasks:
             self._price_task(task)
+        self._level_judge_calls()
         # By model, the totals of this round's calls that gave samples.
         self._totals: dict[str, Bill] = defaultdict(Bill)
         # The spend that the saved accounts cover. Minus infinity forces a first save.
@@ -185,6 +187,22 @@ class Ledger:
         if worst:
             self._worst_by_task[task] = worst
             self._cheapest_by_model[model] = min(worst, self._cheapest_by_model.get(model, worst))
+
+    def _level_judge_calls(self) -> None:
+        """Give each of a judge's calls the worst case of its dearest.
+
+        Otherwise the last of a budget would pass over the long replies, and judge the short ones.
+        """
+        tasks = [task for task in self._worst_by_task if task.kind is TaskKind.JUDGE]
+        dearest: dict[CellKey, float] = defaultdict(float)
+        for task in tasks:
+            dearest[task.cell.key] = max(dearest[task.cell.key], self._worst_by_task[task])
+        for task in tasks:
+            self._worst_by_task[task] = dearest[task.cell.key]
+        for model in {cell.model for cell in dearest}:
+            self._cheapest_by_model[model] = min(
+                worst for task, worst in self._worst_by_task.items() if task.cell.key.model == model
+            )
 
     def _reserved_by_model(self) -> dict[str, float]:
         reserved: dict[str, float] = defaultdict(float)

@@ -76,6 +76,9 @@ class LiveExecutor(ExitStack):
         waiting: Counter[TaskKind] = Counter()
         for task in queue.tasks:
             waiting[task.kind] += task.waiting
+        if waiting[TaskKind.JUDGE]:
+            self._state.emit(Notice(f"Asking judges {counted(waiting[TaskKind.JUDGE], 'prompt')}"))
+            return
         amounts = describe_amounts(waiting[TaskKind.SAMPLE], waiting[TaskKind.SCORE_COMPLETIONS])
         cells = {task.cell.key for task in queue.tasks}
         self._state.emit(Notice(f"Drawing {amounts} in {counted(len(cells), 'cell')}"))
@@ -141,5 +144,6 @@ def _stops_its_group(task: Task) -> bool:
     """Return whether a task that was stopped keeps its group out of the sweep's later rounds."""
     if task.kind is TaskKind.SCORE_OPTIONS:
         return False  # they cost nothing, and the failure may pass, so each round tries again
-    # A prompt that quotes a reply may have failed for that one reply alone.
-    return task.prompt.parent_role is None
+    # A prompt that quotes a reply may have failed for that one reply alone. A judge that is stopped
+    # as a whole also has a stopped task with no request.
+    return task.prompt.parent_role is None and task.request_key is None

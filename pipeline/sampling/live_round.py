@@ -13,7 +13,7 @@ earlier reply, and so has a `parent_role`.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -22,7 +22,7 @@ from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.censoring import Censor, SequenceNumbers, replies_only
 from pipeline.sampling.ledger import Ledger
 from pipeline.sampling.messages import Delivery
-from pipeline.sampling.queue import Task, WorkQueue
+from pipeline.sampling.queue import Task, TaskKind, WorkQueue
 from pipeline.sampling.state import SweepState
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
@@ -30,6 +30,8 @@ from storage.runs import total_spend
 
 # A cell stops if this many of its prompt groups are refused while it has no reply at all.
 _REFUSALS_TO_STOP_A_CELL = 10
+# The same for a judge's prompts. It is higher, since many are sent at once and refusals come first.
+_REFUSALS_TO_STOP_A_JUDGE = 200
 
 
 class LiveRound:
@@ -115,6 +117,8 @@ class LiveRound:
             return
         elif failure.kind is FailureKind.NOT_APPLIED:
             self.stop_tasks(self._tasks_of_cell(cell), cell, failure)
+        elif task.kind is TaskKind.JUDGE:
+            self._stop_judge_call(task, failure)
         elif task.prompt.parent_role:
             self._stop_child(task, failure)
         else:
@@ -152,6 +156,19 @@ class LiveRound:
             self.stop_tasks([task], f"{cell}, after some of its Actor's replies", failure)
         task.stopped = True
 
+    def _stop_judge_call(self, task: Task, failure: Failure) -> None:
+        """Stop one of a judge's calls, since that reply alone may be too long, or else the judge."""
+        cell = task.cell.key
+        self.recorder.add_refused_judgement(task)
+        self._refusals_by_cell[cell] += 1
+        if self._refusals_by_cell[cell] == 1:
+            self.stop_tasks([task], f"{cell}, for some replies", explain_judge_refusal(failure))
+        task.stopped = True
+        if self._refusals_by_cell[cell] == _REFUSALS_TO_STOP_A_JUDGE:
+            tasks = self._tasks_of_cell(cell)
+            if not any(cell_task.has_replies for cell_task in tasks):
+                self.stop_tasks(tasks, cell, explain_judge_refusal(failure))
+
     def _stop_refused_prompt_group(self, task: Task, failure: Failure) -> None:
         """Stop the task's prompt group, or its whole cell if that seems to be at fault."""
         cell = task.cell.key
@@ -183,6 +200,15 @@ class LiveRound:
         for task in self.queue.tasks:
             tasks[task.cell.key][task.prompt.group_key].append(task)
         return tasks
+
+
+def explain_judge_refusal(failure: Failure) -> Failure:
+    """Return the failure, with advice if it blames a setting that a judge is given by default."""
+    for setting in ("temperature", "max_tokens"):
+        if setting in failure.fields:
+            advice = f"give the judge `sampling: {{{setting}: null}}`"
+            return replace(failure, message=f"{advice} ({failure.message})")
+    return failure
 
 
 @dataclass(eq=False)

@@ -20,10 +20,11 @@ from pipeline.backends.local.likelihood import ScoredCompletion
 from pipeline.sampling.attempts import AttemptLog
 from pipeline.sampling.censoring import Censor
 from pipeline.sampling.ledger import Ledger
-from pipeline.sampling.queue import Task, make_query
+from pipeline.sampling.queue import Task, TaskKind, make_query
 from pipeline.study.plan.cell import Cell
 from storage import schema
 from storage.catalog import Catalog
+from storage.judgements import is_judgement
 from storage.layout import CellKey
 from storage.prompts import FullPromptKey
 from storage.runs import RunRecord
@@ -73,7 +74,7 @@ class Recorder:
             pa.array(values, key_type)
             for values, key_type in zip(key_parts, key_types, strict=True)
         ]
-        self._parent_labels = pa.array([task.parent_label for task in tasks], pa.string())
+        self._parent_labels = pa.array([task.derived_from for task in tasks], pa.string())
         self._first_prompt_numbers = {}
         for task in tasks:
             cell_and_role = (task.cell.key, task.prompt.role)
@@ -92,8 +93,16 @@ class Recorder:
             pa.repeat(self.run.id, len(rows)),
             pa.array(sequence_numbers, pa.int64()),
         ]
-        self.writer.add(pa.table(columns, schema=schema.JOURNAL))
-        self.run.drawn += len(rows)
+        entry = pa.table(columns, schema=schema.JOURNAL)
+        self.writer.add(entry)
+        judgements = int(is_judgement(entry).sum())
+        self.run.judged += judgements
+        self.run.drawn += len(rows) - judgements
+
+    def add_refused_judgement(self, task: Task) -> None:
+        """Record that a judge's model will not take this task's prompt. The next sweep tries again."""
+        if task.request_key is not None:
+            self.run.refused_judgements.append(task.request_key.request)
 
     def add_scored_completion(
         self, task: Task, completion: ScoredCompletion, served_model: str
@@ -117,6 +126,8 @@ class Recorder:
 
     def add_note(self, cell: CellKey, note: str) -> None:
         """Add a note that the tables will show beside the cell, unless it is there already."""
+        if cell not in self.records:  # it is a judge's
+            return
         notes = self.records[cell].notes
         if note not in notes:
             notes.append(note)
@@ -127,6 +138,8 @@ class Recorder:
 
         The endpoint's notes about the cell's requests are added to the cell too.
         """
+        if cell.key not in self.records:  # it is a judge's
+            return
         query = make_query(cell.settings, messages=[])
         record = self.records[cell.key]
         fields = endpoint.default_sampling(query)
@@ -142,6 +155,8 @@ class Recorder:
         The example is the role's first prompt in this round. If that prompt quotes a reply, each of
         its requests differs, and the first to be sent is kept.
         """
+        if task.kind is TaskKind.JUDGE:
+            return
         record = self.records[task.cell.key]
         role = task.prompt.role
         if task.prompt.number != self._first_prompt_numbers.get((task.cell.key, role)):

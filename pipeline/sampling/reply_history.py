@@ -13,13 +13,17 @@ import msgspec
 import polars as pl
 
 from pipeline.backends.model_entry import LocalModel
+from pipeline.study.judge_prompt import question_digest
 from pipeline.study.plan.cell import Cell
+from pipeline.study.plan.judge_cell import JudgeCell
 from storage.catalog import Settings
+from storage.judgements import read_judgements
 from storage.layout import CellKey
 from storage.reader import Store
 from storage.samples import Samples
 
 _COLUMNS = ["output_tokens", "duration_s", "created_at"]
+_ENOUGH_JUDGEMENTS = 10_000  # for an average
 
 
 class ReplyAverages(NamedTuple):
@@ -34,9 +38,11 @@ class ReplyHistory:
 
     def __init__(self, store: Store, cells: Iterable[Cell]) -> None:
         """Read the replies of `cells`, and of similar cells, from the store and its pilots."""
+        cells = list(cells)
         is_local_by_key = {
             _similarity_key(cell.key, cell.settings): isinstance(cell.model, LocalModel)
             for cell in cells
+            if not isinstance(cell, JudgeCell)
         }
         self._by_cell: dict[CellKey, ReplyAverages] = {}
         frames_by_key: dict[bytes, list[pl.DataFrame]] = defaultdict(list)
@@ -57,6 +63,11 @@ class ReplyHistory:
                 # For the same reason, a local cell has no average of its own: a batch mixes cells.
                 if source is store and not is_local:
                     self._by_cell[record.key] = _average(pl.concat(frames), is_local=False)
+        for cell in cells:
+            frames = _read_judgements(store, cell) if isinstance(cell, JudgeCell) else []
+            if frames:
+                is_local = isinstance(cell.model, LocalModel)
+                self._by_cell[cell.key] = _average(pl.concat(frames), is_local)
         self._by_similarity_key = {
             key: _average(pl.concat(frames), is_local=is_local_by_key[key])
             for key, frames in frames_by_key.items()
@@ -82,6 +93,20 @@ def _read_replies(samples: Samples, cell: CellKey, read_all: bool) -> list[pl.Da
     for part in samples.parts(cell):
         for rows in part.read(_COLUMNS, head=not read_all):
             frames.append(pl.DataFrame(rows).select(_COLUMNS))
+    return frames
+
+
+def _read_judgements(store: Store, cell: JudgeCell) -> list[pl.DataFrame]:
+    """Return some of a model's replies to a judge's question, from the store and its pilots."""
+    question = question_digest(cell.judge)
+    frames = []
+    for source in (store, *store.pilots()):
+        for rows in read_judgements(source.files, ["model", *_COLUMNS]):
+            frame = pl.DataFrame(rows).filter(question=question, model=cell.model.name)
+            if len(frame):
+                frames.append(frame.select(_COLUMNS))
+            if sum(map(len, frames)) >= _ENOUGH_JUDGEMENTS:
+                return frames
     return frames
 
 

@@ -6,10 +6,14 @@ batch one uses providers' batch APIs, from this process alone.
 One pass of the loop is a "round". The `Schedule` says which cells it draws, and may limit it to the
 samples below some index. A "chained" cell has prompts that quote its other role's replies.
 
+Judges, the models that answer a listed question about each reply, get rounds of their own. Those
+come last, so that a local judge is loaded once, unless the budget or the precision depends on them.
+
 A cell is one model, scenario and variant. A task is the work that one prompt lacks. A batch is
 "open" from its submission until its results are collected.
 """
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -18,9 +22,10 @@ from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Notice
 from pipeline.sampling.batch.scheduler import BatchExecutor, Until
 from pipeline.sampling.copied_choices import set_copies_aside
-from pipeline.sampling.cost_forecast import forecast_models
+from pipeline.sampling.cost_forecast import forecast_models, total_usd
+from pipeline.sampling.judge_forecast import forecast_judges
 from pipeline.sampling.live import LiveExecutor
-from pipeline.sampling.queue import Task, WorkQueue
+from pipeline.sampling.queue import Task, TaskKind, WorkQueue
 from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.state import SweepState
@@ -34,7 +39,8 @@ class _RoundResult:
     """What a round left undone."""
 
     unfinished_tasks: list[Task]
-    # Whether it drew replies that unfinished prompts may quote, so that it is worth repeating.
+    # Whether it drew replies that unfinished prompts may quote, or made room for more of the judges'
+    # calls, so that it is worth repeating.
     has_new_parents: bool
 
     @property
@@ -53,6 +59,7 @@ class Sampler(ExitStack):
         self._wait_for_batches = wait_for_batches
         self._live = self.enter_context(LiveExecutor(state))
         self._batches = BatchExecutor(state)
+        self._has_explained_budget = False
 
     def run(self) -> bool:
         """Draw round after round, and return whether the store then has all that is planned."""
@@ -68,10 +75,30 @@ class Sampler(ExitStack):
             incomplete_cells |= {task.cell.key for task in result.unfinished_tasks}
             if schedule.index_limit is None:  # the round aimed at the cells' whole targets
                 self._explain_budget_shortfall(result.short_cells)
+            self._judge(schedule.judges_due, schedule.index_limit)
             schedule.advance(result.short_cells)
-        return schedule.is_finished and not incomplete_cells
+        if not schedule.is_finished:
+            return False
+        unjudged = self._judge(self._state.plan.judge_cells)
+        self._explain_budget_shortfall(unjudged)
+        if self._state.save_study is not None and not self._state.stop.requested:
+            with store_faults_as(
+                SweepError
+            ):  # a study that has no work may still change the tables
+                self._state.save_plan()
+        return not incomplete_cells and not unjudged
 
-    def _run_round(self, cells: list[Cell], index_limit: int | None) -> _RoundResult:
+    def _judge(self, cells: Sequence[Cell], index_limit: int | None = None) -> set[CellKey]:
+        """Have these judges' cells judge all the stored replies. Return those that fall short."""
+        short_cells = {cell.key for cell in cells}
+        while short_cells and not self._state.stop.requested:
+            result = self._run_round(cells, index_limit)
+            short_cells = result.short_cells
+            if not result.has_new_parents:
+                break
+        return short_cells
+
+    def _run_round(self, cells: Sequence[Cell], index_limit: int | None) -> _RoundResult:
         """Submit batches, draw the live work while they run, and then collect them."""
         state = self._state
         live_cells = [cell for cell in cells if not cell.is_batched]
@@ -116,18 +143,21 @@ class Sampler(ExitStack):
         unfinished = [
             task
             for task in work.tasks
-            if (task.missing or task.in_batches) and task.cell.key in records
+            if (task.missing or task.in_batches)
+            and (task.cell.key in records or task.kind is TaskKind.JUDGE)
         ]
         # A prompt that quotes a reply can only be drawn in the round after that reply.
         has_new_replies = self._count_replies() > replies_before
-        has_new_parents = has_new_replies and any(task.cell.is_chained for task in unfinished)
+        has_new_parents = has_new_replies and any(
+            task.cell.is_chained or task.awaited for task in unfinished
+        )
         return _RoundResult(unfinished, has_new_parents)
 
     def _count_replies(self) -> int:
         run = self._state.recorder.run
-        return run.drawn + run.collected  # from live calls, and from batches
+        return run.drawn + run.collected + run.judged  # from live calls, batches and judges
 
-    def _batch_budget_share(self, cells: list[Cell]) -> float:
+    def _batch_budget_share(self, cells: Sequence[Cell]) -> float:
         """Return the share of the priced models that go in batches.
 
         Batches reserve no more than this share of the budget before the live models have had theirs.
@@ -160,11 +190,14 @@ class Sampler(ExitStack):
         budget = plan.study.budget_usd
         if budget is None or not short_cells or state.stop.requested or state.has_open_batches():
             return
+        if self._has_explained_budget and short_cells.isdisjoint(state.recorder.records):
+            return  # what the samples were said to need included their judges
         spend = state.spend()
-        cells = [cell for cell in plan.cells if cell.key in short_cells]
+        cells = [cell for cell in (*plan.cells, *plan.judge_cells) if cell.key in short_cells]
+        tasks = state.find_missing_work(cells).tasks
         paid_tasks = [
             task
-            for task in state.find_missing_work(cells).tasks
+            for task in tasks
             if task.missing and task.kind.yields_replies and task.cell.key.model in plan.prices
         ]
         # This is at the live price even for a batched model, since one live call must check its
@@ -176,10 +209,13 @@ class Sampler(ExitStack):
         if not dearest_call or dearest_call <= budget - spend.charged:
             return
 
-        forecasts = forecast_models(
-            plan, paid_tasks, ReplyHistory(state.recorder.writer.store, cells)
-        )
-        expected = sum(forecast.expected_usd * forecast.price_factor for forecast in forecasts)
+        sample_tasks = [task for task in paid_tasks if task.kind is TaskKind.SAMPLE]
+        history = ReplyHistory(state.recorder.writer.store, cells)
+        forecasts = forecast_models(plan, sample_tasks, history)
+        if plan.priced_judge_cells:
+            forecasts += forecast_judges(plan, plan.priced_judge_cells, state.view(), tasks)
+        expected, _ = total_usd(forecasts)
+        self._has_explained_budget = True
         needed = spend.charged + dearest_call + expected
         reason = (
             f"The budget of {usd(budget)} cannot cover the worst case of another call. Raise "

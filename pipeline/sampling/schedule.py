@@ -4,8 +4,8 @@ Most sweeps have one stage: every cell, up to its `samples`. Two things add more
 
 - With `precision`, cells are drawn to 100 samples and scored. Those that are not yet precise enough
   are drawn to twice as many, and so on. Each such stage is a "look".
-- Where prompts quote earlier replies and the budget may run out, a look is drawn in steps of
-  doubling size. Otherwise the whole budget could go on the earlier replies.
+- Where prompts (a judge's too) quote earlier replies and the budget may run out, a look is drawn in
+  steps of doubling size. Otherwise the whole budget could go on the earlier replies.
 
 A cell is one model, scenario and variant. The Actor is the role that answers, and the Mentalizer is
 the role that predicts that answer. A cell may share the Actor's samples of a "source" cell (its
@@ -18,10 +18,13 @@ from collections import Counter
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Notice
 from pipeline.sampling.cost_forecast import forecast_models
+from pipeline.sampling.judge_forecast import forecast_judges
 from pipeline.sampling.missing_work import plan_minus_store
 from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.sampling.state import SweepState
+from pipeline.study.file.measure import JUDGE_SEPARATOR
 from pipeline.study.plan.cell import Cell
+from pipeline.study.plan.judge_cell import JudgeCell
 from pipeline.text import counted
 from storage.catalog import CellRecord
 from storage.layout import CellKey
@@ -54,6 +57,24 @@ class Schedule:
         """The index below which this step draws. It is None in the last step of a look."""
         return self._index_limits[0] if self._index_limits else None
 
+    @property
+    def judges_due(self) -> list[JudgeCell]:
+        """The judges that must catch up after this step, and not wait for the end of the sweep.
+
+        Those are the ones that a budget must leave money for, or that a look's scores rest on.
+        """
+        plan = self._state.plan
+        if self.index_limit is not None:
+            return [cell for cell in plan.priced_judge_cells if not cell.is_batched]
+        if self._precision is None:
+            return []
+        measures = [cell.scenario.record.measure or "" for cell in self.cells]
+        measuring = {measure.partition(JUDGE_SEPARATOR)[0] for measure in measures}
+        due = [cell for cell in plan.judge_cells if cell.judge.name in measuring]
+        if plan.study.budget_usd is not None:
+            due += [cell for cell in plan.priced_judge_cells if cell.judge.name not in measuring]
+        return due
+
     def advance(self, short_cells: set[CellKey]) -> None:
         """Go on to the next step or the next look. The cells that fell short get no further look."""
         if self._index_limits:
@@ -84,10 +105,16 @@ class Schedule:
         priced_cells = [
             cell for cell in self.cells if cell.key.model in plan.prices and not cell.is_batched
         ]
-        if plan.study.budget_usd is None or not any(cell.is_chained for cell in priced_cells):
+        judge_cells = [cell for cell in plan.priced_judge_cells if not cell.is_batched]
+        is_quoted = bool(judge_cells) or any(cell.is_chained for cell in priced_cells)
+        if plan.study.budget_usd is None or not priced_cells or not is_quoted:
             return []
         tasks = plan_minus_store(priced_cells, self._records, state.prompts, store.samples()).tasks
         forecasts = forecast_models(plan, tasks, ReplyHistory(store, priced_cells))
+        if not any(forecast.worst_usd for forecast in forecasts):  # no sample is left to pay for
+            return []
+        if judge_cells:
+            forecasts += forecast_judges(plan, judge_cells, state.view(), tasks)
         worst_usd = sum(forecast.worst_usd for forecast in forecasts)
         if worst_usd <= state.budget_usd - state.spend().charged:  # the budget cannot run out
             return []

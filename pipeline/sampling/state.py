@@ -7,12 +7,14 @@ executor draws work, either by live calls or through batches.
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Problem, RoundSaved, Stop
+from pipeline.sampling.judge_work import UnansweredRequests, add_judge_tasks
 from pipeline.sampling.missing_work import (
     add_completion_scoring_tasks,
     add_option_scoring_tasks,
@@ -22,8 +24,11 @@ from pipeline.sampling.missing_work import (
 from pipeline.sampling.queue import WorkQueue
 from pipeline.sampling.recorder import Recorder
 from pipeline.study.plan.cell import Cell
+from pipeline.study.plan.judge_cell import JudgeCell
 from pipeline.study.plan.planner import Plan
-from pipeline.text import spend_text
+from pipeline.study.prompts.parents import PARENT_COLUMNS
+from pipeline.study.reconcile.view import StoreView
+from pipeline.text import counted, spend_text
 from storage.layout import ASIDE
 from storage.prompts import Prompts
 from storage.runs import RunRecord, Spend, held_in_batches, last_sweep, open_batches, total_spend
@@ -68,13 +73,14 @@ class SweepState:
         """Return the whole store's spend, this sweep's included."""
         return total_spend([*self.other_runs, self.recorder.run], self.recorder.catalog)
 
-    def find_missing_work(self, cells: Iterable[Cell], index_limit: int | None = None) -> WorkQueue:
+    def find_missing_work(self, cells: Sequence[Cell], index_limit: int | None = None) -> WorkQueue:
         """Return a queue of the tasks of every kind that the store lacks for these cells.
 
         With `index_limit`, only the samples with a lower index are wanted.
         """
         recorder = self.recorder
         store = recorder.writer.store
+        judge_cells = [cell for cell in cells if isinstance(cell, JudgeCell)]
         # A cell that was skipped in an earlier round no longer has a record.
         cells = [cell for cell in cells if cell.key in recorder.records]
         self.reload_other_runs()
@@ -91,7 +97,16 @@ class SweepState:
         release_children(queue, store, recorder.catalog, self.prompts)
         add_option_scoring_tasks(queue, recorder.exact_scores.fingerprints())
         add_completion_scoring_tasks(queue, cells, recorder.records, self.prompts, store.files)
+        if judge_cells:
+            unanswered = UnansweredRequests(self.view(), self.other_runs)
+            add_judge_tasks(queue, judge_cells, unanswered, recorder.run.refused_judgements)
         return queue
+
+    def view(self) -> StoreView:
+        """Return the store as it now stands, with the columns that judges are shown."""
+        store = self.recorder.writer.store
+        samples = store.samples(list(dict.fromkeys([*JUDGED_COLUMNS, *PARENT_COLUMNS])))
+        return StoreView(store, self.recorder.catalog, self.prompts, samples)
 
     def report_stop(self, reason: str) -> None:
         """Tell the user why some work is given up, and keep the reason in the sweep's record."""
@@ -141,6 +156,8 @@ class SweepState:
         recorder = self.recorder
         samples = recorder.run.drawn + recorder.run.collected  # live, and from batches
         lines = [f"Drew {describe_amounts(samples, recorder.completions_scored)}."]
+        if self.plan.judge_cells:
+            lines.append(f"Judges answered {counted(recorder.run.judged, 'prompt')}.")
         # Fast replies tend to be short, so keeping only those would bias the answers.
         if recorder.writer.set_aside:
             lines.append(

@@ -5,6 +5,7 @@ import itertools
 import json
 from typing import NamedTuple
 
+from pipeline.backends.failure import Failure
 from pipeline.backends.hosted.pricing import pricing_of
 from pipeline.backends.local.likelihood import ScoredCompletion
 from pipeline.backends.model_entry import HostedModel
@@ -51,10 +52,17 @@ def serial_and_digest(text):
     return int(serial), digest
 
 
+def _order_of_work(task):
+    """Put judges' calls in the order of their indices, as the real queue does."""
+    return task.next_indices.start if task.kind is TaskKind.JUDGE and task.waiting else 0
+
+
 class StandIn:
     """Replaces all workers. Each reply has a serial number, and names the messages that it answers.
 
-    A test may set `answer`, a function of a task and an index, and `reasoning`.
+    A test may set `answer`, a function of a task and an index, and `reasoning`. It may also set
+    `text`, a function like `answer` that gives a whole reply, and `judge`, a function of a judge's
+    prompt that gives its reply or a Failure. `judge_calls` has the task of each call to a judge.
     """
 
     def __init__(self, monkeypatch):
@@ -62,6 +70,9 @@ class StandIn:
         self.scores_made = 0
         self.reasoning = None
         self.answer = lambda task, index: ANSWERS[int(3 * number_from(task.query.messages, index))]
+        self.text = None
+        self.judge = lambda prompt: "Answer: yes" if "red" in prompt else "Answer: no"
+        self.judge_calls = []
         self._serials = itertools.count()
         monkeypatch.setattr(LiveExecutor, "_make_pools", lambda *_: [])
         monkeypatch.setattr(Coordinator, "run", lambda coordinator: self._work(coordinator._round))
@@ -76,7 +87,7 @@ class StandIn:
     def _work(self, live_round):
         """Do all of a round's work that the budget allows, one task after another, and save it."""
         queue, ledger, outbox = live_round.queue, live_round.ledger, Outbox()
-        for task in queue.tasks:
+        for task in sorted(queue.tasks, key=_order_of_work):
             model = task.cell.model
             while task.can_be_leased and not ledger.is_exhausted_for(task):
                 (index,) = queue.lease(_WORKER, task, 1).indices
@@ -85,7 +96,13 @@ class StandIn:
                 elif task.kind is TaskKind.SCORE_COMPLETIONS:
                     outbox.add_scored_completion(self._scored_completion(task, index), model.model)
                 else:
-                    outbox.add(task.id, [index], self._reply(task, index), took_s=0.1)
+                    is_for_a_judge = task.kind is TaskKind.JUDGE
+                    result = self._judgement(task) if is_for_a_judge else self._reply(task, index)
+                    if isinstance(result, Failure):
+                        queue.release(_WORKER, task, [index])
+                        live_round.stop_after_failure(task, result)
+                        continue
+                    outbox.add(task.id, [index], result, took_s=0.1)
                     pricing = pricing_of(model) if isinstance(model, HostedModel) else None
                     bill = Bill.for_call(pricing, Usage(INPUT_TOKENS, OUTPUT_TOKENS), samples=1)
                     ledger.settle(task, Attempt(bill))
@@ -97,7 +114,17 @@ class StandIn:
         purchase = Purchase(next(self._serials), task.cell.key, task.prompt.role, digest)
         self.purchases.append(purchase)
         text = f"Reply {purchase.serial} {digest}\nAnswer: {self.answer(task, index)}"
-        reply = Reply("ok", text, self.reasoning, "stop")
+        if self.text is not None:
+            text = self.text(task, index)
+        reply = text if isinstance(text, Reply) else Reply("ok", text, self.reasoning, "stop")
+        return Completion([reply], task.cell.model.model, INPUT_TOKENS, OUTPUT_TOKENS)
+
+    def _judgement(self, task):
+        self.judge_calls.append(task)
+        text = self.judge(task.query.text)
+        if isinstance(text, Failure):
+            return text
+        reply = Reply("ok", text, None, "stop")
         return Completion([reply], task.cell.model.model, INPUT_TOKENS, OUTPUT_TOKENS)
 
     def _option_probabilities(self, task):

@@ -40,6 +40,7 @@ NO_REASONING = "no reasoning"
 NO_PROMPT = "no prompt"  # it was imported without one
 ONLY_A_LABEL = "only a label"  # it was imported as a label, with no text
 NO_JUDGE_MODEL = "its model cannot be asked"  # `self`, for a model that the judge's study lacks
+UNASKED_REASONS = (NO_REASONING, NO_PROMPT, ONLY_A_LABEL, NO_JUDGE_MODEL)
 
 _CUT_OFF = "[cut off here by the limit on tokens]"
 _ROWS_AT_ONCE = 20_000

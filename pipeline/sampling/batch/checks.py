@@ -35,12 +35,14 @@ _MOST_RETRIES = 6
 _LONGEST_WAIT_S = 60
 _LEASE_OWNER = "the checks"
 
-# A model and a variant, which between them settle all of a request but its text.
-RequestKind = tuple[str, str]
+# A model, a variant and the sampling settings, which settle all of a request but its text. The
+# settings can differ between a variant's roles, and between a model's judges.
+RequestKind = tuple[str, str, str]
 
 
 def request_kind(task: Task) -> RequestKind:
-    return task.cell.key.model, task.cell.key.variant
+    cell = task.cell
+    return cell.key.model, cell.key.variant, repr(cell.settings.for_role(task.prompt.role).sampling)
 
 
 @dataclass
@@ -82,9 +84,12 @@ class RequestChecker:
         self._recorder = state.recorder
 
     def tasks_to_check(self, tasks: Iterable[Task]) -> list[Task]:
-        """Return the first waiting task of each kind of request that has not passed."""
+        """Return the first waiting task of each kind of request that has not passed.
+
+        For a judge it is the shortest, so that a few overlong replies cannot fail all its calls.
+        """
         first_by_kind: dict[RequestKind, Task] = {}
-        for task in tasks:
+        for task in sorted(tasks, key=lambda task: len(task.query.text) if task.request_key else 0):
             if task.can_be_leased and request_kind(task) not in self.passed:
                 first_by_kind.setdefault(request_kind(task), task)
         return list(first_by_kind.values())

@@ -141,7 +141,7 @@ class BatchCollector:
             not_run=len(not_run),
             refusals=self._lasting_refusals(),
         )
-        if not_run:
+        if not_run and not self._batch.is_for_judges:  # a judge's reply is never censored
             outcome.censored = self._censor(not_run)
         outcome.kept = len(self._answered) - outcome.censored
         self._record_attempts()

@@ -23,7 +23,7 @@ from pipeline.backends.hosted.http import SEED_BITS
 from pipeline.backends.hosted.pricing import worst_tokens, worst_usd
 from pipeline.backends.providers.batch_api import BatchApi
 from pipeline.sampling.batch.endpoint import BatchEndpoint
-from pipeline.sampling.queue import Task
+from pipeline.sampling.queue import Task, TaskKind
 from storage.catalog import Price
 from storage.runs import Account, Batch, BatchOrder, RunRecord
 from storage.writer import Writer
@@ -140,12 +140,13 @@ def _make_run_record(draft: BatchDraft, batch_endpoint: BatchEndpoint) -> RunRec
             indices.stop,
             indices.step,
             worst_usd=worst_line_usd(task, draft.price),
-            parent_label=task.parent_label,
+            parent_label=task.derived_from,
             max_tokens=draft.requests[task].max_tokens,
         )
         for task, indices in draft.orders
     ]
     batch = Batch(
+        is_for_judges=any(task.kind is TaskKind.JUDGE for task in draft.requests),
         nonce=nonce,
         model=batch_endpoint.model.name,
         address=batch_endpoint.endpoint.base_url,

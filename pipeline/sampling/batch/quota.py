@@ -17,6 +17,7 @@ from pipeline.events import Notice
 from pipeline.sampling.batch.endpoint import BatchEndpoint
 from pipeline.sampling.state import SweepState
 from pipeline.text import duration
+from storage.layout import CellKey
 from storage.prompts import FullPromptKey
 from storage.runs import Batch, RunRecord, open_batches
 
@@ -112,7 +113,7 @@ class BatchQuota:
     def stop_prompt(self, prompt_key: FullPromptKey, failure: Failure) -> None:
         """Submit no more of a prompt that was refused. The user is told once for each cell."""
         self.refused_prompts.add(prompt_key)
-        cell = " / ".join(prompt_key[:3])  # its model, scenario and variant
+        cell = str(CellKey(*prompt_key[:3]))
         if cell not in self._reported_topics:
             self._reported_topics.add(cell)
             self._state.report_stop(f"Stopped prompts of {cell}: {failure}")

@@ -20,7 +20,7 @@ from pipeline.sampling.batch.endpoint import BatchEndpoint, StepAbandoned
 from pipeline.sampling.batch.poller import BatchPoller, ClosedBatch
 from pipeline.sampling.batch.quota import BatchQuota, parse_token_limit
 from pipeline.sampling.batch.submitter import BatchSubmitter
-from pipeline.sampling.queue import WorkQueue
+from pipeline.sampling.queue import TaskKind, WorkQueue
 from pipeline.sampling.state import SweepState
 from pipeline.study.plan.cell import Cell
 from storage.runs import Batch, RunRecord, open_batches, total_spend
@@ -119,6 +119,9 @@ class _BatchScheduler:
                     self._recorder.writer.compact()
                     queue = self._state.find_missing_work(cells)
                 may_submit_later = self._submitter.submit(queue, budget_share)
+                if _has_submitted_a_part(queue):
+                    queue = self._state.find_missing_work(cells)
+                    continue
                 if self._is_done(until, may_submit_later, elapsed_s=time.monotonic() - began):
                     break
                 pause_s = min(2 * pause_s, longest_pause_s)
@@ -188,7 +191,10 @@ class _BatchScheduler:
         """Report a batch that has closed, and learn from it how to make the model's next ones."""
         outcome, remote = closed.outcome, closed.remote
         self._kept_by_model[batch.model] += outcome.kept
-        self._recorder.run.collected += outcome.kept + outcome.censored
+        if batch.is_for_judges:
+            self._recorder.run.judged += outcome.kept
+        else:
+            self._recorder.run.collected += outcome.kept + outcome.censored
         if remote and remote.queue_is_full:
             refusal = remote.refusal or ""
             quota.record_queue_full(batch.tokens, batch.lines, refusal)
@@ -197,7 +203,7 @@ class _BatchScheduler:
             self._recorder.writer.save_run(closed.run)
             return
 
-        quota.notify(f"a batch of {batch.lines:,} {_describe_outcome(closed)}")
+        quota.notify(f"a batch of {batch.lines:,} {_describe_outcome(closed, batch)}")
         if outcome.censored > outcome.kept:  # a smaller batch is likelier to finish, and loses less
             quota.most_lines = min(quota.most_lines, max(1, batch.lines // 2))
         for prompt_key, failure in outcome.refusals.items():
@@ -226,12 +232,20 @@ class _BatchScheduler:
                 quota.stop("its batches keep failing or expiring; try later, or without `batch`")
 
 
-def _describe_outcome(closed: ClosedBatch) -> str:
+def _has_submitted_a_part(queue: WorkQueue) -> bool:
+    """Return whether all the judges' calls that the queue had room for are in batches, and more wait."""
+    judge_tasks = [task for task in queue.tasks if task.kind is TaskKind.JUDGE]
+    has_submitted = any(task.request_key and task.in_batches for task in judge_tasks)
+    has_more = any(task.awaited for task in judge_tasks)
+    return has_submitted and has_more and not any(task.can_be_leased for task in judge_tasks)
+
+
+def _describe_outcome(closed: ClosedBatch, batch: Batch) -> str:
     """Return a phrase such as "gave 90 samples, 10 failed"."""
     if closed.remote is None:
         return "is not there, and is given up"
     outcome = closed.outcome
-    parts = [f"gave {outcome.kept:,} samples"]
+    parts = [f"gave {outcome.kept:,} {batch.line_noun}"]
     for count, fate in (
         (outcome.failed, "failed"),
         (outcome.not_run, "were not run"),

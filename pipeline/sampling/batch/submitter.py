@@ -18,7 +18,8 @@ from pipeline.sampling.batch.checks import RequestChecker, RequestKind, request_
 from pipeline.sampling.batch.draft import BatchDraft, create_batch, worst_line_usd
 from pipeline.sampling.batch.quota import BatchQuota
 from pipeline.sampling.ledger import Ledger
-from pipeline.sampling.queue import Task, TaskPriorityQueue, WorkQueue, largest_even_order
+from pipeline.sampling.live_round import explain_judge_refusal
+from pipeline.sampling.queue import Task, TaskKind, TaskPriorityQueue, WorkQueue, largest_even_order
 from pipeline.sampling.state import SweepState
 from pipeline.text import usd
 from storage.catalog import Price
@@ -74,7 +75,10 @@ class BatchSubmitter:
         while not state.stop.requested:
             for task in tasks:
                 quota = self._quota_for(task)
-                task.stopped = quota.is_stopped or task.prompt_key in quota.refused_prompts
+                is_refused = task.prompt_key in quota.refused_prompts
+                if is_refused and not task.stopped:
+                    self._recorder.add_refused_judgement(task)
+                task.stopped = quota.is_stopped or is_refused
             tasks_to_check = self._checker.tasks_to_check(tasks)
             if not tasks_to_check:
                 return
@@ -90,6 +94,8 @@ class BatchSubmitter:
     def _handle_failed_check(self, task: Task, failure: Failure, all_tasks: list[Task]) -> None:
         """Stop the checked prompt, all prompts of its kind, or its model, or else let it try again."""
         quota = self._quota_for(task)
+        if task.kind is TaskKind.JUDGE:
+            failure = explain_judge_refusal(failure)
         kind = request_kind(task)
         self._failed_checks[kind] += 1
         keeps_failing = self._failed_checks[kind] >= _MOST_FAILED_CHECKS

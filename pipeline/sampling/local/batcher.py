@@ -84,9 +84,11 @@ class Batcher:
         return orders
 
     def _lease_draws(self, worker: Hashable, workers: Sequence[Hashable]) -> list[Order]:
-        """Lease completions to score if any are waiting, or else samples."""
+        """Lease completions to score if any are waiting, or else samples, or else judges' calls."""
         completion_tasks = self._tasks_by_kind[TaskKind.SCORE_COMPLETIONS]
         sample_tasks = self._tasks_by_kind[TaskKind.SAMPLE]
+        if not any(sample_tasks.waiting_tasks()):
+            sample_tasks = self._tasks_by_kind[TaskKind.JUDGE]  # an engine draws these alike
         if any(completion_tasks.waiting_tasks()):
             return self._lease_whole_batch(worker, completion_tasks)
         if self._model.engine_spec.continuous_batching:

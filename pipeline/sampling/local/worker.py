@@ -118,7 +118,7 @@ class LocalWorker:
             self._score_options(engine, option_orders)
         if completion_orders:
             self._score_completions(engine, completion_orders)
-        for order in orders_by_kind[TaskKind.SAMPLE]:
+        for order in orders_by_kind[TaskKind.SAMPLE] + orders_by_kind[TaskKind.JUDGE]:
             self._submit_samples(engine, order)
 
     def _submit_samples(self, engine: Engine, order: Order) -> None:

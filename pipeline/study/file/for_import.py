@@ -6,19 +6,14 @@ combination of the three.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, Self
+from typing import NamedTuple
 
-from pydantic import Field, PlainValidator, model_validator
-
-from pipeline.config.fields import FieldError, StrictEntry
 from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.import_keys import ImportKeys, contrasts_among
 from pipeline.study.file.load import StudyArgument, read_study, study_file_name, validate_entry
-from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.presets import expand_entries
 from pipeline.study.file.scenario import Scenario, ScoringKeys
-from pipeline.study.file.variant import Variant
 from storage.catalog import Contrast, ScenarioRecord
 from storage.layout import CellKey
 
@@ -46,37 +41,7 @@ class StudyForImport:
 
     def contrasts_among(self, cells: Iterable[CellKey]) -> list[Contrast]:
         """Return those of the study's contrasts whose names are all among these cells' names."""
-        keys = list(cells)
-        names = {kind: [getattr(key, kind) for key in keys] for kind in CellKey._fields}
-        contrasts = []
-        for entry in self.contrasts:
-            with suppress(FieldError):  # it compares cells that a sweep may add later
-                contrasts.append(entry.resolve(names))
-        return contrasts
-
-
-def _validate_scenario(entry: Any) -> ScoringKeys:
-    """Validate a scenario in full if it has prompts, and otherwise as only its scoring keys."""
-    if isinstance(entry, dict) and "actor" in entry:
-        return Scenario.model_validate(entry)
-    return ScoringKeys.model_validate(entry)
-
-
-_ScenarioEntry = Annotated[ScoringKeys, PlainValidator(_validate_scenario)]
-
-
-class _ImportKeys(StrictEntry):
-    """The keys of a study file that an import validates. It ignores the others."""
-
-    scenarios: Annotated[list[_ScenarioEntry], Field(min_length=1)]
-    variants: list[Variant] = []
-    contrasts: list[ContrastEntry] = []
-    min_effect: MinEffects = {}
-
-    @model_validator(mode="after")
-    def _check_min_effect_shares(self) -> Self:
-        check_shares(self.min_effect, [scenario.record for scenario in self.scenarios])
-        return self
+        return contrasts_among(self.contrasts, cells)
 
 
 def load_study_for_import(source: StudyArgument) -> StudyForImport:
@@ -84,8 +49,8 @@ def load_study_for_import(source: StudyArgument) -> StudyForImport:
     document, folder, stored = read_study(source)
     # This fills in the bundled entries that the study names, and the paths of its item files.
     content = expand_entries(document, document.content, folder)
-    used_content = {key: content.get(key) for key in _ImportKeys.model_fields}
-    study = validate_entry(_ImportKeys, used_content, document)
+    used_content = {key: content.get(key) for key in ImportKeys.model_fields}
+    study = validate_entry(ImportKeys, used_content, document)
     return StudyForImport(
         rules={scenario.name: _rules_of(scenario) for scenario in study.scenarios},
         stated_variants={variant.name for variant in study.variants if variant.stated},

@@ -6,7 +6,7 @@ that turn a model's reasoning on or off. A preset is a bundled model entry.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
@@ -110,6 +110,15 @@ class Judge(StrictEntry):
             raise FieldError("model", f"no model is called `{self.model:.80}`; {fix}")
         return [_parse_model_entry({"preset": self.model})]
 
+    def with_model(self, change: Callable[[Model], Model], study_models: Sequence[Model]) -> Self:
+        """Return a copy whose model has been passed through `change`, unless it is the study's."""
+        model = self.models_among(study_models)[0]
+        if model in study_models:
+            return self
+        changed = change(model).model_copy(update={"sampling": Sampling()})
+        sampling = Sampling(**self._sampling_overrides)
+        return self.model_copy(update={"model": changed, "sampling": sampling})
+
     def settings_for(self, model: Model) -> Settings:
         """Return how a model is called as this judge. Raise FieldError if it would refuse that.
 
@@ -197,6 +206,23 @@ class Judge(StrictEntry):
 
 
 Judges = Annotated[list[Judge], Field(max_length=MAX_JUDGES)]
+
+
+def judge_as_entry(record: JudgeRecord, models: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored judge as a study file has it. `models` are that study's entries, by name."""
+    is_studys_model = record.model in models and all(
+        models[record.model].get(key) == (record.entry or {}).get(key)
+        for key in ("backend", "model")
+    )
+    return {
+        "name": record.name,
+        "model": record.model if record.entry is None or is_studys_model else record.entry,
+        "of": record.roles,
+        "scenarios": record.scenarios,
+        "prompt": record.prompt,
+        "options": record.options,
+        "sampling": record.sampling,
+    }
 
 
 def check_judges(

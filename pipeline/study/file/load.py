@@ -23,6 +23,7 @@ from pipeline.backends.model_facts import bundled_files
 from pipeline.config.fields import FieldError, StrictEntry, parse_whole_number, suggestion
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.errors import InputError
+from pipeline.study.file.import_keys import JudgingKeys, StoredJudgingKeys
 from pipeline.study.file.judge import check_judges
 from pipeline.study.file.presets import (
     ENTRY_LISTS,
@@ -100,6 +101,7 @@ class LoadedStudy:
     # Where a store's cells keep their own numbers of samples, in place of the study's.
     samples_by_cell: Mapping[CellKey, int] = field(default_factory=dict)
     budget_option: float | None = None  # from --budget; infinite for `--budget none`
+    judging_only: JudgingKeys | None = None  # set if it has judges and no models
 
     @property
     def file_name(self) -> str:
@@ -142,8 +144,12 @@ class LoadedStudy:
 
     def model_error(self, name: str, key: str, problem: str) -> InputError:
         """Return an error that points to this key of the named model's entry."""
-        index = [model.name for model in self.study.models].index(name)
-        return self.document.error(("models", index, key), problem)
+        models = self.study.models
+        names = [model.name for model in models]
+        if name in names:
+            return self.document.error(("models", names.index(name), key), problem)
+        judge_models = [judge.models_among(models)[0].name for judge in self.study.judges]
+        return self.document.error(("judges", judge_models.index(name), "model", key), problem)
 
 
 def load_study(
@@ -163,8 +169,18 @@ def load_study(
     document, folder, stored = read_study(source, overrides.get("wordings"))
     default_name = document.path.stem if document.path else "study"
     content = {"name": default_name} | document.content | overrides
-    written = validate_entry(Study, expand_entries(document, content, folder), document)
-    if not stored:  # a store's judges may also judge scenarios that only an import has
+    content = expand_entries(document, content, folder)
+    judging_only = None
+    if "judges" in content and not content.get("models"):
+        content.pop("models", None)
+        judging_only = validate_entry(
+            StoredJudgingKeys if stored else JudgingKeys, content, document
+        )
+        written = judging_only.as_study()
+    else:
+        written = validate_entry(Study, content, document)
+    # A store's judges may also judge scenarios that only an import has.
+    if not stored and not judging_only:
         try:
             check_judges(written.judges, written.scenarios, written.min_effect)
         except FieldError as error:
@@ -173,11 +189,14 @@ def load_study(
     if options.batch:
         batched_models = [_batched_if_possible(model) for model in written.models]
         study = written.model_copy(update={"models": batched_models})
+        study = study.with_judge_models(_batched_if_possible)
 
-    selected = _selected_names(study, options)
+    selected = _selected_names(judging_only or study, options)
     allowed: set[str] = set()
     if options.allow:
-        allowed = parse_names("allow", options.allow, study.names_by_kind()["model"], "the study")
+        allowed = parse_names(
+            "allow", options.allow, [model.name for model in study.all_models()], "the study"
+        )
     if out is None and stored:
         out = stored.location
     return LoadedStudy(
@@ -191,6 +210,7 @@ def load_study(
         allowed=frozenset(allowed),
         samples_by_cell=stored.samples if stored and options.samples is None else {},
         budget_option=budget_option,
+        judging_only=judging_only,
     )
 
 
@@ -282,13 +302,13 @@ def parse_names(
     return names
 
 
-def _selected_names(study: Study, options: LoadOptions) -> dict[str, set[str]]:
+def _selected_names(study: Study | JudgingKeys, options: LoadOptions) -> dict[str, set[str]]:
     """Return the names that --models, --scenarios and --variants give, for those that are given."""
     selected = {}
     for option in ENTRY_LISTS:
         arguments = getattr(options, option)
         if arguments is not None:
-            known = [entry.name for entry in getattr(study, option)]
+            known = [entry.name for entry in getattr(study, option, [])]
             selected[option] = parse_names(option, arguments, known, "the study")
     return selected
 

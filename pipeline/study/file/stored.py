@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.study.file.contrasts import contrast_as_entry
+from pipeline.study.file.judge import judge_as_entry
 from pipeline.study.file.min_effect import has_measure
-from pipeline.study.listings import listed_contrasts
+from pipeline.study.listings import listed_contrasts, listed_judges
 from pipeline.study.min_effect_records import listed_min_effect
-from storage.catalog import Catalog, ScenarioRecord, StudyRecord
+from storage.catalog import SELF, Catalog, ScenarioRecord, StudyRecord
 from storage.layout import STUDY, CellKey
 from storage.prompts import Prompt, PromptGroupKey, Prompts
 from storage.reader import Store
@@ -45,6 +46,13 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
     catalog, all_prompts = store.records()
     record = store.study()
     if record is None or not all(record.entries.get(kind) for kind in CellKey._fields):
+        judges = listed_judges(catalog.listings.values())
+        entries = [judge_as_entry(judge, models={}) for judge in judges if judge.model != SELF]
+        if entries and catalog.cells:  # its replies were imported, and can only be judged
+            keys = {"name": catalog.name, "judges": entries}
+            return StoredStudy(
+                store.files.location, ".", keys, prompts={}, positions={}, samples={}
+            )
         raise InputError(
             f"{store.files.location} holds no study, as its cells were imported, dropped or drawn "
             "by an earlier release. Give the study's file, with this store as --out."
@@ -105,6 +113,9 @@ def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
     contrasts = listed_contrasts(catalog.listings.values())
     entries = (contrast_as_entry(contrast, names) for contrast in contrasts)
     content["contrasts"] = [entry for entry in entries if entry is not None]
+
+    judges = listed_judges(catalog.listings.values())
+    content["judges"] = [judge_as_entry(judge, models) for judge in judges]
 
     scenarios = [record for name, record in catalog.scenarios.items() if name in names["scenario"]]
     # The catalog lacks a scenario that was never swept. Entries are not validated yet.

@@ -5,6 +5,7 @@ the Actor answers and the Mentalizer predicts that answer. A contrast compares t
 scenarios or variants. An item is a row of a scenario's table, and fills its prompts' placeholders.
 """
 
+from collections.abc import Callable
 from difflib import get_close_matches
 from itertools import product
 from typing import Annotated, Any, Self
@@ -74,6 +75,11 @@ class Study(StrictEntry):
             for model in judge.models_among(self.models):
                 by_name.setdefault(model.name, model)
         return list(by_name.values())
+
+    def with_judge_models(self, change: Callable[[Model], Model]) -> Self:
+        """Return a copy in which each model that only judges call has been passed through `change`."""
+        judges = [judge.with_model(change, self.models) for judge in self.judges]
+        return self.model_copy(update={"judges": judges})
 
     def judge_records(self) -> list[JudgeRecord]:
         """Return its judges as a store keeps them."""

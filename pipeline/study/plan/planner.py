@@ -4,7 +4,7 @@ A cell is one combination of a model, a scenario and a variant. A prompt group i
 item and wording in a cell. A plan does not depend on which samples a store already has.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 
@@ -15,6 +15,7 @@ from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.study import Study
 from pipeline.study.file.variant import Variant
 from pipeline.study.plan.cell import Cell, cell_settings
+from pipeline.study.plan.judge_cell import JudgeCell, make_judge_cells
 from pipeline.study.plan.methods import EXACT
 from pipeline.study.plan.skips import (
     model_skip_reason,
@@ -48,6 +49,7 @@ class Plan:
     source: LoadedStudy
     cells: list[Cell]
     skipped: list[tuple[CellKey, str]]  # each with the reason
+    judge_cells: list[JudgeCell] = field(default_factory=list)
 
     @property
     def study(self) -> Study:
@@ -61,16 +63,27 @@ class Plan:
 
     @property
     def hosted_models(self) -> list[HostedModel]:
-        """The models that have a cell to run and are called through an API."""
+        """The models that have a cell or a judge to run, and are called through an API."""
         return [model for model in self._models() if isinstance(model, HostedModel)]
 
     @property
     def local_models(self) -> list[LocalModel]:
-        """The models that have a cell to run in a local engine."""
+        """The models that have a cell or a judge to run in a local engine."""
         return [model for model in self._models() if isinstance(model, LocalModel)]
 
+    @property
+    def priced_judge_cells(self) -> list[JudgeCell]:
+        """The judges' cells whose calls cost money."""
+        prices = self.prices
+        return [
+            cell
+            for cell in self.judge_cells
+            if cell.model.name in prices and prices[cell.model.name].usd(1, 1) > 0
+        ]
+
     def _models(self) -> list[Model]:
-        return list({cell.key.model: cell.model for cell in self.cells}.values())
+        cells = [*self.cells, *self.judge_cells]
+        return list({cell.key.model: cell.model for cell in cells}.values())
 
 
 class CellFactory:
@@ -157,6 +170,8 @@ def make_plan(source: LoadedStudy) -> Plan:
 
     Raise InputError if it is over a limit on size, or if none of its cells can run.
     """
+    if source.judging_only:
+        return Plan(source, cells=[], skipped=[], judge_cells=make_judge_cells(source))
     study, stored = source.study, source.stored
     models = [entry for entry in study.models if source.selects("models", entry.name)]
     scenarios = [entry for entry in study.scenarios if source.selects("scenarios", entry.name)]
@@ -200,7 +215,7 @@ def make_plan(source: LoadedStudy) -> Plan:
     if not cells:
         key, reason = skipped[0]
         raise InputError(f"No cell can run ({key}: {reason}). Choose another variant or model.")
-    return Plan(source, cells, skipped)
+    return Plan(source, cells, skipped, make_judge_cells(source))
 
 
 def _check_size(

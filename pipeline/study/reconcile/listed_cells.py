@@ -16,7 +16,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pipeline.study.file.study import Study
-from pipeline.study.listings import deletions_so_far, listed_contrasts, with_additions
+from pipeline.study.listings import (
+    deletions_so_far,
+    listed_contrasts,
+    listed_judges,
+    with_additions,
+)
 from pipeline.study.min_effect_records import (
     add_unclaimed_min_effect,
     merged_min_effect,
@@ -25,7 +30,7 @@ from pipeline.study.min_effect_records import (
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import CellFactory, Plan
 from pipeline.study.prompts.build import GroupTemplate, group_templates
-from storage.catalog import UNCLAIMED, Catalog, Listing
+from storage.catalog import UNCLAIMED, Catalog, JudgeRecord, Listing
 from storage.layout import CellKey
 from storage.prompts import Prompt, Prompts, actor_digest
 
@@ -125,7 +130,7 @@ def new_listing(plan: Plan, listed: ListedStudy, previous: Listing) -> Listing:
         skipped=[key for key in keys if factory.skip_reason(key)],
         questions=listed.group_ids,
         contrasts=plan.study.comparisons(),
-        judges=plan.study.judge_records(),
+        judges=plan.source.written.judge_records(),
         min_effect=updated_min_effect(previous, plan.study.min_effect),
         budget_usd=plan.source.written.budget_usd,
     )
@@ -163,7 +168,8 @@ def extend_listings(listings: dict[str, Listing], plan: Plan) -> None:
             listings.get(file_name, Listing()), cells=[key], questions={key.scenario: new_ids}
         )
 
-    # The study of another store brings its `min_effect` and its contrasts with it.
+    # The study of another store brings its judges, its `min_effect` and its contrasts with it.
+    update_stored_judges(listings, plan.source.written.judge_records())
     add_unclaimed_min_effect(listings, plan.study.min_effect)
     listed_pairs = {contrast.pair for contrast in listed_contrasts(listings.values())}
     new_contrasts = [
@@ -172,6 +178,22 @@ def extend_listings(listings: dict[str, Listing], plan: Plan) -> None:
     if new_contrasts:
         unclaimed = listings.get(UNCLAIMED, Listing())
         listings[UNCLAIMED] = with_additions(unclaimed, contrasts=new_contrasts)
+
+
+def update_stored_judges(listings: dict[str, Listing], judges: list[JudgeRecord]) -> None:
+    """Record, in place, the judges of a study that was read from a store.
+
+    Each takes the place of the listed judge of its name, since `self` may now cover more models.
+    """
+    listed = {judge.name: judge for judge in listed_judges(listings.values())}
+    for judge in judges:
+        if judge.name not in listed:
+            listings.setdefault(UNCLAIMED, Listing()).judges.append(judge)
+            continue
+        for listing in listings.values():
+            listing.judges = [
+                judge if other is listed[judge.name] else other for other in listing.judges
+            ]
 
 
 def _planned_group_ids(plan: Plan) -> dict[str, list[str]]:

@@ -18,9 +18,11 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.errors import InputError
+from pipeline.study.file.import_keys import JudgingKeys
 from pipeline.study.file.load import LoadedStudy
 from pipeline.study.listings import mark_retired
 from pipeline.study.plan.planner import Plan
+from pipeline.study.reconcile.judging_only import record_judging_study
 from pipeline.study.reconcile.listed_cells import (
     extend_listings,
     list_study,
@@ -79,6 +81,8 @@ def reconcile(plan: Plan, store: Store) -> Reconciled:
     Raise InputError if the study would give a name or a position another meaning than the store's
     results have. Each phase changes the records in memory, so their order matters.
     """
+    if plan.source.judging_only:
+        return _reconcile_judging_only(plan, plan.source.judging_only, store)
     reconciler = _Reconciler(plan, store)
     # 1. Compare the study with the records while they are still as the last sweep left them.
     owner = reconciler.check_owner_and_names()
@@ -90,6 +94,32 @@ def reconcile(plan: Plan, store: Store) -> Reconciled:
     # 4. Assign positions last, so that no group which was removed as empty takes one up.
     reconciler.settle_positions(before.positions)
     return reconciler.result(before, owner)
+
+
+def _reconcile_judging_only(plan: Plan, keys: JudgingKeys, store: Store) -> Reconciled:
+    """Return the store's records with the judges of a study that has no models. No cell changes."""
+    if not store.exists():
+        raise plan.source.document.error(
+            ("models",),
+            f"missing, and {store.files.location} has no replies to judge; add models, or give the "
+            "store that you imported into as --out",
+        )
+    catalog, prompts = store.records()
+    owner = check_owner(plan, store, set(_current_unimported_cells(prompts)))
+    earlier_scenarios = dict(catalog.scenarios)
+    catalog.budget_usd = _choose_budget(plan.source, catalog)
+    record_judging_study(catalog, plan.source, keys)
+    catalog.changes += 1
+    return Reconciled(
+        plan=_with_budget(plan, catalog.budget_usd),
+        catalog=catalog,
+        prompts=prompts,
+        study=store.study(),
+        cells_with_results=store.samples().cells(),
+        earlier_scenarios=earlier_scenarios,
+        outdated_cells=[],
+        owner=owner,
+    )
 
 
 class _StateBefore(NamedTuple):

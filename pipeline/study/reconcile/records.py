@@ -43,7 +43,7 @@ def update_free_settings(
     catalog.metadata |= {cell.model.name: cell.model.metadata for cell in cells}
     catalog.prices |= plan.study.prices()
     catalog.contrasts = distinct_contrasts([*catalog.contrasts, *plan.study.comparisons()])
-    catalog.judges = distinct_judges([*catalog.judges, *plan.study.judge_records()])
+    catalog.judges = distinct_judges([*catalog.judges, *plan.source.written.judge_records()])
     skipped = dict(catalog.skipped) | listed.inapplicable | dict(plan.skipped)
     catalog.skipped = [(key, reason) for key, reason in skipped.items() if key not in listed.cells]
 

@@ -41,7 +41,7 @@ def make_study_record(source: LoadedStudy, files: Files) -> StudyRecord:
             for variant in study.variants
         },
     }
-    model_paths = (model.model for model in study.models)
+    model_paths = (model.model for model in study.all_models())
     return StudyRecord(
         samples=study.samples,
         precision=study.precision,
