@@ -116,4 +116,6 @@ def _first_requests(requests: pl.DataFrame, share: float) -> pl.DataFrame:
     lengths = pl.col("judge_prompt").str.len_bytes().cast(pl.Int64)
     characters_before = lengths.cum_sum() - lengths
     first = ordered.head(max(1, int(share * _MOST_TASKS)))
-    return first.filter(characters_before < share * _MOST_CHARACTERS)
+    first = first.filter(characters_before < share * _MOST_CHARACTERS)
+    # This copies the texts. Each would otherwise keep the whole table that it came from in memory.
+    return pl.DataFrame(first.to_arrow())

@@ -284,6 +284,14 @@ def test_an_imported_store_is_judged_with_no_models_or_prompts(stand_in, tmp_pat
     assert judgements_in(out).is_empty()
 
 
+@pytest.mark.slow
+def test_the_analysis_of_an_imported_store_has_the_judges_shares(stand_in, tmp_path, out):
+    rows = [{"text": f"{'blue' if n % 4 else 'red'} {n}"} for n in range(40)]
+    stand_in.sweep(import_replies(tmp_path, out, rows) | {"judges": [judge()]}, out)
+    measures = mindread.analyze(out).table("measures")
+    assert measures.filter(measure="warm: yes")["value"].to_list() == [0.25]
+
+
 def test_an_imported_reply_with_no_prompt_is_not_judged_on_its_prompt(stand_in, tmp_path, out):
     study = import_replies(tmp_path, out, [{"text": "<think>Warm, so</think>red"}])
     judges = [judge(prompt="{prompt}{reply}"), judge(name="why", prompt="{reasoning}")]
