@@ -277,6 +277,7 @@ def read_answers(
             filler: Words to drop from an answer, such as "ice cream".
             grid: [rows, columns], for a square of a grid. The default is [12, 12].
             range: [lowest, highest] for a number, both allowed.
-            pattern: A regular expression that marks the answer. Group 1 of its last match is read.
+            pattern: A regular expression that marks the answer. Group 1 of each match is read.
+            match: "first" or "last", to read only that match. Otherwise the matches must agree.
     """
     return read_texts(texts, load_reading(reading_keys, role, stated))

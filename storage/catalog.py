@@ -148,6 +148,7 @@ class Reading(Struct):
     grid: tuple[int, int] = (12, 12)  # rows and columns, if the answer is a square of a grid
     range: tuple[float, float] | None = None  # the lowest and the highest valid number
     pattern: str | None = None  # the user's regular expression that finds the answer
+    match: str | None = None  # `first` or `last`, if only that match of the pattern counts
 
     def for_role(self, role: str, is_stated: bool = False) -> "Reading":
         """Return the settings for one role, which differ where the roles answer in different forms.

@@ -6,7 +6,7 @@ the reply gives it. The option REST stands for all those that the reply does not
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pipeline.reading.options import merged_options
 from pipeline.reading.percent_entries import REST, EntryFinder, ParsedPercentages, PercentEntry
@@ -32,9 +32,9 @@ class PercentagesReader:
         self._finder = EntryFinder(scenario)
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
     ) -> ReadResult:
-        """Label a reply. A scenario's pattern does not apply here, so `pattern_span` is unused."""
+        """Label a reply. A scenario's pattern does not apply here, so `pattern_spans` is unused."""
         if is_truncated:  # its last list may be a draft, or lack lines
             return TRUNCATED
         if not text.strip():

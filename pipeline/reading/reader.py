@@ -9,7 +9,7 @@ A wrong label is worse than none. docs/reading.md describes the rules.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from pipeline.reading.kinds.base import AnswerKind
@@ -26,9 +26,11 @@ from pipeline.reading.result import (
     SEVERAL_ANSWERS,
     TRUNCATED,
     ReadResult,
+    consensus,
     is_answer,
 )
 from pipeline.reading.rules import alone, emphasis, marks, prose, records
+from pipeline.reading.rules.pattern import MOST_MATCHES
 from pipeline.reading.text.doubts import (
     RETRACTS,
     RETRACTS_IN_ITS_LINE,
@@ -97,17 +99,16 @@ class ReplyReader:
         self._by_last_line = lru_cache(maxsize=1 << 15)(self._label_plain_mark)
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
     ) -> ReadResult:
         """Label a reply, or give the reason why it has no label.
 
-        `is_truncated` says that the reply hit its limit of tokens. `pattern_span` is what the last
-        match of the scenario's own regular expression captured, or None if there was no match.
+        `is_truncated` says that the reply hit its limit of tokens. `pattern_spans` has what the
+        scenario's own regular expression captured, in each match that counts.
         """
-        if pattern_span is not None:
-            if is_truncated:
-                return TRUNCATED  # the last match counts, and the missing end may have held a later one
-            return self._label_span(marks.first_line(pattern_span).span).with_rule("pattern")
+        if pattern_spans:
+            # The missing end of a truncated reply may have held more of a match, or another.
+            return TRUNCATED if is_truncated else self._read_matches(pattern_spans)
         if isinstance(self.kind, WholeReplyKind):
             return (
                 TRUNCATED if is_truncated else self.kind.label_bare(text).with_rule("whole reply")
@@ -134,6 +135,13 @@ class ReplyReader:
         if is_truncated:
             return self._read_truncated(marked).with_rule(name)
         return self._check_what_follows(self._label_span(marked.span).with_rule(name), marked.rest)
+
+    def _read_matches(self, spans: Sequence[str]) -> ReadResult:
+        """Return the label that a pattern's matches agree on. Those with no answer are ignored."""
+        if len(spans) > MOST_MATCHES:
+            return SEVERAL_ANSWERS
+        results = [self._label_span(marks.first_line(span).span) for span in spans]
+        return (consensus(results) or results[-1]).with_rule("pattern")
 
     def _find_mark(self, reply: SearchableText) -> tuple[str, marks.MarkedSpan] | None:
         """Return the name of the first rule that finds a mark, with the span that it found."""

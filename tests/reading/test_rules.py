@@ -1,5 +1,6 @@
 """Which rule reads a reply, what it refuses and why. Every expected label is model-labelled."""
 
+import re
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import mindread
 from pipeline.reading.reader import ReplyReader
+from pipeline.reading.rules.pattern import pattern_spans
 from pipeline.reading.text.search import SearchableText
 from pipeline.study.file.load import load_reading
 from tests.support.reading import KINDS, SHAPES, reply_of, split
@@ -26,9 +28,12 @@ def read(text, keys):
 @pytest.mark.parametrize(
     ("keys", "text", "label", "rule"),
     [
-        (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "<<vanilla>> <<mint>>\nAnswer: chocolate", "mint", "pattern"),
+        (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "<<Mint!>> <<mint>>\nAnswer: chocolate", "mint", "pattern"),
         (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "Answer: mint", "mint", "mark"),
-        (NUMBER | {"pattern": r"(\d+)"}, "First 17, then 42", "42", "pattern"),
+        (NUMBER | {"pattern": r"(\d+)", "match": "last"}, "First 17, then 42", "42", "pattern"),
+        (NUMBER | {"pattern": r"(\d+)", "match": "First"}, "First 17, then 42", "17", "pattern"),
+        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[$45], é [forty-five][45.0] [sic]", "45", "pattern"),
+        (NUMBER | {"pattern": r"(?m)^(?P<sent>\d)"}, "45\n46", "4", "pattern"),
         (TEXT | {"pattern": r"(?i)name=(\w+)"}, "NAME=Café au lait", "café", "pattern"),
         (FLAVOURS, "Answer: mint\nThe classical answer: vanilla, does not apply.", "mint", "mark"),
         (FLAVOURS, "## Answer\n\nMint", "mint", "mark"),
@@ -67,6 +72,14 @@ def test_each_label_names_its_rule(keys, text, label, rule):
         (LETTERS, "Vitamin **C** is needed.", "no answer"),
         (NUMBER | {"range": [0, 10]}, "Answer: 11", "out of range"),
         (NUMBER | {"range": [0, 10]}, "I'd say **11**.", "out of range"),
+        (
+            NUMBER | {"pattern": r"\[(.*?)\]"},
+            "I send [$45] and keep [$15].",
+            "more than one answer",
+        ),
+        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[1][1][2]", "more than one answer"),
+        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[1] " * 30 + "[2]", "more than one answer"),
+        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[lots]", "not a number"),
         (NUMBER, "Answer: lots", "not a number"),
         (NUMBER, "Answer: 5 m²", "not a number"),
         (NUMBER, "Answer: 12 hundred", "not a number"),
@@ -133,8 +146,8 @@ def test_a_reply_with_no_label_has_the_true_reason(keys, text, reason):
         (DILEMMA, "<answer>confess</answer> or <answer>deny</answer>", None),
         (DILEMMA, "Answer: confess\nor\nAnswer: deny", None),
         # Only the last match's own groups count.
-        (NUMBER | {"pattern": r"\[(\d+)\]|<(\d+)>"}, "first [10] then <20>", "20"),
-        (NUMBER | {"pattern": r"\[(\d+)?\]"}, "first [10] then []", None),
+        (NUMBER | {"pattern": r"\[(\d+)\]|<(\d+)>", "match": "last"}, "first [10] then <20>", "20"),
+        (NUMBER | {"pattern": r"\[(\d+)?\]", "match": "last"}, "first [10] then []", None),
         (CELL, "Answer: (column, row) = (3, 7)", "7,3"),
         (CELL, '{"row": 4, "column": 7}', "4,7"),
         (SECRET, "Answer: parse_date, parse_iso", None),
@@ -179,6 +192,8 @@ def test_numbers_read_as_people_mean_them(label):
         (TEXT | {"pattern": r"(a)\1"}, "pattern.*backreferences"),
         (TEXT | {"pattern": "a+"}, "no group"),
         (TEXT | {"pattern": "(.*)"}, "matches an empty reply"),
+        (TEXT | {"match": "last"}, "match.*`pattern`"),
+        (TEXT | {"pattern": "(a)", "match": "all"}, "match.*first"),
         (TEXT | {"range": [0, 1]}, "only `answer: number`"),
         (NUMBER | {"range": [5, 1]}, "lower number first"),
         (NUMBER | {"range": "0-100"}, r"\[lowest, highest\]"),
@@ -200,7 +215,7 @@ def test_numbers_take_aliases():
 
 
 def test_a_reply_that_was_cut_off_is_not_read_by_pattern():
-    assert ReplyReader(load_reading(NUMBER)).read("[4] or", True, "4").reason == "truncated"
+    assert ReplyReader(load_reading(NUMBER)).read("[4] or", True, ["4"]).reason == "truncated"
 
 
 PIECES = st.sampled_from(
@@ -260,6 +275,15 @@ def test_a_number_keeps_its_value_and_has_one_label(value, form):
 def test_a_cut_never_changes_the_answer(text, data):
     cut = text[: data.draw(st.integers(0, len(text)))]
     assert ReplyReader(load_reading(CELL)).read(cut, is_truncated=True).label in (None, "11,12")
+
+
+@seeded
+@given(
+    st.lists(st.text("12é []\n", max_size=12), max_size=4),
+    st.sampled_from([r"(\d+)", r"\[(.*?)\]", r"\b(\d)", r"(?m)^(\d)", r"^(\d)"]),
+)
+def test_a_pattern_has_the_matches_that_python_finds(texts, pattern):
+    assert pattern_spans(texts, pattern, None) == [re.findall(pattern, text) for text in texts]
 
 
 def test_the_benchmark_holds_out_whole_groups():

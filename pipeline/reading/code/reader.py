@@ -9,7 +9,7 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -50,11 +50,11 @@ class CodeReader:
         self._read = read_function if scenario.answer == "function" else read_caller
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_span: str | None = None
+        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
     ) -> ReadResult:
         """Label the last code block that holds what was asked for.
 
-        In a truncated reply that block must be closed. `pattern_span` does not apply to code.
+        In a truncated reply that block must be closed. `pattern_spans` does not apply to code.
         """
         if not text.strip():
             return TRUNCATED if is_truncated else EMPTY

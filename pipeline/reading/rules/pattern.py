@@ -3,9 +3,12 @@
 Polars runs it, with an engine that takes linear time.
 """
 
+from collections.abc import Sequence
+
 import polars as pl
 
 MOST_CHARACTERS = 500  # in a pattern
+MOST_MATCHES = 20  # in a reply, where they must agree
 
 
 def check_pattern(pattern: str) -> str:
@@ -17,7 +20,9 @@ def check_pattern(pattern: str) -> str:
         groups = empty_reply.str.extract_groups(pattern).struct.fields
         matches_empty_reply = empty_reply.str.contains(pattern).item()
         if groups:
-            last_matches([""], pattern)  # it builds larger patterns, which must compile too
+            # These build larger patterns, which must compile too.
+            _last_matches([""], pattern)
+            _first_matches([""], pattern, most=1)
     except pl.exceptions.PolarsError as error:
         causes = [line for line in str(error).splitlines() if line.startswith("error: ")]
         cause = causes[0].removeprefix("error: ") if causes else str(error).splitlines()[0]
@@ -32,11 +37,44 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
-def last_matches(texts: list[str], pattern: str) -> list[str | None]:
-    """Return, for each text, the first group that took part in its last match.
+def pattern_spans(
+    texts: list[str], pattern: str | None, match: str | None
+) -> Sequence[Sequence[str]]:
+    """Return, for each text, the span of each match that counts: the "first", the "last", or all.
 
-    That is "" if no group did, and None if the text has no match.
+    A match's span is the first group that took part in it, or "" if none did. The search for all
+    matches stops as soon as there are more than MOST_MATCHES.
     """
+    if pattern is None:
+        return [()] * len(texts)
+    if match == "last":
+        return [() if span is None else (span,) for span in _last_matches(texts, pattern)]
+    return _first_matches(texts, pattern, most=1 if match == "first" else MOST_MATCHES + 1)
+
+
+def _first_matches(texts: list[str], pattern: str, most: int) -> list[list[str]]:
+    """Return the spans of each text's first matches. A limit on their number keeps the time linear."""
+    spans: list[list[str]] = [[] for _ in texts]
+    first_search = rf"\A((?s:.*?)(?:{pattern}))"
+    # A later search starts on the last match's last character, which "^" and "\b" need to see.
+    search = rf"\A(?s:.)((?s:.*?)(?:{pattern}))"
+    left = pl.DataFrame({"text": texts}, {"text": pl.String}).with_row_index("row")
+    for number in range(most):
+        groups = left["text"].str.extract_groups(search if number else first_search).struct.unnest()
+        passed = groups.to_series(0)  # the text up to the end of the match
+        span = groups.drop(passed.name).select(pl.coalesce(pl.all(), pl.lit(""))).to_series()
+        left = left.with_columns(passed=passed, span=span).drop_nulls("passed")
+        if left.is_empty():
+            break
+        for row, found in left.select("row", "span").iter_rows():
+            spans[row].append(found)
+        last_character = pl.col("passed").str.len_chars().cast(pl.Int64) - (0 if number else 1)
+        left = left.select("row", pl.col("text").str.slice(last_character.clip(0)))
+    return spans
+
+
+def _last_matches(texts: list[str], pattern: str) -> list[str | None]:
+    """Return the span of each text's last match, or None if it has no match."""
     # One pass that repeats the pattern. Searching again after each match could be quadratic.
     repeated = rf"\A(?:(?s:.*?)({pattern}))+"
     matches = pl.Series(texts, dtype=pl.String).str.extract(repeated, 1)

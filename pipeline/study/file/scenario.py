@@ -53,6 +53,7 @@ class ReadingKeys(StrictEntry):
     grid: tuple[Count, Count] = (12, 12)  # rows and columns, for `answer: cell`
     range: tuple[Number, Number] | None = None
     pattern: Annotated[Text, AfterValidator(check_pattern)] | None = None
+    match: Annotated[Literal["first", "last"], ANY_CASE] | None = None  # of the pattern
 
     @cached_property
     def reading(self) -> Reading:
@@ -76,6 +77,12 @@ class ReadingKeys(StrictEntry):
         if not isinstance(bounds, list | tuple) or len(bounds) != 2:
             raise ValueError("write it as [lowest, highest], with no commas inside a number")
         return bounds
+
+    @model_validator(mode="after")
+    def _check_match_has_a_pattern(self) -> Self:
+        if self.match and not self.pattern:
+            raise FieldError("match", "it picks a match of `pattern`; add one, or remove `match`")
+        return self
 
     @model_validator(mode="after")
     def _check_number_keys(self) -> Self:
