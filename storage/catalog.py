@@ -20,6 +20,7 @@ from storage.reference import Reference
 
 ROLES = ("actor", "mentalizer")
 SHARE_OF = "share of "  # followed by an answer, this is the name of a measure
+READER = "reader"  # the name of the judge that labels the replies which the rules cannot
 IMPORTED = "imported"  # the backend of a cell whose replies came from a file
 SELF = "self"  # as a judge's model, the one that wrote the reply
 BATCH_PRICE = 0.5  # as a share of the live price, at all three providers
@@ -202,9 +203,14 @@ class JudgeRecord(Struct, kw_only=True):
     entry: dict[str, Any] | None = None  # its model's, with no secrets; None with SELF
 
     @property
+    def is_reader(self) -> bool:
+        """Whether it is the study's `reader`, whose labels are answers and give no measure of their own."""
+        return self.name == READER
+
+    @property
     def reading(self) -> Reading:
-        """How its own replies are read."""
-        return Reading("choice", self.options)
+        """How its own replies are read. A reader's depend on the reply that they are about."""
+        return Reading("reply") if self.is_reader else Reading("choice", self.options)
 
     def applies_to(self, scenario: str, role: str) -> bool:
         """Return whether it judges this role's replies in this scenario."""

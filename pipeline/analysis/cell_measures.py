@@ -103,7 +103,7 @@ def _answering_roles(record: CellRecord, scenario: ScenarioRecord) -> list[str]:
 def _judge_measures(record: CellRecord, judges: Sequence[JudgeRecord]) -> list[Measure]:
     """Return the share of each option of each judge, for each role of the cell that it judges."""
     measures = []
-    for judge in judges:
+    for judge in judges:  # The study's `reader` has no options, and so no measures.
         roles = [role for role in record.roles if judge.applies_to(record.key.scenario, role)]
         for role in filter(record.samples_role, roles):
             names_role = role != roles[0]

@@ -10,14 +10,16 @@ uniform distribution into sampled shares, to keep their KL divergence finite.
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pipeline.analysis.columns import TableRow
 from pipeline.analysis.labels.counts import CellCounts
+from pipeline.analysis.measures import move_measure
 from pipeline.analysis.results import CellResult
-from pipeline.analysis.score_rows import GameScore, ProgramScore
+from pipeline.analysis.score_rows import GameScore, ProgramScore, interval_columns
 from pipeline.analysis.statistics.divergence import Counts, Smoothing
 from pipeline.analysis.statistics.intervals import Bounds
 from pipeline.analysis.statistics.ordered import mean_interval, wasserstein, wasserstein_noise_floor
@@ -36,11 +38,24 @@ def score_rows(result: CellResult) -> Iterator[TableRow]:
     for key, prompt in result.prompts.items():
         yield TableRow(score.prompt_table, result.row(prompt.score) | key._asdict())
     if isinstance(score, GameScore):
-        for row in score.move_rows():
+        for row in _move_rows(result, score):
             yield TableRow("moves", cell_row | row)
     if isinstance(score, ProgramScore):
         for row in score.point_rows():
             yield TableRow("program_points", cell_row | row)
+
+
+def _move_rows(result: CellResult, score: GameScore) -> Iterator[dict[str, Any]]:
+    """Yield a game's columns of the `moves` table. A share's interval allows for unread replies."""
+    for move, share in score.shares.items():
+        measure = move_measure(move)
+        answers = result.answers_behind(measure)
+        assert answers is not None
+        yield {
+            "move": move,
+            "is_cooperative": move == score.cooperative_move,
+            **interval_columns("share", answers.with_hidden_answers(measure, share)),
+        }
 
 
 def reply_rows(

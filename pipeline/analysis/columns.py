@@ -180,6 +180,11 @@ SCHEMAS: dict[str, Schema] = {
         **_columns(int, "prompt index"),
         **_columns(str, "judge label reason"),
     },
+    "reader": {
+        **_CELL,
+        **_columns(str, "role labelled_by"),
+        **_columns(int, "unread labelled checked agreed waiting"),
+    },
     "lines": {
         **_CELL,
         **_PROMPT,

@@ -71,16 +71,6 @@ class GameScore(RowWithNote):
         """Return the intervals by measure and scale. Shares have only one scale, which is None."""
         return {(SHARE_OF + move, None): share for move, share in self.shares.items()}
 
-    def move_rows(self) -> Iterator[dict[str, Any]]:
-        """Yield this score's columns of the `moves` table, one row for each move."""
-        for move, share in self.shares.items():
-            yield {
-                "move": move,
-                "is_cooperative": move == self.cooperative_move,
-                "left_out": self.left_out,
-                **interval_columns("share", share),
-            }
-
 
 @dataclass
 class ProgramScore(RowWithNote):

@@ -29,6 +29,7 @@ from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, unmatched_correct
 from pipeline.analysis.labels.table import THREADS, LabelsTable
 from pipeline.analysis.mixed_programs import mixed_program_rows
 from pipeline.analysis.planning.advice import TOKEN_COLUMNS, Advisor
+from pipeline.analysis.reader_checks import reader_rows
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scoring import StoreScorer
@@ -102,7 +103,7 @@ def analyse(
 
     scorer = StoreScorer(view, runs, catalog.cells, smoothing_weight=smoothing, readers=readers)
     rows: _RowsByTable = defaultdict(list)
-    results, descriptive_rows = _score_cells(scorer, catalog, _label_notes(view, scorer, readers))
+    results, descriptive_rows = _score_cells(scorer, view, readers)
     _add_rows(rows, descriptive_rows)
     _assign_all_verdicts(results)
     advisor = Advisor(view, results)
@@ -165,9 +166,11 @@ def _label_notes(
 
 
 def _score_cells(
-    scorer: StoreScorer, catalog: Catalog, notes: Mapping[str, list[str]]
+    scorer: StoreScorer, view: StoreView, own_readers: Mapping[str, CustomReader]
 ) -> tuple[list[CellResult], list[TableRow]]:
     """Score every cell, in threads. Return the results, and the rows that describe the replies."""
+    catalog = view.catalog
+    notes = _label_notes(view, scorer, own_readers)
 
     def score_cell(record: CellRecord) -> tuple[list[CellResult], list[TableRow]]:
         cell = scorer.score(record)
@@ -177,6 +180,8 @@ def _score_cells(
         cell_rows = list(reply_rows(cell.from_samples, cell.counts, scenario))
         for result in cell.reported_results:
             cell_rows += measure_rows(result, catalog.judges)
+        if record.key.scenario not in own_readers:
+            cell_rows += reader_rows(view, record)
         return cell.reported_results, cell_rows
 
     results, rows = [], []

@@ -20,17 +20,18 @@ from itertools import chain, groupby, zip_longest
 from typing import NamedTuple
 
 import msgspec
-import polars as pl
 
 from pipeline.analysis.labels.judgements import read_verdicts
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
 from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
-from pipeline.reading.answers import read_replies
 from pipeline.report.forecast import judge_row_name
+from pipeline.report.unread import unread_lines
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.planner import Plan
 from pipeline.study.reconcile.phases import reconcile
+from pipeline.study.reconcile.view import StoreView
 from pipeline.text import usd
 from storage import layout
 from storage.layout import CellKey
@@ -45,10 +46,16 @@ _SAMPLES_FOR_POWER = 16  # for each role of a prompt; with fewer, the noise is o
 # The most items that it uses, if the scenario has several wordings, and if it has one.
 _ITEMS_IN_EACH_WORDING = 4
 _ITEMS_IN_ONE_WORDING = 16
-_REPLY_COLUMNS = ["text", "status"]
 
 # For each model, how many replies had each reason for having no label. None counts labelled ones.
 ReasonCounts = dict[str, Counter[str | None]]
+
+
+class PilotSummary(NamedTuple):
+    """What a pilot shows about the reading of its replies."""
+
+    reasons: ReasonCounts
+    unread_lines: list[str]  # on the forms that could not be read, if those are many
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +68,7 @@ class _Candidate(NamedTuple):
 @store_faults_as(InputError)
 def run_pilot(
     plan: Plan, store: Store, emit: Listener, stop: Stop, *, samples: int, for_power: bool = False
-) -> ReasonCounts:
+) -> PilotSummary:
     """Draw about `samples` samples of each model, and count them by why they have no label."""
     from pipeline.operations.sweep import run_sweep  # slow to import, and a plan alone needs none
 
@@ -89,7 +96,7 @@ def run_pilot(
                 )
             )
         run_sweep(pilot_plan, pilot_store, emit, stop)
-    return _count_reasons(pilot_store)
+    return _summarise(pilot_store, plan)
 
 
 def samples_to_cover(plan: Plan) -> int:
@@ -106,33 +113,29 @@ def samples_to_cover(plan: Plan) -> int:
     return min(_SAMPLES_FOR_POWER * max(prompts.values(), default=1), MAX_PILOT_SAMPLES)
 
 
-def _count_reasons(pilot_store: Store) -> ReasonCounts:
-    """Read the pilot's replies, and count each model's by the reason why they have no label."""
-    catalog = pilot_store.catalog()
-    prompts = pilot_store.prompts()
-    samples = pilot_store.samples(_REPLY_COLUMNS)
+def _summarise(pilot_store: Store, plan: Plan) -> PilotSummary:
+    """Label the pilot's replies, and say how many of them cannot be read, and why."""
+    view = StoreView.of(pilot_store, SAMPLE_COLUMNS)
     counts: ReasonCounts = defaultdict(Counter)
-    for record in catalog.cells:
-        scenario = catalog.scenarios[record.key.scenario]
-        options_by_prompt = {prompt.key: prompt.options for prompt in prompts[record.key]}
-        for batch in samples.read(record.key, _REPLY_COLUMNS):
-            if len(batch) == 0:
-                continue
-            replies = pl.DataFrame(batch)
-            role = replies["role"][0]  # All the replies in a batch are of one role.
-            outcomes = read_replies(
-                replies["text"].to_list(),
-                replies["status"].to_list(),
-                scenario.for_role(role, record.is_stated),
-                record.settings.prefill,
-                options=[options_by_prompt[key] for key in replies["role", "prompt"].iter_rows()],
-            )
-            counts[record.key.model].update(outcome.reason for outcome in outcomes)
-    for judge in catalog.judges:
-        for verdicts in read_verdicts(pilot_store.files, judge, ("model",)):
+    by_cell: dict[CellKey, Counter[str | None]] = defaultdict(Counter)
+    for record in view.catalog.cells:
+        labeller = CellLabeller.of(view, record)
+        for part in view.samples.parts(record.key):
+            _, labels = labeller.label_part(part)
+            by_cell[record.key].update(labels["reason"].to_pylist())
+        counts[record.key.model].update(by_cell[record.key])
+    for judge in view.catalog.judges:
+        for verdicts in (
+            () if judge.is_reader else read_verdicts(pilot_store.files, judge, ("model",))
+        ):
             for model, reason in verdicts["model", "reason"].iter_rows():
                 counts[judge_row_name(judge.name, model)][reason] += 1
-    return counts
+
+    planned = sum(
+        cell.samples / prompt.rotations for cell in plan.cells for prompt in cell.base_prompts
+    )
+    drawn = sum(reasons.total() for reasons in by_cell.values())
+    return PilotSummary(counts, unread_lines(view, by_cell, scale=planned / max(1, drawn)))
 
 
 def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> Plan:

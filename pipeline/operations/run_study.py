@@ -25,7 +25,7 @@ from storage.reader import Store
 
 if TYPE_CHECKING:
     from pipeline.operations.analyze import AnalysisOutcome
-    from pipeline.operations.pilot import ReasonCounts
+    from pipeline.operations.pilot import PilotSummary
     from pipeline.report.power import PowerPlan
 
 Result = TypeVar("Result")
@@ -145,10 +145,12 @@ def forecast_study(options: PlanOptions, run_job: JobRunner) -> PlanOutcome:
         if options.pilot_samples is not None:  # A refusal must come before the pilot is paid for.
             with store_faults_as(InputError):
                 check_before_pilot(study.plan, study.store, effect)
-    pilot_reasons = _run_any_pilot(options, study, run_job)
+    pilot = _run_any_pilot(options, study, run_job)
 
     with store_faults_as(InputError):
+        pilot_reasons = pilot.reasons if pilot else None
         lines = list(forecast_lines(study.plan, study.store, options.detail, pilot_reasons))
+        lines += pilot.unread_lines if pilot else []
         if effect is None:
             return PlanOutcome("\n".join(lines))
         power = plan_power(study.plan, study.store, effect)
@@ -158,8 +160,8 @@ def forecast_study(options: PlanOptions, run_job: JobRunner) -> PlanOutcome:
 
 def _run_any_pilot(
     options: PlanOptions, study: PlannedStudy, run_job: JobRunner
-) -> "ReasonCounts | None":
-    """Run a pilot if one is asked for, and count each model's replies by why they have no label."""
+) -> "PilotSummary | None":
+    """Run a pilot if one is asked for, and return what it shows about the reading of replies."""
     if options.pilot_samples is None:
         return None
     from pipeline.operations.pilot import WORDINGS_FOR_POWER, run_pilot

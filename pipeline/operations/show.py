@@ -27,11 +27,11 @@ from pipeline.config.fields import normalize_name, suggestion
 from pipeline.errors import InputError, store_faults_as
 from pipeline.operations import StudyInput
 from pipeline.operations.selection import Selection
-from pipeline.reading.corrections import Corrections
 from pipeline.reading.result import REASONS
 from pipeline.report.listing import Shown
 from pipeline.study.file.load import LoadOptions, as_store, load_study
 from pipeline.study.judge_prompt import JudgePrompt
+from pipeline.study.model_reader import READER_REASONS
 from pipeline.study.plan.planner import make_plan
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, JudgeRecord
@@ -181,7 +181,7 @@ def _prompt_table(prompts: Prompts, prefills: dict[CellKey, str], limit: int | N
 
 def _check_label_and_reason(options: ShowOptions) -> None:
     """Raise InputError for a reason that no reply can have, or for a label and a reason together."""
-    known_reasons = [ANY_REASON, *REASONS]
+    known_reasons = [ANY_REASON, *REASONS, *READER_REASONS]
     if options.judge is not None:
         known_reasons += [NOT_YET_JUDGED, CALL_REFUSED, *UNASKED_REASONS]
     if options.reason is not None and options.reason not in known_reasons:
@@ -218,15 +218,7 @@ def _matching_replies(
     """Label one cell's replies to these prompts, and yield batches of those that match."""
     cell = record.key
     scenario = view.catalog.scenarios[cell.scenario]
-    corrections = view.corrections.get(cell.scenario, Corrections())
-    labeller = CellLabeller(
-        view.samples,
-        record,
-        view.prompts[cell],
-        scenario,
-        custom_reader=None,
-        corrections=corrections,
-    )
+    labeller = CellLabeller.of(view, record)
     # A secret, such as a password, is the one kind of answer in which case matters.
     label_matches = _label_filter(options, is_case_sensitive=scenario.answer == "secret")
     prefill = pl.lit(record.settings.prefill)
@@ -258,12 +250,13 @@ def _judge_prompt_form(judge: JudgeRecord) -> Shown:
     """Return a judge's prompt as it is sent, with dots in place of the text under judgement."""
     models = list(judge.settings)
     template = JudgePrompt(judge, models[0])
+    text = judge.prompt if judge.is_reader else template.fill(dict.fromkeys(template.parts, "..."))
     row = {
         "models": models,
         "scenario": ", ".join(judge.scenarios or ["all scenarios"]),
         "variant": f"judge {judge.name}",
         "role": " and ".join(judge.roles),
-        "messages": first_turn(None, template.fill(dict.fromkeys(template.parts, "..."))),
+        "messages": first_turn(None, text),
     }
     return Shown(pl.DataFrame([row], _PROMPT_SCHEMA), total=1)
 

@@ -38,6 +38,7 @@ from pipeline.report.formatting import (
 )
 from pipeline.report.opening import group_findings, unfinished_warning
 from pipeline.report.terminal import table_text
+from pipeline.report.unread import reading_lines
 from pipeline.text import printable
 from storage.layout import CellKey
 
@@ -69,6 +70,12 @@ def scores_text(analysis: Analysis) -> str:
     lines += _undecided_cell_lines(kl)
     if lines:
         lines += _legend(kl)
+    reading = reading_lines(analysis)
+    if reading:
+        lines += [
+            "",
+            *(textwrap.fill(line, _WRAP_WIDTH, subsequent_indent="  ") for line in reading),
+        ]
     return "\n".join(lines) + "\n"
 
 

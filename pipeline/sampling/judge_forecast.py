@@ -80,12 +80,13 @@ def _add_undrawn_replies(
     template = JudgePrompt(cell.judge, cell.model.name)
     template_length = len(template.fill(dict.fromkeys(template.parts, "")))
     shows_the_reply = "reply" in template.parts or "reasoning" in template.parts
+    shows_the_prompt = "prompt" in template.parts or cell.judge.is_reader
     for task in tasks:
         if not cell.judge.applies_to(task.cell.key.scenario, task.prompt.role):
             continue
         length = template_length
         quoted_replies = int(shows_the_reply)
-        if "prompt" in template.parts:
+        if shows_the_prompt:
             length += len(task.query.text)
             quoted_replies += len(task.prompt.slots)  # a slot quotes an earlier reply
         averages = history.averages_for(task.cell)

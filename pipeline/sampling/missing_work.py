@@ -16,7 +16,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from pipeline.reading.corrections import Corrections, load_corrections
 from pipeline.sampling.queue import Task, TaskKind, WorkQueue, to_ranges
 from pipeline.study.plan.cell import Cell
 from pipeline.study.prompts.parents import (
@@ -26,6 +25,7 @@ from pipeline.study.prompts.parents import (
     ShownParent,
     fill_slots,
 )
+from pipeline.study.reconcile.view import StoreView
 from storage.catalog import Catalog, CellRecord
 from storage.completions import COMPLETION_KEY, read_completions
 from storage.files import Files
@@ -130,18 +130,11 @@ def release_children(queue: WorkQueue, store: Store, catalog: Catalog, prompts: 
             tasks_by_cell[task.cell.key][task.prompt.number] = task
     if not tasks_by_cell:
         return
-    samples = store.samples(PARENT_COLUMNS)
+    view = StoreView(store, catalog, prompts, store.samples(PARENT_COLUMNS))
     records = {record.key: record for record in catalog.cells}
-    corrections = load_corrections(store.files, catalog.scenarios, prompts)
     for cell, tasks in tasks_by_cell.items():
         missing = {number: queue.mark_awaited(task) for number, task in tasks.items()}
-        parents = ParentReader(
-            samples,
-            records[cell],
-            prompts[cell],
-            catalog.scenarios[cell.scenario],
-            corrections.get(cell.scenario, Corrections()),
-        )
+        parents = view.parent_reader(records[cell])
         children = _group_children_by_parent(
             parents, tasks, _membership_test(missing), share=1 / len(tasks_by_cell)
         )
@@ -164,6 +157,8 @@ def _group_children_by_parent(
     characters = 0
     for rows in parents.read(is_missing):
         for number, index, text, label in rows["prompt", "index", "text", "label"].iter_rows():
+            if label is None and tasks[number].prompt.shows_a_label:
+                continue  # it waits for the study's `reader`
             parent = parents.as_shown(number, text, label)
             if (number, parent) not in children:
                 characters += len(parent.reply) + len(tasks[number].query.text)

@@ -30,6 +30,7 @@ from pipeline.sampling.reply_history import ReplyHistory
 from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.state import SweepState
 from pipeline.study.plan.cell import Cell
+from pipeline.study.plan.judge_cell import JudgeCell
 from pipeline.text import counted, usd
 from storage.layout import ASIDE, CellKey
 
@@ -68,7 +69,8 @@ class Sampler(ExitStack):
         incomplete_cells: set[CellKey] = set()
         while not schedule.is_finished and not self._state.stop.requested:
             result = self._run_round(schedule.cells, schedule.index_limit)
-            if result.has_new_parents:  # repeat the round, for the prompts that quote its replies
+            # The round is repeated for the prompts that quote its replies, or their labels.
+            if self._read_awaited_parents(result, schedule.index_limit) or result.has_new_parents:
                 continue
             # Each cell is judged by the last round that drew it.
             incomplete_cells -= {cell.key for cell in schedule.cells}
@@ -88,15 +90,31 @@ class Sampler(ExitStack):
                 self._state.save_plan()
         return not incomplete_cells and not unjudged
 
-    def _judge(self, cells: Sequence[Cell], index_limit: int | None = None) -> set[CellKey]:
-        """Have these judges' cells judge all the stored replies. Return those that fall short."""
-        short_cells = {cell.key for cell in cells}
-        while short_cells and not self._state.stop.requested:
-            result = self._run_round(cells, index_limit)
-            short_cells = result.short_cells
-            if not result.has_new_parents:
-                break
-        return short_cells
+    def _read_awaited_parents(self, result: _RoundResult, index_limit: int | None) -> bool:
+        """Run the study's `reader` if a prompt may wait for its label. Return whether it gave any."""
+        readers = [cell for cell in self._state.plan.judge_cells if cell.judge.is_reader]
+        if not any(task.awaited and task.prompt.shows_a_label for task in result.unfinished_tasks):
+            return False
+        replies_before = self._count_replies()
+        self._judge(readers, index_limit)
+        return self._count_replies() > replies_before
+
+    def _judge(self, cells: Sequence[JudgeCell], index_limit: int | None = None) -> set[CellKey]:
+        """Have these judges' cells judge all the stored replies. Return those that fall short.
+
+        The study's `reader` goes first, since the others may be shown its labels.
+        """
+        all_short: set[CellKey] = set()
+        for is_reader in (True, False):
+            stage = [cell for cell in cells if cell.judge.is_reader == is_reader]
+            short_cells = {cell.key for cell in stage}
+            while short_cells and not self._state.stop.requested:
+                result = self._run_round(stage, index_limit)
+                short_cells = result.short_cells
+                if not result.has_new_parents:
+                    break
+            all_short |= short_cells
+        return all_short
 
     def _run_round(self, cells: Sequence[Cell], index_limit: int | None) -> _RoundResult:
         """Submit batches, draw the live work while they run, and then collect them."""

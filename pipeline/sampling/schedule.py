@@ -26,7 +26,7 @@ from pipeline.study.file.measure import JUDGE_SEPARATOR
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.judge_cell import JudgeCell
 from pipeline.text import counted
-from storage.catalog import CellRecord
+from storage.catalog import READER, CellRecord
 from storage.layout import CellKey
 from storage.runs import held_in_batches
 
@@ -70,6 +70,7 @@ class Schedule:
             return []
         measures = [cell.scenario.record.measure or "" for cell in self.cells]
         measuring = {measure.partition(JUDGE_SEPARATOR)[0] for measure in measures}
+        measuring.add(READER)  # every score rests on its labels
         due = [cell for cell in plan.judge_cells if cell.judge.name in measuring]
         if plan.study.budget_usd is not None:
             due += [cell for cell in plan.priced_judge_cells if cell.judge.name not in measuring]

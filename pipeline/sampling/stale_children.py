@@ -21,10 +21,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.reading.corrections import Corrections, load_corrections
+from pipeline.reading.corrections import Corrections
 from pipeline.sampling.rewriting import replacing_samples, to_stored_table
 from pipeline.study.prompts.parents import ParentReader, fill_slots, is_stale_child, sample_ids
 from pipeline.study.reconcile.phases import Reconciled
+from pipeline.study.reconcile.view import StoreView
 from storage import schema
 from storage.catalog import CellRecord
 from storage.journal import identity
@@ -54,18 +55,17 @@ def refresh_children(writer: Writer, reconciled: Reconciled) -> int:
     # Rewriting a cell's files needs them to hold all of its samples.
     writer.upgrade()
     writer.compact()
-    corrections_by_scenario = load_corrections(store.files, catalog.scenarios, prompts)
     planned_cells = {cell.key for cell in reconciled.plan.cells}
     samples = store.samples()
+    view = StoreView(store, catalog, prompts, samples)
     models_with_batches = {batch.model for _, batch in open_batches(store.runs())}
 
     revived = 0
     for record in records_with_children:
         key = record.key
-        corrections = corrections_by_scenario.get(key.scenario, Corrections())
-        reading = catalog.scenarios[key.scenario]
+        corrections = view.corrections.get(key.scenario, Corrections())
         earlier_reading = reconciled.earlier_scenarios[key.scenario]
-        parents = ParentReader(samples, record, prompts[key], reading, corrections)
+        parents = view.parent_reader(record)
         wanted_prompts = []
         if key in planned_cells:
             wanted_prompts = [

@@ -10,6 +10,7 @@ that a reply was made to begin with.
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,11 +21,13 @@ from numpy.typing import NDArray
 
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
+from pipeline.reading.corrections import RULE as CORRECTION_RULE
 from pipeline.reading.corrections import Corrections
 from pipeline.reading.reasoning import answer_part, split_reasoning
 from pipeline.reading.result import EMPTY, UNREAD_STATUSES
 from pipeline.study.judge_prompt import JudgePrompt
-from pipeline.study.prompts.parents import ParentReader, fill_slots
+from pipeline.study.model_reader import CHECKED_SHARE, NOT_FOR_READER, NOT_YET_READ
+from pipeline.study.prompts.parents import fill_slots
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, JudgeRecord
 from storage.journal import identities, identity
@@ -90,6 +93,9 @@ class CellRequests:
         judging. It has either a `request` with its `judge_prompt`, or a corrected `label`, or the
         `reason` why there is nothing to ask.
         """
+        if judge.is_reader:
+            yield from self._read_for_reader()
+            return
         judge_model = judge.model_for(self._cell.model)
         template = JudgePrompt(judge, judge_model) if judge_model else None
         for role in self._record.roles:
@@ -103,6 +109,41 @@ class CellRequests:
                     yield rows.hstack(pl.DataFrame(asked, _ASKED_SCHEMA, orient="row"))
                 else:
                     yield rows.hstack(self._ask_about_each(judge, template, role, replies))
+
+    def _read_for_reader(self) -> Iterator[pl.DataFrame]:
+        """Yield the rows of `read` for the replies that the rules cannot label, and a few others.
+
+        Those others are a random share, and also have the label that they got `by_rules`. A row has
+        its `request` and also the reader's `label` or `reason`, which may be that it is not yet read.
+        """
+        reader = self._view.cell_reader(self._record)
+        if reader is None:
+            return
+        rules_alone = replace(self._labeller, model_reader=None)
+        for role in filter(reader.reads, self._record.roles):
+            for replies in self._read_replies(role):
+                labels = decode_dictionaries(rules_alone.label_replies(role, replies))
+                rows = pl.DataFrame(replies.select(["role", "prompt", "index", "status", "text"]))
+                rows = rows.with_columns(
+                    position=pl.Series(self._positions(role, replies)),
+                    is_drawn=pl.Series(_uniform_hash(~identities(replies)) < CHECKED_SHARE),
+                    by_rules=pl.Series(labels["label"]),
+                    rules_reason=pl.Series(labels["reason"]),
+                    rule=pl.Series(labels["rule"]),
+                )
+                is_unread = pl.col("by_rules").is_null() & ~pl.col("rules_reason").is_in(
+                    NOT_FOR_READER
+                )
+                is_checked = pl.col("is_drawn") & (pl.col("rule") != CORRECTION_RULE)
+                rows = rows.filter(pl.col("status") == "ok", is_unread | is_checked)
+                distinct = rows.select("prompt", "text").unique()
+                asked = [
+                    _Asked(*reader.request(role, *reply), *reader.label(role, *reply)[:2])
+                    for reply in distinct.iter_rows()
+                ]
+                distinct = distinct.hstack(pl.DataFrame(asked, _ASKED_SCHEMA, orient="row"))
+                rows = rows.join(distinct, ["prompt", "text"], maintain_order="left")
+                yield rows.select("role", "prompt", "index", "position", *_ASKED_SCHEMA, "by_rules")
 
     def _read_replies(self, role: str) -> Iterator[pa.Table]:
         """Yield the role's replies, few enough at a time that their judges' prompts fit in memory."""
@@ -142,6 +183,9 @@ class CellRequests:
         if reply.status in UNREAD_STATUSES:
             return _Asked(reason=reply.status)
 
+        if reply.answer_reason == NOT_YET_READ.reason:  # its {answer} is still to come
+            return _Asked(reason=reply.answer_reason)
+
         texts = _split_reply(reply, whole_text)
         texts["answer"] = reply.answer or ""
         if not any(texts.get(part) for part in template.parts):
@@ -171,13 +215,7 @@ class CellRequests:
 
         sample_ids = identities(replies)
         row_by_id = {sample_id: row for row, sample_id in enumerate(sample_ids.tolist())}
-        parents = ParentReader(
-            self._view.whole_samples,
-            self._record,
-            self._view.whole_prompts[self._cell],
-            self._view.catalog.scenarios[self._cell.scenario],
-            self._corrections,
-        )
+        parents = self._view.parent_reader(self._record)
         for rows in parents.read(lambda *key: np.isin(identity(*key), sample_ids)):
             parent_ids = identity(rows["prompt"].to_numpy(), rows["index"].to_numpy()).tolist()
             parent_rows = rows["prompt", "text", "label"].iter_rows()
@@ -206,14 +244,7 @@ class CellRequests:
     @cached_property
     def _labeller(self) -> CellLabeller:
         """It has no custom reader: a sweep has none, and an analysis must find the same requests."""
-        return CellLabeller(
-            self._view.samples,
-            self._record,
-            self._prompts,
-            self._view.catalog.scenarios[self._cell.scenario],
-            custom_reader=None,
-            corrections=self._corrections,
-        )
+        return CellLabeller.of(self._view, self._record)
 
 
 def _split_reply(reply: _JudgedReply, whole_text: str) -> dict[str, str]:

@@ -18,6 +18,7 @@ from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS, CellRequests
 from pipeline.analysis.labels.table import LabelsTable
 from pipeline.reading.answers import read_replies
 from pipeline.study.judge_prompt import question_digest
+from pipeline.study.model_reader import NOT_YET_READ
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, JudgeRecord
 from storage.files import Files
@@ -63,7 +64,7 @@ class Judgements:
         """
         tables = [_SCHEMA.to_frame()]
         for judge in self._view.catalog.judges:
-            if judge.applies_to_cell(record):
+            if judge.applies_to_cell(record) and not judge.is_reader:
                 tables.append(self.by_judge(record, judge).select(_SCHEMA.names()))
         return pl.concat(tables)
 
@@ -73,6 +74,10 @@ class Judgements:
         pieces = [rows.drop("judge_prompt") for rows in requests]
         if not pieces:
             return _SCHEMA.to_frame().with_columns(request=pl.lit(None, pl.Int64))
+        if judge.is_reader:  # its replies were read as they were matched with their requests
+            reason = pl.col("reason").replace(NOT_YET_READ.reason, NOT_YET_JUDGED)
+            rows = pl.concat(pieces).with_columns(reason, judge=pl.lit(judge.name))
+            return rows.select(*_SCHEMA.names(), "request").sort("role", "prompt", "index")
         rows = pl.concat(pieces).join(self._verdicts(judge), "request", "left", suffix="_read")
         rows = rows.with_columns(
             label=pl.coalesce("label", "label_read"), reason=pl.coalesce("reason", "reason_read")

@@ -34,6 +34,9 @@ from pipeline.analysis.labels.encoding import (
 from pipeline.reading.answers import CustomReader, read_replies, reader_version
 from pipeline.reading.corrections import RULE, Corrections, text_key
 from pipeline.reading.result import CORRECTED_TO_NONE, TRUNCATED, ReadResult
+from pipeline.study.model_reader import CellReader
+from pipeline.study.reader_prompt import ReaderPrompt
+from pipeline.study.reconcile.view import StoreView
 from storage import layout
 from storage.catalog import Catalog, CellRecord, Reading
 from storage.layout import CellKey
@@ -71,8 +74,15 @@ _MAX_LISTED_CORRECTIONS = 10
 
 # Cached labels must not outlive a change to the code that made them. `reader_version` covers the
 # answer reader. These are the other files that decide a label: this one, with its rule for
-# truncated replies; the one that groups equal replies; and the one that says how a role is read.
-_LABELLING_SOURCES = (__file__, inspect.getfile(distinct_rows), inspect.getfile(Reading))
+# truncated replies; the one that groups equal replies; the one that says how a role is read; and
+# the two that apply a model reader.
+_LABELLING_SOURCES = (
+    __file__,
+    inspect.getfile(distinct_rows),
+    inspect.getfile(Reading),
+    inspect.getfile(CellReader),
+    inspect.getfile(ReaderPrompt),
+)
 _LABELLING_VERSION = hashlib.sha256(
     b"".join(Path(path).read_bytes() for path in _LABELLING_SOURCES)
 ).hexdigest()
@@ -88,6 +98,23 @@ class CellLabeller:
     reading: Reading  # The scenario's settings for reading an answer.
     custom_reader: CustomReader | None  # A user's function from a reply's text to its label.
     corrections: Corrections  # A user's labels for particular replies.
+    model_reader: CellReader | None = None  # It labels what the built-in rules cannot.
+
+    @classmethod
+    def of(
+        cls, view: StoreView, record: CellRecord, custom_reader: CustomReader | None = None
+    ) -> "CellLabeller":
+        """Return the labeller of a stored cell. A user's function replaces the study's `reader` too."""
+        scenario = record.key.scenario
+        return cls(
+            samples=view.samples,
+            record=record,
+            prompts=view.prompts[record.key],
+            reading=view.catalog.scenarios[scenario],
+            custom_reader=custom_reader,
+            corrections=view.corrections.get(scenario, Corrections()),
+            model_reader=None if custom_reader else view.cell_reader(record),
+        )
 
     def __post_init__(self) -> None:
         prompts = sorted(self.prompts, key=lambda prompt: prompt.key)
@@ -153,6 +180,7 @@ class CellLabeller:
             [(p.key, p.item, p.wording, p.rotation, p.options) for p in prompts],
             self.record.settings.prefill,
             self.corrections.outcomes,
+            self.model_reader.fingerprint() if self.model_reader else None,
             reader_version(),
             _LABELLING_VERSION,
         )
@@ -168,14 +196,15 @@ class CellLabeller:
             "status": dictionary_encoded(replies["status"]),
             "reasoned": replies["reasoned"],
         }
-        if self._options_by_prompt:  # The same text may then read differently at each prompt.
+        # With either of these, the same text may read differently at each prompt.
+        if self._options_by_prompt or self.model_reader:
             seen_by_reader["prompt"] = replies["prompt"]
         first_rows, distinct_index = distinct_rows(pa.table(seen_by_reader), list(seen_by_reader))
         texts = values_at(seen_by_reader["text"], first_rows)
         statuses = values_at(seen_by_reader["status"], first_rows)
         options = []
+        numbers = values_at(replies["prompt"], first_rows) if "prompt" in seen_by_reader else []
         if self._options_by_prompt:
-            numbers = values_at(seen_by_reader["prompt"], first_rows)
             options = [self._options_by_prompt.get((role, number)) for number in numbers]
         outcomes = read_replies(
             texts,
@@ -186,6 +215,8 @@ class CellLabeller:
             self.corrections.outcomes,
             options,
         )
+        if self.model_reader is not None:
+            outcomes = self.model_reader.relabel(role, numbers, texts, statuses, outcomes)
 
         # A server may open the thinking block in the prompt, where we cannot see it. Then a reply
         # that is cut off while thinking looks like plain text, and its drafts look like answers.

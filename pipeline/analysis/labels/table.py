@@ -28,7 +28,6 @@ import pyarrow.parquet as pq
 from pipeline.analysis.labels.encoding import DICTIONARY_TEXT, decode_dictionaries
 from pipeline.analysis.labels.labelling import LABELS_SCHEMA, CellLabeller
 from pipeline.reading.answers import CustomReader
-from pipeline.reading.corrections import Corrections
 from pipeline.study.reconcile.view import StoreView
 from storage import layout, parquet
 from storage.catalog import CellRecord
@@ -159,15 +158,7 @@ def make_labels(
 
     def jobs() -> Iterator[Callable[[], _LabelledPart]]:
         for record in records:
-            scenario = record.key.scenario
-            labeller = CellLabeller(
-                samples=view.samples,
-                record=record,
-                prompts=view.prompts[record.key],
-                reading=view.catalog.scenarios[scenario],
-                custom_reader=readers.get(scenario),
-                corrections=view.corrections.get(scenario, Corrections()),
-            )
+            labeller = CellLabeller.of(view, record, readers.get(record.key.scenario))
             for part in view.samples.parts(record.key):
                 yield partial(label_part, labeller, part)
 

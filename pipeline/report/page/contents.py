@@ -41,8 +41,9 @@ from pipeline.report.formatting import (
 )
 from pipeline.report.opening import FindingGroup, group_findings, unfinished_warning
 from pipeline.report.page.invalid_replies import InvalidSummary, summarise_invalid
+from pipeline.report.unread import reading_lines
 from pipeline.text import spend_text
-from storage.catalog import Catalog
+from storage.catalog import Catalog, JudgeRecord
 from storage.layout import CellKey
 from storage.runs import total_spend
 
@@ -113,6 +114,8 @@ class PageContents:
     experiments: ExperimentRows
     self_advantages: list[Row]  # Whether two models predict themselves better than each other.
     invalid_summaries: list[InvalidSummary]
+    reading_lines: list[str]  # On any `reader`, and on the forms of many unread replies.
+    judges: list[JudgeRecord]  # Without the reader.
     downloads: dict[str, Download]  # By table.
     # The provenance.
     models: list[Row]
@@ -160,6 +163,8 @@ def page_contents(analysis: Analysis) -> PageContents:
         experiments=_experiment_rows(tables),
         self_advantages=_first_rows(self_advantages),
         invalid_summaries=summarise_invalid(analysis),
+        reading_lines=reading_lines(analysis),
+        judges=[judge for judge in analysis.catalog.judges if not judge.is_reader],
         downloads=_downloads(analysis, models),
         models=models,
         spend=spend_text(total_spend(analysis.runs, analysis.catalog)),
@@ -175,7 +180,7 @@ def section_titles(contents: PageContents, figures: dict[str, list[Figure]]) -> 
         ("findings", "What was found", True),
         ("effects", "All effects" if contents.forest else "Methods and flags", True),
         ("measures", "What each model answers", contents.measure_panels),
-        ("judges", "The judges", contents.catalog.judges),
+        ("judges", "The judges", contents.judges),
         ("games", "Games against a copy", contents.games or figures.get("games")),
         ("scores", "The gap in every cell", contents.heat_map),
         ("memory", "Memory against simulation", experiments.memory),

@@ -42,6 +42,10 @@ REASON_EXPLANATIONS = {
     "no call": "Its code does not call the function.",
     "more than one function": "It cannot be told which function is meant.",
     "corrected to no answer": "A correction says that it holds none.",
+    "not yet read": "The rules could not read it, and the study's reader has yet to.",
+    "no single answer": "Neither the rules nor the study's reader found one answer in it.",
+    "the reader's answer is not in the reply": "An open answer must be quoted from the reply.",
+    "the reader gave no valid answer": "What the study's reader said is no answer of this scenario.",
     "more than one answer": "It gives several, or takes one back.",
 }
 

@@ -13,7 +13,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from pipeline.config.fields import Amount, FieldError, Name, StrictEntry
 from pipeline.study.file.contrasts import ContrastEntry
-from pipeline.study.file.judge import Judges, check_judge_models, check_judges
+from pipeline.study.file.judge import Judges, Reader, check_judge_models, check_judges
 from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.scenario import Scenario, ScoringKeys
 from pipeline.study.file.study import Study
@@ -50,10 +50,11 @@ class ImportKeys(StrictEntry):
 
 
 class JudgingKeys(ImportKeys):
-    """A study with judges and no models, which is swept into a store that has the replies."""
+    """A study with judges or a reader and no models, which is swept into a store that has the replies."""
 
     name: Name
     budget_usd: Amount | None = None
+    reader: Reader | None = None
 
     def as_study(self) -> Study:
         """Return a study that draws no sample, and has these judges."""
@@ -65,6 +66,7 @@ class JudgingKeys(ImportKeys):
             scenarios=[],
             variants=[],
             judges=self.judges,
+            reader=self.reader,
             min_effect=self.min_effect,
         )
 
@@ -76,7 +78,7 @@ class JudgingKeys(ImportKeys):
 
     @model_validator(mode="after")
     def _check_judge_models(self) -> Self:
-        check_judge_models(self.judges, study_models=[])
+        check_judge_models(self.as_study().all_judges, study_models=[])
         return self
 
 

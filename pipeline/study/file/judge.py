@@ -24,13 +24,14 @@ from pipeline.config.fields import (
     normalize_name,
     suggestion,
 )
-from pipeline.config.yaml_text import ConfigDocument
+from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.study.file.items import MAX_OPTIONS
 from pipeline.study.file.measure import JUDGE_SEPARATOR, is_judge_measure
 from pipeline.study.file.presets import expand_preset
 from pipeline.study.file.scenario import ScoringKeys
 from pipeline.study.judge_prompt import PLACEHOLDERS, quoted_parts
-from storage.catalog import ROLES, SELF, SHARE_OF, JudgeRecord, Settings
+from pipeline.study.reader_prompt import TEMPLATE
+from storage.catalog import READER, ROLES, SELF, SHARE_OF, JudgeRecord, Settings
 from storage.secrets import without_secrets
 
 MAX_JUDGES = 100
@@ -61,6 +62,11 @@ def _parse_model_entry(given: dict[str, Any]) -> Model:
     if model.name == SELF:
         raise FieldError("name", f"`{SELF}` means the model that wrote the reply; use another")
     return model
+
+
+def bundled_model(name: str) -> Model:
+    """Return the entry of the bundled model with this name."""
+    return _parse_model_entry({"preset": name})
 
 
 def _parse_roles(given: Any) -> list[str]:
@@ -108,7 +114,7 @@ class Judge(StrictEntry):
         if self.model not in presets:
             fix = suggestion(self.model, [SELF, *by_name, *presets])
             raise FieldError("model", f"no model is called `{self.model:.80}`; {fix}")
-        return [_parse_model_entry({"preset": self.model})]
+        return [bundled_model(self.model)]
 
     def with_model(self, change: Callable[[Model], Model], study_models: Sequence[Model]) -> Self:
         """Return a copy whose model has been passed through `change`, unless it is the study's."""
@@ -175,6 +181,8 @@ class Judge(StrictEntry):
         name = " ".join(name.split())
         if ":" in name:
             raise ValueError("its measures are named `<judge>: <option>`; remove the colon")
+        if normalize_name(name) == READER:
+            raise ValueError("that name is kept for the study's `reader` key; choose another")
         if f"{name.lower()} ".startswith(SHARE_OF):
             raise ValueError(f"`{SHARE_OF.strip()}` begins other measures' names; choose another")
         return name
@@ -208,8 +216,36 @@ class Judge(StrictEntry):
 Judges = Annotated[list[Judge], Field(max_length=MAX_JUDGES)]
 
 
-def judge_as_entry(record: JudgeRecord, models: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a stored judge as a study file has it. `models` are that study's entries, by name."""
+def _parse_reader(given: Any) -> Judge:
+    """Return the study's `reader`, given its model, as a judge whose question is built in."""
+    return Judge.model_construct(
+        name=READER, model=_parse_model(given), prompt=TEMPLATE, options=[]
+    )
+
+
+Reader = Annotated[Judge, PlainValidator(_parse_reader)]
+
+
+def model_key_path(judges: Sequence[Judge], index: int) -> KeyPath:
+    """Return where a study file has the model of one of its judges, of which the reader is last."""
+    return (READER,) if judges[index].name == READER else ("judges", index, "model")
+
+
+def judges_as_keys(records: Sequence[JudgeRecord], models: Mapping[str, Any]) -> dict[str, Any]:
+    """Return stored judges as a study file's keys. `models` are that study's entries, by name."""
+    keys: dict[str, Any] = {"judges": []}
+    for record in records:
+        entry = _judge_as_entry(record, models)
+        if not record.is_reader:
+            keys["judges"].append(entry)
+        elif record.entry is not None and record.sampling:
+            keys[READER] = record.entry | {"sampling": record.sampling}
+        else:
+            keys[READER] = entry["model"]
+    return keys
+
+
+def _judge_as_entry(record: JudgeRecord, models: Mapping[str, Any]) -> dict[str, Any]:
     is_studys_model = record.model in models and all(
         models[record.model].get(key) == (record.entry or {}).get(key)
         for key in ("backend", "model")
@@ -265,7 +301,8 @@ def check_judge_models(judges: Sequence[Judge], study_models: Sequence[Model]) -
             for model in models:
                 judge.settings_for(model)
         except FieldError as error:
-            raise FieldError(("judges", index, *error.key_path), str(error)) from None
+            key_path = (READER,) if judge.name == READER else ("judges", index, *error.key_path)
+            raise FieldError(key_path, str(error)) from None
         for model in models if isinstance(judge.model, str) else [judge.model]:
             earlier = by_name.setdefault(model.name, model)
             if _calling_keys(earlier) != _calling_keys(model):
@@ -273,7 +310,7 @@ def check_judge_models(judges: Sequence[Judge], study_models: Sequence[Model]) -
                     f"another model is named `{model.name}`, and has other keys; give one of them "
                     "a `name` of its own"
                 )
-                raise FieldError(("judges", index, "model"), problem)
+                raise FieldError(model_key_path(judges, index), problem)
 
 
 def _calling_keys(model: Model) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from pipeline.config.fields import FieldError, StrictEntry, parse_whole_number, 
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.errors import InputError
 from pipeline.study.file.import_keys import JudgingKeys, StoredJudgingKeys
-from pipeline.study.file.judge import check_judges
+from pipeline.study.file.judge import check_judges, model_key_path
 from pipeline.study.file.presets import (
     ENTRY_LISTS,
     expand_entries,
@@ -148,8 +148,11 @@ class LoadedStudy:
         names = [model.name for model in models]
         if name in names:
             return self.document.error(("models", names.index(name), key), problem)
-        judge_models = [judge.models_among(models)[0].name for judge in self.study.judges]
-        return self.document.error(("judges", judge_models.index(name), "model", key), problem)
+        judges = self.study.all_judges
+        judge_models = [judge.models_among(models)[0].name for judge in judges]
+        return self.document.error(
+            (*model_key_path(judges, judge_models.index(name)), key), problem
+        )
 
 
 def load_study(
@@ -171,7 +174,7 @@ def load_study(
     content = {"name": default_name} | document.content | overrides
     content = expand_entries(document, content, folder)
     judging_only = None
-    if "judges" in content and not content.get("models"):
+    if content.keys() & {"judges", "reader"} and not content.get("models"):
         content.pop("models", None)
         judging_only = validate_entry(
             StoredJudgingKeys if stored else JudgingKeys, content, document

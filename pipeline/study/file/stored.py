@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.study.file.contrasts import contrast_as_entry
-from pipeline.study.file.judge import judge_as_entry
+from pipeline.study.file.judge import judges_as_keys
 from pipeline.study.file.min_effect import has_measure
 from pipeline.study.listings import listed_contrasts, listed_judges
 from pipeline.study.min_effect_records import listed_min_effect
@@ -47,9 +47,9 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
     record = store.study()
     if record is None or not all(record.entries.get(kind) for kind in CellKey._fields):
         judges = listed_judges(catalog.listings.values())
-        entries = [judge_as_entry(judge, models={}) for judge in judges if judge.model != SELF]
-        if entries and catalog.cells:  # its replies were imported, and can only be judged
-            keys = {"name": catalog.name, "judges": entries}
+        judges = [judge for judge in judges if judge.model != SELF]
+        if judges and catalog.cells:  # its replies were imported, and can only be judged
+            keys = {"name": catalog.name} | judges_as_keys(judges, models={})
             return StoredStudy(
                 store.files.location, ".", keys, prompts={}, positions={}, samples={}
             )
@@ -114,8 +114,7 @@ def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:
     entries = (contrast_as_entry(contrast, names) for contrast in contrasts)
     content["contrasts"] = [entry for entry in entries if entry is not None]
 
-    judges = listed_judges(catalog.listings.values())
-    content["judges"] = [judge_as_entry(judge, models) for judge in judges]
+    content |= judges_as_keys(listed_judges(catalog.listings.values()), models)
 
     scenarios = [record for name, record in catalog.scenarios.items() if name in names["scenario"]]
     # The catalog lacks a scenario that was never swept. Entries are not validated yet.

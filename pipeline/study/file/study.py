@@ -26,7 +26,7 @@ from pipeline.config.fields import (
     suggestion,
 )
 from pipeline.study.file.contrasts import ContrastEntry
-from pipeline.study.file.judge import Judges, check_judge_models
+from pipeline.study.file.judge import Judge, Judges, Reader, check_judge_models
 from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.placeholders import fields_in
 from pipeline.study.file.scenario import Scenario
@@ -50,6 +50,7 @@ class Study(StrictEntry):
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
     contrasts: list[ContrastEntry] = []
     judges: Judges = []
+    reader: Reader | None = None  # the model that labels the replies which the rules cannot
     min_effect: MinEffects = {}  # by measure: the smallest difference that matters
 
     def names_by_kind(self) -> dict[str, list[str]]:
@@ -68,10 +69,15 @@ class Study(StrictEntry):
         """Return the columns of items that any of its scenarios uses, and all their `values`."""
         return {name for entry in self.scenarios for name in (*entry.columns, *entry.values)}
 
+    @property
+    def all_judges(self) -> list[Judge]:
+        """Its judges, and then its reader, which is asked in the same way."""
+        return [*self.judges, self.reader] if self.reader else self.judges
+
     def all_models(self) -> list[Model]:
         """Return its models, and then those that only its judges call."""
         by_name = {model.name: model for model in self.models}
-        for judge in self.judges:
+        for judge in self.all_judges:
             for model in judge.models_among(self.models):
                 by_name.setdefault(model.name, model)
         return list(by_name.values())
@@ -79,11 +85,12 @@ class Study(StrictEntry):
     def with_judge_models(self, change: Callable[[Model], Model]) -> Self:
         """Return a copy in which each model that only judges call has been passed through `change`."""
         judges = [judge.with_model(change, self.models) for judge in self.judges]
-        return self.model_copy(update={"judges": judges})
+        reader = self.reader.with_model(change, self.models) if self.reader else None
+        return self.model_copy(update={"judges": judges, "reader": reader})
 
     def judge_records(self) -> list[JudgeRecord]:
         """Return its judges as a store keeps them."""
-        return [judge.record(self.models) for judge in self.judges]
+        return [judge.record(self.models) for judge in self.all_judges]
 
     def prices(self) -> dict[str, Price]:
         """Return the price of each hosted model that has one, by the model's name."""
@@ -193,7 +200,7 @@ class Study(StrictEntry):
 
     @model_validator(mode="after")
     def _check_judge_models(self) -> Self:
-        check_judge_models(self.judges, self.models)
+        check_judge_models(self.all_judges, self.models)
         return self
 
     @model_validator(mode="after")

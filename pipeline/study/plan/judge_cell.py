@@ -43,7 +43,7 @@ def make_judge_cells(source: LoadedStudy) -> list[JudgeCell]:
     """Return a cell for each judge and model that the selected part of a study calls."""
     study = source.study
     cells = []
-    for judge, record in zip(study.judges, study.judge_records(), strict=True):
+    for judge, record in zip(study.all_judges, study.judge_records(), strict=True):
         if record.scenarios and not any(source.selects("scenarios", s) for s in record.scenarios):
             continue
         for model in judge.models_among(study.models):
@@ -54,7 +54,7 @@ def make_judge_cells(source: LoadedStudy) -> list[JudgeCell]:
 
 def _make_cell(judge: JudgeRecord, model: Model, selected: dict[str, set[str]]) -> JudgeCell:
     # The scenario's own template is never sent, and a judge's would not pass for one.
-    scenario = Scenario(name="judge", answer="choice", options=judge.options, actor="Judge.")
+    scenario = Scenario(name="judge", answer="reply", actor="Judge.")
     return JudgeCell(
         model=model,
         scenario=scenario,

@@ -16,6 +16,7 @@ import pyarrow as pa
 from pipeline.reading.answers import read_replies
 from pipeline.reading.corrections import Corrections
 from pipeline.reading.reasoning import answer_part
+from pipeline.study.model_reader import NOT_YET_READ, CellReader
 from storage.catalog import CellRecord, Reading
 from storage.journal import identity
 from storage.prompts import Message, Prompt
@@ -53,7 +54,9 @@ class ParentReader:
         prompts: list[Prompt],
         reading: Reading,
         corrections: Corrections,
+        model_reader: CellReader | None = None,
     ) -> None:
+        self._model_reader = model_reader
         self._samples = samples
         self._cell = record.key
         self._prefill = record.settings.prefill
@@ -131,20 +134,31 @@ class ParentReader:
         return rows.filter(wanted(rows["prompt"].to_numpy(), rows["index"].to_numpy()))
 
     def _with_labels(self, parents: pl.DataFrame) -> pl.DataFrame:
-        """Add each parent's `label`, or null if its child shows none. Equal replies are read once."""
+        """Add each parent's `label`, reading equal replies once.
+
+        The label is null if the child shows none, or if the study's `reader` has yet to give it.
+        """
         parents = parents.select(*_SAMPLE_KEY, pl.col("text", "status").cast(pl.String))
         reply_key = ["prompt", "text", "status"]
         needs_a_label = pl.col("prompt").is_in(self._numbers_showing_a_label)
         replies = parents.filter(needs_a_label).select(reply_key).unique()
+        texts, statuses = replies["text"].to_list(), replies["status"].to_list()
+        prompts = [self.parent_prompts[number] for number in replies["prompt"]]
         outcomes = read_replies(
-            replies["text"].to_list(),
-            replies["status"].to_list(),
+            texts,
+            statuses,
             self._reading,
             self._prefill,
             corrections=self._corrections.outcomes,
-            options=[self.parent_prompts[number].options for number in replies["prompt"]],
+            options=[prompt.options for prompt in prompts],
         )
-        labels = pl.Series("label", [outcome.label or NO_LABEL for outcome in outcomes], pl.String)
+        if self._model_reader is not None:
+            numbers = [prompt.number for prompt in prompts]
+            outcomes = self._model_reader.relabel("actor", numbers, texts, statuses, outcomes)
+        shown = [
+            None if outcome == NOT_YET_READ else outcome.label or NO_LABEL for outcome in outcomes
+        ]
+        labels = pl.Series("label", shown, pl.String)
         return parents.join(replies.with_columns(labels), reply_key, how="left").sort("index")
 
 

@@ -28,9 +28,10 @@ from pipeline.study.listings import (
     listed_prompts,
 )
 from pipeline.study.min_effect_records import listed_min_effect
+from pipeline.study.model_reader import CellReader, ModelReader
 from pipeline.study.prompts.parents import PARENT_COLUMNS, ParentReader, is_stale_child, sample_ids
 from pipeline.text import counted
-from storage.catalog import UNCLAIMED, Catalog
+from storage.catalog import UNCLAIMED, Catalog, CellRecord
 from storage.journal import RoleKey
 from storage.layout import CellKey
 from storage.prompts import Prompts
@@ -134,6 +135,30 @@ class StoreView:
         return load_corrections(self.store.files, whole.scenarios, self.whole_prompts, judges)
 
     @cached_property
+    def model_reader(self) -> ModelReader | None:
+        """The study's `reader`, if it has one."""
+        return ModelReader.among(self.catalog.judges, self.store)
+
+    def cell_reader(self, record: CellRecord) -> CellReader | None:
+        """Return the study's `reader` as it applies to one cell, if it does."""
+        if self.model_reader is None:
+            return None
+        scenario = self.whole_catalog.scenarios[record.key.scenario]
+        return self.model_reader.for_cell(record, self.whole_prompts[record.key], scenario)
+
+    def parent_reader(self, record: CellRecord) -> ParentReader:
+        """Return the reader of the replies that a cell's prompts quote. It must have such prompts."""
+        scenario = record.key.scenario
+        return ParentReader(
+            self.whole_samples,
+            record,
+            self.whole_prompts[record.key],
+            self.whole_catalog.scenarios[scenario],
+            self.corrections.get(scenario, Corrections()),
+            self.cell_reader(record),
+        )
+
+    @cached_property
     def stale_children(self) -> dict[RoleKey, np.ndarray]:
         """The sorted sample ids of the stale children, for each cell and role that has any."""
         stale_ids = {}
@@ -142,13 +167,7 @@ class StoreView:
             numbers = [prompt.number for prompt in self.prompts[cell] if prompt.shows_a_label]
             if not numbers:
                 continue
-            reader = ParentReader(
-                self.whole_samples,
-                record,
-                self.whole_prompts[cell],
-                self.catalog.scenarios[cell.scenario],
-                self.corrections.get(cell.scenario, Corrections()),
-            )
+            reader = self.parent_reader(record)
             children = reader.stored_children()
             stale = children.filter(is_stale_child() & pl.col("prompt").is_in(numbers))
             if len(stale) > 0:

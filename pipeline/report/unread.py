@@ -1,0 +1,183 @@
+"""Shows how the replies that could not be read look, and what a `reader` would cost to read them.
+
+Whether a reply can be read may depend on its answer, so many unread replies can bias every share.
+A reply's *form* is how its last sentence begins, with numbers and options masked. A cell is one
+model, scenario and variant.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from pipeline.analysis.labels.counts import REFUSALS
+from pipeline.analysis.labels.encoding import decode_dictionaries
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
+from pipeline.analysis.phrases import list_names
+from pipeline.analysis.statistics.intervals import clopper_pearson
+from pipeline.analysis.tables import Analysis
+from pipeline.analysis.verdict import MOST_UNLABELLED
+from pipeline.backends.hosted.pricing import price_of
+from pipeline.backends.model_entry import HostedModel
+from pipeline.reading.result import ReadResult
+from pipeline.study.file.judge import bundled_model
+from pipeline.study.model_reader import CHECKED_SHARE, is_for_reader
+from pipeline.study.reader_prompt import READABLE_KINDS, TEMPLATE
+from pipeline.study.reconcile.view import StoreView
+from pipeline.text import printable, usd
+from storage.catalog import CellRecord
+from storage.layout import CellKey
+
+_SUGGESTED_READER = "claude-haiku-5-5"
+_MOST_FORMS = 3
+_MOST_CELLS_READ = 50
+_WORDS_IN_A_FORM = 3
+_EXAMPLE_CHARACTERS = 70
+_CHARACTERS_A_TOKEN = 4
+_READER_OUTPUT_TOKENS = 10
+_SENTENCE_BREAK = re.compile(r"\n+|(?<=[.!?])\s+")
+_NUMBER = re.compile(r"\d[\d,.]*")
+
+
+@dataclass
+class _Examples:
+    """What the first replies of some cells show about their unread ones."""
+
+    forms: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and form
+    endings: dict[tuple[str, str], str] = field(default_factory=dict)  # one for each of those
+    for_reader: int = 0  # how many a reader would be asked about
+    characters: int = 0  # of those and their questions
+
+
+# For each cell, how many of its replies have each reason for having no label. None counts the rest.
+ReasonsByCell = Mapping[CellKey, Counter[str | None]]
+
+
+def unread_lines(view: StoreView, reasons: ReasonsByCell, scale: float = 1.0) -> list[str]:
+    """Return the commonest forms and a reader's price, if a tenth of any cell's replies are unread.
+
+    `scale` is how many times as many replies the whole study has, if these are a pilot's.
+    """
+    replies = {cell: counts.total() for cell, counts in reasons.items()}
+    unread = {
+        cell: sum(count for reason, count in counts.items() if reason not in (None, *REFUSALS))
+        for cell, counts in reasons.items()
+    }
+    affected = [
+        record
+        for record in view.catalog.cells
+        if unread.get(record.key, 0) >= MOST_UNLABELLED * max(1, replies.get(record.key, 0))
+    ]
+    examples = _Examples()
+    # These are spread over the models, which come one after another.
+    for record in affected[:: 1 + len(affected) // _MOST_CELLS_READ]:
+        _add_examples(examples, view, record)
+    if not examples.forms:
+        return []
+
+    count = sum(unread[record.key] for record in affected)
+    total = sum(replies[record.key] for record in affected)
+    cells = "1 cell" if len(affected) == 1 else f"{len(affected):,} cells"
+    lines = [
+        f"In {cells}, {count:,} of {total:,} replies ({count / total:.0%}) could not be read, which "
+        "may bias the answers. The commonest forms:"
+    ]
+    for key, seen in examples.forms.most_common(_MOST_FORMS):
+        reason, _ = key
+        share = seen / examples.forms.total()
+        lines.append(f'  {share:.0%} {reason}, as in "{printable(examples.endings[key])}"')
+    if examples.for_reader and view.model_reader is None:
+        readable = sum(unread.values()) * examples.for_reader / examples.forms.total()
+        lines.append(_price_sentence(examples, scale * readable, scale * sum(replies.values())))
+    if any(reason == "truncated" for reason, _ in examples.forms):
+        lines.append("No reader can finish a truncated reply. Raise `max_tokens` for those.")
+    return lines
+
+
+def reading_lines(analysis: Analysis) -> list[str]:
+    """Return what an analysis says about its reading: of any `reader`, and of many unread replies."""
+    reasons: dict[CellKey, Counter[str | None]] = defaultdict(Counter)
+    for row in analysis.tables["invalid"].select(*CellKey._fields, "reason", "count").to_dicts():
+        reasons[CellKey.of(row)][row["reason"]] += row["count"]
+    for result in analysis.results:
+        if result.scored_by.from_samples:
+            reasons[result.key][None] = result.sampled_replies - reasons[result.key].total()
+    return [*_reader_sentences(analysis.tables["reader"]), *unread_lines(analysis.view, reasons)]
+
+
+def _reader_sentences(reader: pl.DataFrame) -> list[str]:
+    """Say how many replies the study's `reader` labelled, and how often it agrees with the rules."""
+    if reader.is_empty():
+        return []
+    total = reader.select(pl.col(pl.Int64).sum()).row(0, named=True)
+    models = list_names(reader["labelled_by"].unique(maintain_order=True).to_list())
+    text = (
+        f"The reader, {printable(models)}, labelled {total['labelled']:,} of the {total['unread']:,} "
+        "replies that the rules could not."
+    )
+    if total["checked"]:
+        share, low, high = clopper_pearson(total["agreed"], total["checked"])
+        text += (
+            f" On {total['checked']:,} random replies that the rules did label, it agrees with them "
+            f"{share:.0%} of the time (95% interval {low:.0%} to {high:.0%})."
+        )
+    if total["waiting"]:
+        text += f" It has yet to read {total['waiting']:,}; sweep again for those."
+    return [text]
+
+
+def _add_examples(examples: _Examples, view: StoreView, record: CellRecord) -> None:
+    """Add the unread replies among the first of each of a cell's files."""
+    labeller = CellLabeller.of(view, record)
+    scenario = view.catalog.scenarios[record.key.scenario]
+    prompts = {prompt.key: prompt for prompt in view.prompts[record.key]}
+    for part in view.samples.parts(record.key):
+        is_readable = scenario.for_role(part.role, record.is_stated).answer in READABLE_KINDS
+        for head in part.read(SAMPLE_COLUMNS, head=True):
+            rows = pl.DataFrame(decode_dictionaries(head)).select("prompt", "status", "text")
+            labels = pl.DataFrame(decode_dictionaries(labeller.label_replies(part.role, head)))
+            rows = rows.with_columns(labels["reason"]).filter(~pl.col("reason").is_in(REFUSALS))
+            for number, status, text, reason in rows.iter_rows():
+                prompt = prompts[part.role, number]
+                whole_text = record.settings.prefill + text
+                form = (
+                    ""
+                    if status != "ok"
+                    else form_of(whole_text, prompt.options or scenario.options)
+                )
+                examples.forms[reason, form] += 1
+                examples.endings.setdefault((reason, form), _ending(whole_text))
+                if is_readable and is_for_reader(status, ReadResult(None, reason)):
+                    question = prompt.messages[-1]["content"] if prompt.messages else ""
+                    examples.for_reader += 1
+                    examples.characters += len(question) + len(whole_text)
+
+
+def form_of(reply: str, options: Iterable[str]) -> str:
+    """Return the first words of a reply's last sentence, which replies of one form share."""
+    sentence = _SENTENCE_BREAK.split(reply.strip())[-1].casefold()
+    for option in sorted(options, key=len, reverse=True):
+        sentence = re.sub(rf"\b{re.escape(option.casefold())}\b", "_", sentence)
+    return " ".join(_NUMBER.sub("0", sentence).split()[:_WORDS_IN_A_FORM])
+
+
+def _ending(reply: str) -> str:
+    text = " ".join(reply.split())
+    return text if len(text) <= _EXAMPLE_CHARACTERS else f"…{text[-_EXAMPLE_CHARACTERS:]}"
+
+
+def _price_sentence(examples: _Examples, unread: float, replies: float) -> str:
+    """Say what a reader would cost at most, since equal replies share one call."""
+    model = bundled_model(_SUGGESTED_READER)
+    assert isinstance(model, HostedModel)
+    price = price_of(model)
+    assert price is not None
+    calls = unread + CHECKED_SHARE * (replies - unread)
+    input_tokens = (len(TEMPLATE) + examples.characters / examples.for_reader) / _CHARACTERS_A_TOKEN
+    cost = calls * price.usd(input_tokens, _READER_OUTPUT_TOKENS)
+    return (
+        f"A model can read about {round(unread):,} such replies: add `reader: {_SUGGESTED_READER}` "
+        f"to the study and sweep, for about {usd(cost)}."
+    )
