@@ -43,7 +43,6 @@ class GameScore(RowWithNote):
     n_actor: int | None = None
     valid_actor: int | None = None
     unlabelled_actor: int | None = None
-    hidden_actor: int | None = None  # those of them that are not refusals, and so may hide a move
     expected_payoff: float | None = None
     payoff_low: float | None = None
     payoff_high: float | None = None

@@ -23,7 +23,6 @@ from pipeline.analysis.labels.judgements import Judgements
 from pipeline.analysis.labels.table import make_labels
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.scores.interface import ActorSource, CellData, ScenarioScorer
-from pipeline.analysis.scores.one_role import OneRoleScorer
 from pipeline.analysis.scores.registry import METHODS
 from pipeline.analysis.scores.scorers import scorer_for
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING
@@ -200,11 +199,7 @@ def scorer_and_measures(
     smoothing_weight: float = DEFAULT_SMOOTHING,
 ) -> tuple[ScenarioScorer, CellMeasures]:
     """Return the scorer of a cell's kind of scenario, and the measures that the cell has."""
-    is_compared = scenario.payoffs is not None or scenario.reference is not None
-    if "mentalizer" in record.roles or is_compared:
-        scorer = scorer_for(scenario, smoothing_weight)
-    else:
-        scorer = OneRoleScorer(scenario)
+    scorer = scorer_for(scenario, smoothing_weight, has_mentalizer="mentalizer" in record.roles)
     return scorer, measures_of_cell(record, scenario, judges, scorer.measures, scorer.main_measure)
 
 

@@ -102,10 +102,11 @@ def test_a_stored_study_needs_permission_for_keys_and_code(tmp_path, model, risk
     checked_endpoints(make_plan(load_study(tmp_path, options=allowed)))
 
 
-def test_a_stored_study_reads_no_file_and_a_key_in_a_request_is_refused(tmp_path):
+@pytest.mark.parametrize("key", ["items", "reference"])
+def test_a_stored_study_reads_no_file_and_a_key_in_a_request_is_refused(tmp_path, key):
     plant(tmp_path, scenarios=[THINGS])
     record = json.loads((file := tmp_path / "store-study.json").read_text())
-    record["entries"]["scenario"]["things"]["items"] = "~/private.csv"
+    record["entries"]["scenario"]["things"][key] = "~/private.csv"
     file.write_text(json.dumps(record))
     with pytest.raises(InputError, match="not written by mindread"):
         load_study(tmp_path)

@@ -73,7 +73,6 @@ class GameScorer(ScenarioScorer):
         game.n_actor = actor.replies
         game.valid_actor = valid
         game.unlabelled_actor = actor.unlabelled
-        game.hidden_actor = int(actor.hidden.sum())
         if not valid:
             game.add_note("no valid answer")
             return game, Evidence()

@@ -21,7 +21,7 @@ from pipeline.config.fields import parse_whole_number, suggestion
 from pipeline.operations import Location, NameList, StudyInput
 from pipeline.operations.importing import inspect_logs, reply_lists, survey_headers
 from pipeline.operations.importing.status_column import USUAL_STATUS_COLUMNS, StatusReader
-from pipeline.study.file.rows import FileRow, read_first_rows, read_rows
+from pipeline.study.file.rows import MISSING_MARKERS, FileRow, read_first_rows, read_rows
 from pipeline.study.file.scenario import MAX_WORDINGS
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey
@@ -35,8 +35,6 @@ _FIELDS = (
     *("variant", "text", "label", "item", "wording", "reasoning", "input", "status"),
 )
 _ROLE_BY_SPELLING = {"actor": "actor", "mentalizer": "mentalizer", "mentaliser": "mentalizer"}
-# R and Excel write these where there is no value. A sheet that has any needs --missing.
-_MISSING_MARKERS = {"NA", "NaN", "#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!"}
 _MAX_HEADER_ROWS = 10
 
 
@@ -223,7 +221,7 @@ class ReplyFile:
         for name, value in values.items():
             if value == missing:
                 values[name] = ""
-            elif value in _MISSING_MARKERS and row.separator and missing is None:
+            elif value in MISSING_MARKERS and row.separator and missing is None:
                 raise ValueError(
                     f"{row.place}: `{value}` may stand for no `{name}`. If so, give --missing "
                     f"'{value}'; if it is meant as it is, give --missing ''"

@@ -76,8 +76,7 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
 
     content = _study_content(catalog, record)
     for scenario in content["scenarios"]:
-        # A store may come from anyone, and a path here would read the user's own files.
-        if not isinstance(scenario.get("items", []), list):
+        if names_a_file(scenario):
             file = store.files.full_path(STUDY)
             raise InputError(f"{file} was not written by mindread. Do not use it.")
         if wordings is None:
@@ -90,6 +89,16 @@ def read_stored_study(store: Store, wordings: int | None) -> StoredStudy:
         positions=positions,
         samples=samples,
     )
+
+
+def names_a_file(scenario: dict[str, Any]) -> bool:
+    """Return whether validating a stored scenario's entry would read a file.
+
+    A store keeps such files' contents. It may come from anyone, and a path would read the user's own.
+    """
+    has_items_inline = isinstance(scenario.get("items", []), list)
+    has_reference_inline = isinstance(scenario.get("reference"), dict | None)
+    return not (has_items_inline and has_reference_inline)
 
 
 def _study_content(catalog: Catalog, record: StudyRecord) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from pipeline.backends.model_entry import Model
 from pipeline.study.file.load import LoadedStudy
 from pipeline.study.file.scenario import Scenario
+from pipeline.study.file.stored import names_a_file
 from pipeline.study.file.study import Study
 from pipeline.study.prompts.build import group_templates
 from storage.catalog import Entries, StudyRecord, templates_in
@@ -147,8 +148,7 @@ def _trimmed_scenario(
     `positions` has the item and wording of each current group by its id. An item or a wording is
     gone if it is in a group of `gone_ids`, and in no current group.
     """
-    # A store may come from anyone, and a path here would read the user's own files.
-    if not isinstance(entry.get("items", []), list):
+    if names_a_file(entry):
         return entry
     try:
         groups = group_templates(Scenario.model_validate(entry))
