@@ -41,7 +41,7 @@ class Settings(Struct):
     sampling: dict[str, Any] = {}
     thinking: dict[str, Any] = {}  # the request fields that turn thinking on or off
     extra: dict[str, Any] = {}  # a hosted model's other request fields
-    weights: dict[str, Any] = {}  # a local model's dtype, revision and quantization
+    weights: dict[str, Any] = {}  # a local model's dtype, revision, quantization and chat template
     # All the sampling settings of each role that has its own. Stores hold hashes of these records,
     # so the field is absent, and not empty, where the roles are alike.
     role_sampling: dict[str, dict[str, Any]] | UnsetType = UNSET

@@ -16,6 +16,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
+import jinja2
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -27,7 +28,7 @@ from pydantic import (
 
 from pipeline.backends.local_engines import ENGINES, EngineSpec
 from pipeline.backends.model_facts import facts_of
-from pipeline.backends.protocol import deep_merge
+from pipeline.backends.protocol import PLAIN_TEMPLATE, deep_merge
 from pipeline.backends.providers.base import HostedProvider, ServerProfile, unset_advice
 from pipeline.backends.providers.registry import (
     NAMED_SERVERS,
@@ -62,8 +63,9 @@ else:
     LocalBackend = Literal[tuple(ENGINES)]
     ServerName = Literal[tuple(NAMED_SERVERS)]
 
-# The keys of `Settings.weights`, which say how a local model's weights are loaded.
-WEIGHT_SETTINGS = ("dtype", "revision", "quantization")
+# The keys of `Settings.weights`, which say how a local model is loaded and prompted.
+WEIGHT_SETTINGS = ("dtype", "revision", "quantization", "chat_template")
+MAX_TEMPLATE_LENGTH = 100_000  # characters
 HEADER_VALUE = re.compile(r"[ -~]+")  # one line of printable ASCII
 # We or the HTTP library set these, so a study may not.
 _RESERVED_HEADERS = {"content-type", "content-length", "transfer-encoding", "connection"}
@@ -377,6 +379,43 @@ def _looks_self_hosted(url: str) -> bool:
         return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
+class JinjaTemplate(StrictEntry):
+    """A chat template's own text. A study file may name a file instead, which is read into this."""
+
+    text: Text
+
+    @field_validator("text")
+    @classmethod
+    def _check_text(cls, text: str) -> str:
+        """Return the text, or raise if it is no chat template or would put a secret in the store."""
+        if len(text) > MAX_TEMPLATE_LENGTH:
+            raise ValueError(f"it is over the limit of {MAX_TEMPLATE_LENGTH:,} characters")
+        if any(secret_names({"text": text})):
+            raise ValueError("it seems to hold a key, and would be kept in the store; remove that")
+        try:
+            # It is only split into tokens, since transformers adds tags of its own to the grammar.
+            names = [word for _, kind, word in jinja2.Environment().lex(text) if kind == "name"]
+        except jinja2.TemplateSyntaxError as error:
+            raise ValueError(f"line {error.lineno} is not valid Jinja: {error.message}") from None
+        if "messages" not in names:
+            raise ValueError("it never uses `messages`, so no prompt would reach the model")
+        return text
+
+
+def _parse_chat_template(given: Any) -> str | JinjaTemplate:
+    """Return PLAIN_TEMPLATE or a template's text. A file's name gets this far only from a store."""
+    if isinstance(given, dict | JinjaTemplate):
+        return JinjaTemplate.model_validate(given)
+    if given != PLAIN_TEMPLATE:
+        raise ValueError(
+            f"expected `{PLAIN_TEMPLATE}` or {{text: ...}}; a study file may also name a Jinja file"
+        )
+    return PLAIN_TEMPLATE
+
+
+ChatTemplate = Annotated[str | JinjaTemplate, BeforeValidator(_parse_chat_template)]
+
+
 class LocalModel(_BaseModelEntry):
     """A model whose weights our own workers load and run."""
 
@@ -386,6 +425,7 @@ class LocalModel(_BaseModelEntry):
     memory_gb: Positive | None = None  # main memory to reserve for each replica
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
     revision: Text | None = None  # a branch or a commit on the Hugging Face hub
+    chat_template: ChatTemplate | None = None  # replaces its own, which a base model lacks
     engine: Arguments = {}  # arguments for vLLM's `LLM` or transformers' `from_pretrained`
     # Whether to use the likelihood method, which scores the model's open answers by their
     # log-probabilities.
@@ -401,7 +441,9 @@ class LocalModel(_BaseModelEntry):
 
     def base_settings(self, thinking_switch: dict[str, Any]) -> Settings:
         """Return the settings that the entry gives any call, which have no sampling or pre-fill."""
-        values = (self.dtype, self.revision, self.engine.get("quantization"))
+        template = self.chat_template
+        template_text = template.text if isinstance(template, JinjaTemplate) else template
+        values = (self.dtype, self.revision, self.engine.get("quantization"), template_text)
         weights = dict(zip(WEIGHT_SETTINGS, values, strict=True))
         given = {name: value for name, value in weights.items() if value is not None}
         return Settings(self.backend, self.model, thinking=thinking_switch, weights=given)

@@ -8,6 +8,8 @@ DEFAULT_MAX_TOKENS = 16_384
 # A router is a server that passes each call on to one of several hosts. All of a model's samples
 # are held to one host, which is stored under this key among the sampling fields that we chose.
 PINNED_HOST_KEY = "host"
+# As a `chat_template`, this is the built-in format for base models. Any other is Jinja text.
+PLAIN_TEMPLATE = "plain"
 
 
 class Query(NamedTuple):
@@ -19,6 +21,7 @@ class Query(NamedTuple):
     sampling: dict[str, Any]
     # Further request fields: the model's `extra`, and those that turn its thinking on or off.
     extra: dict[str, Any]
+    chat_template: str | None = None  # for a local model, in place of its own
 
     @property
     def max_tokens(self) -> int:

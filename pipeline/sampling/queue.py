@@ -63,7 +63,8 @@ class TaskKind(Enum):
 def make_query(settings: Settings, messages: list[Message]) -> Query:
     """Return the query that samples these messages with a cell's settings."""
     extra = deep_merge(settings.extra, settings.thinking)
-    return Query(messages, settings.prefill, settings.sampling, extra)
+    chat_template = settings.weights.get("chat_template")
+    return Query(messages, settings.prefill, settings.sampling, extra, chat_template)
 
 
 class Order(NamedTuple):

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.engine import NEUTRAL_SAMPLING, Engine, GeneratedSample
-from pipeline.backends.local.tokenizer import apply_template, decode
+from pipeline.backends.local.tokenizer import TemplatedPrompt, apply_template, decode
+from pipeline.backends.local.turns import end_at_stop_text, turn_format
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query, Reply, make_reply
 from pipeline.reading.reasoning import closing_for
@@ -25,9 +26,11 @@ class RenderedPrompt(NamedTuple):
 
     text: str
     tokens: list[int]
+    # Under a study's `chat_template`, it also has `stop`: the texts at which a reply is over.
     sampling: dict[str, Any]
     # The end of `text` that was encoded in one piece. Text that follows must be encoded with it.
     tail: str
+    separator: str = ""  # the white space with which the template expects the reply to begin
 
     @property
     def opens_thinking(self) -> bool:
@@ -44,9 +47,13 @@ def render_prompt(
     to what is left of the context, and a Failure is raised if nothing is left.
     """
     tokenizer = engine.tokenizer
-    leading_tokens, tail = apply_template(tokenizer, query.messages, query.extra, today)
+    leading_tokens, tail = _templated(tokenizer, query, today)
+    separator, stop_texts = turn_format(tokenizer, query.chat_template, today)
     if query.prefill or answer_now:
-        tail = _skip_thinking(tail) + query.prefill
+        tail = _skip_thinking(tail)
+    if query.prefill:
+        tail += separator + query.prefill
+        separator = ""
     text = decode(tokenizer, leading_tokens) + tail
     tokens = leading_tokens + tokenizer.encode(tail, add_special_tokens=False)
 
@@ -59,14 +66,21 @@ def render_prompt(
         )
     max_tokens = min(context_left, query.max_tokens)
     sampling = NEUTRAL_SAMPLING | query.sampling | {"max_tokens": max_tokens}
-    return RenderedPrompt(text, tokens, sampling, tail)
+    if stop_texts:
+        sampling["stop"] = stop_texts
+    return RenderedPrompt(text, tokens, sampling, tail, separator)
 
 
 def read_sample(engine: Engine, prompt: RenderedPrompt, sample: GeneratedSample) -> Reply:
     """Decode a sample of `prompt` into a reply, with its reasoning apart from its text."""
     text = decode(engine.tokenizer, sample.tokens)
-    status = "ok" if sample.finish_reason == "stop" else "truncated"
-    return make_reply(status, text, sample.finish_reason, opened=prompt.opens_thinking)
+    text, has_ended = end_at_stop_text(
+        engine.tokenizer, text, prompt.sampling.get("stop", ()), sample.finish_reason == "stop"
+    )
+    text = text.removeprefix(prompt.separator)
+    if has_ended:
+        return make_reply("ok", text, "stop", opened=prompt.opens_thinking)
+    return make_reply("truncated", text, sample.finish_reason, opened=prompt.opens_thinking)
 
 
 def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: datetime) -> None:
@@ -78,8 +92,8 @@ def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: dateti
     turns_thinking_off = query.extra == model.thinking_off and query.extra != thinking_on
     # A pre-filled reply is past its thinking, whatever becomes of the switch.
     if turns_thinking_off and not query.prefill:
-        without_thinking = apply_template(tokenizer, query.messages, query.extra, today)
-        with_thinking = apply_template(tokenizer, query.messages, thinking_on, today)
+        without_thinking = _templated(tokenizer, query, today)
+        with_thinking = _templated(tokenizer, query._replace(extra=thinking_on), today)
         if without_thinking == with_thinking:
             raise Failure(
                 FailureKind.NOT_APPLIED,
@@ -88,21 +102,25 @@ def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: dateti
             )
 
 
+def _templated(tokenizer: Any, query: Query, today: datetime) -> TemplatedPrompt:
+    return apply_template(tokenizer, query.messages, query.extra, today, query.chat_template)
+
+
 def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
     """Raise a Failure if the chat template refuses the system message, or leaves out its text."""
     system_message, *other_messages = query.messages
     try:
-        prompt = apply_template(tokenizer, query.messages, query.extra, today)
+        prompt = _templated(tokenizer, query, today)
     except Failure as failure:
         # If the system message was not the cause, this raises the real cause.
-        apply_template(tokenizer, other_messages, query.extra, today)
+        _templated(tokenizer, query._replace(messages=other_messages), today)
         raise Failure(
             FailureKind.NOT_APPLIED, f"it takes no system prompt ({failure})"
         ) from failure
     # The prompt is compared with one whose system message is reworded, not removed, since a template
     # may keep the system turn and drop its text.
     reworded = system_message | {"content": f"Not {system_message['content']}"}
-    if prompt == apply_template(tokenizer, [reworded, *other_messages], query.extra, today):
+    if prompt == _templated(tokenizer, query._replace(messages=[reworded, *other_messages]), today):
         raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")
 
 

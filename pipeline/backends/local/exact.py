@@ -68,6 +68,8 @@ def encode_options(
     Raise a Failure if two options have the same tokens, or if an option does not fit in the context.
     """
     tail = prompt.tail[-_TAIL_CHARACTERS:]
+    if prompt.separator:  # nothing is pre-filled, and an option follows a word such as "Assistant:"
+        answer_prefix = tail
     encoded_spellings = []
     run_ons_by_spelling = {}
     for option_position, text in spellings(options, answer_prefix, answer_kind):

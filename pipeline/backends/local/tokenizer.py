@@ -14,6 +14,7 @@ import jinja2
 
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.engine import Engine
+from pipeline.backends.protocol import PLAIN_TEMPLATE
 
 # A template's call for the current date, as in `strftime_now("%d %b %Y")`.
 _CURRENT_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
@@ -43,21 +44,35 @@ def unwrap_tokenizer(tokenizer: Any) -> Any:
 
 
 def apply_template(
-    tokenizer: Any, messages: list[dict[str, str]], thinking_switch: dict[str, Any], today: datetime
+    tokenizer: Any,
+    messages: list[dict[str, str]],
+    thinking_switch: dict[str, Any],
+    today: datetime,
+    template: str | None = None,
 ) -> TemplatedPrompt:
     """Return the prompt that asks for the assistant's next turn, or raise a Failure.
 
     `thinking_switch` is a model's `thinking_on` or `thinking_off`, whose `chat_template_kwargs` go
-    to the template. A template that prints the current date gets `today` instead.
+    to the template. A template that prints the current date gets `today` instead. `template` is the
+    study's `chat_template`, which replaces the tokenizer's own.
     """
     arguments = thinking_switch.get("chat_template_kwargs", {})
+    if template == PLAIN_TEMPLATE:
+        return _plain_prompt(tokenizer, messages)
     if _is_mistral_tokenizer(tokenizer):
+        if template is not None:
+            raise Failure(
+                FailureKind.MODEL_STOPPED,
+                "Mistral's tokenizer takes no Jinja template; use `chat_template: plain`, or on "
+                "vLLM set `engine: {tokenizer_mode: hf}`",
+            )
         return TemplatedPrompt(_mistral_prompt_tokens(tokenizer, messages, arguments), text="")
 
-    has_template = bool(tokenizer.chat_template)
+    has_template = bool(template or tokenizer.chat_template)
     if has_template:
         dated_template = _CURRENT_DATE_CALL.sub(
-            lambda call: repr(today.strftime(call["format"])), tokenizer.get_chat_template()
+            lambda call: repr(today.strftime(call["format"])),
+            template or tokenizer.get_chat_template(),
         )
         arguments = {"chat_template": dated_template, **arguments}
     try:
@@ -69,7 +84,8 @@ def apply_template(
         if not has_template:
             raise Failure(
                 FailureKind.MODEL_STOPPED,
-                "it has no chat template; choose an instruction-tuned model",
+                "it has no chat template, as is usual for a base model; give its entry `chat_template: "
+                "plain` or a Jinja file's name, or choose an instruction-tuned model",
             ) from error
         raise Failure(
             FailureKind.REFUSED, f"the chat template refuses the prompt: {error}"
@@ -133,6 +149,19 @@ def _token_texts(engine: Engine) -> list[str]:
         clean_up_tokenization_spaces=False,
     )
     return [text[leading_length:] for text in texts]
+
+
+def _plain_prompt(tokenizer: Any, messages: list[dict[str, str]]) -> TemplatedPrompt:
+    """Return the conversation as a transcript, with any system prompt as its opening paragraph.
+
+    Stores know this format only by its name, so it must never change.
+    """
+    speakers = {"system": "", "user": "User: ", "assistant": "Assistant: "}
+    paragraphs = [speakers[message["role"]] + message["content"] for message in messages]
+    # Some models were trained with a token at the start of every text, and others were not.
+    start = tokenizer.encode("a", add_special_tokens=True)[:1]
+    leading_tokens = start if start == [tokenizer.bos_token_id] else []
+    return TemplatedPrompt(leading_tokens, "\n\n".join([*paragraphs, "Assistant:"]))
 
 
 def _template_end_token(tokenizer: Any) -> int | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pipeline.study.file.chat_templates import read_chat_templates
 from pipeline.study.file.contrasts import ContrastEntry
 from pipeline.study.file.import_keys import ImportKeys, contrasts_among
 from pipeline.study.file.load import StudyArgument, read_study, study_file_name, validate_entry
@@ -50,6 +51,8 @@ def load_study_for_import(source: StudyArgument) -> StudyForImport:
     # This fills in the bundled entries that the study names, and the paths of its item files.
     content = expand_entries(document, document.content, folder)
     used_content = {key: content.get(key) for key in ImportKeys.model_fields}
+    if not stored:  # a judge's model may name a template's file
+        used_content = read_chat_templates(document, used_content, folder)
     study = validate_entry(ImportKeys, used_content, document)
     return StudyForImport(
         rules={scenario.name: _rules_of(scenario) for scenario in study.scenarios},

@@ -23,6 +23,7 @@ from pipeline.backends.model_facts import bundled_files
 from pipeline.config.fields import FieldError, StrictEntry, parse_whole_number, suggestion
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 from pipeline.errors import InputError
+from pipeline.study.file.chat_templates import read_chat_templates
 from pipeline.study.file.import_keys import JudgingKeys, StoredJudgingKeys
 from pipeline.study.file.judge import check_judges, model_key_path
 from pipeline.study.file.presets import (
@@ -173,6 +174,8 @@ def load_study(
     default_name = document.path.stem if document.path else "study"
     content = {"name": default_name} | document.content | overrides
     content = expand_entries(document, content, folder)
+    if not stored:  # a store may come from anyone, and a path would read the user's own files
+        content = read_chat_templates(document, content, folder)
     judging_only = None
     if content.keys() & {"judges", "reader"} and not content.get("models"):
         content.pop("models", None)

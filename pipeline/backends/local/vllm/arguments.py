@@ -80,6 +80,14 @@ def without_float32_head(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def sample_parameters(sampling: dict[str, Any], end_tokens: list[int]) -> Any:
     """Return the parameters of a request for one sample, which is reported only when it ends."""
+    if "stop" in sampling:
+        # vLLM finds stop texts only if it decodes, and one of them may be a special token.
+        sampling = sampling | {
+            "stop": list(sampling["stop"]),
+            "detokenize": True,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+        }
     return _sampling_params(
         **sampling, stop_token_ids=end_tokens, output_kind=RequestOutputKind.FINAL_ONLY
     )
@@ -106,7 +114,8 @@ def score_parameters(tokens: list[int]) -> Any:
 def _sampling_params(**fields: Any) -> Any:
     """Return vLLM's parameters for a request that gives tokens only, with no watermark."""
     # Explicit parameters inherit nothing from the model's generation config but its end tokens.
-    return SamplingParams(**fields, detokenize=False, watermarking=False)
+    fields.setdefault("detokenize", False)
+    return SamplingParams(**fields, watermarking=False)
 
 
 def _model_config(arguments: dict[str, Any]) -> Any:
