@@ -19,7 +19,7 @@ import yaml
 import mindread
 from tests.support.reading import Row, is_same, read_rows, reading_keys
 
-DEFAULT_MODEL = "{backend: transformers, model: HuggingFaceTB/SmolLM3-3B, thinking_off: {chat_template_kwargs: {enable_thinking: false}}, sampling: {max_tokens: 32}}"  # noqa: E501
+DEFAULT_MODEL = "{preset: smollm3-3b, dtype: bfloat16, sampling: {max_tokens: 32}}"
 
 
 def unread_rows(folder: Path) -> list[Row]:

@@ -181,3 +181,13 @@ def mean_between(stratum: Stratum, ends: Bounds) -> ConfidenceInterval:
     distance, *bounds = cell_mean(stratum.rescaled(-sign * end, sign)).estimate
     low, high = sorted(stratum.mean + sign * (bound - distance) for bound in bounds)
     return ConfidenceInterval(stratum.mean, low, high)
+
+
+def stretch_near_evenness(evenness: float, most: float) -> float:
+    """Return the factor, from 1 to `most`, for a diversity's margin on the side of less even answers.
+
+    `evenness` is the effective number of labels over the possible number. Near 1, a prompt's distance
+    from even answers is a sum of squares, so a few rare prompts hold much of the mean, and a cell that
+    lacks those also understates its spread. The constants are calibrated by benchmarks/measures.py.
+    """
+    return 1 + (most - 1) * min(1.0, evenness) ** 3

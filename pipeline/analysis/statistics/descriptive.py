@@ -16,6 +16,7 @@ from pipeline.analysis.statistics.answers import (
     Statistic,
     have_unequal_samples,
     mean_between,
+    stretch_near_evenness,
 )
 from pipeline.analysis.statistics.clustered_mean import cell_mean
 from pipeline.analysis.statistics.divergence import Floats
@@ -30,6 +31,8 @@ from pipeline.analysis.statistics.ordered import mean_interval
 from pipeline.analysis.statistics.tally import tallies
 
 __all__ = ["Answers", "Entropy", "Mean", "Median", "SelfAgreement", "Share", "Statistic"]
+
+_MOST_AGREEMENT_STRETCH = 3.5
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ class SelfAgreement(Statistic):
         # Answers that are nearly even have a floor of 1 / K, from which their long tail runs upwards.
         floor = 1 / (answers.possible_labels or len(np.unique(answers.labels)))
         from_floor = mean_between(answers.stratum(rows), (min(floor, value), 1.0))
-        return ConfidenceInterval(value, low, min(1.0, max(high, from_floor.high)))
+        stretch = stretch_near_evenness(floor / max(value, floor), _MOST_AGREEMENT_STRETCH)
+        high = max(high, value + stretch * (from_floor.high - value))
+        return ConfidenceInterval(value, low, min(1.0, high))
 
 
 class Mean(NumberStatistic):

@@ -22,11 +22,13 @@ from pipeline.analysis.statistics.answers import (
     Statistic,
     have_unequal_samples,
     mean_between,
+    stretch_near_evenness,
 )
 from pipeline.analysis.statistics.divergence import Floats
 from pipeline.analysis.statistics.intervals import ConfidenceInterval, estimate_columns
 
 # With more of the replies than this giving an answer that no other gave, the tail is not known.
+_MOST_STRETCH = 1.7  # of the margin below a mean over prompts
 _MOST_SINGLETONS = 0.5
 _UNSEEN_LABELS = 1000  # how many the upper bound allows for, where any answer is possible
 # A comparison allows for a bias, in nats, of this many times the share of singletons.
@@ -62,6 +64,9 @@ class Entropy(Statistic):
             return None
         ends = (0.0, math.log(answers.possible_labels or len(np.unique(answers.labels))))
         value, low, high = mean_between(likeliest, ends)
+        if len(likeliest) > 1:
+            stretch = stretch_near_evenness(math.exp(value - ends[1]), _MOST_STRETCH)
+            low = value - stretch * (value - low)
         high = max(high, mean_between(greatest, ends).high)
         most = math.log(answers.possible_labels) if answers.possible_labels else math.inf
         if value > most:
