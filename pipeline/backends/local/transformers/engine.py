@@ -37,6 +37,7 @@ from pipeline.backends.local.transformers.loading import (
     load_tokenizer,
     use_float32_head,
 )
+from pipeline.backends.local.transformers.packed_linear import pack_linear_layers
 from pipeline.backends.local.transformers.scheduler import FinishedSequence, PrefixTreeScheduler
 from pipeline.backends.local.transformers.scoring import score_continuations
 from pipeline.backends.local.transformers.sequences import Prefill, prefill_native
@@ -85,6 +86,7 @@ class TransformersEngine:
             has_rounded_logits = not use_float32_head(self._network)
         if has_rounded_logits:
             self.warnings.append(ROUNDED_LOGITS_WARNING)
+        pack_linear_layers(self._network)
         # If the architecture allows, this replaces its attention, so that a batch can hold several
         # prompts. Otherwise each batch has one.
         self._shares_prefixes = enable_shared_prefix(self._network)
