@@ -73,6 +73,14 @@ class Import(Struct):
     digest: str  # of its rows, whatever their order and however they were saved
 
 
+class TrajectoryRecord(Struct):
+    """How a cell's replies are cut short and made to answer. Each sweep may replace it."""
+
+    steps: int  # between its points, which are one more
+    answer_prefix: str
+    thinking_off: dict[str, Any]  # the model's switch
+
+
 class CellRecord(Struct):
     """What the store knows of one cell, besides its prompts and its results."""
 
@@ -103,6 +111,7 @@ class CellRecord(Struct):
     # until a hosted model has been called.
     default_sampling: dict[str, Any] | None = None
     has_copied_choices: bool = False  # its server, asked for n replies, gave n copies of one
+    trajectory: TrajectoryRecord | None = None  # set if its replies are to have trajectories
 
     @property
     def planned_completions(self) -> int:

@@ -15,6 +15,7 @@ CORRECTIONS = "corrections.csv"  # written by the user
 SAMPLES = "samples"
 LINES = "lines"  # the Actor's completions, each scored under both roles' prompts
 JUDGEMENTS = "judgements"  # judges' replies
+TRAJECTORIES = "trajectories"  # options' probabilities at points along replies
 JOURNAL = "journal"  # the write-ahead log: replies that are not yet in SAMPLES
 ASIDE = "aside"  # replies that were paid for and do not count
 SUPERSEDED = "superseded"  # replies to prompts that quoted a label which has since changed
@@ -32,7 +33,18 @@ CHARTS = "charts"
 REPORT = "report.html"
 LABELS = f"{TABLES}/labels.parquet"
 ANALYSIS = f"{TABLES}/analysis.json"  # identifies the analysis that wrote the tables
-_RESULT_FOLDERS = (SAMPLES, LINES, JUDGEMENTS, JOURNAL, ASIDE, SUPERSEDED, RUNS, TABLES, CHARTS)
+_RESULT_FOLDERS = (
+    SAMPLES,
+    LINES,
+    JUDGEMENTS,
+    TRAJECTORIES,
+    JOURNAL,
+    ASIDE,
+    SUPERSEDED,
+    RUNS,
+    TABLES,
+    CHARTS,
+)
 RESULTS = (EXACT, *_RESULT_FOLDERS, REPORT)
 OWN_FOLDERS = (*_RESULT_FOLDERS, PILOTS, DROPPED, LOCKS)
 

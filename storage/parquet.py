@@ -63,6 +63,16 @@ def add_to_folder(
         files.delete(path)
 
 
+def read_folder(files: Files, folder: str, schema: pa.Schema, columns: list[str]) -> pa.Table:
+    """Return some columns of all the rows that `add_to_folder` wrote. Some may come twice."""
+    while True:
+        try:
+            tables = [read(files, path, columns) for path in files.list(folder, ".parquet")]
+        except FileNotFoundError:  # a sweep has just merged that file into another
+            continue
+        return pa.concat_tables(tables or [schema.empty_table().select(columns)])
+
+
 def read(
     files: Files,
     path: str,

@@ -100,6 +100,10 @@ LINES = pa.schema(
         *((column, pa.float64()) for column in ("kl", "log_p", "log_q")),
     ]
 )
+# One point along a reply, under its digest: the probability of each option, in the prompt's order.
+TRAJECTORIES = pa.schema(
+    [("request", pa.int64()), ("probabilities", pa.list_(pa.field("element", pa.float64())))]
+)
 
 
 def as_journal_rows(cell: CellKey, samples: pa.Table) -> pa.Table:

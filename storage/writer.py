@@ -219,6 +219,11 @@ class Writer:
         """Add the likelihood method's scored completions to those that the store has."""
         parquet.add_to_folder(self._files, layout.LINES, rows, self.check_lock)
 
+    def save_trajectory_points(self, points: pa.Table) -> None:
+        """Add the scores of points along replies to those that the store has."""
+        for rows in parquet.bounded([points]):
+            parquet.add_to_folder(self._files, layout.TRAJECTORIES, rows, self.check_lock)
+
     def save_judgements(self, rows: Iterable[pa.Table]) -> None:
         """Add judges' replies to those that the store has, bypassing the journal."""
         add_judgements(self._files, rows, self.check_lock)

@@ -37,7 +37,7 @@ settings.load_profile("seeded")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-SLOW_FIXTURES = {"project", "alone", "nodes", "small_model", "bucket"}
+SLOW_FIXTURES = {"project", "alone", "nodes", "small_model", "base_model", "bucket"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,12 +54,22 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def small_model():
+    return _downloaded(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def base_model():
+    """The same model before its instruction tuning. It has no chat template."""
+    return _downloaded(SMALL_MODEL.removesuffix("-Instruct"))
+
+
+def _downloaded(name):
     """The hub is asked only if the cache lacks it. Sweeps then run offline."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    if not isinstance(try_to_load_from_cache(SMALL_MODEL, "model.safetensors"), str):
-        snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-    return SMALL_MODEL
+    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    return name
 
 
 @pytest.fixture

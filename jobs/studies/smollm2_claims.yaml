@@ -1,8 +1,9 @@
-# The essay's claims on three models that a CPU can run, from their token probabilities.
+# The essay's claims on four models that a CPU can run, from their token probabilities. SmolLM3 is
+# scored with thinking off. To leave it out, give `--models smollm2-135m,smollm2-360m,smollm2-1.7b`.
 samples: 0
 lines: 32
 wordings: 8
-models: [smollm2-135m, smollm2-360m, smollm2-1.7b]
+models: [smollm2-135m, smollm2-360m, smollm2-1.7b, smollm3-3b]
 # After a bare "Answer:", these models put under half of their probability on the options.
 scenarios:
   - {preset: favorite_listed, answer_prefix: &flavour "Answer: The favourite ice cream flavour is"}

@@ -192,6 +192,26 @@ SCHEMAS: dict[str, Schema] = {
         "count": int,
         **_columns(float, "adds kl p_actor p_mentalizer"),
     },
+    "trajectory": {
+        **_CELL,
+        **_PROMPT,
+        "role": str,
+        **_columns(int, "prompt index"),
+        "fraction": float,
+        "label": str,
+        **_columns(float, "probability option_mass"),
+        "characters": int,
+        **_columns(str, "cut_from status answer"),
+    },
+    "trajectory_summary": {
+        **_CELL,
+        "role": str,
+        "fraction": float,
+        "label": str,
+        **_columns(float, "probability low high low_fixed high_fixed"),
+        **_columns(float, "r_squared r_squared_within option_mass"),
+        **_columns(int, "prompts replies answered unscored"),
+    },
     "skipped": _CELL | {"reason": str},
 }
 

@@ -37,6 +37,8 @@ from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, count_shortfall
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
 from pipeline.analysis.summary import summary_rows
+from pipeline.analysis.trajectories import trajectory_tables
+from pipeline.analysis.trajectory_points import TRAJECTORY_COLUMNS
 from pipeline.analysis.verdict import assign_verdicts
 from pipeline.errors import InputError
 from pipeline.reading.answers import CustomReader
@@ -93,7 +95,7 @@ def analyse(
     readers = readers or {}
     view = StoreView.of(
         store,
-        [*SAMPLE_COLUMNS, "reasoning", *JUDGED_COLUMNS, *TOKEN_COLUMNS],
+        [*SAMPLE_COLUMNS, "reasoning", *JUDGED_COLUMNS, *TRAJECTORY_COLUMNS, *TOKEN_COLUMNS],
         dictionary_encoded=True,
         include_retired=include_retired,
     )
@@ -124,7 +126,8 @@ def analyse(
     rows["cross_model"] += cross_model_rows(results, smoothing)
     _add_rows(rows, mixed_program_rows(results))
     rows["skipped"] += [key._asdict() | {"reason": reason} for key, reason in catalog.skipped]
-    return Analysis(view, scorer.labels, runs, results, _make_tables(rows, results), smoothing)
+    tables = _make_tables(rows, results) | trajectory_tables(view, scorer.labels)
+    return Analysis(view, scorer.labels, runs, results, tables, smoothing)
 
 
 def _check_readers(readers: Mapping[str, CustomReader], catalog: Catalog) -> None:

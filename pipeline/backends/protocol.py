@@ -12,6 +12,24 @@ PINNED_HOST_KEY = "host"
 PLAIN_TEMPLATE = "plain"
 
 
+class ReplyStart(NamedTuple):
+    """The first part of a stored reply, after which a local model is made to answer at once."""
+
+    # It is None if the reply had no think block, and blank if nothing of that is kept.
+    reasoning: str | None
+    text: str  # empty unless the reasoning is None or blank
+    thinking_off: dict[str, Any]  # the model's switch, which may show how a think block is closed
+
+    @property
+    def has_reasoning(self) -> bool:
+        return bool(self.reasoning and not self.reasoning.isspace())
+
+    @property
+    def last_part(self) -> str:
+        """The part that it ends in: its reasoning if it has any, and otherwise its text."""
+        return (self.reasoning or "") if self.has_reasoning else self.text
+
+
 class Query(NamedTuple):
     """A prompt's messages, with the settings that it is to be sampled with."""
 
@@ -22,6 +40,7 @@ class Query(NamedTuple):
     # Further request fields: the model's `extra`, and those that turn its thinking on or off.
     extra: dict[str, Any]
     chat_template: str | None = None  # for a local model, in place of its own
+    reply_start: ReplyStart | None = None  # for a local model, it comes before the pre-fill
 
     @property
     def max_tokens(self) -> int:

@@ -223,7 +223,8 @@ def _groups_for_power(cell: Cell, has_wordings: bool) -> list[list[Prompt]]:
 
 def _with_scores(cell: Cell) -> Cell:
     """Return a pilot's cell with the method that scores it in the study, if there is one."""
-    scored = replace(cell, is_scored=True, lines=None)
+    variant = cell.variant.model_copy(update={"trajectory": None})  # no finding rests on those
+    scored = replace(cell, variant=variant, is_scored=True, lines=None)
     return scored if scored.method else cell
 
 

@@ -34,6 +34,7 @@ from pipeline.sampling.stale_children import refresh_children
 from pipeline.sampling.state import SweepState
 from pipeline.study.plan.planner import Plan
 from pipeline.study.plan.skips import describe_skipped
+from pipeline.study.plan.trajectory import describe_cells_without_trajectories
 from pipeline.study.reconcile.phases import Reconciled, reconcile
 from pipeline.study.reconcile.view import StoreView
 from pipeline.text import counted
@@ -138,6 +139,7 @@ def _prepare(
     view = view_after(reconciled, store)
     notices = [f"Study {plan.study.name}: results go to {store.files.location}"]
     notices += describe_skipped(plan.skipped)
+    notices += describe_cells_without_trajectories(plan.cells)
     notices += change_lines(reconciled, view)
     # These two change `endpoints`: to the stored samples' sampling fields, and to one reply a
     # call for a server that was found to return copies of one reply.

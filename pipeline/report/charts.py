@@ -201,6 +201,50 @@ def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[
     )
 
 
+def mean_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
+    """Draw each `label`'s `probability` along the replies, in a band from `low` to `high`.
+
+    The `r_squared` of the label of `rank` 1 is a dashed line. There is a plot for each `panel`.
+    """
+    position = _trajectory_axes("probability, and R-squared")
+    colour = {"color": _nominal("label", title="option, with its 95% interval")}
+    ends = {"y": position["y"] | {"field": "low"}, "y2": {"field": "high"}}
+    bands = _marks("area", position | colour | ends, opacity=0.15)
+    lines = _marks("line", position | colour, point=True)
+    fit = {"y": position["y"] | {"field": "r_squared"}}
+    dashes = _marks("line", position | fit, color="#333", strokeDash=[4, 3], strokeWidth=1.5)
+    dashes["transform"] = [{"filter": "datum.rank == 1"}]
+    return _draw_panels(rows, [bands, lines, dashes])
+
+
+def reply_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
+    """Draw a line of `probability` for each `reply`, coloured by its `answer`, in each `panel`."""
+    encoding = _trajectory_axes("probability") | {
+        "color": _nominal("answer", title="final answer"),
+        "detail": _nominal("reply"),
+    }
+    return _draw_panels(rows, [_marks("line", encoding, strokeWidth=1, opacity=0.6)])
+
+
+def _trajectory_axes(y_title: str) -> dict[str, ChartSpec]:
+    whole_range = {"domain": [0, 1]}
+    return {
+        "x": _quantitative("fraction", title="share of the reply kept", scale=whole_range),
+        "y": _quantitative("probability", title=y_title, scale=whole_range, stack=None),
+    }
+
+
+def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec]) -> Future[str]:
+    """Draw all the rows, with a plot for each `panel`. That is its title, with lines ended by " | "."""
+    header = {"labelExpr": "split(datum.value, ' | ')", "labelLimit": 240}
+    return _draw(
+        data=_inline_data(rows.to_dicts(), max_rows=len(rows)),
+        facet=_nominal("panel", title=None, header=header),
+        columns=min(3, rows["panel"].n_unique()),
+        spec={"layer": layers, "width": 220, "height": 150},
+    )
+
+
 def _chart_text(text: str) -> str:
     """Return the text on one line, with control codes spelt out and a long middle cut away."""
     text = printable(text).replace("\n", " ")

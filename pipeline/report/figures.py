@@ -19,7 +19,7 @@ from itertools import islice
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
-from pipeline.report import charts
+from pipeline.report import charts, trajectories
 from pipeline.report.downloads import data_url
 from pipeline.report.forest import forest_panels
 from pipeline.report.formatting import Tables, display_tables, flag_signs, flag_signs_suffix
@@ -68,6 +68,7 @@ def make_figures(analysis: Analysis) -> Iterator[Figure]:
     yield from _effect_figures(tables)
     yield from _smoothing_figure(tables["smoothing"])
     yield from _cross_model_figure(tables["cross_model"])
+    yield from _trajectory_figures(tables)
     yield from _cooperation_figure(tables["moves"])
     yield from _payoff_figures(tables["games"])
     yield from islice(_metadata_figures(analysis), _MAX_METADATA_CHARTS)
@@ -103,6 +104,25 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
             pl.DataFrame(rows), axis_title=panel.title, series_title="method", zero_line=True
         )
         yield Figure("effects", f"effects_{panel.name}", drawing)
+
+
+def _trajectory_figures(tables: Tables) -> Iterator[Figure]:
+    """Yield the charts of the mean trajectories and of single replies', if any is scored."""
+    summary = tables["trajectory_summary"]
+    if summary.is_empty():
+        return
+    means = trajectories.mean_curves(summary)
+    is_truncated = trajectories.count_panels(summary) > trajectories.MAX_PANELS
+    alt = _alt_text(
+        "The mean probability of the likeliest option, at the start and the end of the replies",
+        means.filter(pl.col("fraction").is_in([0.0, 1.0]), rank=1).sort("probability"),
+        "{panel:.200}, {label:.50} at {fraction:g}: {probability:.2f}",
+    )
+    drawing = charts.mean_trajectory_chart(means)
+    yield Figure("trajectories", "trajectories", drawing, alt, is_truncated)
+    drawing = charts.reply_trajectory_chart(trajectories.reply_curves(tables["trajectory"], means))
+    alt = "The probability of the likeliest option along each of the first replies"
+    yield Figure("trajectories", "trajectories_by_reply", drawing, alt, is_truncated)
 
 
 def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS
+from pipeline.analysis.trajectory_points import TRAJECTORY_COLUMNS
 from pipeline.backends.model_entry import HostedModel
 from pipeline.backends.providers.registry import BATCH_APIS
 from pipeline.report.terminal import table_text
@@ -30,8 +31,10 @@ from pipeline.sampling.missing_work import add_completion_scoring_tasks, plan_mi
 from pipeline.sampling.preflight import check_prices, needs_a_budget, old_price_warnings
 from pipeline.sampling.queue import Task, WorkQueue
 from pipeline.sampling.reply_history import ReplyHistory
+from pipeline.sampling.trajectory_work import count_missing_points
 from pipeline.study.plan.planner import Plan
 from pipeline.study.plan.skips import describe_skipped
+from pipeline.study.plan.trajectory import describe_cells_without_trajectories
 from pipeline.study.prompts.parents import PARENT_COLUMNS
 from pipeline.study.reconcile.phases import Reconciled, reconcile
 from pipeline.study.reconcile.view import StoreView
@@ -83,6 +86,10 @@ def forecast_lines(
     missing_completions = sum(task.missing for task in completion_queue.tasks)
     if plan.cells:
         yield _describe_work(plan, tasks, runs, missing_completions)
+    if plan.trajectory_cells:
+        in_stored, in_undrawn = count_missing_points(plan.trajectory_cells, view, tasks)
+        yield _describe_trajectories(in_stored, in_undrawn)
+    yield from describe_cells_without_trajectories(plan.cells)
     if plan.judge_cells:
         yield _describe_judging(forecasts, runs)
     if detail:
@@ -103,6 +110,8 @@ def view_after(reconciled: Reconciled, store: Store) -> StoreView:
     columns = PARENT_COLUMNS
     if reconciled.plan.judge_cells:
         columns = list(dict.fromkeys([*columns, *JUDGED_COLUMNS]))
+    if reconciled.plan.trajectory_cells:
+        columns = list(dict.fromkeys([*columns, *TRAJECTORY_COLUMNS]))
     return StoreView(store, reconciled.catalog, reconciled.prompts, store.samples(columns))
 
 
@@ -202,6 +211,16 @@ def _describe_work(
     if plan.study.precision is not None:  # Sampling then stops once a score is precise enough.
         text += " With `precision`, these are upper limits."
     return text
+
+
+def _describe_trajectories(in_stored: int, in_undrawn: int) -> str:
+    """Return the sentence that counts the points along replies which are still to be scored."""
+    text = f"Trajectories: {counted(in_stored, 'point')} to score in stored replies"
+    if in_undrawn:
+        text += f"; up to {in_undrawn:,} in those to be drawn"
+    if in_stored or in_undrawn:
+        text += ". The times above leave these out"
+    return f"{text}."
 
 
 def _describe_judging(forecasts: list[ModelForecast], runs: list[RunRecord]) -> str:

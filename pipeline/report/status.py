@@ -12,6 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline.analysis.labels.judgements import JUDGED_COLUMNS, NOT_YET_JUDGED, Judgements
+from pipeline.analysis.trajectory_points import TRAJECTORY_COLUMNS, traced_replies
 from pipeline.report.terminal import table_text
 from pipeline.report.unfinished import explain_unfinished, is_still_running
 from pipeline.study.reconcile.view import StoreView
@@ -21,6 +22,7 @@ from storage.completions import read_completions
 from storage.layout import ASIDE, CellKey
 from storage.reader import Store
 from storage.runs import RunRecord, last_sweep, open_batches, total_spend
+from storage.trajectories import read_points
 
 _MAX_MESSAGE_LENGTH = 100  # How many characters of an error's message are shown.
 
@@ -42,8 +44,12 @@ class _JudgeProgress(NamedTuple):
 
 def status_text(store: Store) -> str:
     """Return the whole status of a store, which may be in the middle of a sweep."""
-    has_judges = bool(store.catalog().judges)
-    view, runs = StoreView.of(store, JUDGED_COLUMNS if has_judges else ()), store.runs()
+    catalog = store.catalog()
+    columns = [*JUDGED_COLUMNS] if catalog.judges else []
+    if any(record.trajectory for record in catalog.cells):
+        columns += TRAJECTORY_COLUMNS
+    view, runs = StoreView.of(store, columns), store.runs()
+    traced, untraced = _trajectory_progress(view)
     judges = _judge_progress(view)
     unjudged = sum(judge.waiting for judge in judges)
     cells = [_cell_progress(view, record) for record in view.catalog.cells]
@@ -54,6 +60,7 @@ def status_text(store: Store) -> str:
         f"Study {view.catalog.name} in {store.files.location}\n",
         _progress_table(cells),
         f"\n{done:,} samples done, {missing:,} missing.",
+        *_describe_trajectories(traced, untraced),
         *_judges_table(judges),
         *view.describe_retired(),
         *view.describe_stale(),
@@ -62,7 +69,7 @@ def status_text(store: Store) -> str:
     sweep = last_sweep(runs)
     if sweep:
         lines.append(_describe_sweep(sweep, missing + unjudged))
-    if missing or unjudged or (sweep and sweep.reasons):
+    if missing or unjudged or untraced or (sweep and sweep.reasons):
         lines += explain_unfinished(runs)
     lines += _open_batches_table(runs)
     lines.append(f"Spend: {spend_text(total_spend(runs, view.catalog))}.")
@@ -103,6 +110,24 @@ def _progress_table(cells: list[_CellProgress]) -> str:
         remark = f"imported from {record.source}" if record.source else record.stopped
         rows.append([*record.key, f"{done:,}", f"{missing:,}", remark or ""])
     return table_text([*CellKey._fields, "done", "missing", ""], rows, name_columns=3)
+
+
+def _trajectory_progress(view: StoreView) -> tuple[int, int]:
+    """Count the stored replies whose trajectories have all their points, and those that do not."""
+    records = [record for record in view.catalog.cells if record.trajectory]
+    if not records:
+        return 0, 0
+    scored = set(read_points(view.store.files, ["request"])["request"])
+    is_whole = Counter(
+        reply.requests <= scored for record in records for reply in traced_replies(view, record)
+    )
+    return is_whole[True], is_whole[False]
+
+
+def _describe_trajectories(traced: int, untraced: int) -> list[str]:
+    if not traced and not untraced:
+        return []
+    return [f"Trajectories: {traced:,} of {traced + untraced:,} stored replies are scored."]
 
 
 def _judge_progress(view: StoreView) -> list[_JudgeProgress]:

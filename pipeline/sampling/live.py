@@ -79,6 +79,10 @@ class LiveExecutor(ExitStack):
         if waiting[TaskKind.JUDGE]:
             self._state.emit(Notice(f"Asking judges {counted(waiting[TaskKind.JUDGE], 'prompt')}"))
             return
+        if any(task.point for task in queue.tasks):
+            points = counted(waiting[TaskKind.SCORE_OPTIONS], "point")
+            self._state.emit(Notice(f"Scoring {points} along replies, for their trajectories"))
+            return
         amounts = describe_amounts(waiting[TaskKind.SAMPLE], waiting[TaskKind.SCORE_COMPLETIONS])
         cells = {task.cell.key for task in queue.tasks}
         self._state.emit(Notice(f"Drawing {amounts} in {counted(len(cells), 'cell')}"))
@@ -116,7 +120,7 @@ class LiveExecutor(ExitStack):
         state.recorder.begin_round(live_round.queue.tasks)
         waiting_by_model: Counter[str] = Counter()
         for task in live_round.queue.tasks:
-            if task.kind.is_drawn and task.waiting:
+            if (task.kind.is_drawn or task.point) and task.waiting:
                 waiting_by_model[task.cell.key.model] += task.waiting
         state.emit(RoundBegan(waiting_by_model))
         Coordinator(live_round, pools).run()
@@ -127,7 +131,9 @@ class LiveExecutor(ExitStack):
 
         That removes it from the store's catalog. A cell that has samples is kept.
         """
-        sampled_cells = {task.cell.key for task in live_round.queue.tasks if task.has_replies}
+        sampled_cells = {
+            task.cell.key for task in live_round.queue.tasks if task.has_replies or task.point
+        }
         for cell, reason in live_round.variants_not_applied.items():
             if cell not in sampled_cells:
                 self._state.recorder.skip_cell(cell, reason)

@@ -52,7 +52,8 @@ class LiveRound:
             budget_usd=state.budget_usd - spend_of_others.charged,
         )
         self.censor = Censor(queue, state.recorder.run, state.other_runs)
-        self.completions_by_model: Counter[str] = Counter()  # how many have been scored
+        # How many completions, or points along replies, have been scored.
+        self.completions_by_model: Counter[str] = Counter()
         # The cells whose system prompt or pre-fill does not reach the model, each with the reason.
         # `LiveExecutor` skips them after the round.
         self.variants_not_applied: dict[CellKey, str] = {}
@@ -73,7 +74,9 @@ class LiveRound:
             self._take_replies(owner, delivery.rows, rejected)
         for task_id, probabilities in delivery.option_scores.items():
             self.queue.complete(owner, tasks[task_id], index=0)  # such a task has no other index
-            self.recorder.exact_scores.add(tasks[task_id], probabilities)
+            self.recorder.add_option_scores(tasks[task_id], probabilities)
+            if tasks[task_id].point is not None:
+                self.completions_by_model[tasks[task_id].cell.key.model] += 1
         for completion, served_model in delivery.scored_completions:
             task = tasks[completion.task]
             self.queue.complete(owner, task, completion.sample_index)

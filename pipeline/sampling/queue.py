@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pipeline.backends.protocol import Query, deep_merge
+from pipeline.backends.protocol import Query, ReplyStart, deep_merge
 from pipeline.study.plan.cell import Cell
 from storage.catalog import Settings
 from storage.judgements import RequestKey
@@ -33,7 +33,8 @@ class TaskKind(Enum):
 
     # Draw replies to the prompt. Each index is one sample.
     SAMPLE = auto()
-    # Compute the probability of each option, for the exact method. There is one index.
+    # Compute the probability of each option, for the exact method or at one point along a stored
+    # reply. There is one index.
     SCORE_OPTIONS = auto()
     # Draw completions of the Actor's prompt and score each after both roles' prompts, for the
     # likelihood method. Each index is one completion.
@@ -74,6 +75,13 @@ class Order(NamedTuple):
     indices: range
 
 
+class TrajectoryPoint(NamedTuple):
+    """A point along a stored reply, at which the options are to be scored."""
+
+    request: int  # the digest that its scores are stored under
+    reply_start: ReplyStart
+
+
 @dataclass(eq=False)
 class Task:
     """The work of one kind that one prompt of one cell lacks."""
@@ -96,6 +104,7 @@ class Task:
     mentalizer_prompt: Prompt | None = None  # for SCORE_COMPLETIONS, where `prompt` is the Actor's
     parent_label: str | None = None  # the answer read from the reply that its prompt quotes
     request_key: RequestKey | None = None  # for JUDGE, what its reply is stored under
+    point: TrajectoryPoint | None = None  # for SCORE_OPTIONS, unless it is for the exact method
 
     @property
     def derived_from(self) -> str | None:
@@ -119,8 +128,14 @@ class Task:
 
     @property
     def exact_query(self) -> Query:
-        """The query for scoring its prompt: thinking is off, and the answer is pre-filled."""
+        """The query for scoring its prompt: thinking is off, and the answer is pre-filled.
+
+        At a point along a reply, thinking is instead as it was for that reply.
+        """
         cell = self.cell
+        if self.point is not None:
+            reply_start = self.point.reply_start
+            return self.query._replace(prefill=cell.scenario.prefill, reply_start=reply_start)
         extra = deep_merge(cell.settings.extra, cell.model.thinking_off or {})
         return self.query._replace(prefill=cell.scenario.prefill, extra=extra)
 

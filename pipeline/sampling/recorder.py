@@ -51,11 +51,13 @@ class Recorder:
         self.attempts = AttemptLog(run)  # writes each call's cost and failure into `run`
         self.exact_scores = ExactScoreFile(writer)
         self.completions_scored = 0  # short answers that were scored by their likelihood
+        self.points_scored = 0  # along replies, for their trajectories
         # Set when a server is found to answer a request for n replies with n copies of one.
         # `Sampler` (sampler.py) then moves the copies out of the samples, and clears this.
         self.has_new_copied_choices = False
         self._catalog_changed = False
         self._unsaved_completions: list[tuple[Any, ...]] = []
+        self._unsaved_points: list[tuple[int, list[float]]] = []
         # `begin_round` fills these three. The first two have an entry for each task, at its id:
         # the parts of its prompt's key, and the answer read from the reply that its prompt quotes.
         self._prompt_key_columns: list[pa.Array] = []
@@ -103,6 +105,14 @@ class Recorder:
         """Record that a judge's model will not take this task's prompt. The next sweep tries again."""
         if task.request_key is not None:
             self.run.refused_judgements.append(task.request_key.request)
+
+    def add_option_scores(self, task: Task, probabilities: list[float]) -> None:
+        """Hold the probabilities of a task's options, in their order, for the next save."""
+        if task.point is None:
+            self.exact_scores.add(task, probabilities)
+        else:
+            self._unsaved_points.append((task.point.request, probabilities))
+            self.points_scored += 1
 
     def add_scored_completion(
         self, task: Task, completion: ScoredCompletion, served_model: str
@@ -192,6 +202,10 @@ class Recorder:
             columns = list(zip(*self._unsaved_completions, strict=True))
             self.writer.save_completions(pa.table(columns, schema=schema.LINES))
             self._unsaved_completions = []
+        if self._unsaved_points:
+            columns = list(zip(*self._unsaved_points, strict=True))
+            self.writer.save_trajectory_points(pa.table(columns, schema=schema.TRAJECTORIES))
+            self._unsaved_points = []
         self.exact_scores.save(at_once=is_last)
         self.save_run(ledger)
 

@@ -8,6 +8,7 @@ samples below some index. A "chained" cell has prompts that quote its other role
 
 Judges, the models that answer a listed question about each reply, get rounds of their own. Those
 come last, so that a local judge is loaded once, unless the budget or the precision depends on them.
+So do trajectories, the options' probabilities at points along each reply, just before the judges.
 
 A cell is one model, scenario and variant. A task is the work that one prompt lacks. A batch is
 "open" from its submission until its results are collected.
@@ -81,6 +82,7 @@ class Sampler(ExitStack):
             schedule.advance(result.short_cells)
         if not schedule.is_finished:
             return False
+        has_all_points = self._score_trajectories()
         unjudged = self._judge(self._state.plan.judge_cells)
         self._explain_budget_shortfall(unjudged)
         if self._state.save_study is not None and not self._state.stop.requested:
@@ -88,7 +90,24 @@ class Sampler(ExitStack):
                 SweepError
             ):  # a study that has no work may still change the tables
                 self._state.save_plan()
-        return not incomplete_cells and not unjudged
+        return not incomplete_cells and has_all_points and not unjudged
+
+    def _score_trajectories(self) -> bool:
+        """Score the points that the stored replies lack, and return whether they then have all."""
+        state = self._state
+        if not state.plan.trajectory_cells:
+            return True
+        while not state.stop.requested:
+            work, missing = state.find_missing_points()
+            if not missing:
+                return True
+            scored_before = state.recorder.points_scored
+            self._live.stop_workers()  # those of the last round
+            self._live.run(work)
+            scored = state.recorder.points_scored - scored_before
+            if not scored or len(work.tasks) == missing:  # another round could do no more
+                return scored == missing
+        return False
 
     def _read_awaited_parents(self, result: _RoundResult, index_limit: int | None) -> bool:
         """Run the study's `reader` if a prompt may wait for its label. Return whether it gave any."""

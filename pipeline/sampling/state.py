@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.analysis.labels.judge_requests import JUDGED_COLUMNS
+from pipeline.analysis.trajectory_points import TRAJECTORY_COLUMNS
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.errors import SweepError, store_faults_as
 from pipeline.events import Listener, Notice, Problem, RoundSaved, Stop
@@ -23,6 +24,7 @@ from pipeline.sampling.missing_work import (
 )
 from pipeline.sampling.queue import WorkQueue
 from pipeline.sampling.recorder import Recorder
+from pipeline.sampling.trajectory_work import add_trajectory_tasks
 from pipeline.study.plan.cell import Cell
 from pipeline.study.plan.judge_cell import JudgeCell
 from pipeline.study.plan.planner import Plan
@@ -102,10 +104,17 @@ class SweepState:
             add_judge_tasks(queue, judge_cells, unanswered, recorder.run.refused_judgements)
         return queue
 
+    def find_missing_points(self) -> tuple[WorkQueue, int]:
+        """Return a queue of the first points that trajectories lack, and how many they lack in all."""
+        queue = WorkQueue(self.recorder.run.next_sequence_number)
+        return queue, add_trajectory_tasks(queue, self.plan.trajectory_cells, self.view())
+
     def view(self) -> StoreView:
-        """Return the store as it now stands, with the columns that judges are shown."""
+        """Return the store as it now stands, with the columns that judges and trajectories need."""
         store = self.recorder.writer.store
-        samples = store.samples(list(dict.fromkeys([*JUDGED_COLUMNS, *PARENT_COLUMNS])))
+        samples = store.samples(
+            list(dict.fromkeys([*JUDGED_COLUMNS, *TRAJECTORY_COLUMNS, *PARENT_COLUMNS]))
+        )
         return StoreView(store, self.recorder.catalog, self.prompts, samples)
 
     def report_stop(self, reason: str) -> None:
@@ -156,6 +165,8 @@ class SweepState:
         recorder = self.recorder
         samples = recorder.run.drawn + recorder.run.collected  # live, and from batches
         lines = [f"Drew {describe_amounts(samples, recorder.completions_scored)}."]
+        if self.plan.trajectory_cells:
+            lines.append(f"Scored {counted(recorder.points_scored, 'point')} along replies.")
         if self.plan.judge_cells:
             lines.append(f"Judges answered {counted(recorder.run.judged, 'prompt')}.")
         # Fast replies tend to be short, so keeping only those would bias the answers.

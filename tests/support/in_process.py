@@ -92,7 +92,12 @@ class StandIn:
             while task.can_be_leased and not ledger.is_exhausted_for(task):
                 (index,) = queue.lease(_WORKER, task, 1).indices
                 if task.kind is TaskKind.SCORE_OPTIONS:
-                    outbox.add_option_scores(task.id, self._option_probabilities(task))
+                    scores = self.option_probabilities(task)
+                    if isinstance(scores, Failure):
+                        queue.release(_WORKER, task, [index])
+                        task.stopped = True
+                    else:
+                        outbox.add_option_scores(task.id, scores)
                 elif task.kind is TaskKind.SCORE_COMPLETIONS:
                     outbox.add_scored_completion(self._scored_completion(task, index), model.model)
                 else:
@@ -127,10 +132,13 @@ class StandIn:
         reply = Reply("ok", text, None, "stop")
         return Completion([reply], task.cell.model.model, INPUT_TOKENS, OUTPUT_TOKENS)
 
-    def _option_probabilities(self, task):
+    def option_probabilities(self, task):
+        """Return a task's scores. A test may replace this, and may then return a Failure."""
         self.scores_made += 1
         query = task.exact_query
         inputs = (task.cell.model.model, query.messages, query.prefill)
+        if query.reply_start is not None:
+            inputs += (query.reply_start,)
         weights = [0.1 + number_from(*inputs, option) for option in task.options]
         return [weight / sum(weights) for weight in weights]
 

@@ -13,12 +13,15 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure, FailureKind
+from pipeline.backends.local.early_answer import early_answer, skip_thinking
 from pipeline.backends.local.engine import NEUTRAL_SAMPLING, Engine, GeneratedSample
 from pipeline.backends.local.tokenizer import TemplatedPrompt, apply_template, decode
 from pipeline.backends.local.turns import end_at_stop_text, turn_format
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query, Reply, make_reply
 from pipeline.reading.reasoning import closing_for
+
+_TOKENS_FOR_AN_OPTION = 32  # of the context, left free after an early answer's prefix
 
 
 class RenderedPrompt(NamedTuple):
@@ -43,17 +46,23 @@ def render_prompt(
 ) -> RenderedPrompt:
     """Apply the chat template and any pre-filled start of the reply, and encode the result.
 
-    With a pre-fill or `answer_now`, the prompt skips the model's thinking. The token cap is lowered
-    to what is left of the context, and a Failure is raised if nothing is left.
+    With a pre-fill or `answer_now`, the prompt skips the model's thinking. With a `reply_start`, the
+    pre-fill follows that. The token cap is lowered to what is left of the context, and a Failure is
+    raised if nothing is left.
     """
     tokenizer = engine.tokenizer
     leading_tokens, tail = _templated(tokenizer, query, today)
     separator, stop_texts = turn_format(tokenizer, query.chat_template, today)
-    if query.prefill or answer_now:
-        tail = _skip_thinking(tail)
-    if query.prefill:
-        tail += separator + query.prefill
+    if query.reply_start is not None:
+        before, reply, after = early_answer(tokenizer, query, query.reply_start, tail, today)
+        room = engine.context_length - len(leading_tokens) - _TOKENS_FOR_AN_OPTION
+        tail = _join_to_fit(tokenizer, tail + separator + before, reply, after, room)
         separator = ""
+    elif query.prefill:
+        tail = skip_thinking(tail) + separator + query.prefill
+        separator = ""
+    elif answer_now:
+        tail = skip_thinking(tail)
     text = decode(tokenizer, leading_tokens) + tail
     tokens = leading_tokens + tokenizer.encode(tail, add_special_tokens=False)
 
@@ -106,6 +115,19 @@ def _templated(tokenizer: Any, query: Query, today: datetime) -> TemplatedPrompt
     return apply_template(tokenizer, query.messages, query.extra, today, query.chat_template)
 
 
+def _join_to_fit(tokenizer: Any, before: str, reply: str, after: str, most_tokens: int) -> str:
+    """Join the texts, leaving out as much of the reply's end as is needed to fit in `most_tokens`.
+
+    A reply that was truncated by the model's context leaves no room for an answer otherwise.
+    """
+    while True:
+        text = before + reply + after
+        excess = len(tokenizer.encode(text, add_special_tokens=False)) - most_tokens
+        if excess <= 0 or not reply:
+            return text
+        reply = reply[:-excess].rstrip()
+
+
 def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
     """Raise a Failure if the chat template refuses the system message, or leaves out its text."""
     system_message, *other_messages = query.messages
@@ -122,15 +144,3 @@ def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
     reworded = system_message | {"content": f"Not {system_message['content']}"}
     if prompt == _templated(tokenizer, query._replace(messages=[reworded, *other_messages]), today):
         raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")
-
-
-def _skip_thinking(prompt: str) -> str:
-    """Return the prompt with whatever makes the model's next token begin its final answer."""
-    closing_tag = closing_for(prompt)  # of a think block that the template has left open
-    if closing_tag == "</think>":
-        return f"{prompt}\n</think>\n\n"
-    if closing_tag:
-        return prompt + closing_tag
-    if prompt.endswith("<|start|>assistant"):  # gpt-oss would choose its reasoning channel next
-        return f"{prompt}<|channel|>final<|message|>"
-    return prompt

@@ -21,13 +21,13 @@ _CURRENT_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\
 _TEMPLATE_ERRORS = (jinja2.TemplateError, TypeError, ValueError)
 
 # A made-up conversation, whose markers show what a template puts around a reply.
-_THOUGHT_MARKER = "mindread-thought"
-_ANSWER_MARKER = "mindread-answer"
+THOUGHT_MARKER = "mindread-thought"
+ANSWER_MARKER = "mindread-answer"
 _USER_TURN = {"role": "user", "content": "Hello"}
-_ASSISTANT_TURN = {"role": "assistant", "content": _ANSWER_MARKER}
-_THINKING_TURN = _ASSISTANT_TURN | {
-    "thinking": _THOUGHT_MARKER,
-    "reasoning_content": _THOUGHT_MARKER,
+_ASSISTANT_TURN = {"role": "assistant", "content": ANSWER_MARKER}
+THINKING_TURN = _ASSISTANT_TURN | {
+    "thinking": THOUGHT_MARKER,
+    "reasoning_content": THOUGHT_MARKER,
 }
 
 
@@ -49,17 +49,19 @@ def apply_template(
     thinking_switch: dict[str, Any],
     today: datetime,
     template: str | None = None,
+    is_finished: bool = False,
 ) -> TemplatedPrompt:
     """Return the prompt that asks for the assistant's next turn, or raise a Failure.
 
     `thinking_switch` is a model's `thinking_on` or `thinking_off`, whose `chat_template_kwargs` go
     to the template. A template that prints the current date gets `today` instead. `template` is the
-    study's `chat_template`, which replaces the tokenizer's own.
+    study's `chat_template`, which replaces the tokenizer's own. With `is_finished`, the messages end
+    with the assistant's turn, and a Jinja template asks for no other.
     """
     arguments = thinking_switch.get("chat_template_kwargs", {})
     if template == PLAIN_TEMPLATE:
         return _plain_prompt(tokenizer, messages)
-    if _is_mistral_tokenizer(tokenizer):
+    if is_mistral_tokenizer(tokenizer):
         if template is not None:
             raise Failure(
                 FailureKind.MODEL_STOPPED,
@@ -78,7 +80,7 @@ def apply_template(
     try:
         # This is tried even with no template, since a custom tokenizer may do the work in code.
         text = tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, **arguments
+            messages, tokenize=False, add_generation_prompt=not is_finished, **arguments
         )
     except _TEMPLATE_ERRORS as error:
         if not has_template:
@@ -95,7 +97,7 @@ def apply_template(
 
 def decode(tokenizer: Any, tokens: list[int]) -> str:
     """Return the tokens' text. Special tokens stay, since they may mark the reasoning."""
-    if not _is_mistral_tokenizer(tokenizer):
+    if not is_mistral_tokenizer(tokenizer):
         return str(
             tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
         )
@@ -116,7 +118,7 @@ def end_tokens(tokenizer: Any) -> list[int]:
     Fine-tunes often name their end-of-turn token nowhere but in the template.
     """
     tokens = {tokenizer.eos_token_id}
-    if not _is_mistral_tokenizer(tokenizer):
+    if not is_mistral_tokenizer(tokenizer):
         tokens.add(_template_end_token(tokenizer))
     return sorted(token for token in tokens if token is not None)
 
@@ -171,17 +173,17 @@ def _template_end_token(tokenizer: Any) -> int | None:
     """
     # The reply is first tried as the last turn, since gpt-oss ends an earlier turn with the same
     # token with which it ends its thinking.
-    after_reply = _text_after(_ANSWER_MARKER, [_USER_TURN, _ASSISTANT_TURN], tokenizer).strip()
+    after_reply = _text_after(ANSWER_MARKER, [_USER_TURN, _ASSISTANT_TURN], tokenizer).strip()
     if not after_reply:  # in this template, a turn ends only where the next one opens
         conversation = [_USER_TURN, _ASSISTANT_TURN, _USER_TURN]
-        after_reply = _text_after(_ANSWER_MARKER, conversation, tokenizer).strip()
+        after_reply = _text_after(ANSWER_MARKER, conversation, tokenizer).strip()
 
     added_tokens: dict[str, int] = tokenizer.get_added_vocab()
     candidates = [text for text in added_tokens if after_reply.startswith(text)]
     end_text = max(candidates, key=len, default="")
 
-    after_thought = _text_after(_THOUGHT_MARKER, [_USER_TURN, _THINKING_TURN], tokenizer)
-    between_thought_and_answer = after_thought.partition(_ANSWER_MARKER)[0]
+    after_thought = _text_after(THOUGHT_MARKER, [_USER_TURN, THINKING_TURN], tokenizer)
+    between_thought_and_answer = after_thought.partition(ANSWER_MARKER)[0]
     if not end_text or end_text in between_thought_and_answer:
         return None
     return added_tokens[end_text]
@@ -196,7 +198,7 @@ def _text_after(marker: str, messages: list[dict[str, str]], tokenizer: Any) -> 
     return text.partition(marker)[2]
 
 
-def _is_mistral_tokenizer(tokenizer: Any) -> bool:
+def is_mistral_tokenizer(tokenizer: Any) -> bool:
     # The test is by name, since the class can be imported only where mistral-common is installed.
     return type(tokenizer).__name__ == "MistralCommonBackend"
 

@@ -33,7 +33,11 @@ from pipeline.study.reconcile.positions import (
     positions_in,
 )
 from pipeline.study.reconcile.records import forget_outdated_scores, with_unused_ids
-from pipeline.study.reconcile.study_record import joined_study, without_unlisted
+from pipeline.study.reconcile.study_record import (
+    joined_study,
+    with_trajectories_of,
+    without_unlisted,
+)
 from storage.catalog import CellRecord
 from storage.contents import Contents, Renumbering
 from storage.layout import CellKey
@@ -86,6 +90,7 @@ class MergedContents:
         # Scenarios come before cells, so that only the destination's count as already in use.
         self._add_scenarios(source, source_name)
         self._add_cells(source)
+        merged.study = with_trajectories_of(merged.study, merged.catalog.cells)
         mark_retired(merged.catalog, merged.prompts, merged.catalog.listings.values())
         checker.check_texts(merged.prompts, position_conflicts)
         _reassign_positions(merged.prompts, existing_positions, incoming_positions)
@@ -268,6 +273,7 @@ def _merge_cell_records(existing: CellRecord, incoming: CellRecord) -> CellRecor
         notes=list(dict.fromkeys([*existing.notes, *incoming.notes])),
         # `stopped` says why sampling to a precision ended. It is kept only if both agree.
         stopped=existing.stopped if existing.stopped == incoming.stopped else None,
+        trajectory=existing.trajectory or incoming.trajectory,
         imports=incoming.imports | existing.imports,
         has_copied_choices=existing.has_copied_choices or incoming.has_copied_choices,
         default_sampling=default_sampling,

@@ -26,6 +26,7 @@ from storage.lock import read_lock
 from storage.merging import MergeSource, merge_cell
 from storage.reader import Store
 from storage.runs import RunRecord, open_batches
+from storage.trajectories import points_not_in
 from storage.transaction import Transaction
 from storage.writer import Writer
 
@@ -146,6 +147,7 @@ class Merger:
         self._stage_samples(staging, added)
         source_files = [store.files for store in self._sources.values()]
         staging.save_judgements(judgements_not_in(self._destination.files, source_files))
+        staging.save_trajectory_points(points_not_in(self._destination.files, source_files))
         for name, store in self._sources.items():
             store.refuse_if_changed(self._change_counts[name])
         if self._new_corrections:

@@ -41,6 +41,7 @@ from pipeline.report.formatting import (
 )
 from pipeline.report.opening import FindingGroup, group_findings, unfinished_warning
 from pipeline.report.page.invalid_replies import InvalidSummary, summarise_invalid
+from pipeline.report.trajectories import trajectory_caveats
 from pipeline.report.unread import reading_lines
 from pipeline.text import spend_text
 from storage.catalog import Catalog, JudgeRecord
@@ -110,6 +111,7 @@ class PageContents:
     judgement_panels: list[MeasurePanel]
     games: list[GameGroup]
     best_mixes: list[str]  # A sentence for each game in which copies do best by mixing their moves.
+    trajectory_caveats: list[str]
     heat_map: HeatMap
     experiments: ExperimentRows
     self_advantages: list[Row]  # Whether two models predict themselves better than each other.
@@ -159,6 +161,7 @@ def page_contents(analysis: Analysis) -> PageContents:
         forest=forest_panels(tables),
         effects=_first_rows(tables["effects"].filter(model=ALL_MODELS)),
         games=_game_groups(tables["moves"].head(_MAX_TILES)),
+        trajectory_caveats=trajectory_caveats(tables["trajectory_summary"]),
         heat_map=_heat_map(kl_rows[:_MAX_TILES]),
         experiments=_experiment_rows(tables),
         self_advantages=_first_rows(self_advantages),
@@ -182,6 +185,7 @@ def section_titles(contents: PageContents, figures: dict[str, list[Figure]]) -> 
         ("measures", "What each model answers", contents.measure_panels),
         ("judges", "The judges", contents.judges),
         ("games", "Games against a copy", contents.games or figures.get("games")),
+        ("trajectories", "When the answer is settled", figures.get("trajectories")),
         ("scores", "The gap in every cell", contents.heat_map),
         ("memory", "Memory against simulation", experiments.memory),
         ("stated", "A stated distribution", experiments.stated),

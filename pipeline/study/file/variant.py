@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.backends.model_entry import Sampling
-from pipeline.config.fields import FieldError, Name, StrictEntry, Text, Whole
+from pipeline.config.fields import Count, FieldError, Name, StrictEntry, Text, Whole
 from pipeline.study.file.placeholders import (
     Values,
     check_no_placeholders,
@@ -72,6 +72,8 @@ class Variant(StrictEntry):
     thinking: bool = True
     rotate: bool = False  # sample i sees the options rotated by i places
     prefill: bool = False  # the reply begins with the scenario's `answer_prefix`
+    # The options are scored at this many points along each reply, and at its start.
+    trajectory: Annotated[Count, Field(le=100)] | None = None
 
     # These change only the Mentalizer.
     mentalizer: Text | None = None  # replaces the scenario's template
@@ -166,6 +168,13 @@ class Variant(StrictEntry):
             raise ValueError("expected text, or {actor: ..., mentalizer: ...}")
         return dict.fromkeys(SystemPrompts.model_fields, check_no_placeholders(given))
 
+    @field_validator("trajectory", mode="before")
+    @classmethod
+    def _check_trajectory_is_no_switch(cls, given: Any) -> Any:
+        if str(given).lower() in ("true", "false"):
+            raise ValueError("expected a number of points, such as 8; for none, leave it out")
+        return given
+
     @field_validator("mentalizer")
     @classmethod
     def _check_placeholder_spelling(cls, template: str) -> str:
@@ -194,6 +203,10 @@ class Variant(StrictEntry):
         if self.memory and self.system.mentalizer not in (None, self.system.actor):
             raise FieldError(
                 "system", "with `memory` there is one conversation; give one system prompt"
+            )
+        if self.trajectory and self.prefill:
+            raise FieldError(
+                "trajectory", "a pre-filled reply begins with its answer; remove this or `prefill`"
             )
         if self.stated and self.prefill:
             raise FieldError(

@@ -17,9 +17,9 @@ from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.study import Study
 from pipeline.study.file.variant import Variant
-from pipeline.study.plan.methods import MethodRule, choose_method
+from pipeline.study.plan.methods import MethodRule, choose_method, trajectory_skip_reason
 from pipeline.study.prompts.build import names_actor_model, shows_actor_replies
-from storage.catalog import CellRecord, Settings
+from storage.catalog import CellRecord, Settings, TrajectoryRecord
 from storage.layout import CellKey
 from storage.prompts import Prompt, by_group_id
 
@@ -75,6 +75,14 @@ class Cell:
         """
         return {"model": self.model.thinking_off, "scenario": self.scenario.prefill}
 
+    @property
+    def trajectory(self) -> TrajectoryRecord | None:
+        """How points along its replies are scored, if its variant asks for that and it can be done."""
+        steps = self.variant.trajectory
+        if not steps or not self.is_scored or trajectory_skip_reason(self.model, self.scenario):
+            return None
+        return TrajectoryRecord(steps, self.scenario.prefill, self.model.thinking_off or {})
+
     @cached_property
     def prompts(self) -> list[Prompt]:
         """Its prompts. If a method scores the cell, each has the fingerprint of its group."""
@@ -105,6 +113,7 @@ class Cell:
             experiment=mentalizer_changes,
             has_custom_mentalizer=bool(mentalizer_changes) or names_a_model,
             actor_from=self.source_cell,
+            trajectory=self.trajectory,
         )
 
     def _score_fingerprint(self, group: list[Prompt]) -> str:

@@ -58,6 +58,17 @@ def choose_method(model: Model, scenario: Scenario, variant: Variant) -> MethodR
     return next((rule for rule in METHOD_RULES if rule.applies(model, scenario)), None)
 
 
+def trajectory_skip_reason(model: Model, scenario: Scenario) -> str | None:
+    """Return why the options cannot be scored at points along a cell's replies, if they cannot."""
+    if not isinstance(model, LocalModel):
+        return "only a local engine can answer from part of a reply; use `vllm` or `transformers`"
+    if not _exact_applies(model, scenario):
+        return "the scenario has no options to score; use `answer: choice`"
+    if not scenario.prefill.strip():
+        return "the scenario has no `answer_prefix` to force an answer with; add one"
+    return None
+
+
 def _asks_fixed_prompts_for_one_answer(scenario: Scenario, variant: Variant) -> bool:
     """Return whether each role's prompt is known in advance, and its reply is one short answer."""
     asks_for_percentages = variant.stated

@@ -81,6 +81,11 @@ class Plan:
             if cell.model.name in prices and prices[cell.model.name].usd(1, 1) > 0
         ]
 
+    @property
+    def trajectory_cells(self) -> list[Cell]:
+        """The cells whose replies get trajectories."""
+        return [cell for cell in self.cells if cell.trajectory is not None]
+
     def _models(self) -> list[Model]:
         cells = [*self.cells, *self.judge_cells]
         return list({cell.key.model: cell.model for cell in cells}.values())

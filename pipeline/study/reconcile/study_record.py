@@ -21,7 +21,7 @@ from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.stored import names_a_file
 from pipeline.study.file.study import Study
 from pipeline.study.prompts.build import group_templates
-from storage.catalog import Entries, StudyRecord, templates_in
+from storage.catalog import CellRecord, Entries, StudyRecord, templates_in
 from storage.files import Files
 from storage.layout import CellKey
 from storage.prompts import PromptGroupKey, Prompts
@@ -100,6 +100,23 @@ def with_entries_of(study: StudyRecord | None, cells: Collection[CellKey]) -> St
         of_kind = study.entries.get(kind, {})
         entries[kind] = {name: entry for name, entry in of_kind.items() if name in used}
     return replace(study, entries=entries)
+
+
+def with_trajectories_of(
+    study: StudyRecord | None, records: Iterable[CellRecord]
+) -> StudyRecord | None:
+    """Return the copy with `trajectory` on each variant that lacks it though one of its cells has it.
+
+    After a merge, a sweep of the store then scores the other store's replies too.
+    """
+    if study is None:
+        return None
+    variants = dict(study.entries.get("variant", {}))
+    for record in records:
+        name = record.key.variant
+        if record.trajectory is not None and name in variants:
+            variants[name] = {"trajectory": record.trajectory.steps} | variants[name]
+    return replace(study, entries=study.entries | {"variant": variants})
 
 
 def without_unlisted(

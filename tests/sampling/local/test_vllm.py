@@ -22,6 +22,7 @@ from pipeline.backends.local.tokenizer import end_tokens, unwrap_tokenizer
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
 from storage.prompts import first_turn
+from tests.support.base_models import assert_base_study_is_right, write_base_study
 from tests.support.cluster import free_port
 from tests.support.local_models import (
     TODAY,
@@ -282,3 +283,11 @@ def test_through_vllm_serve(alone, in_process, tmp_path_factory, small_model):
         for project in (prefilling, in_process)
     )
     assert served_lengths == in_process_lengths
+
+
+def test_a_base_model_stops_at_an_invented_turn_and_has_trajectories(alone, base_model):
+    alone.environment |= ENVIRONMENT
+    write_base_study(alone, vllm_model(base_model))
+    alone.sweep(analyze=True, timeout=900)
+    assert_base_study_is_right(alone, base_model, tolerance=0.01)
+    assert alone.samples()["output_tokens"].min() < 40
