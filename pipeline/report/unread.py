@@ -87,7 +87,9 @@ def unread_lines(view: StoreView, reasons: ReasonsByCell, scale: float = 1.0) ->
     for key, seen in examples.forms.most_common(_MOST_FORMS):
         reason, _ = key
         share = seen / examples.forms.total()
-        lines.append(f'  {share:.0%} {reason}, as in "{printable(examples.endings[key])}"')
+        ending = printable(examples.endings[key])
+        example = f', as in "{ending}"' if ending else ""
+        lines.append(f"  {share:.0%} {reason}{example}")
     if examples.for_reader and view.model_reader is None:
         readable = sum(unread.values()) * examples.for_reader / examples.forms.total()
         lines.append(_price_sentence(examples, scale * readable, scale * sum(replies.values())))

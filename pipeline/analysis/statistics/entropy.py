@@ -137,7 +137,9 @@ class _Samples:
         ).entropies()
         deviations = less_one - repeat(total(answers.shares * less_one))
         has_value = sizes > 1
-        self.values = np.where(has_value, whole.entropies(), math.nan)
+        # Rounding would leave one fixed answer with an entropy of about 1e-16.
+        entropies = np.where(answers.segments.lengths > 1, whole.entropies(), 0.0)
+        self.values = np.where(has_value, entropies, math.nan)
         self.variances = (sizes - 1) * total(answers.shares * deviations**2)
         # A new label's surprisal takes the place of the mean one.
         surprisals = 1 + np.log([sizes, sizes, sizes * np.maximum(unseen_labels, 1)])
