@@ -48,6 +48,9 @@ _TWO_INTERVALS_KEY = {
     "fontSize": 11,
     "fontWeight": "normal",
 }
+_TWO_BANDS_KEY = _TWO_INTERVALS_KEY | {
+    "text": "95% intervals: dark on these prompts, pale on others like them. Dashes: R-squared"
+}
 
 
 def kl_shade(kl: float | None) -> float:
@@ -202,19 +205,21 @@ def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[
 
 
 def mean_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
-    """Draw each `label`'s `probability` along the replies, in a band from `low` to `high`.
+    """Draw each `label`'s `probability` along the replies, in a band for each of its intervals.
 
     The `r_squared` of the label of `rank` 1 is a dashed line. There is a plot for each `panel`.
     """
     position = _trajectory_axes("probability, and R-squared")
-    colour = {"color": _nominal("label", title="option, with its 95% interval")}
-    ends = {"y": position["y"] | {"field": "low"}, "y2": {"field": "high"}}
-    bands = _marks("area", position | colour | ends, opacity=0.15)
+    colour = {"color": _nominal("label", title="option")}
+    bands = []
+    for low, high in (("low", "high"), ("low_fixed", "high_fixed")):
+        ends = {"y": position["y"] | {"field": low}, "y2": {"field": high}}
+        bands.append(_marks("area", position | colour | ends, opacity=0.13))
     lines = _marks("line", position | colour, point=True)
     fit = {"y": position["y"] | {"field": "r_squared"}}
     dashes = _marks("line", position | fit, color="#333", strokeDash=[4, 3], strokeWidth=1.5)
     dashes["transform"] = [{"filter": "datum.rank == 1"}]
-    return _draw_panels(rows, [bands, lines, dashes])
+    return _draw_panels(rows, [*bands, lines, dashes], title=_TWO_BANDS_KEY)
 
 
 def reply_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
@@ -234,7 +239,7 @@ def _trajectory_axes(y_title: str) -> dict[str, ChartSpec]:
     }
 
 
-def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec]) -> Future[str]:
+def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec], **chart: object) -> Future[str]:
     """Draw all the rows, with a plot for each `panel`. That is its title, with lines ended by " | "."""
     header = {"labelExpr": "split(datum.value, ' | ')", "labelLimit": 240}
     return _draw(
@@ -242,6 +247,8 @@ def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec]) -> Future[str]:
         facet=_nominal("panel", title=None, header=header),
         columns=min(3, rows["panel"].n_unique()),
         spec={"layer": layers, "width": 220, "height": 150},
+        resolve={"axis": {"x": "independent"}},  # a shared one is also drawn under empty places
+        **chart,
     )
 
 

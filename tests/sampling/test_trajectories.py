@@ -3,6 +3,7 @@
 import shutil
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import mindread
@@ -18,6 +19,9 @@ from pipeline.sampling import trajectory_work
 from pipeline.study.file.load import load_study
 from pipeline.study.plan.planner import make_plan
 from storage.reader import Store
+from storage.schema import TRAJECTORIES
+from storage.trajectories import read_points
+from storage.writer import Writer
 from tests.support.in_process import StandIn
 from tests.support.judging import model
 from tests.support.sweeps import COLOUR, study_of
@@ -166,6 +170,37 @@ def test_curves_survive_a_merge_a_drop_and_a_restore(thinker, tmp_path, out):
     assert thinker.cost_of(out, out) == (0, 0)
 
 
+def test_curves_that_were_scored_in_a_copy_can_be_merged_back(thinker, tmp_path, out):
+    thinker.sweep(study_with(None), out)
+    shutil.copytree(out, tmp_path / "copy")
+    thinker.sweep(study_with(), tmp_path / "copy")
+    mindread.merge([tmp_path / "copy"], out=out)
+    assert thinker.cost_of(out, out) == (0, 0)
+    assert_curves_fit_their_replies(out, replies=6)
+
+
+def test_a_correction_changes_the_answer_and_no_point(thinker, out):
+    thinker.sweep(study_with(), out)
+    (out / "corrections.csv").write_text("scenario,text,label\ncolour,Answer: red,green\n")
+    assert thinker.cost_of(study_with(), out) == (0, 0)
+    assert set(tables(out)[0]["answer"]) == {"green", "blue"}
+
+
+def test_items_with_options_of_their_own_and_numbers_get_curves(thinker, out):
+    items = [
+        {"id": "a", "options": ["red", "blue"]},
+        {"id": "b", "options": ["blue", "red", "tan"]},
+    ]
+    thinker.sweep(study_with(scenario=ACTOR_ONLY | {"items": items}, samples=2), out)
+    assert_curves_fit_their_replies(out, replies=4)
+    prompts_by_label = dict(tables(out)[1]["label", "prompts"].rows())
+    assert prompts_by_label == {"red": 2, "blue": 2, "tan": 1}
+
+    number = {"name": "n", "answer": "number", "range": [0, 3], "actor": "?", "answer_prefix": "A:"}
+    thinker.sweep(study_with(scenario=number, samples=1), out)
+    assert set(tables(out)[0]["label"]) == {"0", "1", "2", "3"}
+
+
 def test_replies_that_are_drawn_again_get_no_score_of_the_old_weights(thinker, out):
     thinker.sweep(study_with(), out)
     mindread.drop(out, models="m")
@@ -275,3 +310,13 @@ def test_the_report_has_its_section_only_if_there_are_curves(thinker, out):
     assert "are not scored: 2 of the replies" in page
     assert "<script>" not in page + (out / "charts" / "trajectories.svg").read_text()
     assert results.table("trajectory").select(pl.n_unique("index")).item() == 4
+
+
+def test_points_that_are_saved_a_few_at_a_time_are_all_kept(thinker, out):
+    thinker.sweep(study_with(None), out)
+    with Writer(Store(out)) as writer:
+        for request in [*range(40), 0]:
+            writer.save_trajectory_points(pa.table([[request], [[0.5, 0.25]]], schema=TRAJECTORIES))
+    assert len(list((out / "trajectories").iterdir())) < 40
+    points = read_points(Store(out).files).sort("request")
+    assert points.rows() == [(request, [0.5, 0.25]) for request in range(40)]
