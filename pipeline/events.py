@@ -5,7 +5,7 @@ prompt that quotes an earlier reply, for example, waits for the round after that
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,24 @@ class RoundBegan:
 
 
 @dataclass(frozen=True)
+class Speed:
+    """How fast a local model is working."""
+
+    tokens_per_s: float  # The tokens of replies, over all samples.
+    seconds_left: float | None = None  # Until the model's part of this round is done.
+    assumes_token_cap: bool = (
+        False  # No reply has ended, so `seconds_left` is as if none ends early.
+    )
+    is_reading_prompts: bool = False  # It is drawing nothing, so the tokens are those of prompts.
+
+
+@dataclass(frozen=True)
 class Progress:
     """The sweep has got this far in the current round."""
 
     drawn: Mapping[str, int]  # The samples drawn in this round, by model.
     spent_usd: float = 0.0  # The spend of the whole store, including earlier sweeps.
+    speeds: Mapping[str, Speed] = field(default_factory=dict)  # Of the local models at work.
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ class EngineSpec:
     supports_multiple_gpus: bool
     # Whether it is meant for GPUs, and so asks for one on a cluster that has none yet but can grow.
     prefers_gpu: bool
-    # With continuous batching, it takes more work at any time and releases each sample as it ends.
-    # Without it, it runs one batch to the end and releases all of that batch's samples together.
-    continuous_batching: bool
+    # Whether samples that begin alike share their computation, so that it gains from being given
+    # many samples of one prompt together.
+    shares_reply_prefixes: bool
 
     def missing_extra_message(self) -> str | None:
         """Return how to install this engine, or None if it is installed on this machine."""
@@ -56,7 +56,7 @@ _VLLM = EngineSpec(
     constructor_arguments=("model", "source", "gpus", "longest_reply"),
     supports_multiple_gpus=True,
     prefers_gpu=True,
-    continuous_batching=True,
+    shares_reply_prefixes=False,
 )
 _TRANSFORMERS = EngineSpec(
     name="transformers",
@@ -66,7 +66,7 @@ _TRANSFORMERS = EngineSpec(
     constructor_arguments=("model", "source", "gpus", "threads"),
     supports_multiple_gpus=False,
     prefers_gpu=False,
-    continuous_batching=False,
+    shares_reply_prefixes=True,
 )
 
 ENGINES = {engine.name: engine for engine in (_VLLM, _TRANSFORMERS)}

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 from pipeline import events
 from pipeline.text import duration, printable, usd
@@ -43,8 +44,8 @@ class ProgressDisplay(AbstractContextManager["ProgressDisplay"]):
                 self._warn(text)
             case events.RoundBegan(missing):
                 self._round = _RoundProgress(missing, self._say, self._live_console)
-            case events.Progress(drawn, spent_usd) if self._round:
-                self._round.update(drawn, spent_usd)
+            case events.Progress(drawn, spent_usd, speeds) if self._round:
+                self._round.update(drawn, spent_usd, speeds)
             case events.RoundSaved():
                 self._end_round()
 
@@ -55,6 +56,15 @@ class ProgressDisplay(AbstractContextManager["ProgressDisplay"]):
         if self._round is not None:
             self._round.stop()
             self._round = None
+
+
+class _TimeLeftColumn(progress.TimeRemainingColumn):
+    """A bar's time left: a local model's own estimate, or else one from the rate of samples."""
+
+    def render(self, task: progress.Task) -> Text:
+        if task.fields["speed"] is None or task.finished:
+            return super().render(task)
+        return Text(_describe_time_left(task.fields["speed"]), style="progress.remaining")
 
 
 class _RoundProgress:
@@ -73,7 +83,7 @@ class _RoundProgress:
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TextColumn("{task.fields[rate]}", markup=False),
-            progress.TimeRemainingColumn(),
+            _TimeLeftColumn(),
             progress.TextColumn("{task.fields[spent]}", markup=False),
             console=live_console or Console(quiet=True),
             speed_estimate_period=_SPEED_WINDOW_S,
@@ -81,9 +91,11 @@ class _RoundProgress:
         )
         self._models = list(missing_by_model)
         for model, missing in missing_by_model.items():
-            self._bars.add_task(printable(model), total=missing, rate="", spent="")
+            self._bars.add_task(printable(model), total=missing, rate="", spent="", speed=None)
         self._next_log_at = time.monotonic() + _LOG_EVERY_S / 3  # The first line comes early.
         self._last_logged: Mapping[str, int] | None = None
+        # A local model gets a line as soon as it reads prompts, and as soon as it draws replies.
+        self._logged_kinds_of_speed: set[tuple[str, bool]] = set()
         self._log_pause_s = _LOG_EVERY_S
         self._bars.start()
 
@@ -92,23 +104,34 @@ class _RoundProgress:
         if self._is_live:
             self._bars.stop()
 
-    def update(self, drawn_by_model: Mapping[str, int], spent_usd: float) -> None:
+    def update(
+        self,
+        drawn_by_model: Mapping[str, int],
+        spent_usd: float,
+        speeds: Mapping[str, events.Speed],
+    ) -> None:
         """Show how many samples each model has drawn in this round, and the store's total spend."""
         spend = f"{usd(spent_usd)} spent" if spent_usd else ""
         for position, (model, bar) in enumerate(zip(self._models, self._bars.tasks, strict=True)):
+            speed = speeds.get(model)
+            sample_rate = f"{bar.speed:,.1f}/s" if bar.speed else ""
             self._bars.update(
                 bar.id,
                 completed=drawn_by_model.get(model, 0),
-                rate=f"{bar.speed:,.1f}/s" if bar.speed else "",
+                rate=_describe_token_rate(speed) if speed else sample_rate,
+                speed=speed,
                 spent=spend if position == 0 else "",  # It is the total, so it is shown once.
             )
-        if not self._is_live and time.monotonic() >= self._next_log_at:
-            self._log(drawn_by_model, spend)
+        kinds_of_speed = {(model, speed.is_reading_prompts) for model, speed in speeds.items()}
+        has_first_speed = not kinds_of_speed <= self._logged_kinds_of_speed
+        if not self._is_live and (has_first_speed or time.monotonic() >= self._next_log_at):
+            self._logged_kinds_of_speed |= kinds_of_speed
+            self._log(drawn_by_model, spend, is_working=bool(speeds))
 
-    def _log(self, drawn_by_model: Mapping[str, int], spend: str) -> None:
+    def _log(self, drawn_by_model: Mapping[str, int], spend: str, is_working: bool) -> None:
         """Write one line about the unfinished models, and decide when the next is due."""
         # A wait for batches may show nothing new for hours, so the pause then keeps doubling.
-        if drawn_by_model == self._last_logged:
+        if drawn_by_model == self._last_logged and not is_working:
             self._log_pause_s = min(2 * self._log_pause_s, _MAX_LOG_PAUSE_S)
         else:
             self._log_pause_s = _LOG_EVERY_S
@@ -126,6 +149,23 @@ class _RoundProgress:
 def _describe_bar(bar: progress.Task) -> str:
     """Return a bar in words, such as "haiku: 50/200, 4.0/s, 38 s left"."""
     text = f"{bar.description}: {bar.completed:,.0f}/{bar.total:,.0f}"
-    if bar.speed and bar.time_remaining is not None:
+    speed = bar.fields["speed"]
+    if speed is not None:
+        text = ", ".join(
+            filter(None, [text, _describe_token_rate(speed), _describe_time_left(speed)])
+        )
+    elif bar.speed and bar.time_remaining is not None:
         text += f", {bar.speed:,.1f}/s, {duration(bar.time_remaining)} left"
     return text
+
+
+def _describe_token_rate(speed: events.Speed) -> str:
+    unit = "prompt tokens" if speed.is_reading_prompts else "tokens"
+    return f"{speed.tokens_per_s:,.1f} {unit}/s"
+
+
+def _describe_time_left(speed: events.Speed) -> str:
+    if speed.seconds_left is None:
+        return ""
+    text = f"{duration(speed.seconds_left)} left"
+    return f"up to {text}" if speed.assumes_token_cap else text

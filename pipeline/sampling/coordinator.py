@@ -20,7 +20,7 @@ import ray
 
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.errors import SweepError
-from pipeline.events import Notice, Problem, Progress
+from pipeline.events import Notice, Problem, Progress, Speed
 from pipeline.sampling.attempts import Attempt, Bill
 from pipeline.sampling.live_round import LiveRound, WorkerHandle, WorkerPool
 from pipeline.sampling.queue import Task
@@ -211,9 +211,12 @@ class Coordinator:
 
     def _report_progress(self) -> None:
         drawn = self._censor.kept_by_model + self._round.completions_by_model
+        speeds: dict[str, Speed] = {}
         for pool in self._pools:
             drawn += Counter(pool.count_undelivered())
-        self._emit(Progress(drawn, self._round.spent_before_usd + self._ledger.settled_usd()))
+            speeds |= pool.estimate_speeds(self._clock.now())
+        spent_usd = self._round.spent_before_usd + self._ledger.settled_usd()
+        self._emit(Progress(drawn, spent_usd, speeds))
 
     def _save(self, is_last: bool = False) -> None:
         """Save all that has arrived, and compact the journal into the sample files when due.

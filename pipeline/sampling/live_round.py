@@ -18,6 +18,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from pipeline.backends.failure import Failure, FailureKind
+from pipeline.events import Speed
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.censoring import Censor, SequenceNumbers, replies_only
 from pipeline.sampling.ledger import Ledger
@@ -260,6 +261,9 @@ class WorkerPool(Protocol):
 
     def count_undelivered(self) -> dict[str, int]:
         """Return, by model, how many samples the workers have drawn but not yet handed over."""
+
+    def estimate_speeds(self, now: float) -> dict[str, Speed]:
+        """Return the speed of each model whose tokens are counted while it draws them."""
 
     def close(self) -> None:
         """Stop all the workers."""

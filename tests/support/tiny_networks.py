@@ -10,12 +10,14 @@ import torch
 import transformers
 from scipy import stats
 
-from pipeline.backends.local.engine import NEUTRAL_SAMPLING, SampleJob
+from pipeline.backends.local.engine import NEUTRAL_SAMPLING, SampleJob, TokenCounts
+from pipeline.backends.local.transformers.continuous_scheduler import ContinuousScheduler
+from pipeline.backends.local.transformers.draws import Draw
 from pipeline.backends.local.transformers.engine import TransformersEngine
 from pipeline.backends.local.transformers.kv_budget import KVCacheBudget
-from pipeline.backends.local.transformers.scheduler import PrefixTreeScheduler
-from pipeline.backends.local.transformers.sequences import Prefill, prefill_native
-from pipeline.backends.local.transformers.shared_prefix import enable_shared_prefix, prefill_shared
+from pipeline.backends.local.transformers.native_scheduler import NativeScheduler
+from pipeline.backends.local.transformers.paged_cache import PagedCache
+from pipeline.backends.local.transformers.paged_network import PagedNetwork, enable_paged_attention
 from pipeline.backends.local.weights import weights_source
 from pipeline.backends.model_entry import LocalModel
 
@@ -25,8 +27,9 @@ SAMPLING = NEUTRAL_SAMPLING | {"max_tokens": LENGTH}
 PROMPT = [1, 2, 3, 4, 2]
 # These begin alike, one begins another, two are the same, and one is a single token.
 PROMPTS = [PROMPT, [1, 2, 3], [4], [1, 2, 4, 4, 1, 3, 3], PROMPT]
-ROOMY = KVCacheBudget(max_rows=512, max_tokens=10**6)
-CRAMPED = KVCacheBudget(max_rows=7, max_tokens=30)
+ROOMY = KVCacheBudget(max_rows=512, max_tokens=10**4)
+CRAMPED = KVCacheBudget(max_rows=7, max_tokens=45)
+TOKENS_PER_BLOCK = 3  # so that even these short sequences take several blocks
 
 WINDOWED = {"sliding_window": 3}
 GEMMA_4 = WINDOWED | {
@@ -84,7 +87,7 @@ def reply_probabilities(network, sampling, prefix=(), prompt=PROMPT):
         longer = (*prefix, token)
         if token == STOP:
             probabilities[prefix] = p
-        elif len(longer) == LENGTH:
+        elif len(longer) == sampling["max_tokens"]:
             probabilities[longer] = p
         else:
             for reply, q in reply_probabilities(network, sampling, longer, prompt).items():
@@ -92,46 +95,71 @@ def reply_probabilities(network, sampling, prefix=(), prompt=PROMPT):
     return probabilities
 
 
-def prefill(network, prompts=(PROMPT,), share=True):
-    """Run the prompts, with shared prefixes if `share` is set and the architecture allows it."""
-    if share and enable_shared_prefix(network):
-        return prefill_shared(network, prompts)
-    return Prefill(*prefill_native(network, *prompts))
+@torch.inference_mode()
+def plain_score(network, prompt, continuation):
+    """Return a continuation's log-probability by plain forward passes. It may end with a set."""
+    *tokens, last = continuation
+    logs = network(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 :].log_softmax(-1)
+    last_tokens = list(last) if isinstance(last, frozenset) else [last]
+    return (logs[range(len(tokens)), tokens].sum() + logs[-1, last_tokens].logsumexp(0)).item()
+
+
+def paged_network(network, budget=ROOMY, counts=None):
+    """Return the network on a paged cache, which its architecture must allow."""
+    assert enable_paged_attention(network)
+    cache = PagedCache(budget.max_tokens, TOKENS_PER_BLOCK)
+    return PagedNetwork(network, cache, counts or TokenCounts())
+
+
+def make_scheduler(network, budget=ROOMY, share=True):
+    """Return a scheduler with a fixed seed: on a paged cache if `share`, or else on the model's."""
+    generator = torch.Generator().manual_seed(0)
+    if share:
+        paged = paged_network(network, budget)
+        return ContinuousScheduler(paged, budget.max_rows, generator, TokenCounts())
+    return NativeScheduler(network, budget, generator, TokenCounts())
+
+
+def make_draw(task, count, prompt=PROMPT, sampling=SAMPLING, other_prompt=None):
+    """Return a draw. With `other_prompt`, its samples are scored after both prompts."""
+    prompts = [prompt] if other_prompt in (None, prompt) else [prompt, other_prompt]
+    is_scored = other_prompt is not None
+    stop_tokens = frozenset([STOP])
+    return Draw(
+        task, range(count), prompts, sampling, sampling["max_tokens"], stop_tokens, is_scored
+    )
 
 
 @torch.inference_mode()
+def finish(scheduler):
+    """Run a scheduler until it is idle, and return its samples in the order in which they end."""
+    ended = []
+    while scheduler.busy():
+        ended += scheduler.step()
+    return ended
+
+
 def run_scheduler(
-    network, sampling, budget=ROOMY, count=20_000, share=True, prompts=(PROMPT,), other_prompts=()
+    network, sampling, budget=ROOMY, count=20_000, share=True, prompts=(PROMPT,), other_prompt=None
 ):
-    """Draw `count` samples of each prompt with a fixed seed, and return the finished scheduler."""
-    prefills = [prefill(network, prompts, share)]
-    if other_prompts:
-        prefills.append(prefill(network, other_prompts, share))
-    scheduler = PrefixTreeScheduler(
-        prefills,
-        sample_counts=[count] * len(prompts),
-        max_tokens=[sampling["max_tokens"]] * len(prompts),
-        sampling=sampling,
-        stop_tokens=[STOP],
-        budget=budget,
-        generator=torch.Generator().manual_seed(0),
-    )
-    for _ in scheduler.run():
-        pass
-    return scheduler
+    """Draw `count` samples of each prompt with a fixed seed, and return them."""
+    scheduler = make_scheduler(network, budget, share)
+    for task, prompt in enumerate(prompts):
+        scheduler.submit(make_draw(task, count, prompt, sampling, other_prompt))
+    return finish(scheduler)
 
 
-def replies_of(scheduler):
-    """Return, for each sample, its tokens without the stop token, and whether it stopped."""
+def replies_of(ended):
+    """Return, by task and index, each sample's tokens without the stop token, and if it stopped."""
     return [
         (tokens[:-1] if is_stopped else tokens, is_stopped)
-        for tokens, is_stopped, _ in scheduler.results
+        for _, _, (tokens, is_stopped, _) in sorted(ended)
     ]
 
 
-def scores_of(scheduler):
-    """Return an array with a row of (kl, log_p, log_q) for each sample."""
-    return np.array([result.scores for result in scheduler.results])
+def scores_of(ended):
+    """Return an array with a row of (kl, log_p, log_q) for each sample, by task and index."""
+    return np.array([sample.sequence.scores for sample in sorted(ended)])
 
 
 def goodness_of_fit(replies, probabilities):

@@ -14,6 +14,7 @@ that prompt's samples. The engine only hands both back.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from pipeline.backends.failure import Failure, FailureKind
@@ -98,6 +99,21 @@ class DrawnCompletion(NamedTuple):
     scores: CompletionScores
 
 
+@dataclass
+class TokenCounts:
+    """The work that an engine has done since it was loaded. Another thread reads it for progress."""
+
+    read: int = 0  # tokens that it was given, such as prompts, and has run
+    drawn: int = 0  # tokens of samples and completions, whether or not those have ended
+    ended_draws: int = 0  # samples and completions
+    ended_tokens: int = 0  # the part of `drawn` that belongs to those
+
+    def add_ended(self, lengths: Sequence[int]) -> None:
+        """Count some samples or completions as ended, given the number of tokens that each drew."""
+        self.ended_draws += len(lengths)
+        self.ended_tokens += sum(lengths)
+
+
 class Engine(Protocol):
     """A loaded model. It is hashable, so that facts about its vocabulary can be cached."""
 
@@ -106,18 +122,23 @@ class Engine(Protocol):
     vocabulary_size: int
     served_model: str  # the model's name, with its commit and its dtype
     warnings: list[str]  # found while loading, for the caller to log
+    counts: TokenCounts
 
     def submit(self, job: SampleJob) -> None:
         """Queue a job. Its samples come out of later calls of `step`."""
 
     def step(self) -> Iterable[GeneratedSample]:
-        """Do a little work, and return the samples that are ready. Call it only while busy."""
+        """Do a little work, and return the samples that it ends. Call it only while busy.
+
+        Short replies end first. After an interruption, the caller must censor those that were
+        submitted after one that was lost.
+        """
 
     def busy(self) -> bool:
         """Return whether `step` has yet to return some submitted sample."""
 
-    def unreleased(self) -> int:
-        """Return how many samples are finished, but wait for the rest of their batch."""
+    def withdraw_queued(self) -> list[tuple[int, Sequence[int]]]:
+        """Drop any jobs that are known not to have begun. Return the task and the indices of each."""
 
     def log_probabilities(self, requests: Sequence[PromptContinuations]) -> list[list[float]]:
         """Return, for each prompt, the log-probability of each continuation at temperature 1.
@@ -139,7 +160,7 @@ class Engine(Protocol):
         """
 
     def close(self) -> None:
-        """Drop any queued work, and end the processes that the engine started."""
+        """End the processes that the engine started."""
 
     def __hash__(self) -> int: ...
 

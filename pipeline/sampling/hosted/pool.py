@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.endpoint import Endpoint
 from pipeline.backends.hosted.responses import RESPONSE_CACHE_PROBLEM
-from pipeline.events import Problem
+from pipeline.events import Problem, Speed
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.cluster import (
     CPUS_PER_HOSTED_WORKER,
@@ -108,6 +108,9 @@ class HostedPool:
     def count_in_flight(self) -> int:
         leased = self._queue.leased_counts()
         return sum(count for task, count in leased.items() if task in self._health)
+
+    def estimate_speeds(self, now: float) -> dict[str, Speed]:
+        return {}  # a hosted model's progress is counted in samples
 
     def count_undelivered(self) -> dict[str, int]:
         return {}  # each poll brings all the replies so far

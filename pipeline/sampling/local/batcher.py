@@ -6,8 +6,8 @@ of the model, and the work is spread evenly over the replicas.
 A task is the work that one prompt lacks, and its samples are numbered by index. To "lease" indices
 is to hand them to a worker, as an order. Scoring options computes their probabilities. A scored
 completion is a short answer that is drawn from the Actor's prompt, and whose likelihood is then
-computed after both roles' prompts. Samples and completions are both "draws". An engine either
-batches continuously, taking new work as old work ends, or runs one whole batch at a time.
+computed after both roles' prompts. Samples and completions are both "draws". An engine takes
+new samples as old ones end, but returns a batch of completions only when it is whole.
 """
 
 import math
@@ -22,17 +22,19 @@ from pipeline.sampling.queue import Order, Task, TaskKind, TaskPriorityQueue, Wo
 _MOST_PROMPTS_TO_SCORE = 128
 _MOST_OPTIONS_TO_SCORE = 4096
 
-# For an engine with continuous batching, in samples.
-_CONTINUOUS_QUEUE_LENGTH = 2048  # twice the most that vLLM runs at once by default
-_CONTINUOUS_ORDER_SIZE = 64
+# For an engine that computes each sample apart, in samples.
+_SAMPLES_IN_A_QUEUE = 2048  # twice the most that vLLM runs at once by default
+_SAMPLES_IN_AN_ORDER = 64
 
-# For whole batches. A batch shares more computation the larger it is, but is saved only when whole.
+# For completions, and for an engine whose samples share computation. A larger order shares more,
+# but lets its prompt run further ahead of the others.
 _BATCH_TOKENS = 1 << 16
 _SMALLEST_FULL_BATCH = 64
 _LARGEST_FULL_BATCH = 8192
 _MOST_PROMPTS_IN_A_BATCH = 256
 # A batch mixes tasks whose samples differ in length, so its room is counted in these equal parts.
 _PARTS_IN_A_BATCH = _LARGEST_FULL_BATCH
+_BATCHES_IN_A_QUEUE = 2  # so that there is always an order to take the place of one that ends
 
 
 class Batcher:
@@ -89,39 +91,53 @@ class Batcher:
         sample_tasks = self._tasks_by_kind[TaskKind.SAMPLE]
         if not any(sample_tasks.waiting_tasks()):
             sample_tasks = self._tasks_by_kind[TaskKind.JUDGE]  # an engine draws these alike
+        leased = self._queue.leased_to(worker)
+        if any(task.kind is TaskKind.SCORE_COMPLETIONS for task in leased):
+            return []
         if any(completion_tasks.waiting_tasks()):
-            return self._lease_whole_batch(worker, completion_tasks)
-        if self._model.engine_spec.continuous_batching:
-            return self._top_up_engine_queue(worker, workers, sample_tasks)
-        return self._lease_whole_batch(worker, sample_tasks)
+            if self.count_leased_draws(worker):  # completions need the engine to themselves
+                return []
+            return self._top_up_batches(worker, [worker], completion_tasks, batches=1)
+        if self._model.engine_spec.shares_reply_prefixes:
+            return self._top_up_batches(worker, workers, sample_tasks, _BATCHES_IN_A_QUEUE)
+        return self._top_up_samples(worker, workers, sample_tasks)
 
-    def _top_up_engine_queue(
+    def _top_up_samples(
         self, worker: Hashable, workers: Sequence[Hashable], tasks: TaskPriorityQueue
     ) -> list[Order]:
         """Fill the engine's queue, or bring it up to this replica's share of what is left."""
         replicas = self._model.replicas
         # More tasks than this would fill every replica's queue, so there is no need to count them.
-        waiting_tasks = islice(tasks.waiting_tasks(), replicas * _CONTINUOUS_QUEUE_LENGTH)
+        waiting_tasks = islice(tasks.waiting_tasks(), replicas * _SAMPLES_IN_A_QUEUE)
         samples_left = sum(task.waiting for task in waiting_tasks)
         samples_left += sum(self.count_leased_draws(replica) for replica in workers)
-        wanted = min(_CONTINUOUS_QUEUE_LENGTH, math.ceil(samples_left / replicas))
+        wanted = min(_SAMPLES_IN_A_QUEUE, math.ceil(samples_left / replicas))
         room = wanted - self.count_leased_draws(worker)
-        return self._queue.lease_in_order(worker, tasks, room, _size_continuous_order)
+        return self._queue.lease_in_order(worker, tasks, room, _size_sample_order)
 
-    def _lease_whole_batch(self, worker: Hashable, tasks: TaskPriorityQueue) -> list[Order]:
-        """Lease an idle worker a full batch, or else this replica's share of what is left."""
-        if self.count_leased_draws(worker):
-            return []
+    def _top_up_batches(
+        self, worker: Hashable, workers: Sequence[Hashable], tasks: TaskPriorityQueue, batches: int
+    ) -> list[Order]:
+        """Bring the worker up to so many full batches, or to this replica's share of what is left."""
         replicas = self._model.replicas
-        waiting_tasks = islice(tasks.waiting_tasks(), replicas * _MOST_PROMPTS_IN_A_BATCH)
+        waiting_tasks = islice(tasks.waiting_tasks(), replicas * batches * _MOST_PROMPTS_IN_A_BATCH)
         parts_left = sum(_parts_of_a_batch(task, task.waiting) for task in waiting_tasks)
-        room = min(_PARTS_IN_A_BATCH, math.ceil(parts_left / replicas))
+        if not parts_left:
+            return []
+        parts_left += sum(self._count_leased_parts(replica) for replica in workers)
+        wanted = min(batches * _PARTS_IN_A_BATCH, math.ceil(parts_left / replicas))
+        room = wanted - self._count_leased_parts(worker)
         return self._queue.lease_in_order(worker, tasks, room, _size_batch_order)
 
+    def _count_leased_parts(self, worker: Hashable) -> int:
+        """Return the parts of a batch that the worker's samples and completions use."""
+        leased = self._queue.leased_to(worker).items()
+        return sum(_parts_of_a_batch(task, count) for task, count in leased if task.kind.is_drawn)
 
-def _size_continuous_order(task: Task, room: int) -> tuple[int, int]:
+
+def _size_sample_order(task: Task, room: int) -> tuple[int, int]:
     """Return how many of the task's samples to lease, and the room they use, which is the same."""
-    count = min(len(task.next_indices), room, _CONTINUOUS_ORDER_SIZE)
+    count = min(len(task.next_indices), room, _SAMPLES_IN_AN_ORDER)
     return count, count
 
 
@@ -134,11 +150,18 @@ def _size_batch_order(task: Task, room: int) -> tuple[int, int]:
     return count, _parts_of_a_batch(task, count)
 
 
+def token_cap(task: Task) -> int:
+    """Return the most tokens that one of the task's draws may have."""
+    if task.kind is TaskKind.SCORE_COMPLETIONS:
+        return min(task.query.max_tokens, MAX_COMPLETION_TOKENS)
+    return task.query.max_tokens
+
+
 def _full_batch_size(task: Task) -> int:
     """Return how many draws of this task alone would fill a batch."""
-    tokens = task.query.max_tokens
+    tokens = token_cap(task)
     if task.kind is TaskKind.SCORE_COMPLETIONS:
-        tokens = 2 * min(tokens, MAX_COMPLETION_TOKENS)  # each token is run for both roles
+        tokens *= 2  # each token is run for both roles
     return min(max(_BATCH_TOKENS // tokens, _SMALLEST_FULL_BATCH), _LARGEST_FULL_BATCH)
 
 

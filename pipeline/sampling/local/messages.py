@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.backends.failure import Failure
+from pipeline.backends.local.engine import TokenCounts
 from pipeline.backends.model_entry import LocalModel
 from pipeline.backends.protocol import Query
 from pipeline.sampling.queue import Order, Task, TaskKind
@@ -56,6 +57,7 @@ class LocalPollRequest:
 
     orders: list[Order] = field(default_factory=list)
     specs: dict[int, TaskSpec] = field(default_factory=dict)  # of the orders' tasks
+    is_halted: bool = False  # if so, the worker gives back the samples that it has not begun
 
 
 @dataclass
@@ -66,7 +68,8 @@ class LocalPollResult:
     failures: dict[int, Failure] = field(default_factory=dict)  # by task
     scoring_failures: dict[int, Failure] = field(default_factory=dict)  # these stop no sampling
     has_drawn: bool = False  # whether the delivery has any samples or scored completions
-    undelivered: int = 0  # finished samples that the engine holds until their batch ends
+    undelivered: int = 0  # finished completions that the engine holds until their batch ends
+    counts: TokenCounts = field(default_factory=TokenCounts)  # since the engine was loaded
     is_loaded: bool = False
     warnings: list[str] = field(default_factory=list)  # from the engine, once it is loaded
     fatal: Failure | None = None  # a failure that a new engine would meet too

@@ -22,11 +22,11 @@ from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local.weights import weights_source
 from pipeline.backends.model_entry import LocalModel
 from pipeline.errors import InputError
-from pipeline.events import Notice, Problem
+from pipeline.events import Notice, Problem, Speed
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.cluster import Cluster, start_actor
 from pipeline.sampling.live_round import LiveRound, WorkerHandle
-from pipeline.sampling.local.batcher import Batcher
+from pipeline.sampling.local.batcher import Batcher, token_cap
 from pipeline.sampling.local.messages import (
     EngineSetup,
     LocalPollRequest,
@@ -34,6 +34,7 @@ from pipeline.sampling.local.messages import (
     TaskSpec,
 )
 from pipeline.sampling.local.resources import MAX_NODE_START_S, is_node_starting, replica_resources
+from pipeline.sampling.local.speed import SpeedMeter
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.queue import Task, TaskKind
 from pipeline.text import duration
@@ -43,6 +44,7 @@ _MOST_LOSSES_IN_A_ROW = 3  # for each replica
 _REPORT_WAIT_AFTER_S = 10.0
 _CLOSE_WITHIN_S = 15.0
 _LOOK_FOR_NODES_EVERY_S = 10.0
+_ESTIMATE_SPEED_EVERY_S = 1.0
 # A process that died without a word may have been killed for its memory.
 _MAY_BE_MEMORY = re.compile(r"memory|alloc|died|dead|killed|thread ended", re.IGNORECASE)
 
@@ -93,6 +95,10 @@ class LocalPool:
         # The workers that are shutting down, each with the time at which it is killed regardless.
         self._closing_deadlines: dict[WorkerHandle, float] = {}
         self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
+        self._token_caps = {task: token_cap(task) for task in self._tasks if task.kind.is_drawn}
+        self._speed_meter = SpeedMeter()
+        self._speed: Speed | None = None
+        self._estimated_speed_at = -math.inf
         self._losses_in_a_row = 0
         self._waiting_since: float | None = None  # None until the first check
         self._reported_waiting = False
@@ -109,16 +115,21 @@ class LocalPool:
         return not all(task.stopped for task in chain(self._batcher.waiting_tasks(), leased))
 
     def count_in_flight(self) -> int:
-        # A stop does not wait for an engine that runs whole batches. One can take minutes, and
-        # its long and short replies are lost together, which biases nothing.
-        if not self._model.engine_spec.continuous_batching:
-            return 0
+        # A stop does not wait for completions. A batch of them can take minutes, and its long and
+        # short ones are lost together, which biases nothing.
         loaded = [worker for worker, result in self._latest_results.items() if result.is_loaded]
-        return sum(self._batcher.count_leased_draws(worker) for worker in loaded)
+        leases = (lease for worker in loaded for lease in self._queue.leased_to(worker).items())
+        return sum(count for task, count in leases if task.kind.yields_replies)
 
     def count_undelivered(self) -> dict[str, int]:
         results = self._latest_results.values()
         return {self._model.name: sum(result.undelivered for result in results)}
+
+    def estimate_speeds(self, now: float) -> dict[str, Speed]:
+        if now - self._estimated_speed_at >= _ESTIMATE_SPEED_EVERY_S:
+            self._estimated_speed_at = now
+            self._speed = self._estimate_speed()
+        return {self._model.name: self._speed} if self._speed else {}
 
     def manage_workers(self, now: float) -> None:
         for worker, deadline in list(self._closing_deadlines.items()):
@@ -144,7 +155,7 @@ class LocalPool:
     ) -> list[LocalPollRequest]:
         requests = []
         for worker in workers:
-            request = LocalPollRequest()
+            request = LocalPollRequest(is_halted=is_halted)
             if worker.has_reported and not is_halted:
                 request.orders = self._batcher.lease(worker, self.workers)
                 for order in request.orders:
@@ -156,7 +167,10 @@ class LocalPool:
         return set()  # only a hosted model can be behind a response cache
 
     def handle_result(self, worker: WorkerHandle, result: LocalPollResult, now: float) -> None:
-        self._report_loading(self._latest_results.get(worker), result)
+        previous = self._latest_results.get(worker)
+        self._report_loading(previous, result)
+        if result.is_loaded:
+            self._speed_meter.add((previous or LocalPollResult()).counts, result.counts, now)
         self._latest_results[worker] = result
         tasks = self._queue.tasks
         for task_id, sent in result.sent.items():
@@ -194,6 +208,16 @@ class LocalPool:
         for worker, deadline in self._closing_deadlines.items():
             ray.wait([worker.pending], timeout=max(0.0, deadline - time.monotonic()))
             ray.kill(worker.actor)
+
+    def _estimate_speed(self) -> Speed | None:
+        """Return the model's speed, and its time left for all the draws that it has not ended."""
+        results = self._latest_results.values()
+        caps = {task: cap for task, cap in self._token_caps.items() if not task.stopped}
+        undelivered = sum(result.undelivered for result in results)
+        draws_left = sum(task.missing - task.awaited for task in caps) - undelivered
+        most_tokens_left = sum((task.missing - task.awaited) * cap for task, cap in caps.items())
+        running = [result.counts for result in results]
+        return self._speed_meter.estimate(max(0, draws_left), most_tokens_left, running)
 
     def _report_loading(self, previous: LocalPollResult | None, result: LocalPollResult) -> None:
         """Tell the user when a worker begins to load the model, and when it has done so."""

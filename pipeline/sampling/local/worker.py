@@ -16,6 +16,7 @@ import queue
 import subprocess
 import threading
 import time
+from dataclasses import replace
 
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.local import chat, exact
@@ -55,6 +56,9 @@ class LocalWorker:
         # cause, unless it is too short of memory to do so.
         self._crash = "its engine's thread ended"
         self._fatal: Failure | None = None  # a failure that a new engine would meet too
+        self._is_halted = False
+        # While completions are being drawn, the engine's count of ended draws from before them.
+        self._ended_before_completions: int | None = None
         self._polled_at = time.monotonic()
         self._thread = threading.Thread(target=self._run_engine, daemon=True)
         self._thread.start()
@@ -62,6 +66,7 @@ class LocalWorker:
     def poll(self, request: LocalPollRequest) -> tuple[Delivery, LocalPollResult]:
         """Take on the driver's orders, and return all that has happened since the last poll."""
         self._polled_at = time.monotonic()
+        self._is_halted = request.is_halted
         self._specs |= request.specs
         if request.orders:
             self._inbox.put(request.orders)
@@ -69,13 +74,16 @@ class LocalWorker:
         with self._lock:
             delivery = self._outbox.delivery(crash)
             result = self._result
+            ended_before = self._ended_before_completions
             self._outbox = Outbox()
             self._result = LocalPollResult()
         result.has_drawn = delivery.rows is not None or bool(delivery.scored_completions)
         result.fatal = self._fatal
         if self._engine is not None:
             result.is_loaded = True
-            result.undelivered = self._engine.unreleased()
+            result.counts = replace(self._engine.counts)
+            if ended_before is not None:
+                result.undelivered = result.counts.ended_draws - ended_before
             result.warnings = self._engine.warnings
         return delivery, result
 
@@ -146,6 +154,10 @@ class LocalWorker:
         """
         while time.monotonic() - self._polled_at > UNPOLLED_S:  # the driver is paused or gone
             time.sleep(0.1)
+        if self._is_halted:
+            self._give_back_queued(engine)
+            if not engine.busy():
+                return
         finished = []
         for generated in engine.step():
             rendered = self._rendered[generated.task]
@@ -159,10 +171,17 @@ class LocalWorker:
                 (generated.task, generated.sample_index)
             )
             finished.append((generated.task, generated.sample_index, completion, took_s))
-        # They are added together, so that no poll takes a part of a batch.
         with self._lock:
             for task_id, index, completion, took_s in finished:
                 self._outbox.add(task_id, [index], completion, took_s)
+
+    def _give_back_queued(self, engine: Engine) -> None:
+        """Release the orders that the engine has not begun. It begins them in order of dispatch."""
+        for task_id, indices in engine.withdraw_queued():
+            for index in indices:
+                del self._submitted_at[task_id, index]
+            with self._lock:
+                self._outbox.release(task_id, indices)
 
     def _score_options(self, engine: Engine, orders: list[Order]) -> None:
         """Compute the probability of each option for these prompts, in one pass of the engine."""
@@ -226,9 +245,11 @@ class LocalWorker:
         if not jobs:
             return
 
+        self._ended_before_completions = engine.counts.ended_draws
         try:
             completions = draw_scored_completions(engine, list(jobs.values()))
         except Exception as error:
+            self._ended_before_completions = None
             if not is_deterministic(error):
                 raise  # a new engine may do better
             # As when options cannot be scored, the cells still draw their samples.
@@ -236,6 +257,7 @@ class LocalWorker:
                 self._give_up_scoring(order, Failure(FailureKind.BROKEN, describe_error(error)))
             return
         with self._lock:
+            self._ended_before_completions = None
             for completion in completions:
                 self._outbox.add_scored_completion(completion, engine.served_model)
 

@@ -32,7 +32,7 @@ def test_likelihood_is_unbiased_and_its_interval_covers(other, share):
         "self_agreement": sum(share**2 for share in p.values()),
     }
     scores = scores_of(
-        run_scheduler(tiny_network(), SAMPLING, CRAMPED, 40 * 1000, share, other_prompts=[other])
+        run_scheduler(tiny_network(), SAMPLING, CRAMPED, 40 * 1000, share, other_prompt=other)
     )
     log_ratios = np.column_stack([scores[:, 1] - scores[:, 2], scores[:, 1:]])  # as on vLLM
     for kind in (scores, log_ratios):
@@ -57,7 +57,7 @@ def test_a_rare_completion_of_a_peaked_actor_is_allowed_for(p, q, count):
 
 @pytest.mark.slow
 def test_likelihood_is_zero_when_both_roles_have_one_prompt():
-    scores = scores_of(run_scheduler(tiny_network(), SAMPLING, count=50, other_prompts=[PROMPT]))
+    scores = scores_of(run_scheduler(tiny_network(), SAMPLING, count=50, other_prompt=PROMPT))
     row, _ = score_completions(*scores.T)
     assert (row.interval("kl"), row.hit_rate) == ((0, 0, 0), row.self_agreement)
 

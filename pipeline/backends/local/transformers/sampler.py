@@ -15,6 +15,8 @@ from pipeline.backends.local.engine import NOT_FINITE_MESSAGE
 _ROWS_PER_DRAW = 16
 _ROWS_PER_SCORE = 8
 _TOKENS_PER_BLOCK = 128
+# Top-p ranks only so many tokens if they hold enough probability, since sorting all is slow.
+_TOKENS_TO_RANK_FIRST = 512
 
 
 def draw_tokens(
@@ -92,10 +94,13 @@ def _token_weights(logits: Tensor, sampling: dict[str, Any]) -> Tensor:
         logits = logits.masked_fill(logits < lowest_kept, -torch.inf)
     weights = logits.softmax(-1)
     if sampling["top_p"] < 1:
-        ranked, order = weights.sort(descending=True)
-        mass_of_likelier_tokens = ranked.cumsum(-1) - ranked
-        is_dropped = mass_of_likelier_tokens >= sampling["top_p"]
-        weights = weights.scatter(1, order, ranked.masked_fill(is_dropped, 0))
+        ranked, order = weights.topk(min(_TOKENS_TO_RANK_FIRST, weights.shape[1]))
+        running_totals = ranked.cumsum(-1)
+        if (running_totals[:, -1] < sampling["top_p"]).any():
+            ranked, order = weights.sort(descending=True)
+            running_totals = ranked.cumsum(-1)
+        is_dropped = running_totals - ranked >= sampling["top_p"]
+        weights = torch.zeros_like(weights).scatter_(1, order, ranked.masked_fill(is_dropped, 0))
     return weights
 
 

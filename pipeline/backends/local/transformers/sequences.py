@@ -5,14 +5,14 @@ sequence at a time. A sequence is one row of the batch, and it can be copied, so
 go on from a common beginning.
 
 The batches here use the model's own cache. They work for any architecture, but for only one prompt
-at a time. `shared_prefix.py` has a faster batch for the common architectures.
+at a time. `paged_network.py` is faster, for the architectures that it fits.
 """
 
 import copy
 import functools
 import inspect
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,37 +25,20 @@ from pipeline.backends.failure import Failure, FailureKind
 _CACHE_ARGUMENT_NAMES = ("cache", "past_key_values", "cache_params")
 
 
-class SequenceBatch(Protocol):
-    """Sequences that have all been decoded for the same number of tokens since their prompts."""
-
-    # How many tokens of prompt each row has its own copy of in the cache.
-    prompt_tokens_per_row: int
-
-    def select(self, rows: Tensor) -> "SequenceBatch":
-        """Return a new batch of these rows, in this order. A row may be named more than once."""
-
-    def select_in_place(self, rows: Tensor) -> None:
-        """Do as `select` does, but to this batch itself."""
-
-    def decode(self, tokens: Tensor) -> Tensor:
-        """Append one of `tokens` [rows] to each row, and return the logits [rows, vocabulary]."""
-
-
 class Prefill(NamedTuple):
-    """Some prompts that have been run through the model."""
+    """A prompt that has been run through the model."""
 
-    batch: SequenceBatch  # it has one row for each prompt
-    logits: Tensor  # [prompts, vocabulary], of the first token of a reply
+    batch: "NativeCacheBatch"  # it has one row
+    logits: Tensor  # [1, vocabulary], of the first token of a reply
 
 
 @dataclass
 class NativeCacheBatch:
-    """A SequenceBatch that continues one prompt, with a copy of it in each row of the cache."""
+    """Sequences of one length that continue one prompt, with a copy of it in each row of the cache."""
 
     network: Any
     cache: Any
     length: int  # of each sequence, with its prompt
-    prompt_tokens_per_row: int
     # [rows, length]. The tokens are kept only until the sequences pass `long_rope_threshold`, where
     # the cache must be made again from them. For a model with no such threshold, this is None.
     tokens: Tensor | None = None
@@ -132,17 +115,17 @@ class RwkvBatch(NativeCacheBatch):
         return list(self.cache)
 
 
-def prefill_native(network: Any, prompt: list[int]) -> tuple[NativeCacheBatch, Tensor]:
+def prefill_native(network: Any, prompt: list[int]) -> Prefill:
     """Run one prompt. Return a batch of one row, and the next token's logits [1, vocabulary]."""
     input_ids = torch.tensor([prompt], device=network.device)
     cache, logits = _forward_without_cache(network, input_ids)
     length = len(prompt)
     if not isinstance(cache, Cache):  # only RWKV gets this far with another kind of state
-        return RwkvBatch(network, [cache], length, prompt_tokens_per_row=length), logits
-    batch = NativeCacheBatch(network, cache, length, prompt_tokens_per_row=length)
+        return Prefill(RwkvBatch(network, [cache], length), logits)
+    batch = NativeCacheBatch(network, cache, length)
     if length <= long_rope_threshold(network):  # never for a model with none, whose threshold is 0
         batch.tokens = input_ids
-    return batch, logits
+    return Prefill(batch, logits)
 
 
 def long_rope_threshold(network: Any) -> int:

@@ -36,6 +36,7 @@ from pipeline.backends.local.engine import (
     GeneratedSample,
     PromptContinuations,
     SampleJob,
+    TokenCounts,
     TokenOrSet,
     unusable_gpu_warning,
 )
@@ -110,6 +111,7 @@ class VllmEngine:
             self.warnings.append(ROUNDED_LOGITS_WARNING)
         self.served_model = weights.versioned_name(model.model, config.dtype, has_rounded_logits)
 
+        self.counts = TokenCounts()
         self._open_requests: dict[str, tuple[int, int]] = {}  # request id: (task, sample index)
         self._request_numbers = count()
         self._lora_request = None
@@ -135,9 +137,9 @@ class VllmEngine:
         """Return whether `step` has yet to return some submitted sample."""
         return bool(self._open_requests)
 
-    def unreleased(self) -> int:
-        """Return zero, since no finished sample waits for others."""
-        return 0
+    def withdraw_queued(self) -> list[tuple[int, Sequence[int]]]:
+        """Return nothing, since vLLM does not say which requests it has begun."""
+        return []
 
     def close(self) -> None:
         """End vLLM's processes."""
@@ -154,6 +156,7 @@ class VllmEngine:
             output = request.outputs[0]
             finish_reason = _checked_finish_reason(output)
             tokens = list(output.token_ids)
+            self._count_ended([len(tokens)])
             if finish_reason == "stop":
                 tokens = tokens[:-1]  # the end-of-turn token
             task, index = self._open_requests.pop(request.request_id)
@@ -206,6 +209,7 @@ class VllmEngine:
             (job.other_tokens, [tuple(line)]) for (job, _), line in zip(samples, lines, strict=True)
         ]
         log_qs = self.log_probabilities(after_other_prompts)
+        self._count_ended([len(line) for line in lines])
 
         completions = []
         for (job, index), output, line, (log_q,) in zip(
@@ -218,6 +222,11 @@ class VllmEngine:
             is_finished = ended_the_line or ended_the_turn
             completions.append(DrawnCompletion(job.task, index, tokens, is_finished, scores))
         return completions
+
+    def _count_ended(self, lengths: list[int]) -> None:
+        """Count the tokens of some draws. vLLM reports a request's tokens only when it ends."""
+        self.counts.drawn += sum(lengths)
+        self.counts.add_ended(lengths)
 
     def _start_llm(self, arguments: dict[str, Any]) -> Any:
         """Start vLLM with a float32 output layer, or without one if that layer is quantised.

@@ -5,15 +5,14 @@ import math
 
 import pytest
 import torch
+import transformers
 
 from pipeline.backends.failure import Failure
 from pipeline.backends.local.engine import (
     SampleJob,
 )
 from pipeline.backends.local.transformers.engine import TransformersEngine
-from pipeline.backends.local.transformers.shared_prefix import (
-    SharedPrefixBatch,
-)
+from pipeline.backends.local.transformers.kv_budget import KVCacheBudget
 from pipeline.backends.model_entry import LocalModel
 from tests.support.local_models import (
     save_tiny,
@@ -23,6 +22,7 @@ from tests.support.tiny_networks import (
     SAMPLING,
     draw_samples,
     load_engine,
+    plain_score,
 )
 
 pytestmark = pytest.mark.slow
@@ -40,21 +40,55 @@ def test_replies_stop_at_an_end_token_that_only_the_template_names(tmp_path):
     assert stopped == pytest.approx(100_000 * first_token_ends, abs=6 * stopped**0.5)
 
 
-def test_out_of_memory_shrinks_the_batch(engine, monkeypatch):
-    decode = SharedPrefixBatch.decode
-    calls = itertools.count()
+def test_out_of_memory_shrinks_the_batch_and_loses_no_sample(tmp_path):
+    engine = load_engine(save_tiny(tmp_path))
+    max_rows = engine._budget.max_rows
+    passes = itertools.count()
 
-    def short_of_memory(self, tokens):
-        if next(calls) == 0:
+    def short_of_memory(*_):
+        if next(passes) == 2:
             raise torch.OutOfMemoryError
-        return decode(self, tokens)
 
-    monkeypatch.setattr(SharedPrefixBatch, "decode", short_of_memory)
+    engine._network.register_forward_hook(short_of_memory)
     engine.submit(SampleJob(0, range(5, 13), PROMPT, SAMPLING))
     finished = []
     while engine.busy():
         finished += engine.step()
-    assert [generated.sample_index for generated in finished] == list(range(5, 13))
+    assert sorted(generated.sample_index for generated in finished) == list(range(5, 13))
+    assert engine._budget.max_rows == max_rows // 2
+    assert (engine.counts.ended_draws, engine.counts.ended_tokens) == (8, engine.counts.drawn)
+
+
+def test_a_reply_that_outgrows_the_whole_cache_is_an_error_and_is_not_cut_short(tmp_path):
+    engine = load_engine(save_tiny(tmp_path))
+    engine._budget = KVCacheBudget(max_rows=4, max_tokens=64)
+    engine._stop_tokens = frozenset()
+    engine._reset()
+    assert [len(sample.tokens) for sample in draw_samples(engine, CONTEXT, 2, 60)] == [60, 60]
+    with pytest.raises(torch.OutOfMemoryError, match="only 64 cached tokens"):
+        draw_samples(engine, CONTEXT, count=1, max_tokens=70)
+
+
+def test_scores_are_right_after_a_pass_that_failed(tmp_path):
+    engine = load_engine(save_tiny(tmp_path))
+    expected = load_engine(tmp_path).log_probabilities([(CONTEXT, [(9, 10)])])
+    with pytest.raises(IndexError) as failure:  # its traceback keeps the prompt alive
+        engine.log_probabilities([([*CONTEXT, 10**6], [(9,)])])
+    assert engine.log_probabilities([(CONTEXT, [(9, 10)])]) == expected
+    assert failure.traceback
+
+
+def test_a_real_models_scores_equal_plain_forward_passes(engine, small_model):
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(small_model, local_files_only=True, allow_patterns=["config.json"])
+    plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    text = engine.tokenizer.encode("The river runs past the old mill, and then turns east. " * 8)
+    prompts, continuation = [text, text[:70], text[:5]], tuple(text[3:7])
+    scores = engine.log_probabilities([(prompt, [continuation]) for prompt in prompts])
+    assert engine._is_paged
+    for prompt, (score,) in zip(prompts, scores, strict=True):
+        assert score == pytest.approx(plain_score(plain, prompt, continuation), abs=1e-4)
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error_if_the_study_asked_for_it(tmp_path, monkeypatch):

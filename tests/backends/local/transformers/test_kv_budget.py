@@ -18,5 +18,5 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_the_budget_is_what_the_cache_really_takes(architecture, changes, row_bytes):
-    budget = measure_budget(tiny_network(architecture, **changes), cache_bytes=100 * row_bytes)
+    budget = measure_budget(tiny_network(architecture, **changes), cache_bytes=200 * row_bytes)
     assert budget.rows_that_fit(2) == pytest.approx(100, abs=1)

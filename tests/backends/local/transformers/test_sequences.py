@@ -1,36 +1,33 @@
-"""Batches of sequences, with either kind of KV cache, against plain forward passes."""
+"""Batches of sequences, with a model's own KV cache, against plain forward passes."""
 
 import pytest
 import torch
 
-from pipeline.backends.local.transformers.shared_prefix import (
-    SHARED_PREFIX_ARCHITECTURES,
-    enable_shared_prefix,
-)
-from tests.support.tiny_networks import GEMMA_4, PROMPT, WINDOWED, long_rope, prefill, tiny_network
+from pipeline.backends.local.transformers.paged_network import enable_paged_attention
+from pipeline.backends.local.transformers.sequences import prefill_native
+from tests.support.tiny_networks import GEMMA_4, PROMPT, WINDOWED, long_rope, tiny_network
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("architecture", "changes", "shares"),
-    [(name, {"sliding_window": None}, True) for name in SHARED_PREFIX_ARCHITECTURES]
-    + [
-        ("mistral", WINDOWED, False),
-        ("gemma2", WINDOWED, False),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
-        ("gemma4_text", GEMMA_4, False),
-        ("mamba", {}, False),
-        ("rwkv", {}, False),
+    ("architecture", "changes"),
+    [
+        ("mistral", WINDOWED),
+        ("gemma2", WINDOWED),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+        ("gemma4_text", GEMMA_4),
+        ("mamba", {}),
+        ("rwkv", {}),
         # Long rope starts within the prompt, at the first token after it, at the second, and later.
-        *[("phi3", long_rope(len(PROMPT) + n), False) for n in (-1, 0, 1, 2)],
+        *[("phi3", long_rope(len(PROMPT) + n)) for n in (-1, 0, 1, 2)],
     ],
 )
 @torch.inference_mode()
-def test_a_batch_gives_the_logits_of_a_plain_forward_pass(architecture, changes, shares):
+def test_a_batch_gives_the_logits_of_a_plain_forward_pass(architecture, changes):
     plain, model = tiny_network(architecture, **changes), tiny_network(architecture, **changes)
-    assert enable_shared_prefix(model) == shares
-    prompt_batch = prefill(model).batch
+    assert not enable_paged_attention(model)
+    prompt_batch = prefill_native(model, PROMPT).batch
     for _ in range(2):  # the prompt's batch is left as it was
         batch = prompt_batch.select(torch.tensor([0, 0]))
         batch.decode(torch.tensor([1, 4]))

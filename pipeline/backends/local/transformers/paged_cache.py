@@ -1,0 +1,196 @@
+"""A KV cache in blocks of a few tokens, which any sequences that begin alike share.
+
+Sequences of any lengths, from any prompts, can go through the model together, and adding or ending
+one moves no other. A `CachedSequence` is immutable: extending it gives a new one. So a sequence is
+branched by extending it twice, and its blocks are free again once nothing refers to it.
+"""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+
+TOKENS_PER_BLOCK = 32
+
+
+class CacheFullError(Exception):
+    """The cache has too few free blocks for some tokens. Nothing was changed."""
+
+
+class Block:
+    """A claim on one block of the cache, in every layer. It ends with the last reference to it."""
+
+    __slots__ = ("_free_numbers", "filled", "number")
+
+    def __init__(self, number: int, free_numbers: list[int]) -> None:
+        self.number = number
+        self.filled = 0  # how many of its places have been given to tokens
+        self._free_numbers = free_numbers
+
+    def __del__(self) -> None:
+        heapq.heappush(self._free_numbers, self.number)
+
+
+class Span(NamedTuple):
+    """The first `length` tokens of a block."""
+
+    block: Block
+    length: int
+
+
+class CachedPrompt:
+    """A prompt in the cache, whose beginning later prompts may share."""
+
+    def __init__(self, tokens: list[int], spans: tuple[Span, ...]) -> None:
+        self.tokens = tokens
+        self.spans = spans
+
+
+class CachedSequence(NamedTuple):
+    """Where the keys and values of a prompt, and of the tokens that follow it, are kept."""
+
+    prompt: CachedPrompt
+    reply_spans: tuple[Span, ...]  # these begin a new block, so that no prompt is ever copied
+    length: int
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return self.prompt.spans + self.reply_spans
+
+
+class Feed(NamedTuple):
+    """The last tokens of a sequence, which have places in the cache and have yet to be run."""
+
+    sequence: CachedSequence
+    tokens: list[int]
+
+
+class PagedCache:
+    """Hands out blocks, and holds every layer's keys and values."""
+
+    def __init__(self, max_tokens: int, tokens_per_block: int = TOKENS_PER_BLOCK) -> None:
+        self.tokens_per_block = tokens_per_block
+        self.block_count = max_tokens // tokens_per_block
+        # For each layer, [2, blocks, kv_heads, tokens_per_block, head_dim]: the keys, then the
+        # values. On a CPU, a block takes no memory until it is first used.
+        self._layers: list[Tensor] = []
+        # The lowest free block is used first, which keeps the blocks in use close together.
+        self._free_numbers: list[int] = []  # a heap of those that have been used before
+        self._ever_used = 0
+        self._cleared = 0  # the blocks below this hold no uninitialised memory
+        self._copies: list[tuple[Span, Block]] = []  # to be made before the next pass
+        self._prompts: WeakSet[CachedPrompt] = WeakSet()
+
+    @property
+    def free_blocks(self) -> int:
+        return self.block_count - self._ever_used + len(self._free_numbers)
+
+    def blocks_for(self, tokens: int) -> int:
+        """Return how many blocks hold so many tokens."""
+        return math.ceil(tokens / self.tokens_per_block)
+
+    def start(self, tokens: list[int], spare_blocks: int = 0) -> Feed:
+        """Begin a sequence, sharing as much as possible of some prompt that is in the cache.
+
+        Feeds must be run in the order in which they were made. The last token is never shared,
+        because its logits are needed. Raise CacheFullError unless `spare_blocks` would remain.
+        """
+        shared_spans = self._longest_cached_prefix(tokens[:-1])
+        new_tokens = tokens[sum(span.length for span in shared_spans) :]
+        prompt = CachedPrompt(tokens, shared_spans + self.allocate(len(new_tokens), spare_blocks))
+        self._prompts.add(prompt)
+        return Feed(CachedSequence(prompt, (), len(tokens)), new_tokens)
+
+    def extend(self, sequence: CachedSequence, token: int) -> Feed:
+        """Add one token to a sequence that has been run. Raise CacheFullError if there is no room."""
+        spans = sequence.reply_spans
+        if not spans or spans[-1].length == self.tokens_per_block:
+            spans += self.allocate(1)
+        else:
+            block, length = spans[-1]
+            if block.filled > length:  # another branch has taken the next place
+                ((block, _),) = self.allocate(1)
+                self._copies.append((spans[-1], block))
+            block.filled = length + 1
+            spans = (*spans[:-1], Span(block, length + 1))
+        return Feed(CachedSequence(sequence.prompt, spans, sequence.length + 1), [token])
+
+    def prepare(self) -> None:
+        """Clear the blocks that are new, and fill those of new branches. Call it before a pass."""
+        # Attention gives unused places a weight of zero, which would not cancel a stray NaN.
+        if self._ever_used > self._cleared:
+            for layer in self._layers:
+                layer[:, self._cleared : self._ever_used] = 0
+            self._cleared = self._ever_used
+        if self._copies:
+            device = self._layers[0].device
+            sources = torch.tensor([span.block.number for span, _ in self._copies], device=device)
+            targets = torch.tensor([block.number for _, block in self._copies], device=device)
+            longest = max(span.length for span, _ in self._copies)
+            for layer in self._layers:
+                beginnings = layer[:, :, :, :longest]
+                beginnings.index_copy_(1, targets, beginnings.index_select(1, sources))
+            self._copies.clear()
+
+    def layer(self, number: int, key: Tensor) -> Tensor:
+        """Return a layer's keys and values, which are like `key` [1, kv_heads, tokens, head_dim]."""
+        if number == len(self._layers):  # the first pass allocates each layer in turn
+            _, kv_heads, _, head_dim = key.shape
+            layer = key.new_empty((2, self.block_count, kv_heads, self.tokens_per_block, head_dim))
+            layer[:, : self._cleared] = 0
+            self._layers.append(layer)
+        return self._layers[number]
+
+    def places(self, spans: Sequence[Span]) -> list[int]:
+        """Return the place of each token of the spans, counted from the start of the first block."""
+        places: list[int] = []
+        for block, length in spans:
+            first = block.number * self.tokens_per_block
+            places += range(first, first + length)
+        return places
+
+    def allocate(self, tokens: int, spare_blocks: int = 0) -> tuple[Span, ...]:
+        """Return spans in new blocks. Raise CacheFullError unless `spare_blocks` would remain."""
+        if self.blocks_for(tokens) + spare_blocks > self.free_blocks:
+            raise CacheFullError
+        spans = []
+        for start in range(0, tokens, self.tokens_per_block):
+            if self._free_numbers:
+                number = heapq.heappop(self._free_numbers)
+            else:
+                number = self._ever_used
+                self._ever_used += 1
+            block = Block(number, self._free_numbers)
+            block.filled = min(self.tokens_per_block, tokens - start)
+            spans.append(Span(block, block.filled))
+        return tuple(spans)
+
+    def _longest_cached_prefix(self, tokens: list[int]) -> tuple[Span, ...]:
+        """Return the spans of the longest beginning of `tokens` that some cached prompt has."""
+        prompts = sorted(self._prompts, key=lambda prompt: prompt.tokens)
+        position = bisect_left(prompts, tokens, key=lambda prompt: prompt.tokens)
+        best: tuple[Span, ...] = ()
+        best_length = 0
+        for neighbour in prompts[max(0, position - 1) : position + 1]:
+            length = len(commonprefix([neighbour.tokens, tokens]))  # noqa: RUF071
+            if length > best_length:
+                best = _first_tokens(neighbour.spans, length)
+                best_length = length
+        return best
+
+
+def _first_tokens(spans: Sequence[Span], count: int) -> tuple[Span, ...]:
+    """Return the spans of the first `count` tokens."""
+    kept = []
+    for block, length in spans:
+        if count <= 0:
+            break
+        kept.append(Span(block, min(length, count)))
+        count -= length
+    return tuple(kept)

@@ -1,0 +1,60 @@
+"""Estimate a local model's tokens a second and its time left, even before any reply has ended."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import astuple
+
+from pipeline.backends.local.engine import TokenCounts
+from pipeline.events import Speed
+
+_WINDOW_S = 60.0  # speeds are averaged over this long
+
+
+class SpeedMeter:
+    """Follows the token counts of one model's replicas."""
+
+    def __init__(self) -> None:
+        self._totals = TokenCounts()  # over all the replicas that there have been
+        self._history: deque[tuple[float, int, int]] = deque()  # (time, tokens read, tokens drawn)
+
+    def add(self, previous: TokenCounts, latest: TokenCounts, now: float) -> None:
+        """Take in what one loaded replica has done between two of its reports."""
+        columns = zip(astuple(self._totals), astuple(previous), astuple(latest), strict=True)
+        totals = TokenCounts(*(total + new - old for total, old, new in columns))
+        if totals.drawn and not self._totals.drawn:
+            self._history.clear()  # reading the first prompts says little about the rest
+        self._totals = totals
+        self._history.append((now, totals.read, totals.drawn))
+        while now - self._history[0][0] > _WINDOW_S:
+            self._history.popleft()
+
+    def estimate(
+        self, draws_left: int, most_tokens_left: int, running: Iterable[TokenCounts]
+    ) -> Speed | None:
+        """Return the model's speed, or None if it has lately done nothing.
+
+        `draws_left` are the samples and completions that have not ended, and `most_tokens_left` is
+        the sum of their token caps. `running` has the latest counts of each replica.
+        """
+        if not self._history:
+            return None
+        first, last = self._history[0], self._history[-1]
+        elapsed_s, read, drawn = (end - start for start, end in zip(first, last, strict=True))
+        if not elapsed_s or not (read or drawn):
+            return None
+        if not drawn:
+            return Speed(read / elapsed_s, is_reading_prompts=True)
+
+        tokens_per_s = drawn / elapsed_s
+        tokens_under_way = sum(counts.drawn - counts.ended_tokens for counts in running)
+        tokens_left: float = max(0, most_tokens_left - tokens_under_way)
+        if self._totals.ended_draws:
+            # Short replies end first, so their mean length is too low. This counts the tokens of
+            # the unfinished ones too, as the estimate of a mean lifetime does.
+            tokens_per_draw = self._totals.drawn / self._totals.ended_draws
+            tokens_left = min(tokens_left, draws_left * tokens_per_draw)
+        return Speed(
+            tokens_per_s,
+            seconds_left=tokens_left / tokens_per_s,
+            assumes_token_cap=not self._totals.ended_draws,
+        )
