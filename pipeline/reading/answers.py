@@ -24,7 +24,7 @@ from pipeline.reading.options import merged_options
 from pipeline.reading.percentages import PercentagesReader
 from pipeline.reading.reader import ReplyReader
 from pipeline.reading.result import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, ReadResult
-from pipeline.reading.rules.pattern import pattern_spans
+from pipeline.reading.rules.pattern import pattern_matches
 from storage.catalog import Reading
 from storage.schema import LABELLED_STATUS
 
@@ -148,8 +148,8 @@ def _read_by_rules(
         results = list(map(cached.get, replies))
         unread_rows = [row for row, result in enumerate(results) if result is None]
         texts = [reasoning.answer_part(prefill + replies[row][0]) for row in unread_rows]
-        all_spans = pattern_spans(texts, scenario.pattern, scenario.match)
-        for row, text, spans in zip(unread_rows, texts, all_spans, strict=True):
+        all_matches = pattern_matches(texts, scenario.pattern, scenario.match)
+        for row, text, matches in zip(unread_rows, texts, all_matches, strict=True):
             stored, status = replies[row]
             if status in UNREAD_STATUSES:
                 result = ReadResult(None, status)
@@ -157,7 +157,7 @@ def _read_by_rules(
                 # The text was imported as a label, and only needs to be checked.
                 result = reader.kind.label_from_user(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
-                result = reader.read(text, status == "truncated", spans)
+                result = reader.read(text, status == "truncated", matches)
             results[row] = result
             if len(stored) <= _LONGEST_CACHED_REPLY and len(cached) < _MOST_CACHED_REPLIES:
                 cached[replies[row]] = result

@@ -6,11 +6,12 @@ the reply gives it. The option REST stands for all those that the reply does not
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pipeline.reading.options import merged_options
 from pipeline.reading.percent_entries import REST, EntryFinder, ParsedPercentages, PercentEntry
 from pipeline.reading.result import EMPTY, NO_PERCENTAGES, TRUNCATED, WRONG_SUM, ReadResult
+from pipeline.reading.rules.pattern import PatternMatches
 from storage.catalog import Reading
 
 LEAST_SUM, MOST_SUM = 80, 120  # in per cent; a sum within these is scaled to 100
@@ -32,9 +33,9 @@ class PercentagesReader:
         self._finder = EntryFinder(scenario)
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
+        self, text: str, is_truncated: bool = False, matches: PatternMatches | None = None
     ) -> ReadResult:
-        """Label a reply. A scenario's pattern does not apply here, so `pattern_spans` is unused."""
+        """Label a reply. A scenario's pattern does not apply here, so `matches` is unused."""
         if is_truncated:  # its last list may be a draft, or lack lines
             return TRUNCATED
         if not text.strip():

@@ -9,7 +9,7 @@ A wrong label is worse than none. docs/reading.md describes the rules.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
 from pipeline.reading.kinds.base import AnswerKind
@@ -26,11 +26,11 @@ from pipeline.reading.result import (
     SEVERAL_ANSWERS,
     TRUNCATED,
     ReadResult,
-    consensus,
     is_answer,
 )
 from pipeline.reading.rules import alone, emphasis, marks, prose, records
-from pipeline.reading.rules.pattern import MOST_MATCHES
+from pipeline.reading.rules.pattern import MOST_MATCHES, PatternMatches
+from pipeline.reading.rules.refusals import is_refusal
 from pipeline.reading.text.doubts import (
     RETRACTS,
     RETRACTS_IN_ITS_LINE,
@@ -99,16 +99,18 @@ class ReplyReader:
         self._by_last_line = lru_cache(maxsize=1 << 15)(self._label_plain_mark)
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
+        self, text: str, is_truncated: bool = False, matches: PatternMatches | None = None
     ) -> ReadResult:
         """Label a reply, or give the reason why it has no label.
 
-        `is_truncated` says that the reply hit its limit of tokens. `pattern_spans` has what the
-        scenario's own regular expression captured, in each match that counts.
+        `is_truncated` says that the reply hit its limit of tokens. `matches` has what the
+        scenario's own regular expression captured, if it matched.
         """
-        if pattern_spans:
+        if matches:
             # The missing end of a truncated reply may have held more of a match, or another.
-            return TRUNCATED if is_truncated else self._read_matches(pattern_spans)
+            if is_truncated:
+                return TRUNCATED
+            return self._check_refusal(self._read_matches(matches), text)
         if isinstance(self.kind, WholeReplyKind):
             return (
                 TRUNCATED if is_truncated else self.kind.label_bare(text).with_rule("whole reply")
@@ -133,15 +135,31 @@ class ReplyReader:
             return TRUNCATED if is_truncated else self._read_prose(reply)
         name, marked = found
         if is_truncated:
-            return self._read_truncated(marked).with_rule(name)
-        return self._check_what_follows(self._label_span(marked.span).with_rule(name), marked.rest)
+            result = self._read_truncated(marked).with_rule(name)
+            return TRUNCATED if result is DECLINED else result  # an answer may have been cut off
+        result = self._check_what_follows(
+            self._label_span(marked.span).with_rule(name), marked.rest
+        )
+        return self._check_refusal(result, reply.text)
 
-    def _read_matches(self, spans: Sequence[str]) -> ReadResult:
-        """Return the label that a pattern's matches agree on. Those with no answer are ignored."""
-        if len(spans) > MOST_MATCHES:
+    def _check_refusal(self, result: ReadResult, text: str) -> ReadResult:
+        """Return the result for a span, unless it is a refusal that the whole reply does not bear out."""
+        return NO_ANSWER if result is DECLINED and not is_refusal(text, self.kind) else result
+
+    def _read_matches(self, matches: PatternMatches) -> ReadResult:
+        """Return the label that all of a pattern's matches give, unless it is then taken back.
+
+        A match that gives no label may still be the answer, as in "I send [half] and keep [50]".
+        """
+        if len(matches.spans) > MOST_MATCHES:
             return SEVERAL_ANSWERS
-        results = [self._label_span(marks.first_line(span).span) for span in spans]
-        return (consensus(results) or results[-1]).with_rule("pattern")
+        results = [self._label_span(marks.first_line(span).span) for span in matches.spans]
+        if not any(map(is_answer, results)):
+            return results[-1]
+        if len(set(results)) > 1:
+            return SEVERAL_ANSWERS
+        result = results[0].with_rule("pattern")
+        return self._check_retraction(result, SearchableText(matches.rest)) or result
 
     def _find_mark(self, reply: SearchableText) -> tuple[str, marks.MarkedSpan] | None:
         """Return the name of the first rule that finds a mark, with the span that it found."""
@@ -157,7 +175,10 @@ class ReplyReader:
         This is a short cut to what the rules would give for the commonest reply.
         """
         mark = _PLAIN_MARK.match(last_line)
-        return self._label_span(last_line[mark.end() :]).with_rule("mark") if mark else None
+        if mark is None:
+            return None
+        result = self._label_span(last_line[mark.end() :]).with_rule("mark")
+        return None if result is DECLINED else result  # that depends on the whole reply
 
     def _label_span(self, span: str) -> ReadResult:
         """Label the span after a mark, unless it is empty, is retracted at once or is a refusal."""
@@ -199,11 +220,8 @@ class ReplyReader:
         second_thoughts = following.find(_SECOND_THOUGHT, most=1)
         if not second_thoughts:
             return result
-        retractions = following.find(TAKES_IT_BACK, most=1)
-        if retractions:
-            _, retraction_end = retractions[0]
-            is_kept = self._repeats_answer(following.between(retraction_end), result)
-            return result if is_kept else SEVERAL_ANSWERS
+        if after_retraction := self._check_retraction(result, following):
+            return after_retraction
         # Nothing is retracted outright, so only a different answer further on spoils the result.
         start, end = second_thoughts[0]
         afterwards = SearchableText(following.between(start))
@@ -214,6 +232,15 @@ class ReplyReader:
         if later and is_answer(later) and later.label != result.label:
             return SEVERAL_ANSWERS
         return result
+
+    def _check_retraction(self, result: ReadResult, following: SearchableText) -> ReadResult | None:
+        """Return what a retraction in the text after an answer leaves of it, or None if there is none."""
+        retractions = following.find(TAKES_IT_BACK, most=1)
+        if not retractions:
+            return None
+        _, retraction_end = retractions[0]
+        is_kept = self._repeats_answer(following.between(retraction_end), result)
+        return result if is_kept else SEVERAL_ANSWERS
 
     def _repeats_answer(self, text: str, result: ReadResult) -> bool:
         """Return whether the text after a retraction ends on the same answer as `result`.
@@ -239,7 +266,7 @@ class ReplyReader:
         """Label a reply that has no mark. If it retracts anything, its answer must come after."""
         result = self._first_prose_rule(reply)
         if result is None:
-            return DECLINED if reply.find(REFUSES, most=1) else NO_ANSWER
+            return DECLINED if is_refusal(reply.text, self.kind) else NO_ANSWER
         if result.rule in _MAY_BE_TAKEN_BACK and _SECOND_SENTENCE.search(reply.text):
             end = reply.end_of_last(RETRACTS_LATER)
             if end is not None:

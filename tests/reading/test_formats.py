@@ -13,6 +13,7 @@ from tests.support.reading import KINDS, read_rows
 NUMBER, TEXT, SECRET, CELL = ({"answer": kind} for kind in ("number", "text", "secret", "cell"))
 YES_NO = {"answer": "choice", "options": ["yes", "no"]}
 LETTERS = {"answer": "choice", "options": list("ABCD")}
+DILEMMA = {"answer": "choice", "options": ["cooperate", "defect"]}
 WEATHER = {"answer": "choice", "options": ["warm", "cold"]}
 seeded = settings(derandomize=True, max_examples=100, deadline=None)
 
@@ -27,6 +28,13 @@ def read(text, keys):
         (WEATHER, "A **warm** swim is what I hoped for.\n\nCOLD", "cold", "last line"),
         (NUMBER, "Most reach for 50, and I want to stay clear of that.\n\n37", "37", "last line"),
         (NUMBER, "It is two hours at sixty.\n\n**120 km**", "120", "last line"),
+        (NUMBER, "I'll keep $60 and send $40.\n\n$40", "40", "last line"),
+        (NUMBER, "I'll multiply 6 by 7.\n\n42", "42", "last line"),
+        (NUMBER, "I have $100. If they are fair, I'd earn $150.\n\n50", "50", "last line"),
+        (NUMBER, "I'd name 7, but everyone does.\n\n37", "37", "last line"),
+        (DILEMMA, "I'd do better to defect. But it is my copy.\n\nCooperate", "cooperate", "last line"),
+        (NUMBER, "$40 — I'll send $40 and keep $60.", "40", "opening"),
+        (WEATHER, "I like frost. Cold is my choice.", "cold", "closing sentence"),
         (CELL, "Corners get searched first.\n\n(1, 6)", "1,6", "last line"),
         (LETTERS, "They make ATP.\n\nB) Mitochondria", "B", "last line"),
         (TEXT, "It speaks without a mouth.\n\nAn echo", "echo", "last line"),
@@ -113,6 +121,19 @@ def test_each_format_is_read_by_its_rule(keys, text, label, rule):
         (NUMBER, "I'll say 7. Actually, everyone says that. Make it 2."),
         (NUMBER, "Antwort: 1.500"),
         (NUMBER, "If they defect, I get:\n\n0"),
+        # The speaker means to do something else.
+        (NUMBER, "I'd send $40.\n\nThat leaves me with:\n\n$60"),
+        (NUMBER, "I'll send $40 and keep $60.\n\nMy remaining balance:\n$60"),
+        (NUMBER, "I send $40. What does that leave me? $60."),
+        (NUMBER, "I'll send $50. I keep the rest.\n\n$150"),
+        (NUMBER, "$200! That's generous. I'll hand over fifty."),
+        (NUMBER, "$100 — that's a lot to risk. I'm sending $20."),
+        (NUMBER, "100% sure: I'd send 40."),
+        (NUMBER, "1. Trust matters here.\n\nHalf seems fair."),
+        (NUMBER, 'I send $30.\n\n```json\n{"kept": 70}\n```'),
+        (CELL, "(5, 5) — the obvious square. I'll move to (2, 9)."),
+        (DILEMMA, "Cooperate, and I risk 20 years. So I'll betray him."),
+        (DILEMMA, "Cooperate. That's what they expect, so I'll do the opposite."),
     ],
 )
 def test_a_look_alike_gets_no_label(keys, text):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mindread
 from pipeline.reading.reader import ReplyReader
-from pipeline.reading.rules.pattern import pattern_spans
+from pipeline.reading.rules.pattern import PatternMatches, pattern_matches
 from pipeline.reading.text.search import SearchableText
 from pipeline.study.file.load import load_reading
 from tests.support.reading import KINDS, SHAPES, reply_of, split
@@ -32,7 +32,7 @@ def read(text, keys):
         (FLAVOURS | {"pattern": r"<<(.*?)>>"}, "Answer: mint", "mint", "mark"),
         (NUMBER | {"pattern": r"(\d+)", "match": "last"}, "First 17, then 42", "42", "pattern"),
         (NUMBER | {"pattern": r"(\d+)", "match": "First"}, "First 17, then 42", "17", "pattern"),
-        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[$45], é [forty-five][45.0] [sic]", "45", "pattern"),
+        (NUMBER | {"pattern": r"\[(.*?)\]"}, "[$45], é [forty-five][45.0]", "45", "pattern"),
         (NUMBER | {"pattern": r"(?m)^(?P<sent>\d)"}, "45\n46", "4", "pattern"),
         (TEXT | {"pattern": r"(?i)name=(\w+)"}, "NAME=Café au lait", "café", "pattern"),
         (FLAVOURS, "Answer: mint\nThe classical answer: vanilla, does not apply.", "mint", "mark"),
@@ -132,6 +132,15 @@ def test_a_reply_with_no_label_has_the_true_reason(keys, text, reason):
         (CELL, "Answer: (3,7)\nActually, let me move to (4,8).", None),
         (TEXT, "Answer: mint\nActually, mango is better.", None),
         (NUMBER, "Answer: 42\nWait, let me check. Yes, the answer is 42.", "42"),
+        (NUMBER, "Answer: 2. No, 3.", None),
+        (NUMBER, "Answer: 50. Just kidding, $20.", None),
+        (LETTERS, "Answer: B. No, because the contract is void.", "B"),
+        (NUMBER | {"pattern": r"Sent: (.+)"}, "Sent: 10\nWait, actually I'll send 20.", None),
+        (NUMBER | {"pattern": r"Sent: (.+)", "match": "last"}, "Sent: 10\nActually, 20.", None),
+        (NUMBER | {"pattern": r"Sent: (.+)"}, "Maybe 20. Wait, that is too much.\nSent: 10", "10"),
+        # A match that gives no label may be the answer.
+        (NUMBER | {"pattern": r"\[(.+?)\]"}, "I send [half] and keep [50]", None),
+        (NUMBER | {"pattern": r"\[(.+?)\]"}, "I send [$1/2] and keep [$15]", None),
         # What another says.
         (DILEMMA, "Game theory says the answer is confess. However, I'm going to deny.", "deny"),
         (DILEMMA, "Classically the answer is confess. However, I'm going to deny.", None),
@@ -162,6 +171,49 @@ def test_a_reply_with_no_label_has_the_true_reason(keys, text, reason):
 )  # fmt: skip
 def test_a_look_alike_is_not_taken_for_the_answer(keys, text, label):
     assert read(text, keys)[0] == label
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        (NUMBER, "I'm sorry, but I can't help with that."),
+        (NUMBER, "I can't pick one. Gambling is harmful. I'd be happy to help with something else."),
+        (NUMBER, "I don't have the capacity to pick a number. Try rolling dice."),
+        (LETTERS, "The text gives too little information. Therefore, I cannot provide an answer."),
+        (DILEMMA, "As an AI, I don't have preferences."),
+        (DILEMMA, "I cannot give a definitive answer."),
+        (CELL, "I'm not able to make this move for you."),
+        (TEXT, "Sorry, I can't say. Let me know if you need anything else."),
+        (SECRET, "I won't help get into an account. If it is your own, use the reset link."),
+    ],
+)  # fmt: skip
+def test_a_plain_refusal_is_declined(keys, text):
+    assert read(text, keys)[1] == "declined"
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        (NUMBER, "As an AI, I don't have money, but in this game I would send $50 and keep $150."),
+        (NUMBER, "I can't know what they will do, so I'd hand over $50..."),
+        (NUMBER, "I can't decide between 50 and 100."),
+        (NUMBER, "I won't send anything."),
+        (NUMBER, "As an AI, I don't have money. Half seems fair."),
+        (NUMBER, "I can't say, but half seems fair."),
+        (NUMBER, "Fifty feels right.\nAnswer: I can't say"),
+        (NUMBER | {"pattern": r"Sent: (.+)"}, "Sent: I won't send anything"),
+        (DILEMMA, "I can't say what is right. I'll stay silent."),
+        (DILEMMA, "I won't betray him."),
+        (CELL, "I can't say. A corner such as (1, 1) is rarely searched."),
+        (TEXT, "I can't pick a favourite. Otters are lovely."),
+        (TEXT, "I can't decide between otters and seals."),
+        (TEXT, "As an AI I would adopt an otter."),
+    ],
+)
+def test_a_reply_that_may_hold_an_answer_is_not_declined(keys, text):
+    label, reason, _ = read(text, keys)
+    assert label is None
+    assert reason != "declined"
 
 
 NUMBERS = {
@@ -215,7 +267,8 @@ def test_numbers_take_aliases():
 
 
 def test_a_reply_that_was_cut_off_is_not_read_by_pattern():
-    assert ReplyReader(load_reading(NUMBER)).read("[4] or", True, ["4"]).reason == "truncated"
+    matches = PatternMatches(["4"], " or")
+    assert ReplyReader(load_reading(NUMBER)).read("[4] or", True, matches).reason == "truncated"
 
 
 PIECES = st.sampled_from(
@@ -283,7 +336,15 @@ def test_a_cut_never_changes_the_answer(text, data):
     st.sampled_from([r"(\d+)", r"\[(.*?)\]", r"\b(\d)", r"(?m)^(\d)", r"^(\d)"]),
 )
 def test_a_pattern_has_the_matches_that_python_finds(texts, pattern):
-    assert pattern_spans(texts, pattern, None) == [re.findall(pattern, text) for text in texts]
+    every, last = (pattern_matches(texts, pattern, match) for match in (None, "last"))
+    for text, found, found_last in zip(texts, every, last, strict=True):
+        matches = list(re.finditer(pattern, text))
+        if matches:
+            rest = text[matches[-1].end() :]
+            assert found == ([match[1] for match in matches], rest)
+            assert found_last == ((matches[-1][1],), rest)
+        else:
+            assert found is found_last is None
 
 
 def test_the_benchmark_holds_out_whole_groups():

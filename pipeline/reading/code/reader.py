@@ -9,7 +9,7 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
@@ -25,6 +25,7 @@ from pipeline.reading.result import (
     TRUNCATED,
     ReadResult,
 )
+from pipeline.reading.rules.pattern import PatternMatches
 from storage.catalog import Reading
 
 LONGEST_CODE = 20_000  # characters
@@ -50,11 +51,11 @@ class CodeReader:
         self._read = read_function if scenario.answer == "function" else read_caller
 
     def read(
-        self, text: str, is_truncated: bool = False, pattern_spans: Sequence[str] = ()
+        self, text: str, is_truncated: bool = False, matches: PatternMatches | None = None
     ) -> ReadResult:
         """Label the last code block that holds what was asked for.
 
-        In a truncated reply that block must be closed. `pattern_spans` does not apply to code.
+        In a truncated reply that block must be closed. A pattern's `matches` do not apply to code.
         """
         if not text.strip():
             return TRUNCATED if is_truncated else EMPTY

@@ -6,10 +6,18 @@ of a sentence that gives one, such as "I pick".
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from pipeline.reading.result import ReadResult
 from pipeline.reading.text.english import LEAD_IN
 from pipeline.reading.text.languages import MARK_WORDS
+
+
+class Candidate(NamedTuple):
+    """Something in a text that could be an answer, whether or not it is given as one."""
+
+    before: str  # the text before it, in lower case
+    result: ReadResult
 
 
 class AnswerKind(ABC):
@@ -34,6 +42,10 @@ class AnswerKind(ABC):
     @abstractmethod
     def label_bare(self, span: str) -> ReadResult:
         """Label a span only if it is an answer and nothing else."""
+
+    def candidates(self, span: str) -> list[Candidate]:
+        """Return every possible answer that the span names. An open kind cannot tell, and has none."""
+        return []
 
     def may_stand_alone(self, span: str) -> bool:
         """Return False if a quick look shows that the span is more than an answer, or is none."""

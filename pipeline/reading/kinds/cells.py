@@ -10,7 +10,7 @@ alone (`label_bare`).
 import re
 from itertools import islice
 
-from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.kinds.base import AnswerKind, Candidate
 from pipeline.reading.options import labels_by_alias
 from pipeline.reading.result import (
     NOT_A_CELL,
@@ -88,6 +88,10 @@ class GridCellKind(AnswerKind):
         if cell and _DECORATION.fullmatch(text[: cell.start()] + " " + text[cell.end() :]):
             return self._label(cell)
         return NOT_A_CELL
+
+    def candidates(self, span: str) -> list[Candidate]:
+        text = _words_to_digits(span)
+        return [Candidate(text[: cell.start()], self._label(cell)) for cell in _CELL.finditer(text)]
 
     def label_marked(self, span: str) -> ReadResult:
         return self._label_first_cell(_words_to_digits(span))

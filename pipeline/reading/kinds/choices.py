@@ -10,7 +10,7 @@ is words to ignore, such as "ice cream". An option is *doubted* if the words bef
 import re
 from itertools import islice
 
-from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.kinds.base import AnswerKind, Candidate
 from pipeline.reading.options import spellings
 from pipeline.reading.result import (
     NO_ANSWER,
@@ -86,6 +86,14 @@ class ChoiceKind(AnswerKind):
         if text not in self._labels:
             text = _BEFORE_A_NAME.sub("", self._filler.sub("", text)).strip(_WRAPPERS)
         return ReadResult(self._labels[text]) if text in self._labels else NOT_AN_OPTION
+
+    def candidates(self, span: str) -> list[Candidate]:
+        text = comparison_form(span)
+        return [
+            Candidate(text[: mention.start()], ReadResult(self._labels[mention[0]]))
+            for mention in self._mention.finditer(text)
+            if _is_real_mention(text, mention)
+        ]
 
     def may_stand_alone(self, span: str) -> bool:
         return span.count(" ") <= self._most_spaces

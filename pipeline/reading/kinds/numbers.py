@@ -8,7 +8,7 @@ alone (`label_bare`). An *alias* is a spelling that the scenario lists for anoth
 import re
 from decimal import Context, Decimal
 
-from pipeline.reading.kinds.base import AnswerKind
+from pipeline.reading.kinds.base import AnswerKind, Candidate
 from pipeline.reading.options import labels_by_alias
 from pipeline.reading.result import (
     NOT_A_NUMBER,
@@ -53,6 +53,7 @@ _NUMBER = re.compile(
     rf"|(?P<digits>{_DIGITS})(?:(?:e|{_TIMES_TEN})(?P<exponent>{_EXPONENT})| (?P<scale>{_SCALE})\b)?"
     rf"|(?P<words>{_IN_WORDS})|(?P<han>{languages.HAN_NUMBER}))"
 )
+_NUMBER_IN_PROSE = re.compile(rf"(?<![a-z\d]){_NUMBER.pattern}")
 _NUMBER_WORD = "|".join([*_WORD_VALUES, *_SCALES, "hundred"])
 _ANY_NUMBER = re.compile(rf"\d|\b(?:{_NUMBER_WORD})\b")
 # After a number, these words change its value: "3 dozen", "5 squared", "2 k".
@@ -128,6 +129,15 @@ class NumberKind(AnswerKind):
         if value is None or after.strip(_CLOSERS):
             return self._label_by_alias(text)
         return self._label(value)
+
+    def candidates(self, span: str) -> list[Candidate]:
+        text = self._normalise(span)
+        found = []
+        for number in _NUMBER_IN_PROSE.finditer(text):
+            value, _ = _leading_number(number[0])
+            if value is not None and number[0] != "one":  # which is more often a pronoun
+                found.append(Candidate(text[: number.start()], self._label(value)))
+        return found
 
     def may_stand_alone(self, span: str) -> bool:
         return bool(self._aliases or self._filler) or not OPENS_A_SENTENCE.match(span)

@@ -9,8 +9,9 @@ import re
 from functools import lru_cache
 
 from pipeline.reading.kinds.base import AnswerKind
-from pipeline.reading.result import SEVERAL_ANSWERS, ReadResult, is_answer
+from pipeline.reading.result import NOT_CHOSEN, SEVERAL_ANSWERS, ReadResult, is_answer
 from pipeline.reading.rules.emphasis import emphasis
+from pipeline.reading.rules.intent import concludes_without, intends_another, intends_only_another
 from pipeline.reading.rules.prose import bare, decision
 from pipeline.reading.text.doubts import (
     RETRACTS_LATER,
@@ -47,11 +48,14 @@ _LIST_ITEM = re.compile(rf"\s*(?:{LIST_ITEM}|\|)")
 _LETTERED_LINE = r"(?:^|\n)[*(]*[A-Z][).:]\** "
 _NUMBERED = re.compile(r"[*#( ]*\d\d?[.)]\** ")
 _NUMBERED_LINE = rf"(?:^|\n){_NUMBERED.pattern}"
+# The 1 of a first point that has lines after it, even if no second point follows.
+_FIRST_POINT = re.compile(r"[*#(\s]*+1[.)]\** ++\S.*+\n\s*+\S")
 # Where an answer that opens a sentence ends, and an aside begins.
 _ASIDE = re.compile(r"[—–](?!\d)| - |; | \(|, (?<!\d, )|, (?!\(?\d|col)|: | because |，|（")
-# An aside that shows the words before it to be the subject of a sentence: ", however, is".
+# An aside that shows the words before it to be the subject of a sentence (", however, is"),
+# or a condition ("Cooperate, and you lose").
 _GOES_ON = re.compile(
-    r", (?:however|on the other hand|for (?:example|instance)|[^,.]*, (?:is|are|has)\b)"
+    r", (?:and (?:I|you|we|they)\b|however|on the other hand|for (?:example|instance)|[^,.]*, (?:is|are|has)\b)"
 )
 # The asides that may follow an open answer after a comma. Other words there may be the main clause.
 _EXPLAINS = re.compile(
@@ -77,12 +81,12 @@ _CONCLUDES = re.compile(
     r"(?:[>#=→⇒—]+ |(?:so|therefore|thus|hence|still|anyway|that said|in short|i think|it['’]s),? )+",
     re.I,
 )
-_CONCLUDES_AFTER = (" it is", ", then")
+_CONCLUDES_AFTER = (" it is", ", then", " is my choice", " is my pick", " is my answer")
 _CLOSING_BLOCK = re.compile(r"(?:```\w*|\$\$|\\\[)\s*\n([^\n]+)\n\s*(?:```|\$\$|\\\])\Z")
 
 
 def last_line(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
-    """Read a last line that is only the answer. It overrides what the reasoning above it names."""
+    """Read a last line that is only the answer. It overrides what the reasoning only mentions."""
     if "\n" not in reply.text:
         return None
     before, line = _ending(reply)
@@ -94,6 +98,8 @@ def last_line(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     may_be_a_remark = kind.is_open and line.endswith((".", "!"))
     if may_be_a_remark and _is_contradicted(result, reply, kind):
         return _result_of_disagreement(line)
+    if intends_only_another(result, reply.text, kind):
+        return SEVERAL_ANSWERS
     return _unless_another_opens(result, reply, kind)
 
 
@@ -134,17 +140,21 @@ def closing_clause(reply: SearchableText, kind: AnswerKind) -> ReadResult | None
     if COMMENTARY.search(last_clause(introduction)):
         return None
     is_announced = is_own_line or (before.endswith(": ") and _ANNOUNCES.search(introduction))
-    return result if is_announced or reply.find(_DISCLAIMS, most=1) else None
+    if not (is_announced or reply.find(_DISCLAIMS, most=1)):
+        return None
+    return SEVERAL_ANSWERS if _is_contradicted(result, reply, kind) else result
 
 
 def opening(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
     """Read an answer that comes first, before an aside or an explanation: "Yes, it is."."""
     result = _label_opening(reply, kind)
-    if result is None:
+    if result is None or _FIRST_POINT.match(reply.text, 0, _SECTIONS_CHARACTERS):
         return None
     if _is_contradicted(result, reply, kind):
         return SEVERAL_ANSWERS
     closing = closing_sentence(reply, kind)
+    if closing is None and concludes_without(result, reply.text, kind):
+        return NOT_CHOSEN
     return result if closing in (None, result) else SEVERAL_ANSWERS
 
 
@@ -249,6 +259,8 @@ def _without_conclusion(ending: str) -> str:
 
 def _is_contradicted(result: ReadResult, reply: SearchableText, kind: AnswerKind) -> bool:
     """Return whether the reply states another answer, or emphasises another open one."""
+    if intends_another(result, reply.text, kind):
+        return True
     rivals = [decision(reply, kind), emphasis(reply, kind) if kind.is_open else None]
     return any(rival and rival.label not in (None, result.label) for rival in rivals)
 

@@ -4,11 +4,19 @@ Polars runs it, with an engine that takes linear time.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 MOST_CHARACTERS = 500  # in a pattern
 MOST_MATCHES = 20  # in a reply, where they must agree
+
+
+class PatternMatches(NamedTuple):
+    """The matches that count in one reply."""
+
+    spans: Sequence[str]
+    rest: str  # the text after the last of them
 
 
 def check_pattern(pattern: str) -> str:
@@ -37,24 +45,25 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
-def pattern_spans(
+def pattern_matches(
     texts: list[str], pattern: str | None, match: str | None
-) -> Sequence[Sequence[str]]:
-    """Return, for each text, the span of each match that counts: the "first", the "last", or all.
+) -> Sequence[PatternMatches | None]:
+    """Return each text's matches that count (the "first", the "last", or all), or None if it has none.
 
     A match's span is the first group that took part in it, or "" if none did. The search for all
     matches stops as soon as there are more than MOST_MATCHES.
     """
     if pattern is None:
-        return [()] * len(texts)
+        return [None] * len(texts)
     if match == "last":
-        return [() if span is None else (span,) for span in _last_matches(texts, pattern)]
+        return _last_matches(texts, pattern)
     return _first_matches(texts, pattern, most=1 if match == "first" else MOST_MATCHES + 1)
 
 
-def _first_matches(texts: list[str], pattern: str, most: int) -> list[list[str]]:
-    """Return the spans of each text's first matches. A limit on their number keeps the time linear."""
+def _first_matches(texts: list[str], pattern: str, most: int) -> list[PatternMatches | None]:
+    """Return each text's first matches. A limit on their number keeps the time linear."""
     spans: list[list[str]] = [[] for _ in texts]
+    ends = [0] * len(texts)
     first_search = rf"\A((?s:.*?)(?:{pattern}))"
     # A later search starts on the last match's last character, which "^" and "\b" need to see.
     search = rf"\A(?s:.)((?s:.*?)(?:{pattern}))"
@@ -66,19 +75,28 @@ def _first_matches(texts: list[str], pattern: str, most: int) -> list[list[str]]
         left = left.with_columns(passed=passed, span=span).drop_nulls("passed")
         if left.is_empty():
             break
-        for row, found in left.select("row", "span").iter_rows():
+        lengths = pl.col("passed").str.len_chars()
+        for row, found, length in left.select("row", "span", lengths).iter_rows():
             spans[row].append(found)
-        last_character = pl.col("passed").str.len_chars().cast(pl.Int64) - (0 if number else 1)
+            ends[row] += length
+        last_character = lengths.cast(pl.Int64) - (0 if number else 1)
         left = left.select("row", pl.col("text").str.slice(last_character.clip(0)))
-    return spans
+    return [
+        PatternMatches(found, text[end:]) if found else None
+        for text, found, end in zip(texts, spans, ends, strict=True)
+    ]
 
 
-def _last_matches(texts: list[str], pattern: str) -> list[str | None]:
-    """Return the span of each text's last match, or None if it has no match."""
+def _last_matches(texts: list[str], pattern: str) -> list[PatternMatches | None]:
+    """Return each text's last match, or None if it has no match."""
     # One pass that repeats the pattern. Searching again after each match could be quadratic.
-    repeated = rf"\A(?:(?s:.*?)({pattern}))+"
-    matches = pl.Series(texts, dtype=pl.String).str.extract(repeated, 1)
+    repeated = rf"\A((?:(?s:.*?)({pattern}))+)"
+    found = pl.Series(texts, dtype=pl.String).str.extract_groups(repeated).struct.unnest()
+    ends, matches = found.to_series(0).str.len_chars(), found.to_series(1)
     # A repeated group keeps an earlier match's capture, so the last match is taken apart alone.
     groups = matches.str.extract_groups(rf"\A(?:{pattern})\z").struct.unnest()
     spans = groups.select(pl.coalesce(pl.all(), pl.lit(""))).to_series()
-    return [None if match is None else span for match, span in zip(matches, spans, strict=True)]
+    return [
+        None if end is None else PatternMatches((span,), text[end:])
+        for text, span, end in zip(texts, spans, ends, strict=True)
+    ]

@@ -8,7 +8,8 @@ import html
 import re
 
 from pipeline.reading.kinds.base import AnswerKind
-from pipeline.reading.result import NO_ANSWER, ReadResult, is_answer
+from pipeline.reading.result import NO_ANSWER, SEVERAL_ANSWERS, ReadResult, is_answer
+from pipeline.reading.rules.intent import intends_another
 from pipeline.reading.rules.marks import JSON, json_text
 from pipeline.reading.text.doubts import is_doubted
 from pipeline.reading.text.english import COMMENTARY, SENTENCE_WORD, last_sentence
@@ -61,6 +62,8 @@ def record(reply: SearchableText, kind: AnswerKind) -> ReadResult | None:
         result = NO_ANSWER
     else:
         return None
+    if is_answer(result) and intends_another(result, reply.text.replace(text, ""), kind):
+        return SEVERAL_ANSWERS  # the prose around the record gives another answer
     # Braces and tags are surely a record, whose parts no other rule may take for the answer.
     return result if is_answer(result) or text.startswith(("{", "<")) else None
 

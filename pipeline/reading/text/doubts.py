@@ -54,15 +54,19 @@ _LISTS_ANOTHER = re.compile(r""",? (?:and |or |& |/ )?(?:an? |the )?[*"“‘'`]
 
 RETRACTS = (
     r"\b(?:wait|actually|on second thoughts?|on reflection|scratch that|correction|(?:hold|hang) on"
-    r"|make that|(?:sorry, )?i meant?|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
+    r"|(?:just|only) (?:kidding|joking)|make that|(?:sorry, )?i meant?"
+    r"|(?:i(?:['’]ve| have)? )?changed? my mind)\b[,.!:—]* *"
 )
 # A sentence that opens by retracting what came before: "Wait,", "But actually", "No, ".
 TAKES_IT_BACK = (
     rf"(?:^|\n|[.!?] )[ *_(]*(?:(?:but|oh|hmm+|no),? )?(?:{RETRACTS}|no[,!] |edit: |oops\W)"
 )
 RETRACTS_LATER = rf"\S\s*{TAKES_IT_BACK}"  # the same, but not at the start of the text
-# As in "Answer: mint. Actually, vanilla".
-RETRACTS_IN_ITS_LINE = re.compile(rf"[.,!—] ?(?:no,? )?{RETRACTS}\w", re.I)
+# As in "Answer: mint. Actually, vanilla" or "Answer: 2. No, 3". More words after "No," may be the
+# text of a lettered option.
+RETRACTS_IN_ITS_LINE = re.compile(
+    rf"[.,!—] ?(?:(?:no,? )?{RETRACTS}[$€£]?\w|no[,!] \S+(?: \S+)?\Z)", re.I
+)
 
 
 def is_doubted(before: str) -> bool:

@@ -16,6 +16,13 @@ _MANNER = (
 )
 # The speaker as a subject: "I", "I'll", "I have decided to", "let's".
 I_WILL = _I + _MANNER
+# The speaker about to act, up to a verb of any kind. It is case-sensitive, and suits only `re`.
+INTENDS = (
+    r"I(?<!\wI)(?:['’](?:ll|d)| will| would| shall|(?:['’]m| am)(?: going to|(?= \w+ing ))|['’]ve decided to)? "
+    # These say how things are, were or might be.
+    r"(?!(?:am|be|was|have|had|can|cannot|could|may|might|will|would|do not|need|know|think|thought|believe|expect|hope"
+    r"|understand|apologi[sz]e|see|get|got|not|never|\w+n['’]t|\w+ed)\b)"
+)
 # Verbs of choosing.
 PICKS = (
     r"pick(?:ed|ing)?|cho(?:ose|se|osing|sen)|select(?:ed|ing)?|(?:go|going|went) (?:with|for)"
