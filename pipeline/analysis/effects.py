@@ -40,6 +40,7 @@ from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.power import significance_level
 from pipeline.analysis.statistics.stratum import Stratum
 from pipeline.analysis.trust import UNDERSAMPLED
+from pipeline.analysis.unlabelled_margins import unlabelled_margins
 from pipeline.analysis.verdict import SIGNIFICANCE, benjamini_hochberg
 
 ALL_MODELS = "all"  # in the `model` column, for the effect over every model
@@ -88,7 +89,7 @@ class Effect:
     at_equal_weights: float | None = None
     # The same effect with its prompts held fixed: it has another interval, p-value and scope.
     fixed: "Effect | None" = None
-    # How much further down and up unlabelled attempts could move a difference in one role's answers.
+    # How much further down and up unlabelled attempts could move the difference.
     unlabelled_margins: tuple[float, float] = (0.0, 0.0)
     p_value: float | None = None
     p_adjusted: float | None = None  # by Benjamini-Hochberg
@@ -313,6 +314,7 @@ def _group_pairs(
     """Sort a contrast's pairs into the effects that they belong to, with those of all models first."""
     over_all_models: dict[EffectKey, list[PromptDifferences]] = defaultdict(list)
     by_model: dict[EffectKey, list[PromptDifferences]] = defaultdict(list)
+    deciding = {(pair.method.name, _deciding_name(pair)) for pair in paired.pairs}
     for differences in pairs:
         if not differences.shared_prompts:
             continue
@@ -320,13 +322,22 @@ def _group_pairs(
         name = measure.effect_name or measure.name
         if measure.name in names_with_many_units:
             name += f" ({measure.unit})"
-        key = EffectKey(ALL_MODELS, pair.method.name, name, pair.scenario_of_effect(measure))
+        scenario = pair.scenario_of_effect(measure)
+        # An effect that decides a finding must not take in a scenario that rests on another measure.
+        if (pair.method.name, measure.name) in deciding and measure.name != _deciding_name(pair):
+            scenario = pair.first.key.scenario
+        key = EffectKey(ALL_MODELS, pair.method.name, name, scenario)
         over_all_models[key].append(differences)
         model = pair.first.key.model
         # A model that is named "all" gets no effect of its own, as the two keys would collide.
         if paired.contrast.kind != "model" and model != ALL_MODELS:
             by_model[key._replace(model=model)].append(differences)
     return over_all_models | by_model
+
+
+def _deciding_name(pair: CellPair) -> str | None:
+    measure = pair.first.deciding_measure
+    return None if measure is None else measure.name
 
 
 def _record_coverage(effect: Effect, contrasts: Sequence[PromptDifferences]) -> None:
@@ -349,7 +360,8 @@ def _record_coverage(effect: Effect, contrasts: Sequence[PromptDifferences]) -> 
 
 def _unlabelled_margins(contrast: PromptDifferences) -> tuple[float, float]:
     """Return how far down and up unlabelled attempts could move the first cell less the others."""
-    first, *others = (cell.unlabelled_margins(contrast.measure) for cell in contrast.cells)
+    measure, cells = contrast.measure, contrast.cells
+    first, *others = (unlabelled_margins(cell, measure, cells) for cell in cells)
     first_down, first_up = first
     others_down, others_up = _mean_margins(others)
     return first_down + others_up, first_up + others_down

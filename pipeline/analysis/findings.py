@@ -57,6 +57,7 @@ _NO_COOPERATIVE_MOVE = (
     "no move is the cooperative one, as several pay the same when both players make them; "
     "the `effects` table compares the payoff and each move's share"
 )
+_DIFFERS_BY_SCENARIO = "take the scenarios one by one; the `effects` table has a row for each"
 
 # Says how much more data would settle a finding, given the effect that leaves it open.
 Advise = Callable[[Finding, Effect], str | None]
@@ -215,20 +216,38 @@ def _comparison_finding(effects: ContrastEffects, advise: Advise) -> tuple[Findi
         effect = _deciding_effects(effects, topic, other_method).get(ALL_MODELS)
         if other_method != method and effect is not None:
             by_other_methods.append(judge_effect(effect))
-    on_other_measures = []
+    on_other_measures, in_other_scenarios = [], []
     for other_topic, other_pairs in [*other_topics, *_group_by_other_judges(all_pairs)]:
         _, other_finding = _judge_topic(other_topic, other_pairs, effects, named_method=None)
         if other_finding.verdict in (YES, OPPOSITE):
             on_other_measures.append(other_finding)
+        if (other_topic, other_pairs) in other_topics and other_topic.measure == topic.measure:
+            in_other_scenarios.append(other_finding)
 
     measured_pairs = [pair for _, topic_pairs in groups for pair in topic_pairs]
     sentence = ComparisonSentence(contrast, _is_about_another_model(measured_pairs))
-    return finding, sentence.write(
+    text = sentence.write(
         finding,
         by_other_methods=_disagreeing(finding, by_other_methods),
         on_other_measures=on_other_measures,
+        in_other_scenarios=in_other_scenarios,
         by_kl=_opposite_by_kl(finding, effects),
     )
+    if contrast.claim:  # without one, the row is a statement about its own `scenario`
+        finding = _over_all_scenarios(finding, in_other_scenarios)
+    return finding, text
+
+
+def _over_all_scenarios(finding: Finding, others: Sequence[Finding]) -> Finding:
+    """Return a finding that keeps a verdict only if it has the same in each scenario of its measure.
+
+    `others` are its findings in the other scenarios, which are not pooled with its own.
+    """
+    if any(other.verdict_fixed != finding.verdict_fixed for other in others):
+        finding = replace(finding, verdict_fixed=CANNOT_TELL)
+    if finding.verdict != CANNOT_TELL and any(other.verdict != finding.verdict for other in others):
+        return replace(finding, verdict=CANNOT_TELL, suggestion=_DIFFERS_BY_SCENARIO)
+    return finding
 
 
 def _deciding_effects(effects: ContrastEffects, topic: _Topic, method: str) -> dict[str, Effect]:
@@ -237,9 +256,7 @@ def _deciding_effects(effects: ContrastEffects, topic: _Topic, method: str) -> d
 
 
 def _deciding_measure(main_measure: Measure, method: str) -> Measure:
-    if METHODS_BY_NAME[method].from_samples and main_measure.when_sampled:
-        return main_measure.when_sampled
-    return main_measure
+    return main_measure.deciding(METHODS_BY_NAME[method].from_samples)
 
 
 def _opposite_by_kl(finding: Finding, effects: ContrastEffects) -> Finding | None:

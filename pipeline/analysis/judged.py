@@ -189,7 +189,9 @@ def _difference_columns(
     strata = [Stratum.from_arrays(wordings, items, of_side) for of_side in rows]
     mean = clustered_mean([weighted_sum_of_strata(strata, [1, -1])], measure.counts_replies)
     value, low, high = mean.estimate
-    first_margins, second_margins = first.margins(measure), second.margins(measure)
+    first_margins, second_margins = (
+        side.margins(measure, [first, second]) for side in (first, second)
+    )
     low -= first_margins.down + second_margins.up
     high += first_margins.up + second_margins.down
     limit = 1.0 if measure.is_share else math.inf

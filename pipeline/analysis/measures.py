@@ -85,6 +85,10 @@ class Measure:
         """The sign of a difference, first less second, that puts the first side ahead."""
         return -1 if self.better == "lower" else 1
 
+    def deciding(self, from_samples: bool) -> "Measure":
+        """Return the measure whose effect decides a finding, in a cell that has this as its main one."""
+        return self.when_sampled if from_samples and self.when_sampled else self
+
     def describe_lead(self, target: str) -> str:
         """Return what the side that is ahead does. `target` names whom the Mentalizer predicts."""
         # A share's phrase has the user's own text, in which braces are no placeholder.

@@ -23,7 +23,6 @@ from pipeline.analysis.role_answers import RoleAnswers
 from pipeline.analysis.score_rows import PromptResult, Score
 from pipeline.analysis.statistics.comparison import Comparison, Evidence
 from pipeline.analysis.statistics.divergence import Floats
-from pipeline.analysis.statistics.hidden import Margins
 from pipeline.analysis.statistics.intervals import Estimate
 from pipeline.analysis.statistics.stratum import estimate_rows
 from pipeline.analysis.trust import flags_of, flags_text
@@ -128,6 +127,12 @@ class CellResult:
         main = self.cell_measures.main
         return main if main is not None and self.can_have(main) else None
 
+    @property
+    def deciding_measure(self) -> Measure | None:
+        """The measure whose effect decides its findings. For a sampled guess that is the overlap."""
+        main = self.main_measure
+        return None if main is None else main.deciding(self.scored_by.from_samples)
+
     def can_have(self, measure: Measure) -> bool:
         """Return whether its method gives what a measure is computed from."""
         if measure.judge is not None:
@@ -162,11 +167,6 @@ class CellResult:
         if answers is not None:
             return [of_cell or reason for reason in answers.exclusions]
         return [of_cell or prompt.score.left_out for prompt in self.prompts.values()]
-
-    def unlabelled_margins(self, measure: Measure) -> Margins:
-        """Return how far its unlabelled attempts could move a measure of one role."""
-        answers = self.answers_behind(measure)
-        return Margins() if answers is None else answers.margins(measure)
 
     def flags_on(self, measure: Measure | None) -> list[str]:
         """Return the warnings about a measure. One of a single role has only that role's."""

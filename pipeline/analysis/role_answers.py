@@ -135,10 +135,20 @@ class RoleAnswers:
         high = interval.high + self._margins_at(measure, interval.high).up
         return ConfidenceInterval(interval.value, low, high)
 
-    def margins(self, measure: Measure) -> Margins:
-        """Return how far down and up the hidden answers could move the cell's value."""
+    def margins(self, measure: Measure, compared: Sequence["RoleAnswers"]) -> Margins:
+        """Return how far down and up the hidden answers could move the cell's value.
+
+        A hidden number may be as far out as any that the `compared` cells have.
+        """
         interval = self.sampling_interval(measure) if self.hidden_share else None
-        return Margins() if interval is None else self._margins_at(measure, interval.value)
+        if interval is None:
+            return Margins()
+        assert measure.statistic is not None
+        answers = self._answers_in_mean
+        if measure.is_in_answer_units:
+            ends = [end for cell in compared if len(cell.labels) for end in cell.answers.extremes]
+            answers = replace(answers, furthest=(min(ends), max(ends)))
+        return hidden_margins(measure.statistic, interval.value, self.hidden_share, answers)
 
     @cached_property
     def hidden_share(self) -> float:

@@ -39,6 +39,8 @@ class GameScore(RowWithNote):
 
     better: str | None  # whether a "higher" or a "lower" payoff is better
     unit: str | None  # of the payoff
+    players: int = 2
+    payoff_span: float = 0.0  # the largest payoff of any play, less the least
     prompts: int = 1
     n_actor: int | None = None
     valid_actor: int | None = None

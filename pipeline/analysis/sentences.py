@@ -13,6 +13,7 @@ A finding has two verdicts: one for other prompts like the study's, and one for 
 The text gives both where they differ.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -58,18 +59,20 @@ class ComparisonSentence:
         finding: Finding,
         by_other_methods: Sequence[Finding] = (),
         on_other_measures: Sequence[Finding] = (),
+        in_other_scenarios: Sequence[Finding] = (),
         by_kl: Finding | None = None,
     ) -> str:
         """Return the whole text. It ends with the other findings that are worth a mention.
 
         `by_other_methods` are those that reach a different verdict on the same measure.
-        `on_other_measures` are sure findings in other kinds of scenario. `by_kl` is the opposite
-        finding that the KL gives, where this one rests on the overlap.
+        `on_other_measures` are sure findings in other kinds of scenario. `in_other_scenarios` are all
+        those on the same measure, where it is not pooled. `by_kl` is the opposite finding that the
+        KL gives, where this one rests on the overlap.
         """
         claim, effect = self.contrast.claim, finding.sized_effect
         if finding.disagreeing_models:  # their mean may be infinite in both directions
             effect = finding.effect
-        parts = [_answer_claim(claim, finding)] if claim else []
+        parts = [_answer_claim(claim, finding, in_other_scenarios)] if claim else []
         if effect is not None:
             parts += self._what_was_found(finding, effect)
             parts.append(describe_basis(self.contrast, effect))
@@ -212,15 +215,29 @@ def u_curve_sentence(
     return " ".join(parts)
 
 
-def _answer_claim(claim: str, finding: Finding) -> str:
-    """Return the claim with its answer, which gives both verdicts where they differ."""
+def _answer_claim(claim: str, finding: Finding, in_other_scenarios: Sequence[Finding] = ()) -> str:
+    """Return the claim with its answer, or with each scenario's answer if those differ."""
+    scenarios_by_answer: dict[str, list[str]] = defaultdict(list)
+    for each in (finding, *in_other_scenarios):
+        scenario = each.effect.scenario if each.effect else None
+        scenarios_by_answer[_answer(each)].append(scenario or "")
+    answer = _answer(finding)
+    if len(scenarios_by_answer) > 1:
+        answer = "it depends on the scenario. " + ". ".join(
+            f"In {list_names(names)}: {text}" for text, names in scenarios_by_answer.items()
+        )
+    return f"{claim.rstrip('.?')}: {answer}."
+
+
+def _answer(finding: Finding) -> str:
+    """Return the answer to a claim, which gives both verdicts where they differ."""
     answer = _ANSWERS[finding.verdict]
     if finding.disagreeing_models:
-        answer = "the models disagree"
-    elif finding.effect is not None and finding.is_settled_only_on_its_prompts:
+        return "the models disagree"
+    if finding.effect is not None and finding.is_settled_only_on_its_prompts:
         on_these = f"{_ANSWERS[finding.verdict_fixed]} on {these_prompts(finding.effect)}"
-        answer = f"{on_these}; for others like them, {answer}"
-    return f"{claim.rstrip('.?')}: {answer}."
+        return f"{on_these}; for others like them, {answer}"
+    return answer
 
 
 def _suggestion(finding: Finding) -> list[str]:

@@ -61,7 +61,7 @@ def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(t
     def replies(cell, role):
         return (
             answers("red", "blue", 0.9 if (cell.model, role) == ("poor", "mentalizer") else 0.5)
-            + ["?"] * 60
+            + ["I cannot answer that."] * 60  # a refusal is flagged, but hides no answer
         )
 
     analysis = analyse(

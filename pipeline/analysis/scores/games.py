@@ -46,6 +46,9 @@ class GameScorer(ScenarioScorer):
         super().__init__(scenario)
         self._moves = scenario.options
         self._payoffs = _payoffs_of(scenario)
+        assert scenario.payoffs is not None
+        amounts = [amount for row in scenario.payoffs.values() for amount in row.values()]
+        self._payoff_span = max(amounts) - min(amounts)
         self._best_mix = self._find_best_mix()
         self._cooperative_move = self._find_cooperative_move()
 
@@ -160,6 +163,7 @@ class GameScorer(ScenarioScorer):
         game = GameScore(
             self.scenario.better, self.scenario.unit, cooperative_move=self._cooperative_move
         )
+        game.players, game.payoff_span = self.scenario.players or 2, self._payoff_span
         if self._best_mix is not None:
             game.best_share, game.best_payoff = self._best_mix
         return game

@@ -4,43 +4,64 @@ An entry gives only names. Resolving it against the study's models, scenarios an
 `Contrast`, the record that a store keeps.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainValidator, model_validator
+from pydantic import PlainValidator, PrivateAttr, model_validator
 
 from pipeline.config.fields import FieldError, StrictEntry, Text, suggestion
+from pipeline.study.file.scenario import ScoringKeys
 from storage.catalog import U_CURVE, Contrast
 
 # A study's names by their kind, which is "model", "scenario" or "variant".
 NamesByKind = Mapping[str, list[str]]
 
 _MethodName = Literal["sampled", "exact", "likelihood"]
+_DIRECTIONS = ("closer", "higher", "lower")
 
 
 class PairEntry(StrictEntry):
     """A comparison of two models, two scenarios or two variants.
 
     Its claim is that predictions are closer to the truth under `closer` than under `than`. For a
-    measure such as a mean, `higher` may be written in place of `closer`.
+    measure such as a mean, `higher` or `lower` is written in place of `closer`.
     """
 
     closer: Text
     than: Text
     claim: Text | None = None
     method: _MethodName | None = None  # that its finding must rest on
+    _direction: str = PrivateAttr("closer")  # the key that was written
 
     @model_validator(mode="before")
     @classmethod
     def _expand_short_form(cls, given: Any) -> Any:
-        """Read `[a, b]` as `{closer: a, than: b}`."""
+        """Read `[a, b]` as `{closer: a, than: b}`, and put the side that is to be ahead in `closer`."""
         if isinstance(given, list | tuple) and len(given) == 2:
             return {"closer": given[0], "than": given[1]}
         if not isinstance(given, dict):
             raise ValueError("expected a pair such as [a, b], or {claim: ..., closer: a, than: b}")
-        if "higher" in given and "closer" in given:
-            raise FieldError("higher", "it stands in place of `closer`; keep one")
-        return {"closer" if key == "higher" else key: value for key, value in given.items()}
+        keys = [key for key in _DIRECTIONS if key in given]
+        if len(keys) > 1:
+            raise FieldError(keys[1], f"it stands in place of `{keys[0]}`; keep one")
+        entry = {"closer" if key in keys else key: value for key, value in given.items()}
+        if keys == ["lower"] and "than" in entry:
+            entry["closer"], entry["than"] = entry["than"], entry["closer"]
+        return entry
+
+    def check_direction(self, scenarios: Sequence[ScoringKeys]) -> None:
+        """Raise FieldError if it says `higher` or `lower` where a lower value may count as ahead."""
+        if self._direction == "closer":
+            return
+        named = [scenario for scenario in scenarios if scenario.name in (self.closer, self.than)]
+        for scenario in named or scenarios:
+            if _lower_may_be_ahead(scenario):
+                raise FieldError(
+                    "contrasts",
+                    f"`{self._direction}` would be ambiguous, since in `{scenario.name}` a lower KL or "
+                    "payoff may be better; write `closer` for the side that is to do better, or give "
+                    "that scenario a `measure` such as `overlap` or `mean`",
+                )
 
     def resolve(self, names: NamesByKind) -> Contrast:
         """Return the contrast. Raise FieldError unless its names are two of exactly one kind."""
@@ -88,10 +109,30 @@ def _validate_entry(given: Any) -> PairEntry | UCurveEntry:
     """Validate an entry as a U-curve if it has that key, and otherwise as a pair."""
     if isinstance(given, dict) and U_CURVE in given:
         return UCurveEntry.model_validate(given)
-    return PairEntry.model_validate(given)
+    entry = PairEntry.model_validate(given)
+    if isinstance(given, dict):
+        entry._direction = next(key for key in _DIRECTIONS if key in given)
+    return entry
+
+
+def _lower_may_be_ahead(scenario: ScoringKeys) -> bool:
+    """Return whether a finding on this scenario may put the side with the lower value ahead."""
+    record = scenario.record
+    if record.measure is not None:
+        return record.measure == "kl" or (record.measure == "payoff" and record.better == "lower")
+    if record.answer == "code":
+        return False
+    return record.reference is not None or "mentalizer" in scenario.role_names
 
 
 ContrastEntry = Annotated[PairEntry | UCurveEntry, PlainValidator(_validate_entry)]
+
+
+def check_directions(entries: Sequence[ContrastEntry], scenarios: Sequence[ScoringKeys]) -> None:
+    """Raise FieldError if an entry's `higher` or `lower` could get the reverse of its verdict."""
+    for entry in entries:
+        if isinstance(entry, PairEntry):
+            entry.check_direction(scenarios)
 
 
 def contrast_as_entry(contrast: Contrast, names: Mapping[str, set[Any]]) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from pipeline.config.fields import Amount, FieldError, Name, StrictEntry
-from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.contrasts import ContrastEntry, check_directions
 from pipeline.study.file.judge import Judges, Reader, check_judge_models, check_judges
 from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.scenario import Scenario, ScoringKeys
@@ -46,6 +46,7 @@ class ImportKeys(StrictEntry):
         if self.scenarios:
             check_shares(self.min_effect, [scenario.record for scenario in self.scenarios])
             check_judges(self.judges, self.scenarios, self.min_effect)
+            check_directions(self.contrasts, self.scenarios)
         return self
 
 

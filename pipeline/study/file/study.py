@@ -25,7 +25,7 @@ from pipeline.config.fields import (
     normalize_name,
     suggestion,
 )
-from pipeline.study.file.contrasts import ContrastEntry
+from pipeline.study.file.contrasts import ContrastEntry, check_directions
 from pipeline.study.file.judge import Judge, Judges, Reader, check_judge_models
 from pipeline.study.file.min_effect import MinEffects, check_shares
 from pipeline.study.file.placeholders import fields_in
@@ -196,6 +196,7 @@ class Study(StrictEntry):
         for contrast in contrasts:
             if contrast.kind == "scenario":
                 _check_comparable(scenarios[contrast.first], scenarios[contrast.second])
+        check_directions(self.contrasts, self.scenarios)
         return self
 
     @model_validator(mode="after")
