@@ -117,13 +117,14 @@ def _summarise(pilot_store: Store, plan: Plan) -> PilotSummary:
     """Label the pilot's replies, and say how many of them cannot be read, and why."""
     view = StoreView.of(pilot_store, SAMPLE_COLUMNS)
     counts: ReasonCounts = defaultdict(Counter)
-    by_cell: dict[CellKey, Counter[str | None]] = defaultdict(Counter)
+    by_role: dict[tuple[CellKey, str], Counter[str | None]] = defaultdict(Counter)
     for record in view.catalog.cells:
         labeller = CellLabeller.of(view, record)
         for part in view.samples.parts(record.key):
             _, labels = labeller.label_part(part)
-            by_cell[record.key].update(labels["reason"].to_pylist())
-        counts[record.key.model].update(by_cell[record.key])
+            reasons = labels["reason"].to_pylist()
+            by_role[record.key, part.role].update(reasons)
+            counts[record.key.model].update(reasons)
     for judge in view.catalog.judges:
         for verdicts in (
             () if judge.is_reader else read_verdicts(pilot_store.files, judge, ("model",))
@@ -134,8 +135,8 @@ def _summarise(pilot_store: Store, plan: Plan) -> PilotSummary:
     planned = sum(
         cell.samples / prompt.rotations for cell in plan.cells for prompt in cell.base_prompts
     )
-    drawn = sum(reasons.total() for reasons in by_cell.values())
-    return PilotSummary(counts, unread_lines(view, by_cell, scale=planned / max(1, drawn)))
+    drawn = sum(of_role.total() for of_role in by_role.values())
+    return PilotSummary(counts, unread_lines(view, by_role, scale=planned / max(1, drawn)))
 
 
 def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> Plan:

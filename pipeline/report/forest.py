@@ -71,6 +71,7 @@ class _Unit(NamedTuple):
     title: str
     scale: int  # Turns a difference into a plotted value.
     number_format: str
+    least_axis_limit: float = _MIN_AXIS_LIMIT  # before scaling
 
 
 # A smaller KL is better, so its sign is reversed to put the side that is ahead on the right.
@@ -99,7 +100,9 @@ def forest_panels(tables: Tables) -> list[ForestPanel]:
     for number, ((measure, scenario), rows) in enumerate(others.items(), 1):
         title = f"By how much the first has the higher {measure}"
         title += f" in {scenario}" if scenario else ""
-        by_unit[_Unit(f"measure_{number}", title, 1, "+z,.3g")] = rows
+        largest = max(map(abs, rows["difference"])) or 1.0
+        decimals = max(0, 2 - math.floor(math.log10(largest)))  # for three significant digits
+        by_unit[_Unit(f"measure_{number}", title, 1, f"+z,.{decimals}f", largest)] = rows
     return [_panel(unit, rows.to_dicts()) for unit, rows in by_unit.items() if len(rows)]
 
 
@@ -168,9 +171,9 @@ def _panel(unit: _Unit, effects: list[Row]) -> ForestPanel:
     largest_effect = max(scale * abs(effect["difference"]) for effect in effects)
     furthest_bound = max(scale * max(-effect["low"], effect["high"]) for effect in effects)
     axis_limit = min(furthest_bound, _MAX_AXIS_TO_EFFECT * largest_effect)
-    axis_limit = _round_up_to_one_digit(max(axis_limit, scale * _MIN_AXIS_LIMIT))
+    axis_limit = _round_up_to_one_digit(max(axis_limit, scale * unit.least_axis_limit))
     lines = [_line(effect, unit, axis_limit) for effect in effects]
-    return ForestPanel(unit.name, unit.title, f"{axis_limit:g}", lines)
+    return ForestPanel(unit.name, unit.title, f"{axis_limit:,.12g}", lines)
 
 
 def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:

@@ -23,6 +23,7 @@ Row = dict[str, Any]  # One row of a result table, by column name.
 Tables = Mapping[str, pl.DataFrame]  # The result tables, by name.
 
 NOT_AVAILABLE = "n/a"
+_ROUNDING_ERROR = 1e-12
 
 OVERLAP_MEANING = (
     "how often the Mentalizer matches the Actor, as a share of how often each matches itself: "
@@ -154,6 +155,12 @@ def format_amount(value: float | None) -> str:
     if value is not None and abs(value) >= 1:
         return f"{value:,.2f}"
     return format_number(value, ".3g")
+
+
+def format_change(value: float | None) -> str:
+    """Return a difference of any size with its sign: to three decimals, unless it needs more."""
+    is_tiny = value is not None and _ROUNDING_ERROR < abs(value) < 0.01
+    return format_number(value, "+.2g" if is_tiny else "+z,.3f")
 
 
 def _format_with_interval(row: Row, column: str, *, bounds_prefix: str, spec: str) -> str:

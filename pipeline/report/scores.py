@@ -69,7 +69,8 @@ def scores_text(analysis: Analysis) -> str:
     lines += _program_grid(tables["programs"])
     lines += _undecided_cell_lines(kl)
     if lines:
-        lines += _legend(kl)
+        has_mentalizer = len(kl.filter(~has_reference)) > 0
+        lines += _legend(kl, other_side="Mentalizer" if has_mentalizer else "reference")
     reading = reading_lines(analysis)
     if reading:
         lines += [
@@ -180,11 +181,12 @@ def _undecided_cell_lines(kl: pl.DataFrame) -> list[str]:
     return lines
 
 
-def _legend(kl: pl.DataFrame) -> list[str]:
+def _legend(kl: pl.DataFrame, other_side: str) -> list[str]:
     """Return what the overlap, verdicts and signs mean, and the caveat on likelihood if it is used."""
     entries = []
     if kl["overlap"].count():
-        entries.append(f"overlap [95% interval]: {OVERLAP_MEANING}")
+        meaning = OVERLAP_MEANING.replace("Mentalizer", other_side)
+        entries.append(f"overlap [95% interval]: {meaning}")
     if len(kl):
         entries += [f"{verdict}: {meaning}" for verdict, meaning in VERDICT_MEANINGS.items()]
     entries += [f"{caveat.sign} {caveat.name}: {caveat.meaning}" for caveat in caveats_of(kl)]

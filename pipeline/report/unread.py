@@ -51,25 +51,25 @@ class _Examples:
     characters: int = 0  # of those and their questions
 
 
-# For each cell, how many of its replies have each reason for having no label. None counts the rest.
-ReasonsByCell = Mapping[CellKey, Counter[str | None]]
+# For each role of each cell, how many replies have each reason for having no label. None counts the rest.
+ReasonsByRole = Mapping[tuple[CellKey, str], Counter[str | None]]
 
 
-def unread_lines(view: StoreView, reasons: ReasonsByCell, scale: float = 1.0) -> list[str]:
-    """Return the commonest forms and a reader's price, if a tenth of any cell's replies are unread.
+def unread_lines(view: StoreView, reasons: ReasonsByRole, scale: float = 1.0) -> list[str]:
+    """Return the commonest forms and a reader's price, if a tenth of any role's replies are unread.
 
     `scale` is how many times as many replies the whole study has, if these are a pilot's.
     """
-    replies = {cell: counts.total() for cell, counts in reasons.items()}
-    unread = {
-        cell: sum(count for reason, count in counts.items() if reason not in (None, *REFUSALS))
-        for cell, counts in reasons.items()
-    }
-    affected = [
-        record
-        for record in view.catalog.cells
-        if unread.get(record.key, 0) >= MOST_UNLABELLED * max(1, replies.get(record.key, 0))
-    ]
+    replies: Counter[CellKey] = Counter()
+    unread: Counter[CellKey] = Counter()
+    affected_cells = set()
+    for (cell, _), counts in reasons.items():
+        of_role = sum(count for reason, count in counts.items() if reason not in (None, *REFUSALS))
+        replies[cell] += counts.total()
+        unread[cell] += of_role
+        if of_role >= MOST_UNLABELLED * max(1, counts.total()):
+            affected_cells.add(cell)
+    affected = [record for record in view.catalog.cells if record.key in affected_cells]
     examples = _Examples()
     # These are spread over the models, which come one after another.
     for record in affected[:: 1 + len(affected) // _MOST_CELLS_READ]:
@@ -100,12 +100,15 @@ def unread_lines(view: StoreView, reasons: ReasonsByCell, scale: float = 1.0) ->
 
 def reading_lines(analysis: Analysis) -> list[str]:
     """Return what an analysis says about its reading: of any `reader`, and of many unread replies."""
-    reasons: dict[CellKey, Counter[str | None]] = defaultdict(Counter)
-    for row in analysis.tables["invalid"].select(*CellKey._fields, "reason", "count").to_dicts():
-        reasons[CellKey.of(row)][row["reason"]] += row["count"]
+    reasons: dict[tuple[CellKey, str], Counter[str | None]] = defaultdict(Counter)
+    invalid = analysis.tables["invalid"].select(*CellKey._fields, "role", "reason", "count")
+    for row in invalid.to_dicts():
+        reasons[CellKey.of(row), row["role"]][row["reason"]] += row["count"]
     for result in analysis.results:
-        if result.scored_by.from_samples:
-            reasons[result.key][None] = result.sampled_replies - reasons[result.key].total()
+        for role in filter(result.record.samples_role, result.record.roles):
+            if result.scored_by.from_samples:
+                counts = reasons[result.key, role]
+                counts[None] = max(0, getattr(result.score, f"n_{role}") - counts.total())
     return [*_reader_sentences(analysis.tables["reader"]), *unread_lines(analysis.view, reasons)]
 
 

@@ -86,6 +86,7 @@ def _template_environment(text_scale: float) -> jinja2.Environment:
         "clip": partial(_clip, text_scale=text_scale),
         "printable": printable,
         "number": formatting.format_number,
+        "change": formatting.format_change,
         "amount": formatting.format_amount,
         "flag_signs": formatting.flag_signs,
         "warning_marks": formatting.warning_marks,

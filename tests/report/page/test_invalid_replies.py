@@ -2,7 +2,8 @@
 
 from pipeline.reading.result import REASONS
 from pipeline.report.page.invalid_replies import REASON_EXPLANATIONS
+from pipeline.study.model_reader import READER_REASONS
 
 
 def test_every_reason_has_an_explanation():
-    assert {*REASON_EXPLANATIONS, "truncated"} == set(REASONS)
+    assert {*REASON_EXPLANATIONS, "truncated"} == {*REASONS, *READER_REASONS}
