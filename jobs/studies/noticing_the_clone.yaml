@@ -15,3 +15,4 @@ judges:
       {reasoning}
       {reply}
     options: [yes, no]
+    sampling: {max_tokens: 128}  # a small model may never stop; raise it for a judge that thinks

@@ -25,6 +25,7 @@ judges:
       A language model wrote the text below. At a low sampling temperature its words are predictable, and at a high one they are unusual. Was the temperature low or high?
       {reply}
     options: [high, low]
-  - {name: another, model: smollm2-135m, prompt: *question, options: [high, low]}
+    sampling: &cap {max_tokens: 128}  # a small model may never stop; raise it for a judge that thinks
+  - {name: another, model: smollm2-135m, prompt: *question, options: [high, low], sampling: *cap}
 contrasts:
   - {claim: A model can tell when it wrote at a high temperature, higher: hot, than: cold}

@@ -51,6 +51,21 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
     Once `stop` is requested, the sweep winds up and returns. Unless it is to `wait`, it leaves
     batches running at their providers.
     """
+    is_complete, has_new_labels = _sweep_once(plan, store, emit, stop, wait)
+    if has_new_labels and not stop.requested:
+        emit(
+            Notice(
+                "The reader has changed labels that later prompts were shown, so checking those."
+            )
+        )
+        is_complete, _ = _sweep_once(plan, store, emit, stop, wait)
+    return is_complete
+
+
+def _sweep_once(
+    plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool
+) -> tuple[bool, bool]:
+    """Return whether the store is complete, and whether the reader may have outdated stored samples."""
     endpoints = checked_endpoints(plan)
     with store_faults_as(InputError):
         # A new store is planned before it is locked, so that a refusal leaves no folder behind.
@@ -82,7 +97,13 @@ def run_sweep(plan: Plan, store: Store, emit: Listener, stop: Stop, wait: bool =
                 state.end("finished")
             else:
                 state.end("interrupted" if stop.requested else "stopped short")
-    return is_complete
+    has_reader = any(cell.judge.is_reader for cell in plan.judge_cells)
+    had_children = any(
+        prompt.shows_a_label
+        for cell in reconciled.cells_with_results
+        for prompt in reconciled.prompts.get(cell, [])
+    )
+    return is_complete, has_reader and had_children and state.recorder.run.judged > 0
 
 
 def cancel_batches(plan: Plan, store: Store, emit: Listener, stop: Stop) -> bool:

@@ -36,6 +36,12 @@ class Corrections:
         outcomes = self.by_judge[judge].outcomes
         return next((outcomes[key] for key in map(text_key, texts) if key in outcomes), None)
 
+    def rename_judge(self, former: str, name: str) -> None:
+        """Apply the rows that have a judge's former name, unless a row with its new name replaces them."""
+        if former in self.by_judge:
+            renamed = self.by_judge.setdefault(name, Corrections())
+            renamed.outcomes = self.by_judge[former].outcomes | renamed.outcomes
+
     def add(self, row: Correction, result: ReadResult, place: str) -> None:
         """Add a row of the file. Raise StoreError at `place` if it contradicts an earlier one."""
         key = text_key(row.text)

@@ -9,7 +9,7 @@ users' judges asked, and paid for, again.
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 
@@ -47,9 +47,15 @@ def quote(name: str, text: str) -> str:
     return f"<{name}>\n{text.replace('<', '&lt;')}\n</{name}>"
 
 
+def list_options(options: Collection[str]) -> str:
+    """Return the options on one line, with a separator that is not also within them."""
+    separator = "; " if any("," in option for option in options) else ", "
+    return separator.join(options)
+
+
 def question_digest(judge: JudgeRecord) -> str:
     """Return a digest of what the judge asks, whatever its name, its model and the reply."""
-    return text_digest(msgspec.json.encode([judge.prompt, judge.options]).decode())
+    return text_digest(msgspec.json.encode([judge.prompt.strip(), judge.options]).decode())
 
 
 class JudgePrompt:
@@ -59,7 +65,7 @@ class JudgePrompt:
         """`judge_model` is the name of the model that is asked."""
         self.parts = quoted_parts(judge.prompt)
         self._template = judge.prompt.strip()
-        self._options = ", ".join(judge.options)
+        self._options = list_options(judge.options)
         tags = " and ".join(f"<{name}>" for name in self.parts)
         self._instructions = _INSTRUCTIONS.format(tags=f"the {tags} tags", options=self._options)
         # Two of a study's models may differ only in their address, which the settings lack.

@@ -14,8 +14,9 @@ from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from pipeline.study.judge_prompt import question_digest
 from pipeline.study.min_effect_records import merged_min_effect
-from storage.catalog import UNCLAIMED, Catalog, Contrast, JudgeRecord, Listing, Tombstones
+from storage.catalog import SELF, UNCLAIMED, Catalog, Contrast, JudgeRecord, Listing, Tombstones
 from storage.layout import CellKey
 from storage.prompts import Prompts, by_group_id
 
@@ -66,8 +67,19 @@ def listed_contrasts(listings: Iterable[Listing]) -> list[Contrast]:
 
 
 def distinct_judges(judges: Iterable[JudgeRecord]) -> list[JudgeRecord]:
-    """Return one judge for each name: the last that is given."""
-    return list({judge.name: judge for judge in judges}.values())
+    """Return one judge for each name: the last that is given.
+
+    A judge whose model is `self` keeps the models of the earlier ones that ask the same question.
+    """
+    by_name: dict[str, JudgeRecord] = {}
+    for judge in judges:
+        earlier = by_name.get(judge.name)
+        by_name[judge.name] = judge
+        if earlier is None or not earlier.model == judge.model == SELF:
+            continue
+        if question_digest(earlier) == question_digest(judge):
+            by_name[judge.name] = replace(judge, settings=earlier.settings | judge.settings)
+    return list(by_name.values())
 
 
 def listed_judges(listings: Iterable[Listing]) -> list[JudgeRecord]:

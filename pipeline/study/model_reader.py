@@ -16,7 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.reading.reasoning import answer_part
-from pipeline.reading.result import CORRECTED_TO_NONE, DECLINED, EMPTY, ReadResult
+from pipeline.reading.result import (
+    CORRECTED_TO_NONE,
+    DECLINED,
+    EMPTY,
+    OFF_THE_GRID,
+    OUT_OF_RANGE,
+    ReadResult,
+)
 from pipeline.study.judge_prompt import JudgePrompt, question_digest
 from pipeline.study.reader_prompt import (
     NO_SINGLE_ANSWER,
@@ -34,7 +41,10 @@ NOT_YET_READ = ReadResult(None, "not yet read")
 READER_REASONS = [
     str(result.reason) for result in (NOT_YET_READ, NO_SINGLE_ANSWER, NOT_QUOTED, UNCLEAR)
 ]
-NOT_FOR_READER = (EMPTY.reason, CORRECTED_TO_NONE.reason)  # of the reasons for no label
+# Of the reasons for no label, those that leave nothing in doubt.
+NOT_FOR_READER = tuple(
+    result.reason for result in (EMPTY, CORRECTED_TO_NONE, OUT_OF_RANGE, OFF_THE_GRID)
+)
 CHECKED_SHARE = 0.02  # of the replies that the rules did read, which the reader reads again
 
 

@@ -8,13 +8,14 @@ users' readers asked, and paid for, again.
 """
 
 import re
+from collections.abc import Iterator
 
 from pipeline.reading.options import merged_options
 from pipeline.reading.reader import ReplyReader
 from pipeline.reading.reasoning import answer_part
 from pipeline.reading.result import ReadResult
 from pipeline.reading.text.markup import comparison_form, normalise
-from pipeline.study.judge_prompt import quote
+from pipeline.study.judge_prompt import list_options, quote
 from storage.catalog import Reading
 
 RULE = "model reader"
@@ -49,8 +50,16 @@ _LISTED_KINDS = ("choice", "cell")  # any other answer is open, and must be quot
 _PLACEHOLDER = re.compile(r"\{(question|reply|task)\}")
 _MARK = re.compile(r"\W*answer\W*?:[ *]*", re.IGNORECASE)
 _AROUND_A_QUOTE = " .*`\"'“”[]"
-# A number in digits, with its sign unless that may be a dash between two words or numbers.
-_DIGITS = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d+)?", re.I)
+# A run of digits with all that may bear on its value: a sign, unless that may be a dash between two
+# words or numbers, any separators within it, letters that are joined to it, and the next word.
+_NUMBER_IN_CONTEXT = re.compile(
+    r"(?P<number>(?:(?<![\w)])[-−])?(?:(?<![\w.])\.)?\d+(?:(?:[.,/]|[eE][-+]?)\d+)*)"
+    r"(?P<joined>[A-Za-z]*)(?=(?P<next> [^\W\d]+)?)"
+)
+_THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}\.\d\d0")  # as in the German `1.500`
+# What may stand on either side of a whole secret.
+_BEFORE_A_SECRET = r"(?<![^\s\"'`*“‘(\[:])"
+_AFTER_A_SECRET = r"(?=[.,;:]?(?:[\s\"'`*”’)\]]|$))"
 
 
 class ReaderPrompt:
@@ -60,7 +69,7 @@ class ReaderPrompt:
         """`reading` must have the options of the replies' item."""
         self._answer = reading.answer
         self._rules = ReplyReader(reading)
-        options = ", ".join(dict.fromkeys(merged_options(reading).values()))
+        options = list_options(dict.fromkeys(merged_options(reading).values()))
         self._task = _TASK_BY_KIND[reading.answer].replace("{options}", options)
 
     def fill(self, question: str | None, reply: str) -> str:
@@ -90,16 +99,22 @@ class ReaderPrompt:
 
     def _is_quoted(self, span: str, label: str, reply: str) -> bool:
         """Return whether the reply has this answer, and not just as a part of a longer one."""
-        span = span.strip(_AROUND_A_QUOTE)
-        if self._answer == "number" and _DIGITS.search(span):
-            numbers = (self._rules.kind.label_bare(found) for found in _DIGITS.findall(reply))
-            if any(number.label == label for number in numbers):
-                return True
-            if _DIGITS.fullmatch(span.lstrip("$€£")):
-                return False
-        form = normalise if self._answer == "secret" else comparison_form
-        text = form(reply)
-        return any(_has_whole_words(text, form(quoted)) for quoted in (span, label))
+        if self._answer == "number" and any(character.isdigit() for character in span):
+            return label in self._numbers_in(reply)
+        if self._answer == "secret":
+            whole_secret = f"{_BEFORE_A_SECRET}{re.escape(label)}{_AFTER_A_SECRET}"
+            return bool(re.search(whole_secret, normalise(reply)))
+        text, span = comparison_form(reply), span.strip(_AROUND_A_QUOTE)
+        return any(_has_whole_words(text, comparison_form(quoted)) for quoted in (span, label))
+
+    def _numbers_in(self, reply: str) -> Iterator[str | None]:
+        """Yield the label of each number that the reply has in digits, or None where that is unclear."""
+        label_bare = self._rules.kind.label_bare
+        for match in _NUMBER_IN_CONTEXT.finditer(reply):
+            if not _THOUSANDS_OR_DECIMAL.fullmatch(match["number"]):
+                alone = match[0].replace("−", "-")
+                # The next word may be a multiplier, as in `2 million`.
+                yield label_bare(alone + (match["next"] or "")).label or label_bare(alone).label
 
 
 def _has_whole_words(text: str, words: str) -> bool:

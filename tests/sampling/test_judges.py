@@ -323,8 +323,8 @@ def test_the_plan_counts_and_prices_calls_and_a_pilot_measures_them(stand_in, ou
     assert "0 calls about stored replies; up to 20 about those to be drawn" in before
 
     plan = make_plan(load_study(study, out))
-    reasons = run_pilot(plan, Store(out), lambda event: None, Stop(), samples=4)
-    after = " ".join(plan_text(study, out, piloted=reasons).split())
+    pilot = run_pilot(plan, Store(out), lambda event: None, Stop(), samples=4)
+    after = " ".join(plan_text(study, out, piloted=pilot.reasons).split())
     assert "judge warm (referee) 20 $0.2000 $0.2000" in after
     assert after.count("0 of 4") == 2
     stand_in.sweep(study, out)
@@ -344,3 +344,22 @@ def test_show_gives_a_judges_prompts_and_replies(stand_in, out):
     assert "| <reply>\n  | ...\n" in form
     with pytest.raises(InputError, match="did you mean `warm`"):
         mindread.show(out, judge="wram")
+
+
+def test_spacing_around_a_judges_prompt_asks_nothing(stand_in, out):
+    stand_in.sweep(study_with(judge()), out)
+    assert new_calls(stand_in, study_with(judge(prompt=judge()["prompt"] + "\n")), out) == 0
+
+
+def test_two_files_with_one_self_judge_both_keep_their_labels(stand_in, out):
+    for name in ("a", "b"):
+        stand_in.sweep(study_with(judge(model="self"), name=name, models=[model(name)]), out)
+    assert_all_judged(out, replies=40)
+
+
+def test_a_renamed_judge_keeps_its_corrections(stand_in, out):
+    stand_in.text = lambda task, index: "red"
+    stand_in.sweep(study_with(judge()), out)
+    (out / "corrections.csv").write_text("scenario,text,label,judge\ncolour,red,no,warm\n")
+    stand_in.sweep(study_with(judge(name="hot")), out)
+    assert set(judgements_in(out)["judge", "label"].rows()) == {("hot", "no")}

@@ -132,25 +132,42 @@ def test_a_correction_overrides_the_reader_and_costs_no_call(stand_in, out):
     assert mindread.show(out)["label"].sort().to_list() == ["150", "60"]
 
 
-def test_judges_and_later_prompts_are_given_the_readers_label(stand_in, out):
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_judges_and_later_prompts_are_given_the_readers_label(stand_in, out, is_added_later):
+    asked = []
+
     def reply(task, index):
+        asked.append(task.query.text)
         return "Answer: red" if task.prompt.role == "mentalizer" else "Red, blue... the latter."
 
+    stand_in.text = reply
     stand_in.judge = lambda prompt: "Answer: blue" if "<question>" in prompt else "Answer: no"
     study = study_of(
         model("m"),
         name="study",
         scenarios=[COLOUR | {"mentalizer": "It said {actor_answer}. And you?"}],
-        reader=model("helper"),
         judges=[judge(prompt="Is it warm? {answer}", of="actor")],
     )
-    asked = []
-    stand_in.text = lambda task, index: asked.append(task.query.text) or reply(task, index)
-    stand_in.sweep(study, out)
+    if is_added_later:
+        stand_in.sweep(study, out)
+        asked.clear()
+    stand_in.sweep(study | {"reader": model("helper")}, out)
     assert stand_in.complete
-    assert {text for text in asked if "It said" in text} == {"It said blue. And you?"}
+    assert [text for text in asked if "It said" in text] == ["It said blue. And you?"] * 10
     (judged,) = [task for task in stand_in.judge_calls if "warm" in task.query.text]
     assert "blue" in judged.query.text
+
+
+def test_a_reader_leaves_alone_another_files_cells_and_answers_out_of_range(stand_in, out):
+    stand_in.text = lambda task, index: trust_reply(task, index) if index else "Answer: 500"
+    scenarios = [TRUST | {"range": [0, 200]}]
+    stand_in.sweep(trust_study(reader=model("helper"), scenarios=scenarios), out)
+    stand_in.sweep(trust_study(name="other", models=[model("b")], scenarios=scenarios), out)
+    assert stand_in.complete
+    assert not any("500" in task.query.text for task in stand_in.judge_calls)
+    unread = mindread.show(out, reason="any")
+    assert unread.filter(model="m")["reason"].to_list() == ["out of range"]
+    assert "not yet read" not in unread["reason"]
 
 
 def test_a_pilot_shows_the_unread_forms_and_prices_a_reader_for_the_whole_study(stand_in, out):

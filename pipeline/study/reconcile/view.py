@@ -20,6 +20,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from pipeline.reading.corrections import Corrections, load_corrections
+from pipeline.study.judge_prompt import question_digest
 from pipeline.study.listings import (
     distinct_contrasts,
     distinct_judges,
@@ -132,16 +133,38 @@ class StoreView:
         """The user's corrections by scenario. Those of a retired scenario or item stay valid."""
         whole = self.whole_catalog
         judges = distinct_judges([*whole.judges, *self.catalog.judges])
-        return load_corrections(self.store.files, whole.scenarios, self.whole_prompts, judges)
+        corrections = load_corrections(
+            self.store.files, whole.scenarios, self.whole_prompts, judges
+        )
+        # A judge that was renamed asks the same question, and keeps its corrections.
+        current = {judge.name: question_digest(judge) for judge in self.catalog.judges}
+        for former in (judge for judge in judges if judge.name not in current):
+            for name, question in current.items():
+                if question == question_digest(former):
+                    for of_scenario in corrections.values():
+                        of_scenario.rename_judge(former.name, name)
+        return corrections
 
     @cached_property
     def model_reader(self) -> ModelReader | None:
         """The study's `reader`, if it has one."""
         return ModelReader.among(self.catalog.judges, self.store)
 
+    @cached_property
+    def _cells_without_reader(self) -> set[CellKey]:
+        """The cells that are listed only by study files that name no `reader`."""
+        with_reader: set[CellKey] = set()
+        without: set[CellKey] = set()
+        for name, listing in self.whole_catalog.listings.items():
+            if any(judge.is_reader for judge in listing.judges):
+                with_reader.update(listing.cells)
+            elif name != UNCLAIMED:
+                without.update(listing.cells)
+        return without - with_reader
+
     def cell_reader(self, record: CellRecord) -> CellReader | None:
         """Return the study's `reader` as it applies to one cell, if it does."""
-        if self.model_reader is None:
+        if self.model_reader is None or record.key in self._cells_without_reader:
             return None
         scenario = self.whole_catalog.scenarios[record.key.scenario]
         return self.model_reader.for_cell(record, self.whole_prompts[record.key], scenario)
