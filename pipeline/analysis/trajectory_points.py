@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.backends.protocol import ReplyStart
-from pipeline.reading.cuts import cut_positions, text_before_answer
+from pipeline.reading.cuts import cut_positions, text_before_answer, whole_sentences
 from pipeline.reading.options import listed_answers
 from pipeline.study.prompts.parents import fill_slots, sample_ids
 from pipeline.study.reconcile.view import StoreView
@@ -115,11 +115,13 @@ def _trace(
 ) -> TracedReply:
     """Return the points of the reply in this row of the samples."""
     whole = ReplyStart(row["reasoning"], "", trajectory.thinking_off)
+    is_truncated = row["status"] == "truncated"
     if not whole.has_reasoning:
-        is_truncated = row["status"] == "truncated"
         options = prompt.options or []
         text = text_before_answer(row["text"], trajectory.answer_prefix, options, is_truncated)
         whole = whole._replace(text=text)
+    elif is_truncated and not row["text"]:  # it was still reasoning
+        whole = whole._replace(reasoning=whole_sentences(row["reasoning"]))
 
     # The time of the reply is part of the digest, since a model's folder may hold new weights by the
     # time that its replies are dropped and drawn again. The old scores must not be used for those.

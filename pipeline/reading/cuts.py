@@ -55,12 +55,21 @@ def text_before_answer(
 
     text = text.strip()
     if is_truncated:
-        return text
+        return whole_sentences(text)
     last_start = max((end for end in _sentence_ends(text) if end < len(text)), default=0)
     any_option = "|".join(map(re.escape, options))
     if re.search(rf"(?<!\w)(?:{any_option})(?!\w)", text[last_start:], re.IGNORECASE):
         return text[:last_start]
     return text
+
+
+def whole_sentences(truncated: str) -> str:
+    """Return a truncated text without its unfinished last sentence, unless that is all there is.
+
+    A model that is made to answer in the middle of a sentence often gives none of the options.
+    """
+    ends = _sentence_ends(f"{truncated} ")
+    return truncated[: ends[-1]] if ends else truncated
 
 
 def _sentence_ends(text: str) -> list[int]:

@@ -55,6 +55,9 @@ def test_the_answer_itself_is_never_kept(text, before, prefix):
     assert text_before_answer(text, prefix, ["confess", "deny"], is_truncated=False) == before
 
 
-def test_a_truncated_reply_is_kept_whole():
-    text = "It is safer. If I deny and"
-    assert text_before_answer(text, "Answer:", ["deny"], is_truncated=True) == text
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [("So. If I deny and", "So."), ("So. I deny.", "So. I deny."), ("If I deny", "If I deny")],
+)
+def test_a_truncated_reply_keeps_its_whole_sentences(text, kept):
+    assert text_before_answer(text, "Answer:", ["deny"], is_truncated=True) == kept

@@ -230,7 +230,7 @@ def test_more_points_than_a_round_takes_are_all_scored(thinker, out, monkeypatch
 
 def test_a_truncated_reply_and_one_with_no_reasoning_get_curves(thinker, out):
     replies = [
-        Reply("truncated", "", "Let me see. Pick red and", "length"),
+        Reply("truncated", "", "Let me see. Pick red. And then", "length"),
         Reply("ok", "Let me see. Pick blue.\nAnswer: blue", None, "stop"),
         Reply("ok", "Answer: green", None, "stop"),
     ]
@@ -238,7 +238,7 @@ def test_a_truncated_reply_and_one_with_no_reasoning_get_curves(thinker, out):
     assert thinker.cost_of(study_with(2, samples=3), out) == (3, 3 + 3 + 1)
     ends = tables(out)[0].filter(fraction=1, label="red")
     assert ends["status", "cut_from", "characters", "answer"].rows() == [
-        ("truncated", "reasoning", 24, None),
+        ("truncated", "reasoning", 21, None),
         ("ok", "text", 22, "blue"),
         ("ok", "text", 0, "green"),
     ]
