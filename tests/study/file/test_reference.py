@@ -43,6 +43,9 @@ def test_probabilities_may_be_percentages_or_fractions(tmp_path, typed):
         ("a.csv", "\ufeffOur survey\r\nid;Answer\r\n1; Heads \r\n2;tails\r\n3;\r\n4;HEADS\r\n\r\n"),
         ("a.txt", "toss\nheads\n\ntails\nheads"),
         ("a.tsv", "label\tcount\nheads\t2\ntails\t1\n"),
+        ("a.csv", "answer,n\nheads,2\ntails,1\n"),
+        ("a.csv", '"","toss","Freq"\n"1","heads",2\n"2","tails",1\n'),
+        ("a.csv", "toss,n,percent\nheads,2,66.7\ntails,1,33.3\n"),
         ("a.jsonl", '{"answer": "heads"}\n{"answer": "tails"}\n{"answer": "heads"}\n'),
         ("a.parquet", None),
     ],
@@ -63,8 +66,14 @@ def test_a_file_is_read_as_people_save_it(tmp_path, name, content):
         (COIN, "id,toss\n1,heads\n", "has no column `answer`"),
         (COIN, "answer,probability\nheads,0.7\ntails,0.3\n", "cannot have a `probability`"),
         (COIN, "answer,count\nheads,0.7\n", "row 2: `count`: expected a whole number"),
+        (COIN, "answer,votes\nheads,70\ntails,30\n", "`votes` may say .* name it `count`"),
+        (COIN, "answer;p\nheads;0,7\ntails;0,3\n", "`p` may say how common"),
+        (COIN, "n,answer\n1,heads\n2,tails\n3,heads\n", "`n` may not be how many"),
+        (NUMBER, "n,answer\n1,9\n2,4\n3,7\n4,2\n5,8\n", "`n` may not be how many"),
+        (NUMBER | {"answer": "text"}, "answer,n\nmint,2\nsage,3\nTotal,5\n", "row 4: `Total` is"),
         (COIN, "answer\nheads\n", "needs from 2"),
         (COIN, "", "has no rows"),
+        (NUMBER, "answer\n4\n(3)\n", r"row 3: \(3\) may be negative"),
         (NUMBER, "id;answer\n1;1,250\n2;3\n", "row 2: 1,250 is ambiguous"),
         (NUMBER | {"answer": "text"}, "answer\nmint\nNA\n", "row 3: `NA` may stand for no answer"),
     ],
@@ -99,6 +108,19 @@ def test_a_fault_in_a_file_names_its_row(tmp_path, scenario, content, message):
 def test_a_mistake_names_its_key_and_its_fix(tmp_path, scenario, typed, message):
     with pytest.raises(InputError, match=message):
         reference_of(scenario, typed, tmp_path)
+
+
+def test_counts_under_another_name_are_refused_in_parquet_too(tmp_path):
+    table = pl.DataFrame({"answer": ["heads", "tails"], "votes": [70, 30]})
+    table.write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="`votes` may say how common"):
+        reference_of(COIN, str(tmp_path / "a.parquet"), tmp_path)
+
+
+def test_answers_that_all_differ_may_have_columns_that_are_no_counts(tmp_path):
+    rows = [f"{row},{row * 7},2024,{row / 7},{row}.5" for row in range(1, 7)]
+    (tmp_path / "a.csv").write_text("\n".join(["trial,subject_id,year,seconds,answer", *rows]))
+    assert reference_of(NUMBER, str(tmp_path / "a.csv"), tmp_path).sample_size == 6
 
 
 def test_a_store_keeps_a_files_answers_and_a_new_reference_costs_no_samples(tmp_path):
