@@ -46,6 +46,10 @@ from storage.catalog import ROLES, ScenarioRecord
 
 _ACTOR, _REFERENCE = range(len(ROLES))
 _COUNTS = ("n", "valid", "unlabelled")
+_TOO_FEW_INTERVALS = (
+    "the reference's numbers fall in too few intervals to show a close match; add more answers to "
+    "it, or list its probabilities"
+)
 
 
 class ReferenceScorer(GuessScorer):
@@ -230,6 +234,8 @@ def _record_reference(row: Comparison, evidence: Evidence, compared: ReferenceAn
         row.add_note(f"the reference is a sample of {compared.sample_size:,} answers")
     if compared.remark:
         row.add_note(compared.remark)
+    if compared.has_too_few_intervals:
+        evidence.partial_reason = _TOO_FEW_INTERVALS
     p, q = compared.shares
     impossible = float(p[q == 0].sum())
     if compared.sample_size is None and impossible:

@@ -18,6 +18,7 @@ class ReferenceAnswers:
     numbers: Floats | None = None  # If the labels have an order: a number to sort each by.
     possible_labels: int | None = None  # How many there can be, if they are intervals.
     remark: str | None = None  # How numbers were grouped, for a row's note.
+    has_too_few_intervals: bool = False  # They would hide too much for the row to be `close`.
 
     @classmethod
     def sum_of(cls, prompts: Sequence["ReferenceAnswers"]) -> "ReferenceAnswers":

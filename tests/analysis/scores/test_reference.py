@@ -1,5 +1,7 @@
 """An Actor against a reference: from the study to the tables."""
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -30,6 +32,8 @@ NORMAL = {
 }
 ITEMS = {"actor": "Draw {n}.", "items": [{"n": n} for n in range(8)]}
 NORMAL_QUANTILES = stats.norm.ppf(np.arange(0.5, 1000) / 1000)
+AROUND_50 = {"distribution": "norm", "loc": 50, "scale": 10}
+UP_TO_100 = {"distribution": "uniform", "loc": 0, "scale": 100}
 
 
 def row_of(scenario, out, replies):
@@ -40,6 +44,18 @@ def row_of(scenario, out, replies):
 
 def scorer_of(scenario):
     return ReferenceScorer(Scenario.model_validate(scenario).record, 0.01)
+
+
+def normal_draws(loc, scale, size, decimals, seed=0):
+    numbers = np.round(np.random.default_rng(seed).normal(loc, scale, size), decimals) + 0.0
+    return Counter(np.format_float_positional(number, trim="-") for number in numbers)
+
+
+def judged(reference, *answers_by_wording):
+    """Return the row of a cell of numbers, and the labels that it was compared on."""
+    row, evidence = score_cell(scorer_of(NORMAL | {"reference": reference}), answers_by_wording)
+    assign_verdicts([(row, evidence)])
+    return row, evidence.reference.labels
 
 
 def exact_row(scenario, shares):
@@ -102,7 +118,7 @@ def test_rounding_alone_is_no_difference(tmp_path, decimals):
     replies = [f"{number:.{places}f}" for places in decimals for number in NORMAL_QUANTILES]
     row = row_of(NORMAL, tmp_path, replies)
     assert row["verdict"] == "close" and row["p_value"] > 0.5
-    assert f"allow for rounding to {max(10 ** -min(decimals), 0.01):g}" in row["note"]
+    assert row["note"] == "numbers are compared in 7 intervals, which allow for rounding to 1"
 
 
 def test_rounding_alone_is_no_difference_from_a_file_of_measurements(tmp_path):
@@ -110,6 +126,82 @@ def test_rounding_alone_is_no_difference_from_a_file_of_measurements(tmp_path):
     replies = [f"{number:.0f}" for number in NORMAL_QUANTILES]
     row = row_of(NORMAL | {"reference": {"counts": counts}}, tmp_path, replies)
     assert row["verdict"] == "close" and row["p_value"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("reference", "given", "least_kl"),
+    [
+        (AROUND_50, {"48.3": 49, "52.7": 48, "100": 3}, 1.2),
+        (AROUND_50, normal_draws(50, 2, 291, 1) + Counter({"100": 9}), 0.9),
+        (AROUND_50, {"-3000": 50, "7000": 50}, 5),
+        (AROUND_50, {"0": 50, "100": 50}, 5),
+        (AROUND_50, normal_draws(50, 10, 270, 1) + Counter({"5000": 30}), 0.3),
+        (UP_TO_100, {"37": 24, "42": 24, "73": 24, "77": 23, "100": 5}, 0.9),
+        ({"counts": normal_draws(50, 10, 300, 0)}, {"48.3": 49, "52.7": 48, "100": 3}, 1.2),
+        ({"counts": normal_draws(50, 10, 300, 2)}, {"-3000": 50, "7000": 50}, 5),
+        ({"counts": {0: 150, 100: 150}}, {"30": 50, "70": 50}, 5),
+    ],
+)
+def test_round_or_far_answers_hide_no_difference(reference, given, least_kl):
+    row, _ = judged(reference, given)
+    assert row.verdict == "differs" and row.kl > least_kl
+
+
+@pytest.mark.parametrize(
+    ("loc", "scale", "in_file", "in_answers"),
+    [(50, 10, 0, 1), (50, 10, 2, 0), (500, 100, 0, 0), (500, 100, 0, -1), (500, 100, -1, 2)],
+)
+@pytest.mark.parametrize("file_size", [300, 20_000])
+def test_rounding_on_either_side_is_no_difference_from_a_file(
+    loc, scale, in_file, in_answers, file_size
+):
+    counts = normal_draws(loc, scale, file_size, in_file, seed=1)
+    row, _ = judged({"counts": counts}, normal_draws(loc, scale, 2000, in_answers))
+    assert row.p_value > 0.05 and row.kl < 0.06 and not row.undersampled
+
+
+def test_a_whole_number_on_an_edge_is_shared_in_the_reference_too():
+    reference = {"distribution": "randint", "low": 1, "high": 2001}
+    row, _ = judged(reference, {str(number): 2 for number in range(1, 2001)})
+    assert row.kl == pytest.approx(0, abs=1e-12)
+
+
+def test_picks_are_compared_value_by_value():
+    row, labels = judged({"counts": dict.fromkeys(range(1, 11), 2) | {7: 12}}, {"7": 20, "3": 5})
+    assert sorted(map(int, labels)) == list(range(1, 11))
+
+    picks = dict.fromkeys(range(1, 101), 8) | {37: 150, 42: 150}
+    row, labels = judged({"counts": picks}, {str(pick): count for pick, count in picks.items()})
+    assert len(labels) == 100 and row.kl == pytest.approx(0) and "rounded" not in row.note
+    moved = picks | {37: 8, 38: 150}
+    row, _ = judged({"counts": picks}, {str(pick): count for pick, count in moved.items()})
+    assert row.verdict == "differs" and row.kl > 0.3
+
+
+def test_fractions_are_rounded_to_a_scale_of_whole_numbers():
+    counts = {-2: 10, -1: 10, 0: 10, 1: 10, 2: 10, 3: 9, 2.9: 1}
+    row, labels = judged({"counts": counts}, {"-1.5": 20, "-0.2": 10, "1": 10, "2.5": 20})
+    assert sorted(map(int, labels)) == [-2, -1, 0, 1, 2, 3] and row.kl == pytest.approx(0)
+    assert "numbers are rounded to 1, as the reference's are" in row.note
+
+
+def test_a_comparison_in_few_intervals_is_never_close():
+    counts = Counter({"0": 2000}) + normal_draws(5000, 1000, 400, 0)
+    row, _ = judged({"counts": counts}, counts)
+    assert row.kl_high < 0.1
+    assert row.verdict == "cannot tell" and "too few intervals" in row.verdict_reason
+    assert judged({"counts": counts}, {"5000": 100})[0].verdict == "differs"
+
+
+@pytest.mark.parametrize(
+    "reference", [NORMAL["reference"], {"counts": normal_draws(0, 1, 300, 3, seed=1)}]
+)
+def test_cells_that_round_differently_are_on_one_scale(reference):
+    (whole, whole_labels), (fine, fine_labels) = (
+        judged(reference, normal_draws(0, 0.5, 500, decimals)) for decimals in (0, 6)
+    )
+    assert whole_labels == fine_labels
+    assert (whole.kl, whole.overlap) == pytest.approx((fine.kl, fine.overlap))
 
 
 @pytest.mark.parametrize(("loc", "scale"), [(0, 1), (0, 0.01), (100, 15)])
