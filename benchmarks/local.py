@@ -20,6 +20,7 @@ from tests.support.sweeps import wait_until
 
 MAX_TOKENS = 16
 SWEEP_TIMEOUT_S = 7200
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 VLLM_ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "4",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -35,6 +36,12 @@ VLLM_ARGUMENTS = {"enforce_eager": True, "max_model_len": 512, "block_size": 32}
 class SweepTiming(NamedTuple):
     samples_per_s: float  # from the model being loaded until the samples are in Parquet
     loading_s: float
+    took_s: float
+    output_tokens: int
+
+    @property
+    def tokens_per_s(self):
+        return self.output_tokens / self.took_s
 
 
 def run_in_new_process(function, *arguments):
@@ -43,9 +50,15 @@ def run_in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def timed_sweep(model_entry, study, starts_with=": loaded"):
-    """Run a sweep of one model. Its sampling is timed from when its log shows `starts_with`."""
-    with scratch_project({"HF_HUB_OFFLINE": "1"}) as project:
+def timed_sweep(model_entry, study, starts_with=": loaded", checkout=None):
+    """Run a sweep of one model. Its sampling is timed from when its log shows `starts_with`.
+
+    `checkout` is a folder whose code runs in place of the installed package's.
+    """
+    environment = {"HF_HUB_OFFLINE": "1"}
+    if checkout:
+        environment["PYTHONPATH"] = str(checkout)
+    with scratch_project(environment) as project:
         project.write([model_entry], **study)
         launched_at = time.time()
         process = project.start()
@@ -60,10 +73,35 @@ def timed_sweep(model_entry, study, starts_with=": loaded"):
         loaded_at = time_when_logged(starts_with)
         stored_at = time_when_logged("Drew ")
         project.finish(process)
+        samples = project.samples()
         return SweepTiming(
-            samples_per_s=len(project.samples()) / (stored_at - loaded_at),
+            samples_per_s=len(samples) / (stored_at - loaded_at),
             loading_s=loaded_at - launched_at,
+            took_s=stored_at - loaded_at,
+            output_tokens=samples["output_tokens"].sum(),
         )
+
+
+def matrix_multiply_rates():
+    """Return the GFLOP/s on large square matrices, with `@` and through oneDNN."""
+    import torch
+
+    from pipeline.backends.local.transformers.packed_linear import PackedLinear
+
+    size = 2048
+    torch.set_num_threads(THREADS)
+    square = torch.randn(size, size)
+    products = {"@": lambda: square @ square}
+    if torch.backends.mkldnn.is_available():
+        packed = PackedLinear(torch.nn.Linear(size, size, bias=False))
+        products["oneDNN"] = lambda: packed(square)
+    rates = dict.fromkeys(products, 0.0)
+    for name, product in products.items():
+        for _ in range(10):
+            began = time.perf_counter()
+            product()
+            rates[name] = max(rates[name], 2 * size**3 / (time.perf_counter() - began) / 1e9)
+    return rates
 
 
 def time_pipeline(model_entry, scenario, variant, samples):

@@ -12,7 +12,7 @@ from datetime import datetime
 
 import numpy as np
 
-from benchmarks.local import MAX_TOKENS, run_in_new_process, timed_sweep
+from benchmarks.local import MAX_TOKENS, matrix_multiply_rates, run_in_new_process, timed_sweep
 from benchmarks.measure import scratch_project
 from pipeline.analysis.scores.likelihood import score_completions
 from pipeline.analysis.statistics.divergence import exact_kl
@@ -119,7 +119,7 @@ def _lines_and_sampling():
         ]
         batches += 1
     scoring_s = time.time() - began
-    engine._stop_tokens += newline_tokens(engine)
+    engine._stop_tokens |= frozenset(newline_tokens(engine))
     sampling_s = sum(seconds_to_draw(engine, [actor], 1024) for _ in range(batches))
     return (
         len(scores),
@@ -141,21 +141,19 @@ def likelihood():
 def _matmul_rates(study, prompts):
     import torch
 
+    from pipeline.backends.local.transformers.packed_linear import PackedLinear
+
     engine, contexts = engine_and_contexts(study)
     operations = []
-    layers = [layer for layer in engine._network.modules() if isinstance(layer, torch.nn.Linear)]
+    kinds = (torch.nn.Linear, PackedLinear)
+    layers = [layer for layer in engine._network.modules() if isinstance(layer, kinds)]
     for layer in layers:
         layer.register_forward_hook(
             lambda own, _, output: operations.append(2 * output.numel() * own.in_features)
         )
     took_s = seconds_to_draw(engine, contexts[:prompts], study["samples"])
-    square, best_s = torch.randn(2048, 2048), float("inf")
-    for _ in range(10):
-        began = time.time()
-        square @ square
-        best_s = min(best_s, time.time() - began)
     work = sum(operations) / 1e9
-    return work / prompts / study["samples"], work / took_s, 2 * 2048**3 / best_s / 1e9
+    return work / prompts / study["samples"], work / took_s, max(matrix_multiply_rates().values())
 
 
 def matmul():
@@ -168,21 +166,27 @@ def matmul():
         )
 
 
-def llama():
+def write_q8_0(model, folder):
+    """Write a cached model into the folder as a Q8_0 file for llama.cpp, and return its path."""
     from huggingface_hub import snapshot_download
 
     from tests.support.gguf_model import write_gguf
+
+    name = model.rpartition("/")[2]
+    whole, small = (folder / f"{name}-{kind}.gguf" for kind in ("F32", "Q8_0"))
+    write_gguf(
+        snapshot_download(model, local_files_only=True, allow_patterns=["config.json"]), whole
+    )
+    subprocess.run(["llama-quantize", whole, small, "Q8_0"], check=True, capture_output=True)
+    return small
+
+
+def llama():
     from tests.support.llama_server import llama_server
 
     study = MANY | {"wordings": 1}
     with scratch_project() as project:
-        whole, small = (
-            project.folder / f"SmolLM2-135M-Instruct-{kind}.gguf" for kind in ("F32", "Q8_0")
-        )
-        write_gguf(
-            snapshot_download(MODEL, local_files_only=True, allow_patterns=["config.json"]), whole
-        )
-        subprocess.run(["llama-quantize", whole, small, "Q8_0"], check=True, capture_output=True)
+        small = write_q8_0(MODEL, project.folder)
         with llama_server(small, "-t", "2", "-np", "32", "-c", "8192") as url:
             served = {"backend": "openai", "model": small.stem, "base_url": f"{url}/v1"}
             served |= {"server": "llama.cpp", "max_concurrency": 8, "samples_per_request": 4}

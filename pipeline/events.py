@@ -35,9 +35,7 @@ class Speed:
 
     tokens_per_s: float  # The tokens of replies, over all samples.
     seconds_left: float | None = None  # Until the model's part of this round is done.
-    assumes_token_cap: bool = (
-        False  # No reply has ended, so `seconds_left` is as if none ends early.
-    )
+    assumes_token_cap: bool = False  # No reply has ended, so the time is as if none ends early.
     is_reading_prompts: bool = False  # It is drawing nothing, so the tokens are those of prompts.
 
 

@@ -126,12 +126,14 @@ class _RoundProgress:
         has_first_speed = not kinds_of_speed <= self._logged_kinds_of_speed
         if not self._is_live and (has_first_speed or time.monotonic() >= self._next_log_at):
             self._logged_kinds_of_speed |= kinds_of_speed
-            self._log(drawn_by_model, spend, is_working=bool(speeds))
+            self._log(drawn_by_model, spend, speeds)
 
-    def _log(self, drawn_by_model: Mapping[str, int], spend: str, is_working: bool) -> None:
+    def _log(
+        self, drawn_by_model: Mapping[str, int], spend: str, speeds: Mapping[str, events.Speed]
+    ) -> None:
         """Write one line about the unfinished models, and decide when the next is due."""
         # A wait for batches may show nothing new for hours, so the pause then keeps doubling.
-        if drawn_by_model == self._last_logged and not is_working:
+        if drawn_by_model == self._last_logged and not speeds:
             self._log_pause_s = min(2 * self._log_pause_s, _MAX_LOG_PAUSE_S)
         else:
             self._log_pause_s = _LOG_EVERY_S
@@ -139,6 +141,9 @@ class _RoundProgress:
         self._next_log_at = time.monotonic() + self._log_pause_s
 
         parts = [_describe_bar(bar) for bar in self._bars.tasks if not bar.finished]
+        for model, speed in speeds.items():
+            if model not in self._models:  # it only scores options in this round
+                parts.append(f"{printable(model)}: {_describe_token_rate(speed)}")
         if not parts:
             return
         if spend:

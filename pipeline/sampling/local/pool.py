@@ -11,7 +11,7 @@ cluster is a private Ray on this machine, which cannot grow.
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -34,7 +34,7 @@ from pipeline.sampling.local.messages import (
     TaskSpec,
 )
 from pipeline.sampling.local.resources import MAX_NODE_START_S, is_node_starting, replica_resources
-from pipeline.sampling.local.speed import SpeedMeter
+from pipeline.sampling.local.speed import SpeedMeter, WorkLeft
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.queue import Task, TaskKind
 from pipeline.text import duration
@@ -97,6 +97,7 @@ class LocalPool:
         self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
         self._token_caps = {task: token_cap(task) for task in self._tasks if task.kind.is_drawn}
         self._speed_meter = SpeedMeter()
+        self._was_drawing_completions = False
         self._speed: Speed | None = None
         self._estimated_speed_at = -math.inf
         self._losses_in_a_row = 0
@@ -211,13 +212,26 @@ class LocalPool:
 
     def _estimate_speed(self) -> Speed | None:
         """Return the model's speed, and its time left for all the draws that it has not ended."""
+        counts = {
+            task: task.missing - task.awaited for task in self._token_caps if not task.stopped
+        }
+        completions = [task for task in counts if counts[task] and not task.kind.yields_replies]
+        if self._was_drawing_completions and not completions:
+            self._speed_meter.forget_lengths()
+        self._was_drawing_completions = bool(completions)
+
+        def most_tokens(tasks: Iterable[Task]) -> int:
+            return sum(counts[task] * self._token_caps[task] for task in tasks)
+
+        current = completions or list(counts)
         results = self._latest_results.values()
-        caps = {task: cap for task, cap in self._token_caps.items() if not task.stopped}
         undelivered = sum(result.undelivered for result in results)
-        draws_left = sum(task.missing - task.awaited for task in caps) - undelivered
-        most_tokens_left = sum((task.missing - task.awaited) * cap for task, cap in caps.items())
-        running = [result.counts for result in results]
-        return self._speed_meter.estimate(max(0, draws_left), most_tokens_left, running)
+        left = WorkLeft(
+            draws=max(0, sum(counts[task] for task in current) - undelivered),
+            most_tokens=most_tokens(current),
+            most_later_tokens=most_tokens(counts) - most_tokens(current),
+        )
+        return self._speed_meter.estimate(left, [result.counts for result in results])
 
     def _report_loading(self, previous: LocalPollResult | None, result: LocalPollResult) -> None:
         """Tell the user when a worker begins to load the model, and when it has done so."""

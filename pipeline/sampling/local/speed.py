@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import astuple
+from typing import NamedTuple
 
 from pipeline.backends.local.engine import TokenCounts
 from pipeline.events import Speed
@@ -10,11 +11,20 @@ from pipeline.events import Speed
 _WINDOW_S = 60.0  # speeds are averaged over this long
 
 
+class WorkLeft(NamedTuple):
+    """The draws that a model has not ended. It draws all its completions before any sample."""
+
+    draws: int  # of the kind that it is drawing now
+    most_tokens: int  # the sum of their token caps
+    most_later_tokens: int = 0  # the same for the samples that wait for completions
+
+
 class SpeedMeter:
     """Follows the token counts of one model's replicas."""
 
     def __init__(self) -> None:
         self._totals = TokenCounts()  # over all the replicas that there have been
+        self._earlier_totals = TokenCounts()  # as they were at `forget_lengths`
         self._history: deque[tuple[float, int, int]] = deque()  # (time, tokens read, tokens drawn)
 
     def add(self, previous: TokenCounts, latest: TokenCounts, now: float) -> None:
@@ -28,13 +38,14 @@ class SpeedMeter:
         while now - self._history[0][0] > _WINDOW_S:
             self._history.popleft()
 
-    def estimate(
-        self, draws_left: int, most_tokens_left: int, running: Iterable[TokenCounts]
-    ) -> Speed | None:
+    def forget_lengths(self) -> None:
+        """Leave the draws that have ended out of the expected length, since the next ones differ."""
+        self._earlier_totals = self._totals
+
+    def estimate(self, left: WorkLeft, running: Iterable[TokenCounts]) -> Speed | None:
         """Return the model's speed, or None if it has lately done nothing.
 
-        `draws_left` are the samples and completions that have not ended, and `most_tokens_left` is
-        the sum of their token caps. `running` has the latest counts of each replica.
+        `running` has the latest counts of each replica.
         """
         if not self._history:
             return None
@@ -47,14 +58,15 @@ class SpeedMeter:
 
         tokens_per_s = drawn / elapsed_s
         tokens_under_way = sum(counts.drawn - counts.ended_tokens for counts in running)
-        tokens_left: float = max(0, most_tokens_left - tokens_under_way)
-        if self._totals.ended_draws:
+        tokens_left: float = max(0, left.most_tokens - tokens_under_way)
+        ended_draws = self._totals.ended_draws - self._earlier_totals.ended_draws
+        if ended_draws:
             # Short replies end first, so their mean length is too low. This counts the tokens of
             # the unfinished ones too, as the estimate of a mean lifetime does.
-            tokens_per_draw = self._totals.drawn / self._totals.ended_draws
-            tokens_left = min(tokens_left, draws_left * tokens_per_draw)
+            tokens_per_draw = (self._totals.drawn - self._earlier_totals.ended_tokens) / ended_draws
+            tokens_left = min(tokens_left, left.draws * tokens_per_draw)
         return Speed(
             tokens_per_s,
-            seconds_left=tokens_left / tokens_per_s,
-            assumes_token_cap=not self._totals.ended_draws,
+            seconds_left=(tokens_left + left.most_later_tokens) / tokens_per_s,
+            assumes_token_cap=not ended_draws or left.most_later_tokens > 0,
         )

@@ -23,3 +23,17 @@ def test_options_go_first_then_completions_and_lost_scoring_is_leased_again():
     queue.release_all("first")
     assert lease_kinds("second") == scoring
     assert lease_kinds("third") == [TaskKind.SAMPLE] * 2
+
+
+def test_an_engine_gets_more_samples_as_some_end():
+    queue = queue_of(100_000)
+    model = LocalModel(name="m", backend="transformers", model="weights")
+    batcher = Batcher(queue, model, queue.tasks)
+    first, *others = batcher.lease("worker", ["worker"])
+    assert others
+    assert batcher.lease("worker", ["worker"]) == []
+    for index in first.indices:
+        queue.complete("worker", queue.tasks[first.task], index)
+    assert [len(order.indices) for order in batcher.lease("worker", ["worker"])] == [
+        len(first.indices)
+    ]

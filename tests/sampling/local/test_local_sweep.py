@@ -1,8 +1,10 @@
 """Whole sweeps on the real 135M model, and where its engines are placed."""
 
 import json
+import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -10,6 +12,7 @@ import polars as pl
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from scipy import stats
 
 from pipeline.backends.model_entry import LocalModel
 from pipeline.sampling.local.stored_dtype import with_stored_dtype
@@ -154,6 +157,66 @@ def test_an_error_that_would_recur_stops_the_model_at_once_in_the_engines_words(
     assert "memory" not in output
 
 
+def write_study_of_uneven_replies(project, samples):
+    """Write a study of 8 prompts, whose replies end at any token with a chance of 2 in 259."""
+    file = save_tiny(project.folder / "uniform") / "model.safetensors"
+    weights = load_file(file)
+    save_file(weights | {"lm_head.weight": weights["lm_head.weight"] * 0}, file)
+    scenarios = [
+        COLOUR | {"name": f"s{n}", "actor": f"Pick {n}.", "mentalizer": f"Guess {n}."}
+        for n in range(4)
+    ]
+    model = {"backend": "transformers", "model": "uniform", "gpus": 0}
+    project.write([model], samples=samples, sampling={"max_tokens": 200}, scenarios=scenarios)
+
+
+def journal_of(project):
+    files = list(project.out.glob("journal/*.parquet"))
+    return pl.read_parquet(files) if files else pl.DataFrame()
+
+
+def assert_fair_share_of_long_replies(replies):
+    cut_off = (replies["status"] == "truncated").sum()
+    assert stats.binomtest(cut_off, len(replies), (257 / 259) ** 200).pvalue > 1e-5
+
+
+def test_a_kill_loses_little_and_keeps_a_fair_sample(project):
+    write_study_of_uneven_replies(project, samples=300)
+    process = project.start()
+    wait_until(lambda: len(journal_of(project)) >= 1000, timeout=200)
+    process.kill()
+    process.wait()
+    assert re.search(r"uniform: [\d,]+/2,400, [\d,.]+ tokens/s, .* left", project.log.read_text())
+    saved = journal_of(project).sort("turn")
+    places = saved["turn"] - saved["turn"].min()  # in the order of dispatch
+    first_lost = min(set(range(len(saved) + 1)) - set(places))
+    assert 0 < first_lost < len(saved) < 2400  # short replies had overtaken a long one
+
+    project.sweep()
+    project.assert_whole(300, roles=8)
+    samples = project.samples()
+    kept = samples.filter(pl.col("created_at") <= saved["created_at"].max())
+    assert sorted(kept["text"]) == sorted(saved["text"][:first_lost])
+    # At most 256 rows are decoded at once, and about 500 replies end while one reaches the cap.
+    assert len(saved) - len(kept) < 600
+    assert_fair_share_of_long_replies(kept)
+    assert_fair_share_of_long_replies(samples)
+
+
+def test_a_stop_waits_only_for_the_replies_that_have_begun(project):
+    write_study_of_uneven_replies(project, samples=3000)
+    process = project.start()
+    wait_until(lambda: len(journal_of(project)), timeout=200)
+    process.send_signal(signal.SIGINT)
+    process.wait(200)
+    samples = project.samples()
+    assert not list(project.out.glob("aside/*"))
+    for _, replies in samples.group_by("scenario", "role"):
+        assert sorted(replies["index"]) == list(range(len(replies)))
+    assert len(samples) < 24_000
+    assert_fair_share_of_long_replies(samples)
+
+
 REPORT_STARTING_NODES = """
 import sys, time
 from ray._raylet import GcsClient
@@ -215,7 +278,6 @@ def test_on_a_cluster_models_take_turns_and_failures_stay_their_own(project, nod
 def test_an_engine_that_runs_out_of_memory_is_replaced(project, nodes, small_model):
     model = {"backend": "transformers", "model": small_model, "gpus": 0, "replicas": 2}
     variants = [{"name": f"v{n}", "system": f"You are number {n}."} for n in range(4)]
-    # Sampled differently, so that each is a batch of its own.
     variants = [v | {"sampling": {"temperature": 1 + n / 100}} for n, v in enumerate(variants)]
     project.write(
         [model], samples=16, sampling={"max_tokens": 6}, scenarios=["hider_open"], variants=variants

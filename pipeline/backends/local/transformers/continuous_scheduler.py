@@ -26,6 +26,9 @@ from pipeline.backends.local.transformers.sampler import draw_tokens, score_toke
 # Until some replies have ended, a row is expected to reach this length, or its cap if that is less.
 _FIRST_EXPECTED_LENGTH = 1024
 _SHARE_KEPT_FROM_WAITING_ROWS = 0.25  # of the cache
+# A step's rows times the longest of them. Attention's working memory grows with this, even where
+# the rows share a prompt and so take little of the cache.
+_MAX_ATTENDED_TOKENS = 1 << 19
 
 
 @dataclass(slots=True)
@@ -125,6 +128,7 @@ class ContinuousScheduler:
         """
         feeds_by_row: dict[int, list[Feed]] = {}
         width = 0
+        longest = 0
         prefill_tokens = 0
         reserved_blocks = sum(
             self._blocks_to_grow(row) for row in self._rows if row.was_in_last_step
@@ -136,6 +140,9 @@ class ContinuousScheduler:
             if is_queued and not (is_open and self._queued):
                 break
             row = self._queued[0] if is_queued else self._rows[number]
+            longest = max(longest, max(map(len, row.draw.prompts)) + len(row.tokens))
+            if width * longest > _MAX_ATTENDED_TOKENS:
+                break
             if feeds_by_row and not row.was_in_last_step:
                 reserved_blocks += self._blocks_to_grow(row)
                 needed_blocks = reserved_blocks + self._blocks_to_compute(row)

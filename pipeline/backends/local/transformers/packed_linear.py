@@ -4,6 +4,8 @@
 multiplies only a few rows. Packing changes the order of the weights in memory, and no value.
 """
 
+import ctypes
+import sys
 from typing import Any
 
 import torch
@@ -68,6 +70,7 @@ def pack_linear_layers(network: Any) -> int:
             packed_count += 1
     if packed_count:
         _release_checkpoint(network)
+        _return_freed_memory()
     return packed_count
 
 
@@ -94,6 +97,14 @@ def _packs_correctly(layer: torch.nn.Linear) -> bool:
         return False
     expected = linear(inputs, layer.weight, layer.bias).float()
     return bool((outputs - expected).norm() <= _TOLERANCES[layer.weight.dtype] * expected.norm())
+
+
+def _return_freed_memory() -> None:
+    """Give the plain weights' memory back to the system. glibc would keep much of it for reuse."""
+    if sys.platform == "linux":
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        if trim is not None:
+            trim(0)
 
 
 def _release_checkpoint(network: Any) -> None:

@@ -71,20 +71,26 @@ class Feed(NamedTuple):
     tokens: list[int]
 
 
+class CacheLayer(NamedTuple):
+    """One layer's keys and values. On a CPU, a block takes no memory until it is first used."""
+
+    keys: Tensor  # [blocks, kv_heads, head_dim, tokens_per_block]
+    values: Tensor  # [blocks, kv_heads, tokens_per_block, head_dim]
+
+
 class PagedCache:
     """Hands out blocks, and holds every layer's keys and values."""
 
     def __init__(self, max_tokens: int, tokens_per_block: int = TOKENS_PER_BLOCK) -> None:
         self.tokens_per_block = tokens_per_block
         self.block_count = max_tokens // tokens_per_block
-        # For each layer, [2, blocks, kv_heads, tokens_per_block, head_dim]: the keys, then the
-        # values. On a CPU, a block takes no memory until it is first used.
-        self._layers: list[Tensor] = []
-        # The lowest free block is used first, which keeps the blocks in use close together.
+        self._layers: list[CacheLayer] = []
+        # The lowest free block is used first, so that no more memory is touched than is needed.
         self._free_numbers: list[int] = []  # a heap of those that have been used before
         self._ever_used = 0
-        self._cleared = 0  # the blocks below this hold no uninitialised memory
-        self._copies: list[tuple[Span, Block]] = []  # to be made before the next pass
+        self._copies: list[
+            tuple[Block, Block]
+        ] = []  # (source, target), to be made before the next pass
         self._prompts: WeakSet[CachedPrompt] = WeakSet()
 
     @property
@@ -116,35 +122,33 @@ class PagedCache:
             block, length = spans[-1]
             if block.filled > length:  # another branch has taken the next place
                 ((block, _),) = self.allocate(1)
-                self._copies.append((spans[-1], block))
+                self._copies.append((spans[-1].block, block))
             block.filled = length + 1
             spans = (*spans[:-1], Span(block, length + 1))
         return Feed(CachedSequence(sequence.prompt, spans, sequence.length + 1), [token])
 
-    def prepare(self) -> None:
-        """Clear the blocks that are new, and fill those of new branches. Call it before a pass."""
-        # Attention gives unused places a weight of zero, which would not cancel a stray NaN.
-        if self._ever_used > self._cleared:
-            for layer in self._layers:
-                layer[:, self._cleared : self._ever_used] = 0
-            self._cleared = self._ever_used
-        if self._copies:
-            device = self._layers[0].device
-            sources = torch.tensor([span.block.number for span, _ in self._copies], device=device)
-            targets = torch.tensor([block.number for _, block in self._copies], device=device)
-            longest = max(span.length for span, _ in self._copies)
-            for layer in self._layers:
-                beginnings = layer[:, :, :, :longest]
-                beginnings.index_copy_(1, targets, beginnings.index_select(1, sources))
-            self._copies.clear()
+    def copy_branched_blocks(self) -> None:
+        """Give each new branch the earlier tokens of its last block. Call it before a pass."""
+        if not self._copies:
+            return
+        numbers = [(source.number, target.number) for source, target in self._copies]
+        sources, targets = torch.tensor(numbers, device=self._layers[0].keys.device).T
+        for layer in self._layers:
+            for blocks in layer:
+                blocks.index_copy_(0, targets, blocks.index_select(0, sources))
+        self._copies.clear()
 
-    def layer(self, number: int, key: Tensor) -> Tensor:
-        """Return a layer's keys and values, which are like `key` [1, kv_heads, tokens, head_dim]."""
+    def layer(self, number: int, keys: Tensor, values: Tensor) -> CacheLayer:
+        """Return a layer's cache, for keys and values like these [tokens, kv_heads, head_dim]."""
         if number == len(self._layers):  # the first pass allocates each layer in turn
-            _, kv_heads, _, head_dim = key.shape
-            layer = key.new_empty((2, self.block_count, kv_heads, self.tokens_per_block, head_dim))
-            layer[:, : self._cleared] = 0
-            self._layers.append(layer)
+            blocks, tokens = self.block_count, self.tokens_per_block
+            _, kv_heads, key_dim = keys.shape
+            self._layers.append(
+                CacheLayer(
+                    keys.new_empty((blocks, kv_heads, key_dim, tokens)),
+                    values.new_empty((blocks, kv_heads, tokens, values.shape[-1])),
+                )
+            )
         return self._layers[number]
 
     def places(self, spans: Sequence[Span]) -> list[int]:

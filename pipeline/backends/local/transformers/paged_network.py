@@ -110,6 +110,7 @@ class PagedNetwork:
     def _run_pass(self, decoded: Sequence[Feed], segments: list[Segment]) -> Tensor:
         """Run one forward pass, and return the logits that are wanted from it."""
         device = self._network.device
+        block_size = self.cache.tokens_per_block
         tokens = [feed.tokens[0] for feed in decoded]
         positions = [feed.sequence.length - 1 for feed in decoded]
         places = [self._last_place(feed.sequence) for feed in decoded]
@@ -117,18 +118,19 @@ class PagedNetwork:
         attentions: list[DecodeAttention | PrefillAttention] = []
         sizes = []
         if decoded:
-            attentions.append(DecodeAttention([feed.sequence.spans for feed in decoded], device))
+            spans_by_row = [feed.sequence.spans for feed in decoded]
+            attentions.append(DecodeAttention(spans_by_row, block_size, device))
             sizes.append(len(decoded))
         for segment in segments:
             wanted += [len(tokens) + offset for offset in segment.logits_wanted]
             tokens += segment.tokens
             positions += segment.positions
             places += segment.context[-len(segment.tokens) :]
-            context = TokenPlaces(segment.context, device)
+            context = TokenPlaces(segment.context, block_size, device)
             attentions.append(PrefillAttention(context, segment.is_visible.to(device)))
             sizes.append(len(segment.tokens))
 
-        new_places = TokenPlaces(places, device)
+        new_places = TokenPlaces(places, block_size, device)
         layer_numbers = itertools.count()
         # Masking is done here. This dummy stops transformers from building a mask of its own.
         unused_mask = torch.zeros((1, 1, 1, 1), device=device)
@@ -138,9 +140,9 @@ class PagedNetwork:
         ) -> Tensor:
             if mask is not unused_mask:
                 raise NotImplementedError("the model makes its own attention mask")
-            layer = self.cache.layer(next(layer_numbers), key)
-            new_places.write(layer, torch.cat([key, value]))
-            queries = query[0].transpose(0, 1)
+            queries, keys, values = (part[0].transpose(0, 1) for part in (query, key, value))
+            layer = self.cache.layer(next(layer_numbers), keys, values)
+            new_places.write(layer, keys, values)
             if len(attentions) == 1:
                 return attentions[0].attend(layer, queries, scale).contiguous()[None]
             outputs = [
@@ -149,7 +151,7 @@ class PagedNetwork:
             ]
             return torch.cat(outputs)[None]
 
-        self.cache.prepare()
+        self.cache.copy_branched_blocks()
         logits: Tensor = self._network(
             input_ids=torch.tensor([tokens], device=device),
             position_ids=torch.tensor([positions], device=device),
