@@ -64,7 +64,7 @@ class _TimeLeftColumn(progress.TimeRemainingColumn):
     def render(self, task: progress.Task) -> Text:
         if task.fields["speed"] is None or task.finished:
             return super().render(task)
-        return Text(_describe_time_left(task.fields["speed"]), style="progress.remaining")
+        return Text(_describe_time_left(task), style="progress.remaining")
 
 
 class _RoundProgress:
@@ -157,7 +157,7 @@ def _describe_bar(bar: progress.Task) -> str:
     speed = bar.fields["speed"]
     if speed is not None:
         text = ", ".join(
-            filter(None, [text, _describe_token_rate(speed), _describe_time_left(speed)])
+            filter(None, [text, _describe_token_rate(speed), _describe_time_left(bar)])
         )
     elif bar.speed and bar.time_remaining is not None:
         text += f", {bar.speed:,.1f}/s, {duration(bar.time_remaining)} left"
@@ -169,8 +169,13 @@ def _describe_token_rate(speed: events.Speed) -> str:
     return f"{speed.tokens_per_s:,.1f} {unit}/s"
 
 
-def _describe_time_left(speed: events.Speed) -> str:
-    if speed.seconds_left is None:
-        return ""
-    text = f"{duration(speed.seconds_left)} left"
-    return f"up to {text}" if speed.assumes_token_cap else text
+def _describe_time_left(bar: progress.Task) -> str:
+    """Return a local model's time left, or nothing if there is no estimate yet."""
+    speed = bar.fields["speed"]
+    if speed.seconds_left is not None:
+        text = f"{duration(speed.seconds_left)} left"
+        return f"up to {text}" if speed.assumes_token_cap else text
+    # Scores arrive in batches that may be minutes apart, so this uses the whole round's rate.
+    if bar.completed and bar.elapsed and bar.remaining:
+        return f"{duration(bar.elapsed * bar.remaining / bar.completed)} left"
+    return ""

@@ -7,8 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -170,9 +172,19 @@ def write_study_of_uneven_replies(project, samples):
     project.write([model], samples=samples, sampling={"max_tokens": 200}, scenarios=scenarios)
 
 
-def journal_of(project):
-    files = list(project.out.glob("journal/*.parquet"))
-    return pl.read_parquet(files) if files else pl.DataFrame()
+def saved_replies(project):
+    """Return when each saved reply ended, whether it is in the journal or has been compacted."""
+    files = [*project.out.glob("journal/*.parquet"), *project.out.glob("samples/**/*.parquet")]
+    replies = [pl.DataFrame()]
+    for file in files:
+        with suppress(FileNotFoundError):  # a running sweep may have just compacted it
+            replies.append(pl.from_arrow(pq.ParquetFile(file).read(["created_at", "index"])))
+    return pl.concat(replies, how="diagonal_relaxed").unique()
+
+
+def assert_leading_indices(replies):
+    for _, of_one_prompt in replies.group_by("scenario", "role"):
+        assert sorted(of_one_prompt["index"]) == list(range(len(of_one_prompt)))
 
 
 def assert_fair_share_of_long_replies(replies):
@@ -183,22 +195,21 @@ def assert_fair_share_of_long_replies(replies):
 def test_a_kill_loses_little_and_keeps_a_fair_sample(project):
     write_study_of_uneven_replies(project, samples=300)
     process = project.start()
-    wait_until(lambda: len(journal_of(project)) >= 1000, timeout=200)
+    wait_until(lambda: len(saved_replies(project)) >= 1000, timeout=200)
     process.kill()
     process.wait()
     assert re.search(r"uniform: [\d,]+/2,400, [\d,.]+ tokens/s, .* left", project.log.read_text())
-    saved = journal_of(project).sort("turn")
-    places = saved["turn"] - saved["turn"].min()  # in the order of dispatch
-    first_lost = min(set(range(len(saved) + 1)) - set(places))
-    assert 0 < first_lost < len(saved) < 2400  # short replies had overtaken a long one
+    saved = saved_replies(project)
+    assert len(saved) < 2400
 
     project.sweep()
     project.assert_whole(300, roles=8)
     samples = project.samples()
     kept = samples.filter(pl.col("created_at") <= saved["created_at"].max())
-    assert sorted(kept["text"]) == sorted(saved["text"][:first_lost])
-    # At most 256 rows are decoded at once, and about 500 replies end while one reaches the cap.
-    assert len(saved) - len(kept) < 600
+    assert_leading_indices(kept)
+    # The short replies that overtook a long one are censored. With 256 rows, at most about 500
+    # replies end while one reaches the cap.
+    assert 0 < len(saved) - len(kept) < 600
     assert_fair_share_of_long_replies(kept)
     assert_fair_share_of_long_replies(samples)
 
@@ -206,13 +217,12 @@ def test_a_kill_loses_little_and_keeps_a_fair_sample(project):
 def test_a_stop_waits_only_for_the_replies_that_have_begun(project):
     write_study_of_uneven_replies(project, samples=3000)
     process = project.start()
-    wait_until(lambda: len(journal_of(project)), timeout=200)
+    wait_until(lambda: len(saved_replies(project)), timeout=200)
     process.send_signal(signal.SIGINT)
     process.wait(200)
     samples = project.samples()
     assert not list(project.out.glob("aside/*"))
-    for _, replies in samples.group_by("scenario", "role"):
-        assert sorted(replies["index"]) == list(range(len(replies)))
+    assert_leading_indices(samples)
     assert len(samples) < 24_000
     assert_fair_share_of_long_replies(samples)
 
