@@ -11,6 +11,7 @@ import yaml
 import mindread
 from pipeline.backends.model_facts import bundled_files
 from pipeline.operations.analyze import AnalyzeOptions, analyze_store
+from pipeline.report.page.cell_details import cell_detail
 from storage.reader import Store
 from storage.runs import total_spend
 from tests.support.in_process import StandIn
@@ -82,6 +83,11 @@ def check_random_draws(project):
     assert row_of(scores, scenario="biased_coin")["verdict"] == "differs"
     assert row_of(scores, scenario="normal")["verdict"] != "differs"
     assert holds(row_of(project.table("measures"), scenario="normal", measure="mean"), 50)
+    analysis = analyze_store(AnalyzeOptions(store=project.out)).analysis
+    for result in analysis.results:
+        (chart,) = cell_detail(analysis, result.record, [result]).charts
+        totals = [sum(shares) for shares in zip(*(bar.shares for bar in chart.bars), strict=True)]
+        assert totals == pytest.approx([1, 1])  # the Actor's bars, and the reference's
 
 
 def own_temperature_model(prompt, rng, temperature=None):

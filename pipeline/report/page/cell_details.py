@@ -22,6 +22,7 @@ import pyarrow as pa
 from pipeline.analysis.labels.encoding import values_at
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
+from pipeline.analysis.statistics.reference_answers import ReferenceAnswers
 from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import Row
 from storage.catalog import ROLES, CellRecord, ScenarioRecord
@@ -187,7 +188,10 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
     shares = _mean_shares(result, roles)
     top = top_labels(shares, roles)
     if scenario.answer == "number":
-        bars = number_bars(shares, roles)
+        has_reference = scenario.reference is not None
+        bars = (
+            _bars_beside_reference(result, roles) if has_reference else number_bars(shares, roles)
+        )
         other_labels, other_shares = 0, []
     else:
         bars = [LabelBar(label, role_shares) for label, *role_shares in top.rows()]
@@ -211,6 +215,21 @@ def _answer_chart(result: CellResult, roles: list[str], scenario: ScenarioRecord
         # Listed options get their bars even if no reply gave one, and then every share is 0.
         peak=max((max(bar.shares) for bar in bars), default=0.0) or 1.0,
     )
+
+
+def _bars_beside_reference(result: CellResult, sides: list[str]) -> list[LabelBar]:
+    """Return bars for the numbers, or the intervals of numbers, by which a reference was compared."""
+    compared = [prompt.evidence.reference for prompt in result.prompts_in_mean.values()]
+    by_prompt = [answers.with_actor_shares() for answers in compared if answers is not None]
+    if not by_prompt:
+        return []
+    total = ReferenceAnswers.sum_of(by_prompt)
+    shares = pl.DataFrame(
+        {"label": total.labels, **dict(zip(sides, total.shares.round(12), strict=True))}
+    )
+    if shares["label"].cast(pl.Float64, strict=False).null_count() == 0:
+        return number_bars(shares, sides)
+    return [LabelBar(label, side_shares) for label, *side_shares in shares.rows()]
 
 
 def top_labels(shares: pl.DataFrame, roles: list[str]) -> pl.DataFrame:
