@@ -13,19 +13,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 import polars as pl
 import pyarrow as pa
 from msgspec.structs import replace
 
+from pipeline.analysis.labels.chained_prompts import filled_messages
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.backends.protocol import ReplyStart
 from pipeline.reading.cuts import cut_positions, text_before_answer, whole_sentences
 from pipeline.reading.options import listed_answers
-from pipeline.study.prompts.parents import fill_slots, sample_ids
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, TrajectoryRecord
-from storage.journal import identities, identity
 from storage.prompts import Prompt
 
 # The columns of the samples that a view must be opened for, if its trajectories are to be read.
@@ -98,15 +96,8 @@ def _prompts_of(
     if not any(prompt.slots for prompt in templates):
         return prompts
 
-    reply_ids = identities(replies)
-    row_by_id = {reply_id: row for row, reply_id in enumerate(reply_ids.tolist())}
-    parents = view.parent_reader(record)
-    for rows in parents.read(lambda *key: np.isin(identity(*key), reply_ids)):
-        parent_rows = rows["prompt", "text", "label"].iter_rows()
-        for reply_id, parent in zip(sample_ids(rows).tolist(), parent_rows, strict=True):
-            row = row_by_id[reply_id]
-            messages = fill_slots(templates[row], parents.as_shown(*parent))
-            prompts[row] = replace(templates[row], messages=messages)
+    for row, messages in filled_messages(view, record, replies):
+        prompts[row] = replace(templates[row], messages=messages)
     return prompts
 
 

@@ -158,7 +158,7 @@ def _counts_replies(row: Comparison, evidence: Evidence) -> bool:
 def _decide(row: Comparison, evidence: Evidence, p_threshold: float) -> _Verdict | None:
     """Return a row's verdict, or None if it needs more data.
 
-    A row that lacks many of its prompts can differ, but not be close.
+    A row that shows only part of the picture, as when it lacks many prompts, can differ but not be close.
     """
     if evidence.missing_role_reason:
         return _Verdict(CANNOT_TELL, evidence.missing_role_reason)

@@ -19,6 +19,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipeline.analysis.labels.chained_prompts import filled_messages
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
 from pipeline.reading.corrections import RULE as CORRECTION_RULE
@@ -27,10 +28,9 @@ from pipeline.reading.reasoning import answer_part, split_reasoning
 from pipeline.reading.result import EMPTY, UNREAD_STATUSES
 from pipeline.study.judge_prompt import JudgePrompt
 from pipeline.study.model_reader import CHECKED_SHARE, NOT_FOR_READER, NOT_YET_READ
-from pipeline.study.prompts.parents import fill_slots
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, JudgeRecord
-from storage.journal import identities, identity
+from storage.journal import identities
 from storage.prompts import Message, PromptKey
 from storage.samples import lookup_table
 from storage.schema import LABELLED_STATUS
@@ -213,15 +213,8 @@ class CellRequests:
         if len(by_number) == len(set(numbers)):
             return pl.Series(texts, dtype=pl.String)
 
-        sample_ids = identities(replies)
-        row_by_id = {sample_id: row for row, sample_id in enumerate(sample_ids.tolist())}
-        parents = self._view.parent_reader(self._record)
-        for rows in parents.read(lambda *key: np.isin(identity(*key), sample_ids)):
-            parent_ids = identity(rows["prompt"].to_numpy(), rows["index"].to_numpy()).tolist()
-            parent_rows = rows["prompt", "text", "label"].iter_rows()
-            for sample_id, (number, text, label) in zip(parent_ids, parent_rows, strict=True):
-                messages = fill_slots(prompts[number], parents.as_shown(number, text, label))
-                texts[row_by_id[sample_id]] = _as_text(messages)
+        for row, messages in filled_messages(self._view, self._record, replies):
+            texts[row] = _as_text(messages)
         return pl.Series(texts, dtype=pl.String)
 
     def _positions(self, role: str, replies: pa.Table) -> NDArray[np.float64]:

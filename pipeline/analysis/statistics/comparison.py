@@ -215,5 +215,5 @@ class Evidence:
     no_overlap_reason: str | None = None  # Why sampled replies give no overlap, and what would.
     # Why a role has no replies, if no sweep of this cell would give it any.
     missing_role_reason: str | None = None
-    # Why over a tenth of the cell's prompts are not in its means, if they are not.
+    # Why the row cannot be `close`, such as that over a tenth of its prompts are not in its means.
     partial_reason: str | None = None
