@@ -163,6 +163,9 @@ def thinking(baseline, sizes):
             sweep_in(checkout, sizes.thinking_model, long_study(TOPICS[:2], cap))
             for cap in (1, sizes.thinking_cap)
         )
+        if whole.took_s <= prefill.took_s:
+            print(f"thinking, {name}: its decoding took too little time to measure", flush=True)
+            return
         decoded_tokens = whole.output_tokens - prefill.output_tokens
         rates[name] = decoded_tokens / (whole.took_s - prefill.took_s)
         print(

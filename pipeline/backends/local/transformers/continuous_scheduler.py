@@ -9,7 +9,7 @@ sample. When the cache is full, the last rows give up their blocks and are later
 their tokens. No token is ever drawn twice, so a lack of memory cannot favour short replies.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +23,7 @@ from pipeline.backends.local.transformers.paged_cache import CachedSequence, Cac
 from pipeline.backends.local.transformers.paged_network import TOKENS_PER_PASS, PagedNetwork
 from pipeline.backends.local.transformers.sampler import draw_tokens, score_tokens
 
-# Until some replies have ended, a row is expected to reach this length, or its cap if that is less.
+# A first guess of a reply's length. It counts as one reply in the mean of those that have ended.
 _FIRST_EXPECTED_LENGTH = 1024
 _SHARE_KEPT_FROM_WAITING_ROWS = 0.25  # of the cache
 # A step's rows times the longest of them. Attention's working memory grows with this, even where
@@ -65,9 +65,9 @@ class ContinuousScheduler:
         self._queued: deque[_Row] = deque()  # the draws that have not begun
         self._rows: list[_Row] = []  # by priority
         self._submitted_samples = 0
-        # The mean length of the replies that have ended, with a first guess counted as one of them.
-        self._ended_tokens = _FIRST_EXPECTED_LENGTH
-        self._ended_samples = 1
+        # These are by task, since one prompt's replies may be far longer than another's.
+        self._ended_tokens: Counter[int] = Counter()
+        self._ended_samples: Counter[int] = Counter()
 
     def submit(self, draw: Draw) -> None:
         samples = list(range(len(draw.indices)))
@@ -182,8 +182,11 @@ class ContinuousScheduler:
     def _blocks_to_grow(self, row: _Row) -> int:
         """Return how many more blocks the row is expected to need as it is decoded."""
         length = len(row.tokens)
-        # A reply that has outlasted the mean is expected to go on for a quarter as long again.
-        expected_length = max(self._ended_tokens // self._ended_samples, length + length // 4 + 1)
+        task = row.draw.task
+        ended_tokens = _FIRST_EXPECTED_LENGTH + self._ended_tokens[task]
+        mean_length = ended_tokens // (1 + self._ended_samples[task])
+        # A reply that is near the mean or past it is expected to go on for half as long again.
+        expected_length = max(mean_length, length + length // 2 + 1)
         tokens_left = min(expected_length, row.draw.max_tokens) - length
         return len(row.draw.prompts) * self._paged.cache.blocks_for(tokens_left)
 
@@ -246,8 +249,8 @@ class ContinuousScheduler:
         if not is_stopped and len(row.tokens) < draw.max_tokens:
             self._rows.append(row)
             return []
-        self._ended_samples += len(row.samples)
-        self._ended_tokens += len(row.samples) * len(row.tokens)
+        self._ended_samples[draw.task] += len(row.samples)
+        self._ended_tokens[draw.task] += len(row.samples) * len(row.tokens)
         sequence = FinishedSequence(row.tokens, is_stopped, row.scores)
         return [EndedSample(draw.task, draw.indices[sample], sequence) for sample in row.samples]
 

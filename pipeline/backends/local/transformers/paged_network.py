@@ -191,6 +191,7 @@ def enable_paged_attention(network: Any) -> bool:
     try:
         network.set_attn_implementation(_ATTENTION_NAME)
         error = _run_probe(network, sequences).float() - expected
+        error -= error.mean(-1, keepdim=True)  # a shift of all logits changes no probability
         spread = expected - expected.mean(-1, keepdim=True)
         is_exact = bool(error.norm() <= _TOLERANCES[network.dtype] * spread.norm())
     except torch.OutOfMemoryError:
@@ -209,9 +210,10 @@ def _changes_with_length(config: Any) -> bool:
     embeddings that depend on the longest sequence of a batch.
     """
     text_config = config.get_text_config()
-    if getattr(text_config, "attn_temperature_tuning", False):  # Llama 4 counts its own positions
-        return True
     rope = getattr(text_config, "rope_parameters", None) or {}
+    # Llama 4's scaling of far queries may count positions from the model's own cache.
+    if getattr(text_config, "attn_temperature_tuning", False) or "llama_4_scaling_beta" in rope:
+        return True
     ropes = [rope, *(value for value in rope.values() if isinstance(value, dict))]  # by layer type
     if any(
         kind in str(rope.get("rope_type")) for rope in ropes for kind in ("dynamic", "longrope")

@@ -6,6 +6,7 @@ import pytest
 import torch
 from scipy import stats
 
+from pipeline.backends.local.engine import TokenCounts
 from pipeline.backends.local.transformers import continuous_scheduler
 from pipeline.backends.local.transformers.kv_budget import KVCacheBudget
 from tests.support.tiny_networks import (
@@ -181,3 +182,16 @@ def test_samples_are_right_across_the_start_of_long_rope():
     )
     exact = reply_probabilities(tiny_network("phi3", **changes), SAMPLING)
     assert goodness_of_fit(replies, exact) > 0.001
+
+
+def test_short_replies_to_one_prompt_do_not_overfill_the_cache_with_long_replies_to_another():
+    counts = TokenCounts()
+    paged = paged_network(tiny_network(), KVCacheBudget(64, 300), counts)
+    scheduler = continuous_scheduler.ContinuousScheduler(paged, 64, torch.Generator(), counts)
+    scheduler.submit(make_draw(0, 5000, sampling=SAMPLING | {"max_tokens": 1}))
+    finish(scheduler)
+    long_replies = make_draw(1, 1, sampling=SAMPLING | {"max_tokens": 60})
+    for _ in range(16):
+        scheduler.submit(long_replies._replace(stop_tokens=frozenset()))
+    assert len(finish(scheduler)) == 16
+    assert counts.read <= 17 * len(PROMPT)  # so no reply was recomputed
