@@ -11,6 +11,7 @@ def test_on_transformers(alone, base_model):
     write_base_study(alone, {"backend": "transformers", "model": base_model})
     assert "points along replies" in alone.sweep(analyze=True)
     assert_base_study_is_right(alone, base_model, tolerance=1e-4)
+    assert alone.samples()["output_tokens"].min() < 40
     assert "Scored 0 points" in alone.sweep()
 
 

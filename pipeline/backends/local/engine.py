@@ -56,7 +56,9 @@ class SampleJob(NamedTuple):
     task: int
     indices: Sequence[int]  # one for each sample to draw
     prompt_tokens: list[int]
-    sampling: dict[str, Any]  # it has all of max_tokens, temperature, top_p and top_k
+    # It has all of max_tokens, temperature, top_p and top_k. If it has `stop`, a token that
+    # completes one of those texts counts as an end-of-turn token.
+    sampling: dict[str, Any]
 
 
 class GeneratedSample(NamedTuple):

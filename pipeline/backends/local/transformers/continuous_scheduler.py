@@ -246,6 +246,8 @@ class ContinuousScheduler:
         draw = row.draw
         self._counts.drawn += len(row.samples)
         is_stopped = row.tokens[-1] in draw.stop_tokens
+        if draw.has_stop_text is not None:
+            is_stopped = is_stopped or draw.has_stop_text(row.tokens)
         if not is_stopped and len(row.tokens) < draw.max_tokens:
             self._rows.append(row)
             return []

@@ -1,6 +1,6 @@
 """What the transformers engine asks of a scheduler, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pipeline.backends.local.engine import CompletionScores
@@ -18,6 +18,8 @@ class Draw(NamedTuple):
     max_tokens: int
     stop_tokens: frozenset[int]
     is_scored: bool = False
+    # If given, it says whether a reply's tokens end in a text that stops it as a stop token does.
+    has_stop_text: Callable[[list[int]], bool] | None = None
 
 
 class FinishedSequence(NamedTuple):

@@ -11,6 +11,7 @@ answer. Each is also scored after the other role's prompt, which asks for a pred
 
 import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -43,6 +44,7 @@ from pipeline.backends.local.transformers.packed_linear import pack_linear_layer
 from pipeline.backends.local.transformers.paged_cache import CacheFullError, PagedCache
 from pipeline.backends.local.transformers.paged_network import PagedNetwork, enable_paged_attention
 from pipeline.backends.local.transformers.scoring import PagedScorer, score_natively
+from pipeline.backends.local.turns import has_stop_text
 from pipeline.backends.local.weights import find_weights
 from pipeline.backends.model_entry import LocalModel
 
@@ -93,6 +95,8 @@ class TransformersEngine:
 
     def submit(self, job: SampleJob) -> None:
         """Queue a job. Its samples come out of later calls of `step`."""
+        stop_texts = job.sampling.get("stop", ())
+        stop_check = partial(has_stop_text, self.tokenizer, stop_texts=stop_texts)
         self._scheduler.submit(
             Draw(
                 job.task,
@@ -101,6 +105,7 @@ class TransformersEngine:
                 sampling=job.sampling,
                 max_tokens=job.sampling["max_tokens"],
                 stop_tokens=self._stop_tokens,
+                has_stop_text=stop_check if stop_texts else None,
             )
         )
 

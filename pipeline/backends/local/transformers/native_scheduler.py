@@ -137,6 +137,10 @@ class NativeScheduler:
         self._counts.drawn += len(children.samples)
         stop_tokens = torch.tensor(list(draw.stop_tokens), dtype=torch.long)
         is_stopped = torch.isin(children.tokens[:, -1], stop_tokens)
+        if draw.has_stop_text is not None:
+            is_stopped |= torch.tensor(
+                [draw.has_stop_text(row) for row in children.tokens.tolist()]
+            )
         has_ended = is_stopped | (children.tokens.shape[1] >= draw.max_tokens)
         self._record_ended(children, has_ended, is_stopped)
         running_rows = (~has_ended).nonzero()[:, 0]

@@ -40,6 +40,21 @@ def test_replies_stop_at_an_end_token_that_only_the_template_names(tmp_path):
     assert stopped == pytest.approx(100_000 * first_token_ends, abs=6 * stopped**0.5)
 
 
+@pytest.mark.parametrize("is_paged", [True, False])
+def test_a_reply_stops_at_a_stop_text(tmp_path, monkeypatch, is_paged):
+    if not is_paged:
+        name = "pipeline.backends.local.transformers.engine.enable_paged_attention"
+        monkeypatch.setattr(name, lambda network: False)
+    engine = load_engine(save_tiny(tmp_path))
+    vowels = tuple("aeiouAEIOU")
+    engine.submit(SampleJob(0, range(50), CONTEXT, SAMPLING | {"max_tokens": 20, "stop": vowels}))
+    replies = []
+    while engine.busy():
+        replies += engine.step()
+    assert len(replies) == 50
+    assert set(vowels).isdisjoint("".join(engine.tokenizer.decode(r.tokens) for r in replies))
+
+
 def test_out_of_memory_shrinks_the_batch_and_loses_no_sample(tmp_path):
     engine = load_engine(save_tiny(tmp_path))
     max_rows = engine._budget.max_rows
