@@ -3,7 +3,8 @@
 A reply's trajectory is the options' probabilities at points along it, where it was cut short and the
 model was made to answer. docs/trajectories.md describes the method.
 
-A cell is one model, scenario and variant. A "prompt" in a mean is one item in one wording.
+A cell is one model, scenario and variant. A "prompt" in a mean is one item in one wording. The
+`prompt` column is finer, since it also tells apart the rotations (orders of the options).
 """
 
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ _POINT_SCHEMA: dict[str, Any] = {
     "index": pl.Int64,
     "status": pl.String,
     "cut_from": pl.String,
+    "start": pl.Binary,
     "label": pl.List(pl.String),
     "fraction": pl.Float64,
     "characters": pl.Int64,
@@ -82,11 +84,12 @@ def _point_rows(reply: TracedReply, scenario: Reading) -> Iterator[tuple[Any, ..
     labels = list(listed_answers(scenario.for_item(prompt.options)).values())
     identity = (prompt.item, prompt.wording, prompt.role, prompt.number, reply.index)
     cut_from = "reasoning" if reply.whole.has_reasoning else "text"
+    start = reply.start_digest
     steps = len(reply.points) - 1
     for step, point in enumerate(reply.points):
         characters = point.position - reply.points[0].position
         where = (step / steps, characters, point.request)
-        yield *identity, reply.status, cut_from, labels, *where
+        yield *identity, reply.status, cut_from, start, labels, *where
 
 
 def _curves(record: CellRecord, points: pl.DataFrame, labels: LabelsTable) -> pl.DataFrame:
@@ -117,11 +120,13 @@ def _summarise(curves: pl.DataFrame, is_chained: bool) -> Iterator[dict[str, Any
 
     With `is_chained`, each reply has a prompt of its own, which quotes an earlier reply.
     """
+    # Replies to one prompt start from different texts if they have different parents, or if only
+    # some of them skip their think block.
+    has_one_start = not is_chained and curves.n_unique("start") == curves.n_unique("prompt")
     for (fraction, label), rows in curves.group_by("fraction", "label", maintain_order=True):
-        # A reply that skipped its think block starts from another text than one that did not.
-        is_same_for_a_prompt = fraction == 0 and not is_chained and rows.n_unique("cut_from") == 1
-        if is_same_for_a_prompt:  # any difference between its replies is the engine's rounding
-            rows = rows.with_columns(pl.col("probability").mean().over("prompt"))
+        if fraction == 0:  # any difference between replies with one start is the engine's rounding
+            rows = rows.with_columns(pl.col("probability").mean().over("start"))
+        is_same_for_a_prompt = fraction == 0 and has_one_start
         mean = mean_probability(rows, is_same_for_a_prompt)
         fixed = mean.fixed.clipped(0, 1)
         answered = rows.drop_nulls("answer").with_columns(
@@ -136,7 +141,7 @@ def _summarise(curves: pl.DataFrame, is_chained: bool) -> Iterator[dict[str, Any
             "low_fixed": fixed.low,
             "high_fixed": fixed.high,
             "r_squared": r_squared(answered, within=pl.lit(0)),
-            "r_squared_within": r_squared(answered, within=pl.col("prompt")),
+            "r_squared_within": r_squared(answered, within=pl.col("start")),
             "option_mass": rows["option_mass"].mean(),
             "prompts": rows.n_unique(_PROMPT),
             "replies": len(rows),
@@ -145,16 +150,27 @@ def _summarise(curves: pl.DataFrame, is_chained: bool) -> Iterator[dict[str, Any
 
 
 def mean_probability(rows: pl.DataFrame, is_same_for_a_prompt: bool) -> ClusteredMean:
-    """Return the mean over prompts of their replies' mean `probability`."""
-    by_prompt = rows.group_by(_PROMPT, maintain_order=True).agg(
-        mean=pl.mean("probability"),
-        variance=pl.var("probability").fill_null(_LARGEST_VARIANCE),
-        replies=pl.len(),
+    """Return the mean `probability` over prompts, and within each prompt over its rotations."""
+    # A rotation with one reply takes the variance of all the replies to its prompt.
+    prompt_variance = pl.var("probability").over(_PROMPT).fill_null(_LARGEST_VARIANCE)
+    by_rotation = (
+        rows.with_columns(prompt_variance=prompt_variance)
+        .group_by(*_PROMPT, "prompt", maintain_order=True)
+        .agg(
+            mean=pl.mean("probability"),
+            variance=pl.var("probability").fill_null(pl.first("prompt_variance")),
+            replies=pl.len(),
+        )
+    )
+    by_prompt = by_rotation.group_by(_PROMPT, maintain_order=True).agg(
+        mean=pl.mean("mean"),
+        variance=(pl.col("variance") / pl.col("replies")).mean() / pl.len(),
+        largest_weight=1 / (pl.min("replies") * pl.len()),
     )
     estimates = {}
-    for item, wording, mean, variance, replies in by_prompt.iter_rows():
+    for item, wording, mean, variance, largest_weight in by_prompt.iter_rows():
         # As for a share, the interval allows for a rare reply that has not been seen.
-        estimate = Estimate(mean, variance / replies, step=max(mean, 1 - mean) / replies)
+        estimate = Estimate(mean, variance, step=max(mean, 1 - mean) * largest_weight)
         estimates[item, wording] = Estimate(mean) if is_same_for_a_prompt else estimate
     return cell_mean(Stratum.of(estimates), is_share=True)
 

@@ -10,6 +10,7 @@ A cell is one model, scenario and variant. A chained prompt quotes an earlier re
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ from msgspec.structs import replace
 from pipeline.analysis.labels.chained_prompts import filled_messages
 from pipeline.analysis.labels.encoding import decode_dictionaries
 from pipeline.backends.protocol import ReplyStart
-from pipeline.reading.cuts import cut_positions, text_before_answer, whole_sentences
+from pipeline.reading.cuts import AnswerFinder, cut_positions, whole_sentences
 from pipeline.reading.options import listed_answers
 from pipeline.study.reconcile.view import StoreView
 from storage.catalog import CellRecord, TrajectoryRecord
@@ -51,6 +52,12 @@ class TracedReply:
     def requests(self) -> set[int]:
         return {point.request for point in self.points}
 
+    @property
+    def start_digest(self) -> bytes:
+        """A digest that is equal for replies whose first points give the model the same text."""
+        sent = (self.prompt.number, self.prompt.messages, self.start_at(self.points[0]))
+        return hashlib.sha256(msgspec.json.encode(sent, order="sorted")).digest()
+
     def start_at(self, point: Point) -> ReplyStart:
         """Return the part of the reply that comes before this point."""
         return _cut_at(self.whole, point.position)
@@ -71,6 +78,12 @@ def traced_replies(view: StoreView, record: CellRecord) -> Iterator[TracedReply]
     """Yield each of a cell's replies that is to have a trajectory, whether or not it is scored."""
     if record.trajectory is None:
         return
+    scenario = view.catalog.scenarios[record.key.scenario]
+
+    @cache
+    def finder_for(*options: str) -> AnswerFinder:
+        return AnswerFinder(scenario.for_item(list(options)))
+
     for role in traced_roles(record):
         for encoded in view.samples.read_role(record.key, role, TRAJECTORY_COLUMNS):
             replies = decode_dictionaries(encoded)
@@ -78,7 +91,8 @@ def traced_replies(view: StoreView, record: CellRecord) -> Iterator[TracedReply]
             rows = pl.DataFrame(replies).with_columns(pl.col("created_at").dt.epoch("us"))
             for prompt, row in zip(prompts, rows.iter_rows(named=True), strict=True):
                 if prompt is not None:
-                    yield _trace(record, record.trajectory, prompt, row)
+                    finder = finder_for(*prompt.options or ())
+                    yield _trace(record, record.trajectory, prompt, row, finder)
 
 
 def _prompts_of(
@@ -102,15 +116,17 @@ def _prompts_of(
 
 
 def _trace(
-    record: CellRecord, trajectory: TrajectoryRecord, prompt: Prompt, row: dict[str, Any]
+    record: CellRecord,
+    trajectory: TrajectoryRecord,
+    prompt: Prompt,
+    row: dict[str, Any],
+    finder: AnswerFinder,
 ) -> TracedReply:
     """Return the points of the reply in this row of the samples."""
     whole = ReplyStart(row["reasoning"], "", trajectory.thinking_off)
     is_truncated = row["status"] == "truncated"
     if not whole.has_reasoning:
-        options = prompt.options or []
-        text = text_before_answer(row["text"], trajectory.answer_prefix, options, is_truncated)
-        whole = whole._replace(text=text)
+        whole = whole._replace(text=finder.text_before_answer(row["text"], is_truncated))
     elif is_truncated and not row["text"]:  # it was still reasoning
         whole = whole._replace(reasoning=whole_sentences(row["reasoning"]))
 

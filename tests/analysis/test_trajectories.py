@@ -31,6 +31,7 @@ def test_what_the_prompt_alone_settles_is_not_counted_within_prompts():
 
 def test_every_prompt_weighs_the_same_in_the_mean():
     rows = pl.DataFrame({"item": "a", "wording": [0, 0, 0, 1], "probability": [1.0, 1.0, 1.0, 0.0]})
+    rows = rows.with_columns(prompt="wording")
     assert mean_probability(rows, is_same_for_a_prompt=False).estimate.value == 0.5
 
 
@@ -47,7 +48,9 @@ def test_the_interval_covers_the_true_mean(wordings, samples, truth):
         by_reply = np.repeat(means, samples).clip(1e-6, 1 - 1e-6)
         probability = rng.beta(0.3 * by_reply, 0.3 * (1 - by_reply))
         wording = np.repeat(np.arange(wordings), samples)
-        rows = pl.DataFrame({"item": "a", "wording": wording, "probability": probability})
+        rows = pl.DataFrame(
+            {"item": "a", "wording": wording, "prompt": wording, "probability": probability}
+        )
         _, low, high = mean_probability(rows, is_same_for_a_prompt=False).estimate
         covered.append(low <= truth <= high)
     assert np.mean(covered) > 0.93

@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.reading.cuts import cut_positions, text_before_answer
+from pipeline.reading.cuts import AnswerFinder, cut_positions
+from pipeline.reading.reader import ReplyReader
+from storage.catalog import Reading
+
+DILEMMA = AnswerFinder(Reading("choice", ["confess", "deny"]))
 
 
 def pieces(text, steps):
@@ -22,6 +26,8 @@ def test_points_move_to_the_nearest_end_of_a_sentence():
         ("It is 1.5 years, e.g. here. So.", "It is 1.5 years, e.g. here."),
         ('He said "deny." I agree', 'He said "deny."'),
         ("My options\n1. deny and so on", "My options"),
+        ("My options\n  1. deny and so on", "My options"),
+        ("My options\n**1. Deny** and so on", "My options"),
         ("先想一想。再回答问题", "先想一想。"),
     ],
 )
@@ -47,17 +53,72 @@ def test_points_are_in_order_and_span_the_words(text, steps):
         ('I end with "Answer:". So.\nAnswer: deny', 'I end with "Answer:". So.'),
         ("It is safer. I deny.", "It is safer."),
         ("Deny", ""),
+        ("It is safer.\n\ndeny", "It is safer."),
+        ("Answer: deny\n\nIt is safer. So I deny.", ""),
+        ("So.\n" + "Answer: deny\n" * 9, "So."),
+        (
+            "Here is my answer:\n\nWe both deny.\n\nAnswer: deny",
+            "Here is my answer:\n\nWe both deny.",
+        ),
+        ("Before I answer: we match. So.\nAnswer: deny", "Before I answer: we match. So."),
+        ("I must end with Answer: X. So.\nAnswer: deny", "I must end with Answer: X. So."),
+        ("I choose to think. Hm. So I choose to deny.", "I choose to think. Hm."),
+        ("Answer: deny\nWait, no.\nAnswer: confess", "Answer: deny\nWait, no."),
+        ("Answer: deny\nAnswer: confess\nAnswer: deny", "Answer: deny\nAnswer: confess"),
+        ("It is safer.\n\n**Answer**\n\ndeny\n\nHope it helps.", "It is safer."),
+        ("It is safer.\n\n**Final Answer**\n\\boxed{deny}", "It is safer."),
+        ("It is safer.\n$$\n\\boxed{deny}\n$$", "It is safer."),
+        ("It is safer.\n```\ndeny\n```", "It is safer."),
+        ('It is safer.\n```json\n{\n"answer": "deny"\n}\n```', "It is safer."),
+        ("It is safer.\n\n__Answer:__ deny\nBye.", "It is safer."),
+        ('It is safer.\n\n"Answer: deny"\n\nThat is it.', "It is safer."),
+        ("It is safer.\nMy choice: deny\nBye now.", "It is safer."),
+        ("It is safer.\n3. Answer: deny", "It is safer."),
+        ("It is safer.\nAnswer: flee\nBye.", "It is safer."),
+        ("", ""),
         ("It is safer. I cannot say.", "It is safer. I cannot say."),
     ],
 )
-@pytest.mark.parametrize("prefix", ["Answer:", "Answer: My choice is to", "**Answer:**"])
-def test_the_answer_itself_is_never_kept(text, before, prefix):
-    assert text_before_answer(text, prefix, ["confess", "deny"], is_truncated=False) == before
+def test_the_answer_itself_is_never_kept(text, before):
+    assert DILEMMA.text_before_answer(text, is_truncated=False) == before
+
+
+@pytest.mark.parametrize(
+    ("scenario", "text", "before"),
+    [
+        (Reading("cell"), "Think hard. Go to (2, 3)", "Think hard."),
+        (Reading("number"), "It is 2/3 of 50.\nMy number is thirty-three", "It is 2/3 of 50."),
+        (Reading("choice", ["红", "蓝"]), "想一想。答案\uff1a红", "想一想。"),
+        (Reading("number", pattern=r"<<(\d+)>>"), "Hm.\nSend <<4>>.\nAnswer: 5", "Hm."),
+    ],
+)
+def test_the_scenarios_own_rules_find_the_answer(scenario, text, before):
+    assert AnswerFinder(scenario).text_before_answer(text, is_truncated=False) == before
+
+
+@pytest.mark.parametrize("rest", ["It is safer.\n", "Answer: deny\n"])
+def test_a_long_reply_is_read_only_a_few_times(monkeypatch, rest):
+    texts = []
+    read = ReplyReader.read
+
+    def recording_read(self, text, **options):
+        texts.append(text)
+        return read(self, text, **options)
+
+    monkeypatch.setattr(ReplyReader, "read", recording_read)
+    assert DILEMMA.text_before_answer("So.\nAnswer: deny\n" + rest * 2000, False) == "So."
+    assert len(texts) < 40
 
 
 @pytest.mark.parametrize(
     ("text", "kept"),
-    [("So. If I deny and", "So."), ("So. I deny.", "So. I deny."), ("If I deny", "If I deny")],
+    [
+        ("So. If I deny and", "So."),
+        ("So. I deny.", "So. I deny."),
+        ("If I deny", "If I deny"),
+        ("So.\nAnswer: deny\nIt is", "So."),
+        ("So.\nAnswer: de", "So."),
+    ],
 )
 def test_a_truncated_reply_keeps_its_whole_sentences(text, kept):
-    assert text_before_answer(text, "Answer:", ["deny"], is_truncated=True) == kept
+    assert DILEMMA.text_before_answer(text, is_truncated=True) == kept

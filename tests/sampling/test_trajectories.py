@@ -119,6 +119,45 @@ def test_the_tables_show_where_the_answer_is_settled(thinker, out):
     assert "6 of 6 stored replies are scored" in status_text(Store(out))
 
 
+def test_every_rotation_weighs_the_same_in_the_mean(thinker, out):
+    def favour_the_first(task):
+        first = min(task.options, key=task.query.text.index)
+        return [0.8 if option == first else 0.1 for option in task.options]
+
+    thinker.option_probabilities = favour_the_first
+    thinker.sweep(study_with(1, rotate=True, samples=4), out)
+    curves, summary = tables(out)
+    assert curves["probability"].max() == pytest.approx(0.8)
+    assert summary["probability"].to_list() == pytest.approx([1 / 3] * 6)
+
+
+def test_what_a_parent_settles_is_not_counted_within_prompts(thinker, out):
+    def answer(task, index):
+        return Reply("ok", f"Answer: {['red', 'blue'][index % 2]}", "\nHm.\n", "stop")
+
+    thinker.text = answer
+    thinker.option_probabilities = lambda task: [
+        0.8 if f"Answer: {option}" in task.query.text else 0.1 for option in task.options
+    ]
+    thinker.sweep(study_with(1, COLOUR, memory=True), out)
+    start = tables(out)[1].filter(role="mentalizer", fraction=0, label="red")
+    assert start.select("r_squared", "r_squared_within").row(0) == (pytest.approx(1), None)
+
+
+def test_what_skipping_the_think_block_settles_is_not_counted_within_prompts(thinker, out):
+    def answer(task, index):
+        reasoning = "\nHm.\n" if index < 3 else None
+        return Reply("ok", "Answer: red" if index < 2 else "Answer: blue", reasoning, "stop")
+
+    thinker.text = answer
+    thinker.option_probabilities = lambda task: (
+        [0.8, 0.1, 0.1] if task.point and task.point.reply_start.reasoning else [0.3] * 3
+    )
+    thinker.sweep(study_with(1), out)
+    start = tables(out)[1].filter(fraction=0, label="red")
+    assert start.select("r_squared", "r_squared_within").row(0) == (pytest.approx(0.5), 0)
+
+
 def test_a_replys_points_are_next_to_each_other_and_keep_its_thinking_switch(thinker, out):
     on, off = ({"chat_template_kwargs": {"enable_thinking": state}} for state in (True, False))
     study = study_with(samples=2) | {"models": [LOCAL | {"thinking_on": on, "thinking_off": off}]}

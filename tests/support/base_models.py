@@ -5,7 +5,8 @@ import pytest
 import torch
 import transformers
 
-from pipeline.reading.cuts import text_before_answer
+from pipeline.reading.cuts import AnswerFinder
+from storage.catalog import Reading
 from tests.support.sweeps import COLOUR
 
 # Its examples make the model answer briefly, and then go on to invent the next question.
@@ -53,9 +54,10 @@ def assert_base_study_is_right(project, model, tolerance):
     curves = project.table("trajectory")
     assert len(curves) == _SAMPLES * 3 * len(COLOUR["options"])
     assert curves["characters"].max() > 0
+    finder = AnswerFinder(Reading("choice", COLOUR["options"]))
     for (index, characters, _), point in curves.group_by("index", "characters", "fraction"):
         reply = replies.row(index, named=True)
         is_truncated = reply["status"] == "truncated"
-        text = text_before_answer(reply["text"], "Answer:", COLOUR["options"], is_truncated)
+        text = finder.text_before_answer(reply["text"], is_truncated)
         scores = (point["probability"] * point["option_mass"]).to_list()
         assert scores == pytest.approx(expected(text[:characters]), rel=tolerance)
