@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import jinja2
+import jinja2.ext
+import jinja2.parser
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -379,6 +381,16 @@ def _looks_self_hosted(url: str) -> bool:
         return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
+class _GenerationTag(jinja2.ext.Extension):
+    """Parses the `generation` block, which transformers adds to Jinja's grammar."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
 class JinjaTemplate(StrictEntry):
     """A chat template's own text. A study file may name a file instead, which is read into this."""
 
@@ -392,21 +404,30 @@ class JinjaTemplate(StrictEntry):
             raise ValueError(f"it is over the limit of {MAX_TEMPLATE_LENGTH:,} characters")
         if any(secret_names({"text": text})):
             raise ValueError("it seems to hold a key, and would be kept in the store; remove that")
+        environment = jinja2.Environment(extensions=[_GenerationTag, jinja2.ext.loopcontrols])
         try:
-            # It is only split into tokens, since transformers adds tags of its own to the grammar.
-            names = [word for _, kind, word in jinja2.Environment().lex(text) if kind == "name"]
+            # It is parsed and never run, since a store's template may come from anyone.
+            names = [name.name for name in environment.parse(text).find_all(jinja2.nodes.Name)]
+        except RecursionError:
+            raise ValueError("it is nested too deeply; simplify it") from None
         except jinja2.TemplateSyntaxError as error:
             raise ValueError(f"line {error.lineno} is not valid Jinja: {error.message}") from None
         if "messages" not in names:
             raise ValueError("it never uses `messages`, so no prompt would reach the model")
-        return text
+        # Jinja drops one final newline, so an editor that adds it has not changed the template.
+        return text if text.endswith("\n\n") else text.removesuffix("\n")
+
+
+def is_plain_template(given: object) -> bool:
+    """Return whether a `chat_template` names the built-in format, in any case."""
+    return isinstance(given, str) and given.lower() == PLAIN_TEMPLATE
 
 
 def _parse_chat_template(given: Any) -> str | JinjaTemplate:
     """Return PLAIN_TEMPLATE or a template's text. A file's name gets this far only from a store."""
     if isinstance(given, dict | JinjaTemplate):
         return JinjaTemplate.model_validate(given)
-    if given != PLAIN_TEMPLATE:
+    if not is_plain_template(given):
         raise ValueError(
             f"expected `{PLAIN_TEMPLATE}` or {{text: ...}}; a study file may also name a Jinja file"
         )

@@ -33,7 +33,7 @@ class RenderedPrompt(NamedTuple):
     sampling: dict[str, Any]
     # The end of `text` that was encoded in one piece. Text that follows must be encoded with it.
     tail: str
-    separator: str = ""  # the white space with which the template expects the reply to begin
+    separator: str = ""  # a space with which the template expects the reply to begin
 
     @property
     def opens_thinking(self) -> bool:
@@ -52,11 +52,13 @@ def render_prompt(
     """
     tokenizer = engine.tokenizer
     leading_tokens, tail = _templated(tokenizer, query, today)
-    separator, stop_texts = turn_format(tokenizer, query.chat_template, today)
+    turns = turn_format(tokenizer, query.chat_template, today)
+    tail, separator = turns.end_prompt(tail)
     if query.reply_start is not None:
+        tail += separator
         before, reply, after = early_answer(tokenizer, query, query.reply_start, tail, today)
         room = engine.context_length - len(leading_tokens) - _TOKENS_FOR_AN_OPTION
-        tail = _join_to_fit(tokenizer, tail + separator + before, reply, after, room)
+        tail = _join_to_fit(tokenizer, tail + before, reply, after, room)
         separator = ""
     elif query.prefill:
         tail = skip_thinking(tail) + separator + query.prefill
@@ -75,8 +77,8 @@ def render_prompt(
         )
     max_tokens = min(context_left, query.max_tokens)
     sampling = NEUTRAL_SAMPLING | query.sampling | {"max_tokens": max_tokens}
-    if stop_texts:
-        sampling["stop"] = stop_texts
+    if turns.stop_texts:
+        sampling["stop"] = turns.stop_texts
     return RenderedPrompt(text, tokens, sampling, tail, separator)
 
 
@@ -93,9 +95,10 @@ def read_sample(engine: Engine, prompt: RenderedPrompt, sample: GeneratedSample)
 
 
 def check_variant(tokenizer: Any, model: LocalModel, query: Query, today: datetime) -> None:
-    """Raise a Failure if the chat template ignores the query's system prompt or `thinking_off`."""
+    """Raise a Failure if the chat template ignores one of the query's messages or `thinking_off`."""
     if query.messages[0]["role"] == "system":  # a system message is always the first
         _check_system_prompt(tokenizer, query, today)
+    _check_messages(tokenizer, query, today)
 
     thinking_on = model.thinking_on or {}
     turns_thinking_off = query.extra == model.thinking_off and query.extra != thinking_on
@@ -129,18 +132,30 @@ def _join_to_fit(tokenizer: Any, before: str, reply: str, after: str, most_token
 
 
 def _check_system_prompt(tokenizer: Any, query: Query, today: datetime) -> None:
-    """Raise a Failure if the chat template refuses the system message, or leaves out its text."""
-    system_message, *other_messages = query.messages
+    """Raise a Failure if the chat template refuses the system message."""
     try:
-        prompt = _templated(tokenizer, query, today)
+        _templated(tokenizer, query, today)
     except Failure as failure:
         # If the system message was not the cause, this raises the real cause.
-        _templated(tokenizer, query._replace(messages=other_messages), today)
+        _templated(tokenizer, query._replace(messages=query.messages[1:]), today)
         raise Failure(
             FailureKind.NOT_APPLIED, f"it takes no system prompt ({failure})"
         ) from failure
-    # The prompt is compared with one whose system message is reworded, not removed, since a template
-    # may keep the system turn and drop its text.
-    reworded = system_message | {"content": f"Not {system_message['content']}"}
-    if prompt == _templated(tokenizer, query._replace(messages=[reworded, *other_messages]), today):
-        raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")
+
+
+def _check_messages(tokenizer: Any, query: Query, today: datetime) -> None:
+    """Raise a Failure if the chat template leaves out the words of any message."""
+    prompt = _templated(tokenizer, query, today)
+    for position, message in enumerate(query.messages):
+        # The message is reworded, not removed, since a template may keep a turn and drop its text.
+        reworded = list(query.messages)
+        reworded[position] = message | {"content": f"{message['content']} Or not."}
+        if prompt != _templated(tokenizer, query._replace(messages=reworded), today):
+            continue
+        if message["role"] == "system":
+            raise Failure(FailureKind.NOT_APPLIED, "the chat template leaves out system prompts")
+        raise Failure(
+            FailureKind.NOT_APPLIED,
+            f"the chat template leaves out message {position + 1} of {len(reworded)} (the "
+            f"{message['role']}'s); give a `chat_template` that writes every message's `content`",
+        )

@@ -19,6 +19,8 @@ from pipeline.backends.protocol import PLAIN_TEMPLATE
 # A template's call for the current date, as in `strftime_now("%d %b %Y")`.
 _CURRENT_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 _TEMPLATE_ERRORS = (jinja2.TemplateError, TypeError, ValueError)
+# A template is a program, and these come from mistakes in it.
+_TEMPLATE_MISTAKES = (ArithmeticError, AttributeError, LookupError, RecursionError)
 
 # A made-up conversation, whose markers show what a template puts around a reply.
 THOUGHT_MARKER = "mindread-thought"
@@ -91,6 +93,11 @@ def apply_template(
             ) from error
         raise Failure(
             FailureKind.REFUSED, f"the chat template refuses the prompt: {error}"
+        ) from error
+    except _TEMPLATE_MISTAKES as error:
+        raise Failure(
+            FailureKind.REFUSED,
+            f"the chat template fails with {type(error).__name__}: {error}; correct the template",
         ) from error
     return TemplatedPrompt(tokens=[], text=text)
 

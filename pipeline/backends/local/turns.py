@@ -5,6 +5,7 @@ it finishes its answer and goes on to invent the user's next turn. So a reply en
 what the template would put between that reply and the user's next message.
 """
 
+import re
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,24 +13,37 @@ from typing import Any, NamedTuple
 from pipeline.backends.failure import Failure
 from pipeline.backends.local.tokenizer import apply_template, decode
 from pipeline.backends.protocol import PLAIN_TEMPLATE
+from pipeline.reading.reasoning import closing_for
 
 # A made-up conversation, whose markers show what a template puts around a reply.
+_FIRST_MARKER = "mindread-first"
 _REPLY_MARKER = "mindread-reply"
 _NEXT_MARKER = "mindread-next"
 _CONVERSATION = [
-    {"role": "user", "content": "Hello"},
+    {"role": "user", "content": _FIRST_MARKER},
     {"role": "assistant", "content": _REPLY_MARKER},
     {"role": "user", "content": _NEXT_MARKER},
 ]
+_NUMBER = re.compile(r"(?<![\d_])\d+")  # one in a token such as <extra_id_1> numbers no turn
+_TURN_NUMBERS = range(1, 10)
 
 
 class TurnFormat(NamedTuple):
     """What a template puts around a reply. The defaults are for a model's own template."""
 
-    # The white space between the prompt and the reply, as after "Assistant:". The prompt leaves it
-    # for the model to write, since tokenizers join a space to the word after it.
-    separator: str = ""
+    separator: str = ""  # all the white space before a reply, as after "Assistant:"
     stop_texts: tuple[str, ...] = ()
+
+    def end_prompt(self, prompt: str) -> tuple[str, str]:
+        """Return the prompt with its separator, and apart from it the space, if any, that ends that.
+
+        The space is left for the model to write, since tokenizers join it to the word after it.
+        """
+        is_separator_due = self.separator.startswith(_final_white_space(prompt))
+        if not self.separator or not is_separator_due or closing_for(prompt):
+            return prompt, ""
+        prompt = prompt.rstrip() + self.separator
+        return (prompt[:-1], " ") if prompt.endswith(" ") else (prompt, "")
 
 
 @lru_cache(maxsize=16)
@@ -39,16 +53,24 @@ def turn_format(tokenizer: Any, template: str | None, today: datetime) -> TurnFo
         return TurnFormat()
     if template == PLAIN_TEMPLATE:
         return TurnFormat(separator=" ", stop_texts=("\nUser:", "\nAssistant:"))
-    try:
-        prompt = apply_template(tokenizer, _CONVERSATION[:1], {}, today, template).text
-        conversation = apply_template(tokenizer, _CONVERSATION, {}, today, template).text
-    except Failure:  # it takes only one turn, so it cannot show what follows a reply
-        return TurnFormat()
-    before_reply, _, after_reply = conversation.partition(_REPLY_MARKER)
-    separator = before_reply.removeprefix(prompt)
+
+    def rendered(messages: list[dict[str, str]]) -> str:
+        try:
+            return apply_template(tokenizer, messages, {}, today, template).text
+        except Failure:  # it may take only one turn
+            return ""
+
+    prompt = rendered(_CONVERSATION[:1])
+    before_reply, reply, after_reply = rendered(_CONVERSATION).partition(_REPLY_MARKER)
     between_turns, next_message, _ = after_reply.partition(_NEXT_MARKER)
-    stop_text = _stop_text(tokenizer, between_turns) if next_message else ""
-    return TurnFormat(separator if separator.isspace() else "", (stop_text,) if stop_text else ())
+    if not next_message:  # it shows no second turn, so that is taken to open as the first does
+        before_message, message, _ = prompt.partition(_FIRST_MARKER)
+        opening = before_message.removeprefix(tokenizer.bos_token or "") if message else ""
+        between_turns = "\n" + opening.rstrip().rpartition("\n")[2]
+    return TurnFormat(
+        _separator(tokenizer, prompt, before_reply if reply else ""),
+        _stop_texts(tokenizer, between_turns),
+    )
 
 
 def has_stop_text(tokenizer: Any, tokens: list[int], stop_texts: tuple[str, ...]) -> bool:
@@ -71,23 +93,58 @@ def end_at_stop_text(
     if starts:
         return text[: min(starts)].rstrip(), True
     if was_stopped:
-        for stop_text in stop_texts:
-            tokens = tokenizer.encode(f"a{stop_text}", add_special_tokens=False)
-            # The letter keeps a tokenizer from adding a space of its own.
-            all_but_last_token = decode(tokenizer, tokens[:-1]).removeprefix("a")
-            if text.endswith(all_but_last_token):
-                return text.removesuffix(all_but_last_token).rstrip(), True
+        beginnings = [_without_last_token(tokenizer, stop_text) for stop_text in stop_texts]
+        written = [beginning for beginning in beginnings if text.endswith(beginning)]
+        if written:
+            return text.removesuffix(max(written, key=len)).rstrip(), True
     return text, was_stopped
 
 
-def _stop_text(tokenizer: Any, between_turns: str) -> str:
-    """Return the part of the text between two turns that shows the first to be over."""
+@lru_cache(maxsize=256)
+def _without_last_token(tokenizer: Any, text: str) -> str:
+    # The letter keeps a tokenizer from adding a space of its own.
+    tokens = tokenizer.encode(f"a{text}", add_special_tokens=False)
+    return decode(tokenizer, tokens[:-1]).removeprefix("a")
+
+
+def _separator(tokenizer: Any, prompt: str, before_reply: str) -> str:
+    """Return the white space before a reply, given the text before a finished one if it is shown."""
+    prompt_ending = _final_white_space(prompt)
+    last_word = prompt.split()[-1:]
+    if last_word and before_reply.split()[-1:] == last_word:
+        return max(prompt_ending, _final_white_space(before_reply), key=len)
+    if prompt_ending or prompt.endswith(tuple(tokenizer.get_added_vocab())):
+        return prompt_ending
+    return " "
+
+
+def _stop_texts(tokenizer: Any, between_turns: str) -> tuple[str, ...]:
+    """Return the parts of the text between two turns that each show the first to be over."""
     words = between_turns.strip()
-    if not words:  # only line breaks can separate turns, since a reply has spaces of its own
-        return between_turns.strip(" \t")
-    end_marks: list[str] = [text for text in tokenizer.get_added_vocab() if words.startswith(text)]
-    if end_marks:
-        return max(end_marks, key=len)
-    # A model may leave more or fewer blank lines than the template does.
-    starts_a_line = "\n" in between_turns.partition(words)[0]
-    return f"\n{words}" if starts_a_line else words
+    if not words:  # a reply has spaces and lines of its own
+        return ("\n\n",) if "\n\n" in between_turns else ()
+    added_tokens = [text for text in tokenizer.get_added_vocab() if words.startswith(text)]
+    end_mark = max(added_tokens, key=len, default="")
+    # A base model may leave the end mark out, and open the next turn without it.
+    opening = between_turns.replace(end_mark, "", 1).rstrip()
+    stop_texts = [end_mark]
+    for text in (opening, opening[max(0, opening.rfind("\n")) :]):  # all of it, and its last line
+        label = text.lstrip()
+        _, line_break, indent = text.removesuffix(label).rpartition("\n")
+        if not line_break and end_mark:  # it may be a plain word, as in "<|turn|>user"
+            continue
+        for numbered in _with_each_number(label):
+            # A model may leave more or fewer blank lines than the template does, and no indent.
+            stop_texts.append(line_break + numbered)
+            if line_break:
+                stop_texts.append(line_break + indent + numbered)
+    return tuple(dict.fromkeys(filter(None, stop_texts)))
+
+
+def _with_each_number(label: str) -> list[str]:
+    """Return a label such as "Question 3:" with each number that a turn may have."""
+    return [label, *(_NUMBER.sub(str(number), label) for number in _TURN_NUMBERS)]
+
+
+def _final_white_space(text: str) -> str:
+    return text[len(text.rstrip()) :]

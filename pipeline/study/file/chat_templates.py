@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.backends.model_entry import MAX_TEMPLATE_LENGTH
+from pipeline.backends.model_entry import MAX_TEMPLATE_LENGTH, is_plain_template
 from pipeline.backends.protocol import PLAIN_TEMPLATE
 from pipeline.config.yaml_text import ConfigDocument, KeyPath
 
@@ -27,7 +27,7 @@ def read_chat_templates(
 
     def with_text(entry: Any, *key_path: str | int) -> Any:
         name = entry.get(_KEY) if isinstance(entry, dict) else None
-        if not isinstance(name, str | os.PathLike) or name == PLAIN_TEMPLATE:
+        if not isinstance(name, str | os.PathLike) or is_plain_template(name):
             return entry
         text = _read_template(os.fspath(name), folder, document, (*key_path, _KEY))
         return entry | {_KEY: {"text": text}}

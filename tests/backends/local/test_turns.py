@@ -18,6 +18,16 @@ QUESTIONS = (
     each_turn("{{ 'Q' if m.role == 'user' else 'A' }}: {{ m.content }}\n\n")
     + "{{ 'A:' if add_generation_prompt }}"
 )
+ONE_TURN = "Q: {{ messages[-1].content }}\nA:\n"
+INDENTED = each_turn("\n  {{ 'Q' if m.role == 'user' else 'A' }}: {{ m.content }}\n") + "\nA:\n"
+ALPACA = (
+    each_turn(
+        "{% if m.role == 'user' %}### Instruction:\n{{ m.content }}\n\n"
+        "{% else %}### Response:\n{{ m.content }}{{ eos_token }}\n\n{% endif %}"
+    )
+    + "### Response:\n"
+)
+NUMBERED = each_turn("Question {{ loop.index }}: {{ m.content }}\n") + "A:"
 
 
 @pytest.fixture
@@ -51,9 +61,26 @@ def test_a_prefill_is_spaced_as_the_template_spaces_a_reply(base, template, endi
     assert chat.render_prompt(base, query, TODAY).text.endswith(ending)
 
 
-@pytest.mark.parametrize(("template", "spelling"), [("plain", " red"), (CHATML, "red")])
-def test_with_no_prefix_an_option_is_spaced_as_a_reply_is(base, template, spelling):
-    prompt = chat.render_prompt(base, HELLO._replace(chat_template=template), TODAY, True)
+@pytest.mark.parametrize(
+    ("template", "ending", "spelling"),
+    [
+        ("plain", "Assistant:", " red"),
+        (CHATML, "assistant\n", "red"),
+        (ALPACA, "### Response:\n", "red"),
+        (ONE_TURN, "A:", " red"),
+        (INDENTED, "A:", " red"),
+        ("Q: {{ messages[-1].content }}\nA: ", "A:", " red"),
+        ("{{ messages[-1].content }}<|im_start|>", "<|im_start|>", "red"),
+    ],
+)
+def test_only_a_space_is_left_for_the_model_to_write(base, template, ending, spelling):
+    query = HELLO._replace(chat_template=template)
+    sampled = chat.render_prompt(base, query, TODAY)
+    assert sampled.text.endswith(ending)
+    prefilled = chat.render_prompt(base, query._replace(prefill="red"), TODAY)
+    assert prefilled.text == sampled.text + spelling
+    prompt = chat.render_prompt(base, query, TODAY, True)
+    assert prompt.text == sampled.text
     first, _ = exact.encode_options(base, prompt, ["red"], "", "choice").continuations
     assert base.tokenizer.decode(list(first)) == spelling
 
@@ -62,7 +89,11 @@ def test_with_no_prefix_an_option_is_spaced_as_a_reply_is(base, template, spelli
     ("template", "stop_texts"),
     [
         (QUESTIONS, ("\nQ:",)),
-        (CHATML, ("<|im_end|>",)),
+        (CHATML, ("<|im_end|>", "\n<|im_start|>user")),
+        (ONE_TURN, ("\nQ:",)),
+        (INDENTED, ("\nQ:", "\n  Q:")),
+        (ALPACA, ("<|endoftext|>", "\n### Instruction:")),
+        (each_turn("{{ m.content }}\n"), ()),
         (each_turn("{{ m.content }}\n\n"), ("\n\n",)),
         (each_turn("{{ m.content }} "), ()),
         (each_turn("[{{ m.role }}] {{ m.content }} "), ("[user]",)),
@@ -90,6 +121,37 @@ def test_an_invented_turn_is_no_part_of_the_reply(base, generated, finish_reason
     sample = GeneratedSample(0, 0, base.tokenizer.encode(generated), finish_reason)
     reply = chat.read_sample(base, chat.render_prompt(base, PLAIN, TODAY), sample)
     assert (reply.status, reply.text) == (status, text)
+
+
+@pytest.mark.parametrize(
+    ("template", "generated"),
+    [
+        (ALPACA, "red\n\n### Instruction"),  # the engine left out the last token
+        (NUMBERED, " red\nQuestion 2: Again"),
+        ("Question 1: {{ messages[0].content }}\nA:", " red\nQuestion 2"),
+    ],
+)
+def test_a_reply_ends_at_any_of_its_stop_texts(base, template, generated):
+    prompt = chat.render_prompt(base, HELLO._replace(chat_template=template), TODAY)
+    sample = GeneratedSample(0, 0, base.tokenizer.encode(generated), "stop")
+    assert chat.read_sample(base, prompt, sample).text == "red"
+
+
+@pytest.mark.parametrize(
+    ("template", "problem"),
+    [
+        (each_turn("Q: {{ m.text }}\n"), "leaves out message 1 of 3"),
+        ("{{ messages[0].content }}", "leaves out message 2 of 3"),
+        (ONE_TURN, "leaves out message 1 of 3"),
+        (USER_ONLY, r"message 2 of 3 \(the assistant's\)"),
+        ("{{ messages }}{{ 1/0 }}", "the chat template fails with ZeroDivisionError"),
+    ],
+)
+def test_every_message_must_reach_the_model(base, template, problem):
+    messages = [*HELLO.messages, {"role": "assistant", "content": "Hi"}, *HELLO.messages]
+    query = HELLO._replace(messages=messages, chat_template=template)
+    with pytest.raises(Failure, match=problem):
+        chat.check_variant(base.tokenizer, LocalModel(backend="vllm", model="m"), query, TODAY)
 
 
 def test_a_stop_text_is_seen_at_the_token_that_completes_it(base):

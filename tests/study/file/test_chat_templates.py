@@ -15,6 +15,9 @@ from tests.support.judging import judge
 from tests.support.sweeps import study_of
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+WITH_EXTENSIONS = (
+    "{% for m in messages %}{% generation %}{{ m }}{% endgeneration %}{% break %}{% endfor %}"
+)
 BASE = {"backend": "transformers", "model": "org/base", "chat_template": "turns.jinja"}
 
 
@@ -46,7 +49,7 @@ def test_a_store_and_its_workers_need_no_file(stand_in, study, tmp_path):
 
 def test_an_edited_template_is_never_mixed_with_old_samples(stand_in, study, tmp_path):
     stand_in.sweep(study, tmp_path / "a")
-    (tmp_path / "turns.jinja").write_bytes(TEMPLATE.replace("\n", "\r\n").encode())
+    (tmp_path / "turns.jinja").write_bytes(f"{TEMPLATE}\n".replace("\n", "\r\n").encode())
     stand_in.sweep(study, tmp_path / "a")
     assert len(stand_in.purchases) == 4
 
@@ -85,10 +88,11 @@ def test_a_judge_and_a_reader_may_name_a_file_too(study):
         (b"\xff\xfe", "save it as UTF-8"),
         (b"User: {{ prompt }}", "never uses `messages`"),
         (b"\n{{ messages[0] ) }}", "line 2 is not valid Jinja"),
+        (b"{% for m in messages %}{{ m.content }}", "not valid Jinja.*endfor"),
         (b"{{ messages }}" * 10_000, "over the limit"),
         (b"{{ messages }} sk-abcdefghijklmnopqrstuvwx", "would be kept in the store"),
     ],
-    ids=["missing", "empty", "binary", "no messages", "syntax", "long", "key"],
+    ids=["missing", "empty", "binary", "no messages", "syntax", "unclosed", "long", "key"],
 )
 def test_a_bad_file_is_refused_with_its_cause(study, tmp_path, content, problem):
     (tmp_path / "turns.jinja").unlink()
@@ -96,6 +100,19 @@ def test_a_bad_file_is_refused_with_its_cause(study, tmp_path, content, problem)
         (tmp_path / "turns.jinja").write_bytes(content)
     with pytest.raises(InputError, match=problem):
         load_study(study)
+
+
+@pytest.mark.parametrize(
+    ("given", "setting"),
+    [
+        ("Plain", "plain"),
+        ({"text": "{{ messages }}\n\n"}, "{{ messages }}\n\n"),
+        ({"text": f"{WITH_EXTENSIONS}\n"}, WITH_EXTENSIONS),
+    ],
+)
+def test_what_is_kept_as_the_models_setting(given, setting):
+    (model,) = load_study(study_of(BASE | {"chat_template": given})).study.all_models()
+    assert model.base_settings({}).weights["chat_template"] == setting
 
 
 def test_a_template_in_place_of_a_name_and_a_hosted_model_are_refused():
