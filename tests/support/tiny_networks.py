@@ -106,7 +106,7 @@ def plain_score(network, prompt, continuation):
 
 def paged_network(network, budget=ROOMY, counts=None):
     """Return the network on a paged cache, which its architecture must allow."""
-    assert enable_paged_attention(network)
+    enable_paged_attention(network)
     cache = PagedCache(budget.max_tokens, TOKENS_PER_BLOCK)
     return PagedNetwork(network, cache, counts or TokenCounts())
 

@@ -208,7 +208,7 @@ class ContinuousScheduler:
             try:
                 if row.sequences is None:
                     return [cache.start(prompt + row.tokens) for prompt in row.draw.prompts]
-                return [cache.extend(sequence, row.tokens[-1]) for sequence in row.sequences]
+                return cache.extend_all(row.sequences, row.tokens[-1])
             except CacheFullError:
                 # The first row's own blocks may be partly empty, so it too may gain by starting anew.
                 evictable = self._rows[number if is_first else number + 1 :]

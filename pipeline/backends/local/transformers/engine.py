@@ -31,7 +31,11 @@ from pipeline.backends.local.engine import (
 from pipeline.backends.local.tokenizer import end_tokens
 from pipeline.backends.local.transformers.continuous_scheduler import ContinuousScheduler
 from pipeline.backends.local.transformers.draws import Draw, EndedSample
-from pipeline.backends.local.transformers.kv_budget import available_cache_bytes, measure_budget
+from pipeline.backends.local.transformers.kv_budget import (
+    available_cache_bytes,
+    measure_native_budget,
+    measure_paged_budget,
+)
 from pipeline.backends.local.transformers.loading import (
     choose_device,
     default_dtype,
@@ -42,7 +46,11 @@ from pipeline.backends.local.transformers.loading import (
 from pipeline.backends.local.transformers.native_scheduler import NativeScheduler
 from pipeline.backends.local.transformers.packed_linear import pack_linear_layers
 from pipeline.backends.local.transformers.paged_cache import CacheFullError, PagedCache
-from pipeline.backends.local.transformers.paged_network import PagedNetwork, enable_paged_attention
+from pipeline.backends.local.transformers.paged_network import (
+    PagedNetwork,
+    PagingUnsupportedError,
+    enable_paged_attention,
+)
 from pipeline.backends.local.transformers.scoring import PagedScorer, score_natively
 from pipeline.backends.local.turns import has_stop_text
 from pipeline.backends.local.weights import find_weights
@@ -80,7 +88,12 @@ class TransformersEngine:
         if has_rounded_logits:
             self.warnings.append(ROUNDED_LOGITS_WARNING)
         pack_linear_layers(self._network)
-        self._is_paged = enable_paged_attention(self._network)
+        self._is_paged = True
+        try:
+            enable_paged_attention(self._network)
+        except PagingUnsupportedError as reason:
+            self._is_paged = False
+            self.warnings.append(f"it runs one prompt at a time, which is slower, because {reason}")
 
         config = self._network.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", _UNLIMITED_CONTEXT)
@@ -89,6 +102,7 @@ class TransformersEngine:
         self._stop_tokens = frozenset(self._configured_end_tokens() + end_tokens(self.tokenizer))
 
         self.counts = TokenCounts()
+        measure_budget = measure_paged_budget if self._is_paged else measure_native_budget
         self._budget = measure_budget(self._network, available_cache_bytes(device, model.replicas))
         self._generator = torch.Generator().manual_seed(secrets.randbits(63))
         self._reset()

@@ -10,6 +10,9 @@ from typing import Any
 import psutil
 import torch
 
+from pipeline.backends.local.engine import TokenCounts
+from pipeline.backends.local.transformers.paged_cache import TOKENS_PER_BLOCK, PagedCache
+from pipeline.backends.local.transformers.paged_network import PagedNetwork
 from pipeline.backends.local.transformers.sequences import prefill_native
 
 # A CPU gains no speed from a wider batch, and an interruption would lose more of it.
@@ -61,7 +64,19 @@ def available_cache_bytes(device: str, replicas: int) -> int:
 
 
 @torch.inference_mode()
-def measure_budget(network: Any, cache_bytes: int) -> KVCacheBudget:
+def measure_paged_budget(network: Any, cache_bytes: int) -> KVCacheBudget:
+    """Turn `cache_bytes` into a budget for a paged cache, by running one token on a small one.
+
+    It can take far more than the model's own cache. It is always float32, and it holds in full the
+    keys and values that latent attention compresses.
+    """
+    cache = PagedCache(TOKENS_PER_BLOCK)
+    PagedNetwork(network, cache, TokenCounts()).run([cache.start([0])])
+    return KVCacheBudget(_max_rows(network), max_tokens=cache_bytes // cache.bytes_per_token())
+
+
+@torch.inference_mode()
+def measure_native_budget(network: Any, cache_bytes: int) -> KVCacheBudget:
     """Turn `cache_bytes` into a budget, by measuring the model's cache after one token and two.
 
     It is measured because layers differ in width, and recurrent layers do not grow at all.
@@ -69,11 +84,15 @@ def measure_budget(network: Any, cache_bytes: int) -> KVCacheBudget:
     one_token_bytes = _measure_cache_bytes(network, length=1)
     bytes_per_token = max(1, _measure_cache_bytes(network, length=2) - one_token_bytes)
     return KVCacheBudget(
-        max_rows=_MAX_CPU_ROWS if network.device.type == "cpu" else _MAX_GPU_ROWS,
+        max_rows=_max_rows(network),
         max_tokens=cache_bytes // bytes_per_token,
         # Whatever the cache holds after one token, beyond that token's own share, is fixed state.
         state_tokens=max(0, one_token_bytes // bytes_per_token - 1),
     )
+
+
+def _max_rows(network: Any) -> int:
+    return _MAX_CPU_ROWS if network.device.type == "cpu" else _MAX_GPU_ROWS
 
 
 def _measure_cache_bytes(network: Any, length: int) -> int:

@@ -1,7 +1,7 @@
 """Attention over a paged KV cache, planned once for a pass and then run in every layer.
 
 In tensor shapes, `kv_heads` is the number of key-value heads, which the query heads share. Each
-`attend` takes queries [tokens, heads, head_dim], and returns outputs of the same shape.
+`attend` takes queries [tokens, heads, head_dim], and returns outputs of the same shape and dtype.
 """
 
 from collections.abc import Sequence
@@ -27,8 +27,8 @@ class TokenPlaces:
         return keys, layer.values[self._blocks, :, self._offsets]
 
     def write(self, layer: CacheLayer, keys: Tensor, values: Tensor) -> None:
-        layer.keys[self._blocks, :, :, self._offsets] = keys
-        layer.values[self._blocks, :, self._offsets] = values
+        layer.keys[self._blocks, :, :, self._offsets] = keys.float()
+        layer.values[self._blocks, :, self._offsets] = values.float()
 
 
 class PrefillAttention:
@@ -44,7 +44,9 @@ class PrefillAttention:
         if self._bias is None:  # made once, since torch would convert the mask in every layer
             self._bias = queries.new_zeros(self._is_visible.shape)
             self._bias.masked_fill_(~self._is_visible, -torch.inf)
-        by_head = (part.transpose(0, 1)[None] for part in (queries, *self._context.read(layer)))
+        # Going back to the model's dtype loses nothing, and SDPA keeps its scores in float32.
+        context = [part.to(queries.dtype) for part in self._context.read(layer)]
+        by_head = (part.transpose(0, 1)[None] for part in (queries, *context))
         queries, keys, values = by_head
         outputs = scaled_dot_product_attention(
             queries, keys, values, self._bias, scale=scale, enable_gqa=True
@@ -98,7 +100,7 @@ class DecodeAttention:
             self._lookups_by_shape[shape] = self._plan_lookups(*shape)
         lookups = self._lookups_by_shape[shape]
 
-        queries_by_span = (queries * scale).contiguous().index_select(0, self._row_of_span)
+        queries_by_span = (queries.float() * scale).contiguous().index_select(0, self._row_of_span)
         scores_by_span = embedding_bag(
             lookups.key_lines,
             layer.keys.view(-1, tokens_per_block),
@@ -108,7 +110,7 @@ class DecodeAttention:
         scores = scores_by_span.index_select(0, lookups.spans_by_head)
         # The unused places of a block may hold anything, even NaN.
         scores.view(rows, heads, -1, tokens_per_block).masked_fill_(self._is_padding, -torch.inf)
-        weights = scores.view(rows * heads, -1).softmax(-1, dtype=torch.float32).to(queries.dtype)
+        weights = scores.view(rows * heads, -1).softmax(-1)
         outputs = embedding_bag(
             lookups.value_lines,
             layer.values.view(-1, layer.values.shape[-1]),
@@ -116,7 +118,7 @@ class DecodeAttention:
             per_sample_weights=weights.view(-1).index_select(0, lookups.token_weights),
             mode="sum",
         )
-        return outputs.view(rows, heads, -1)
+        return outputs.view(rows, heads, -1).to(queries.dtype)
 
     def _plan_lookups(self, heads: int, kv_heads: int, head_dim: int) -> _Lookups:
         device = self._is_padding.device
@@ -133,7 +135,8 @@ class DecodeAttention:
 
         is_token = (~self._is_padding).expand(-1, heads, -1, -1)
         token_weights = is_token.flatten().nonzero()[:, 0]
-        value_lines = lines_of(matrices[spans_by_head], tokens_per_block).take(token_weights)
+        padded_value_lines = lines_of(matrices[spans_by_head], tokens_per_block).flatten()
+        value_lines = padded_value_lines.index_select(0, token_weights)
         token_counts = (~self._is_padding).sum((1, 2, 3)).repeat_interleave(heads)
         return _Lookups(
             key_lines=lines_of(matrices, head_dim),

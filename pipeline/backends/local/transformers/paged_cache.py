@@ -72,7 +72,11 @@ class Feed(NamedTuple):
 
 
 class CacheLayer(NamedTuple):
-    """One layer's keys and values. On a CPU, a block takes no memory until it is first used."""
+    """One layer's keys and values. On a CPU, a block takes no memory until it is first used.
+
+    They are float32 whatever the model's dtype, because decoding gets its attention scores in the
+    cache's dtype. In bfloat16, a score of 64 or more would be rounded to the nearest 0.5.
+    """
 
     keys: Tensor  # [blocks, kv_heads, head_dim, tokens_per_block]
     values: Tensor  # [blocks, kv_heads, tokens_per_block, head_dim]
@@ -96,6 +100,11 @@ class PagedCache:
     @property
     def free_blocks(self) -> int:
         return self.block_count - self._ever_used + len(self._free_numbers)
+
+    def bytes_per_token(self) -> int:
+        """Return the memory that a token takes in all layers. A pass must have been run."""
+        block_bytes = sum(blocks[0].nbytes for layer in self._layers for blocks in layer)
+        return block_bytes // self.tokens_per_block
 
     def blocks_for(self, tokens: int) -> int:
         """Return how many blocks hold so many tokens."""
@@ -127,6 +136,17 @@ class PagedCache:
             spans = (*spans[:-1], Span(block, length + 1))
         return Feed(CachedSequence(sequence.prompt, spans, sequence.length + 1), [token])
 
+    def extend_all(self, sequences: Sequence[CachedSequence], token: int) -> list[Feed]:
+        """Add the token to every sequence, or else to none of them and raise CacheFullError.
+
+        An extension that was abandoned would keep its place in a block, or hold two blocks until
+        the next pass. No two of the sequences may be branches of one reply.
+        """
+        free_blocks = self.free_blocks
+        if free_blocks < len(sequences) and free_blocks < sum(map(self._needs_block, sequences)):
+            raise CacheFullError
+        return [self.extend(sequence, token) for sequence in sequences]
+
     def copy_branched_blocks(self) -> None:
         """Give each new branch the earlier tokens of its last block. Call it before a pass."""
         if not self._copies:
@@ -145,8 +165,10 @@ class PagedCache:
             _, kv_heads, key_dim = keys.shape
             self._layers.append(
                 CacheLayer(
-                    keys.new_empty((blocks, kv_heads, key_dim, tokens)),
-                    values.new_empty((blocks, kv_heads, tokens, values.shape[-1])),
+                    keys.new_empty((blocks, kv_heads, key_dim, tokens), dtype=torch.float32),
+                    values.new_empty(
+                        (blocks, kv_heads, tokens, values.shape[-1]), dtype=torch.float32
+                    ),
                 )
             )
         return self._layers[number]
@@ -174,6 +196,13 @@ class PagedCache:
             block.filled = min(self.tokens_per_block, tokens - start)
             spans.append(Span(block, block.filled))
         return tuple(spans)
+
+    def _needs_block(self, sequence: CachedSequence) -> bool:
+        """Return whether `extend` would take a new block for the sequence."""
+        if not sequence.reply_spans:
+            return True
+        block, length = sequence.reply_spans[-1]
+        return length == self.tokens_per_block or block.filled > length
 
     def _longest_cached_prefix(self, tokens: list[int]) -> tuple[Span, ...]:
         """Return the spans of the longest beginning of `tokens` that some cached prompt has."""

@@ -40,10 +40,15 @@ _PLAIN_OPTIONS = {
 }
 # By dtype, how far the logits may be from a plain pass's, relative to their spread.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
+_MAX_CAUSE_CHARACTERS = 300
 
 # It takes a layer's queries [1, heads, tokens, head_dim], its keys and its values [1, kv_heads,
 # tokens, head_dim], its mask and its scale. It returns [1, tokens, heads, head_dim].
 _AttendFunction = Callable[[Tensor, Tensor, Tensor, Tensor | None, float], Tensor]
+
+
+class PagingUnsupportedError(Exception):
+    """A model cannot run on the paged cache. The message says why, as a clause about the model."""
 
 
 class Segment(NamedTuple):
@@ -57,7 +62,7 @@ class Segment(NamedTuple):
 
 
 class PagedNetwork:
-    """A model for which `enable_paged_attention` has returned True, with its cache."""
+    """A model for which `enable_paged_attention` has succeeded, with its cache."""
 
     def __init__(self, network: Any, cache: PagedCache, counts: TokenCounts) -> None:
         """The tokens that it runs, other than in decoding, are added to `counts`."""
@@ -160,6 +165,8 @@ class PagedNetwork:
             logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
             attend=attend,  # transformers passes unknown keywords on to `_attention_hook`
         ).logits[0]
+        if next(layer_numbers) == 0:
+            raise NotImplementedError("the model has no attention that can be replaced")
         if len(logits) != len(wanted):
             raise NotImplementedError("the model ignores `logits_to_keep`")
         self._counts.read += len(tokens) - len(decoded)
@@ -171,13 +178,12 @@ class PagedNetwork:
 
 
 @torch.inference_mode()
-def enable_paged_attention(network: Any) -> bool:
-    """Switch the model to this file's attention if that is exact for it, and return whether it is.
+def enable_paged_attention(network: Any) -> None:
+    """Switch the model to this file's attention if that is exact, or raise PagingUnsupportedError.
 
     The test is whether a few sequences that are run together get the logits of plain passes.
     """
-    if _changes_with_length(network.config):
-        return False
+    _refuse_length_dependence(network.config)
     AttentionInterface.register(_ATTENTION_NAME, _attention_hook)
     AttentionMaskInterface.register(_ATTENTION_NAME, sdpa_mask)
     original = network.config._attn_implementation
@@ -193,33 +199,35 @@ def enable_paged_attention(network: Any) -> bool:
         error = _run_probe(network, sequences).float() - expected
         error -= error.mean(-1, keepdim=True)  # a shift of all logits changes no probability
         spread = expected - expected.mean(-1, keepdim=True)
-        is_exact = bool(error.norm() <= _TOLERANCES[network.dtype] * spread.norm())
+        if error.norm() <= _TOLERANCES[network.dtype] * spread.norm():
+            return
+        relative_error = float(error.norm() / spread.norm())
+        reason = f"its logits in a trial batch were off by {relative_error:.2%} of their spread"
     except torch.OutOfMemoryError:
         raise
-    except Exception:  # an architecture that does not fit can fail in any way
-        is_exact = False
-    if not is_exact:
-        network.set_attn_implementation(original)
-    return is_exact
+    except (
+        Exception
+    ) as failure:  # an architecture or a device that does not fit can fail in any way
+        cause = " ".join(str(failure).split())[:_MAX_CAUSE_CHARACTERS]
+        reason = f"a trial batch failed ({type(failure).__name__}: {cause})"
+    network.set_attn_implementation(original)
+    raise PagingUnsupportedError(reason)
 
 
-def _changes_with_length(config: Any) -> bool:
-    """Return whether the model may treat long inputs in a way that no short test would show.
-
-    That is so for sliding windows, chunked or sparse attention, recurrent layers, and rotary
-    embeddings that depend on the longest sequence of a batch.
-    """
+def _refuse_length_dependence(config: Any) -> None:
+    """Raise PagingUnsupportedError if long inputs may be treated in a way that no short test shows."""
     text_config = config.get_text_config()
     rope = getattr(text_config, "rope_parameters", None) or {}
     # Llama 4's scaling of far queries may count positions from the model's own cache.
     if getattr(text_config, "attn_temperature_tuning", False) or "llama_4_scaling_beta" in rope:
-        return True
+        raise PagingUnsupportedError("it scales its queries by their position")
     ropes = [rope, *(value for value in rope.values() if isinstance(value, dict))]  # by layer type
     if any(
         kind in str(rope.get("rope_type")) for rope in ropes for kind in ("dynamic", "longrope")
     ):
-        return True
-    return any(type(layer) is not DynamicLayer for layer in DynamicCache(config=config).layers)
+        raise PagingUnsupportedError("its rotary embedding depends on a batch's longest sequence")
+    if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=config).layers):
+        raise PagingUnsupportedError("it has sliding-window, chunked, sparse or recurrent layers")
 
 
 def _probe_sequences(vocabulary_size: int) -> list[list[int]]:

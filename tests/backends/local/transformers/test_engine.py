@@ -13,6 +13,7 @@ from pipeline.backends.local.engine import (
 )
 from pipeline.backends.local.transformers.engine import TransformersEngine
 from pipeline.backends.local.transformers.kv_budget import KVCacheBudget
+from pipeline.backends.local.transformers.paged_attention import DecodeAttention
 from pipeline.backends.model_entry import LocalModel
 from tests.support.local_models import (
     save_tiny,
@@ -30,6 +31,15 @@ pytestmark = pytest.mark.slow
 CONTEXT = [5, 6, 7, 8]
 
 
+def break_paged_decoding(monkeypatch):
+    """Make decoding on the paged cache fail, as it does on a device that lacks an operator."""
+
+    def attend(*_):
+        raise NotImplementedError("no such\noperator")
+
+    monkeypatch.setattr(DecodeAttention, "attend", attend)
+
+
 def test_replies_stop_at_an_end_token_that_only_the_template_names(tmp_path):
     engine = load_engine(save_tiny(tmp_path))
     (end_token_logs,) = engine.log_probabilities([(CONTEXT, [(0,), (2,)])])
@@ -43,8 +53,7 @@ def test_replies_stop_at_an_end_token_that_only_the_template_names(tmp_path):
 @pytest.mark.parametrize("is_paged", [True, False])
 def test_a_reply_stops_at_a_stop_text(tmp_path, monkeypatch, is_paged):
     if not is_paged:
-        name = "pipeline.backends.local.transformers.engine.enable_paged_attention"
-        monkeypatch.setattr(name, lambda network: False)
+        break_paged_decoding(monkeypatch)
     engine = load_engine(save_tiny(tmp_path))
     vowels = tuple("aeiouAEIOU")
     engine.submit(SampleJob(0, range(50), CONTEXT, SAMPLING | {"max_tokens": 20, "stop": vowels}))
@@ -53,6 +62,43 @@ def test_a_reply_stops_at_a_stop_text(tmp_path, monkeypatch, is_paged):
         replies += engine.step()
     assert len(replies) == 50
     assert set(vowels).isdisjoint("".join(engine.tokenizer.decode(r.tokens) for r in replies))
+
+
+def test_a_model_that_runs_one_prompt_at_a_time_says_why(tmp_path, monkeypatch):
+    break_paged_decoding(monkeypatch)
+    (warning,) = load_engine(save_tiny(tmp_path)).warnings
+    assert "one prompt at a time" in warning
+    assert "NotImplementedError: no such operator" in warning
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_paged_cache_of_latent_attention_takes_the_memory_that_it_was_given(
+    tmp_path, monkeypatch, dtype
+):
+    vocabulary_size = transformers.AutoConfig.from_pretrained(save_tiny(tmp_path)).vocab_size
+    config = transformers.AutoConfig.for_model(
+        "deepseek_v3",
+        vocab_size=vocabulary_size,
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=4,
+        q_lora_rank=8,
+        kv_lora_rank=8,
+        qk_nope_head_dim=8,
+        qk_rope_head_dim=8,
+        v_head_dim=8,
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    cache_bytes = 320 * 4 * 2 * 4 * (16 + 8)  # 320 tokens, in float32, with 2 layers of 4 heads
+    name = "pipeline.backends.local.transformers.engine.available_cache_bytes"
+    monkeypatch.setattr(name, lambda *_: cache_bytes)
+    engine = load_engine(tmp_path, dtype=dtype)
+    draw_samples(engine, CONTEXT, count=1, max_tokens=2)
+    layers = engine._paged.cache._layers
+    assert sum(blocks.nbytes for layer in layers for blocks in layer) == cache_bytes
 
 
 def test_out_of_memory_shrinks_the_batch_and_loses_no_sample(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.backends.local.transformers.kv_budget import measure_budget
+from pipeline.backends.local.transformers.kv_budget import measure_native_budget
 from tests.support.tiny_networks import GEMMA_4, tiny_network
 
 pytestmark = pytest.mark.slow
@@ -18,5 +18,7 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_the_budget_is_what_the_cache_really_takes(architecture, changes, row_bytes):
-    budget = measure_budget(tiny_network(architecture, **changes), cache_bytes=200 * row_bytes)
+    budget = measure_native_budget(
+        tiny_network(architecture, **changes), cache_bytes=200 * row_bytes
+    )
     assert budget.rows_that_fit(2) == pytest.approx(100, abs=1)

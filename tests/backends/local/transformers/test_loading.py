@@ -168,7 +168,9 @@ def test_other_architectures_take_a_float32_head(tmp_path, architecture):
     engine = load_engine(folder, dtype="bfloat16")
     expected = plain_log_probabilities(folder).expected
     assert log_probabilities(engine, CONTINUATIONS) == pytest.approx(expected, rel=0.05)
-    assert engine.warnings == []
+    is_paged = architecture in ("mixtral", "tied")
+    assert len(engine.warnings) == (0 if is_paged else 1)
+    assert all("one prompt at a time" in warning for warning in engine.warnings)
 
 
 def test_a_lora_on_the_head_runs_in_float32_too(tmp_path):

@@ -6,7 +6,10 @@ import pytest
 import torch
 
 from pipeline.backends.local.transformers.paged_attention import DecodeAttention
-from pipeline.backends.local.transformers.paged_network import enable_paged_attention
+from pipeline.backends.local.transformers.paged_network import (
+    PagingUnsupportedError,
+    enable_paged_attention,
+)
 from tests.support.tiny_networks import PROMPTS, long_rope, paged_network, tiny_network
 
 pytestmark = pytest.mark.slow
@@ -42,32 +45,50 @@ def test_rows_that_join_branch_and_end_get_the_logits_of_plain_passes(architectu
 
 
 @pytest.mark.parametrize(
-    ("architecture", "changes"),
+    ("architecture", "changes", "reason"),
     [
-        ("mistral", {"sliding_window": 4096}),
+        ("mistral", {"sliding_window": 4096}, "sliding-window"),
         (
             "smollm3",
             {"use_sliding_window": True, "sliding_window": 4096, "no_rope_layer_interval": 2},
+            "sliding-window",
         ),
-        ("llama4_text", {"attention_chunk_size": 8192, "intermediate_size_mlp": 32}),
-        ("phi3", long_rope(60)),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
-        ("gemma2", {"layer_types": ["full_attention"] * 2}),  # it caps its attention scores
+        (
+            "llama4_text",
+            {"attention_chunk_size": 8192, "intermediate_size_mlp": 32},
+            "scales its queries",
+        ),
+        ("rwkv", {}, "no attention"),
+        ("phi3", long_rope(60), "rotary"),
+        (
+            "llama",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+            "rotary",
+        ),
+        (
+            "gemma2",
+            {"layer_types": ["full_attention"] * 2},
+            "softcap",
+        ),  # it caps its attention scores
     ],
 )
-def test_what_a_short_check_cannot_see_keeps_a_model_on_its_own_cache(architecture, changes):
+def test_attention_that_is_not_plain_keeps_a_model_on_its_own_cache(architecture, changes, reason):
     network = tiny_network(architecture, **changes)
     attention = network.config._attn_implementation
-    assert not enable_paged_attention(network)
+    with pytest.raises(PagingUnsupportedError, match=reason):
+        enable_paged_attention(network)
     assert network.config._attn_implementation == attention
 
 
 def test_a_model_whose_logits_come_out_wrong_keeps_its_own_cache(monkeypatch):
     attend = DecodeAttention.attend
     monkeypatch.setattr(DecodeAttention, "attend", lambda *arguments: 1.01 * attend(*arguments))
-    assert not enable_paged_attention(tiny_network())
+    with pytest.raises(PagingUnsupportedError, match="logits in a trial batch were off by"):
+        enable_paged_attention(tiny_network())
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_in_16_bits_does_not_fail_the_check(dtype):
-    assert enable_paged_attention(tiny_network().to(dtype))
+    network = tiny_network().to(dtype)
+    enable_paged_attention(network)
+    assert network.config._attn_implementation == "mindread_paged"

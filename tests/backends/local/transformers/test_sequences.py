@@ -3,7 +3,10 @@
 import pytest
 import torch
 
-from pipeline.backends.local.transformers.paged_network import enable_paged_attention
+from pipeline.backends.local.transformers.paged_network import (
+    PagingUnsupportedError,
+    enable_paged_attention,
+)
 from pipeline.backends.local.transformers.sequences import prefill_native
 from tests.support.tiny_networks import GEMMA_4, PROMPT, WINDOWED, long_rope, tiny_network
 
@@ -26,7 +29,8 @@ pytestmark = pytest.mark.slow
 @torch.inference_mode()
 def test_a_batch_gives_the_logits_of_a_plain_forward_pass(architecture, changes):
     plain, model = tiny_network(architecture, **changes), tiny_network(architecture, **changes)
-    assert not enable_paged_attention(model)
+    with pytest.raises(PagingUnsupportedError):
+        enable_paged_attention(model)
     prompt_batch = prefill_native(model, PROMPT).batch
     for _ in range(2):  # the prompt's batch is left as it was
         batch = prompt_batch.select(torch.tensor([0, 0]))
