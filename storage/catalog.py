@@ -100,6 +100,8 @@ class CellRecord(Struct):
     # off, and under `scenario`, the answer's prefix.
     exact_context: dict[str, Any] = {}
     sent: dict[str, Any] = {}  # by role: the request for the first prompt, as last sent
+    # Likewise for its scores from token probabilities. A local engine adds its `served_model`.
+    sent_for_scores: dict[str, Any] = {}
     notes: list[str] = []
     stopped: str | None = None  # why sampling to a precision ended
     imports: dict[str, Import] = {}  # by role, if its replies were not drawn here

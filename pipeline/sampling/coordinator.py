@@ -84,7 +84,7 @@ class Coordinator:
             self._finish()
         if self._final_store_error is not None:
             raise SweepError(
-                f"Cannot write to the store ({self._final_store_error}). Free some space or mend "
+                f"Cannot write to the store ({self._final_store_error}). Free some space or fix "
                 "the cause, then run again to resume."
             )
 

@@ -165,16 +165,17 @@ class Recorder:
         The example is the role's first prompt in this round. If that prompt quotes a reply, each of
         its requests differs, and the first to be sent is kept.
         """
-        if task.kind is TaskKind.JUDGE:
+        if task.kind is TaskKind.JUDGE or task.point is not None:
             return
         record = self.records[task.cell.key]
+        sent = record.sent if task.kind is TaskKind.SAMPLE else record.sent_for_scores
         role = task.prompt.role
         if task.prompt.number != self._first_prompt_numbers.get((task.cell.key, role)):
             return
-        if task.prompt.parent_role and role in record.sent:
+        if task.prompt.parent_role and role in sent:
             return
-        if record.sent.get(role) != request:
-            record.sent[role] = request
+        if sent.get(role) != request:
+            sent[role] = request
             self._catalog_changed = True
 
     def mark_copied_choices(self, model: str) -> None:

@@ -184,10 +184,11 @@ class SweepState:
 
 
 def describe_amounts(samples: int, scored_completions: int) -> str:
-    """Return a phrase such as "48 samples and 24 scored lines".
+    """Return a phrase such as "48 samples and 24 completions to score".
 
     "Lines" is the user's word for the completions that the likelihood method draws and scores.
     """
     if scored_completions:
-        return f"{samples:,} samples and {scored_completions:,} scored lines"
+        completions = f"{scored_completions:,} completions to score"
+        return f"{samples:,} samples and {completions}" if samples else completions
     return f"{samples:,} samples"

@@ -111,8 +111,10 @@ class CellData:
 
     @property
     def served_model(self) -> str | None:
-        """The names under which the provider served the cell's samples."""
-        return ", ".join(sorted(self.counts.served)[:MOST_SERVED_MODELS_NAMED]) or None
+        """The names under which the model served the cell's samples, or else scored it."""
+        scored = {request.get("served_model") for request in self.record.sent_for_scores.values()}
+        names = self.counts.served or scored - {None}
+        return ", ".join(sorted(names)[:MOST_SERVED_MODELS_NAMED]) or None
 
 
 class ScoringMethod(ABC):
@@ -204,5 +206,5 @@ def _explain_missing_prompts(prompts: Collection[PromptResult], missing: int) ->
     commonest_reason, _ = reasons.most_common(1)[0]
     return (
         f"it leaves out {reasons.total():,} of its {len(prompts):,} prompts "
-        f"({commonest_reason}); `by_prompt` says what would mend each"
+        f"({commonest_reason}); `by_prompt` says what would fix each"
     )

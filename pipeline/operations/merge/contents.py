@@ -270,6 +270,7 @@ def _merge_cell_records(existing: CellRecord, incoming: CellRecord) -> CellRecor
         most_samples=max(existing.most_samples, incoming.most_samples),
         exact_context=existing.exact_context or incoming.exact_context,
         sent=incoming.sent | existing.sent,
+        sent_for_scores=incoming.sent_for_scores | existing.sent_for_scores,
         notes=list(dict.fromkeys([*existing.notes, *incoming.notes])),
         # `stopped` says why sampling to a precision ended. It is kept only if both agree.
         stopped=existing.stopped if existing.stopped == incoming.stopped else None,

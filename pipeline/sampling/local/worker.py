@@ -196,6 +196,7 @@ class LocalWorker:
                     encoded_by_order[order] = exact.encode_options(
                         engine, context, spec.options, spec.query.prefill, spec.answer_type
                     )
+                    self._report_scored_prompt(engine, order, context)
             except Failure as failure:
                 self._give_up_scoring(order, failure)
 
@@ -240,6 +241,7 @@ class LocalWorker:
                     jobs[order] = make_completion_job(
                         order.task, order.indices, actor_context, mentalizer_context
                     )
+                    self._report_scored_prompt(engine, order, actor_context)
             except Failure as failure:
                 self._give_up_scoring(order, failure)
         if not jobs:
@@ -260,6 +262,15 @@ class LocalWorker:
             self._ended_before_completions = None
             for completion in completions:
                 self._outbox.add_scored_completion(completion, engine.served_model)
+
+    def _report_scored_prompt(
+        self, engine: Engine, order: Order, context: chat.RenderedPrompt
+    ) -> None:
+        with self._lock:
+            self._result.sent[order.task] = {
+                "prompt": context.text,
+                "served_model": engine.served_model,
+            }
 
     def _check_variant_for_scoring(self, engine: Engine, order: Order, query: Query) -> bool:
         """Return whether the cell's variant reaches the model. If it does not, refuse the order."""

@@ -152,6 +152,7 @@ def _updated_record(listed: ListedCell, stored: CellRecord | None, has_results: 
         return record
     if has_results:  # keep what earlier sweeps sent, and found out about the server
         record.sent = stored.sent
+        record.sent_for_scores = stored.sent_for_scores
         record.notes = stored.notes
         record.default_sampling = stored.default_sampling
         record.has_copied_choices = stored.has_copied_choices
