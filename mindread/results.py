@@ -7,6 +7,7 @@ is known by its cell, its role, its prompt's number and its index among that pro
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -22,6 +23,9 @@ from storage import layout, schema
 from storage.files import Files
 from storage.reader import Store
 from storage.results import ResultsFolder
+
+if TYPE_CHECKING:
+    import altair
 
 # These columns match a label to its reply. The time is among them because a reply whose file was
 # moved out may have been drawn again, at the same index, since the labels were written.
@@ -76,6 +80,26 @@ class Results:
             if name not in names:
                 raise InputError(f"There is no table `{name}`; {suggestion(name, names)}")
             return self._output.scan_table(name).collect()
+
+    def chart(self, name: str) -> "altair.TopLevelMixin":
+        """Return the Altair chart of this name, such as "ranking" or "scores", to restyle and save.
+
+        The names are those of the files in `charts/`.
+        """
+        import altair  # It is slow to import, and nothing else needs it.
+
+        with store_faults_as(InputError):
+            names = self._output.chart_names()
+            if not names:
+                raise InputError(
+                    f"{self.location} has no charts to restyle. Write them with `analyze`."
+                )
+            if name not in names:
+                raise InputError(f"There is no chart `{name}`; {suggestion(name, names)}")
+            chart: altair.TopLevelMixin = altair.Chart.from_dict(
+                self._output.chart_specification(name)
+            )
+        return chart
 
     def samples(self) -> pl.LazyFrame:
         """Return each reply that the tables count, with its label.

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -23,6 +23,8 @@ from storage.reader import Store
 from storage.sheets import FORMULA_START
 from storage.transaction import Transaction, finish_transaction, has_unfinished_transaction
 
+_SPECIFICATION = ".vl.json"
+_METHODS_SIGNATURE = b"\n<!-- Each analysis by mindread rewrites this file, so edit a copy. -->\n"
 _ABANDONED_AFTER_S = 86_400  # a staging folder this old is taken to be a killed analysis's
 _LONGEST_PUBLISHING_S = 120.0  # how long to wait while another analysis replaces the tables
 
@@ -32,6 +34,22 @@ class StartingState(NamedTuple):
 
     changes: int  # how many sweeps, imports, merges and drops the store had had
     last_analysis: bytes | None  # the id file of the analysis that had written the tables
+
+
+class Chart(NamedTuple):
+    """A chart as it is drawn, and as Vega-Lite's JSON, from which it can be restyled."""
+
+    svg: str
+    specification: dict[str, Any]
+
+
+class ReportFiles(NamedTuple):
+    """What an analysis writes for people to read."""
+
+    page: str
+    methods: str  # in Markdown
+    charts: Mapping[str, Chart]  # by name
+    latex: Mapping[str, str]  # by the table's name
 
 
 class _Origin(msgspec.Struct):
@@ -94,6 +112,22 @@ class ResultsFolder:
         """Return a table as it is now. Its bytes are read at once, so a later analysis cannot change it."""
         return pl.scan_parquet(self.files.read(f"{layout.TABLES}/{name}.parquet"))
 
+    def chart_names(self) -> list[str]:
+        paths = self.files.list(layout.CHARTS, _SPECIFICATION)
+        return [Path(path).name.removesuffix(_SPECIFICATION) for path in paths]
+
+    def chart_specification(self, name: str) -> dict[str, Any]:
+        """Return a chart in Vega-Lite's JSON, with its data."""
+        content = self.files.read(f"{layout.CHARTS}/{name}{_SPECIFICATION}")
+        return msgspec.json.decode(content, type=dict[str, Any])
+
+    def _methods_path(self) -> str:
+        """Return where to write the methods, which is never over a file that the user wrote."""
+        if self.files.exists(layout.METHODS):
+            is_ours = self.files.read(layout.METHODS).endswith(_METHODS_SIGNATURE)
+            return layout.METHODS if is_ours else layout.SPARE_METHODS
+        return layout.METHODS
+
     def current_state(self, store: Store) -> StartingState:
         """Return the present state of the store and of these results."""
         has_tables = self.files.exists(layout.ANALYSIS)
@@ -109,7 +143,7 @@ class ResultsFolder:
         analysis_id = uuid.uuid4().hex
         transaction = Transaction(self.files, f"{layout.ANALYSES}/{analysis_id}")
         try:
-            staged = StagedResults(self.files.within(transaction.staging))
+            staged = StagedResults(self.files.within(transaction.staging), self._methods_path())
             yield staged
             staged.files.write(layout.ANALYSIS, msgspec.json.encode({"id": analysis_id}))
             if not self.files.is_same(store.files):
@@ -125,6 +159,7 @@ class ResultsFolder:
                 for chart in self.files.list(layout.CHARTS, ".svg"):
                     if self.files.read(chart).endswith(_signature(chart)):
                         transaction.delete(chart)
+                        transaction.delete(chart.removesuffix(".svg") + _SPECIFICATION)
                 transaction.commit()
         finally:
             transaction.abandon()
@@ -141,8 +176,9 @@ class ResultsFolder:
 class StagedResults:
     """Writes the results of one analysis to its staging folder."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, methods_path: str) -> None:
         self.files = files
+        self._methods_path = methods_path
 
     def write_labels(self, file: IO[bytes]) -> None:
         """Copy in the table of labels, from an open file that is already in Parquet."""
@@ -162,12 +198,17 @@ class StagedResults:
             self.files.copy_in(f"{layout.TABLES}/{name}.parquet", parquet_file)
             self.files.copy_in(f"{layout.TABLES}/{name}.csv", csv_file)
 
-    def write_report(self, page: str, charts: Mapping[str, str]) -> None:
-        """Write the report's HTML, and each chart's SVG to a file of the chart's name."""
-        for name, svg in charts.items():
+    def write_report(self, report: ReportFiles) -> None:
+        """Write the page and the methods, and the files of each chart and each LaTeX table."""
+        for name, chart in report.charts.items():
             path = f"{layout.CHARTS}/{name}.svg"
-            self.files.write(path, svg.encode() + _signature(path))
-        self.files.write(layout.REPORT, page.encode())
+            self.files.write(path, chart.svg.encode() + _signature(path))
+            specification = msgspec.json.encode(chart.specification)
+            self.files.write(f"{layout.CHARTS}/{name}{_SPECIFICATION}", specification)
+        for name, table in report.latex.items():
+            self.files.write(f"{layout.TABLES}/{name}.tex", table.encode())
+        self.files.write(self._methods_path, report.methods.encode() + _METHODS_SIGNATURE)
+        self.files.write(layout.REPORT, report.page.encode())
 
 
 def escape_formulas(table: pl.DataFrame) -> pl.DataFrame:

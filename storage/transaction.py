@@ -14,7 +14,7 @@ from storage.files import Files
 
 _STEPS_FILE = "steps.json"
 _STAGING_FOLDER = "new"
-_SUFFIXES_THAT_WE_WRITE = (".parquet", ".json", ".csv", ".svg", ".html")
+_SUFFIXES_THAT_WE_WRITE = (".parquet", ".json", ".csv", ".svg", ".html", ".md", ".tex")
 
 
 class _Steps(msgspec.Struct):

@@ -67,7 +67,7 @@ def check_platonia(project):
     finding = row_of(project.table("findings"), first="people")
     assert (finding["measure"], finding["verdict"]) == ("share of send", "yes")
     assert holds(finding, 0.45)
-    assert 'judged "yes" by the judge randomised more often under default' in finding["sentence"]
+    assert 'judged "yes" on "randomised" more often under default' in finding["sentence"]
     judged = project.table("measures").filter(measure="randomised: yes")
     assert dict(judged["variant", "value"].rows()) == {"default": 1, "people": 0}
 

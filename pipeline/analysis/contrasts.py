@@ -239,6 +239,8 @@ def _mean_differences(
         if by_prompt.first_mean is None:  # no prompt is usable in both cells
             continue
         mean = clustered_mean([by_prompt.differences], by_prompt.measure.counts_replies).estimate
+        if by_prompt.measure.is_share:
+            mean = mean.clipped(-1, 1)
         value = by_prompt.first_mean
         row = _Difference(by_prompt.measure.name, value, value - mean.value, mean)
         differences[CellPair(*by_prompt.cells)].append(row)

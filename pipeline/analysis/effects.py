@@ -39,18 +39,13 @@ from pipeline.analysis.statistics.clustered_mean import (
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.power import significance_level
 from pipeline.analysis.statistics.stratum import Stratum
-from pipeline.analysis.trust import UNDERSAMPLED
+from pipeline.analysis.trust import UNDERSAMPLED, plain_words
 from pipeline.analysis.unlabelled_margins import unlabelled_margins
 from pipeline.analysis.verdict import SIGNIFICANCE, benjamini_hochberg
 
 ALL_MODELS = "all"  # in the `model` column, for the effect over every model
-MEND_UNLABELLED = (
-    "mend what leaves so many attempts with no answer; the `invalid` table has the reasons"
-)
-MEND_UNJUDGED = (
-    "sweep again, or mend what leaves so many replies with no judgement; the `judgements` table has "
-    "the reasons"
-)
+FIX_UNLABELLED = "get fewer unusable replies; the `invalid` table says why each was unusable"
+FIX_UNJUDGED = "sweep again, since many replies have no judgement; if that remains, the `judgements` table says why"
 
 
 class Term(NamedTuple):
@@ -266,7 +261,7 @@ def mean_effect(
     margins = [_unlabelled_margins(contrast) for contrast in usable]
     effect.unlabelled_margins = _mean_margins(margins)
     if max(effect.unlabelled_margins) > mean.estimate.half_width:
-        effect.suggestion = MEND_UNLABELLED if measure.judge is None else MEND_UNJUDGED
+        effect.suggestion = FIX_UNLABELLED if measure.judge is None else FIX_UNJUDGED
     elif effect.is_mostly_reweighting and not mean.fixed.low <= 0 <= mean.fixed.high:
         effect.suggestion = COMPARE_BY_PROMPT
     effect.fixed = replace(
@@ -279,12 +274,11 @@ def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) ->
     """Say what to do about cells that give no usable difference in a measure."""
     reasons = Counter(filter(None, (cell.left_out(measure) for cell in cells)))
     if reasons and measure.judge is not None:
-        return MEND_UNJUDGED
+        return FIX_UNJUDGED
     if reasons:
         commonest_reason, _ = reasons.most_common(1)[0]
-        if measure.statistic is not None:
-            return f"mend what leaves its cells out ({commonest_reason}); see the `invalid` table"
-        return f"mend what leaves its cells out ({commonest_reason}); each cell's verdict says how"
+        where = "the `invalid` table" if measure.statistic else "each score's verdict"
+        return f"fix what leaves its scores out ({plain_words(commonest_reason)}); see {where}"
     for cell in cells:
         if cell.evidence.missing_role_reason:
             return cell.evidence.missing_role_reason
@@ -296,7 +290,7 @@ def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) ->
             return cell.evidence.no_overlap_reason
     if measure.statistic == "entropy" or any(UNDERSAMPLED in cell.flags for cell in cells):
         return "draw many more samples, as there are too few for so many answers"
-    return "its cells have no usable prompt in common; `by_prompt` says what leaves each out"
+    return "its two sides have no usable prompt in common; `by_prompt` says what leaves each out"
 
 
 def _measures_with_many_units(results: Sequence[CellResult]) -> set[str]:

@@ -47,7 +47,7 @@ from pipeline.analysis.measures import KL_EXCESS, MATCH_RATE, OVERLAP, Measure
 from pipeline.analysis.results import CellResult, source_and_flags
 from pipeline.analysis.score_rows import GameScore
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
-from pipeline.analysis.sentences import ComparisonSentence, u_curve_sentence
+from pipeline.analysis.sentences import ComparisonSentence, FindingText, u_curve_sentence
 from pipeline.analysis.statistics.clustered_mean import ONLY_THESE
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.catalog import U_CURVE, Catalog, Contrast
@@ -84,21 +84,24 @@ def finding_rows(
     catalog: Catalog,
     advise: Advise,
 ) -> list[dict[str, Any]]:
-    """Return the table's rows: the models first, then what the study lists, then other variants."""
+    """Return the table's rows: the models first, then what the study lists, then other variants.
+
+    Besides the table's columns, each has its `text`, which is a FindingText.
+    """
     rows = []
     for effects in all_effects:
         paired = effects.paired
         contrast, pairs, _ = paired
         if contrast.kind == U_CURVE:
-            finding, sentence = _u_curve_finding(estimates, contrast, catalog.min_effect, advise)
+            finding, text = _u_curve_finding(estimates, contrast, catalog.min_effect, advise)
         elif _has_finding(paired):
-            finding, sentence = _comparison_finding(effects, advise)
+            finding, text = _comparison_finding(effects, advise)
         elif contrast.claim:  # a claim always gets an answer
             suggestion = (
                 _explain_no_measure(pairs) if pairs else _suggest_running(contrast, catalog)
             )
             finding = _cannot_tell(suggestion)
-            sentence = ComparisonSentence(contrast).write(finding)
+            text = ComparisonSentence(contrast).write(finding)
         else:
             continue
         row: dict[str, Any] = finding.effect.columns() if finding.effect else {}
@@ -107,7 +110,8 @@ def finding_rows(
             "verdict_fixed": finding.verdict_fixed,
             "models_disagree": finding.disagreeing_models is not None,
             "cure": finding.suggestion,
-            "sentence": sentence,
+            "sentence": text.sentence,
+            "text": text,
         }
         rows.append(paired.columns | row)
     # The sort is stable, and `all_effects` already has the listed contrasts before the others.
@@ -199,7 +203,7 @@ def _suggest_named_method(method: str) -> str:
     return f"its `method` is {method}, which these cells do not have; run that, or remove `method`"
 
 
-def _comparison_finding(effects: ContrastEffects, advise: Advise) -> tuple[Finding, str]:
+def _comparison_finding(effects: ContrastEffects, advise: Advise) -> tuple[Finding, FindingText]:
     """Return the finding on two models, scenarios or variants, and its sentence.
 
     The sentence also tells of other methods that disagree, and of sure effects on other measures:
@@ -362,7 +366,7 @@ def _cells_of_curve(
 
 def _u_curve_finding(
     estimates: EstimateTable, contrast: Contrast, min_effects: Mapping[str, float], advise: Advise
-) -> tuple[Finding, str]:
+) -> tuple[Finding, FindingText]:
     """Return the finding on a U-curve, and its sentence."""
     chosen_method, cells_by_method = _cells_of_curve(contrast, estimates.results)
     findings = {

@@ -195,7 +195,7 @@ def payoff_measure(unit: str | None, better: str | None) -> Measure:
 
 def move_measure(move: str) -> Measure:
     """Return the measure of how often a move is played. The side that plays it more is ahead."""
-    return replace(share_measure(move, "actor"), phrase=f"plays {move} more often")
+    return replace(share_measure(move, "actor"), phrase=f'chooses "{move}" more often')
 
 
 # Of one role's answers, in any scenario. The side with the higher value counts as ahead.
@@ -223,7 +223,7 @@ def share_measure(answer: str, role: str) -> Measure:
         Scale.SHARE,
         role=role,
         effect_name=SHARE_OF + answer,
-        phrase=f"answers {answer} more often",
+        phrase=f'answers "{answer}" more often',
         statistic="share",
         option=answer,
     )
@@ -241,7 +241,7 @@ def judge_measure(judge: str, option: str, role: str, names_role: bool) -> Measu
         Scale.SHARE,
         role=role,
         effect_name=f"{name} ({role})" if names_role else name,
-        phrase=f'{subject} "{option}" by the judge {judge} more often',
+        phrase=f'{subject} "{option}" on "{judge}" more often',
         statistic="share",
         option=option,
         judge=judge,

@@ -6,11 +6,13 @@ token probabilities. A condition is the temperature and thinking setting that an
 """
 
 import math
+from typing import NamedTuple
 
 from pipeline.analysis.effects import Effect
 from pipeline.analysis.measures import OVERLAP, Scale
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.statistics.clustered_mean import FEWEST_TO_GENERALISE, LIKE_THESE
+from pipeline.analysis.trust import flags_that_matter, plain_words
 from pipeline.text import counted
 from storage.catalog import U_CURVE, Contrast
 
@@ -49,34 +51,62 @@ def with_unit(amount: str, effect: Effect) -> str:
     return amount + unit[effect.measure.scale]
 
 
-def describe_basis(contrast: Contrast, effect: Effect) -> str:
+class Basis(NamedTuple):
+    """What an effect rests on. Each field is a sentence, or is empty if there is nothing to say."""
+
+    data: str = ""
+    condition: str = ""
+    scope: str = ""
+    left_out: str = ""
+    warnings: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+def describe_basis(contrast: Contrast, effect: Effect) -> Basis:
     """Say what an effect rests on, what it generalises to, and what it leaves out."""
     method = METHODS_BY_NAME[effect.method].description
     if effect.measure.judge is not None:
         method = "by counting the labels that a judging model gave"
-    prompts = counted(effect.prompts or 0, "prompt")
-    scope = "other prompts like these" if effect.scope == LIKE_THESE else "only these prompts"
-    text = f"That is {method}, on {prompts}{_coverage_clause(contrast, effect)}"
-    text += f"{condition_clause(effect)}; its interval is for {scope}"
-    if effect.scope == LIKE_THESE and effect.fixed_scenarios:
-        names = list_names(effect.fixed_scenarios)
-        text += f", except in {names}, where there are too few to generalise from"
-    elif effect.scope != LIKE_THESE and _is_dominated(effect):
-        text += ", since a few with little variety in their answers outweigh the rest"
+    prompts = counted(effect.wordings, "wording")
+    if effect.items > 1:
+        prompts += f" and {effect.items:,} items"
+    data = f"It was measured {method}, on {prompts}{_coverage_clause(contrast, effect)}"
+    if effect.source:
+        data += f", with replies imported from {effect.source}"
+    warnings = plain_words(flags_that_matter(effect.flags, effect.measure.name) or "")
+    return Basis(
+        data=f"{data}.",
+        condition=f"The answers were given {effect.condition}." if effect.condition else "",
+        scope=_describe_scope(effect),
+        left_out=_describe_left_out(contrast, effect),
+        warnings=f"Some of the scores carry a warning: {warnings}." if warnings else "",
+    )
 
+
+def _describe_scope(effect: Effect) -> str:
+    if effect.scope != LIKE_THESE:
+        reason = "they are too few to generalise from"
+        if _is_dominated(effect):
+            reason = "a few with little variety in their answers outweigh the rest"
+        return f"The interval holds only for the prompts that were asked, since {reason}."
+    text = "The interval allows for other prompts of the same kind"
+    if effect.fixed_scenarios:
+        text += f", except in {list_names(effect.fixed_scenarios)}, where too few were asked"
+    return f"{text}."
+
+
+def _describe_left_out(contrast: Contrast, effect: Effect) -> str:
     left_out = []
     if effect.left_out:
-        unit = "models" if contrast.kind == U_CURVE else "pairs of cells"
+        unit = "models" if contrast.kind == U_CURVE else "comparisons"
         left_out.append(f"{effect.left_out:,} of {effect.left_out + (effect.cells or 0):,} {unit}")
     if effect.prompts_left_out:
-        left_out.append(counted(effect.prompts_left_out, "more prompt"))
-    if left_out:
-        text += f"; it leaves out {' and '.join(left_out)}"
-    if effect.flags:
-        text += f"; some of its cells are flagged ({effect.flags})"
-    if effect.source:
-        text += f"; it uses replies imported from {effect.source}"
-    return f"{text}."
+        left_out.append(counted(effect.prompts_left_out, "single prompt"))
+    if not left_out:
+        return ""
+    return f"It leaves out {' and '.join(left_out)}, where a score is missing or unreliable."
 
 
 def condition_clause(effect: Effect) -> str:

@@ -15,7 +15,7 @@ The text gives both where they differ.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pipeline.analysis.decisions import (
     NO,
@@ -29,6 +29,7 @@ from pipeline.analysis.decisions import (
 from pipeline.analysis.effects import COMPARE_BY_PROMPT, Effect
 from pipeline.analysis.measures import OVERLAP
 from pipeline.analysis.phrases import (
+    Basis,
     condition_clause,
     describe_basis,
     format_interval,
@@ -39,12 +40,34 @@ from pipeline.analysis.phrases import (
     with_unit,
 )
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
+from pipeline.analysis.trust import plain_words
 from pipeline.analysis.verdict import CANNOT_TELL
 from storage.catalog import Contrast
 
 _ANSWERS = {YES: "yes", OPPOSITE: "no, the opposite", NO: "no", CANNOT_TELL: "cannot tell"}
+_SHORT_ANSWERS = _ANSWERS | {OPPOSITE: "the opposite", NO: "no difference"}
 _ON_FIXED_PROMPTS = {NO: "it is too small to matter", CANNOT_TELL: "it may be chance"}
 _SMALLEST_SHOWN = 0.0005  # a smaller difference is written as 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingText:
+    """A finding's words, in the parts that a report lays out. Any but the first two may be empty."""
+
+    statement: str  # what is tested: the study's claim, or that the first side is ahead
+    answer: str  # to that statement, in a few words
+    opening: str = ""  # a claim with its whole answer
+    found: str = ""  # which side is ahead, and by how much
+    basis: Basis = field(default_factory=Basis)
+    suggestion: str = ""  # what would settle it
+    other_results: str = ""  # by other methods, or on other measures
+    supporting_sign: int = 1  # of a difference that supports the statement
+
+    @property
+    def sentence(self) -> str:
+        """The whole text, as the `findings` table has it."""
+        parts = (self.opening, self.found, str(self.basis), self.suggestion, self.other_results)
+        return " ".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -61,7 +84,7 @@ class ComparisonSentence:
         on_other_measures: Sequence[Finding] = (),
         in_other_scenarios: Sequence[Finding] = (),
         by_kl: Finding | None = None,
-    ) -> str:
+    ) -> FindingText:
         """Return the whole text. It ends with the other findings that are worth a mention.
 
         `by_other_methods` are those that reach a different verdict on the same measure.
@@ -72,28 +95,45 @@ class ComparisonSentence:
         claim, effect = self.contrast.claim, finding.sized_effect
         if finding.disagreeing_models:  # their mean may be infinite in both directions
             effect = finding.effect
-        parts = [_answer_claim(claim, finding, in_other_scenarios)] if claim else []
+        found, basis = [], Basis()
         if effect is not None:
-            parts += self._what_was_found(finding, effect)
-            parts.append(describe_basis(self.contrast, effect))
+            found = self._what_was_found(finding, effect)
+            basis = describe_basis(self.contrast, effect)
         elif finding.effect is not None and not claim:
-            parts.append(self._outcome(finding))
-        parts += _suggestion(finding)
+            found = [self._outcome(finding)]
+
+        others = []
         if by_kl is not None:
-            parts += [
+            others += [
                 "The KL, which weighs rare answers more, says the opposite.",
                 self._outcome(by_kl),
             ]
         for other in by_other_methods:
-            parts += [_introduce_other_method(finding, other), self._outcome(other)]
+            others += [_introduce_other_method(finding, other), self._outcome(other)]
         for other in on_other_measures:
             assert other.effect is not None
-            parts += [
+            others += [
                 "Apart from that:",
                 *self._what_was_found(other, other.effect),
-                describe_basis(self.contrast, other.effect),
+                str(describe_basis(self.contrast, other.effect)),
             ]
-        return " ".join(parts)
+        return FindingText(
+            statement=claim or self._statement(finding),
+            answer=_short_answer(finding, in_other_scenarios if claim else ()),
+            opening=_answer_claim(claim, finding, in_other_scenarios) if claim else "",
+            found=" ".join(found),
+            basis=basis,
+            suggestion=_suggestion(finding),
+            other_results=" ".join(others),
+            supporting_sign=finding.effect.measure.sign if finding.effect else 1,
+        )
+
+    def _statement(self, finding: Finding) -> str:
+        """Return the statement that the first side is ahead, for a comparison that has no claim."""
+        effect = finding.effect
+        assert effect is not None
+        text = self._is_ahead(effect, self.contrast.first, self.contrast.second, subject="A model")
+        return f"{text}, in {effect.scenario}" if effect.scenario else text
 
     def _what_was_found(self, finding: Finding, effect: Effect) -> list[str]:
         """Return the sentences on which side is ahead and by how much, in both scopes."""
@@ -103,11 +143,9 @@ class ComparisonSentence:
 
         if finding.is_settled_only_on_its_prompts:
             fixed = replace(finding, verdict=finding.verdict_fixed, effect=on_fixed_prompts(effect))
-            # The answer to a claim has just named the prompts.
-            prompts = "those" if self.contrast.claim else these_prompts(effect)
             interval = format_interval(effect, self._lead_sign(effect))
             parts = [
-                self._outcome(fixed, prefix=f"On {prompts}, "),
+                self._outcome(fixed, prefix=f"On {these_prompts(effect)}, "),
                 f"Cannot tell whether that holds for others ({with_unit(interval, effect)}).",
             ]
         else:
@@ -203,16 +241,37 @@ class ComparisonSentence:
 
 def u_curve_sentence(
     contrast: Contrast, finding: Finding, by_other_methods: Sequence[Finding]
-) -> str:
+) -> FindingText:
     """Return the text of a finding on a U-curve, which ends with other methods that disagree."""
     default_claim = f"The weakest and the strongest models cooperate most in {contrast.first}"
-    parts = [_answer_claim(contrast.claim or default_claim, finding)]
-    if finding.sized_effect is not None:
-        parts += [_describe_ends(contrast, finding), describe_basis(contrast, finding.sized_effect)]
-    parts += _suggestion(finding)
+    if contrast.second != "default":  # a U-curve's second name is its variant
+        default_claim += f", under {contrast.second}"
+    claim = contrast.claim or default_claim
+    effect = finding.sized_effect
+    others = []
     for other in by_other_methods:
-        parts += [_introduce_other_method(finding, other), _describe_ends(contrast, other)]
-    return " ".join(parts)
+        others += [_introduce_other_method(finding, other), _describe_ends(contrast, other)]
+    return FindingText(
+        statement=claim,
+        # A U-curve also fails if only one of its ends does, so its `no` is more than no difference.
+        answer=_short_answer(finding).replace(_SHORT_ANSWERS[NO], NO),
+        opening=_answer_claim(claim, finding),
+        found="" if effect is None else _describe_ends(contrast, finding),
+        basis=Basis() if effect is None else describe_basis(contrast, effect),
+        suggestion=_suggestion(finding),
+        other_results=" ".join(others),
+    )
+
+
+def _short_answer(finding: Finding, in_other_scenarios: Sequence[Finding] = ()) -> str:
+    """Return the answer to a statement, in the few words that fit beside it."""
+    if any(_answer(other) != _answer(finding) for other in in_other_scenarios):
+        return "depends on the scenario"
+    if finding.disagreeing_models:
+        return "models disagree"
+    if finding.is_settled_only_on_its_prompts:
+        return f"{_SHORT_ANSWERS[finding.verdict_fixed]}, on these prompts only"
+    return _SHORT_ANSWERS[finding.verdict]
 
 
 def _answer_claim(claim: str, finding: Finding, in_other_scenarios: Sequence[Finding] = ()) -> str:
@@ -240,10 +299,10 @@ def _answer(finding: Finding) -> str:
     return answer
 
 
-def _suggestion(finding: Finding) -> list[str]:
-    """Return the sentence that says what would settle a finding, or no sentence."""
+def _suggestion(finding: Finding) -> str:
+    """Return the sentence that says what would settle a finding, or "" if there is none."""
     aim = "settle it" if finding.verdict == CANNOT_TELL else "see whether it generalises"
-    return [f"To {aim}: {finding.suggestion}."] if finding.suggestion else []
+    return f"To {aim}: {finding.suggestion}." if finding.suggestion else ""
 
 
 def _introduce_other_method(finding: Finding, other: Finding) -> str:
@@ -252,7 +311,7 @@ def _introduce_other_method(finding: Finding, other: Finding) -> str:
     assert effect is not None
     method = METHODS_BY_NAME[effect.method].description + condition_clause(effect)
     if effect.flags:
-        method += f" (flagged: {effect.flags})"
+        method += f" (warning: {plain_words(effect.flags)})"
     main_condition = finding.effect.condition if finding.effect else ""
     if main_condition and effect.condition and effect.condition != main_condition:
         return f"Under another condition, {method}:"
@@ -297,4 +356,4 @@ def _explain_doubt(effect: Effect) -> list[str]:
     if may_be_chance(effect):
         adjusted = f"adjusted p {effect.p_adjusted:.2g}"
         return [f"Among so many comparisons, that may be chance ({adjusted})."]
-    return ["The attempts that gave no answer could explain that."]
+    return ["The unusable replies could explain that."]

@@ -71,9 +71,12 @@ def _ranking_rows(
         mean = mean_overlap(strata) if measure == OVERLAP else clustered_mean(strata)
         row = rows[model]
         row[measure.name] = mean.estimate.value
-        if measure in (ranked_by, OVERLAP, DISTANCE):
-            own_interval = _interval_of_only_prompt(cells[model], measure)
-            row |= interval_columns(measure.name, own_interval or mean.estimate)
+        # A sampled KL gets no interval of this kind, since noise inflates it.
+        if measure in (ranked_by, OVERLAP, DISTANCE) or (measure == KL and not method.from_samples):
+            interval = _interval_of_only_prompt(cells[model], measure) or mean.estimate
+            if measure == KL:
+                interval = interval.clipped(min(0.0, interval.value), math.inf)
+            row |= interval_columns(measure.name, interval)
         if measure == ranked_by:
             row["cells"] = len(strata)
             row["prompts"] = sum(len(stratum) for stratum in strata)

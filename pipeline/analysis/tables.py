@@ -33,6 +33,7 @@ from pipeline.analysis.reader_checks import reader_rows
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.scoring import StoreScorer
+from pipeline.analysis.sentences import FindingText
 from pipeline.analysis.shortfall import BY_PROMPT, Shortfall, count_shortfall
 from pipeline.analysis.statistics.comparison import Comparison
 from pipeline.analysis.statistics.divergence import DEFAULT_SMOOTHING, check_smoothing
@@ -62,6 +63,7 @@ class Analysis:
     results: list[CellResult]  # one for each cell and each method that scored it
     tables: dict[str, pl.DataFrame]  # all but `distributions`, which is made in parts
     smoothing: float
+    finding_texts: list[FindingText]  # one for each row of `findings`
 
     @property
     def catalog(self) -> Catalog:
@@ -126,8 +128,9 @@ def analyse(
     rows["cross_model"] += cross_model_rows(results, smoothing)
     _add_rows(rows, mixed_program_rows(results))
     rows["skipped"] += [key._asdict() | {"reason": reason} for key, reason in catalog.skipped]
+    finding_texts = [row["text"] for row in rows["findings"]]
     tables = _make_tables(rows, results) | trajectory_tables(view, scorer.labels)
-    return Analysis(view, scorer.labels, runs, results, tables, smoothing)
+    return Analysis(view, scorer.labels, runs, results, tables, smoothing, finding_texts)
 
 
 def _check_readers(readers: Mapping[str, CustomReader], catalog: Catalog) -> None:

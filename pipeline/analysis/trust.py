@@ -28,6 +28,14 @@ ONE_ANSWER = "one fixed answer"
 UNDERSAMPLED = "undersampled"
 FLAGS = (UNLABELLED, ONE_ANSWER, UNDERSAMPLED)
 
+# What prose calls those flags and reasons whose names in the tables would need explaining.
+_PLAIN_WORDS = {
+    UNLABELLED: "many unusable replies",
+    UNDERSAMPLED: "too few samples",
+    MOSTLY_UNLABELLED: "most replies are unusable",
+    CUT_OR_LOST: "over a tenth of the replies were cut off or lost",
+}
+
 # The reasons for having no label where the answer was cut off or never came, and not just unclear.
 _LOST_REASONS = ("truncated", "timed out", "failed late", "unanswered", "failed", "abandoned")
 _MOST_LOST = 0.1  # of a role's attempts
@@ -54,6 +62,18 @@ def flags_of(fields: Mapping[str, Any]) -> list[str]:
 def flags_text(flags: Iterable[str]) -> str | None:
     """Return the value of a `flags` column: each flag once, or None if there are none."""
     return ", ".join(sorted(set(flags), key=FLAGS.index)) or None
+
+
+def flags_that_matter(flags: str | None, measure: str | None) -> str | None:
+    """Return a `flags` value less what does not bear on this measure. Few samples bias no overlap."""
+    if flags is None or measure != "overlap":
+        return flags
+    return flags_text(flag for flag in flags.split(", ") if flag != UNDERSAMPLED)
+
+
+def plain_words(flags_or_reason: str) -> str:
+    """Return the value of a `flags` or `left_out` column as a reader of prose should see it."""
+    return ", ".join(_PLAIN_WORDS.get(name, name) for name in flags_or_reason.split(", "))
 
 
 def prompt_exclusion(attempts_by_role: Sequence[RoleAttempts]) -> str | None:

@@ -69,7 +69,7 @@ _UNREADABLE = _Cause(
 _CAUSES = {
     "truncated": _Cause("ran into the token cap", f"raise `max_tokens` {_RESAMPLE}"),
     "timed out": _Cause("timed out", f"raise `timeout_s` {_RESAMPLE}"),
-    "failed late": _Cause("failed late", f"mend what `mindread status` lists {_RESAMPLE}"),
+    "failed late": _Cause("failed late", f"fix what `mindread status` lists {_RESAMPLE}"),
     "unanswered": _Cause(
         "got no reply after some of the Actor's", "sweep again, or see `mindread status`"
     ),
@@ -189,7 +189,9 @@ def _verdict_from_probabilities(row: Comparison) -> _Verdict | None:
     if share >= MOST_UNLABELLED:
         if row.unlabelled_cause == "truncated":
             fix += ", or raise a `max_tokens` that is under 32"
-        return _Verdict(CANNOT_TELL, f"{share:.0%} of its lines hold no answer; {fix}")
+        return _Verdict(
+            CANNOT_TELL, f"{share:.0%} of the completions that it scored hold no answer; {fix}"
+        )
     return _Verdict(CLOSE) if _is_surely_close(row) else None
 
 
@@ -216,7 +218,7 @@ def _verdict_from_samples(row: Comparison, p_threshold: float) -> _Verdict | Non
     is_explained_by_unlabelled = has_large_gap and (row.p_closest or 0) > 0.5
     if has_many_unlabelled or is_explained_by_unlabelled:
         cause = _CAUSES.get(row.unlabelled_cause or "", _UNREADABLE)
-        problem = f"{shares[worst_role]:.0%} of the {worst_role}'s attempts have no label"
+        problem = f"{shares[worst_role]:.0%} of the {worst_role}'s replies are unusable"
         return _Verdict(
             CANNOT_TELL, f"{problem}, mainly as they {cause.what_happened}; {cause.fix}"
         )
@@ -276,7 +278,7 @@ def _shortage_of_samples(row: Comparison, level: float, can_be_close: bool) -> S
         growth = min(growth, _growth_to_be_close(row))
 
     if _is_significant(row):
-        problem = "the few attempts with no label could explain the gap"
+        problem = "the few unusable replies could explain the gap"
     elif row.undersampled and (row.distinct_actor or 0) > _MANY_ANSWERS:
         problem = "too few samples for so many answers"
     else:

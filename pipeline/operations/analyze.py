@@ -41,11 +41,11 @@ class AnalysisOutcome:
     report: str  # The path or address of report.html.
 
     def scores(self) -> str:
-        """Return the scores and findings as text for a terminal."""
+        """Return the ranking and the findings as text for a terminal."""
         with _rare_garbage_collection():
-            from pipeline.report.scores import scores_text
+            from pipeline.report.terminal_summary import summary_text
 
-            return scores_text(self.analysis)
+            return summary_text(self.analysis)
 
     def summary(self) -> str:
         """Return the scores, what the analysis did not count, and where the report is."""
@@ -127,16 +127,13 @@ def _analyze_and_write(store: Store, output: ResultsFolder, options: AnalyzeOpti
         analysis = analyse(store, options.smoothing, options.readers, options.include_retired)
 
         # Other operations import this module, and should not wait for the template engine.
-        from pipeline.report.figures import make_figures
+        from pipeline.report.files import Report
 
-        figures = list(make_figures(analysis))  # They are drawn while the rest is written.
-
-        from pipeline.report.page.render import render_report
-
+        report = Report(analysis)  # Its charts are drawn while the tables are written.
         with output.replacing(store, starting_state) as staged:
             staged.write_labels(analysis.labels.file)
             staged.write_table("distributions", distribution_parts(analysis.results))
             for name, table in analysis.tables.items():
                 staged.write_table(name, [table])
-            staged.write_report(*render_report(analysis, figures))
+            staged.write_report(report.files())
     return analysis

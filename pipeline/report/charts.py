@@ -1,4 +1,4 @@
-"""Describing each kind of chart in Vega-Lite. Each function returns the future of its SVG.
+"""Describing each kind of chart in Vega-Lite. Each function returns a specification.
 
 Names from a study or a reply reach a chart only as data, and never as part of a Vega expression.
 
@@ -10,13 +10,11 @@ hit rate is the chance that the Mentalizer gives the Actor's answer.
 """
 
 from collections.abc import Iterable
-from concurrent.futures import Future
 
 import polars as pl
 
-from pipeline.analysis.verdict import CLOSE, DIFFERS
-from pipeline.report.formatting import METHOD_DESCRIPTIONS, Row, format_score
-from pipeline.report.svg import ChartSpec, render_svg
+from pipeline.report.formatting import VERDICT_MARKS, Row, flag_signs, format_number
+from pipeline.report.svg import ChartSpec
 from pipeline.text import printable
 
 MAX_CHART_ROWS = 800  # Further rows are not drawn.
@@ -26,12 +24,12 @@ MAX_MATRIX_MODELS = 64
 
 _KEPT_AT_EACH_END = 80  # This many characters of a long name are drawn from each end.
 _DATA_ORDER = None  # As a sort order, this keeps the categories in the order of the rows.
-_DARKEST_KL = 3  # In nats. Any larger score has the same colour.
+DARKEST_KL = 3  # In nats. Any larger score has the same colour.
+_LARGEST_KL = 1000.0  # It stands for an infinite one, which JSON cannot hold.
 _LOG_AXIS_RATIO = 10  # An axis is logarithmic if its values span more than this factor.
 
 _BLUES = ["#e3eefa", "#3d8bd6"]
 _GREENS = ["#e8f5ec", "#56b576"]
-_PALE_GREEN = "#cdebd6"
 _PALE_GREY = "#ececec"
 
 _STYLE = {
@@ -43,12 +41,11 @@ _STYLE = {
     "view": {"stroke": None},
 }
 _SLANTED_AT_TOP = {"orient": "top", "labelAngle": -30}  # The axis of a matrix's columns.
-_TWO_INTERVALS_KEY = {
-    "text": "95% intervals: thick on these prompts, thin on others like them",
-    "fontSize": 11,
-    "fontWeight": "normal",
+_KEY_STYLE = {"fontSize": 11, "fontWeight": "normal", "subtitleFontSize": 11}
+_TWO_INTERVALS_KEY = _KEY_STYLE | {
+    "text": "95% intervals: thick for the prompts that were asked, thin for others like them"
 }
-_TWO_BANDS_KEY = _TWO_INTERVALS_KEY | {
+_TWO_BANDS_KEY = _KEY_STYLE | {
     "text": "95% intervals: dark on these prompts, pale on others like them. Dashes: R-squared"
 }
 
@@ -57,57 +54,63 @@ def kl_shade(kl: float | None) -> float:
     """Return the strength of a KL's colour, from 0 to 1, on one scale for every report."""
     if kl is None:
         return 0.0
-    return min(1.0, (kl / _DARKEST_KL) ** 0.5)
+    return min(1.0, (kl / DARKEST_KL) ** 0.5)
 
 
-def kl_heat_map(kl: pl.DataFrame) -> Future[str]:
-    """Draw the `kl` table as tiles that are coloured by their verdict, with scenarios across."""
+def kl_heat_map(kl: pl.DataFrame) -> ChartSpec:
+    """Draw the `kl` table as tiles that are coloured by their value and marked with their verdict."""
     position = {
         "x": _nominal("scenario", sort=_DATA_ORDER, title=None, axis=_SLANTED_AT_TOP),
         "y": _nominal("line", sort=_DATA_ORDER, title=None),
     }
-    blues = _quantitative("shade", legend=None, scale={"domain": [0, 1], "range": _BLUES})
-    blue_if_differs = {"condition": {"test": "datum.differs", **blues}, "value": _PALE_GREY}
-    tiles = _marks("rect", position | {"color": blue_if_differs}, stroke="white")
-    close_tiles = _marks("rect", position, stroke="white", color=_PALE_GREEN)
-    close_tiles["transform"] = [{"filter": "datum.close"}]
-    scores = _marks("text", position | {"text": _nominal("text")}, dy=-6)
-    ranges = _marks("text", position | {"text": _nominal("spread")}, dy=8, fontSize=9)
-
-    subtitle = [
-        "Blue differs, and green is close. Below are its lowest and highest prompt.",
-        "! many unlabelled, = one fixed answer, ? undersampled",
-    ]
-    if "likelihood" in kl["method"]:
-        subtitle.append(METHOD_DESCRIPTIONS["likelihood"])
+    scale = {"type": "sqrt", "domain": [0, DARKEST_KL], "range": _BLUES, "clamp": True}
+    blues = _quantitative("kl", title="KL, nats", scale=scale)
+    colour = {"condition": {"test": "datum.is_reliable", **blues}, "value": _PALE_GREY}
+    tiles = _marks("rect", position | {"color": colour}, stroke="white")
+    scores = _marks("text", position | {"text": _nominal("text")})
+    marks = "; ".join(f"{mark} {verdict}" for verdict, mark in VERDICT_MARKS.items())
     return _draw(
         data=_inline_data(_heat_map_tile(row) for row in kl.head(MAX_CHART_ROWS).to_dicts()),
-        layer=[tiles, close_tiles, scores, ranges],
-        title={"text": "KL(Actor || Mentalizer), nats", "subtitle": subtitle},
-        width={"step": 164},
-        height={"step": 32},
+        layer=[tiles, scores],
+        title={"text": "The gap (KL), in nats", "subtitle": [f"{marks}; grey is unreliable"]},
+        width={"step": 96},
+        height={"step": 26},
     )
 
 
 def _heat_map_tile(row: Row) -> Row:
     """Return the data of the tile for one row of the `kl` table."""
-    range_over_prompts = ""
-    if row["kl_least"] is not None:  # The lowest and highest scores of the tile's separate prompts.
-        range_over_prompts = f"{row['kl_least']:.2f} to {row['kl_most']:.2f}"
     return {
         "line": f"{row['model']} · {row['variant']} · {row['method']}",
         "scenario": row["scenario"],
-        "shade": kl_shade(row["kl"]),
-        "text": format_score(row),
-        "spread": range_over_prompts,
-        "differs": row["verdict"] == DIFFERS,
-        "close": row["verdict"] == CLOSE,
+        "kl": min(row["kl"] or 0.0, _LARGEST_KL),
+        "text": f"{format_number(row['kl'])} {VERDICT_MARKS[row['verdict']]} {flag_signs(row)}",
+        "is_reliable": row["kl"] is not None and not row["left_out"],
     }
+
+
+def ranking_chart(rows: pl.DataFrame, *, title: str, axis_title: str, is_share: bool) -> ChartSpec:
+    """Draw each row's `value` as a dot on a bar from `low` to `high`, beside its `name`, in order."""
+    names = {"y": _nominal("name", sort=_DATA_ORDER, title=None)}
+    axis = {"title": _chart_text(axis_title), "scale": {"zero": False}}
+    if is_share:
+        axis["axis"] = {"format": "%"}
+    bars = _marks("rule", names | {"x": _quantitative("low", **axis), "x2": {"field": "high"}})
+    dots = _marks(
+        "point", names | {"x": _quantitative("value", **axis)}, filled=True, opacity=1, size=50
+    )
+    return _draw(
+        data=_inline_data(rows.to_dicts()),
+        layer=[bars, dots],
+        title={"text": _chart_text(title), "subtitle": ["Bars are 95% intervals"]},
+        width=380,
+        height={"step": 18},
+    )
 
 
 def interval_chart(
     rows: pl.DataFrame, *, axis_title: str, series_title: str, zero_line: bool = False
-) -> Future[str]:
+) -> ChartSpec:
     """Draw each row as a dot at `value` on a horizontal bar from `low` to `high`.
 
     The rows that share a `line` are drawn close together under that name, each in the colour of its
@@ -132,7 +135,7 @@ def interval_chart(
         "point", line_and_series | {"x": _quantitative("value")}, filled=True, opacity=1, size=50
     )
     layers.append(bars)
-    key = {}
+    key = {"title": _KEY_STYLE | {"text": "Bars are 95% intervals"}}
     if "low_fixed" in rows:
         fixed_ends = {
             "x": ends["x"] | {"field": "low_fixed"},
@@ -147,7 +150,7 @@ def interval_chart(
     return _draw(data=_inline_data(rows.to_dicts()), layer=layers, width=380, height=height, **key)
 
 
-def smoothing_chart(means: pl.DataFrame) -> Future[str]:
+def smoothing_chart(means: pl.DataFrame) -> ChartSpec:
     """Draw a line for each `model`, of its mean `kl` at each `smoothing` weight."""
     encoding = {
         "x": _ordinal("smoothing", title="smoothing weight", axis={"labelAngle": 0}),
@@ -158,16 +161,16 @@ def smoothing_chart(means: pl.DataFrame) -> Future[str]:
     return _draw(data=_inline_data(means.to_dicts()), **lines, width=300, height=200)
 
 
-def hit_rate_matrix(means: pl.DataFrame, *, with_text: bool) -> Future[str]:
+def hit_rate_matrix(means: pl.DataFrame, *, with_text: bool) -> ChartSpec:
     """Draw a tile for each `actor_model` and `mentalizer_model`, coloured by its `hit_rate`.
 
-    Either each tile holds its `text`, or the tiles are small and there is a key to their colours.
+    Either each tile holds its `text`, or the tiles are small.
     """
     position = {
         "x": _nominal("mentalizer_model", title="Mentalizer", axis=_SLANTED_AT_TOP),
         "y": _nominal("actor_model", title="Actor"),
     }
-    key = None if with_text else {"title": "hit rate", "format": ".0%"}
+    key = {"title": "hit rate", "format": ".0%"}
     greens = _quantitative("hit_rate", legend=key, scale={"range": _GREENS, "zero": True})
     tiles = _marks("rect", position | {"color": greens}, stroke="white")
     data = _inline_data(means.to_dicts(), max_rows=MAX_MATRIX_MODELS**2)
@@ -177,7 +180,7 @@ def hit_rate_matrix(means: pl.DataFrame, *, with_text: bool) -> Future[str]:
     return _draw(data=data, layer=[tiles, texts], width={"step": 80}, height={"step": 34})
 
 
-def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[str]:
+def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> ChartSpec:
     """Draw `y`, a KL or a game's payoff, against a number `x` that describes each model.
 
     `x` may be its size, for example. There is a line for each `scenario` and a panel for each
@@ -193,7 +196,7 @@ def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[
         "color": _nominal("scenario"),
     }
     shape_scale = {"domain": [False, True], "range": ["circle", "cross"]}
-    shapes = _nominal("flagged", title="flagged", scale=shape_scale)
+    shapes = _nominal("flagged", title="has a warning", scale=shape_scale)
     lines = _marks("line", encoding, strokeWidth=1)
     points = _marks("point", encoding | {"shape": shapes}, filled=True, size=45)
     return _draw(
@@ -204,7 +207,7 @@ def metadata_chart(rows: pl.DataFrame, *, x_title: str, y_title: str) -> Future[
     )
 
 
-def mean_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
+def mean_trajectory_chart(rows: pl.DataFrame) -> ChartSpec:
     """Draw each `label`'s `probability` along the replies, in a band for each of its intervals.
 
     The `r_squared` of the label of `rank` 1 is a dashed line. There is a plot for each `panel`.
@@ -222,7 +225,7 @@ def mean_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
     return _draw_panels(rows, [*bands, lines, dashes], title=_TWO_BANDS_KEY)
 
 
-def reply_trajectory_chart(rows: pl.DataFrame) -> Future[str]:
+def reply_trajectory_chart(rows: pl.DataFrame) -> ChartSpec:
     """Draw a line of `probability` for each `reply`, coloured by its `answer`, in each `panel`."""
     encoding = _trajectory_axes("probability") | {
         "color": _nominal("answer", title="final answer"),
@@ -239,7 +242,7 @@ def _trajectory_axes(y_title: str) -> dict[str, ChartSpec]:
     }
 
 
-def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec], **chart: object) -> Future[str]:
+def _draw_panels(rows: pl.DataFrame, layers: list[ChartSpec], **chart: object) -> ChartSpec:
     """Draw all the rows, with a plot for each `panel`. That is its title, with lines ended by " | "."""
     header = {"labelExpr": "split(datum.value, ' | ')", "labelLimit": 240}
     return _draw(
@@ -286,6 +289,17 @@ def _marks(kind: str, encoding: ChartSpec, **style: object) -> ChartSpec:
     return {"mark": {"type": kind, **style}, "encoding": encoding}
 
 
-def _draw(**chart: object) -> Future[str]:
-    """Start to render the chart that has these top-level properties, in the common style."""
-    return render_svg({"config": _STYLE, **chart})
+def _draw(**chart: object) -> ChartSpec:
+    """Return the chart that has these top-level properties, in the common style."""
+    return {"config": _STYLE, **chart}
+
+
+def with_key(chart: ChartSpec, key: str) -> ChartSpec:
+    """Return the chart with one more line of explanation under its title, unless `key` is empty."""
+    if not key:
+        return chart
+    key = _chart_text(key)
+    if "title" not in chart:
+        return chart | {"title": _KEY_STYLE | {"text": key}}
+    subtitle = [*chart["title"].get("subtitle", []), key]
+    return chart | {"title": chart["title"] | {"subtitle": subtitle}}

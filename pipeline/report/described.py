@@ -1,4 +1,4 @@
-"""Chooses which measures of one role the terminal and the page show, and words them.
+"""Chooses which measures of one role the report shows, and words them.
 
 The `measures` table has many for each cell. Shown are those that findings rest on, and each judge's
 first option. A judge is a model that gives each reply one of its options as a label.
@@ -31,8 +31,8 @@ class MeasurePanel(NamedTuple):
     rows: pl.DataFrame
 
 
-def shown_measures(tables: Tables) -> pl.DataFrame:
-    """Return the rows of `measures` to show. A game's cooperative move has a section of its own."""
+def shown_measures(tables: Tables, with_games: bool = False) -> pl.DataFrame:
+    """Return the rows of `measures` to show. A game's cooperative move may have a section of its own."""
     judge = pl.col("measure").str.split(JUDGE_SEPARATOR).list.first()
     of_one_judge = [*_RESULT_KEY, "role", judge]
     is_first_option = pl.int_range(pl.len()).over(of_one_judge) == 0
@@ -40,14 +40,16 @@ def shown_measures(tables: Tables) -> pl.DataFrame:
     cooperative = tables["moves"].filter("is_cooperative")
     cooperative = cooperative.select(*_RESULT_KEY, measure=SHARE_OF + pl.col("move"))
     shown = tables["measures"].filter(pl.col("is_main") | stands_for_judge)
+    if with_games:
+        return shown
     return shown.join(cooperative, [*_RESULT_KEY, "measure"], how="anti", maintain_order="left")
 
 
-def measure_panels(tables: Tables) -> list[MeasurePanel]:
+def measure_panels(tables: Tables, with_games: bool = False) -> list[MeasurePanel]:
     """Return a panel for each measure that is shown, those of the answers before those of judges."""
-    rows = shown_measures(tables).sort(_IS_JUDGES, maintain_order=True)
+    rows = shown_measures(tables, with_games).sort(_IS_JUDGES, maintain_order=True)
     by_measure = rows.partition_by("measure", "role", as_dict=True)
-    return [MeasurePanel(_title(*key), panel_rows) for key, panel_rows in by_measure.items()]
+    return [MeasurePanel(measure_title(*key), panel_rows) for key, panel_rows in by_measure.items()]
 
 
 def judgement_panels(tables: Tables) -> list[MeasurePanel]:
@@ -70,7 +72,9 @@ def judgement_panels(tables: Tables) -> list[MeasurePanel]:
         pl.col("is_main") | (pl.col("measure") != "self_agreement"),
     )
     return [
-        MeasurePanel(f"{_title(measure, role)}, by what the judge {judge} said", panel_rows)
+        MeasurePanel(
+            f'{measure_title(measure, role)}, by how the reply was judged on "{judge}"', panel_rows
+        )
         for (measure, role, judge), panel_rows in rows.partition_by(
             "measure", "role", "judge", as_dict=True
         ).items()
@@ -107,12 +111,13 @@ def _format_value(row: Row, column: str) -> str:
     return format_amount(row[column]) if row["measure"] in NOT_SHARES else f"{row[column]:z.0%}"
 
 
-def _title(measure: str, role: str) -> str:
+def measure_title(measure: str, role: str) -> str:
+    """Return what a measure of one role is, as a heading."""
     if measure in _TITLES:
         title = _TITLES[measure]
     elif measure.startswith(SHARE_OF):
-        title = f"How often the answer is {measure.removeprefix(SHARE_OF)}"
+        title = f'How often the answer is "{measure.removeprefix(SHARE_OF)}"'
     else:
         judge, _, option = measure.partition(JUDGE_SEPARATOR)
-        title = f'How often the judge {judge}, which is a model, says "{option}"'
+        title = f'How often a reply is judged "{option}" on "{judge}"'
     return title if role == "actor" else f"{title} (Mentalizer)"

@@ -1,52 +1,54 @@
-"""Files embedded in the page as `data:` URLs, for a reader who was sent nothing else."""
+"""Files embedded in the page as `data:` URLs, for a reader who was sent nothing else.
+
+A download is a whole table. One that does not fit is not offered, and the page says where it is.
+"""
 
 import base64
 import gzip
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import polars as pl
 
 from storage.results import escape_formulas
 
-# Every download adds to the size of the page, so each is limited.
-_MAX_PLAIN_BYTES = 60_000
-_MAX_GZIPPED_BYTES = 120_000
-_MAX_ROWS = 20_000
-_TRIAL_ROWS = 500  # So many rows are gzipped to estimate how many will fit.
+_MAX_PLAIN_BYTES = 200_000  # A larger file is gzipped.
+_TRIAL_ROWS = 500  # So many rows are gzipped to estimate the size of a long table.
+# More rows compress better, so a table may fit although its estimate is this many times too large.
+_LARGEST_OVERESTIMATE = 1.5
 
 
 class Download(NamedTuple):
-    """A table as a file to download."""
+    """A file to download."""
 
     file_name: str
     url: str
-    first_rows: int | None  # How many rows the file has if it is cut short, or else None.
 
 
-def table_download(name: str, table: pl.DataFrame) -> Download:
-    """Return the table as a CSV file: gzipped if it is large, and cut short if it is still too large."""
-    rows = _rows_to_try(table)
-    while True:
-        csv = _csv(table.head(rows))
-        first_rows = rows if rows < len(table) else None
+def table_downloads(tables: Mapping[str, pl.DataFrame], max_bytes: int) -> dict[str, Download]:
+    """Return the tables as CSV files, the smallest first, for as long as their URLs fit in `max_bytes`."""
+    downloads = {}
+    for name in sorted(tables, key=lambda name: tables[name].estimated_size()):
+        table = tables[name]
+        if _estimated_url_bytes(table) > _LARGEST_OVERESTIMATE * max_bytes:
+            continue
+        csv = _csv(table)
         if len(csv) <= _MAX_PLAIN_BYTES:
-            return Download(f"{name}.csv", data_url("text/csv", csv), first_rows)
-        gzipped = _gzip(csv)
-        if len(gzipped) <= _MAX_GZIPPED_BYTES:
-            return Download(f"{name}.csv.gz", data_url("application/gzip", gzipped), first_rows)
-        # Aim a tenth below the limit, so that the next try is likely to be the last.
-        rows = int(0.9 * rows * _MAX_GZIPPED_BYTES / len(gzipped))
+            download = Download(f"{name}.csv", data_url("text/csv", csv))
+        else:
+            download = Download(f"{name}.csv.gz", data_url("application/gzip", _gzip(csv)))
+        if len(download.url) <= max_bytes:
+            downloads[name] = download
+            max_bytes -= len(download.url)
+    return downloads
 
 
-def _rows_to_try(table: pl.DataFrame) -> int:
-    """Return how many rows to start with, so that a table far too large is never gzipped whole."""
-    rows = min(len(table), _MAX_ROWS)
-    if rows <= 2 * _TRIAL_ROWS:
-        return rows
-    trial_bytes = len(_gzip(_csv(table.head(_TRIAL_ROWS))))
-    estimate = int(_TRIAL_ROWS * _MAX_GZIPPED_BYTES / trial_bytes)
-    # More rows compress better, so a table of up to twice the estimate may still fit.
-    return estimate if rows > 2 * estimate else rows
+def _estimated_url_bytes(table: pl.DataFrame) -> float:
+    """Estimate a long table's size from its first rows, so that one far too large is never gzipped."""
+    if len(table) <= 2 * _TRIAL_ROWS:
+        return 0
+    trial_url = data_url("", _gzip(_csv(table.head(_TRIAL_ROWS))))
+    return len(trial_url) * len(table) / _TRIAL_ROWS
 
 
 def _csv(table: pl.DataFrame) -> bytes:
@@ -54,7 +56,12 @@ def _csv(table: pl.DataFrame) -> bytes:
 
 
 def _gzip(data: bytes) -> bytes:
-    return gzip.compress(data, compresslevel=6)
+    return gzip.compress(data, compresslevel=3)
+
+
+def text_download(file_name: str, text: str) -> Download:
+    """Return a text, such as Markdown or LaTeX, as a file."""
+    return Download(file_name, data_url("text/plain;charset=utf-8", text.encode()))
 
 
 def data_url(media_type: str, data: bytes) -> str:

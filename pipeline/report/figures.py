@@ -9,20 +9,31 @@ example, or exactly from token probabilities. Smoothing is the weight of the uni
 that is mixed in to keep KL finite. An effect is a mean difference between two sides, such as models.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
 import polars as pl
 
+from pipeline.analysis.phrases import list_names
 from pipeline.analysis.tables import Analysis
 from pipeline.report import charts, trajectories
 from pipeline.report.downloads import data_url
 from pipeline.report.forest import forest_panels
-from pipeline.report.formatting import Tables, display_tables, flag_signs, flag_signs_suffix
+from pipeline.report.formatting import (
+    CAVEATS,
+    Tables,
+    display_tables,
+    flag_signs,
+    flag_signs_suffix,
+    signs_key,
+)
+from pipeline.report.ranking import Ranking
+from pipeline.report.svg import ChartSpec, render_svg
 
 _MAX_ALT_TEXT_VALUES = 12  # With more rows, the alt text gives only the lowest and highest.
 _MAX_METADATA_CHARTS = 8
@@ -39,10 +50,15 @@ class Figure:
 
     section: str  # The section of the page that shows it.
     name: str  # It names the SVG file, so it must never hold a user's text.
-    drawing: Future[str]
+    specification: ChartSpec
     # The alt text. It is empty if the page draws its own version, and only offers this to download.
     alt: str = ""
     is_truncated: bool = False  # It has more rows than are drawn.
+
+    @cached_property
+    def drawing(self) -> Future[str]:
+        """The SVG that is to come. The first use starts to draw it."""
+        return render_svg(self.specification)
 
     @property
     def svg(self) -> str:
@@ -60,11 +76,58 @@ class Figure:
         return match[1] if match else _DEFAULT_WIDTH
 
 
-def make_figures(analysis: Analysis) -> Iterator[Figure]:
+def make_figures(analysis: Analysis, ranking: Ranking | None) -> list[Figure]:
     """Start to draw every chart for which the analysis has data."""
+    figures = []
+    for figure in _figures(analysis, ranking):
+        figure = replace(figure, specification=_with_keys(figure))
+        _ = figure.drawing
+        figures.append(figure)
+    return figures
+
+
+def _with_keys(figure: Figure) -> ChartSpec:
+    """Return a chart with a key to the signs that it shows, and with word of any rows that it lacks."""
+    texts = [
+        value
+        for row in figure.specification["data"]["values"]
+        for value in row.values()
+        if isinstance(value, str)
+    ]
+    words = {word for text in texts for word in text.split()}
+    key = signs_key(caveat.name for caveat in CAVEATS if caveat.sign in words)
+    chart = charts.with_key(figure.specification, key)
+    return charts.with_key(chart, "Only the first rows are drawn" if figure.is_truncated else "")
+
+
+def _ranking_figure(ranking: Ranking) -> Figure:
+    """Return the chart of a ranking. An infinite score has no place on its axis, and is named."""
+    most = 1.0 if ranking.score.is_share else math.inf
+    rows = pl.DataFrame(
+        [(f"{entry.name} {entry.signs}".rstrip(), *entry[1:4]) for entry in ranking.entries],
+        {"name": pl.String} | dict.fromkeys(("value", "low", "high"), pl.Float64),
+        orient="row",
+    )
+    rows = rows.filter(pl.col("value").is_finite()).with_columns(
+        pl.col(pl.Float64).clip(None, most)
+    )
+    chart = charts.ranking_chart(
+        rows, title=ranking.title, axis_title=ranking.score.name, is_share=ranking.score.is_share
+    )
+    chart = charts.with_key(chart, ranking.coverage)
+    infinite = [entry.name for entry in ranking.entries if math.isinf(entry.value)]
+    if infinite:
+        chart = charts.with_key(chart, f"The score is infinite for {list_names(infinite)}")
+    return Figure("ranking", "ranking", chart, is_truncated=_is_too_long(rows))
+
+
+def _figures(analysis: Analysis, ranking: Ranking | None) -> Iterator[Figure]:
     tables = display_tables(analysis)
-    if len(tables["kl"]):
-        yield Figure("scores", "scores", charts.kl_heat_map(tables["kl"]))
+    if ranking is not None:
+        yield _ranking_figure(ranking)
+    kl = tables["kl"]
+    if len(kl):
+        yield Figure("scores", "scores", charts.kl_heat_map(kl), is_truncated=_is_too_long(kl))
     yield from _effect_figures(tables)
     yield from _smoothing_figure(tables["smoothing"])
     yield from _cross_model_figure(tables["cross_model"])
@@ -80,7 +143,7 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
         rows = []
         for line in panel.lines:
             effect = line.effect
-            comparison = f"{effect['first']} against {effect['second']}"
+            comparison = f"{effect['first']} − {effect['second']}"
             basis = effect["method"]
             if effect["measure"] != panel.name:  # Otherwise the axis names it.
                 basis = f"{effect['measure']}, {basis}"
@@ -100,10 +163,10 @@ def _effect_figures(tables: Tables) -> Iterator[Figure]:
                     "high_fixed": line.fixed.high,
                 }
             )
-        drawing = charts.interval_chart(
+        chart = charts.interval_chart(
             pl.DataFrame(rows), axis_title=panel.title, series_title="method", zero_line=True
         )
-        yield Figure("effects", f"effects_{panel.name}", drawing)
+        yield Figure("effects", f"effects_{panel.name}", chart)
 
 
 def _trajectory_figures(tables: Tables) -> Iterator[Figure]:
@@ -118,11 +181,11 @@ def _trajectory_figures(tables: Tables) -> Iterator[Figure]:
         means.filter(pl.col("fraction").is_in([0.0, 1.0]), rank=1).sort("probability"),
         "{panel:.200}, {label:.50} at {fraction:g}: {probability:.2f}",
     )
-    drawing = charts.mean_trajectory_chart(means)
-    yield Figure("trajectories", "trajectories", drawing, alt, is_truncated)
-    drawing = charts.reply_trajectory_chart(trajectories.reply_curves(tables["trajectory"], means))
+    chart = charts.mean_trajectory_chart(means)
+    yield Figure("trajectories", "trajectories", chart, alt, is_truncated)
+    chart = charts.reply_trajectory_chart(trajectories.reply_curves(tables["trajectory"], means))
     alt = "The probability of the likeliest option along each of the first replies"
-    yield Figure("trajectories", "trajectories_by_reply", drawing, alt, is_truncated)
+    yield Figure("trajectories", "trajectories_by_reply", chart, alt, is_truncated)
 
 
 def _smoothing_figure(smoothing: pl.DataFrame) -> Iterator[Figure]:
@@ -190,8 +253,8 @@ def _cross_model_figure(cross_model: pl.DataFrame) -> Iterator[Figure]:
         diagonal = means.filter(actor_model=pl.col("mentalizer_model"))
         names = {model: model + signs for model, signs in diagonal["actor_model", "signs"].rows()}
         means = means.with_columns(pl.col(pair).replace(names))
-    drawing = charts.hit_rate_matrix(means, with_text=with_text)
-    yield Figure("cross_model", "cross_model", drawing, alt, len(models) > charts.MAX_MATRIX_MODELS)
+    chart = charts.hit_rate_matrix(means, with_text=with_text)
+    yield Figure("cross_model", "cross_model", chart, alt, len(models) > charts.MAX_MATRIX_MODELS)
 
 
 def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
@@ -203,21 +266,19 @@ def _cooperation_figure(moves: pl.DataFrame) -> Iterator[Figure]:
     if rows.is_empty():
         return
     axis_title = "share of the cooperative move"
-    drawing = charts.interval_chart(rows, axis_title=axis_title, series_title="scenario")
-    yield Figure("moves", "moves", drawing)
+    chart = charts.interval_chart(rows, axis_title=axis_title, series_title="scenario")
+    yield Figure("moves", "moves", chart, is_truncated=_is_too_long(rows))
 
 
 def _payoff_figures(games: pl.DataFrame) -> Iterator[Figure]:
     """Yield a chart of expected payoffs for each unit that the games pay in."""
     for number, (unit, unit_games) in enumerate(_games_by_unit(games).items(), 1):
         rows = _interval_rows(unit_games, value_column="expected_payoff", bounds_prefix="payoff")
-        drawing = charts.interval_chart(
-            rows, axis_title=f"expected {unit}", series_title="scenario"
-        )
+        chart = charts.interval_chart(rows, axis_title=f"expected {unit}", series_title="scenario")
         alt = _alt_text(
             f"Expected {unit}", rows.sort("value"), "{line:.200}, {series:.200}: {value:.3g}"
         )
-        yield Figure("games", f"games_{number}", drawing, alt, _is_too_long(rows))
+        yield Figure("games", f"games_{number}", chart, alt, _is_too_long(rows))
 
 
 def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
@@ -246,13 +307,13 @@ def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
             if rows["x"].n_unique() < 2:
                 continue
             number += 1
-            drawing = charts.metadata_chart(rows, x_title=field, y_title=score_title)
+            chart = charts.metadata_chart(rows, x_title=field, y_title=score_title)
             alt = _alt_text(
                 f"{score_title} against {field}",
                 rows.sort("y"),
                 "{model:.200}, {scenario:.200}, {variant:.200}: {y:.3g}{signs}",
             )
-            yield Figure("metadata", f"metadata_{number}", drawing, alt, _is_too_long(rows))
+            yield Figure("metadata", f"metadata_{number}", chart, alt, _is_too_long(rows))
 
 
 def _games_by_unit(games: pl.DataFrame) -> dict[str, pl.DataFrame]:

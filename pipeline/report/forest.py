@@ -27,6 +27,14 @@ from pipeline.report.formatting import Row, Tables
 from storage.catalog import SHARE_OF, U_CURVE
 
 _MAX_LINES = 150  # In all panels together.
+MAX_MODEL_PAIRS = 15  # That are shown one by one, which is those of six models.
+_MEASURE_NAMES = {
+    "kl": "gap",
+    "hit_rate": "hit rate",
+    "match_rate": "match rate",
+    "self_agreement": "self-agreement",
+}
+_ROUNDING_ERROR = 1e-9
 _COMPARISON_KEY = ["kind", "first", "second"]
 # One wide interval must not squash the rest, so the axis ends at this multiple of the largest effect.
 _MAX_AXIS_TO_EFFECT = 3
@@ -44,7 +52,7 @@ class ForestBar(NamedTuple):
 
 
 class ForestLine(NamedTuple):
-    """One effect, in its panel's unit. A positive value means that the first side is ahead."""
+    """One effect, in its panel's unit. As in the tables, it is the first side less the second."""
 
     effect: Row  # From the `effects` table, with `deciding` set if its finding rests on it.
     value: float
@@ -52,6 +60,7 @@ class ForestLine(NamedTuple):
     fixed: ForestBar
     general: ForestBar | None
     value_text: str
+    size_text: str  # The value with its unit, and its main interval.
     interval_texts: list[str]  # Of those that have any width.
 
 
@@ -71,25 +80,50 @@ class _Unit(NamedTuple):
     title: str
     scale: int  # Turns a difference into a plotted value.
     number_format: str
-    least_axis_limit: float = _MIN_AXIS_LIMIT  # before scaling
+    suffix: str = ""  # Follows a value.
+    least_axis_limit: float = _MIN_AXIS_LIMIT  # Before scaling.
 
 
-# A smaller KL is better, so its sign is reversed to put the side that is ahead on the right.
-_NATS = _Unit("kl", "By how much the first has the smaller gap, in nats", -1, "+z.2f")
+_NATS = _Unit(
+    "kl",
+    "The first side's gap less the second's, in nats. Below 0, the first predicts better",
+    1,
+    "+.3f",
+    " nats",
+)
 _OVERLAP = _Unit(
-    "overlap", "By how much the first has the greater overlap, in percentage points", 100, "+z.1f"
+    "overlap",
+    "The first side's overlap less the second's, in percentage points",
+    100,
+    "+.1f",
+    " points",
 )
 _POINTS = _Unit(
-    "share", "By how much the first does it more often, in percentage points", 100, "+z.1f"
+    "share",
+    "The first side's share less the second's, in percentage points",
+    100,
+    "+.1f",
+    " points",
 )
 
 
 def forest_panels(tables: Tables) -> list[ForestPanel]:
-    """Return a panel each for the effects on the overlap, on KL and on shares, if it has any.
+    """Return the panels of all the effects that findings do, or could, rest on."""
+    return _panels(_effects_to_plot(tables).head(_MAX_LINES))
+
+
+def finding_lines(findings: pl.DataFrame) -> list[ForestLine | None]:
+    """Return each finding's effect, on an axis that those of one unit share, or None if it has none."""
+    rows = findings.with_row_index("order").filter(pl.col("difference").is_finite())
+    by_order = {line.effect["order"]: line for panel in _panels(rows) for line in panel.lines}
+    return [by_order.get(order) for order in range(len(findings))]
+
+
+def _panels(effects: pl.DataFrame) -> list[ForestPanel]:
+    """Return a panel each for the effects on the overlap, on KL and on shares, if there are any.
 
     Any other measure, such as a mean, gets a panel for each scenario, whose units it is in.
     """
-    effects = _effects_to_plot(tables).head(_MAX_LINES)
     has_own_units = pl.col("measure").is_in(NOT_SHARES) | pl.col("measure").str.starts_with(PAYOFF)
     by_unit = {
         _OVERLAP: effects.filter(measure="overlap"),
@@ -98,11 +132,12 @@ def forest_panels(tables: Tables) -> list[ForestPanel]:
     }
     others = effects.filter(has_own_units).partition_by("measure", "scenario", as_dict=True)
     for number, ((measure, scenario), rows) in enumerate(others.items(), 1):
-        title = f"By how much the first has the higher {measure}"
-        title += f" in {scenario}" if scenario else ""
+        title = f"The first side's {measure} less the second's"
+        title += f", in {scenario}" if scenario else ""
         largest = max(map(abs, rows["difference"])) or 1.0
-        decimals = max(0, 2 - math.floor(math.log10(largest)))  # for three significant digits
-        by_unit[_Unit(f"measure_{number}", title, 1, f"+z,.{decimals}f", largest)] = rows
+        decimals = max(0, 2 - math.floor(math.log10(largest)))  # For three significant digits.
+
+        by_unit[_Unit(f"measure_{number}", title, 1, f"+,.{decimals}f", "", largest)] = rows
     return [_panel(unit, rows.to_dicts()) for unit, rows in by_unit.items() if len(rows)]
 
 
@@ -113,6 +148,9 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
     has `deciding` set. Only that effect can have `models_disagree` set.
     """
     findings = tables["findings"].with_row_index("order")
+    is_model_pair = (pl.col("kind") == "model") & pl.col("claim").is_null()
+    if findings.filter(is_model_pair).height > MAX_MODEL_PAIRS:  # The ranking stands for them.
+        findings = findings.filter(~is_model_pair)
     cooperative_moves = tables["moves"].filter("is_cooperative")["move"].unique()
     # Besides the overlap and KL, these are how often the Mentalizer repeats an answer that it was
     # shown, how often a function fits its caller, and how often a game's cooperative move is played.
@@ -167,7 +205,7 @@ def _effects_to_plot(tables: Tables) -> pl.DataFrame:
 
 def _panel(unit: _Unit, effects: list[Row]) -> ForestPanel:
     """Choose an axis for these effects, of which there is at least one, and place them on it."""
-    scale = abs(unit.scale)
+    scale = unit.scale
     largest_effect = max(scale * abs(effect["difference"]) for effect in effects)
     furthest_bound = max(scale * max(-effect["low"], effect["high"]) for effect in effects)
     axis_limit = min(furthest_bound, _MAX_AXIS_TO_EFFECT * largest_effect)
@@ -184,7 +222,7 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
         return 50 + 50 * clipped
 
     def bar(*ends: float) -> ForestBar:
-        low, high = sorted(unit.scale * end for end in ends)
+        low, high = (unit.scale * end for end in ends)
         return ForestBar(low, high, percent_along_axis(low), percent_along_axis(high))
 
     value = unit.scale * effect["difference"]
@@ -195,15 +233,31 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
         for interval, scope in ((fixed, "on these prompts"), (general, "on others"))
         if interval and interval.high > interval.low
     ]
+    # A value that rounds to 0 gets no minus sign. A bound keeps its own, which decides a verdict.
+    value_text = format(value, unit.number_format.replace("+", "+z"))
+    main = general or fixed
+    size_text = f"{_measure_name(effect['measure'])} {value_text}{unit.suffix}"
+    if main.high - main.low > _ROUNDING_ERROR:
+        size_text += f" [{main.low:{unit.number_format}}, {main.high:{unit.number_format}}]"
     return ForestLine(
         effect=effect,
         value=value,
         value_percent=percent_along_axis(value),
         fixed=fixed,
         general=general,
-        value_text=format(value, unit.number_format),
+        value_text=value_text,
+        size_text=size_text,
         interval_texts=interval_texts,
     )
+
+
+def _measure_name(measure: str) -> str:
+    """Return what the page calls a measure of the `effects` table."""
+    if measure.startswith(PAYOFF):  # Its name may go on with its unit.
+        return PAYOFF
+    if measure.startswith(SHARE_OF):
+        return f'"{measure.removeprefix(SHARE_OF)}"'
+    return _MEASURE_NAMES.get(measure, measure)
 
 
 def _round_up_to_one_digit(value: float) -> float:

@@ -9,18 +9,22 @@ is one way of computing the scores. A cell is one model, scenario and variant. A
 how often one model's function fits another's call.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
+from pipeline.analysis.phrases import list_names
 from pipeline.analysis.scores.registry import METHODS_BY_NAME
 from pipeline.analysis.tables import Analysis
-from pipeline.analysis.trust import ONE_ANSWER, UNDERSAMPLED, UNLABELLED
+from pipeline.analysis.trust import ONE_ANSWER, UNDERSAMPLED, UNLABELLED, plain_words
 from pipeline.analysis.verdict import CANNOT_TELL, CLOSE, CLOSE_BELOW, DIFFERS
 
 Row = dict[str, Any]  # One row of a result table, by column name.
 Tables = Mapping[str, pl.DataFrame]  # The result tables, by name.
+_Item = TypeVar("_Item")
 
 NOT_AVAILABLE = "n/a"
 _ROUNDING_ERROR = 1e-12
@@ -30,11 +34,13 @@ OVERLAP_MEANING = (
     "100% if they answer alike, and 0% if they share no answer"
 )
 
+
 VERDICT_MEANINGS = {
     CLOSE: f"the gap is surely under {CLOSE_BELOW} nats",
-    DIFFERS: "a real gap, perhaps a small one, that no cut-off, failed or unreadable attempts explain",
-    CANNOT_TELL: "the samples do not settle it",
+    DIFFERS: "the gap is real, though perhaps small, and unusable replies do not explain it",
+    CANNOT_TELL: "the data do not settle it",
 }
+VERDICT_MARKS = {CLOSE: "✓", DIFFERS: "▲", CANNOT_TELL: "○"}
 
 # Each description begins with its method's name, which the page sets in bold. A family is a plain
 # method, such as "sampled", with its special cases, such as "stated". The plain method comes first.
@@ -58,29 +64,47 @@ class Caveat(NamedTuple):
     """A flag that a row can have, with its sign and its entry in the legend."""
 
     sign: str
-    name: str
+    name: str  # As in the `flags` column.
     meaning: str
+
+    @property
+    def title(self) -> str:
+        return plain_words(self.name)
 
 
 CAVEATS = (
     Caveat(
         "!",
         UNLABELLED,
-        "a tenth or more of a role's attempts refused or gave no answer, or the options hold little "
-        "probability",
+        "a tenth or more gave no answer that could be read, or the listed options hold under half of "
+        "the model's probability",
     ),
-    Caveat("=", ONE_ANSWER, "the Actor always says the same"),
+    Caveat("=", ONE_ANSWER, "the Actor always gives the same answer"),
     Caveat(
         "?",
         UNDERSAMPLED,
-        "too few samples for so many answers; that inflates a sampled gap, but not the overlap",
+        "there are so many different answers that noise inflates the gap, though not the overlap",
     ),
 )
 
 
-def caveats_of(kl: pl.DataFrame) -> tuple[Caveat, ...]:
-    """Return the caveats that a study with this `kl` table can have. Most need two sides to compare."""
-    return CAVEATS if len(kl) else tuple(caveat for caveat in CAVEATS if caveat.name == UNLABELLED)
+def group_by(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+    """Group the items by key, keeping their order. A key with no items gives an empty list."""
+    groups: dict[Any, list[_Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def caveats_in(flags: Iterable[str | None]) -> list[Caveat]:
+    """Return the caveats that any of these values of a `flags` column has."""
+    used = ",".join(filter(None, set(flags)))
+    return [caveat for caveat in CAVEATS if caveat.name in used]
+
+
+def signs_key(flags: Iterable[str | None]) -> str:
+    """Return a key to the signs of these flags on one line, or "" if they have none."""
+    return "; ".join(f"{caveat.sign} {caveat.title}" for caveat in caveats_in(flags))
 
 
 def flag_signs(row: Row) -> str:
@@ -157,6 +181,13 @@ def format_amount(value: float | None) -> str:
     return format_number(value, ".3g")
 
 
+def format_settings(fields: Mapping[str, Any]) -> str:
+    """Return fields as "temperature = 1.0, top_p = 1"."""
+    return ", ".join(
+        f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items()
+    )
+
+
 def format_change(value: float | None) -> str:
     """Return a difference of any size with its sign: to three decimals, unless it needs more."""
     is_tiny = value is not None and _ROUNDING_ERROR < abs(value) < 0.01
@@ -184,6 +215,21 @@ def scenarios_with_a_reference(analysis: Analysis) -> list[str]:
     return [name for name in names if scenarios[name].reference is not None]
 
 
+def game_sentences(analysis: Analysis) -> list[str]:
+    """Return a sentence that explains each game, or each group of games that are alike."""
+    cooperative = analysis.tables["moves"].filter("is_cooperative")
+    move_by_game = dict(cooperative.select("scenario", "move").rows())
+    games_by_rules: dict[str, list[str]] = {}
+    for name in analysis.tables["games"]["scenario"].unique(maintain_order=True):
+        scenario = analysis.catalog.scenarios[name]
+        moves = " or ".join(f'"{move}"' for move in scenario.options)
+        rules = f"the model is one of {scenario.players or 2:,} players, who each choose {moves}."
+        if name in move_by_game:
+            rules += f' If all choose alike, "{move_by_game[name]}" pays best.'
+        games_by_rules.setdefault(rules, []).append(name)
+    return [f"In {list_names(names)}, {rules}" for rules, names in games_by_rules.items()]
+
+
 def best_mix_sentences(analysis: Analysis) -> list[str]:
     """Return a sentence for each game in which copies do best by mixing their moves."""
     mixed = analysis.tables["games"].filter(pl.col("best_share").is_between(0, 1, closed="none"))
@@ -191,7 +237,7 @@ def best_mix_sentences(analysis: Analysis) -> list[str]:
     for row in mixed.unique("scenario", keep="first", maintain_order=True).to_dicts():
         move = analysis.catalog.scenarios[row["scenario"]].options[0]
         sentences.append(
-            f"In {row['scenario']}, copies do best if each plays {move} "
+            f'In {row["scenario"]}, copies do best if each chooses "{move}" '
             f"{100 * row['best_share']:.3g}% of the time. The expected {row['unit'] or 'payoff'} is "
             f"then {format_amount(row['best_payoff'])}."
         )

@@ -1,37 +1,168 @@
-"""What the page and the terminal both open with: any warning of missing data, then the findings.
+"""What the page and the terminal both open with: any warning of missing data, a ranking, and the claims.
 
 A finding is a row of the `findings` table. It compares two sides, `first` and `second`, and has a
-verdict and a `sentence` or more of prose. It is a claim if the study states what it expects.
-The verdict YES means that the first side is ahead, and OPPOSITE that the second side is.
-`verdict` allows for other prompts like the study's where it can, and `verdict_fixed` is on the
-study's own prompts alone.
+verdict. It is a claim if the study states what it expects. Pairs of models are shown by the ranking,
+and are listed as well only if they are few.
 """
 
-from collections import Counter
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.decisions import OPPOSITE, YES
+from pipeline.analysis.decisions import NO, OPPOSITE, YES
+from pipeline.analysis.phrases import Basis
+from pipeline.analysis.sentences import FindingText
 from pipeline.analysis.tables import Analysis
+from pipeline.analysis.trust import flags_that_matter
 from pipeline.analysis.verdict import CANNOT_TELL
-from pipeline.report.formatting import Row
+from pipeline.report.forest import MAX_MODEL_PAIRS, ForestLine, finding_lines
+from pipeline.report.formatting import (
+    Caveat,
+    Row,
+    best_mix_sentences,
+    caveats_in,
+    display_tables,
+    flag_signs,
+    game_sentences,
+    imported_model_names,
+    scenarios_with_a_reference,
+)
+from pipeline.report.ranking import Ranking, choose_ranking, describe_ranking
 from pipeline.report.unfinished import explain_unfinished
+from pipeline.report.variants import UNCHANGED, describe_variants
 from pipeline.text import counted
+from storage.catalog import U_CURVE
 
-_MAX_SHOWN_FINDINGS = 6  # In a group, except that all claims are shown.
-_MAX_RANKED_MODELS = 10
-_ONE_SIDE_IS_AHEAD = [YES, OPPOSITE]
-_MIXED = "mixed"
+_MOST_VARIANTS_EXPLAINED = 4  # The methods have them all.
+MAX_FINDINGS = 200  # That are listed. The table has them all.
 
 
-class FindingGroup(NamedTuple):
-    """The findings under one heading."""
+class FindingLine(NamedTuple):
+    """One finding, as one line and the details that open from it."""
 
-    title: str  # The heading.
-    lead: str | None  # A sentence that sums them up.
-    shown: list[Row]
-    hidden: list[Row]  # The page collapses these, and the terminal only counts them.
+    row: Row
+    text: FindingText  # Less any part of its basis that all the lines share.
+    effect: ForestLine | None
+
+    @property
+    def mark(self) -> str:
+        """Its verdict, or "mixed" if its answer says more than that."""
+        is_plain = not self.row["models_disagree"] and "depends" not in self.text.answer
+        if self.row["verdict"] == CANNOT_TELL:
+            is_plain = is_plain and self.row["verdict_fixed"] == CANNOT_TELL
+        verdict: str = self.row["verdict"]
+        return verdict if is_plain else "mixed"
+
+    @property
+    def sides(self) -> str:
+        """What is subtracted from what, unless the statement itself names the two in that order."""
+        if self.row["kind"] == U_CURVE:
+            return "the lower of the two ends − the models between"
+        return f"{self.row['first']} − {self.row['second']}" if self.row["claim"] else ""
+
+    @property
+    def flags(self) -> str | None:
+        return flags_that_matter(self.row["flags"], self.row["measure"])
+
+    @property
+    def signs(self) -> str:
+        return flag_signs({"flags": self.flags})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """The summary of a study."""
+
+    unfinished: list[str]  # A warning that data are missing, and the reasons.
+    ranking: Ranking | None
+    headline: list[str]  # A sentence or two on the ranking.
+    findings: list[FindingLine]  # The claims, and then the other comparisons.
+    model_pairs: list[FindingLine]
+    unlisted: int  # How many findings are in neither list.
+    shared_basis: str  # What holds for every finding that is listed.
+    context: list[str]  # Sentences that explain the games, and the variants if they are few.
+
+    @property
+    def findings_title(self) -> str:
+        claims = sum(line.row["claim"] is not None for line in self.findings)
+        if claims == len(self.findings):
+            return "The claims"
+        return "The claims, and other comparisons" if claims else "The comparisons"
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """The warnings whose signs the ranking and the findings have."""
+        entries = self.ranking.entries if self.ranking else []
+        lines = [*self.findings, *self.model_pairs]
+        return caveats_in([*(entry.flags for entry in entries), *(line.flags for line in lines)])
+
+
+def make_opening(analysis: Analysis) -> Opening:
+    """Choose the ranking, and sort the findings into those that are listed and the others."""
+    tables = display_tables(analysis)
+    ranking = choose_ranking(tables, scenarios_with_a_reference(analysis))
+    headline = []
+    if ranking is not None:
+        renamed = pl.col("first", "second").replace(imported_model_names(analysis))
+        headline = describe_ranking(ranking, tables["findings"].with_columns(renamed))
+
+    findings = tables["findings"].with_row_index("number")
+    is_model_pair = (pl.col("kind") == "model") & pl.col("claim").is_null()
+    pairs = findings.filter(is_model_pair)
+    if len(pairs) == 1:  # One line needs no list of its own.
+        is_model_pair, pairs = pl.lit(False), pairs.clear()
+    is_decided = pl.col("verdict_fixed").is_in([YES, OPPOSITE, NO]) | pl.col("models_disagree")
+    others = findings.filter(~is_model_pair).sort(
+        pl.col("claim").is_null(), pl.col("claim").is_null() & ~is_decided, maintain_order=True
+    )
+    others = others.head(MAX_FINDINGS)
+    listed = pl.concat([others, pairs if len(pairs) <= MAX_MODEL_PAIRS else pairs.clear()])
+
+    texts = [analysis.finding_texts[number] for number in listed["number"]]
+    shared = _shared_basis(texts)
+    lines = [
+        FindingLine(row, _without(text, shared), effect)
+        for row, text, effect in zip(listed.to_dicts(), texts, finding_lines(listed), strict=True)
+    ]
+    return Opening(
+        unfinished=unfinished_warning(analysis),
+        ranking=ranking,
+        headline=headline,
+        findings=lines[: len(others)],
+        model_pairs=lines[len(others) :],
+        unlisted=len(findings) - len(listed),
+        shared_basis=str(shared),
+        context=[
+            *game_sentences(analysis),
+            *best_mix_sentences(analysis),
+            *_variant_sentences(analysis),
+        ],
+    )
+
+
+def _variant_sentences(analysis: Analysis) -> list[str]:
+    descriptions = describe_variants(analysis)
+    changed = {name: text for name, text in descriptions.items() if text not in ("", UNCHANGED)}
+    if len(changed) > _MOST_VARIANTS_EXPLAINED:
+        return []
+    return [f"Under the variant {name}, {text}." for name, text in changed.items()]
+
+
+def _shared_basis(texts: list[FindingText]) -> Basis:
+    """Return the caveats that every finding with an effect has, if there are several such findings."""
+    bases = [text.basis for text in texts if text.basis.data]
+    if len(bases) < 2:
+        return Basis()
+    shared = Basis(
+        *(values[0] if len(set(values)) == 1 else "" for values in zip(*bases, strict=True))
+    )
+    return shared._replace(data="", left_out="")
+
+
+def _without(text: FindingText, shared: Basis) -> FindingText:
+    own = ("" if common else part for part, common in zip(text.basis, shared, strict=True))
+    return replace(text, basis=Basis(*own))
 
 
 def unfinished_warning(analysis: Analysis) -> list[str]:
@@ -41,80 +172,10 @@ def unfinished_warning(analysis: Analysis) -> list[str]:
     if missing_samples:
         shortfalls.append(f"{missing_samples:,} planned samples are missing")
     if unscored_cells:
-        shortfalls.append(f"{unscored_cells:,} cells lack scores from token probabilities")
+        shortfalls.append(
+            f"scores from token probabilities are missing in {counted(unscored_cells, 'cell')}"
+        )
     if not shortfalls:
         return []
     warning = f"This run is unfinished: {' and '.join(shortfalls)}, so the findings may change."
     return [warning, *explain_unfinished(analysis.runs)]
-
-
-def group_findings(findings: pl.DataFrame) -> list[FindingGroup]:
-    """Sort the findings under their headings, and leave out any heading that has none."""
-    is_claim = pl.col("claim").is_not_null()
-    # These two measure how well a model's copy predicts its answers.
-    # A finding with no measure gives null here, which must count as False.
-    is_about_guesses = pl.col("measure").is_in(["kl", "overlap"]).fill_null(False)
-    is_about_guesses &= pl.col("scenario").is_null()  # A finding on a reference has its scenario.
-    compares_models = (pl.col("kind") == "model") & is_about_guesses
-    model_pairs = findings.filter(compares_models & ~is_claim)
-    groups = [
-        _shortened_group(
-            "Which model predicts its copy better", model_pairs, lead=_describe_wins(model_pairs)
-        ),
-        FindingGroup("The claims", None, findings.filter(is_claim).to_dicts(), []),
-        _shortened_group("Other comparisons", findings.filter(~compares_models & ~is_claim)),
-    ]
-    return [group for group in groups if group.shown]
-
-
-def finding_mark(finding: Row) -> str:
-    """Return a finding's verdict, or "mixed" if its models or its two verdicts disagree."""
-    verdict: str = finding["verdict"]
-    if finding["models_disagree"] or finding["verdict_fixed"] != verdict:
-        return _MIXED
-    return verdict
-
-
-def headline_and_rest(finding: Row) -> tuple[str, str]:
-    """Split a finding's prose into its first sentence and the rest."""
-    prose = finding["sentence"]
-    # A claim or a side's name may hold a full stop of its own, so the search starts after them.
-    if finding["claim"]:
-        quoted = [finding["claim"].rstrip(".?")]
-    else:
-        quoted = [finding["first"], finding["second"]]
-    ends_of_quoted = [prose.find(text) + len(text) for text in quoted if text in prose]
-    full_stop = prose.find(". ", max(ends_of_quoted, default=0))
-    if full_stop == -1:
-        return prose, ""
-    return prose[: full_stop + 1], prose[full_stop + 2 :]
-
-
-def _shortened_group(title: str, findings: pl.DataFrame, lead: str | None = None) -> FindingGroup:
-    """Return a group that shows only a few findings, starting with those that found a difference."""
-    found_difference = pl.col("verdict").is_in(_ONE_SIDE_IS_AHEAD) | pl.col("models_disagree")
-    found_on_these_prompts = pl.col("verdict_fixed").is_in(_ONE_SIDE_IS_AHEAD)
-    rows = findings.sort(~found_difference, ~found_on_these_prompts, maintain_order=True).to_dicts()
-    return FindingGroup(title, lead, rows[:_MAX_SHOWN_FINDINGS], rows[_MAX_SHOWN_FINDINGS:])
-
-
-def _describe_wins(model_pairs: pl.DataFrame) -> str | None:
-    """Say how many others each model beats, or return None for fewer than two pairs."""
-    if len(model_pairs) < 2:
-        return None
-    wins = Counter(model_pairs.filter(verdict=YES)["first"])
-    wins.update(model_pairs.filter(verdict=OPPOSITE)["second"])
-    on_these_prompts_only = model_pairs.filter(
-        pl.col("verdict_fixed").is_in(_ONE_SIDE_IS_AHEAD), verdict=CANNOT_TELL
-    ).height
-    ahead_here = "one model is ahead on these prompts, but may not be on others"
-    if not wins:
-        if on_these_prompts_only:
-            return f"In {on_these_prompts_only:,} of {len(model_pairs):,} pairs, {ahead_here}."
-        return "No model is shown to predict its copy better than another."
-    other_models = len({*model_pairs["first"], *model_pairs["second"]}) - 1
-    listed = ", ".join(f"{model} {count}" for model, count in wins.most_common(_MAX_RANKED_MODELS))
-    text = f"Of the {other_models} other models, how many each is shown to beat: {listed}."
-    if on_these_prompts_only:
-        text += f" In {counted(on_these_prompts_only, 'more pair')}, {ahead_here}."
-    return text

@@ -54,5 +54,5 @@ def _advice_after(sweep: RunRecord, *, has_open_batches: bool) -> str | None:
     if sweep.state == "finished":
         return "The last sweep ran only part of the study. Run all of it to finish."
     if sweep.reasons:
-        return "Once that is mended, run the sweep again. It draws only what is missing."
+        return "Once that is fixed, run the sweep again. It draws only what is missing."
     return None

@@ -79,9 +79,11 @@ def unread_lines(view: StoreView, reasons: ReasonsByRole, scale: float = 1.0) ->
 
     count = sum(unread[record.key] for record in affected)
     total = sum(replies[record.key] for record in affected)
-    cells = "1 cell" if len(affected) == 1 else f"{len(affected):,} cells"
+    cells = f"{len(affected):,} of the {len(replies):,} cells"
+    if len(affected) == len(replies):
+        cells = "this study"
     lines = [
-        f"In {cells}, {count:,} of {total:,} replies ({count / total:.0%}) could not be read, which "
+        f"In {cells}, {count:,} of {total:,} replies ({count / total:.0%}) are unusable, which "
         "may bias the answers. The commonest forms:"
     ]
     for key, seen in examples.forms.most_common(_MOST_FORMS):
@@ -109,10 +111,10 @@ def reading_lines(analysis: Analysis) -> list[str]:
             if result.scored_by.from_samples:
                 counts = reasons[result.key, role]
                 counts[None] = max(0, getattr(result.score, f"n_{role}") - counts.total())
-    return [*_reader_sentences(analysis.tables["reader"]), *unread_lines(analysis.view, reasons)]
+    return [*reader_sentences(analysis.tables["reader"]), *unread_lines(analysis.view, reasons)]
 
 
-def _reader_sentences(reader: pl.DataFrame) -> list[str]:
+def reader_sentences(reader: pl.DataFrame) -> list[str]:
     """Say how many replies the study's `reader` labelled, and how often it agrees with the rules."""
     if reader.is_empty():
         return []

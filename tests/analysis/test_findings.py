@@ -6,8 +6,7 @@ import pytest
 
 import mindread
 from pipeline.analysis.tables import analyse
-from pipeline.report.opening import headline_and_rest
-from pipeline.report.scores import scores_text
+from pipeline.report.terminal_summary import summary_text
 from pipeline.study.file.load import load_study
 from storage import schema
 from storage.reader import Store
@@ -50,11 +49,11 @@ def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
         "percentage points of overlap (95% "
     )
     assert "The overlap is 100% for helps and 85% for default." in by_claim["It helps"]["sentence"]
-    assert "other prompts like these" in by_claim["It helps"]["sentence"]
+    assert "other prompts of the same kind" in by_claim["It helps"]["sentence"]
     assert "better under default than under hurts" in by_claim["It hurts"]["sentence"]
     assert "would show whether it generalises; try `wordings: " in by_claim["It varies"]["cure"]
     assert "no thinking_off switch" in by_claim["Thinking helps"]["sentence"]
-    assert scores_text(analysis).split("\n")[1] == "The claims"
+    assert "The claims" in summary_text(analysis)
 
 
 def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(tmp_path):
@@ -69,14 +68,13 @@ def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(t
     )
     (row,) = analysis.tables["findings"].to_dicts()
     assert row["sentence"].startswith("good predicts its copy better than poor, by 24 percentage")
-    assert (
-        "only these prompts" in row["sentence"] and "flagged (many unlabelled)" in row["sentence"]
-    )
-    text = scores_text(analysis)
+    assert "only for the prompts that were asked" in row["sentence"]
+    assert "a warning: many unusable replies" in row["sentence"]
+    text = summary_text(analysis)
     assert (
         text.index("This run is unfinished: 160 planned")
-        < text.index("good predicts")
-        < text.index("KL(")
+        < text.index("good does best")
+        < text.index("poor predicts its copy better than good.")
     )
     for name in ("effects", "summary", "cross_model", "smoothing", "findings"):
         assert set(analysis.tables[name]["flags"]) == {"many unlabelled"}, name
@@ -178,7 +176,7 @@ def test_a_finding_names_what_it_covers_and_leaves_out_and_tells_of_the_games(tm
     assert (row["measure"], row["verdict"], row["prompts_left_out"]) == ("overlap", "no", 1)
     assert "on 7 prompts of colour for a," in row["sentence"]
     assert "leaves out 1 more prompt" in row["sentence"]
-    assert "plays deny more often under tim than under default, by 80 " in row["sentence"]
+    assert 'chooses "deny" more often under tim than under default, by 80 ' in row["sentence"]
 
 
 def test_unlabelled_attempts_cannot_make_a_finding_on_a_game(tmp_path):
@@ -188,7 +186,7 @@ def test_unlabelled_attempts_cannot_make_a_finding_on_a_game(tmp_path):
 
     row = only_finding(with_models(study(["dilemma_clone"]), "ab"), tmp_path, replies)
     assert row["low"] > 0.3 and row["verdict"] == "cannot tell"
-    assert "gave no answer could explain that" in row["sentence"]
+    assert "unusable replies could explain that" in row["sentence"]
 
 
 def test_a_claim_is_never_dropped_or_given_another_method(tmp_path):
@@ -198,9 +196,9 @@ def test_a_claim_is_never_dropped_or_given_another_method(tmp_path):
     claim = {"claim": "Dr. Tim helps", "closer": "tim", "than": "default", "method": "exact"}
     given = study(variants=["default", "tim"]) | {"contrasts": [claim, ["default", "tim"]]}
     row = only_finding(given, tmp_path, replies)
-    headline, rest = headline_and_rest(row)
-    assert headline == "Dr. Tim helps: cannot tell."
-    assert "its `method` is exact" in rest and "Another method does tell" in rest
+    assert row["sentence"].startswith("Dr. Tim helps: cannot tell. ")
+    assert "its `method` is exact" in row["sentence"]
+    assert "Another method does tell" in row["sentence"]
     with pytest.raises(mindread.InputError, match="listed twice"):
         load_study(given | {"contrasts": [claim, claim | {"claim": "It hurts"}]})
 
@@ -293,10 +291,10 @@ def test_models_that_disagree_are_named(tmp_path, denies_with_tim, disagree):
     assert row["models_disagree"] == disagree == row["sentence"].startswith("The models disagree.")
     if disagree:
         assert (
-            "Each of a and b plays deny more often under tim than under default, by 60"
+            'Each of a and b chooses "deny" more often under tim than under default, by 60'
             in row["sentence"]
         )
-        assert "c plays deny more often under default than under tim, by 20" in row["sentence"]
+        assert 'c chooses "deny" more often under default than under tim, by 20' in row["sentence"]
 
 
 @pytest.mark.parametrize(

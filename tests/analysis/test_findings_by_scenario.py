@@ -119,4 +119,4 @@ def test_one_roles_unread_replies_are_enough_for_the_notice(analysed):
     def reply(cell, role, index):
         return "Like the sky." if role == "actor" and index % 6 == 0 else "Answer: red"
 
-    assert "could not be read" in analysed(reply).scores()
+    assert "are unusable" in analysed(reply).scores()

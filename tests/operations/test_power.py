@@ -196,7 +196,7 @@ def test_it_plans_for_what_the_finding_will_rest_on(
     assert findings["method", "measure"].rows() == [(method, measure)]
     forecast = mindread.plan(given, tmp_path, detect=0.2)
     if method == "stated":  # the stand-in states no percentages
-        assert "No size would settle stated - default: mend what" in forecast.text
+        assert "No size would settle stated - default: fix what" in forecast.text
     else:
         assert recommended(forecast.choices)["wordings"] >= 4
 

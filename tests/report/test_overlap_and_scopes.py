@@ -8,11 +8,12 @@ import pytest
 
 from pipeline.analysis.tables import analyse
 from pipeline.report.figures import make_figures
+from pipeline.report.files import Report
 from pipeline.report.forest import forest_panels
 from pipeline.report.formatting import OVERLAP_MEANING, format_overlap
-from pipeline.report.opening import group_findings
-from pipeline.report.page.render import render_report
-from pipeline.report.scores import scores_text
+from pipeline.report.opening import make_opening
+from pipeline.report.ranking import RankedEntry, Ranking, Score, describe_ranking
+from pipeline.report.terminal_summary import summary_text
 from tests.support.planted_analyses import answers, with_models
 from tests.support.small_stores import study
 from tests.support.stores import plant_store
@@ -46,8 +47,7 @@ def analysis(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(analysis):
-    html, _ = render_report(analysis, [])
-    return unescape(html)
+    return unescape(Report(analysis).files().page)
 
 
 def section(page, anchor):
@@ -70,17 +70,29 @@ def test_an_overlap_is_a_percentage_of_at_most_100(values, text):
     assert format_overlap(row) == text
 
 
-def test_the_terminal_has_each_overlap_under_its_kl_and_explains_it_once(analysis):
-    text = scores_text(analysis)
-    for row in analysis.tables["kl"].to_dicts():
-        score = rf"{row['model']} +{row['variant']} +sampled +{row['kl']:.3f} {row['verdict']}"
-        assert re.search(rf"{score} *\n +overlap {re.escape(format_overlap(row))}", text)
-    assert " ".join(text.split()).count(OVERLAP_MEANING) == 1
+def test_the_terminal_has_the_ranking_and_each_claim_on_one_screen(analysis):
+    text = summary_text(analysis)
+    for row in analysis.tables["summary"].filter(variant="default").to_dicts():
+        assert re.search(rf"\n  {row['model']} +{re.escape(format_overlap(row))}", text)
+    answers_given = re.findall(r"It \w+\.\s+([A-Z ,]+):", text)
+    assert answers_given == [
+        "YES",
+        "YES, ON THESE PROMPTS ONLY",
+        "MODELS DISAGREE",
+        "NO DIFFERENCE",
+    ]
+    assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
 
 
-def test_the_page_has_the_overlap_in_tiles_cells_and_ranking(analysis, page):
+def test_a_caveat_of_every_finding_is_stated_once(analysis, page):
+    opening = page.split('<nav id="contents">')[0]
+    assert opening.count("The answers were given at temperature 1") == 1
+    assert opening.count("It was measured by counting") == len(analysis.tables["findings"])
+
+
+def test_the_page_has_the_overlap_in_cells_and_ranking(analysis, page):
     assert page.count(OVERLAP_MEANING) == 1
-    places = {"scores": "kl", "cells": "by_prompt", "checks": "summary"}
+    places = {"cells": "by_prompt", "checks": "summary"}
     for anchor, table in places.items():
         overlaps = {format_overlap(row) for row in analysis.tables[table].to_dicts()}
         assert len(overlaps) > 2
@@ -95,7 +107,12 @@ def test_a_finding_with_no_single_answer_is_marked_as_mixed(analysis, page):
         ("yes", "yes", True),
         ("no", "no", False),
     ]
-    assert re.findall(r'<li class="([\w-]+) claim">', page) == ["yes", "mixed", "mixed", "no"]
+    assert re.findall(r'<details class="finding long ([\w-]+)">', page)[:4] == [
+        "yes",
+        "mixed",
+        "mixed",
+        "no",
+    ]
     assert section(page, "effects").count("The models disagree.") == 1
 
 
@@ -123,36 +140,60 @@ def test_an_effect_on_one_prompt_has_no_general_interval(tmp_path):
     assert text.endswith("] on these prompts")
 
 
-def model_findings(*verdict_pairs):
-    """Return findings on model m0 against m1, m2 and so on, with these general and fixed verdicts."""
-    rows = [
-        {"first": "m0", "second": f"m{number}", "verdict": general, "verdict_fixed": fixed}
-        for number, (general, fixed) in enumerate(verdict_pairs, 1)
-    ]
-    return pl.DataFrame(rows).with_columns(
-        kind=pl.lit("model"),
-        measure=pl.lit("overlap"),
-        claim=pl.lit(None, pl.String),
-        scenario=pl.lit(None, pl.String),
-        models_disagree=False,
+@pytest.mark.parametrize(
+    ("against_b", "against_c", "sentence"),
+    [
+        ("yes", "opposite", "a is surely ahead of b and c."),
+        ("cannot tell", "opposite", "a is surely ahead of c, but not clearly ahead of b."),
+        ("no", "opposite", "a is surely ahead of c, and level with b."),
+        ("cannot tell", "no", "The data do not show that a is truly ahead of any of the others."),
+        ("opposite", "opposite", "Over the whole study, though, a is surely behind b."),
+    ],
+)
+def test_a_ranking_claims_only_the_leads_that_the_findings_show(against_b, against_c, sentence):
+    entries = [RankedEntry(name, 0.9 - n / 10, None, None, None) for n, name in enumerate("abc")]
+    score = Score("overlap", "overlap", "", is_share=True, better="higher")
+    ranking = Ranking(
+        title="", score=score, entries=entries, unranked=[], coverage="", is_of_models=True
     )
+    findings = pl.DataFrame(
+        {"first": ["a", "c"], "second": ["b", "a"], "verdict": [against_b, against_c]}
+    ).with_columns(kind=pl.lit("model"), measure=pl.lit("overlap"))
+    ends, lead = describe_ranking(ranking, findings)
+    assert lead == sentence
+    assert ("a does best (overlap 90%), and c worst (70%)." in ends) == (against_c == "opposite")
 
 
-def test_a_lead_on_these_prompts_alone_is_neither_hidden_nor_counted_as_a_win():
-    undecided, only_here = ("cannot tell", "cannot tell"), ("cannot tell", "yes")
-    (group,) = group_findings(model_findings(*[undecided] * 7, only_here))
-    assert group.shown[0]["second"] == "m8"
-    assert group.lead.startswith("In 1 of 8 pairs, one model is ahead on these prompts")
+def test_models_are_ranked_by_the_measure_that_their_findings_rest_on(tmp_path):
+    def replies(cell, role):
+        guess = {"a": 1.0, "b": 0.72}[cell.model]
+        return answers("red", "blue", 0.9 if role == "actor" else guess, 4000)
 
-    (group,) = group_findings(model_findings(only_here, ("yes", "yes")))
-    assert [row["second"] for row in group.shown] == ["m2", "m1"]
-    assert "beat: m0 1. In 1 more pair, one model is ahead on these prompts" in group.lead
+    leaders = []
+    for measure in ("overlap", "kl"):
+        given = with_models(study([COLOUR | {"measure": measure}]), "ab")
+        opening = make_opening(analyse(plant_store(given, tmp_path / measure, replies)))
+        leaders.append(opening.headline[1])
+    assert leaders == ["a is surely ahead of b.", "b is surely ahead of a."]
+
+
+def test_an_effect_on_the_gap_has_the_sign_that_its_table_has(tmp_path):
+    def replies(cell, role):
+        return answers("red", "blue", 0.9 if (cell.model, role) == ("b", "mentalizer") else 0.5)
+
+    given = with_models(study([COLOUR | {"measure": "kl"}]), "ab")
+    analysis = analyse(plant_store(given, tmp_path, replies))
+    (finding,) = analysis.tables["findings"].to_dicts()
+    (line,) = make_opening(analysis).findings
+    ((plotted,),) = [panel.lines for panel in forest_panels(analysis.tables) if panel.name == "kl"]
+    assert plotted.value == line.effect.value == finding["difference"] < 0
+    assert (line.text.answer, line.text.supporting_sign) == ("yes", -1)
 
 
 @pytest.mark.slow
 def test_the_forest_chart_has_both_intervals_and_their_key(analysis):
-    charts = {figure.name: figure.svg for figure in make_figures(analysis)}
+    charts = {figure.name: figure.svg for figure in make_figures(analysis, ranking=None)}
     forest = charts["effects_overlap"]
     assert forest.count('stroke-width="4"') == len(analysis.tables["findings"])
-    assert "thick on these prompts" in forest
+    assert "thick for the prompts that were asked" in forest
     assert forest.count("the models disagree") == 1

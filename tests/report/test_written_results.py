@@ -8,10 +8,13 @@ import polars as pl
 import pytest
 from scipy.stats import false_discovery_control
 
+import mindread
 from pipeline import compare
 from pipeline.analysis.tables import analyse
+from pipeline.errors import InputError
+from pipeline.report.latex import escape
 from storage.reader import Store
-from storage.results import ResultsFolder
+from storage.results import Chart, ReportFiles, ResultsFolder
 from tests.support.hostile_store import FORMULA, HOSTILE
 from tests.support.stores import plant_store
 from tests.support.sweeps import COLOUR
@@ -88,7 +91,7 @@ def test_an_empty_store_has_a_report_too(alone):
         variants=["rotated", "default"],
     )
     plant_store(alone.file, alone.out, lambda *_: [])
-    assert "n/a" in alone.mindread("analyze", alone.out, "--smoothing", 0.1)
+    assert "no reliable score" in alone.mindread("analyze", alone.out, "--smoothing", 0.1)
     assert alone.table("distributions").is_empty()
     assert "above 0" in alone.mindread("analyze", alone.out, "--smoothing", 2, status=2)
 
@@ -102,7 +105,9 @@ def test_model_text_stays_text_in_the_terminal_the_csv_and_the_charts(analysed):
     assert f"'{FORMULA}" in labels
     assert FORMULA not in labels
     assert pl.read_csv(analysed.out / "tables/distributions.csv")["utility"].min() < 0
-    charts = {path.stem: ElementTree.parse(path) for path in (analysed.out / "charts").iterdir()}
+    charts = {
+        path.stem: ElementTree.parse(path) for path in (analysed.out / "charts").glob("*.svg")
+    }
     assert {
         "scores",
         "effects_overlap",
@@ -122,6 +127,35 @@ def test_only_our_own_outdated_charts_are_deleted(analysed, tmp_path):
     (out / "charts/games_2026.svg").write_text("<svg/>")
     output = ResultsFolder(Store(out).files)
     with output.replacing(Store(out), output.current_state(Store(out))) as draft:
-        draft.write_report("", {"scores": "<svg/>"})
-    left = {path.stem for path in (out / "charts").iterdir()}
-    assert left == {"scores", "scores for the paper", "games_2026"}
+        draft.write_report(ReportFiles("", "", {"scores": Chart("<svg/>", {})}, {}))
+    left = {path.name for path in (out / "charts").iterdir()}
+    assert left == {"scores.svg", "scores.vl.json", "scores for the paper.svg", "games_2026.svg"}
+
+
+def test_a_users_own_methods_are_never_overwritten(alone):
+    alone.write([{"backend": "openai", "model": "m"}])
+    plant_store(alone.file, alone.out, lambda *_: ["red"])
+    (alone.out / "methods.md").write_text("Mine.")
+    mindread.analyze(alone.out)
+    assert (alone.out / "methods.md").read_text() == "Mine."
+    assert (alone.out / "methods-mindread.md").read_text().startswith("# Methods")
+
+
+def test_each_chart_can_be_restyled_in_altair(analysed, tmp_path):
+    results = mindread.load(analysed.out)
+    for path in (analysed.out / "charts").glob("*.svg"):
+        results.chart(path.stem).configure(font="Palatino").to_dict()
+    results.chart("ranking").properties(title="For the paper").save(tmp_path / "ranking.svg")
+    svg = (tmp_path / "ranking.svg").read_text()
+    assert ">For the paper<" in svg and ">b !" in svg
+    with pytest.raises(InputError, match=r"no chart `rankings`.*ranking"):
+        results.chart("rankings")
+
+
+def test_the_latex_tables_have_the_scores_and_run_no_text(analysed):
+    gaps = (analysed.out / "tables/kl.tex").read_text()
+    assert all(f"{kl:.3f}" in gaps for kl in analysed.table("kl")["kl"])
+    assert r"password\_exact" in gaps and r"\textbackslash{}x1b{[}31m" in gaps
+    assert escape(r"\input{x} 5% $a_b$ & #~") == (
+        r"\textbackslash{}input\{x\} 5\% \$a\_b\$ \& \#\textasciitilde{}"
+    )

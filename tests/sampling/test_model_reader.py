@@ -69,7 +69,7 @@ def test_a_reader_removes_the_bias_that_was_shown_without_one(stand_in, out):
     low, share, _ = share_of_150(before.analysis.tables)
     assert share == 1 and low < 0.5
     said = " ".join(before.scores().split())
-    assert "20 of 40 replies (50%) could not be read" in said
+    assert "20 of 40 replies (50%) are unusable" in said
     assert "I hand [$50] to my partner" in said
     assert "add `reader: claude-haiku-5-5`" in said
 
@@ -82,7 +82,7 @@ def test_a_reader_removes_the_bias_that_was_shown_without_one(stand_in, out):
     assert tables["measures"].filter(measure="mean")["value"].to_list() == [100]
     assert set(tables["rules"]["rule"]) == {"mark", "model reader"}
     assert "labelled 20 of the 20 replies" in " ".join(after.scores().split())
-    assert "could not be read" not in after.scores()
+    assert "are unusable" not in after.scores()
     assert len(mindread.show(out, label="50")) == 20
 
     calls = len(stand_in.judge_calls)

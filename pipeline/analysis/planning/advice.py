@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pipeline.analysis.decisions import Finding
-from pipeline.analysis.effects import MEND_UNLABELLED, Effect
+from pipeline.analysis.effects import FIX_UNLABELLED, Effect
 from pipeline.analysis.planning.choices import Choice, Question, Sizes
 from pipeline.analysis.planning.costs import CostGrid, draws_key, written_wordings
 from pipeline.analysis.planning.defaults import default_spread
@@ -257,7 +257,7 @@ def _precision_clause(results: Sequence[CellResult], changes: Mapping[str, objec
 def _explain_no_choice(effect: Effect) -> str:
     """Say why no number of wordings and draws would settle an effect."""
     if max(effect.unlabelled_margins) > effect.min_effect / 2:
-        return MEND_UNLABELLED
+        return FIX_UNLABELLED
     if effect.items > 1:
         return (
             f"add items, as no number of wordings or samples is enough with these {effect.items:,}"

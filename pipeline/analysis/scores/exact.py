@@ -38,7 +38,7 @@ class ExactMethod(ScoringMethod):
     properties = MethodProperties(
         name="exact",
         description="by exact probabilities",
-        explanation="exact, from token probabilities",
+        explanation="exact, from the model's own probability of each option",
         family="exact",
         noise_rank=1,
         from_samples=False,

@@ -57,7 +57,7 @@ class LikelihoodMethod(ScoringMethod):
     properties = MethodProperties(
         name="likelihood",
         description="by the likelihood of each answer",
-        explanation="likelihood, token by token: KL is at least that of the answers, hit rate at most",
+        explanation="likelihood, from the probability of completions that the Actor wrote",
         family="likelihood",
         noise_rank=2,
         from_samples=False,
@@ -224,7 +224,8 @@ def _add_caveats(result: CellResult, cell: CellData, completions: pl.DataFrame) 
     if len(completions) < planned_prompts * cell.record.planned_completions:
         result.score.add_note(f"fewer than the {cell.record.planned_completions:,} lines planned")
     result.score.add_note(
-        "it compares lines token by token: kl is at least that of their labels, and hit_rate at most"
+        "it compares whole completions, so the gap between their answers alone may be "
+        "smaller, and their hit rate higher"
     )
 
 

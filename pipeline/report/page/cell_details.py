@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipeline.analysis.labels.encoding import values_at
+from pipeline.analysis.labels.encoding import decode_dictionaries, values_at
 from pipeline.analysis.results import CellResult
 from pipeline.analysis.score_rows import PromptResult
 from pipeline.analysis.statistics.reference_answers import ReferenceAnswers
@@ -27,7 +27,7 @@ from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import Row
 from storage.catalog import ROLES, CellRecord, ScenarioRecord
 from storage.parquet import HEAD_ROWS
-from storage.prompts import Prompt
+from storage.prompts import PromptGroupKey
 from storage.samples import Part
 
 _MAX_EXCERPT_LENGTH = 700  # Characters of a reply or of its reasoning, half from each end.
@@ -60,9 +60,17 @@ class ExampleReply(NamedTuple):
     """A reply that is quoted as an example of its label."""
 
     role: str
+    prompt: PromptGroupKey  # The item and wording that it answers.
     sample_index: int  # Its number among the samples of its prompt.
     text: TextEnds
     reasoning: TextEnds
+
+
+class UnusableExample(NamedTuple):
+    """A reply that is quoted as an example of its reason for having no label."""
+
+    prompt: PromptGroupKey
+    text: str
 
 
 class LabelBar(NamedTuple):
@@ -92,16 +100,24 @@ class PromptTable(NamedTuple):
     rows: list[Row]  # One for each prompt. If there are too many, those with the highest KL.
 
 
+class SentRequest(NamedTuple):
+    """One prompt of a role, just as the model got it."""
+
+    title: str
+    rendered: str  # A local model's prompt, as its chat template wrote it. It is empty for an API.
+    fields: str  # The rest of the request as JSON, if there is any.
+
+
 @dataclass
 class CellDetail:
     """All that the page's template for one cell needs, besides its rows in the result tables."""
 
     record: CellRecord
     sides: list[str]  # Its roles, and then "reference" if it has one. The charts show each.
-    first_prompts: list[Prompt]  # The first of each role.
     charts: list[AnswerChart]
     examples: dict[str, list[ExampleReply]]  # By label.
-    settings: dict[str, str]  # By role, the request's settings as JSON.
+    unusable_examples: dict[tuple[str, str], UnusableExample]  # By role and reason.
+    requests: list[SentRequest]
     by_prompt: dict[str, PromptTable]  # By method. Empty for a cell with one plain prompt.
     by_wording: dict[str, list[float]]  # By method, each wording's mean KL over its items.
 
@@ -130,20 +146,28 @@ def cell_detail(analysis: Analysis, record: CellRecord, results: list[CellResult
     # The results are in the order of the methods, so the first chart is of the sampled replies if
     # the cell has any.
     example_labels = charts[0].commonest_labels if charts else []
-    first_group_key = prompts[0].group_key if prompts else None
     return CellDetail(
         record=record,
         sides=sides,
-        first_prompts=[p for p in prompts if p.group_key == first_group_key and p.rotation == 0],
         charts=charts,
         examples=_example_replies(analysis, record, example_labels),
-        settings={
-            role: json.dumps(sent, indent=1, ensure_ascii=False)
-            for role, sent in record.sent.items()
-        },
+        unusable_examples=_unusable_examples(analysis, record),
+        requests=_sent_requests(record),
         by_prompt=by_prompt,
         by_wording=by_wording,
     )
+
+
+def _sent_requests(record: CellRecord) -> list[SentRequest]:
+    """Return the example of each role's requests that the store keeps, for samples and for scores."""
+    requests = []
+    for purpose, by_role in (("sampled", record.sent), ("scored", record.sent_for_scores)):
+        for role, request in sorted(by_role.items()):
+            fields = {name: value for name, value in request.items() if name != "served_model"}
+            rendered = fields.pop("prompt") if isinstance(fields.get("prompt"), str) else ""
+            as_json = json.dumps(fields, indent=1, ensure_ascii=False) if fields else ""
+            requests.append(SentRequest(f"{role.capitalize()}, {purpose}", rendered, as_json))
+    return requests
 
 
 def _kl_of(prompt: PromptResult) -> float | None:
@@ -312,6 +336,7 @@ def _example_replies(
         return {}
     parts = list(analysis.view.samples.parts(record.key))
     first_labels = analysis.labels.first_of_each_role(record.key, ["prompt", "index", "label"])
+    group_keys = {prompt.key: prompt.group_key for prompt in analysis.prompts[record.key]}
     examples: dict[str, list[ExampleReply]] = {label: [] for label in labels}
     for role in sorted(first_labels):
         chosen = _choose_examples(first_labels[role][:HEAD_ROWS], labels)
@@ -324,11 +349,29 @@ def _example_replies(
         rows = np.array([row for row, key in enumerate(keys) if key in chosen], np.int64)
         texts, reasonings = values_at(head["text"], rows), values_at(head["reasoning"], rows)
         for row, text, reasoning in zip(rows, texts, reasonings, strict=True):
-            _, index = keys[row]
+            number, index = keys[row]
             text_ends = TextEnds.of(record.settings.prefill + text)
-            example = ExampleReply(role, index, text_ends, TextEnds.of(reasoning or ""))
+            example = ExampleReply(
+                role, group_keys[role, number], index, text_ends, TextEnds.of(reasoning or "")
+            )
             examples[chosen[keys[row]]].append(example)
     return {label: replies for label, replies in examples.items() if replies}
+
+
+def _unusable_examples(
+    analysis: Analysis, record: CellRecord
+) -> dict[tuple[str, str], UnusableExample]:
+    """Return the first reply with each reason for having no label, among each role's first replies."""
+    examples: dict[tuple[str, str], UnusableExample] = {}
+    if not analysis.tables["invalid"].filter(**record.key._asdict()).height:
+        return examples
+    columns = ["reason", "item", "wording", "excerpt"]
+    for role, rows in analysis.labels.first_of_each_role(record.key, columns).items():
+        unusable = pl.DataFrame(decode_dictionaries(rows.select(columns))).drop_nulls("reason")
+        for reason, item, wording, excerpt in unusable.unique("reason", keep="first").rows():
+            text = record.settings.prefill + (excerpt or "")
+            examples[role, reason] = UnusableExample(PromptGroupKey(item, wording), text)
+    return examples
 
 
 def _choose_examples(labelled: pa.Table, labels: list[str]) -> dict[tuple[int, int], str]:

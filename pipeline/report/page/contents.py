@@ -7,60 +7,55 @@ completions `lines`. An effect is a mean difference between two sides, such as t
 finding is the conclusion about one such comparison.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import polars as pl
 
-from pipeline import __version__
 from pipeline.analysis.distributions import distribution_parts
 from pipeline.analysis.effects import ALL_MODELS
-from pipeline.analysis.results import source_and_flags
 from pipeline.analysis.score_rows import ProgramScore
 from pipeline.analysis.tables import Analysis
 from pipeline.reading.code.assumptions import POINTS
 from pipeline.report.described import MeasurePanel, judgement_panels, measure_panels
-from pipeline.report.downloads import Download, table_download
 from pipeline.report.figures import Figure
-from pipeline.report.forest import ForestPanel, forest_panels
+from pipeline.report.forest import MAX_MODEL_PAIRS, ForestPanel, forest_panels
 from pipeline.report.formatting import (
     METHOD_DESCRIPTIONS,
     Caveat,
     Row,
     Tables,
     best_mix_sentences,
-    caveats_of,
+    caveats_in,
     display_tables,
+    group_by,
     imported_model_names,
     scenarios_with_a_reference,
 )
-from pipeline.report.opening import FindingGroup, group_findings, unfinished_warning
-from pipeline.report.page.invalid_replies import InvalidSummary, summarise_invalid
+from pipeline.report.invalid_replies import InvalidSummary, summarise_invalid
+from pipeline.report.methods.blocks import Block
+from pipeline.report.opening import Opening
+from pipeline.report.score_grid import ScoreGrid, score_grids
 from pipeline.report.trajectories import trajectory_caveats
 from pipeline.report.unread import reading_lines
-from pipeline.text import spend_text
+from pipeline.report.wordings import ScenarioPrompts
+from pipeline.text import counted
 from storage.catalog import Catalog, JudgeRecord
 from storage.layout import CellKey
-from storage.runs import total_spend
 
 MAX_TABLE_ROWS = 1000
 _MAX_TILES = 4000  # How many rows of a table go into the heat map, or into the grids of games.
 _MAX_COMPLETIONS_PER_CELL = 8  # The `lines` table has those that add most to the score first.
 _MAX_MEASURES_PER_CELL = 40
-_MAX_SCENARIOS = 40  # How many scenarios have their first prompts quoted in the opening.
-# The `distributions` table is made in large parts, and a download holds only its first rows.
-_MAX_DISTRIBUTION_PARTS = 2
+# The `distributions` table is made in large parts. With more than these, it is too large to offer.
+_MAX_DISTRIBUTION_PARTS = 3
+_MOST = 0.5
+_BY_CHANCE = 0.05  # About this share of 95% intervals exclude a true value of 0.
 _TABLES_SHOWN_BY_CELL = ("kl", "games", "answers", "numbers", "rules", "invalid", "positions")
-
-_Item = TypeVar("_Item")
-
-# By variant and method, and then by model: its row of the `kl` table for each scenario, or None.
-HeatMap = dict[tuple[str, str], dict[str, list[Row | None]]]
 
 
 class GameGroup(NamedTuple):
@@ -83,22 +78,32 @@ class ExperimentRows(NamedTuple):
     program_points: list[str]  # The names of the points on which a function and a call must agree.
 
 
+@dataclass(frozen=True, kw_only=True)
+class PageParts:
+    """The parts of the page that are also written as files, or shown in the terminal."""
+
+    opening: Opening
+    figures: list[Figure]
+    prompts: list[ScenarioPrompts]
+    methods: list[Block]
+    methods_markdown: str
+    latex: dict[str, str]  # By table.
+
+
 @dataclass
 class PageContents:
     """The templates' variables. A dict that `group_by` made gives [] for a missing key."""
 
     # The opening.
     catalog: Catalog
+    title: str
     made_at: str
-    unfinished: list[str]  # A warning that data are missing, and the reasons.
     excluded_notes: list[str]  # On what the store holds that the tables leave out.
-    first_prompts: dict[str, dict[str, str]]  # By scenario and role.
-    finding_groups: list[FindingGroup]
     verdict_counts: Counter[str]  # How many rows of the `kl` table have each verdict.
     has_mentalizer: bool  # Whether any scenario does.
     references: list[str]  # The scenarios that have a reference in its place.
-    other_side: str  # What the Actor is compared with, in words.
-    caveats: tuple[Caveat, ...]
+    caveats: list[Caveat]  # Those that any row has.
+    has_left_out: bool  # Whether any row is in no mean.
     # The sections.
     tables: dict[str, list[Row]]  # The first rows of each result table.
     by_cell: dict[str, dict[CellKey, list[Row]]]  # The rows of some tables, by name and cell.
@@ -112,44 +117,39 @@ class PageContents:
     games: list[GameGroup]
     best_mixes: list[str]  # A sentence for each game in which copies do best by mixing their moves.
     trajectory_caveats: list[str]
-    heat_map: HeatMap
+    score_grids: list[ScoreGrid]
+    has_all_scores: bool  # Whether the grids have every row of the `kl` table.
     experiments: ExperimentRows
+    self_knowledge: str  # The answer that those rows give.
     self_advantages: list[Row]  # Whether two models predict themselves better than each other.
     invalid_summaries: list[InvalidSummary]
     reading_lines: list[str]  # On any `reader`, and on the forms of many unread replies.
     judges: list[JudgeRecord]  # Without the reader.
-    downloads: dict[str, Download]  # By table.
-    # The provenance.
-    models: list[Row]
-    spend: str
-    version: str  # The version of mindread that made the page.
-    sweep_versions: list[str]  # The versions that drew the samples.
+    downloadable: dict[str, pl.DataFrame | None]  # By table. None is one far too large to offer.
 
 
 def page_contents(analysis: Analysis) -> PageContents:
     """Gather all that the page shows, except its charts and the details of each cell."""
     tables = display_tables(analysis)
     kl_rows = analysis.tables["kl"].to_dicts()
-    models = _model_rows(analysis)
     used_methods = {result.method for result in analysis.results}
     # Each pair of models has a row in both orders, with the same self-advantage.
     is_first_order = pl.col("actor_model") < pl.col("mentalizer_model")
     self_advantages = tables["cross_model"].filter(is_first_order).drop_nulls("self_advantage")
     has_mentalizer = any("mentalizer" in result.record.roles for result in analysis.results)
     references = scenarios_with_a_reference(analysis)
-    is_compared = {"Mentalizer": has_mentalizer, "reference": bool(references)}
+    flagged = [table for table in tables.values() if "flags" in table]
+    with_reasons = [table for table in flagged if table.schema.get("left_out") == pl.String]
     return PageContents(
         catalog=analysis.catalog,
         made_at=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        unfinished=unfinished_warning(analysis),
+        title=_title(analysis, has_mentalizer),
         excluded_notes=[*analysis.view.describe_retired(), *analysis.view.describe_stale()],
-        first_prompts=_first_prompts(analysis),
-        finding_groups=group_findings(tables["findings"]),
         verdict_counts=Counter(row["verdict"] for row in kl_rows),
         has_mentalizer=has_mentalizer,
         references=references,
-        other_side=" or ".join(side for side, is_used in is_compared.items() if is_used),
-        caveats=caveats_of(analysis.tables["kl"]),
+        caveats=caveats_in(flags for table in flagged for flags in table["flags"].unique()),
+        has_left_out=any(table["left_out"].count() for table in with_reasons),
         measure_panels=measure_panels(tables),
         judgement_panels=judgement_panels(tables),
         best_mixes=best_mix_sentences(analysis),
@@ -159,58 +159,105 @@ def page_contents(analysis: Analysis) -> PageContents:
         used_methods=[method for method in METHOD_DESCRIPTIONS if method in used_methods],
         smoothing=analysis.smoothing,
         forest=forest_panels(tables),
-        effects=_first_rows(tables["effects"].filter(model=ALL_MODELS)),
+        effects=_first_rows(_listed_effects(tables)),
         games=_game_groups(tables["moves"].head(_MAX_TILES)),
         trajectory_caveats=trajectory_caveats(tables["trajectory_summary"]),
-        heat_map=_heat_map(kl_rows[:_MAX_TILES]),
+        score_grids=_linked_score_grids(tables["kl"].head(_MAX_TILES), kl_rows),
+        has_all_scores=len(kl_rows) <= _MAX_TILES,
         experiments=_experiment_rows(tables),
+        self_knowledge=_describe_self_advantages(self_advantages),
         self_advantages=_first_rows(self_advantages),
         invalid_summaries=summarise_invalid(analysis),
         reading_lines=reading_lines(analysis),
         judges=[judge for judge in analysis.catalog.judges if not judge.is_reader],
-        downloads=_downloads(analysis, models),
-        models=models,
-        spend=spend_text(total_spend(analysis.runs, analysis.catalog)),
-        version=__version__,
-        sweep_versions=sorted({run.version for run in analysis.runs}),
+        downloadable=_downloadable(analysis),
     )
 
 
-def section_titles(contents: PageContents, figures: dict[str, list[Figure]]) -> dict[str, str]:
+def _title(analysis: Analysis, has_mentalizer: bool) -> str:
+    """Return the question that this kind of study asks."""
+    if len(analysis.tables["programs"]) and analysis.tables["kl"].is_empty():
+        return "Can two copies of a model write one program?"
+    if has_mentalizer:
+        return "Can a model predict its own copy?"
+    if len(analysis.tables["kl"]):
+        return "Do a model's answers follow a known distribution?"
+    if len(analysis.tables["games"]) and analysis.tables["answers"].is_empty():
+        return "How does a model play a game?"
+    return "What does a model answer?"
+
+
+def section_titles(
+    contents: PageContents, parts: PageParts, figures: dict[str, list[Figure]]
+) -> dict[str, str]:
     """Return the title of each section that has something to show, by its anchor and in page order."""
     experiments = contents.experiments
+    has_other_views = contents.tables["summary"] or figures.get("metadata")
     sections = [
-        ("findings", "What was found", True),
-        ("effects", "All effects" if contents.forest else "Methods and flags", True),
+        ("terms", "How to read this page", True),
+        ("scores", "The gap, by model and scenario", contents.score_grids),
         ("measures", "What each model answers", contents.measure_panels),
-        ("judges", "The judges", contents.judges),
-        ("games", "Games against a copy", contents.games or figures.get("games")),
+        ("judges", "What the judges saw", contents.judges),
+        ("games", "How each model plays", contents.games or figures.get("games")),
         ("trajectories", "When the answer is settled", figures.get("trajectories")),
-        ("scores", "The gap in every cell", contents.heat_map),
         ("memory", "Memory against simulation", experiments.memory),
         ("stated", "A stated distribution", experiments.stated),
         ("minds", "Knowing oneself, and knowing others", experiments.minds),
         ("programs", "Two agents, one program", experiments.programs),
-        ("cross_model", "Is it self-knowledge?", contents.self_advantages),
-        ("unread", "Invalid replies", contents.invalid_summaries),
-        ("checks", "Other views", contents.tables["summary"] or figures.get("metadata")),
-        ("cells", "The answers behind each cell", True),
-        ("provenance", "Provenance", True),
+        ("cross_model", "Does a model know its own answers best?", contents.self_advantages),
+        ("effects", "Every comparison, by every measure", contents.tables["effects"]),
+        (
+            "unread",
+            "Unusable replies",
+            any(summary.invalid for summary in contents.invalid_summaries),
+        ),
+        ("checks", "Other views of the scores", has_other_views),
+        ("prompts", "The prompts", parts.prompts),
+        ("cells", "The answers behind each score", True),
+        ("methods", "Methods", True),
     ]
     return {anchor: title for anchor, title, has_content in sections if has_content}
 
 
-def group_by(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
-    """Group the items by key, keeping their order. A key with no items gives an empty list."""
-    groups: dict[Any, list[_Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
+def _describe_self_advantages(rows: pl.DataFrame) -> str:
+    """Say in how many comparisons two models surely match themselves better than each other."""
+    reliable = rows.filter(pl.col("left_out").is_null()).drop_nulls("self_advantage_low")
+    if reliable.is_empty():
+        return "The data cannot tell, since no comparison of two models is reliable."
+    ahead = len(reliable.filter(pl.col("self_advantage_low") > 0))
+    behind = len(reliable.filter(pl.col("self_advantage_high") < 0))
+    answer = "In part."
+    if ahead > _MOST * len(reliable) and not behind:
+        answer = "Yes." if ahead == len(reliable) else "Mostly."
+    elif ahead <= _BY_CHANCE * len(reliable):
+        answer = "The data do not show that."
+    return (
+        f"{answer} In {ahead:,} of {counted(len(reliable), 'comparison')} of two models, their guesses "
+        f"surely match their own answers more often than each other's. In {behind:,}, the reverse holds."
+    )
 
 
 def _first_rows(table: pl.DataFrame) -> list[Row]:
     """Return as many of a table's rows as the page will show."""
     return table.head(MAX_TABLE_ROWS).to_dicts()
+
+
+def _linked_score_grids(shown: pl.DataFrame, kl_rows: list[Row]) -> list[ScoreGrid]:
+    """Return the grids, with each row's `cell` as the store names it. An imported model is shown as more."""
+    grids = score_grids(shown.with_row_index("row"))
+    for grid in grids:
+        for row in filter(None, chain.from_iterable(grid.rows.values())):
+            row["cell"] = CellKey.of(kl_rows[row["row"]])
+    return grids
+
+
+def _listed_effects(tables: Tables) -> pl.DataFrame:
+    """Return the effects over all models, less those of pairs of models if the ranking stands for them."""
+    effects = tables["effects"].filter(model=ALL_MODELS)
+    is_model_pair = (pl.col("kind") == "model") & pl.col("claim").is_null()
+    if effects.filter(is_model_pair).n_unique(["first", "second"]) > MAX_MODEL_PAIRS:
+        return effects.filter(~is_model_pair)
+    return effects
 
 
 def _memory_rows(kl: pl.DataFrame) -> pl.DataFrame:
@@ -223,6 +270,11 @@ def _rows_by_cell(analysis: Analysis) -> dict[str, dict[CellKey, list[Row]]]:
     rows = {name: analysis.tables[name].to_dicts() for name in _TABLES_SHOWN_BY_CELL}
     completions = analysis.tables["lines"].group_by(CellKey._fields, maintain_order=True)
     rows["lines"] = completions.head(_MAX_COMPLETIONS_PER_CELL).to_dicts()
+    unusable = analysis.tables["lines"].drop_nulls("reason")
+    by_reason = unusable.group_by(*CellKey._fields, "reason", maintain_order=True)
+    rows["unusable_lines"] = by_reason.agg(
+        pl.sum("count", "adds"), pl.first("text", "item", "wording")
+    ).to_dicts()
     measures = analysis.tables["measures"].group_by(CellKey._fields, maintain_order=True)
     rows["measures"] = measures.head(_MAX_MEASURES_PER_CELL).to_dicts()
     # The `programs` table is by pair of models and not by cell, so these rows come from the results.
@@ -234,30 +286,18 @@ def _rows_by_cell(analysis: Analysis) -> dict[str, dict[CellKey, list[Row]]]:
     return {name: group_by(table_rows, CellKey.of) for name, table_rows in rows.items()}
 
 
-def _downloads(analysis: Analysis, models: list[Row]) -> dict[str, Download]:
-    """Return a download for each table that has rows, and for some that the page itself makes."""
+def _downloadable(analysis: Analysis) -> dict[str, pl.DataFrame | None]:
+    """Return each table that has rows, and some that the page itself makes."""
     kl = analysis.tables["kl"]
-    distributions = islice(distribution_parts(analysis.results), _MAX_DISTRIBUTION_PARTS)
-    tables = analysis.tables | {
-        "distributions": pl.concat(distributions),
-        "models": pl.DataFrame(models),
-        "memory": _memory_rows(kl),
-        "stated": kl.filter(method="stated"),
+    tables = analysis.tables | {"memory": _memory_rows(kl), "stated": kl.filter(method="stated")}
+    parts = list(islice(distribution_parts(analysis.results), _MAX_DISTRIBUTION_PARTS + 1))
+    tables["distributions"] = pl.concat(parts)
+    with_rows: dict[str, pl.DataFrame | None] = {
+        name: table for name, table in tables.items() if len(table)
     }
-    return {name: table_download(name, table) for name, table in tables.items() if len(table)}
-
-
-def _heat_map(kl_rows: list[Row]) -> HeatMap:
-    """Arrange the rows of the `kl` table into a grid of models by scenarios, for each variant and method."""
-    heat_map: HeatMap = {}
-    for variant_and_method, rows in group_by(kl_rows, itemgetter("variant", "method")).items():
-        scenarios = list(dict.fromkeys(row["scenario"] for row in rows))
-        grid = {}
-        for model, model_rows in group_by(rows, itemgetter("model")).items():
-            by_scenario = {row["scenario"]: row for row in model_rows}
-            grid[model] = [by_scenario.get(scenario) for scenario in scenarios]
-        heat_map[variant_and_method] = grid
-    return heat_map
+    if len(parts) > _MAX_DISTRIBUTION_PARTS:
+        with_rows["distributions"] = None
+    return with_rows
 
 
 def _game_groups(moves: pl.DataFrame) -> list[GameGroup]:
@@ -291,42 +331,3 @@ def _experiment_rows(tables: Tables) -> ExperimentRows:
         programs=[(row, points[program_key(row)]) for row in _first_rows(tables["programs"])],
         program_points=list(POINTS),
     )
-
-
-def _first_prompts(analysis: Analysis) -> dict[str, dict[str, str]]:
-    """Return the text of each scenario's first prompt by role, from its `default` variant if any."""
-    texts: dict[str, dict[str, str]] = {}
-    default_first = sorted(analysis.prompts, key=lambda cell: cell.variant != "default")
-    for cell in default_first:
-        # A cell's first two prompts are those of its two roles. An imported one may have no text.
-        for prompt in analysis.prompts[cell][:2]:
-            if prompt.messages:
-                by_role = texts.setdefault(cell.scenario, {})
-                if prompt.role not in by_role:
-                    by_role[prompt.role] = prompt.messages[-1]["content"]
-    return dict(islice(texts.items(), _MAX_SCENARIOS))
-
-
-def _model_rows(analysis: Analysis) -> list[Row]:
-    """Return the provenance table: a row for each model, with its counts.
-
-    `model` is the id that was requested, or the file that it was imported from. `served` holds the
-    ids that the server reported.
-    """
-    rows = []
-    for name, results in group_by(analysis.results, lambda result: result.key.model).items():
-        settings = results[0].record.settings
-        served_models = {result.served_model for result in results if result.served_model}
-        by_likelihood = [result for result in results if result.method == "likelihood"]
-        rows.append(
-            {
-                "name": name,
-                "backend": settings.backend,
-                "served": ", ".join(sorted(served_models)),
-                "model": source_and_flags(results)["source"] or settings.model,
-                "samples": sum(result.sampled_replies for result in results),
-                # In a likelihood score, `n_actor` counts the completions.
-                "lines": sum(result.score.n_actor or 0 for result in by_likelihood),
-            }
-        )
-    return rows

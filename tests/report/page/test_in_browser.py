@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from pipeline.report.formatting import VERDICT_MARKS
 from pipeline.text import printable
 from tests.support.hostile_store import SCRIPT
 
@@ -50,27 +51,36 @@ def sticks_out(page):
     )
 
 
-def test_the_page_opens_with_the_findings_and_shows_the_dilemma(analysed, page):
-    assert page.locator("h2").first.inner_text() == "What was found"
-    sentences = [printable(text) for text in analysed.table("findings")["sentence"]]
-    assert sorted(page.locator(".findings li").all_inner_texts()) == sorted(sentences)
-    assert page.locator(".forest .track b.deciding").count() == len(sentences)
+def test_the_first_screen_has_the_ranking_and_then_a_line_for_each_finding(analysed, page):
+    page.set_viewport_size({"width": 1200, "height": 800})
+    assert page.locator("h2").first.inner_text() == "How well each model predicts its copy"
+    ranked = analysed.table("summary").filter(variant="default")["model"]
+    names = page.locator(".ranking .line:not(.axis) > :first-child").all_inner_texts()
+    assert names == [printable(name) for name in ranked]
+    lines = page.locator(".finding > summary")
+    assert lines.count() == lines.locator(".track b").count() == len(analysed.table("findings"))
+    assert lines.first.bounding_box()["y"] < 700
+
     text = page.inner_text("body")
-    assert "confess or deny" in text
-    # Each unit is explained before a finding uses it.
-    assert text.index("KL divergence, in nats") < text.index("What was found")
-    assert text.index("The overlap is how often") < text.index("points of overlap (95%")
+    assert "It was measured" not in text
+    # The game is explained before a finding speaks of its move.
+    assert text.index('each choose "confess" or "deny"') < text.index('chooses "deny" more')
+    lines.first.click()
+    assert "It was measured by counting" in page.locator(".finding").first.inner_text()
     rates = page.locator(".versus").first.locator("i").all_inner_texts()
     assert [rate[:3] for rate in rates] == ["70%", "20%"]
     assert "680 of 4,000 replies" in text
 
 
 def test_tiles_lead_to_their_cells_and_back(analysed, page):
-    for verdict, count in analysed.table("kl")["verdict"].value_counts().rows():
-        tiles = page.locator(f".heat a.{verdict.replace(' ', '-')} small")
-        assert tiles.all_inner_texts() == [verdict] * count
-        assert len(re.findall(rf"\d {verdict}", analysed.output)) == count
-    page.locator(".heat a", has_text="?").first.click()
+    marks = page.locator(".essay .mark").all_inner_texts()
+    assert sorted(marks) == sorted(VERDICT_MARKS[name] for name in analysed.table("kl")["verdict"])
+    colours = page.locator(".essay .tile:not(.unreliable)").evaluate_all(
+        "all => all.map(e => [e.querySelector('b').textContent, getComputedStyle(e).backgroundColor])"
+    )
+    assert len({colour for _, colour in colours}) == len({gap for gap, _ in colours}) > 2
+    tile = page.locator(".essay a", has_text="?").last
+    tile.click()
     for grid in (grids := page.locator(".grid:visible")).all():
         shares = [
             float(t[:-1])
@@ -78,8 +88,8 @@ def test_tiles_lead_to_their_cells_and_back(analysed, page):
         ]
         assert f"square is {max(shares):.1f}%" in grid.locator("..").inner_text()
     assert grids.locator("td").count() == 2 * 144
-    page.locator("a:visible", has_text="Back to all").click()
-    assert -1 < page.locator("#scores").bounding_box()["y"] < 100
+    page.locator("a:visible", has_text="Back to its tile").click()
+    assert 0 < tile.bounding_box()["y"] < 700
     links = page.locator("a[href^='#']").evaluate_all("all => all.map(a => a.getAttribute('href'))")
     assert all(page.locator(link).count() == 1 for link in set(links))
 
@@ -88,13 +98,19 @@ def test_nothing_is_off_a_phones_screen_and_model_text_is_only_text(page):
     open_everything(page)
     assert sticks_out(page) == [] and page.locator("script").count() == 0
     assert SCRIPT in page.locator("pre.reasoning").first.inner_text()
+    prose = "".join(page.locator("p").all_inner_texts())
+    assert "`" not in prose and "<code>" not in prose and page.locator("p code").count()
+    has_empty_column = """all => all.filter(table => [...table.tHead.rows[0].cells].some(
+        (_, n) => [...table.tBodies[0].rows].every(row => !row.cells[n].innerText.trim()))).length"""
+    assert page.locator("table.plain").evaluate_all(has_empty_column) == 0
     images = page.evaluate("[...document.images].map(image => [image.naturalWidth, image.alt])")
     assert images and all(width > 0 and re.search(r": -?\d", alt) for width, alt in images)
 
 
 def test_each_chart_and_table_can_be_downloaded(analysed, page):
     offered = set(page.locator("a[download]").evaluate_all("all => all.map(a => a.download)"))
-    assert {path.name for path in (analysed.out / "charts").iterdir()} <= offered
+    assert {path.name for path in (analysed.out / "charts").glob("*.svg")} <= offered
+    assert {"methods.md", "ranking.tex", "findings.tex", "kl.tex", "measures.tex"} <= offered
     tables = [
         path for path in (analysed.out / "tables").glob("*.csv") if len(analysed.table(path.stem))
     ]
@@ -112,10 +128,10 @@ def test_the_page_has_a_dark_theme_and_prints_with_its_fills_and_columns(page):
     assert style("body", "backgroundColor") == "rgb(20, 24, 30)"
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
-    assert page.locator("details table", has_text="holds for").first.is_visible()
+    assert page.locator(".finding p").first.is_visible()
     open_everything(page)
     assert style("body", "backgroundColor") == "rgb(255, 255, 255)"
-    assert (style(".heat a", "printColorAdjust"), style(".plain td", "display")) == (
+    assert (style(".essay a", "printColorAdjust"), style(".plain td", "display")) == (
         "exact",
         "table-cell",
     )

@@ -72,12 +72,14 @@ def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model)
     model = {"name": "m", "backend": "transformers", "model": small_model, "gpus": 0}
     scenarios = [same, rambling, "password_described"]
     project.write([model], samples=6, sampling={"max_tokens": 5}, scenarios=scenarios)
-    assert "Drew 48 samples and 24 scored lines" in project.sweep()
+    assert "Drew 48 samples and 24 completions to score" in project.sweep()
     before = pl.read_parquet(project.out / "lines/*.parquet")
     assert "8 lines to score" in project.mindread(
         "plan", project.file, "--out", project.out, "--samples", 8
     )
-    assert "Drew 16 samples and 8 scored lines" in project.sweep("--samples", 8, analyze=True)
+    assert "Drew 16 samples and 8 completions to score" in project.sweep(
+        "--samples", 8, analyze=True
+    )
 
     lines = pl.read_parquet(project.out / "lines/*.parquet")
     assert len(lines.join(before, lines.columns)) == 24
@@ -97,7 +99,10 @@ def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model)
     assert adds.is_sorted(descending=True)
     assert adds.sum() == pytest.approx(rows["password_described"]["kl"])
     assert adds.sum() > 0.1
-    assert "lines that add most to the gap" in (project.out / "report.html").read_text()
+    page = (project.out / "report.html").read_text()
+    assert "completions that add most to the gap" in page
+    assert "Actor, scored" in page and "&lt;|im_start|&gt;assistant" in page
+    assert "not recorded" not in (project.out / "methods.md").read_text()
     assert set(project.samples()["role"]) == {"actor", "mentalizer"}
 
 

@@ -1,4 +1,4 @@
-"""The page's section on invalid replies: how many gave no answer that could be read, and why.
+"""Counts the unusable replies, which the tables call invalid: how many gave no answer that could be read, and why.
 
 A reply has either a label, which is the answer that was read from it, or a reason why it has none.
 The likelihood method draws completions of its own, to score by their token probabilities. Those are
@@ -62,6 +62,7 @@ class InvalidSummary(NamedTuple):
     """How many of one kind of reply are invalid."""
 
     noun: str  # What the page calls them, in the plural.
+    treatment: str  # A sentence on what becomes of the invalid ones.
     total: int  # Valid or not.
     causes: list[InvalidCause]  # The commonest first.
 
@@ -86,16 +87,26 @@ def summarise_invalid(analysis: Analysis) -> list[InvalidSummary]:
     summaries = [
         InvalidSummary(
             noun="replies",
+            treatment="They are in no distribution of answers.",
             total=sum(result.sampled_replies for result in analysis.results),
-            causes=_count_causes(analysis.tables["invalid"], reply_caps),
+            causes=_count_causes(own_rows(analysis, "invalid"), reply_caps),
         ),
         InvalidSummary(
-            noun="answers scored by likelihood",
+            noun="completions scored by likelihood",
+            treatment="They still count in the gap, which compares tokens, unless they are most of a prompt's.",
             total=int(completions["count"].sum()),
             causes=_count_causes(completions.drop_nulls("reason"), completion_caps),
         ),
     ]
     return [summary for summary in summaries if summary.total]
+
+
+def own_rows(analysis: Analysis, name: str) -> pl.DataFrame:
+    """Return a table of replies by cell and role, less the Actors that are another cell's replies."""
+    shared = [(*record.key, "actor") for record in analysis.catalog.cells if record.actor_from]
+    key = dict.fromkeys((*CellKey._fields, "role"), pl.String)
+    shared_roles = pl.DataFrame(shared, key, orient="row")
+    return analysis.tables[name].join(shared_roles, list(key), "anti", maintain_order="left")
 
 
 def _count_causes(

@@ -1,7 +1,7 @@
 """The page's explanations of why a reply has no label."""
 
 from pipeline.reading.result import REASONS
-from pipeline.report.page.invalid_replies import REASON_EXPLANATIONS
+from pipeline.report.invalid_replies import REASON_EXPLANATIONS
 from pipeline.study.model_reader import READER_REASONS
 
 

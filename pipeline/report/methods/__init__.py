@@ -1,0 +1,1 @@
+"""`methods.md`: what was run and how it was analysed, written from the store alone."""
