@@ -198,6 +198,7 @@ def test_a_planted_effect_is_found_across_a_budget_and_a_kill(project, server, n
 def test_each_example_in_the_docs_runs(example, tmp_path, monkeypatch):
     stand_in = StandIn(monkeypatch)
     stand_in.answer = lambda task, index: (task.options or ["7", "8"])[index % 2]
+    stand_in.judge = lambda prompt: "Answer: high" if "temperature" in prompt else "Answer: yes"
     (tmp_path / "study.yaml").write_text(example)
     stand_in.sweep(tmp_path / "study.yaml", tmp_path / "store")
     assert stand_in.complete

@@ -22,7 +22,8 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.analysis.labels.judgements import read_verdicts
-from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
+from pipeline.analysis.labels.table import make_labels
 from pipeline.backends.model_entry import HostedModel, Model
 from pipeline.errors import InputError, store_faults_as
 from pipeline.events import Listener, Notice, Stop
@@ -118,13 +119,12 @@ def _summarise(pilot_store: Store, plan: Plan) -> PilotSummary:
     view = StoreView.of(pilot_store, SAMPLE_COLUMNS)
     counts: ReasonCounts = defaultdict(Counter)
     by_role: dict[tuple[CellKey, str], Counter[str | None]] = defaultdict(Counter)
+    labels = make_labels(view, view.catalog.cells, {})
     for record in view.catalog.cells:
-        labeller = CellLabeller.of(view, record)
-        for part in view.samples.parts(record.key):
-            _, labels = labeller.label_part(part)
-            reasons = labels["reason"].to_pylist()
-            by_role[record.key, part.role].update(reasons)
-            counts[record.key.model].update(reasons)
+        for rows in labels.read_cell(record.key, ["role", "reason"]):
+            for role, reason in rows["role", "reason"].iter_rows():
+                by_role[record.key, role][reason] += 1
+                counts[record.key.model][reason] += 1
     for judge in view.catalog.judges:
         for verdicts in (
             () if judge.is_reader else read_verdicts(pilot_store.files, judge, ("model",))
@@ -136,7 +136,7 @@ def _summarise(pilot_store: Store, plan: Plan) -> PilotSummary:
         cell.samples / prompt.rotations for cell in plan.cells for prompt in cell.base_prompts
     )
     drawn = sum(of_role.total() for of_role in by_role.values())
-    return PilotSummary(counts, unread_lines(view, by_role, scale=planned / max(1, drawn)))
+    return PilotSummary(counts, unread_lines(view, labels, by_role, scale=planned / max(1, drawn)))
 
 
 def _pilot_plan(plan: Plan, samples: int, spent_usd: float, for_power: bool) -> Plan:

@@ -2,12 +2,15 @@
 
 import textwrap
 
+import polars as pl
+
 from pipeline.analysis.tables import Analysis
 from pipeline.report.formatting import signs_key
 from pipeline.report.opening import FindingLine, Opening, make_opening
 from pipeline.report.ranking import RankedEntry, Ranking, position_on_axis
 from pipeline.report.unread import reading_lines
 from pipeline.text import printable
+from storage.layout import CellKey
 
 WIDTH = 80
 _MAX_RANKED = 6  # Of more, the first and the last few are shown.
@@ -32,6 +35,7 @@ def summary_text(analysis: Analysis) -> str:
         [_wrap(f"Brackets hold 95% intervals.{f' Warnings: {key}.' if key else ''}")]
         if entries
         else [],
+        _unusable_score_lines(analysis.tables["kl"]),
         [_wrap(line, indent="  ") for line in reading_lines(analysis)],
     ]
     return "".join("\n" + "\n".join(lines) + "\n" for lines in parts if lines)
@@ -100,6 +104,18 @@ def _finding_lines(opening: Opening, shown: list[FindingLine]) -> list[str]:
     if len(opening.findings) > len(shown):
         lines.append(f"  The report has {len(opening.findings) - len(shown):,} more.")
     return lines
+
+
+def _unusable_score_lines(kl: pl.DataFrame) -> list[str]:
+    """Count the cells whose gap is missing or left out, and say what would fix the first."""
+    is_unusable = pl.col("kl").is_null() | pl.col("left_out").is_not_null()
+    rows = kl.filter(is_unusable).drop_nulls("verdict_reason")
+    if rows.is_empty():
+        return []
+    first = rows.row(0, named=True)
+    cell = _shorten(str(CellKey.of(first)), _LONGEST_STATEMENT)
+    count = f"Missing or left out: {len(rows):,} of {len(kl):,} scores."
+    return [_wrap(f"{count} In {cell}, {first['verdict_reason']}.", indent="  ")]
 
 
 def _shorten(text: str, length: int) -> str:

@@ -14,7 +14,8 @@ import polars as pl
 
 from pipeline.analysis.labels.counts import REFUSALS
 from pipeline.analysis.labels.encoding import decode_dictionaries
-from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS, CellLabeller
+from pipeline.analysis.labels.labelling import SAMPLE_COLUMNS
+from pipeline.analysis.labels.table import LabelsTable
 from pipeline.analysis.phrases import list_names
 from pipeline.analysis.statistics.intervals import clopper_pearson
 from pipeline.analysis.tables import Analysis
@@ -31,6 +32,7 @@ from storage.catalog import CellRecord
 from storage.layout import CellKey
 
 _SUGGESTED_READER = "claude-haiku-5-5"
+_SAMPLE_KEY = ["prompt", "index"]
 _MOST_FORMS = 3
 _MOST_CELLS_READ = 50
 _WORDS_IN_A_FORM = 3
@@ -55,7 +57,9 @@ class _Examples:
 ReasonsByRole = Mapping[tuple[CellKey, str], Counter[str | None]]
 
 
-def unread_lines(view: StoreView, reasons: ReasonsByRole, scale: float = 1.0) -> list[str]:
+def unread_lines(
+    view: StoreView, labels: LabelsTable, reasons: ReasonsByRole, scale: float = 1.0
+) -> list[str]:
     """Return the commonest forms and a reader's price, if a tenth of any role's replies are unread.
 
     `scale` is how many times as many replies the whole study has, if these are a pilot's.
@@ -73,7 +77,7 @@ def unread_lines(view: StoreView, reasons: ReasonsByRole, scale: float = 1.0) ->
     examples = _Examples()
     # These are spread over the models, which come one after another.
     for record in affected[:: 1 + len(affected) // _MOST_CELLS_READ]:
-        _add_examples(examples, view, record)
+        _add_examples(examples, view, labels, record)
     if not examples.forms:
         return []
 
@@ -111,7 +115,10 @@ def reading_lines(analysis: Analysis) -> list[str]:
             if result.scored_by.from_samples:
                 counts = reasons[result.key, role]
                 counts[None] = max(0, getattr(result.score, f"n_{role}") - counts.total())
-    return [*reader_sentences(analysis.tables["reader"]), *unread_lines(analysis.view, reasons)]
+    return [
+        *reader_sentences(analysis.tables["reader"]),
+        *unread_lines(analysis.view, analysis.labels, reasons),
+    ]
 
 
 def reader_sentences(reader: pl.DataFrame) -> list[str]:
@@ -135,25 +142,28 @@ def reader_sentences(reader: pl.DataFrame) -> list[str]:
     return [text]
 
 
-def _add_examples(examples: _Examples, view: StoreView, record: CellRecord) -> None:
-    """Add the unread replies among the first of each of a cell's files."""
-    labeller = CellLabeller.of(view, record)
+def _add_examples(
+    examples: _Examples, view: StoreView, labels: LabelsTable, record: CellRecord
+) -> None:
+    """Add the unread replies among the first of each of a cell's roles."""
     scenario = view.catalog.scenarios[record.key.scenario]
     prompts = {prompt.key: prompt for prompt in view.prompts[record.key]}
+    first_labels = labels.first_of_each_role(record.key, [*_SAMPLE_KEY, "reason"])
     for part in view.samples.parts(record.key):
+        if part.role not in first_labels:
+            continue
+        reasons = pl.DataFrame(decode_dictionaries(first_labels[part.role]))
+        unread = reasons.filter(~pl.col("reason").is_in(REFUSALS))
         is_readable = scenario.for_role(part.role, record.is_stated).answer in READABLE_KINDS
         for head in part.read(SAMPLE_COLUMNS, head=True):
-            rows = pl.DataFrame(decode_dictionaries(head)).select("prompt", "status", "text")
-            labels = pl.DataFrame(decode_dictionaries(labeller.label_replies(part.role, head)))
-            rows = rows.with_columns(labels["reason"]).filter(~pl.col("reason").is_in(REFUSALS))
-            for number, status, text, reason in rows.iter_rows():
+            rows = pl.DataFrame(decode_dictionaries(head)).join(
+                unread, _SAMPLE_KEY, maintain_order="left"
+            )
+            for number, status, text, reason in rows["prompt", "status", "text", "reason"].rows():
                 prompt = prompts[part.role, number]
                 whole_text = record.settings.prefill + text
-                form = (
-                    ""
-                    if status != "ok"
-                    else form_of(whole_text, prompt.options or scenario.options)
-                )
+                options = prompt.options or scenario.options
+                form = form_of(whole_text, options) if status == "ok" else ""
                 examples.forms[reason, form] += 1
                 examples.endings.setdefault((reason, form), _ending(whole_text))
                 if is_readable and is_for_reader(status, ReadResult(None, reason)):

@@ -118,7 +118,8 @@ def test_a_target_is_scored_on_that_models_actor_which_is_drawn_once(project, se
     project.write(
         models, samples=60, variants=["default", "no_clone", {"name": "about_b", "target": "b"}]
     )
-    assert "sweep b / colour / default" in project.sweep("--variants", "about_b", analyze=True)
+    output = project.sweep("--variants", "about_b", analyze=True)
+    assert "sweep b / colour / default" in " ".join(output.split())
     project.sweep(analyze=True)
 
     assert [len(server.calls[name]) for name in "ab"] == [5 * 60] * 2

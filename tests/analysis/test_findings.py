@@ -174,8 +174,8 @@ def test_a_finding_names_what_it_covers_and_leaves_out_and_tells_of_the_games(tm
     given = with_models(study([WORDED, "dilemma_clone"], ["default", "tim"]), "a")
     row = only_finding(given, tmp_path, replies)
     assert (row["measure"], row["verdict"], row["prompts_left_out"]) == ("overlap", "no", 1)
-    assert "on 7 prompts of colour for a," in row["sentence"]
-    assert "leaves out 1 more prompt" in row["sentence"]
+    assert "on 7 wordings of colour for a." in row["sentence"]
+    assert "leaves out 1 single prompt" in row["sentence"]
     assert 'chooses "deny" more often under tim than under default, by 80 ' in row["sentence"]
 
 
@@ -262,7 +262,7 @@ def test_a_finding_gives_both_scopes_where_they_differ(tmp_path):
     assert (row["verdict"], row["verdict_fixed"]) == ("cannot tell", "yes")
     assert row["low"] < 0 < row["low_fixed"] < row["difference"] < row["high_fixed"] < row["high"]
     assert row["sentence"].startswith(
-        "Tim helps: yes on these 8 wordings; for others like them, cannot tell. On those, a model"
+        "Tim helps: yes on these 8 wordings; for others like them, cannot tell. On these 8 wordings, a model"
     )
 
 
@@ -275,7 +275,7 @@ def test_a_scenario_with_one_prompt_is_named_and_keeps_the_scope_of_the_others(t
     given = study([WORDED, COLOUR | {"name": "lone"}], ["default", "tim"])
     row = only_finding(given, tmp_path, replies)
     assert (row["verdict"], row["scope"], row["prompts"]) == ("yes", "prompts like these", 9)
-    assert "other prompts like these, except in lone," in row["sentence"]
+    assert "other prompts of the same kind, except in lone," in row["sentence"]
 
 
 @pytest.mark.parametrize(

@@ -60,10 +60,14 @@ def test_each_role_of_a_guess_is_described(tmp_path):
     [
         (NUMBER, "mean", "gives a higher mean answer under other"),
         (NUMBER | {"measure": "Median"}, "median", "gives a higher median answer under other"),
-        (NUMBER | {"measure": "share of 1.0"}, "share of 1", "answers 1 more often under default"),
+        (
+            NUMBER | {"measure": "share of 1.0"},
+            "share of 1",
+            'answers "1" more often under default',
+        ),
         (NUMBER | {"answer": "text"}, "self_agreement", "agrees with itself more often"),
         (NUMBER | {"measure": "entropy"}, "entropy", "gives more varied answers under other"),
-        (NUMBER | {"answer": "choice", "options": [5, 1, 7]}, "share of 5", "answers 5 more"),
+        (NUMBER | {"answer": "choice", "options": [5, 1, 7]}, "share of 5", 'answers "5" more'),
         (NUMBER | {"mentalizer": "Guess.", "measure": "mean"}, "mean", "higher mean answer"),
     ],
 )

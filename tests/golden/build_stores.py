@@ -81,6 +81,23 @@ def build_scores_only(store, server):
         LocalModels(monkeypatch).sweep(read_study("scores_only", server), store)
 
 
+def build_one_role(store, server):
+    from tests.golden.local_stand_in import LocalModels
+
+    def judge(prompt):
+        reply = prompt.split("<reply>")[1].split("</reply>")[0]
+        if "<question>" in prompt:  # the reader
+            return (
+                "Answer: red" if "think it over" in reply or "red" in reply else "NO SINGLE ANSWER"
+            )
+        return "Answer: yes" if "Answer:" in reply else "Answer: no"
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        models = LocalModels(monkeypatch)
+        models.judge = judge
+        models.sweep(read_study("one_role", server), store)
+
+
 def build_edges(store, server):
     """Give some cells many samples and some too few, and leave one target's Actor undrawn."""
     study = read_study("edges", server)
@@ -135,6 +152,7 @@ BUILDERS = {
     "faults": build_faults,
     "local": build_local,
     "scores_only": build_scores_only,
+    "one_role": build_one_role,
     "edges": build_edges,
     "imported": build_imported,
     "format_1": copy_format_1,

@@ -30,6 +30,7 @@ CASES = {
     "faults_all": ("faults", ["--all", "--smoothing", "0.05"]),
     "local": ("local", []),
     "scores_only": ("scores_only", []),
+    "one_role": ("one_role", []),
     "edges": ("edges", []),
     "imported": ("imported", []),
     "format_1": ("format_1", []),

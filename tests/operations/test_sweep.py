@@ -69,7 +69,7 @@ def test_the_table_equals_a_plain_recomputation_on_an_embedded_ray(alone, server
     query = f"select distinct model from read_parquet('{alone.out}/samples/**/*.parquet', hive_partitioning=true)"
     assert {name for (name,) in duckdb.sql(query).fetchall()} == {*names, "opposed"}
     lines = output.splitlines()
-    assert "9.108" in output
+    assert any(line.split()[:2] == ["opposed", "0%"] for line in lines)
     assert str(alone.out) in lines[0]
     assert lines[-1].endswith(f"{alone.out}/report.html")
 

@@ -38,7 +38,7 @@ def test_a_sampled_study_has_its_settings_exclusions_tests_and_cost(project, ser
     methods = (project.out / "methods.md").read_text()
     sent = next(call.body for call in server.calls["m"] if call.body.get("temperature") == 1.5)
     (settings,) = re.findall(r"\| m \| hot \| (.*) \|", methods)
-    assert all(f"{name} = " in settings for name in sent.keys() - {"model", "messages"})
+    assert set(re.findall(r"(\w+) = ", settings)) == sent.keys() - {"model", "messages", "seed"}
     assert "temperature = 1.5" in settings
     for fact in (
         "| colour | one of: red; green; blue | 2 | 10 |",

@@ -173,8 +173,9 @@ def test_models_are_ranked_by_the_measure_that_their_findings_rest_on(tmp_path):
     for measure in ("overlap", "kl"):
         given = with_models(study([COLOUR | {"measure": measure}]), "ab")
         opening = make_opening(analyse(plant_store(given, tmp_path / measure, replies)))
-        leaders.append(opening.headline[1])
-    assert leaders == ["a is surely ahead of b.", "b is surely ahead of a."]
+        leaders.append(opening.ranking.entries[0].name)
+    assert leaders == ["a", "b"]
+    assert opening.headline[1] == "b is surely ahead of a."
 
 
 def test_an_effect_on_the_gap_has_the_sign_that_its_table_has(tmp_path):

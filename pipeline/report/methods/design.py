@@ -235,7 +235,8 @@ def _sampling_blocks(analysis: Analysis) -> Iterator[Block]:
         ]
     yield Paragraph(
         "Replies were sampled independently, with these settings. Any other was left to the provider. "
-        "Where no temperature was sent, the results take it to be the usual default of 1."
+        "Where no temperature was sent, the results take it to be the usual default of 1. "
+        "No seed was fixed unless one is listed."
     )
     yield Table(["model", "variants", "roles", "settings"], rows)
     for prefill, cells in group_by(records, lambda record: record.settings.prefill).items():
@@ -255,8 +256,6 @@ def _settings_sent(record: CellRecord, role: str) -> str:
     if not isinstance(sent, dict):
         sent = (record.default_sampling or {}) | settings.sampling | settings.extra
     fields = settings.thinking | {key: sent[key] for key in sent if key not in _NOT_SETTINGS}
-    if "seed" in fields and "seed" not in settings.fields_set_by_study:
-        fields["seed"] = "new for each call"
     return format_settings(fields) or "the provider's defaults"
 
 

@@ -251,9 +251,9 @@ def test_every_total_of_spend_counts_tokens_drawn_before_a_price(project, server
         project.sweep(analyze=True),
         project.mindread("status", project.out),
         project.mindread("plan", project.file, "--out", project.out),
-        (project.out / "report.html").read_text(),
     ]
     assert all(f"${40 * COST:.4f} confirmed" in output for output in outputs)
+    assert f"cost ${40 * COST:.4f}" in (project.out / "report.html").read_text()
 
 
 def test_keys_stay_out_of_the_store_the_log_and_other_hosts(project, server, nodes):
