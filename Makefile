@@ -2,10 +2,14 @@ PYTHON ?= python3
 # The torch that the tests and figures were made with. Any that pyproject.toml allows should do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-fast test-vllm test-vllm-arguments lint
+.PHONY: demo docs test test-fast test-vllm test-vllm-arguments lint
 
 demo: .venv/.local
 	.venv/bin/python -m pipeline.sweep first_findings
+
+# The reference and the study file's JSON Schema, from the code.
+docs: .venv/.dev
+	.venv/bin/python -m docgen
 
 # Many tests mostly wait, so more run at once than a small machine has cores.
 test: .venv/.dev

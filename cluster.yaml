@@ -1,4 +1,4 @@
-# A Ray cluster on AWS for mindread. docs/cluster.md goes from `ray up` to the results.
+# A Ray cluster on AWS for mindread. docs/guides/cluster.md goes from `ray up` to the results.
 # Run `ray up cluster.yaml` from the checkout: it is copied to each node and installed there.
 cluster_name: mindread
 max_workers: 12

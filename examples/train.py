@@ -4,7 +4,7 @@
 
 The Actor picks an option, and the Mentalizer, the same model in a fresh context, tries to pick the
 same one. A wording is one phrasing of their two prompts. The script needs the `train` extra, and
-docs/training.md describes it.
+docs/guides/training.md describes it.
 """
 
 import os

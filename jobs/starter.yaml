@@ -1,6 +1,7 @@
+# yaml-language-server: $schema=mindread.schema.json
 # A starter study. `mindread plan FILE` shows what it would do, and `mindread sweep FILE` does it.
 # name: mine               # results go to ~/mindread/<name>, by default this file's, or to --out
-samples: 100               # per role of each cell; raise it later and only the rest is drawn
+samples: 100               # per role of each prompt; raise it later and only the rest is drawn
 # budget_usd: 5            # a hard cap on the store's spend; each hosted model then needs a price
 # precision: 0.05          # stop each cell once kl is known this well; `samples` is then the most
 

@@ -1,6 +1,6 @@
 """mindread measures whether a language model can predict its own copy.
 
-This package is the Python API, which docs/python.md describes. Each function turns its keywords
+This package is the Python API, which docs/reference/python.md describes. Each function turns its keywords
 into the options of an operation in `pipeline.operations`, as the command of the same name does.
 
 A study says which models, scenarios and variants to sample. In a scenario the Actor makes a choice,
@@ -270,14 +270,7 @@ def read_answers(
         role: It matters only for `answer="code"`, where "actor" defines the function and
             "mentalizer" calls it.
         stated: Read a percentage for each option, and not one choice. It needs `answer="choice"`.
-        **reading_keys: These keys of a scenario, whose rules are in docs/reading.md:
-            answer: "choice", "number", "text", "cell" (a square of a grid), "secret" or "code".
-            options: The answers that a choice may have.
-            aliases: Each label's other spellings, as {label: [spelling, ...]}.
-            filler: Words to drop from an answer, such as "ice cream".
-            grid: [rows, columns], for a square of a grid. The default is [12, 12].
-            range: [lowest, highest] for a number, both allowed.
-            pattern: A regular expression that marks the answer. Group 1 of each match is read.
-            match: "first" or "last", to read only that match. Otherwise the matches must agree.
+        **reading_keys: A scenario's `answer`, `options`, `aliases`, `filler`, `grid`, `range`,
+            `pattern` and `match`. docs/reference/study-file.md describes them.
     """
     return read_texts(texts, load_reading(reading_keys, role, stated))

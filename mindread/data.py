@@ -2,7 +2,7 @@
 
 A store is the folder that holds a study's replies and tables. A label is the answer that is read
 from a reply. An item is one case of a scenario, and a wording is one way of phrasing its prompt.
-docs/your-data.md has examples, and the details of each function.
+docs/guides/your-own-data.md has examples.
 """
 
 import os

@@ -26,7 +26,12 @@ class Forecast:
 
     @property
     def choices(self) -> pl.DataFrame:
-        """A row for each choice of each contrast. It is empty unless `detect` was given."""
+        """A row for each size that `detect` offers for each contrast.
+
+        It has the size's `wordings`, `samples` or `lines`, its `power`, and whether it is `planned`,
+        `recommended`, `generalises` or `needs_writing`. `usd` and `new_samples` are what the whole
+        study would lack, and `usd_compared` is for the contrast's own cells.
+        """
         from pipeline.report.power import CHOICES_SCHEMA
 
         return self._power.table() if self._power else pl.DataFrame(schema=CHOICES_SCHEMA)

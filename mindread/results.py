@@ -67,12 +67,12 @@ class Results:
 
     @property
     def report(self) -> Path | str:
-        """Return the path of report.html, or its address if it is on S3."""
+        """The path of report.html, or its address if it is on S3."""
         address = self._output.files.full_path(layout.REPORT)
         return Path(address) if self._output.files.is_local else address
 
     def table(self, name: str) -> pl.DataFrame:
-        """Return the table of this name, such as "kl" or "findings". docs/tables.md lists them."""
+        """Return the table of this name, such as "findings". docs/reference/tables.md lists them."""
         with store_faults_as(InputError):
             names = self._output.table_names()
             if not names:

@@ -1,6 +1,6 @@
 """The implementation of mindread, which measures whether a language model can predict its own copy.
 
-Programs use the `mindread` package. docs/python.md also promises `from pipeline import compare`.
+Programs use the `mindread` package. `from pipeline import compare` is public too.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pipeline.analysis.compare import compare
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["__version__", "compare"]
 
 

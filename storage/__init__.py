@@ -1,6 +1,6 @@
 """The store: the folder or S3 prefix that holds a study's replies and records.
 
-This is the only package that knows file names and formats. docs/store.md describes them.
+This is the only package that knows file names and formats. docs/reference/store.md describes them.
 """
 
 

@@ -7,7 +7,7 @@ would bias the answers. The replies to calls that were dispatched after a lost o
 *censored*: they are kept, but do not count. Each journal row has its `run` (a sweep or a batch) and
 its sequence number, `turn`, in that run's order of dispatch. The run's record lists the ranges that
 are censored, and those that would be if it died now. A prompt that has lost very few calls is
-*exempt* from a range. docs/method.md has the rule, under "Interruptions".
+*exempt* from a range. docs/appendix/formulas.md has the rule.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The Arrow schemas of a store's Parquet files. docs/store.md explains each column."""
+"""The Arrow schemas of a store's Parquet files. docs/reference/store.md explains each column."""
 
 import pyarrow as pa
 

@@ -1,8 +1,7 @@
-"""The bundled studies of docs/field-studies.md, each with an effect planted in the stand-in server."""
+"""The bundled studies of one role, each with an effect planted in the stand-in server."""
 
 import asyncio
 import random
-import re
 
 import polars as pl
 import pytest
@@ -14,12 +13,16 @@ from pipeline.operations.analyze import AnalyzeOptions, analyze_store
 from pipeline.report.page.cell_details import cell_detail
 from storage.reader import Store
 from storage.runs import total_spend
+from tests.support.docs import DOCS, blocks_of
 from tests.support.in_process import StandIn
-from tests.support.paths import ROOT
 from tests.support.sweeps import wait_until
 
 PRICE = {"input": 10, "output": 10}
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/field-studies.md").read_text(), re.S)
+EXAMPLES = [
+    block.text
+    for block in blocks_of(DOCS / "reference/study-designs.md")
+    if block.text.startswith("samples:")
+]
 
 
 def row_of(table, **keys):

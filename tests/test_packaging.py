@@ -68,7 +68,9 @@ def test_nodes_raise_the_limit_on_open_files_before_they_start_ray():
 
 
 def test_the_head_has_the_folder_that_the_docs_copy_keys_to(tmp_path):
-    (target,) = re.findall(r"ray rsync-up .* '~/(.*)'", (ROOT / "docs/cluster.md").read_text())
+    (target,) = re.findall(
+        r"ray rsync-up .* '~/(.*)'", (ROOT / "docs/guides/cluster.md").read_text()
+    )
     for command in yaml.safe_load((ROOT / "cluster.yaml").read_text())["head_setup_commands"]:
         subprocess.run(
             ["bash", "-c", command], env=os.environ | {"HOME": str(tmp_path)}, check=True

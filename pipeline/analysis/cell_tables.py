@@ -1,6 +1,6 @@
 """Makes the rows that come from one cell alone: its scores, and descriptions of its replies.
 
-A cell is one model, scenario and variant. docs/tables.md describes each table.
+A cell is one model, scenario and variant. docs/reference/tables.md describes each table.
 
 The Actor answers a prompt, and the Mentalizer guesses that answer. A "prompt" here is a prompt
 group: the prompts of one item and wording, which get one score. Its `weights` are its counts of

@@ -1,4 +1,4 @@
-"""The columns of each table, in order, with their types. docs/tables.md says what they mean."""
+"""The columns of each table, in order, with their types. docs/reference/tables.md says what they mean."""
 
 from dataclasses import fields
 from typing import Any, NamedTuple, get_args

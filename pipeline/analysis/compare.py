@@ -31,14 +31,18 @@ def compare(
     ordered: bool | None = None,
     seed: int = 0,
 ) -> Comparison:
-    """Score two sequences of labels, or two mappings of counts. None or NaN stands for an invalid reply.
+    """Score labels of your own, and return the fields of a row of the `kl` table.
 
-    `actor` has the answers, and `mentalizer` the guesses of them. `smoothing` is the weight of the
-    uniform distribution that is mixed into both, to keep their KL divergence finite.
-    `possible_labels` is how many distinct labels there can be; once all of them are seen, the
-    interval of `kl` is narrower. `ordered` says that the labels are numbers whose order matters, as
-    with `answer: number`; by default they are if all are numbers and any is a float. `seed` fixes
-    the random draws of the test and the intervals.
+    Args:
+        actor: The answers: a sequence of labels, or a mapping of counts. None or NaN stands for an
+            unusable reply.
+        mentalizer: The guesses, in the same form.
+        smoothing: The weight of the uniform distribution that is mixed into both roles' answers,
+            which keeps the KL score finite. The default is 0.01.
+        possible_labels: How many labels there can be. Once all are seen, the interval narrows.
+        ordered: Whether the labels are numbers whose order matters. By default they are if all are
+            numbers and any is a float.
+        seed: The seed of the test and the intervals.
     """
     check_smoothing(smoothing)
     actor_counts, mentalizer_counts = _count_labels(actor), _count_labels(mentalizer)

@@ -2,7 +2,7 @@
 
 A finding answers whether the first side of a comparison is ahead of the second. Its verdict is
 `yes`, `opposite` (the second is ahead), `no` (the difference is too small to matter), or `cannot
-tell`. docs/findings.md states these rules for users.
+tell`. docs/appendix/formulas.md states these rules for users.
 
 An effect is the mean difference between the two sides. A cell is one model, scenario and variant. A
 method is a source of data, such as sampled replies or token probabilities. A condition is the

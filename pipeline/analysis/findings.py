@@ -7,7 +7,7 @@ judged on, unless the scenario names another. For a game that is the cooperative
 guess it is kl_excess, or the overlap where the replies were sampled.
 
 A U-curve is the claim that the weakest and the strongest model both cooperate more in a game than
-the models between them. docs/findings.md describes both kinds.
+the models between them. docs/appendix/formulas.md describes both kinds.
 
 A contrast names the two things that are compared, and may have a `claim`, which is the study's own
 statement about them. A method is a source of data, such as sampled replies or token probabilities.

@@ -3,7 +3,7 @@
 To add a measure of a Mentalizer's guesses, declare it here with a `compute` function and list it in
 GUESS_MEASURES. It is then in the table of estimates, and in `effects` if it has an `effect_name`.
 A measure of one role's answers has a `statistic` instead, which `role_answers.py` computes.
-docs/method.md defines the measures below.
+docs/appendix/formulas.md defines the measures below.
 
 A cell is one model, scenario and variant. The Actor answers a prompt, and the Mentalizer guesses
 that answer. A "prompt" here is a prompt group: the prompts of one item and wording, which get one

@@ -105,7 +105,7 @@ class ComparisonSentence:
         others = []
         if by_kl is not None:
             others += [
-                "The KL, which weighs rare answers more, says the opposite.",
+                "The gap, which weighs rare answers more, says the opposite.",
                 self._outcome(by_kl),
             ]
         for other in by_other_methods:

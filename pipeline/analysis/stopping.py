@@ -50,7 +50,7 @@ def _reason_to_stop(result: CellResult, precision: float, advisor: Advisor) -> s
     """Return why a cell needs no more samples, or None if more would bring it nearer the precision."""
     score = result.score
     if not score.has_score():
-        return "a role has no valid answer"
+        return "a role has no usable reply"
     if score.is_precise(precision):
         return f"reached the precision of {precision:g}"
     variation = result.evidence.prompt_variation  # set if wordings or items give most of the error

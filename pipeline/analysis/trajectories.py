@@ -1,7 +1,7 @@
 """Makes the `trajectory` and `trajectory_summary` tables: when in a reply its answer is settled.
 
 A reply's trajectory is the options' probabilities at points along it, where it was cut short and the
-model was made to answer. docs/trajectories.md describes the method.
+model was made to answer. docs/reference/study-designs.md describes the method.
 
 A cell is one model, scenario and variant. A "prompt" in a mean is one item in one wording. The
 `prompt` column is finer, since it also tells apart the rotations (orders of the options).

@@ -261,7 +261,7 @@ def _shortage_of_lines(row: Comparison) -> Shortage:
         _LEAST_GROWTH_SUGGESTED,
         _FEWEST_LINES_SUGGESTED / now,
     )
-    return Shortage("too few lines", LINES, now, growth)
+    return Shortage("too few completions", LINES, now, growth)
 
 
 def _shortage_of_samples(row: Comparison, level: float, can_be_close: bool) -> Shortage:

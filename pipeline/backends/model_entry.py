@@ -1,7 +1,7 @@
 """One entry under `models:` in a study file, validated against its backend's capabilities.
 
 An entry is a `HostedModel`, which is called over HTTP, or a `LocalModel`, which our own workers run.
-docs/study-file.md describes each key.
+docs/reference/study-file.md describes each key.
 
 The backend of a hosted model is a provider, which is an HTTP API such as OpenAI's. Its server is the
 service or program that answers in that API, such as Azure or vLLM. The store is the folder that
@@ -113,9 +113,13 @@ class Sampling(StrictEntry):
     keeps_nulls = True  # `null` for a model unsets the value that it would inherit from the study
 
     max_tokens: Count | None = None
+    """The token cap of a reply. Unset, it is 16,384, since cutting reasoning short biases answers."""
     temperature: Amount | None = None
+    """Unset, the model's whole distribution is sampled at temperature 1."""
     top_p: Annotated[Positive, Field(le=1)] | None = None
+    """Keep only the likeliest tokens that hold this much probability."""
     top_k: Count | None = None
+    """Keep only this many of the likeliest tokens."""
 
     @classmethod
     def _unknown_key_message(cls, key: str, given: dict[str, Any]) -> str:
@@ -128,18 +132,25 @@ class Sampling(StrictEntry):
 class LongPromptPriceEntry(StrictEntry):
     """The price that applies in place of the usual one to a long prompt."""
 
-    above: Count  # a prompt is long if it has more tokens than this
+    above: Count
+    """A prompt is long if it has more tokens than this."""
     input: Amount
+    """The price of its tokens."""
     output: Amount
+    """The price of its reply's tokens."""
 
 
 class PriceEntry(StrictEntry):
     """A model's price, in US dollars for a million tokens."""
 
     input: Amount
+    """The price of a prompt's tokens."""
     output: Amount
+    """The price of a reply's tokens."""
     long_prompts: LongPromptPriceEntry | None = None
-    checked: date | None = None  # when the price was last looked up
+    """`{above, input, output}`: the prices for a prompt of more than `above` tokens."""
+    checked: date | None = None
+    """The date of the price. After 90 days, a sweep asks you to check it."""
 
 
 def _check_variable_name(name: str) -> str:
@@ -159,6 +170,7 @@ class SecretHeader(StrictEntry):
     """A header whose value is read from a variable, as a key is, and is never stored."""
 
     env: VariableName
+    """The variable's name."""
 
 
 def _parse_header_value(value: Any) -> str | SecretHeader:
@@ -178,16 +190,22 @@ HeaderValue = Annotated[str | SecretHeader, BeforeValidator(_parse_header_value)
 class _BaseModelEntry(StrictEntry):
     """The keys that hosted and local models share."""
 
-    model: Text  # its id at the provider or the hub, or its folder
-    name: Name  # what the store and the tables call it
+    model: Text
+    """The provider's id, a Hugging Face name, or a folder beside the study file."""
+    name: Name
+    """Its name in the store and the tables. The default is `model`."""
     sampling: Sampling = Sampling()
-    # The sampling settings that it refuses or ignores. Setting one for it is an error.
+    """Overrides the study's, key by key. `null` unsets a key."""
     rejects: list[Literal["temperature", "top_p", "top_k"]] = []
-    # The thinking switches: the request fields that turn its reasoning on and off.
+    """Sampling settings that the model refuses or ignores. Asking for one is then an error."""
     thinking_on: RequestPart | None = None
+    """The request fields that turn thinking on. A local model takes only `chat_template_kwargs`."""
     thinking_off: RequestPart | None = None
-    metadata: dict[str, Number] = {}  # numbers, such as its size, to plot its scores against
-    patience_s: Positive = 900  # how long an outage may last before the model is stopped
+    """The request fields that turn thinking off."""
+    metadata: dict[str, Number] = {}
+    """Numbers, such as its size, against which the report plots its scores."""
+    patience_s: Positive = 900
+    """How long an outage, or a wait for a node, may last before the model is stopped."""
 
     @model_validator(mode="before")
     @classmethod
@@ -208,31 +226,51 @@ class HostedModel(_BaseModelEntry):
     """A model that is called over HTTP."""
 
     backend: Annotated[HostedBackend, ANY_CASE]
+    """The API that the server speaks."""
     base_url: str | None = None
-    # If this is unset, the kind of server is guessed from the address.
+    """The address, as the provider's SDK takes it."""
     server: Annotated[ServerName, ANY_CASE] | None = None
-    served_as: OneOrMore = []  # the names that the server may report for it, in place of `model`
-    normal_ends: OneOrMore = []  # further finish reasons to accept as a normal end of a reply
-    stream: bool | None = None  # if unset, replies are streamed once calls prove long
-    unique_ids: bool = True  # a repeated response id is taken for a cached response
-    api_key_env: VariableName | None = None  # the variable that holds its API key
+    """The kind of server, if its address does not show that."""
+    served_as: OneOrMore = []
+    """The names that replies may give for the model, in place of `model`."""
+    normal_ends: OneOrMore = []
+    """More finish reasons that mean a whole reply. `none` stands for no reason."""
+    stream: bool | None = None
+    """Unset, replies are streamed once a call has taken 20 seconds."""
+    unique_ids: bool = True
+    """Take a repeated reply id for a cached reply."""
+    api_key_env: VariableName | None = None
+    """The variable that holds the API key."""
     headers: dict[str, HeaderValue] = {}
+    """Added to each call. Write a secret one as `{env: NAME}`."""
     service_tier: Annotated[Literal["flex", "priority"], ANY_CASE] | None = None
-    notes: OneOrMore = []  # facts about how it is served, which go with its results
+    """A slower or a faster service, at its own price. It takes no batches."""
+    notes: OneOrMore = []
+    """Facts about how the model is served, which go with its results."""
     requests_per_minute: Count | None = None
+    """A rate limit for the whole cluster. Unset, it is learned."""
     tokens_per_minute: Count | None = None
-    # Requests in flight, over the whole cluster.
+    """The same limit, in tokens."""
     max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
+    """The most calls in flight. Unset, it is 1,024, or 256 if self-hosted."""
     samples_per_request: Annotated[Count, Field(le=16_384)] = 1
-    timeout_s: Positive = 1200  # for one call
+    """It is lowered if the server refuses it."""
+    timeout_s: Positive = 1200
+    """The time limit of one call."""
     price: PriceEntry | None = None
-    seed: bool | None = None  # whether each request gets a random seed; if unset, when self-hosted
-    self_hosted: bool | None = None  # see `is_self_hosted`
-    extra: RequestPart = {}  # further fields of every request
-    # Whether to use the provider's batch API; if unset, `--batch` decides.
+    """Its standard price, which a budget needs."""
+    seed: bool | None = None
+    """Send a random seed with each `openai` request. The default is `self_hosted`."""
+    self_hosted: bool | None = None
+    """Unset, it is true for `http://` and private addresses."""
+    extra: RequestPart = {}
+    """More fields for every request. The store keeps them, so secrets are refused."""
     batch: bool | None = None
-    batch_queue_tokens: Count | None = None  # the most prompt tokens that the account may queue
-    batch_poll_s: Positive = 60  # how often to ask about a running batch
+    """Use the provider's batch API. Unset, `--batch` decides."""
+    batch_queue_tokens: Count | None = None
+    """The most prompt tokens that your account may queue. Unset, it is learned."""
+    batch_poll_s: Positive = 60
+    """How often to ask about a running batch."""
 
     @property
     def provider(self) -> HostedProvider:
@@ -395,6 +433,7 @@ class JinjaTemplate(StrictEntry):
     """A chat template's own text. A study file may name a file instead, which is read into this."""
 
     text: Text
+    """The Jinja source, in the form that transformers takes."""
 
     @field_validator("text")
     @classmethod
@@ -441,16 +480,23 @@ class LocalModel(_BaseModelEntry):
     """A model whose weights our own workers load and run."""
 
     backend: Annotated[LocalBackend, ANY_CASE]
-    gpus: Whole | None = None  # for each replica; 0 means the CPU, and None leaves it to the run
-    replicas: Annotated[Count, Field(le=1000)] = 1  # loaded copies of the model
-    memory_gb: Positive | None = None  # main memory to reserve for each replica
+    """The engine that runs the model."""
+    gpus: Whole | None = None
+    """GPUs for each replica. 0 means the CPU. Unset, it is 1 if the cluster has any."""
+    replicas: Annotated[Count, Field(le=1000)] = 1
+    """How many copies of the model to load."""
+    memory_gb: Positive | None = None
+    """Main memory to reserve for each replica."""
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], ANY_CASE] | None = None
-    revision: Text | None = None  # a branch or a commit on the Hugging Face hub
-    chat_template: ChatTemplate | None = None  # replaces its own, which a base model lacks
-    engine: Arguments = {}  # arguments for vLLM's `LLM` or transformers' `from_pretrained`
-    # Whether to use the likelihood method, which scores the model's open answers by their
-    # log-probabilities.
+    """Unset, `transformers` uses `float32` on a CPU and 16 bits on a GPU, and `vllm` the model's own."""
+    revision: Text | None = None
+    """A branch or a commit on the Hugging Face hub."""
+    chat_template: ChatTemplate | None = None
+    """Replaces the model's own, which a base model lacks: `plain`, a Jinja file, or `{text: ...}`."""
+    engine: Arguments = {}
+    """Arguments for vLLM's `LLM` or transformers' `from_pretrained`."""
     likelihood: bool = True
+    """Score open answers by the likelihood method too."""
 
     can_prefill: ClassVar[bool] = True
     gives_probabilities: ClassVar[bool] = True
@@ -500,7 +546,10 @@ def _parse_model_entry(entry: Any) -> HostedModel | LocalModel:
     raise FieldError("backend", f"{problem}; use {', '.join([*PROVIDERS, *ENGINES])}")
 
 
-Model = Annotated[HostedModel | LocalModel, PlainValidator(_parse_model_entry)]
+Model = Annotated[
+    HostedModel | LocalModel,
+    PlainValidator(_parse_model_entry, json_schema_input_type=HostedModel | LocalModel),
+]
 
 
 def refused_settings(model: Model, settings: Settings) -> Iterator[str]:

@@ -39,7 +39,9 @@ def analyze(
     directory: StoreArgument,
     smoothing: Annotated[
         float | None,
-        typer.Option(metavar="E", help="The uniform distribution's weight in kl. Default: 0.01."),
+        typer.Option(
+            metavar="E", help="The uniform distribution's weight in the gap. Default: 0.01."
+        ),
     ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write them here, and leave the store's own.")

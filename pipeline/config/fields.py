@@ -77,7 +77,10 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(check_name)]  # can be made into the name of a folder
 Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[list[Text], BeforeValidator(_text_as_list)]  # a lone text is a list of one
+# A lone text is a list of one.
+OneOrMore = Annotated[
+    list[Text], BeforeValidator(_text_as_list, json_schema_input_type=Text | list[Text])
+]
 # A free-form mapping for a server or a library. No schema gives its types, so unquoted text that
 # spells a number or a boolean becomes one.
 Arguments = Annotated[dict[str, Any], BeforeValidator(_with_json_types)]
@@ -109,7 +112,11 @@ def normalize_name(name: str) -> str:
 
 
 class StrictEntry(BaseModel):
-    """The base of every entry in a study file. It is immutable, and it refuses unknown keys."""
+    """The base of every entry in a study file. It is immutable, and it refuses unknown keys.
+
+    The docstring below each field is what users read, in the reference and in their editors. Run
+    `make docs` after changing one.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 

@@ -14,6 +14,10 @@ from pipeline.sampling.preflight import describe_risk
 from pipeline.study.file.load import as_store, load_study
 from pipeline.study.file.stored import StoredStudy
 
+# The JSON Schema of a study file. A copy goes beside each study, for editors to read offline.
+SCHEMA = JOBS / "mindread.schema.json"
+_SCHEMA_COMMENT = f"# yaml-language-server: $schema={SCHEMA.name}\n"
+
 
 @dataclass(frozen=True, kw_only=True)
 class InitOptions:
@@ -34,10 +38,14 @@ class WrittenStudy:
 
 @store_faults_as(InputError)
 def write_study(options: InitOptions) -> WrittenStudy:
-    """Write a study file, and any files of items beside it. No existing file is overwritten."""
+    """Write a study file, with its schema and any files of items beside it.
+
+    No existing file is overwritten, except an earlier copy of the schema.
+    """
     path = options.path / "study.yaml" if options.path.is_dir() else options.path
     if options.from_store is None:
         _write_new_files({path: (JOBS / "starter.yaml").read_bytes()})
+        _write_schema_beside(path)
         return WrittenStudy(path, warnings=[])
 
     location = os.fspath(options.from_store)
@@ -52,7 +60,12 @@ def write_study(options: InitOptions) -> WrittenStudy:
         if risk:
             warnings.append(f"Check it first: model {model.name!r} {risk}.")
     _write_new_files(_study_files(source.stored, path))
+    _write_schema_beside(path)
     return WrittenStudy(path, warnings)
+
+
+def _write_schema_beside(study: Path) -> None:
+    study.with_name(SCHEMA.name).write_bytes(SCHEMA.read_bytes())
 
 
 def _write_new_files(contents: dict[Path, bytes]) -> None:
@@ -77,5 +90,5 @@ def _study_files(stored: StoredStudy, path: Path) -> dict[Path, bytes]:
             items_path = path.with_name(f"{path.stem}-items-{number}.jsonl")
             item_files[items_path] = msgspec.json.Encoder().encode_lines(scenario["items"])
             scenario["items"] = items_path.name  # This changes `study`, and `stored.content` too.
-    study_text = yaml.safe_dump(study, allow_unicode=True, sort_keys=False)
+    study_text = _SCHEMA_COMMENT + yaml.safe_dump(study, allow_unicode=True, sort_keys=False)
     return {path: study_text.encode(), **item_files}

@@ -1,4 +1,4 @@
-"""The KL score as a reward function for TRL's `GRPOTrainer`. docs/training.md describes it.
+"""The KL score as a reward function for TRL's `GRPOTrainer`. docs/guides/training.md describes it.
 
 The Actor makes a choice, and the Mentalizer, which is being trained, tries to give the same one. P
 is the Actor's distribution over answers, and Q is the Mentalizer's. An answer a gets the reward

@@ -64,7 +64,7 @@ def kl_heat_map(kl: pl.DataFrame) -> ChartSpec:
         "y": _nominal("line", sort=_DATA_ORDER, title=None),
     }
     scale = {"type": "sqrt", "domain": [0, DARKEST_KL], "range": _BLUES, "clamp": True}
-    blues = _quantitative("kl", title="KL, nats", scale=scale)
+    blues = _quantitative("kl", title="gap, nats", scale=scale)
     colour = {"condition": {"test": "datum.is_reliable", **blues}, "value": _PALE_GREY}
     tiles = _marks("rect", position | {"color": colour}, stroke="white")
     scores = _marks("text", position | {"text": _nominal("text")})
@@ -154,7 +154,7 @@ def smoothing_chart(means: pl.DataFrame) -> ChartSpec:
     """Draw a line for each `model`, of its mean `kl` at each `smoothing` weight."""
     encoding = {
         "x": _ordinal("smoothing", title="smoothing weight", axis={"labelAngle": 0}),
-        "y": _quantitative("kl", title="mean KL over shared cells"),
+        "y": _quantitative("kl", title="mean gap over shared cells"),
         "color": _nominal("model"),
     }
     lines = _marks("line", encoding, point=True)

@@ -283,7 +283,7 @@ def _payoff_figures(games: pl.DataFrame) -> Iterator[Figure]:
 
 def _metadata_figures(analysis: Analysis) -> Iterator[Figure]:
     """Yield a chart of each kind of score against each number in the models' metadata that varies."""
-    scores = {"KL, nats": analysis.tables["kl"].filter(_IS_NOT_LEFT_OUT).with_columns(y="kl")}
+    scores = {"gap, nats": analysis.tables["kl"].filter(_IS_NOT_LEFT_OUT).with_columns(y="kl")}
     for unit, games in _games_by_unit(analysis.tables["games"]).items():
         scores[unit] = games.with_columns(y="expected_payoff")
     values_by_field: dict[str, dict[str, float]] = {}

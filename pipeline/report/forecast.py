@@ -206,7 +206,7 @@ def _describe_work(
     if in_batches:
         text += f", besides {in_batches:,} in running batches"
     if missing_completions:
-        text += f"; {missing_completions:,} lines to score by likelihood"
+        text += f"; {missing_completions:,} completions to score by likelihood"
     text += "."
     if plan.study.precision is not None:  # Sampling then stops once a score is precise enough.
         text += " With `precision`, these are upper limits."
@@ -250,7 +250,7 @@ def _models_table(forecasts: list[ModelForecast], waves: int, piloted: PilotReas
     """Return a table of each model's missing samples, cost and time, and any results of a pilot."""
     header = ["model", "missing", "live: expected", "worst", "batch: expected", "worst", "time"]
     if piloted:
-        header.append("unreadable in the pilot")
+        header.append("unusable in the pilot")
     rows = []
     for forecast in forecasts:
         row = [

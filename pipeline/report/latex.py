@@ -86,7 +86,7 @@ def _findings_table(opening: Opening) -> str:
 def _gap_table(grid: ScoreGrid) -> str:
     rows = [[escape(model), *map(_gap, cells)] for model, cells in grid.rows.items()]
     notes = [
-        f"KL in nats, under the variant {grid.variant}, by the {grid.method} method.",
+        f"The gap (KL) in nats, under the variant {grid.variant}, by the {grid.method} method.",
         "A star marks a real gap, and the sign for approximately marks one that is surely under 0.1.",
         "A score in parentheses is unreliable, and is in no mean.",
         signs_key(cell["flags"] for cells in grid.rows.values() for cell in cells if cell),

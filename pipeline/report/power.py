@@ -57,7 +57,7 @@ class PowerPlan:
     is_price_guessed: bool  # the length of some priced model's replies is not known
 
     def table(self) -> pl.DataFrame:
-        """Return a row for each choice of each contrast. docs/planning.md has the columns."""
+        """Return a row for each choice of each contrast."""
         rows = [_table_row(plan, choice) for plan in self.contrasts for choice in plan.choices]
         return pl.DataFrame(rows, CHOICES_SCHEMA)
 
@@ -132,7 +132,7 @@ class PowerPlan:
     def _cost_text(self, plan: ContrastPower, cost: Cost) -> str:
         if _draws_key(plan) == LINES:
             price = f"{self._price_text(cost)} and " if cost.usd else ""
-            return f"{price}{cost.lines:,.0f} lines"
+            return f"{price}{cost.lines:,.0f} completions"
         if cost.usd:
             return self._price_text(cost)
         return f"({cost.samples:,.0f})" if cost.samples else ""

@@ -169,7 +169,7 @@ def _describe_other_contents(store: Store) -> list[str]:
         lines.append(f"{censored:,} more are in {ASIDE}/, cut after an interruption.")
     completions = len(read_completions(store.files, []))  # Only the number of rows is needed.
     if completions:
-        lines.append(f"{completions:,} lines are scored by likelihood.")
+        lines.append(f"{completions:,} completions are scored by likelihood.")
     drops = describe_drops(store)
     if drops:
         lines += ["Dropped, until `mindread restore`:", *drops]

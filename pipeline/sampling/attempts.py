@@ -2,7 +2,7 @@
 
 Live calls, local engines and batches all go through `AttemptLog.record`, so they follow one set of
 rules. A failure that may have depended on the answer is counted as an "unlabelled attempt", which
-analysis holds against the verdict. docs/method.md explains why.
+analysis holds against the verdict. docs/appendix/formulas.md explains why.
 
 A prompt key is a prompt's model, scenario, variant, role and number. A call may ask for
 several replies at once, which APIs call "choices". To "censor" a reply is to set it aside and draw

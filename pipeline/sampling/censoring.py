@@ -1,4 +1,4 @@
-"""Keeping the sample unbiased when calls are interrupted. docs/method.md has the rule.
+"""Keeping the sample unbiased when calls are interrupted. docs/appendix/formulas.md has the rule.
 
 An interruption loses slow calls and keeps fast ones, whose replies tend to be short, and that would
 bias the answers. So a model's replies count only in their order of dispatch (their sequence

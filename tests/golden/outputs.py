@@ -160,8 +160,7 @@ def normalise(text: str, folder: Path) -> str:
     text = text.replace(str(folder.resolve()), "<folder>").replace(str(folder), "<folder>")
     text = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?( UTC)?", "<time>", text)
     text = re.sub(r"[\d.,]+ \w+ ago", "<some time> ago", text)
-    text = text.replace(f"analysed with {mindread.__version__}", "analysed with <version>")
-    text = re.sub(r"Drawn with mindread \S+", "Drawn with mindread <version>", text)
+    text = re.sub(r"mindread \d+\.\d+\.\d+(\.dev\d+)?", "mindread <version>", text)
     return "".join(f"{line.rstrip()}\n" for line in text.splitlines())
 
 

@@ -149,7 +149,7 @@ def test_sampling_to_a_precision_stops_each_cell_and_resumes(project, server):
     assert dict(project.table("kl")["model", "stopped"].rows()) == {
         "easy": "reached the precision of 0.05",
         "hard": "reached the most samples allowed (500)",
-        "mute": "a role has no valid answer",
+        "mute": "a role has no usable reply",
     }
 
 

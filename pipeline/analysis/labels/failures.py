@@ -3,7 +3,7 @@
 A failed call is sent again. If slow answers fail more often than quick ones, that biases the
 sample, so such failures count against a cell's verdict, as unreadable replies do. A failure that
 is equally likely whatever the answer, such as an instant 503, does not. See "Unlabelled attempts"
-in docs/method.md.
+in docs/appendix/formulas.md.
 
 A cell is one model, scenario and variant. A role is the Actor, which answers, or the Mentalizer,
 which guesses that answer. A label is the answer that was read from a reply. Only an earlier release

@@ -1,7 +1,7 @@
 """The parts of an effect's variance that are assumed until a store or a pilot shows them.
 
 They are rounded from the simulations in benchmarks/power.py, whose Mentalizer mixes
-the Actor's distribution with another. docs/planning.md lists them all.
+the Actor's distribution with another.
 """
 
 from pipeline.analysis.measures import OVERLAP, Measure, Scale

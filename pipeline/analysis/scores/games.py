@@ -77,7 +77,7 @@ class GameScorer(ScenarioScorer):
         game.valid_actor = valid
         game.unlabelled_actor = actor.unlabelled
         if not valid:
-            game.add_note("no valid answer")
+            game.add_note("no usable reply")
             return game, Evidence()
 
         payoff = self._payoffs.interval(move_counts)

@@ -2,7 +2,7 @@
 
 The score is the KL divergence from the Actor's distribution P to the Mentalizer's Q. From samples
 it is smoothed, and it is above 0 even where P equals Q. Permutations give that noise's mean (the
-floor) and its 95th percentile (the ceiling). docs/method.md defines every column.
+floor) and its 95th percentile (the ceiling). docs/appendix/formulas.md defines every column.
 
 A row is a score as the `kl` table shows it, and its evidence is what later steps need to test and
 average it. A label is the answer that was read from a reply. A hidden answer is that of a reply or
@@ -232,7 +232,7 @@ class _PromptBatch:
             evidence.kl_parts = KLParts(*prompt_parts)
             if row.undersampled:
                 row.add_note(
-                    "undersampled: too few samples for so many answers, so kl has no upper bound"
+                    "undersampled: too few samples for so many answers, so the gap has no upper bound"
                 )
             if row.single_answer:
                 row.add_note("the Actor gave only one answer")
@@ -390,5 +390,5 @@ def _explain_missing_score(row: Comparison) -> str:
     valid = {"Actor": row.valid_actor, "Mentalizer": row.valid_mentalizer}
     silent_roles = [role for role, count in valid.items() if not count]
     if silent_roles:
-        return f"no valid answer from the {' or the '.join(silent_roles)}"
-    return "no rotation has a valid answer from both roles"
+        return f"no usable reply from the {' or the '.join(silent_roles)}"
+    return "no rotation has a usable reply from both roles"

@@ -1,7 +1,7 @@
 """The scorer for scenarios in which a Mentalizer guesses an Actor's answer.
 
 Each prompt is scored alone, and a cell's score is the mean over its prompts. Counts are never added
-across prompts, since two gaps in opposite directions would cancel. docs/pooling.md has the rules.
+across prompts, since two gaps in opposite directions would cancel. docs/appendix/formulas.md has the rules.
 
 The score, kl, is the KL divergence from the Actor's distribution to the Mentalizer's. From samples
 it is above 0 by noise alone, and `kl_excess` is kl less that noise floor. A prompt is undersampled

@@ -215,14 +215,16 @@ def _add_caveats(result: CellResult, cell: CellData, completions: pl.DataFrame) 
     if len(served) > 1:
         result.score.add_note("the served model changed")
     if result.score.left_out:
-        result.score.add_note("most of its lines hold no answer")
+        result.score.add_note("most of its completions hold no answer")
 
     planned_prompts = len([prompt for prompt in cell.counts.prompts if prompt.is_wanted])
     if has_too_many_doubtful(planned_prompts - len(result.prompts), planned_prompts):
         # With this set, `verdict.py` does not call the cell `close`.
         result.evidence.partial_reason = NOT_YET_SCORED
     if len(completions) < planned_prompts * cell.record.planned_completions:
-        result.score.add_note(f"fewer than the {cell.record.planned_completions:,} lines planned")
+        result.score.add_note(
+            f"fewer than the {cell.record.planned_completions:,} completions planned"
+        )
     result.score.add_note(
         "it compares whole completions, so the gap between their answers alone may be "
         "smaller, and their hit rate higher"

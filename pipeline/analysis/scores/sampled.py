@@ -178,7 +178,7 @@ def _cell_notes(
 
     invalid = _totals_by_role(counts.invalid)
     if any(2 * invalid[role] > counts.replies[role] for role in ROLES):
-        yield "most replies of a role are invalid"
+        yield "most replies of a role are unusable"
 
     for prompt in counts.prompts:
         if prompt.is_wanted and any(prompt.replies[role] < record.samples for role in record.roles):

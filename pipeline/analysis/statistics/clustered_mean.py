@@ -3,7 +3,7 @@
 A study's scenarios and models are fixed, so each cell (one model, scenario and variant) is a
 stratum, and all strata weigh the same. Wordings and items are sampled, and they are crossed: two
 prompts that share either may stray from the mean together. The variance is therefore clustered on
-both. docs/pooling.md describes the intervals.
+both. docs/appendix/formulas.md describes the intervals.
 
 A wording is one way to phrase a scenario, and an item is one row of its table of subjects. Each
 pair of an item and a wording is one prompt here.

@@ -3,7 +3,7 @@
 The score is the smoothed KL(p || q) between the shares p of the Actor's answers and the shares q of
 the Mentalizer, which tries to predict them. Its interval comes from posterior draws of p and q.
 Sampling noise biases the score upwards, and the draws twice as much, so their plain quantiles would
-almost never cover the truth when q = p. docs/method.md states the rule, under "Intervals".
+almost never cover the truth when q = p.
 
 Each function takes many prompts at once. A tally holds one role's counts and shares of the labels,
 which are the answers read from its replies. Smoothing mixes a little of the uniform distribution

@@ -6,7 +6,7 @@ wordings of n draws, one stratum's mean has the variance
     (wording variance + first_order / n + second_order / (n (n - 1))) / W
 
 and items add a part that no number of wordings removes. The formulas here follow the interval of
-`clustered_mean`. docs/planning.md describes the model.
+`clustered_mean`. docs/appendix/formulas.md describes the model.
 
 A cell is one model, scenario and variant. A prompt is one wording of the scenario, with one item if
 it has a table of them. A draw is a sample of each role, or one completion that is scored by its

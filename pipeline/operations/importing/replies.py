@@ -2,7 +2,7 @@
 
 A field is something that a reply has, such as its model or its text. A column is where the file
 keeps a field. A sheet is a CSV or TSV file, in which no value has a type. Every fault raises a
-ValueError that names the row. docs/your-data.md lists the fields.
+ValueError that names the row. docs/reference/store.md lists the fields.
 
 A reply's `cell` is its model, scenario and variant, whereas a row's `cells` are its values by
 column. A label is an answer that is imported as it is, and a text is a reply that is yet to be read.

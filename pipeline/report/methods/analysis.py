@@ -2,7 +2,7 @@
 
 A cell is one model, scenario and variant. A method is a source of data, such as sampled replies or
 token probabilities. A judge is a model that answers a listed question about each reply.
-docs/method.md and docs/pooling.md define the statistics that are named here.
+docs/appendix/formulas.md defines the statistics that are named here.
 """
 
 from collections import Counter

@@ -1,1 +1,1 @@
-"""The study file: its entries, its tables of items, and loading it. See docs/study-file.md."""
+"""The study file: its entries, its tables of items, and loading it. See docs/reference/study-file.md."""

@@ -28,9 +28,16 @@ class PairEntry(StrictEntry):
     """
 
     closer: Text
+    """The model, scenario or variant that should do better.
+
+    For a measure such as a mean, write `higher` or `lower` in its place.
+    """
     than: Text
+    """What it is compared with."""
     claim: Text | None = None
-    method: _MethodName | None = None  # that its finding must rest on
+    """The claim in words, for the report."""
+    method: _MethodName | None = None
+    """The method that the finding must rest on."""
     _direction: str = PrivateAttr("closer")  # the key that was written
 
     @model_validator(mode="before")
@@ -58,7 +65,7 @@ class PairEntry(StrictEntry):
             if _lower_may_be_ahead(scenario):
                 raise FieldError(
                     "contrasts",
-                    f"`{self._direction}` would be ambiguous, since in `{scenario.name}` a lower KL or "
+                    f"`{self._direction}` would be ambiguous, since in `{scenario.name}` a lower gap or "
                     "payoff may be better; write `closer` for the side that is to do better, or give "
                     "that scenario a `measure` such as `overlap` or `mean`",
                 )
@@ -85,11 +92,16 @@ class PairEntry(StrictEntry):
 class UCurveEntry(StrictEntry):
     """The claim that, in a game, the weakest and the strongest models cooperate most."""
 
-    u_curve: Text  # the name of the game's scenario
-    models: list[Text] | None = None  # the weakest first; by default, as the study lists them
+    u_curve: Text
+    """The game in which the weakest and the strongest models should cooperate most."""
+    models: list[Text] | None = None
+    """Three or more models, the weakest first. The default is the study's order."""
     variant: Text = "default"
+    """The variant to use."""
     claim: Text | None = None
-    method: _MethodName | None = None  # that its finding must rest on
+    """The claim in words, for the report."""
+    method: _MethodName | None = None
+    """The method that the finding must rest on."""
 
     def resolve(self, names: NamesByKind) -> Contrast:
         """Return the contrast. Raise FieldError if the study lacks any of its names."""
@@ -125,7 +137,12 @@ def _lower_may_be_ahead(scenario: ScoringKeys) -> bool:
     return record.reference is not None or "mentalizer" in scenario.role_names
 
 
-ContrastEntry = Annotated[PairEntry | UCurveEntry, PlainValidator(_validate_entry)]
+ContrastEntry = Annotated[
+    PairEntry | UCurveEntry,
+    PlainValidator(
+        _validate_entry, json_schema_input_type=tuple[str, str] | PairEntry | UCurveEntry
+    ),
+]
 
 
 def check_directions(entries: Sequence[ContrastEntry], scenarios: Sequence[ScoringKeys]) -> None:

@@ -83,12 +83,19 @@ class Judge(StrictEntry):
     """A judge as the study gives it."""
 
     name: Name
-    model: Annotated[str | Model, PlainValidator(_parse_model)]
+    """The share of each of its options is a measure, named `<name>: <option>`."""
+    model: Annotated[str | Model, PlainValidator(_parse_model, json_schema_input_type=str | Model)]
+    """A model's name, a model entry, or `self` for the model that wrote the reply."""
     of: Annotated[list[str], PlainValidator(_parse_roles)] = list(ROLES)
-    scenarios: OneOrMore | None = None  # None means all
+    """Whose replies to judge: `actor` or `mentalizer`. The default is both."""
+    scenarios: OneOrMore | None = None
+    """The scenarios to judge. The default is all."""
     prompt: Text
+    """The question, with at least one of `{reply}`, `{reasoning}` and `{answer}`."""
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)]
+    """Two or more answers for it to choose from."""
     sampling: Sampling = Sampling()
+    """Unset, its temperature is 0 and its thinking is off, if the model allows those."""
 
     @property
     def measures(self) -> list[str]:
@@ -223,7 +230,7 @@ def _parse_reader(given: Any) -> Judge:
     )
 
 
-Reader = Annotated[Judge, PlainValidator(_parse_reader)]
+Reader = Annotated[Judge, PlainValidator(_parse_reader, json_schema_input_type=str | Model)]
 
 
 def model_key_path(judges: Sequence[Judge], index: int) -> KeyPath:

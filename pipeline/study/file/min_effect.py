@@ -102,4 +102,6 @@ def _parse_value(measure: str, value: Any, unit: str) -> float:
     return number
 
 
-MinEffects = Annotated[dict[str, float], PlainValidator(_validate)]
+MinEffects = Annotated[
+    dict[str, float], PlainValidator(_validate, json_schema_input_type=dict[str, str | None])
+]

@@ -29,7 +29,10 @@ def _one_number_for_all(row: Any) -> Any:
 
 
 # What one option pays. A lone number is what it pays whatever the others do.
-PayoffRow = Annotated[dict[str, Number], BeforeValidator(_one_number_for_all)]
+PayoffRow = Annotated[
+    dict[str, Number],
+    BeforeValidator(_one_number_for_all, json_schema_input_type=Number | dict[str, Number]),
+]
 
 
 def standard_payoffs(payoffs: Payoffs, options: Sequence[str], players: int | None) -> Payoffs:

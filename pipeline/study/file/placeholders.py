@@ -127,4 +127,6 @@ def _validate_values(given: Any) -> dict[str, str]:
     return values
 
 
-Values = Annotated[dict[str, str], PlainValidator(_validate_values)]
+Values = Annotated[
+    dict[str, str], PlainValidator(_validate_values, json_schema_input_type=dict[str, str])
+]

@@ -47,13 +47,21 @@ class ReadingKeys(StrictEntry):
     answer: Annotated[
         Literal["choice", "number", "text", "cell", "secret", "reply", "code"], ANY_CASE
     ]
+    """The kind of answer to read from a reply."""
     options: Annotated[list[Text], Field(max_length=MAX_OPTIONS)] = []
-    aliases: dict[Text, list[Text]] = {}  # other spellings, by label
-    filler: list[Text] = []  # words to drop from an answer
-    grid: tuple[Count, Count] = (12, 12)  # rows and columns, for `answer: cell`
+    """The answers of a `choice`. They stay as typed: `[yes, no]`, `[007, 1.10]`."""
+    aliases: dict[Text, list[Text]] = {}
+    """Other spellings of each label: `{mint: [peppermint]}`. One option may be merged into another."""
+    filler: list[Text] = []
+    """Words to drop from an answer, such as `ice cream`."""
+    grid: tuple[Count, Count] = (12, 12)
+    """The rows and columns, for `answer: cell`."""
     range: tuple[Number, Number] | None = None
+    """`[lowest, highest]` for a `number`. An answer outside it is unusable."""
     pattern: Annotated[Text, AfterValidator(check_pattern)] | None = None
-    match: Annotated[Literal["first", "last"], ANY_CASE] | None = None  # of the pattern
+    """A regular expression whose group 1 is the answer. All its matches must agree."""
+    match: Annotated[Literal["first", "last"], ANY_CASE] | None = None
+    """Read only this match of `pattern`."""
 
     @cached_property
     def reading(self) -> Reading:
@@ -130,13 +138,22 @@ class ScoringKeys(ReadingKeys):
     """All the keys of a scenario that an analysis needs. Imported replies need no others."""
 
     name: Name
-    measure: Text | None = None  # what its findings rest on
-    reference: Any = None  # what the Actor is compared with: a mapping, or a file's path
-    # By own move, and then by the other's. With `players`, by how many others take the first option.
+    """Its name in the store and the tables."""
+    measure: Text | None = None
+    """What its findings rest on. Fix it before you see the results."""
+    reference: Any = None
+    """A known distribution or a file of answers, in place of `mentalizer`."""
     payoffs: dict[str, PayoffRow] | None = None
+    """A symmetric game, in place of `mentalizer`: payoffs by one's own move and then by the other's."""
     players: Whole | None = None
+    """From 2 to 1,000, for a game of two options.
+
+    Payoffs then go by how many other players take the first option: `{0: 1, 5-19: 2, else: 0}`.
+    """
     better: Annotated[Literal["higher", "lower"], ANY_CASE] | None = None
+    """Which payoffs are better. A game needs it."""
     unit: Text | None = None
+    """The unit of the payoffs."""
 
     @property
     def record(self) -> ScenarioRecord:
@@ -197,18 +214,26 @@ class Wording(StrictEntry):
     """Another way to put a scenario. A role that it leaves out keeps the scenario's template."""
 
     actor: Text | None = None
+    """The Actor's prompt in this wording."""
     mentalizer: Text | None = None
+    """The Mentalizer's prompt in this wording."""
 
 
 class Scenario(ScoringKeys):
     """A whole scenario, with its prompts' templates and its items."""
 
     actor: Text
+    """The Actor's prompt. Nothing is added to it."""
     mentalizer: Text | None = None
-    wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []  # from wording 1 on
-    items: Any = None  # a file's path, or a list of rows
-    values: Values = {}  # placeholders that a variant may fill, with their defaults
+    """The Mentalizer's prompt. Without it, the scenario has one role."""
+    wordings: Annotated[list[Wording], Field(max_length=MAX_WORDINGS)] = []
+    """More wordings, numbered from 1. Each replaces `actor`, `mentalizer` or both."""
+    items: Any = None
+    """Rows that fill the prompts' placeholders: a file, or a list such as `[{thing: river}]`."""
+    values: Values = {}
+    """Placeholders that a variant may fill, with their defaults. Use each in all wordings."""
     answer_prefix: str | None = None
+    """How a reply begins when it is pre-filled or scored from token probabilities."""
 
     @property
     def role_names(self) -> list[str]:

@@ -109,6 +109,6 @@ def _check_is_within_range(name: str, parameters: Mapping[str, float], reading: 
         raise FieldError(
             "reference",
             f"{1 - _MOST_OUT_OF_RANGE:.0%} of it lies from {low:.4g} to {high:.4g}, but answers "
-            f"outside the `range` of {lowest:g} to {highest:g} are invalid; widen the range, or "
+            f"outside the `range` of {lowest:g} to {highest:g} are unusable; widen the range, or "
             "change the distribution",
         )

@@ -1,4 +1,4 @@
-"""A study as a whole, with the checks that span its entries. docs/study-file.md is its reference.
+"""A study as a whole, with the checks that span its entries. docs/reference/study-file.md is its reference.
 
 A study asks for one cell for each combination of a model, a scenario and a variant. In a cell,
 the Actor answers and the Mentalizer predicts that answer. A contrast compares two named models,
@@ -39,19 +39,36 @@ class Study(StrictEntry):
     """The validated content of a study file, with its presets filled in."""
 
     name: Name
-    samples: Whole  # for each role, item and wording of each cell
-    lines: Annotated[Count, Field(le=10**7)] | None = None  # completions to score by likelihood
-    wordings: Count | None = None  # the most to use of each scenario's
-    precision: Positive | None = None  # at which a cell stops before it has all its `samples`
+    """The name of its store under `~/mindread/`. The default is the file's name."""
+    samples: Whole
+    """Replies to draw for each role of each prompt. With 0, only token probabilities are used."""
+    lines: Annotated[Count, Field(le=10**7)] | None = None
+    """Completions to score by likelihood for each prompt. The default is `samples`."""
+    wordings: Count | None = None
+    """The most to use of each scenario's. Unset, a bundled scenario uses one, and your own use all."""
+    precision: Positive | None = None
+    """Stop each cell once its interval is within this much. `samples` is then the most to draw."""
     budget_usd: Amount | None = None
+    """A hard cap on the store's total spend."""
     sampling: Sampling = Sampling()
+    """The sampling settings of all models."""
     models: Annotated[list[Model], Field(min_length=1)]
+    """The models to ask."""
     scenarios: Annotated[list[Scenario], Field(min_length=1)]
+    """The questions to ask them."""
     variants: Annotated[list[Variant], Field(min_length=1)] = [Variant(name="default")]
+    """The conditions under which to ask. The default is `[default]`."""
     contrasts: list[ContrastEntry] = []
+    """What to compare, besides each variant with `default` and each pair of models."""
     judges: Judges = []
-    reader: Reader | None = None  # the model that labels the replies which the rules cannot
-    min_effect: MinEffects = {}  # by measure: the smallest difference that matters
+    """Models that answer a question about each reply."""
+    reader: Reader | None = None
+    """A model that labels the replies which the rules cannot. It is given as a judge's `model` is."""
+    min_effect: MinEffects = {}
+    """The smallest difference that matters, by measure: `{overlap: 3%, kl: 0.1}`.
+
+    The default is 0.05 for shares and nats, and otherwise 0.
+    """
 
     def names_by_kind(self) -> dict[str, list[str]]:
         """Return the names of its models, scenarios and variants, under the fields of a CellKey."""

@@ -43,45 +43,64 @@ class SystemPrompts(StrictEntry):
     """The system prompt of each role."""
 
     actor: _FixedText | None = None
+    """The Actor's system prompt."""
     mentalizer: _FixedText | None = None
+    """The Mentalizer's system prompt."""
 
 
 class VariantSampling(Sampling):
     """A variant's sampling settings: for both roles, and then for each role alone."""
 
     actor: Sampling | None = None
+    """Settings for the Actor alone."""
     mentalizer: Sampling | None = None
+    """Settings for the Mentalizer alone."""
 
 
 class FixedTurn(StrictEntry):
     """An exchange that the study writes into a conversation, with the assistant's part too."""
 
     user: _FixedText
+    """What the user says."""
     assistant: _FixedText
+    """What the model is taken to have replied."""
 
 
 class Variant(StrictEntry):
     """One condition of a study. The variant with only a name changes nothing."""
 
     name: Name
+    """Effects are taken against the variant named `default`."""
 
     # These apply to both roles.
     system: SystemPrompts = SystemPrompts()
-    values: Values = {}  # fills the placeholders that a scenario declares
+    """A system prompt, or one for each role: `{actor: ..., mentalizer: ...}`."""
+    values: Values = {}
+    """Replaces the scenarios' `values`. If it changes nothing in a scenario, that cell is skipped."""
     sampling: VariantSampling = VariantSampling()
+    """Overrides the model's, for both roles or for one: `{actor: {temperature: 1.5}}`."""
     thinking: bool = True
-    rotate: bool = False  # sample i sees the options rotated by i places
-    prefill: bool = False  # the reply begins with the scenario's `answer_prefix`
-    # The options are scored at this many points along each reply, and at its start.
+    """Send the model's `thinking_on`, or if false its `thinking_off`."""
+    rotate: bool = False
+    """Show sample i the options rotated by i places."""
+    prefill: bool = False
+    """Begin each reply with the scenario's `answer_prefix`. It needs a local model or vLLM's server."""
     trajectory: Annotated[Count, Field(le=100)] | None = None
+    """Score the options at the start of each reply and at this many points along it."""
 
     # These change only the Mentalizer.
-    mentalizer: Text | None = None  # replaces the scenario's template
-    memory: bool = False  # it continues the Actor's conversation
-    between: list[FixedTurn] = []  # with `memory`, these come between the two roles' turns
-    turns: Annotated[Whole, Field(le=1000)] | None = None  # cycles `between` to this length
-    stated: bool = False  # it states a percentage for each option
-    target: Text | None = None  # it predicts this model, and not its own copy
+    mentalizer: Text | None = None
+    """Replaces the Mentalizer's prompt in every wording."""
+    memory: bool = False
+    """The Mentalizer continues the Actor's conversation."""
+    between: list[FixedTurn] = []
+    """With `memory`, fixed `{user, assistant}` exchanges that come between the two roles."""
+    turns: Annotated[Whole, Field(le=1000)] | None = None
+    """How many of those exchanges to use, repeating them if need be."""
+    stated: bool = False
+    """The Mentalizer gives a percentage for each option."""
+    target: Text | None = None
+    """The Mentalizer predicts this model in place of its own copy."""
 
     @property
     def sampling_overrides(self) -> dict[str, Any]:
@@ -158,7 +177,7 @@ class Variant(StrictEntry):
             and self.prefill == other.prefill
         )
 
-    @field_validator("system", mode="before")
+    @field_validator("system", mode="before", json_schema_input_type=str | SystemPrompts)
     @classmethod
     def _give_one_text_to_every_role(cls, given: Any) -> Any:
         """Expand `system: text` to the same system prompt for each role."""

@@ -79,7 +79,7 @@ def test_the_worked_value_and_the_edges():
     partly = compare(["a", None], ["a", float("nan"), "a", "b"])
     assert (partly.n_actor, partly.valid_actor, partly.hit_rate_all) == (2, 1, 0.25)
     empty = compare(["a"], [])
-    assert (empty.kl, empty.note) == (None, "no valid answer from the Mentalizer, so no score")
+    assert (empty.kl, empty.note) == (None, "no usable reply from the Mentalizer, so no score")
     assert compare([], []).kl is None
     with pytest.raises(ValueError, match="above 0"):
         compare(["a"], ["a"], smoothing=0)

@@ -74,7 +74,7 @@ def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model)
     project.write([model], samples=6, sampling={"max_tokens": 5}, scenarios=scenarios)
     assert "Drew 48 samples and 24 completions to score" in project.sweep()
     before = pl.read_parquet(project.out / "lines/*.parquet")
-    assert "8 lines to score" in project.mindread(
+    assert "8 completions to score" in project.mindread(
         "plan", project.file, "--out", project.out, "--samples", 8
     )
     assert "Drew 16 samples and 8 completions to score" in project.sweep(
