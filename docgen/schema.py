@@ -30,6 +30,10 @@ _DRAFT_7_KEYWORDS = {"ge": "minimum", "le": "maximum", "prefixItems": "items"}
 class _AsTyped(GenerateJsonSchema):
     """Accepts scalars in the forms that our YAML reader does, which an editor types differently."""
 
+    def generate_inner(self, schema: Any) -> Schema:
+        generated = super().generate_inner(schema)
+        return {_DRAFT_7_KEYWORDS.get(key, key): value for key, value in generated.items()}
+
     def str_schema(self, schema: Any) -> Schema:
         # To an editor, the options of `[1, 2]` are numbers.
         return {"type": ["string", "number", "boolean"]}
@@ -78,15 +82,11 @@ def _describe_keys(name: str, definition: Schema) -> None:
     definition.pop("description", None)  # The docstring of the class is for developers.
     for key, schema in definition["properties"].items():
         schema.pop("default", None)
-        choices = [_with_draft_7_keywords(choice) for choice in schema.get("anyOf", [schema])]
+        choices = schema.get("anyOf", [schema])
         if {"type": "null"} not in choices:
             choices = [*choices, {"type": "null"}]
         description = describe_key(entry_types()[name], key)
         definition["properties"][key] = {"description": description, "anyOf": choices}
-
-
-def _with_draft_7_keywords(schema: Schema) -> Schema:
-    return {_DRAFT_7_KEYWORDS.get(keyword, keyword): value for keyword, value in schema.items()}
 
 
 def _allow_preset(definition: Schema, kind: str, required: list[str]) -> None:

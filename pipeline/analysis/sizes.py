@@ -32,5 +32,6 @@ def round_up(number: float, key: str) -> int:
 def in_plain_words(shortage: Shortage) -> str:
     """Say how much more a row needs, where no study key would draw it, as for imported replies."""
     wanted = round_up(shortage.growth * shortage.now, shortage.needs)
-    noun = "samples per role and prompt" if shortage.needs == SAMPLES else shortage.needs
+    nouns = {SAMPLES: "samples per role and prompt", LINES: "completions"}
+    noun = nouns.get(shortage.needs, shortage.needs)
     return f"{shortage.problem}; try about {wanted:,} {noun} (now {shortage.now:,})"

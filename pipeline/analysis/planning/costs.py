@@ -37,13 +37,13 @@ class Cost(NamedTuple):
     lines: float = 0.0
 
     def __str__(self) -> str:
-        """Return the price, and the number of whatever has none, as in "$3.20 and 800 lines"."""
+        """Return the price, and the count of what has none, as in "$3.20 and 800 completions"."""
         parts = [dollars(self.usd)] if self.usd else []
         unpriced = self.unpriced_samples if self.usd else self.samples
         if unpriced:
             parts.append(counted(round(unpriced), "unpriced sample" if self.usd else "sample"))
         if self.lines:
-            parts.append(counted(round(self.lines), "line"))
+            parts.append(counted(round(self.lines), "completion"))
         return " and ".join(parts) or "no samples"
 
 
