@@ -2,7 +2,7 @@
 
 A cell is one model, scenario and variant. An effect averages the per-prompt differences of every
 pair of cells that differ only in the two names, and each pair weighs the same. A cell that is "left
-out" is too unreliable to be in any mean. docs/appendix/formulas.md describes the `effects` table.
+out" is too unreliable to be in any mean. docs/appendix/formulas.md defines an effect.
 
 A contrast names the two things that are compared. A stratum holds one pair's differences, by prompt.
 An unlabelled attempt is a reply or a failed call whose answer is not known.

@@ -4,6 +4,10 @@ The Actor makes a choice, and the Mentalizer, which is being trained, tries to g
 is the Actor's distribution over answers, and Q is the Mentalizer's. An answer a gets the reward
 ln P(a) - ln Q(a), whose mean is highest when Q = P. A label is the answer that is read from a
 completion, and a group is the completions that the trainer draws for one prompt.
+
+If a chat template ends its prompt with <think>, a completion that is cut off has no mark of being
+reasoning. That is noticed only if the prompt is a rendered string, or if the tokenizer has a
+`response_template`, with which TRL parses the replies.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""Turning a raw reply into a label. docs/reference/reading.md describes the rules."""
+"""Turning a raw reply into a label. docs/reference/reading.md summarises the rules."""

@@ -5,7 +5,7 @@ as "Answer:" or a LaTeX box does, and prose rules are for replies that have none
 is *open* if almost any words could be one. `is_answer` is also true of an answer that is invalid,
 such as a number out of range, so that no weaker rule puts another in its place.
 
-A wrong label is worse than none. docs/reference/reading.md describes the rules.
+A wrong label is worse than none. docs/reference/reading.md summarises the rules.
 """
 
 import re

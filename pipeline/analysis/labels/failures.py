@@ -2,7 +2,7 @@
 
 A failed call is sent again. If slow answers fail more often than quick ones, that biases the
 sample, so such failures count against a cell's verdict, as unreadable replies do. A failure that
-is equally likely whatever the answer, such as an instant 503, does not. See "Unlabelled attempts"
+is equally likely whatever the answer, such as an instant 503, does not. See "Unusable replies"
 in docs/appendix/formulas.md.
 
 A cell is one model, scenario and variant. A role is the Actor, which answers, or the Mentalizer,

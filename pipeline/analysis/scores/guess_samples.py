@@ -2,7 +2,7 @@
 
 The score is the KL divergence from the Actor's distribution P to the Mentalizer's Q. From samples
 it is smoothed, and it is above 0 even where P equals Q. Permutations give that noise's mean (the
-floor) and its 95th percentile (the ceiling). docs/appendix/formulas.md defines every column.
+floor) and its 95th percentile (the ceiling). docs/appendix/formulas.md defines the scores.
 
 A row is a score as the `kl` table shows it, and its evidence is what later steps need to test and
 average it. A label is the answer that was read from a reply. A hidden answer is that of a reply or

@@ -6,5 +6,6 @@ Intervals come in three families:
     the padded mean       `intervals.py`; `agreement.py` applies it to counts of agreeing answers
     the clustered mean    `clustered_mean.py`, for every mean or difference over several prompts
 
-docs/appendix/formulas.md defines each statistic, and benchmarks/calibration.py measures how often each misleads.
+docs/appendix/formulas.md names each statistic, and these modules have the details.
+benchmarks/calibration.py measures how often each misleads.
 """

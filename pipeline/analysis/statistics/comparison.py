@@ -38,7 +38,7 @@ class RowWithNote:
 
 @dataclass
 class Comparison(RowWithNote):
-    """One Actor against one Mentalizer. The fields are table columns, defined in docs/appendix/formulas.md.
+    """One Actor against one Mentalizer. The fields are columns: see docs/reference/tables.md.
 
     A measure `x` has its 95% confidence interval in `x_low` and `x_high`. None means that the value
     does not apply, or that there are too few answers for it.
