@@ -93,6 +93,8 @@ def sweep(
 
     Args:
         study: A study file, a bundled study's name, a store, or a dict with a study file's keys.
+            A store knows a dict by its `name`. To add to a store, and not retire what an earlier
+            dict listed, give each dict its own `name` and the same `out`.
         out: The store, new or not. The default is ~/mindread/<study name>, or `study` itself if
             that is a store.
         samples: How many samples to have of each role of each prompt, in place of the study's.
@@ -223,8 +225,12 @@ def analyze(
         store: The store to analyse.
         smoothing: The weight of the uniform distribution that is mixed into both roles' answers,
             which keeps the KL score finite. The default is 0.01.
-        readers: Functions of your own that label replies, by the name of the scenario. Each takes
-            a reply's text, and returns its label, or None for no answer.
+        readers: Functions of your own that label replies, by the name of the scenario. Each is
+            given a reply's text, with any pre-fill in front and no reasoning. It returns the label
+            as a string, or None for no answer. The label must be an option or a number if the
+            scenario's answer is one. Replies that were cut off, refused or blocked stay unusable,
+            and corrections override the function. It is not used for stated percentages or code.
+            The next analysis without it, including a sweep's, goes back to the built-in rules.
         out: A folder for the tables and the report. The store's own are then left as they are.
         all: Also count what is retired, which is what no study file lists any longer.
         verbose: Print what the command prints.

@@ -30,7 +30,8 @@ class Forecast:
 
         It has the size's `wordings`, `samples` or `lines`, its `power`, and whether it is `planned`,
         `recommended`, `generalises` or `needs_writing`. `usd` and `new_samples` are what the whole
-        study would lack, and `usd_compared` is for the contrast's own cells.
+        study would lack, and `usd_compared` is for the contrast's own cells. `rests_on` is the
+        source of the power: `store`, `pilot` or `defaults`.
         """
         from pipeline.report.power import CHOICES_SCHEMA
 

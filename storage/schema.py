@@ -1,4 +1,7 @@
-"""The Arrow schemas of a store's Parquet files. docs/reference/store.md explains each column."""
+"""The Arrow schemas of a store's Parquet files.
+
+docs/reference/store.md explains the columns of samples, and `Prompt` in prompts.py those of prompts.
+"""
 
 import pyarrow as pa
 

@@ -115,7 +115,7 @@ class Sampling(StrictEntry):
     max_tokens: Count | None = None
     """The token cap of a reply. Unset, it is 16,384, since cutting reasoning short biases answers."""
     temperature: Amount | None = None
-    """Unset, the model's whole distribution is sampled at temperature 1."""
+    """Unset, the model's whole distribution is sampled at temperature 1, if its server allows."""
     top_p: Annotated[Positive, Field(le=1)] | None = None
     """Keep only the likeliest tokens that hold this much probability."""
     top_k: Count | None = None
@@ -236,7 +236,7 @@ class HostedModel(_BaseModelEntry):
     normal_ends: OneOrMore = []
     """More finish reasons that mean a whole reply. `none` stands for no reason."""
     stream: bool | None = None
-    """Unset, replies are streamed once a call has taken 20 seconds."""
+    """Whether to stream replies. Unset, they are streamed once a call has taken 20 seconds."""
     unique_ids: bool = True
     """Take a repeated reply id for a cached reply."""
     api_key_env: VariableName | None = None
@@ -244,7 +244,7 @@ class HostedModel(_BaseModelEntry):
     headers: dict[str, HeaderValue] = {}
     """Added to each call. Write a secret one as `{env: NAME}`."""
     service_tier: Annotated[Literal["flex", "priority"], ANY_CASE] | None = None
-    """A slower or a faster service, at its own price. It takes no batches."""
+    """A slower or a faster service, at its own price and with no batches."""
     notes: OneOrMore = []
     """Facts about how the model is served, which go with its results."""
     requests_per_minute: Count | None = None
@@ -254,7 +254,7 @@ class HostedModel(_BaseModelEntry):
     max_concurrency: Annotated[Count, Field(le=100_000)] | None = None
     """The most calls in flight. Unset, it is 1,024, or 256 if self-hosted."""
     samples_per_request: Annotated[Count, Field(le=16_384)] = 1
-    """It is lowered if the server refuses it."""
+    """How many samples to ask for in one call. It is lowered if the server refuses it."""
     timeout_s: Positive = 1200
     """The time limit of one call."""
     price: PriceEntry | None = None
@@ -262,7 +262,7 @@ class HostedModel(_BaseModelEntry):
     seed: bool | None = None
     """Send a random seed with each `openai` request. The default is `self_hosted`."""
     self_hosted: bool | None = None
-    """Unset, it is true for `http://` and private addresses."""
+    """Whether you run the server. Unset, `server` decides, or else an `http://` or private address."""
     extra: RequestPart = {}
     """More fields for every request. The store keeps them, so secrets are refused."""
     batch: bool | None = None
@@ -482,7 +482,10 @@ class LocalModel(_BaseModelEntry):
     backend: Annotated[LocalBackend, ANY_CASE]
     """The engine that runs the model."""
     gpus: Whole | None = None
-    """GPUs for each replica. 0 means the CPU. Unset, it is 1 if the cluster has any."""
+    """GPUs for each replica. 0 means the CPU.
+
+    Unset, it is 1 if there is a GPU, and always 1 for `vllm` on a cluster that you started.
+    """
     replicas: Annotated[Count, Field(le=1000)] = 1
     """How many copies of the model to load."""
     memory_gb: Positive | None = None

@@ -78,7 +78,7 @@ def settle(
         float, typer.Option(metavar="USD", help="What you were billed for all its sweeps so far.")
     ],
 ) -> None:
-    """Replace a store's unconfirmed spend by what the provider's bill shows."""
+    """Replace all of a store's recorded spend by what the providers' bills show."""
     from pipeline.operations.settle import SettleOptions, settle_store
 
     with exit_on_error():
@@ -211,7 +211,7 @@ def drop(
     ] = None,
     analyze: AnalyzeOption = True,
 ) -> None:
-    """Take what fits all the options out of the tables, and free its names. Replies are kept."""
+    """Set aside the replies that match all the options, so that their names can be used again."""
     from pipeline.operations.drop import DropOptions, drop_cells
     from pipeline.operations.selection import Selection
 

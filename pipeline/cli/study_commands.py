@@ -24,11 +24,12 @@ OutOption = Annotated[
     typer.Option(metavar="DIR", help="A folder or s3:// URI. Default: ~/mindread/<study name>."),
 ]
 SamplesOption = Annotated[
-    str | None, typer.Option(metavar="N", help="Samples per role of each prompt.")
+    str | None,
+    typer.Option(metavar="N", help="How many samples to have of each role of each prompt."),
 ]
 BudgetOption = Annotated[
     str | None,
-    typer.Option(metavar="USD|none", help="A hard cap on the store's total spend, from now on."),
+    typer.Option(metavar="USD|none", help="A hard cap on the store's spend, past sweeps included."),
 ]
 BatchOption = Annotated[bool, typer.Option("--batch", help="Use batch APIs, at half the price.")]
 AllowOption = Annotated[

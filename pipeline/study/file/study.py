@@ -39,15 +39,24 @@ class Study(StrictEntry):
     """The validated content of a study file, with its presets filled in."""
 
     name: Name
-    """The name of its store under `~/mindread/`. The default is the file's name."""
+    """The name of its store under `~/mindread/`.
+
+    The default is the file's name, so a renamed file would start a new store.
+    """
     samples: Whole
     """Replies to draw for each role of each prompt. With 0, only token probabilities are used."""
     lines: Annotated[Count, Field(le=10**7)] | None = None
     """Completions to score by likelihood for each prompt. The default is `samples`."""
     wordings: Count | None = None
-    """The most to use of each scenario's. Unset, a bundled scenario uses one, and your own use all."""
+    """The most wordings to use of each scenario.
+
+    Unset, a bundled scenario uses one, and your own use all.
+    """
     precision: Positive | None = None
-    """Stop each cell once its interval is within this much. `samples` is then the most to draw."""
+    """Stop each cell once its interval's half-width is this small, or a tenth of its gap.
+
+    With a Mentalizer this is the gap's interval, in nats. `samples` is then the most to draw.
+    """
     budget_usd: Amount | None = None
     """A hard cap on the store's total spend."""
     sampling: Sampling = Sampling()

@@ -100,7 +100,7 @@ class Variant(StrictEntry):
     stated: bool = False
     """The Mentalizer gives a percentage for each option."""
     target: Text | None = None
-    """The Mentalizer predicts this model in place of its own copy."""
+    """The Mentalizer predicts this model of the study in place of its own copy."""
 
     @property
     def sampling_overrides(self) -> dict[str, Any]:
