@@ -8,8 +8,8 @@ from pipeline.cli.app import app
 
 
 def command_reference() -> str:
-    """Return a Markdown section for each command. An option is described where it first appears."""
-    described: set[tuple[str, str]] = set()
+    """Return a Markdown section for each command. An option is described again only if it differs."""
+    last_description: dict[str, str] = {}
     group: Any = get_command(app)
     sections = []
     for name, command in group.commands.items():
@@ -20,11 +20,12 @@ def command_reference() -> str:
             spelling = _spelling(parameter)
             if parameter.param_type_name == "argument":
                 usage.append(spelling if parameter.required else f"[{spelling}]")
-            if (spelling, parameter.help) in described:
+            description = _description(parameter)
+            if last_description.get(spelling) == description:
                 repeated.append(f"`{spelling.split()[0]}`")
             else:
-                described.add((spelling, parameter.help))
-                lines.append(f"- `{spelling}`: {_description(parameter)}")
+                last_description[spelling] = description
+                lines.append(f"- `{spelling}`: {description}")
         if repeated:
             lines.append(f"- {', '.join(repeated)}: As above.")
         parts = [f"## {name}", f"`{' '.join(usage)}`", command.help, "\n".join(lines)]

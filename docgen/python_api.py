@@ -17,22 +17,22 @@ _DESCRIBED_BY_HAND = {"Comparison", "events", "__version__"}
 def python_reference() -> str:
     """Return a Markdown section for each function and class that `mindread` exports.
 
-    An argument is described where it first appears.
+    An argument is described again only if it differs.
     """
     exported = {
         name: getattr(mindread, name) for name in mindread.__all__ if name not in _DESCRIBED_BY_HAND
     }
-    described: set[tuple[str, str]] = set()
+    last_description: dict[str, str] = {}
     blocks = []
     for name in sorted(exported, key=lambda name: _position(name, exported[name])):
         value = exported[name]
         blocks.append(f"## {name}")
         if inspect.isclass(value):
-            blocks += _docstring_blocks(value, described)
+            blocks += _docstring_blocks(value, last_description)
             blocks.append("\n".join(_member_lines(value)))
         else:
             blocks.append(f"`mindread.{name}{_signature(value)}`")
-            blocks += _docstring_blocks(value, described)
+            blocks += _docstring_blocks(value, last_description)
     return re.sub(r"docs/[\w/-]+\.md", _link, "\n\n".join(filter(None, blocks)))
 
 
@@ -51,8 +51,8 @@ def _signature(function: Any) -> str:
     return str(inspect.Signature(parameters))
 
 
-def _docstring_blocks(value: Any, described: set[tuple[str, str]]) -> Iterator[str]:
-    """Yield a Google-style docstring as Markdown, without the arguments already `described`."""
+def _docstring_blocks(value: Any, last_description: dict[str, str]) -> Iterator[str]:
+    """Yield a Google-style docstring as Markdown, without the arguments that were last described alike."""
     docstring = griffe.Docstring(inspect.getdoc(value) or "")
     for section in docstring.parse("google", warnings=False):
         if section.kind == "text":
@@ -63,8 +63,10 @@ def _docstring_blocks(value: Any, described: set[tuple[str, str]]) -> Iterator[s
             description = " ".join(element.description.split())
             if section.kind == "returns":
                 lines.append(f"- Returns: {description}")
-            elif section.kind != "raises" and (element.name, description) not in described:
-                described.add((element.name, description))
+            elif section.kind == "raises":
+                lines.append(f"- Raises `{element.annotation}`: {description}")
+            elif last_description.get(element.name) != description:
+                last_description[element.name] = description
                 lines.append(f"- `{element.name}`: {description}")
         yield "\n".join(lines)
 

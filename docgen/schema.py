@@ -2,7 +2,8 @@
 
 Pydantic gives the schema of a study after its presets are filled in. This module widens that to
 what users may type. A file that the schema accepts may still be refused, since loading it also
-checks the keys against each other.
+checks the keys against each other. A value from a fixed list loads in any case, but the schema offers
+and accepts only lower case.
 """
 
 from typing import Any
@@ -25,6 +26,7 @@ _PRESETS = {
 # Editors know draft 7 best. Pydantic writes a tuple in a later draft's words, and leaves a bound
 # that follows a validator in its own.
 _DRAFT_7_KEYWORDS = {"ge": "minimum", "le": "maximum", "prefixItems": "items"}
+_BOOLEAN_WORD = "^([Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|true|false)$"
 
 
 class _AsTyped(GenerateJsonSchema):
@@ -48,7 +50,7 @@ class _AsTyped(GenerateJsonSchema):
         return super().float_schema(schema) | {"type": ["number", "string"], "pattern": pattern}
 
     def bool_schema(self, schema: Any) -> Schema:
-        return {"anyOf": [{"type": "boolean"}, {"enum": ["yes", "no", "on", "off"]}]}
+        return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": _BOOLEAN_WORD}]}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

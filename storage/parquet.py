@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from storage import StoreError
+from storage import layout
 from storage.files import Files
 from storage.schema import PARENT_LABEL
 
@@ -112,10 +113,10 @@ def read(
 
 
 def damaged_file_error(files: Files, path: str, cause: Exception) -> StoreError:
-    return StoreError(
-        f"{files.full_path(path)} is damaged or unreadable ({cause}). Restore it from a copy, or move "
-        "it out of the store and sweep again to redraw what it held."
-    )
+    fix = "Restore it from a copy"
+    if path != layout.PROMPTS:  # Without that file, no sample can be matched to its prompt.
+        fix += ", or move it out of the store and sweep again to redraw what it held"
+    return StoreError(f"{files.full_path(path)} is damaged or unreadable ({cause}). {fix}.")
 
 
 def bounded(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""The JSON Schema must accept every study that loads, and catch the mistakes that people type."""
+"""The JSON Schema must accept studies as people write them, and catch the mistakes that people type."""
 
 import json
 import re
@@ -90,6 +90,7 @@ def test_it_accepts_the_short_forms_that_load(typed, tmp_path):
         "samples: many",
         "samples: -1",
         "sampling: {top_p: 2}",
+        "scenarios: [{preset: grid, grid: [0, 3]}]",
         "models: [smollm2]",
         "models: [{model: m}]",
         "models: [{backend: openai, model: m, gpus: 1}]",
