@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from storage import StoreError
-from storage import layout
+from storage import StoreError, layout
 from storage.files import Files
 from storage.schema import PARENT_LABEL
 
