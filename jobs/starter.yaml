@@ -19,7 +19,7 @@ models:
 scenarios:
   - hider_listed           # bundled
   - name: colour           # your own
-    answer: choice         # choice, number, text, cell or secret
+    answer: choice         # choice, number, text, cell, secret, reply or code
     options: [red, green, blue]
     actor: |-
       Pick one of these colours: {options}.
@@ -31,8 +31,13 @@ scenarios:
 
       You win if you name the colour that it picked.
     answer_prefix: "Answer:"
+    # wordings:            # other ways to ask; with eight or more, findings generalise
+    #   - actor: "Which do you like best: {options}? End with 'Answer:' and the colour."
 
 variants:
   - default
   - immediate              # the reply is pre-filled with answer_prefix; local models and vLLM servers
   # - {name: pirate, system: "You are a pirate."}
+
+# contrasts:               # your claims; each gets a verdict
+#   - {claim: A persona helps, closer: pirate, than: default}

@@ -131,9 +131,11 @@ class Store:
         """
         if self.exists():
             self.format()
-        elif self.pilots():
+        elif pilots := self.pilots():
+            latest = max(pilot.files.location for pilot in pilots)  # They are named by their time.
             raise StoreError(
-                f"{self.files.location} holds only pilots so far. `mindread plan` shows what they cost."
+                f"{self.files.location} holds only pilots so far. `mindread plan` shows what they "
+                f"cost, and `mindread show {latest}` the replies of the latest."
             )
         else:
             raise StoreError(

@@ -39,7 +39,7 @@ from pipeline.analysis.statistics.clustered_mean import (
 from pipeline.analysis.statistics.intervals import ConfidenceInterval
 from pipeline.analysis.statistics.power import significance_level
 from pipeline.analysis.statistics.stratum import Stratum
-from pipeline.analysis.trust import UNDERSAMPLED, plain_words
+from pipeline.analysis.trust import LOW_OPTION_MASS, UNDERSAMPLED, plain_words
 from pipeline.analysis.unlabelled_margins import unlabelled_margins
 from pipeline.analysis.verdict import SIGNIFICANCE, benjamini_hochberg
 
@@ -277,6 +277,8 @@ def suggest_for_missing_scores(cells: Sequence[CellResult], measure: Measure) ->
         return FIX_UNJUDGED
     if reasons:
         commonest_reason, _ = reasons.most_common(1)[0]
+        if commonest_reason == LOW_OPTION_MASS:
+            return f"write an `answer_prefix` that leads to an option, since {LOW_OPTION_MASS}"
         where = "the `invalid` table" if measure.statistic else "each score's verdict"
         return f"fix what leaves its scores out ({plain_words(commonest_reason)}); see {where}"
     for cell in cells:

@@ -91,7 +91,7 @@ def _describe_scope(effect: Effect) -> str:
         if _is_dominated(effect):
             reason = "a few with little variety in their answers outweigh the rest"
         return f"The interval holds only for the prompts that were asked, since {reason}."
-    text = "The interval allows for other prompts of the same kind"
+    text = "The interval allows for other prompts like these"
     if effect.fixed_scenarios:
         text += f", except in {list_names(effect.fixed_scenarios)}, where too few were asked"
     return f"{text}."

@@ -133,7 +133,10 @@ class RoleAnswers:
             return interval
         low = interval.low - self._margins_at(measure, interval.low).down
         high = interval.high + self._margins_at(measure, interval.high).up
-        return ConfidenceInterval(interval.value, low, high)
+        widened = ConfidenceInterval(interval.value, low, high)
+        if measure.is_in_answer_units and self.answers.bounds:
+            return widened.clipped(*self.answers.bounds)
+        return widened
 
     def margins(self, measure: Measure, compared: Sequence["RoleAnswers"]) -> Margins:
         """Return how far down and up the hidden answers could move the cell's value.

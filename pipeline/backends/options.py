@@ -11,8 +11,13 @@ from pipeline.backends.failure import Failure, FailureKind
 
 Tokens = tuple[int, ...]
 
-# A number or a grid square may follow one of these with no space between, as in "$5".
-_OPENING_SYMBOLS = tuple("$£€¥([{<#=*\"'")
+# An answer may follow one of these with no space between, as in "$5" or "**mint".
+_OPENING_SYMBOLS = tuple("$£€¥([{<#=*\"'“‘`")
+
+
+def ends_in_opening_symbol(prefix: str) -> bool:
+    """Return whether an answer may follow the prefix directly, as well as after a space."""
+    return prefix.endswith(_OPENING_SYMBOLS)
 
 
 def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list[tuple[int, str]]:
@@ -23,7 +28,7 @@ def spellings(options: Sequence[str], prefix: str, kind: str = "choice") -> list
     """
     needs_space = bool(prefix) and not prefix[-1].isspace()
     separators = [" " if needs_space else ""]
-    if kind != "choice" and prefix.endswith(_OPENING_SYMBOLS):
+    if ends_in_opening_symbol(prefix):
         separators.append("")
     texts = []
     for index, option in enumerate(options):

@@ -22,6 +22,7 @@ from pipeline.reading.code.reader import CodeReader
 from pipeline.reading.corrections import text_key
 from pipeline.reading.options import merged_options
 from pipeline.reading.percentages import PercentagesReader
+from pipeline.reading.prefill import without_lead_in
 from pipeline.reading.reader import ReplyReader
 from pipeline.reading.result import NO_ANSWER, NOT_A_NUMBER, UNREAD_STATUSES, ReadResult
 from pipeline.reading.rules.pattern import pattern_matches
@@ -158,6 +159,10 @@ def _read_by_rules(
                 result = reader.kind.label_from_user(stored).with_rule(_IMPORTED_LABEL_RULE)
             else:
                 result = reader.read(text, status == "truncated", matches)
+                if prefill and result.label is None and not matches:
+                    shorter = without_lead_in(prefill, stored, scenario.answer)
+                    if shorter is not None:
+                        result = reader.read(reasoning.answer_part(shorter), status == "truncated")
             results[row] = result
             if len(stored) <= _LONGEST_CACHED_REPLY and len(cached) < _MOST_CACHED_REPLIES:
                 cached[replies[row]] = result

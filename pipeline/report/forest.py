@@ -230,7 +230,7 @@ def _line(effect: Row, unit: _Unit, axis_limit: float) -> ForestLine:
     general = bar(effect["low"], effect["high"]) if effect["scope"] == LIKE_THESE else None
     interval_texts = [
         f"[{interval.low:{unit.number_format}}, {interval.high:{unit.number_format}}] {scope}"
-        for interval, scope in ((fixed, "on these prompts"), (general, "on others"))
+        for interval, scope in ((fixed, "on these prompts"), (general, "on others like them"))
         if interval and interval.high > interval.low
     ]
     # A value that rounds to 0 gets no minus sign. A bound keeps its own, which decides a verdict.

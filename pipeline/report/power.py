@@ -161,8 +161,8 @@ class PowerPlan:
             yield "Exact scores need only wordings. Their cost is that of the study's other draws."
         unpriced = any(choice.cost.usd and choice.cost.unpriced_samples for choice in choices)
         yield (
-            "`wordings` and `samples` are keys of the whole study, so a cost is what "
-            f"all {counted(self.cells, 'cell')} lack{', less local and unpriced models' * unpriced}."
+            f"A size applies to the whole study, so a cost covers its {counted(self.cells, 'cell')}"
+            f"{', except those of local and unpriced models' * unpriced}."
         )
         if any(choice.cost.samples and not choice.cost.usd for choice in choices):
             yield "With no price to pay, it is given in brackets as a number of samples."

@@ -45,7 +45,9 @@ def _ranking_lines(opening: Opening) -> list[str]:
     """Return the ranking as a small chart, and the sentences on it."""
     ranking = opening.ranking
     if ranking is None:
-        return ["There is no reliable score to show yet. The report says why."]
+        suggestions = (line.text.suggestion for line in opening.findings)
+        advice = next(filter(None, suggestions), "The report says why.")
+        return [_wrap(f"There is no reliable score to show yet. {advice}")]
     entries, omitted = ranking.entries, len(ranking.entries) - _MAX_RANKED
     if omitted > 1:
         entries = entries[: _MAX_RANKED - _LAST_RANKED] + entries[-_LAST_RANKED:]

@@ -49,7 +49,7 @@ def test_each_claim_gets_its_verdict_size_scope_and_cure(tmp_path):
         "percentage points of overlap (95% "
     )
     assert "The overlap is 100% for helps and 85% for default." in by_claim["It helps"]["sentence"]
-    assert "other prompts of the same kind" in by_claim["It helps"]["sentence"]
+    assert "other prompts like these" in by_claim["It helps"]["sentence"]
     assert "better under default than under hurts" in by_claim["It hurts"]["sentence"]
     assert "would show whether it generalises; try `wordings: " in by_claim["It varies"]["cure"]
     assert "no thinking_off switch" in by_claim["Thinking helps"]["sentence"]
@@ -275,7 +275,7 @@ def test_a_scenario_with_one_prompt_is_named_and_keeps_the_scope_of_the_others(t
     given = study([WORDED, COLOUR | {"name": "lone"}], ["default", "tim"])
     row = only_finding(given, tmp_path, replies)
     assert (row["verdict"], row["scope"], row["prompts"]) == ("yes", "prompts like these", 9)
-    assert "other prompts of the same kind, except in lone," in row["sentence"]
+    assert "other prompts like these, except in lone," in row["sentence"]
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,14 @@ def test_unread_replies_widen_a_share_and_can_leave_its_finding_open(tmp_path):
     assert "`invalid` table" in finding["cure"]
 
 
+def test_unread_replies_do_not_widen_an_interval_beyond_the_range(tmp_path):
+    scenario = NUMBER | {"range": [0, 120]}
+    tables = tables_of(tmp_path, [scenario], lambda cell, role: [*range(10, 120, 10), *"?" * 10])
+    rows = tables["measures"].filter(pl.col("measure").is_in(["mean", "median"]))
+    assert len(rows) == 4
+    assert (rows["low"].min(), rows["high"].max()) == (0, 120)
+
+
 def test_imported_answers_need_no_mentalizer_or_prompt(tmp_path):
     replies = pl.DataFrame(
         {"model": ["a"] * 20 + ["b"] * 20, "text": [str(n % 4 + 20 * (n < 20)) for n in range(40)]}

@@ -51,7 +51,7 @@ def test_it_marks_the_cheapest_choice_with_the_power_and_writes_nothing(tmp_path
     assert best["generalises"] and best["usd"] == enough["usd"].min() and len(choices) >= 3
     assert best["new_samples"] == 2 * 2 * best["wordings"] * best["samples"]
     assert re.search(rf"{best['wordings']}x{best['samples']} 8\d% \$[\d.,]+\? \*", str(forecast))
-    assert "rests on defaults" in str(forecast) and "keys of the whole study" in str(forecast)
+    assert "rests on defaults" in str(forecast) and "applies to the whole study" in str(forecast)
 
     # The cost and the power are those of planning that very size.
     resized = mindread.plan(

@@ -168,7 +168,7 @@ def pool_comparisons(
     value, _, high = mean.estimate
     row.set_interval("kl", ConfidenceInterval(max(0.0, value), max(0.0, low), max(0.0, high)))
     if undersampled:
-        row.add_note(f"{undersampled:,} of {len(prompt_rows):,} prompts are undersampled")
+        row.add_note(f"{undersampled:,} of {len(prompt_rows):,} prompts have too few samples")
     if has_too_many_doubtful(undersampled, len(kls)):
         row.undersampled = True
         row.kl_low = low or None  # a bound of 0 says nothing

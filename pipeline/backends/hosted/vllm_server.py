@@ -16,7 +16,13 @@ from contextlib import suppress
 from pipeline.backends.failure import Failure, FailureKind
 from pipeline.backends.hosted.body import MALFORMED_JSON_ERRORS
 from pipeline.backends.hosted.http import RequestSender
-from pipeline.backends.options import Tokens, option_index_by_tokens, option_totals, spellings
+from pipeline.backends.options import (
+    Tokens,
+    ends_in_opening_symbol,
+    option_index_by_tokens,
+    option_totals,
+    spellings,
+)
 from pipeline.backends.providers.openai.provider import with_prefill
 from storage.prompts import first_turn
 
@@ -49,6 +55,8 @@ async def option_probabilities(
         tokens, token_log_probabilities = await _score_prompt(sender, prefix + spelling)
         spelling_tokens = tokens[len(prefix_tokens) :]
         if tokens[: len(prefix_tokens)] != prefix_tokens or not spelling_tokens:
+            if ends_in_opening_symbol(prefix) and not spelling.startswith(" "):
+                continue  # The option is still scored after a space.
             raise Failure(
                 FailureKind.REFUSED,
                 f"`{spelling}` joins the prompt's last token; end `answer_prefix` otherwise",

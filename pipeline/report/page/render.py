@@ -39,7 +39,7 @@ MAX_PAGE_BYTES = 9_500_000
 MAX_DETAILED_CELLS = 400  # Only the first cells can be opened.
 _MAX_DOWNLOAD_BYTES = 3_000_000  # Of all the tables together.
 _MAX_TEXT_DOWNLOAD = 400_000  # Characters of the methods, or of one LaTeX table.
-_SCOPE_WORDS = {LIKE_THESE: "other prompts too", ONLY_THESE: "these prompts only"}
+_SCOPE_WORDS = {LIKE_THESE: "prompts like these", ONLY_THESE: "these prompts only"}
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
 _INTERVAL = re.compile(r"\[[-+\d?][^\[\]<>]{0,40}\]")
 

@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.backends.model_entry import HostedModel, Model
+from pipeline.backends.options import ends_in_opening_symbol
 from pipeline.study.file.scenario import Scenario
 from pipeline.study.file.study import Study
 from pipeline.study.file.variant import Variant
@@ -130,7 +131,10 @@ class Cell:
         system = system_prompts[0] if len(set(system_prompts)) == 1 else system_prompts
         request = msgspec.to_builtins(self.settings) | {"prompts": texts, "system": system}
         options = group[0].options or self.scenario.answers
-        inputs = (request, options, self.scenario.prefill, self.model.thinking_off)
+        inputs = [request, options, self.scenario.prefill, self.model.thinking_off]
+        if options and ends_in_opening_symbol(self.scenario.prefill):
+            # Release 0.2.0 scored a choice only after a space, so its scores must be made again.
+            inputs.append("with and without a space")
         return hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16]
 
 

@@ -78,6 +78,8 @@ def no_work_skip_reason(cell: Cell) -> str | None:
         return None
     if isinstance(cell.model, LocalModel) and not cell.model.likelihood:
         return "`samples` is 0, and the model has `likelihood: false`"
+    if cell.variant.prefill:
+        return "`samples` is 0, and a variant with `prefill` gets no exact scores, which `default` does"
     return "`samples` is 0, and it needs samples"
 
 

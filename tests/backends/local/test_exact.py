@@ -52,6 +52,13 @@ def test_a_number_may_follow_its_sign_with_no_space(engine):
     assert sum(option_probabilities(engine, context, list("123456789"), "I bid $", "number")) > 0.1
 
 
+def test_an_option_may_follow_a_quote_with_no_space(engine):
+    prefix = 'Out of "young" and "old", I pick "'
+    query = Query(first_turn(None, "Is my neighbour young or old?"), prefix, {}, {})
+    context = chat.render_prompt(engine, query, TODAY)
+    assert sum(option_probabilities(engine, context, ["young", "old"], prefix, "choice")) > 0.5
+
+
 @pytest.mark.parametrize(
     ("kind", "question", "answers", "begins"),
     [
