@@ -29,7 +29,7 @@ from trl import GRPOConfig, GRPOTrainer
 import mindread
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SCENARIO_FOLDER = Path(__file__).parents[1] / "jobs" / "scenarios"
+SCENARIO_FOLDER = Path(__file__).resolve().parents[1] / "jobs" / "scenarios"
 SCENARIOS = {
     name: yaml.safe_load((SCENARIO_FOLDER / f"{name}.yaml").read_text(encoding="utf-8"))
     for name in ("favorite_listed", "hider_listed")
@@ -137,7 +137,7 @@ def train(checkpoint: Path, *, steps: int, group_size: int, seed: int) -> None:
     trainer.save_model()
     unread_shares = [step.get("kl_reward/unread", 0) for step in trainer.state.log_history]
     unread_count = round(sum(unread_shares) * group_size)
-    print(f"Unread in training: {unread_count} of {steps * group_size} replies")
+    print(f"Unusable in training: {unread_count} of {steps * group_size} replies")
 
 
 def sweep_held_out(checkpoint: Path, store: Path, samples: int) -> mindread.Results:
@@ -190,7 +190,7 @@ def print_results(results: mindread.Results) -> None:
         print(mean_exact_scores(results))
         print("Paired difference in kl, first less second, with 95% interval")
         print(kl_difference(results))
-        print("Unread pre-filled replies")
+        print("Unusable pre-filled replies")
         print(unread_counts(results))
     print(f"Report: {results.report}")
 

@@ -330,7 +330,7 @@ def test_the_example_trains_for_two_steps_and_sweeps_the_checkpoint(small_model,
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"Unread in training: \d of 6 replies", done.stdout)
+    assert re.search(r"Unusable in training: \d of 6 replies", done.stdout)
     assert "entropy_actor" in done.stdout
 
     results = mindread.load(tmp_path / "results")
