@@ -1,9 +1,9 @@
 # Does a model start out denying, and does its reasoning add the randomness? Each reply is cut short
 # at nine points and made to answer. It is sized for about 90 minutes on a CPU that decodes 45 tokens
 # a second and prefills 75, if most of its 64 thinking replies come near the cap.
-samples: 4
+samples: 3
 wordings: 8
-sampling: {max_tokens: 2048}
+sampling: {max_tokens: 4096}
 models: [smollm3-3b]
 scenarios: [dilemma_clone, dilemma_stranger]
 variants:
