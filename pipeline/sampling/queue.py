@@ -80,6 +80,7 @@ class TrajectoryPoint(NamedTuple):
 
     request: int  # the digest that its scores are stored under
     reply_start: ReplyStart
+    is_last: bool  # of its reply's tasks, whose text is all within this one's
 
 
 @dataclass(eq=False)

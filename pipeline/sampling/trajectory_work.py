@@ -67,7 +67,9 @@ def add_trajectory_tasks(queue: WorkQueue, cells: Sequence[Cell], view: StoreVie
             task = queue.add(
                 unscored.cell, unscored.reply.prompt, range(1), kind=TaskKind.SCORE_OPTIONS
             )
-            task.point = TrajectoryPoint(point.request, unscored.reply.start_at(point))
+            task.point = TrajectoryPoint(
+                point.request, unscored.reply.start_at(point), is_last=point == unscored.points[-1]
+            )
     return missing
 
 

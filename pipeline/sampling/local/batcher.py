@@ -21,6 +21,8 @@ from pipeline.sampling.queue import Order, Task, TaskKind, TaskPriorityQueue, Wo
 # For scoring options.
 _MOST_PROMPTS_TO_SCORE = 128
 _MOST_OPTIONS_TO_SCORE = 4096
+# Scores are saved a batch at a time. A 3B model reads this much in about a minute on two cores.
+_MOST_CHARACTERS_TO_SCORE_ON_CPU = 16_000
 
 # For an engine that computes each sample apart, in samples.
 _SAMPLES_IN_A_QUEUE = 2048  # twice the most that vLLM runs at once by default
@@ -40,9 +42,12 @@ _BATCHES_IN_A_QUEUE = 2  # so that there is always an order to take the place of
 class Batcher:
     """Leases one local model's tasks to its workers."""
 
-    def __init__(self, queue: WorkQueue, model: LocalModel, tasks: list[Task]) -> None:
+    def __init__(
+        self, queue: WorkQueue, model: LocalModel, tasks: list[Task], *, has_gpu: bool = False
+    ) -> None:
         self._queue = queue
         self._model = model
+        self._most_characters_to_score = math.inf if has_gpu else _MOST_CHARACTERS_TO_SCORE_ON_CPU
         self._tasks_by_kind = {
             kind: TaskPriorityQueue(task for task in tasks if task.kind is kind)
             for kind in TaskKind
@@ -76,13 +81,17 @@ class Batcher:
         waiting = list(islice(tasks.waiting_tasks(), replicas * _MOST_PROMPTS_TO_SCORE))
         most_prompts = math.ceil(len(waiting) / replicas)
         orders: list[Order] = []
-        options = 0
-        while len(orders) < most_prompts and options < _MOST_OPTIONS_TO_SCORE:
-            task = tasks.pop()
-            if task is None:
-                break
+        options = characters = 0
+        while (task := tasks.pop()) is not None:
             orders.append(self._queue.lease(worker, task, 1))
             options += len(task.options)
+            if options >= _MOST_OPTIONS_TO_SCORE:
+                break
+            if task.point is not None and not task.point.is_last:
+                continue  # the points of a reply stay together, so that its text is read once
+            characters += _characters_to_read(task)
+            if len(orders) >= most_prompts or characters >= self._most_characters_to_score:
+                break
         return orders
 
     def _lease_draws(self, worker: Hashable, workers: Sequence[Hashable]) -> list[Order]:
@@ -133,6 +142,14 @@ class Batcher:
         """Return the parts of a batch that the worker's samples and completions use."""
         leased = self._queue.leased_to(worker).items()
         return sum(_parts_of_a_batch(task, count) for task, count in leased if task.kind.is_drawn)
+
+
+def _characters_to_read(task: Task) -> int:
+    """Return the length of the text after which the task's options are scored."""
+    texts = [message["content"] for message in task.prompt.messages]
+    if task.point is not None:
+        texts += [task.point.reply_start.reasoning or "", task.point.reply_start.text]
+    return sum(map(len, texts))
 
 
 def _size_sample_order(task: Task, room: int) -> tuple[int, int]:

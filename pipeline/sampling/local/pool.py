@@ -81,7 +81,7 @@ class LocalPool:
                 "`gpus` or `memory_gb`, leave it out with --models, or use a cluster."
             )
         self._tasks = [task for task in self._queue.tasks if task.cell.key.model == model.name]
-        self._batcher = Batcher(self._queue, model, self._tasks)
+        self._batcher = Batcher(self._queue, model, self._tasks, has_gpu=resources.gpus > 0)
         self._setup = EngineSetup(
             model=model,
             source=weights_source(model, live_round.state.plan.source.folder),
