@@ -5,9 +5,9 @@ A pilot is a small trial sweep that measures the replies' length and speed. Batc
 worst-case cost until they end, so a small budget makes them go out in several waves.
 
 A local model may also be scored from token probabilities. Exact scores are its options'
-probabilities, and the likelihood method scores whole completions, which messages call "lines". To
-reconcile a plan is to match it to what the store holds. That retires whatever no study file lists
-any longer, and the tables leave out what is retired.
+probabilities, and the likelihood method scores whole completions. To reconcile a plan is to match it
+to what the store holds. That retires whatever no study file lists any longer, and the tables leave
+out what is retired.
 """
 
 import math

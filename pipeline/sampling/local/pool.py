@@ -246,8 +246,7 @@ class LocalPool:
     def _stop_scoring_task(self, task: Task, failure: Failure) -> None:
         """Give up one task's scores. Its cell goes on sampling, but the sweep will end short."""
         self._round.ledger.settle(task, Attempt(failure=failure))
-        # Completions are scored for both roles at once, and users know them as lines.
-        subject = "lines" if task.kind is TaskKind.SCORE_COMPLETIONS else task.prompt.role
+        subject = "both roles" if task.kind is TaskKind.SCORE_COMPLETIONS else task.prompt.role
         if not task.stopped and (task.cell.key, subject) not in self._reported_scoring_failures:
             self._reported_scoring_failures.add((task.cell.key, subject))
             self._round.state.report_stop(

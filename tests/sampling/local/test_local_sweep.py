@@ -158,7 +158,7 @@ def test_an_error_that_would_recur_stops_the_model_at_once_in_the_engines_words(
 
     error = "FloatingPointError: the model's output is not finite"
     # Lines that cannot be scored do not stop the model. It stops when its samples fail too.
-    assert f"No likelihood scores for broken / open / default (lines): {error}" in output
+    assert f"No likelihood scores for broken / open / default (both roles): {error}" in output
     assert f"Stopped broken: its engine failed ({error}" in output
     assert output.count("broken: loading on") == 1
     assert "memory" not in output
