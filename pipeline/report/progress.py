@@ -89,9 +89,9 @@ class _RoundProgress:
             speed_estimate_period=_SPEED_WINDOW_S,
             disable=not self._is_live,
         )
-        self._models = list(missing_by_model)
+        self._models: list[str] = []  # in the order of the bars
         for model, missing in missing_by_model.items():
-            self._bars.add_task(printable(model), total=missing, rate="", spent="", speed=None)
+            self._add_bar(model, missing)
         self._next_log_at = time.monotonic() + _LOG_EVERY_S / 3  # The first line comes early.
         self._last_logged: Mapping[str, int] | None = None
         # A local model gets a line as soon as it reads prompts, and as soon as it draws replies.
@@ -112,6 +112,9 @@ class _RoundProgress:
     ) -> None:
         """Show how many samples each model has drawn in this round, and the store's total spend."""
         spend = f"{usd(spent_usd)} spent" if spent_usd else ""
+        for model in speeds:
+            if model not in self._models:  # it only scores options in this round
+                self._add_bar(model, None)
         for position, (model, bar) in enumerate(zip(self._models, self._bars.tasks, strict=True)):
             speed = speeds.get(model)
             sample_rate = f"{bar.speed:,.1f}/s" if bar.speed else ""
@@ -120,6 +123,7 @@ class _RoundProgress:
                 completed=drawn_by_model.get(model, 0),
                 rate=_describe_token_rate(speed) if speed else sample_rate,
                 speed=speed,
+                visible=bar.total is not None or speed is not None,
                 spent=spend if position == 0 else "",  # It is the total, so it is shown once.
             )
         kinds_of_speed = {(model, speed.is_reading_prompts) for model, speed in speeds.items()}
@@ -127,6 +131,10 @@ class _RoundProgress:
         if not self._is_live and (has_first_speed or time.monotonic() >= self._next_log_at):
             self._logged_kinds_of_speed |= kinds_of_speed
             self._log(drawn_by_model, spend, speeds)
+
+    def _add_bar(self, model: str, missing: int | None) -> None:
+        self._models.append(model)
+        self._bars.add_task(printable(model), total=missing, rate="", spent="", speed=None)
 
     def _log(
         self, drawn_by_model: Mapping[str, int], spend: str, speeds: Mapping[str, events.Speed]
@@ -140,10 +148,7 @@ class _RoundProgress:
         self._last_logged = dict(drawn_by_model)
         self._next_log_at = time.monotonic() + self._log_pause_s
 
-        parts = [_describe_bar(bar) for bar in self._bars.tasks if not bar.finished]
-        for model, speed in speeds.items():
-            if model not in self._models:  # it only scores options in this round
-                parts.append(f"{printable(model)}: {_describe_token_rate(speed)}")
+        parts = [_describe_bar(bar) for bar in self._bars.tasks if bar.visible and not bar.finished]
         if not parts:
             return
         if spend:
@@ -153,15 +158,15 @@ class _RoundProgress:
 
 def _describe_bar(bar: progress.Task) -> str:
     """Return a bar in words, such as "haiku: 50/200, 4.0/s, 38 s left"."""
-    text = f"{bar.description}: {bar.completed:,.0f}/{bar.total:,.0f}"
+    parts = []
+    if bar.total is not None:
+        parts.append(f"{bar.completed:,.0f}/{bar.total:,.0f}")
     speed = bar.fields["speed"]
     if speed is not None:
-        text = ", ".join(
-            filter(None, [text, _describe_token_rate(speed), _describe_time_left(bar)])
-        )
+        parts += [_describe_token_rate(speed), _describe_time_left(bar)]
     elif bar.speed and bar.time_remaining is not None:
-        text += f", {bar.speed:,.1f}/s, {duration(bar.time_remaining)} left"
-    return text
+        parts += [f"{bar.speed:,.1f}/s", f"{duration(bar.time_remaining)} left"]
+    return f"{bar.description}: {', '.join(filter(None, parts))}"
 
 
 def _describe_token_rate(speed: events.Speed) -> str:
@@ -172,10 +177,9 @@ def _describe_token_rate(speed: events.Speed) -> str:
 def _describe_time_left(bar: progress.Task) -> str:
     """Return a local model's time left, or nothing if there is no estimate yet."""
     speed = bar.fields["speed"]
-    if speed.seconds_left is not None:
-        text = f"{duration(speed.seconds_left)} left"
-        return f"up to {text}" if speed.assumes_token_cap else text
-    # Scores arrive in batches that may be minutes apart, so this uses the whole round's rate.
-    if bar.completed and bar.elapsed and bar.remaining:
-        return f"{duration(bar.elapsed * bar.remaining / bar.completed)} left"
-    return ""
+    if speed.seconds_left is None:
+        return ""
+    time_left = duration(speed.seconds_left)
+    if speed.is_reading_prompts:
+        return f"{time_left} of scoring left"
+    return f"up to {time_left} left" if speed.assumes_token_cap else f"{time_left} left"

@@ -31,6 +31,16 @@ def test_a_local_models_first_speeds_are_logged_at_once():
     assert said == ["m: 0/16, 80.0 prompt tokens/s", "m: 0/16, 35.2 tokens/s, up to 40 s left"]
 
 
+def test_a_model_that_only_scores_options_is_shown_while_it_does(monkeypatch):
+    monkeypatch.setattr(progress, "_LOG_EVERY_S", 0)
+    said = []
+    with progress.ProgressDisplay(say=said.append, warn=print, live_console=None) as display:
+        display(RoundBegan({"m": 16}))
+        display(Progress({}, speeds={"scorer": Speed(80, 40, is_reading_prompts=True)}))
+        display(Progress({"m": 1}))
+    assert said == ["m: 0/16; scorer: 80.0 prompt tokens/s, 40 s of scoring left", "m: 1/16"]
+
+
 def test_a_live_bar_shows_a_local_models_speed():
     screen = io.StringIO()
     console = Console(file=screen, width=100)

@@ -89,7 +89,7 @@ class Batcher:
                 break
             if task.point is not None and not task.point.is_last:
                 continue  # the points of a reply stay together, so that its text is read once
-            characters += _characters_to_read(task)
+            characters += characters_to_read(task)
             if len(orders) >= most_prompts or characters >= self._most_characters_to_score:
                 break
         return orders
@@ -144,8 +144,13 @@ class Batcher:
         return sum(_parts_of_a_batch(task, count) for task, count in leased if task.kind.is_drawn)
 
 
-def _characters_to_read(task: Task) -> int:
-    """Return the length of the text after which the task's options are scored."""
+def characters_to_read(task: Task) -> int:
+    """Return the length of the text after which the task's options are scored.
+
+    The text of a reply is read once for all its points, so only the last of them counts it.
+    """
+    if task.point is not None and not task.point.is_last:
+        return 0
     texts = [message["content"] for message in task.prompt.messages]
     if task.point is not None:
         texts += [task.point.reply_start.reasoning or "", task.point.reply_start.text]

@@ -26,7 +26,7 @@ from pipeline.events import Notice, Problem, Speed
 from pipeline.sampling.attempts import Attempt
 from pipeline.sampling.cluster import Cluster, start_actor
 from pipeline.sampling.live_round import LiveRound, WorkerHandle
-from pipeline.sampling.local.batcher import Batcher, token_cap
+from pipeline.sampling.local.batcher import Batcher, characters_to_read, token_cap
 from pipeline.sampling.local.messages import (
     EngineSetup,
     LocalPollRequest,
@@ -34,7 +34,7 @@ from pipeline.sampling.local.messages import (
     TaskSpec,
 )
 from pipeline.sampling.local.resources import MAX_NODE_START_S, is_node_starting, replica_resources
-from pipeline.sampling.local.speed import SpeedMeter, WorkLeft
+from pipeline.sampling.local.speed import ScoringProgress, SpeedMeter, WorkLeft
 from pipeline.sampling.local.worker import LocalWorker
 from pipeline.sampling.queue import Task, TaskKind
 from pipeline.text import duration
@@ -96,6 +96,11 @@ class LocalPool:
         self._closing_deadlines: dict[WorkerHandle, float] = {}
         self._reported_scoring_failures: set[tuple[CellKey, str]] = set()
         self._token_caps = {task: token_cap(task) for task in self._tasks if task.kind.is_drawn}
+        self._characters_to_score = {
+            task: characters_to_read(task)
+            for task in self._tasks
+            if task.kind is TaskKind.SCORE_OPTIONS and task.missing
+        }
         self._speed_meter = SpeedMeter()
         self._was_drawing_completions = False
         self._speed: Speed | None = None
@@ -211,7 +216,8 @@ class LocalPool:
             ray.kill(worker.actor)
 
     def _estimate_speed(self) -> Speed | None:
-        """Return the model's speed, and its time left for all the draws that it has not ended."""
+        """Return the model's speed, and its time left for scoring options or else for drawing."""
+        self._speed_meter.follow_scoring(self._measure_scoring())
         counts = {
             task: task.missing - task.awaited for task in self._token_caps if not task.stopped
         }
@@ -232,6 +238,15 @@ class LocalPool:
             most_later_tokens=most_tokens(counts) - most_tokens(current),
         )
         return self._speed_meter.estimate(left, [result.counts for result in results])
+
+    def _measure_scoring(self) -> ScoringProgress:
+        done = left = 0
+        for task, characters in self._characters_to_score.items():
+            if not task.missing:
+                done += characters
+            elif not task.stopped:
+                left += characters
+        return ScoringProgress(done, left)
 
     def _report_loading(self, previous: LocalPollResult | None, result: LocalPollResult) -> None:
         """Tell the user when a worker begins to load the model, and when it has done so."""

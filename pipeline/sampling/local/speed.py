@@ -9,6 +9,7 @@ from pipeline.backends.local.engine import TokenCounts
 from pipeline.events import Speed
 
 _WINDOW_S = 60.0  # speeds are averaged over this long
+_USUAL_TOKENS_PER_CHARACTER = 0.25  # assumed until the first scores have arrived
 
 
 class WorkLeft(NamedTuple):
@@ -19,6 +20,13 @@ class WorkLeft(NamedTuple):
     most_later_tokens: int = 0  # the same for the samples that wait for completions
 
 
+class ScoringProgress(NamedTuple):
+    """How far a model is with scoring options, which it does first, in characters of prompts."""
+
+    done: int = 0
+    left: int = 0
+
+
 class SpeedMeter:
     """Follows the token counts of one model's replicas."""
 
@@ -26,6 +34,8 @@ class SpeedMeter:
         self._totals = TokenCounts()  # over all the replicas that there have been
         self._earlier_totals = TokenCounts()  # as they were at `forget_lengths`
         self._history: deque[tuple[float, int, int]] = deque()  # (time, tokens read, tokens drawn)
+        self._scoring = ScoringProgress()
+        self._read_for_scores = 0  # the tokens that had been read when scores last arrived
 
     def add(self, previous: TokenCounts, latest: TokenCounts, now: float) -> None:
         """Take in what one loaded replica has done between two of its reports."""
@@ -37,6 +47,12 @@ class SpeedMeter:
         self._history.append((now, totals.read, totals.drawn))
         while now - self._history[0][0] > _WINDOW_S:
             self._history.popleft()
+
+    def follow_scoring(self, scoring: ScoringProgress) -> None:
+        """Take in how far the scoring of options has got."""
+        if scoring.done != self._scoring.done:
+            self._read_for_scores = self._totals.read
+        self._scoring = scoring
 
     def forget_lengths(self) -> None:
         """Leave the draws that have ended out of the expected length, since the next ones differ."""
@@ -54,7 +70,10 @@ class SpeedMeter:
         if not elapsed_s or not (read or drawn):
             return None
         if not drawn:
-            return Speed(read / elapsed_s, is_reading_prompts=True)
+            read_per_s = read / elapsed_s
+            tokens_to_read = self._estimate_tokens_to_score()
+            seconds_left = tokens_to_read / read_per_s if tokens_to_read > 0 else None
+            return Speed(read_per_s, seconds_left, is_reading_prompts=True)
 
         tokens_per_s = drawn / elapsed_s
         tokens_under_way = sum(counts.drawn - counts.ended_tokens for counts in running)
@@ -70,3 +89,14 @@ class SpeedMeter:
             seconds_left=(tokens_left + left.most_later_tokens) / tokens_per_s,
             assumes_token_cap=not ended_draws or left.most_later_tokens > 0,
         )
+
+    def _estimate_tokens_to_score(self) -> float:
+        """Return about how many more tokens must be read before all the options are scored.
+
+        Prompts share prefixes and options add tokens, so the scores so far set the rate.
+        """
+        tokens_per_character = _USUAL_TOKENS_PER_CHARACTER
+        if self._scoring.done:
+            tokens_per_character = self._read_for_scores / self._scoring.done
+        tokens_under_way = self._totals.read - self._read_for_scores
+        return self._scoring.left * tokens_per_character - tokens_under_way

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.backends.local.engine import TokenCounts
 from pipeline.events import Speed
-from pipeline.sampling.local.speed import SpeedMeter, WorkLeft
+from pipeline.sampling.local.speed import ScoringProgress, SpeedMeter, WorkLeft
 
 
 def meter_after(*reports):
@@ -20,6 +20,21 @@ def test_reading_prompts_has_a_speed_and_no_time_left():
     assert meter_after(TokenCounts()).estimate(WorkLeft(4, 400), []) is None
     meter = meter_after(TokenCounts(), TokenCounts(read=50))
     assert meter.estimate(WorkLeft(4, 400), []) == Speed(50, is_reading_prompts=True)
+
+
+def test_scoring_has_a_time_left_before_any_score_arrives():
+    meter = meter_after(TokenCounts(), TokenCounts(read=50))
+    meter.follow_scoring(ScoringProgress(done=0, left=4000))
+    assert meter.estimate(WorkLeft(4, 400), []) == Speed(50, 19, is_reading_prompts=True)
+
+
+def test_the_scores_so_far_set_the_tokens_that_a_character_costs():
+    meter = meter_after(TokenCounts(), TokenCounts(read=50))
+    meter.follow_scoring(ScoringProgress(done=1000, left=3000))
+    assert meter.estimate(WorkLeft(0, 0), []).seconds_left == pytest.approx(3)
+    meter.add(TokenCounts(read=50), TokenCounts(read=100), 2)
+    meter.follow_scoring(ScoringProgress(done=1000, left=3000))
+    assert meter.estimate(WorkLeft(0, 0), []).seconds_left == pytest.approx(2)
 
 
 def test_before_any_reply_ends_the_time_left_assumes_the_cap():
