@@ -151,7 +151,7 @@ def _token_texts(engine: Engine) -> list[str]:
     vocabulary_size = min(len(tokenizer), engine.vocabulary_size)
     # Each token is decoded after another, since some tokenizers drop a space that comes first.
     leading_token = tokenizer.encode("a", add_special_tokens=False)[-1]
-    leading_length = len(tokenizer.decode([leading_token], skip_special_tokens=True))
+    leading_length = len(decode(tokenizer, [leading_token]))
     texts = tokenizer.batch_decode(
         [[leading_token, token] for token in range(vocabulary_size)],
         skip_special_tokens=True,
