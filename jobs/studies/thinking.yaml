@@ -1,7 +1,7 @@
 # Does a model start out denying, and does its reasoning add the randomness? Each reply is cut short
-# at nine points and made to answer. It is sized for about 90 minutes on a CPU that decodes 45 tokens
-# a second and prefills 75, if most of its 64 thinking replies come near the cap.
-samples: 3
+# at nine points and made to answer. Its 32 thinking replies take one to two hours on two CPU cores.
+# With a cap of 2,048 tokens, over a third of those against a clone are cut off.
+samples: 2
 wordings: 8
 sampling: {max_tokens: 4096}
 models: [smollm3-3b]
