@@ -48,7 +48,9 @@ def test_lost_workers_and_nodes_are_replaced_and_new_nodes_are_used(project, ser
 
 
 def test_a_killed_driver_loses_little_leaves_no_orphan_and_resumes(project, server):
-    project.write([server.model("m", numbered(0.02), requests_per_minute=12_000)], samples=1500)
+    model = server.model("m", numbered(0.02), requests_per_minute=12_000)
+    # The sweep goes on while `status` starts, so it must not run out of work on a slow machine.
+    project.write([model], samples=100_000)
     for calls in (random.Random(0).randrange(50, 400), 1300):
         before, answered = len(stored(project.out)), len(server.answered)
         process = project.start()
@@ -62,9 +64,11 @@ def test_a_killed_driver_loses_little_leaves_no_orphan_and_resumes(project, serv
         wait_until(lambda: time.time() - server.calls["m"][-1].at > 1)
         assert server.calls["m"][-1].at < killed_at + 6
     assert "report.html" in project.mindread("analyze", project.out)
+    samples = len(server.calls["m"])  # for each role, which is more than either has drawn
+    project.write([model], samples=samples)
     project.sweep()
-    project.assert_whole(1500)
-    assert project.samples()["text"].n_unique() == 3000
+    project.assert_whole(samples)
+    assert project.samples()["text"].n_unique() == 2 * samples
 
 
 def test_a_stalled_driver_stops_the_calls_and_keeps_the_lock(project, server):
