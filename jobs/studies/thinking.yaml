@@ -1,6 +1,6 @@
 # Does a model start out denying, and does its reasoning add the randomness? Each reply is cut short
-# at nine points and made to answer. Its 32 thinking replies take one to two hours on two CPU cores.
-# With a cap of 2,048 tokens, over a third of those against a clone are cut off.
+# at nine points and made to answer. The study takes an estimated one to two hours on two CPU cores.
+# The token cap is high because 2,048 cuts off over a third of the thinking replies against a clone.
 samples: 2
 wordings: 8
 sampling: {max_tokens: 4096}
