@@ -55,7 +55,7 @@ class BatchQuota:
         # second is what to try now, which falls after refusals and grows back after successes.
         self._token_limit = self.model.batch_queue_tokens or self._recently_stated_limit()
         self._tokens_to_try: float = self._token_limit
-        self._paused_until = 0.0
+        self._paused_until: float | None = None
         self._failing_since: float | None = None
         self._reported_topics: set[str] = set()
 
@@ -66,7 +66,7 @@ class BatchQuota:
     @property
     def is_paused(self) -> bool:
         """Whether it takes no batch just now, but may do so later."""
-        return not self.is_stopped and time.monotonic() < self._paused_until
+        return not self.is_stopped and self._paused_until is not None
 
     def free_tokens(self) -> float:
         """Return how many more prompt tokens may be submitted now."""
@@ -78,6 +78,15 @@ class BatchQuota:
     def pause(self, seconds: float | None = None) -> None:
         """Submit nothing for this long, by default one polling interval."""
         self._paused_until = time.monotonic() + (seconds or self.model.batch_poll_s)
+
+    def resume_if_due(self) -> None:
+        """End a pause whose time is up.
+
+        A pause never ends by itself. If it did, a caller could find no room and then no pause, and
+        so give up on work that only had to wait.
+        """
+        if self._paused_until is not None and time.monotonic() >= self._paused_until:
+            self._paused_until = None
 
     def record_success(self) -> None:
         """Try larger batches again: a refusal may have been temporary, and costs nothing."""

@@ -48,6 +48,8 @@ class BatchSubmitter:
 
         Return whether work is waiting for a provider that may take more after a pause.
         """
+        for quota in self._quotas.values():
+            quota.resume_if_due()
         tasks = [task for task in queue.tasks if task.waiting]
         self._check_requests(queue, tasks)
         groups = self._group_by_batch(tasks)

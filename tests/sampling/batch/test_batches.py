@@ -1,9 +1,12 @@
 """Sweeps through batch APIs: nothing is bought twice or lost, whatever happens when."""
 
+import itertools
 import json
 import re
 import signal
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -324,8 +327,14 @@ def test_a_wrong_served_name_does_not_throw_a_batch_away(batches, tmp_path):
     assert batches.bought["m"] == 39
 
 
-def test_a_burst_of_429s_leaves_the_batch_whole(batches, tmp_path):
-    refusals = [error(429, "Slow down.", {"retry-after-ms": "1"}) for _ in range(2)]
+@pytest.mark.parametrize("wait_s", range(1, 7))
+def test_a_burst_of_429s_leaves_the_batch_whole_whenever_the_wait_ends(
+    batches, tmp_path, monkeypatch, wait_s
+):
+    # A second passes each time the clock is read, so each wait ends at a different step.
+    clock = SimpleNamespace(monotonic=itertools.count().__next__, time=time.time)
+    monkeypatch.setattr("pipeline.sampling.batch.quota.time", clock)
+    refusals = [error(429, "Slow down.", {"retry-after": str(wait_s)}) for _ in range(2)]
     batches.on = lambda step, _: refusals.pop() if step == "create" and refusals else None
     assert BatchStudy(batches, tmp_path, "gemini").run()
     assert [batch.lines for batch in batches.batches.values()] == [39]
