@@ -34,7 +34,7 @@ class Speed:
     """How fast a local model is working."""
 
     tokens_per_s: float  # The tokens of replies, over all samples.
-    # Until its draws of this round end or, while it reads prompts, until its options are scored.
+    # This is the time left for scoring options while it reads prompts, and otherwise for drawing.
     seconds_left: float | None = None
     assumes_token_cap: bool = False  # No reply has ended, so the time is as if none ends early.
     is_reading_prompts: bool = False  # It is drawing nothing, so the tokens are those of prompts.

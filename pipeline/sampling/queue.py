@@ -141,6 +141,11 @@ class Task:
         return self.query._replace(prefill=cell.scenario.prefill, extra=extra)
 
     @property
+    def has_later_points(self) -> bool:
+        """Whether it scores a point along a reply that is not the reply's last."""
+        return self.point is not None and not self.point.is_last
+
+    @property
     def leased(self) -> int:
         return self.missing - self.waiting - self.awaited
 

@@ -87,7 +87,7 @@ class Batcher:
             options += len(task.options)
             if options >= _MOST_OPTIONS_TO_SCORE:
                 break
-            if task.point is not None and not task.point.is_last:
+            if task.has_later_points:
                 continue  # the points of a reply stay together, so that its text is read once
             characters += characters_to_read(task)
             if len(orders) >= most_prompts or characters >= self._most_characters_to_score:
@@ -149,7 +149,7 @@ def characters_to_read(task: Task) -> int:
 
     The text of a reply is read once for all its points, so only the last of them counts it.
     """
-    if task.point is not None and not task.point.is_last:
+    if task.has_later_points:
         return 0
     texts = [message["content"] for message in task.prompt.messages]
     if task.point is not None:

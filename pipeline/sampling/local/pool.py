@@ -240,6 +240,7 @@ class LocalPool:
         return self._speed_meter.estimate(left, [result.counts for result in results])
 
     def _measure_scoring(self) -> ScoringProgress:
+        """Return how many characters have been read to score options, and how many are left."""
         done = left = 0
         for task, characters in self._characters_to_score.items():
             if not task.missing:
