@@ -1,5 +1,5 @@
 # Does a model start out denying, and does its reasoning add the randomness? Each reply is cut short
-# at nine points and made to answer. The study takes an estimated one to two hours on two CPU cores.
+# at nine points and made to answer. The study takes about two hours on two CPU cores.
 # The token cap is high because 2,048 cuts off over a third of the thinking replies against a clone.
 samples: 2
 wordings: 8
