@@ -1,6 +1,6 @@
 # Does a model start out denying, and does its reasoning add the randomness? Each reply is cut short
 # at nine points and made to answer. The study takes about two hours on two CPU cores.
-# The token cap is high because 2,048 cuts off over a third of the thinking replies against a clone.
+# The token cap is high because about a sixth of the thinking replies are longer than 2,048 tokens.
 samples: 2
 wordings: 8
 sampling: {max_tokens: 4096}

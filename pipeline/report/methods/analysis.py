@@ -231,7 +231,8 @@ def _on_other_experiments(analysis: Analysis) -> Iterator[str]:
         yield (
             "Trajectories are forced early answers: each reply was cut short at sentence ends, and the "
             "options' probabilities were computed there. R-squared is the squared Pearson correlation "
-            "of those with the final answer."
+            "of those with the final answer. The exclusions above do not apply to trajectories: a mean "
+            "curve has every scored reply, whether or not it ended in a usable answer."
         )
 
 
