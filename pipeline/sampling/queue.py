@@ -142,7 +142,7 @@ class Task:
 
     @property
     def has_later_points(self) -> bool:
-        """Whether it scores a point along a reply that is not the reply's last."""
+        """Whether it scores a point of a trajectory, and more points of the same reply follow."""
         return self.point is not None and not self.point.is_last
 
     @property

@@ -76,7 +76,7 @@ class BatchQuota:
         return self._tokens_to_try - sum(batch.tokens for batch in batches)
 
     def pause(self, seconds: float | None = None) -> None:
-        """Submit nothing for this long, by default one polling interval."""
+        """Submit nothing for at least this long, by default one polling interval."""
         self._paused_until = time.monotonic() + (seconds or self.model.batch_poll_s)
 
     def resume_if_due(self) -> None:
