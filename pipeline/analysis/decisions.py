@@ -24,6 +24,7 @@ from pipeline.analysis.verdict import CANNOT_TELL, SIGNIFICANCE
 YES = "yes"
 OPPOSITE = "opposite"
 NO = "no"
+SWAPPED_VERDICTS = {YES: OPPOSITE, OPPOSITE: YES}  # those that change if the sides change places
 
 
 class CurveEnds(NamedTuple):

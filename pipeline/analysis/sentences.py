@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 from pipeline.analysis.decisions import (
     NO,
     OPPOSITE,
+    SWAPPED_VERDICTS,
     YES,
     Finding,
     is_first_ahead,
@@ -54,7 +55,7 @@ _SMALLEST_SHOWN = 0.0005  # a smaller difference is written as 0
 class FindingText:
     """A finding's words, in the parts that a report lays out. Any but the first two may be empty."""
 
-    statement: str  # what is tested: the study's claim, or that the first side is ahead
+    statement: str  # what is tested: the study's claim, or that one side is ahead
     answer: str  # to that statement, in a few words
     opening: str = ""  # a claim with its whole answer
     found: str = ""  # which side is ahead, and by how much
@@ -62,6 +63,7 @@ class FindingText:
     suggestion: str = ""  # what would settle it
     other_results: str = ""  # by other methods, or on other measures
     supporting_sign: int = 1  # of a difference that supports the statement
+    is_reversed: bool = False  # whether the statement names the contrast's second side first
 
     @property
     def sentence(self) -> str:
@@ -117,22 +119,29 @@ class ComparisonSentence:
                 *self._what_was_found(other, other.effect),
                 str(describe_basis(self.contrast, other.effect)),
             ]
+        # Without a claim, the order of the two sides is arbitrary, so a sure leader comes first.
+        is_reversed = not claim and _is_second_surely_ahead(finding)
+        stated = _with_sides_swapped(finding) if is_reversed else finding
         return FindingText(
-            statement=claim or self._statement(finding),
-            answer=_short_answer(finding, in_other_scenarios if claim else ()),
+            statement=claim or self._statement(finding, is_reversed),
+            answer=_short_answer(stated, in_other_scenarios if claim else ()),
             opening=_answer_claim(claim, finding, in_other_scenarios) if claim else "",
             found=" ".join(found),
             basis=basis,
             suggestion=_suggestion(finding),
             other_results=" ".join(others),
             supporting_sign=finding.effect.measure.sign if finding.effect else 1,
+            is_reversed=is_reversed,
         )
 
-    def _statement(self, finding: Finding) -> str:
-        """Return the statement that the first side is ahead, for a comparison that has no claim."""
+    def _statement(self, finding: Finding, is_reversed: bool) -> str:
+        """Return the statement that one side is ahead, for a comparison that has no claim."""
         effect = finding.effect
         assert effect is not None
-        text = self._is_ahead(effect, self.contrast.first, self.contrast.second, subject="A model")
+        leader, other = self.contrast.first, self.contrast.second
+        if is_reversed:
+            leader, other = other, leader
+        text = self._is_ahead(effect, leader, other, subject="A model")
         return f"{text}, in {effect.scenario}" if effect.scenario else text
 
     def _what_was_found(self, finding: Finding, effect: Effect) -> list[str]:
@@ -260,6 +269,24 @@ def u_curve_sentence(
         basis=Basis() if effect is None else describe_basis(contrast, effect),
         suggestion=_suggestion(finding),
         other_results=" ".join(others),
+    )
+
+
+def _is_second_surely_ahead(finding: Finding) -> bool:
+    """Return whether the short answer to "the first side is ahead" would be "the opposite"."""
+    if finding.disagreeing_models:
+        return False
+    if finding.is_settled_only_on_its_prompts:
+        return finding.verdict_fixed == OPPOSITE
+    return finding.verdict == OPPOSITE
+
+
+def _with_sides_swapped(finding: Finding) -> Finding:
+    """Return a finding with the verdicts that it would have if its sides changed places."""
+    return replace(
+        finding,
+        verdict=SWAPPED_VERDICTS.get(finding.verdict, finding.verdict),
+        verdict_fixed=SWAPPED_VERDICTS.get(finding.verdict_fixed, finding.verdict_fixed),
     )
 
 

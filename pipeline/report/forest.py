@@ -52,7 +52,7 @@ class ForestBar(NamedTuple):
 
 
 class ForestLine(NamedTuple):
-    """One effect, in its panel's unit. As in the tables, it is the first side less the second."""
+    """One effect, in its panel's unit. It is the `first` side of its row less the `second`."""
 
     effect: Row  # From the `effects` table, with `deciding` set if its finding rests on it.
     value: float

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.analysis.decisions import NO, OPPOSITE, YES
+from pipeline.analysis.decisions import NO, OPPOSITE, SWAPPED_VERDICTS, YES
 from pipeline.analysis.phrases import Basis
 from pipeline.analysis.sentences import FindingText
 from pipeline.analysis.tables import Analysis
@@ -120,6 +120,7 @@ def make_opening(analysis: Analysis) -> Opening:
     listed = pl.concat([others, pairs if len(pairs) <= MAX_MODEL_PAIRS else pairs.clear()])
 
     texts = [analysis.finding_texts[number] for number in listed["number"]]
+    listed = _in_order_of_statements(listed, texts)
     shared = _shared_basis(texts)
     lines = [
         FindingLine(row, _without(text, shared), effect)
@@ -138,6 +139,26 @@ def make_opening(analysis: Analysis) -> Opening:
             *best_mix_sentences(analysis),
             *_variant_sentences(analysis),
         ],
+    )
+
+
+def _in_order_of_statements(findings: pl.DataFrame, texts: list[FindingText]) -> pl.DataFrame:
+    """Swap the sides of each finding whose statement names the second first, in what a line shows."""
+    swapped = {
+        "first": pl.col("second"),
+        "second": pl.col("first"),
+        "verdict": pl.col("verdict").replace(SWAPPED_VERDICTS),
+        "verdict_fixed": pl.col("verdict_fixed").replace(SWAPPED_VERDICTS),
+        "difference": -pl.col("difference"),
+        "low": -pl.col("high"),
+        "high": -pl.col("low"),
+        "low_fixed": -pl.col("high_fixed"),
+        "high_fixed": -pl.col("low_fixed"),
+    }
+    is_reversed = pl.Series([text.is_reversed for text in texts], dtype=pl.Boolean)
+    return findings.with_columns(
+        pl.when(is_reversed).then(column).otherwise(pl.col(name)).alias(name)
+        for name, column in swapped.items()
     )
 
 

@@ -191,6 +191,27 @@ def test_an_effect_on_the_gap_has_the_sign_that_its_table_has(tmp_path):
     assert (line.text.answer, line.text.supporting_sign) == ("yes", -1)
 
 
+@pytest.mark.parametrize("measure", ["overlap", "kl"])
+def test_a_comparison_with_no_claim_reads_the_same_in_either_order(tmp_path, measure):
+    def replies(cell, role, question):
+        is_wrong = (cell.model, role) == ("b", "mentalizer")
+        red_share = 0.85 + question.wording / 100 if is_wrong else 0.5
+        return answers("red", "blue", red_share, 1000)
+
+    shown, verdicts = [], []
+    for order in ("ab", "ba"):
+        given = with_models(study([WORDED | {"measure": measure}]), order)
+        analysis = analyse(plant_store(given, tmp_path / order, replies))
+        (line,) = make_opening(analysis).findings
+        assert line.text.statement == "a predicts its copy better than b"
+        assert (line.text.answer, line.mark) == ("yes", "yes")
+        assert line.effect.value * line.text.supporting_sign > 0
+        shown.append((line.effect.size_text, line.effect.interval_texts))
+        verdicts.append(analysis.tables["findings"]["verdict"].item())
+    assert shown[0] == shown[1]
+    assert verdicts == ["yes", "opposite"]  # the table keeps the study's order
+
+
 @pytest.mark.slow
 def test_the_forest_chart_has_both_intervals_and_their_key(analysis):
     charts = {figure.name: figure.svg for figure in make_figures(analysis, ranking=None)}
