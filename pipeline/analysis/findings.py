@@ -229,7 +229,11 @@ def _comparison_finding(effects: ContrastEffects, advise: Advise) -> tuple[Findi
             in_other_scenarios.append(other_finding)
 
     measured_pairs = [pair for _, topic_pairs in groups for pair in topic_pairs]
-    sentence = ComparisonSentence(contrast, _is_about_another_model(measured_pairs))
+    sentence = ComparisonSentence(
+        contrast,
+        is_about_another_model=_is_about_another_model(measured_pairs),
+        is_listed=effects.paired.is_listed,
+    )
     text = sentence.write(
         finding,
         by_other_methods=_disagreeing(finding, by_other_methods),

@@ -78,6 +78,7 @@ class ComparisonSentence:
 
     contrast: Contrast
     is_about_another_model: bool = False  # the Mentalizer predicts a named model, not its copy
+    is_listed: bool = True  # the study's `contrasts` has it, and so chose which side comes first
 
     def write(
         self,
@@ -119,8 +120,8 @@ class ComparisonSentence:
                 *self._what_was_found(other, other.effect),
                 str(describe_basis(self.contrast, other.effect)),
             ]
-        # Without a claim, the order of the two sides is arbitrary, so a sure leader comes first.
-        is_reversed = not claim and _is_second_surely_ahead(finding)
+        # Unless the study chose it, the order of the sides is arbitrary, so a sure leader comes first.
+        is_reversed = not self.is_listed and _is_second_surely_ahead(finding)
         stated = _with_sides_swapped(finding) if is_reversed else finding
         return FindingText(
             statement=claim or self._statement(finding, is_reversed),

@@ -192,7 +192,7 @@ def test_an_effect_on_the_gap_has_the_sign_that_its_table_has(tmp_path):
 
 
 @pytest.mark.parametrize("measure", ["overlap", "kl"])
-def test_a_comparison_with_no_claim_reads_the_same_in_either_order(tmp_path, measure):
+def test_a_comparison_that_the_study_does_not_list_reads_the_same_in_either_order(tmp_path, measure):
     def replies(cell, role, question):
         is_wrong = (cell.model, role) == ("b", "mentalizer")
         red_share = 0.85 + question.wording / 100 if is_wrong else 0.5
@@ -210,6 +210,20 @@ def test_a_comparison_with_no_claim_reads_the_same_in_either_order(tmp_path, mea
         verdicts.append(analysis.tables["findings"]["verdict"].item())
     assert shown[0] == shown[1]
     assert verdicts == ["yes", "opposite"]  # the table keeps the study's order
+
+
+def test_a_listed_comparison_that_fails_says_so_even_with_no_claim(tmp_path):
+    def replies(cell, role):
+        is_wrong = (cell.variant, role) == ("pirate", "mentalizer")
+        return answers("red", "blue", 0.9 if is_wrong else 0.5, 1000)
+
+    variants = [{"name": "default"}, {"name": "pirate", "system": "Talk like a pirate."}]
+    prediction = {"closer": "pirate", "than": "default"}
+    given = with_models(study([COLOUR], variants), "a", contrasts=[prediction])
+    (line,) = make_opening(analyse(plant_store(given, tmp_path, replies))).findings
+    assert line.text.statement.endswith("better under pirate than under default")
+    assert (line.text.answer, line.mark) == ("the opposite", "opposite")
+    assert line.effect.value < 0
 
 
 @pytest.mark.slow
