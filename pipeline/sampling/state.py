@@ -165,6 +165,8 @@ class SweepState:
         recorder = self.recorder
         samples = recorder.run.drawn + recorder.run.collected  # live, and from batches
         lines = [f"Drew {describe_amounts(samples, recorder.completions_scored)}."]
+        if outcome == "finished" and not self.has_worked:
+            lines.append("The store already had all that this sweep would draw or score.")
         if self.plan.trajectory_cells:
             lines.append(f"Scored {counted(recorder.points_scored, 'point')} along replies.")
         if self.plan.judge_cells:

@@ -53,7 +53,9 @@ def test_the_real_model_on_an_embedded_ray(alone, small_model):
     exact = alone.table("kl").filter(method="exact")
     assert exact["scenario", "variant"].rows() == [("colour", "default")]
     assert 0 < exact["option_mass"].item() < 1
-    assert "Drew 0 samples" in alone.sweep("--scenarios", "colour")
+    assert "already had" not in output
+    output = alone.sweep("--scenarios", "colour")
+    assert "Drew 0 samples" in output and "The store already had all" in output
 
 
 def test_lines_are_scored_topped_up_and_read_with_no_model(project, small_model):
