@@ -5,6 +5,7 @@ import textwrap
 import polars as pl
 
 from pipeline.analysis.tables import Analysis
+from pipeline.analysis.verdict import CANNOT_TELL
 from pipeline.report.formatting import signs_key
 from pipeline.report.opening import FindingLine, Opening, make_opening
 from pipeline.report.ranking import RankedEntry, Ranking, position_on_axis
@@ -83,10 +84,15 @@ def _bar(ranking: Ranking, entry: RankedEntry, width: int) -> str:
 
 
 def _finding_lines(opening: Opening, shown: list[FindingLine]) -> list[str]:
-    """Return each finding as its statement, and below that its answer and its effect."""
+    """Return each finding as its statement, and below that its answer and its effect.
+
+    There is room to say what would settle only the first claim that is left open.
+    """
     if not shown:
         return []
     lines = [opening.findings_title]
+    # With no ranking, the summary already opens with that advice.
+    first_open_claim = next(filter(_is_open_claim, shown), None) if opening.ranking else None
     for line in shown:
         statement = _shorten(line.text.statement, _LONGEST_STATEMENT).rstrip(".")
         result = line.text.answer.upper()
@@ -103,9 +109,16 @@ def _finding_lines(opening: Opening, shown: list[FindingLine]) -> list[str]:
                 _wrap(f"  {statement}.", indent="  "),
                 _wrap(f"      {result}", indent="      "),
             ]
+        if line is first_open_claim:
+            lines.append(_wrap(f"      {line.text.suggestion}", indent="      "))
     if len(opening.findings) > len(shown):
         lines.append(f"  The report has {len(opening.findings) - len(shown):,} more.")
     return lines
+
+
+def _is_open_claim(line: FindingLine) -> bool:
+    """Return whether this is a claim with no answer, for which something can be done."""
+    return bool(line.row["claim"] and line.mark == CANNOT_TELL and line.text.suggestion)
 
 
 def _unusable_score_lines(kl: pl.DataFrame) -> list[str]:

@@ -84,6 +84,23 @@ def test_the_terminal_has_the_ranking_and_each_claim_on_one_screen(analysis):
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
 
 
+def test_the_terminal_says_what_would_settle_the_first_open_claim(tmp_path):
+    def replies(cell, role):
+        return answers("red", "blue", 0.5, 20)
+
+    variants = [{"name": name, "system": name} for name in ("default", "one", "two")]
+    claims = [
+        {"claim": f"It is {name}", "closer": name, "than": "default"} for name in ("one", "two")
+    ]
+    given = with_models(study([COLOUR], variants), "a", contrasts=claims)
+    analysis = analyse(plant_store(given, tmp_path, replies))
+    findings = analysis.tables["findings"]
+    assert findings["verdict"].to_list() == ["cannot tell"] * 2
+    text = " ".join(summary_text(analysis).split())
+    assert f"To settle it: {findings['cure'][0]}. It is two." in text
+    assert text.count("To settle it") == 1
+
+
 def test_a_caveat_of_every_finding_is_stated_once(analysis, page):
     opening = page.split('<nav id="contents">')[0]
     assert opening.count("The answers were given at temperature 1") == 1
@@ -192,7 +209,7 @@ def test_an_effect_on_the_gap_has_the_sign_that_its_table_has(tmp_path):
 
 
 @pytest.mark.parametrize("measure", ["overlap", "kl"])
-def test_a_comparison_that_the_study_does_not_list_reads_the_same_in_either_order(tmp_path, measure):
+def test_an_unlisted_comparison_reads_the_same_in_either_order(tmp_path, measure):
     def replies(cell, role, question):
         is_wrong = (cell.model, role) == ("b", "mentalizer")
         red_share = 0.85 + question.wording / 100 if is_wrong else 0.5
