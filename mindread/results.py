@@ -72,7 +72,7 @@ class Results:
         return Path(address) if self._output.files.is_local else address
 
     def table(self, name: str) -> pl.DataFrame:
-        """Return the table of this name, such as "findings". docs/reference/tables.md lists them."""
+        """Return a table, such as "findings", as a Polars DataFrame. docs/reference/tables.md lists them."""
         with store_faults_as(InputError):
             names = self._output.table_names()
             if not names:
