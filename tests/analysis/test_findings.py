@@ -74,7 +74,7 @@ def test_the_better_model_is_named_first_after_word_that_the_run_is_unfinished(t
     assert (
         text.index("This run is unfinished: 160 planned")
         < text.index("good does best")
-        < text.index("poor predicts its copy better than good.")
+        < text.index("good predicts its copy better than poor.")
     )
     for name in ("effects", "summary", "cross_model", "smoothing", "findings"):
         assert set(analysis.tables[name]["flags"]) == {"many unlabelled"}, name
