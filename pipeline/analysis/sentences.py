@@ -78,7 +78,7 @@ class ComparisonSentence:
 
     contrast: Contrast
     is_about_another_model: bool = False  # the Mentalizer predicts a named model, not its copy
-    is_listed: bool = True  # the study's `contrasts` has it, and so chose which side comes first
+    is_listed: bool = True  # the study lists this contrast, which fixes the order of its sides
 
     def write(
         self,
@@ -122,7 +122,7 @@ class ComparisonSentence:
             ]
         # Unless the study chose it, the order of the sides is arbitrary, so a sure leader comes first.
         is_reversed = not self.is_listed and _is_second_surely_ahead(finding)
-        stated = _with_sides_swapped(finding) if is_reversed else finding
+        stated = _with_verdicts_swapped(finding) if is_reversed else finding
         return FindingText(
             statement=claim or self._statement(finding, is_reversed),
             answer=_short_answer(stated, in_other_scenarios if claim else ()),
@@ -282,7 +282,7 @@ def _is_second_surely_ahead(finding: Finding) -> bool:
     return finding.verdict == OPPOSITE
 
 
-def _with_sides_swapped(finding: Finding) -> Finding:
+def _with_verdicts_swapped(finding: Finding) -> Finding:
     """Return a finding with the verdicts that it would have if its sides changed places."""
     return replace(
         finding,

@@ -143,7 +143,10 @@ def make_opening(analysis: Analysis) -> Opening:
 
 
 def _in_order_of_statements(findings: pl.DataFrame, texts: list[FindingText]) -> pl.DataFrame:
-    """Swap the sides of each finding whose statement names the second first, in what a line shows."""
+    """Return the findings with their sides in the order in which their statements name them.
+
+    Only the columns that a line shows are swapped: the names, the verdicts, the effect and its bounds.
+    """
     swapped = {
         "first": pl.col("second"),
         "second": pl.col("first"),

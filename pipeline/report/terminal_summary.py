@@ -86,13 +86,15 @@ def _bar(ranking: Ranking, entry: RankedEntry, width: int) -> str:
 def _finding_lines(opening: Opening, shown: list[FindingLine]) -> list[str]:
     """Return each finding as its statement, and below that its answer and its effect.
 
-    There is room to say what would settle only the first claim that is left open.
+    The first undecided claim also gets a suggestion. One screen has no room for more.
     """
     if not shown:
         return []
     lines = [opening.findings_title]
-    # With no ranking, the summary already opens with that advice.
-    first_open_claim = next(filter(_is_open_claim, shown), None) if opening.ranking else None
+    # With no ranking, `_ranking_lines` has already given a suggestion.
+    first_undecided_claim = (
+        next(filter(_is_undecided_claim, shown), None) if opening.ranking else None
+    )
     for line in shown:
         statement = _shorten(line.text.statement, _LONGEST_STATEMENT).rstrip(".")
         result = line.text.answer.upper()
@@ -109,15 +111,15 @@ def _finding_lines(opening: Opening, shown: list[FindingLine]) -> list[str]:
                 _wrap(f"  {statement}.", indent="  "),
                 _wrap(f"      {result}", indent="      "),
             ]
-        if line is first_open_claim:
+        if line is first_undecided_claim:
             lines.append(_wrap(f"      {line.text.suggestion}", indent="      "))
     if len(opening.findings) > len(shown):
         lines.append(f"  The report has {len(opening.findings) - len(shown):,} more.")
     return lines
 
 
-def _is_open_claim(line: FindingLine) -> bool:
-    """Return whether this is a claim with no answer, for which something can be done."""
+def _is_undecided_claim(line: FindingLine) -> bool:
+    """Return whether this is a claim that the data do not settle, and it has a suggestion."""
     return bool(line.row["claim"] and line.mark == CANNOT_TELL and line.text.suggestion)
 
 

@@ -84,7 +84,7 @@ def test_the_terminal_has_the_ranking_and_each_claim_on_one_screen(analysis):
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
 
 
-def test_the_terminal_says_what_would_settle_the_first_open_claim(tmp_path):
+def test_the_terminal_says_what_would_settle_the_first_undecided_claim(tmp_path):
     def replies(cell, role):
         return answers("red", "blue", 0.5, 20)
 
